@@ -1,0 +1,1 @@
+"""The agent: it stores releases on a device, checks them there, and serves them."""

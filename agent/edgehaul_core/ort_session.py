@@ -1,0 +1,138 @@
+"""An ONNX Runtime session in Edgehaul's terms, for workers and for the host's reference runs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Optional, Union
+
+import numpy as np
+import onnxruntime as ort
+
+from edgehaul_core.errors import (
+    BackendError,
+    CorruptModelError,
+    EdgehaulError,
+    InvalidInputError,
+    OutOfMemoryError,
+    UnsupportedModelError,
+)
+from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Tensors, TensorSpec, takes_hint
+
+_FATAL_ONLY = 4
+_DTYPES = {"float": "float32", "double": "float64", "string": STRING}
+_CLASS_SCORES = re.compile(r"seq\(map\(\w+,tensor\(float\)\)\)")
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed: ?|\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)? (?=[A-Z])"
+)
+_NO_MEMORY = re.compile(r"bad_alloc|Failed to allocate memory|out of memory", re.IGNORECASE)
+
+# What a load failure's text contains, the error that it is, and the cure.
+_LOAD_FAILURES: tuple[tuple[str, type[EdgehaulError], str], ...] = (
+    (
+        "is not a registered function/op",
+        UnsupportedModelError,
+        "It needs a custom operator library; export it with standard operators.",
+    ),
+    (
+        "locale",
+        UnsupportedModelError,
+        "It needs that system locale: install it (locale-gen), or set the node's `locale` attribute to C.",
+    ),
+    ("Missing opset", UnsupportedModelError, "It names no opset; export it again with a current exporter."),
+    ("Could not find an implementation", UnsupportedModelError, "This runtime has no kernel for that node."),
+    ("Protobuf parsing failed", CorruptModelError, "Copy or export the model again."),
+)
+
+
+def session_options(*, optimize: bool = True) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    # Failures arrive as exceptions; the runtime would also print each one.
+    options.log_severity_level = _FATAL_ONLY
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return options
+
+
+class OrtSession:
+    """A loaded model whose inputs and outputs are all arrays.
+
+    A ZipMap output becomes a matrix of scores, one column per class in the order of the sorted labels.
+    Other outputs that are not tensors are left out.
+    """
+
+    def __init__(
+        self,
+        model: Union[Path, bytes],
+        options: ort.SessionOptions,
+        providers: Sequence[Any] = ("CPUExecutionProvider",),
+    ) -> None:
+        try:
+            source = model if isinstance(model, bytes) else str(model)
+            self.native = ort.InferenceSession(source, options, providers=list(providers), enable_fallback=0)
+        except Exception as error:  # The runtime's exceptions share no other base.
+            raise _load_error(error) from error
+        self.inputs = tuple(_input_spec(node) for node in self.native.get_inputs())
+        self.outputs = tuple(filter(None, map(_spec, self.native.get_outputs())))
+        if not self.outputs:
+            raise UnsupportedModelError("none of the model's outputs is a tensor that Edgehaul can carry")
+        self._run_options = ort.RunOptions()
+        self._run_options.log_severity_level = _FATAL_ONLY
+
+    def run(self, inputs: Tensors) -> dict[str, Array]:
+        """Raises InvalidInputError when the model rejects the values or their sizes."""
+        names = [spec.name for spec in self.outputs]
+        try:
+            values = self.native.run(names, dict(inputs), self._run_options)
+        except Exception as error:  # The runtime's exceptions share no other base.
+            text = _plain(error)
+            if _NO_MEMORY.search(text):
+                raise OutOfMemoryError(f"the model ran out of memory: {text}") from error
+            raise InvalidInputError(f"the model rejected its inputs: {text}", hint=takes_hint(self.inputs)) from error
+        return {name: _as_array(value) for name, value in zip(names, values)}
+
+
+def _plain(error: Exception) -> str:
+    return " ".join(_NOISE.sub("", str(error)).split())
+
+
+def _load_error(error: Exception) -> EdgehaulError:
+    text = _plain(error)
+    message = f"ONNX Runtime {ort.__version__} cannot load the model: {text}"
+    if _NO_MEMORY.search(text):
+        return OutOfMemoryError(message)
+    for sign, kind, hint in _LOAD_FAILURES:
+        if sign in text:
+            return kind(message, hint=hint)
+    return BackendError(message)
+
+
+def _spec(node: ort.NodeArg) -> Optional[TensorSpec]:
+    if _CLASS_SCORES.fullmatch(node.type):
+        return TensorSpec(node.name, "float32", (None, None))
+    element = node.type.removeprefix("tensor(").removesuffix(")")
+    dtype = _DTYPES.get(element, element)
+    if dtype != STRING and dtype not in NUMERIC_DTYPES:
+        return None
+    # The runtime gives [] both for a scalar and for an unknown rank; only the node's text tells them apart.
+    if not node.shape and "shape=[]" not in str(node):
+        return TensorSpec(node.name, dtype, None)
+    return TensorSpec(node.name, dtype, tuple(node.shape))
+
+
+def _input_spec(node: ort.NodeArg) -> TensorSpec:
+    spec = _spec(node)
+    if spec is None or not node.type.startswith("tensor("):
+        raise UnsupportedModelError(
+            f"input {node.name!r} is a {node.type}",
+            hint="Export the model with inputs that are tensors of booleans, integers, floats or strings.",
+        )
+    return spec
+
+
+def _as_array(value: Any) -> Array:
+    if isinstance(value, np.ndarray):
+        return value
+    rows = [[scores[label] for label in sorted(scores)] for scores in value]
+    return np.array(rows, np.float32) if rows else np.empty((0, 0), np.float32)

@@ -1,0 +1,71 @@
+"""Tensors as bytes: the Open Inference Protocol's raw form, and `.npz` archives."""
+
+from __future__ import annotations
+
+import math
+import struct
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from edgehaul_core.errors import InvalidInputError
+from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Tensors, dtype_name, format_shape
+
+_LENGTH = struct.Struct("<I")
+MAX_RANK = 32
+
+
+def to_raw(array: Array) -> bytes:
+    """Row-major and little-endian; each string is UTF-8 after its 4-byte length."""
+    if dtype_name(array) != STRING:
+        return array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+    items = [item if isinstance(item, bytes) else str(item).encode() for item in array.flat]
+    return b"".join(_LENGTH.pack(len(item)) + item for item in items)
+
+
+def from_raw(name: str, dtype: str, shape: Sequence[int], data: bytes) -> Array:
+    """The inverse of `to_raw`. A numeric result is a read-only view of `data`."""
+    described = f"tensor {name!r} is declared {dtype} {format_shape(shape[: MAX_RANK + 1])}"
+    if len(shape) > MAX_RANK or any(size < 0 for size in shape):
+        raise InvalidInputError(described, hint=f"A shape has at most {MAX_RANK} sizes, none negative.")
+    if dtype != STRING and dtype not in NUMERIC_DTYPES:
+        raise InvalidInputError(described, hint="Edgehaul carries booleans, integers, floats and strings.")
+    try:
+        flat = _strings(data) if dtype == STRING else np.frombuffer(data, dtype)
+        return flat.reshape(tuple(shape))
+    except UnicodeDecodeError as error:
+        raise InvalidInputError(f"tensor {name!r} holds a string that is not UTF-8") from error
+    except (ValueError, struct.error) as error:
+        raise InvalidInputError(
+            f"{described}, but its {len(data)} bytes do not make {math.prod(shape)} such elements"
+        ) from error
+
+
+def _strings(data: bytes) -> Array:
+    items, offset = [], 0
+    while offset < len(data):
+        (length,) = _LENGTH.unpack_from(data, offset)
+        offset += _LENGTH.size + length
+        if offset > len(data):
+            raise ValueError("a string runs past the end")
+        items.append(data[offset - length : offset].decode())
+    return np.array(items, dtype=object)
+
+
+def write_npz(path: Path, tensors: Tensors) -> None:
+    """Save tensors under any names, with no pickle. Equal tensors give equal bytes."""
+    # np.savez takes names as keyword arguments, so it cannot save a tensor called "file".
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in tensors.items():
+            stored = array.astype(str) if array.dtype.kind == "O" else array
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, stored, allow_pickle=False)
+
+
+def read_npz(path: Path) -> dict[str, Array]:
+    """Load what `write_npz` or `np.savez` wrote. Never unpickles; raises what `np.load` raises."""
+    with np.load(path, allow_pickle=False) as archive:
+        arrays = {name: archive[name] for name in archive.files}
+    return {name: array.astype(object) if array.dtype.kind == "U" else array for name, array in arrays.items()}

@@ -1,0 +1,127 @@
+"""Tensor descriptors, and the rules for what fits them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Optional, Union
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgehaul_core.errors import InvalidInputError
+
+Array = NDArray[Any]
+Tensors = Mapping[str, Array]
+Dimension = Union[int, str, None]
+
+STRING = "str"
+"""The dtype name of text tensors, which are held as object arrays of `str`."""
+
+NUMERIC_DTYPES = frozenset(
+    ["bool", "float16", "float32", "float64"]
+    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+)
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """One input or output of a model.
+
+    A dimension is a size, a symbolic name, or None when it is free and unnamed. `shape` is None when even
+    the rank is unknown. `layout` and `size_bytes` are set where the model file states them.
+    """
+
+    name: str
+    dtype: str
+    shape: Optional[tuple[Dimension, ...]]
+    layout: Optional[str] = None
+    size_bytes: Optional[int] = None
+
+    def __str__(self) -> str:
+        packed = f" as {self.size_bytes} bytes" if self.is_packed else ""
+        return f"{self.name}: {self.dtype} {format_shape(self.shape)}{packed}"
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether the buffer's size differs from the shape's product, as with AIPP's YUV images."""
+        if not self.size_bytes or self.shape is None or self.dtype not in NUMERIC_DTYPES:
+            return False
+        sizes = [size for size in self.shape if isinstance(size, int)]
+        if len(sizes) != len(self.shape):
+            return False
+        return math.prod(sizes) * np.dtype(self.dtype).itemsize != self.size_bytes
+
+    @property
+    def buffer_shape(self) -> Optional[tuple[Dimension, ...]]:
+        """A shape of array that fits: the declared one, or a flat one for a packed buffer."""
+        if self.size_bytes and self.is_packed:
+            return (self.size_bytes // np.dtype(self.dtype).itemsize,)
+        return self.shape
+
+    def fits_shape(self, array: Array) -> bool:
+        if self.is_packed:
+            return array.nbytes == self.size_bytes
+        if self.shape is None:
+            return True
+        return len(self.shape) == array.ndim and all(
+            not isinstance(wanted, int) or wanted == given for wanted, given in zip(self.shape, array.shape)
+        )
+
+
+def format_shape(shape: Optional[Sequence[Dimension]]) -> str:
+    if shape is None:
+        return "[...]"
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def dtype_name(array: Array) -> str:
+    return STRING if array.dtype.kind in "OUS" else str(array.dtype.name)
+
+
+def takes_hint(specs: Sequence[TensorSpec]) -> str:
+    """The sentence that ends every complaint about inputs."""
+    return f"The model takes {'; '.join(map(str, specs)) or 'no inputs'}."
+
+
+def require_names(specs: Sequence[TensorSpec], names: Sequence[str]) -> None:
+    """Raise InvalidInputError unless `names` are exactly the inputs' names."""
+    wanted = [spec.name for spec in specs]
+    faults = [f"there is no input named {name!r}" for name in names if name not in wanted]
+    faults += [f"input {name!r} is missing" for name in wanted if name not in names]
+    if faults:
+        raise InvalidInputError("; ".join(faults), hint=takes_hint(specs))
+
+
+def require_fit(specs: Sequence[TensorSpec], inputs: Tensors) -> None:
+    """Raise InvalidInputError unless `inputs` have exactly the names, types and shapes of `specs`."""
+    require_names(specs, list(inputs))
+    for spec in specs:
+        array = inputs[spec.name]
+        if dtype_name(array) != spec.dtype or not spec.fits_shape(array):
+            size = f" ({array.nbytes} bytes)" if spec.size_bytes else ""
+            raise InvalidInputError(
+                f"input {spec.name!r} is {dtype_name(array)} {format_shape(array.shape)}{size}",
+                hint=takes_hint(specs),
+            )
+
+
+def match_outputs(outputs: Sequence[str], references: Sequence[str]) -> Optional[dict[str, str]]:
+    """Map each reference's name to the output that it stands for; None if they cannot be paired.
+
+    An `.om` decorates its outputs (`Conv_56:0:output1`), so a name also matches the end of an output's name
+    after a colon. Names that match nothing pair by position, provided that the counts agree.
+    """
+    pairs = {}
+    for reference in references:
+        decorated = [name for name in outputs if name.endswith(f":{reference}")]
+        if reference in outputs:
+            pairs[reference] = reference
+        elif len(decorated) == 1:
+            pairs[reference] = decorated[0]
+    unmatched = [name for name in references if name not in pairs]
+    if not unmatched:
+        return pairs
+    free = [name for name in outputs if name not in pairs.values()]
+    return {**pairs, **dict(zip(unmatched, free))} if len(free) == len(unmatched) else None

@@ -1,0 +1,1 @@
+"""Put a model on a device and prove that it works there."""
