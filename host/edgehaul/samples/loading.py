@@ -1,0 +1,134 @@
+"""Finding samples and loading them, before any model has a say."""
+
+from __future__ import annotations
+
+import os
+import re
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edgehaul_core.errors import InvalidInputError, NotFoundError
+from edgehaul_core.files import format_size
+from edgehaul_core.tensor_bytes import read_npz
+from edgehaul_core.tensors import Array, Tensors
+
+Samples = str | os.PathLike[str] | Tensors | Sequence[Tensors]
+"""What a user may pass: a file, a folder of files, tensors by name, or several such mappings."""
+
+MAX_BYTES = 2_000_000_000
+"""The most that the samples may hold together, once unpacked."""
+
+SUFFIXES = (".npy", ".npz", ".png", ".jpg", ".jpeg", ".bmp")
+_KINDS = ".npy, .npz, PNG, JPEG or BMP"
+_PICTURE_MAGIC = (b"\x89PNG", b"\xff\xd8\xff", b"BM")
+# NumPy parses a header as Python source and an archive with zipfile, and lets their errors through.
+_DAMAGE = (
+    ValueError,
+    EOFError,
+    MemoryError,
+    OverflowError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+@dataclass(frozen=True)
+class RawSample:
+    """Tensors by name, one array without a name, or the path of a picture. `origin` is for messages."""
+
+    origin: str
+    content: Tensors | Array | Path
+
+
+def load_samples(samples: Samples) -> Iterator[RawSample]:
+    """At least one sample, each loaded only when it is asked for."""
+    if isinstance(samples, str | os.PathLike):
+        yield from map(_load_file, _files(Path(samples)))
+    elif isinstance(samples, Mapping | np.ndarray):
+        yield RawSample("the sample", samples)
+    elif isinstance(samples, Sequence) and samples and all(isinstance(item, Mapping) for item in samples):
+        yield from (RawSample(f"sample {number}", item) for number, item in enumerate(samples, 1))
+    else:
+        raise InvalidInputError(
+            "samples must be a path, a mapping of names to arrays, or a list of such mappings"
+        )
+
+
+def require_within_limit(origin: str, size_bytes: int) -> None:
+    if size_bytes > MAX_BYTES:
+        raise InvalidInputError(
+            f"{origin} brings the samples to {format_size(size_bytes)}; the limit is {format_size(MAX_BYTES)}"
+        )
+
+
+def _files(path: Path) -> list[Path]:
+    try:
+        if not path.is_dir():
+            return [path]
+        visible = [file for file in path.iterdir() if not file.name.startswith(".")]
+        files = [file for file in visible if file.suffix.lower() in SUFFIXES and not file.is_dir()]
+    except OSError as error:
+        raise InvalidInputError(f"{path} cannot be read: {error.strerror}") from error
+    if not files:
+        raise NotFoundError(f"the folder {path} holds no {_KINDS} file")
+    return sorted(files, key=_natural_order)
+
+
+def _natural_order(path: Path) -> tuple[list[str | int], str]:
+    """Sorts 2.npy before 10.npy."""
+    parts = re.split(r"([0-9]+)", path.stem.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
+
+
+def _load_file(path: Path) -> RawSample:
+    try:
+        return RawSample(str(path), _content(path))
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise NotFoundError(f"there is no sample file or folder {path}") from error
+    except OSError as error:
+        raise InvalidInputError(f"{path} cannot be read: {error.strerror or error}") from error
+    except _DAMAGE as error:
+        if "allow_pickle" in str(error):
+            raise InvalidInputError(
+                f"{path} holds pickled Python objects, which could run code and are never loaded; "
+                "save arrays of numbers, or of dtype str"
+            ) from error
+        raise InvalidInputError(f"{path} is damaged: {error}") from error
+
+
+def _content(path: Path) -> Tensors | Array | Path:
+    if path.exists() and not path.is_file():
+        raise InvalidInputError(f"{path} is not a regular file")
+    with path.open("rb") as file:
+        magic = file.read(8)
+    if magic.startswith(_PICTURE_MAGIC):
+        return path
+    if magic.startswith(b"\x93NUMPY"):
+        require_within_limit(str(path), path.stat().st_size)
+        array: Array = np.load(path, allow_pickle=False)
+        return array
+    if magic.startswith(b"PK"):
+        _require_arrays_only(path)
+        return read_npz(path)
+    raise InvalidInputError(f"{path} is not a {_KINDS} file" if magic else f"{path} is empty")
+
+
+def _require_arrays_only(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        require_within_limit(str(path), sum(member.file_size for member in archive.infolist()))
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                if member.read(6) != b"\x93NUMPY":
+                    raise InvalidInputError(
+                        f"{path} is not an .npz file: its member {name!r} is not an array"
+                    )

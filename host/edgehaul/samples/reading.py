@@ -1,0 +1,92 @@
+"""Reading samples as a model's inputs or as its expected outputs, and naming them by content."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from edgehaul.samples.fitting import as_array, fit_inputs
+from edgehaul.samples.images import PLAIN_IMAGES, ImageOptions, read_image
+from edgehaul.samples.loading import RawSample, Samples, load_samples, require_within_limit
+from edgehaul_core.errors import InvalidInputError, NotFoundError
+from edgehaul_core.files import sha256_of
+from edgehaul_core.tensor_bytes import to_raw
+from edgehaul_core.tensors import Array, Tensors, TensorSpec, dtype_name, match_outputs, takes_hint
+
+_Fit = Callable[[Tensors, Sequence[TensorSpec]], dict[str, Array]]
+
+
+def read_samples(
+    samples: Samples, specs: Sequence[TensorSpec], images: ImageOptions = PLAIN_IMAGES
+) -> list[dict[str, Array]]:
+    """One or more samples that fit the inputs `specs`. Raises InvalidInputError or NotFoundError."""
+    return _read(samples, specs, images, fit_inputs, takes_hint(specs))
+
+
+def read_expected(
+    samples: Samples, specs: Sequence[TensorSpec], images: ImageOptions = PLAIN_IMAGES
+) -> list[dict[str, Array]]:
+    """Values for some or all of the outputs `specs`, under the model's names for them.
+
+    Types and shapes stay as they are: whether they agree with the outputs is for the check to say.
+    """
+    return _read(samples, specs, images, _as_outputs, f"The model gives {'; '.join(map(str, specs))}.")
+
+
+def fingerprint(samples: Samples) -> str:
+    """SHA-256 of the samples' content and order, whatever their files are called and wherever they lie."""
+    described = [_described(sample.content) for sample in load_samples(samples)]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()
+
+
+def _described(content: Tensors | Array | Path) -> object:
+    if isinstance(content, Path):
+        return sha256_of(content)
+    tensors = content if isinstance(content, Mapping) else {"": content}
+    arrays = {str(name): as_array(name, value) for name, value in tensors.items()}
+    return [
+        (name, dtype_name(array), array.shape, hashlib.sha256(to_raw(array)).hexdigest())
+        for name, array in sorted(arrays.items())
+    ]
+
+
+def _read(
+    samples: Samples, specs: Sequence[TensorSpec], images: ImageOptions, fit: _Fit, hint: str
+) -> list[dict[str, Array]]:
+    fitted, size_bytes = [], 0
+    try:
+        for sample in load_samples(samples):
+            fitted.append(_fit_one(sample, specs, images, fit))
+            size_bytes += sum(array.nbytes for array in fitted[-1].values())
+            require_within_limit(sample.origin, size_bytes)
+    except (InvalidInputError, NotFoundError) as error:
+        raise type(error)(error.message, hint=hint) from error
+    return fitted
+
+
+def _fit_one(
+    sample: RawSample, specs: Sequence[TensorSpec], images: ImageOptions, fit: _Fit
+) -> dict[str, Array]:
+    content = sample.content
+    try:
+        if isinstance(content, Mapping):
+            return fit(content, specs)
+        if len(specs) != 1:
+            raise InvalidInputError(
+                f"one unnamed tensor cannot stand for {len(specs)}; use an .npz keyed by name"
+            )
+        array = read_image(content, specs[0], images) if isinstance(content, Path) else content
+        return fit({specs[0].name: array}, specs)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{sample.origin}: {error.message}") from error
+
+
+def _as_outputs(tensors: Tensors, specs: Sequence[TensorSpec]) -> dict[str, Array]:
+    if not tensors:
+        raise InvalidInputError("it holds no tensor")
+    names = match_outputs([spec.name for spec in specs], list(tensors))
+    if names is None or len(set(names.values())) != len(tensors):
+        raise InvalidInputError(f"its names ({', '.join(tensors)}) do not match the model's outputs")
+    return {names[name]: as_array(name, value) for name, value in tensors.items()}
