@@ -1,1 +1,20 @@
-"""Model headers."""
+"""What a model file is, read with no runtime and without loading its weights."""
+
+from edgehaul_core.headers.external_data import external_paths
+from edgehaul_core.headers.formats import read_header
+from edgehaul_core.headers.model import ModelHeader
+from edgehaul_core.headers.om import OmHeader
+from edgehaul_core.headers.om_container import Partition
+from edgehaul_core.headers.om_io import Aipp, Gears
+from edgehaul_core.headers.onnx_model import OnnxHeader
+
+__all__ = [
+    "Aipp",
+    "Gears",
+    "ModelHeader",
+    "OmHeader",
+    "OnnxHeader",
+    "Partition",
+    "external_paths",
+    "read_header",
+]
