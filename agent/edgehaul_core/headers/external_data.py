@@ -33,13 +33,10 @@ def _normalised(location: str, subject: str) -> str:
     if "\0" in location:
         raise CorruptModelError(f"{subject}, which is no valid path", hint="Export the model again.")
     # Windows rules accept both separators, so they also catch what a model exported there would mean.
-    windows = PureWindowsPath(location)
-    if windows.root:
+    if PureWindowsPath(location).root:
         raise _outside(f"{subject}, which is an absolute path")
-    if posixpath.normpath(location.replace("\\", "/")).split("/")[0] == "..":
-        raise _outside(f"{subject}, which leaves the model's folder")
     relative = posixpath.normpath(location)
-    if relative.split("/")[0] == "..":
+    if ".." in PureWindowsPath(relative).parts:
         raise _outside(f"{subject}, which leaves the model's folder")
     return relative
 

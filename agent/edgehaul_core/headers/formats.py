@@ -41,6 +41,8 @@ def _no_model(what: str, hint: str = "Name an .onnx or .om file.") -> Reader:
     return _refusal(CorruptModelError, f"{what}, not a model", hint)
 
 
+# The zeros of the root offset tell a FlatBuffer from an ONNX file, which has its producer's name at byte 4.
+_FLATBUFFER = rb"..\0\0"
 _ZIP = rb"PK\x03\x04"
 _PICKLE = rb"\x80[\x02-\x05][\x8a\x95}\](c]"
 # An IR version, then the end of the file or the tag of another of ModelProto's fields.
@@ -56,9 +58,9 @@ _UNPACK = "Unpack it, and name the model inside."
 _FORMATS = (
     _Format(rb"IMOD", read_om),
     _Format(rb"PICO", _foreign("a HiSilicon SVP camera-chip model (PICO)", _SOURCE_ONNX)),
-    _Format(rb".{4}TFL3", _foreign("a TFLite model", "Convert it to ONNX, for example with tf2onnx.")),
-    _Format(rb".{4}ORTM", _foreign("an ONNX Runtime .ort model", _SOURCE_ONNX)),
-    _Format(rb".{4}ET\d\d", _foreign("an ExecuTorch program")),
+    _Format(_FLATBUFFER + rb"TFL3", _foreign("a TFLite model", "Convert it to ONNX with tf2onnx.")),
+    _Format(_FLATBUFFER + rb"ORTM", _foreign("an ONNX Runtime .ort model", _SOURCE_ONNX)),
+    _Format(_FLATBUFFER + rb"ET\d\d", _foreign("an ExecuTorch program")),
     _Format(rb"GGUF", _foreign("a GGUF model")),
     _Format(rb"RKNN", _foreign("a Rockchip RKNN model", _SOURCE_ONNX)),
     _Format(rb"7767517\s", _foreign("an ncnn model", _SOURCE_ONNX)),
@@ -71,7 +73,7 @@ _FORMATS = (
     _Format(_ZIP, _no_model("a zip archive", _UNPACK)),
     _Format(_PICKLE, _foreign("a PyTorch checkpoint", _TO_ONNX), rb"torch|\A.{2,11}\x8a\x0a\x6c\xfc\x9c\x46"),
     _Format(_PICKLE, _foreign("a Python pickle")),
-    _Format(rb"\x1f\x8b\x08|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar[\0 ]", _no_model("an archive", _UNPACK)),
+    _Format(rb"\x1f\x8b\x08|\xfd7zXZ|\x28\xb5\x2f\xfd", _no_model("a compressed archive", _UNPACK)),
     _Format(rb"\x93NUMPY", _no_model("a NumPy array")),
     _Format(rb"\x89PNG|\xff\xd8\xff", _no_model("an image")),
     _Format(rb"version https://git-lfs", _no_model("a Git LFS pointer", "Run `git lfs pull` to fetch it.")),
@@ -81,6 +83,7 @@ _FORMATS = (
     _Format(rb"\x0a.{1,4}\x08\x00\x10\xff{9}\x01", _foreign("a PaddlePaddle model", "Use paddle2onnx.")),
     _Format(rb"\x08\x01\x12.{1,5}\x0a", _foreign("a TensorFlow SavedModel"), rb"\x22\x05serve"),
     _Format(_ONNX, read_onnx),
+    _Format(rb".{257}ustar[\0 ]", _no_model("a tar archive", _UNPACK)),
 )
 
 _TEXT = re.compile(rb"[\t\n\r\x20-\x7e]+")
@@ -110,7 +113,7 @@ def _reader_for(source: Source) -> Reader:
     if holds_onnx(source):
         return read_onnx
     if _TEXT.fullmatch(head):
-        return _no_model(f"text that begins {head[:40].decode()!r}", "Check the path, or download it again.")
+        return _no_model(f"a text file ({head[:40].decode()!r})", "Check the path, or download it again.")
     if not any(ends):
         raise source.corrupt("begins and ends with nothing but zeros, as an unfinished copy does")
     raise CorruptModelError(

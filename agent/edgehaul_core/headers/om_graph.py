@@ -110,10 +110,13 @@ class ModelDef:
         """The root graph's operators of these types, in stored order."""
         codebook = Codebook(self.source, self.attributes) if self.compressed else None
         ops: list[Op] = []
+        tensor_count = 0
         for message in _ops_of_type(self._graphs[:1], types):
-            if len(ops) == MAX_ITEMS:
-                raise self.source.over_limit(MAX_ITEMS, "items in one list")
-            ops.append(Op(message, codebook))
+            op = Op(message, codebook)
+            tensor_count += max(1, len(op.inputs) + len(op.outputs))
+            if tensor_count > MAX_ITEMS:
+                raise self.source.over_limit(MAX_ITEMS, "input and output descriptors")
+            ops.append(op)
         return ops
 
     def uses(self, op_type: str) -> bool:

@@ -160,7 +160,9 @@ def _gears(source: Source, switch: Op) -> Gears:
             raise source.corrupt(f"is damaged: it declares {count} gears but holds {gear}")
         values.append(tuple(sizes))
     kind = _GEAR_KINDS.get(switch.attributes.integer("mbatch_dynamic_type") or 0, "unknown")
-    return Gears(kind, tuple(values), tuple(switch.attributes.texts("user_designate_shape_order")))
+    return Gears(
+        kind, tuple(values), tuple(dict.fromkeys(switch.attributes.texts("user_designate_shape_order")))
+    )
 
 
 def _aipp(op: Op) -> Optional[Aipp]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from edgehaul_core.errors import CorruptModelError
+from edgehaul_core.errors import CorruptModelError, UnsupportedModelError
 from edgehaul_core.headers.model import ModelHeader
 from edgehaul_core.headers.onnx_contents import DEFAULT_DOMAIN, Contents
 from edgehaul_core.headers.onnx_types import read_value
-from edgehaul_core.headers.protobuf import Fields, Message
+from edgehaul_core.headers.protobuf import MAX_ITEMS, Field, Fields, Message
 from edgehaul_core.headers.source import Source
 
 # Field numbers of ModelProto, OperatorSetIdProto and GraphProto.
@@ -17,6 +18,7 @@ _OPSET_DOMAIN, _OPSET_VERSION = 1, 2
 _GRAPH_NAME, _GRAPH_INPUT, _GRAPH_OUTPUT = 2, 11, 12
 
 _MODEL_FIELDS = frozenset([1, 2, 3, 4, 5, 6, 7, 8, 14, 20, 25, 26])
+_ANY_FIELD = range(2**29)
 _FIRST_IR_WITH_OPSETS = 3
 
 
@@ -43,15 +45,11 @@ class OnnxHeader(ModelHeader):
 
 def holds_onnx(source: Source) -> bool:
     """Whether the file is framed as a ModelProto. Protobuf has no signature, and allows any field order."""
-    seen = set()
     try:
-        for field in _whole(source).scan(range(2**29)):
-            if field.number not in _MODEL_FIELDS:
-                return False
-            seen.add(field.number)
-    except CorruptModelError:
+        numbers = {field.number for field in _top_level(source)}
+    except (CorruptModelError, UnsupportedModelError):
         return False
-    return {_IR_VERSION, _GRAPH} <= seen
+    return numbers <= _MODEL_FIELDS and _GRAPH in numbers and not numbers.isdisjoint([_IR_VERSION, _OPSET])
 
 
 def read_onnx(source: Source) -> OnnxHeader:
@@ -90,6 +88,13 @@ def _whole(source: Source) -> Message:
     return Message(source, [(0, source.size_bytes)])
 
 
+def _top_level(source: Source) -> Iterator[Field]:
+    for count, field in enumerate(_whole(source).scan(_ANY_FIELD)):
+        if count == MAX_ITEMS:
+            raise source.over_limit(MAX_ITEMS, "items in one list")
+        yield field
+
+
 def _model_fields(source: Source) -> Fields:
     _require_clean_end(source)
     model = _whole(source).pick(_IR_VERSION, _PRODUCER, _PRODUCER_VERSION, _GRAPH, _OPSET, _FUNCTION)
@@ -105,7 +110,7 @@ def _require_clean_end(source: Source) -> None:
     """Tell bytes that follow a complete model from a break inside it."""
     seen, end = set(), 0
     try:
-        for field in _whole(source).scan(_MODEL_FIELDS):
+        for field in _top_level(source):
             seen.add(field.number)
             end = field.end
     except CorruptModelError as error:
