@@ -81,6 +81,6 @@ def _cast(array: Array, spec: TensorSpec) -> Array:
             lost |= ~np.isfinite(array) | ~np.isfinite(cast)
     if lost.any():
         raise InvalidInputError(
-            f"input {spec.name!r} is {array.dtype.name}, and {spec.dtype} cannot hold its value {array[lost][0]}"
+            f"input {spec.name!r} is {array.dtype.name} and holds {array[lost][0]}, which {spec.dtype} cannot"
         )
     return cast

@@ -70,7 +70,7 @@ def _fixed(size: Dimension) -> int | None:
 def _layout(spec: TensorSpec, shape: tuple[Dimension, ...]) -> _Layout:
     if spec.is_packed:
         raise InvalidInputError(
-            f"{spec.name!r} is a packed buffer, such as a YUV frame: save its {spec.size_bytes} bytes as an .npy"
+            f"{spec.name!r} is a packed buffer, such as YUV: save its {spec.size_bytes} bytes as an .npy"
         )
     sizes = [_fixed(size) for size in shape]
     candidates = []
@@ -124,7 +124,7 @@ def _scaled(pixels: Array, spec: TensorSpec, options: ImageOptions) -> Array:
                 f"--mean and --std need a float tensor, and {spec.name!r} is {spec.dtype}"
             )
         levels = pixels * 257 if spec.dtype == "uint16" else pixels - 128 if spec.dtype == "int8" else pixels
-        return np.rint(levels).astype(spec.dtype)
+        return np.asarray(np.rint(levels), spec.dtype)
     channels = pixels.shape[2]
     for flag, values in (("--mean", options.mean), ("--std", options.std)):
         if len(values) not in (0, 1, channels):
@@ -133,4 +133,5 @@ def _scaled(pixels: Array, spec: TensorSpec, options: ImageOptions) -> Array:
             )
     if max((*options.mean, *options.std), default=0) <= 1:
         pixels = pixels / np.float32(255)
-    return (pixels - np.array(options.mean or 0, np.float32)) / np.array(options.std or 1, np.float32)
+    mean, std = np.array(options.mean or 0, np.float32), np.array(options.std or 1, np.float32)
+    return np.asarray((pixels - mean) / std)

@@ -50,11 +50,13 @@ class RawSample:
     content: Tensors | Array | Path
 
 
-def load_samples(samples: Samples) -> Iterator[RawSample]:
+def load_samples(samples: Samples | Array) -> Iterator[RawSample]:
     """At least one sample, each loaded only when it is asked for."""
-    if isinstance(samples, str | os.PathLike):
+    if isinstance(samples, np.ndarray):
+        yield RawSample("the array", samples)
+    elif isinstance(samples, str | os.PathLike):
         yield from map(_load_file, _files(Path(samples)))
-    elif isinstance(samples, Mapping | np.ndarray):
+    elif isinstance(samples, Mapping):
         yield RawSample("the sample", samples)
     elif isinstance(samples, Sequence) and samples and all(isinstance(item, Mapping) for item in samples):
         yield from (RawSample(f"sample {number}", item) for number, item in enumerate(samples, 1))

@@ -1,0 +1,57 @@
+"""How exactly a model can be expected to answer."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from edgehaul_core.comparison import (
+    DEFAULT_MIN_SNR_DB,
+    FLOAT16_TOLERANCE,
+    FLOAT32_TOLERANCE,
+    MAX_SNR_DB,
+    Tolerance,
+)
+from edgehaul_core.headers import ModelHeader, OnnxHeader
+
+_QUANTIZED = re.compile(r"[Qq]uantize|Integer|QLinear|QOrdered|QGemm|QAttention|QEmbed|QMoE|NBits|Bnb4|FpQ4")
+RANDOM_OPERATORS = frozenset(
+    ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"]
+)
+
+
+def is_quantized(header: ModelHeader) -> bool:
+    """Whether the model is in QDQ form, computes on integers, or keeps quantized weights."""
+    return isinstance(header, OnnxHeader) and any(map(_QUANTIZED.search, header.operators))
+
+
+def random_operators(header: OnnxHeader) -> list[str]:
+    return [name for name in header.operators if name in RANDOM_OPERATORS]
+
+
+def choose_tolerance(models: Mapping[Path, ModelHeader], relative: float | None) -> Tolerance:
+    """The tolerance that the least exact of `models` needs, unless the user gave a `relative` bound."""
+    if any(map(is_quantized, models.values())):
+        if relative is None:
+            return Tolerance(min_snr_db=DEFAULT_MIN_SNR_DB)
+        # The bound limits the noise's share of the signal: 0.05 is the default 26 dB.
+        return Tolerance(relative, min(-20 * math.log10(relative), MAX_SNR_DB) if relative else MAX_SNR_DB)
+    if relative is not None:
+        return Tolerance(relative)
+    halved = any(_computes_in_float16(path, header) for path, header in models.items())
+    return Tolerance(FLOAT16_TOLERANCE if halved else FLOAT32_TOLERANCE)
+
+
+def _computes_in_float16(path: Path, header: ModelHeader) -> bool:
+    if not isinstance(header, OnnxHeader):
+        return True  # An NPU does, whatever types its inputs and outputs have.
+    if any(spec.dtype == "float16" for spec in (*header.inputs, *header.outputs)):
+        return True
+    if "Cast" not in header.operators:
+        return False
+    # Converters keep float32 inputs and outputs by casting at the edges, which the header does not show.
+    from edgehaul.checking.onnx_file import casts_to_float16
+
+    return casts_to_float16(path)

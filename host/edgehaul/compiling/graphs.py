@@ -1,0 +1,104 @@
+"""Walking a model. Control flow nests graphs, and an inner graph reads outer values by name alone."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, MutableSequence
+from typing import TypeVar
+
+from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
+
+_Item = TypeVar("_Item")
+
+FREE_WEIGHTS_IR_VERSION = 4
+"""Before this version, every initializer had to be listed as an input too."""
+
+
+def domain_of(name: str) -> str:
+    """The standard domain has two spellings; this gives the empty one."""
+    return "" if name == "ai.onnx" else name
+
+
+def is_standard(node: NodeProto) -> bool:
+    return not domain_of(node.domain)
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """`nodes`, and those of their subgraphs at any depth."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nested_nodes(graph.node)
+
+
+def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
+    """Every node, those of local functions included."""
+    yield from nested_nodes(model.graph.node)
+    for function in model.functions:
+        yield from nested_nodes(function.node)
+
+
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Every tensor that the model stores, as an initializer or as an attribute."""
+    nodes = list(all_nodes(model))
+    attributes = [attribute for node in nodes for attribute in node.attribute]
+    attributes += [attribute for function in model.functions for attribute in function.attribute_proto]
+    sparse: list[SparseTensorProto] = []
+    for graph in (model.graph, *(graph for node in nodes for graph in subgraphs(node))):
+        yield from graph.initializer
+        sparse += graph.sparse_initializer
+    for attribute in attributes:
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("sparse_tensor"):
+            sparse.append(attribute.sparse_tensor)
+        yield from attribute.tensors
+        sparse += attribute.sparse_tensors
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)
+
+
+def count_nodes(model: ModelProto) -> int:
+    """Constant nodes are weights in another form, and are not counted."""
+    return sum(node.op_type != "Constant" for node in all_nodes(model))
+
+
+def weight_names(graph: GraphProto) -> set[str]:
+    return {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+
+
+def defined_names(graph: GraphProto) -> set[str]:
+    """The values that belong to `graph` itself."""
+    computed = {name for node in graph.node for name in node.output}
+    return computed | weight_names(graph) | {value.name for value in graph.input}
+
+
+def names_read(node: NodeProto) -> set[str]:
+    """The node's inputs, and the outer values that its subgraphs read."""
+    names = set(node.input)
+    for graph in subgraphs(node):
+        names |= count_readers(graph).keys() - defined_names(graph)
+    return names - {""}
+
+
+def count_readers(graph: GraphProto) -> Counter[str]:
+    """For each value, how many of the graph's nodes and outputs read it."""
+    readers = Counter(value.name for value in graph.output)
+    for node in graph.node:
+        readers.update(names_read(node))
+    return readers
+
+
+def remove_where(items: MutableSequence[_Item], unwanted: Callable[[_Item], bool]) -> int:
+    """Remove items in place, which copies no weights, and count them."""
+    indices = [index for index, item in enumerate(items) if unwanted(item)]
+    for index in reversed(indices):
+        del items[index]
+    return len(indices)

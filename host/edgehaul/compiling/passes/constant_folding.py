@@ -1,0 +1,161 @@
+"""Computing, once, the nodes whose inputs are all constant, unless that would bloat the model."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from edgehaul.checking.precision import RANDOM_OPERATORS
+from edgehaul.compiling.draft import Draft, size_bytes
+from edgehaul.compiling.graphs import (
+    FREE_WEIGHTS_IR_VERSION,
+    count_readers,
+    defined_names,
+    domain_of,
+    is_standard,
+    remove_where,
+    subgraphs,
+)
+from edgehaul.compiling.options import CompileOptions
+from edgehaul_core.errors import EdgehaulError
+from edgehaul_core.headers.onnx_types import element_type
+from edgehaul_core.ort_session import OrtSession, session_options
+
+_MAX_INPUT_BYTES = 500_000_000
+"""Evaluating a node holds several copies of its inputs."""
+
+_NEVER_FOLDED = RANDOM_OPERATORS | {"Dropout", "QuantizeLinear", "DequantizeLinear"}
+"""Dropout may be random too, and runtimes pick integer kernels by the quantization nodes that they find."""
+
+_PLAIN_CONSTANTS = {
+    "value_float": TensorProto.FLOAT,
+    "value_floats": TensorProto.FLOAT,
+    "value_int": TensorProto.INT64,
+    "value_ints": TensorProto.INT64,
+}
+
+
+def run(draft: Draft, options: CompileOptions) -> str:
+    folded = _fold_graph(draft.model.graph, {}, draft, options)
+    if not folded:
+        return ""
+    draft.model.ir_version = max(draft.model.ir_version, FREE_WEIGHTS_IR_VERSION)
+    return "folded " + ", ".join(f"{count} {op_type}" for op_type, count in sorted(folded.items()))
+
+
+def _fold_graph(
+    graph: GraphProto, outer: Mapping[str, TensorProto], draft: Draft, options: CompileOptions
+) -> Counter[str]:
+    """Replace nodes by initializers, and count them by operator."""
+    inputs = {value.name for value in graph.input}
+    outputs = {value.name for value in graph.output}
+    own = defined_names(graph)
+    constants = {name: tensor for name, tensor in outer.items() if name not in own}
+    constants |= {tensor.name: tensor for tensor in graph.initializer if tensor.name not in inputs}
+    readers = count_readers(graph)
+    folded: Counter[str] = Counter()
+    replaced: set[str] = set()
+    spent: set[str] = set()
+
+    for node in graph.node:
+        for inner in subgraphs(node):
+            folded += _fold_graph(inner, constants, draft, options)
+        names = [name for name in dict.fromkeys(node.input) if name]
+        # Not every runtime lets an initializer be an output.
+        if (
+            not _is_foldable(node)
+            or outputs.intersection(node.output)
+            or not all(n in constants for n in names)
+        ):
+            continue
+        freed = [name for name in names if name in own and readers[name] == 1]
+        budget_bytes = options.max_fold_growth_bytes + sum(size_bytes(constants[name]) for name in freed)
+        if node.op_type == "Constant":
+            results = _constant_value(node)
+        else:
+            results = _evaluate(node, [constants[name] for name in names], budget_bytes, draft)
+        if not results:
+            continue
+        for result in results:
+            graph.initializer.append(result)
+            constants[result.name] = graph.initializer[-1]
+            replaced.add(result.name)
+        readers.subtract(names)
+        spent.update(freed)
+        folded[node.op_type] += 1
+
+    remove_where(graph.node, lambda node: not replaced.isdisjoint(node.output))
+    remove_where(graph.initializer, lambda tensor: tensor.name in spent)
+    remove_where(graph.value_info, lambda value: value.name in spent or value.name in replaced)
+    return folded
+
+
+def _is_foldable(node: NodeProto) -> bool:
+    return is_standard(node) and node.op_type not in _NEVER_FOLDED and not list(subgraphs(node))
+
+
+def _constant_value(node: NodeProto) -> list[TensorProto]:
+    """The initializer that a Constant node stands for; nothing for the rare sparse and text forms."""
+    if len(node.attribute) != 1 or len(node.output) != 1:
+        return []
+    attribute = node.attribute[0]
+    tensor = TensorProto()
+    if attribute.name == "value":
+        tensor.CopyFrom(attribute.t)
+    elif attribute.name in _PLAIN_CONSTANTS:
+        value = helper.get_attribute_value(attribute)
+        shape, values = ([len(value)], value) if isinstance(value, list) else ([], [value])
+        tensor = helper.make_tensor("", _PLAIN_CONSTANTS[attribute.name], shape, values)
+    else:
+        return []
+    tensor.name = node.output[0]
+    return [tensor]
+
+
+def _evaluate(
+    node: NodeProto, inputs: Sequence[TensorProto], budget_bytes: int, draft: Draft
+) -> list[TensorProto]:
+    """The node's outputs; nothing if they exceed the budget, or the host cannot compute them as tensors."""
+    if sum(map(size_bytes, inputs)) > _MAX_INPUT_BYTES:
+        return []
+    model = _alone(node, [draft.loaded(tensor) for tensor in inputs], draft.model)
+    declared = [value.type for value in model.graph.output]
+    # Judging by the inferred shapes first keeps a huge Tile or Expand from ever being computed.
+    if (
+        not all(kind.tensor_type.elem_type for kind in declared)
+        or sum(map(_least_bytes, declared)) > budget_bytes
+    ):
+        return []
+    options = session_options(optimize=False)
+    options.intra_op_num_threads = 1  # The order of a sum must not depend on the host's core count.
+    try:
+        arrays = OrtSession(model.SerializeToString(), options).run({})
+    except EdgehaulError:
+        return []
+    results = [numpy_helper.from_array(array, name) for name, array in arrays.items()]
+    same_types = [result.data_type for result in results] == [kind.tensor_type.elem_type for kind in declared]
+    return results if same_types and sum(map(size_bytes, results)) <= budget_bytes else []
+
+
+def _alone(node: NodeProto, inputs: Sequence[TensorProto], parent: ModelProto) -> ModelProto:
+    """A model of one node, with its outputs' types and shapes inferred as far as they can be."""
+    outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+    model = helper.make_model(
+        helper.make_graph([node], "constant", [], outputs, inputs),
+        ir_version=max(parent.ir_version, FREE_WEIGHTS_IR_VERSION),
+        opset_imports=[opset for opset in parent.opset_import if not domain_of(opset.domain)],
+    )
+    try:
+        return onnx.shape_inference.infer_shapes(model)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return model
+
+
+def _least_bytes(kind: onnx.TypeProto) -> int:
+    """The size of a tensor of this type, where an unknown dimension counts as 0."""
+    count: int = math.prod(size.dim_value for size in kind.tensor_type.shape.dim)
+    return count * element_type(kind.tensor_type.elem_type).bits // 8
