@@ -64,9 +64,10 @@ def make_reference(
     header = read_header(model)
     headers: dict[Path, ModelHeader] = {model: header}
     pairing = None
-    if source is not None and source != model:
+    if source is not None:
         other = headers[source] = read_onnx_header(source, "--source takes the ONNX file behind the model.")
-        pairing = pair_signatures(header.inputs, header.outputs, other.inputs, other.outputs)
+        if source != model:
+            pairing = pair_signatures(header.inputs, header.outputs, other.inputs, other.outputs)
     source = source or model
     source_header = headers[source]
 
