@@ -57,8 +57,8 @@ def load_samples(samples: Samples | Array) -> Iterator[RawSample]:
     elif isinstance(samples, str | os.PathLike):
         yield from map(_load_file, _files(Path(samples)))
     elif isinstance(samples, Mapping):
-        yield RawSample("the sample", dict(samples.items()))
-    elif isinstance(samples, Sequence) and samples and all(isinstance(item, Mapping) for item in samples):
+        yield RawSample("the sample", samples)
+    elif isinstance(samples, list | tuple) and samples and all(isinstance(item, Mapping) for item in samples):
         yield from (RawSample(f"sample {number}", item) for number, item in enumerate(samples, 1))
     else:
         raise InvalidInputError(
