@@ -25,10 +25,12 @@ class Tolerance:
 
     With `min_snr_db`, floats and 8-bit tensors are judged by signal-to-noise ratio. Otherwise a float's largest
     difference may be 1e-5 plus `relative` times the reference's largest magnitude. All else must be equal.
+    `zero_points` dequantizes 8-bit outputs by name; their scale does not change a ratio.
     """
 
     relative: float = FLOAT32_TOLERANCE
     min_snr_db: Optional[float] = None
+    zero_points: Optional[dict[str, int]] = None
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ def _compare_one(name: str, output: Array, reference: Array, tolerance: Toleranc
         return OutputComparison(name, False, f"{dtype_name(output)}, expected {dtype_name(reference)}")
     quantized = tolerance.min_snr_db is not None and dtype_name(output) in ("int8", "uint8")
     if output.dtype.kind == "f" or quantized:
-        return _compare_numbers(name, output.astype(np.float64), reference.astype(np.float64), tolerance)
+        zero = (tolerance.zero_points or {}).get(name, 0)
+        return _compare_numbers(name, output.astype(np.float64) - zero, reference.astype(np.float64) - zero, tolerance)
     differing = int(np.count_nonzero(output != reference))
     detail = f"{differing} of {output.size} elements differ" if differing else "equal"
     return OutputComparison(name, not differing, detail)

@@ -14,6 +14,16 @@ class EdgehaulError(Exception):
     def __str__(self) -> str:
         return f"{self.message.rstrip('.')}. {self.hint}" if self.hint else self.message
 
+    def to_data(self) -> dict[str, str]:
+        """The form in which an error crosses from one process to another."""
+        return {"kind": type(self).__name__, "message": self.message, "hint": self.hint}
+
+    @staticmethod
+    def from_data(data: dict[str, str]) -> EdgehaulError:
+        """The inverse of `to_data`. A kind that this release does not know becomes the base class."""
+        kinds = {kind.__name__: kind for kind in EdgehaulError.__subclasses__() if kind.__module__ == __name__}
+        return kinds.get(data["kind"], EdgehaulError)(data["message"], hint=data["hint"])
+
 
 class UsageError(EdgehaulError):
     """The arguments are malformed or contradict each other."""
@@ -75,6 +85,10 @@ class NotServingError(EdgehaulError):
     """The model exists but cannot answer now."""
 
 
+class BusyError(EdgehaulError):
+    """The agent has as many calls open as it takes."""
+
+
 class ConflictError(EdgehaulError):
     """Something else holds the name, the lock or the port."""
 
@@ -89,3 +103,12 @@ class VersionMismatchError(EdgehaulError):
 
 class UnreachableError(EdgehaulError):
     """The device's agent does not answer."""
+
+
+def as_expected(error: Exception) -> EdgehaulError:
+    """For the few places that catch everything: any failure as one that a user can be shown."""
+    if isinstance(error, EdgehaulError):
+        return error
+    if isinstance(error, OSError) and error.strerror:
+        return EdgehaulError(f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
+    return EdgehaulError(f"unexpected {type(error).__name__}: {error}", hint="This is a fault in Edgehaul.")

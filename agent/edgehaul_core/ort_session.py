@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Optional, Union
 
@@ -18,13 +19,16 @@ from edgehaul_core.errors import (
     OutOfMemoryError,
     UnsupportedModelError,
 )
+from edgehaul_core.headers import read_header
 from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Tensors, TensorSpec, takes_hint
 
 _FATAL_ONLY = 4
 _DTYPES = {"float": "float32", "double": "float64", "string": STRING}
 _CLASS_SCORES = re.compile(r"seq\(map\(\w+,tensor\(float\)\)\)")
+# The runtime's status prefix, the worker's own path to the model, and C++ file positions with their signatures.
 _NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed: ?|\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)? (?=[A-Z])"
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed: ?"
+    r"|\S+\.(?:cc|h|cpp):\d+ .*?(?:\)(?: const)?|\)>|\]) (?=[A-Z][a-z]+ )"
 )
 _NO_MEMORY = re.compile(r"bad_alloc|Failed to allocate memory|out of memory", re.IGNORECASE)
 
@@ -75,6 +79,11 @@ class OrtSession:
             raise _load_error(error) from error
         self.inputs = tuple(_input_spec(node) for node in self.native.get_inputs())
         self.outputs = tuple(filter(None, map(_spec, self.native.get_outputs())))
+        if isinstance(model, Path) and any(spec.shape == () for spec in (*self.inputs, *self.outputs)):
+            # The runtime gives [] both for a scalar and for an unknown rank; the file tells them apart.
+            header = read_header(model)
+            self.inputs = _with_unknown_ranks(self.inputs, header.inputs)
+            self.outputs = _with_unknown_ranks(self.outputs, header.outputs)
         if not self.outputs:
             raise UnsupportedModelError("none of the model's outputs is a tensor that Edgehaul can carry")
         self._run_options = ort.RunOptions()
@@ -115,9 +124,6 @@ def _spec(node: ort.NodeArg) -> Optional[TensorSpec]:
     dtype = _DTYPES.get(element, element)
     if dtype != STRING and dtype not in NUMERIC_DTYPES:
         return None
-    # The runtime gives [] both for a scalar and for an unknown rank; only the node's text tells them apart.
-    if not node.shape and "shape=[]" not in str(node):
-        return TensorSpec(node.name, dtype, None)
     return TensorSpec(node.name, dtype, tuple(node.shape))
 
 
@@ -129,6 +135,11 @@ def _input_spec(node: ort.NodeArg) -> TensorSpec:
             hint="Export the model with inputs that are tensors of booleans, integers, floats or strings.",
         )
     return spec
+
+
+def _with_unknown_ranks(specs: Sequence[TensorSpec], declared: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
+    unranked = {spec.name for spec in declared if spec.shape is None}
+    return tuple(replace(spec, shape=None) if spec.name in unranked and not spec.shape else spec for spec in specs)
 
 
 def _as_array(value: Any) -> Array:

@@ -32,9 +32,7 @@ class Pairing:
     def from_source(self, outputs: Tensors) -> dict[str, Array]:
         """The outputs that the source gave, as the model would give them."""
         return {
-            own.name: _converted(outputs[source.name], own)
-            for own, source in self.outputs
-            if source.name in outputs
+            own.name: _converted(outputs[source.name], own) for own, source in self.outputs if source.name in outputs
         }
 
 
@@ -48,9 +46,7 @@ def pair_signatures(
 
     Names pair as in `match_outputs`. Types may differ in float width, and shapes by axes of size 1.
     """
-    return Pairing(
-        _pair("inputs", model_inputs, source_inputs), _pair("outputs", model_outputs, source_outputs)
-    )
+    return Pairing(_pair("inputs", model_inputs, source_inputs), _pair("outputs", model_outputs, source_outputs))
 
 
 def _pair(side: str, model: Sequence[TensorSpec], source: Sequence[TensorSpec]) -> Pairs:

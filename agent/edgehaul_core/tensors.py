@@ -19,9 +19,11 @@ Dimension = Union[int, str, None]
 STRING = "str"
 """The dtype name of text tensors, which are held as object arrays of `str`."""
 
+MAX_TENSOR_BYTES = 2**31 - 2**20
+"""For all the tensors of one request or answer: a protocol buffer ends at 2 GiB."""
+
 NUMERIC_DTYPES = frozenset(
-    ["bool", "float16", "float32", "float64"]
-    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    ["bool", "float16", "float32", "float64"] + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
 
 

@@ -20,9 +20,7 @@ _MAX_CODE_BYTES = 8
 class Attributes:
     """One map, read on demand. An absent attribute reads as None or as an empty list."""
 
-    def __init__(
-        self, source: Source, entries: Sequence[Message], codebook: Optional[Codebook] = None
-    ) -> None:
+    def __init__(self, source: Source, entries: Sequence[Message], codebook: Optional[Codebook] = None) -> None:
         self._source = source
         self._codebook = codebook
         self._values: dict[str, Message] = {}

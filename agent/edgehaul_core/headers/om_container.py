@@ -115,9 +115,7 @@ class Partition:
 
 def read_file_header(source: Source) -> FileHeader:
     if source.size_bytes < HEADER_BYTES:
-        raise source.corrupt(
-            f"is truncated: it holds {source.size_bytes} of its header's {HEADER_BYTES} bytes"
-        )
+        raise source.corrupt(f"is truncated: it holds {source.size_bytes} of its header's {HEADER_BYTES} bytes")
     raw = source.read(0, HEADER_BYTES)
     headsize, version, checksum, length, encrypt, check, kind, mode, name, ops, ir = _COMMON.unpack_from(raw)
     if headsize != HEADER_BYTES:
@@ -171,9 +169,7 @@ def _read_table(source: Source, header: FileHeader, model_index: int, offset: in
         raise source.over_limit(MAX_PARTITIONS, "partitions")
     names = _partition_names(header)
     partitions, end = [], data_start
-    for kind, stated_offset, size_bytes in entry.iter_unpack(
-        source.read(offset + head.size, count * entry.size)
-    ):
+    for kind, stated_offset, size_bytes in entry.iter_unpack(source.read(offset + head.size, count * entry.size)):
         # The vendor's loader only adds up sizes, but its writer has an aligned mode that leaves gaps.
         start = max(end, data_start + stated_offset)
         end = start + size_bytes

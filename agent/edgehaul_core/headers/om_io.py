@@ -160,16 +160,12 @@ def _gears(source: Source, switch: Op) -> Gears:
             raise source.corrupt(f"is damaged: it declares {count} gears but holds {gear}")
         values.append(tuple(sizes))
     kind = _GEAR_KINDS.get(switch.attributes.integer("mbatch_dynamic_type") or 0, "unknown")
-    return Gears(
-        kind, tuple(values), tuple(dict.fromkeys(switch.attributes.texts("user_designate_shape_order")))
-    )
+    return Gears(kind, tuple(values), tuple(dict.fromkeys(switch.attributes.texts("user_designate_shape_order"))))
 
 
 def _aipp(op: Op) -> Optional[Aipp]:
     settings = op.attributes.nested("aipp")
-    mode = op.attributes.text("_data_related_aipp_mode") or _AIPP_MODES.get(
-        settings.integer("aipp_mode") or 0
-    )
+    mode = op.attributes.text("_data_related_aipp_mode") or _AIPP_MODES.get(settings.integer("aipp_mode") or 0)
     if mode is None:
         return None
     image_format = settings.integer("input_format")

@@ -70,9 +70,7 @@ class Contents:
             self._add_attribute(attribute, depth)
 
     def _add_attribute(self, attribute: Message, depth: int) -> None:
-        for number, item in attribute.each(
-            *_ATTRIBUTE_TENSORS, *_ATTRIBUTE_GRAPHS, *_ATTRIBUTE_SPARSE_TENSORS
-        ):
+        for number, item in attribute.each(*_ATTRIBUTE_TENSORS, *_ATTRIBUTE_GRAPHS, *_ATTRIBUTE_SPARSE_TENSORS):
             if number in _ATTRIBUTE_TENSORS:
                 self._add_tensor(item)
             elif number in _ATTRIBUTE_GRAPHS:
@@ -88,9 +86,7 @@ class Contents:
 
     def _add_tensor(self, tensor: Message) -> str:
         """Count the tensor, and return its name."""
-        fields = tensor.pick(
-            _TENSOR_DIMS, _TENSOR_TYPE, _TENSOR_NAME, _TENSOR_EXTERNAL_DATA, _TENSOR_LOCATION
-        )
+        fields = tensor.pick(_TENSOR_DIMS, _TENSOR_TYPE, _TENSOR_NAME, _TENSOR_EXTERNAL_DATA, _TENSOR_LOCATION)
         name, dimensions = fields.text(_TENSOR_NAME), fields.dimensions(_TENSOR_DIMS)
         bits = element_type(fields.integer(_TENSOR_TYPE)).bits
         size_bytes = (math.prod(dimensions) * bits + 7) // 8

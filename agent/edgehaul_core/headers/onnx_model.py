@@ -70,9 +70,7 @@ def read_onnx(source: Source) -> OnnxHeader:
         inputs=tuple(spec for spec in listed if spec.name not in weights),
         outputs=tuple(read_value(value) for value in interface.messages(_GRAPH_OUTPUT)),
         ir_version=model.integer(_IR_VERSION),
-        opsets={
-            opset.label(_OPSET_DOMAIN) or DEFAULT_DOMAIN: opset.integer(_OPSET_VERSION) for opset in opsets
-        },
+        opsets={opset.label(_OPSET_DOMAIN) or DEFAULT_DOMAIN: opset.integer(_OPSET_VERSION) for opset in opsets},
         producer=f"{model.label(_PRODUCER)} {model.label(_PRODUCER_VERSION)}".strip(),
         node_count=contents.node_count,
         operators=tuple(sorted(contents.operators)),

@@ -1,0 +1,54 @@
+"""Where the agent of a store listens, and whether it runs."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import hashlib
+import os
+import socket
+import stat
+from pathlib import Path
+from typing import Optional
+
+from edgehaul_core.errors import ConfigError
+
+LOCK_NAME = "agent.lock"
+
+
+def runtime_folder() -> Path:
+    """A short folder that only this user can enter; a socket's path ends at 107 bytes.
+
+    It depends on no variable, since a login shell, cron and systemd must all find the same one.
+    """
+    folder = Path(f"/tmp/edgehaul-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise ConfigError(f"{folder} is not a private folder of this user", hint="Remove it, and try again.")
+    return folder
+
+
+def socket_path(store: Path) -> Path:
+    name = hashlib.sha256(os.fsencode(store.resolve())).hexdigest()[:20]
+    return runtime_folder() / f"{name}.sock"
+
+
+def running_pid(store: Path) -> Optional[int]:
+    """The pid of the store's agent. The agent holds a lock while it lives, so the answer is never stale."""
+    try:
+        with (store / LOCK_NAME).open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return int(file.read().strip() or 0) or None
+    except FileNotFoundError:
+        pass
+    return None
+
+
+def is_listening(store: Path) -> bool:
+    """Whether something holds the store's socket. A frozen agent does; a killed one's leftover file does not."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return probe.connect_ex(str(socket_path(store))) in (0, errno.EAGAIN)

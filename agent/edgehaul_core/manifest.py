@@ -1,0 +1,144 @@
+"""The manifest of a release: its files, how to run them, and how to check them."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any, Optional
+
+from edgehaul_core.comparison import Tolerance
+from edgehaul_core.errors import UsageError, VersionMismatchError
+from edgehaul_core.files import sha256_of
+from edgehaul_core.records import UnknownKeyError, from_data, to_data
+
+SCHEMA = 1
+MAX_NAME_LENGTH = 128
+MAX_FILES = 10_000
+DEFAULT_RUN_TIMEOUT_S = 120.0
+DEFAULT_LOAD_TIMEOUT_S = 1800.0
+MAX_TIMEOUT_S = 86_400.0
+
+
+def require_model_name(name: str) -> None:
+    """Names are only ever data, never paths, so nearly any printable text will do."""
+    printable = name.isprintable() and name == name.strip() and not {"/", "\\"} & set(name)
+    if not printable or not name.strip(".") or len(name) > MAX_NAME_LENGTH:
+        raise UsageError(
+            f"{name!r:.200} cannot name a model",
+            hint=f"Give --name up to {MAX_NAME_LENGTH} printable characters, with no slash or outer spaces.",
+        )
+
+
+@dataclass(frozen=True)
+class File:
+    """A file by its content, and its place in the release's folder."""
+
+    path: str
+    digest: str
+    size_bytes: int
+
+    def __post_init__(self) -> None:
+        if "\0" in self.path or any(part in ("", ".", "..") for part in self.path.split("/")):
+            raise UsageError(f"{self.path!r:.200} is not a path inside a release")
+        if not re.fullmatch("[0-9a-f]{64}", self.digest) or self.size_bytes < 0:
+            raise UsageError(f"{self.path!r:.200} has no valid SHA-256 digest and size")
+
+    @classmethod
+    def of(cls, file: Path, path: str) -> File:
+        return cls(path, sha256_of(file), file.stat().st_size)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How the device runs the model. None leaves the choice to the device."""
+
+    run_timeout_s: Optional[float] = None
+    load_timeout_s: Optional[float] = None
+
+    def __post_init__(self) -> None:
+        for timeout_s in (self.run_timeout_s, self.load_timeout_s):
+            if timeout_s is not None and not 0 < timeout_s <= MAX_TIMEOUT_S:
+                raise UsageError(f"a time-out must be above 0 and at most {MAX_TIMEOUT_S:g} s, not {timeout_s:g}")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Paths of `.npz` files in the release. With no expected outputs, the sample only has to run."""
+
+    inputs: str
+    expected: Optional[str] = None
+
+
+@dataclass(frozen=True)
+class CheckPlan:
+    """`generated` says that the samples came from a seed; `waived` that the user asked for no check."""
+
+    samples: tuple[Sample, ...] = ()
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    generated: bool = False
+    waived: bool = False
+    skip_reason: str = ""
+
+    @property
+    def has_reference(self) -> bool:
+        return any(sample.expected for sample in self.samples)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """An immutable release.
+
+    `source` is the file that the user named. `identity` digests the source files and the options: pushes
+    with one identity are the same push. `model` is the path of the file to load, and `stand_in` that of the
+    ONNX from which a simulator computes. `compiled` is the compiler's report, kept as evidence.
+    """
+
+    name: str
+    identity: str
+    source: File
+    backend: str
+    model: str
+    files: tuple[File, ...]
+    options: RunOptions = field(default_factory=RunOptions)
+    check: CheckPlan = field(default_factory=CheckPlan)
+    stand_in: Optional[str] = None
+    compiled: Optional[dict[str, Any]] = None
+
+    def __post_init__(self) -> None:
+        require_model_name(self.name)
+        if len(self.files) > MAX_FILES:
+            raise UsageError(f"a release holds at most {MAX_FILES} files, not {len(self.files)}")
+        paths = {file.path for file in self.files}
+        folders = {str(parent) for path in paths for parent in PurePosixPath(path).parents}
+        if len(paths) < len(self.files) or paths & folders:
+            raise UsageError("the manifest gives one path to two files")
+        sampled = [path for sample in self.check.samples for path in (sample.inputs, sample.expected)]
+        for path in (self.model, self.stand_in, *sampled):
+            if path is not None and path not in paths:
+                raise UsageError(f"the manifest names {path!r:.200}, which is not among its files")
+
+    def to_data(self) -> dict[str, Any]:
+        return {"schema": SCHEMA, **to_data(self)}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_data(), sort_keys=True)
+
+    @classmethod
+    def from_json(cls, text: str) -> Manifest:
+        """Unknown keys are refused: ignoring an option would run the model otherwise than was asked."""
+        try:
+            data = json.loads(text)
+            schema = data.pop("schema", None) if isinstance(data, dict) else None
+            if not isinstance(schema, int):
+                raise ValueError("it has no schema number")
+            if schema != SCHEMA:
+                raise UnknownKeyError(f"its schema is {schema}, not {SCHEMA}")
+            return from_data(cls, data)
+        except UnknownKeyError as error:
+            raise VersionMismatchError(
+                f"the manifest comes from a newer Edgehaul: {error}", hint="Upgrade the side that reads it."
+            ) from error
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"the manifest is malformed: {error}") from error

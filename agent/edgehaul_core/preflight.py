@@ -1,0 +1,83 @@
+"""Refusals that need no transfer. The host applies them first; the agent applies them again."""
+
+from __future__ import annotations
+
+from typing import Optional
+
+from edgehaul_core.errors import CheckFailedError, UnsupportedModelError
+from edgehaul_core.headers import ModelHeader, OmHeader, OnnxHeader
+from edgehaul_core.reports import PASSED, Capabilities, Release
+
+_FORMAT_HINTS = {
+    "om": "An .om needs an Ascend device or the simulator (--backend ascend-sim); here, push its ONNX source.",
+    "onnx": "Push it with --backend cpu, or build an .om from it with atc and push that with --source.",
+}
+
+
+def require_runnable(header: ModelHeader, capabilities: Capabilities) -> None:
+    """Raise UnsupportedModelError if the back end is certain to refuse the model."""
+    if isinstance(header, OmHeader):
+        _require_ascend_model(header)
+    if header.format not in capabilities.formats:
+        formats = " and ".join(f".{name}" for name in capabilities.formats)
+        raise UnsupportedModelError(
+            f"the {capabilities.backend} back end runs {formats} models, and this is an .{header.format} model",
+            hint=_FORMAT_HINTS.get(header.format, ""),
+        )
+    if isinstance(header, OmHeader):
+        _require_chip(header, capabilities)
+    if isinstance(header, OnnxHeader):
+        require_onnx_versions(header, capabilities)
+
+
+def require_onnx_versions(header: OnnxHeader, capabilities: Capabilities) -> None:
+    runtime = f"the device's {capabilities.runtime}"
+    if not header.opsets:
+        raise UnsupportedModelError(
+            f"the model has IR version {header.ir_version} and names no opset, which {runtime} requires",
+            hint="Export it again with a current exporter.",
+        )
+    for domain, opset in header.opsets.items():
+        limit = capabilities.max_opsets.get(domain, opset)
+        if opset > limit:
+            raise UnsupportedModelError(
+                f"the model uses opset {opset} of {domain}, and {runtime} accepts at most {limit}",
+                hint=f"Export it with opset {limit} or lower, or upgrade the device's runtime.",
+            )
+    ir_limit = capabilities.max_ir_version
+    if ir_limit is not None and header.ir_version > ir_limit:
+        raise UnsupportedModelError(
+            f"the model has IR version {header.ir_version}, and {runtime} accepts at most {ir_limit}",
+            hint=f"Save it with ir_version = {ir_limit}, or upgrade the device's runtime.",
+        )
+
+
+def require_check_kept(active: Optional[Release], skip_reason: str) -> None:
+    """Refuse to replace a checked release with one whose check was skipped for `skip_reason`."""
+    if active is not None and active.check.status == PASSED:
+        raise CheckFailedError(
+            f"version {active.version} was checked, and its replacement cannot be: {skip_reason}",
+            hint="To replace it all the same, pass --no-check.",
+        )
+
+
+def _require_ascend_model(header: OmHeader) -> None:
+    if header.encrypted:
+        raise UnsupportedModelError(
+            "the .om's header marks it as encrypted, so its inputs and outputs cannot be read",
+            hint="Build it again without encryption.",
+        )
+    if header.hiai:
+        raise UnsupportedModelError(
+            "this .om is a HiAI model for Kirin phones, which AscendCL cannot load",
+            hint="Build the source model with atc for an Ascend chip.",
+        )
+
+
+def _require_chip(header: OmHeader, capabilities: Capabilities) -> None:
+    # Like GraphEngine, accept a model that names no chip.
+    if header.soc and capabilities.soc and header.soc.casefold() != capabilities.soc.casefold():
+        raise UnsupportedModelError(
+            f"the model was built for {header.soc}, and the device's chip is {capabilities.soc}",
+            hint=f"Build it again with atc --soc_version={capabilities.soc}.",
+        )

@@ -1,0 +1,64 @@
+"""Frozen dataclasses as JSON data, checked against their annotations on the way in."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+
+T = TypeVar("T")
+
+
+class UnknownKeyError(ValueError):
+    """The data has a key that the dataclass lacks; a newer release may have written it."""
+
+
+def to_data(record: Any) -> Any:
+    """Plain data for `record`. Optional fields that are unset are left out, so that adding one changes nothing."""
+    if dataclasses.is_dataclass(record):
+        pairs = ((field, getattr(record, field.name)) for field in dataclasses.fields(record))
+        return {f.name: to_data(value) for f, value in pairs if not (value is None and f.default is None)}
+    if isinstance(record, (tuple, list)):
+        return [to_data(item) for item in record]
+    return record
+
+
+def from_data(kind: type[T], data: Any) -> T:
+    """The inverse of `to_data`. Raises ValueError, naming the key at fault."""
+    record: T = _convert(kind, data, kind.__name__.lower())
+    return record
+
+
+field_types: Callable[[Any], dict[str, Any]] = functools.cache(get_type_hints)
+
+
+def _convert(kind: Any, data: Any, where: str) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Union:
+        if type(data) in arguments:
+            return data
+        return _convert(arguments[0], data, where)
+    if dataclasses.is_dataclass(kind) and isinstance(data, dict):
+        return _convert_record(kind, data, where)
+    if origin is tuple and isinstance(data, list):
+        return tuple(_convert(arguments[0], item, f"{where}[{i}]") for i, item in enumerate(data))
+    if origin is dict and isinstance(data, dict):
+        return {key: _convert(arguments[1], item, f"{where}.{key}") for key, item in data.items()}
+    if kind is Any or type(data) is kind:
+        return data
+    if kind is float and type(data) is int:
+        return float(data)
+    raise ValueError(f"{where} cannot be {data!r:.60}")
+
+
+def _convert_record(kind: Any, data: dict[str, Any], where: str) -> Any:
+    types = field_types(kind)
+    for key in data:
+        if key not in types:
+            raise UnknownKeyError(f"{where} has the unknown key {key!r:.60}")
+    for field in dataclasses.fields(kind):
+        required = field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+        if required and field.name not in data:
+            raise ValueError(f"{where} lacks the key {field.name!r}")
+    return kind(**{key: _convert(types[key], value, f"{where}.{key}") for key, value in data.items()})

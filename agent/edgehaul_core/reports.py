@@ -1,0 +1,140 @@
+"""What host and agent tell each other. `protos/agent.proto` documents each field, under the same name."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Optional
+
+from edgehaul_core.comparison import OutputComparison
+from edgehaul_core.manifest import Manifest
+from edgehaul_core.tensors import TensorSpec
+
+PASSED, SKIPPED = "passed", "skipped"
+LOADING, SERVING, UNLOADED, FAILED = "loading", "serving", "unloaded", "failed"
+HEALTHY, DEGRADED, UNREACHABLE = "healthy", "degraded", "unreachable"
+DEFAULT_KEEP_RELEASES = 8
+
+
+@dataclass(frozen=True)
+class AgentInfo:
+    version: str
+    protocol: int
+    oldest_protocol: int
+    pid: int
+    hostname: str
+    machine: str
+    python: str
+    clock_unix_s: float
+
+
+@dataclass(frozen=True)
+class DeviceSettings:
+    index: int = 0
+    soc: Optional[str] = None
+    keep_releases: int = DEFAULT_KEEP_RELEASES
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a back end's runtime accepts on one device."""
+
+    backend: str
+    formats: tuple[str, ...]
+    runtime: str
+    simulated: bool = False
+    soc: Optional[str] = None
+    max_ir_version: Optional[int] = None
+    max_opsets: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Description:
+    """A model as the device's runtime reports it."""
+
+    format: str
+    name: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    backend: str
+    provider: str
+    simulated: bool = False
+    note: str = ""
+    runnable: bool = True
+    soc: Optional[str] = None
+    format_version: Optional[str] = None
+    encrypted: Optional[bool] = None
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """`status` is passed or skipped; a failed check is a CheckFailedError."""
+
+    status: str
+    reason: str = ""
+    samples: int = 0
+    outputs: tuple[OutputComparison, ...] = ()
+
+
+@dataclass(frozen=True)
+class Release:
+    """A manifest as one device numbered, described and checked it."""
+
+    version: int
+    manifest: Manifest
+    settings: DeviceSettings
+    description: Description
+    check: CheckResult
+    pushed_unix_s: float
+    pushed_by: str
+
+
+@dataclass(frozen=True)
+class Activation:
+    release: Release
+    previous_version: Optional[int]
+    changed: bool
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class History:
+    """The releases that a device keeps of one model, oldest first."""
+
+    releases: tuple[Release, ...]
+    active_version: int
+
+    @property
+    def active(self) -> Release:
+        return next(release for release in self.releases if release.version == self.active_version)
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    name: str
+    version: int
+    digest: str
+    state: str
+    backend: str
+    provider: str
+    simulated: bool
+    check: str
+    worker_pid: Optional[int] = None
+    restarts: int = 0
+    last_failure: Optional[str] = None
+
+
+@dataclass(frozen=True)
+class Health:
+    state: str
+    reasons: tuple[str, ...]
+    models: tuple[ModelStatus, ...] = ()
+    disk_free_bytes: Optional[int] = None
+    memory_available_bytes: Optional[int] = None
+
+
+@dataclass(frozen=True)
+class LogLine:
+    unix_s: float
+    level: str
+    model: Optional[str]
+    text: str

@@ -1,0 +1,64 @@
+"""The one table between Edgehaul's errors and gRPC statuses."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import grpc
+
+from edgehaul_core import errors
+from edgehaul_core.errors import EdgehaulError
+
+METADATA_KEY = "edgehaul-error-bin"
+# gRPC drops an answer whose metadata passes 8 kB, and escaping can triple the message's bytes.
+_MAX_TEXT_BYTES = 1200
+
+_Code = grpc.StatusCode
+_CODES: dict[type[EdgehaulError], grpc.StatusCode] = {
+    errors.UsageError: _Code.INVALID_ARGUMENT,
+    errors.InvalidInputError: _Code.INVALID_ARGUMENT,
+    errors.CorruptModelError: _Code.INVALID_ARGUMENT,
+    errors.NotFoundError: _Code.NOT_FOUND,
+    errors.ConfigError: _Code.FAILED_PRECONDITION,
+    errors.UnsupportedModelError: _Code.FAILED_PRECONDITION,
+    errors.CheckFailedError: _Code.FAILED_PRECONDITION,
+    errors.VersionMismatchError: _Code.FAILED_PRECONDITION,
+    errors.DamagedFileError: _Code.DATA_LOSS,
+    errors.StorageError: _Code.RESOURCE_EXHAUSTED,
+    errors.OutOfMemoryError: _Code.RESOURCE_EXHAUSTED,
+    errors.BusyError: _Code.RESOURCE_EXHAUSTED,
+    errors.TimedOutError: _Code.DEADLINE_EXCEEDED,
+    errors.NotServingError: _Code.UNAVAILABLE,
+    errors.ConflictError: _Code.ABORTED,
+    errors.CancelledError: _Code.CANCELLED,
+    errors.BackendError: _Code.INTERNAL,
+    errors.WorkerCrashedError: _Code.INTERNAL,
+}
+
+
+def to_status(error: EdgehaulError) -> tuple[grpc.StatusCode, str, bytes]:
+    """The code and text that any client understands, and the metadata from which ours rebuilds the error."""
+    short = type(error)(_cut(error.message), hint=_cut(error.hint))
+    metadata = json.dumps(short.to_data(), ensure_ascii=False).encode()
+    return _CODES.get(type(error), _Code.INTERNAL), _cut(str(short)), metadata
+
+
+def from_status(call: Any) -> EdgehaulError:
+    """The error for a failed call. A status with no metadata comes from gRPC itself."""
+    for key, value in call.trailing_metadata() or ():
+        if key == METADATA_KEY:
+            return EdgehaulError.from_data(json.loads(value))
+    code, details = call.code(), call.details()
+    if code is _Code.UNIMPLEMENTED:
+        return errors.VersionMismatchError("the agent does not offer this call", hint="Upgrade the agent.")
+    if code is _Code.DEADLINE_EXCEEDED:
+        return errors.UnreachableError("the agent did not answer in time")
+    if code in (_Code.UNAVAILABLE, _Code.CANCELLED):
+        return errors.UnreachableError(f"the connection to the agent failed ({details})")
+    return EdgehaulError(f"the call failed with {code.name}: {details}")
+
+
+def _cut(text: str) -> str:
+    data = text.encode(errors="replace")
+    return data[:_MAX_TEXT_BYTES].decode(errors="ignore") + ("..." if len(data) > _MAX_TEXT_BYTES else "")
