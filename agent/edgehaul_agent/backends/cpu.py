@@ -1,0 +1,51 @@
+"""The `cpu` back end: ONNX Runtime, which optimizes for this very processor as it loads."""
+
+from __future__ import annotations
+
+import onnxruntime as ort
+
+from edgehaul_agent.backends import ort_limits
+from edgehaul_agent.backends.protocol import ModelFiles, Signature
+from edgehaul_core.manifest import RunOptions
+from edgehaul_core.ort_session import OrtSession, session_options
+from edgehaul_core.reports import Capabilities, DeviceSettings
+from edgehaul_core.tensors import Array, Tensors
+
+RUNTIME = f"ONNX Runtime {ort.__version__}"
+
+
+def probe(settings: DeviceSettings) -> Capabilities:
+    return Capabilities(
+        "cpu",
+        ("onnx",),
+        RUNTIME,
+        max_ir_version=ort_limits.max_ir_version(),
+        max_opsets=ort_limits.max_opsets(),
+    )
+
+
+def set_device(settings: DeviceSettings) -> CpuDevice:
+    return CpuDevice()
+
+
+class CpuDevice:
+    def load(self, files: ModelFiles, options: RunOptions) -> CpuModel:
+        return CpuModel(OrtSession(files.path, session_options()))
+
+    def reset(self) -> None:
+        """A processor keeps no state beyond the session."""
+
+
+class CpuModel:
+    def __init__(self, session: OrtSession) -> None:
+        self._session = session
+
+    def describe(self) -> Signature:
+        provider = self._session.native.get_providers()[0]
+        return Signature(self._session.inputs, self._session.outputs, f"{provider} of {RUNTIME}")
+
+    def run(self, inputs: Tensors) -> dict[str, Array]:
+        return self._session.run(inputs)
+
+    def unload(self) -> None:
+        del self._session

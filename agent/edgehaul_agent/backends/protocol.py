@@ -1,0 +1,58 @@
+"""What every back end offers. A back end is a module, and is only ever imported in a worker.
+
+The life cycle is GraphEngine's: `set_device`, `Device.load`, `Model.describe`, `Model.run` any number of
+times, `Model.unload`, `Device.reset`. All calls come from one thread. An InvalidInputError or
+UnsupportedModelError from `run` leaves the model usable; any other error ends the worker.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Optional, Protocol
+
+from edgehaul_core.headers import ModelHeader
+from edgehaul_core.manifest import RunOptions
+from edgehaul_core.reports import Capabilities, DeviceSettings
+from edgehaul_core.tensors import Array, Tensors, TensorSpec
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """A model on the disk. `stand_in` is the ONNX from which a simulator computes."""
+
+    path: Path
+    header: ModelHeader
+    stand_in: Optional[Path] = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A loaded model's descriptors. `provider` names what really computes; `note` qualifies its results."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    provider: str
+    note: str = ""
+    runnable: bool = True
+
+
+class Model(Protocol):
+    def describe(self) -> Signature: ...
+
+    def run(self, inputs: Tensors) -> dict[str, Array]:
+        """Every output, for inputs that fit the descriptors."""
+
+    def unload(self) -> None: ...
+
+
+class Device(Protocol):
+    def load(self, files: ModelFiles, options: RunOptions) -> Model: ...
+
+    def reset(self) -> None: ...
+
+
+class Backend(Protocol):
+    def probe(self, settings: DeviceSettings) -> Capabilities: ...
+
+    def set_device(self, settings: DeviceSettings) -> Device: ...

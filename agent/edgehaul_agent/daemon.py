@@ -1,0 +1,80 @@
+"""The agent's life, from taking its store to a clean stop."""
+
+from __future__ import annotations
+
+import fcntl
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from edgehaul_agent.parts import Parts
+from edgehaul_agent.rpc.server import build_server
+from edgehaul_agent.serving.manager import STOP_GRACE_S
+from edgehaul_core import __version__
+from edgehaul_core.endpoint import LOCK_NAME, running_pid, socket_path
+from edgehaul_core.errors import ConflictError
+
+log = logging.getLogger(__name__)
+
+RESTORE_PATIENCE_S = 5.0
+"""Models that load within this time are serving before the first caller is let in."""
+_LOCK_PATIENCE_S = 0.5
+
+
+def serve(store: Path) -> None:
+    """Serve what the store holds until SIGTERM or SIGINT."""
+    stopping = threading.Event()
+    for signum in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(signum, lambda *_: stopping.set())
+    os.umask(0o077)
+    store.mkdir(parents=True, exist_ok=True)
+    os.chdir(store)
+    with ExitStack() as undo:
+        undo.enter_context(_sole_agent(store))
+        parts = Parts(store)
+        # A full disk must not turn every log line into a traceback.
+        logging.raiseExceptions = False
+        logging.basicConfig(level=logging.INFO, handlers=[parts.journal.handler()])
+        log.info("agent %s started as process %d", __version__, os.getpid())
+        undo.callback(log.info, "agent stopped")
+        undo.callback(parts.manager.stop)
+        parts.manager.reset(RESTORE_PATIENCE_S)
+        server = build_server(parts, f"unix:{socket_path(store)}")
+        server.start()
+        undo.callback(lambda: server.stop(STOP_GRACE_S).wait())
+        # Another thread may take the signal, and the main one runs its handler only when it wakes.
+        while not stopping.wait(0.25):
+            pass
+
+
+@contextmanager
+def _sole_agent(store: Path) -> Iterator[None]:
+    descriptor = os.open(store / LOCK_NAME, os.O_RDWR | os.O_CREAT)
+    try:
+        # `running_pid` takes the lock for an instant, which is no rival.
+        deadline = time.monotonic() + _LOCK_PATIENCE_S
+        while not _try_lock(descriptor):
+            if time.monotonic() > deadline:
+                raise ConflictError(
+                    f"an agent is already serving {store}, as process {running_pid(store)}",
+                    hint="Use it, or end it with `deploy agent stop`.",
+                )
+            time.sleep(0.01)
+        # Writing in place needs no new block, so an agent starts again on a full disk.
+        os.pwrite(descriptor, f"{os.getpid():<10}\n".encode(), 0)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

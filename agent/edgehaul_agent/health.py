@@ -1,0 +1,32 @@
+"""Whether the device is well, and if not, why."""
+
+from __future__ import annotations
+
+from edgehaul_agent.sensors import memory
+from edgehaul_agent.serving.roster import Roster
+from edgehaul_agent.serving.supervisor import RECENT_S
+from edgehaul_agent.store.blobs import Blobs
+from edgehaul_core.files import format_size
+from edgehaul_core.reports import DEGRADED, FAILED, HEALTHY, SERVING, Health
+
+LOW_DISK_BYTES = 100 * 10**6
+
+
+def assess(roster: Roster, blobs: Blobs) -> Health:
+    reasons = []
+    for supervisor in roster.all():
+        name, failure, losses = (
+            supervisor.release.manifest.name,
+            supervisor.last_failure,
+            supervisor.recent_losses(),
+        )
+        if failure and supervisor.state != SERVING:
+            verb = "cannot load" if supervisor.state == FAILED else "is restarting"
+            reasons.append(f"{name} {verb}: {failure.message}")
+        elif failure and losses > 1:
+            reasons.append(f"{name} lost {losses} workers within {RECENT_S / 60:g} minutes: {failure.message}")
+    disk_free_bytes = blobs.free_bytes()
+    if disk_free_bytes < LOW_DISK_BYTES:
+        reasons.append(f"only {format_size(disk_free_bytes)} of disk is free")
+    state = DEGRADED if reasons else HEALTHY
+    return Health(state, tuple(reasons), tuple(roster.statuses()), disk_free_bytes, memory.available_bytes())

@@ -1,0 +1,1 @@
+"""The gRPC edge. Each handler decodes, calls one method, and encodes."""

@@ -1,0 +1,104 @@
+"""The management service of `protos/agent.proto`."""
+
+from __future__ import annotations
+
+import os
+import platform
+import time
+from collections.abc import Iterator
+from contextlib import closing
+
+from grpc import ServicerContext
+
+from edgehaul_agent.health import assess
+from edgehaul_agent.parts import Parts
+from edgehaul_agent.store.staging import Missing, Received, stage
+from edgehaul_core import __version__
+from edgehaul_core.manifest import File, Manifest
+from edgehaul_core.reports import DeviceSettings
+from edgehaul_core.wire import agent_pb2 as pb
+from edgehaul_core.wire.convert import from_message, to_message
+from edgehaul_core.wire.services import OLDEST_PROTOCOL, PROTOCOL
+
+
+class Management:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._manager = parts.manager
+
+    def Hello(self, request: pb.HelloRequest, context: ServicerContext) -> pb.AgentInfo:
+        return pb.AgentInfo(
+            version=__version__,
+            protocol=PROTOCOL,
+            oldest_protocol=OLDEST_PROTOCOL,
+            pid=os.getpid(),
+            hostname=platform.node(),
+            machine=platform.machine(),
+            python=platform.python_version(),
+            clock_unix_s=time.time(),
+        )
+
+    def Probe(self, request: pb.ProbeRequest, context: ServicerContext) -> pb.Capabilities:
+        settings = from_message(DeviceSettings, request.settings)
+        return to_message(pb.Capabilities, self._manager.probe(request.backend, settings, context.is_active))
+
+    def Stage(self, requests: Iterator[pb.StageRequest], context: ServicerContext) -> Iterator[pb.StageResponse]:
+        files = [from_message(File, file) for file in next(requests, pb.StageRequest()).offer.files]
+        with closing(stage(self._parts.blobs, files, (request.chunk for request in requests))) as steps:
+            for step in steps:
+                if isinstance(step, Missing):
+                    yield pb.StageResponse(missing=pb.Offer(files=[to_message(pb.File, file) for file in step.files]))
+                elif isinstance(step, Received):
+                    yield pb.StageResponse(received_bytes=step.total_bytes)
+                else:
+                    yield pb.StageResponse(complete=True)
+
+    def Activate(self, request: pb.ActivateRequest, context: ServicerContext) -> pb.Activation:
+        manifest, settings = (
+            Manifest.from_json(request.manifest),
+            from_message(DeviceSettings, request.settings),
+        )
+        return to_message(
+            pb.Activation, self._manager.activate(manifest, settings, request.pushed_by, context.is_active)
+        )
+
+    def Inspect(self, request: pb.InspectRequest, context: ServicerContext) -> pb.Description:
+        manifest, settings = (
+            Manifest.from_json(request.manifest),
+            from_message(DeviceSettings, request.settings),
+        )
+        return to_message(pb.Description, self._manager.inspect(manifest, settings, context.is_active))
+
+    def ListModels(self, request: pb.ListModelsRequest, context: ServicerContext) -> pb.ModelList:
+        return self._model_list()
+
+    def GetHistory(self, request: pb.ModelRequest, context: ServicerContext) -> pb.History:
+        return to_message(pb.History, self._parts.catalog.history(request.name))
+
+    def Rollback(self, request: pb.RollbackRequest, context: ServicerContext) -> pb.Activation:
+        version = request.version if request.HasField("version") else None
+        return to_message(pb.Activation, self._manager.rollback(request.name, version, context.is_active))
+
+    def Load(self, request: pb.ModelRequest, context: ServicerContext) -> pb.ModelStatus:
+        return to_message(pb.ModelStatus, self._manager.load(request.name, context.is_active))
+
+    def Unload(self, request: pb.ModelRequest, context: ServicerContext) -> pb.ModelStatus:
+        return to_message(pb.ModelStatus, self._manager.unload(request.name, context.is_active))
+
+    def Remove(self, request: pb.ModelRequest, context: ServicerContext) -> pb.RemoveResponse:
+        self._manager.remove(request.name, context.is_active)
+        return pb.RemoveResponse()
+
+    def Reset(self, request: pb.ResetRequest, context: ServicerContext) -> pb.ModelList:
+        self._manager.reset()
+        return self._model_list()
+
+    def GetHealth(self, request: pb.HealthRequest, context: ServicerContext) -> pb.Health:
+        return to_message(pb.Health, assess(self._parts.roster, self._parts.blobs))
+
+    def ReadLog(self, request: pb.LogRequest, context: ServicerContext) -> pb.Log:
+        lines = self._parts.journal.tail(request.lines, request.model if request.HasField("model") else None)
+        return pb.Log(lines=[to_message(pb.LogLine, line) for line in lines])
+
+    def _model_list(self) -> pb.ModelList:
+        return pb.ModelList(models=[to_message(pb.ModelStatus, model) for model in self._parts.roster.statuses()])

@@ -1,0 +1,1 @@
+"""Releases in service: launching, checking, supervising and switching them."""

@@ -1,0 +1,69 @@
+"""A release loaded in a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgehaul_agent.store.blobs import Blobs
+from edgehaul_agent.worker.channel import Job
+from edgehaul_agent.worker.process import Wanted, WorkerProcess, always
+from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, Manifest
+from edgehaul_core.records import from_data, to_data
+from edgehaul_core.reports import Capabilities, Description, DeviceSettings
+from edgehaul_core.tensors import Array, Tensors
+
+PROBE_TIMEOUT_S = 120.0
+
+
+@dataclass(frozen=True)
+class Instance:
+    """`folder` holds the release's files. Closing it unloads the model and resets the device."""
+
+    manifest: Manifest
+    folder: Path
+    process: WorkerProcess
+    description: Description
+    _resources: ExitStack
+
+    def run(self, inputs: Tensors, wanted: Wanted = always) -> tuple[dict[str, Array], int]:
+        """The outputs, and the nanoseconds that the back end took."""
+        timeout_s = self.manifest.options.run_timeout_s or DEFAULT_RUN_TIMEOUT_S
+        answer, outputs = self.process.call({}, inputs, doing="running the model", timeout_s=timeout_s, wanted=wanted)
+        return outputs, answer["compute_ns"]
+
+    def close(self) -> None:
+        self._resources.close()
+
+
+def launch(blobs: Blobs, manifest: Manifest, settings: DeviceSettings, wanted: Wanted) -> Instance:
+    """Verify the release's files, and load it in a new worker."""
+    with ExitStack() as undo:
+        with blobs.holding(manifest.files):
+            blobs.require(manifest.files)
+            folder = undo.enter_context(blobs.checked_out(manifest.files))
+        process = undo.enter_context(closing(WorkerProcess(manifest.name)))
+        stand_in = str(folder / manifest.stand_in) if manifest.stand_in else None
+        job = Job(manifest.backend, settings, str(folder / manifest.model), stand_in, manifest.options)
+        timeout_s = manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S
+        answer, _ = process.call(to_data(job), {}, doing="loading the model", timeout_s=timeout_s, wanted=wanted)
+        return Instance(manifest, folder, process, from_data(Description, answer), undo.pop_all())
+
+
+@contextmanager
+def closed_on_failure(instance: Instance) -> Iterator[Instance]:
+    with ExitStack() as undo:
+        undo.callback(instance.close)
+        yield instance
+        undo.pop_all()
+
+
+def probe(backend: str, settings: DeviceSettings, wanted: Wanted) -> Capabilities:
+    with closing(WorkerProcess(None)) as process:
+        doing = f"importing and probing the {backend} runtime"
+        answer, _ = process.call(
+            to_data(Job(backend, settings)), {}, doing=doing, timeout_s=PROBE_TIMEOUT_S, wanted=wanted
+        )
+    return from_data(Capabilities, answer)

@@ -1,0 +1,171 @@
+"""Every change to what a device serves."""
+
+from __future__ import annotations
+
+import logging
+import time
+from contextlib import closing
+from dataclasses import replace
+from typing import Optional
+
+from edgehaul_agent.serving.instance import launch, probe
+from edgehaul_agent.serving.roster import Roster
+from edgehaul_agent.serving.supervisor import Supervisor
+from edgehaul_agent.serving.switch import Candidate, Switch
+from edgehaul_agent.serving.turns import Turns
+from edgehaul_agent.store.blobs import Blobs
+from edgehaul_agent.store.catalog import Catalog
+from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.errors import EdgehaulError, NotFoundError
+from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
+from edgehaul_core.preflight import require_check_kept
+from edgehaul_core.reports import (
+    PASSED,
+    Activation,
+    Capabilities,
+    CheckResult,
+    Description,
+    DeviceSettings,
+    History,
+    ModelStatus,
+    Release,
+)
+
+log = logging.getLogger(__name__)
+
+STOP_GRACE_S = 5.0
+"""What requests in flight get when the device is reset or the agent stops."""
+
+
+class Manager:
+    def __init__(self, catalog: Catalog, blobs: Blobs, roster: Roster) -> None:
+        self._catalog = catalog
+        self._blobs = blobs
+        self._roster = roster
+        self._switch = Switch(blobs, roster)
+        self._turns = Turns()
+
+    def probe(self, backend: str, settings: DeviceSettings, wanted: Wanted) -> Capabilities:
+        with self._turns.of(object(), wanted) as wanted:
+            return probe(backend, settings, wanted)
+
+    def inspect(self, manifest: Manifest, settings: DeviceSettings, wanted: Wanted) -> Description:
+        with (
+            self._turns.of(object(), wanted) as wanted,
+            closing(launch(self._blobs, manifest, settings, wanted)) as instance,
+        ):
+            return instance.description
+
+    def activate(self, manifest: Manifest, settings: DeviceSettings, pushed_by: str, wanted: Wanted) -> Activation:
+        name = manifest.name
+        with self._turns.of(name, wanted) as wanted, self._blobs.holding(manifest.files):
+            self._blobs.require(manifest.files)
+            history = self._catalog.find(name)
+            active = history.active if history else None
+            known = _same_release(history, manifest)
+            if known and known is active and known.settings == settings and self._roster.is_serving(name):
+                return Activation(known, known.version, changed=False)
+
+            def commit(description: Description, check: CheckResult) -> Release:
+                if check.status != PASSED and not manifest.check.waived:
+                    require_check_kept(active, check.reason)
+                version = known.version if known else self._catalog.next_version(name)
+                release = Release(version, manifest, settings, description, check, time.time(), pushed_by)
+                self._catalog.activate(release, stepping_back=False)
+                return release
+
+            return self._change(active, Candidate(manifest, settings, commit, wanted))
+
+    def rollback(self, name: str, version: Optional[int], wanted: Wanted) -> Activation:
+        with self._turns.of(name, wanted) as wanted:
+            history = self._catalog.history(name)
+            target = self._catalog.served_before(name) if version is None else version
+            release = next((release for release in history.releases if release.version == target), None)
+            if release is None:
+                kept = ", ".join(str(release.version) for release in history.releases)
+                lacking = f"no version {version}" if version is not None else "no earlier release to return to"
+                raise NotFoundError(f"{name!r} has {lacking}", hint=f"The device keeps these, for --to: {kept}.")
+            return self._serve_again(history, release, wanted, stepping_back=version is None)
+
+    def load(self, name: str, wanted: Wanted) -> ModelStatus:
+        with self._turns.of(name, wanted) as wanted:
+            history = self._catalog.history(name)
+            self._serve_again(history, history.active, wanted, stepping_back=False)
+            return self._roster.status(name)
+
+    def unload(self, name: str, wanted: Wanted) -> ModelStatus:
+        with self._turns.of(name, wanted):
+            self._catalog.history(name)
+            self._catalog.set_loaded(name, False)
+            self._withdraw(name)
+            log.info("unloaded", extra={"model": name})
+            return self._roster.status(name)
+
+    def remove(self, name: str, wanted: Wanted) -> None:
+        with self._turns.of(name, wanted):
+            self._catalog.history(name)
+            self._catalog.remove(name)
+            self._withdraw(name)
+            self._blobs.collect()
+            log.info("removed", extra={"model": name})
+
+    def reset(self, patience_s: float = DEFAULT_LOAD_TIMEOUT_S) -> None:
+        """End every worker, then load what the catalog says and wait up to `patience_s` for that."""
+        with self._turns.whole_device():
+            names = [name for name, loaded in self._catalog.models().items() if loaded]
+            fresh = [Supervisor(self._catalog.history(name).active, self._blobs) for name in names]
+            for old in [self._roster.replace(name, new) for name, new in zip(names, fresh)]:
+                if old:
+                    old.retire(STOP_GRACE_S)
+            log.info("no worker is running; loading %d active releases", len(fresh))
+            for supervisor in fresh:
+                supervisor.start()
+        deadline = time.monotonic() + patience_s
+        for supervisor in fresh:
+            supervisor.settle(deadline - time.monotonic())
+
+    def stop(self) -> None:
+        with self._turns.whole_device():
+            for supervisor in self._roster.all():
+                self._withdraw(supervisor.release.manifest.name, STOP_GRACE_S)
+
+    def _withdraw(self, name: str, grace_s: Optional[float] = None) -> None:
+        if old := self._roster.replace(name, None):
+            old.retire(grace_s)
+
+    def _serve_again(self, history: History, release: Release, wanted: Wanted, *, stepping_back: bool) -> Activation:
+        if release is history.active and self._roster.is_serving(release.manifest.name):
+            return Activation(release, release.version, changed=False)
+
+        def commit(description: Description, check: CheckResult) -> Release:
+            checked = replace(release, description=description, check=check)
+            self._catalog.activate(checked, stepping_back=stepping_back)
+            return checked
+
+        return self._change(history.active, Candidate(release.manifest, release.settings, commit, wanted))
+
+    def _change(self, active: Optional[Release], candidate: Candidate) -> Activation:
+        try:
+            release, warnings = self._switch.to(candidate)
+        except EdgehaulError as error:
+            log.warning("not switching: %s", error.message, extra={"model": candidate.manifest.name})
+            raise
+        if active:
+            warnings += _signature_changes(active.description, release.description)
+        return Activation(release, active.version if active else None, changed=True, warnings=warnings)
+
+
+def _same_release(history: Optional[History], manifest: Manifest) -> Optional[Release]:
+    for release in history.releases if history else ():
+        if (release.manifest.identity, release.manifest.files) == (manifest.identity, manifest.files):
+            return release
+    return None
+
+
+def _signature_changes(old: Description, new: Description) -> tuple[str, ...]:
+    sides = (("inputs", old.inputs, new.inputs), ("outputs", old.outputs, new.outputs))
+    return tuple(
+        f"the {side} changed from {'; '.join(map(str, before))} to {'; '.join(map(str, after))}"
+        for side, before, after in sides
+        if before != after
+    )

@@ -1,0 +1,192 @@
+"""Keeps one release in a worker, and passes requests to it one at a time."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Optional
+
+from edgehaul_agent.serving.check import run_check
+from edgehaul_agent.serving.instance import Instance, closed_on_failure, launch
+from edgehaul_agent.serving.statistics import Statistics
+from edgehaul_agent.store.blobs import Blobs
+from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.errors import CancelledError, EdgehaulError, NotServingError
+from edgehaul_core.reports import FAILED, LOADING, SERVING, Release
+from edgehaul_core.tensors import Array, Tensors
+
+log = logging.getLogger(__name__)
+
+FIRST_BACK_OFF_S = 0.1
+MAX_BACK_OFF_S = 60.0
+STABLE_S = 60.0
+"""A worker that lived this long, or answered a request, starts the back-off afresh."""
+PATIENCE_S = 30.0
+"""How long a request waits for a worker that is on its way."""
+RECENT_S = 600.0
+_SERVING_OOM_SCORE = 500
+
+
+class RetiredError(NotServingError):
+    """The release was taken out of service while the request waited; its successor may answer."""
+
+
+class Supervisor:
+    """Life cycle: construct, `start`, `retire`. Requests that come before `start` wait.
+
+    Every new worker repeats the release's check, so a damaged file or a changed runtime cannot serve.
+    """
+
+    def __init__(self, release: Release, blobs: Blobs, instance: Optional[Instance] = None) -> None:
+        self.release = release
+        self.statistics = Statistics()
+        self.restarts = 0
+        self.last_failure: Optional[EdgehaulError] = None
+        self._blobs = blobs
+        self._log = logging.LoggerAdapter(log, {"model": release.manifest.name})
+        self._changed = threading.Condition()
+        self._turn = threading.Lock()
+        self._instance = instance
+        self._cannot_load = False
+        self._retired = False
+        self._admitted = 0
+        self._losses: deque[float] = deque(maxlen=100)
+        self._thread = threading.Thread(target=self._keep_running, daemon=True)
+
+    @property
+    def state(self) -> str:
+        return SERVING if self._usable() else FAILED if self._cannot_load else LOADING
+
+    @property
+    def worker_pid(self) -> Optional[int]:
+        instance = self._usable()
+        return instance.process.pid if instance else None
+
+    def recent_losses(self) -> int:
+        return sum(time.monotonic() - moment < RECENT_S for moment in tuple(self._losses))
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def settle(self, timeout_s: float) -> None:
+        """Wait until the release is serving, has failed to load, or is retired."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.state != LOADING or self._retired, timeout_s)
+
+    @contextmanager
+    def admitted(self) -> Iterator[None]:
+        """Count a request as in flight, so that `retire` waits for it."""
+        with self._changed:
+            self._admitted += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._admitted -= 1
+                self._changed.notify_all()
+
+    def infer(self, inputs: Tensors, wanted: Wanted) -> dict[str, Array]:
+        arrived_ns = time.perf_counter_ns()
+        try:
+            with self._turn_on_worker() as instance:
+                if not wanted():
+                    raise CancelledError("the caller left while its request was queued")
+                queue_ns = time.perf_counter_ns() - arrived_ns
+                outputs, compute_ns = instance.run(inputs)
+        except EdgehaulError:
+            self.statistics.failed(time.perf_counter_ns() - arrived_ns)
+            raise
+        self.statistics.succeeded(time.perf_counter_ns() - arrived_ns, queue_ns, compute_ns)
+        return outputs
+
+    def retire(self, grace_s: Optional[float] = None) -> None:
+        """End the worker once the requests in flight have finished, or by force after `grace_s`."""
+        with self._changed:
+            self._retired = True
+            self._changed.notify_all()
+            drained = self._changed.wait_for(lambda: not self._admitted, grace_s)
+            instance, self._instance = self._instance, None
+        if instance:
+            if not drained:
+                instance.process.kill()
+            with self._turn:
+                instance.close()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _usable(self) -> Optional[Instance]:
+        instance = self._instance
+        return instance if instance and instance.process.failure is None else None
+
+    @contextmanager
+    def _turn_on_worker(self) -> Iterator[Instance]:
+        deadline = time.monotonic() + PATIENCE_S
+        while True:
+            with self._turn:
+                if instance := self._usable():
+                    yield instance
+                    return
+            self.settle(deadline - time.monotonic())
+            if self._usable():
+                continue
+            name = self.release.manifest.name
+            if self._retired:
+                raise RetiredError(f"{name!r} was taken out of service")
+            if self.last_failure:
+                raise NotServingError(
+                    f"{name!r} is not serving: {self.last_failure.message}", hint=self.last_failure.hint
+                )
+            raise NotServingError(f"{name!r} is still loading", hint="Try again shortly.")
+
+    def _keep_running(self) -> None:
+        delay_s = FIRST_BACK_OFF_S
+        while not self._retired:
+            instance = self._instance or self._load()
+            if instance:
+                started, successes = time.monotonic(), self.statistics.totals.successes
+                self._watch(instance)
+                if time.monotonic() - started > STABLE_S or self.statistics.totals.successes > successes:
+                    delay_s = FIRST_BACK_OFF_S
+            with self._changed:
+                if not self._retired:
+                    self._log.warning("%s Starting a new worker in %g s.", self.last_failure, delay_s)
+                self._changed.wait_for(lambda: self._retired, delay_s)
+            delay_s = min(delay_s * 2, MAX_BACK_OFF_S)
+
+    def _load(self) -> Optional[Instance]:
+        def wanted() -> bool:
+            return not self._retired
+
+        try:
+            instance = launch(self._blobs, self.release.manifest, self.release.settings, wanted)
+            with closed_on_failure(instance):
+                run_check(instance, wanted)
+                with self._changed:
+                    if self._retired:
+                        raise CancelledError("retired while loading")
+                    self._instance, self._cannot_load = instance, False
+                    self._changed.notify_all()
+        except EdgehaulError as error:
+            with self._changed:
+                self.last_failure, self._cannot_load = error, True
+                self._changed.notify_all()
+            return None
+        self._log.info("serving version %d", self.release.version)
+        return instance
+
+    def _watch(self, instance: Instance) -> None:
+        """Return when the worker has ended. Whoever takes the instance away closes it."""
+        instance.process.rank_for_oom_killer(_SERVING_OOM_SCORE)
+        cause = instance.process.wait()
+        with self._changed:
+            if self._instance is not instance:
+                return
+            self._instance, self.last_failure = None, cause
+            self.restarts += 1
+            self._losses.append(time.monotonic())
+        with self._turn:
+            instance.close()

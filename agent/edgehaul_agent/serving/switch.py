@@ -1,0 +1,115 @@
+"""The switch from one release to the next: load, check, record, and only then serve."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Optional
+
+from edgehaul_agent.sensors import memory
+from edgehaul_agent.serving.check import run_check
+from edgehaul_agent.serving.instance import Instance, closed_on_failure, launch
+from edgehaul_agent.serving.roster import Roster
+from edgehaul_agent.serving.supervisor import Supervisor
+from edgehaul_agent.store.blobs import Blobs
+from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.errors import CancelledError, EdgehaulError, OutOfMemoryError
+from edgehaul_core.files import format_size
+from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
+from edgehaul_core.reports import CheckResult, Description, DeviceSettings, Release
+
+log = logging.getLogger(__name__)
+
+WORKER_BYTES = 64 * 2**20
+"""An interpreter with a runtime, before any model."""
+LOAD_FACTOR = 2
+"""While a runtime loads, it holds the file and its own copy of the weights."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A release that wants to serve. `commit` records it, or refuses; it is the point of no return."""
+
+    manifest: Manifest
+    settings: DeviceSettings
+    commit: Callable[[Description, CheckResult], Release]
+    wanted: Wanted
+
+
+class Switch:
+    """The caller holds the model's turn."""
+
+    def __init__(self, blobs: Blobs, roster: Roster) -> None:
+        self._blobs = blobs
+        self._roster = roster
+
+    def to(self, candidate: Candidate) -> tuple[Release, tuple[str, ...]]:
+        """Serve `candidate`, or raise with the old release serving. Also returns warnings for the user."""
+        old = self._roster.get(candidate.manifest.name)
+        if old is None or old.worker_pid is None:
+            return self._beside(candidate), ()
+        shortage = _memory_shortage(candidate.manifest)
+        if shortage is None:
+            try:
+                return self._beside(candidate), ()
+            except OutOfMemoryError as error:
+                shortage = error.message
+        warning = (
+            f"both releases do not fit in memory ({shortage}), "
+            f"so requests waited while version {old.release.version} made room"
+        )
+        log.warning("%s", warning, extra={"model": candidate.manifest.name})
+        return self._instead_of(old, candidate), (warning,)
+
+    def _beside(self, candidate: Candidate) -> Release:
+        instance = launch(self._blobs, candidate.manifest, candidate.settings, candidate.wanted)
+        with closed_on_failure(instance):
+            check = run_check(instance, candidate.wanted)
+            if not candidate.wanted():
+                raise CancelledError("cancelled before the switch")
+            release = candidate.commit(instance.description, check)
+        self._serve(release, instance)
+        return release
+
+    def _instead_of(self, old: Supervisor, candidate: Candidate) -> Release:
+        # The stand-by holds requests without a worker. It starts only if the candidate fails.
+        stand_by = Supervisor(old.release, self._blobs)
+        self._roster.replace(candidate.manifest.name, stand_by)
+        try:
+            with ExitStack() as undo:
+                undo.callback(stand_by.settle, DEFAULT_LOAD_TIMEOUT_S)
+                undo.callback(stand_by.start)
+                old.retire()
+                release = self._beside(candidate)
+                undo.pop_all()
+        except EdgehaulError as error:
+            raise type(error)(
+                f"{error.message.rstrip('.')}. Both releases do not fit in memory, so version "
+                f"{old.release.version} was stopped for the trial; it is now {stand_by.state}",
+                hint=error.hint,
+            ) from error
+        return release
+
+    def _serve(self, release: Release, instance: Instance) -> None:
+        supervisor = Supervisor(release, self._blobs, instance)
+        supervisor.start()
+        old = self._roster.replace(release.manifest.name, supervisor)
+        log.info(
+            "serving version %d; its check %s",
+            release.version,
+            release.check.status,
+            extra={"model": release.manifest.name},
+        )
+        if old:
+            old.retire()
+
+
+def _memory_shortage(manifest: Manifest) -> Optional[str]:
+    samples = {path for sample in manifest.check.samples for path in (sample.inputs, sample.expected)}
+    model_bytes = sum(file.size_bytes for file in manifest.files if file.path not in samples)
+    needed, available = WORKER_BYTES + LOAD_FACTOR * model_bytes, memory.available_bytes()
+    if available is None or available >= needed:
+        return None
+    return f"about {format_size(needed)} needed, {format_size(available)} available"

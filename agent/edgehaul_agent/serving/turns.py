@@ -1,0 +1,53 @@
+"""One change to a model at a time."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.errors import CancelledError
+
+_POLL_S = 0.1
+
+
+class Turns:
+    """A change waits for its model's turn. Taking the whole device calls off every change in progress."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._taken: set[object] = set()
+        self._whole = False
+
+    @contextmanager
+    def of(self, key: object, wanted: Wanted) -> Iterator[Wanted]:
+        """Yields `wanted`, extended to be false once the whole device is claimed."""
+        with self._changed:
+            while not self._changed.wait_for(lambda: key not in self._taken and not self._whole, _POLL_S):
+                if not wanted():
+                    raise CancelledError("cancelled while waiting for another change")
+            self._taken.add(key)
+        try:
+            yield lambda: wanted() and not self._whole
+        except CancelledError as error:
+            if self._whole:
+                raise CancelledError(f"{error.message}, as the device was reset or its agent stopped") from error
+            raise
+        finally:
+            with self._changed:
+                self._taken.remove(key)
+                self._changed.notify_all()
+
+    @contextmanager
+    def whole_device(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._whole)
+            self._whole = True
+            self._changed.wait_for(lambda: not self._taken)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._whole = False
+                self._changed.notify_all()

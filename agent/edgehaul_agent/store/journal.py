@@ -1,0 +1,44 @@
+"""The agent's log: JSON lines in two files of bounded size."""
+
+from __future__ import annotations
+
+import json
+import logging
+import logging.handlers
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Optional
+
+from edgehaul_core.records import from_data, to_data
+from edgehaul_core.reports import LogLine
+
+MAX_FILE_BYTES = 2**20
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        model = getattr(record, "model", None)
+        return json.dumps(to_data(LogLine(record.created, record.levelname.lower(), model, super().format(record))))
+
+
+class Journal:
+    def __init__(self, store: Path) -> None:
+        self._path = store / "agent.log"
+
+    def handler(self) -> logging.Handler:
+        handler = logging.handlers.RotatingFileHandler(self._path, maxBytes=MAX_FILE_BYTES, backupCount=1)
+        handler.setFormatter(_JsonFormatter())
+        return handler
+
+    def tail(self, count: int, model: Optional[str]) -> list[LogLine]:
+        lines: deque[LogLine] = deque(maxlen=count)
+        for path in (self._path.with_suffix(".log.1"), self._path):
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                for text in file:
+                    # A power cut or a full disk leaves half a line.
+                    with suppress(ValueError):
+                        line = from_data(LogLine, json.loads(text))
+                        if model in (None, line.model):
+                            lines.append(line)
+        return list(lines)

@@ -1,0 +1,80 @@
+"""The worker's program: `python -m edgehaul_agent.worker AGENT_PID SOCKET_FD MEMORY_FD`.
+
+It does one job, answers each further message with an inference, and ends when the agent hangs up.
+What it prints goes to the agent's log.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import logging
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from edgehaul_agent.backends import import_backend
+from edgehaul_agent.backends.protocol import Model
+from edgehaul_agent.worker.channel import Channel, Job
+from edgehaul_agent.worker.life_cycle import loaded
+from edgehaul_core.errors import EdgehaulError, InvalidInputError, OutOfMemoryError, UnsupportedModelError
+from edgehaul_core.manifest import RunOptions
+from edgehaul_core.records import from_data, to_data
+from edgehaul_core.reports import Description
+from edgehaul_core.tensors import MAX_TENSOR_BYTES, require_fit
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    agent_pid, socket_fd, memory_fd = map(int, sys.argv[1:])
+    # The kernel ends this process with its agent, even while a runtime hangs.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != agent_pid:
+        return
+    faulthandler.enable(all_threads=False)
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    os.set_inheritable(socket_fd, False)
+    channel = Channel(socket_fd, memory_fd)
+    with suppress(EOFError, ConnectionError):
+        try:
+            _work(channel, from_data(Job, channel.receive()[0]))
+        except MemoryError:
+            channel.send({"error": OutOfMemoryError("the worker ran out of memory").to_data(), "last": True})
+        except EdgehaulError as error:
+            channel.send({"error": error.to_data(), "last": True})
+
+
+def _work(channel: Channel, job: Job) -> None:
+    backend = import_backend(job.backend)
+    if job.model is None:
+        channel.send(to_data(backend.probe(job.settings)))
+        return
+    stand_in = Path(job.stand_in) if job.stand_in else None
+    with loaded(backend, job.settings, Path(job.model), stand_in, job.options or RunOptions()) as both:
+        model, description = both
+        channel.send(to_data(description))
+        while True:
+            _answer(channel, model, description)
+
+
+def _answer(channel: Channel, model: Model, description: Description) -> None:
+    _, inputs = channel.receive()
+    try:
+        require_fit(description.inputs, inputs)
+        started_ns = time.perf_counter_ns()
+        outputs = model.run(inputs)
+        compute_ns = time.perf_counter_ns() - started_ns
+        if sum(array.nbytes for array in outputs.values()) > MAX_TENSOR_BYTES:
+            raise InvalidInputError("the outputs pass the 2 GiB that one answer holds", hint="Send less at once.")
+    except (InvalidInputError, UnsupportedModelError) as error:
+        channel.send({"error": error.to_data(), "last": False})
+    else:
+        channel.send({"compute_ns": compute_ns}, outputs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""The link between the agent and a worker: JSON over a socket, and tensors in shared memory."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, Optional
+
+from edgehaul_core.manifest import RunOptions
+from edgehaul_core.reports import DeviceSettings
+from edgehaul_core.tensor_bytes import from_raw, to_raw
+from edgehaul_core.tensors import Array, Tensors, dtype_name
+
+# Up to this size the shared pages are kept between requests, which saves faulting them in again.
+_KEPT_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Job:
+    """A worker's first message. With no `model`, it probes the back end and ends."""
+
+    backend: str
+    settings: DeviceSettings
+    model: Optional[str] = None
+    stand_in: Optional[str] = None
+    options: Optional[RunOptions] = None
+
+
+class Channel:
+    """The two ends take turns, so one block of memory serves both directions. Owns both descriptors."""
+
+    def __init__(self, socket_fd: int, memory_fd: int) -> None:
+        self._connection = Connection(socket_fd)
+        self._memory_fd = memory_fd
+
+    def send(self, body: dict[str, Any], tensors: Optional[Tensors] = None) -> None:
+        entries, offset = [], 0
+        for name, array in (tensors or {}).items():
+            data = memoryview(to_raw(array))
+            entries.append((name, dtype_name(array), array.shape, offset, len(data)))
+            while data:
+                written = os.pwrite(self._memory_fd, data, offset)
+                data, offset = data[written:], offset + written
+        self._connection.send_bytes(json.dumps([body, entries]).encode())
+
+    def wait(self, timeout_s: float) -> bool:
+        """Whether `receive` would return, or fail, at once."""
+        return self._connection.poll(timeout_s)
+
+    def receive(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Raises EOFError or OSError once the other end has gone."""
+        body, entries = json.loads(self._connection.recv_bytes())
+        tensors = {
+            name: from_raw(name, dtype, shape, os.pread(self._memory_fd, size_bytes, offset))
+            for name, dtype, shape, offset, size_bytes in entries
+        }
+        if sum(entry[-1] for entry in entries) > _KEPT_BYTES:
+            os.ftruncate(self._memory_fd, 0)
+        return body, tensors
+
+    def close(self) -> None:
+        self._connection.close()
+        os.close(self._memory_fd)

@@ -1,0 +1,163 @@
+"""The agent's handle on a worker process."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Optional
+
+from edgehaul_agent.sensors import memory
+from edgehaul_agent.worker.channel import Channel
+from edgehaul_core.errors import (
+    CancelledError,
+    EdgehaulError,
+    OutOfMemoryError,
+    TimedOutError,
+    WorkerCrashedError,
+)
+from edgehaul_core.tensors import Array, Tensors
+
+Wanted = Callable[[], bool]
+"""Asked now and then during long work: does anybody still wait for it?"""
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.1
+_EXIT_GRACE_S = 5.0
+_MAX_LINE_BYTES = 2000
+_SIGNAL_HINTS = {
+    signal.SIGILL: "The runtime uses instructions that this processor lacks; install another build of it.",
+}
+# The kernel sends a worker its parent-death signal when the *thread* that started it ends.
+_starter = ThreadPoolExecutor(1, thread_name_prefix="worker-starter")
+
+
+def always() -> bool:
+    return True
+
+
+class WorkerProcess:
+    """Takes one call at a time. After a crash, a time-out or a fatal error, `failure` says why it is gone."""
+
+    def __init__(self, model: Optional[str]) -> None:
+        self.failure: Optional[EdgehaulError] = None
+        self._log = logging.LoggerAdapter(log, {"model": model})
+        self._oom_kills = memory.oom_kills()
+        self._last_line: deque[str] = deque(maxlen=1)
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours.detach(), memory_fd := os.memfd_create("tensors"))
+        with theirs:
+            descriptors = (theirs.fileno(), memory_fd)
+            try:
+                self._process = _starter.submit(_start, descriptors).result()
+            except OSError as error:
+                self._channel.close()
+                raise WorkerCrashedError(f"no worker could be started: {error}") from error
+        self._reader = threading.Thread(target=self._relay_output, daemon=True)
+        self._reader.start()
+        self.rank_for_oom_killer(1000)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def rank_for_oom_killer(self, score: int) -> None:
+        """When memory runs out, the highest score is killed first: trials, then serving workers, then the agent."""
+        with suppress(OSError):
+            Path(f"/proc/{self.pid}/oom_score_adj").write_text(str(score))
+
+    def call(
+        self, body: dict[str, Any], tensors: Tensors, *, doing: str, timeout_s: float, wanted: Wanted = always
+    ) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Send a message and wait for its answer. `doing` completes "the worker died while ..."."""
+        deadline = time.monotonic() + timeout_s
+        try:
+            self._channel.send(body, tensors)
+            while not self._channel.wait(min(_POLL_S, timeout_s)):
+                if not wanted():
+                    raise self._give_up(CancelledError(f"cancelled while {doing}"))
+                if time.monotonic() > deadline:
+                    message = f"timeout: the worker was still {doing} after {timeout_s:g} s, and was killed"
+                    hint = "If the model needs longer, push it with --run-timeout or --load-timeout."
+                    raise self._give_up(TimedOutError(message, hint=hint))
+            answer, outputs = self._channel.receive()
+        except (EOFError, OSError) as error:
+            self._await_exit()
+            self.failure = self._cause_of_death(f" while {doing}")
+            raise self.failure from error
+        if "error" in answer:
+            refusal = EdgehaulError.from_data(answer["error"])
+            raise self._give_up(refusal) if answer["last"] else refusal
+        return answer, outputs
+
+    def wait(self) -> EdgehaulError:
+        """Block until the process ends, and return the cause."""
+        self._process.wait()
+        return self.failure or self._cause_of_death("")
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        """Hang up, at which the worker unloads and resets its device. No call may be in progress."""
+        self._channel.close()
+        self._await_exit()
+
+    def _give_up(self, error: EdgehaulError) -> EdgehaulError:
+        self.failure = error
+        self.kill()
+        return error
+
+    def _await_exit(self) -> None:
+        for _ in range(2):
+            try:
+                self._process.wait(_EXIT_GRACE_S)
+                break
+            except subprocess.TimeoutExpired:
+                self.kill()
+        self._reader.join(1)
+
+    def _cause_of_death(self, when: str) -> EdgehaulError:
+        self._reader.join(1)
+        code = self._process.returncode
+        if code is None:
+            return WorkerCrashedError(f"the worker is stuck in the kernel{when}", hint="Reboot the device.")
+        if code >= 0:
+            said = "".join(f": {line}" for line in self._last_line)
+            return WorkerCrashedError(f"the worker exited with status {code}{when}{said}", hint="See `deploy logs`.")
+        if code == -signal.SIGKILL and memory.oom_kills() != self._oom_kills:
+            return OutOfMemoryError(f"the kernel killed the worker{when}, for lack of memory")
+        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+        hint = next((text for known, text in _SIGNAL_HINTS.items() if known == -code), "See `deploy logs`.")
+        return WorkerCrashedError(f"the worker was killed by {name}{when}", hint=hint)
+
+    def _relay_output(self) -> None:
+        output = self._process.stdout
+        assert output is not None
+        with output:
+            for raw in iter(lambda: output.readline(_MAX_LINE_BYTES), b""):
+                if line := raw.decode(errors="replace").rstrip():
+                    self._last_line.append(line)
+                    self._log.info("worker %d: %s", self.pid, line)
+
+
+def _start(descriptors: tuple[int, int]) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-m", "edgehaul_agent.worker", str(os.getpid()), *map(str, descriptors)],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        pass_fds=descriptors,
+        start_new_session=True,
+    )
