@@ -1,1 +1,55 @@
-"""Put a model on a device and prove that it works there."""
+"""Put a model on a device and prove that it works there.
+
+with edgehaul.connect("board1") as device:
+    device.push("model.onnx")
+    outputs = device.run("model", {"x": array})
+"""
+
+from edgehaul.compiling import CompileOptions, CompileReport
+from edgehaul.deploying.progress import Progress
+from edgehaul.deploying.push import Deployment
+from edgehaul.device import Device, DeviceStatus, connect
+from edgehaul.offline import compile, inspect
+from edgehaul.reaching.client import Outputs
+from edgehaul.samples import ImageOptions
+from edgehaul_core import __version__
+from edgehaul_core.errors import (
+    CheckFailedError,
+    CorruptModelError,
+    EdgehaulError,
+    InvalidInputError,
+    NotFoundError,
+    UnreachableError,
+    UnsupportedModelError,
+)
+from edgehaul_core.headers import ModelHeader
+from edgehaul_core.reports import Description, History, LogLine, ModelStatus
+from edgehaul_core.tensors import TensorSpec
+
+__all__ = [
+    "CheckFailedError",
+    "CompileOptions",
+    "CompileReport",
+    "CorruptModelError",
+    "Deployment",
+    "Description",
+    "Device",
+    "DeviceStatus",
+    "EdgehaulError",
+    "History",
+    "ImageOptions",
+    "InvalidInputError",
+    "LogLine",
+    "ModelHeader",
+    "ModelStatus",
+    "NotFoundError",
+    "Outputs",
+    "Progress",
+    "TensorSpec",
+    "UnreachableError",
+    "UnsupportedModelError",
+    "__version__",
+    "compile",
+    "connect",
+    "inspect",
+]

@@ -34,9 +34,7 @@ def test_a_rejected_size_gives_way_to_the_next(save):
 
 
 def test_nan_gives_way_to_positive_values(save):
-    model = save(
-        "g (float[1, k] x) => (float[1, 1] y, float[1, k] z) { r = Sqrt(x) y = ReduceSum(r) z = Neg(x) }"
-    )
+    model = save("g (float[1, k] x) => (float[1, 1] y, float[1, k] z) { r = Sqrt(x) y = ReduceSum(r) z = Neg(x) }")
     reference = make_reference(model)
     assert reference.inputs[0]["x"].shape == (1, 64)
     assert np.isfinite(reference.expected[0]["y"]).all()
@@ -125,9 +123,7 @@ def test_a_bare_om_is_skipped_but_can_still_be_run(data):
 
 
 def test_an_om_gets_its_reference_under_its_decorated_names(data):
-    reference = make_reference(
-        data / "om/nanotrack_head_ss928.om", source=data / "om/nanotrack_head_ss928.onnx"
-    )
+    reference = make_reference(data / "om/nanotrack_head_ss928.om", source=data / "om/nanotrack_head_ss928.onnx")
     assert list(reference.expected[0]) == ["Conv_56:0:output1", "Exp_88:0:output2"]
 
 

@@ -14,9 +14,7 @@ from edgehaul_core.ort_session import OrtSession, session_options
 
 def parse(graph, ir_version=8, opsets='"": 17', **weights):
     model = onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: [{opsets}]> {graph}")
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(array, name) for name, array in weights.items()
-    )
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
     return model
 
 
@@ -39,9 +37,7 @@ def names(items):
 
 
 def test_weights_leave_the_inputs_and_the_ir_version_allows_it():
-    model = parse(
-        "g (float[2] x, float[2] w) => (float[2] y) { y = Add(x, w) }", 3, '"": 8', w=np.ones(2, "f")
-    )
+    model = parse("g (float[2] x, float[2] w) => (float[2] y) { y = Add(x, w) }", 3, '"": 8', w=np.ones(2, "f"))
     apply("remove-weight-inputs", model)
     assert (names(model.graph.input), model.ir_version) == (["x"], 4)
 

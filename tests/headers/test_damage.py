@@ -42,9 +42,7 @@ def altered(content, generator):
     for _ in range(generator.randint(1, 3)):
         # Counts and lengths are densest at the start.
         offset = generator.randrange(min(len(changed), generator.choice([400, 12_000, len(changed)])))
-        patch = generator.choice([generator.randbytes(1), generator.choice(EXTREMES)])[
-            : len(changed) - offset
-        ]
+        patch = generator.choice([generator.randbytes(1), generator.choice(EXTREMES)])[: len(changed) - offset]
         changed[offset : offset + len(patch)] = patch
     return bytes(changed)
 

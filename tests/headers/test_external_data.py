@@ -41,13 +41,9 @@ def test_locations_are_found_wherever_a_tensor_can_be(tmp_path):
         return helper.make_sparse_tensor(external(f"{name} values"), external(f"{name} indices"), [9])
 
     branch = helper.make_graph([], "branch", [], [], [external("subgraph")])
-    node = helper.make_node(
-        "Op", [], [], a=external("attribute"), b=[external("list")], c=branch, d=sparse("node")
-    )
+    node = helper.make_node("Op", [], [], a=external("attribute"), b=[external("list")], c=branch, d=sparse("node"))
     weights = [external("initializer"), external("initializer")]
-    model = helper.make_model(
-        helper.make_graph([node], "g", [], [], weights, sparse_initializer=[sparse("graph")])
-    )
+    model = helper.make_model(helper.make_graph([node], "g", [], [], weights, sparse_initializer=[sparse("graph")]))
     body = [helper.make_node("Constant", [], [], value=external("function"))]
     defaults = [helper.make_attribute("a", external("default"))]
     model.functions.append(helper.make_function("my", "F", [], [], body, [], attribute_protos=defaults))

@@ -71,9 +71,7 @@ def as_expected(path):
 
 def descriptor(spec):
     keys = ("name", "dtype", "shape", "format", "bytes")
-    return dict(
-        zip(keys, (spec.name, spec.dtype, list(spec.shape), spec.layout, spec.size_bytes), strict=True)
-    )
+    return dict(zip(keys, (spec.name, spec.dtype, list(spec.shape), spec.layout, spec.size_bytes), strict=True))
 
 
 def test_no_expected_entry_goes_untested(expected):

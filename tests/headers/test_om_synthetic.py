@@ -36,9 +36,7 @@ def test_each_generation_gives_back_what_was_written(read, generation):
     inputs = (TensorSpec("ids", "int64", (2, 3), "ND", 48), TensorSpec("gain", "float16", (), "ND", 2))
     outputs = (TensorSpec("Top_1:0:y", "bool", (5,), "NCHW", 5),)
     name = "a name longer than the 31 bytes of the header"
-    header = read(
-        om_bytes(generation=generation, name=name, soc="Ascend910B", inputs=inputs, outputs=outputs)
-    )
+    header = read(om_bytes(generation=generation, name=name, soc="Ascend910B", inputs=inputs, outputs=outputs))
     assert (header.generation, header.name, header.soc) == (generation, name, "Ascend910B")
     assert (header.inputs, header.outputs) == (inputs, outputs)
 

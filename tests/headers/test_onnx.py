@@ -57,17 +57,11 @@ def test_every_real_model_reads_as_the_onnx_package_reads_it(data):
         operators = {f"{node.domain}:{node.op_type}".removeprefix("ai.onnx:").lstrip(":") for node in nodes}
         assert (header.format, header.name, header.size_bytes) == ("onnx", graph.name, path.stat().st_size)
         assert (header.ir_version, header.node_count) == (model.ir_version, len(graph.node)), path
-        assert header.opsets == {opset.domain or "ai.onnx": opset.version for opset in model.opset_import}, (
-            path
-        )
+        assert header.opsets == {opset.domain or "ai.onnx": opset.version for opset in model.opset_import}, path
         assert header.producer == f"{model.producer_name} {model.producer_version}".strip(), path
         assert header.operators == tuple(sorted(operators)), path
-        assert header.inputs == tuple(spec_of(value) for value in graph.input if value.name not in weights), (
-            path
-        )
-        assert header.weights_listed_as_inputs == tuple(v.name for v in graph.input if v.name in weights), (
-            path
-        )
+        assert header.inputs == tuple(spec_of(value) for value in graph.input if value.name not in weights), path
+        assert header.weights_listed_as_inputs == tuple(v.name for v in graph.input if v.name in weights), path
         for spec, value in zip(header.outputs, graph.output, strict=True):
             assert spec == spec_of(value) if value.type.HasField("tensor_type") else "<" in spec.dtype, path
 
@@ -87,9 +81,7 @@ def test_a_model_from_before_opsets_is_inspected(data):
 
 def test_type_names_are_numpys():
     for number in range(1, TensorProto.INT4 + 1):
-        assert element_type(number).name == helper.tensor_dtype_to_np_dtype(number).name.replace(
-            "object", "str"
-        )
+        assert element_type(number).name == helper.tensor_dtype_to_np_dtype(number).name.replace("object", "str")
 
 
 @pytest.mark.parametrize(
@@ -116,12 +108,8 @@ def test_values_that_are_not_tensors_are_described(read):
 
 def test_branches_and_functions_count_towards_operators_and_weights(read):
     constant = helper.make_node("Constant", [], ["c"], value=numpy_helper.from_array(np.zeros(3, "f4")))
-    branch = helper.make_graph(
-        [constant], "branch", [], [], [numpy_helper.from_array(np.zeros(2, "i8"), "x")]
-    )
-    model = model_of(
-        [helper.make_node("If", [], [], then_branch=branch), helper.make_node("F", [], [], domain="my")]
-    )
+    branch = helper.make_graph([constant], "branch", [], [], [numpy_helper.from_array(np.zeros(2, "i8"), "x")])
+    model = model_of([helper.make_node("If", [], [], then_branch=branch), helper.make_node("F", [], [], domain="my")])
     model.functions.append(helper.make_function("my", "F", [], [], [helper.make_node("Abs", [], [])], []))
     header = read(model)
     assert (header.operators, header.functions) == (("Abs", "Constant", "If", "my:F"), ("my:F",))
@@ -129,9 +117,7 @@ def test_branches_and_functions_count_towards_operators_and_weights(read):
 
 
 def test_a_subgraph_is_found_behind_long_unpacked_lists(read):
-    node = helper.make_node(
-        "Trees", [], [], a=[0.5] * 9000, b=list(range(-5, 9000)), c=["LEAF", "x" * 40] * 900
-    )
+    node = helper.make_node("Trees", [], [], a=[0.5] * 9000, b=list(range(-5, 9000)), c=["LEAF", "x" * 40] * 900)
     for index, attribute in enumerate(node.attribute):
         attribute.graphs.append(helper.make_graph([helper.make_node(f"Op{index}", [], [])], "g", [], []))
     assert read(model_of([node])).operators == ("Op0", "Op1", "Op2", "Trees")

@@ -72,9 +72,7 @@ def test_a_missing_batch_axis_is_added(batch):
 
 
 def test_a_wrong_shape_is_shown_as_it_was_given():
-    with pytest.raises(
-        InvalidInputError, match=r"is float32 \[3, 4\]\. The model takes x: float32 \[2, 3, 4\]"
-    ):
+    with pytest.raises(InvalidInputError, match=r"is float32 \[3, 4\]\. The model takes x: float32 \[2, 3, 4\]"):
         fit(np.zeros((3, 4)), "float32", (2, 3, 4))
 
 

@@ -218,9 +218,7 @@ def _add_outputs(graph, outputs, gears) -> None:
     tensors = []
     for spec in outputs:
         dimensions = _dimensions(spec, max(gears, key=math.prod, default=()))
-        tensors.append(
-            graph.tensor(spec.dtype, dimensions, spec.layout or "ND", _dense_bytes(spec, dimensions) + 32)
-        )
+        tensors.append(graph.tensor(spec.dtype, dimensions, spec.layout or "ND", _dense_bytes(spec, dimensions) + 32))
     shapes = [
         ",".join(map(str, [number, index, *_dimensions(spec, gear)]))
         for number, gear in enumerate(gears)

@@ -32,16 +32,25 @@ def random_operators(header: OnnxHeader) -> list[str]:
 
 
 def choose_tolerance(models: Mapping[Path, ModelHeader], relative: float | None) -> Tolerance:
-    """The tolerance that the least exact of `models` needs, unless the user gave a `relative` bound."""
+    """The tolerance that the least exact of `models` needs, unless `relative` is given. The first is deployed."""
     if any(map(is_quantized, models.values())):
+        zero_points = _zero_points(*next(iter(models.items())))
         if relative is None:
-            return Tolerance(min_snr_db=DEFAULT_MIN_SNR_DB)
+            return Tolerance(min_snr_db=DEFAULT_MIN_SNR_DB, zero_points=zero_points)
         # The bound limits the noise's share of the signal: 0.05 is the default 26 dB.
-        return Tolerance(relative, min(-20 * math.log10(relative), MAX_SNR_DB) if relative else MAX_SNR_DB)
+        return Tolerance(relative, min(-20 * math.log10(relative), MAX_SNR_DB) if relative else MAX_SNR_DB, zero_points)
     if relative is not None:
         return Tolerance(relative)
     halved = any(_computes_in_float16(path, header) for path, header in models.items())
     return Tolerance(FLOAT16_TOLERANCE if halved else FLOAT32_TOLERANCE)
+
+
+def _zero_points(path: Path, header: ModelHeader) -> dict[str, int] | None:
+    if not isinstance(header, OnnxHeader) or not any(spec.dtype in ("int8", "uint8") for spec in header.outputs):
+        return None
+    from edgehaul.checking.onnx_file import output_zero_points
+
+    return output_zero_points(path) or None
 
 
 def _computes_in_float16(path: Path, header: ModelHeader) -> bool:

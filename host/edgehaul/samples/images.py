@@ -100,9 +100,7 @@ def _decode(path: Path, layout: _Layout) -> Array:
             Image.open(path, formats=["PNG", "JPEG", "BMP"]) as file,
         ):
             if file.width * file.height > MAX_PIXELS:
-                raise ValueError(
-                    f"it is {file.width} x {file.height}, and the limit is {MAX_PIXELS:,} pixels"
-                )
+                raise ValueError(f"it is {file.width} x {file.height}, and the limit is {MAX_PIXELS:,} pixels")
             picture = ImageOps.exif_transpose(file) or file
             size = (layout.width or picture.width, layout.height or picture.height)
             channels = layout.channels or (1 if Image.getmodebase(picture.mode) == "L" else 3)
@@ -120,17 +118,13 @@ def _decode(path: Path, layout: _Layout) -> Array:
 def _scaled(pixels: Array, spec: TensorSpec, options: ImageOptions) -> Array:
     if np.dtype(spec.dtype).kind != "f":
         if options.mean or options.std:
-            raise InvalidInputError(
-                f"--mean and --std need a float tensor, and {spec.name!r} is {spec.dtype}"
-            )
+            raise InvalidInputError(f"--mean and --std need a float tensor, and {spec.name!r} is {spec.dtype}")
         levels = pixels * 257 if spec.dtype == "uint16" else pixels - 128 if spec.dtype == "int8" else pixels
         return np.asarray(np.rint(levels), spec.dtype)
     channels = pixels.shape[2]
     for flag, values in (("--mean", options.mean), ("--std", options.std)):
         if len(values) not in (0, 1, channels):
-            raise InvalidInputError(
-                f"{flag} has {len(values)} values, but {spec.name!r} has {channels} channel(s)"
-            )
+            raise InvalidInputError(f"{flag} has {len(values)} values, but {spec.name!r} has {channels} channel(s)")
     if max((*options.mean, *options.std), default=0) <= 1:
         pixels = pixels / np.float32(255)
     mean, std = np.array(options.mean or 0, np.float32), np.array(options.std or 1, np.float32)

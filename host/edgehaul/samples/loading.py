@@ -61,9 +61,7 @@ def load_samples(samples: Samples | Array) -> Iterator[RawSample]:
     elif isinstance(samples, list | tuple) and samples and all(isinstance(item, Mapping) for item in samples):
         yield from (RawSample(f"sample {number}", item) for number, item in enumerate(samples, 1))
     else:
-        raise InvalidInputError(
-            "samples must be a path, a mapping of names to arrays, or a list of such mappings"
-        )
+        raise InvalidInputError("samples must be a path, a mapping of names to arrays, or a list of such mappings")
 
 
 def require_within_limit(origin: str, size_bytes: int) -> None:
@@ -131,6 +129,4 @@ def _require_arrays_only(path: Path) -> None:
         for name in archive.namelist():
             with archive.open(name) as member:
                 if member.read(6) != b"\x93NUMPY":
-                    raise InvalidInputError(
-                        f"{path} is not an .npz file: its member {name!r} is not an array"
-                    )
+                    raise InvalidInputError(f"{path} is not an .npz file: its member {name!r} is not an array")

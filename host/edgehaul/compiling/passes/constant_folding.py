@@ -66,11 +66,7 @@ def _fold_graph(
             folded += _fold_graph(inner, constants, draft, options)
         names = [name for name in dict.fromkeys(node.input) if name]
         # Not every runtime lets an initializer be an output.
-        if (
-            not _is_foldable(node)
-            or outputs.intersection(node.output)
-            or not all(n in constants for n in names)
-        ):
+        if not _is_foldable(node) or outputs.intersection(node.output) or not all(n in constants for n in names):
             continue
         freed = [name for name in names if name in own and readers[name] == 1]
         budget_bytes = options.max_fold_growth_bytes + sum(size_bytes(constants[name]) for name in freed)
@@ -116,19 +112,14 @@ def _constant_value(node: NodeProto) -> list[TensorProto]:
     return [tensor]
 
 
-def _evaluate(
-    node: NodeProto, inputs: Sequence[TensorProto], budget_bytes: int, draft: Draft
-) -> list[TensorProto]:
+def _evaluate(node: NodeProto, inputs: Sequence[TensorProto], budget_bytes: int, draft: Draft) -> list[TensorProto]:
     """The node's outputs; nothing if they exceed the budget, or the host cannot compute them as tensors."""
     if sum(map(size_bytes, inputs)) > _MAX_INPUT_BYTES:
         return []
     model = _alone(node, [draft.loaded(tensor) for tensor in inputs], draft.model)
     declared = [value.type for value in model.graph.output]
     # Judging by the inferred shapes first keeps a huge Tile or Expand from ever being computed.
-    if (
-        not all(kind.tensor_type.elem_type for kind in declared)
-        or sum(map(_least_bytes, declared)) > budget_bytes
-    ):
+    if not all(kind.tensor_type.elem_type for kind in declared) or sum(map(_least_bytes, declared)) > budget_bytes:
         return []
     options = session_options(optimize=False)
     options.intra_op_num_threads = 1  # The order of a sum must not depend on the host's core count.

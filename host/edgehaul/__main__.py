@@ -1,0 +1,3 @@
+from edgehaul.cli import main
+
+main()

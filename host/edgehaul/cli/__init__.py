@@ -1,0 +1,57 @@
+"""The `deploy` command: parse, call the API, render."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from edgehaul import __version__
+from edgehaul.cli import terminal
+from edgehaul.cli.commands import agent, devices, files, health, models, push
+from edgehaul.cli.reporting import exit_code_for
+from edgehaul_core.errors import as_expected
+
+_INTERRUPTED = 130
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for commands in (push, files, models, health):
+    app.add_typer(commands.app)
+app.add_typer(devices.app, name="device")
+app.add_typer(agent.app, name="agent")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        terminal.say(f"edgehaul {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def deploy(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Put a model on a device and prove that it works there.
+
+    A push ends with the new model checked on that very device, or with the old one still serving.
+    """
+
+
+def main() -> None:
+    """The one handler that turns a failure into a message and an exit code."""
+    try:
+        app(prog_name="deploy")
+    except SystemExit as leaving:
+        if leaving.code == _INTERRUPTED:
+            terminal.warn("interrupted; a device that had not yet switched still serves what it did")
+            # Threads may be inside a runtime, which would abort the interpreter's own shutdown.
+            os._exit(_INTERRUPTED)
+        raise
+    except Exception as failure:  # noqa: BLE001
+        error = as_expected(failure)
+        terminal.complain(error)
+        if "--json" in sys.argv:
+            terminal.print_json({"ok": False, "error": str(error), "devices": []})
+        sys.exit(exit_code_for([error]))

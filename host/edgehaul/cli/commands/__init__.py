@@ -1,0 +1,1 @@
+"""The commands. Each parses, calls one API function, and renders its result."""

@@ -1,0 +1,145 @@
+"""Commands on the models that a device has."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgehaul.cli import options as opt
+from edgehaul.cli import terminal
+from edgehaul.cli.reporting import Selection, one_by_one, report
+from edgehaul.cli.views import answers, headers, releases
+from edgehaul.deploying.trial import run_samples, save_answers
+from edgehaul.device import Device
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    name: opt.ModelName,
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    inputs: opt.Inputs = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT.npz", help="Save the outputs; of several devices, as OUT.D.npz."),
+    ] = None,
+    mean: opt.Mean = None,
+    std: opt.Std = None,
+    bgr: opt.Bgr = False,
+    as_json: opt.Json = False,
+) -> None:
+    """Run a model on your samples, or on a generated one."""
+    selection, images = Selection(device, group, everything), opt.image_options(mean, std, bgr)
+
+    def infer(target: Device) -> answers.Run:
+        outputs = run_samples(target, name, inputs, images)
+        path = output.with_suffix(f".{target.name}.npz") if output and len(selection.names) > 1 else output
+        return answers.Run(name, outputs, inputs is None, save_answers(outputs, path) if path else None)
+
+    report(selection.each(infer), as_json, one_by_one(answers.show), answers.to_json)
+
+
+@app.command("list")
+def list_models(
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    as_json: opt.Json = False,
+) -> None:
+    """List the models on devices; by default on all."""
+    outcomes = Selection(device, group, everything, survey=True).each(Device.models)
+    if not outcomes:
+        terminal.note("There are no devices yet. `deploy device add` adds one, and `local` is this machine.")
+    report(outcomes, as_json, releases.show_models, releases.models_to_json)
+
+
+@app.command()
+def describe(
+    name: opt.ModelName,
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    as_json: opt.Json = False,
+) -> None:
+    """Show a model's inputs and outputs, as the device's runtime reports them."""
+    outcomes = Selection(device, group, everything).each(lambda target: target.history(name).active)
+    report(outcomes, as_json, one_by_one(headers.show_release), headers.release_to_json)
+
+
+@app.command()
+def history(
+    name: opt.ModelName,
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    as_json: opt.Json = False,
+) -> None:
+    """List the releases that a device keeps of a model."""
+    outcomes = Selection(device, group, everything).each(lambda target: target.history(name))
+    report(outcomes, as_json, releases.show_histories, releases.history_to_json)
+
+
+@app.command()
+def rollback(
+    name: opt.ModelName,
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    to: Annotated[int | None, typer.Option(metavar="VERSION", help="A version that `history` lists.")] = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Serve the release that served before; repeated, go further back."""
+    outcomes = Selection(device, group, everything).each(lambda target: target.rollback(name, to=to))
+    releases.warn_of(outcomes)
+    report(outcomes, as_json, one_by_one(releases.show_deployment))
+
+
+@app.command()
+def load(
+    name: opt.ModelName,
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    as_json: opt.Json = False,
+) -> None:
+    """Check and serve a model that is unloaded or has failed."""
+    outcomes = Selection(device, group, everything).each(lambda target: target.load(name))
+    report(outcomes, as_json, one_by_one(releases.show_state), asdict)
+
+
+@app.command()
+def unload(
+    name: opt.ModelName,
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    as_json: opt.Json = False,
+) -> None:
+    """Stop serving a model and free its memory; its releases stay."""
+    outcomes = Selection(device, group, everything).each(lambda target: target.unload(name))
+    report(outcomes, as_json, one_by_one(releases.show_state), asdict)
+
+
+@app.command()
+def remove(
+    name: opt.ModelName,
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    yes: opt.Yes = False,
+    as_json: opt.Json = False,
+) -> None:
+    """Delete a model and all its releases."""
+    selection = Selection(device, group, everything)
+    terminal.confirm(f"Delete {name} and all its releases from {', '.join(selection.names)}?", yes)
+
+    def delete(target: Device) -> str:
+        target.remove(name)
+        return name
+
+    show = one_by_one(lambda device, model: terminal.say(f"{device}: removed {model}"))
+    report(selection.each(delete), as_json, show, lambda model: {"model": model})

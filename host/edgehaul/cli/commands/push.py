@@ -1,0 +1,78 @@
+"""`push`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgehaul.cli import options as opt
+from edgehaul.cli.progress import showing_progress
+from edgehaul.cli.reporting import Selection, one_by_one, report
+from edgehaul.cli.views import releases
+from edgehaul.compiling import CompileOptions
+from edgehaul.deploying.options import PushOptions
+from edgehaul.deploying.push import Deployment
+from edgehaul.deploying.shipment import Shipment
+from edgehaul.device import Device
+from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, RunOptions
+
+app = typer.Typer()
+
+
+@app.command()
+def push(
+    file: opt.ModelFile,
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    name: Annotated[str | None, typer.Option(metavar="N", help="The model's name; by default the file's stem.")] = None,
+    backend: opt.Backend = None,
+    inputs: opt.Inputs = None,
+    expected: Annotated[Path | None, typer.Option(metavar="S", help="The outputs that --inputs must give.")] = None,
+    source: Annotated[Path | None, typer.Option(metavar="ONNX", help="The model that FILE must agree with.")] = None,
+    tolerance: opt.Tolerance = None,
+    mean: opt.Mean = None,
+    std: opt.Std = None,
+    bgr: opt.Bgr = False,
+    no_compile: Annotated[bool, typer.Option("--no-compile", help="Send the file as it is.")] = False,
+    no_check: Annotated[bool, typer.Option("--no-check", help="Serve it without checking its outputs.")] = False,
+    run_timeout: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help=f"Kill an inference after this long; {DEFAULT_RUN_TIMEOUT_S:g} by default.",
+        ),
+    ] = None,
+    load_timeout: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", help=f"Give up loading after this long; {DEFAULT_LOAD_TIMEOUT_S:g} by default."
+        ),
+    ] = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Compile a model, send it, check it on the device, and serve it."""
+    selection = Selection(device, group, everything)
+    options = PushOptions(
+        name=name,
+        backend=backend,
+        inputs=inputs,
+        expected=expected,
+        source=source,
+        tolerance=tolerance,
+        images=opt.image_options(mean, std, bgr),
+        compile=None if no_compile else CompileOptions(),
+        check=not no_check,
+        run=RunOptions(run_timeout, load_timeout),
+    )
+    with Shipment(file, options) as shipment, showing_progress() as display:
+
+        def deliver(target: Device) -> Deployment:
+            try:
+                return target._deliver(shipment, lambda progress: display.update(target.name, progress))
+            finally:
+                display.finish(target.name)
+
+        outcomes = selection.each(deliver)
+    releases.warn_of(outcomes)
+    report(outcomes, as_json, one_by_one(releases.show_deployment))

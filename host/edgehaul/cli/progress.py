@@ -1,0 +1,90 @@
+"""Progress on standard error: bars on a terminal, plain lines in a pipe."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from rich import progress as bars
+from rich.console import RenderableType
+from rich.text import Text
+
+from edgehaul.cli import terminal
+from edgehaul.deploying.progress import Progress
+from edgehaul_core.files import format_size
+
+_LINE_INTERVAL_S = 5.0
+
+
+class Display(Protocol):
+    def update(self, device: str, progress: Progress) -> None: ...
+
+    def finish(self, device: str) -> None: ...
+
+
+@contextmanager
+def showing_progress() -> Iterator[Display]:
+    if not terminal.err.is_interactive:
+        yield _Lines()
+        return
+    columns = (bars.SpinnerColumn(), _Step(), _WhileSending(bars.BarColumn(20)))
+    figures = map(_WhileSending, (bars.DownloadColumn(), bars.TransferSpeedColumn(), bars.TimeRemainingColumn()))
+    with bars.Progress(*columns, *figures, console=terminal.err, transient=True) as live:
+        yield _Bars(live)
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[str, float]] = {}
+
+    def update(self, device: str, progress: Progress) -> None:
+        step, when = self._last.get(device, ("", 0.0))
+        if step == progress.step and time.monotonic() - when < _LINE_INTERVAL_S:
+            return
+        self._last[device] = (progress.step, time.monotonic())
+        done = f" {format_size(progress.sent_bytes)} of" if progress.sent_bytes else ""
+        amount = f"{done} {format_size(progress.total_bytes)}" if progress.total_bytes else ""
+        terminal.note(f"{device}: {progress.step}{amount}")
+
+    def finish(self, device: str) -> None:
+        """The result's own line follows."""
+
+
+class _Bars:
+    def __init__(self, live: bars.Progress) -> None:
+        self._live = live
+        self._lock = threading.Lock()
+        self._tasks: dict[str, bars.TaskID] = {}
+
+    def update(self, device: str, progress: Progress) -> None:
+        with self._lock:
+            if device not in self._tasks:
+                self._tasks[device] = self._live.add_task("", total=None)
+        self._live.update(
+            self._tasks[device],
+            description=f"{device}: {progress.step}",
+            completed=progress.sent_bytes,
+            total=progress.total_bytes or None,
+            sending=bool(progress.total_bytes),
+        )
+
+    def finish(self, device: str) -> None:
+        if device in self._tasks:
+            self._live.remove_task(self._tasks[device])
+
+
+class _Step(bars.ProgressColumn):
+    def render(self, task: bars.Task) -> Text:
+        return terminal.text(task.description)
+
+
+class _WhileSending(bars.ProgressColumn):
+    def __init__(self, column: bars.ProgressColumn) -> None:
+        super().__init__()
+        self._column = column
+
+    def render(self, task: bars.Task) -> RenderableType:
+        return self._column.render(task) if task.fields.get("sending") else Text()

@@ -1,0 +1,88 @@
+"""All printing. Text from files and devices is shown as text, never as markup or control codes."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from edgehaul_core.errors import EdgehaulError, UsageError
+from edgehaul_core.headers.source import printable
+
+_UNLIMITED_COLUMNS = 10_000
+_WORD_STYLES = {
+    **dict.fromkeys(["serving", "healthy", "passed"], "green"),
+    **dict.fromkeys(["loading", "degraded", "skipped"], "yellow"),
+    **dict.fromkeys(["failed", "unreachable"], "red"),
+}
+
+
+def _console(stderr: bool) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else _UNLIMITED_COLUMNS
+    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
+
+
+out, err = _console(stderr=False), _console(stderr=True)
+
+
+def text(value: object, style: str = "") -> Text:
+    shown = "-" if value is None else printable(str(value))
+    return Text(shown, style or _WORD_STYLES.get(shown, ""))
+
+
+def say(line: str, style: str = "") -> None:
+    out.print(text(line, style), soft_wrap=True)
+
+
+def note(line: str) -> None:
+    err.print(text(line, "dim"), soft_wrap=True)
+
+
+def warn(line: str) -> None:
+    err.print(text("warning: ", "yellow") + text(line), soft_wrap=True)
+
+
+def complain(error: EdgehaulError, device: str | None = None) -> None:
+    err.print(
+        text("error: ", "bold red") + text(f"{device}: " if device else "") + text(error.message),
+        soft_wrap=True,
+    )
+    if error.hint:
+        err.print(text(f"  {error.hint}"), soft_wrap=True)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """With no headings, a list of labelled values."""
+    grid = Table(box=None, pad_edge=False, show_header=bool(headings), header_style="bold")
+    rows = list(rows)
+    for heading in headings or [""] * len(rows[0]):
+        grid.add_column(heading, overflow="fold")
+    for row in rows:
+        grid.add_row(*map(text, row))
+    for line in out.render_lines(grid, pad=False):
+        joined = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        joined.rstrip()
+        out.print(joined, soft_wrap=True)
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Return only if the user agrees, here or through --yes."""
+    if yes:
+        return
+    err.print(text(f"{question} [y/N] "), end="", soft_wrap=True)
+    answer = sys.stdin.readline()
+    if not answer:
+        err.print()
+        raise UsageError("nothing was removed, as nobody answered", hint="In a script, pass --yes.")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise EdgehaulError("nothing was removed")

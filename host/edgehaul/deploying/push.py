@@ -1,0 +1,135 @@
+"""A push to one device: preflight, send what is missing, activate."""
+
+from __future__ import annotations
+
+import getpass
+import platform
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgehaul.deploying.model_files import ModelFiles
+from edgehaul.deploying.progress import OnProgress, Progress
+from edgehaul.deploying.shipment import Shipment
+from edgehaul.reaching.client import AgentClient
+from edgehaul_core.comparison import OutputComparison
+from edgehaul_core.errors import DamagedFileError, EdgehaulError, NotFoundError, UnreachableError
+from edgehaul_core.manifest import Manifest
+from edgehaul_core.preflight import require_check_kept, require_runnable
+from edgehaul_core.reports import SERVING, Activation, Description, DeviceSettings, History
+
+_CHECKING = Progress("loading and checking on the device")
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """What serves after a push or a rollback.
+
+    `check` is passed or skipped, and `check_reason` says why it was skipped. `changed` is false when this very
+    release was serving already. `note` qualifies a `simulated` result.
+    """
+
+    model: str
+    version: int
+    previous_version: int | None
+    changed: bool
+    digest: str
+    backend: str
+    provider: str
+    sent_bytes: int
+    check: str
+    check_reason: str
+    check_samples: int
+    check_outputs: tuple[OutputComparison, ...]
+    simulated: bool
+    note: str
+    warnings: tuple[str, ...]
+
+    @classmethod
+    def of(cls, activation: Activation, sent_bytes: int = 0) -> Deployment:
+        release = activation.release
+        return cls(
+            model=release.manifest.name,
+            version=release.version,
+            previous_version=activation.previous_version,
+            changed=activation.changed,
+            digest=release.manifest.source.digest,
+            backend=release.manifest.backend,
+            provider=release.description.provider,
+            sent_bytes=sent_bytes,
+            check=release.check.status,
+            check_reason=release.check.reason,
+            check_samples=release.check.samples,
+            check_outputs=release.check.outputs,
+            simulated=release.description.simulated,
+            note=release.description.note,
+            warnings=activation.warnings,
+        )
+
+
+def push(
+    client: AgentClient, shipment: Shipment, backend: str, settings: DeviceSettings, on_progress: OnProgress
+) -> Deployment:
+    """A failure's hint ends with what the device serves now."""
+    try:
+        return _push(client, shipment, backend, settings, on_progress)
+    except UnreachableError as error:
+        hint = "The device serves either the old release or the checked new one; push again to finish."
+        raise UnreachableError(error.message, hint=hint) from error
+    except EdgehaulError as error:
+        raise type(error)(
+            error.message, hint=f"{error.hint} {_still_serving(client, shipment.name)}".strip()
+        ) from error
+
+
+def inspect_on(client: AgentClient, path: Path, backend: str, settings: DeviceSettings) -> Description:
+    model = ModelFiles.gather(path, "model")
+    require_runnable(model.header, client.probe(backend, settings))
+    manifest = Manifest("(inspect)", model.main.digest, model.main, backend, model.main.path, tuple(model.files))
+    with client.staged(model.files, lambda *_: None):
+        return client.inspect(manifest, settings)
+
+
+def _push(
+    client: AgentClient, shipment: Shipment, backend: str, settings: DeviceSettings, on_progress: OnProgress
+) -> Deployment:
+    identity, history = shipment.identity(backend), _history(client, shipment.name)
+    if same := [release for release in history.releases if release.manifest.identity == identity] if history else []:
+        on_progress(_CHECKING)
+        with suppress(DamagedFileError):  # The whole push below repairs it.
+            return Deployment.of(client.activate(same[-1].manifest, settings, _pusher()))
+
+    on_progress(Progress("preflight"))
+    capabilities = client.probe(backend, settings)
+    require_runnable(shipment.model().header, capabilities)
+    if shipment.options.check:
+        on_progress(Progress("computing reference outputs"))
+        if reason := shipment.reference().skip_reason:
+            require_check_kept(history.active if history else None, reason)
+
+    parcel = shipment.parcel(capabilities, on_progress)
+    with client.staged(parcel.files, lambda *counts: on_progress(Progress("sending", *counts))) as sent_bytes:
+        on_progress(_CHECKING)
+        return Deployment.of(client.activate(parcel.manifest, settings, _pusher()), sent_bytes)
+
+
+def _history(client: AgentClient, name: str) -> History | None:
+    try:
+        return client.history(name)
+    except NotFoundError:
+        return None
+
+
+def _still_serving(client: AgentClient, name: str) -> str:
+    with suppress(EdgehaulError):
+        for model in client.models():
+            if model.name == name and model.state == SERVING:
+                return f"Version {model.version} is still serving."
+    return ""
+
+
+def _pusher() -> str:
+    try:
+        return f"{getpass.getuser()}@{platform.node()}"
+    except (KeyError, OSError):  # A container's user may have no name.
+        return platform.node()

@@ -1,0 +1,34 @@
+"""Where the host keeps things. The environment is read here and nowhere else."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+
+@dataclass(frozen=True)
+class Home:
+    """`root` holds all host state; `devices` is the inventory folder."""
+
+    root: Path
+    devices: Path
+
+    @classmethod
+    def from_environment(cls) -> Home:
+        root = Path(os.environ.get("EDGEHAUL_HOME") or platformdirs.user_data_dir("edgehaul")).expanduser()
+        here = Path("device_configs")
+        devices = os.environ.get("EDGEHAUL_DEVICES") or (here if here.is_dir() else root / "devices")
+        return cls(root.absolute(), Path(devices).expanduser().absolute())
+
+    def folder(self, name: str) -> Path:
+        """A folder under the root that only this user can enter."""
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self.root / name).mkdir(mode=0o700, exist_ok=True)
+        return self.root / name
+
+    def store_of(self, device: str) -> Path:
+        """The store of a device whose agent runs on this machine."""
+        return self.root / "agents" / device

@@ -1,0 +1,145 @@
+"""Typed calls to one agent. Generated messages and gRPC errors go no further than here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from edgehaul.reaching.upload import Upload
+from edgehaul_core import __version__
+from edgehaul_core.errors import InvalidInputError, UnreachableError
+from edgehaul_core.manifest import MAX_TIMEOUT_S, File, Manifest
+from edgehaul_core.reports import (
+    Activation,
+    AgentInfo,
+    Capabilities,
+    Description,
+    DeviceSettings,
+    Health,
+    History,
+    LogLine,
+    ModelStatus,
+)
+from edgehaul_core.tensors import MAX_TENSOR_BYTES, Array, Tensors
+from edgehaul_core.wire import agent_pb2 as pb
+from edgehaul_core.wire import inference_pb2
+from edgehaul_core.wire.convert import from_message, to_message
+from edgehaul_core.wire.inference import decode_tensors, encode_tensors
+from edgehaul_core.wire.services import INFERENCE, MANAGEMENT, PROTOCOL, require_compatible
+from edgehaul_core.wire.statuses import from_status
+
+HELLO_TIMEOUT_S = 8.0
+QUERY_TIMEOUT_S = 30.0
+# The agent applies a release's own limits to loading and running, and pings notice a dead peer.
+WORK_TIMEOUT_S = MAX_TIMEOUT_S
+
+
+class Outputs(dict[str, Array]):
+    """A model's outputs by name, with the `version` that gave them. `note` qualifies a `simulated` answer."""
+
+    version: int
+    simulated: bool
+    note: str
+
+
+class AgentClient:
+    """Exchanges versions as it is made. `broken` is set once the agent has failed to answer."""
+
+    def __init__(self, channel: grpc.Channel) -> None:
+        self.broken = False
+        self._calls = {
+            method.name: getattr(channel, method.kind)(
+                f"/{service.name}/{method.name}", method.request.SerializeToString, method.response.FromString
+            )
+            for service in (MANAGEMENT, INFERENCE)
+            for method in service.methods()
+        }
+        require_compatible(self.hello())
+
+    def hello(self) -> AgentInfo:
+        request = pb.HelloRequest(version=__version__, protocol=PROTOCOL)
+        return from_message(AgentInfo, self._call("Hello", request, HELLO_TIMEOUT_S))
+
+    def probe(self, backend: str, settings: DeviceSettings) -> Capabilities:
+        request = pb.ProbeRequest(backend=backend, settings=to_message(pb.DeviceSettings, settings))
+        return from_message(Capabilities, self._call("Probe", request, WORK_TIMEOUT_S))
+
+    @contextmanager
+    def staged(self, files: Mapping[File, Path], on_progress: Callable[[int, int], None]) -> Iterator[int]:
+        """Send what the device lacks, and yield how many bytes that was. It keeps all `files` meanwhile."""
+        with self._translated(), Upload(self._calls["Stage"], files, WORK_TIMEOUT_S) as upload:
+            yield upload.send(on_progress)
+
+    def activate(self, manifest: Manifest, settings: DeviceSettings, pushed_by: str) -> Activation:
+        request = pb.ActivateRequest(
+            manifest=manifest.to_json(), settings=to_message(pb.DeviceSettings, settings), pushed_by=pushed_by
+        )
+        return from_message(Activation, self._call("Activate", request, WORK_TIMEOUT_S))
+
+    def inspect(self, manifest: Manifest, settings: DeviceSettings) -> Description:
+        request = pb.InspectRequest(manifest=manifest.to_json(), settings=to_message(pb.DeviceSettings, settings))
+        return from_message(Description, self._call("Inspect", request, WORK_TIMEOUT_S))
+
+    def models(self) -> list[ModelStatus]:
+        return _statuses(self._call("ListModels", pb.ListModelsRequest(), QUERY_TIMEOUT_S))
+
+    def history(self, name: str) -> History:
+        return from_message(History, self._call("GetHistory", pb.ModelRequest(name=name), QUERY_TIMEOUT_S))
+
+    def rollback(self, name: str, version: int | None) -> Activation:
+        request = pb.RollbackRequest(name=name, version=version)
+        return from_message(Activation, self._call("Rollback", request, WORK_TIMEOUT_S))
+
+    def load(self, name: str) -> ModelStatus:
+        return from_message(ModelStatus, self._call("Load", pb.ModelRequest(name=name), WORK_TIMEOUT_S))
+
+    def unload(self, name: str) -> ModelStatus:
+        return from_message(ModelStatus, self._call("Unload", pb.ModelRequest(name=name), WORK_TIMEOUT_S))
+
+    def remove(self, name: str) -> None:
+        self._call("Remove", pb.ModelRequest(name=name), WORK_TIMEOUT_S)
+
+    def reset(self) -> list[ModelStatus]:
+        return _statuses(self._call("Reset", pb.ResetRequest(), WORK_TIMEOUT_S))
+
+    def health(self) -> Health:
+        return from_message(Health, self._call("GetHealth", pb.HealthRequest(), HELLO_TIMEOUT_S))
+
+    def log(self, lines: int, model: str | None) -> list[LogLine]:
+        answer = self._call("ReadLog", pb.LogRequest(lines=lines, model=model), QUERY_TIMEOUT_S)
+        return [from_message(LogLine, line) for line in answer.lines]
+
+    def infer(self, name: str, inputs: Tensors) -> Outputs:
+        if sum(array.nbytes for array in inputs.values()) > MAX_TENSOR_BYTES:
+            raise InvalidInputError("the inputs pass the 2 GiB that one request holds", hint="Send less at once.")
+        request = inference_pb2.ModelInferRequest(model_name=name)
+        encode_tensors(inputs, request.inputs, request.raw_input_contents)
+        answer = self._call("ModelInfer", request, WORK_TIMEOUT_S)
+        arrays = decode_tensors(answer.outputs, answer.raw_output_contents)
+        # The decoded arrays are read-only views of the message.
+        outputs = Outputs({output: array.copy() for output, array in arrays.items()})
+        outputs.version = int(answer.model_version)
+        outputs.simulated = answer.parameters["simulated"].bool_param
+        outputs.note = answer.parameters["note"].string_param
+        return outputs
+
+    def _call(self, method: str, request: Any, timeout_s: float) -> Any:
+        with self._translated():
+            return self._calls[method](request, timeout=timeout_s)
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as failure:
+            error = from_status(failure)
+            self.broken |= isinstance(error, UnreachableError)
+            raise error from None
+
+
+def _statuses(answer: pb.ModelList) -> list[ModelStatus]:
+    return [from_message(ModelStatus, model) for model in answer.models]
