@@ -2,10 +2,16 @@ import os
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
 
 import edgehaul_core  # noqa: F401  Switches ONNX Runtime's telemetry off before any test imports it.
+from support import models
+from support.board import Board, stop_agents
 
 DATA = Path(os.environ.get("EDGEHAUL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -14,3 +20,39 @@ def data():
     if not DATA.is_dir():
         pytest.skip(f"the third-party models are not at {DATA}; set EDGEHAUL_TEST_DATA")
     return DATA
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Writes a graph, given in ONNX's text form, as a model file."""
+    return lambda graph, name="model.onnx", **options: models.save(tmp_path / name, graph, **options)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty host state and inventory. The agents that a test starts in it end with the test."""
+    root = tmp_path / "home"
+    (root / "devices").mkdir(parents=True)
+    monkeypatch.setenv("EDGEHAUL_HOME", str(root))
+    monkeypatch.setenv("EDGEHAUL_DEVICES", str(root / "devices"))
+    yield root
+    stop_agents(root)
+
+
+@pytest.fixture
+def board(home, monkeypatch):
+    """A real agent with the cpu back end, started on first use."""
+    with Board(home, "board", monkeypatch) as device:
+        yield device
+
+
+@pytest.fixture
+def old(tmp_path):
+    """The model `net`, which doubles its input."""
+    return models.scaling(tmp_path / "old" / "net.onnx", 2)
+
+
+@pytest.fixture
+def new(tmp_path):
+    """The model `net`, which triples its input."""
+    return models.scaling(tmp_path / "new" / "net.onnx", 3)

@@ -21,12 +21,28 @@ _POLL_S = 0.01
 
 def start(store: Path) -> None:
     """Return once an agent listens, starting one that outlives the caller if need be."""
-    if is_listening(store):
-        return
+    output, process = store / "agent.out", None
+    deadline = time.monotonic() + START_TIMEOUT_S
+    while not is_listening(store):
+        # An agent that holds the store and does not listen is on its way in or out.
+        ours_ended = process is not None and process.poll() is not None
+        if running_pid(store) is None:
+            if ours_ended:
+                said = output.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise UnreachableError(f"the agent did not start: {said or 'it ended without a word'}")
+            process = process or _spawn(store, output)
+        if time.monotonic() > deadline:
+            raise UnreachableError(
+                f"the agent (process {running_pid(store)}) is not listening after {START_TIMEOUT_S:g} s",
+                hint="End it with `deploy agent stop`, and try again.",
+            )
+        time.sleep(_POLL_S)
+
+
+def _spawn(store: Path, output: Path) -> subprocess.Popen[bytes]:
     store.mkdir(mode=0o700, parents=True, exist_ok=True)
-    output = store / "agent.out"
     with output.open("wb") as file:
-        process = subprocess.Popen(
+        return subprocess.Popen(
             [sys.executable, "-m", "edgehaul_agent", "serve", "--store", str(store)],
             stdin=subprocess.DEVNULL,
             stdout=file,
@@ -34,18 +50,6 @@ def start(store: Path) -> None:
             cwd=store,
             start_new_session=True,
         )
-    deadline = time.monotonic() + START_TIMEOUT_S
-    while not is_listening(store):
-        # Ours may have yielded to one that another caller started at the same moment.
-        if process.poll() is not None and running_pid(store) is None:
-            said = output.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise UnreachableError(f"the agent did not start: {said or f'exit status {process.returncode}'}")
-        if time.monotonic() > deadline:
-            raise UnreachableError(
-                f"the agent (process {running_pid(store)}) is not listening after {START_TIMEOUT_S:g} s",
-                hint="End it with `deploy agent stop`, and try again.",
-            )
-        time.sleep(_POLL_S)
 
 
 def stop(store: Path) -> Optional[int]:

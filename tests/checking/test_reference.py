@@ -108,8 +108,8 @@ def test_float16_is_found_behind_float32_edges(save, to, relative):
         ("onnx/squeezenet_fp16.onnx", None, Tolerance(1e-2)),
         ("om/vae_tf.om", None, Tolerance(1e-2)),
         ("om/vae_tf.om", 0.0, Tolerance(0.0)),
-        ("onnx/kws_int8_qdq.onnx", None, Tolerance(min_snr_db=26)),
-        ("onnx/kws_int8_qdq.onnx", 0.1, Tolerance(0.1, min_snr_db=20)),
+        ("onnx/kws_int8_qdq.onnx", None, Tolerance(min_snr_db=26, zero_points={"Identity": -128})),
+        ("onnx/kws_int8_qdq.onnx", 0.1, Tolerance(0.1, min_snr_db=20, zero_points={"Identity": -128})),
     ],
 )
 def test_the_tolerance_follows_the_precision(data, name, given, tolerance):

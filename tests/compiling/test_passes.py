@@ -1,6 +1,5 @@
 import numpy as np
 import onnx
-import onnx.parser
 import pytest
 
 from edgehaul.compiling import CompileOptions
@@ -10,12 +9,7 @@ from edgehaul.compiling.passes import PASSES
 from edgehaul.samples import generated_samples
 from edgehaul_core.comparison import Tolerance, compare, describe_failures
 from edgehaul_core.ort_session import OrtSession, session_options
-
-
-def parse(graph, ir_version=8, opsets='"": 17', **weights):
-    model = onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: [{opsets}]> {graph}")
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
-    return model
+from support.models import parse
 
 
 def apply(name, model):

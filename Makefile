@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iedgehaul_core/wire=protos
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+
+.PHONY: demo test lint stubs check-stubs check-install pins
+
+demo: .venv/ready
+	$(BIN)/python examples/demo.py
+
+test: .venv/ready
+	$(BIN)/pytest -n 3
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+stubs: .venv-protoc/ready
+	$(PROTOC) --python_out=agent --pyi_out=agent protos/*.proto
+
+check-stubs: .venv-protoc/ready
+	rm -rf build/stubs && mkdir -p build/stubs
+	$(PROTOC) --python_out=build/stubs --pyi_out=build/stubs protos/*.proto
+	for stub in build/stubs/edgehaul_core/wire/*; do cmp $$stub agent/$${stub#build/stubs/} || exit 1; done
+
+check-install: .venv/ready
+	scripts/check-install $(BIN)
+
+pins: .venv/ready
+	$(BIN)/uv pip compile -q --no-header --no-annotate --group dev pyproject.toml -o requirements-dev.txt
+
+.venv/ready: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -r requirements-dev.txt -e .
+	touch $@
+
+# Newer generators write stubs that older boards and tritonclient cannot load.
+.venv-protoc/ready:
+	$(PYTHON) -m venv .venv-protoc
+	.venv-protoc/bin/pip install -q grpcio-tools==1.62.3 'setuptools<80'
+	touch $@

@@ -1,0 +1,44 @@
+"""Small ONNX models."""
+
+import numpy as np
+import onnx
+import onnx.parser
+
+X = np.array([[1, 2, 3, 4]], np.float32)
+
+
+def parse(graph, ir_version=8, opsets='"": 17', **weights):
+    model = onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: [{opsets}]> {graph}")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
+    return model
+
+
+def save(path, graph, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(parse(graph, **options), path)
+    return path
+
+
+def scaling(path, factor, **options):
+    return save(path, "g (float[n, 4] x) => (float[n, 4] y) { y = Mul(x, k) }", k=np.float32(factor), **options)
+
+
+def heavy(path, size_bytes, seed=0):
+    """Like `scaling`, with weights of about that size."""
+    weights = np.random.default_rng(seed).random((4, size_bytes // 16), np.float32)
+    graph = "g (float[1, 4] x) => (float[1, 1] y) { h = MatMul(x, w)  y = ReduceMax<axes = [1]>(h) }"
+    return save(path, graph, w=weights)
+
+
+def counting(path):
+    """Loops `n` times, so a large `n` hangs it."""
+    graph = """g (int64 n) => (float y) {
+        go = Constant<value = bool {1}>()
+        zero = Constant<value = float {0}>()
+        y = Loop(n, go, zero) <body = body (int64 i, bool c, float total) => (bool again, float more) {
+            one = Constant<value = float {1}>()
+            again = Identity(c)
+            more = Add(total, one)
+        }>
+    }"""
+    return save(path, graph)
