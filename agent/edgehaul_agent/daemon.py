@@ -14,7 +14,7 @@ from pathlib import Path
 
 from edgehaul_agent.parts import Parts
 from edgehaul_agent.rpc.server import build_server
-from edgehaul_agent.serving.manager import STOP_GRACE_S
+from edgehaul_agent.serving.supervisor import STOP_GRACE_S
 from edgehaul_core import __version__
 from edgehaul_core.endpoint import LOCK_NAME, running_pid, socket_path
 from edgehaul_core.errors import ConflictError

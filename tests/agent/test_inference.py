@@ -33,6 +33,7 @@ def tensor(name, array):
     return wrapped
 
 
+@pytest.mark.field_report("kserve/kserve#3099")
 def test_tritonclient_reads_metadata_configuration_statistics_and_the_index(board, client, old):
     board.push(old)
     board.push(old, name="idle")
@@ -71,6 +72,7 @@ def test_tritonclient_reads_metadata_configuration_statistics_and_the_index(boar
     ],
     ids=["100 MB", "empty", "scalar", "float16", "bool", "strings"],
 )
+@pytest.mark.field_report("triton-inference-server/server#4972")
 def test_tensors_of_every_kind_go_there_and_back(board, client, save, declared, array):
     board.push(save(f"g ({declared} x) => ({declared} y) {{ y = Identity(x) }}"))
     array = array()

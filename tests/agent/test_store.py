@@ -45,6 +45,7 @@ def test_transfers_in_progress_share_the_free_space(tmp_path):
         pass
 
 
+@pytest.mark.field_report("microsoft/foundry-local#909")
 def test_a_full_length_damaged_copy_never_serves_and_a_push_repairs_it(board, old):
     board.push(old)
     blob = model_blob(board)
@@ -66,6 +67,7 @@ def test_a_damaged_release_cannot_be_rolled_back_to(board, old, new):
     assert board.factor() == 3
 
 
+@pytest.mark.field_report("balena-os/balena-supervisor#674")
 def test_too_little_disk_is_refused_before_any_byte(board, old, tmp_path):
     board.inject("agent", "from edgehaul_agent.store.blobs import Blobs; Blobs.free_bytes = lambda self: 6_000_000")
     board.push(old)
@@ -76,6 +78,7 @@ def test_too_little_disk_is_refused_before_any_byte(board, old, tmp_path):
     assert (board.factor(), board.status().state) == (2, "degraded")
 
 
+@pytest.mark.field_report("balena-os/balena-supervisor#674")
 def test_a_disk_that_fills_during_a_transfer_leaves_the_old_model(board, old, tmp_path):
     board.push(old)
     before = board.blobs()

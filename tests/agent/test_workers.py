@@ -35,6 +35,7 @@ FAIL_ON_EMPTY_INPUT = """
         ("raise KeyError('surprise')", WorkerCrashedError, "KeyError: 'surprise'"),
     ],
 )
+@pytest.mark.field_report("triton-inference-server/server#3613")
 def test_a_crash_costs_one_request(board, old, new, fault, error, cause):
     board.inject("worker", FAIL_ON_EMPTY_INPUT.format(fault))
     board.push(old)
@@ -46,6 +47,7 @@ def test_a_crash_costs_one_request(board, old, new, fault, error, cause):
     assert board.model().restarts == 1 and cause in board.model().last_failure and cause in board.log_text()
 
 
+@pytest.mark.field_report("microsoft/onnxruntime#23957")
 def test_a_runtime_that_dies_on_import_is_reported_by_its_signal(board, old):
     board.inject("worker", "import os, signal; os.kill(os.getpid(), signal.SIGILL)")
     with pytest.raises(WorkerCrashedError, match=r"SIGILL while importing.*instructions that this processor lacks"):
@@ -59,6 +61,7 @@ def test_a_missing_runtime_is_named(board, old):
         board.push(old)
 
 
+@pytest.mark.field_report("apache/tvm#15187")
 def test_a_hung_run_is_killed_and_called_a_timeout(board, tmp_path):
     board.push(models.counting(tmp_path / "net.onnx"), inputs={"n": np.array(3)}, run_timeout_s=2)
     hung_pid = board.model().worker_pid
@@ -121,6 +124,7 @@ def test_reset_replaces_every_worker_even_a_hung_one(board, old, tmp_path):
     assert f"worker {before['net']}: reset device 0" in board.log_text()
 
 
+@pytest.mark.field_report("triton-inference-server/server#3320")
 def test_a_hundred_loads_leave_nothing_behind(board, tmp_path):
     board.push(models.heavy(tmp_path / "net.onnx", 4_000_000))
 
@@ -140,10 +144,39 @@ def test_the_agent_imports_no_runtime(board, old):
     assert not [region.path for region in board.agent.memory_maps() if "onnx" in region.path]
 
 
+@pytest.mark.field_report("grpc/grpc#17298")
 def test_a_second_agent_refuses_the_store(board, old):
     board.push(old)
     command = [sys.executable, "-m", "edgehaul_agent", "serve", "--store", board.store]
     second = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert second.returncode == 1 and f"as process {board.agent.pid}" in second.stderr
     board.close()
+    assert board.factor() == 2
+
+
+def test_reset_does_not_wait_for_a_frozen_worker_that_a_push_is_replacing(board, old, new):
+    board.inject("worker", FAIL_ON_EMPTY_INPUT.format("print('stuck'); __import__('time').sleep(999)"))
+    board.push(old, run_timeout_s=3600)
+    with ThreadPoolExecutor() as pool:
+        stuck = pool.submit(board.run, "net", {"x": np.zeros((0, 4))})
+        wait_until(lambda: "stuck" in board.log_text())
+        pushing = pool.submit(board.push, new)
+        wait_until(lambda: board.model().version == 2)
+        board.reset()
+    assert isinstance(stuck.exception(), WorkerCrashedError)
+    assert (pushing.result().version, board.factor()) == (2, 3)
+
+
+def test_restarting_goes_on_after_any_failure_in_the_agent(board, old):
+    board.inject(
+        "agent",
+        """
+        from unittest import mock
+        import edgehaul_agent.serving.supervisor as supervisor
+        supervisor.run_check = mock.Mock(side_effect=[MemoryError, None])
+        """,
+    )
+    board.push(old)
+    os.kill(board.model().worker_pid, signal.SIGKILL)
+    wait_until(lambda: "MemoryError" in board.log_text() and board.model().state == "serving")
     assert board.factor() == 2

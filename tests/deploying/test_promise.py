@@ -148,6 +148,7 @@ def test_reset_calls_off_a_load_that_hangs(board, old):
 
 
 @pytest.mark.parametrize("agent", ["", NO_MEMORY], ids=["side by side", "short of memory"])
+@pytest.mark.field_report("triton-inference-server/server#2076")
 def test_clients_in_a_loop_see_no_failure_during_swaps(board, old, new, agent):
     board.inject("agent", agent)
     board.push(old)

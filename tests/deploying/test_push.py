@@ -91,6 +91,7 @@ def test_a_changed_signature_warns_and_callers_follow_it(board, old, save):
         board.run("net", {"x": X})
 
 
+@pytest.mark.field_report("k2-fsa/sherpa-onnx#2740")
 def test_a_model_for_another_chip_names_both_and_the_flag(home, monkeypatch, tmp_path):
     with Board(home, "npu", monkeypatch, 'backend = "ascend-sim"\nsoc = "Ascend910B2"') as board:
         path = write_om(tmp_path / "net.om", soc="Ascend910B")
@@ -105,6 +106,7 @@ def test_preflight_refuses_what_the_back_end_cannot_run(board, old, tmp_path):
     refused_before_any_byte(board, write_om(tmp_path / "c.om", encrypted=True), "encrypted", backend="ascend-sim")
 
 
+@pytest.mark.field_report("microsoft/onnxruntime#14932")
 def test_versions_above_the_devices_runtime_are_refused(board, tmp_path):
     newer = models.scaling(tmp_path / "a.onnx", 2, ir_version=40)
     refused_before_any_byte(board, newer, r"IR version 40.*at most \d+", compile=False)
@@ -123,6 +125,7 @@ def split(tmp_path):
 
 
 @pytest.mark.parametrize("compile", [True, False])
+@pytest.mark.field_report("triton-inference-server/server#5388")
 def test_external_data_travels_and_counts_towards_identity(board, split, compile):
     board.push(split, compile=compile)
     split.with_name("b").write_bytes(np.full(4096, 6, np.float32).tobytes())
@@ -156,6 +159,7 @@ def test_a_name_that_is_not_plain_text_is_refused(board, old, name):
         board.push(old, name=name)
 
 
+@pytest.mark.field_report("grpc/grpc#29718")
 def test_proxy_variables_do_not_divert_a_connection(board, old, monkeypatch):
     for variable in ("http_proxy", "https_proxy", "grpc_proxy"):
         monkeypatch.setenv(variable, "http://127.0.0.1:9")
@@ -165,6 +169,7 @@ def test_proxy_variables_do_not_divert_a_connection(board, old, monkeypatch):
 @pytest.mark.parametrize(
     ("protocols", "advice"), [("0, 0", "Upgrade the agent"), ("9, 8", "Upgrade Edgehaul on this host")]
 )
+@pytest.mark.field_report("apache/tvm#12982")
 def test_a_version_mismatch_says_which_side_to_upgrade(board, protocols, advice):
     board.inject("agent", f"import edgehaul_agent.rpc.management as m; m.PROTOCOL, m.OLDEST_PROTOCOL = {protocols}")
     with pytest.raises(VersionMismatchError, match=advice):

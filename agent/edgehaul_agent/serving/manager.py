@@ -33,17 +33,14 @@ from edgehaul_core.reports import (
 
 log = logging.getLogger(__name__)
 
-STOP_GRACE_S = 5.0
-"""What requests in flight get when the device is reset or the agent stops."""
-
 
 class Manager:
     def __init__(self, catalog: Catalog, blobs: Blobs, roster: Roster) -> None:
         self._catalog = catalog
         self._blobs = blobs
         self._roster = roster
-        self._switch = Switch(blobs, roster)
         self._turns = Turns()
+        self._switch = Switch(blobs, roster, self._turns.undisturbed)
 
     def probe(self, backend: str, settings: DeviceSettings, wanted: Wanted) -> Capabilities:
         with self._turns.of(object(), wanted) as wanted:
@@ -116,22 +113,22 @@ class Manager:
             fresh = [Supervisor(self._catalog.history(name).active, self._blobs) for name in names]
             for old in [self._roster.replace(name, new) for name, new in zip(names, fresh)]:
                 if old:
-                    old.retire(STOP_GRACE_S)
+                    old.retire(self._turns.undisturbed)
             log.info("no worker is running; loading %d active releases", len(fresh))
             for supervisor in fresh:
                 supervisor.start()
         deadline = time.monotonic() + patience_s
         for supervisor in fresh:
-            supervisor.settle(deadline - time.monotonic())
+            supervisor.settle(lambda: time.monotonic() < deadline)
 
     def stop(self) -> None:
         with self._turns.whole_device():
             for supervisor in self._roster.all():
-                self._withdraw(supervisor.release.manifest.name, STOP_GRACE_S)
+                self._withdraw(supervisor.release.manifest.name)
 
-    def _withdraw(self, name: str, grace_s: Optional[float] = None) -> None:
+    def _withdraw(self, name: str) -> None:
         if old := self._roster.replace(name, None):
-            old.retire(grace_s)
+            old.retire(self._turns.undisturbed)
 
     def _serve_again(self, history: History, release: Release, wanted: Wanted, *, stepping_back: bool) -> Activation:
         if release is history.active and self._roster.is_serving(release.manifest.name):

@@ -15,7 +15,7 @@ from edgehaul_agent.serving.instance import Instance, closed_on_failure, launch
 from edgehaul_agent.serving.statistics import Statistics
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.worker.process import Wanted
-from edgehaul_core.errors import CancelledError, EdgehaulError, NotServingError
+from edgehaul_core.errors import CancelledError, EdgehaulError, NotServingError, as_expected
 from edgehaul_core.reports import FAILED, LOADING, SERVING, Release
 from edgehaul_core.tensors import Array, Tensors
 
@@ -25,9 +25,10 @@ FIRST_BACK_OFF_S = 0.1
 MAX_BACK_OFF_S = 60.0
 STABLE_S = 60.0
 """A worker that lived this long, or answered a request, starts the back-off afresh."""
-PATIENCE_S = 30.0
-"""How long a request waits for a worker that is on its way."""
+STOP_GRACE_S = 5.0
+"""What requests in flight get when the device is reset or the agent stops."""
 RECENT_S = 600.0
+_POLL_S = 0.1
 _SERVING_OOM_SCORE = 500
 
 
@@ -72,10 +73,11 @@ class Supervisor:
     def start(self) -> None:
         self._thread.start()
 
-    def settle(self, timeout_s: float) -> None:
-        """Wait until the release is serving, has failed to load, or is retired."""
+    def settle(self, patient: Wanted) -> None:
+        """Wait, while `patient`, until the release is serving, has failed to load, or is retired."""
         with self._changed:
-            self._changed.wait_for(lambda: self.state != LOADING or self._retired, timeout_s)
+            while self.state == LOADING and not self._retired and patient():
+                self._changed.wait(_POLL_S)
 
     @contextmanager
     def admitted(self) -> Iterator[None]:
@@ -92,7 +94,7 @@ class Supervisor:
     def infer(self, inputs: Tensors, wanted: Wanted) -> dict[str, Array]:
         arrived_ns = time.perf_counter_ns()
         try:
-            with self._turn_on_worker() as instance:
+            with self._turn_on_worker(wanted) as instance:
                 if not wanted():
                     raise CancelledError("the caller left while its request was queued")
                 queue_ns = time.perf_counter_ns() - arrived_ns
@@ -103,12 +105,14 @@ class Supervisor:
         self.statistics.succeeded(time.perf_counter_ns() - arrived_ns, queue_ns, compute_ns)
         return outputs
 
-    def retire(self, grace_s: Optional[float] = None) -> None:
-        """End the worker once the requests in flight have finished, or by force after `grace_s`."""
+    def retire(self, patient: Wanted) -> None:
+        """End the worker once the requests in flight have finished; by force, soon after `patient` turns false."""
         with self._changed:
             self._retired = True
             self._changed.notify_all()
-            drained = self._changed.wait_for(lambda: not self._admitted, grace_s)
+            while self._admitted and patient():
+                self._changed.wait(_POLL_S)
+            drained = self._changed.wait_for(lambda: not self._admitted, STOP_GRACE_S)
             instance, self._instance = self._instance, None
         if instance:
             if not drained:
@@ -123,24 +127,25 @@ class Supervisor:
         return instance if instance and instance.process.failure is None else None
 
     @contextmanager
-    def _turn_on_worker(self) -> Iterator[Instance]:
-        deadline = time.monotonic() + PATIENCE_S
+    def _turn_on_worker(self, wanted: Wanted) -> Iterator[Instance]:
+        """A request waits for a worker that is on its way; the load's own time-out bounds that."""
         while True:
             with self._turn:
                 if instance := self._usable():
                     yield instance
                     return
-            self.settle(deadline - time.monotonic())
+            self.settle(wanted)
             if self._usable():
                 continue
             name = self.release.manifest.name
             if self._retired:
                 raise RetiredError(f"{name!r} was taken out of service")
-            if self.last_failure:
+            if self.last_failure and self._cannot_load:
                 raise NotServingError(
                     f"{name!r} is not serving: {self.last_failure.message}", hint=self.last_failure.hint
                 )
-            raise NotServingError(f"{name!r} is still loading", hint="Try again shortly.")
+            if not wanted():
+                raise CancelledError(f"the caller left while {name!r} was loading")
 
     def _keep_running(self) -> None:
         delay_s = FIRST_BACK_OFF_S
@@ -170,9 +175,9 @@ class Supervisor:
                         raise CancelledError("retired while loading")
                     self._instance, self._cannot_load = instance, False
                     self._changed.notify_all()
-        except EdgehaulError as error:
+        except Exception as error:  # noqa: BLE001  Whatever it was, such as a moment without memory, try again.
             with self._changed:
-                self.last_failure, self._cannot_load = error, True
+                self.last_failure, self._cannot_load = as_expected(error), True
                 self._changed.notify_all()
             return None
         self._log.info("serving version %d", self.release.version)

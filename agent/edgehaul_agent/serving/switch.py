@@ -17,7 +17,7 @@ from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.errors import CancelledError, EdgehaulError, OutOfMemoryError
 from edgehaul_core.files import format_size
-from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
+from edgehaul_core.manifest import Manifest
 from edgehaul_core.reports import CheckResult, Description, DeviceSettings, Release
 
 log = logging.getLogger(__name__)
@@ -39,9 +39,10 @@ class Candidate:
 
 
 class Switch:
-    """The caller holds the model's turn."""
+    """The caller holds the model's turn. An old release's requests may finish for as long as `patient` holds."""
 
-    def __init__(self, blobs: Blobs, roster: Roster) -> None:
+    def __init__(self, blobs: Blobs, roster: Roster, patient: Wanted) -> None:
+        self._patient = patient
         self._blobs = blobs
         self._roster = roster
 
@@ -79,9 +80,9 @@ class Switch:
         self._roster.replace(candidate.manifest.name, stand_by)
         try:
             with ExitStack() as undo:
-                undo.callback(stand_by.settle, DEFAULT_LOAD_TIMEOUT_S)
+                undo.callback(stand_by.settle, self._patient)
                 undo.callback(stand_by.start)
-                old.retire()
+                old.retire(self._patient)
                 release = self._beside(candidate)
                 undo.pop_all()
         except EdgehaulError as error:
@@ -103,7 +104,7 @@ class Switch:
             extra={"model": release.manifest.name},
         )
         if old:
-            old.retire()
+            old.retire(self._patient)
 
 
 def _memory_shortage(manifest: Manifest) -> Optional[str]:

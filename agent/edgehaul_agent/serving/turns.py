@@ -20,6 +20,10 @@ class Turns:
         self._taken: set[object] = set()
         self._whole = False
 
+    def undisturbed(self) -> bool:
+        """False while the whole device is claimed."""
+        return not self._whole
+
     @contextmanager
     def of(self, key: object, wanted: Wanted) -> Iterator[Wanted]:
         """Yields `wanted`, extended to be false once the whole device is claimed."""

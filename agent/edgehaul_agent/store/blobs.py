@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import os
 import shutil
@@ -18,6 +19,7 @@ from edgehaul_core.manifest import File
 
 RESERVE_BYTES = 4 * 2**20
 """Left free for the catalog and the log, so that a full store can still be managed."""
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 
 
 class Blobs:
@@ -137,11 +139,13 @@ class Blobs:
 
     @contextmanager
     def _scratch_folder(self) -> Iterator[Path]:
+        folder = None
         try:
-            with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-                yield Path(folder)
+            folder = Path(tempfile.mkdtemp(dir=self._scratch))
+            yield folder
         except OSError as error:
-            raise StorageError(
-                f"the device's store cannot be written: {error.strerror}",
-                hint="Check its disk, and free some space.",
-            ) from error
+            hint = "Check its disk, and free some space." if error.errno in _DISK_ERRORS else ""
+            raise StorageError(f"the device's store cannot be written: {error.strerror}", hint=hint) from error
+        finally:
+            if folder:  # What cannot be removed now goes at the next start.
+                shutil.rmtree(folder, ignore_errors=True)

@@ -53,7 +53,6 @@ class WorkerProcess:
     def __init__(self, model: Optional[str]) -> None:
         self.failure: Optional[EdgehaulError] = None
         self._log = logging.LoggerAdapter(log, {"model": model})
-        self._oom_kills = memory.oom_kills()
         self._last_line: deque[str] = deque(maxlen=1)
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours.detach(), memory_fd := os.memfd_create("tensors"))
@@ -81,10 +80,12 @@ class WorkerProcess:
         self, body: dict[str, Any], tensors: Tensors, *, doing: str, timeout_s: float, wanted: Wanted = always
     ) -> tuple[dict[str, Any], dict[str, Array]]:
         """Send a message and wait for its answer. `doing` completes "the worker died while ..."."""
-        deadline = time.monotonic() + timeout_s
+        deadline, oom_kills = time.monotonic() + timeout_s, None
         try:
             self._channel.send(body, tensors)
             while not self._channel.wait(min(_POLL_S, timeout_s)):
+                # The counter covers the machine, so only kills during this call count. Quick calls skip it.
+                oom_kills = memory.oom_kills() if oom_kills is None else oom_kills
                 if not wanted():
                     raise self._give_up(CancelledError(f"cancelled while {doing}"))
                 if time.monotonic() > deadline:
@@ -94,7 +95,7 @@ class WorkerProcess:
             answer, outputs = self._channel.receive()
         except (EOFError, OSError) as error:
             self._await_exit()
-            self.failure = self._cause_of_death(f" while {doing}")
+            self.failure = self._cause_of_death(f" while {doing}", oom_kills)
             raise self.failure from error
         if "error" in answer:
             refusal = EdgehaulError.from_data(answer["error"])
@@ -128,7 +129,7 @@ class WorkerProcess:
                 self.kill()
         self._reader.join(1)
 
-    def _cause_of_death(self, when: str) -> EdgehaulError:
+    def _cause_of_death(self, when: str, oom_kills_before: Optional[int] = None) -> EdgehaulError:
         self._reader.join(1)
         code = self._process.returncode
         if code is None:
@@ -136,7 +137,7 @@ class WorkerProcess:
         if code >= 0:
             said = "".join(f": {line}" for line in self._last_line)
             return WorkerCrashedError(f"the worker exited with status {code}{when}{said}", hint="See `deploy logs`.")
-        if code == -signal.SIGKILL and memory.oom_kills() != self._oom_kills:
+        if code == -signal.SIGKILL and oom_kills_before is not None and (memory.oom_kills() or 0) > oom_kills_before:
             return OutOfMemoryError(f"the kernel killed the worker{when}, for lack of memory")
         name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
         hint = next((text for known, text in _SIGNAL_HINTS.items() if known == -code), "See `deploy logs`.")

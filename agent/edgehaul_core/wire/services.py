@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from google.protobuf import descriptor_pb2, message_factory
+from google.protobuf import descriptor_pb2
 
 from edgehaul_core import __version__
 from edgehaul_core.errors import VersionMismatchError
@@ -73,7 +73,7 @@ class Service:
         (declared,) = descriptor_pb2.FileDescriptorProto.FromString(self.module.DESCRIPTOR.serialized_pb).service
         for method, flags in zip(service.methods, declared.method):
             sides = ("stream" if flag else "unary" for flag in (flags.client_streaming, flags.server_streaming))
-            request, response = map(message_factory.GetMessageClass, (method.input_type, method.output_type))
+            request, response = (getattr(self.module, kind.name) for kind in (method.input_type, method.output_type))
             yield Method(method.name, "_".join(sides), request, response)
 
 

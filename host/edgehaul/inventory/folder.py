@@ -34,6 +34,10 @@ class Inventory:
 
     def path_of(self, name: str) -> Path:
         paths = self._files.get(_key(name))
+        if not paths and _key(name) == LOCAL:
+            raise NotFoundError(
+                "`local` is built in and has no device file", hint="`deploy remove` deletes its models."
+            )
         if not paths:
             hint = suggest(name, {*self.names(), LOCAL}) + " `deploy device add` adds one."
             raise NotFoundError(f"there is no device file for {name!r} in {self.folder}", hint=hint)
