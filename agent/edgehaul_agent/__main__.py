@@ -1,40 +1,84 @@
-"""`python -m edgehaul_agent serve|start|stop --store FOLDER`. `start` and `stop` answer in JSON."""
+"""`python -m edgehaul_agent COMMAND --store FOLDER`. Every command but `serve` answers with a line of JSON."""
 
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import sys
 from pathlib import Path
 
 from edgehaul_agent import control
-from edgehaul_core.endpoint import running_pid, socket_path
-from edgehaul_core.errors import EdgehaulError
+from edgehaul_agent.relay import relay
+from edgehaul_core.endpoint import print_answer, running_pid, socket_path
+from edgehaul_core.errors import EdgehaulError, as_expected
+
+# gRPC and numpy are imported by the commands that need them; a relay starts with every SSH connection.
+
+
+def serve(store: Path) -> None:
+    """run the agent in the foreground"""
+    # Workers are started by exec, so gRPC's fork handlers would only stall it.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    # Otherwise every refused handshake would be printed, without limit.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from edgehaul_agent import daemon
+
+    daemon.serve(store)
+
+
+def start(store: Path) -> None:
+    """start the agent, and print its socket"""
+    control.start(store)
+    print_answer({"pid": running_pid(store), "socket": str(socket_path(store))})
+
+
+def stop(store: Path) -> None:
+    """end the agent"""
+    print_answer({"pid": control.stop(store)})
+
+
+def models(store: Path) -> None:
+    """print each model's state, once none is loading"""
+    from edgehaul_agent.rpc.self_check import settled_models
+
+    print_answer({"models": {m.name: {"state": m.state, "failure": m.last_failure} for m in settled_models(store)}})
+
+
+def attach(store: Path, start_first: bool = False) -> None:
+    """carry gRPC between standard input and output and a running agent"""
+    connection = control.connect(store, start_first=start_first)
+    print_answer({})
+    relay(connection)
+
+
+def connect(store: Path) -> None:
+    """start the agent, then attach"""
+    attach(store, start_first=True)
+
+
+def uninstall(store: Path) -> None:
+    """remove the installed agent, its service and its models"""
+    from edgehaul_agent.installing.installation import Installation
+
+    Installation.of_this_user().remove()
+    print_answer({})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m edgehaul_agent", description="The Edgehaul agent.")
-    parser.add_argument(
-        "command", choices=["serve", "start", "stop"], help="serve in the foreground, start detached, or stop"
-    )
-    parser.add_argument("--store", type=Path, required=True, help="the folder of models and their history")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (serve, start, stop, models, attach, connect, uninstall):
+        options = commands.add_parser(command.__name__, help=command.__doc__)
+        options.add_argument("--store", type=Path, required=True, help="the folder of models and their history")
+        options.set_defaults(command=command)
     arguments = parser.parse_args()
-    store = arguments.store.resolve()
     try:
-        if arguments.command == "serve":
-            # Workers are started by exec, so gRPC's fork handlers would only stall it.
-            os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-            from edgehaul_agent.daemon import serve
-
-            serve(store)
-        elif arguments.command == "start":
-            control.start(store)
-            print(json.dumps({"pid": running_pid(store), "socket": str(socket_path(store))}))
-        else:
-            print(json.dumps({"pid": control.stop(store)}))
-    except (EdgehaulError, OSError) as error:
-        sys.exit(str(error))
+        arguments.command(arguments.store.resolve())
+    except (EdgehaulError, OSError) as failure:
+        if arguments.command is serve:
+            sys.exit(str(failure))
+        print_answer({"error": as_expected(failure).to_data()})
+        sys.exit(1)
 
 
 if __name__ == "__main__":

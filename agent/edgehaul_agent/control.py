@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -11,7 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_core.endpoint import is_listening, running_pid
+from edgehaul_agent.installing import service
+from edgehaul_core.endpoint import is_listening, running_pid, socket_path
 from edgehaul_core.errors import ConflictError, UnreachableError
 
 START_TIMEOUT_S = 120.0
@@ -21,16 +23,19 @@ _POLL_S = 0.01
 
 def start(store: Path) -> None:
     """Return once an agent listens, starting one that outlives the caller if need be."""
-    output, process = store / "agent.out", None
+    output, process, asked = store / "agent.out", None, False
     deadline = time.monotonic() + START_TIMEOUT_S
     while not is_listening(store):
         # An agent that holds the store and does not listen is on its way in or out.
         ours_ended = process is not None and process.poll() is not None
         if running_pid(store) is None:
+            if asked and process is None and service.unit_has_failed():
+                raise UnreachableError("the agent did not start", hint=f"See `journalctl --user -u {service.UNIT}`.")
             if ours_ended:
                 said = output.read_text(errors="replace").strip().rpartition("\n")[2]
                 raise UnreachableError(f"the agent did not start: {said or 'it ended without a word'}")
-            process = process or _spawn(store, output)
+            if not asked:
+                process, asked = None if service.start_unit(store) else _spawn(store, output), True
         if time.monotonic() > deadline:
             raise UnreachableError(
                 f"the agent (process {running_pid(store)}) is not listening after {START_TIMEOUT_S:g} s",
@@ -50,6 +55,18 @@ def _spawn(store: Path, output: Path) -> subprocess.Popen[bytes]:
             cwd=store,
             start_new_session=True,
         )
+
+
+def connect(store: Path, *, start_first: bool) -> socket.socket:
+    if start_first or running_pid(store) is not None:
+        start(store)
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(str(socket_path(store)))
+    except OSError as error:
+        connection.close()
+        raise UnreachableError("the agent is not running", hint="It starts when a command names the device.") from error
+    return connection
 
 
 def stop(store: Path) -> Optional[int]:

@@ -13,8 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from edgehaul_agent.parts import Parts
-from edgehaul_agent.rpc.server import build_server
-from edgehaul_agent.serving.supervisor import STOP_GRACE_S
+from edgehaul_agent.rpc.listeners import Listeners
 from edgehaul_core import __version__
 from edgehaul_core.endpoint import LOCK_NAME, running_pid, socket_path
 from edgehaul_core.errors import ConflictError
@@ -44,9 +43,7 @@ def serve(store: Path) -> None:
         undo.callback(log.info, "agent stopped")
         undo.callback(parts.manager.stop)
         parts.manager.reset(RESTORE_PATIENCE_S)
-        server = build_server(parts, f"unix:{socket_path(store)}")
-        server.start()
-        undo.callback(lambda: server.stop(STOP_GRACE_S).wait())
+        undo.enter_context(Listeners(parts, socket_path(store)))
         # Another thread may take the signal, and the main one runs its handler only when it wakes.
         while not stopping.wait(0.25):
             pass

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from edgehaul_agent.sensors import memory
 from edgehaul_agent.serving.roster import Roster
 from edgehaul_agent.serving.supervisor import RECENT_S
@@ -12,8 +14,8 @@ from edgehaul_core.reports import DEGRADED, FAILED, HEALTHY, SERVING, Health
 LOW_DISK_BYTES = 100 * 10**6
 
 
-def assess(roster: Roster, blobs: Blobs) -> Health:
-    reasons = []
+def assess(roster: Roster, blobs: Blobs, port_faults: Iterable[str]) -> Health:
+    reasons = list(port_faults)
     for supervisor in roster.all():
         name, failure, losses = (
             supervisor.release.manifest.name,

@@ -8,6 +8,7 @@ from edgehaul_agent.serving.manager import Manager
 from edgehaul_agent.serving.roster import Roster
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
+from edgehaul_agent.store.identity import Identity
 from edgehaul_agent.store.journal import Journal
 
 
@@ -15,6 +16,7 @@ class Parts:
     def __init__(self, store: Path) -> None:
         self.journal = Journal(store)
         self.catalog = Catalog(store)
+        self.identity = Identity(store)
         self.blobs = Blobs(store, self.catalog.digests)
         self.roster = Roster(self.catalog)
         self.manager = Manager(self.catalog, self.blobs, self.roster)

@@ -5,15 +5,20 @@ from __future__ import annotations
 import errno
 import fcntl
 import hashlib
+import json
 import os
 import socket
 import stat
 from pathlib import Path
-from typing import Optional
+from typing import Any, Optional
 
-from edgehaul_core.errors import ConfigError
+from edgehaul_core.errors import ConfigError, EdgehaulError
 
 LOCK_NAME = "agent.lock"
+INSTALL_FOLDER = ".edgehaul"
+"""Under the home folder of a device's user."""
+ANSWER_MARK = "@edgehaul@ "
+"""Starts the line of JSON that answers a command. A login shell may print anything before it."""
 
 
 def runtime_folder() -> Path:
@@ -52,3 +57,19 @@ def is_listening(store: Path) -> bool:
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         return probe.connect_ex(str(socket_path(store))) in (0, errno.EAGAIN)
+
+
+def print_answer(answer: dict[str, object]) -> None:
+    print(f"\n{ANSWER_MARK}{json.dumps(answer)}", flush=True)
+
+
+def find_answer(output: bytes) -> Optional[dict[str, Any]]:
+    """What `print_answer` printed, if it is in `output`. An answer that reports an error raises it."""
+    _, mark, rest = output.partition(ANSWER_MARK.encode())
+    line, end, _ = rest.partition(b"\n")
+    if not (mark and end):
+        return None
+    answer: dict[str, Any] = json.loads(line)
+    if "error" in answer:
+        raise EdgehaulError.from_data(answer["error"])
+    return answer

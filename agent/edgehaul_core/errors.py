@@ -101,6 +101,14 @@ class VersionMismatchError(EdgehaulError):
     """One side is too old for the other."""
 
 
+class AccessDeniedError(EdgehaulError):
+    """One side does not accept who the other is."""
+
+
+class InstallError(EdgehaulError):
+    """The agent could not be installed or removed."""
+
+
 class UnreachableError(EdgehaulError):
     """The device's agent does not answer."""
 

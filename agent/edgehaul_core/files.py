@@ -46,6 +46,13 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def write_private(path: Path, text: str) -> None:
+    """Replace `path` with a file that only its owner can read, at any moment."""
+    with replacing(path) as draft:
+        draft.touch(mode=0o600, exist_ok=False)
+        draft.write_text(text, encoding="utf-8")
+
+
 def format_size(size_bytes: float) -> str:
     for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size_bytes >= factor:

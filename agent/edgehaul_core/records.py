@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
+_UNIONS = (Union, getattr(types, "UnionType", Union))
 
 
 class UnknownKeyError(ValueError):
@@ -35,7 +37,7 @@ field_types: Callable[[Any], dict[str, Any]] = functools.cache(get_type_hints)
 
 def _convert(kind: Any, data: Any, where: str) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin is Union:
+    if origin in _UNIONS:
         if type(data) in arguments:
             return data
         return _convert(arguments[0], data, where)
@@ -53,12 +55,12 @@ def _convert(kind: Any, data: Any, where: str) -> Any:
 
 
 def _convert_record(kind: Any, data: dict[str, Any], where: str) -> Any:
-    types = field_types(kind)
+    hints = field_types(kind)
     for key in data:
-        if key not in types:
+        if key not in hints:
             raise UnknownKeyError(f"{where} has the unknown key {key!r:.60}")
     for field in dataclasses.fields(kind):
         required = field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
         if required and field.name not in data:
             raise ValueError(f"{where} lacks the key {field.name!r}")
-    return kind(**{key: _convert(types[key], value, f"{where}.{key}") for key, value in data.items()})
+    return kind(**{key: _convert(hints[key], value, f"{where}.{key}") for key, value in data.items()})

@@ -25,6 +25,18 @@ class AgentInfo:
     machine: str
     python: str
     clock_unix_s: float
+    device_id: str
+    certificate_expires_unix_s: Optional[float] = None
+
+
+@dataclass(frozen=True)
+class Network:
+    """The ports that an agent opens beside its Unix socket, and its certificates."""
+
+    direct_address: Optional[str] = None
+    inference_address: Optional[str] = None
+    certificate: Optional[str] = None
+    authority: Optional[str] = None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import platform
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from typing import Protocol
 
 from grpc import ServicerContext
 
@@ -15,14 +16,21 @@ from edgehaul_agent.parts import Parts
 from edgehaul_agent.store.staging import Missing, Received, stage
 from edgehaul_core import __version__
 from edgehaul_core.manifest import File, Manifest
-from edgehaul_core.reports import DeviceSettings
+from edgehaul_core.reports import DeviceSettings, Network
 from edgehaul_core.wire import agent_pb2 as pb
 from edgehaul_core.wire.convert import from_message, to_message
 from edgehaul_core.wire.services import OLDEST_PROTOCOL, PROTOCOL
 
 
+class Ports(Protocol):
+    faults: dict[str, str]
+
+    def configure(self, network: Network) -> None: ...
+
+
 class Management:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, ports: Ports) -> None:
+        self._ports = ports
         self._parts = parts
         self._manager = parts.manager
 
@@ -36,6 +44,8 @@ class Management:
             machine=platform.machine(),
             python=platform.python_version(),
             clock_unix_s=time.time(),
+            device_id=self._parts.identity.device_id,
+            certificate_expires_unix_s=self._parts.identity.expires_unix_s,
         )
 
     def Probe(self, request: pb.ProbeRequest, context: ServicerContext) -> pb.Capabilities:
@@ -94,11 +104,25 @@ class Management:
         return self._model_list()
 
     def GetHealth(self, request: pb.HealthRequest, context: ServicerContext) -> pb.Health:
-        return to_message(pb.Health, assess(self._parts.roster, self._parts.blobs))
+        return to_message(pb.Health, assess(self._parts.roster, self._parts.blobs, self._ports.faults.values()))
 
     def ReadLog(self, request: pb.LogRequest, context: ServicerContext) -> pb.Log:
         lines = self._parts.journal.tail(request.lines, request.model if request.HasField("model") else None)
         return pb.Log(lines=[to_message(pb.LogLine, line) for line in lines])
+
+    def GetNetwork(self, request: pb.NetworkRequest, context: ServicerContext) -> pb.Network:
+        return to_message(pb.Network, self._parts.identity.network)
+
+    def SetNetwork(self, request: pb.Network, context: ServicerContext) -> pb.Network:
+        self._ports.configure(from_message(Network, request))
+        return to_message(pb.Network, self._parts.identity.network)
+
+    def RequestCertificate(self, request: pb.CertificateRequest, context: ServicerContext) -> pb.SigningRequest:
+        return pb.SigningRequest(request=self._parts.identity.signing_request())
+
+    def Revoke(self, request: pb.Revocations, context: ServicerContext) -> pb.Revocations:
+        self._parts.identity.revoke(request.serials)
+        return pb.Revocations(serials=sorted(self._parts.identity.revoked))
 
     def _model_list(self) -> pb.ModelList:
         return pb.ModelList(models=[to_message(pb.ModelStatus, model) for model in self._parts.roster.statuses()])

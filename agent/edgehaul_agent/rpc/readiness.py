@@ -10,9 +10,8 @@ from grpc import ServicerContext
 from edgehaul_agent.serving.roster import Roster
 from edgehaul_core.errors import NotFoundError
 from edgehaul_core.wire import health_pb2 as pb
-from edgehaul_core.wire.services import INFERENCE, Service
+from edgehaul_core.wire.services import INFERENCE
 
-HEALTH = Service("grpc.health.v1.Health", pb)
 _WATCH_INTERVAL_S = 0.25
 _Response = pb.HealthCheckResponse
 

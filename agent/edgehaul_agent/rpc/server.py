@@ -5,97 +5,78 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Optional
 
 import grpc
 
-from edgehaul_agent.parts import Parts
-from edgehaul_agent.rpc.inference import Inference
-from edgehaul_agent.rpc.management import Management
-from edgehaul_agent.rpc.readiness import HEALTH, Readiness
-from edgehaul_core.errors import BusyError, ConflictError, EdgehaulError, as_expected
-from edgehaul_core.wire.services import INFERENCE, MANAGEMENT, SERVER_OPTIONS, Service
+from edgehaul_core.errors import BusyError, EdgehaulError, as_expected
+from edgehaul_core.wire.services import Method, Service
 from edgehaul_core.wire.statuses import METADATA_KEY, to_status
 
 log = logging.getLogger(__name__)
 
 MAX_CLIENT_CALLS = 256
-"""Inference and health calls open at once. The remaining threads keep a swamped device manageable."""
-_THREADS = MAX_CLIENT_CALLS + 64
+"""Inference and health calls open at once on one port. Further threads keep a swamped device manageable."""
+THREADS = MAX_CLIENT_CALLS + 64
 
-Gate = Callable[[grpc.ServicerContext], AbstractContextManager[Any]]
-"""Entered around each call; it refuses one by raising."""
-
-
-def build_server(parts: Parts, address: str) -> grpc.Server:
-    server = grpc.server(ThreadPoolExecutor(_THREADS, thread_name_prefix="rpc"), options=SERVER_OPTIONS)
-    bounded = _bounded(MAX_CLIENT_CALLS)
-    server.add_generic_rpc_handlers(
-        [
-            _handlers(MANAGEMENT, Management(parts), nullcontext),
-            _handlers(INFERENCE, Inference(parts.roster), bounded),
-            _handlers(HEALTH, Readiness(parts.roster), bounded),
-        ]
-    )
-    try:
-        server.add_insecure_port(address)
-    except RuntimeError as error:
-        raise ConflictError(f"the agent cannot listen on {address}", hint="Is another program there?") from error
-    return server
+Guard = Callable[[str, grpc.ServicerContext], None]
+"""Given a method's name before each call and each streamed request; it refuses by raising."""
 
 
-def _bounded(limit: int) -> Gate:
-    slots = threading.Semaphore(limit)
+@dataclass(frozen=True)
+class Binding:
+    """A servicer on one port. Each open call takes one of `slots`, if there are any."""
 
-    def gate(context: grpc.ServicerContext) -> ExitStack:
-        if not slots.acquire(blocking=False):
-            raise BusyError(f"the agent has {limit} calls open already", hint="Send fewer at once.")
-        held = ExitStack()
-        held.callback(slots.release)
-        return held
+    service: Service
+    servicer: object
+    guard: Guard
+    slots: Optional[threading.Semaphore] = None
 
-    return gate
+    def handler(self) -> grpc.GenericRpcHandler:
+        methods = {
+            method.name: getattr(grpc, f"{method.kind}_rpc_method_handler")(
+                self._behaviour(method), method.request.FromString, method.response.SerializeToString
+            )
+            for method in self.service.methods()
+        }
+        return grpc.method_handlers_generic_handler(self.service.name, methods)
 
+    def _behaviour(self, method: Method) -> Callable[..., Any]:
+        behaviour = getattr(self.servicer, method.name)
 
-def _handlers(service: Service, servicer: object, gate: Gate) -> grpc.GenericRpcHandler:
-    handlers = {}
-    for method in service.methods():
-        wrap = _streaming if method.kind.endswith("stream") else _unary
-        handlers[method.name] = getattr(grpc, f"{method.kind}_rpc_method_handler")(
-            wrap(getattr(servicer, method.name), gate),
-            method.request.FromString,
-            method.response.SerializeToString,
-        )
-    return grpc.method_handlers_generic_handler(service.name, handlers)
+        def unary(request: Any, context: grpc.ServicerContext) -> Any:
+            with self._calling(method, context):
+                return behaviour(request, context)
 
+        def guarded(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
+            for request in requests:
+                self.guard(method.name, context)
+                yield request
 
-def _unary(behaviour: Callable[..., Any], gate: Gate) -> Callable[..., Any]:
-    def call(request: Any, context: grpc.ServicerContext) -> Any:
-        with _as_status(context), gate(context):
-            return behaviour(request, context)
+        def streaming(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
+            with self._calling(method, context):
+                yield from behaviour(guarded(request, context) if method.kind == "stream_stream" else request, context)
 
-    return call
+        return streaming if method.kind.endswith("stream") else unary
 
-
-def _streaming(behaviour: Callable[..., Any], gate: Gate) -> Callable[..., Any]:
-    def call(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
-        with _as_status(context), gate(context):
-            yield from behaviour(request, context)
-
-    return call
-
-
-@contextmanager
-def _as_status(context: grpc.ServicerContext) -> Iterator[None]:
-    try:
-        yield
-    except grpc.RpcError:
-        raise  # The client left in the middle of its stream.
-    except Exception as error:
-        if not isinstance(error, EdgehaulError):
-            log.exception("a call failed unexpectedly")
-        code, details, metadata = to_status(as_expected(error))
-        context.set_trailing_metadata(((METADATA_KEY, metadata),))
-        context.abort(code, details)
+    @contextmanager
+    def _calling(self, method: Method, context: grpc.ServicerContext) -> Iterator[None]:
+        try:
+            self.guard(method.name, context)
+            if self.slots and not self.slots.acquire(blocking=False):
+                raise BusyError(f"the agent has {MAX_CLIENT_CALLS} calls open already", hint="Send fewer at once.")
+            try:
+                yield
+            finally:
+                if self.slots:
+                    self.slots.release()
+        except grpc.RpcError:
+            raise  # The client left in the middle of its stream.
+        except Exception as error:
+            if not isinstance(error, EdgehaulError):
+                log.exception("a call failed unexpectedly")
+            code, details, metadata = to_status(as_expected(error))
+            context.set_trailing_metadata(((METADATA_KEY, metadata),))
+            context.abort(code, details)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import tempfile
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Optional
@@ -26,6 +27,15 @@ class Job:
     model: Optional[str] = None
     stand_in: Optional[str] = None
     options: Optional[RunOptions] = None
+
+
+def shared_memory() -> int:
+    """The descriptor of a nameless file in memory."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("tensors")
+    # Builds for old C libraries, such as conda's, lack that call. /dev/shm comes second as containers keep it small.
+    with tempfile.TemporaryFile(dir="/dev/shm") as file:
+        return os.dup(file.fileno())
 
 
 class Channel:

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, Optional
 
 from edgehaul_agent.sensors import memory
-from edgehaul_agent.worker.channel import Channel
+from edgehaul_agent.worker.channel import Channel, shared_memory
 from edgehaul_core.errors import (
     CancelledError,
     EdgehaulError,
@@ -55,7 +55,7 @@ class WorkerProcess:
         self._log = logging.LoggerAdapter(log, {"model": model})
         self._last_line: deque[str] = deque(maxlen=1)
         ours, theirs = socket.socketpair()
-        self._channel = Channel(ours.detach(), memory_fd := os.memfd_create("tensors"))
+        self._channel = Channel(ours.detach(), memory_fd := shared_memory())
         with theirs:
             descriptors = (theirs.fileno(), memory_fd)
             try:

@@ -14,7 +14,7 @@ class HelloRequest(_message.Message):
     def __init__(self, version: _Optional[str] = ..., protocol: _Optional[int] = ...) -> None: ...
 
 class AgentInfo(_message.Message):
-    __slots__ = ("version", "protocol", "oldest_protocol", "pid", "hostname", "machine", "python", "clock_unix_s")
+    __slots__ = ("version", "protocol", "oldest_protocol", "pid", "hostname", "machine", "python", "clock_unix_s", "device_id", "certificate_expires_unix_s")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     OLDEST_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,8 @@ class AgentInfo(_message.Message):
     MACHINE_FIELD_NUMBER: _ClassVar[int]
     PYTHON_FIELD_NUMBER: _ClassVar[int]
     CLOCK_UNIX_S_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_ID_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_EXPIRES_UNIX_S_FIELD_NUMBER: _ClassVar[int]
     version: str
     protocol: int
     oldest_protocol: int
@@ -31,7 +33,9 @@ class AgentInfo(_message.Message):
     machine: str
     python: str
     clock_unix_s: float
-    def __init__(self, version: _Optional[str] = ..., protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., pid: _Optional[int] = ..., hostname: _Optional[str] = ..., machine: _Optional[str] = ..., python: _Optional[str] = ..., clock_unix_s: _Optional[float] = ...) -> None: ...
+    device_id: str
+    certificate_expires_unix_s: float
+    def __init__(self, version: _Optional[str] = ..., protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., pid: _Optional[int] = ..., hostname: _Optional[str] = ..., machine: _Optional[str] = ..., python: _Optional[str] = ..., clock_unix_s: _Optional[float] = ..., device_id: _Optional[str] = ..., certificate_expires_unix_s: _Optional[float] = ...) -> None: ...
 
 class DeviceSettings(_message.Message):
     __slots__ = ("index", "soc", "keep_releases")
@@ -351,3 +355,35 @@ class Log(_message.Message):
     LINES_FIELD_NUMBER: _ClassVar[int]
     lines: _containers.RepeatedCompositeFieldContainer[LogLine]
     def __init__(self, lines: _Optional[_Iterable[_Union[LogLine, _Mapping]]] = ...) -> None: ...
+
+class NetworkRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Network(_message.Message):
+    __slots__ = ("direct_address", "inference_address", "certificate", "authority")
+    DIRECT_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    INFERENCE_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    AUTHORITY_FIELD_NUMBER: _ClassVar[int]
+    direct_address: str
+    inference_address: str
+    certificate: str
+    authority: str
+    def __init__(self, direct_address: _Optional[str] = ..., inference_address: _Optional[str] = ..., certificate: _Optional[str] = ..., authority: _Optional[str] = ...) -> None: ...
+
+class CertificateRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class SigningRequest(_message.Message):
+    __slots__ = ("request",)
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    request: str
+    def __init__(self, request: _Optional[str] = ...) -> None: ...
+
+class Revocations(_message.Message):
+    __slots__ = ("serials",)
+    SERIALS_FIELD_NUMBER: _ClassVar[int]
+    serials: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, serials: _Optional[_Iterable[str]] = ...) -> None: ...

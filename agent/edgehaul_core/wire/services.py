@@ -11,7 +11,7 @@ from google.protobuf import descriptor_pb2
 from edgehaul_core import __version__
 from edgehaul_core.errors import VersionMismatchError
 from edgehaul_core.reports import AgentInfo
-from edgehaul_core.wire import agent_pb2, inference_pb2
+from edgehaul_core.wire import agent_pb2, health_pb2, inference_pb2
 
 PROTOCOL = 1
 """Grows only when a peer that lacks a change cannot be served; added fields and calls do not count."""
@@ -68,6 +68,15 @@ class Service:
     name: str
     module: Any
 
+    def calls(self, channel: Any) -> dict[str, Any]:
+        """A client's callable for each method."""
+        return {
+            method.name: getattr(channel, method.kind)(
+                f"/{self.name}/{method.name}", method.request.SerializeToString, method.response.FromString
+            )
+            for method in self.methods()
+        }
+
     def methods(self) -> Iterator[Method]:
         (service,) = self.module.DESCRIPTOR.services_by_name.values()
         (declared,) = descriptor_pb2.FileDescriptorProto.FromString(self.module.DESCRIPTOR.serialized_pb).service
@@ -79,6 +88,7 @@ class Service:
 
 MANAGEMENT = Service("edgehaul.v1.Agent", agent_pb2)
 INFERENCE = Service("inference.GRPCInferenceService", inference_pb2)
+HEALTH = Service("grpc.health.v1.Health", health_pb2)
 
 
 def require_compatible(agent: AgentInfo) -> None:
@@ -88,6 +98,6 @@ def require_compatible(agent: AgentInfo) -> None:
         f"and this host is {__version__} (protocol {PROTOCOL})"
     )
     if agent.protocol < OLDEST_PROTOCOL:
-        raise VersionMismatchError(versions, hint="Upgrade the agent.")
+        raise VersionMismatchError(versions, hint="Upgrade the agent with `deploy agent install`.")
     if agent.oldest_protocol > PROTOCOL:
         raise VersionMismatchError(versions, hint="Upgrade Edgehaul on this host.")

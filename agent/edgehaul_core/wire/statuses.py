@@ -24,6 +24,7 @@ _CODES: dict[type[EdgehaulError], grpc.StatusCode] = {
     errors.UnsupportedModelError: _Code.FAILED_PRECONDITION,
     errors.CheckFailedError: _Code.FAILED_PRECONDITION,
     errors.VersionMismatchError: _Code.FAILED_PRECONDITION,
+    errors.AccessDeniedError: _Code.PERMISSION_DENIED,
     errors.DamagedFileError: _Code.DATA_LOSS,
     errors.StorageError: _Code.RESOURCE_EXHAUSTED,
     errors.OutOfMemoryError: _Code.RESOURCE_EXHAUSTED,
@@ -51,7 +52,9 @@ def from_status(call: Any) -> EdgehaulError:
             return EdgehaulError.from_data(json.loads(value))
     code, details = call.code(), call.details()
     if code is _Code.UNIMPLEMENTED:
-        return errors.VersionMismatchError("the agent does not offer this call", hint="Upgrade the agent.")
+        return errors.VersionMismatchError(
+            "the agent does not offer this call", hint="Upgrade it with `deploy agent install`."
+        )
     if code is _Code.DEADLINE_EXCEEDED:
         return errors.UnreachableError("the agent did not answer in time")
     if code in (_Code.UNAVAILABLE, _Code.CANCELLED):

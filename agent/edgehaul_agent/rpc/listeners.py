@@ -1,0 +1,140 @@
+"""The agent's three doors, and who may do what at each."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Optional
+
+import grpc
+
+from edgehaul_agent.parts import Parts
+from edgehaul_agent.rpc.inference import Inference
+from edgehaul_agent.rpc.management import Management
+from edgehaul_agent.rpc.readiness import Readiness
+from edgehaul_agent.rpc.server import MAX_CLIENT_CALLS, THREADS, Binding, Guard
+from edgehaul_agent.serving.supervisor import STOP_GRACE_S
+from edgehaul_core.clients import OWNER, Client
+from edgehaul_core.errors import AccessDeniedError, ConflictError, EdgehaulError, as_expected
+from edgehaul_core.reports import Network
+from edgehaul_core.wire.services import HEALTH, INFERENCE, MANAGEMENT, SERVER_OPTIONS
+
+log = logging.getLogger(__name__)
+
+_SOCKET, _DIRECT, _INFERENCE = "socket", "direct", "inference"
+_SOCKET_ONLY = {"GetNetwork", "SetNetwork", "RequestCertificate"}
+_RETRY_S = 5.0
+
+
+class Listeners:
+    """A context manager. The owner-only socket is always open; the ports follow the stored network settings.
+
+    A port that cannot be opened at start is a fault that health reports, and is tried again: at boot, its
+    address may not have been assigned yet.
+    """
+
+    def __init__(self, parts: Parts, socket: Path) -> None:
+        self.faults: dict[str, str] = {}
+        self._parts = parts
+        self._socket = socket
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._open: dict[str, tuple[Network, grpc.Server]] = {}
+
+    def __enter__(self) -> Listeners:
+        self._restore()
+        self._open[_SOCKET] = (Network(), self._listen(f"unix:{self._socket}", _anyone, manage=True))
+        threading.Thread(target=self._retry, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._closed.set()
+            stopping = [server.stop(STOP_GRACE_S) for _, server in self._open.values()]
+        for stopped in stopping:
+            stopped.wait()
+
+    def configure(self, network: Network) -> None:
+        """Apply and remember `network`, or raise and keep the present one."""
+        identity = self._parts.identity
+        expires_unix_s = identity.expiry_of(network)
+        try:
+            with self._lock:
+                for door in (_DIRECT, _INFERENCE):
+                    self._apply(door, network)
+                identity.remember(network, expires_unix_s)
+        finally:
+            self._restore()
+
+    def _retry(self) -> None:
+        while not self._closed.wait(_RETRY_S):
+            if self.faults:
+                self._restore()
+
+    def _restore(self) -> None:
+        faults = {}
+        with self._lock:
+            for door in () if self._closed.is_set() else (_DIRECT, _INFERENCE):
+                try:
+                    self._apply(door, self._parts.identity.network)
+                except (EdgehaulError, OSError) as error:
+                    faults[door] = f"the {door} port is closed: {as_expected(error).message}"
+            self.faults = faults
+
+    def _apply(self, door: str, network: Network) -> None:
+        direct = door == _DIRECT
+        address = network.direct_address if direct else network.inference_address
+        wanted = replace(network, inference_address=None) if direct else Network(inference_address=address)
+        if door in self._open:
+            if self._open[door][0] == wanted:
+                return
+            self._open.pop(door)[1].stop(STOP_GRACE_S).wait()
+        if address and direct:
+            pair = (self._parts.identity.key(), (network.certificate or "").encode())
+            tls = grpc.ssl_server_credentials([pair], (network.authority or "").encode(), require_client_auth=True)
+            self._open[door] = (wanted, self._listen(address, self._clients_only, manage=True, tls=tls))
+        elif address:
+            self._open[door] = (wanted, self._listen(address, _anyone, manage=False))
+        if address:
+            log.info("the %s port is open at %s", door, address)
+
+    def _listen(
+        self, address: str, guard: Guard, *, manage: bool, tls: Optional[grpc.ServerCredentials] = None
+    ) -> grpc.Server:
+        slots, roster = threading.Semaphore(MAX_CLIENT_CALLS), self._parts.roster
+        bindings = [
+            Binding(INFERENCE, Inference(roster), guard, slots),
+            Binding(HEALTH, Readiness(roster), guard, slots),
+        ]
+        if manage:
+            bindings.append(Binding(MANAGEMENT, Management(self._parts, self), guard))
+        threads = ThreadPoolExecutor(THREADS, thread_name_prefix="rpc")
+        server = grpc.server(threads, [binding.handler() for binding in bindings], options=SERVER_OPTIONS)
+        try:
+            # Older releases of gRPC answer 0 where newer ones raise.
+            bound = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
+        except RuntimeError:
+            bound = 0
+        if not bound:
+            raise ConflictError(f"the agent cannot listen on {address}", hint="Choose a port that is free there.")
+        server.start()
+        return server
+
+    def _clients_only(self, method: str, context: grpc.ServicerContext) -> None:
+        names: Any = context.auth_context().get("x509_subject_alternative_name", ())
+        client = Client.among(name.decode(errors="replace") for name in names)
+        if client is None:
+            raise AccessDeniedError("this certificate is not a client's")
+        if client.serial in self._parts.identity.revoked:
+            raise AccessDeniedError("this access was revoked", hint="Ask the fleet's owner to grant it again.")
+        if method in _SOCKET_ONLY:
+            raise AccessDeniedError("ports and certificates are changed over SSH alone")
+        if method == "Revoke" and client.role != OWNER:
+            raise AccessDeniedError("only the fleet's owner can revoke access")
+
+
+def _anyone(method: str, context: grpc.ServicerContext) -> None:
+    """The socket's folder, or the user's choice of an open port, has decided already."""

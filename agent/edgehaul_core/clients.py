@@ -1,0 +1,28 @@
+"""How a client certificate says who holds it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Optional
+
+OWNER, MEMBER = "owner", "member"
+_URI = re.compile(f"edgehaul://client/({OWNER}|{MEMBER})/([0-9a-f]+)")
+
+
+@dataclass(frozen=True)
+class Client:
+    """Role and serial number travel as a URI among the certificate's names, where gRPC shows them to the agent."""
+
+    role: str
+    serial: str
+
+    @property
+    def uri(self) -> str:
+        return f"edgehaul://client/{self.role}/{self.serial}"
+
+    @classmethod
+    def among(cls, names: Iterable[str]) -> Optional[Client]:
+        """None for a certificate that is not a client's, such as a device's."""
+        return next((cls(*found.groups()) for name in names if (found := _URI.fullmatch(name))), None)
