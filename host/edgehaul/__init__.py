@@ -8,12 +8,16 @@ with edgehaul.connect("board1") as device:
 from edgehaul.compiling import CompileOptions, CompileReport
 from edgehaul.deploying.progress import Progress
 from edgehaul.deploying.push import Deployment
-from edgehaul.device import Device, DeviceStatus, connect
+from edgehaul.device import Device, connect
+from edgehaul.fleet.status import DeviceStatus
 from edgehaul.offline import compile, inspect
+from edgehaul.provisioning.installer import Installed
 from edgehaul.reaching.client import Outputs
+from edgehaul.reaching.prompts import Prompts
 from edgehaul.samples import ImageOptions
 from edgehaul_core import __version__
 from edgehaul_core.errors import (
+    AccessDeniedError,
     CheckFailedError,
     CorruptModelError,
     EdgehaulError,
@@ -27,6 +31,7 @@ from edgehaul_core.reports import Description, History, LogLine, ModelStatus
 from edgehaul_core.tensors import TensorSpec
 
 __all__ = [
+    "AccessDeniedError",
     "CheckFailedError",
     "CompileOptions",
     "CompileReport",
@@ -38,6 +43,7 @@ __all__ = [
     "EdgehaulError",
     "History",
     "ImageOptions",
+    "Installed",
     "InvalidInputError",
     "LogLine",
     "ModelHeader",
@@ -45,6 +51,7 @@ __all__ = [
     "NotFoundError",
     "Outputs",
     "Progress",
+    "Prompts",
     "TensorSpec",
     "UnreachableError",
     "UnsupportedModelError",

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Self
 
@@ -16,49 +14,33 @@ from edgehaul.deploying.options import PushOptions, StrPath
 from edgehaul.deploying.progress import OnProgress, silent
 from edgehaul.deploying.push import Deployment, inspect_on, push
 from edgehaul.deploying.shipment import Shipment
+from edgehaul.fleet.status import DeviceStatus, read_status
 from edgehaul.home import Home
 from edgehaul.inventory import DeviceConfig, Inventory
 from edgehaul.names import backend_named
-from edgehaul.reaching import local
+from edgehaul.provisioning import installer
+from edgehaul.provisioning.installer import Installed
 from edgehaul.reaching.client import AgentClient, Outputs
-from edgehaul.reaching.link import Link, open_link
+from edgehaul.reaching.forward import forwarding
+from edgehaul.reaching.link import Reach
+from edgehaul.reaching.prompts import Prompts
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, fit_inputs, read_samples
-from edgehaul_core.errors import InvalidInputError, UnreachableError, UsageError
+from edgehaul_core.errors import AccessDeniedError, InvalidInputError, UsageError
 from edgehaul_core.manifest import RunOptions, require_model_name
-from edgehaul_core.reports import UNREACHABLE, Description, History, LogLine, ModelStatus
+from edgehaul_core.reports import Description, History, LogLine, ModelStatus
 from edgehaul_core.tensors import TensorSpec
 
 _MAX_NUMBER = 2**32 - 1
 
 
-@dataclass(frozen=True)
-class AgentStatus:
-    """`endpoint` is a gRPC target that works from this host, or None behind SSH."""
+def connect(name: str, *, start: bool = True, prompts: Prompts | None = None) -> Device:
+    """The device of that name in the inventory.
 
-    pid: int
-    version: str
-    endpoint: str | None
-    hostname: str
-    machine: str
-    python: str
-
-
-@dataclass(frozen=True)
-class DeviceStatus:
-    """`state` is healthy, degraded or unreachable. What could not be read is None."""
-
-    state: str
-    reasons: tuple[str, ...]
-    agent: AgentStatus | None = None
-    models: tuple[ModelStatus, ...] = ()
-    disk_free_bytes: int | None = None
-    memory_available_bytes: int | None = None
-
-
-def connect(name: str, *, start: bool = True) -> Device:
-    """The device of that name in the inventory. With `start`, an agent on this machine starts on first use."""
+    With `start`, an agent that is not running is started. `prompts` answers SSH's questions; by default an
+    unknown host key is refused, and no password is tried.
+    """
     home = Home.from_environment()
-    return Device(Inventory(home.devices).get(name), home, start=start)
+    return Device(Inventory(home.devices).get(name), home, start=start, prompts=prompts)
 
 
 class Device:
@@ -67,14 +49,10 @@ class Device:
     Every method raises a subclass of EdgehaulError for an expected failure.
     """
 
-    def __init__(self, config: DeviceConfig, home: Home, *, start: bool = True) -> None:
+    def __init__(self, config: DeviceConfig, home: Home, *, start: bool = True, prompts: Prompts | None = None) -> None:
         self.name = config.name
         self._config = config
-        self._home = home
-        self._start = start
-        self._lock = threading.RLock()
-        self._resources = ExitStack()
-        self._open_link: Link | None = None
+        self._reach = Reach(config, home, prompts or Prompts(), start=start)
         self._known_inputs: dict[str, tuple[TensorSpec, ...]] = {}
 
     def __enter__(self) -> Self:
@@ -85,9 +63,7 @@ class Device:
 
     def close(self) -> None:
         """Drop the connection, which cancels calls in progress. The agent goes on serving."""
-        with self._lock:
-            self._open_link = None
-            self._resources.close()
+        self._reach.close()
 
     def push(
         self,
@@ -180,25 +156,36 @@ class Device:
 
     def status(self) -> DeviceStatus:
         """An agent that does not answer is a state, not an error."""
-        try:
-            link = self._link()
-            info, health = link.client.hello(), link.client.health()
-        except UnreachableError as error:
-            return DeviceStatus(UNREACHABLE, (str(error),))
-        agent = AgentStatus(info.pid, info.version, link.endpoint, info.hostname, info.machine, info.python)
-        return DeviceStatus(
-            health.state,
-            health.reasons,
-            agent,
-            health.models,
-            health.disk_free_bytes,
-            health.memory_available_bytes,
-        )
+        return read_status(self._reach)
+
+    def forward(self, port: int = 0) -> AbstractContextManager[str]:
+        """While it is entered, a loopback address at which inference clients reach this device."""
+        return forwarding(self._reach, port)
+
+    def install_agent(self, *, refresh: bool = False, on_progress: OnProgress = silent) -> Installed:
+        """Install or upgrade the agent over SSH, and restart it. A failed upgrade is undone; models stay."""
+        return installer.install(self._reach, on_progress, refresh=refresh)
 
     def stop_agent(self) -> int | None:
         """End the agent and its workers, and return its pid; None if it was not running. Models stay stored."""
-        self.close()
-        return local.stop(self._home.store_of(self.name))
+        return installer.stop(self._reach)
+
+    def uninstall_agent(self) -> bool:
+        """Remove the agent and all its models. False if none was installed."""
+        return installer.uninstall(self._reach)
+
+    def renew(self, *, take_over: bool = False) -> str | None:
+        """Over SSH, certify the device anew and set its ports as its file says. Returns its direct address, if any.
+
+        `take_over` replaces another host's authority, which locks that host out of the direct port.
+        """
+        from edgehaul.provisioning.ports import Ports, configure_ports
+
+        self._reach.drop_link()
+        ports = Ports() if self._config.is_local else configure_ports(self._reach, discover=False, take_over=take_over)
+        if ports.reason:
+            raise AccessDeniedError(f"the direct port does not work: {ports.reason}", hint="SSH still reaches it.")
+        return ports.address
 
     def _deliver(self, shipment: Shipment, on_progress: OnProgress) -> Deployment:
         backend = self._backend(shipment.options.backend)
@@ -213,11 +200,4 @@ class Device:
 
     @property
     def _client(self) -> AgentClient:
-        return self._link().client
-
-    def _link(self) -> Link:
-        with self._lock:
-            if self._open_link is None or self._open_link.client.broken:
-                self.close()
-                self._open_link = self._resources.enter_context(open_link(self._config, self._home, start=self._start))
-            return self._open_link
+        return self._reach.link().client

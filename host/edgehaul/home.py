@@ -11,17 +11,19 @@ import platformdirs
 
 @dataclass(frozen=True)
 class Home:
-    """`root` holds all host state; `devices` is the inventory folder."""
+    """`root` holds all host state; `devices` is the inventory folder; `credentials` replaces the host's own."""
 
     root: Path
     devices: Path
+    credentials: Path | None = None
 
     @classmethod
     def from_environment(cls) -> Home:
         root = Path(os.environ.get("EDGEHAUL_HOME") or platformdirs.user_data_dir("edgehaul")).expanduser()
         here = Path("device_configs")
         devices = os.environ.get("EDGEHAUL_DEVICES") or (here if here.is_dir() else root / "devices")
-        return cls(root.absolute(), Path(devices).expanduser().absolute())
+        credentials = os.environ.get("EDGEHAUL_CREDENTIALS")
+        return cls(root.absolute(), Path(devices).expanduser().absolute(), Path(credentials) if credentials else None)
 
     def folder(self, name: str) -> Path:
         """A folder under the root that only this user can enter."""

@@ -10,14 +10,14 @@ import typer
 
 from edgehaul import __version__
 from edgehaul.cli import terminal
-from edgehaul.cli.commands import agent, devices, files, health, models, push
+from edgehaul.cli.commands import access, agent, devices, files, health, models, push
 from edgehaul.cli.reporting import exit_code_for
 from edgehaul_core.errors import as_expected
 
 _INTERRUPTED = 130
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for commands in (push, files, models, health):
+for commands in (push, files, models, health, access):
     app.add_typer(commands.app)
 app.add_typer(devices.app, name="device")
 app.add_typer(agent.app, name="agent")
@@ -41,6 +41,8 @@ def deploy(
 
 def main() -> None:
     """The one handler that turns a failure into a message and an exit code."""
+    # gRPC would print each failed handshake beside our own account of it.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
         app(prog_name="deploy")
     except SystemExit as leaving:

@@ -17,6 +17,9 @@ Groups = Annotated[list[str] | None, typer.Option("--group", "-g", metavar="G", 
 All = Annotated[bool, typer.Option("--all", help="Every device in the inventory.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+AcceptHostKey = Annotated[
+    bool, typer.Option("--accept-host-key", help="Trust an SSH host that is new. A changed key is still refused.")
+]
 Backend = Annotated[str | None, typer.Option("--backend", metavar="B", help="The back end, if not the device's own.")]
 Inputs = Annotated[
     Path | None,

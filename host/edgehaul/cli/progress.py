@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Protocol
 
 from rich import progress as bars
@@ -17,6 +17,7 @@ from edgehaul.deploying.progress import Progress
 from edgehaul_core.files import format_size
 
 _LINE_INTERVAL_S = 5.0
+_showing: list[bars.Progress] = []
 
 
 class Display(Protocol):
@@ -33,7 +34,21 @@ def showing_progress() -> Iterator[Display]:
     columns = (bars.SpinnerColumn(), _Step(), _WhileSending(bars.BarColumn(20)))
     figures = map(_WhileSending, (bars.DownloadColumn(), bars.TransferSpeedColumn(), bars.TimeRemainingColumn()))
     with bars.Progress(*columns, *figures, console=terminal.err, transient=True) as live:
-        yield _Bars(live)
+        _showing.append(live)
+        try:
+            yield _Bars(live)
+        finally:
+            _showing.remove(live)
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Take the bars off the screen, so that they do not draw over a question."""
+    with ExitStack() as resume:
+        for live in _showing:
+            live.stop()
+            resume.callback(live.start)
+        yield
 
 
 class _Lines:

@@ -72,17 +72,22 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2))
+    print(json.dumps(document, indent=2), flush=True)
 
 
-def confirm(question: str, yes: bool) -> None:
-    """Return only if the user agrees, here or through --yes."""
-    if yes:
-        return
+def agrees(question: str) -> bool | None:
+    """None when there is nobody to answer."""
     err.print(text(f"{question} [y/N] "), end="", soft_wrap=True)
     answer = sys.stdin.readline()
     if not answer:
         err.print()
+    return answer.strip().lower() in ("y", "yes") if answer else None
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Return only if the user agrees to a removal, here or through --yes."""
+    agreed = yes or agrees(question)
+    if agreed is None:
         raise UsageError("nothing was removed, as nobody answered", hint="In a script, pass --yes.")
-    if answer.strip().lower() not in ("y", "yes"):
+    if not agreed:
         raise EdgehaulError("nothing was removed")

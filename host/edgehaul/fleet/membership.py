@@ -2,23 +2,52 @@
 
 from __future__ import annotations
 
-import shutil
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from edgehaul.deploying.progress import OnProgress
 from edgehaul.home import Home
-from edgehaul.inventory import LOCAL, Inventory
-from edgehaul.reaching import local
+from edgehaul.inventory import LOCAL, DeviceConfig, Inventory
+from edgehaul.provisioning import installer
+from edgehaul.reaching.link import DIRECT, Reach
+from edgehaul.reaching.prompts import Prompts
 from edgehaul_core.endpoint import running_pid
+from edgehaul_core.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Added:
+    file: Path
+    installed: installer.Installed | None
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.installed.warnings if self.installed else ()
 
 
 def local_if_running(home: Home) -> list[str]:
     return [] if running_pid(home.store_of(LOCAL)) is None else [LOCAL]
 
 
+def add_device(home: Home, config: DeviceConfig, prompts: Prompts, on_progress: OnProgress) -> Added:
+    """Install the agent where there is SSH, and then write the device's file. A failure leaves no file."""
+    inventory, installed = Inventory(home.devices), None
+    inventory.require_free(config.name)
+    if config.name.casefold() == LOCAL and not config.is_local:
+        raise UsageError("`local` is this machine", hint="Choose another name.")
+    if config.transport == DIRECT and config.is_local:
+        raise UsageError("the direct transport needs an SSH target or an address")
+    if config.ssh:
+        with closing(Reach(config, home, prompts, start=True)) as reach:
+            installed = installer.install(reach, on_progress, discover=True)
+        config = replace(config, address=installed.address or config.address)
+    return Added(inventory.add(config), installed)
+
+
 def remove_device(home: Home, name: str) -> None:
-    """Delete the device's file. If its agent is on this machine, end that and delete its models too."""
+    """Delete the device's file, and any store that this machine has for it. A remote agent goes on serving."""
     inventory = Inventory(home.devices)
-    store = home.store_of(inventory.path_of(name).stem.strip())
-    if store.is_dir():
-        local.stop(store)
-        shutil.rmtree(store)
+    on_this_machine = DeviceConfig(inventory.path_of(name).stem.strip())
+    installer.uninstall(Reach(on_this_machine, home, Prompts(), start=False))
     inventory.remove(name)

@@ -9,11 +9,13 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from edgehaul.addresses import DIRECT_PORT, Address
 from edgehaul.names import backend_named, suggest
 from edgehaul_core.errors import ConfigError, UsageError
 from edgehaul_core.reports import DEFAULT_KEEP_RELEASES, DeviceSettings
 
 MAX_FILE_BYTES = 64 * 1024
+_TRANSPORTS = ("auto", "direct", "ssh")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
@@ -27,6 +29,25 @@ class DeviceConfig:
     soc: str | None = None
     keep_releases: int = DEFAULT_KEEP_RELEASES
     groups: tuple[str, ...] = ()
+    ssh: str | None = None
+    ssh_config: str | None = None
+    address: str | None = None
+    transport: str = "auto"
+    python: str = "python3"
+    inference_address: str | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return self.ssh is None and self.address is None
+
+    @property
+    def ssh_config_path(self) -> Path | None:
+        return None if self.ssh_config is None else Path(self.ssh_config)
+
+    @property
+    def direct_address(self) -> Address:
+        address = Address.parse(self.address or "")
+        return Address(address.host, address.port or DIRECT_PORT)
 
     @property
     def settings(self) -> DeviceSettings:
@@ -49,7 +70,10 @@ def read_device_file(name: str, path: Path) -> DeviceConfig:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ConfigError(f"{path} is larger than the {MAX_FILE_BYTES} bytes that a device file may have")
-        return config_from(name, tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        config = config_from(name, tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent)
+        if config.transport == "direct" and config.address is None:
+            raise UsageError('transport = "direct" needs an `address`')
+        return config
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path} is not UTF-8 text", hint="Save it as UTF-8.") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -60,8 +84,8 @@ def read_device_file(name: str, path: Path) -> DeviceConfig:
         raise ConfigError(f"{path}: {error.message}", hint=error.hint) from error
 
 
-def config_from(name: str, keys: Mapping[str, Any]) -> DeviceConfig:
-    """Validate a file's keys or a command's options. Raises UsageError."""
+def config_from(name: str, keys: Mapping[str, Any], folder: Path) -> DeviceConfig:
+    """Validate a file's keys or a command's options, whose paths start from `folder`. Raises UsageError."""
     require_device_name(name)
     values: dict[str, Any] = {}
     for written, value in keys.items():
@@ -74,7 +98,12 @@ def config_from(name: str, keys: Mapping[str, Any]) -> DeviceConfig:
             values[key] = _READERS[key](value)
         except UsageError as error:
             raise UsageError(f"key {key!r}: {error.message}", hint=error.hint) from error
-    return DeviceConfig(name, **values)
+    if "ssh_config" in values:
+        values["ssh_config"] = str(folder / Path(values["ssh_config"]).expanduser())
+    config = DeviceConfig(name, **values)
+    if config.ssh is None and (config.transport == "ssh" or config.ssh_config or config.inference_address):
+        raise UsageError("`ssh_config`, `inference_address` and the ssh transport need an SSH target")
+    return config
 
 
 def _text(value: Any) -> str:
@@ -92,6 +121,25 @@ def _integer(lowest: int, highest: int) -> Callable[[Any], int]:
     return read
 
 
+def _address(*, user: bool = False, port: bool = False) -> Callable[[Any], str]:
+    """`user` allows a user's name, and `port` demands a port."""
+
+    def read(value: Any) -> str:
+        address = Address.parse(_text(value))
+        if (address.user and not user) or (port and not address.port):
+            raise UsageError(f"{value!r} is not host:port")
+        return _text(value)
+
+    return read
+
+
+def _transport(value: Any) -> str:
+    name = _text(value).casefold()
+    if name not in _TRANSPORTS:
+        raise UsageError(f"{value!r} is no transport", hint=suggest(name, _TRANSPORTS))
+    return name
+
+
 def _groups(value: Any) -> tuple[str, ...]:
     return tuple(_text(group) for group in (value if isinstance(value, list | tuple) else [value]))
 
@@ -102,4 +150,10 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "soc": _text,
     "keep_releases": _integer(1, 1000),
     "groups": _groups,
+    "ssh": _address(user=True),
+    "ssh_config": _text,
+    "address": _address(),
+    "transport": _transport,
+    "python": _text,
+    "inference_address": _address(port=True),
 }

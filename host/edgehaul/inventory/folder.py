@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -57,6 +58,16 @@ class Inventory:
             names += members
         spelling = {_key(name): name for name in (LOCAL, *self.names())}
         return list(dict.fromkeys(spelling.get(_key(name), name) for name in names))
+
+    def with_direct_port(self) -> list[str]:
+        """The devices that have an address, and those whose file is too broken to say."""
+        found = []
+        for name in self.names():
+            with suppress(ConfigError):
+                if self.get(name).address is None:
+                    continue
+            found.append(name)
+        return found
 
     def require_free(self, name: str) -> None:
         if _key(name) in self._files:

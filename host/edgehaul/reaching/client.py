@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from edgehaul_core.reports import (
     History,
     LogLine,
     ModelStatus,
+    Network,
 )
 from edgehaul_core.tensors import MAX_TENSOR_BYTES, Array, Tensors
 from edgehaul_core.wire import agent_pb2 as pb
@@ -49,20 +50,15 @@ class Outputs(dict[str, Array]):
 class AgentClient:
     """Exchanges versions as it is made. `broken` is set once the agent has failed to answer."""
 
-    def __init__(self, channel: grpc.Channel) -> None:
+    def __init__(self, channel: grpc.Channel, timeout_s: float = HELLO_TIMEOUT_S) -> None:
         self.broken = False
-        self._calls = {
-            method.name: getattr(channel, method.kind)(
-                f"/{service.name}/{method.name}", method.request.SerializeToString, method.response.FromString
-            )
-            for service in (MANAGEMENT, INFERENCE)
-            for method in service.methods()
-        }
-        require_compatible(self.hello())
+        self._calls = {**MANAGEMENT.calls(channel), **INFERENCE.calls(channel)}
+        self.greeting = self.hello(timeout_s)
+        require_compatible(self.greeting)
 
-    def hello(self) -> AgentInfo:
+    def hello(self, timeout_s: float = HELLO_TIMEOUT_S) -> AgentInfo:
         request = pb.HelloRequest(version=__version__, protocol=PROTOCOL)
-        return from_message(AgentInfo, self._call("Hello", request, HELLO_TIMEOUT_S))
+        return from_message(AgentInfo, self._call("Hello", request, timeout_s))
 
     def probe(self, backend: str, settings: DeviceSettings) -> Capabilities:
         request = pb.ProbeRequest(backend=backend, settings=to_message(pb.DeviceSettings, settings))
@@ -113,6 +109,18 @@ class AgentClient:
         answer = self._call("ReadLog", pb.LogRequest(lines=lines, model=model), QUERY_TIMEOUT_S)
         return [from_message(LogLine, line) for line in answer.lines]
 
+    def network(self) -> Network:
+        return from_message(Network, self._call("GetNetwork", pb.NetworkRequest(), QUERY_TIMEOUT_S))
+
+    def set_network(self, network: Network) -> None:
+        self._call("SetNetwork", to_message(pb.Network, network), QUERY_TIMEOUT_S)
+
+    def signing_request(self) -> str:
+        return str(self._call("RequestCertificate", pb.CertificateRequest(), QUERY_TIMEOUT_S).request)
+
+    def revoke(self, serials: Sequence[str]) -> None:
+        self._call("Revoke", pb.Revocations(serials=serials), QUERY_TIMEOUT_S)
+
     def infer(self, name: str, inputs: Tensors) -> Outputs:
         if sum(array.nbytes for array in inputs.values()) > MAX_TENSOR_BYTES:
             raise InvalidInputError("the inputs pass the 2 GiB that one request holds", hint="Send less at once.")
@@ -135,6 +143,10 @@ class AgentClient:
     def _translated(self) -> Iterator[None]:
         try:
             yield
+        except ValueError as failure:
+            if "closed channel" not in str(failure):
+                raise
+            raise UnreachableError("the connection to the agent was closed") from None
         except grpc.RpcError as failure:
             error = from_status(failure)
             self.broken |= isinstance(error, UnreachableError)

@@ -1,45 +1,157 @@
-"""A connection to a device's agent."""
+"""The ways to a device's agent, and the choice between them."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import grpc
 
 from edgehaul.home import Home
 from edgehaul.inventory import DeviceConfig
 from edgehaul.reaching import local
-from edgehaul.reaching.client import AgentClient
+from edgehaul.reaching.client import HELLO_TIMEOUT_S, AgentClient
+from edgehaul.reaching.prompts import Prompts
 from edgehaul_core.endpoint import is_listening
-from edgehaul_core.errors import UnreachableError
+from edgehaul_core.errors import AccessDeniedError, ConfigError, EdgehaulError, UnreachableError
 from edgehaul_core.wire.services import CLIENT_OPTIONS
+
+if TYPE_CHECKING:
+    import paramiko
+
+# paramiko and cryptography are imported where they are needed: a local device needs neither.
+
+LOCAL, DIRECT, SSH = "local", "direct", "ssh"
+TRY_DIRECT_S = 2.5
+"""How long the direct port gets when SSH can stand in. With SSH's own limit, a dead device costs under 10 s."""
 
 
 @dataclass(frozen=True)
 class Link:
-    """`endpoint` is a gRPC target that reaches the agent from this host, where there is one."""
+    """`endpoint` is a gRPC target that reaches the agent from this host; there is none behind SSH."""
 
     client: AgentClient
+    channel: grpc.Channel
+    transport: str
     endpoint: str | None
 
 
-@contextmanager
-def open_link(config: DeviceConfig, home: Home, *, start: bool) -> Iterator[Link]:
-    store = home.store_of(config.name)
-    with ExitStack() as resources:
+class Reach:
+    """The connections to one device. Each opens on first use, and again after a failure or `close`."""
+
+    def __init__(self, config: DeviceConfig, home: Home, prompts: Prompts, *, start: bool) -> None:
+        self.config = config
+        self.home = home
+        self._prompts = prompts
+        self._start = start
+        self._lock = threading.RLock()
+        self._link: Link | None = None
+        self._link_resources = ExitStack()
+        self._ssh: paramiko.Transport | None = None
+        self._ssh_resources = ExitStack()
+
+    def close(self) -> None:
+        with self._lock:
+            self._ssh = None
+            # SSH goes first: on a dead link, that frees whatever is stuck writing to it.
+            self._ssh_resources.close()
+            self.drop_link()
+
+    def drop_link(self) -> None:
+        with self._lock:
+            self._link = None
+            self._link_resources.close()
+
+    def link(self) -> Link:
+        with self._lock:
+            if self._link and self._link.client.broken:
+                self.close()
+            if self._link is None:
+                try:
+                    self._link = self._choose()
+                except EdgehaulError:
+                    self.close()
+                    raise
+            return self._link
+
+    def ssh(self) -> paramiko.Transport:
+        if self.config.ssh is None:
+            raise ConfigError("this takes SSH, and the device's file has no `ssh` key", hint="Add one.")
+        from edgehaul.reaching.ssh.connection import connected
+
+        with self._lock:
+            if self._ssh is None or not self._ssh.is_active():
+                self._ssh_resources.close()
+                opening = connected(self.config.ssh, self.config.ssh_config_path, self._prompts)
+                self._ssh = self._ssh_resources.enter_context(opening)
+            return self._ssh
+
+    @contextmanager
+    def over_ssh(self) -> Iterator[Link]:
+        from edgehaul.reaching.ssh.tunnel import tunnel
+
+        with (
+            tunnel(self.ssh(), start=self._start) as target,
+            grpc.insecure_channel(target, options=CLIENT_OPTIONS) as channel,
+        ):
+            yield Link(AgentClient(channel), channel, SSH, None)
+
+    @contextmanager
+    def directly(self, config: DeviceConfig, timeout_s: float, *, explain: bool) -> Iterator[Link]:
+        """With `explain`, a failure takes a second look to name its cause."""
+        from edgehaul.access.authority import Authority
+        from edgehaul.access.credentials import granted_to_us
+        from edgehaul.reaching import direct
+
+        address, authority = config.direct_address, Authority(self.home)
+        own = [authority.owner()] if authority.exists and not self.home.credentials else []
+        held = [*own, *granted_to_us(self.home)]
+        for credentials in held:
+            with direct.open_channel(config.name, address, credentials) as channel:
+                try:
+                    client = AgentClient(channel, timeout_s / len(held))
+                except UnreachableError:
+                    continue
+                if credentials in own and (serials := authority.revoked_serials()):
+                    client.revoke(serials)
+                yield Link(client, channel, DIRECT, str(address))
+                return
+        raise direct.diagnose(config.name, address, held) if explain else UnreachableError(f"{address} does not answer")
+
+    def _choose(self) -> Link:
+        config, keep = self.config, self._link_resources.enter_context
+        if config.is_local:
+            return self._locally()
+        can_tunnel = config.ssh is not None and config.transport != DIRECT
+        if config.address and config.transport != SSH:
+            try:
+                timeout_s = TRY_DIRECT_S if can_tunnel else HELLO_TIMEOUT_S
+                return keep(self.directly(config, timeout_s, explain=not can_tunnel))
+            except (UnreachableError, AccessDeniedError):
+                if not can_tunnel:
+                    raise
+        link = keep(self.over_ssh())
+        if link.client.greeting.certificate_expires_unix_s is not None:
+            from edgehaul.access.upkeep import keep_up
+
+            keep_up(link.client, config.name, self.home)
+        return link
+
+    def _locally(self) -> Link:
+        store = self.home.store_of(self.config.name)
 
         def attempt() -> Link:
-            endpoint = local.endpoint_of(store, start=start)
-            channel = resources.enter_context(grpc.insecure_channel(endpoint, options=CLIENT_OPTIONS))
-            return Link(AgentClient(channel), endpoint)
+            endpoint = local.endpoint_of(store, start=self._start)
+            channel = self._link_resources.enter_context(grpc.insecure_channel(endpoint, options=CLIENT_OPTIONS))
+            return Link(AgentClient(channel), channel, LOCAL, endpoint)
 
         was_listening = is_listening(store)
         try:
-            link = attempt()
+            return attempt()
         except UnreachableError:
             if not was_listening or is_listening(store):
                 raise
-            link = attempt()  # The agent was in the middle of dying.
-        yield link
+        return attempt()  # The agent was in the middle of dying.

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
-from edgehaul_core.endpoint import is_listening, running_pid, socket_path
+from edgehaul_core.endpoint import find_answer, is_listening, running_pid, socket_path
 from edgehaul_core.errors import UnreachableError
 
 _CONTROL_TIMEOUT_S = 150.0
@@ -35,11 +34,10 @@ def _control(command: str, store: Path) -> Any:
     # -P keeps a stray edgehaul_agent in the working folder from being imported.
     arguments = [sys.executable, "-P", "-m", "edgehaul_agent", command, "--store", str(store)]
     try:
-        done = subprocess.run(
-            arguments, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_CONTROL_TIMEOUT_S
-        )
+        done = subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, timeout=_CONTROL_TIMEOUT_S)
     except subprocess.TimeoutExpired as error:
         raise UnreachableError(f"the agent did not {command} within {_CONTROL_TIMEOUT_S:g} s") from error
-    if done.returncode:
-        raise UnreachableError(done.stderr.strip().rpartition("\n")[2])
-    return json.loads(done.stdout)
+    answer = find_answer(done.stdout)
+    if answer is None:
+        raise UnreachableError(f"the agent did not {command}: {done.stderr.decode(errors='replace')[-300:]}")
+    return answer

@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import grpc
 
+from edgehaul.reaching.pace import Pace
 from edgehaul_core.errors import UnreachableError
-from edgehaul_core.files import read_chunks
 from edgehaul_core.manifest import File
 from edgehaul_core.wire import agent_pb2 as pb
 from edgehaul_core.wire.convert import from_message, to_message
@@ -26,6 +26,7 @@ class Upload:
         self._missing: queue.SimpleQueue[list[File]] = queue.SimpleQueue()
         self._finished = threading.Event()
         self._complete = False
+        self._pace = Pace()
         self._call = stage(self._requests(), timeout=timeout_s)
 
     def __enter__(self) -> Self:
@@ -42,12 +43,14 @@ class Upload:
             if answer.complete:
                 self._complete = True
                 return total_bytes
+            self._pace.acknowledge(answer.received_bytes)
             if total_bytes:
                 on_progress(answer.received_bytes, total_bytes)
         raise UnreachableError("the agent ended the transfer early")
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._finished.set()
+        self._pace.release()
         self._missing.put([])
         if self._complete and (kind is None or issubclass(kind, Exception)):
             # The work is decided by now; this only waits for the agent to tidy up.
@@ -61,9 +64,10 @@ class Upload:
         with suppress(OSError, KeyError):
             for file in self._missing.get():
                 left_bytes = file.size_bytes
-                for chunk in read_chunks(self._files[file]):
-                    left_bytes -= len(chunk)
-                    yield pb.StageRequest(chunk=chunk)
+                with self._files[file].open("rb") as source:
+                    while left_bytes and (chunk := source.read(self._pace.next_size(left_bytes))):
+                        left_bytes -= len(chunk)
+                        yield pb.StageRequest(chunk=chunk)
                 if left_bytes:
                     return
             self._finished.wait()

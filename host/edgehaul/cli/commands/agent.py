@@ -1,23 +1,81 @@
-"""`agent stop`."""
+"""`agent install|stop|uninstall|bundle`."""
+
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
 from edgehaul.cli.reporting import Selection, one_by_one, report
+from edgehaul.cli.views import devices
+from edgehaul.device import Device
+from edgehaul.home import Home
+from edgehaul.provisioning.archives import TOP
+from edgehaul.provisioning.installer import write_bundle
+from edgehaul.provisioning.platforms import Platform
+from edgehaul_core.files import format_size
 
 app = typer.Typer(help="Manage the agent that runs on a device.", no_args_is_help=True)
 
 
 @app.command()
-def stop(
+def install(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    refresh: Annotated[bool, typer.Option("--refresh", help="Fetch and send the newest libraries.")] = False,
+    accept_host_key: opt.AcceptHostKey = False,
     as_json: opt.Json = False,
+) -> None:
+    """Install or upgrade the agent, and restart it. A failed upgrade is undone."""
+    selection = Selection(device, group, everything, accept_host_key=accept_host_key)
+    outcomes = selection.each_with_progress(
+        lambda target, tell: target.install_agent(refresh=refresh, on_progress=tell)
+    )
+    report(outcomes, as_json, one_by_one(devices.show_installed))
+
+
+@app.command()
+def stop(
+    device: opt.Devices = None, group: opt.Groups = None, everything: opt.All = False, as_json: opt.Json = False
 ) -> None:
     """End the agent and its workers. It serves the same models when it starts again."""
     selection = Selection(device, group, everything, survey=everything)
     outcomes = selection.each(lambda target: target.stop_agent() is not None)
     show = one_by_one(lambda name, ran: terminal.say(f"{name}: {'stopped' if ran else 'no agent was running'}"))
     report(outcomes, as_json, show, lambda ran: {"stopped": ran})
+
+
+@app.command()
+def uninstall(
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    yes: opt.Yes = False,
+    as_json: opt.Json = False,
+) -> None:
+    """Remove the agent, its service and all its models from the device."""
+    selection = Selection(device, group, everything)
+    terminal.confirm(f"Remove the agent and all its models from {', '.join(selection.names)}?", yes)
+    show = one_by_one(lambda name, was: terminal.say(f"{name}: {'uninstalled' if was else 'no agent was installed'}"))
+    report(selection.each(Device.uninstall_agent), as_json, show, lambda was: {"uninstalled": was})
+
+
+@app.command()
+def bundle(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.tar.gz")] = Path(f"{TOP}.tar.gz"),
+    machine: Annotated[str, typer.Option(metavar="ARCH", help="aarch64 or x86_64.")] = "aarch64",
+    python: Annotated[str, typer.Option(metavar="X.Y", help="The device's Python version.")] = "3.11",
+    glibc: Annotated[str, typer.Option(metavar="X.Y", help="The oldest C library that it must run on.")] = "2.28",
+    as_json: opt.Json = False,
+) -> None:
+    """Write one archive that installs the agent with no network, for closed sites and system images."""
+    platform = Platform(machine.strip().casefold(), python.strip(), glibc.strip())
+    write_bundle(platform, Home.from_environment(), output)
+    size_bytes = output.stat().st_size
+    if as_json:
+        terminal.print_json({"file": str(output), "platform": str(platform), "size_bytes": size_bytes})
+    else:
+        terminal.say(f"wrote {output} ({format_size(size_bytes)}) for {platform}", "bold")
+        terminal.say(f"  on the device: tar xzf {output.name} && python3 {TOP}/install.py")

@@ -1,15 +1,19 @@
 """`device add|list|remove`."""
 
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
+from edgehaul.cli.progress import showing_progress
+from edgehaul.cli.prompts import TerminalPrompts
 from edgehaul.cli.reporting import one_by_one, report
 from edgehaul.cli.views import devices
-from edgehaul.fleet.membership import remove_device
+from edgehaul.fleet.membership import add_device, remove_device
 from edgehaul.fleet.parallel import Outcome, on_each
 from edgehaul.home import Home
 from edgehaul.inventory import LOCAL, Inventory
@@ -22,18 +26,32 @@ DeviceName = Annotated[str, typer.Argument(metavar="NAME", help="The device's na
 @app.command()
 def add(
     name: DeviceName,
+    ssh: Annotated[str | None, typer.Argument(metavar="[SSH_TARGET]", help="user@host[:port], or an SSH Host.")] = None,
+    ssh_config: Annotated[str | None, typer.Option(metavar="F", help="In place of ~/.ssh/config.")] = None,
+    transport: Annotated[str, typer.Option(metavar="auto|direct|ssh", help="How commands reach it.")] = "auto",
+    address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Its direct port, if not SSH's host.")
+    ] = None,
+    inference_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Also offer inference there, to anybody, in plain text.")
+    ] = None,
+    python: Annotated[str, typer.Option(metavar="PATH", help="The interpreter that runs the agent.")] = "python3",
     backend: Annotated[str, typer.Option(metavar="B", help="The default for pushes.")] = "cpu",
     group: Annotated[list[str] | None, typer.Option("--group", "-g", metavar="G", help="Repeatable.")] = None,
     soc: Annotated[str | None, typer.Option(metavar="CHIP", help="The chip that ascend-sim plays.")] = None,
     device_index: Annotated[int, typer.Option(metavar="N", help="Which GPU or NPU.")] = 0,
+    accept_host_key: opt.AcceptHostKey = False,
     as_json: opt.Json = False,
 ) -> None:
-    """Add a device whose agent runs on this machine."""
-    keys = {"backend": backend, "groups": group, "soc": soc, "device_index": device_index}
-    config = config_from(name, {key: value for key, value in keys.items() if value is not None})
-    path = Inventory(Home.from_environment().devices).add(config)
-    show = one_by_one(lambda device, file: terminal.say(f"{device}: added as {file}"))
-    report([Outcome(name, str(path))], as_json, show, lambda file: {"file": file})
+    """Add a device, and install its agent over SSH. With no target or address, it is on this machine."""
+    keys = {"ssh": ssh, "ssh_config": ssh_config, "transport": transport, "address": address, "python": python}
+    more = {"inference_address": inference_address, "backend": backend, "groups": group, "soc": soc}
+    given = {key: value for key, value in {**keys, **more, "device_index": device_index}.items() if value is not None}
+    config, prompts = config_from(name, given, Path.cwd()), TerminalPrompts(accept_host_key=accept_host_key)
+    with showing_progress() as display:
+        tell = partial(display.update, name)
+        outcomes = on_each([name], lambda _: add_device(Home.from_environment(), config, prompts, tell))
+    report(outcomes, as_json, one_by_one(devices.show_added), devices.added_to_json)
 
 
 @app.command("list")
@@ -45,7 +63,7 @@ def list_devices(as_json: opt.Json = False) -> None:
 
 @app.command()
 def remove(name: DeviceName, yes: opt.Yes = False, as_json: opt.Json = False) -> None:
-    """Take a device out of the inventory. One on this machine loses its models too."""
+    """Take a device out of the inventory. A remote one goes on serving; one on this machine loses its models."""
     home = Home.from_environment()
     path = Inventory(home.devices).path_of(name)
     terminal.confirm(f"Delete {path}, and any models that this machine stores for {name}?", yes)

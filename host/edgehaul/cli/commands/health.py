@@ -9,8 +9,9 @@ from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
 from edgehaul.cli.reporting import Selection, report
 from edgehaul.cli.views import devices, releases
-from edgehaul.device import Device, DeviceStatus
+from edgehaul.device import Device
 from edgehaul.fleet.parallel import Outcome
+from edgehaul.fleet.status import DeviceStatus
 from edgehaul_core.errors import NotServingError, UnreachableError
 from edgehaul_core.reports import FAILED, UNREACHABLE, ModelStatus
 

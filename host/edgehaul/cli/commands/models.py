@@ -94,7 +94,6 @@ def rollback(
 ) -> None:
     """Serve the release that served before; repeated, go further back."""
     outcomes = Selection(device, group, everything).each(lambda target: target.rollback(name, to=to))
-    releases.warn_of(outcomes)
     report(outcomes, as_json, one_by_one(releases.show_deployment))
 
 

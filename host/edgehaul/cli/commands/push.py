@@ -6,14 +6,11 @@ from typing import Annotated
 import typer
 
 from edgehaul.cli import options as opt
-from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import releases
 from edgehaul.compiling import CompileOptions
 from edgehaul.deploying.options import PushOptions
-from edgehaul.deploying.push import Deployment
 from edgehaul.deploying.shipment import Shipment
-from edgehaul.device import Device
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, RunOptions
 
 app = typer.Typer()
@@ -65,14 +62,6 @@ def push(
         check=not no_check,
         run=RunOptions(run_timeout, load_timeout),
     )
-    with Shipment(file, options) as shipment, showing_progress() as display:
-
-        def deliver(target: Device) -> Deployment:
-            try:
-                return target._deliver(shipment, lambda progress: display.update(target.name, progress))
-            finally:
-                display.finish(target.name)
-
-        outcomes = selection.each(deliver)
-    releases.warn_of(outcomes)
+    with Shipment(file, options) as shipment:
+        outcomes = selection.each_with_progress(lambda target, tell: target._deliver(shipment, tell))
     report(outcomes, as_json, one_by_one(releases.show_deployment))

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from datetime import datetime
+from typing import Any
 
 from edgehaul.cli import terminal
-from edgehaul.device import DeviceStatus
+from edgehaul.fleet.membership import Added
+from edgehaul.fleet.status import DeviceStatus
 from edgehaul.inventory import DeviceConfig
+from edgehaul.provisioning.installer import Installed
 from edgehaul_core.files import format_size
 from edgehaul_core.reports import DEGRADED, HEALTHY, UNREACHABLE, LogLine
 
@@ -14,8 +18,32 @@ _WORST_FIRST = (UNREACHABLE, DEGRADED, HEALTHY)
 
 
 def show_configs(results: list[tuple[str, DeviceConfig]]) -> None:
-    rows = [(name, "this machine", config.backend, ", ".join(config.groups) or None) for name, config in results]
-    terminal.table(("DEVICE", "WHERE", "BACKEND", "GROUPS"), rows)
+    rows = [
+        (name, "this machine" if c.is_local else c.ssh, c.address, c.backend, ", ".join(c.groups) or None)
+        for name, c in results
+    ]
+    terminal.table(("DEVICE", "WHERE", "DIRECT PORT", "BACKEND", "GROUPS"), rows)
+
+
+def show_added(device: str, added: Added) -> None:
+    if added.installed:
+        show_installed(device, added.installed)
+    terminal.say(f"{device}: added as {added.file}")
+
+
+def added_to_json(added: Added) -> dict[str, Any]:
+    return {"file": str(added.file), **(asdict(added.installed) if added.installed else {})}
+
+
+def show_installed(device: str, installed: Installed) -> None:
+    where = f" on {installed.platform} (sent {format_size(installed.sent_bytes)})" if installed.platform else ""
+    terminal.say(f"{device}: agent {installed.version} is running{where}", "bold")
+    terminal.say(f"  {installed.note}", "yellow" if installed.platform and not installed.survives_reboot else "")
+    if installed.platform:
+        way = f"directly at {installed.address}, under mutual TLS" if installed.address else "through SSH"
+        terminal.say(f"  it is reached {way}")
+    if installed.reused:
+        terminal.say(f"  it uses the device's own {', '.join(map(' '.join, installed.reused.items()))}")
 
 
 def show_statuses(results: list[tuple[str, DeviceStatus]]) -> None:

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
 from edgehaul.cli import terminal
 from edgehaul.deploying.push import Deployment
-from edgehaul.fleet.parallel import Outcome
 from edgehaul_core.files import format_size
 from edgehaul_core.reports import PASSED, History, ModelStatus
 
 _SHORT_DIGEST = 12
 _MAX_OUTPUTS = 4
-
-
-def warn_of(outcomes: Sequence[Outcome[Deployment]]) -> None:
-    for outcome in outcomes:
-        for warning in outcome.value.warnings if outcome.value else ():
-            terminal.warn(f"{outcome.device}: {warning}")
 
 
 def show_deployment(device: str, result: Deployment) -> None:

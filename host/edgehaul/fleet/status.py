@@ -1,0 +1,67 @@
+"""How a device is: what its agent reports, and what only the host can see."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from edgehaul.reaching.link import Reach
+from edgehaul_core.errors import UnreachableError
+from edgehaul_core.reports import DEGRADED, UNREACHABLE, AgentInfo, ModelStatus
+
+MAX_CLOCK_ERROR_S = 3600.0
+EXPIRY_WARNING_S = 30 * 86_400.0
+
+
+@dataclass(frozen=True)
+class AgentStatus:
+    """`endpoint` is a gRPC target that works from this host, or None behind SSH."""
+
+    pid: int
+    version: str
+    endpoint: str | None
+    transport: str
+    device_id: str
+    hostname: str
+    machine: str
+    python: str
+
+
+@dataclass(frozen=True)
+class DeviceStatus:
+    """`state` is healthy, degraded or unreachable. What could not be read is None."""
+
+    state: str
+    reasons: tuple[str, ...]
+    agent: AgentStatus | None = None
+    models: tuple[ModelStatus, ...] = ()
+    disk_free_bytes: int | None = None
+    memory_available_bytes: int | None = None
+
+
+def read_status(reach: Reach) -> DeviceStatus:
+    try:
+        link = reach.link()
+        info, health = link.client.hello(), link.client.health()
+    except UnreachableError as error:
+        return DeviceStatus(UNREACHABLE, (str(error),))
+    agent = AgentStatus(
+        info.pid, info.version, link.endpoint, link.transport, info.device_id, info.hostname, info.machine, info.python
+    )
+    reasons = (*health.reasons, *time_faults(info))
+    state = DEGRADED if reasons else health.state
+    return DeviceStatus(state, reasons, agent, health.models, health.disk_free_bytes, health.memory_available_bytes)
+
+
+def time_faults(info: AgentInfo) -> Iterator[str]:
+    if abs(info.clock_unix_s - time.time()) > MAX_CLOCK_ERROR_S:
+        yield f"the device's clock says {_date(info.clock_unix_s)}; set it, or certificates will fail there"
+    expires = info.certificate_expires_unix_s
+    if expires is not None and expires - time.time() < EXPIRY_WARNING_S:
+        yield f"the device's certificate ends on {_date(expires)}; run `deploy access renew`"
+
+
+def _date(unix_s: float) -> str:
+    return f"{datetime.fromtimestamp(unix_s, UTC):%Y-%m-%d %H:%M} UTC"

@@ -1,0 +1,1 @@
+"""From a bare device to a running agent, and back."""

@@ -1,0 +1,18 @@
+"""Questions that reaching a device may raise."""
+
+from __future__ import annotations
+
+
+class Prompts:
+    """Answers for a program that nobody attends. A subclass can ask a person."""
+
+    def __init__(self, *, accept_host_key: bool = False) -> None:
+        self._accept_host_key = accept_host_key
+
+    def trusts(self, host: str, fingerprint: str) -> bool:
+        """Whether to accept the key of a host that is not known yet. A changed key is never asked about."""
+        return self._accept_host_key
+
+    def secret(self, question: str) -> str | None:
+        """A password or a passphrase, or None to do without."""
+        return None
