@@ -1,12 +1,14 @@
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import edgehaul_core  # noqa: F401  Switches ONNX Runtime's telemetry off before any test imports it.
-from support import models
+from support import models, tools
 from support.board import Board, stop_agents
+from support.machine import Machine
 
 DATA = Path(os.environ.get("EDGEHAUL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
@@ -18,7 +20,7 @@ settings.load_profile("seeded")
 def data():
     """The folder of third-party models, which are read in place."""
     if not DATA.is_dir():
-        pytest.skip(f"the third-party models are not at {DATA}; set EDGEHAUL_TEST_DATA")
+        tools.lacking(f"the third-party models are not at {DATA}; set EDGEHAUL_TEST_DATA")
     return DATA
 
 
@@ -56,3 +58,10 @@ def old(tmp_path):
 def new(tmp_path):
     """The model `net`, which triples its input."""
     return models.scaling(tmp_path / "new" / "net.onnx", 3)
+
+
+@pytest.fixture
+def machines(home, tmp_path):
+    """Makes machines behind a real sshd. They, and their agents, end with the test."""
+    with ExitStack() as running:
+        yield lambda name="pi", **options: running.enter_context(Machine(name, tmp_path / "ssh_config", **options))

@@ -42,3 +42,12 @@ def counting(path):
         }>
     }"""
     return save(path, graph)
+
+
+def convolutional(path):
+    rng = np.random.default_rng(0)
+    graph = """g (float[1, 3, 16, 16] x) => (float[1, 16, 1, 1] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, first, bias)  b = Relu(a)  c = Conv(b, second)  y = GlobalAveragePool(c)
+    }"""
+    shapes = {"first": (16, 3, 3, 3), "bias": (16,), "second": (16, 16, 3, 3)}
+    return save(path, graph, **{name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()})

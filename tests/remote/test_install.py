@@ -1,0 +1,215 @@
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import edgehaul
+from edgehaul.inventory import Inventory
+from edgehaul.provisioning import archives
+from edgehaul.provisioning.platforms import Platform, plan_for
+from edgehaul_core.endpoint import running_pid
+from edgehaul_core.errors import InstallError, StorageError
+from support import models, tools
+from support.board import deploy, deploy_json, has_ended, wait_until
+from support.machine import STRANGER
+from support.models import X
+from support.om_files import write_om
+
+NEWEST_PYTHON = "3.14"
+"""The newest for which ONNX Runtime has wheels."""
+WRECK_THE_STORE = """
+def serve(store):
+    (store / "catalog.sqlite").write_bytes(b"half migrated")
+    for blob in store.glob("blobs/*"):
+        blob.unlink()
+    raise SystemExit("the migration failed")
+"""
+
+
+@pytest.fixture
+def next_release(tmp_path, monkeypatch):
+    """Makes the host send an agent with text appended to one of its files."""
+    original = archives.package_folder
+
+    def change(file, text):
+        for package in ("edgehaul_agent", "edgehaul_core"):
+            shutil.copytree(original(package), tmp_path / "release" / package, dirs_exist_ok=True)
+        with (tmp_path / "release" / file).open("a") as source:
+            source.write(text)
+        monkeypatch.setattr(archives, "package_folder", lambda name: tmp_path / "release" / name)
+
+    return change
+
+
+@pytest.mark.timeout(600)
+def test_a_bare_arm_board_is_installed_upgraded_saved_from_a_broken_upgrade_and_left_clean(
+    machines, tmp_path, next_release
+):
+    machine = machines(python=tools.arm_python(), bare=True)
+    added = deploy("device", "add", "pi", "pi", "--ssh-config", machine.ssh_config, "--transport", "ssh").stdout
+    assert "aarch64 (64-bit)" in added and "device's own" not in added
+    (pushed,) = deploy_json("push", models.convolutional(tmp_path / "cnn.onnx"), "--device", "pi")["devices"]
+    assert pushed["check"] == "passed"
+    image = {"x": np.ones((1, 3, 16, 16))}
+    with edgehaul.connect("pi") as device:
+        answer = device.run("cnn", image)["y"].tolist()
+
+        next_release("edgehaul_core/__init__.py", '__version__ = "99.0"\n')
+        assert device.install_agent().sent_bytes < 1_000_000
+        assert (device.status().agent.version, device.status().agent.machine) == ("99.0", "aarch64")
+
+        next_release("edgehaul_agent/daemon.py", WRECK_THE_STORE)
+        with pytest.raises(InstallError, match=r"earlier one and its store are back.*migration failed"):
+            device.install_agent()
+        assert (device.status().agent.version, device.run("cnn", image)["y"].tolist()) == ("99.0", answer)
+        assert len(list(machine.root.glob("versions/*"))) == 1
+
+        processes = [machine.agent.pid, device.models()[0].worker_pid]
+    deploy("agent", "uninstall", "--device", "pi", "--yes")
+    assert list(machine.home.iterdir()) == [] and not Path(f"/tmp/edgehaul-{STRANGER}").exists()
+    wait_until(lambda: all(map(has_ended, processes)))
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("version", ["3.9", NEWEST_PYTHON])
+def test_the_agent_works_on_the_oldest_and_the_newest_python(machines, old, new, save, tmp_path, version):
+    with machines(python=tools.conda_python(version)).add(transport="direct") as device:
+        assert device.status().agent.python.startswith(f"{version}.")
+        device.push(old)
+        device.push(new)
+        device.rollback("net")
+        device.reset()
+        assert device.run("net", {"x": X})["y"][0, 0] == 2
+        source = save("g (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }")
+        assert device.push(write_om(tmp_path / "npu.om"), source=source, backend="ascend-sim").check == "passed"
+        assert device.logs() and device.uninstall_agent()
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.field_report("bitsy-ai/octoprint-nanny-plugin#63")
+def test_a_32_bit_board_is_told_what_to_install_and_then_works(machines, tmp_path):
+    """Its kernel is this machine's, and so 64-bit."""
+    machine = machines(python=tools.arm_python("armhf"))
+    with pytest.raises(InstallError, match=r"32-bit.*apt install (python3-\w+ ?)+$") as refusal:
+        machine.add()
+    assert list(machine.home.iterdir()) == []
+    python = tools.arm_python("armhf", refusal.value.hint.partition("apt install ")[2])
+    libraries = ":".join(map(str, python.parents[1].glob("lib/*/[bl][la]*[sk]")))  # BLAS and LAPACK.
+    modules = next(python.parents[1].glob("lib/*/ossl-modules"))
+    machine.script("python3", f'LD_LIBRARY_PATH={libraries} OPENSSL_MODULES={modules} exec {python} "$@"')
+    with machine.add(transport="direct", backend="ascend-sim") as device:
+        assert machine.added.warnings == ("the device has no onnxruntime, so it cannot run ONNX models",)
+        assert device.push(write_om(tmp_path / "net.om")).version == 1
+
+
+def test_the_plan_follows_the_interpreter_and_reuses_what_is_there():
+    jetson = {"onnxruntime": "1.19.0", "numpy": "1.21.5", "google.protobuf": "3.12.4", "cryptography": "3.4.8"}
+    plan = plan_for(Platform("aarch64", "3.10", "2.35", modules=jetson))
+    assert [requirement.split(">")[0] for requirement in plan.requirements] == ["grpcio", "protobuf"]
+    assert (plan.platform.wheel_tag, plan.reused["onnxruntime"]) == ("aarch64-manylinux_2_35", "1.19.0")
+    assert "numpy>=1.21,<2" in plan_for(Platform("aarch64", "3.9", "2.17")).requirements
+    assert Platform("aarch64", "3.13", "2.41").wheel_tag == "aarch64-manylinux_2_40"
+    assert "does not import" in plan_for(Platform("x86_64", "3.11", "2.36", modules={"onnxruntime": ""})).warnings[0]
+    for platform, message in (
+        (Platform("aarch64", "3.11", "2.36", pointer_bits=32), "32-bit.*python3-grpcio"),
+        (Platform("aarch64", "3.12", None), "no glibc.*grpcio"),
+        (Platform("aarch64", "3.8", "2.31"), "Python 3.8.*3.9 or later.*--python"),
+    ):
+        with pytest.raises(InstallError, match=message):
+            plan_for(platform)
+
+
+def test_a_missing_interpreter_and_a_full_disk_are_named(machines):
+    machine = machines()
+    with pytest.raises(InstallError, match=r"no python3\.99.*--python"):
+        machine.add(python="python3.99")
+    machine.inject(
+        "other", "import shutil; usage = shutil.disk_usage('/'); shutil.disk_usage = lambda p: usage._replace(free=9)"
+    )
+    with pytest.raises(StorageError, match="has 9 B"):
+        machine.add()
+
+
+@pytest.mark.field_report("grpc/grpc#30039")
+def test_a_library_that_does_not_import_stops_the_install_before_anything_changes(machines, next_release):
+    machine = machines()
+    next_release("edgehaul_agent/daemon.py", 'raise ImportError("libc.so.6: version `GLIBC_2.33\' not found")')
+    with pytest.raises(InstallError, match=r"nothing changed.*GLIBC_2\.33.*newer C library"):
+        machine.add()
+    assert list(machine.home.iterdir()) == []
+
+
+def test_an_upgrade_under_which_a_model_stops_serving_is_undone(machines, old, next_release):
+    with machines().add() as device:
+        device.push(old)
+        next_release("edgehaul_agent/backends/cpu.py", "CpuModel.run = lambda self, inputs: {'y': inputs['x']}")
+        with pytest.raises(InstallError, match="'net' stopped serving: the check failed"):
+            device.install_agent()
+        assert device.run("net", {"x": X})["y"][0, 0] == 2
+
+
+def test_cron_starts_the_agent_at_boot_and_keeps_the_users_own_entries(machines, old):
+    machine = machines()
+    table = machine.folder / "crontab"
+    table.write_text("# mine\n5 * * * * backup\n")
+    machine.script("crontab", f'case "$1" in -l) cat {table};; -) cat > {table};; *) exit 1;; esac')
+    with machine.add() as device:
+        device.push(old)
+        installed = device.install_agent()
+        assert (installed.service, installed.survives_reboot) == ("cron", True)
+        device.stop_agent()
+        (entry,) = (line for line in table.read_text().splitlines() if line.startswith("@reboot "))
+        machine.ssh(entry.removeprefix("@reboot "))
+        assert deploy_json("status")["devices"][0]["models"][0]["state"] == "serving"
+        device.uninstall_agent()
+        assert not device.uninstall_agent()
+    assert table.read_text() == "# mine\n5 * * * * backup\n"
+
+
+@pytest.mark.parametrize("may_linger", [True, False])
+def test_systemd_is_used_only_where_the_user_may_linger(machines, may_linger):
+    machine = machines()
+    calls, unit = machine.folder / "calls", machine.home / ".config/systemd/user/edgehaul-agent.service"
+    machine.script("loginctl", f'echo "$*" >> {calls}; echo Linger=no; [ $1 = show-user ] || {str(may_linger).lower()}')
+    machine.script(
+        "systemctl",
+        f'echo "$*" >> {calls}\n[ $2 = restart ] || exit 0\nline=$(grep ^ExecStart= "{unit}") || exit 5\n'
+        f'exec < /dev/null > /dev/null 2>&1\neval "\\"$HOME${{line#*%h}}" &',
+    )
+    with machine.add() as device:
+        assert (machine.added.installed.service, unit.exists()) == ("systemd" if may_linger else "detached", may_linger)
+        if may_linger:
+            assert "--user enable edgehaul" in calls.read_text() and "--user restart" in calls.read_text()
+        device.uninstall_agent()
+    assert ("disable-linger" in calls.read_text()) == may_linger and list(machine.home.iterdir()) == []
+
+
+@pytest.mark.timeout(600)
+def test_a_bundle_installs_with_no_network_and_each_clone_gets_its_own_identity(machines, home, tmp_path, old):
+    bundle = tmp_path / "agent.tar.gz"
+    deploy("agent", "bundle", "-o", bundle, "--machine", "x86_64", "--python", "3.9")
+    with tarfile.open(bundle) as archive:
+        assert not [name for name in archive.getnames() if name.endswith(("identity.json", ".key"))]
+    machine = machines(python=tools.conda_python("3.9"))
+    machine.ssh(
+        "tar xzf - && python3 edgehaul-agent/install.py --no-start && rm -r edgehaul-agent", input=bundle.read_bytes()
+    )
+    assert running_pid(machine.root / "store") is None
+    image = shutil.copytree(machine.root / "store", tmp_path / "image")
+    (home / "devices/pi.toml").write_text(f'ssh = "pi"\nssh_config = "{machine.ssh_config}"')
+    identities = set()
+    for _ in range(2):
+        with edgehaul.connect("pi") as device:
+            identities.add(device.status().agent.device_id)
+            assert device.push(old).sent_bytes
+            device.stop_agent()
+        shutil.rmtree(machine.root / "store")
+        shutil.copytree(image, machine.root / "store")
+    assert len(identities) == 2
+
+
+def test_the_example_device_files_are_valid():
+    inventory = Inventory(tools.ROOT / "device_configs/examples")
+    assert [bool(inventory.get(name).ssh) for name in inventory.names()] == [True] * 5
