@@ -57,6 +57,8 @@ class Capabilities:
     soc: Optional[str] = None
     max_ir_version: Optional[int] = None
     max_opsets: dict[str, int] = field(default_factory=dict)
+    machine: str = ""
+    cpu_features: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from edgehaul_core.errors import UsageError
 
@@ -20,8 +20,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Choose from {', '.join(names[:_MAX_LISTED])}{more}." if names else ""
 
 
-def backend_named(text: str) -> str:
+def chosen_from(known: Sequence[str], text: str, kind: str) -> str:
+    """The one of `known` that the user means."""
     name = text.strip().casefold()
-    if name not in BACKENDS:
-        raise UsageError(f"there is no back end named {text!r}", hint=suggest(name, BACKENDS))
+    if name not in known:
+        raise UsageError(f"there is no {kind} named {text!r}", hint=suggest(name, known))
     return name
+
+
+def backend_named(text: str) -> str:
+    return chosen_from(BACKENDS, text, "back end")

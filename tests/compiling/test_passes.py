@@ -2,10 +2,10 @@ import numpy as np
 import onnx
 import pytest
 
-from edgehaul.compiling import CompileOptions
 from edgehaul.compiling.draft import Draft
+from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graphs import all_nodes
-from edgehaul.compiling.passes import PASSES
+from edgehaul.compiling.passes import FIRST, LAST, REPEATED
 from edgehaul.samples import generated_samples
 from edgehaul_core.comparison import Tolerance, compare, describe_failures
 from edgehaul_core.ort_session import OrtSession, session_options
@@ -15,7 +15,7 @@ from support.models import parse
 def apply(name, model):
     """Runs one pass, and holds it to the contract of all: valid, equal in effect, honest about changes."""
     before = model.SerializeToString()
-    detail = PASSES[name](Draft(model, {}), CompileOptions())
+    detail = next(step for step in (*FIRST, *REPEATED, *LAST) if step.name == name).run(Draft(model, {}), Goal())
     after = model.SerializeToString()
     assert bool(detail) == (after != before)
     if detail:

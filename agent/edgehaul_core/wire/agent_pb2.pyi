@@ -56,7 +56,7 @@ class ProbeRequest(_message.Message):
     def __init__(self, backend: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ...) -> None: ...
 
 class Capabilities(_message.Message):
-    __slots__ = ("backend", "formats", "runtime", "simulated", "soc", "max_ir_version", "max_opsets")
+    __slots__ = ("backend", "formats", "runtime", "simulated", "soc", "max_ir_version", "max_opsets", "machine", "cpu_features")
     class MaxOpsetsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -71,6 +71,8 @@ class Capabilities(_message.Message):
     SOC_FIELD_NUMBER: _ClassVar[int]
     MAX_IR_VERSION_FIELD_NUMBER: _ClassVar[int]
     MAX_OPSETS_FIELD_NUMBER: _ClassVar[int]
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
+    CPU_FEATURES_FIELD_NUMBER: _ClassVar[int]
     backend: str
     formats: _containers.RepeatedScalarFieldContainer[str]
     runtime: str
@@ -78,7 +80,9 @@ class Capabilities(_message.Message):
     soc: str
     max_ir_version: int
     max_opsets: _containers.ScalarMap[str, int]
-    def __init__(self, backend: _Optional[str] = ..., formats: _Optional[_Iterable[str]] = ..., runtime: _Optional[str] = ..., simulated: bool = ..., soc: _Optional[str] = ..., max_ir_version: _Optional[int] = ..., max_opsets: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    machine: str
+    cpu_features: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, backend: _Optional[str] = ..., formats: _Optional[_Iterable[str]] = ..., runtime: _Optional[str] = ..., simulated: bool = ..., soc: _Optional[str] = ..., max_ir_version: _Optional[int] = ..., max_opsets: _Optional[_Mapping[str, int]] = ..., machine: _Optional[str] = ..., cpu_features: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class File(_message.Message):
     __slots__ = ("path", "digest", "size_bytes")

@@ -10,7 +10,7 @@ from pathlib import Path
 from edgehaul.checking import Reference
 from edgehaul.checking.host_runtime import read_onnx_header
 from edgehaul.compiling.options import CompileOptions
-from edgehaul.compiling.report import CompileReport
+from edgehaul.compiling.report import CompileReport, PassReport
 from edgehaul.compiling.verifying import verify
 from edgehaul_core import __version__
 from edgehaul_core.errors import NotFoundError, StorageError, UsageError
@@ -32,13 +32,16 @@ def compile_model(source: Path, output: Path, options: CompileOptions, reference
     import onnxruntime
 
     from edgehaul.compiling.draft import Draft, data_path
+    from edgehaul.compiling.goal import Goal
     from edgehaul.compiling.graphs import count_nodes
-    from edgehaul.compiling.passes import run_passes
+    from edgehaul.compiling.passes import FIRST, LAST, REPEATED
 
     try:
         draft = Draft.read(source, source_data)
         nodes_before = count_nodes(draft.model)
-        passes = run_passes(draft, options)
+        passes = tuple(
+            PassReport(p.name, bool(d := p.run(draft, Goal(options))), d) for p in (*FIRST, *REPEATED, *LAST)
+        )
         nodes_after = count_nodes(draft.model)
         # The model names its data file, so both are staged under their final names.
         with tempfile.TemporaryDirectory(prefix=".edgehaul-", dir=output.parent) as staging:

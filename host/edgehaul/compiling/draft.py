@@ -50,6 +50,11 @@ class Draft:
     def read(cls, path: Path, data_files: Mapping[str, Path]) -> Draft:
         return cls(read_onnx(path), data_files)
 
+    def copy(self) -> Draft:
+        model = ModelProto()
+        model.CopyFrom(self.model)
+        return Draft(model, self.data_files)
+
     def loaded(self, tensor: TensorProto) -> TensorProto:
         """A copy of `tensor` that holds its values."""
         copy = TensorProto()

@@ -11,6 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from edgehaul.checking.precision import RANDOM_OPERATORS
 from edgehaul.compiling.draft import Draft, size_bytes
+from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graphs import (
     FREE_WEIGHTS_IR_VERSION,
     count_readers,
@@ -20,7 +21,6 @@ from edgehaul.compiling.graphs import (
     remove_where,
     subgraphs,
 )
-from edgehaul.compiling.options import CompileOptions
 from edgehaul_core.errors import EdgehaulError
 from edgehaul_core.headers.onnx_types import element_type
 from edgehaul_core.ort_session import OrtSession, session_options
@@ -39,17 +39,15 @@ _PLAIN_CONSTANTS = {
 }
 
 
-def run(draft: Draft, options: CompileOptions) -> str:
-    folded = _fold_graph(draft.model.graph, {}, draft, options)
+def run(draft: Draft, goal: Goal) -> str:
+    folded = _fold_graph(draft.model.graph, {}, draft, goal)
     if not folded:
         return ""
     draft.model.ir_version = max(draft.model.ir_version, FREE_WEIGHTS_IR_VERSION)
     return "folded " + ", ".join(f"{count} {op_type}" for op_type, count in sorted(folded.items()))
 
 
-def _fold_graph(
-    graph: GraphProto, outer: Mapping[str, TensorProto], draft: Draft, options: CompileOptions
-) -> Counter[str]:
+def _fold_graph(graph: GraphProto, outer: Mapping[str, TensorProto], draft: Draft, goal: Goal) -> Counter[str]:
     """Replace nodes by initializers, and count them by operator."""
     inputs = {value.name for value in graph.input}
     outputs = {value.name for value in graph.output}
@@ -63,13 +61,13 @@ def _fold_graph(
 
     for node in graph.node:
         for inner in subgraphs(node):
-            folded += _fold_graph(inner, constants, draft, options)
+            folded += _fold_graph(inner, constants, draft, goal)
         names = [name for name in dict.fromkeys(node.input) if name]
         # Not every runtime lets an initializer be an output.
         if not _is_foldable(node) or outputs.intersection(node.output) or not all(n in constants for n in names):
             continue
         freed = [name for name in names if name in own and readers[name] == 1]
-        budget_bytes = options.max_fold_growth_bytes + sum(size_bytes(constants[name]) for name in freed)
+        budget_bytes = goal.options.max_fold_growth_bytes + sum(size_bytes(constants[name]) for name in freed)
         if node.op_type == "Constant":
             results = _constant_value(node)
         else:

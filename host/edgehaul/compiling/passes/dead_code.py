@@ -7,6 +7,7 @@ from collections import Counter
 from onnx import GraphProto, ModelProto
 
 from edgehaul.compiling.draft import Draft
+from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graphs import (
     defined_names,
     domain_of,
@@ -15,10 +16,9 @@ from edgehaul.compiling.graphs import (
     remove_where,
     subgraphs,
 )
-from edgehaul.compiling.options import CompileOptions
 
 
-def run(draft: Draft, options: CompileOptions) -> str:
+def run(draft: Draft, goal: Goal) -> str:
     removed = _prune(draft.model.graph)
     removed["function"] = _prune_functions(draft.model)
     counts = [f"{count} {kind}(s)" for kind, count in sorted(removed.items()) if count]

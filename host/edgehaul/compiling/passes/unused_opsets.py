@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from edgehaul.compiling.draft import Draft
+from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graphs import all_nodes, domain_of, remove_where
-from edgehaul.compiling.options import CompileOptions
 
 
-def run(draft: Draft, options: CompileOptions) -> str:
+def run(draft: Draft, goal: Goal) -> str:
     imports = draft.model.opset_import
     # The standard set always stays: other sets' operators and a runtime's own rewrites expand into it.
     used = {"", *(domain_of(node.domain) for node in all_nodes(draft.model))}

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from edgehaul.compiling.draft import Draft
+from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, remove_where, weight_names
-from edgehaul.compiling.options import CompileOptions
 
 
-def run(draft: Draft, options: CompileOptions) -> str:
+def run(draft: Draft, goal: Goal) -> str:
     model = draft.model
     weights = weight_names(model.graph)
     removed = remove_where(model.graph.input, lambda value: value.name in weights)

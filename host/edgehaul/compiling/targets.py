@@ -1,0 +1,65 @@
+"""What a model is compiled for: a name from `--target`, or a device that has said what it accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from edgehaul_core.errors import BackendError
+from edgehaul_core.reports import Capabilities
+
+ARM, X86 = "aarch64", "x86_64"
+
+
+@dataclass(frozen=True)
+class Target:
+    """The default is any ONNX runtime. What is None or empty is not known.
+
+    `fused_conv` says that the runtime has ONNX Runtime's FusedConv; `int8` that it computes on 8-bit integers.
+    """
+
+    name: str | None = None
+    backend: str | None = None
+    machine: str | None = None
+    fused_conv: bool = False
+    int8: bool = False
+    cpu_features: tuple[str, ...] = ()
+    max_ir_version: int | None = None
+    max_opsets: Mapping[str, int] = field(default_factory=dict)
+
+    def on(self, capabilities: Capabilities) -> Target:
+        """This target as one device offers it. Raises BackendError if the device has another architecture."""
+        if self.machine and capabilities.machine != self.machine:
+            raise BackendError(f"the target {self.name} needs {self.machine}, and the device is {capabilities.machine}")
+        return replace(
+            self,
+            machine=capabilities.machine,
+            cpu_features=capabilities.cpu_features,
+            max_ir_version=capabilities.max_ir_version,
+            max_opsets=capabilities.max_opsets,
+        )
+
+
+_CPU = Target("cpu", "cpu", fused_conv=True, int8=True)
+TARGETS = {
+    target.name or "": target
+    for target in (
+        _CPU,
+        replace(_CPU, name="arm", machine=ARM),
+        replace(_CPU, name="x86", machine=X86),
+        *(Target(name, name) for name in ("cuda", "tensorrt", "migraphx", "opencl", "litert", "ascend", "ascend-sim")),
+    )
+}
+TARGET_NAMES = tuple(TARGETS)
+
+
+def common_to(names: Sequence[str]) -> Target:
+    """What one file may rely on if it must run on each of `names`."""
+    targets = [TARGETS[name] for name in names]
+    if len(targets) < 2:
+        return targets[0] if targets else Target()
+    return Target(
+        ",".join(names),
+        fused_conv=all(target.fused_conv for target in targets),
+        int8=all(target.int8 for target in targets),
+    )
