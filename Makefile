@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iedgehaul_core/wire=protos
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
+# The tests start thousands of interpreters, each of which would compile the sources anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint stubs check-stubs check-install pins
 
@@ -9,7 +11,7 @@ demo: .venv/ready
 	$(BIN)/python examples/demo.py
 
 test: .venv/ready
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from edgehaul_agent import control
 from edgehaul_agent.relay import relay
-from edgehaul_core.endpoint import print_answer, running_pid, socket_path
+from edgehaul_core.endpoint import TRIAL_LINK, print_answer, running_pid, socket_path
 from edgehaul_core.errors import EdgehaulError, as_expected
 
 # gRPC and numpy are imported by the commands that need them; a relay starts with every SSH connection.
@@ -23,6 +23,15 @@ def serve(store: Path) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from edgehaul_agent import daemon
 
+    if (store.parent / TRIAL_LINK).is_symlink():
+        from edgehaul_agent.installing.installation import Installation
+
+        launcher = Installation(store.parent).launcher_to_serve()
+        if launcher.parent not in Path(__file__).resolve().parents:
+            # Our own folders would stay on the other version's path.
+            paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+            os.environ["PYTHONPATH"] = os.pathsep.join(path for path in paths if store.parent not in Path(path).parents)
+            os.execv("/bin/sh", ["sh", str(launcher), "serve"])
     daemon.serve(store)
 
 

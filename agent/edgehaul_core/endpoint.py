@@ -15,6 +15,8 @@ from typing import Any, Optional
 from edgehaul_core.errors import ConfigError, EdgehaulError
 
 LOCK_NAME = "agent.lock"
+TRIAL_LINK = "trial"
+"""Lies beside an installed agent's store while an upgrade is undecided."""
 INSTALL_FOLDER = ".edgehaul"
 """Under the home folder of a device's user."""
 ANSWER_MARK = "@edgehaul@ "

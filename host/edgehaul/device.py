@@ -187,6 +187,11 @@ class Device:
             raise AccessDeniedError(f"the direct port does not work: {ports.reason}", hint="SSH still reaches it.")
         return ports.address
 
+    def _pass_on_revocations(self) -> None:
+        from edgehaul.access.authority import Authority
+
+        self._client.revoke(Authority(self._reach.home).revoked_serials())
+
     def _deliver(self, shipment: Shipment, on_progress: OnProgress) -> Deployment:
         backend = self._backend(shipment.options.backend)
         return push(self._client, shipment, backend, self._config.settings, on_progress)

@@ -134,6 +134,24 @@ def test_a_device_that_was_away_learns_of_a_revocation_at_the_next_contact(pi, t
         hello(pi, Credentials.read(tmp_path / "ci.pem"))
 
 
+def test_a_port_closes_once_the_file_no_longer_asks_for_it(pi, home):
+    file = home / "devices/pi.toml"
+    file.write_text(file.read_text().replace('"direct"', '"ssh"'))
+    assert pi.open_ports()
+    deploy("access", "renew", "--device", "pi")
+    assert pi.open_ports() == []
+
+
+def test_a_full_disk_neither_admits_a_revoked_client_nor_locks_the_owner_out(pi, tmp_path):
+    deploy("access", "grant", "ci", "-o", tmp_path / "ci.pem")
+    pi.inject("agent", "import os\ndef full(*_): raise OSError(28, 'No space left on device')\nos.fsync = full")
+    pi.ssh(".edgehaul/current/agent stop && .edgehaul/current/agent start")
+    assert "space" in deploy("access", "revoke", "ci", expect=1).stderr
+    deploy("list")
+    with pytest.raises(AccessDeniedError, match="revoked"):
+        hello(pi, Credentials.read(tmp_path / "ci.pem"))
+
+
 def test_a_second_host_with_ssh_does_not_take_the_device_over_unasked(pi, home, tmp_path, monkeypatch):
     first = owner()
     teammate(tmp_path, monkeypatch, (home / "devices/pi.toml").read_text().replace('"direct"', '"auto"'))

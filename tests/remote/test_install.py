@@ -110,6 +110,9 @@ def test_the_plan_follows_the_interpreter_and_reuses_what_is_there():
     assert [requirement.split(">")[0] for requirement in plan.requirements] == ["grpcio", "protobuf"]
     assert (plan.platform.wheel_tag, plan.reused["onnxruntime"]) == ("aarch64-manylinux_2_35", "1.19.0")
     assert "numpy>=1.21,<2" in plan_for(Platform("aarch64", "3.9", "2.17")).requirements
+    assert (
+        "numpy>=1.21,<2" in plan_for(Platform("aarch64", "3.9", "2.31", modules={"onnxruntime": "1.11"})).requirements
+    )
     assert Platform("aarch64", "3.13", "2.41").wheel_tag == "aarch64-manylinux_2_40"
     assert "does not import" in plan_for(Platform("x86_64", "3.11", "2.36", modules={"onnxruntime": ""})).warnings[0]
     for platform, message in (
@@ -148,6 +151,46 @@ def test_an_upgrade_under_which_a_model_stops_serving_is_undone(machines, old, n
         with pytest.raises(InstallError, match="'net' stopped serving: the check failed"):
             device.install_agent()
         assert device.run("net", {"x": X})["y"][0, 0] == 2
+
+
+def test_an_upgrade_that_is_cut_off_is_undone_at_the_next_start(machines, old, next_release):
+    machine = machines()
+    with machine.add() as device:
+        device.push(old)
+        next_release("edgehaul_agent/daemon.py", WRECK_THE_STORE)
+        with (archives.package_folder("edgehaul_agent") / "installing/installation.py").open("a") as source:
+            source.write("service.stop_unit = lambda store: os._exit(9)")
+        with pytest.raises(InstallError, match="status 9"):
+            device.install_agent()
+        assert (machine.root / "store/catalog.sqlite").read_bytes() == b"half migrated"
+        assert device.run("net", {"x": X})["y"][0, 0] == 2
+
+
+def test_the_earlier_agent_cannot_slip_in_and_pass_for_the_new_one(machines, old, next_release):
+    machine = machines()
+    with machine.add() as device:
+        device.push(old)
+        next_release("edgehaul_agent/daemon.py", WRECK_THE_STORE)
+        with (archives.package_folder("edgehaul_agent") / "installing/installation.py").open("a") as source:
+            start = [str(machine.root / "current/agent"), "start"]
+            source.write(f"take = Snapshot.take\nSnapshot.take = lambda self: (take(self), _run({start}, 60))")
+        with pytest.raises(InstallError, match="migration failed"):
+            device.install_agent()
+        assert device.run("net", {"x": X})["y"][0, 0] == 2
+
+
+def test_a_failure_on_the_host_ends_an_install_and_a_broken_one_is_not_called_absent(machines):
+    def fail(progress):
+        if progress.total_bytes:
+            raise OSError("the archive cannot be read")
+
+    machine = machines()
+    with machine.add() as device:
+        with pytest.raises(OSError, match="cannot be read"):
+            device.install_agent(on_progress=fail)
+        (machine.root / "current").unlink()
+        with pytest.raises(InstallError, match="is on the device"):
+            device.uninstall_agent()
 
 
 def test_cron_starts_the_agent_at_boot_and_keeps_the_users_own_entries(machines, old):

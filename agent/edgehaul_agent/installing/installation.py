@@ -19,10 +19,11 @@ from edgehaul_agent import control
 from edgehaul_agent.installing import service
 from edgehaul_agent.installing.snapshot import Snapshot
 from edgehaul_core import __version__
-from edgehaul_core.endpoint import INSTALL_FOLDER, find_answer, running_pid, socket_path
+from edgehaul_core.endpoint import INSTALL_FOLDER, TRIAL_LINK, find_answer, running_pid, socket_path
 from edgehaul_core.errors import ConflictError, EdgehaulError, InstallError
 from edgehaul_core.files import sync
 
+_NOBODY = Path("nobody")
 _IMPORT_TIMEOUT_S = 300.0
 _COMMAND_TIMEOUT_S = 2000.0
 _LAUNCHER = """\
@@ -38,6 +39,9 @@ class Installation:
         self._root = root
         self._store = root / "store"
         self._current = root / "current"
+        # While an upgrade is undecided, this links to the one version that may use the store, if any.
+        self._trial = root / TRIAL_LINK
+        self._snapshot = Snapshot(self._store, root / "snapshot")
 
     @classmethod
     def of_this_user(cls) -> Installation:
@@ -46,6 +50,7 @@ class Installation:
     def install(self, bundle: Path, *, start: bool) -> service.Service:
         """Switch to the agent in `bundle`, or raise with the earlier agent and its store back in place."""
         with self._alone(), ExitStack() as undo:
+            self._undo_trial()
             earlier = self._current.resolve() if self._current.exists() else None
             if not self._store.exists():
                 undo.callback(self._remove_all)
@@ -54,7 +59,7 @@ class Installation:
             if earlier and not start:
                 raise InstallError("an agent is installed already", hint="Upgrade it without --no-start.")
             self._store.mkdir(mode=0o700, exist_ok=True)
-            self._point_to(earlier or version)
+            self._link(self._current, earlier or version)
             chosen = service.register(self._store)
             if start:
                 self._switch(earlier, version)
@@ -63,6 +68,17 @@ class Installation:
                 if other != version:
                     shutil.rmtree(other, ignore_errors=True)
             return chosen
+
+    def launcher_to_serve(self) -> Path:
+        """Which version may start now. An upgrade whose installer died, as in a power cut, is undone first."""
+        try:
+            with self._alone():
+                self._undo_trial()
+        except ConflictError:
+            if not self._trial.exists():
+                raise ConflictError("the agent is being upgraded") from None
+            return self._trial.resolve() / "agent"
+        return self._current.resolve() / "agent"
 
     def remove(self) -> None:
         with self._alone():
@@ -121,11 +137,12 @@ class Installation:
 
     def _switch(self, earlier: Optional[Path], version: Path) -> None:
         serving = self._serving(earlier)
-        control.stop(self._store)
-        snapshot = Snapshot(self._store, self._root / "snapshot")
+        self._snapshot.discard()
         try:
-            snapshot.take()
-            self._point_to(version)
+            self._link(self._trial, _NOBODY)
+            control.stop(self._store)
+            self._snapshot.take()
+            self._link(self._trial, version)
             self._ask(version, "start")
             states = self._ask(version, "models")["models"]
             for name in serving:
@@ -133,15 +150,26 @@ class Installation:
                     raise InstallError(f"the model {name!r} stopped serving: {model.get('failure') or 'it is gone'}")
         except (EdgehaulError, OSError) as error:
             service.stop_unit(self._store)
-            control.stop(self._store)
-            snapshot.restore()
+            self._undo_trial()
             if earlier is None:
                 raise
-            self._point_to(earlier)
             self._ask(earlier, "start")
             raise InstallError(f"the new agent failed, so the earlier one and its store are back: {error}") from error
-        finally:
-            snapshot.discard()
+        self._link(self._current, version)
+        self._end_trial()
+
+    def _undo_trial(self) -> None:
+        """May be interrupted and repeated."""
+        if self._trial.is_symlink():
+            self._link(self._trial, _NOBODY)
+            control.stop(self._store)
+            self._snapshot.restore()
+            self._end_trial()
+
+    def _end_trial(self) -> None:
+        self._trial.unlink()
+        sync(self._root)
+        self._snapshot.discard()
 
     def _serving(self, version: Optional[Path]) -> list[str]:
         """The models that must survive the upgrade. An agent that cannot say may well be the reason for it."""
@@ -153,13 +181,13 @@ class Installation:
                 return [name for name, model in states.items() if model["state"] == "serving"]
         return []
 
-    def _point_to(self, version: Path) -> None:
-        # The version's files must be on the disk before a link that survives a power cut names them.
+    def _link(self, link: Path, version: Path) -> None:
+        # What was written must be on the disk before a link that survives a power cut relies on it.
         os.sync()
-        draft = self._root / "current.new"
+        draft = self._root / "link.new"
         draft.unlink(missing_ok=True)
         draft.symlink_to(version)
-        draft.replace(self._current)
+        draft.replace(link)
         sync(self._root)
 
     def _ask(self, version: Path, command: str) -> dict[str, Any]:

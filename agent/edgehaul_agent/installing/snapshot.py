@@ -15,29 +15,27 @@ class Snapshot:
     def __init__(self, store: Path, folder: Path) -> None:
         self._store = store
         self._folder = folder
-        self._whole = False
+        self._partial = folder.with_suffix(".partial")
 
     def take(self) -> None:
-        self.discard()
-        shutil.copytree(self._store, self._folder, ignore=_TRANSIENT, copy_function=_copy)
-        self._whole = True
+        shutil.copytree(self._store, self._partial, ignore=_TRANSIENT, copy_function=_copy)
+        os.sync()
+        self._partial.replace(self._folder)
 
     def restore(self) -> None:
-        """The log stays, since it says what went wrong."""
-        if not self._whole:
+        """May be interrupted and repeated. The log stays, since it says what went wrong."""
+        if not self._folder.exists():
             return
         names = [entry.name for entry in self._store.iterdir()]
         for name in set(names) - _TRANSIENT(self._store, names):
             entry = self._store / name
-            if entry.is_dir():
-                shutil.rmtree(entry)
-            elif not (self._folder / name).exists():
-                entry.unlink()
-        for entry in list(self._folder.iterdir()):
-            entry.replace(self._store / entry.name)
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        shutil.copytree(self._folder, self._store, copy_function=_copy, dirs_exist_ok=True)
+        os.sync()
 
     def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        for folder in (self._folder, self._partial):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _copy(source: str, target: str) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Optional
 
-from edgehaul_core.errors import ConfigError
+from edgehaul_core.errors import ConfigError, StorageError
 from edgehaul_core.files import write_private
 from edgehaul_core.records import from_data, to_data
 from edgehaul_core.reports import Network
@@ -55,8 +55,9 @@ class Identity:
 
     def revoke(self, serials: Iterable[str]) -> None:
         with self._lock:
-            if (revoked := self.revoked.union(serials)) != self.revoked:
-                self._save(revoked=sorted(revoked))
+            self.revoked = self.revoked.union(serials)  # At once, even if the disk is full.
+            if self.revoked != self._saved_revoked:
+                self._save()
 
     def _save(self, **changes: Any) -> None:
         state = {
@@ -67,12 +68,16 @@ class Identity:
             "revoked": sorted(self.revoked),
             **changes,
         }
-        write_private(self._path, json.dumps(state, indent=1))
+        try:
+            write_private(self._path, json.dumps(state, indent=1))
+        except OSError as error:
+            raise StorageError(f"the device cannot save its identity: {error.strerror}", hint="Free space.") from error
         self._adopt(state)
 
     def _adopt(self, state: dict[str, Any]) -> None:
         self.device_id, self.expires_unix_s = state["device_id"], state["expires_unix_s"]
         self.network, self.revoked = from_data(Network, state["network"]), frozenset(state["revoked"])
+        self._saved_revoked = self.revoked
 
 
 def _keys() -> ModuleType:

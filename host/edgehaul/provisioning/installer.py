@@ -16,7 +16,7 @@ from edgehaul.reaching import local
 from edgehaul.reaching.link import DIRECT, LOCAL, SSH, Reach
 from edgehaul_core import __version__
 from edgehaul_core.endpoint import ANSWER_MARK, INSTALL_FOLDER
-from edgehaul_core.errors import NotFoundError, StorageError
+from edgehaul_core.errors import InstallError, NotFoundError, StorageError
 from edgehaul_core.files import format_size, read_chunks, replacing
 from edgehaul_core.records import from_data
 
@@ -114,7 +114,15 @@ def uninstall(reach: Reach) -> bool:
     reach.drop_link()
     try:
         ask(reach.ssh(), agent_command("uninstall"), _COMMAND_TIMEOUT_S)
-    except NotFoundError:
+    except NotFoundError as error:
+        look = (
+            f'[ -e "$HOME"/{INSTALL_FOLDER} ] && left=true; printf \'\\n%s{{"left": %s}}\\n\' "$1" "${{left:-false}}"'
+        )
+        if ask(reach.ssh(), ["sh", "-c", look, "sh", ANSWER_MARK], _COMMAND_TIMEOUT_S)["left"]:
+            raise InstallError(
+                f"~/{INSTALL_FOLDER} is on the device, but {error.message}",
+                hint="Repair it with `deploy agent install`, then uninstall.",
+            ) from error
         return False
     return True
 

@@ -93,8 +93,10 @@ def plan_for(platform: Platform) -> Plan:
             for library in wanted
             if (version := found[library]) is not None and library.lacking and not library.debian
         ]
-    # The last ONNX Runtime for this glibc claims to work with NumPy 2, and does not.
-    caps = {"numpy": ",<2"} if platform.glibc and _numbers(platform.glibc) < (2, 28) else {}
+    # ONNX Runtime before 1.19 claims to work with NumPy 2, and does not. An old glibc gets no later one.
+    runtime = next((version for library, version in reused.items() if library.module == "onnxruntime"), None)
+    old_glibc = platform.glibc is not None and _numbers(platform.glibc) < (2, 28)
+    caps = {"numpy": ",<2"} if (_numbers(runtime) < (1, 19) if runtime else old_glibc) else {}
     return Plan(
         platform,
         tuple(f"{lib.distribution}>={lib.oldest}{caps.get(lib.distribution, '')}" for lib in wanted),

@@ -36,8 +36,10 @@ def configure_ports(reach: Reach, *, discover: bool, take_over: bool = False) ->
         client, before = link.client, link.client.network()
         inference = config.inference_address and str(Address.parse(config.inference_address))
         network = replace(before, inference_address=inference)
-        client.set_network(network)
         candidates = _candidates(config, before) if discover or config.address else []
+        if not candidates and (take_over or not _is_foreign(before, Authority(reach.home))):
+            network = replace(network, direct_address=None)
+        client.set_network(network)
         if not candidates:
             return Ports()
         try:
@@ -47,6 +49,10 @@ def configure_ports(reach: Reach, *, discover: bool, take_over: bool = False) ->
             if config.transport == DIRECT:
                 raise
             return Ports(reason=error.message)
+
+
+def _is_foreign(network: Network, authority: Authority) -> bool:
+    return bool(network.direct_address) and not (authority.exists and network.authority == authority.owner().authority)
 
 
 def _candidates(config: DeviceConfig, before: Network) -> list[Address]:
@@ -65,8 +71,7 @@ def _open_direct(
     reach: Reach, client: AgentClient, network: Network, candidates: list[Address], take_over: bool
 ) -> str:
     authority, address = Authority(reach.home), candidates[0]
-    foreign = network.direct_address and not (authority.exists and network.authority == authority.owner().authority)
-    if take_over or not foreign:
+    if take_over or not _is_foreign(network, authority):
         address = _listen(client, certified(client, reach.config.name, authority, network), candidates)
     timeout_s = HELLO_TIMEOUT_S if reach.config.transport == DIRECT else TRY_DIRECT_S
     with reach.directly(replace(reach.config, address=str(address)), timeout_s, explain=True):

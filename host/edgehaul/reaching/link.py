@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from edgehaul.reaching import local
 from edgehaul.reaching.client import HELLO_TIMEOUT_S, AgentClient
 from edgehaul.reaching.prompts import Prompts
 from edgehaul_core.endpoint import is_listening
-from edgehaul_core.errors import AccessDeniedError, ConfigError, EdgehaulError, UnreachableError
+from edgehaul_core.errors import AccessDeniedError, ConfigError, EdgehaulError, StorageError, UnreachableError
 from edgehaul_core.wire.services import CLIENT_OPTIONS
 
 if TYPE_CHECKING:
@@ -90,14 +90,14 @@ class Reach:
             return self._ssh
 
     @contextmanager
-    def over_ssh(self) -> Iterator[Link]:
+    def over_ssh(self, timeout_s: float = HELLO_TIMEOUT_S) -> Iterator[Link]:
         from edgehaul.reaching.ssh.tunnel import tunnel
 
         with (
             tunnel(self.ssh(), start=self._start) as target,
             grpc.insecure_channel(target, options=CLIENT_OPTIONS) as channel,
         ):
-            yield Link(AgentClient(channel), channel, SSH, None)
+            yield Link(AgentClient(channel, timeout_s), channel, SSH, None)
 
     @contextmanager
     def directly(self, config: DeviceConfig, timeout_s: float, *, explain: bool) -> Iterator[Link]:
@@ -116,7 +116,8 @@ class Reach:
                 except UnreachableError:
                     continue
                 if credentials in own and (serials := authority.revoked_serials()):
-                    client.revoke(serials)
+                    with _unless_disk_is_full():
+                        client.revoke(serials)
                 yield Link(client, channel, DIRECT, str(address))
                 return
         raise direct.diagnose(config.name, address, held) if explain else UnreachableError(f"{address} does not answer")
@@ -126,6 +127,7 @@ class Reach:
         if config.is_local:
             return self._locally()
         can_tunnel = config.ssh is not None and config.transport != DIRECT
+        spent_s = 0.0
         if config.address and config.transport != SSH:
             try:
                 timeout_s = TRY_DIRECT_S if can_tunnel else HELLO_TIMEOUT_S
@@ -133,11 +135,13 @@ class Reach:
             except (UnreachableError, AccessDeniedError):
                 if not can_tunnel:
                     raise
-        link = keep(self.over_ssh())
+                spent_s = TRY_DIRECT_S
+        link = keep(self.over_ssh(HELLO_TIMEOUT_S - spent_s))
         if link.client.greeting.certificate_expires_unix_s is not None:
             from edgehaul.access.upkeep import keep_up
 
-            keep_up(link.client, config.name, self.home)
+            with _unless_disk_is_full():
+                keep_up(link.client, config.name, self.home)
         return link
 
     def _locally(self) -> Link:
@@ -155,3 +159,8 @@ class Reach:
             if not was_listening or is_listening(store):
                 raise
         return attempt()  # The agent was in the middle of dying.
+
+
+def _unless_disk_is_full() -> AbstractContextManager[None]:
+    """Upkeep must not lock out the owner who comes to free space. The next contact repeats it."""
+    return suppress(StorageError)

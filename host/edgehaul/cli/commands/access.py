@@ -97,8 +97,12 @@ def revoke(name: Holder, as_json: opt.Json = False) -> None:
     """End someone's access, and tell every device that has a direct port. One that is away is told later."""
     _authority().revoke(name)
     selection = Selection(Inventory(Home.from_environment().devices).with_direct_port(), None, False, may_be_empty=True)
-    # Every connection that this host opens passes its revocations on, so any call will do.
-    outcomes = selection.each(Device.models)
+
+    def tell(target: Device) -> bool:
+        target._pass_on_revocations()
+        return True
+
+    outcomes = selection.each(tell)
     terminal.note(f"revoked {name}; a device that is not listed as told learns of it when this host next reaches it")
     report(outcomes, as_json, one_by_one(lambda device, _: terminal.say(f"{device}: told")), lambda _: {})
 

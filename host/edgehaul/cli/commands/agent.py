@@ -68,10 +68,15 @@ def bundle(
     machine: Annotated[str, typer.Option(metavar="ARCH", help="aarch64 or x86_64.")] = "aarch64",
     python: Annotated[str, typer.Option(metavar="X.Y", help="The device's Python version.")] = "3.11",
     glibc: Annotated[str, typer.Option(metavar="X.Y", help="The oldest C library that it must run on.")] = "2.28",
+    own_onnxruntime: Annotated[
+        str | None, typer.Option(metavar="X.Y", help="Leave ONNX Runtime out: the device has a build of this version.")
+    ] = None,
     as_json: opt.Json = False,
 ) -> None:
     """Write one archive that installs the agent with no network, for closed sites and system images."""
-    platform = Platform(machine.strip().casefold(), python.strip(), glibc.strip())
+    platform = Platform(
+        machine.strip().casefold(), python.strip(), glibc.strip(), modules={"onnxruntime": own_onnxruntime}
+    )
     write_bundle(platform, Home.from_environment(), output)
     size_bytes = output.stat().st_size
     if as_json:

@@ -52,6 +52,7 @@ class RemoteCommand:
         self._heard_at = time.monotonic()
         self._settled = threading.Event()
         self._went_silent = False
+        self._input_failure: Exception | None = None
         self._output, self._errors = bytearray(), bytearray()
         threading.Thread(target=self._ping, daemon=True).start()
         threading.Thread(target=self._watch, daemon=True).start()
@@ -75,7 +76,7 @@ class RemoteCommand:
             self._settled.set()
         answer = find_answer(bytes(self._output))
         if answer is None:
-            raise self._failure()
+            raise self._input_failure or self._failure()
         return answer
 
     def after_answer(self) -> bytes:
@@ -119,14 +120,21 @@ class RemoteCommand:
         return InstallError(f"a command on the device failed with status {self.channel.exit_status}: {said}")
 
     def _feed(self, stdin: Iterable[bytes]) -> None:
+        try:
+            complete = all(map(self._send, stdin))
+        except Exception as error:  # noqa: BLE001  `answer` raises it in the caller's thread.
+            self._input_failure = error
+            self.close()
+        else:
+            with suppress(*SSH_FAILURES):
+                if complete:
+                    self.channel.shutdown_write()
+
+    def _send(self, block: bytes) -> bool:
         with suppress(*SSH_FAILURES):
-            for block in stdin:
-                while block:
-                    sent_bytes = self.channel.send(block)
-                    if not sent_bytes:
-                        return
-                    block, self._heard_at = block[sent_bytes:], time.monotonic()
-            self.channel.shutdown_write()
+            while block and (sent_bytes := self.channel.send(block)):
+                block, self._heard_at = block[sent_bytes:], time.monotonic()
+        return not block
 
     def _ping(self) -> None:
         with suppress(*SSH_FAILURES):

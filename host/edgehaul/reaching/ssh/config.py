@@ -22,13 +22,14 @@ _SETTING = re.compile(r"\s*(\w+)(?:\s*=\s*|\s+)(.*)")
 
 @dataclass(frozen=True)
 class Destination:
-    """`known_as` is its name in known_hosts. New keys go to the first of `known_hosts`."""
+    """`known_as` is its name in known_hosts. New keys go to `new_keys`, if anywhere."""
 
     host: str
     port: int
     user: str
     known_as: str
     known_hosts: tuple[Path, ...]
+    new_keys: Path | None
     strictness: str
     identity_files: tuple[Path, ...]
     identities_only: bool
@@ -50,7 +51,7 @@ def resolve(target: str, config_file: Path | None) -> Destination:
     try:
         for path, folder in [(config_file, user_folder)] if config_file else defaults:
             lines += _flatten(path, folder, address.host, lines, depth=0)
-        return _destination(_lookup(lines, address.host))
+        return _destination(_lookup(lines, address.host), address.host)
     except OSError as error:
         raise ConfigError(f"the SSH configuration {error.filename} cannot be read: {error.strerror}") from error
     except (paramiko.SSHException, ValueError, KeyError) as error:
@@ -82,32 +83,35 @@ def _flatten(path: Path, folder: Path, host: str, before: list[str], depth: int)
     return lines
 
 
-def _destination(options: paramiko.SSHConfigDict) -> Destination:
+def _destination(options: paramiko.SSHConfigDict, alias: str) -> Destination:
     def setting(key: str, default: str = "") -> str:
         return (options.get(key) or default).strip()
 
     def paths(key: str, default: str) -> list[Path]:
         names = shlex.split(setting(key, default)) if '"' in setting(key) else setting(key, default).split()
-        return [Path(name.replace("%d", "~").replace("%h", host)).expanduser() for name in names if name != "none"]
+        return [Path(expanded(name)).expanduser() for name in names if name != "none"]
 
-    host, port = options["hostname"], int(setting("port", "22"))
+    def expanded(text: str) -> str:
+        tokens = {"%d": str(Path.home()), "%h": host, "%n": alias, "%p": str(port), "%r": user}
+        return re.sub("%[dhnpr]", lambda token: tokens[token[0]], text)
+
+    host, port, user = options["hostname"], int(setting("port", "22")), setting("user") or getpass.getuser()
+    own_files = paths("userknownhostsfile", "~/.ssh/known_hosts ~/.ssh/known_hosts2")
     # Of the two kinds of proxy, the one that is given first counts.
     proxy = next((key for key in options if key in ("proxyjump", "proxycommand")), "")
     route = "" if setting(proxy).casefold() == "none" else setting(proxy)
     return Destination(
         host=host,
         port=port,
-        user=setting("user") or getpass.getuser(),
+        user=user,
         known_as=setting("hostkeyalias") or (host if port == 22 else f"[{host}]:{port}").casefold(),
-        known_hosts=(
-            *paths("userknownhostsfile", "~/.ssh/known_hosts ~/.ssh/known_hosts2"),
-            *paths("globalknownhostsfile", "/etc/ssh/ssh_known_hosts"),
-        ),
+        known_hosts=(*own_files, *paths("globalknownhostsfile", "/etc/ssh/ssh_known_hosts")),
+        new_keys=own_files[0] if own_files else None,
         strictness=setting("stricthostkeychecking", "ask").casefold(),
         identity_files=tuple(Path(name).expanduser() for name in options.get("identityfile") or _DEFAULT_KEYS),
         identities_only=setting("identitiesonly").casefold() == "yes",
         identity_agent=setting("identityagent") or None,
         batch_mode=setting("batchmode").casefold() == "yes",
         jumps=tuple(route.split(",")) if route and proxy == "proxyjump" else (),
-        proxy_command=route if route and proxy == "proxycommand" else None,
+        proxy_command=route.replace("%n", alias) if route and proxy == "proxycommand" else None,
     )

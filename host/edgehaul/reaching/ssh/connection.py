@@ -53,7 +53,7 @@ def _connect(
         resources.callback(stream.close)
         transport = resources.enter_context(paramiko.Transport(stream))
         transport.banner_timeout = transport.handshake_timeout = CONNECT_TIMEOUT_S
-        transport.channel_timeout = CONNECT_TIMEOUT_S
+        transport.channel_timeout = transport.auth_timeout = CONNECT_TIMEOUT_S
         security = transport.get_security_options()
         security.key_types = host_keys.preferred_kinds(destination, tuple(security.key_types))
         transport.start_client(timeout=2 * CONNECT_TIMEOUT_S)

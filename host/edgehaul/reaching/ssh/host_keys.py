@@ -49,13 +49,19 @@ def verify(destination: Destination, key: paramiko.PKey, prompts: Prompts) -> No
                     f"the host key of {name} has changed to {fingerprint}, so this may be another machine",
                     hint=f"If it was reinstalled, run: ssh-keygen -f '{entry.file}' -R '{name}'",
                 )
+        if destination.strictness in ("yes", "true"):
+            raise AccessDeniedError(
+                f"the host key of {name} is not known: {fingerprint}",
+                hint="StrictHostKeyChecking is on, so add the key to known_hosts yourself.",
+            )
         automatic = destination.strictness in ("accept-new", "no", "off")
         if not automatic and not prompts.trusts(name, fingerprint):
             raise AccessDeniedError(
                 f"the host key of {name} is not known: {fingerprint}",
                 hint="If that is its key, pass --accept-host-key to `deploy device add` or `deploy agent install`.",
             )
-        file = destination.known_hosts[0]
+        if (file := destination.new_keys) is None:
+            return
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         unfinished = file.is_file() and file.read_bytes()[-1:] not in (b"", b"\n")
         with file.open("a") as output:
