@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import onnxruntime as ort
-
-from edgehaul_agent.backends import ort_limits
 from edgehaul_agent.backends.protocol import ModelFiles, Signature
+from edgehaul_core import ort_limits
 from edgehaul_core.manifest import RunOptions
+from edgehaul_core.ort_kernels import RUNTIME, ort_kernels
 from edgehaul_core.ort_session import OrtSession, session_options
-from edgehaul_core.reports import Capabilities, DeviceSettings
+from edgehaul_core.reports import Capabilities, DeviceSettings, Kernel
 from edgehaul_core.tensors import Array, Tensors
-
-RUNTIME = f"ONNX Runtime {ort.__version__}"
 
 
 def probe(settings: DeviceSettings) -> Capabilities:
     return Capabilities(
         "cpu",
-        ("onnx",),
+        ("onnx", "ort"),
         RUNTIME,
         max_ir_version=ort_limits.max_ir_version(),
         max_opsets=ort_limits.max_opsets(),
+        max_ort_format_version=ort_limits.max_ort_format_version(),
     )
+
+
+def kernels(settings: DeviceSettings) -> tuple[Kernel, ...]:
+    return ort_kernels()
 
 
 def set_device(settings: DeviceSettings) -> CpuDevice:

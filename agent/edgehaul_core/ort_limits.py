@@ -1,10 +1,14 @@
-"""The IR version and opsets that ONNX Runtime accepts. It can only be asked by loading models."""
+"""The IR version, opsets and `.ort` format that ONNX Runtime accepts. It can only be asked by loading models."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Optional
 
 from edgehaul_core.errors import EdgehaulError
+from edgehaul_core.headers import OrtHeader, read_header
 from edgehaul_core.ort_session import OrtSession, session_options
 
 # Every runtime in use accepts these, and none is near the ceiling.
@@ -21,6 +25,21 @@ def max_opsets() -> dict[str, int]:
         "ai.onnx": _highest(_SAFE_OPSET, lambda opset: _trial_model(_SAFE_IR, opset, _SAFE_ML_OPSET)),
         "ai.onnx.ml": _highest(_SAFE_ML_OPSET, lambda opset: _trial_model(_SAFE_IR, _SAFE_OPSET, opset)),
     }
+
+
+def max_ort_format_version() -> Optional[int]:
+    """A runtime reads nothing newer than it writes. None where no file can be written."""
+    options = session_options(optimize=False)
+    options.intra_op_num_threads = 1
+    try:
+        with TemporaryDirectory(prefix="edgehaul-") as scratch:
+            written = Path(scratch, "trial.ort")
+            options.optimized_model_filepath = str(written)
+            OrtSession(_trial_model(_SAFE_IR, _SAFE_OPSET, _SAFE_ML_OPSET), options)
+            header = read_header(written)
+    except (OSError, EdgehaulError):
+        return None
+    return header.format_version if isinstance(header, OrtHeader) else None
 
 
 def _highest(accepted: int, model_for: Callable[[int], bytes]) -> int:
