@@ -20,9 +20,11 @@ from edgehaul_core.errors import (
     UnsupportedModelError,
 )
 from edgehaul_core.headers import read_header
+from edgehaul_core.headers.formats import is_ort
 from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Tensors, TensorSpec, takes_hint
 
 _FATAL_ONLY = 4
+_SIGNATURE_BYTES = 8
 _DTYPES = {"float": "float32", "double": "float64", "string": STRING}
 _CLASS_SCORES = re.compile(r"seq\(map\(\w+,tensor\(float\)\)\)")
 # The runtime's status prefix, the worker's own path to the model, and C++ file positions with their signatures.
@@ -46,6 +48,7 @@ _LOAD_FAILURES: tuple[tuple[str, type[EdgehaulError], str], ...] = (
     ),
     ("Missing opset", UnsupportedModelError, "It names no opset; export it again with a current exporter."),
     ("Could not find an implementation", UnsupportedModelError, "This runtime has no kernel for that node."),
+    ("ORT model verification failed", CorruptModelError, "Copy or compile the model again."),
     ("Protobuf parsing failed", CorruptModelError, "Copy or export the model again."),
 )
 
@@ -73,6 +76,8 @@ class OrtSession:
         providers: Sequence[Any] = ("CPUExecutionProvider",),
     ) -> None:
         try:
+            if isinstance(model, Path):
+                _choose_format(model, options)
             source = model if isinstance(model, bytes) else str(model)
             self.native = ort.InferenceSession(source, options, providers=list(providers), enable_fallback=0)
         except Exception as error:  # The runtime's exceptions share no other base.
@@ -100,6 +105,13 @@ class OrtSession:
                 raise OutOfMemoryError(f"the model ran out of memory: {text}") from error
             raise InvalidInputError(f"the model rejected its inputs: {text}", hint=takes_hint(self.inputs)) from error
         return {name: _as_array(value) for name, value in zip(names, values)}
+
+
+def _choose_format(model: Path, options: ort.SessionOptions) -> None:
+    """Left alone, the runtime goes by a file's suffix."""
+    with model.open("rb") as file:
+        flat = is_ort(file.read(_SIGNATURE_BYTES))
+    options.add_session_config_entry("session.load_model_format", "ORT" if flat else "ONNX")
 
 
 def _plain(error: Exception) -> str:

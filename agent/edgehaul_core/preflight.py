@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Optional
+from typing import Optional, Union
 
 from edgehaul_core.errors import CheckFailedError, UnsupportedModelError
-from edgehaul_core.headers import ModelHeader, OmHeader, OnnxHeader
+from edgehaul_core.headers import ModelHeader, OmHeader, OnnxHeader, OrtHeader
 from edgehaul_core.reports import PASSED, Capabilities, Release
 
 _FORMAT_HINTS = {
     "om": "An .om needs an Ascend device or the simulator (--backend ascend-sim); here, push its ONNX source.",
     "onnx": "Push it with --backend cpu, or build an .om from it with atc and push that with --source.",
+    "ort": "Push it with --backend cpu.",
 }
 
 
@@ -26,11 +27,13 @@ def require_runnable(header: ModelHeader, capabilities: Capabilities) -> None:
         )
     if isinstance(header, OmHeader):
         _require_chip(header, capabilities)
-    if isinstance(header, OnnxHeader):
+    if isinstance(header, OrtHeader):
+        _require_ort_format(header, capabilities)
+    if isinstance(header, (OnnxHeader, OrtHeader)):
         require_onnx_versions(header, capabilities)
 
 
-def require_onnx_versions(header: OnnxHeader, capabilities: Capabilities) -> None:
+def require_onnx_versions(header: Union[OnnxHeader, OrtHeader], capabilities: Capabilities) -> None:
     runtime = f"the device's {capabilities.runtime}"
     if not header.opsets:
         raise UnsupportedModelError(
@@ -45,7 +48,8 @@ def require_onnx_versions(header: OnnxHeader, capabilities: Capabilities) -> Non
                 hint=f"Export it with opset {limit} or lower, or upgrade the device's runtime.",
             )
     ir_limit = capabilities.max_ir_version
-    if ir_limit is not None and header.ir_version > ir_limit:
+    # The runtime does not look at an .ort's IR version.
+    if isinstance(header, OnnxHeader) and ir_limit is not None and header.ir_version > ir_limit:
         raise UnsupportedModelError(
             f"the model has IR version {header.ir_version}, and {runtime} accepts at most {ir_limit}",
             hint=f"Save it with ir_version = {ir_limit}, or upgrade the device's runtime.",
@@ -58,6 +62,16 @@ def require_check_kept(active: Optional[Release], skip_reason: str) -> None:
         raise CheckFailedError(
             f"version {active.version} was checked, and its replacement cannot be: {skip_reason}",
             hint="To replace it all the same, pass --no-check.",
+        )
+
+
+def _require_ort_format(header: OrtHeader, capabilities: Capabilities) -> None:
+    limit = capabilities.max_ort_format_version
+    if limit is not None and header.format_version > limit:
+        raise UnsupportedModelError(
+            f"the .ort has format version {header.format_version}, "
+            f"and the device's {capabilities.runtime} reads at most {limit}",
+            hint="Push the ONNX model that it was made from, or upgrade the device's runtime.",
         )
 
 

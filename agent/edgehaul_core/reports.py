@@ -59,6 +59,31 @@ class Capabilities:
     max_opsets: dict[str, int] = field(default_factory=dict)
     machine: str = ""
     cpu_features: tuple[str, ...] = ()
+    max_ort_format_version: Optional[int] = None
+
+
+@dataclass(frozen=True)
+class TypeConstraint:
+    name: str
+    allowed: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A runtime's code for one operator, in a range of opsets and for some types."""
+
+    operator: str
+    domain: str
+    first_opset: int
+    last_opset: Optional[int] = None
+    types: tuple[TypeConstraint, ...] = ()
+
+
+@dataclass(frozen=True)
+class KernelList:
+    runtime: str
+    kernels: tuple[Kernel, ...] = ()
+    unlisted_reason: str = ""
 
 
 @dataclass(frozen=True)

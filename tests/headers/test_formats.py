@@ -33,7 +33,6 @@ FOREIGN = [
     (pickle.dumps({"weights": [1.0]}), "Python pickle"),
     (zipped("config.json", "model.weights.h5"), "Keras"),
     (b"\x89HDF\r\n\x1a\n", "HDF5"),
-    (b"\x14\0\0\0ORTM" + bytes(20), r"\.ort"),
     (b"\x1c\0\0\0TFL3" + bytes(20), "TFLite"),
     (b"GGUF\3\0\0\0", "GGUF"),
     (struct.pack("<Q", 0x120108) + b'{"w":{}}', "safetensors"),

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Optional, Protocol
+from typing import Optional, Protocol, runtime_checkable
 
 from edgehaul_core.headers import ModelHeader
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.reports import Capabilities, DeviceSettings
+from edgehaul_core.reports import Capabilities, DeviceSettings, Kernel
 from edgehaul_core.tensors import Array, Tensors, TensorSpec
 
 
@@ -56,3 +56,11 @@ class Backend(Protocol):
     def probe(self, settings: DeviceSettings) -> Capabilities: ...
 
     def set_device(self, settings: DeviceSettings) -> Device: ...
+
+
+@runtime_checkable
+class ListsKernels(Protocol):
+    """What a back end may offer besides."""
+
+    def kernels(self, settings: DeviceSettings) -> tuple[Kernel, ...]:
+        """Every kernel that a model could be given. Raises BackendError where the runtime cannot say."""

@@ -7,6 +7,7 @@ from edgehaul_core.headers.om import OmHeader
 from edgehaul_core.headers.om_container import Partition
 from edgehaul_core.headers.om_io import Aipp, Gears
 from edgehaul_core.headers.onnx_model import OnnxHeader
+from edgehaul_core.headers.ort_model import OrtHeader
 
 __all__ = [
     "Aipp",
@@ -14,6 +15,7 @@ __all__ = [
     "ModelHeader",
     "OmHeader",
     "OnnxHeader",
+    "OrtHeader",
     "Partition",
     "external_paths",
     "read_header",

@@ -11,6 +11,7 @@ from edgehaul_core.errors import CorruptModelError, EdgehaulError, UnsupportedMo
 from edgehaul_core.headers.model import ModelHeader
 from edgehaul_core.headers.om import read_om
 from edgehaul_core.headers.onnx_model import holds_onnx, read_onnx
+from edgehaul_core.headers.ort_model import read_ort
 from edgehaul_core.headers.source import Source, open_source
 
 _SAMPLE_BYTES = 64 * 1024
@@ -43,6 +44,7 @@ def _no_model(what: str, hint: str = "Name an .onnx or .om file.") -> Reader:
 
 # The zeros of the root offset tell a FlatBuffer from an ONNX file, which has its producer's name at byte 4.
 _FLATBUFFER = rb"..\0\0"
+_ORT = _FLATBUFFER + rb"ORTM"
 _ZIP = rb"PK\x03\x04"
 _PICKLE = rb"\x80[\x02-\x05][\x8a\x95}\](c]"
 # An IR version, then the end of the file or the tag of another of ModelProto's fields.
@@ -59,7 +61,7 @@ _FORMATS = (
     _Format(rb"IMOD", read_om),
     _Format(rb"PICO", _foreign("a HiSilicon SVP camera-chip model (PICO)", _SOURCE_ONNX)),
     _Format(_FLATBUFFER + rb"TFL3", _foreign("a TFLite model", "Convert it to ONNX with tf2onnx.")),
-    _Format(_FLATBUFFER + rb"ORTM", _foreign("an ONNX Runtime .ort model", _SOURCE_ONNX)),
+    _Format(_ORT, read_ort),
     _Format(_FLATBUFFER + rb"ET\d\d", _foreign("an ExecuTorch program")),
     _Format(rb"GGUF", _foreign("a GGUF model")),
     _Format(rb"RKNN", _foreign("a Rockchip RKNN model", _SOURCE_ONNX)),
@@ -97,6 +99,11 @@ def read_header(path: Path) -> ModelHeader:
     """
     with open_source(path) as source:
         return _reader_for(source)(source)
+
+
+def is_ort(start: bytes) -> bool:
+    """Whether a file that begins with these bytes, eight at least, is in ONNX Runtime's flat format."""
+    return re.match(_ORT, start, re.DOTALL) is not None
 
 
 def _reader_for(source: Source) -> Reader:

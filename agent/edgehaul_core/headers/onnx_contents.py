@@ -55,7 +55,7 @@ class Contents:
 
     def add_function(self, function: Message) -> None:
         fields = function.pick(_FUNCTION_NAME, _FUNCTION_DOMAIN)
-        self.functions.add(_qualified(fields.label(_FUNCTION_DOMAIN), fields.label(_FUNCTION_NAME)))
+        self.functions.add(qualified(fields.label(_FUNCTION_DOMAIN), fields.label(_FUNCTION_NAME)))
         for number, item in function.each(_FUNCTION_NODE, _FUNCTION_DEFAULT):
             if number == _FUNCTION_NODE:
                 self._add_node(item, depth=0)
@@ -64,7 +64,7 @@ class Contents:
 
     def _add_node(self, node: Message, depth: int) -> None:
         fields = node.pick(_NODE_OP_TYPE, _NODE_ATTRIBUTE, _NODE_DOMAIN)
-        self.operators.add(_qualified(fields.label(_NODE_DOMAIN), fields.label(_NODE_OP_TYPE)))
+        self.operators.add(qualified(fields.label(_NODE_DOMAIN), fields.label(_NODE_OP_TYPE)))
         self._require_few(self.operators, "kinds of operator")
         for attribute in fields.messages(_NODE_ATTRIBUTE):
             self._add_attribute(attribute, depth)
@@ -117,5 +117,6 @@ class Contents:
             raise self._source.over_limit(MAX_ITEMS, what)
 
 
-def _qualified(domain: str, name: str) -> str:
+def qualified(domain: str, name: str) -> str:
+    """An operator as headers spell it: `Conv`, or `domain:Op`."""
     return name if domain in ("", DEFAULT_DOMAIN) else f"{domain}:{name}"

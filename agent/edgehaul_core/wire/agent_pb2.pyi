@@ -56,7 +56,7 @@ class ProbeRequest(_message.Message):
     def __init__(self, backend: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ...) -> None: ...
 
 class Capabilities(_message.Message):
-    __slots__ = ("backend", "formats", "runtime", "simulated", "soc", "max_ir_version", "max_opsets", "machine", "cpu_features")
+    __slots__ = ("backend", "formats", "runtime", "simulated", "soc", "max_ir_version", "max_opsets", "machine", "cpu_features", "max_ort_format_version")
     class MaxOpsetsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -73,6 +73,7 @@ class Capabilities(_message.Message):
     MAX_OPSETS_FIELD_NUMBER: _ClassVar[int]
     MACHINE_FIELD_NUMBER: _ClassVar[int]
     CPU_FEATURES_FIELD_NUMBER: _ClassVar[int]
+    MAX_ORT_FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     backend: str
     formats: _containers.RepeatedScalarFieldContainer[str]
     runtime: str
@@ -82,7 +83,50 @@ class Capabilities(_message.Message):
     max_opsets: _containers.ScalarMap[str, int]
     machine: str
     cpu_features: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, backend: _Optional[str] = ..., formats: _Optional[_Iterable[str]] = ..., runtime: _Optional[str] = ..., simulated: bool = ..., soc: _Optional[str] = ..., max_ir_version: _Optional[int] = ..., max_opsets: _Optional[_Mapping[str, int]] = ..., machine: _Optional[str] = ..., cpu_features: _Optional[_Iterable[str]] = ...) -> None: ...
+    max_ort_format_version: int
+    def __init__(self, backend: _Optional[str] = ..., formats: _Optional[_Iterable[str]] = ..., runtime: _Optional[str] = ..., simulated: bool = ..., soc: _Optional[str] = ..., max_ir_version: _Optional[int] = ..., max_opsets: _Optional[_Mapping[str, int]] = ..., machine: _Optional[str] = ..., cpu_features: _Optional[_Iterable[str]] = ..., max_ort_format_version: _Optional[int] = ...) -> None: ...
+
+class KernelRequest(_message.Message):
+    __slots__ = ("backend", "settings", "operators")
+    BACKEND_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    OPERATORS_FIELD_NUMBER: _ClassVar[int]
+    backend: str
+    settings: DeviceSettings
+    operators: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, backend: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., operators: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class TypeConstraint(_message.Message):
+    __slots__ = ("name", "allowed")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ALLOWED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    allowed: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., allowed: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Kernel(_message.Message):
+    __slots__ = ("operator", "domain", "first_opset", "last_opset", "types")
+    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    FIRST_OPSET_FIELD_NUMBER: _ClassVar[int]
+    LAST_OPSET_FIELD_NUMBER: _ClassVar[int]
+    TYPES_FIELD_NUMBER: _ClassVar[int]
+    operator: str
+    domain: str
+    first_opset: int
+    last_opset: int
+    types: _containers.RepeatedCompositeFieldContainer[TypeConstraint]
+    def __init__(self, operator: _Optional[str] = ..., domain: _Optional[str] = ..., first_opset: _Optional[int] = ..., last_opset: _Optional[int] = ..., types: _Optional[_Iterable[_Union[TypeConstraint, _Mapping]]] = ...) -> None: ...
+
+class KernelList(_message.Message):
+    __slots__ = ("runtime", "kernels", "unlisted_reason")
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    KERNELS_FIELD_NUMBER: _ClassVar[int]
+    UNLISTED_REASON_FIELD_NUMBER: _ClassVar[int]
+    runtime: str
+    kernels: _containers.RepeatedCompositeFieldContainer[Kernel]
+    unlisted_reason: str
+    def __init__(self, runtime: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[Kernel, _Mapping]]] = ..., unlisted_reason: _Optional[str] = ...) -> None: ...
 
 class File(_message.Message):
     __slots__ = ("path", "digest", "size_bytes")

@@ -8,7 +8,7 @@ from typing import Any
 
 from edgehaul.cli import terminal
 from edgehaul_core.files import format_size
-from edgehaul_core.headers import ModelHeader, OmHeader, OnnxHeader
+from edgehaul_core.headers import ModelHeader, OmHeader, OnnxHeader, OrtHeader
 from edgehaul_core.reports import Description, Release
 from edgehaul_core.tensors import TensorSpec, format_shape
 
@@ -20,6 +20,7 @@ def show_header(header: ModelHeader) -> None:
     facts = [("format", header.format), ("name", header.name), ("size", format_size(header.size_bytes))]
     more = _om_facts(header) if isinstance(header, OmHeader) else ()
     more = _onnx_facts(header) if isinstance(header, OnnxHeader) else more
+    more = _ort_facts(header) if isinstance(header, OrtHeader) else more
     terminal.table((), [(label, value) for label, value in (*facts, *more) if value not in (None, "")])
     _show_tensors(header.inputs, header.outputs)
     if isinstance(header, OmHeader) and header.partitions:
@@ -83,12 +84,21 @@ def _om_facts(header: OmHeader) -> Facts:
         yield "gears", f"{header.gears.kind}: {' '.join(map(format_shape, header.gears.values))}"
 
 
-def _onnx_facts(header: OnnxHeader) -> Facts:
+def _graph_facts(header: OnnxHeader | OrtHeader) -> Facts:
     yield "IR version", header.ir_version
     yield "opsets", ", ".join(f"{domain} {opset}" for domain, opset in header.opsets.items()) or "none"
     yield "producer", header.producer
     yield "nodes", header.node_count
     yield "weights", format_size(header.weight_bytes)
+
+
+def _ort_facts(header: OrtHeader) -> Facts:
+    yield "format version", header.format_version
+    yield from _graph_facts(header)
+
+
+def _onnx_facts(header: OnnxHeader) -> Facts:
+    yield from _graph_facts(header)
     yield "weights as inputs", _some(header.weights_listed_as_inputs)
     yield "external data", _some(header.external_files)
 

@@ -1,0 +1,45 @@
+"""The kernels that ONNX Runtime has, for workers and for the host's own runtime."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnxruntime as ort
+
+from edgehaul_core.errors import BackendError
+from edgehaul_core.headers.onnx_contents import DEFAULT_DOMAIN
+from edgehaul_core.reports import Kernel, TypeConstraint
+
+RUNTIME = f"ONNX Runtime {ort.__version__}"
+_OPEN_ENDED = 2**31 - 1
+
+
+def ort_kernels(provider: str = "CPUExecutionProvider") -> tuple[Kernel, ...]:
+    """Raises BackendError where the runtime cannot list them."""
+    try:
+        # There is no public call. Builds may lack this one, and GPU builds fail in it without their libraries.
+        definitions = ort.capi._pybind_state.get_all_opkernel_def()
+    except Exception as error:  # The runtime's exceptions share no other base.
+        raise BackendError(f"this build of {RUNTIME} cannot list its kernels ({error})") from error
+    kernels = [_kernel(definition) for definition in definitions if definition.provider == provider]
+    if not kernels:
+        raise BackendError(f"{RUNTIME} lists no kernels for its {provider}")
+    return tuple(sorted(kernels, key=_order))
+
+
+def _kernel(definition: Any) -> Kernel:
+    first, last = definition.version_range
+    types = tuple(
+        TypeConstraint(name, tuple(map(_type_name, allowed)))
+        for name, allowed in sorted(definition.type_constraints.items())
+    )
+    domain = definition.domain or DEFAULT_DOMAIN
+    return Kernel(definition.op_name, domain, first, None if last == _OPEN_ENDED else last, types)
+
+
+def _type_name(stated: str) -> str:
+    return stated[len("tensor(") : -1] if stated.startswith("tensor(") else stated
+
+
+def _order(kernel: Kernel) -> tuple[object, ...]:
+    return kernel.domain, kernel.operator, kernel.first_opset, [item.allowed for item in kernel.types]
