@@ -1,0 +1,106 @@
+"""A model without its weights: cheap to copy, to throw away, and to hand to onnx's shape inference."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, MutableSequence, Sequence
+from typing import TypeVar
+
+from onnx import GraphProto, ModelProto, TensorProto, checker, shape_inference
+
+from edgehaul.compiling.draft import Draft, size_bytes
+from edgehaul.compiling.graphs import all_nodes, all_tensors, remove_where, subgraphs
+from edgehaul_core.errors import CorruptModelError
+
+SMALL_BYTES = 4096
+"""Axes, sizes and pads fit in this. Larger tensors are left in the draft."""
+
+_STUB_KEY = "edgehaul.original"
+
+_Message = TypeVar("_Message")
+
+
+def copy_of(message: _Message) -> _Message:
+    copy = type(message)()
+    copy.CopyFrom(message)  # type: ignore[attr-defined]
+    return copy
+
+
+def refill(items: MutableSequence[_Message], new: Sequence[_Message]) -> None:
+    """Replace the contents of a repeated field. Unlike `extend`, this serializes nothing."""
+    new = list(new)
+    del items[:]
+    for item in new:
+        items.add().CopyFrom(item)  # type: ignore[attr-defined]
+
+
+def all_graphs(model: ModelProto) -> Iterator[GraphProto]:
+    yield model.graph
+    for node in all_nodes(model):
+        yield from subgraphs(node)
+
+
+class Outline:
+    """`model` is the draft's, with a stub for each large tensor. The draft changes only in `commit`."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        source = draft.model
+        self.model = ModelProto(ir_version=source.ir_version, opset_import=source.opset_import)
+        refill(self.model.functions, source.functions)
+        graph = self.model.graph
+        graph.name = source.graph.name
+        for field in ("node", "input", "output", "value_info", "sparse_initializer"):
+            refill(getattr(graph, field), getattr(source.graph, field))
+        graph.initializer.extend(TensorProto() for _ in source.graph.initializer)
+        self._originals = list(all_tensors(source))
+        for index, (original, tensor) in enumerate(zip(self._originals, all_tensors(self.model), strict=True)):
+            if size_bytes(original) <= SMALL_BYTES:
+                tensor.CopyFrom(draft.loaded(original))
+            else:
+                tensor.CopyFrom(TensorProto(name=original.name, dims=original.dims, data_type=original.data_type))
+                tensor.data_location = TensorProto.EXTERNAL
+                tensor.external_data.add(key=_STUB_KEY, value=str(index))
+        self.model = copy_of(self.model)  # A message frees the memory of cleared fields only when it goes itself.
+
+    def loaded(self, tensor: TensorProto) -> TensorProto:
+        original = self._original(tensor)
+        return tensor if original is None else self._draft.loaded(original)
+
+    def commit(self, model: ModelProto) -> None:
+        """Make the draft what `model`, a rewritten copy of the outline, describes. Its weights stay in place."""
+        target = self._draft.model
+        wanted = {tensor.name: tensor for tensor in model.graph.initializer}
+        remove_where(target.graph.initializer, lambda tensor: wanted.pop(tensor.name, None) is None)
+        refill(model.graph.initializer, list(wanted.values()))
+        for tensor in all_tensors(model):
+            if (original := self._original(tensor)) is not None:
+                name = tensor.name
+                tensor.CopyFrom(original)
+                tensor.name = name
+        for tensor in model.graph.initializer:
+            target.graph.initializer.add().CopyFrom(tensor)
+        for field in ("node", "input", "value_info"):
+            refill(getattr(target.graph, field), getattr(model.graph, field))
+        refill(target.functions, model.functions)
+        refill(target.opset_import, model.opset_import)
+        target.ir_version = model.ir_version
+
+    def _original(self, tensor: TensorProto) -> TensorProto | None:
+        stub = tensor.external_data and tensor.external_data[0].key == _STUB_KEY
+        return self._originals[int(tensor.external_data[0].value)] if stub else None
+
+
+def with_shapes(model: ModelProto) -> ModelProto:
+    """A copy of an outline with the types and shapes that can be inferred."""
+    try:
+        return shape_inference.infer_shapes(model)
+    except (shape_inference.InferenceError, checker.ValidationError) as error:
+        raise CorruptModelError(f"the model's graph is not valid: {error}", hint="Export the model again.") from error
+
+
+def infer_shapes(draft: Draft) -> None:
+    """Record the type and shape of every value for which they can be inferred, in subgraphs too."""
+    inferred = with_shapes(Outline(draft).model)
+    for graph, typed in zip(all_graphs(draft.model), all_graphs(inferred), strict=True):
+        refill(graph.value_info, typed.value_info)
+        refill(graph.output, typed.output)
