@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import onnxruntime as ort
@@ -29,16 +30,14 @@ def ort_kernels(provider: str = "CPUExecutionProvider") -> tuple[Kernel, ...]:
 
 def _kernel(definition: Any) -> Kernel:
     first, last = definition.version_range
-    types = tuple(
-        TypeConstraint(name, tuple(map(_type_name, allowed)))
-        for name, allowed in sorted(definition.type_constraints.items())
-    )
+    types = tuple(_constraint(name, tuple(allowed)) for name, allowed in sorted(definition.type_constraints.items()))
     domain = definition.domain or DEFAULT_DOMAIN
     return Kernel(definition.op_name, domain, first, None if last == _OPEN_ENDED else last, types)
 
 
-def _type_name(stated: str) -> str:
-    return stated[len("tensor(") : -1] if stated.startswith("tensor(") else stated
+@cache
+def _constraint(name: str, allowed: tuple[str, ...]) -> TypeConstraint:
+    return TypeConstraint(name, tuple(kind[7:-1] if kind.startswith("tensor(") else kind for kind in allowed))
 
 
 def _order(kernel: Kernel) -> tuple[object, ...]:

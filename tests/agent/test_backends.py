@@ -1,5 +1,6 @@
 """The contract that every back end keeps, and what is particular to the simulator."""
 
+import platform
 from dataclasses import replace
 from unittest import mock
 
@@ -9,7 +10,9 @@ import pytest
 from edgehaul import InvalidInputError, TensorSpec, UnsupportedModelError
 from edgehaul.names import BACKENDS
 from edgehaul_agent.backends import MODULES, import_backend
+from edgehaul_agent.sensors import cpu
 from edgehaul_agent.worker.life_cycle import loaded
+from edgehaul_agent.worker.survey import capabilities_of, kernels_of
 from edgehaul_core.errors import BackendError, CorruptModelError
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.reports import DeviceSettings
@@ -65,6 +68,35 @@ def test_the_device_is_reset_once_on_every_path(case, failing):
     except (BackendError, CorruptModelError) as error:
         failure = error
     assert (failure is None, device.reset.call_count) == (failing is None, 1)
+
+
+def test_a_back_end_reports_the_processor_and_lists_its_kernels_or_says_why_not(case):
+    backend, settings = case[0], DeviceSettings()
+    found = capabilities_of(backend, settings)
+    assert (found.machine, found.cpu_features) == (platform.machine(), cpu.features())
+    listed = kernels_of(backend, settings, found)
+    assert any(kernel.operator == "Relu" for kernel in listed.kernels) != ("cannot list" in listed.unlisted_reason)
+
+
+def test_a_runtime_that_cannot_list_its_kernels_says_so(monkeypatch):
+    backend, settings = import_backend("cpu"), DeviceSettings()
+    monkeypatch.delattr("onnxruntime.capi._pybind_state.get_all_opkernel_def")
+    assert "cannot list its kernels" in kernels_of(backend, settings, backend.probe(settings)).unlisted_reason
+
+
+@pytest.mark.parametrize(
+    ("cpuinfo", "expected"),
+    [
+        (
+            "flags\t\t: fpu sse2 avx2 avx512f avx512cd avx512_vnni amx_int8\nvmx flags\t: vnmi\nbugs\t: avx\n",
+            ("amx_int8", "avx2", "avx512_vnni", "avx512f"),
+        ),
+        ("Features\t: fp asimd asimddp i8mm\n\nFeatures\t: fp asimd asimddp aes\n", ("asimd", "asimddp")),
+        ("isa\t\t: rv64imafdc\n", ()),
+    ],
+)
+def test_the_features_are_those_of_every_core(cpuinfo, expected):
+    assert cpu.parse_features(cpuinfo) == expected
 
 
 def test_the_simulator_refuses_another_chip_by_itself(tmp_path):

@@ -52,6 +52,11 @@ class Management:
         settings = from_message(DeviceSettings, request.settings)
         return to_message(pb.Capabilities, self._manager.probe(request.backend, settings, context.is_active))
 
+    def ListKernels(self, request: pb.KernelRequest, context: ServicerContext) -> pb.KernelList:
+        settings = from_message(DeviceSettings, request.settings)
+        kernels = self._manager.kernels(request.backend, settings, request.operators, context.is_active)
+        return to_message(pb.KernelList, kernels)
+
     def Stage(self, requests: Iterator[pb.StageRequest], context: ServicerContext) -> Iterator[pb.StageResponse]:
         files = [from_message(File, file) for file in next(requests, pb.StageRequest()).offer.files]
         with closing(stage(self._parts.blobs, files, (request.chunk for request in requests))) as steps:

@@ -60,10 +60,11 @@ def closed_on_failure(instance: Instance) -> Iterator[Instance]:
         undo.pop_all()
 
 
-def probe(backend: str, settings: DeviceSettings, wanted: Wanted) -> Capabilities:
+def probe(backend: str, settings: DeviceSettings, wanted: Wanted) -> tuple[Capabilities, str]:
+    """What the back end accepts, and its packed kernels."""
     with closing(WorkerProcess(None)) as process:
         doing = f"importing and probing the {backend} runtime"
         answer, _ = process.call(
             to_data(Job(backend, settings)), {}, doing=doing, timeout_s=PROBE_TIMEOUT_S, wanted=wanted
         )
-    return from_data(Capabilities, answer)
+    return from_data(Capabilities, answer["capabilities"]), answer["kernels"]

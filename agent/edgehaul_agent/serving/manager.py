@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 from typing import Optional
@@ -15,6 +16,7 @@ from edgehaul_agent.serving.switch import Candidate, Switch
 from edgehaul_agent.serving.turns import Turns
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
+from edgehaul_agent.worker.channel import unpack_kernels
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.errors import EdgehaulError, NotFoundError
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
@@ -27,6 +29,7 @@ from edgehaul_core.reports import (
     Description,
     DeviceSettings,
     History,
+    KernelList,
     ModelStatus,
     Release,
 )
@@ -41,10 +44,18 @@ class Manager:
         self._roster = roster
         self._turns = Turns()
         self._switch = Switch(blobs, roster, self._turns.undisturbed)
+        self._kernels: dict[tuple[str, int], str] = {}
 
     def probe(self, backend: str, settings: DeviceSettings, wanted: Wanted) -> Capabilities:
         with self._turns.of(object(), wanted) as wanted:
-            return probe(backend, settings, wanted)
+            capabilities, self._kernels[backend, settings.index] = probe(backend, settings, wanted)
+            return capabilities
+
+    def kernels(self, backend: str, settings: DeviceSettings, operators: Collection[str], wanted: Wanted) -> KernelList:
+        """As the latest probe found them, which spares a push the start of another worker."""
+        if (backend, settings.index) not in self._kernels:
+            self.probe(backend, settings, wanted)
+        return unpack_kernels(self._kernels[backend, settings.index], operators)
 
     def inspect(self, manifest: Manifest, settings: DeviceSettings, wanted: Wanted) -> Description:
         with (

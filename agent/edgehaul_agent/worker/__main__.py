@@ -18,8 +18,9 @@ from pathlib import Path
 
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.backends.protocol import Model
-from edgehaul_agent.worker.channel import Channel, Job
+from edgehaul_agent.worker.channel import Channel, Job, pack_kernels
 from edgehaul_agent.worker.life_cycle import loaded
+from edgehaul_agent.worker.survey import capabilities_of, kernels_of
 from edgehaul_core.errors import EdgehaulError, InvalidInputError, OutOfMemoryError, UnsupportedModelError
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.records import from_data, to_data
@@ -51,7 +52,9 @@ def main() -> None:
 def _work(channel: Channel, job: Job) -> None:
     backend = import_backend(job.backend)
     if job.model is None:
-        channel.send(to_data(backend.probe(job.settings)))
+        capabilities = capabilities_of(backend, job.settings)
+        kernels = kernels_of(backend, job.settings, capabilities)
+        channel.send({"capabilities": to_data(capabilities), "kernels": pack_kernels(kernels)})
         return
     stand_in = Path(job.stand_in) if job.stand_in else None
     with loaded(backend, job.settings, Path(job.model), stand_in, job.options or RunOptions()) as both:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import os
 import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Optional
 
+from edgehaul_core.headers.onnx_contents import qualified
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.reports import DeviceSettings
+from edgehaul_core.records import from_data
+from edgehaul_core.reports import DeviceSettings, KernelList
 from edgehaul_core.tensor_bytes import from_raw, to_raw
 from edgehaul_core.tensors import Array, Tensors, dtype_name
 
@@ -27,6 +30,19 @@ class Job:
     model: Optional[str] = None
     stand_in: Optional[str] = None
     options: Optional[RunOptions] = None
+
+
+def pack_kernels(kernels: KernelList) -> str:
+    """Every probe carries the list and few read it all, so it travels and is kept as text."""
+    return json.dumps(kernels, default=vars)
+
+
+def unpack_kernels(packed: str, operators: Collection[str]) -> KernelList:
+    """The kernels of these operators, spelled as in headers. With none, all."""
+    data, wanted = json.loads(packed), set(operators)
+    if wanted:
+        data["kernels"] = [item for item in data["kernels"] if qualified(item["domain"], item["operator"]) in wanted]
+    return from_data(KernelList, data)
 
 
 def shared_memory() -> int:

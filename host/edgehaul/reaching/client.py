@@ -21,6 +21,7 @@ from edgehaul_core.reports import (
     DeviceSettings,
     Health,
     History,
+    KernelList,
     LogLine,
     ModelStatus,
     Network,
@@ -63,6 +64,13 @@ class AgentClient:
     def probe(self, backend: str, settings: DeviceSettings) -> Capabilities:
         request = pb.ProbeRequest(backend=backend, settings=to_message(pb.DeviceSettings, settings))
         return from_message(Capabilities, self._call("Probe", request, WORK_TIMEOUT_S))
+
+    def kernels(self, backend: str, settings: DeviceSettings, operators: Sequence[str] = ()) -> KernelList:
+        """The kernels of those operators, or with none, of all."""
+        request = pb.KernelRequest(
+            backend=backend, settings=to_message(pb.DeviceSettings, settings), operators=operators
+        )
+        return from_message(KernelList, self._call("ListKernels", request, WORK_TIMEOUT_S))
 
     @contextmanager
     def staged(self, files: Mapping[File, Path], on_progress: Callable[[int, int], None]) -> Iterator[int]:
