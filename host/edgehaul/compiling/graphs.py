@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, MutableSequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
+from typing import Any, TypeVar
 
-from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper
 
 _Item = TypeVar("_Item")
 
@@ -23,6 +23,20 @@ def is_standard(node: NodeProto) -> bool:
     return not domain_of(node.domain)
 
 
+def standard_opset(model: ModelProto) -> int:
+    """The version of the standard operator set; 0 if the model imports none."""
+    return next((opset.version for opset in model.opset_import if not domain_of(opset.domain)), 0)
+
+
+def attribute_of(node: NodeProto, name: str, default: Any = None) -> Any:
+    return next((helper.get_attribute_value(item) for item in node.attribute if item.name == name), default)
+
+
+def input_at(node: NodeProto, index: int) -> str:
+    """The name of an optional input; empty if it is left out."""
+    return node.input[index] if index < len(node.input) else ""
+
+
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     for attribute in node.attribute:
         if attribute.HasField("g"):
@@ -36,6 +50,13 @@ def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
         yield node
         for graph in subgraphs(node):
             yield from nested_nodes(graph.node)
+
+
+def nested_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """`graph`, and its subgraphs at any depth."""
+    yield graph
+    for node in nested_nodes(graph.node):
+        yield from subgraphs(node)
 
 
 def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
@@ -94,6 +115,18 @@ def count_readers(graph: GraphProto) -> Counter[str]:
     for node in graph.node:
         readers.update(names_read(node))
     return readers
+
+
+def rename_reads(node: NodeProto, names: Mapping[str, str]) -> None:
+    """Make the node, and its subgraphs where they read an outer value, read `names[old]` for `old`."""
+    node.input[:] = [names.get(name, name) for name in node.input]
+    for graph in subgraphs(node):
+        own = defined_names(graph)
+        outer = {old: new for old, new in names.items() if old not in own}
+        for inner in graph.node:
+            rename_reads(inner, outer)
+        for value in graph.output:
+            value.name = outer.get(value.name, value.name)
 
 
 def remove_where(items: MutableSequence[_Item], unwanted: Callable[[_Item], bool]) -> int:

@@ -1,6 +1,6 @@
 """The passes, in order.
 
-A pass is one module with a `run(draft, goal)` that rewrites the draft in place and returns what it changed, or
+A pass is a function of the draft and the goal that rewrites the draft in place and returns what it changed, or
 "" if nothing. Each leaves a valid model and relies on no other pass having run. A value that survives keeps its
 name, and a node that replaces several takes over the outputs of the last, so that names lead back to the source.
 """
@@ -12,7 +12,20 @@ from dataclasses import dataclass
 
 from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.passes import constant_folding, dead_code, unused_opsets, weight_inputs
+from edgehaul.compiling.passes import (
+    clips,
+    constant_folding,
+    dead_code,
+    input_shapes,
+    nhwc_layout,
+    no_ops,
+    node_order,
+    reshapes,
+    shape_folding,
+    unused_opsets,
+    weight_inputs,
+)
+from edgehaul.compiling.passes.fusing import conv_activation, convolution, layer_norm, matmul
 
 
 @dataclass(frozen=True)
@@ -24,14 +37,39 @@ class Pass:
     required: bool = False
 
 
-_WEIGHT_INPUTS = Pass("remove-weight-inputs", weight_inputs.run)
-_FOLD = Pass("fold-constants", constant_folding.run)
-_DEAD_CODE = Pass("remove-dead-code", dead_code.run)
-_UNUSED_OPSETS = Pass("remove-unused-opsets", unused_opsets.run)
+def _fusing(name: str, run: Callable[[Draft, Goal], str]) -> Pass:
+    """A pass that a model meant for training must not see."""
+    return Pass(name, lambda draft, goal: "" if goal.options.train_model else run(draft, goal))
 
-FIRST: list[Pass] = [_WEIGHT_INPUTS]
+
+FIRST: list[Pass] = [
+    Pass("sort-nodes", node_order.run),
+    Pass("remove-weight-inputs", weight_inputs.run),
+    Pass("fix-input-shapes", input_shapes.run, required=True),
+]
 """Run once, at the start."""
-REPEATED: list[Pass] = [_FOLD, _DEAD_CODE]
+REPEATED: list[Pass] = [
+    Pass("fold-constants", constant_folding.run),
+    Pass("fold-shapes", shape_folding.run),
+    Pass("remove-identities", no_ops.remove_identities),
+    Pass("remove-casts", no_ops.remove_casts),
+    Pass("merge-transposes", reshapes.merge_transposes),
+    Pass("merge-shuffles", reshapes.merge_shuffles),
+    Pass("merge-reshapes", reshapes.merge_reshapes),
+    _fusing("clip-to-relu", clips.run),
+    _fusing("fold-conv-pad", convolution.fold_pad),
+    _fusing("fold-conv-batch-norm", convolution.fold_batch_norm),
+    _fusing("fold-conv-scale", convolution.fold_scale),
+    _fusing("fold-conv-bias", convolution.fold_bias),
+    _fusing("fuse-layer-norm", layer_norm.run),
+    _fusing("batch-matmuls", matmul.batch),
+    _fusing("fuse-gemm", matmul.fuse_gemm),
+    Pass("remove-dead-code", dead_code.run),
+]
 """Run until none changes anything, both before and after the opset is converted."""
-LAST: list[Pass] = [_UNUSED_OPSETS]
+LAST: list[Pass] = [
+    Pass("nhwc-layout", nhwc_layout.run, required=True),
+    _fusing("fuse-conv-activation", conv_activation.run),
+    Pass("remove-unused-opsets", unused_opsets.run),
+]
 """Run once, at the end."""

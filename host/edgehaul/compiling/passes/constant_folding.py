@@ -21,15 +21,15 @@ from edgehaul.compiling.graphs import (
     remove_where,
     subgraphs,
 )
+from edgehaul.compiling.passes.editing.scope import MAX_REWRITTEN_BYTES
 from edgehaul_core.errors import EdgehaulError
 from edgehaul_core.headers.onnx_types import element_type
 from edgehaul_core.ort_session import OrtSession, session_options
 
-_MAX_INPUT_BYTES = 500_000_000
-"""Evaluating a node holds several copies of its inputs."""
-
 _NEVER_FOLDED = RANDOM_OPERATORS | {"Dropout", "QuantizeLinear", "DequantizeLinear"}
 """Dropout may be random too, and runtimes pick integer kernels by the quantization nodes that they find."""
+
+_UNTRAINED_TYPES = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 
 _PLAIN_CONSTANTS = {
     "value_float": TensorProto.FLOAT,
@@ -65,6 +65,8 @@ def _fold_graph(graph: GraphProto, outer: Mapping[str, TensorProto], draft: Draf
         names = [name for name in dict.fromkeys(node.input) if name]
         # Not every runtime lets an initializer be an output.
         if not _is_foldable(node) or outputs.intersection(node.output) or not all(n in constants for n in names):
+            continue
+        if goal.options.train_model and any(constants[name].data_type not in _UNTRAINED_TYPES for name in names):
             continue
         freed = [name for name in names if name in own and readers[name] == 1]
         budget_bytes = goal.options.max_fold_growth_bytes + sum(size_bytes(constants[name]) for name in freed)
@@ -112,7 +114,7 @@ def _constant_value(node: NodeProto) -> list[TensorProto]:
 
 def _evaluate(node: NodeProto, inputs: Sequence[TensorProto], budget_bytes: int, draft: Draft) -> list[TensorProto]:
     """The node's outputs; nothing if they exceed the budget, or the host cannot compute them as tensors."""
-    if sum(map(size_bytes, inputs)) > _MAX_INPUT_BYTES:
+    if sum(map(size_bytes, inputs)) > MAX_REWRITTEN_BYTES:
         return []
     model = _alone(node, [draft.loaded(tensor) for tensor in inputs], draft.model)
     declared = [value.type for value in model.graph.output]

@@ -1,29 +1,8 @@
 import numpy as np
-import onnx
 import pytest
 
-from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import all_nodes
-from edgehaul.compiling.passes import FIRST, LAST, REPEATED
-from edgehaul.samples import generated_samples
-from edgehaul_core.comparison import Tolerance, compare, describe_failures
-from edgehaul_core.ort_session import OrtSession, session_options
 from support.models import parse
-
-
-def apply(name, model):
-    """Runs one pass, and holds it to the contract of all: valid, equal in effect, honest about changes."""
-    before = model.SerializeToString()
-    detail = next(step for step in (*FIRST, *REPEATED, *LAST) if step.name == name).run(Draft(model, {}), Goal())
-    after = model.SerializeToString()
-    assert bool(detail) == (after != before)
-    if detail:
-        onnx.checker.check_model(model, full_check=True)
-        old, new = (OrtSession(data, session_options(optimize=False)) for data in (before, after))
-        sample = next(generated_samples(old.inputs))
-        assert not describe_failures(compare(new.run(sample), old.run(sample), Tolerance()))
-    return [node.op_type for node in all_nodes(model)]
+from support.passes import apply
 
 
 def names(items):
@@ -140,3 +119,15 @@ def test_only_unused_opsets_go():
     model = parse(FUNCTIONS, opsets=IMPORTS)
     apply("remove-unused-opsets", model)
     assert [opset.domain for opset in model.opset_import] == ["", "outer", "inner"]
+
+
+def test_training_folds_sizes_but_no_weights():
+    model = parse("""g (float[2] x) => (float[2] y) <float[2] w = {1, 2}, int64[1] n = {-2}> {
+        t = Neg(w)  s = Neg(n)  r = Reshape(t, s)  y = Add(x, r)
+    }""")
+    assert apply("fold-constants", model, train_model=True) == ["Neg", "Reshape", "Add"]
+
+
+def test_nodes_are_sorted_once():
+    model = parse("g (float[2] x) => (float[2] y) { y = Add(t, u) t = Neg(u) u = Abs(x) }")
+    assert apply("sort-nodes", model) == apply("sort-nodes", model) == ["Abs", "Neg", "Add"]

@@ -1,0 +1,1 @@
+"""Passes that make one node of several, or change weights. `--train-model` turns them all off."""
