@@ -24,6 +24,12 @@ def data():
     return DATA
 
 
+@pytest.fixture(autouse=True)
+def own_state(tmp_path_factory, monkeypatch):
+    """No test reads or fills the cache of whoever runs the tests."""
+    monkeypatch.setenv("EDGEHAUL_HOME", str(tmp_path_factory.mktemp("state")))
+
+
 @pytest.fixture
 def save(tmp_path):
     """Writes a graph, given in ONNX's text form, as a model file."""

@@ -93,6 +93,7 @@ class Manifest:
     `source` is the file that the user named. `identity` digests the source files and the options: pushes
     with one identity are the same push. `model` is the path of the file to load, and `stand_in` that of the
     ONNX from which a simulator computes. `compiled` is the compiler's report, kept as evidence.
+    `targets` is the user's order of preference, and `target` the one of them that this release is for.
     """
 
     name: str
@@ -105,6 +106,8 @@ class Manifest:
     check: CheckPlan = field(default_factory=CheckPlan)
     stand_in: Optional[str] = None
     compiled: Optional[dict[str, Any]] = None
+    targets: Optional[tuple[str, ...]] = None
+    target: Optional[str] = None
 
     def __post_init__(self) -> None:
         require_model_name(self.name)

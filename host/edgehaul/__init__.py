@@ -10,7 +10,7 @@ from edgehaul.deploying.progress import Progress
 from edgehaul.deploying.push import Deployment
 from edgehaul.device import Device, connect
 from edgehaul.fleet.status import DeviceStatus
-from edgehaul.offline import compile, inspect
+from edgehaul.offline import compile, convert, inspect
 from edgehaul.provisioning.installer import Installed
 from edgehaul.reaching.client import Outputs
 from edgehaul.reaching.prompts import Prompts
@@ -58,5 +58,6 @@ __all__ = [
     "__version__",
     "compile",
     "connect",
+    "convert",
     "inspect",
 ]

@@ -10,7 +10,11 @@ from typing import Self
 from numpy.typing import ArrayLike
 
 from edgehaul.compiling import CompileOptions
-from edgehaul.deploying.options import PushOptions, StrPath
+from edgehaul.compiling.source import opened
+from edgehaul.compiling.targets import Target
+from edgehaul.deploying.kernels import KernelReport, device_kernels
+from edgehaul.deploying.options import PushOptions, StrPath, optional_path
+from edgehaul.deploying.preference import first_that_works
 from edgehaul.deploying.progress import OnProgress, silent
 from edgehaul.deploying.push import Deployment, inspect_on, push
 from edgehaul.deploying.shipment import Shipment
@@ -71,6 +75,7 @@ class Device:
         *,
         name: str | None = None,
         backend: str | None = None,
+        params: StrPath | None = None,
         inputs: Samples | None = None,
         expected: Samples | None = None,
         source: StrPath | None = None,
@@ -88,10 +93,21 @@ class Device:
         or of the model itself, on this host) within the relative `tolerance` (that of the model's precision).
         The defaults are in brackets. `check=False` skips that, and may replace a release that was checked.
         """
-        compiling = CompileOptions() if compile is True else compile or None
-        run = RunOptions(run_timeout_s, load_timeout_s)
-        options = PushOptions(name, backend, inputs, expected, source, tolerance, images, compiling, check, run)
-        with Shipment(model, options) as shipment:
+        options = PushOptions(
+            name=name,
+            backend=backend,
+            params=params,
+            inputs=inputs,
+            expected=expected,
+            source=source,
+            tolerance=tolerance,
+            images=images,
+            compile=CompileOptions() if isinstance(compile, bool) else compile.validated(),
+            as_is=compile is False,
+            check=check,
+            run=RunOptions(run_timeout_s, load_timeout_s),
+        )
+        with Shipment(model, options, self._reach.home) as shipment:
             return self._deliver(shipment, on_progress)
 
     def run(
@@ -112,9 +128,15 @@ class Device:
                 raise
         return self._client.infer(name, fit_inputs(inputs, self._known_inputs[name]))
 
-    def inspect(self, model: StrPath, *, backend: str | None = None) -> Description:
+    def inspect(self, model: StrPath, *, backend: str | None = None, params: StrPath | None = None) -> Description:
         """Set the device, load `model`, describe it and reset, in a worker of its own. Nothing is kept."""
-        return inspect_on(self._client, Path(model), self._backend(backend), self._config.settings)
+        with opened(Path(model), optional_path(params)) as source:
+            return inspect_on(self._client, source.path, self._backend(backend), self._config.settings)
+
+    def kernels(self, model: StrPath | None = None, backend: str | None = None) -> KernelReport:
+        """The kernels of the device's runtime, or those that `model` needs and lacks. The model is not sent."""
+        path = None if model is None else Path(model)
+        return device_kernels(self._client, path, self._backend(backend), self._config.settings)
 
     def models(self) -> list[ModelStatus]:
         return self._client.models()
@@ -195,6 +217,12 @@ class Device:
     def _deliver(self, shipment: Shipment, on_progress: OnProgress) -> Deployment:
         backend = self._backend(shipment.options.backend)
         return push(self._client, shipment, backend, self._config.settings, on_progress)
+
+    def _first_target(self, options: CompileOptions) -> tuple[Target, tuple[str, ...]]:
+        return first_that_works(
+            options.targets or [self._config.backend],
+            lambda target: target.on(self._client.probe(str(target.backend), self._config.settings)),
+        )
 
     def _backend(self, chosen: str | None) -> str:
         return self._config.backend if chosen is None else backend_named(chosen)

@@ -1,19 +1,28 @@
-"""The Python API's functions that need no device."""
+"""The Python API's functions on model files."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
-from edgehaul.checking import make_reference
-from edgehaul.compiling import CompileOptions, CompileReport, compile_model
-from edgehaul.deploying.options import StrPath
+from edgehaul.compiling import CompileOptions, CompileReport
+from edgehaul.compiling.cache import Cache
+from edgehaul.compiling.compiler import compile_model, require_output
+from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.job import Job
+from edgehaul.compiling.source import opened
+from edgehaul.compiling.targets import common_to
+from edgehaul.deploying.options import StrPath, optional_path
+from edgehaul.device import Device
+from edgehaul.home import Home
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul_core.headers import ModelHeader, read_header
 
 
-def inspect(model: StrPath) -> ModelHeader:
+def inspect(model: StrPath, *, params: StrPath | None = None) -> ModelHeader:
     """What a model file is, read with no runtime. The result has further fields for each format."""
-    return read_header(Path(model))
+    with opened(Path(model), optional_path(params)) as source:
+        return read_header(source.path)
 
 
 def compile(
@@ -21,10 +30,52 @@ def compile(
     output: StrPath,
     options: CompileOptions | None = None,
     *,
+    device: Device | None = None,
     inputs: Samples | None = None,
     tolerance: float | None = None,
     images: ImageOptions = PLAIN_IMAGES,
+    params: StrPath | None = None,
+    record_tailoring_info: bool = False,
 ) -> CompileReport:
-    """Write an optimized copy of `model`, unless it answers `inputs` (or generated samples) differently."""
-    reference = make_reference(Path(model), inputs=inputs, tolerance=tolerance, images=images)
-    return compile_model(Path(model), Path(output), options or CompileOptions(), reference)
+    """Write an optimized copy of `model`, unless it answers `inputs` (or generated samples) differently.
+
+    The suffix of `output` picks the format. A `device` supplies the target, its limits and its processor's features.
+    """
+    options = (options or CompileOptions()).validated()
+    target, passed_over = device._first_target(options) if device else (common_to(options.targets), ())
+    goal = Goal(options, target)
+    report = _write(model, output, goal, inputs, tolerance, images, params, record_tailoring_info)
+    return replace(report, warnings=(*passed_over, *report.warnings))
+
+
+def convert(
+    model: StrPath,
+    output: StrPath,
+    opset: int,
+    *,
+    infer_shapes: bool = False,
+    inputs: Samples | None = None,
+    tolerance: float | None = None,
+    images: ImageOptions = PLAIN_IMAGES,
+    params: StrPath | None = None,
+) -> CompileReport:
+    """Like `compile`, but change the opset and nothing else."""
+    goal = Goal(CompileOptions(opset=opset).validated(), opset_only=True, infer_shapes=infer_shapes)
+    return _write(model, output, goal, inputs, tolerance, images, params, tailoring=False)
+
+
+def _write(
+    model: StrPath,
+    output: StrPath,
+    goal: Goal,
+    inputs: Samples | None,
+    tolerance: float | None,
+    images: ImageOptions,
+    params: StrPath | None,
+    tailoring: bool,
+) -> CompileReport:
+    with opened(Path(model), optional_path(params)) as source:
+        require_output(Path(output), (source.path, *source.originals))
+        job = Job.prepare(source.path, goal.options, inputs=inputs, tolerance=tolerance, images=images)
+        report = compile_model(job, goal, Path(output), Cache.of(Home.from_environment()), tailoring=tailoring)
+    return replace(report, warnings=(*source.warnings, *report.warnings))

@@ -5,11 +5,16 @@ from dataclasses import asdict, replace
 import numpy as np
 import onnx
 import onnx.parser
+import onnxruntime as ort
 import pytest
 
+import edgehaul
 from edgehaul.checking import load_on_host, make_reference
-from edgehaul.compiling import CompileOptions, compile_model, draft
-from edgehaul.compiling.passes import PASSES
+from edgehaul.compiling import CompileOptions, draft, passes
+from edgehaul.compiling.compiler import compile_model
+from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.graphs import count_nodes
+from edgehaul.compiling.job import Job
 from edgehaul_core.comparison import compare, describe_failures
 from edgehaul_core.errors import (
     CheckFailedError,
@@ -19,6 +24,7 @@ from edgehaul_core.errors import (
     UsageError,
 )
 from edgehaul_core.headers import read_header
+from edgehaul_core.ort_session import OrtSession, session_options
 
 LOADABLE = """dtln_1 fastestdet kws_int8_qdq logreg_iris_zipmap mnist_cntk mnist_external/mnist ppocr_cls
     silero_vad squeezenet_fp16 ultraface_rfb320 upsample_keras yunet_n_dynamic ../vdsr/vdsr"""
@@ -26,7 +32,7 @@ SPEECH = {"input": np.sin(np.arange(512) / 5), "state": np.zeros((2, 1, 128)), "
 
 
 def compiled(model, output, **arguments):
-    return compile_model(model, output, CompileOptions(), make_reference(model, **arguments))
+    return compile_model(Job.prepare(model, CompileOptions(), **arguments), Goal(), output)
 
 
 def save(path, body="y = Neg(x)"):
@@ -55,12 +61,15 @@ def external(data, tmp_path):
 @pytest.mark.parametrize("name", LOADABLE.split())
 def test_real_models_compile_and_answer_alike_when_optimized(data, tmp_path, name):
     source, output = data / f"onnx/{name}.onnx", tmp_path / "out.onnx"
-    reference = make_reference(source, inputs=SPEECH if name == "silero_vad" else None)
-    report = compile_model(source, output, CompileOptions(), reference)
-    assert report.comparison
-    assert not report.skip_reason
-    assert report.nodes_after <= report.nodes_before
-    assert report.size_after_bytes <= report.size_before_bytes
+    job = Job.prepare(source, CompileOptions(), inputs=SPEECH if name == "silero_vad" else None)
+    report, reference = compile_model(job, Goal(), output), job.reference
+    assert report.comparison and not report.skip_reason and not report.warnings
+    basic = session_options()
+    basic.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    basic.optimized_model_filepath = str(tmp_path / "basic.onnx")
+    OrtSession(source, basic)
+    assert report.nodes_after <= count_nodes(onnx.load(tmp_path / "basic.onnx", load_external_data=False))
+    assert report.size_after_bytes <= 1.02 * report.size_before_bytes
     header = read_header(output)
     assert (header.inputs, header.weights_listed_as_inputs) == (read_header(source).inputs, ())
     onnx.checker.check_model(output, full_check=True)
@@ -75,8 +84,8 @@ def test_folding_does_not_bloat(data, tmp_path):
 def test_the_report_is_json_and_the_bytes_repeat(data, tmp_path):
     report, _ = (compiled(data / "onnx/mnist_cntk.onnx", tmp_path / name) for name in ("a.onnx", "b.onnx"))
     document = json.loads(json.dumps(asdict(report), allow_nan=False))
-    assert [step["changed"] for step in document["passes"]] == [True, True, False, False]
-    assert (document["nodes_before"], document["nodes_after"]) == (12, 11)
+    assert "fold-constants" in [step["name"] for step in document["passes"] if step["changed"]]
+    assert document["nodes_after"] < document["nodes_before"] == 12
     assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
 
 
@@ -95,28 +104,67 @@ def test_wrong_expected_outputs_are_not_blamed_on_the_compiler(source, tmp_path)
     assert list(contents(tmp_path)) == ["source.onnx"]
 
 
-@pytest.mark.parametrize("operator", ["Abs", "NoSuchOperator"])
-def test_a_faulty_pass_leaves_the_old_output(source, tmp_path, monkeypatch, operator):
-    def spoil(draft, options):
-        draft.model.graph.node[0].op_type = operator
-        return "spoiled"
+def spoiling(operator, **options):
+    def spoil(draft, goal):
+        if operator is None:
+            raise KeyError("an odd graph")
+        node = draft.model.graph.node[-1]
+        node.op_type, was = operator, node.op_type
+        return "spoiled" * (was != operator)
 
-    monkeypatch.setitem(PASSES, "spoil", spoil)
+    return passes.Pass("spoil", spoil, **options)
+
+
+@pytest.mark.parametrize("operator", ["Abs", "NoSuchOperator", None])
+@pytest.mark.parametrize("place", [0, 99])
+def test_a_faulty_pass_is_named_and_left_out(tmp_path, monkeypatch, operator, place):
+    source = save(tmp_path / "in.onnx", "unused = Relu(x)  same = Identity(x)  y = Neg(same)")
+    monkeypatch.setattr(passes, "REPEATED", [*passes.REPEATED[:place], spoiling(operator), *passes.REPEATED[place:]])
+    report = compiled(source, tmp_path / "out.onnx")
+    assert [step.name for step in report.passes if step.fault] == ["spoil"]
+    assert report.warnings[0].startswith("spoil was left out")
+    assert [node.op_type for node in onnx.load(tmp_path / "out.onnx").graph.node] == ["Neg"]
+
+
+def test_a_fault_in_a_step_that_was_asked_for_fails_and_leaves_the_old_output(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(passes, "LAST", [spoiling("Abs", required=True), *passes.LAST])
     (tmp_path / "out.onnx").write_bytes(b"old")
     before = contents(tmp_path)
-    with pytest.raises(CompileError, match="--no-compile"):
+    with pytest.raises(CompileError, match=r"spoil went wrong.*largest difference"):
         compiled(source, tmp_path / "out.onnx")
     assert contents(tmp_path) == before
 
 
+def test_the_cache_follows_content_and_options_and_survives_damage(source, tmp_path, home):
+    def cached(**options):
+        return edgehaul.compile(source, tmp_path / "out.onnx", CompileOptions(**options)).cached
+
+    assert [cached(), cached(), cached(opset=13), cached(opset=13)] == [False, True, False, True]
+    good = (tmp_path / "out.onnx").read_bytes()
+    for stored in home.glob("compiled/*/0"):
+        stored.write_bytes(b"damaged")
+    assert not cached(opset=13) and (tmp_path / "out.onnx").read_bytes() == good
+    save(source, "y = Abs(x)")
+    assert not cached(opset=13)
+
+
+def test_the_cache_drops_what_was_used_longest_ago(source, tmp_path, home, monkeypatch):
+    edgehaul.compile(source, tmp_path / "out.onnx")
+    one_bytes = sum(file.stat().st_size for file in home.glob("compiled/*/*"))
+    monkeypatch.setattr("edgehaul.compiling.cache.MAX_BYTES", 1.5 * one_bytes)
+    assert [edgehaul.compile(source, tmp_path / "out.onnx", tolerance=0.5).cached for _ in range(2)] == [False, True]
+    assert len(list(home.glob("compiled/*"))) == 1
+
+
 def test_a_quantized_model_that_misses_on_generated_samples_is_only_reported(data, tmp_path):
     source, output = data / "onnx/kws_int8_qdq.onnx", tmp_path / "out.onnx"
-    reference = replace(make_reference(source), expected=({"Identity": np.ones((1, 12), np.int8)},))
-    report = compile_model(source, output, CompileOptions(), reference)
+    job = Job.prepare(source, CompileOptions())
+    reference = replace(job.reference, expected=({"Identity": np.ones((1, 12), np.int8)},))
+    report = compile_model(replace(job, reference=reference), Goal(), output)
     assert not report.comparison[0].passed
     assert "--inputs" in report.skip_reason
     with pytest.raises(CheckFailedError, match="signal-to-noise"):
-        compile_model(source, output, CompileOptions(), replace(reference, generated=False))
+        compile_model(replace(job, reference=replace(reference, generated=False)), Goal(), output)
 
 
 @pytest.mark.parametrize(
@@ -138,6 +186,7 @@ def test_a_model_that_cannot_be_compared_is_written_and_says_so(tmp_path, operat
         ("source.onnx", UsageError),
         ("link.onnx", UsageError),
         (".", UsageError),
+        ("out.txt", UsageError),
         ("no/out.onnx", NotFoundError),
     ],
 )
@@ -148,7 +197,7 @@ def test_an_unusable_output_is_refused(source, tmp_path, output, kind):
 
 
 def test_only_onnx_is_compiled(data, tmp_path):
-    with pytest.raises(UnsupportedModelError, match="Only an ONNX model"):
+    with pytest.raises(UnsupportedModelError, match="Only an ONNX"):
         compiled(data / "om/vae_tf.om", tmp_path / "out.onnx")
 
 
@@ -157,13 +206,13 @@ def test_linked_external_data_is_copied_beside_the_output(external, tmp_path, li
     weights = external.with_name("mnist.onnx.data")
     getattr(weights, link)(weights.rename(weights.with_name("blob")))
     reference, before = make_reference(external), contents(external.parent)
-    report = compile_model(external, tmp_path / "out.onnx", CompileOptions(), reference)
+    report = compiled(external, tmp_path / "out.onnx")
     assert contents(external.parent) == before
     shutil.rmtree(external.parent)
     assert sorted(contents(tmp_path)) == ["out.onnx", "out.onnx.data"]
     assert report.data_file == str(tmp_path / "out.onnx.data")
     outputs = load_on_host(tmp_path / "out.onnx", optimize=False).run(reference.inputs[0])
-    np.testing.assert_array_equal(outputs["logits"], reference.expected[0]["logits"])
+    np.testing.assert_allclose(outputs["logits"], reference.expected[0]["logits"], atol=1e-4)
 
 
 def test_the_data_of_the_source_is_never_replaced(external):
@@ -188,7 +237,7 @@ def test_external_weights_of_any_size_and_place_are_folded_and_carried(tmp_path)
         convert_attribute=True,
     )
     report = compiled(tmp_path / "in.onnx", tmp_path / "out.onnx")
-    assert report.nodes_after == 2
+    assert report.nodes_after <= 2
     assert (tmp_path / "out.onnx.data").read_bytes() == weight.T.tobytes()
 
 

@@ -44,6 +44,7 @@ def next_release(tmp_path, monkeypatch):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.field_report("microsoft/onnxruntime#26174")
 def test_a_bare_arm_board_is_installed_upgraded_saved_from_a_broken_upgrade_and_left_clean(
     machines, tmp_path, next_release
 ):
@@ -55,6 +56,11 @@ def test_a_bare_arm_board_is_installed_upgraded_saved_from_a_broken_upgrade_and_
     image = {"x": np.ones((1, 3, 16, 16))}
     with edgehaul.connect("pi") as device:
         answer = device.run("cnn", image)["y"].tolist()
+
+        for_arm = edgehaul.CompileOptions(targets=["arm"])
+        edgehaul.compile(tmp_path / "cnn.onnx", tmp_path / "flat.ort", for_arm, device=device)
+        assert device.push(tmp_path / "flat.ort", source=tmp_path / "cnn.onnx").check == "passed"
+        device.remove("flat")
 
         next_release("edgehaul_core/__init__.py", '__version__ = "99.0"\n')
         assert device.install_agent().sent_bytes < 1_000_000

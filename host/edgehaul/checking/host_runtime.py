@@ -1,15 +1,36 @@
-"""Loading an ONNX file in the host's own runtime."""
+"""Loading a model in the host's own runtime."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.headers import OnnxHeader, external_paths, read_header
+from edgehaul_core.tensors import Array, Tensors
 
-if TYPE_CHECKING:
-    from edgehaul_core.ort_session import OrtSession
+
+class HostModel(Protocol):
+    def run(self, inputs: Tensors) -> dict[str, Array]: ...
+
+
+@dataclass(frozen=True)
+class HostLimits:
+    max_ir_version: int
+    max_opsets: dict[str, int]
+
+    def admit(self, header: OnnxHeader) -> bool:
+        opsets_fit = all(opset <= self.max_opsets.get(domain, opset) for domain, opset in header.opsets.items())
+        return opsets_fit and header.ir_version <= self.max_ir_version
+
+
+@cache
+def host_limits() -> HostLimits:
+    from edgehaul_core import ort_limits
+
+    return HostLimits(ort_limits.max_ir_version(), ort_limits.max_opsets())
 
 
 def read_onnx_header(path: Path, hint: str) -> OnnxHeader:
@@ -20,11 +41,16 @@ def read_onnx_header(path: Path, hint: str) -> OnnxHeader:
     return header
 
 
-def load_on_host(model: Path, *, optimize: bool) -> OrtSession:
-    """Raises what `OrtSession` raises when the host's runtime cannot load the model."""
-    # This names a missing, short or misplaced data file better than the runtime does.
-    external_paths(model, read_onnx_header(model, "Only an ONNX model runs on the host."))
-
+def load_on_host(model: Path, *, optimize: bool) -> HostModel:
+    """An `.onnx` or `.ort` file. Raises what `OrtSession` raises when the host cannot load it."""
     from edgehaul_core.ort_session import OrtSession, session_options
 
-    return OrtSession(model, session_options(optimize=optimize))
+    header, options = read_header(model), session_options(optimize=optimize)
+    if isinstance(header, OnnxHeader):
+        # This names a missing, short or misplaced data file better than the runtime does.
+        external_paths(model, header)
+        if not host_limits().admit(header):
+            from edgehaul.checking.newer_models import load_newer
+
+            return load_newer(model, header, host_limits().max_ir_version, host_limits().max_opsets, options)
+    return OrtSession(model, options)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from edgehaul.checking.host_runtime import load_on_host, read_onnx_header
+from edgehaul.checking.interface import UNCHANGED, Interface
 from edgehaul.checking.precision import choose_tolerance, is_quantized, random_operators
 from edgehaul.samples import (
     PLAIN_IMAGES,
@@ -18,11 +19,11 @@ from edgehaul.samples import (
     Samples,
     generated_samples,
     read_expected,
-    read_samples,
+    within_limit,
 )
 from edgehaul_core.comparison import Tolerance, compare, describe_failures
 from edgehaul_core.errors import InvalidInputError, OutOfMemoryError, UsageError
-from edgehaul_core.headers import ModelHeader, OnnxHeader, read_header
+from edgehaul_core.headers import ModelHeader, OnnxHeader, OrtHeader, read_header
 from edgehaul_core.pairing import Pairing, pair_signatures
 from edgehaul_core.tensors import Array, Tensors, TensorSpec
 
@@ -53,10 +54,13 @@ def make_reference(
     inputs: Samples | None = None,
     expected: Samples | None = None,
     tolerance: float | None = None,
+    min_snr_db: float | None = None,
     images: ImageOptions = PLAIN_IMAGES,
+    interface: Interface = UNCHANGED,
 ) -> Reference:
     """The reference for `model`: `expected` if given, else what `source` answers on the host.
 
+    The result is for the model that compiling gives `interface`.
     An ONNX model is its own source by default. Raises UnsupportedModelError when the source's inputs and
     outputs are not the model's, and what `OrtSession` raises when the source must run and cannot.
     """
@@ -71,11 +75,11 @@ def make_reference(
     source = source or model
     source_header = headers[source]
 
-    samples = () if inputs is None else tuple(read_samples(inputs, header.inputs, images))
-    reference = Reference(samples, (), choose_tolerance(headers, tolerance), generated=inputs is None)
+    samples = () if inputs is None else tuple(within_limit(interface.stream(inputs, header.inputs, images)))
+    reference = Reference(samples, (), choose_tolerance(headers, tolerance, min_snr_db), generated=inputs is None)
     if expected is not None:
         return _with_expected(reference, read_expected(expected, header.outputs, images))
-    if not isinstance(source_header, OnnxHeader):
+    if not isinstance(source_header, OnnxHeader | OrtHeader):
         return replace(
             reference,
             inputs=samples or tuple(islice(generated_samples(header.inputs), 1)),
@@ -83,11 +87,16 @@ def make_reference(
             "give the ONNX file behind it with --source, or --inputs with --expected",
         )
 
-    run = _runner(source, source_header, pairing)
+    run_source, specs = _runner(source, source_header, pairing), interface.fixed(header.inputs)
+
+    def run(sample: Tensors) -> Tensors:
+        return interface.outward(run_source(interface.inward(sample, specs)), header.outputs)
+
     if samples:
         reference = replace(reference, expected=tuple(map(run, samples)))
     else:
-        reference = _from_generated(reference, run, header.inputs if pairing is None else _narrowest(pairing))
+        narrowest = specs if pairing is None else interface.fixed(_narrowest(pairing))
+        reference = _from_generated(reference, run, interface.specs(narrowest))
     if reference.expected and (cause := _randomness(source_header, run, reference)):
         reason = (
             f"{source.name} draws random numbers ({cause}); "
@@ -115,7 +124,7 @@ def _with_expected(reference: Reference, expected: Sequence[Tensors]) -> Referen
     return replace(reference, expected=tuple(expected))
 
 
-def _runner(source: Path, header: OnnxHeader, pairing: Pairing | None) -> _Run:
+def _runner(source: Path, header: OnnxHeader | OrtHeader, pairing: Pairing | None) -> _Run:
     # With optimization off, a quantized model is computed in floats and rounds unlike any device.
     session = load_on_host(source, optimize=is_quantized(header))
     if pairing is None:
@@ -169,7 +178,7 @@ def _proves_something(output: Array) -> bool:
     return bool(np.isfinite(output).any() if output.dtype.kind == "f" else output.size)
 
 
-def _randomness(header: OnnxHeader, run: _Run, reference: Reference) -> str:
+def _randomness(header: OnnxHeader | OrtHeader, run: _Run, reference: Reference) -> str:
     """The operators that make the model's answers vary, if any."""
     if names := random_operators(header):
         return ", ".join(names)

@@ -10,7 +10,8 @@ import typer
 from edgehaul.samples import ImageOptions
 from edgehaul_core.errors import UsageError
 
-ModelFile = Annotated[Path, typer.Argument(metavar="FILE", help="A model file.", readable=False)]
+ModelFile = Annotated[Path, typer.Argument(metavar="FILE", help="A model file, or a Paddle folder.", readable=False)]
+Params = Annotated[Path | None, typer.Option("--params", metavar="FILE", help="A Paddle model's parameter file.")]
 ModelName = Annotated[str, typer.Argument(metavar="NAME", help="A model on the device.")]
 Devices = Annotated[list[str] | None, typer.Option("--device", "-d", metavar="D", help="A device; repeatable.")]
 Groups = Annotated[list[str] | None, typer.Option("--group", "-g", metavar="G", help="The devices of a group.")]

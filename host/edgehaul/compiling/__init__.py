@@ -1,7 +1,6 @@
 """The compiler: portable rewrites of an ONNX model, compared with a reference before they are written."""
 
-from edgehaul.compiling.compiler import compile_model
 from edgehaul.compiling.options import CompileOptions
 from edgehaul.compiling.report import CompileReport, PassReport
 
-__all__ = ["CompileOptions", "CompileReport", "PassReport", "compile_model"]
+__all__ = ["CompileOptions", "CompileReport", "PassReport"]

@@ -1,75 +1,93 @@
-"""Compiling one file: read, rewrite, compare, and only then write."""
+"""Compiling one file: build it or find it in the cache, and only then put it in its place."""
 
 from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from edgehaul.checking import Reference
-from edgehaul.checking.host_runtime import read_onnx_header
-from edgehaul.compiling.options import CompileOptions
-from edgehaul.compiling.report import CompileReport, PassReport
-from edgehaul.compiling.verifying import verify
+from edgehaul.compiling.cache import Cache, key_of
+from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.job import Job
+from edgehaul.compiling.report import CompileReport
+from edgehaul.samples import fingerprint
 from edgehaul_core import __version__
 from edgehaul_core.errors import NotFoundError, StorageError, UsageError
-from edgehaul_core.files import sync
-from edgehaul_core.headers import external_paths
+from edgehaul_core.files import sha256_of, sync
+from edgehaul_core.records import to_data
+
+SUFFIXES = (".onnx", ".ort")
 
 
-def compile_model(source: Path, output: Path, options: CompileOptions, reference: Reference) -> CompileReport:
-    """Write `source`, optimized, to `output`; external data goes to `<output>.data`.
+def compile_model(
+    job: Job, goal: Goal, output: Path, cache: Cache | None = None, *, tailoring: bool = False
+) -> CompileReport:
+    """Write the compiled model to `output`; external data goes to `<output>.data`.
 
-    Equal inputs give equal bytes. Nothing is written if the result misses `reference`: that is a CompileError
-    where `source` meets it, and a CheckFailedError where `source` misses it too.
+    Equal inputs give equal bytes. Nothing is written if the result misses the job's reference.
     """
-    header = read_onnx_header(source, "Only an ONNX model can be compiled.")
-    source_data = external_paths(source, header)
-    source_files = {source, *source_data.values()}
-    _require_writable(output, source_files)
-
-    import onnxruntime
-
-    from edgehaul.compiling.draft import Draft, data_path
-    from edgehaul.compiling.goal import Goal
-    from edgehaul.compiling.graphs import count_nodes
-    from edgehaul.compiling.passes import FIRST, LAST, REPEATED
-
+    source_files = {job.source, *job.data_files.values()}
+    require_output(output, source_files)
     try:
-        draft = Draft.read(source, source_data)
-        nodes_before = count_nodes(draft.model)
-        passes = tuple(
-            PassReport(p.name, bool(d := p.run(draft, Goal(options))), d) for p in (*FIRST, *REPEATED, *LAST)
-        )
-        nodes_after = count_nodes(draft.model)
         # The model names its data file, so both are staged under their final names.
         with tempfile.TemporaryDirectory(prefix=".edgehaul-", dir=output.parent) as staging:
             staged = Path(staging, output.name)
-            files = draft.write(staged)
-            del draft  # The runtime is about to load the weights again.
-            if data_path(staged) in files:
-                _require_writable(data_path(output), source_files)
-            comparison, skip_reason = verify(staged, source, reference)
-            size_after_bytes = _size_bytes(files)
-            _publish(files, output)
+            report = _obtain(job, goal.narrowed(), staged, cache)
+            beside = [staged.with_name(report.data_file)] if report.data_file else []
+            if tailoring:
+                from edgehaul.compiling.flat_format import tailoring_info
+
+                beside.append(staged.with_name(f"{output.name}.required_operators.config"))
+                beside[-1].write_text(tailoring_info(staged), encoding="utf-8")
+            for file in beside:
+                _require_writable(output.with_name(file.name), source_files)
+            _publish([*beside, staged], output)
     except OSError as error:
         raise StorageError(
-            f"{source.name} cannot be compiled to {output}: {error.strerror}",
+            f"{job.source.name} cannot be compiled to {output}: {error.strerror}",
             hint="Choose a folder that is writable and has room for the model.",
         ) from error
-    return CompileReport(
+    return replace(
+        report,
         output=str(output),
-        data_file=str(data_path(output)) if len(files) > 1 else None,
-        nodes_before=nodes_before,
-        nodes_after=nodes_after,
-        size_before_bytes=_size_bytes(source_files),
-        size_after_bytes=size_after_bytes,
-        passes=passes,
-        comparison=comparison,
-        skip_reason=skip_reason,
-        tools={"edgehaul": __version__, "onnx": version("onnx"), "onnxruntime": onnxruntime.__version__},
+        data_file=report.data_file and str(output.with_name(report.data_file)),
+        tailoring_file=str(output.with_name(beside[-1].name)) if tailoring else None,
     )
+
+
+def require_output(output: Path, source_files: Iterable[Path]) -> None:
+    _require_writable(output, source_files)
+    if output.suffix.lower() not in SUFFIXES:
+        raise UsageError(f"the name {output.name} picks no format", hint=f"End it in {' or '.join(SUFFIXES)}.")
+
+
+def _obtain(job: Job, goal: Goal, staged: Path, cache: Cache | None) -> CompileReport:
+    import onnxruntime
+
+    tools = {"edgehaul": __version__, "onnx": version("onnx"), "onnxruntime": onnxruntime.__version__}
+    key = key_of([tools, staged.suffix.lower(), _facts(job, goal)]) if cache else ""
+    files = [staged, staged.with_name(f"{staged.name}.data")]
+    report = cache.fetch(key, files) if cache else None
+    # A model with a data file suits only the name that it was made under.
+    if report is None or report.data_file not in (None, files[1].name):
+        from edgehaul.compiling.building import build
+
+        report = build(job, goal, staged, tools)
+        if cache:
+            cache.store(key, files if report.data_file else files[:1], report)
+    return report
+
+
+def _facts(job: Job, goal: Goal) -> object:
+    reference = job.reference
+    return {
+        "files": [sha256_of(job.source), {name: sha256_of(path) for name, path in job.data_files.items()}],
+        "goal": to_data(replace(goal, options=goal.options.by_content())),
+        "samples": [fingerprint(samples) for samples in (reference.inputs, reference.expected) if samples],
+        "judged": to_data([reference.tolerance, reference.generated, reference.skip_reason, job.relative, job.images]),
+    }
 
 
 def _require_writable(path: Path, source_files: Iterable[Path]) -> None:
@@ -79,12 +97,8 @@ def _require_writable(path: Path, source_files: Iterable[Path]) -> None:
         return
     if not path.is_file():
         raise UsageError(f"{path} is not a regular file", hint="Name a file for the output.")
-    if any(map(path.samefile, source_files)):
+    if any(path.samefile(file) for file in source_files if file.exists()):
         raise UsageError(f"writing {path} would replace the source model", hint="Choose another output name.")
-
-
-def _size_bytes(files: Iterable[Path]) -> int:
-    return sum(file.stat().st_size for file in files)
 
 
 def _publish(files: list[Path], output: Path) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from edgehaul.compiling.options import CompileOptions
 from edgehaul.compiling.targets import Target
@@ -10,7 +10,15 @@ from edgehaul.compiling.targets import Target
 
 @dataclass(frozen=True)
 class Goal:
-    """`options` are validated. `target` has the limits of the host's runtime too, which must run the result."""
+    """`options` are validated. With `opset_only`, no optimization runs."""
 
     options: CompileOptions = field(default_factory=CompileOptions)
     target: Target = field(default_factory=Target)
+    opset_only: bool = False
+    infer_shapes: bool = False
+
+    def narrowed(self) -> Goal:
+        """Without what cannot change the result, so that unlike devices share one compilation where they can."""
+        if self.options.quantize or self.options.prefer_int8:
+            return self
+        return replace(self, target=replace(self.target, machine=None, cpu_features=()))

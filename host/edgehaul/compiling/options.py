@@ -6,8 +6,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from edgehaul.compiling.targets import TARGET_NAMES
 from edgehaul.names import chosen_from
-from edgehaul.samples import Samples
+from edgehaul.samples import Samples, fingerprint
 from edgehaul_core.errors import UsageError
 
 QUANTIZATIONS = ("static", "dynamic", "weights", "fp16")
@@ -42,8 +43,6 @@ class CompileOptions:
 
     def validated(self) -> CompileOptions:
         """The same options in one spelling. Raises UsageError."""
-        from edgehaul.compiling.targets import TARGET_NAMES
-
         targets = self.targets.split(",") if isinstance(self.targets, str) else self.targets
         options = replace(
             self,
@@ -57,6 +56,16 @@ class CompileOptions:
             if wrong:
                 raise UsageError(message)
         return options
+
+    @property
+    def rewrites(self) -> bool:
+        """Whether anything is asked that only compiling can give."""
+        defaults = CompileOptions(targets=self.targets, min_snr_db=self.min_snr_db)
+        return self.calibration is not None or self != defaults
+
+    def by_content(self) -> CompileOptions:
+        """For digests: the calibration samples are replaced by their fingerprint."""
+        return self if self.calibration is None else replace(self, calibration=fingerprint(self.calibration))
 
     def _rules(self) -> list[tuple[bool, str]]:
         sizes = [size for shape in self.input_shapes.values() for size in shape]

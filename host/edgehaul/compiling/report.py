@@ -4,31 +4,45 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from edgehaul_core.comparison import OutputComparison
+from edgehaul.compiling.quantizing.report import QuantizationReport
+from edgehaul_core.comparison import OutputComparison, Tolerance
 
 
 @dataclass(frozen=True)
 class PassReport:
+    """`fault` is set for a pass that was left out, and says what it did wrong."""
+
     name: str
     changed: bool
     detail: str
+    fault: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CompileReport:
     """Node counts include subgraphs and leave out Constant nodes. Sizes include external data.
 
-    `comparison` holds each output's worst sample. `skip_reason` is set when the result was not shown to match
-    the reference: nothing could be compared, or a quantized model missed its budget on generated samples.
+    `comparison` holds each output's worst sample, judged by `tolerance`; `comparison_before` holds the same
+    before quantization. `skip_reason` is set when the result was not shown to match the reference: nothing
+    could be compared, or a quantized source missed its budget on generated samples.
     """
 
     output: str
-    data_file: str | None
+    data_file: str | None = None
+    tailoring_file: str | None = None
+    target: str | None = None
+    opset_before: int | None = None
+    opset_after: int | None = None
     nodes_before: int
     nodes_after: int
     size_before_bytes: int
     size_after_bytes: int
     passes: tuple[PassReport, ...]
+    quantization: QuantizationReport | None = None
+    tolerance: Tolerance
+    comparison_before: tuple[OutputComparison, ...] = ()
     comparison: tuple[OutputComparison, ...]
     skip_reason: str
+    warnings: tuple[str, ...] = ()
+    cached: bool = False
     tools: dict[str, str]

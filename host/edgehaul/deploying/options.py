@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from edgehaul.compiling import CompileOptions
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
@@ -13,21 +14,31 @@ from edgehaul_core.manifest import RunOptions
 StrPath = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
+def optional_path(path: StrPath | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+@dataclass(frozen=True, kw_only=True)
 class PushOptions:
-    """`Device.push` documents each. `compile` is None for a model that travels as it is."""
+    """`Device.push` documents each. `compile` is validated. A model that is `as_is` travels uncompiled."""
 
     name: str | None = None
     backend: str | None = None
+    params: StrPath | None = None
     inputs: Samples | None = None
     expected: Samples | None = None
     source: StrPath | None = None
     tolerance: float | None = None
     images: ImageOptions = PLAIN_IMAGES
-    compile: CompileOptions | None = None
+    compile: CompileOptions = field(default_factory=CompileOptions)
+    as_is: bool = False
     check: bool = True
     run: RunOptions = field(default_factory=RunOptions)
 
     def __post_init__(self) -> None:
         if not self.check and (self.expected is not None or self.tolerance is not None):
             raise UsageError("--no-check contradicts --expected and --tolerance", hint="Leave one out.")
+        if self.backend and self.compile.targets:
+            raise UsageError("--backend and --target both choose where the model runs", hint="Leave one out.")
+        if self.as_is and self.compile.rewrites:
+            raise UsageError("--no-compile contradicts the options that change the model", hint="Leave one out.")

@@ -5,12 +5,16 @@ from __future__ import annotations
 import getpass
 import platform
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from edgehaul.compiling.targets import Target
+from edgehaul.deploying.kernels import require_kernels
 from edgehaul.deploying.model_files import ModelFiles
+from edgehaul.deploying.preference import UNSUITED, first_that_works
 from edgehaul.deploying.progress import OnProgress, Progress
-from edgehaul.deploying.shipment import Shipment
+from edgehaul.deploying.shipment import Parcel, Shipment
 from edgehaul.reaching.client import AgentClient
 from edgehaul_core.comparison import OutputComparison
 from edgehaul_core.errors import DamagedFileError, EdgehaulError, NotFoundError, UnreachableError
@@ -26,7 +30,8 @@ class Deployment:
     """What serves after a push or a rollback.
 
     `check` is passed or skipped, and `check_reason` says why it was skipped. `changed` is false when this very
-    release was serving already. `note` qualifies a `simulated` result.
+    release was serving already. `note` qualifies a `simulated` result. `targets` is the order of preference that
+    was asked for, and `target` the one in use. `compiled` is the compiler's report, as in the manifest.
     """
 
     model: str
@@ -44,6 +49,9 @@ class Deployment:
     simulated: bool
     note: str
     warnings: tuple[str, ...]
+    targets: tuple[str, ...]
+    target: str | None
+    compiled: dict[str, Any] | None
 
     @classmethod
     def of(cls, activation: Activation, sent_bytes: int = 0) -> Deployment:
@@ -64,15 +72,22 @@ class Deployment:
             simulated=release.description.simulated,
             note=release.description.note,
             warnings=activation.warnings,
+            targets=release.manifest.targets or (),
+            target=release.manifest.target,
+            compiled=release.manifest.compiled,
         )
 
 
 def push(
     client: AgentClient, shipment: Shipment, backend: str, settings: DeviceSettings, on_progress: OnProgress
 ) -> Deployment:
-    """A failure's hint ends with what the device serves now."""
+    """`backend` counts where the shipment names no targets. A failure's hint ends with what serves now."""
     try:
-        return _push(client, shipment, backend, settings, on_progress)
+        result, passed_over = first_that_works(
+            shipment.options.compile.targets or [backend],
+            lambda target: _push(client, shipment, target, settings, on_progress),
+        )
+        return replace(result, warnings=(*passed_over, *result.warnings))
     except UnreachableError as error:
         hint = "The device serves either the old release or the checked new one; push again to finish."
         raise UnreachableError(error.message, hint=hint) from error
@@ -91,8 +106,10 @@ def inspect_on(client: AgentClient, path: Path, backend: str, settings: DeviceSe
 
 
 def _push(
-    client: AgentClient, shipment: Shipment, backend: str, settings: DeviceSettings, on_progress: OnProgress
+    client: AgentClient, shipment: Shipment, target: Target, settings: DeviceSettings, on_progress: OnProgress
 ) -> Deployment:
+    assert target.backend is not None
+    backend = target.backend
     identity, history = shipment.identity(backend), _history(client, shipment.name)
     if same := [release for release in history.releases if release.manifest.identity == identity] if history else []:
         on_progress(_CHECKING)
@@ -101,16 +118,31 @@ def _push(
 
     on_progress(Progress("preflight"))
     capabilities = client.probe(backend, settings)
-    require_runnable(shipment.model().header, capabilities)
+    target = target.on(capabilities)
+    # The compiler lowers the versions to the device's, so those are judged afterwards.
+    lenient = replace(capabilities, max_ir_version=None, max_opsets={}) if shipment.compiles else capabilities
+    require_runnable(shipment.model().header, lenient)
     if shipment.options.check:
         on_progress(Progress("computing reference outputs"))
         if reason := shipment.reference().skip_reason:
             require_check_kept(history.active if history else None, reason)
 
-    parcel = shipment.parcel(capabilities, on_progress)
-    with client.staged(parcel.files, lambda *counts: on_progress(Progress("sending", *counts))) as sent_bytes:
-        on_progress(_CHECKING)
-        return Deployment.of(client.activate(parcel.manifest, settings, _pusher()), sent_bytes)
+    def deliver(parcel: Parcel, *warnings: str) -> Deployment:
+        require_runnable(parcel.model.header, capabilities)
+        require_kernels(client, parcel.files[parcel.model.main], backend, settings)
+        with client.staged(parcel.files, lambda *counts: on_progress(Progress("sending", *counts))) as sent_bytes:
+            on_progress(_CHECKING)
+            result = Deployment.of(client.activate(parcel.manifest, settings, _pusher()), sent_bytes)
+        return replace(result, warnings=(*warnings, *parcel.warnings, *result.warnings))
+
+    parcel = shipment.parcel(target, capabilities.simulated, on_progress)
+    try:
+        return deliver(parcel)
+    except UNSUITED as error:
+        if not (parcel.quantized and shipment.options.compile.prefer_int8):
+            raise
+        parcel = shipment.parcel(target, capabilities.simulated, on_progress, int8=False)
+        return deliver(parcel, f"int8 was preferred, and is not used: {error.message}")
 
 
 def _history(client: AgentClient, name: str) -> History | None:

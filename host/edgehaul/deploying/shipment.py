@@ -7,20 +7,28 @@ import json
 import tempfile
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
 from edgehaul.checking import Reference, make_reference
-from edgehaul.compiling import compile_model
+from edgehaul.compiling import CompileReport
+from edgehaul.compiling.cache import Cache
+from edgehaul.compiling.compiler import compile_model
+from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.job import Job
+from edgehaul.compiling.source import Source, opened
+from edgehaul.compiling.targets import Target
 from edgehaul.deploying.model_files import ModelFiles
-from edgehaul.deploying.options import PushOptions, StrPath
+from edgehaul.deploying.options import PushOptions, StrPath, optional_path
 from edgehaul.deploying.progress import OnProgress, Progress
+from edgehaul.home import Home
 from edgehaul.samples import fingerprint
-from edgehaul_core.errors import EdgehaulError
+from edgehaul_core.errors import EdgehaulError, UsageError
 from edgehaul_core.manifest import CheckPlan, File, Manifest, Sample, require_model_name
 from edgehaul_core.records import to_data
-from edgehaul_core.reports import Capabilities
 from edgehaul_core.tensor_bytes import write_npz
 from edgehaul_core.tensors import Tensors
 
@@ -30,32 +38,48 @@ WAIVED = CheckPlan(waived=True, skip_reason="--no-check was given.")
 
 @dataclass(frozen=True)
 class Parcel:
-    """A release, and where its files are on the host."""
+    """A release, and where its files are on the host. `quantized` says that the compiler did that."""
 
     manifest: Manifest
     files: dict[File, Path]
+    model: ModelFiles
+    quantized: bool
+    warnings: tuple[str, ...]
 
 
 class Shipment:
     """A context manager, as it owns the files that it makes. Several threads may use it at once."""
 
-    def __init__(self, path: StrPath, options: PushOptions) -> None:
+    def __init__(self, path: StrPath, options: PushOptions, home: Home) -> None:
         self.path = Path(path)
         self.options = options
-        self.name = self.path.stem.strip() if options.name is None else options.name
+        self.name = self.path.absolute().stem.strip() if options.name is None else options.name
         require_model_name(self.name)
+        self._home = home
         self._lock = threading.RLock()
         self._results: dict[Hashable, Any] = {}
-        self._scratch = tempfile.TemporaryDirectory(prefix="edgehaul-", ignore_cleanup_errors=True)
+        self._resources = ExitStack()
+        scratch = tempfile.TemporaryDirectory(prefix="edgehaul-", ignore_cleanup_errors=True)
+        self._scratch = Path(self._resources.enter_context(scratch))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._scratch.cleanup()
+        self._resources.close()
 
     def model(self) -> ModelFiles:
-        return self._once("model", lambda: ModelFiles.gather(self.path, "model"))
+        return self._once("model", lambda: ModelFiles.gather(self._opened().path, "model"))
+
+    @property
+    def compiles(self) -> bool:
+        kind = self.model().header.format
+        if kind != "onnx" and self.options.compile.rewrites:
+            raise UsageError(
+                f"{self.path.name} is an .{kind} model, which cannot be compiled again",
+                hint="Give those options with its ONNX source.",
+            )
+        return kind == "onnx" and not self.options.as_is
 
     def identity(self, backend: str) -> str:
         """Digests the source files and the options; nothing that the compiler or the check produces."""
@@ -63,41 +87,41 @@ class Shipment:
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
     def reference(self) -> Reference:
-        options = self.options
-        return self._once(
-            "reference",
-            lambda: make_reference(
-                self.path,
-                source=None if options.source is None else Path(options.source),
-                inputs=options.inputs,
-                expected=options.expected,
-                tolerance=options.tolerance,
-                images=options.images,
-            ),
-        )
+        if self.compiles:
+            return self._job().reference
+        budget = self.options.compile.min_snr_db
+        return self._once("reference", lambda: make_reference(self._opened().path, min_snr_db=budget, **self._basis()))
 
-    def parcel(self, capabilities: Capabilities, on_progress: OnProgress) -> Parcel:
-        model, compiled = self.model(), None
-        source = replace(model.main, path=self.path.name)
-        if self.options.compile is not None and model.header.format == "onnx":
+    def parcel(self, target: Target, simulated: bool, on_progress: OnProgress, *, int8: bool = True) -> Parcel:
+        """The release for one target. Without `int8`, `--prefer-int8` is set aside."""
+        assert target.backend is not None
+        model, report, options = self.model(), None, self.options.compile
+        if self.compiles:
             on_progress(Progress("compiling"))
-            model, compiled = self._once("compiled", self._compile)
+            goal = Goal(replace(options, prefer_int8=options.prefer_int8 and int8), target).narrowed()
+            model, report = self._once((repr(goal.target), int8), lambda: self._compile(goal))
         plan, files = self._once("check", self._check_plan)
-        stand_in = self._source() if capabilities.simulated else None
+        if report and report.quantization and self.options.check:
+            plan = replace(plan, tolerance=report.tolerance, generated=plan.generated and not plan.has_reference)
+        stand_in = self._source() if simulated else None
         files = {**model.files, **(stand_in.files if stand_in else {}), **files}
+        originals = self._originals()
         manifest = Manifest(
             name=self.name,
-            identity=self.identity(capabilities.backend),
-            source=source,
-            backend=capabilities.backend,
+            identity=self.identity(target.backend),
+            source=originals[0] if originals else replace(self.model().main, path=self.path.name),
+            backend=target.backend,
             model=model.main.path,
             files=tuple(files),
             options=self.options.run,
             check=plan,
             stand_in=stand_in.main.path if stand_in else None,
-            compiled=compiled,
+            compiled=_evidence(report) if report else None,
+            targets=tuple(options.targets) or None,
+            target=target.name if options.targets else None,
         )
-        return Parcel(manifest, files)
+        warnings = (*self._opened().warnings, *(report.warnings if report else ()))
+        return Parcel(manifest, files, model, bool(report and report.quantization), warnings)
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         """A failure is remembered too, so that a hundred devices do not repeat it."""
@@ -111,30 +135,45 @@ class Shipment:
             raise result
         return cast(T, result)
 
+    def _opened(self) -> Source:
+        opening = partial(opened, self.path, optional_path(self.options.params))
+        return self._once("opened", lambda: self._resources.enter_context(opening()))
+
+    def _originals(self) -> list[File]:
+        return self._once("originals", lambda: [File.of(path, path.name) for path in self._opened().originals])
+
+    def _job(self) -> Job:
+        return self._once("job", lambda: Job.prepare(self._opened().path, self.options.compile, **self._basis()))
+
+    def _basis(self) -> dict[str, Any]:
+        """What the reference is made from."""
+        given = {name: getattr(self.options, name) for name in ("inputs", "expected", "tolerance", "images")}
+        return {"source": optional_path(self.options.source), **given}
+
     def _source(self) -> ModelFiles | None:
         source = self.options.source
         return None if source is None else self._once("source", lambda: ModelFiles.gather(Path(source), "source"))
 
     def _facts(self) -> dict[str, Any]:
         options, source = self.options, self._source()
+        originals = [file.digest for file in self._originals()]
         facts = {
-            "files": to_data([*self.model().files, *(source.files if source else ())]),
+            "files": to_data([*(originals or self.model().files), *(source.files if source else ())]),
             "inputs": None if options.inputs is None else fingerprint(options.inputs),
             "expected": None if options.expected is None else fingerprint(options.expected),
             "tolerance": options.tolerance,
             "images": _chosen(options.images) or None,
-            "compile": None if options.compile is None else _chosen(options.compile),
+            "compile": _chosen(options.compile.by_content()),
+            "as_is": options.as_is or None,
             "check": options.check,
             "run": _chosen(options.run) or None,
         }
         return {key: value for key, value in facts.items() if value is not None}
 
-    def _compile(self) -> tuple[ModelFiles, dict[str, Any]]:
-        assert self.options.compile is not None
-        output = Path(self._scratch.name) / "main.onnx"
-        report = asdict(compile_model(self.path, output, self.options.compile, self.reference()))
-        del report["output"]
-        return ModelFiles.gather(output, "model"), json.loads(json.dumps(report))
+    def _compile(self, goal: Goal) -> tuple[ModelFiles, CompileReport]:
+        output = Path(tempfile.mkdtemp(dir=self._scratch), "main.onnx")
+        report = compile_model(self._job(), goal, output, Cache.of(self._home))
+        return ModelFiles.gather(output, "model"), report
 
     def _check_plan(self) -> tuple[CheckPlan, dict[File, Path]]:
         if not self.options.check:
@@ -142,7 +181,7 @@ class Shipment:
         reference, files = self.reference(), {}
 
         def saved(name: str, tensors: Tensors) -> str:
-            write_npz(path := Path(self._scratch.name) / name, tensors)
+            write_npz(path := self._scratch / name, tensors)
             files[File.of(path, f"check/{name}")] = path
             return f"check/{name}"
 
@@ -154,6 +193,12 @@ class Shipment:
             for index, inputs in enumerate(reference.inputs)
         )
         return CheckPlan(samples, reference.tolerance, reference.generated, skip_reason=reference.skip_reason), files
+
+
+def _evidence(report: CompileReport) -> dict[str, Any]:
+    """The report, less what depends on where and when it was made."""
+    data = json.loads(json.dumps(asdict(report)))
+    return {key: value for key, value in data.items() if key not in ("output", "data_file", "cached")}
 
 
 def _chosen(options: Any) -> dict[str, Any]:

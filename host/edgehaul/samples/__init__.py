@@ -4,7 +4,7 @@ from edgehaul.samples.fitting import fit_inputs
 from edgehaul.samples.generating import generated_samples
 from edgehaul.samples.images import PLAIN_IMAGES, ImageOptions
 from edgehaul.samples.loading import Samples
-from edgehaul.samples.reading import fingerprint, read_expected, read_samples
+from edgehaul.samples.reading import fingerprint, read_expected, read_samples, stream_samples, within_limit
 
 __all__ = [
     "PLAIN_IMAGES",
@@ -15,4 +15,6 @@ __all__ = [
     "generated_samples",
     "read_expected",
     "read_samples",
+    "stream_samples",
+    "within_limit",
 ]

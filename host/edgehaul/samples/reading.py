@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from edgehaul.samples.fitting import as_array, fit_inputs
 from edgehaul.samples.images import PLAIN_IMAGES, ImageOptions, read_image
@@ -15,6 +16,7 @@ from edgehaul_core.files import sha256_of
 from edgehaul_core.tensor_bytes import to_raw
 from edgehaul_core.tensors import Array, Tensors, TensorSpec, dtype_name, match_outputs, takes_hint
 
+_Sample = TypeVar("_Sample", bound=Tensors)
 _Fit = Callable[[Tensors, Sequence[TensorSpec]], dict[str, Array]]
 
 
@@ -22,7 +24,22 @@ def read_samples(
     samples: Samples, specs: Sequence[TensorSpec], images: ImageOptions = PLAIN_IMAGES
 ) -> list[dict[str, Array]]:
     """One or more samples that fit the inputs `specs`. Raises InvalidInputError or NotFoundError."""
-    return _read(samples, specs, images, fit_inputs, takes_hint(specs))
+    return list(within_limit(stream_samples(samples, specs, images)))
+
+
+def stream_samples(
+    samples: Samples, specs: Sequence[TensorSpec], images: ImageOptions = PLAIN_IMAGES
+) -> Iterator[dict[str, Array]]:
+    """Like `read_samples`, one at a time and so with no limit on their sum."""
+    return _stream(samples, specs, images, fit_inputs, takes_hint(specs))
+
+
+def within_limit(samples: Iterable[_Sample]) -> Iterator[_Sample]:
+    size_bytes = 0
+    for number, sample in enumerate(samples, 1):
+        size_bytes += sum(array.nbytes for array in sample.values())
+        require_within_limit(f"sample {number}", size_bytes)
+        yield sample
 
 
 def read_expected(
@@ -32,7 +49,8 @@ def read_expected(
 
     Types and shapes stay as they are: whether they agree with the outputs is for the check to say.
     """
-    return _read(samples, specs, images, _as_outputs, f"The model gives {'; '.join(map(str, specs))}.")
+    hint = f"The model gives {'; '.join(map(str, specs))}."
+    return list(within_limit(_stream(samples, specs, images, _as_outputs, hint)))
 
 
 def fingerprint(samples: Samples) -> str:
@@ -52,18 +70,14 @@ def _described(content: Tensors | Array | Path) -> object:
     ]
 
 
-def _read(
+def _stream(
     samples: Samples, specs: Sequence[TensorSpec], images: ImageOptions, fit: _Fit, hint: str
-) -> list[dict[str, Array]]:
-    fitted, size_bytes = [], 0
+) -> Iterator[dict[str, Array]]:
     try:
         for sample in load_samples(samples):
-            fitted.append(_fit_one(sample, specs, images, fit))
-            size_bytes += sum(array.nbytes for array in fitted[-1].values())
-            require_within_limit(sample.origin, size_bytes)
+            yield _fit_one(sample, specs, images, fit)
     except (InvalidInputError, NotFoundError) as error:
         raise type(error)(error.message, hint=hint) from error
-    return fitted
 
 
 def _fit_one(sample: RawSample, specs: Sequence[TensorSpec], images: ImageOptions, fit: _Fit) -> dict[str, Array]:

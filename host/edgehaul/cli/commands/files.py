@@ -1,5 +1,6 @@
-"""Commands on model files: `inspect` and `compile`."""
+"""Commands on model files: `inspect`, `compile` and `convert`."""
 
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -9,8 +10,10 @@ import typer
 import edgehaul
 from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
+from edgehaul.cli.compile_flags import with_compile_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import compilation, headers
+from edgehaul.compiling import CompileOptions
 
 app = typer.Typer()
 
@@ -22,22 +25,35 @@ def inspect(
     group: opt.Groups = None,
     everything: opt.All = False,
     backend: opt.Backend = None,
+    params: opt.Params = None,
     as_json: opt.Json = False,
 ) -> None:
     """Show what a model file is; with a device, as its runtime reports it."""
     if device or group or everything or backend:
-        outcomes = Selection(device, group, everything).each(lambda target: target.inspect(file, backend=backend))
+        outcomes = Selection(device, group, everything).each(
+            lambda target: target.inspect(file, backend=backend, params=params)
+        )
         report(outcomes, as_json, one_by_one(headers.show_description))
     elif as_json:
-        terminal.print_json(asdict(edgehaul.inspect(file)))
+        terminal.print_json(asdict(edgehaul.inspect(file, params=params)))
     else:
-        headers.show_header(edgehaul.inspect(file))
+        headers.show_header(edgehaul.inspect(file, params=params))
 
 
 @app.command("compile")
+@with_compile_flags
 def compile_file(
     file: opt.ModelFile,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="Where to write the result.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The result: an .onnx or .ort file.")],
+    device: Annotated[
+        str | None, typer.Option("--device", "-d", metavar="D", help="Take target, opset and CPU features from it.")
+    ] = None,
+    *,
+    compiling: CompileOptions,
+    record_tailoring_info: Annotated[
+        bool, typer.Option("--record-tailoring-info", help="Also write what a reduced ONNX Runtime build needs.")
+    ] = False,
+    params: opt.Params = None,
     inputs: opt.Inputs = None,
     tolerance: opt.Tolerance = None,
     mean: opt.Mean = None,
@@ -45,8 +61,51 @@ def compile_file(
     bgr: opt.Bgr = False,
     as_json: opt.Json = False,
 ) -> None:
-    """Optimize an ONNX model, and compare the result with its source."""
-    result = edgehaul.compile(
-        file, output, inputs=inputs, tolerance=tolerance, images=opt.image_options(mean, std, bgr)
+    """Optimize a model, and compare the result with its source."""
+    with Selection([device], None, False).open(device) if device else nullcontext() as target:
+        result = edgehaul.compile(
+            file,
+            output,
+            compiling,
+            device=target,
+            inputs=inputs,
+            tolerance=tolerance,
+            images=opt.image_options(mean, std, bgr),
+            params=params,
+            record_tailoring_info=record_tailoring_info,
+        )
+    compilation.show(result, as_json)
+
+
+@app.command()
+def convert(
+    model: Annotated[Path, typer.Option(metavar="IN", help="The model to convert.", readable=False)],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="Where to write the result.")],
+    opset: Annotated[int, typer.Option(metavar="N", help="The opset to convert to.")],
+    infer_shapes: Annotated[
+        bool, typer.Option("--infer_shapes", "--infer-shapes", help="Store the shapes that can be inferred.")
+    ] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Also show the result's header.")] = False,
+    params: opt.Params = None,
+    inputs: opt.Inputs = None,
+    tolerance: opt.Tolerance = None,
+    mean: opt.Mean = None,
+    std: opt.Std = None,
+    bgr: opt.Bgr = False,
+    as_json: opt.Json = False,
+) -> None:
+    """Change a model's opset and nothing else, and compare the result with its source."""
+    images = opt.image_options(mean, std, bgr)
+    result = edgehaul.convert(
+        model,
+        output,
+        opset,
+        infer_shapes=infer_shapes,
+        inputs=inputs,
+        tolerance=tolerance,
+        images=images,
+        params=params,
     )
     compilation.show(result, as_json)
+    if verbose and not as_json:
+        headers.show_header(edgehaul.inspect(output))

@@ -6,17 +6,20 @@ from typing import Annotated
 import typer
 
 from edgehaul.cli import options as opt
+from edgehaul.cli.compile_flags import with_compile_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import releases
 from edgehaul.compiling import CompileOptions
 from edgehaul.deploying.options import PushOptions
 from edgehaul.deploying.shipment import Shipment
+from edgehaul.home import Home
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, RunOptions
 
 app = typer.Typer()
 
 
 @app.command()
+@with_compile_flags
 def push(
     file: opt.ModelFile,
     device: opt.Devices = None,
@@ -46,6 +49,9 @@ def push(
             metavar="SECONDS", help=f"Give up loading after this long; {DEFAULT_LOAD_TIMEOUT_S:g} by default."
         ),
     ] = None,
+    params: opt.Params = None,
+    *,
+    compiling: CompileOptions,
     as_json: opt.Json = False,
 ) -> None:
     """Compile a model, send it, check it on the device, and serve it."""
@@ -58,10 +64,12 @@ def push(
         source=source,
         tolerance=tolerance,
         images=opt.image_options(mean, std, bgr),
-        compile=None if no_compile else CompileOptions(),
+        params=params,
+        compile=compiling,
+        as_is=no_compile,
         check=not no_check,
         run=RunOptions(run_timeout, load_timeout),
     )
-    with Shipment(file, options) as shipment:
+    with Shipment(file, options, Home.from_environment()) as shipment:
         outcomes = selection.each_with_progress(lambda target, tell: target._deliver(shipment, tell))
     report(outcomes, as_json, one_by_one(releases.show_deployment))

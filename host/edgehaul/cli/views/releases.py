@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from edgehaul.cli import terminal
+from edgehaul.cli.views.compilation import listed
 from edgehaul.deploying.push import Deployment
 from edgehaul_core.files import format_size
 from edgehaul_core.reports import PASSED, History, ModelStatus
@@ -24,6 +25,11 @@ def show_deployment(device: str, result: Deployment) -> None:
         f"{device}: {result.model} version {result.version} {verb} on {result.backend}{instead} ({sent})",
         "bold",
     )
+    if result.targets and result.target != result.targets[0]:
+        terminal.say(f"  fallback: {result.target} is in use, of {', '.join(result.targets)}", "yellow")
+    if quantization := (result.compiled or {}).get("quantization"):
+        kept = f"; kept in float: {listed(names)}" if (names := quantization["kept_in_float"]) else ""
+        terminal.say(f"  quantized {quantization['quantized_nodes']} nodes ({quantization['scheme']}){kept}")
     if result.check == PASSED:
         count = result.check_samples
         terminal.say(f"  check passed on the device, with {count} sample{'s' * (count != 1)}", "green")

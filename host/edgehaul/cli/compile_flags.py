@@ -1,0 +1,84 @@
+"""The compiler's flags, which `compile` and `push` share."""
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from edgehaul.compiling import CompileOptions
+from edgehaul_core.errors import UsageError
+
+_DEFAULTS = CompileOptions()
+
+
+def _flag(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+def _options(
+    target: Annotated[list[str] | None, _flag("T,...", "Targets, in order of preference, such as opencl,arm.")] = None,
+    opset: Annotated[int | None, _flag("N", "Convert to this opset.")] = None,
+    input_shape: Annotated[list[str] | None, _flag("x=1,3,224,224", "Fix an input's shape; repeatable.")] = None,
+    layout: Annotated[str, _flag("nchw|nhwc", "With nhwc, 4-D inputs and outputs have their channels last.")] = "nchw",
+    train_model: Annotated[bool, typer.Option("--train-model", help="Keep the graph unfused.")] = False,
+    quantize: Annotated[str | None, _flag("static|dynamic|weights|fp16", "Lower the precision.")] = None,
+    calibration: Annotated[Path | None, _flag("S", "Samples from which static int8 takes its ranges.")] = None,
+    calibration_ranges: Annotated[str, _flag("minmax|percentile", "How ranges are found.")] = "minmax",
+    calibration_percentile: Annotated[float, _flag("X", "The share kept.")] = _DEFAULTS.calibration_percentile,
+    min_snr_db: Annotated[float | None, _flag("X", "The budget of a quantized model; 26 by default.")] = None,
+    weight_bits: Annotated[int, _flag("N", "For --quantize weights: 2 to 8.")] = _DEFAULTS.weight_bits,
+    min_weight_size: Annotated[int, _flag("N", "Smaller weights stay in float.")] = _DEFAULTS.min_weight_size,
+    min_weight_channels: Annotated[int, _flag("N", "As do those with fewer channels.")] = _DEFAULTS.min_weight_channels,
+    prefer_int8: Annotated[bool, typer.Option("--prefer-int8", help="Use int8 where it runs and passes.")] = False,
+) -> CompileOptions:
+    return CompileOptions(
+        targets=[name for names in target or () for name in names.split(",")],
+        opset=opset,
+        input_shapes=_shapes(input_shape or []),
+        layout=layout,
+        train_model=train_model,
+        quantize=quantize,
+        calibration=calibration,
+        calibration_ranges=calibration_ranges,
+        calibration_percentile=calibration_percentile,
+        min_snr_db=min_snr_db,
+        weight_bits=weight_bits,
+        min_weight_size=min_weight_size,
+        min_weight_channels=min_weight_channels,
+        prefer_int8=prefer_int8,
+    ).validated()
+
+
+def with_compile_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces the command's keyword `compiling: CompileOptions` with the flags that make one."""
+    own, flags = inspect.signature(command), inspect.signature(_options).parameters
+
+    @wraps(command)
+    def with_flags(**arguments: Any) -> None:
+        compiling = _options(**{name: arguments.pop(name) for name in flags})
+        command(compiling=compiling, **arguments)
+
+    parameters = [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name, given in own.parameters.items()
+        for parameter in (flags.values() if name == "compiling" else [given])
+    ]
+    with_flags.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_flags
+
+
+def _shapes(texts: list[str]) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for text in texts:
+        found = re.fullmatch(r"\s*(.+?)\s*=\s*(\d{1,10}(?:\s*[,xX]\s*\d{1,10})*)\s*", text)
+        if found is None or "=" in found[1]:
+            raise UsageError(f"--input-shape is {text!r}", hint="Write NAME=1,3,224,224, with one flag for each input.")
+        if found[1] in shapes:
+            raise UsageError(f"--input-shape names {found[1]!r} twice")
+        shapes[found[1]] = tuple(map(int, re.split("[,xX]", found[2])))
+    return shapes

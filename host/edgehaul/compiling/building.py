@@ -1,0 +1,116 @@
+"""The stages of one compilation: passes, quantization, and the file's format. Each result is compared."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from edgehaul.checking import Reference
+from edgehaul.checking.host_runtime import host_limits, read_onnx_header
+from edgehaul.compiling.draft import Draft, data_path
+from edgehaul.compiling.flat_format import write_ort
+from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.graphs import count_nodes
+from edgehaul.compiling.job import Job
+from edgehaul.compiling.pipeline import rewrite
+from edgehaul.compiling.quantizing.quantizer import quantize
+from edgehaul.compiling.report import CompileReport
+from edgehaul.compiling.verifying import verify
+from edgehaul_core.errors import CompileError, UnsupportedModelError
+from edgehaul_core.headers import OnnxHeader, external_paths
+
+_STANDARD = "ai.onnx"
+
+
+def build(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> CompileReport:
+    """Write `output` and its data file, in a scratch folder that is this function's own."""
+    goal = _runnable_here(goal)
+    flat = output.suffix.lower() == ".ort"
+    model = output.with_suffix(".onnx") if flat else output
+    report, reference = _preferred(job, goal, model, tools)
+    report = replace(report, opset_after=_header(model).opsets.get(_STANDARD))
+    if flat:
+        write_ort(model, output)
+        report = _compared(replace(report, data_file=None), output, reference, "the .ort format")
+    files = [output, data_path(output)] if report.data_file else [output]
+    return replace(report, size_after_bytes=sum(file.stat().st_size for file in files))
+
+
+def _runnable_here(goal: Goal) -> Goal:
+    """Where neither a device nor the user sets the versions, the host's runtime does."""
+    target, limits = goal.target, host_limits()
+    if target.max_opsets or (goal.options.opset or 0) > limits.max_opsets[_STANDARD]:
+        return goal
+    return replace(goal, target=replace(target, max_ir_version=limits.max_ir_version, max_opsets=limits.max_opsets))
+
+
+def _preferred(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tuple[CompileReport, Reference]:
+    options = goal.options
+    if not options.prefer_int8:
+        return _build_onnx(job, goal, output, tools)
+    if goal.target.name and not goal.target.int8:
+        reason = f"the target {goal.target.name} has no int8 kernels"
+    elif job.reference.skip_reason:
+        reason = f"it could not be checked: {job.reference.skip_reason}"
+    else:
+        method = "dynamic" if options.calibration is None else "static"
+        try:
+            return _build_onnx(job, replace(goal, options=replace(options, quantize=method)), output, tools)
+        except (CompileError, UnsupportedModelError) as error:
+            reason = error.message
+    report, reference = _build_onnx(job, goal, output, tools)
+    return replace(report, warnings=(*report.warnings, f"int8 was preferred, and is not used: {reason}")), reference
+
+
+def _build_onnx(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tuple[CompileReport, Reference]:
+    method = goal.options.quantize
+    scratch = output.parent / "float"
+    scratch.mkdir(exist_ok=True)
+    rewritten = rewrite(job, goal, scratch / "float.onnx" if method else output)
+    report = CompileReport(
+        output=output.name,
+        data_file=data_path(output).name if len(rewritten.files) > 1 else None,
+        target=goal.target.name,
+        opset_before=job.header.opsets.get(_STANDARD),
+        nodes_before=rewritten.nodes_before,
+        nodes_after=rewritten.nodes_after,
+        size_before_bytes=sum(file.stat().st_size for file in {job.source, *job.data_files.values()}),
+        size_after_bytes=0,
+        passes=rewritten.passes,
+        tolerance=job.reference.tolerance,
+        comparison=rewritten.verdict.comparison,
+        skip_reason=rewritten.verdict.skip_reason,
+        warnings=tuple(f"{step.name} was left out: {step.fault}" for step in rewritten.passes if step.fault),
+        tools=tools,
+    )
+    if method is None:
+        return report, job.reference
+
+    plain, reference = rewritten.files[-1], job.quantized_reference(method)
+    calibration = None if goal.options.calibration is None else job.calibration
+    draft, quantization = quantize(
+        Draft.read(plain, external_paths(plain, _header(plain))), goal, reference, calibration, scratch
+    )
+    nodes_after, files = count_nodes(draft.model), draft.write(output)
+    del draft
+    report = replace(
+        report,
+        data_file=data_path(output).name if len(files) > 1 else None,
+        nodes_after=nodes_after,
+        quantization=quantization,
+        tolerance=reference.tolerance,
+        comparison_before=report.comparison,
+        warnings=(*report.warnings, *quantization.warnings),
+    )
+    return _compared(report, output, reference, f"{method} quantization"), reference
+
+
+def _compared(report: CompileReport, model: Path, reference: Reference, step: str) -> CompileReport:
+    verdict = verify(model, reference)
+    if verdict.fault:
+        raise CompileError(f"{step} changed what the model computes, so nothing was written: {verdict.fault}")
+    return replace(report, comparison=verdict.comparison, skip_reason=verdict.skip_reason)
+
+
+def _header(model: Path) -> OnnxHeader:
+    return read_onnx_header(model, "")
