@@ -1,0 +1,144 @@
+"""Choosing which nodes to quantize. Noise from different nodes about adds up, so groups can stand for their members."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgehaul.checking import Reference, load_on_host
+from edgehaul.compiling.quantizing.editing import Place, Plan, Site
+from edgehaul.compiling.quantizing.report import LayerLoss
+from edgehaul_core.comparison import MAX_SNR_DB, OutputComparison, Tolerance, compare, describe_failures, worst
+from edgehaul_core.errors import BackendError, InvalidInputError, UnsupportedModelError
+
+_MARGIN_DB = 0.25
+"""The device repeats the comparison, and rounds a little differently."""
+_RUNS_TO_REPORT, _RUNS_TO_RANK, _RUNS_TO_REGAIN = 12, 64, 8
+_PARTS = 4
+_REPORTED = 5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One model on the samples. `snr_db` is of the worst output, and `sample` is where that was."""
+
+    failures: str
+    has_margin: bool
+    snr_db: float
+    sample: int = 0
+
+    @property
+    def noise(self) -> float:
+        return float(10 ** (-self.snr_db / 10))
+
+
+def places(sites: Iterable[Site]) -> frozenset[Place]:
+    return frozenset(site.place for site in sites)
+
+
+class Search:
+    """Tries subsets of a plan's sites on the host, each at most once. `path` is for the models on trial."""
+
+    def __init__(self, plan: Plan, reference: Reference, path: Path) -> None:
+        self.plan, self._reference, self._path = plan, reference, path
+        self._outcomes: dict[tuple[frozenset[Place], int | None], Outcome] = {}
+        self._groups: dict[tuple[Site, ...], Outcome] = {}
+
+    def outcome(self, sites: Sequence[Site], sample: int | None = None) -> Outcome:
+        """With `sites` quantized, on one sample or on all."""
+        key = (places(sites), sample if len(self._reference.inputs) > 1 else None)
+        if key not in self._outcomes:
+            self._outcomes[key] = self._try(*key)
+        return self._outcomes[key]
+
+    def choose(self) -> list[Site]:
+        """The sites that gain most within the budget; none if not even one meets it."""
+        sites = list(self.plan.sites)
+        holds = self.outcome(sites).has_margin
+        self._locate_noise(_RUNS_TO_REPORT if holds else _RUNS_TO_RANK)
+        if holds:
+            return sites
+        noise = {site: result.noise / len(group) for group, result in self._groups.items() for site in group}
+        order = sorted(sites, key=lambda site: noise[site] / site.gain)
+        good, bad = 0, len(order)
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            good, bad = (middle, bad) if self.outcome(order[:middle]).has_margin else (good, middle)
+        chosen = order[:good]
+        # The order is an estimate, and one loud site bars the quieter ones behind it.
+        hopeful = [site for site in order[good:] if not (alone := self._groups.get((site,))) or not alone.failures]
+        for site in sorted(hopeful, key=lambda site: (-site.gain, noise[site]))[:_RUNS_TO_REGAIN]:
+            if self.outcome([*chosen, site]).has_margin:
+                chosen.append(site)
+        if chosen:
+            return chosen
+        last_resorts = (sites, [min(sites, key=noise.__getitem__)])
+        return next((choice for choice in last_resorts if not self.outcome(choice).failures), [])
+
+    def best_failure(self) -> str:
+        """What is wrong with the model that came closest on all samples."""
+        whole = [outcome for (_, sample), outcome in self._outcomes.items() if sample is None and outcome.failures]
+        return max(whole, key=lambda outcome: outcome.snr_db).failures
+
+    def worst_layers(self) -> tuple[LayerLoss, ...]:
+        """Of the sites that were tried alone."""
+        alone = sorted((outcome.snr_db, group[0].place, group[0]) for group, outcome in self._singles())
+        return tuple(LayerLoss(site.name, site.op, round(snr_db, 2)) for snr_db, _, site in alone[:_REPORTED])
+
+    def _singles(self) -> list[tuple[tuple[Site, ...], Outcome]]:
+        return [(group, outcome) for group, outcome in self._groups.items() if len(group) == 1]
+
+    def _locate_noise(self, runs: int) -> None:
+        """Split the loudest group again and again, on the worst sample. Go on past `runs` until one site is found."""
+        sites = tuple(self.plan.sites)
+        whole = self.outcome(sites)
+        groups = self._groups = {sites: whole}
+        while divisible := [group for group in groups if len(group) > 1]:
+            loudest = max(divisible, key=lambda group: groups[group].noise)
+            if runs <= 0:
+                if self._singles():
+                    return
+                loudest = min(divisible, key=lambda group: (len(group), -groups[group].noise))
+            del groups[loudest]
+            step = 1 if len(loudest) < 2 * _PARTS else math.ceil(len(loudest) / _PARTS)
+            for start in range(0, len(loudest), step):
+                part = loudest[start : start + step]
+                groups[part] = self.outcome(part, whole.sample)
+                runs -= 1
+
+    def _try(self, chosen: frozenset[Place], sample: int | None) -> Outcome:
+        reference = self._reference
+        files = self.plan.build(chosen).write(self._path)
+        stricter = _stricter(reference.tolerance)
+        results: dict[int, tuple[OutputComparison, ...]] = {}
+        has_margin = True
+        try:
+            session = load_on_host(self._path, optimize=True)
+            for index in range(len(reference.inputs)) if sample is None else [sample]:
+                outputs = session.run(reference.inputs[index])
+                results[index] = compare(outputs, reference.expected[index], reference.tolerance)
+                has_margin &= not describe_failures(compare(outputs, reference.expected[index], stricter))
+        except (BackendError, InvalidInputError, UnsupportedModelError) as error:
+            # A node that the runtime has no kernel for is found and left alone, like one that loses too much.
+            return Outcome(error.message, False, -MAX_SNR_DB)
+        finally:
+            for file in files:
+                file.unlink()
+        snr_db, index = min((min(map(_snr_db, row), default=MAX_SNR_DB), index) for index, row in results.items())
+        failures = describe_failures(worst(entry for row in results.values() for entry in row))
+        return Outcome(failures, has_margin, snr_db, index)
+
+
+def _snr_db(comparison: OutputComparison) -> float:
+    """An output that has no such ratio counts as exact, or as all noise."""
+    if comparison.snr_db is not None:
+        return comparison.snr_db
+    return MAX_SNR_DB if comparison.passed else 0.0
+
+
+def _stricter(tolerance: Tolerance) -> Tolerance:
+    if tolerance.min_snr_db is None:
+        return replace(tolerance, relative=tolerance.relative * 10 ** (-_MARGIN_DB / 20))
+    return replace(tolerance, min_snr_db=tolerance.min_snr_db + _MARGIN_DB)

@@ -1,0 +1,162 @@
+"""What the methods share: finding nodes and weights in nested graphs, and rewriting a copy of them."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from edgehaul.compiling.draft import Draft
+from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, defined_names, is_standard, subgraphs
+from edgehaul.compiling.passes import dead_code
+from edgehaul_core.tensors import Array
+
+Place = tuple[int, int]
+"""The number of a scope and of a node in it, which hold in every copy of a model."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One graph, with the weights that it can see. `owner` is the place of the node that holds it."""
+
+    number: int
+    graph: GraphProto
+    weights: Mapping[str, TensorProto | None]
+    owner: Place | None
+
+    def nodes(self) -> Iterator[tuple[Place, NodeProto]]:
+        return (((self.number, index), node) for index, node in enumerate(self.graph.node))
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node that can be quantized. `gain` is what that saves, in any unit that one plan's sites share."""
+
+    place: Place
+    name: str
+    op: str
+    gain: float
+
+    @classmethod
+    def of(cls, place: Place, node: NodeProto, gain: float) -> Site:
+        return cls(place, label(node), node.op_type, max(gain, 1))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A method, made ready for one model. `build` gives a new draft with only the given places quantized."""
+
+    scheme: str
+    sites: Sequence[Site]
+    build: Callable[[frozenset[Place]], Draft]
+    kept_in_float: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def label(node: NodeProto) -> str:
+    return node.name or next(filter(None, node.output), node.op_type)
+
+
+def attribute(node: NodeProto, name: str, default: Any) -> Any:
+    return next((helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), default)
+
+
+def optional_input(node: NodeProto, position: int) -> str:
+    return node.input[position] if position < len(node.input) else ""
+
+
+def standard_opset(model: ModelProto) -> int:
+    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+
+
+def values_of(draft: Draft, tensor: TensorProto) -> Array:
+    return numpy_helper.to_array(draft.loaded(tensor))
+
+
+def scopes(model: ModelProto) -> list[Scope]:
+    """Every graph of the model, each before those that it holds."""
+    found: list[Scope] = []
+
+    def visit(graph: GraphProto, outer: ChainMap[str, TensorProto | None], owner: Place | None) -> None:
+        own: dict[str, TensorProto | None] = dict.fromkeys(defined_names(graph))
+        own |= {tensor.name: tensor for tensor in graph.initializer}
+        for node in graph.node:
+            if node.op_type == "Constant" and is_standard(node):
+                own[node.output[0]] = attribute(node, "value", None)
+        weights = outer.new_child(own)
+        scope = Scope(len(found), graph, weights, owner)
+        found.append(scope)
+        for place, node in scope.nodes():
+            for inner in subgraphs(node):
+                visit(inner, weights, place)
+
+    visit(model.graph, ChainMap(), None)
+    return found
+
+
+@dataclass
+class Editor:
+    """Collects the new list of nodes of one scope. `taken` holds every name in the model."""
+
+    draft: Draft
+    scope: Scope
+    taken: set[str]
+    nodes: list[NodeProto] = field(default_factory=list)
+    _made: dict[tuple[object, ...], Any] = field(default_factory=dict)
+
+    def fresh(self, wanted: str) -> str:
+        name, count = wanted, 1
+        while name in self.taken:
+            count += 1
+            name = f"{wanted}_{count}"
+        self.taken.add(name)
+        return name
+
+    def add(self, op: str, inputs: Sequence[str], wanted: str, **attributes: Any) -> str:
+        """Append a node, and return the name of its output."""
+        output = self.fresh(wanted)
+        self.define(op, inputs, [output], **attributes)
+        return output
+
+    def define(self, op: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: Any) -> None:
+        """Append a node whose outputs have their names already."""
+        self.nodes.append(helper.make_node(op, inputs, outputs, self.fresh(f"{outputs[0]}_{op}"), **attributes))
+
+    def store(self, values: Array | np.generic, wanted: str) -> str:
+        name = self.fresh(wanted)
+        self.scope.graph.initializer.append(numpy_helper.from_array(np.asarray(values), name))
+        return name
+
+    def once(self, key: tuple[object, ...], make: Callable[[], Any]) -> Any:
+        """What `make` gave the first time for `key`, so that readers of one value share its conversion."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def weight(self, name: str) -> Array:
+        tensor = self.scope.weights[name]
+        assert tensor is not None
+        return values_of(self.draft, tensor)
+
+
+def rewritten(source: Draft, rewrite: Callable[[Editor], None]) -> Draft:
+    """A copy of `source` in which each scope has the nodes that `rewrite` left in its editor, less unread weights."""
+    draft = source.copy()
+    draft.model.ir_version = max(draft.model.ir_version, FREE_WEIGHTS_IR_VERSION)
+    found = scopes(draft.model)
+    taken = {name for scope in found for name in defined_names(scope.graph)}
+    taken |= {node.name for scope in found for node in scope.graph.node}
+    # Inner graphs go first, since replacing a node copies the graphs that it holds.
+    for scope in reversed(found):
+        editor = Editor(draft, scope, taken)
+        rewrite(editor)
+        count = len(scope.graph.node)
+        scope.graph.node.extend(editor.nodes)
+        del scope.graph.node[:count]
+    dead_code.run(draft, Goal())
+    return draft
