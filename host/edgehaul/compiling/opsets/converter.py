@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from contextlib import suppress
 
 from onnx import ModelProto, defs, helper
 
 from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, remove_where, weight_names
+from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, all_nodes, remove_where, weight_names
 from edgehaul.compiling.opsets.functions import inline_local_functions
 from edgehaul.compiling.opsets.outline import Outline, copy_of, with_shapes
 from edgehaul.compiling.opsets.walk import BlockedError, Walk, standard_opset
@@ -45,14 +46,13 @@ def convert_opset(draft: Draft, opset: int) -> str:
         return ""
     if not _OLDEST_SOURCE_OPSET <= current <= newest:
         raise UnsupportedModelError(
-            f"the model has opset {current}, and the installed onnx allows converting {_OLDEST_SOURCE_OPSET} to {newest}",
+            f"the model has opset {current}, and only opsets {_OLDEST_SOURCE_OPSET} to {newest} can be converted",
             hint="Export the model at an opset in that range, or upgrade onnx for a newer one.",
         )
 
     outline = Outline(draft)
     # Only at its call does a function have types, constants and attributes, so the verdict is on the inlined model.
-    flat = copy_of(outline.model)
-    inline_local_functions(flat)
+    flat = _inlined(outline.model)
     typed = with_shapes(flat)
     try:
         walk = Walk(outline, flat, typed, opset)
@@ -60,7 +60,10 @@ def convert_opset(draft: Draft, opset: int) -> str:
         raise _refusal(outline, flat, typed, current, opset, error) from error
     if outline.model.functions:
         with suppress(BlockedError):
-            walk = Walk(outline, outline.model, with_shapes(outline.model), opset)
+            kept = Walk(outline, outline.model, with_shapes(outline.model), opset)
+            # A body that was converted without its types may lack a rewrite that one of its calls needs.
+            if _operators(_inlined(kept.model)) == _operators(walk.model):
+                walk = kept
 
     done = [f"opset {current} to {opset}"]
     if walk.rewritten:
@@ -74,6 +77,17 @@ def convert_opset(draft: Draft, opset: int) -> str:
         remove_where(walk.model.graph.input, lambda value: value.name in weights)
     outline.commit(walk.model)
     return "; ".join(done)
+
+
+def _inlined(model: ModelProto) -> ModelProto:
+    if model.functions:
+        model = copy_of(model)
+        inline_local_functions(model)
+    return model
+
+
+def _operators(model: ModelProto) -> Counter[str]:
+    return Counter(node.op_type for node in all_nodes(model) if node.op_type != "Constant")
 
 
 def _refusal(

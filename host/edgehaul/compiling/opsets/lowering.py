@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+from onnx import NodeProto, TensorProto
 
+from edgehaul.compiling.graphs import subgraphs
 from edgehaul.compiling.opsets.schemas import NoEquivalentError
 from edgehaul.compiling.opsets.scope import constant_tensor
 from edgehaul.compiling.opsets.step import Adapters, Step, require
@@ -32,6 +33,15 @@ def _spread(step: Step, values: Any, axes: Any, others: Any) -> Any:
     full = np.array(np.broadcast_to(others, len(step.dims())), values.dtype)
     full[axes] = values
     return full
+
+
+def require_equal_branches(typed_if: NodeProto) -> None:
+    """If's change in opset 11. It is no adapter, since it needs the node with inferred shapes."""
+    for values in zip(*(graph.output for graph in subgraphs(typed_if)), strict=False):
+        shapes = [value.type.tensor_type.shape.dim for value in values if value.type.tensor_type.HasField("shape")]
+        fixed = ({dim.dim_value for dim in dims if dim.HasField("dim_value")} for dims in zip(*shapes, strict=False))
+        equal = len(set(map(len, shapes))) < 2 and all(len(sizes) < 2 for sizes in fixed)
+        require(equal, "before opset 11, both branches must give one shape")
 
 
 @DOWN.at(13, *_SOFTMAXES)

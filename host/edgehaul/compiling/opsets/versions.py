@@ -13,6 +13,7 @@ from edgehaul.compiling.opsets.converter import convert_opset, ir_version_of, mo
 from edgehaul.compiling.opsets.functions import inline_local_functions
 from edgehaul.compiling.opsets.outline import Outline, all_graphs
 from edgehaul.compiling.opsets.schemas import schema_at
+from edgehaul.compiling.opsets.walk import label_of
 from edgehaul_core.errors import UnsupportedModelError
 
 _ML = "ai.onnx.ml"
@@ -68,7 +69,7 @@ def _lower_ml(model: ModelProto, limit: int | None) -> str:
         return ""
     current = max(entry.version for entry in above)
     schemas = [(node, schema_at(node.op_type, current, _ML)) for node in all_nodes(model) if node.domain == _ML]
-    needs = [(schema.since_version if schema else current, node.op_type, node.name) for node, schema in schemas]
+    needs = [(schema.since_version if schema else current, node.op_type, label_of(node)) for node, schema in schemas]
     lowest, op_type, name = max(needs, default=(0, "", ""))
     if lowest > limit:
         raise UnsupportedModelError(

@@ -19,7 +19,7 @@ from edgehaul.compiling.graphs import (
     subgraphs,
 )
 from edgehaul.compiling.opsets.functions import expand
-from edgehaul.compiling.opsets.lowering import DOWN
+from edgehaul.compiling.opsets.lowering import DOWN, require_equal_branches
 from edgehaul.compiling.opsets.outline import Outline, copy_of, refill
 from edgehaul.compiling.opsets.raising import UP, image_scaler
 from edgehaul.compiling.opsets.schemas import NoEquivalentError, following, require_signature, schema_at
@@ -36,6 +36,10 @@ class BlockedError(Exception):
 
 def standard_opset(imports: Iterable[OperatorSetIdProto]) -> int | None:
     return next((entry.version for entry in imports if not domain_of(entry.domain)), None)
+
+
+def label_of(node: NodeProto) -> str:
+    return node.name or next(filter(None, node.output), "")
 
 
 class Walk:
@@ -90,10 +94,11 @@ class Walk:
             for graph, typed_graph in zip(subgraphs(node), subgraphs(twin), strict=True):
                 self._graph(graph, typed_graph, version, scope)
             try:
+                if node.op_type == "If" and self._opset < 11 <= version:
+                    require_equal_branches(twin)
                 result = self._node(node, version, scope)
             except NoEquivalentError as error:
-                label = node.name or next(filter(None, node.output), "")
-                raise BlockedError(f"the {node.op_type} node {label!r} has no equivalent: {error}") from error
+                raise BlockedError(f"the {node.op_type} node {label_of(node)!r} has no equivalent: {error}") from error
             if node.op_type != "Constant" and result != [node]:
                 self.rewritten[node.op_type] += 1
             converted += result

@@ -1,0 +1,32 @@
+"""A seeded sample of benchmarks/opset_sweep.py."""
+
+import random
+
+import pytest
+
+from support import node_cases
+from support.node_cases import INVALID, RIGHT, WRONG
+
+
+def outcomes(cases, convert, opset):
+    return {case.name: node_cases.judge(case, convert(case.model, opset)) for case in cases}
+
+
+def named(results, *wanted):
+    return [name for name, outcome in results.items() if outcome in wanted]
+
+
+@pytest.mark.parametrize("opset", [13, 11])
+def test_no_wrong_result_and_more_conversions_than_version_converter(opset):
+    cases = random.Random(opset).sample(node_cases.cases_for(opset), 150)
+    ours = outcomes(cases, node_cases.with_edgehaul, opset)
+    theirs = outcomes(cases, node_cases.with_version_converter, opset)
+    assert named(ours, WRONG, INVALID) == []
+    assert len(named(ours, RIGHT)) >= 1.3 * len(named(theirs, RIGHT)) > 0
+
+
+def test_no_wrong_result_upward():
+    cases = random.Random(0).sample(node_cases.cases_for(21, upward=True), 60)
+    ours = outcomes(cases, node_cases.with_edgehaul, 21)
+    assert named(ours, WRONG, INVALID) == []
+    assert len(named(ours, RIGHT)) > len(cases) / 2
