@@ -1,4 +1,4 @@
-"""A model is compiled, pushed, checked and run; a wrong one is refused. Everything is removed afterwards."""
+"""VDSR is built, compiled, pushed, checked and run; a wrong model is refused. Everything is removed afterwards."""
 
 import os
 import subprocess
@@ -6,27 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-import onnx
-import onnx.parser
-
 DEPLOY = Path(sys.executable).with_name("deploy")
-EDGES = """
-<ir_version: 8, opset_import: ["": 17]>
-edges (float[1, 1, height, width] x, float[1, 1, 3, 3] kernel) => (float[1, 1, height, width] y) {
-    gain = Constant<value = float {0.25}>()
-    scaled = Mul(kernel, gain)
-    slope = Conv<pads = [1, 1, 1, 1]>(x, scaled)
-    y = Relu(slope)
-}
-"""
-SOBEL = np.array([[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]], np.float32)
-
-
-def write_model(path: str, kernel: np.ndarray) -> None:
-    model = onnx.parser.parse_model(EDGES)
-    model.graph.initializer.append(onnx.numpy_helper.from_array(kernel[None, None], "kernel"))
-    onnx.save(model, path)
 
 
 def step(remark: str, command: str, expect: int = 0) -> None:
@@ -37,19 +17,20 @@ def step(remark: str, command: str, expect: int = 0) -> None:
 
 
 def main() -> None:
-    write_model("edges.onnx", SOBEL)
-    write_model("transposed.onnx", SOBEL.T)
-    write_model("stronger.onnx", 2 * SOBEL)
-    step("What is this file?", "inspect edges.onnx")
-    step("Compile it. A push does this by itself.", "compile edges.onnx -o small.onnx")
-    step("Push it. The device checks its outputs before it serves.", "push edges.onnx --device local")
-    step("Run it.", "run edges --device local")
-    step("The same push again sends nothing.", "push edges.onnx --device local")
-    wrong = "push transposed.onnx --name edges --source edges.onnx --no-compile --device local"
-    step("A conversion that transposed the kernel is refused.", wrong, expect=1)
-    step("A good update replaces the model without a failed request.", "push stronger.onnx --name edges --device local")
-    step("And can be undone.", "rollback edges --device local")
-    step("The device remembers.", "history edges --device local")
+    step("Build VDSR. Random weights will do to show a deployment.", "example vdsr -o vdsr.onnx")
+    step("What is this file?", "inspect vdsr.onnx")
+    step("Compile it. A push does this by itself.", "compile vdsr.onnx -o compiled.onnx")
+    step("Push it. The device checks its outputs before it serves.", "push vdsr.onnx --device local")
+    step("Run it.", "run vdsr --device local")
+    step("The same push again sends nothing.", "push vdsr.onnx --device local")
+    step("Suppose that a conversion adds one ReLU too many.", "example vdsr --final-relu -o wrong.onnx")
+    wrong = "push wrong.onnx --name vdsr --source vdsr.onnx --no-compile --device local"
+    step("It loads and runs, but its answers are wrong, so it is refused.", wrong, expect=1)
+    step("A conversion to float16 halves the file.", "example vdsr --type f16 -o half.onnx")
+    good = "push half.onnx --name vdsr --source vdsr.onnx --no-compile --device local"
+    step("It passes the same check, and replaces the model without a failed request.", good)
+    step("And can be undone.", "rollback vdsr --device local")
+    step("The device remembers.", "history vdsr --device local")
 
 
 if __name__ == "__main__":

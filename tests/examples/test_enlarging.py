@@ -33,7 +33,7 @@ def psnr_db(found, truth):
 
 
 def restored_psnr_db(run, file, scale):
-    luma = np.round(16 + np.asarray(Image.open(file).convert("RGB")) @ np.array([65.481, 128.553, 24.966]) / 255)
+    luma = 16 + np.asarray(Image.open(file).convert("RGB")) @ np.array([65.481, 128.553, 24.966]) / 255
     height, width = (size // scale for size in luma.shape)
     truth = luma[: height * scale, : width * scale]
     blurred = resize(resize(truth, height, width), *truth.shape)
@@ -42,13 +42,16 @@ def restored_psnr_db(run, file, scale):
     return psnr_db(restored[inner], truth[inner])
 
 
-def test_set5_through_an_agent_gives_the_published_psnr(board, data, tmp_path):
-    board.push(build_vdsr(tmp_path / "vdsr.onnx", VdsrOptions(weights=data / "vdsr/weights")).output)
+def set5_psnr_db(run, data):
     files = sorted((data / "vdsr/set5").glob("*.bmp"))
-    found = [
-        np.mean([restored_psnr_db(lambda x: board.run("vdsr", {"x": x})["y"], file, scale) for file in files])
-        for scale in (2, 3, 4)
-    ]
+    return [np.mean([restored_psnr_db(run, file, scale) for file in files]) for scale in (2, 3, 4)]
+
+
+@pytest.mark.timeout(600)  # Over 2 TFLOP, on cores that other tests share.
+def test_set5_through_an_agent_gives_the_published_psnr(board, data, tmp_path):
+    assert set5_psnr_db(lambda x: x, data) == pytest.approx([33.69, 30.41, 28.43], abs=0.005), "bicubic alone"
+    board.push(build_vdsr(tmp_path / "vdsr.onnx", VdsrOptions(weights=data / "vdsr/weights")).output)
+    found = set5_psnr_db(lambda x: board.run("vdsr", {"x": x})["y"], data)
     print("Set5 at x2, x3 and x4:", *(f"{value:.3f} dB" for value in found))
     assert found == pytest.approx([37.65, 33.77, 31.45], abs=0.005)
 
