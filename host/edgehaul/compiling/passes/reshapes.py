@@ -85,7 +85,7 @@ def _shuffle(scope: Scope, node: NodeProto) -> bool:
     if len(starts) != len(picks):
         return False
     for reader, start in starts:
-        indices = scope.add_weight(np.arange(start, channels, groups, np.int32), f"{reader.output[0]}_channels")
+        indices = scope.add_weight(np.arange(start, channels, groups, dtype="i4"), f"{reader.output[0]}_channels")
         scope.replace(reader, helper.make_node("Gather", [source, indices], reader.output, reader.name, axis=1))
     return True
 
