@@ -112,7 +112,7 @@ def _schema(operator: str, opset: int) -> onnx.defs.OpSchema | None:
 
 def _expands(schema: onnx.defs.OpSchema) -> bool:
     """Whether a runtime that lacks the kernel can put the operator's function body in its place."""
-    return bool(schema.has_function or schema.has_context_dependent_function)
+    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
 def _bound_types(node: onnx.NodeProto, schema: onnx.defs.OpSchema, types: Mapping[str, int]) -> dict[str, str]:
