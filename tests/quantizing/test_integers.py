@@ -91,6 +91,14 @@ def test_scores_do_not_share_a_scale_with_boxes(quantized, case, ranges):
     assert np.abs(result.outputs["y"] - result.expected["y"])[:, 4:].max() < 0.05
 
 
+def test_a_last_convolution_that_gives_boxes_and_scores_stays_in_float(quantized, save):
+    graph = "g (float[1, 4, 8, 8] x) => (float[1, 8, 8, 8] y) { h = Conv(x, w)  [head] y = Conv(h, mixed) }"
+    mixed = noise(8, 4, 1, 1) * np.float32([200] * 4 + [0.05] * 4).reshape(8, 1, 1, 1)
+    result = quantized(save(graph, w=noise(4, 4, 1, 1), mixed=mixed), inputs(1, 4, 8, 8), "static")
+    assert result.report.kept_in_float == ("head",)
+    assert np.abs(result.outputs["y"] - result.expected["y"])[:, 4:].max() < 0.05
+
+
 @pytest.mark.parametrize("target", ["cpu", "tensorrt"])
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("attributes", ["transB = 0", "transA = 1, transB = 1, alpha = 0.5, beta = 2.0"])
@@ -226,8 +234,7 @@ def test_the_layer_that_loses_most_stays_in_float(quantized, save, monkeypatch, 
     weights[f"w{loud}"][:16, 16] = 60
     source = save(f"g (float[1, 17, 4, 4] h0) => (float[1, 17, 4, 4] h{count}) {{ {body} }}", **weights)
     loads = []
-    load = budget.load_on_host
-    monkeypatch.setattr(budget, "load_on_host", lambda *path, **how: loads.append(path) or load(*path, **how))
+    monkeypatch.setattr(budget, "OrtSession", lambda path, options: loads.append(path) or OrtSession(path, options))
 
     result = quantized(source, [{"h0": noise(1, 17, 4, 4)}], method, snr_db=18, min_weight_size=0)
 

@@ -16,7 +16,7 @@ import numpy as np
 from onnx import NodeProto
 
 from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import count_readers, is_standard
+from edgehaul.compiling.graphs import count_readers, is_standard, names_read
 from edgehaul.compiling.options import CompileOptions
 from edgehaul.compiling.quantizing.editing import (
     Editor,
@@ -30,6 +30,7 @@ from edgehaul.compiling.quantizing.editing import (
     rewritten,
     scopes,
     standard_opset,
+    values_of,
 )
 from edgehaul.compiling.quantizing.layers import (
     PER_CHANNEL_OPSET,
@@ -49,6 +50,8 @@ _MOVING = frozenset(["MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", 
 _COMBINING = frozenset(["Add", "Concat", "AveragePool", "GlobalAveragePool"])
 _CLAMPING = frozenset(["Relu", "Clip"])
 _MAX_BIAS = 2**30
+_MAX_CHANNEL_RATIO = 32
+"""A channel that much weaker than the strongest would keep three of its eight bits."""
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,11 @@ def calibrate(
 def plan(draft: Draft, options: CompileOptions, scheme: Scheme, measured: Mapping[Value, Range]) -> Plan:
     ranges = {value: span for value, span in measured.items() if math.isfinite(span.magnitude)}
     steps = {place: step for scope in scopes(draft.model) for place, step in _steps(scope).items()}
+    uneven = {place: name for scope in scopes(draft.model) for place, name in _uneven_heads(draft, scope)}
     sites, unmeasured = [], []
     for layer in find_layers(draft):
+        if layer.place in uneven:
+            continue
         step, number = steps[layer.place], layer.place[0]
         if (number, step.inputs[0]) in ranges and (span := ranges.get((number, step.result))):
             sites.append(Site.of(layer.place, layer.node, span.size * layer.size / layer.channels))
@@ -89,14 +95,31 @@ def plan(draft: Draft, options: CompileOptions, scheme: Scheme, measured: Mappin
     warnings = []
     if unmeasured:
         warnings.append(f"no calibration sample gave finite values to {', '.join(unmeasured)}; left in float")
+    if uneven:
+        warnings.append(f"the output channels of {', '.join(uneven.values())} are too unlike to share a scale")
     if not per_channel:
         warnings.append(f"each Conv has one scale, since one per channel needs opset {PER_CHANNEL_OPSET}")
     return Plan(
         scheme.describe("per channel" if per_channel else "per tensor", options.calibration_ranges),
         sites,
         lambda chosen: rewritten(draft, lambda editor: _Rewriter(editor, scheme, ranges, per_channel).run(chosen)),
-        warnings=tuple(warnings),
+        tuple(uneven.values()),
+        tuple(warnings),
     )
+
+
+def _uneven_heads(draft: Draft, scope: Scope) -> Iterator[tuple[Place, str]]:
+    """Each last Conv that mixes large and small channels, such as boxes and scores. No budget would notice."""
+    feeds_a_layer: set[str] = set()
+    for place, node in reversed(list(scope.nodes())):
+        layer, last = layer_at(scope, place, node), feeds_a_layer.isdisjoint(node.output)
+        if layer or not last:
+            feeds_a_layer |= names_read(node)
+        if layer and layer.is_conv and last and (tensor := scope.weights[node.input[1]]):
+            peaks = np.abs(values_of(draft, tensor)).reshape(layer.channels, -1).max(axis=1)
+            alive = peaks[peaks > 1e-6 * peaks.max()]
+            if alive.size and alive.max() > _MAX_CHANNEL_RATIO * alive.min():
+                yield place, label(node)
 
 
 def _steps(scope: Scope) -> dict[Place, _Step]:
