@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 WEIGHTS_LAYOUTS = ("oihw", "ohwi", "hwio")
 QUANTIZATION_OF = {"f32": None, "f16": "fp16", "qasymm8": "static"}
-MIN_SNR_DB = 40.0
+MIN_SNR_DB = 45.0
 """The output is mostly the input, so at the compiler's usual 26 dB the noise would outweigh the added detail."""
 
 # Shapes are OIHW. Arm's numbering has no conv19.
