@@ -53,13 +53,12 @@ def judge(case, converted):
         return REFUSED
     try:
         onnx.checker.check_model(converted, full_check=True)
-        valid = True
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-        valid = False
+        return INVALID
     inputs, expected = ([_plain(value) for value in values] for values in case.data_sets[0])
     outputs = _run(converted, inputs)
     if outputs is None:
-        return NOT_RUN if valid else INVALID
+        return NOT_RUN
     if _same(outputs, expected, case.atol):
         return RIGHT
     return RUNTIME if _same(outputs, _run(case.model, inputs), case.atol) else WRONG

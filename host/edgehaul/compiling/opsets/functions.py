@@ -85,8 +85,10 @@ def _instantiate(
         values[:] = [renamed.get(name, name) for name in values]
 
     for graph in graphs:
-        for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        for value in (*graph.input, *graph.output, *graph.value_info):
             value.name = renamed.get(value.name, value.name)
+        for tensor in graph.initializer:
+            tensor.name = renamed.get(tensor.name, tensor.name)
     for node in nested:
         rename(node.input)
         rename(node.output)

@@ -310,6 +310,11 @@ def changed_meaning(step: Step) -> None:
     raise NoEquivalentError("its inputs mean something else in the other opset")
 
 
+@DOWN.at(29, "MeanVarianceNormalization")
+def _epsilon(step: Step) -> None:
+    raise NoEquivalentError("before opset 29, ONNX Runtime adds no epsilon and gives NaN for a constant input")
+
+
 @DOWN.at(17, "LayerNormalization")
 def _layer_normalization(step: Step) -> None:
     """The function body takes the variance as E[x²] - E[x]², which cancels when the mean is large."""

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, helper
 from onnx.defs import OpSchema
 
 from edgehaul.compiling.graphs import (
@@ -79,6 +79,8 @@ class Walk:
         refill(graph.node, [node for node in nodes if not self._needs_initializer(node)])
         gone = before - defined_names(graph)
         remove_where(graph.value_info, lambda value: value.name in gone)
+        if self._opset < 14 <= version:
+            _declare_reshaped_ranks(graph, scope)
 
     def _needs_initializer(self, node: NodeProto) -> bool:
         too_old = self._opset < _INTEGER_CONSTANTS_OPSET and node.op_type == "Constant" and is_standard(node)
@@ -189,3 +191,16 @@ class Walk:
         step = Step(node, None, scope, self._names)
         image_scaler(step)
         return self._each(step.added, 9, scope)
+
+
+def _declare_reshaped_ranks(graph: GraphProto, scope: Scope) -> None:
+    """Before opset 14, no rank is inferred from a computed shape, and ONNX Runtime's Scan fails without ranks."""
+    declared = {value.name for value in (*graph.value_info, *graph.output)}
+    for node in graph.node:
+        if node.op_type == "Reshape" and is_standard(node) and node.output[0] not in declared:
+            kind, length = scope.type(node.input[0]), scope.dims(node.input[-1])
+            if kind is not None and kind.tensor_type.elem_type and length and length[0]:
+                rank_only = [None] * length[0]
+                graph.value_info.append(
+                    helper.make_tensor_value_info(node.output[0], kind.tensor_type.elem_type, rank_only)
+                )
