@@ -125,6 +125,8 @@ def floats(name, *values):
         (14, 7, "y = HardSwish(x)"),
         (18, 11, "y = Mish(x)"),
         (17, 11, floats("s", 1, 2, 3, 4, 5) + "y = LayerNormalization(x, s, s)"),
+        (13, 11, "d, m = Dropout(x) y = Cast<to=1>(m)"),
+        (22, 13, "y = MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>(x)"),
         (14, 11, "y = Trilu<upper=0>(x)"),
         (15, 8, "s = Shape<start=-2>(x) e = Expand(x, s) y = Neg(e)"),
         (15, 11, ints("e", 2) + "y = Pow(x, e)"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto, TensorProto, helper
 
 from edgehaul.compiling.graphs import subgraphs
 from edgehaul.compiling.opsets.schemas import NoEquivalentError
@@ -201,6 +201,11 @@ def _dropout(step: Step) -> None:
     require(not (step.input(2) and step.constant(2)), "before opset 12, it has no training mode")
     del step.node.input[1:]
     step.drop("seed")
+    for mask in step.scope.read.intersection(step.node.output[1:]) - {""}:
+        # Before 12, the mask is undefined outside training.
+        shape, true = step.add("Shape", step.input(0)), helper.make_tensor("", TensorProto.BOOL, [1], [True])
+        step.added.append(helper.make_node("ConstantOfShape", [shape], [mask], value=true))
+    del step.node.output[1:]
 
 
 @DOWN.at(21, "QuantizeLinear")
@@ -215,6 +220,23 @@ def _quantized_type(step: Step) -> None:
 def _per_tensor(step: Step) -> None:
     require(step.dims(1) in ([], [1]), "it has a scale per channel, and before opset 13 there is one per tensor")
     step.drop("axis")
+
+
+@DOWN.at(22, "AveragePool", "MaxPool")
+def _last_window(step: Step) -> None:
+    """From 22 on, ceil_mode leaves out a window that starts in the padding. ONNX Runtime does so in any opset."""
+    dims = step.scope.dims(step.input(0))
+    if not step.attribute("ceil_mode") or step.attribute("auto_pad") != "NOTSET" or not dims or not all(dims[2:]):
+        return
+    rank = len(dims) - 2
+    sizes, pads = np.array(dims[2:]), np.array(step.attribute("pads", [0] * 2 * rank))
+    strides, dilations = (np.array(step.attribute(name, [1] * rank)) for name in ("strides", "dilations"))
+    room = sizes + pads[:rank] + pads[rank:] - (np.array(step.attribute("kernel_shape")) - 1) * dilations - 1
+    partial = room % strides > 0
+    left_out = (room // strides + partial) * strides >= sizes + pads[:rank]
+    if left_out.any():
+        require((left_out == partial).all(), "before opset 22, ceil_mode keeps a window that starts in the padding")
+        step.set("ceil_mode", 0)
 
 
 @DOWN.at(19, "Pad")

@@ -43,6 +43,7 @@ def _slope_per_channel(step: Step) -> None:
 
 
 @UP.at(10, "Dropout")
+@UP.at(12, "Dropout")
 @UP.at(14, "BatchNormalization")
 def _training_outputs(step: Step) -> None:
     require(not step.scope.read.intersection(step.node.output[1:]), "its outputs for training changed, and are used")
