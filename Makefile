@@ -31,7 +31,7 @@ check-install: .venv/ready
 	scripts/check-install $(BIN)
 
 pins: .venv/ready
-	$(BIN)/uv pip compile -q --no-header --no-annotate --group dev pyproject.toml -o requirements-dev.txt
+	$(BIN)/uv pip compile -q --no-header --no-annotate --all-extras --group dev pyproject.toml -o requirements-dev.txt
 
 .venv/ready: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv

@@ -6,6 +6,7 @@ with edgehaul.connect("board1") as device:
 """
 
 from edgehaul.compiling import CompileOptions, CompileReport
+from edgehaul.deploying.kernels import KernelReport
 from edgehaul.deploying.progress import Progress
 from edgehaul.deploying.push import Deployment
 from edgehaul.device import Device, connect
@@ -45,6 +46,7 @@ __all__ = [
     "ImageOptions",
     "Installed",
     "InvalidInputError",
+    "KernelReport",
     "LogLine",
     "ModelHeader",
     "ModelStatus",

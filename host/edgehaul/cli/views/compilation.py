@@ -35,8 +35,8 @@ def _show_text(report: CompileReport) -> None:
     for file in filter(None, (report.data_file, report.tailoring_file)):
         terminal.say(f"  and {file}")
     rows = [(f"  {step.name}", step.detail or "left out") for step in report.passes if step.changed or step.fault]
-    if idle := [step.name for step in report.passes if not (step.changed or step.fault)]:
-        rows.append(("  no change", ", ".join(idle)))
+    if idle := len(report.passes) - len(rows):
+        rows.append(("  no change", f"{idle} {'other ' * bool(rows)}pass{'es' * (idle > 1)}"))
     terminal.table((), [*rows, *(_quantization(report.quantization) if report.quantization else ())])
     before = {output.name: output for output in report.comparison_before}
     for output in report.comparison:
