@@ -126,6 +126,13 @@ def test_a_faulty_pass_is_named_and_left_out(tmp_path, monkeypatch, operator, pl
     assert [node.op_type for node in onnx.load(tmp_path / "out.onnx").graph.node] == ["Neg"]
 
 
+def test_a_faulty_pass_is_not_excused_by_a_quantized_source(tmp_path, monkeypatch):
+    body = "s = Constant<value = float {0.01}>()  q = QuantizeLinear(x, s)  d = DequantizeLinear(q, s)  y = Neg(d)"
+    monkeypatch.setattr(passes, "LAST", [spoiling("Abs")])
+    report = compiled(save(tmp_path / "in.onnx", body), tmp_path / "out.onnx")
+    assert report.comparison[0].passed and report.warnings[0].startswith("spoil was left out")
+
+
 def test_a_fault_in_a_step_that_was_asked_for_fails_and_leaves_the_old_output(source, tmp_path, monkeypatch):
     monkeypatch.setattr(passes, "LAST", [spoiling("Abs", required=True), *passes.LAST])
     (tmp_path / "out.onnx").write_bytes(b"old")

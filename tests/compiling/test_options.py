@@ -46,6 +46,7 @@ def test_shapes_and_layout_change_the_interface_and_samples_come_in_either_layou
         (["--target", "arm,opncl"], "Did you mean 'opencl'"),
         (["--quantize", "static"], "needs --calibration"),
         (["--quantize", "weights", "--weight-bits", "1"], "2 to 8"),
+        (["--weight-bits", "4"], "need --quantize weights"),
         (["--opset", "3"], "at least 7"),
     ],
 )
@@ -76,7 +77,7 @@ def test_quantization_is_judged_by_its_own_budget(data, tmp_path, method):
     options = CompileOptions(quantize=method, calibration=samples if method == "static" else None, min_snr_db=20)
     report = edgehaul.compile(data / "onnx/mnist_cntk.onnx", tmp_path / "out.onnx", options)
     assert report.quantization.quantized_nodes and report.size_after_bytes < report.size_before_bytes
-    assert report.tolerance.min_snr_db == (None if method == "fp16" else 20)
+    assert report.tolerance.min_snr_db == 20
     assert 20 <= report.comparison[0].snr_db < report.comparison_before[0].snr_db
     assert edgehaul.compile(data / "onnx/mnist_cntk.onnx", tmp_path / "again.onnx", options).quantization == (
         report.quantization
@@ -88,6 +89,13 @@ def test_the_flat_format_and_the_tailoring_info_are_written(tmp_path):
     report = command("compile", source, "-o", tmp_path / "out.ORT", "--record-tailoring-info")
     assert edgehaul.inspect(report["output"]).format == "ort" and report["comparison"][0]["passed"]
     assert "GlobalAveragePool" in (tmp_path / "out.ORT.required_operators.config").read_text()
+
+
+@pytest.mark.parametrize("train_model", [False, True])
+def test_the_flat_format_is_fused_unless_the_model_is_for_training(tmp_path, train_model):
+    source, options = models.convolutional(tmp_path / "cnn.onnx"), CompileOptions(train_model=train_model)
+    report = edgehaul.compile(source, tmp_path / "out.ort", options)
+    assert (report.nodes_after, "Relu" in edgehaul.inspect(report.output).operators) == (3 + train_model, train_model)
 
 
 def test_a_paddle_folder_compiles_and_says_what_it_was_compared_with(data, tmp_path):

@@ -31,7 +31,7 @@ def test_a_repeated_push_keeps_its_version_and_sends_nothing_whatever_the_compil
         draft.model.doc_string = "a newer compiler"
         return "stamped"
 
-    monkeypatch.setitem(passes.PASSES, "stamp", stamp)
+    monkeypatch.setattr(passes, "LAST", [passes.Pass("sign", stamp)])
     again = board.push(shutil.copy(old, old.with_name("renamed.onnx")), name="net")
     assert (again.version, again.sent_bytes, again.changed, board.model().worker_pid) == (1, 0, False, worker_pid)
     assert board.push(old, tolerance=0.5).version == 2

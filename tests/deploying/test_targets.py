@@ -73,6 +73,7 @@ def test_int8_is_preferred_only_where_the_devices_check_passes(board, tmp_path):
     pushed = board.push(source, name="other", compile=options)
     assert (pushed.check, pushed.compiled["quantization"]) == ("passed", None)
     assert "int8 was preferred, and is not used: the check failed on the device" in pushed.warnings[0]
+    assert board.push(source, name="other", compile=options).warnings == pushed.warnings
 
 
 def test_a_compiled_file_takes_no_compile_options_and_a_paddle_folder_is_pushed(board, data, old, tmp_path):

@@ -14,12 +14,13 @@ from edgehaul.compiling.graphs import count_nodes
 from edgehaul.compiling.job import Job
 from edgehaul.compiling.pipeline import rewrite
 from edgehaul.compiling.quantizing.quantizer import quantize
-from edgehaul.compiling.report import CompileReport
+from edgehaul.compiling.report import INT8_NOT_USED, CompileReport
 from edgehaul.compiling.verifying import verify
 from edgehaul_core.errors import CompileError, UnsupportedModelError
-from edgehaul_core.headers import OnnxHeader, external_paths
+from edgehaul_core.headers import OnnxHeader, OrtHeader, external_paths, read_header
 
 _STANDARD = "ai.onnx"
+_CALIBRATED = "the budget was checked on calibration samples, which flatters it; give others with --inputs"
 
 
 def build(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> CompileReport:
@@ -30,8 +31,13 @@ def build(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> CompileR
     report, reference = _preferred(job, goal, model, tools)
     report = replace(report, opset_after=_header(model).opsets.get(_STANDARD))
     if flat:
-        write_ort(model, output)
-        report = _compared(replace(report, data_file=None), output, reference, "the .ort format")
+        unfused = goal.opset_only or goal.options.train_model or (goal.target.name and not goal.target.fused_conv)
+        write_ort(model, output, fuse=not unfused)
+        header = read_header(output)
+        assert isinstance(header, OrtHeader)
+        report = _compared(
+            replace(report, data_file=None, nodes_after=header.node_count), output, reference, "the .ort format"
+        )
     files = [output, data_path(output)] if report.data_file else [output]
     return replace(report, size_after_bytes=sum(file.stat().st_size for file in files))
 
@@ -59,7 +65,7 @@ def _preferred(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tup
         except (CompileError, UnsupportedModelError) as error:
             reason = error.message
     report, reference = _build_onnx(job, goal, output, tools)
-    return replace(report, warnings=(*report.warnings, f"int8 was preferred, and is not used: {reason}")), reference
+    return replace(report, warnings=(*report.warnings, f"{INT8_NOT_USED}: {reason}")), reference
 
 
 def _build_onnx(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tuple[CompileReport, Reference]:
@@ -88,6 +94,7 @@ def _build_onnx(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tu
 
     plain, reference = rewritten.files[-1], job.quantized_reference(method)
     calibration = None if goal.options.calibration is None else job.calibration
+    goal = replace(goal, left_out=tuple(step.name for step in rewritten.passes if step.fault))
     draft, quantization = quantize(
         Draft.read(plain, external_paths(plain, _header(plain))), goal, reference, calibration, scratch
     )
@@ -100,16 +107,18 @@ def _build_onnx(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tu
         quantization=quantization,
         tolerance=reference.tolerance,
         comparison_before=report.comparison,
-        warnings=(*report.warnings, *quantization.warnings),
+        warnings=(*report.warnings, *quantization.warnings, *[_CALIBRATED] * job.checks_on_calibration),
     )
     return _compared(report, output, reference, f"{method} quantization"), reference
 
 
 def _compared(report: CompileReport, model: Path, reference: Reference, step: str) -> CompileReport:
     verdict = verify(model, reference)
-    if verdict.fault:
+    if verdict.fault and not verdict.skip_reason_for_noise:
         raise CompileError(f"{step} changed what the model computes, so nothing was written: {verdict.fault}")
-    return replace(report, comparison=verdict.comparison, skip_reason=verdict.skip_reason)
+    return replace(
+        report, comparison=verdict.comparison, skip_reason=verdict.skip_reason_for_noise or verdict.skip_reason
+    )
 
 
 def _header(model: Path) -> OnnxHeader:

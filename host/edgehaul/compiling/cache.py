@@ -13,6 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import edgehaul_core
+from edgehaul import checking
 from edgehaul.compiling.report import CompileReport
 from edgehaul.home import Home
 from edgehaul_core.files import sha256_of
@@ -37,7 +39,8 @@ def key_of(facts: Any) -> str:
 @cache
 def _own_code() -> list[str]:
     """An install from git may have other passes under the same version number."""
-    return [sha256_of(path) for path in sorted(Path(__file__).parent.rglob("*.py"))]
+    folders = (Path(__file__).parent, Path(checking.__file__).parent, Path(edgehaul_core.__file__).parent)
+    return [sha256_of(path) for folder in folders for path in sorted(folder.rglob("*.py"))]
 
 
 @dataclass(frozen=True)

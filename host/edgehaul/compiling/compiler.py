@@ -87,6 +87,7 @@ def _facts(job: Job, goal: Goal) -> object:
         "goal": to_data(replace(goal, options=goal.options.by_content())),
         "samples": [fingerprint(samples) for samples in (reference.inputs, reference.expected) if samples],
         "judged": to_data([reference.tolerance, reference.generated, reference.skip_reason, job.relative, job.images]),
+        "borrowed": job.checks_on_calibration,
     }
 
 

@@ -16,9 +16,10 @@ MAX_ORT_BYTES = 2**31 - 1
 _TITLE = "# For ONNX Runtime's build: --include_ops_by_config THIS_FILE --enable_reduced_operator_type_support\n"
 
 
-def write_ort(model: Path, output: Path) -> None:
+def write_ort(model: Path, output: Path, *, fuse: bool = True) -> None:
     """Write the ONNX `model` in the flat format, whole or not at all, whatever the suffix of `output`.
 
+    With `fuse`, the runtime's portable rewrites are saved too, since it applies few to an `.ort` as it loads.
     The result is not compared with `model`. Its bytes differ from run to run, as the runtime writes names in
     the order of its hash tables. Raises CompileError for a model over 2 GB, and what `OrtSession` raises.
     """
@@ -37,19 +38,20 @@ def write_ort(model: Path, output: Path) -> None:
     with replacing(output) as draft:
         # This names a folder that is missing or read-only better than the runtime does.
         draft.touch()
-        save_optimized(model, draft, {"session.save_model_format": "ORT"})
+        save_optimized(model, draft, {"session.save_model_format": "ORT"}, fuse=fuse)
         read_header(draft)
 
 
-def save_optimized(model: Path, output: Path, settings: dict[str, str]) -> None:
+def save_optimized(model: Path, output: Path, settings: dict[str, str], *, fuse: bool = True) -> None:
     """Save `model` as the host's runtime rewrites it for any processor. `settings` are the session's own."""
     import onnxruntime as ort
 
     from edgehaul_core.ort_session import OrtSession, session_options
 
-    options = session_options()
-    # The next level lays weights out in blocks of this processor's vector width, which fail on any other.
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options = session_options(optimize=False)
+    if fuse:
+        # The next level lays weights out in blocks of this processor's vector width, which fail on any other.
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.optimized_model_filepath = str(output)
     options.intra_op_num_threads = 1
     for key, value in {"session.disable_prepacking": "1", **settings}.items():

@@ -10,12 +10,13 @@ from edgehaul.compiling.targets import Target
 
 @dataclass(frozen=True)
 class Goal:
-    """`options` are validated. With `opset_only`, no optimization runs."""
+    """`options` are validated. With `opset_only`, no optimization runs. `left_out` names faulty passes."""
 
     options: CompileOptions = field(default_factory=CompileOptions)
     target: Target = field(default_factory=Target)
     opset_only: bool = False
     infer_shapes: bool = False
+    left_out: tuple[str, ...] = ()
 
     def narrowed(self) -> Goal:
         """Without what cannot change the result, so that unlike devices share one compilation where they can."""

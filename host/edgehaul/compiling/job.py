@@ -31,6 +31,7 @@ class Job:
     reference: Reference
     relative: float | None = None
     images: ImageOptions = PLAIN_IMAGES
+    checks_on_calibration: bool = False
 
     @classmethod
     def prepare(
@@ -50,7 +51,8 @@ class Job:
             _interface(options),
         )
         interface.require_fit(header.inputs)
-        if inputs is None and expected is None and options.calibration is not None:
+        borrows = inputs is None and expected is None and options.calibration is not None
+        if borrows and options.calibration is not None:
             stream = interface.stream(options.calibration, header.inputs, images)
             inputs = list(islice(stream, CHECKED_CALIBRATION_SAMPLES))
         reference = make_reference(
@@ -63,7 +65,7 @@ class Job:
             images=images,
             interface=interface,
         )
-        return cls(model, header, options, reference, tolerance, images)
+        return cls(model, header, options, reference, tolerance, images, borrows)
 
     @property
     def data_files(self) -> dict[str, Path]:
@@ -87,7 +89,7 @@ class Job:
     def quantized_reference(self, method: str) -> Reference:
         """The same samples, with the budget of that method. It holds on generated samples too."""
         tolerance = self.reference.tolerance
-        if method != "fp16":
+        if method != "fp16" or self.options.min_snr_db is not None:
             tolerance = replace(tolerance, min_snr_db=snr_budget_db(self.options.min_snr_db, self.relative))
         elif self.relative is None:
             tolerance = Tolerance(FLOAT16_TOLERANCE)

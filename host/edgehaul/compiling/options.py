@@ -70,6 +70,10 @@ class CompileOptions:
     def _rules(self) -> list[tuple[bool, str]]:
         sizes = [size for shape in self.input_shapes.values() for size in shape]
         calibrates = self.quantize == "static" or self.prefer_int8
+
+        def given(*names: str) -> bool:
+            return any(getattr(self, name) != getattr(CompileOptions, name) for name in names)
+
         return [
             (self.opset is not None and self.opset < OLDEST_OPSET, f"--opset must be at least {OLDEST_OPSET}"),
             (any(not 0 < size < 2**31 for size in sizes), "every size in --input-shape must be from 1 to 2147483647"),
@@ -80,5 +84,13 @@ class CompileOptions:
             (not 50 < self.calibration_percentile <= 100, "--calibration-percentile must be above 50, at most 100"),
             (self.min_snr_db is not None and not math.isfinite(self.min_snr_db), "--min-snr-db must be a number"),
             (not 2 <= self.weight_bits <= 8, "--weight-bits must be from 2 to 8"),
+            (
+                self.quantize != "weights" and given("weight_bits", "min_weight_size", "min_weight_channels"),
+                "--weight-bits and the weight thresholds need --quantize weights",
+            ),
+            (
+                self.calibration is None and given("calibration_ranges", "calibration_percentile"),
+                "--calibration-ranges and --calibration-percentile need --calibration",
+            ),
             (min(self.min_weight_size, self.min_weight_channels) < 0, "the weight thresholds cannot be negative"),
         ]

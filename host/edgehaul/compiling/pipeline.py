@@ -107,7 +107,9 @@ def rewrite(job: Job, goal: Goal, output: Path) -> Rewritten:
             if failure.culprit.required:
                 raise CompileError(
                     f"{failure.culprit.name} went wrong on {job.source.name}, so nothing was written: {failure.fault}",
-                    hint="Do without that step (a push takes --no-compile), and report this fault of the compiler.",
+                    hint="Try real samples with --inputs, since noise can mislead a quantized model."
+                    if job.reference.generated and job.reference.tolerance.min_snr_db is not None
+                    else "Do without that step (a push takes --no-compile), and report this fault of the compiler.",
                 ) from failure
             left_out[failure.culprit.name] = failure.fault
 
@@ -124,6 +126,8 @@ def _attempt(job: Job, goal: Goal, output: Path, left_out: dict[str, str]) -> Re
         source = verify(job.source, job.source_reference)
         if not source.loads:
             verdict = Verdict(skip_reason=f"the host cannot run {job.source.name}: {source.fault}")
+        elif source.skip_reason_for_noise and verdict.skip_reason_for_noise:
+            verdict = Verdict(verdict.comparison, skip_reason=verdict.skip_reason_for_noise)
         elif source.fault:
             raise CheckFailedError(
                 f"{job.source.name} does not give the expected outputs: {source.fault}",

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from edgehaul.compiling.quantizing.report import QuantizationReport
 from edgehaul_core.comparison import OutputComparison, Tolerance
 
+INT8_NOT_USED = "int8 was preferred, and is not used"
+
 
 @dataclass(frozen=True)
 class PassReport:

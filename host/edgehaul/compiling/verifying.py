@@ -18,12 +18,16 @@ from edgehaul_core.errors import (
 
 @dataclass(frozen=True)
 class Verdict:
-    """`fault` says how the model misses. `skip_reason` says why a model with no fault was not shown to match."""
+    """`fault` says how the model misses. `skip_reason` says why a model with no fault was not shown to match.
+
+    `skip_reason_for_noise` is set where the fault may be no more than other rounding on generated samples.
+    """
 
     comparison: tuple[OutputComparison, ...] = ()
     fault: str = ""
     skip_reason: str = ""
     loads: bool = True
+    skip_reason_for_noise: str = ""
 
 
 def verify(model: Path, reference: Reference) -> Verdict:
@@ -45,5 +49,5 @@ def verify(model: Path, reference: Reference) -> Verdict:
     if fault and only_noisy and reference.generated and reference.tolerance.min_snr_db is not None:
         # Noise drives a quantized model far outside the ranges that it was calibrated for.
         reason = f"generated samples miss the budget ({fault}); give real samples with --inputs"
-        return Verdict(comparison, skip_reason=reason)
+        return Verdict(comparison, fault, skip_reason_for_noise=reason)
     return Verdict(comparison, fault, reference.skip_reason)

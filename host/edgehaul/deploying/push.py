@@ -71,7 +71,7 @@ class Deployment:
             check_outputs=release.check.outputs,
             simulated=release.description.simulated,
             note=release.description.note,
-            warnings=activation.warnings,
+            warnings=(*(release.manifest.compiled or {}).get("warnings", ()), *activation.warnings),
             targets=release.manifest.targets or (),
             target=release.manifest.target,
             compiled=release.manifest.compiled,
@@ -127,13 +127,13 @@ def _push(
         if reason := shipment.reference().skip_reason:
             require_check_kept(history.active if history else None, reason)
 
-    def deliver(parcel: Parcel, *warnings: str) -> Deployment:
+    def deliver(parcel: Parcel) -> Deployment:
         require_runnable(parcel.model.header, capabilities)
         require_kernels(client, parcel.files[parcel.model.main], backend, settings)
         with client.staged(parcel.files, lambda *counts: on_progress(Progress("sending", *counts))) as sent_bytes:
             on_progress(_CHECKING)
             result = Deployment.of(client.activate(parcel.manifest, settings, _pusher()), sent_bytes)
-        return replace(result, warnings=(*warnings, *parcel.warnings, *result.warnings))
+        return replace(result, warnings=(*parcel.warnings, *result.warnings))
 
     parcel = shipment.parcel(target, capabilities.simulated, on_progress)
     try:
@@ -141,8 +141,7 @@ def _push(
     except UNSUITED as error:
         if not (parcel.quantized and shipment.options.compile.prefer_int8):
             raise
-        parcel = shipment.parcel(target, capabilities.simulated, on_progress, int8=False)
-        return deliver(parcel, f"int8 was preferred, and is not used: {error.message}")
+        return deliver(shipment.parcel(target, capabilities.simulated, on_progress, int8_fault=error.message))
 
 
 def _history(client: AgentClient, name: str) -> History | None:

@@ -19,6 +19,7 @@ from edgehaul.compiling.cache import Cache
 from edgehaul.compiling.compiler import compile_model
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.job import Job
+from edgehaul.compiling.report import INT8_NOT_USED
 from edgehaul.compiling.source import Source, opened
 from edgehaul.compiling.targets import Target
 from edgehaul.deploying.model_files import ModelFiles
@@ -92,14 +93,16 @@ class Shipment:
         budget = self.options.compile.min_snr_db
         return self._once("reference", lambda: make_reference(self._opened().path, min_snr_db=budget, **self._basis()))
 
-    def parcel(self, target: Target, simulated: bool, on_progress: OnProgress, *, int8: bool = True) -> Parcel:
-        """The release for one target. Without `int8`, `--prefer-int8` is set aside."""
+    def parcel(self, target: Target, simulated: bool, on_progress: OnProgress, *, int8_fault: str = "") -> Parcel:
+        """The release for one target. After an `int8_fault`, `--prefer-int8` is set aside."""
         assert target.backend is not None
         model, report, options = self.model(), None, self.options.compile
         if self.compiles:
             on_progress(Progress("compiling"))
-            goal = Goal(replace(options, prefer_int8=options.prefer_int8 and int8), target).narrowed()
-            model, report = self._once((repr(goal.target), int8), lambda: self._compile(goal))
+            goal = Goal(replace(options, prefer_int8=options.prefer_int8 and not int8_fault), target).narrowed()
+            model, report = self._once((repr(goal.target), not int8_fault), lambda: self._compile(goal))
+            if int8_fault:
+                report = replace(report, warnings=(*report.warnings, f"{INT8_NOT_USED}: {int8_fault}"))
         plan, files = self._once("check", self._check_plan)
         if report and report.quantization and self.options.check:
             plan = replace(plan, tolerance=report.tolerance, generated=plan.generated and not plan.has_reference)
@@ -120,8 +123,7 @@ class Shipment:
             targets=tuple(options.targets) or None,
             target=target.name if options.targets else None,
         )
-        warnings = (*self._opened().warnings, *(report.warnings if report else ()))
-        return Parcel(manifest, files, model, bool(report and report.quantization), warnings)
+        return Parcel(manifest, files, model, bool(report and report.quantization), self._opened().warnings)
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         """A failure is remembered too, so that a hundred devices do not repeat it."""

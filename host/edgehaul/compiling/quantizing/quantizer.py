@@ -10,11 +10,11 @@ from onnx import helper, inliner
 
 from edgehaul.checking import Reference
 from edgehaul.checking.precision import is_quantized
+from edgehaul.compiling import passes
 from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION
 from edgehaul.compiling.opsets import convert_opset
-from edgehaul.compiling.passes import constant_folding, dead_code, weight_inputs
 from edgehaul.compiling.quantizing import half, static, uncalibrated
 from edgehaul.compiling.quantizing.budget import Search, places
 from edgehaul.compiling.quantizing.editing import Plan, standard_opset
@@ -28,6 +28,7 @@ from edgehaul_core.tensors import Tensors
 _Samples = Callable[[], Iterator[Tensors]]
 _OPSETS = {"static": (PER_CHANNEL_OPSET, 10), "dynamic": (11,), "weights": (PER_CHANNEL_OPSET, 10)}
 """For each integer method, the opsets that give it more to work with: the best first, the least it needs last."""
+_REVEALING = ("remove-weight-inputs", "fold-constants", "remove-dead-code")
 
 
 def quantize(
@@ -94,8 +95,9 @@ def _prepared(draft: Draft, goal: Goal, method: str) -> Draft:
     source = draft.copy()
     if source.model.functions:
         source = Draft(inliner.inline_local_functions(source.model), source.data_files)
-    for step in (weight_inputs, constant_folding, dead_code):
-        step.run(source, goal)
+    for step in (*passes.FIRST, *passes.REPEATED):
+        if step.name in _REVEALING and step.name not in goal.left_out:
+            step.run(source, goal)
     if method == "fp16":
         return source
     if not any(find_layers(source)):
