@@ -19,6 +19,8 @@ MAX_FILES = 10_000
 DEFAULT_RUN_TIMEOUT_S = 120.0
 DEFAULT_LOAD_TIMEOUT_S = 1800.0
 MAX_TIMEOUT_S = 86_400.0
+MAX_THREADS = 1024
+TUNERS = ("none", "rapid", "normal", "exhaustive")
 
 
 def require_model_name(name: str) -> None:
@@ -52,12 +54,27 @@ class File:
 
 @dataclass(frozen=True)
 class RunOptions:
-    """How the device runs the model. None leaves the choice to the device."""
+    """How the device runs the model. None leaves the choice to the device. `tuner_file` is a path in the release."""
 
     run_timeout_s: Optional[float] = None
     load_timeout_s: Optional[float] = None
+    threads: Optional[int] = None
+    fp16: Optional[bool] = None
+    fast_math: Optional[bool] = None
+    tuner: Optional[str] = None
+    tuner_file: Optional[str] = None
+
+    @property
+    def demands(self) -> list[str]:
+        """The options that a back end must honour. Not to tune is within the power of all."""
+        values = {name: getattr(self, name) for name in ("threads", "fp16", "fast_math", "tuner", "tuner_file")}
+        return [name for name, value in values.items() if value and (name, value) != ("tuner", "none")]
 
     def __post_init__(self) -> None:
+        if self.threads is not None and not 0 < self.threads <= MAX_THREADS:
+            raise UsageError(f"--threads must be from 1 to {MAX_THREADS}, not {self.threads}")
+        if self.tuner not in (None, *TUNERS):
+            raise UsageError(f"there is no tuner named {self.tuner!r:.60}", hint=f"Choose from {', '.join(TUNERS)}.")
         for timeout_s in (self.run_timeout_s, self.load_timeout_s):
             if timeout_s is not None and not 0 < timeout_s <= MAX_TIMEOUT_S:
                 raise UsageError(f"a time-out must be above 0 and at most {MAX_TIMEOUT_S:g} s, not {timeout_s:g}")
@@ -118,9 +135,15 @@ class Manifest:
         if len(paths) < len(self.files) or paths & folders:
             raise UsageError("the manifest gives one path to two files")
         sampled = [path for sample in self.check.samples for path in (sample.inputs, sample.expected)]
-        for path in (self.model, self.stand_in, *sampled):
+        for path in (self.model, self.stand_in, self.options.tuner_file, *sampled):
             if path is not None and path not in paths:
                 raise UsageError(f"the manifest names {path!r:.200}, which is not among its files")
+
+    @property
+    def model_files(self) -> tuple[File, ...]:
+        """The model, and the weights that it keeps beside it."""
+        folder = PurePosixPath(self.model).parent
+        return tuple(file for file in self.files if folder in PurePosixPath(file.path).parents)
 
     def to_data(self) -> dict[str, Any]:
         return {"schema": SCHEMA, **to_data(self)}

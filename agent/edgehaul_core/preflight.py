@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Optional, Union
 
 from edgehaul_core.errors import CheckFailedError, UnsupportedModelError
 from edgehaul_core.headers import ModelHeader, OmHeader, OnnxHeader, OrtHeader
+from edgehaul_core.manifest import RunOptions
 from edgehaul_core.reports import PASSED, Capabilities, Release
 
 _FORMAT_HINTS = {
     "om": "An .om needs an Ascend device or the simulator (--backend ascend-sim); here, push its ONNX source.",
     "onnx": "Push it with --backend cpu, or build an .om from it with atc and push that with --source.",
     "ort": "Push it with --backend cpu.",
+    "tflite": "Push it with --backend litert.",
 }
 
 
@@ -53,6 +56,20 @@ def require_onnx_versions(header: Union[OnnxHeader, OrtHeader], capabilities: Ca
         raise UnsupportedModelError(
             f"the model has IR version {header.ir_version}, and {runtime} accepts at most {ir_limit}",
             hint=f"Save it with ir_version = {ir_limit}, or upgrade the device's runtime.",
+        )
+
+
+def require_honoured(options: RunOptions, capabilities: Capabilities) -> None:
+    """Raise UnsupportedModelError for a run option that the back end would ignore."""
+
+    def flags(names: Iterable[str]) -> str:
+        return ", ".join(f"--{name.replace('_', '-')}" for name in names)
+
+    if refused := [name for name in options.demands if name not in capabilities.run_options]:
+        offered = f"Here it takes {flags(capabilities.run_options) or 'no run options'}."
+        raise UnsupportedModelError(
+            f"the {capabilities.backend} back end cannot honour {flags(refused)} on this device",
+            hint=offered + " --quantize fp16 converts the model itself." * ("fp16" in refused),
         )
 
 

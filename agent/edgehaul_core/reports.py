@@ -60,6 +60,8 @@ class Capabilities:
     machine: str = ""
     cpu_features: tuple[str, ...] = ()
     max_ort_format_version: Optional[int] = None
+    run_options: tuple[str, ...] = ()
+    accelerator: Optional[str] = None
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,8 @@ class Description:
     soc: Optional[str] = None
     format_version: Optional[str] = None
     encrypted: Optional[bool] = None
+    cpu_node_share: Optional[float] = None
+    tuning: Optional[str] = None
 
 
 @dataclass(frozen=True)
@@ -160,6 +164,7 @@ class ModelStatus:
     worker_pid: Optional[int] = None
     restarts: int = 0
     last_failure: Optional[str] = None
+    pushed_provider: Optional[str] = None
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Self
@@ -18,6 +18,7 @@ from edgehaul.deploying.preference import first_that_works
 from edgehaul.deploying.progress import OnProgress, silent
 from edgehaul.deploying.push import Deployment, inspect_on, push
 from edgehaul.deploying.shipment import Shipment
+from edgehaul.doctor import Diagnosis, diagnose
 from edgehaul.fleet.status import DeviceStatus, read_status
 from edgehaul.home import Home
 from edgehaul.inventory import DeviceConfig, Inventory
@@ -83,6 +84,11 @@ class Device:
         images: ImageOptions = PLAIN_IMAGES,
         compile: bool | CompileOptions = True,
         check: bool = True,
+        threads: int | None = None,
+        fp16: bool = False,
+        fast_math: bool = False,
+        tuner: str | None = None,
+        tuner_file: StrPath | None = None,
         run_timeout_s: float | None = None,
         load_timeout_s: float | None = None,
         on_progress: OnProgress = silent,
@@ -92,6 +98,7 @@ class Device:
         The device runs `inputs` (generated samples), and its outputs must match `expected` (those of `source`,
         or of the model itself, on this host) within the relative `tolerance` (that of the model's precision).
         The defaults are in brackets. `check=False` skips that, and may replace a release that was checked.
+        The run options, from `threads` on, are stored in the release; a back end refuses those it cannot honour.
         """
         options = PushOptions(
             name=name,
@@ -105,7 +112,8 @@ class Device:
             compile=CompileOptions() if isinstance(compile, bool) else compile.validated(),
             as_is=compile is False,
             check=check,
-            run=RunOptions(run_timeout_s, load_timeout_s),
+            run=RunOptions(run_timeout_s, load_timeout_s, threads, fp16 or None, fast_math or None, tuner),
+            tuner_file=tuner_file,
         )
         with Shipment(model, options, self._reach.home) as shipment:
             return self._deliver(shipment, on_progress)
@@ -131,7 +139,7 @@ class Device:
     def inspect(self, model: StrPath, *, backend: str | None = None, params: StrPath | None = None) -> Description:
         """Set the device, load `model`, describe it and reset, in a worker of its own. Nothing is kept."""
         with opened(Path(model), optional_path(params)) as source:
-            return inspect_on(self._client, source.path, self._backend(backend), self._config.settings)
+            return inspect_on(self._client, source.path, backend, self._config.backend, self._config.settings)
 
     def kernels(self, model: StrPath | None = None, backend: str | None = None) -> KernelReport:
         """The kernels of the device's runtime, or those that `model` needs and lacks. The model is not sent."""
@@ -184,9 +192,19 @@ class Device:
         """While it is entered, a loopback address at which inference clients reach this device."""
         return forwarding(self._reach, port)
 
-    def install_agent(self, *, refresh: bool = False, on_progress: OnProgress = silent) -> Installed:
-        """Install or upgrade the agent over SSH, and restart it. A failed upgrade is undone; models stay."""
-        return installer.install(self._reach, on_progress, refresh=refresh)
+    def doctor(self, *, backend: str | None = None) -> Diagnosis:
+        """Walk the way from this host to the accelerator. What is broken is a finding, not an error."""
+        return diagnose(self._reach, self._backend(backend))
+
+    def install_agent(
+        self, *, backends: Sequence[str] = (), refresh: bool = False, on_progress: OnProgress = silent
+    ) -> Installed:
+        """Install or upgrade the agent over SSH, and restart it. A failed upgrade is undone; models stay.
+
+        It brings the runtimes of the device's own back end, of `backends`, and those that it brought before.
+        """
+        wanted = [backend_named(name) for name in backends]
+        return installer.install(self._reach, on_progress, backends=wanted, refresh=refresh)
 
     def stop_agent(self) -> int | None:
         """End the agent and its workers, and return its pid; None if it was not running. Models stay stored."""
@@ -215,8 +233,7 @@ class Device:
         self._client.revoke(Authority(self._reach.home).revoked_serials())
 
     def _deliver(self, shipment: Shipment, on_progress: OnProgress) -> Deployment:
-        backend = self._backend(shipment.options.backend)
-        return push(self._client, shipment, backend, self._config.settings, on_progress)
+        return push(self._client, shipment, self._config.backend, self._config.settings, on_progress)
 
     def _first_target(self, options: CompileOptions) -> tuple[Target, tuple[str, ...]]:
         return first_that_works(

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from edgehaul_core.errors import UsageError
 
-BACKENDS = ("cpu", "ascend-sim")
+BACKENDS = ("cpu", "cuda", "tensorrt", "migraphx", "opencl", "litert", "ascend", "ascend-sim")
 _MAX_LISTED = 12
 
 

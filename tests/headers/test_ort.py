@@ -10,14 +10,13 @@ import pytest
 from edgehaul.cli.views.headers import show_header
 from edgehaul.compiling.flat_format import write_ort
 from edgehaul_agent.backends import import_backend
-from edgehaul_agent.worker.life_cycle import loaded
 from edgehaul_core.errors import CorruptModelError, UnsupportedModelError
 from edgehaul_core.headers import OrtHeader, read_header
 from edgehaul_core.headers.flatbuffer import root_table
 from edgehaul_core.headers.source import open_source
-from edgehaul_core.manifest import RunOptions
 from edgehaul_core.preflight import require_runnable
 from edgehaul_core.reports import Capabilities, DeviceSettings
+from support.backends import running
 from support.models import X, convolutional, counting, scaling
 
 
@@ -94,14 +93,14 @@ def test_shared_offsets_cannot_make_a_walk_endless(tmp_path):
 @pytest.mark.parametrize("name", ["main.ort", "misnamed.onnx", "bare"])
 def test_the_cpu_back_end_runs_it_under_any_name(tmp_path, name):
     path = flat(scaling(tmp_path / "net.onnx", 2), name)
-    with loaded(import_backend("cpu"), DeviceSettings(), path, None, RunOptions()) as (model, description):
+    with running("cpu", path) as (model, description):
         assert description.format == "ort"
         np.testing.assert_array_equal(model.run({"x": X})["y"], 2 * X)
 
 
 def test_an_onnx_file_may_be_called_ort(tmp_path):
     path = scaling(tmp_path / "net.onnx", 2).rename(tmp_path / "net.ort")
-    with loaded(import_backend("cpu"), DeviceSettings(), path, None, RunOptions()) as (_, description):
+    with running("cpu", path) as (_, description):
         assert description.format == "onnx"
 
 

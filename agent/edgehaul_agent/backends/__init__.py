@@ -7,9 +7,16 @@ from typing import cast
 
 from edgehaul_agent.backends.protocol import Backend
 from edgehaul_core.errors import BackendError
+from edgehaul_core.runtimes import install_hint
 
 MODULES = {
     "cpu": "edgehaul_agent.backends.cpu",
+    "cuda": "edgehaul_agent.backends.gpu.cuda",
+    "tensorrt": "edgehaul_agent.backends.gpu.tensorrt",
+    "migraphx": "edgehaul_agent.backends.gpu.migraphx",
+    "opencl": "edgehaul_agent.backends.opencl",
+    "litert": "edgehaul_agent.backends.litert",
+    "ascend": "edgehaul_agent.backends.ascend",
     "ascend-sim": "edgehaul_agent.backends.ascend_sim",
 }
 
@@ -22,5 +29,5 @@ def import_backend(name: str) -> Backend:
     except ImportError as error:
         raise BackendError(
             f"the {name} back end cannot import its runtime: {error}",
-            hint="Install the runtime for the agent's Python.",
+            hint=install_hint(name),
         ) from error

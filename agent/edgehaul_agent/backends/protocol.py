@@ -19,22 +19,33 @@ from edgehaul_core.tensors import Array, Tensors, TensorSpec
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """A model on the disk. `stand_in` is the ONNX from which a simulator computes."""
+    """A model on the disk. `stand_in` is the ONNX from which a simulator computes.
+
+    `digest` changes with the model's files. `cache` is for `runtime_cache`.
+    """
 
     path: Path
     header: ModelHeader
+    cache: Path
+    digest: str
     stand_in: Optional[Path] = None
+    tuner_file: Optional[Path] = None
 
 
 @dataclass(frozen=True)
 class Signature:
-    """A loaded model's descriptors. `provider` names what really computes; `note` qualifies its results."""
+    """A loaded model's descriptors. `provider` names what really computes; `note` qualifies its results.
+
+    `tuning` is what a kernel tuner has found so far, as the text of a tuner file.
+    """
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     provider: str
     note: str = ""
     runnable: bool = True
+    cpu_node_share: Optional[float] = None
+    tuning: Optional[str] = None
 
 
 class Model(Protocol):
@@ -53,7 +64,8 @@ class Device(Protocol):
 
 
 class Backend(Protocol):
-    def probe(self, settings: DeviceSettings) -> Capabilities: ...
+    def probe(self, settings: DeviceSettings) -> Capabilities:
+        """Raises BackendError, with the cause and the cure, unless the runtime and that very device can be used."""
 
     def set_device(self, settings: DeviceSettings) -> Device: ...
 

@@ -23,3 +23,8 @@ def parse_features(cpuinfo: str) -> tuple[str, ...]:
     """Those that every core has, since a thread may move to any of them; sorted, as the kernel spells them."""
     cores = [set(line.split()) for line in set(_FEATURE_LINE.findall(cpuinfo))]
     return tuple(sorted(filter(_WANTED.fullmatch, set.intersection(*cores)))) if cores else ()
+
+
+def big_cores() -> tuple[int, ...]:
+    """The fast cores that this process may use; empty where all are alike."""
+    return ()

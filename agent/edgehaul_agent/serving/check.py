@@ -18,7 +18,7 @@ def run_check(instance: Instance, wanted: Wanted) -> CheckResult:
     comparisons: list[OutputComparison] = []
     for number, sample in enumerate(plan.samples, 1):
         try:
-            outputs, _ = instance.run(read_npz(instance.folder / sample.inputs), wanted)
+            outputs, _ = instance.run(read_npz(instance.folder / sample.inputs), wanted, first=True)
         except InvalidInputError as error:
             if plan.generated and not plan.has_reference:
                 return CheckResult(SKIPPED, plan.skip_reason)

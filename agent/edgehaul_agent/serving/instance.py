@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgehaul_agent.store.blobs import Blobs
-from edgehaul_agent.worker.channel import Job
+from edgehaul_agent.worker.channel import Job, Load
+from edgehaul_agent.worker.environment import environment_for
 from edgehaul_agent.worker.process import Wanted, WorkerProcess, always
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, Manifest
 from edgehaul_core.records import from_data, to_data
@@ -28,11 +30,22 @@ class Instance:
     description: Description
     _resources: ExitStack
 
-    def run(self, inputs: Tensors, wanted: Wanted = always) -> tuple[dict[str, Array], int]:
-        """The outputs, and the nanoseconds that the back end took."""
-        timeout_s = self.manifest.options.run_timeout_s or DEFAULT_RUN_TIMEOUT_S
+    def run(self, inputs: Tensors, wanted: Wanted = always, *, first: bool = False) -> tuple[dict[str, Array], int]:
+        """The outputs, and the nanoseconds that the back end took.
+
+        A tuner works during the `first` runs, which then get as long as a load.
+        """
+        options = self.manifest.options
+        timeout_s = options.run_timeout_s or DEFAULT_RUN_TIMEOUT_S
+        if first and "tuner" in options.demands:
+            timeout_s = max(timeout_s, options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S)
         answer, outputs = self.process.call({}, inputs, doing="running the model", timeout_s=timeout_s, wanted=wanted)
         return outputs, answer["compute_ns"]
+
+    def describe_again(self) -> Description:
+        """With what the model has learnt since it was loaded, such as tuning results."""
+        answer, _ = self.process.call({"describe": True}, {}, doing="describing the model", timeout_s=PROBE_TIMEOUT_S)
+        return from_data(Description, answer)
 
     def close(self) -> None:
         self._resources.close()
@@ -44,9 +57,10 @@ def launch(blobs: Blobs, manifest: Manifest, settings: DeviceSettings, wanted: W
         with blobs.holding(manifest.files):
             blobs.require(manifest.files)
             folder = undo.enter_context(blobs.checked_out(manifest.files))
-        process = undo.enter_context(closing(WorkerProcess(manifest.name)))
-        stand_in = str(folder / manifest.stand_in) if manifest.stand_in else None
-        job = Job(manifest.backend, settings, str(folder / manifest.model), stand_in, manifest.options)
+        process = undo.enter_context(closing(WorkerProcess(manifest.name, environment_for(manifest.backend))))
+        digest = hashlib.sha256("".join(file.digest for file in manifest.model_files).encode()).hexdigest()
+        load = Load(str(folder), manifest.model, str(blobs.runtime_cache), digest, manifest.stand_in, manifest.options)
+        job = Job(manifest.backend, settings, load)
         timeout_s = manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S
         answer, _ = process.call(to_data(job), {}, doing="loading the model", timeout_s=timeout_s, wanted=wanted)
         return Instance(manifest, folder, process, from_data(Description, answer), undo.pop_all())
@@ -62,7 +76,7 @@ def closed_on_failure(instance: Instance) -> Iterator[Instance]:
 
 def probe(backend: str, settings: DeviceSettings, wanted: Wanted) -> tuple[Capabilities, str]:
     """What the back end accepts, and its packed kernels."""
-    with closing(WorkerProcess(None)) as process:
+    with closing(WorkerProcess(None, environment_for(backend))) as process:
         doing = f"importing and probing the {backend} runtime"
         answer, _ = process.call(
             to_data(Job(backend, settings)), {}, doing=doing, timeout_s=PROBE_TIMEOUT_S, wanted=wanted

@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Optional
 
+from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.instance import launch, probe
 from edgehaul_agent.serving.roster import Roster
 from edgehaul_agent.serving.supervisor import Supervisor
@@ -62,6 +63,7 @@ class Manager:
             self._turns.of(object(), wanted) as wanted,
             closing(launch(self._blobs, manifest, settings, wanted)) as instance,
         ):
+            run_check(instance, wanted)
             return instance.description
 
     def activate(self, manifest: Manifest, settings: DeviceSettings, pushed_by: str, wanted: Wanted) -> Activation:

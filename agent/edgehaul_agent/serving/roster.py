@@ -67,13 +67,15 @@ class Roster:
     def status(self, name: str) -> ModelStatus:
         supervisor = self.get(name)
         release = supervisor.release if supervisor else self._catalog.history(name).active
+        provider = supervisor.provider if supervisor else release.description.provider
         return ModelStatus(
             name=name,
             version=release.version,
             digest=release.manifest.source.digest,
             state=supervisor.state if supervisor else UNLOADED,
             backend=release.manifest.backend,
-            provider=release.description.provider,
+            provider=provider,
+            pushed_provider=None if provider == release.description.provider else release.description.provider,
             simulated=release.description.simulated,
             check=release.check.status,
             worker_pid=supervisor.worker_pid if supervisor else None,

@@ -67,6 +67,11 @@ class Supervisor:
         instance = self._usable()
         return instance.process.pid if instance else None
 
+    @property
+    def provider(self) -> str:
+        """What computes now. A runtime may have been upgraded since the push."""
+        return (self._usable() or self.release).description.provider
+
     def recent_losses(self) -> int:
         return sum(time.monotonic() - moment < RECENT_S for moment in tuple(self._losses))
 

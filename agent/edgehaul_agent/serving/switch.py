@@ -70,7 +70,8 @@ class Switch:
             check = run_check(instance, candidate.wanted)
             if not candidate.wanted():
                 raise CancelledError("cancelled before the switch")
-            release = candidate.commit(instance.description, check)
+            tuned = "tuner" in candidate.manifest.options.demands
+            release = candidate.commit(instance.describe_again() if tuned else instance.description, check)
         self._serve(release, instance)
         return release
 

@@ -28,6 +28,7 @@ class Blobs:
     def __init__(self, store: Path, named: Callable[[], set[str]]) -> None:
         self._folder = store / "blobs"
         self._scratch = store / "scratch"
+        self.runtime_cache = store / "cache"
         self._named = named
         self._lock = threading.Lock()
         self._held: Counter[str] = Counter()

@@ -14,7 +14,6 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.backends.protocol import Model
@@ -22,10 +21,9 @@ from edgehaul_agent.worker.channel import Channel, Job, pack_kernels
 from edgehaul_agent.worker.life_cycle import loaded
 from edgehaul_agent.worker.survey import capabilities_of, kernels_of
 from edgehaul_core.errors import EdgehaulError, InvalidInputError, OutOfMemoryError, UnsupportedModelError
-from edgehaul_core.manifest import RunOptions
 from edgehaul_core.records import from_data, to_data
 from edgehaul_core.reports import Description
-from edgehaul_core.tensors import MAX_TENSOR_BYTES, require_fit
+from edgehaul_core.tensors import MAX_TENSOR_BYTES, Tensors, require_fit
 
 _PR_SET_PDEATHSIG = 1
 
@@ -51,21 +49,24 @@ def main() -> None:
 
 def _work(channel: Channel, job: Job) -> None:
     backend = import_backend(job.backend)
-    if job.model is None:
+    if job.load is None:
         capabilities = capabilities_of(backend, job.settings)
         kernels = kernels_of(backend, job.settings, capabilities)
         channel.send({"capabilities": to_data(capabilities), "kernels": pack_kernels(kernels)})
         return
-    stand_in = Path(job.stand_in) if job.stand_in else None
-    with loaded(backend, job.settings, Path(job.model), stand_in, job.options or RunOptions()) as both:
-        model, description = both
+    with loaded(backend, job.settings, job.load) as ready:
+        description = ready.describe()
+        logging.info("loaded on %s", description.provider)
         channel.send(to_data(description))
         while True:
-            _answer(channel, model, description)
+            request, inputs = channel.receive()
+            if request.get("describe"):
+                channel.send(to_data(ready.describe()))
+            else:
+                _infer(channel, ready.model, description, inputs)
 
 
-def _answer(channel: Channel, model: Model, description: Description) -> None:
-    _, inputs = channel.receive()
+def _infer(channel: Channel, model: Model, description: Description, inputs: Tensors) -> None:
     try:
         require_fit(description.inputs, inputs)
         started_ns = time.perf_counter_ns()

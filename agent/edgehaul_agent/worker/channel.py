@@ -6,7 +6,7 @@ import json
 import os
 import tempfile
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any, Optional
 
@@ -22,14 +22,24 @@ _KEPT_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
+class Load:
+    """What to load. The paths of `model`, `stand_in` and `options` start at `folder`."""
+
+    folder: str
+    model: str
+    cache: str
+    digest: str = ""
+    stand_in: Optional[str] = None
+    options: RunOptions = field(default_factory=RunOptions)
+
+
+@dataclass(frozen=True)
 class Job:
-    """A worker's first message. With no `model`, it probes the back end and ends."""
+    """A worker's first message. With no `load`, it probes the back end and ends."""
 
     backend: str
     settings: DeviceSettings
-    model: Optional[str] = None
-    stand_in: Optional[str] = None
-    options: Optional[RunOptions] = None
+    load: Optional[Load] = None
 
 
 def pack_kernels(kernels: KernelList) -> str:

@@ -5,24 +5,55 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
 from edgehaul_agent.backends.protocol import Backend, Model, ModelFiles
-from edgehaul_core.headers import OmHeader, OnnxHeader, external_paths, read_header
-from edgehaul_core.manifest import RunOptions
-from edgehaul_core.preflight import require_runnable
-from edgehaul_core.reports import Description, DeviceSettings
+from edgehaul_agent.worker.channel import Load
+from edgehaul_core.headers import ModelHeader, OmHeader, OnnxHeader, external_paths, read_header
+from edgehaul_core.preflight import require_honoured, require_runnable
+from edgehaul_core.reports import Capabilities, Description, DeviceSettings
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Loaded:
+    model: Model
+    header: ModelHeader
+    capabilities: Capabilities
+
+    def describe(self) -> Description:
+        signature = self.model.describe()
+        om = self.header if isinstance(self.header, OmHeader) else None
+        return Description(
+            format=self.header.format,
+            name=self.header.name,
+            inputs=signature.inputs,
+            outputs=signature.outputs,
+            backend=self.capabilities.backend,
+            provider=signature.provider,
+            simulated=self.capabilities.simulated,
+            note=signature.note,
+            runnable=signature.runnable,
+            soc=om.soc if om else None,
+            format_version=om.format_version if om else None,
+            encrypted=om.encrypted if om else None,
+            cpu_node_share=signature.cpu_node_share,
+            tuning=signature.tuning,
+        )
+
+
 @contextmanager
-def loaded(
-    backend: Backend, settings: DeviceSettings, path: Path, stand_in: Optional[Path], options: RunOptions
-) -> Iterator[tuple[Model, Description]]:
-    """Set the device, parse the header, load and describe. The device is reset on every way out."""
-    capabilities = backend.probe(settings)
+def loaded(backend: Backend, settings: DeviceSettings, load: Load) -> Iterator[Loaded]:
+    """Set the device, parse the header and load. The device is reset on every way out."""
+
+    def place(name: Optional[str]) -> Optional[Path]:
+        return Path(load.folder, name) if name else None
+
+    capabilities, path = backend.probe(settings), Path(load.folder, load.model)
+    require_honoured(load.options, capabilities)
     with ExitStack() as undo:
         device = backend.set_device(settings)
         undo.callback(log.info, "reset device %d", settings.index)
@@ -32,25 +63,7 @@ def loaded(
         if isinstance(header, OnnxHeader):
             external_paths(path, header)
         require_runnable(header, capabilities)
-        model = device.load(ModelFiles(path, header, stand_in), options)
+        stand_in, tuner_file = place(load.stand_in), place(load.options.tuner_file)
+        model = device.load(ModelFiles(path, header, Path(load.cache), load.digest, stand_in, tuner_file), load.options)
         undo.callback(model.unload)
-        signature = model.describe()
-        log.info("loaded on %s", signature.provider)
-        om = header if isinstance(header, OmHeader) else None
-        yield (
-            model,
-            Description(
-                format=header.format,
-                name=header.name,
-                inputs=signature.inputs,
-                outputs=signature.outputs,
-                backend=capabilities.backend,
-                provider=signature.provider,
-                simulated=capabilities.simulated,
-                note=signature.note,
-                runnable=signature.runnable,
-                soc=om.soc if om else None,
-                format_version=om.format_version if om else None,
-                encrypted=om.encrypted if om else None,
-            ),
-        )
+        yield Loaded(model, header, capabilities)

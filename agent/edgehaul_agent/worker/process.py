@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -50,7 +50,7 @@ def always() -> bool:
 class WorkerProcess:
     """Takes one call at a time. After a crash, a time-out or a fatal error, `failure` says why it is gone."""
 
-    def __init__(self, model: Optional[str]) -> None:
+    def __init__(self, model: Optional[str], environment: Mapping[str, str]) -> None:
         self.failure: Optional[EdgehaulError] = None
         self._log = logging.LoggerAdapter(log, {"model": model})
         self._last_line: deque[str] = deque(maxlen=1)
@@ -59,7 +59,7 @@ class WorkerProcess:
         with theirs:
             descriptors = (theirs.fileno(), memory_fd)
             try:
-                self._process = _starter.submit(_start, descriptors).result()
+                self._process = _starter.submit(_start, descriptors, environment).result()
             except OSError as error:
                 self._channel.close()
                 raise WorkerCrashedError(f"no worker could be started: {error}") from error
@@ -153,12 +153,13 @@ class WorkerProcess:
                     self._log.info("worker %d: %s", self.pid, line)
 
 
-def _start(descriptors: tuple[int, int]) -> subprocess.Popen[bytes]:
+def _start(descriptors: tuple[int, int], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         [sys.executable, "-m", "edgehaul_agent.worker", str(os.getpid()), *map(str, descriptors)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         pass_fds=descriptors,
+        env=environment,
         start_new_session=True,
     )

@@ -56,7 +56,7 @@ class ProbeRequest(_message.Message):
     def __init__(self, backend: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ...) -> None: ...
 
 class Capabilities(_message.Message):
-    __slots__ = ("backend", "formats", "runtime", "simulated", "soc", "max_ir_version", "max_opsets", "machine", "cpu_features", "max_ort_format_version")
+    __slots__ = ("backend", "formats", "runtime", "simulated", "soc", "max_ir_version", "max_opsets", "machine", "cpu_features", "max_ort_format_version", "run_options", "accelerator")
     class MaxOpsetsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -74,6 +74,8 @@ class Capabilities(_message.Message):
     MACHINE_FIELD_NUMBER: _ClassVar[int]
     CPU_FEATURES_FIELD_NUMBER: _ClassVar[int]
     MAX_ORT_FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    RUN_OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    ACCELERATOR_FIELD_NUMBER: _ClassVar[int]
     backend: str
     formats: _containers.RepeatedScalarFieldContainer[str]
     runtime: str
@@ -84,7 +86,9 @@ class Capabilities(_message.Message):
     machine: str
     cpu_features: _containers.RepeatedScalarFieldContainer[str]
     max_ort_format_version: int
-    def __init__(self, backend: _Optional[str] = ..., formats: _Optional[_Iterable[str]] = ..., runtime: _Optional[str] = ..., simulated: bool = ..., soc: _Optional[str] = ..., max_ir_version: _Optional[int] = ..., max_opsets: _Optional[_Mapping[str, int]] = ..., machine: _Optional[str] = ..., cpu_features: _Optional[_Iterable[str]] = ..., max_ort_format_version: _Optional[int] = ...) -> None: ...
+    run_options: _containers.RepeatedScalarFieldContainer[str]
+    accelerator: str
+    def __init__(self, backend: _Optional[str] = ..., formats: _Optional[_Iterable[str]] = ..., runtime: _Optional[str] = ..., simulated: bool = ..., soc: _Optional[str] = ..., max_ir_version: _Optional[int] = ..., max_opsets: _Optional[_Mapping[str, int]] = ..., machine: _Optional[str] = ..., cpu_features: _Optional[_Iterable[str]] = ..., max_ort_format_version: _Optional[int] = ..., run_options: _Optional[_Iterable[str]] = ..., accelerator: _Optional[str] = ...) -> None: ...
 
 class KernelRequest(_message.Message):
     __slots__ = ("backend", "settings", "operators")
@@ -209,7 +213,7 @@ class TensorSpec(_message.Message):
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., layout: _Optional[str] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("format", "name", "inputs", "outputs", "backend", "provider", "simulated", "note", "runnable", "soc", "format_version", "encrypted")
+    __slots__ = ("format", "name", "inputs", "outputs", "backend", "provider", "simulated", "note", "runnable", "soc", "format_version", "encrypted", "cpu_node_share", "tuning")
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -222,6 +226,8 @@ class Description(_message.Message):
     SOC_FIELD_NUMBER: _ClassVar[int]
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     ENCRYPTED_FIELD_NUMBER: _ClassVar[int]
+    CPU_NODE_SHARE_FIELD_NUMBER: _ClassVar[int]
+    TUNING_FIELD_NUMBER: _ClassVar[int]
     format: str
     name: str
     inputs: _containers.RepeatedCompositeFieldContainer[TensorSpec]
@@ -234,7 +240,9 @@ class Description(_message.Message):
     soc: str
     format_version: str
     encrypted: bool
-    def __init__(self, format: _Optional[str] = ..., name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., note: _Optional[str] = ..., runnable: bool = ..., soc: _Optional[str] = ..., format_version: _Optional[str] = ..., encrypted: bool = ...) -> None: ...
+    cpu_node_share: float
+    tuning: str
+    def __init__(self, format: _Optional[str] = ..., name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., note: _Optional[str] = ..., runnable: bool = ..., soc: _Optional[str] = ..., format_version: _Optional[str] = ..., encrypted: bool = ..., cpu_node_share: _Optional[float] = ..., tuning: _Optional[str] = ...) -> None: ...
 
 class OutputComparison(_message.Message):
     __slots__ = ("name", "passed", "detail", "max_difference", "snr_db", "cosine")
@@ -317,7 +325,7 @@ class History(_message.Message):
     def __init__(self, releases: _Optional[_Iterable[_Union[Release, _Mapping]]] = ..., active_version: _Optional[int] = ...) -> None: ...
 
 class ModelStatus(_message.Message):
-    __slots__ = ("name", "version", "digest", "state", "backend", "provider", "simulated", "check", "worker_pid", "restarts", "last_failure")
+    __slots__ = ("name", "version", "digest", "state", "backend", "provider", "simulated", "check", "worker_pid", "restarts", "last_failure", "pushed_provider")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -329,6 +337,7 @@ class ModelStatus(_message.Message):
     WORKER_PID_FIELD_NUMBER: _ClassVar[int]
     RESTARTS_FIELD_NUMBER: _ClassVar[int]
     LAST_FAILURE_FIELD_NUMBER: _ClassVar[int]
+    PUSHED_PROVIDER_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     digest: str
@@ -340,7 +349,8 @@ class ModelStatus(_message.Message):
     worker_pid: int
     restarts: int
     last_failure: str
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., state: _Optional[str] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., check: _Optional[str] = ..., worker_pid: _Optional[int] = ..., restarts: _Optional[int] = ..., last_failure: _Optional[str] = ...) -> None: ...
+    pushed_provider: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., state: _Optional[str] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., check: _Optional[str] = ..., worker_pid: _Optional[int] = ..., restarts: _Optional[int] = ..., last_failure: _Optional[str] = ..., pushed_provider: _Optional[str] = ...) -> None: ...
 
 class ListModelsRequest(_message.Message):
     __slots__ = ()

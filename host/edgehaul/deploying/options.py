@@ -34,6 +34,7 @@ class PushOptions:
     as_is: bool = False
     check: bool = True
     run: RunOptions = field(default_factory=RunOptions)
+    tuner_file: StrPath | None = None
 
     def __post_init__(self) -> None:
         if not self.check and (self.expected is not None or self.tolerance is not None):

@@ -15,11 +15,13 @@ from edgehaul.deploying.model_files import ModelFiles
 from edgehaul.deploying.preference import UNSUITED, first_that_works
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.deploying.shipment import Parcel, Shipment
+from edgehaul.names import backend_named
 from edgehaul.reaching.client import AgentClient
 from edgehaul_core.comparison import OutputComparison
 from edgehaul_core.errors import DamagedFileError, EdgehaulError, NotFoundError, UnreachableError
+from edgehaul_core.headers import ModelHeader
 from edgehaul_core.manifest import Manifest
-from edgehaul_core.preflight import require_check_kept, require_runnable
+from edgehaul_core.preflight import require_check_kept, require_honoured, require_runnable
 from edgehaul_core.reports import SERVING, Activation, Description, DeviceSettings, History
 
 _CHECKING = Progress("loading and checking on the device")
@@ -41,6 +43,7 @@ class Deployment:
     digest: str
     backend: str
     provider: str
+    cpu_node_share: float | None
     sent_bytes: int
     check: str
     check_reason: str
@@ -64,6 +67,7 @@ class Deployment:
             digest=release.manifest.source.digest,
             backend=release.manifest.backend,
             provider=release.description.provider,
+            cpu_node_share=release.description.cpu_node_share,
             sent_bytes=sent_bytes,
             check=release.check.status,
             check_reason=release.check.reason,
@@ -81,10 +85,11 @@ class Deployment:
 def push(
     client: AgentClient, shipment: Shipment, backend: str, settings: DeviceSettings, on_progress: OnProgress
 ) -> Deployment:
-    """`backend` counts where the shipment names no targets. A failure's hint ends with what serves now."""
+    """`backend` is the device's own. A failure's hint ends with what serves now."""
     try:
         result, passed_over = first_that_works(
-            shipment.options.compile.targets or [backend],
+            shipment.options.compile.targets
+            or [backend_for(shipment.model().header, shipment.options.backend, backend)],
             lambda target: _push(client, shipment, target, settings, on_progress),
         )
         return replace(result, warnings=(*passed_over, *result.warnings))
@@ -97,8 +102,17 @@ def push(
         ) from error
 
 
-def inspect_on(client: AgentClient, path: Path, backend: str, settings: DeviceSettings) -> Description:
+def backend_for(header: ModelHeader, chosen: str | None, default: str) -> str:
+    if chosen is not None:
+        return backend_named(chosen)
+    return "litert" if header.format == "tflite" else default
+
+
+def inspect_on(
+    client: AgentClient, path: Path, chosen: str | None, default: str, settings: DeviceSettings
+) -> Description:
     model = ModelFiles.gather(path, "model")
+    backend = backend_for(model.header, chosen, default)
     require_runnable(model.header, client.probe(backend, settings))
     manifest = Manifest("(inspect)", model.main.digest, model.main, backend, model.main.path, tuple(model.files))
     with client.staged(model.files, lambda *_: None):
@@ -118,7 +132,8 @@ def _push(
 
     on_progress(Progress("preflight"))
     capabilities = client.probe(backend, settings)
-    target = target.on(capabilities)
+    target, run = target.on(capabilities), shipment.run_options()
+    require_honoured(replace(run, tuner_file="asked") if shipment.options.tuner_file else run, capabilities)
     # The compiler lowers the versions to the device's, so those are judged afterwards.
     lenient = replace(capabilities, max_ir_version=None, max_opsets={}) if shipment.compiles else capabilities
     require_runnable(shipment.model().header, lenient)
@@ -132,7 +147,9 @@ def _push(
         require_kernels(client, parcel.files[parcel.model.main], backend, settings)
         with client.staged(parcel.files, lambda *counts: on_progress(Progress("sending", *counts))) as sent_bytes:
             on_progress(_CHECKING)
-            result = Deployment.of(client.activate(parcel.manifest, settings, _pusher()), sent_bytes)
+            activation = client.activate(parcel.manifest, settings, _pusher())
+        shipment.keep_tuning(activation.release.description.tuning)
+        result = Deployment.of(activation, sent_bytes)
         return replace(result, warnings=(*parcel.warnings, *result.warnings))
 
     parcel = shipment.parcel(target, capabilities.simulated, on_progress)

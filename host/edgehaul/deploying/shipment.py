@@ -27,13 +27,16 @@ from edgehaul.deploying.options import PushOptions, StrPath, optional_path
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.home import Home
 from edgehaul.samples import fingerprint
-from edgehaul_core.errors import EdgehaulError, UsageError
-from edgehaul_core.manifest import CheckPlan, File, Manifest, Sample, require_model_name
+from edgehaul_core.comparison import FLOAT16_TOLERANCE
+from edgehaul_core.errors import EdgehaulError, NotFoundError, UsageError
+from edgehaul_core.files import replacing
+from edgehaul_core.manifest import CheckPlan, File, Manifest, RunOptions, Sample, require_model_name
 from edgehaul_core.records import to_data
 from edgehaul_core.tensor_bytes import write_npz
 from edgehaul_core.tensors import Tensors
 
 T = TypeVar("T")
+_TUNER_FILE = "tuning/results.json"
 WAIVED = CheckPlan(waived=True, skip_reason="--no-check was given.")
 
 
@@ -87,6 +90,17 @@ class Shipment:
         facts = {"backend": backend, **self._once("facts", self._facts)}
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
+    def run_options(self) -> RunOptions:
+        return replace(self.options.run, tuner_file=_TUNER_FILE) if self._tuning() else self.options.run
+
+    def keep_tuning(self, tuning: str | None) -> None:
+        """Write what a device's tuner found to the user's tuner file, if that does not exist yet."""
+        path = optional_path(self.options.tuner_file)
+        with self._lock:
+            if tuning and path and not path.exists():
+                with replacing(path) as draft:
+                    draft.write_text(tuning, encoding="utf-8")
+
     def reference(self) -> Reference:
         if self.compiles:
             return self._job().reference
@@ -106,8 +120,11 @@ class Shipment:
         plan, files = self._once("check", self._check_plan)
         if report and report.quantization and self.options.check:
             plan = replace(plan, tolerance=report.tolerance, generated=plan.generated and not plan.has_reference)
+        run, tuning = self.run_options(), self._tuning()
+        if (run.fp16 or run.fast_math) and self.options.tolerance is None:
+            plan = replace(plan, tolerance=replace(plan.tolerance, relative=FLOAT16_TOLERANCE))
         stand_in = self._source() if simulated else None
-        files = {**model.files, **(stand_in.files if stand_in else {}), **files}
+        files = {**model.files, **(stand_in.files if stand_in else {}), **tuning, **files}
         originals = self._originals()
         manifest = Manifest(
             name=self.name,
@@ -116,7 +133,7 @@ class Shipment:
             backend=target.backend,
             model=model.main.path,
             files=tuple(files),
-            options=self.options.run,
+            options=run,
             check=plan,
             stand_in=stand_in.main.path if stand_in else None,
             compiled=_evidence(report) if report else None,
@@ -140,6 +157,17 @@ class Shipment:
     def _opened(self) -> Source:
         opening = partial(opened, self.path, optional_path(self.options.params))
         return self._once("opened", lambda: self._resources.enter_context(opening()))
+
+    def _tuning(self) -> dict[File, Path]:
+        def read() -> dict[File, Path]:
+            path = optional_path(self.options.tuner_file)
+            if path is None or (not path.exists() and path.parent.is_dir() and "tuner" in self.options.run.demands):
+                return {}
+            if not path.is_file():
+                raise NotFoundError(f"there is no tuner file {path}", hint="With --tuner, a push writes one there.")
+            return {File.of(path, _TUNER_FILE): path}
+
+        return self._once("tuning", read)
 
     def _originals(self) -> list[File]:
         return self._once("originals", lambda: [File.of(path, path.name) for path in self._opened().originals])
@@ -169,6 +197,7 @@ class Shipment:
             "as_is": options.as_is or None,
             "check": options.check,
             "run": _chosen(options.run) or None,
+            "tuning": to_data(list(self._tuning())) or None,
         }
         return {key: value for key, value in facts.items() if value is not None}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -42,7 +42,14 @@ class Installed:
     warnings: tuple[str, ...] = ()
 
 
-def install(reach: Reach, on_progress: OnProgress, *, discover: bool = False, refresh: bool = False) -> Installed:
+def install(
+    reach: Reach,
+    on_progress: OnProgress,
+    *,
+    backends: Sequence[str] = (),
+    discover: bool = False,
+    refresh: bool = False,
+) -> Installed:
     """Install or upgrade, and restart. With `refresh`, wheels are resolved and sent anew."""
     if reach.config.is_local:
         stop(reach)

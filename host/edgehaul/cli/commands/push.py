@@ -36,6 +36,15 @@ def push(
     bgr: opt.Bgr = False,
     no_compile: Annotated[bool, typer.Option("--no-compile", help="Send the file as it is.")] = False,
     no_check: Annotated[bool, typer.Option("--no-check", help="Serve it without checking its outputs.")] = False,
+    threads: Annotated[int | None, typer.Option(metavar="N", help="How many threads compute.")] = None,
+    fp16: Annotated[bool, typer.Option("--fp16", help="Let a GPU compute in float16.")] = False,
+    fast_math: Annotated[bool, typer.Option("--fast-math", help="Allow bfloat16 or TF32 arithmetic.")] = False,
+    tuner: Annotated[
+        str | None, typer.Option(metavar="none|rapid|normal|exhaustive", help="How hard to search for GPU kernels.")
+    ] = None,
+    tuner_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Tuning results to start from; written if it is absent.")
+    ] = None,
     run_timeout: Annotated[
         float | None,
         typer.Option(
@@ -68,7 +77,10 @@ def push(
         compile=compiling,
         as_is=no_compile,
         check=not no_check,
-        run=RunOptions(run_timeout, load_timeout),
+        run=RunOptions(
+            run_timeout, load_timeout, threads, fp16 or None, fast_math or None, tuner and tuner.strip().lower()
+        ),
+        tuner_file=tuner_file,
     )
     with Shipment(file, options, Home.from_environment()) as shipment:
         outcomes = selection.each_with_progress(lambda target, tell: target._deliver(shipment, tell))

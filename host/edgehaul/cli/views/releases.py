@@ -25,6 +25,9 @@ def show_deployment(device: str, result: Deployment) -> None:
         f"{device}: {result.model} version {result.version} {verb} on {result.backend}{instead} ({sent})",
         "bold",
     )
+    if not result.simulated:
+        share = f"; {result.cpu_node_share:.0%} of the nodes stay on the CPU" if result.cpu_node_share else ""
+        terminal.say(f"  computed by {result.provider}{share}", "yellow" if share else "")
     if result.targets and result.target != result.targets[0]:
         terminal.say(f"  fallback: {result.target} is in use, of {', '.join(result.targets)}", "yellow")
     if quantization := (result.compiled or {}).get("quantization"):
@@ -68,6 +71,9 @@ def show_models(results: list[tuple[str, list[ModelStatus]]]) -> None:
         if not models:
             terminal.say(f"{device}: no models")
         for model in models:
+            if model.pushed_provider:
+                change = f"was pushed under {model.pushed_provider}, and now runs on {model.provider}"
+                terminal.say(f"{device}: {model.name} {change}", "yellow")
             if model.last_failure:
                 restarts = f" (workers lost: {model.restarts})" if model.restarts else ""
                 terminal.say(f"{device}: {model.name}{restarts}: {model.last_failure}", "yellow")

@@ -1,0 +1,19 @@
+"""A back end's life cycle, in the test's own process."""
+
+from contextlib import contextmanager
+
+from edgehaul_agent.backends import import_backend
+from edgehaul_agent.worker.channel import Load
+from edgehaul_agent.worker.life_cycle import loaded
+from edgehaul_core.files import sha256_of
+from edgehaul_core.manifest import RunOptions
+from edgehaul_core.reports import DeviceSettings
+
+
+@contextmanager
+def running(backend, path, *, cache="", source=None, settings=None, **options):
+    """Yields the model and its description. `backend` is a name or a module."""
+    module = import_backend(backend) if isinstance(backend, str) else backend
+    load = Load("/", str(path), str(cache), sha256_of(path), source and str(source), RunOptions(**options))
+    with loaded(module, settings or DeviceSettings(), load) as ready:
+        yield ready.model, ready.describe()
