@@ -1,0 +1,35 @@
+"""What the doctor found, step by step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    SKIPPED = "skipped"
+    WARNING = "warning"
+    BROKEN = "broken"
+
+
+@dataclass(frozen=True)
+class Finding:
+    step: str
+    verdict: Verdict
+    detail: str
+    cure: str | None = None
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`steps` run from the host to the accelerator. `unreachable` says that nothing answered at all."""
+
+    device: str
+    backend: str
+    steps: tuple[Finding, ...]
+    unreachable: bool = False
+
+    @property
+    def first_broken(self) -> Finding | None:
+        return next((step for step in self.steps if step.verdict is Verdict.BROKEN), None)
