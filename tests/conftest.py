@@ -16,6 +16,19 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", help="the device of your inventory that `-m hardware` tests")
+    parser.addoption("--backend", help="with --device: the back end, if not the device's own")
+    parser.addoption("--model", help="with --device: a model for its back end; an Ascend device with no atc needs one")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Tests of a real device run only when one is named."""
+    if not config.getoption("--device"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("hardware")])
+        items[:] = [item for item in items if not item.get_closest_marker("hardware")]
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of third-party models, which are read in place."""

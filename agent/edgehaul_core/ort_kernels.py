@@ -12,6 +12,7 @@ from edgehaul_core.headers.onnx_contents import DEFAULT_DOMAIN
 from edgehaul_core.reports import Kernel, TypeConstraint
 
 RUNTIME = f"ONNX Runtime {ort.__version__}"
+VERSION = tuple(map(int, ort.__version__.split(".")[:2]))
 _OPEN_ENDED = 2**31 - 1
 
 

@@ -17,13 +17,13 @@ _CEILING = 64
 
 
 def max_ir_version() -> int:
-    return _highest(_SAFE_IR, lambda version: _trial_model(version, _SAFE_OPSET, _SAFE_ML_OPSET))
+    return _highest(_SAFE_IR, lambda version: trial_model(version, _SAFE_OPSET, _SAFE_ML_OPSET))
 
 
 def max_opsets() -> dict[str, int]:
     return {
-        "ai.onnx": _highest(_SAFE_OPSET, lambda opset: _trial_model(_SAFE_IR, opset, _SAFE_ML_OPSET)),
-        "ai.onnx.ml": _highest(_SAFE_ML_OPSET, lambda opset: _trial_model(_SAFE_IR, _SAFE_OPSET, opset)),
+        "ai.onnx": _highest(_SAFE_OPSET, lambda opset: trial_model(_SAFE_IR, opset, _SAFE_ML_OPSET)),
+        "ai.onnx.ml": _highest(_SAFE_ML_OPSET, lambda opset: trial_model(_SAFE_IR, _SAFE_OPSET, opset)),
     }
 
 
@@ -35,7 +35,7 @@ def max_ort_format_version() -> Optional[int]:
         with TemporaryDirectory(prefix="edgehaul-") as scratch:
             written = Path(scratch, "trial.ort")
             options.optimized_model_filepath = str(written)
-            OrtSession(_trial_model(_SAFE_IR, _SAFE_OPSET, _SAFE_ML_OPSET), options)
+            OrtSession(trial_model(_SAFE_IR, _SAFE_OPSET, _SAFE_ML_OPSET), options)
             header = read_header(written)
     except (OSError, EdgehaulError):
         return None
@@ -56,7 +56,7 @@ def _highest(accepted: int, model_for: Callable[[int], bytes]) -> int:
     return accepted
 
 
-def _trial_model(ir_version: int, opset: int, ml_opset: int) -> bytes:
+def trial_model(ir_version: int = _SAFE_IR, opset: int = _SAFE_OPSET, ml_opset: int = _SAFE_ML_OPSET) -> bytes:
     """y = Abs(x), encoded here because a device has no `onnx`. All numbers and lengths fit one byte."""
 
     def number(field: int, value: int) -> bytes:

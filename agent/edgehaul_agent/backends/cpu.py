@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from edgehaul_agent.backends.protocol import ModelFiles, Signature
+from edgehaul_agent.backends.threads import claim_cores
+from edgehaul_agent.sensors import cpu
 from edgehaul_core import ort_limits
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.ort_kernels import RUNTIME, ort_kernels
+from edgehaul_core.ort_kernels import RUNTIME, VERSION, ort_kernels
 from edgehaul_core.ort_session import OrtSession, session_options
 from edgehaul_core.reports import Capabilities, DeviceSettings, Kernel
 from edgehaul_core.tensors import Array, Tensors
@@ -19,7 +21,13 @@ def probe(settings: DeviceSettings) -> Capabilities:
         max_ir_version=ort_limits.max_ir_version(),
         max_opsets=ort_limits.max_opsets(),
         max_ort_format_version=ort_limits.max_ort_format_version(),
+        run_options=("threads", "fast_math") if _has_fast_math() else ("threads",),
     )
+
+
+def _has_fast_math() -> bool:
+    """The runtime multiplies in bfloat16 only on ARM cores that have it."""
+    return VERSION >= (1, 17) and "bf16" in cpu.features()
 
 
 def kernels(settings: DeviceSettings) -> tuple[Kernel, ...]:
@@ -32,7 +40,11 @@ def set_device(settings: DeviceSettings) -> CpuDevice:
 
 class CpuDevice:
     def load(self, files: ModelFiles, options: RunOptions) -> CpuModel:
-        return CpuModel(OrtSession(files.path, session_options()))
+        settings = session_options()
+        settings.intra_op_num_threads = claim_cores(options) or 0
+        if options.fast_math:
+            settings.add_session_config_entry("mlas.enable_gemm_fastmath_arm64_bfloat16", "1")
+        return CpuModel(OrtSession(files.path, settings))
 
     def reset(self) -> None:
         """A processor keeps no state beyond the session."""

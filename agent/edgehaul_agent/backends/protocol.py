@@ -46,6 +46,7 @@ class Signature:
     runnable: bool = True
     cpu_node_share: Optional[float] = None
     tuning: Optional[str] = None
+    builds_on_first_run: bool = False
 
 
 class Model(Protocol):
@@ -76,3 +77,9 @@ class ListsKernels(Protocol):
 
     def kernels(self, settings: DeviceSettings) -> tuple[Kernel, ...]:
         """Every kernel that a model could be given. Raises BackendError where the runtime cannot say."""
+
+
+@runtime_checkable
+class TestsItself(Protocol):
+    def self_test(self, settings: DeviceSettings) -> None:
+        """The part of a probe that starts the runtime, and so stays out of workers that load a model."""

@@ -28,16 +28,17 @@ class Instance:
     folder: Path
     process: WorkerProcess
     description: Description
+    builds_on_first_run: bool
     _resources: ExitStack
 
     def run(self, inputs: Tensors, wanted: Wanted = always, *, first: bool = False) -> tuple[dict[str, Array], int]:
         """The outputs, and the nanoseconds that the back end took.
 
-        A tuner works during the `first` runs, which then get as long as a load.
+        Some runtimes build or tune kernels during the `first` runs, which then get as long as a load.
         """
         options = self.manifest.options
         timeout_s = options.run_timeout_s or DEFAULT_RUN_TIMEOUT_S
-        if first and "tuner" in options.demands:
+        if first and (self.builds_on_first_run or "tuner" in options.demands):
             timeout_s = max(timeout_s, options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S)
         answer, outputs = self.process.call({}, inputs, doing="running the model", timeout_s=timeout_s, wanted=wanted)
         return outputs, answer["compute_ns"]
@@ -63,7 +64,9 @@ def launch(blobs: Blobs, manifest: Manifest, settings: DeviceSettings, wanted: W
         job = Job(manifest.backend, settings, load)
         timeout_s = manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S
         answer, _ = process.call(to_data(job), {}, doing="loading the model", timeout_s=timeout_s, wanted=wanted)
-        return Instance(manifest, folder, process, from_data(Description, answer), undo.pop_all())
+        return Instance(
+            manifest, folder, process, from_data(Description, answer["description"]), answer["builds"], undo.pop_all()
+        )
 
 
 @contextmanager

@@ -57,7 +57,7 @@ def _work(channel: Channel, job: Job) -> None:
     with loaded(backend, job.settings, job.load) as ready:
         description = ready.describe()
         logging.info("loaded on %s", description.provider)
-        channel.send(to_data(description))
+        channel.send({"description": to_data(description), "builds": ready.model.describe().builds_on_first_run})
         while True:
             request, inputs = channel.receive()
             if request.get("describe"):

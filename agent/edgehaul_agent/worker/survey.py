@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 from dataclasses import replace
 
-from edgehaul_agent.backends.protocol import Backend, ListsKernels
+from edgehaul_agent.backends.protocol import Backend, ListsKernels, TestsItself
 from edgehaul_agent.sensors import cpu
 from edgehaul_core.errors import BackendError
 from edgehaul_core.reports import Capabilities, DeviceSettings, KernelList
@@ -13,7 +13,10 @@ from edgehaul_core.reports import Capabilities, DeviceSettings, KernelList
 
 def capabilities_of(backend: Backend, settings: DeviceSettings) -> Capabilities:
     """The back end's own answer, with the facts of the processor that it runs on."""
-    return replace(backend.probe(settings), machine=platform.machine(), cpu_features=cpu.features())
+    capabilities = backend.probe(settings)
+    if isinstance(backend, TestsItself):
+        backend.self_test(settings)
+    return replace(capabilities, machine=platform.machine(), cpu_features=cpu.features())
 
 
 def kernels_of(backend: Backend, settings: DeviceSettings, capabilities: Capabilities) -> KernelList:

@@ -1,0 +1,1 @@
+"""The back ends for NVIDIA and AMD GPUs."""

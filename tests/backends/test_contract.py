@@ -1,0 +1,149 @@
+"""The contract that every back end keeps: in this process, and on a real device with `-m hardware --device NAME`."""
+
+import platform
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from unittest import mock
+
+import numpy as np
+import pytest
+from support.tflite_files import write_relu
+
+import edgehaul
+from edgehaul.names import BACKENDS
+from edgehaul.samples import generated_samples
+from edgehaul_agent.backends import MODULES, import_backend
+from edgehaul_agent.sensors import cpu
+from edgehaul_agent.worker.survey import capabilities_of, kernels_of
+from edgehaul_core.errors import BackendError, CorruptModelError
+from edgehaul_core.reports import DeviceSettings
+from support import models
+from support.backends import running
+from support.models import X
+from support.om_files import write_om
+
+NAME = "edgehaul-contract"
+
+
+@pytest.fixture(params=sorted(MODULES))
+def case(request, save, tmp_path, monkeypatch):
+    """A back end, and what `running` needs to load a Relu in a format that it takes."""
+    if "gpu" in MODULES[request.param]:
+        request.getfixturevalue("gpus")
+    if request.param == "ascend":
+        from support.ascend import install_stand_in
+
+        install_stand_in(tmp_path / "toolkit", monkeypatch)
+    backend = import_backend(request.param)
+    source = save("g (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }")
+    writers = {"onnx": lambda path: source, "om": write_om, "tflite": write_relu}
+    kind = backend.probe(DeviceSettings()).formats[0]
+    return backend, writers[kind](tmp_path / f"net.{kind}"), {"source": source, "cache": tmp_path / "cache"}
+
+
+def test_host_and_agent_know_the_same_back_ends():
+    assert set(BACKENDS) == set(MODULES)
+
+
+def test_a_back_end_describes_and_runs(case):
+    backend, path, more = case
+    with running(backend, path, **more) as (model, description):
+        assert [(spec.name, spec.dtype, spec.shape) for spec in description.inputs] == [("x", "float32", (1, 4))]
+        (output,) = description.outputs
+        answers = {shift: model.run({"x": X - shift})[output.name] for shift in (1, 2, 3, 4)}
+        for shift, answer in answers.items():
+            np.testing.assert_array_equal(answer, np.maximum(X - shift, 0), strict=True)
+        assert description.simulated == ("not executed" in description.note)
+
+
+@pytest.mark.parametrize("failing", [None, "header", "load", "describe", "run", "unload"])
+def test_the_device_is_reset_once_on_every_path(case, failing):
+    real, path, more = case
+    device = mock.Mock(wraps=real.set_device(DeviceSettings()))
+    backend = mock.Mock(probe=real.probe, set_device=lambda settings: device)
+
+    def load(*arguments):
+        model = mock.Mock(wraps=device._mock_wraps.load(*arguments))
+
+        def fail(*_):
+            if failing == "unload":
+                model._mock_wraps.unload()
+            raise BackendError(failing)
+
+        if failing in ("describe", "run", "unload"):
+            getattr(model, failing).side_effect = fail
+        return model
+
+    device.load.side_effect = BackendError("load") if failing == "load" else load
+    if failing == "header":
+        path.write_bytes(path.read_bytes()[:30])
+    failure = None
+    try:
+        with running(backend, path, **more) as (model, _):
+            model.run({"x": X})
+    except (BackendError, CorruptModelError) as error:
+        failure = error
+    assert (failure is None, device.reset.call_count) == (failing is None, 1)
+
+
+def test_a_back_end_reports_the_processor_and_lists_its_kernels_or_says_why_not(case):
+    backend, settings = case[0], DeviceSettings()
+    found = capabilities_of(backend, settings)
+    assert (found.machine, found.cpu_features) == (platform.machine(), cpu.features())
+    listed = kernels_of(backend, settings, found)
+    assert any(kernel.operator == "Relu" for kernel in listed.kernels) != ("cannot list" in listed.unlisted_reason)
+
+
+def keeps_the_contract(device, model, backend):
+    """Push, run from several threads, refuse bad input and a wrong release, and serve again after a reset."""
+    try:
+        pushed = device.push(model, name=NAME, backend=backend)
+        print(f"\n{pushed.backend}: {pushed.provider}; check {pushed.check}")
+        assert pushed.check == "passed" or model.suffix == ".om"
+        sample = next(generated_samples(device.describe(NAME).inputs))
+        first = device.run(NAME, sample)
+
+        def assert_answers_alike(_=None):
+            for name, value in device.run(NAME, sample).items():
+                np.testing.assert_allclose(value, first[name], rtol=1e-2, atol=1e-4)
+
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(assert_answers_alike, range(12)))
+        with pytest.raises(edgehaul.InvalidInputError):
+            device._client.infer(NAME, {name: array.reshape(-1)[:1] for name, array in sample.items()})
+        wrong = {name: value + 1 + np.abs(value).max() for name, value in first.items()}
+        with pytest.raises(edgehaul.CheckFailedError, match="Version 1 is still serving"):
+            device.push(model, name=NAME, backend=backend, inputs=sample, expected=wrong)
+        (before,) = (status.worker_pid for status in device.models() if status.name == NAME)
+        (after,) = (status for status in device.reset() if status.name == NAME)
+        assert (after.state, after.worker_pid != before) == ("serving", True)
+        assert_answers_alike()
+    finally:
+        with suppress(edgehaul.NotFoundError):
+            device.remove(NAME)
+
+
+def test_an_agent_keeps_the_contract(board, tmp_path):
+    keeps_the_contract(board, models.convolutional(tmp_path / "cnn.onnx"), "cpu")
+    assert board.models() == []
+
+
+@pytest.fixture(scope="session")
+def real_device(request):
+    """Made before any test hides the user's own inventory. Its other models pause during the reset."""
+    with edgehaul.connect(request.config.getoption("--device")) as device:
+        yield device
+
+
+@pytest.mark.hardware
+@pytest.mark.timeout(3600)
+def test_a_real_device_keeps_the_contract(real_device, request, tmp_path):
+    backend = request.config.getoption("--backend") or real_device._config.backend
+    if given := request.config.getoption("--model"):
+        model = request.config.invocation_params.dir / given
+    elif backend == "litert":
+        model = write_relu(tmp_path / "relu.tflite")
+    else:
+        model = models.convolutional(tmp_path / "cnn.onnx")
+    keeps_the_contract(real_device, model, backend)
+    assert real_device.status().state != "unreachable"
