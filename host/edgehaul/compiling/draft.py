@@ -12,7 +12,7 @@ from typing import BinaryIO
 from onnx import ModelProto, TensorProto
 
 from edgehaul.checking.onnx_file import read_onnx
-from edgehaul.compiling.graphs import all_tensors
+from edgehaul.compiling.graphs import all_tensors, copy_of
 from edgehaul_core.files import CHUNK_BYTES
 from edgehaul_core.headers.onnx_types import element_type
 
@@ -51,14 +51,11 @@ class Draft:
         return cls(read_onnx(path), data_files)
 
     def copy(self) -> Draft:
-        model = ModelProto()
-        model.CopyFrom(self.model)
-        return Draft(model, self.data_files)
+        return Draft(copy_of(self.model), self.data_files)
 
     def loaded(self, tensor: TensorProto) -> TensorProto:
         """A copy of `tensor` that holds its values."""
-        copy = TensorProto()
-        copy.CopyFrom(tensor)
+        copy = copy_of(tensor)
         self._internalize(copy)
         return copy
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence, Sequence
 from typing import Any, TypeVar
 
-from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto, SparseTensorProto, TensorProto, helper
 
 _Item = TypeVar("_Item")
 
@@ -23,9 +23,23 @@ def is_standard(node: NodeProto) -> bool:
     return not domain_of(node.domain)
 
 
+def standard_version(imports: Iterable[OperatorSetIdProto]) -> int | None:
+    return next((opset.version for opset in imports if not domain_of(opset.domain)), None)
+
+
 def standard_opset(model: ModelProto) -> int:
     """The version of the standard operator set; 0 if the model imports none."""
-    return next((opset.version for opset in model.opset_import if not domain_of(opset.domain)), 0)
+    return standard_version(model.opset_import) or 0
+
+
+def stem_of(node: NodeProto) -> str:
+    """The node's first output, or else its operator."""
+    return next(filter(None, node.output), node.op_type)
+
+
+def label_of(node: NodeProto) -> str:
+    """What a message calls the node."""
+    return node.name or stem_of(node)
 
 
 def attribute_of(node: NodeProto, name: str, default: Any = None) -> Any:
@@ -64,6 +78,13 @@ def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
     yield from nested_nodes(model.graph.node)
     for function in model.functions:
         yield from nested_nodes(function.node)
+
+
+def all_graphs(model: ModelProto) -> Iterator[GraphProto]:
+    """Every graph, the subgraphs of local functions included."""
+    yield model.graph
+    for node in all_nodes(model):
+        yield from subgraphs(node)
 
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
@@ -135,3 +156,17 @@ def remove_where(items: MutableSequence[_Item], unwanted: Callable[[_Item], bool
     for index in reversed(indices):
         del items[index]
     return len(indices)
+
+
+def copy_of(message: _Item) -> _Item:
+    copy = type(message)()
+    copy.CopyFrom(message)  # type: ignore[attr-defined]
+    return copy
+
+
+def refill(items: MutableSequence[_Item], new: Sequence[_Item]) -> None:
+    """Replace the contents of a repeated field. Unlike `extend`, this serializes nothing."""
+    new = list(new)
+    del items[:]
+    for item in new:
+        items.add().CopyFrom(item)  # type: ignore[attr-defined]

@@ -8,11 +8,18 @@ from contextlib import suppress
 from onnx import ModelProto, defs, helper
 
 from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, all_nodes, remove_where, weight_names
+from edgehaul.compiling.graphs import (
+    FREE_WEIGHTS_IR_VERSION,
+    all_nodes,
+    copy_of,
+    remove_where,
+    standard_version,
+    weight_names,
+)
 from edgehaul.compiling.opsets.functions import inline_local_functions
-from edgehaul.compiling.opsets.outline import Outline, copy_of, with_shapes
-from edgehaul.compiling.opsets.walk import BlockedError, Walk, standard_opset
+from edgehaul.compiling.opsets.walk import BlockedError, Walk
 from edgehaul.compiling.options import OLDEST_OPSET
+from edgehaul.compiling.values.outline import Outline, with_shapes
 from edgehaul_core.errors import UnsupportedModelError, UsageError
 
 _OLDEST_SOURCE_OPSET = 6
@@ -27,7 +34,7 @@ def ir_version_of(opset: int, domain: str = "ai.onnx") -> int:
 
 def model_opset(model: ModelProto) -> int | None:
     """None if neither the model nor a function of it uses the standard domain."""
-    return standard_opset([*model.opset_import, *(entry for f in model.functions for entry in f.opset_import)])
+    return standard_version([*model.opset_import, *(entry for f in model.functions for entry in f.opset_import)])
 
 
 def convert_opset(draft: Draft, opset: int) -> str:

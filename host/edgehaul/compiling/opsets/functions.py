@@ -7,20 +7,30 @@ from collections.abc import Iterable, Iterator, Mapping, MutableSequence
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TypeProto, helper
 from onnx.defs import OpSchema
 
-from edgehaul.compiling.graphs import defined_names, domain_of, nested_nodes, remove_where, subgraphs
-from edgehaul.compiling.opsets.outline import copy_of, refill
-from edgehaul.compiling.opsets.scope import Names, Scope
+from edgehaul.compiling.graphs import (
+    copy_of,
+    defined_names,
+    domain_of,
+    nested_nodes,
+    refill,
+    remove_where,
+    standard_version,
+    stem_of,
+    subgraphs,
+)
+from edgehaul.compiling.opsets.facts import Facts
+from edgehaul.compiling.values.names import Names
 from edgehaul_core.errors import CorruptModelError
 
 
-def expand(node: NodeProto, schema: OpSchema, scope: Scope, names: Names) -> tuple[list[NodeProto], int] | None:
+def expand(node: NodeProto, schema: OpSchema, facts: Facts, names: Names) -> tuple[list[NodeProto], int] | None:
     """The nodes that define this use of a standard operator, and their opset, if onnx has them."""
     if any(attribute.ref_attr_name for attribute in node.attribute):
         return None
     # The type stubs of onnx lack these members.
     fixed, built = (getattr(schema, f"{kind}function_opset_versions") for kind in ("", "context_dependent_"))
     if built:
-        types = [scope.type(name) if name else TypeProto() for name in node.input]
+        types = [facts.type(name) if name else TypeProto() for name in node.input]
         if None in types:
             return None
         serialized = [kind.SerializeToString() for kind in types if kind is not None]
@@ -32,7 +42,7 @@ def expand(node: NodeProto, schema: OpSchema, scope: Scope, names: Names) -> tup
     if not function.node:
         return None
     defaults = {name: formal.default_value for name, formal in schema.attributes.items() if formal.default_value.type}
-    opset = next((entry.version for entry in function.opset_import if not domain_of(entry.domain)), min(built or fixed))
+    opset = standard_version(function.opset_import) or min(built or fixed)
     return _instantiate(function, node, defaults, names), opset
 
 
@@ -68,7 +78,7 @@ def inline_local_functions(model: ModelProto) -> None:
 def _instantiate(
     function: FunctionProto, call: NodeProto, defaults: Mapping[str, AttributeProto], names: Names
 ) -> list[NodeProto]:
-    stem = next(filter(None, call.output), call.op_type)
+    stem = stem_of(call)
     attributes = {**defaults, **{attribute.name: attribute for attribute in call.attribute}}
     renamed = {"": "", **dict.fromkeys(function.input, ""), **dict(zip(function.input, call.input, strict=False))}
     passed_through = []

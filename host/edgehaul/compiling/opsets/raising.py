@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from edgehaul.compiling.opsets.lowering import changed_meaning
-from edgehaul.compiling.opsets.step import Adapters, Step, require
+from edgehaul.compiling.opsets.step import Adapters, Step, changed_meaning, require
 
 UP = Adapters({("Scan", 9): changed_meaning, ("GroupNormalization", 21): changed_meaning})
 
@@ -13,7 +12,7 @@ UP = Adapters({("Scan", 9): changed_meaning, ("GroupNormalization", 21): changed
 @UP.at(13, "Softmax", "LogSoftmax", "Hardmax")
 def _softmax(step: Step) -> None:
     """Before 13, these work on all axes from `axis` on at once."""
-    axis, dims = step.attribute("axis"), step.scope.dims(step.input(0))
+    axis, dims = step.attribute("axis"), step.facts.dims(step.input(0))
     if axis == -1 or (dims and all(size == 1 for size in dims[axis:][1:])):
         step.set("axis", axis)
         return
@@ -46,7 +45,7 @@ def _slope_per_channel(step: Step) -> None:
 @UP.at(12, "Dropout")
 @UP.at(14, "BatchNormalization")
 def _training_outputs(step: Step) -> None:
-    require(not step.scope.read.intersection(step.node.output[1:]), "its outputs for training changed, and are used")
+    require(not step.facts.read.intersection(step.node.output[1:]), "its outputs for training changed, and are used")
     require(step.node.op_type == "Dropout" or not any(step.node.output[1:]), "it is in training mode")
     del step.node.output[1:]
 
@@ -66,7 +65,7 @@ def _resize_coordinates(step: Step) -> None:
     """Opset 10 has asymmetric coordinates. ONNX Runtime rounds them down to enlarge, and up to shrink."""
     image, scales, roi = step.input(0), step.input(1), step.tensor([], np.float32)
     common = {"mode": step.attribute("mode"), "coordinate_transformation_mode": "asymmetric"}
-    known = step.scope.constant(scales)
+    known = step.facts.constant(scales)
     if common["mode"] == "nearest" and (known is None or (known < 1).any()):
         one = step.tensor(1, np.float32)
         image = step.add("Resize", image, roi, step.add("Min", scales, one), nearest_mode="ceil", **common)

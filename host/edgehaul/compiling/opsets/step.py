@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import AttributeProto, NodeProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
-from edgehaul.compiling.graphs import remove_where
-from edgehaul.compiling.opsets.outline import copy_of
+from edgehaul.compiling.graphs import copy_of, input_at, remove_where, stem_of
+from edgehaul.compiling.opsets.facts import Dims, Facts
 from edgehaul.compiling.opsets.schemas import NoEquivalentError
-from edgehaul.compiling.opsets.scope import Array, Dims, Names, Scope
+from edgehaul.compiling.values.names import Names
+from edgehaul_core.tensors import Array
 
 _ATTRIBUTE_OF_INPUT = {"constant_value": "value", "K": "k"}
 """Every other input that once was an attribute has kept its name."""
@@ -25,14 +26,14 @@ class Step:
     The nodes that it adds belong to the opset that the step leads to.
     """
 
-    def __init__(self, node: NodeProto, schema: OpSchema | None, scope: Scope, names: Names) -> None:
+    def __init__(self, node: NodeProto, schema: OpSchema | None, facts: Facts, names: Names) -> None:
         self.node = copy_of(node)
-        self.scope = scope
+        self.facts = facts
         self.added: list[NodeProto] = []
         self.replaced = False
         self._schema = schema
         self._names = names
-        self._stem = next(filter(None, node.output), node.op_type)
+        self._stem = stem_of(node)
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """The node's value, else its definition's default, else `default`. Strings are decoded."""
@@ -51,26 +52,36 @@ class Step:
         remove_where(self.node.attribute, lambda attribute: attribute.name in names)
 
     def input(self, index: int) -> str:
-        return self.node.input[index] if index < len(self.node.input) else ""
+        return input_at(self.node, index)
 
     def set_input(self, index: int, name: str) -> None:
         self.node.input.extend([""] * (index + 1 - len(self.node.input)))
         self.node.input[index] = name
 
     def constant(self, index: int) -> Array:
-        value = self.scope.constant(self.input(index))
+        value = self.facts.constant(self.input(index))
         if value is None:
             raise NoEquivalentError(f"its input {self.input(index)!r} is known only at run time")
         return value
 
     def dims(self, index: int = 0) -> Dims:
-        dims = self.scope.dims(self.input(index))
+        dims = self.facts.dims(self.input(index))
         if dims is None:
             raise NoEquivalentError(f"the rank of its input {self.input(index)!r} is unknown")
         return dims
 
+    def from_front(self, axis: int, extra: int = 0) -> int:
+        """`axis` of the first input, or of a result with `extra` more axes, counted from the front."""
+        return axis if axis >= 0 else axis + len(self.dims()) + extra
+
+    def spread(self, values: Array, axes: Any, others: ArrayLike) -> Array:
+        """One item for each axis of the first input: `values` on `axes`, and `others` on the rest."""
+        full = np.array(np.broadcast_to(others, len(self.dims())), values.dtype)
+        full[axes] = values
+        return full
+
     def element_type(self, index: int = 0) -> int:
-        kind = self.scope.type(self.input(index))
+        kind = self.facts.type(self.input(index))
         if kind is None or not kind.tensor_type.elem_type:
             raise NoEquivalentError(f"the type of its input {self.input(index)!r} is unknown")
         return kind.tensor_type.elem_type
@@ -111,6 +122,10 @@ class Adapters(dict[tuple[str, int], Adapter]):
 def require(condition: object, reason: str) -> None:
     if not condition:
         raise NoEquivalentError(reason)
+
+
+def changed_meaning(step: Step) -> None:
+    raise NoEquivalentError("its inputs mean something else in the other opset")
 
 
 def apply_general_rule(step: Step, source: OpSchema, target: OpSchema) -> None:

@@ -8,12 +8,19 @@ from onnx import ModelProto, TensorProto, TypeProto
 
 from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, all_nodes, all_tensors, is_standard, weight_names
+from edgehaul.compiling.graphs import (
+    FREE_WEIGHTS_IR_VERSION,
+    all_graphs,
+    all_nodes,
+    all_tensors,
+    is_standard,
+    label_of,
+    weight_names,
+)
 from edgehaul.compiling.opsets.converter import convert_opset, ir_version_of, model_opset
 from edgehaul.compiling.opsets.functions import inline_local_functions
-from edgehaul.compiling.opsets.outline import Outline, all_graphs
 from edgehaul.compiling.opsets.schemas import schema_at
-from edgehaul.compiling.opsets.walk import label_of
+from edgehaul.compiling.values.outline import Outline
 from edgehaul_core.errors import UnsupportedModelError
 
 _ML = "ai.onnx.ml"

@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
-from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 from onnx.defs import OpSchema
 
 from edgehaul.compiling.graphs import (
     FREE_WEIGHTS_IR_VERSION,
+    copy_of,
     defined_names,
     domain_of,
     is_standard,
+    label_of,
     names_read,
+    refill,
     remove_where,
+    standard_version,
     subgraphs,
 )
+from edgehaul.compiling.opsets.facts import Facts
 from edgehaul.compiling.opsets.functions import expand
-from edgehaul.compiling.opsets.lowering import DOWN, require_equal_branches
-from edgehaul.compiling.opsets.outline import Outline, copy_of, refill
+from edgehaul.compiling.opsets.lowering import DOWN
+from edgehaul.compiling.opsets.lowering.control_flow import require_equal_branches
 from edgehaul.compiling.opsets.raising import UP, image_scaler
 from edgehaul.compiling.opsets.schemas import NoEquivalentError, following, require_signature, schema_at
-from edgehaul.compiling.opsets.scope import Names, Scope
 from edgehaul.compiling.opsets.step import Adapter, Step, apply_general_rule, require
+from edgehaul.compiling.values.names import Names
+from edgehaul.compiling.values.outline import Outline
 
 _INTEGER_CONSTANTS_OPSET = 9
 _FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
@@ -32,14 +38,6 @@ _FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 class BlockedError(Exception):
     """Names the node of the source that stopped an attempt, and the reason."""
-
-
-def standard_opset(imports: Iterable[OperatorSetIdProto]) -> int | None:
-    return next((entry.version for entry in imports if not domain_of(entry.domain)), None)
-
-
-def label_of(node: NodeProto) -> str:
-    return node.name or next(filter(None, node.output), "")
 
 
 class Walk:
@@ -52,11 +50,11 @@ class Walk:
         self._opset = opset
         self._names = Names(model)
         self._ir_version = model.ir_version
-        if (version := standard_opset(model.opset_import)) is not None:
+        if (version := standard_version(model.opset_import)) is not None:
             self._graph(model.graph, typed.graph, version, None)
         for function in model.functions:
-            if (version := standard_opset(function.opset_import)) is not None:
-                nodes = self._body(function.node, function.node, function.output, version, Scope(self._load))
+            if (version := standard_version(function.opset_import)) is not None:
+                nodes = self._body(function.node, function.node, function.output, version, Facts(self._load))
                 if any(map(self._needs_initializer, nodes)):
                     raise BlockedError(f"the function {function.name} holds integer constants")
                 refill(function.node, nodes)
@@ -65,12 +63,12 @@ class Walk:
                 if not domain_of(entry.domain):
                     entry.version = opset
 
-    def _graph(self, graph: GraphProto, typed: GraphProto, version: int, outer: Scope | None) -> None:
-        scope = Scope(self._load, outer)
-        scope.declare(typed, self._ir_version)
+    def _graph(self, graph: GraphProto, typed: GraphProto, version: int, outer: Facts | None) -> None:
+        facts = Facts(self._load, outer)
+        facts.declare(typed, self._ir_version)
         outputs, before = [value.name for value in graph.output], defined_names(graph)
-        nodes = self._body(graph.node, typed.node, outputs, version, scope)
-        unread = scope.read.difference(outputs, (value.name for value in graph.input), *map(names_read, nodes))
+        nodes = self._body(graph.node, typed.node, outputs, version, facts)
+        unread = facts.read.difference(outputs, (value.name for value in graph.input), *map(names_read, nodes))
         remove_where(graph.initializer, lambda tensor: tensor.name in unread)
         for node in filter(self._needs_initializer, nodes):
             graph.initializer.append(node.attribute[0].t)
@@ -80,25 +78,25 @@ class Walk:
         gone = before - defined_names(graph)
         remove_where(graph.value_info, lambda value: value.name in gone)
         if self._opset < 14 <= version:
-            _declare_reshaped_ranks(graph, scope)
+            _declare_reshaped_ranks(graph, facts)
 
     def _needs_initializer(self, node: NodeProto) -> bool:
         too_old = self._opset < _INTEGER_CONSTANTS_OPSET and node.op_type == "Constant" and is_standard(node)
         return too_old and node.attribute[0].t.data_type not in _FLOATS
 
     def _body(
-        self, nodes: Sequence[NodeProto], typed: Sequence[NodeProto], outputs: Sequence[str], version: int, scope: Scope
+        self, nodes: Sequence[NodeProto], typed: Sequence[NodeProto], outputs: Sequence[str], version: int, facts: Facts
     ) -> list[NodeProto]:
-        scope.read = set(outputs).union(*map(names_read, nodes))
-        unread_before = {name for node in nodes for name in node.output if name} - scope.read
+        facts.read = set(outputs).union(*map(names_read, nodes))
+        unread_before = {name for node in nodes for name in node.output if name} - facts.read
         converted = []
         for node, twin in zip(nodes, typed, strict=True):
             for graph, typed_graph in zip(subgraphs(node), subgraphs(twin), strict=True):
-                self._graph(graph, typed_graph, version, scope)
+                self._graph(graph, typed_graph, version, facts)
             try:
                 if node.op_type == "If" and self._opset < 11 <= version:
                     require_equal_branches(twin)
-                result = self._node(node, version, scope)
+                result = self._node(node, version, facts)
             except NoEquivalentError as error:
                 raise BlockedError(f"the {node.op_type} node {label_of(node)!r} has no equivalent: {error}") from error
             if node.op_type != "Constant" and result != [node]:
@@ -112,14 +110,14 @@ class Walk:
                 kept.append(node)
         return kept[::-1]
 
-    def _node(self, node: NodeProto, version: int, scope: Scope) -> list[NodeProto]:
+    def _node(self, node: NodeProto, version: int, facts: Facts) -> list[NodeProto]:
         """Nodes of the wanted opset for one of opset `version`, whose subgraphs are converted already."""
         if not is_standard(node):
             return [node]
-        scope.note(node, version)
+        facts.note(node, version)
         schema = schema_at(node.op_type, version)
         if schema is None:
-            return self._undefined(node, version, scope)
+            return self._undefined(node, version, facts)
         if schema.since_version > self._opset:
             changed, direction, reached = schema.since_version, DOWN, schema.since_version - 1
             target = schema_at(node.op_type, reached)
@@ -131,19 +129,19 @@ class Walk:
         if adapter is None and schema_at(node.op_type, self._opset) is None:
             # Its own definition is closer to the node than an earlier one, which would have to be expanded too.
             with suppress(NoEquivalentError):
-                return self._expanded(node, schema, scope)
+                return self._expanded(node, schema, facts)
         try:
-            return self._each(self._step(node, schema, target, adapter, scope), reached, scope)
+            return self._each(self._step(node, schema, target, adapter, facts), reached, facts)
         except NoEquivalentError as error:
             try:
-                return self._expanded(node, schema, scope)
+                return self._expanded(node, schema, facts)
             except NoEquivalentError as inner:
                 raise NoEquivalentError(f"{error}{inner}") from inner
 
     def _step(
-        self, node: NodeProto, schema: OpSchema, target: OpSchema | None, adapter: Adapter | None, scope: Scope
+        self, node: NodeProto, schema: OpSchema, target: OpSchema | None, adapter: Adapter | None, facts: Facts
     ) -> list[NodeProto]:
-        step = Step(node, schema, scope, self._names)
+        step = Step(node, schema, facts, self._names)
         try:
             if adapter:
                 adapter(step)
@@ -155,50 +153,50 @@ class Walk:
         except (IndexError, ValueError, TypeError) as error:
             raise NoEquivalentError(f"its attributes or inputs are not valid ({error})") from error
         if node.op_type != "Constant" or target.since_version >= _INTEGER_CONSTANTS_OPSET:
-            require_signature(step.node, target, scope.type)
+            require_signature(step.node, target, facts.type)
         return [*step.added, step.node]
 
-    def _expanded(self, node: NodeProto, schema: OpSchema, scope: Scope) -> list[NodeProto]:
+    def _expanded(self, node: NodeProto, schema: OpSchema, facts: Facts) -> list[NodeProto]:
         """Raises NoEquivalentError with what there is to add to the reason."""
-        expansion = expand(node, schema, scope, self._names)
+        expansion = expand(node, schema, facts, self._names)
         if expansion is None:
             raise NoEquivalentError("")
         nodes, version = expansion
-        scope.read.update(*map(names_read, nodes))
+        facts.read.update(*map(names_read, nodes))
         try:
             if not any(subgraphs(node)):
                 for graph in (graph for inner in nodes for graph in subgraphs(inner)):
-                    self._graph(graph, copy_of(graph), version, scope)
-            return self._each(nodes, version, scope, checked=True)
+                    self._graph(graph, copy_of(graph), version, facts)
+            return self._each(nodes, version, facts, checked=True)
         except (NoEquivalentError, BlockedError) as error:
             nested = str(error).rpartition("in its definition, ")[2]
             raise NoEquivalentError(f"; in its definition, {nested}") from error
 
-    def _each(self, nodes: list[NodeProto], version: int, scope: Scope, *, checked: bool = False) -> list[NodeProto]:
+    def _each(self, nodes: list[NodeProto], version: int, facts: Facts, *, checked: bool = False) -> list[NodeProto]:
         converted = []
         for node in nodes:
-            converted += self._node(node, version, scope)
+            converted += self._node(node, version, facts)
             schema = schema_at(node.op_type, version)
             if schema and node.op_type != "Constant" and (checked or len(nodes) > 1):
-                require_signature(node, schema, scope.type)
+                require_signature(node, schema, facts.type)
         return converted
 
-    def _undefined(self, node: NodeProto, version: int, scope: Scope) -> list[NodeProto]:
+    def _undefined(self, node: NodeProto, version: int, facts: Facts) -> list[NodeProto]:
         """ONNX Runtime takes these two in the standard domain, whatever the opset."""
         if node.op_type == "LayerNormalization":
-            return self._node(node, 17, scope)
+            return self._node(node, 17, facts)
         require(node.op_type == "ImageScaler", f"opset {version} does not define it")
-        step = Step(node, None, scope, self._names)
+        step = Step(node, None, facts, self._names)
         image_scaler(step)
-        return self._each(step.added, 9, scope)
+        return self._each(step.added, 9, facts)
 
 
-def _declare_reshaped_ranks(graph: GraphProto, scope: Scope) -> None:
+def _declare_reshaped_ranks(graph: GraphProto, facts: Facts) -> None:
     """Before opset 14, no rank is inferred from a computed shape, and ONNX Runtime's Scan fails without ranks."""
     declared = {value.name for value in (*graph.value_info, *graph.output)}
     for node in graph.node:
         if node.op_type == "Reshape" and is_standard(node) and node.output[0] not in declared:
-            kind, length = scope.type(node.input[0]), scope.dims(node.input[-1])
+            kind, length = facts.type(node.input[0]), facts.dims(node.input[-1])
             if kind is not None and kind.tensor_type.elem_type and length and length[0]:
                 rank_only = [None] * length[0]
                 graph.value_info.append(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
@@ -14,15 +14,17 @@ from edgehaul.compiling.draft import Draft, size_bytes
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graphs import (
     FREE_WEIGHTS_IR_VERSION,
+    copy_of,
     count_readers,
-    defined_names,
     domain_of,
     is_standard,
     remove_where,
     subgraphs,
 )
 from edgehaul.compiling.passes.editing.scope import MAX_REWRITTEN_BYTES
-from edgehaul_core.errors import EdgehaulError
+from edgehaul.compiling.values.constants import Constants, constant_tensor, fixed_weights, visible_constants
+from edgehaul.compiling.values.outline import with_shapes
+from edgehaul_core.errors import CorruptModelError, EdgehaulError
 from edgehaul_core.headers.onnx_types import element_type
 from edgehaul_core.ort_session import OrtSession, session_options
 
@@ -31,29 +33,19 @@ _NEVER_FOLDED = RANDOM_OPERATORS | {"Dropout", "QuantizeLinear", "DequantizeLine
 
 _UNTRAINED_TYPES = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 
-_PLAIN_CONSTANTS = {
-    "value_float": TensorProto.FLOAT,
-    "value_floats": TensorProto.FLOAT,
-    "value_int": TensorProto.INT64,
-    "value_ints": TensorProto.INT64,
-}
-
 
 def run(draft: Draft, goal: Goal) -> str:
-    folded = _fold_graph(draft.model.graph, {}, draft, goal)
+    folded = _fold_graph(draft.model.graph, None, draft, goal)
     if not folded:
         return ""
     draft.model.ir_version = max(draft.model.ir_version, FREE_WEIGHTS_IR_VERSION)
     return "folded " + ", ".join(f"{count} {op_type}" for op_type, count in sorted(folded.items()))
 
 
-def _fold_graph(graph: GraphProto, outer: Mapping[str, TensorProto], draft: Draft, goal: Goal) -> Counter[str]:
+def _fold_graph(graph: GraphProto, outer: Constants | None, draft: Draft, goal: Goal) -> Counter[str]:
     """Replace nodes by initializers, and count them by operator."""
-    inputs = {value.name for value in graph.input}
     outputs = {value.name for value in graph.output}
-    own = defined_names(graph)
-    constants = {name: tensor for name, tensor in outer.items() if name not in own}
-    constants |= {tensor.name: tensor for tensor in graph.initializer if tensor.name not in inputs}
+    constants = visible_constants(graph, fixed_weights(graph), outer)
     readers = count_readers(graph)
     folded: Counter[str] = Counter()
     replaced: set[str] = set()
@@ -63,17 +55,18 @@ def _fold_graph(graph: GraphProto, outer: Mapping[str, TensorProto], draft: Draf
         for inner in subgraphs(node):
             folded += _fold_graph(inner, constants, draft, goal)
         names = [name for name in dict.fromkeys(node.input) if name]
+        inputs = {name: tensor for name in names if (tensor := constants.get(name)) is not None}
         # Not every runtime lets an initializer be an output.
-        if not _is_foldable(node) or outputs.intersection(node.output) or not all(n in constants for n in names):
+        if not _is_foldable(node) or outputs.intersection(node.output) or len(inputs) < len(names):
             continue
-        if goal.options.train_model and any(constants[name].data_type not in _UNTRAINED_TYPES for name in names):
+        if goal.options.train_model and any(tensor.data_type not in _UNTRAINED_TYPES for tensor in inputs.values()):
             continue
-        freed = [name for name in names if name in own and readers[name] == 1]
-        budget_bytes = goal.options.max_fold_growth_bytes + sum(size_bytes(constants[name]) for name in freed)
+        freed = [name for name in names if name in constants.maps[0] and readers[name] == 1]
+        budget_bytes = goal.options.max_fold_growth_bytes + sum(size_bytes(inputs[name]) for name in freed)
         if node.op_type == "Constant":
             results = _constant_value(node)
         else:
-            results = _evaluate(node, [constants[name] for name in names], budget_bytes, draft)
+            results = _evaluate(node, list(inputs.values()), budget_bytes, draft)
         if not results:
             continue
         for result in results:
@@ -96,18 +89,10 @@ def _is_foldable(node: NodeProto) -> bool:
 
 def _constant_value(node: NodeProto) -> list[TensorProto]:
     """The initializer that a Constant node stands for; nothing for the rare sparse and text forms."""
-    if len(node.attribute) != 1 or len(node.output) != 1:
+    value = constant_tensor(node)
+    if value is None or len(node.output) != 1 or node.attribute[0].name.startswith("value_string"):
         return []
-    attribute = node.attribute[0]
-    tensor = TensorProto()
-    if attribute.name == "value":
-        tensor.CopyFrom(attribute.t)
-    elif attribute.name in _PLAIN_CONSTANTS:
-        value = helper.get_attribute_value(attribute)
-        shape, values = ([len(value)], value) if isinstance(value, list) else ([], [value])
-        tensor = helper.make_tensor("", _PLAIN_CONSTANTS[attribute.name], shape, values)
-    else:
-        return []
+    tensor = copy_of(value)
     tensor.name = node.output[0]
     return [tensor]
 
@@ -141,8 +126,8 @@ def _alone(node: NodeProto, inputs: Sequence[TensorProto], parent: ModelProto) -
         opset_imports=[opset for opset in parent.opset_import if not domain_of(opset.domain)],
     )
     try:
-        return onnx.shape_inference.infer_shapes(model)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return with_shapes(model)
+    except (CorruptModelError, ValueError):
         return model
 
 

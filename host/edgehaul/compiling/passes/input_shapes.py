@@ -12,7 +12,7 @@ from edgehaul.compiling.graphs import (
     nested_graphs,
 )
 from edgehaul.compiling.passes import constant_folding, shape_folding
-from edgehaul.compiling.passes.editing.inference import infer_types
+from edgehaul.compiling.values.inference import infer_types
 
 _MAX_ROUNDS = 64
 """How many computed shapes, each depending on the one before, are followed to the outputs."""

@@ -6,12 +6,8 @@ from onnx import GraphProto, ValueInfoProto, helper
 
 from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import (
-    rename_reads,
-    standard_opset,
-    weight_names,
-)
-from edgehaul.compiling.passes.editing.scope import fresh_names
+from edgehaul.compiling.graphs import rename_reads, standard_opset, weight_names
+from edgehaul.compiling.values.names import Names
 from edgehaul_core.errors import UsageError
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -32,7 +28,7 @@ def run(draft: Draft, goal: Goal) -> str:
             "--layout nhwc needs an input or output that is declared with four axes, and the model has none",
             hint="Leave --layout out.",
         )
-    fresh = fresh_names(graph)
+    fresh = Names(draft.model, first_suffix=1).fresh
     inner = {value.name: fresh(f"{value.name}_nchw") for value in (*inputs, *outputs)}
     _rename(graph, inner)
     entering = dict.fromkeys(value.name for value in inputs)

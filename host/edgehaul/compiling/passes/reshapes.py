@@ -13,8 +13,8 @@ from edgehaul.compiling.graphs import (
     attribute_of,
     is_standard,
 )
-from edgehaul.compiling.passes.editing.inference import Shape
 from edgehaul.compiling.passes.editing.scope import Scope, rewrite
+from edgehaul.compiling.values.inference import Shape
 from edgehaul_core.tensors import Array
 
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")

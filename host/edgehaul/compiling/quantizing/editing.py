@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,16 +11,24 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, defined_names, is_standard, subgraphs
+from edgehaul.compiling.graphs import (
+    FREE_WEIGHTS_IR_VERSION,
+    attribute_of,
+    is_standard,
+    label_of,
+    subgraphs,
+)
 from edgehaul.compiling.passes import dead_code
+from edgehaul.compiling.values.constants import Constants, values_of, visible_constants
+from edgehaul.compiling.values.names import Names
 from edgehaul_core.tensors import Array
 
 Place = tuple[int, int]
-"""The number of a scope and of a node in it, which hold in every copy of a model."""
+"""The number of a region and of a node in it, which hold in every copy of a model."""
 
 
 @dataclass(frozen=True)
-class Scope:
+class Region:
     """One graph, with the weights that it can see. `owner` is the place of the node that holds it."""
 
     number: int
@@ -44,7 +51,7 @@ class Site:
 
     @classmethod
     def of(cls, place: Place, node: NodeProto, gain: float) -> Site:
-        return cls(place, label(node), node.op_type, max(gain, 1))
+        return cls(place, label_of(node), node.op_type, max(gain, 1))
 
 
 @dataclass(frozen=True)
@@ -58,64 +65,38 @@ class Plan:
     warnings: tuple[str, ...] = ()
 
 
-def label(node: NodeProto) -> str:
-    return node.name or next(filter(None, node.output), node.op_type)
-
-
-def attribute(node: NodeProto, name: str, default: Any) -> Any:
-    return next((helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), default)
-
-
-def optional_input(node: NodeProto, position: int) -> str:
-    return node.input[position] if position < len(node.input) else ""
-
-
-def standard_opset(model: ModelProto) -> int:
-    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
-
-
-def values_of(draft: Draft, tensor: TensorProto) -> Array:
-    return numpy_helper.to_array(draft.loaded(tensor))
-
-
-def scopes(model: ModelProto) -> list[Scope]:
+def regions(model: ModelProto) -> list[Region]:
     """Every graph of the model, each before those that it holds."""
-    found: list[Scope] = []
+    found: list[Region] = []
 
-    def visit(graph: GraphProto, outer: ChainMap[str, TensorProto | None], owner: Place | None) -> None:
-        own: dict[str, TensorProto | None] = dict.fromkeys(defined_names(graph))
-        own |= {tensor.name: tensor for tensor in graph.initializer}
+    def visit(graph: GraphProto, outer: Constants | None, owner: Place | None) -> None:
+        own: dict[str, TensorProto | None] = {tensor.name: tensor for tensor in graph.initializer}
         for node in graph.node:
             if node.op_type == "Constant" and is_standard(node):
-                own[node.output[0]] = attribute(node, "value", None)
-        weights = outer.new_child(own)
-        scope = Scope(len(found), graph, weights, owner)
-        found.append(scope)
-        for place, node in scope.nodes():
+                own[node.output[0]] = attribute_of(node, "value")
+        weights = visible_constants(graph, own, outer)
+        region = Region(len(found), graph, weights, owner)
+        found.append(region)
+        for place, node in region.nodes():
             for inner in subgraphs(node):
                 visit(inner, weights, place)
 
-    visit(model.graph, ChainMap(), None)
+    visit(model.graph, None, None)
     return found
 
 
 @dataclass
 class Editor:
-    """Collects the new list of nodes of one scope. `taken` holds every name in the model."""
+    """Collects the new list of nodes of one region."""
 
     draft: Draft
-    scope: Scope
-    taken: set[str]
+    region: Region
+    names: Names
     nodes: list[NodeProto] = field(default_factory=list)
     _made: dict[tuple[object, ...], Any] = field(default_factory=dict)
 
     def fresh(self, wanted: str) -> str:
-        name, count = wanted, 1
-        while name in self.taken:
-            count += 1
-            name = f"{wanted}_{count}"
-        self.taken.add(name)
-        return name
+        return self.names.fresh(wanted)
 
     def add(self, op: str, inputs: Sequence[str], wanted: str, **attributes: Any) -> str:
         """Append a node, and return the name of its output."""
@@ -129,7 +110,7 @@ class Editor:
 
     def store(self, values: Array | np.generic, wanted: str) -> str:
         name = self.fresh(wanted)
-        self.scope.graph.initializer.append(numpy_helper.from_array(np.asarray(values), name))
+        self.region.graph.initializer.append(numpy_helper.from_array(np.asarray(values), name))
         return name
 
     def once(self, key: tuple[object, ...], make: Callable[[], Any]) -> Any:
@@ -139,24 +120,23 @@ class Editor:
         return self._made[key]
 
     def weight(self, name: str) -> Array:
-        tensor = self.scope.weights[name]
+        tensor = self.region.weights[name]
         assert tensor is not None
         return values_of(self.draft, tensor)
 
 
 def rewritten(source: Draft, rewrite: Callable[[Editor], None]) -> Draft:
-    """A copy of `source` in which each scope has the nodes that `rewrite` left in its editor, less unread weights."""
+    """A copy of `source` in which each region has the nodes that `rewrite` left in its editor, less unread weights."""
     draft = source.copy()
     draft.model.ir_version = max(draft.model.ir_version, FREE_WEIGHTS_IR_VERSION)
-    found = scopes(draft.model)
-    taken = {name for scope in found for name in defined_names(scope.graph)}
-    taken |= {node.name for scope in found for node in scope.graph.node}
+    found = regions(draft.model)
+    names = Names(draft.model)
     # Inner graphs go first, since replacing a node copies the graphs that it holds.
-    for scope in reversed(found):
-        editor = Editor(draft, scope, taken)
+    for region in reversed(found):
+        editor = Editor(draft, region, names)
         rewrite(editor)
-        count = len(scope.graph.node)
-        scope.graph.node.extend(editor.nodes)
-        del scope.graph.node[:count]
+        count = len(region.graph.node)
+        region.graph.node.extend(editor.nodes)
+        del region.graph.node[:count]
     dead_code.run(draft, Goal())
     return draft

@@ -9,23 +9,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from onnx import NodeProto, TensorProto, defs, shape_inference
+from onnx import NodeProto, TensorProto, defs
 
 from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import is_standard, names_read, remove_where, subgraphs
-from edgehaul.compiling.quantizing.editing import (
-    Editor,
-    Place,
-    Plan,
-    Scope,
-    Site,
-    label,
-    rewritten,
-    scopes,
-    standard_opset,
-    values_of,
-)
+from edgehaul.compiling.graphs import is_standard, label_of, names_read, remove_where, standard_opset, subgraphs
+from edgehaul.compiling.quantizing.editing import Editor, Place, Plan, Region, Site, regions, rewritten
 from edgehaul.compiling.quantizing.ranges import measure_ranges
+from edgehaul.compiling.values.constants import values_of
+from edgehaul.compiling.values.outline import Outline, with_shapes
 from edgehaul_core.tensors import Tensors
 
 _LARGEST = float(np.finfo(np.float16).max)
@@ -51,7 +42,7 @@ class _Change:
 def plan(draft: Draft, samples: Sequence[Tensors], path: Path) -> Plan:
     """Ranges are measured, as a CPU computes float16 in float32 and so hides an overflow that a GPU would show."""
     changes = dict(_changes(draft))
-    found = scopes(draft.model)
+    found = regions(draft.model)
     nodes = {place: found[place[0]].graph.node[place[1]] for place in changes}
     touched = {place: [(place[0], name) for name in change.names(nodes[place])] for place, change in changes.items()}
     weights = {value: found[value[0]].weights.get(value[1]) for values in touched.values() for value in values}
@@ -69,7 +60,7 @@ def plan(draft: Draft, samples: Sequence[Tensors], path: Path) -> Plan:
         "float16",
         [Site.of(place, nodes[place], 1) for place in safe],
         lambda chosen: rewritten(draft, partial(_rewrite, {place: changes[place] for place in chosen})),
-        tuple(label(nodes[place]) for place in changes if place not in safe),
+        tuple(label_of(nodes[place]) for place in changes if place not in safe),
         (f"no sample reached {unseen} value(s), which may overflow float16 unnoticed",) if unseen else (),
     )
 
@@ -82,11 +73,11 @@ def _changes(draft: Draft) -> Iterator[tuple[Place, _Change]]:
     opset = standard_opset(draft.model)
     visible: list[ChainMap[str, int]] = []
     sizes: set[str] = set()
-    for scope in scopes(shape_inference.infer_shapes(draft.model)):
-        outer = ChainMap[str, int]() if scope.owner is None else visible[scope.owner[0]]
-        visible.append(outer.new_child(_element_types(scope)))
-        for place, node in scope.nodes():
-            computed = [name for name in node.input if name and scope.weights.get(name) is None]
+    for region in regions(with_shapes(Outline(draft).model)):
+        outer = ChainMap[str, int]() if region.owner is None else visible[region.owner[0]]
+        visible.append(outer.new_child(_element_types(region)))
+        for place, node in region.nodes():
+            computed = [name for name in node.input if name and region.weights.get(name) is None]
             # Sizes that pass through floats must stay exact, and float16 counts only to 2048.
             if node.op_type in ("Shape", "Size") or (computed and sizes.issuperset(computed)):
                 sizes.update(node.output)
@@ -94,8 +85,8 @@ def _changes(draft: Draft) -> Iterator[tuple[Place, _Change]]:
                 yield place, change
 
 
-def _element_types(scope: Scope) -> dict[str, int]:
-    graph = scope.graph
+def _element_types(region: Region) -> dict[str, int]:
+    graph = region.graph
     values = (*graph.input, *graph.value_info, *graph.output)
     types = {value.name: value.type.tensor_type.elem_type for value in values}
     return types | {tensor.name: tensor.data_type for tensor in graph.initializer}
@@ -125,15 +116,15 @@ def _change(node: NodeProto, opset: int, types: Mapping[str, int]) -> _Change | 
 
 
 def _rewrite(changes: Mapping[Place, _Change], editor: Editor) -> None:
-    scope = editor.scope
-    read_in_float = {value.name for value in scope.graph.output}
-    for place, node in scope.nodes():
+    region = editor.region
+    read_in_float = {value.name for value in region.graph.output}
+    for place, node in region.nodes():
         if change := changes.get(place):
             read_in_float.update(name for index, name in enumerate(node.input) if index not in change.inputs)
         else:
             read_in_float |= names_read(node)
     halves: dict[str, str] = {}
-    for place, node in scope.nodes():
+    for place, node in region.nodes():
         change = changes.get(place, _Change((), ()))
         for index in change.inputs:
             name = node.input[index]
@@ -146,10 +137,10 @@ def _rewrite(changes: Mapping[Place, _Change], editor: Editor) -> None:
             if name in read_in_float:
                 halves[name] = node.output[index] = editor.fresh(f"{name}_fp16")
                 editor.define("Cast", [halves[name]], [name], to=TensorProto.FLOAT)
-    remove_where(scope.graph.value_info, lambda value: halves.get(value.name) == value.name)
+    remove_where(region.graph.value_info, lambda value: halves.get(value.name) == value.name)
 
 
 def _halved(editor: Editor, name: str) -> str:
-    if editor.scope.weights.get(name) is None:
+    if editor.region.weights.get(name) is None:
         return editor.add("Cast", [name], f"{name}_fp16", to=TensorProto.FLOAT16)
     return editor.store(editor.weight(name).astype(np.float16), f"{name}_fp16")

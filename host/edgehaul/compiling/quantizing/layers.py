@@ -10,8 +10,9 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import is_standard
-from edgehaul.compiling.quantizing.editing import Editor, Place, Scope, attribute, optional_input, scopes, values_of
+from edgehaul.compiling.graphs import attribute_of, input_at, is_standard
+from edgehaul.compiling.quantizing.editing import Editor, Place, Region, regions
+from edgehaul.compiling.values.constants import values_of
 from edgehaul_core.tensors import Array
 
 PER_CHANNEL_OPSET = 13
@@ -42,22 +43,22 @@ class Layer:
         return self.node.op_type == "Conv"
 
 
-def layer_at(scope: Scope, place: Place, node: NodeProto) -> Layer | None:
+def layer_at(region: Region, place: Place, node: NodeProto) -> Layer | None:
     if node.op_type not in ("Conv", "Gemm", "MatMul") or not is_standard(node):
         return None
-    weight = scope.weights.get(node.input[1])
+    weight = region.weights.get(node.input[1])
     if weight is None or weight.data_type != TensorProto.FLOAT or len(weight.dims) < 2 or 0 in weight.dims:
         return None
-    leading = node.op_type == "Conv" or attribute(node, "transB", 0)
+    leading = node.op_type == "Conv" or attribute_of(node, "transB", 0)
     return Layer(place, node, tuple(weight.dims), 0 if leading else len(weight.dims) - 1)
 
 
 def find_layers(draft: Draft) -> Iterator[Layer]:
     """Those whose weights integers can stand for, which rules out NaN and infinity."""
-    for scope in scopes(draft.model):
-        for place, node in scope.nodes():
-            if layer := layer_at(scope, place, node):
-                tensors = (scope.weights.get(name) for name in node.input[1:])
+    for region in regions(draft.model):
+        for place, node in region.nodes():
+            if layer := layer_at(region, place, node):
+                tensors = (region.weights.get(name) for name in node.input[1:])
                 if all(np.isfinite(values_of(draft, tensor)).all() for tensor in tensors if tensor is not None):
                     yield layer
 
@@ -88,11 +89,11 @@ def dequantized(
 def multiply_in_integers(editor: Editor, layer: Layer, data: tuple[str, str, str], bits: int) -> None:
     """Replace the layer with one that reads `data` (integers, scale, zero point) and still answers in float32."""
     node, (integers, scale, zero_point) = layer.node, data
-    output, bias = node.output[0], optional_input(node, 2)
-    alpha, beta = attribute(node, "alpha", 1.0), attribute(node, "beta", 1.0)
+    output, bias = node.output[0], input_at(node, 2)
+    alpha, beta = attribute_of(node, "alpha", 1.0), attribute_of(node, "beta", 1.0)
     key = ("integer weight", node.input[1], layer.is_conv, layer.axis, alpha)
     weight, weight_scale, weight_zero = editor.once(key, lambda: _integer_weight(editor, layer, bits, alpha))
-    if attribute(node, "transA", 0):
+    if attribute_of(node, "transA", 0):
         integers = editor.add("Transpose", [integers], f"{integers}_transposed")
     sums = editor.fresh(f"{output}_integer")
     op = "ConvInteger" if layer.is_conv else "MatMulInteger"

@@ -13,11 +13,11 @@ from edgehaul.checking.precision import is_quantized
 from edgehaul.compiling import passes
 from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION
+from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, standard_opset
 from edgehaul.compiling.opsets import convert_opset
 from edgehaul.compiling.quantizing import half, static, uncalibrated
 from edgehaul.compiling.quantizing.budget import Search, places
-from edgehaul.compiling.quantizing.editing import Plan, standard_opset
+from edgehaul.compiling.quantizing.editing import Plan
 from edgehaul.compiling.quantizing.layers import PER_CHANNEL_OPSET, find_layers
 from edgehaul.compiling.quantizing.report import LayerLoss, QuantizationReport
 from edgehaul.compiling.quantizing.schemes import SAFE_WEIGHT_BITS, Scheme, scheme_for

@@ -12,13 +12,13 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import is_standard, subgraphs
-from edgehaul.compiling.quantizing.editing import Editor, Place, rewritten, scopes, standard_opset
+from edgehaul.compiling.graphs import is_standard, standard_opset, subgraphs
+from edgehaul.compiling.quantizing.editing import Editor, Place, regions, rewritten
 from edgehaul_core.ort_session import OrtSession, session_options
 from edgehaul_core.tensors import Array, Tensors
 
 Value = tuple[int, str]
-"""A value's name, after the number of the scope that reads it."""
+"""A value's name, after the number of the region that reads it."""
 
 _BINS = 4096
 _SCAN_WITHOUT_BATCH_OPSET = 9
@@ -55,13 +55,13 @@ def narrow_ranges(
     draft: Draft, ranges: Mapping[Value, Range], percentile: float, samples: Iterable[Tensors], path: Path
 ) -> dict[Value, Range]:
     """`ranges` without the rarest values at each end. Those in loops stay, as memory would grow with each round."""
-    found = scopes(draft.model)
+    found = regions(draft.model)
     looped: set[int] = set()
-    for scope in found:
-        if scope.owner is not None:
-            outer, index = scope.owner
+    for region in found:
+        if region.owner is not None:
+            outer, index = region.owner
             if outer in looped or found[outer].graph.node[index].op_type != "If":
-                looped.add(scope.number)
+                looped.add(region.number)
     counts = {
         value: np.zeros(_BINS, np.int64)
         for value, span in ranges.items()
@@ -102,17 +102,17 @@ def _observe(
     exported: dict[Place | None, list[tuple[GraphProto, dict[Value, str]]]] = defaultdict(list)
 
     def rewrite(editor: Editor) -> None:
-        scope = editor.scope
-        editor.nodes += scope.graph.node
-        views = {(scope.number, name): view(editor, name) for name in wanted[scope.number]}
-        for place, node in scope.nodes():
+        region = editor.region
+        editor.nodes += region.graph.node
+        views = {(region.number, name): view(editor, name) for name in wanted[region.number]}
+        for place, node in region.nodes():
             for graph, inner in exported[place]:
                 views |= _lift(editor, node, graph, inner)
-        if scope.owner is None:
-            scope.graph.output.extend(map(_vector, views.values()))
+        if region.owner is None:
+            region.graph.output.extend(map(_vector, views.values()))
         elif views:
             # Until the owner lifts them, nothing reads the views; dead code is removed only at the end.
-            exported[scope.owner].append((scope.graph, views))
+            exported[region.owner].append((region.graph, views))
             return
         outputs.update(views)
 
@@ -147,7 +147,7 @@ def _lift(editor: Editor, owner: NodeProto, graph: GraphProto, views: Mapping[Va
 
 
 def _nothing(editor: Editor, branch: GraphProto) -> str:
-    name = editor.fresh(f"not_reached_{len(editor.taken)}")
+    name = editor.fresh("not_reached")
     branch.node.append(helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.zeros(0, np.float32))))
     return name
 

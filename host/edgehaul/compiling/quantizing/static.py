@@ -16,22 +16,17 @@ import numpy as np
 from onnx import NodeProto
 
 from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import count_readers, is_standard, names_read
-from edgehaul.compiling.options import CompileOptions
-from edgehaul.compiling.quantizing.editing import (
-    Editor,
-    Place,
-    Plan,
-    Scope,
-    Site,
-    attribute,
-    label,
-    optional_input,
-    rewritten,
-    scopes,
+from edgehaul.compiling.graphs import (
+    attribute_of,
+    count_readers,
+    input_at,
+    is_standard,
+    label_of,
+    names_read,
     standard_opset,
-    values_of,
 )
+from edgehaul.compiling.options import CompileOptions
+from edgehaul.compiling.quantizing.editing import Editor, Place, Plan, Region, Site, regions, rewritten
 from edgehaul.compiling.quantizing.layers import (
     PER_CHANNEL_OPSET,
     Layer,
@@ -43,6 +38,7 @@ from edgehaul.compiling.quantizing.layers import (
 )
 from edgehaul.compiling.quantizing.ranges import Range, Value, measure_ranges, narrow_ranges
 from edgehaul.compiling.quantizing.schemes import Scheme
+from edgehaul.compiling.values.constants import values_of
 from edgehaul_core.tensors import Tensors
 
 _MOVING = frozenset(["MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Gather", "Resize"])
@@ -68,10 +64,10 @@ def calibrate(
     draft: Draft, options: CompileOptions, samples: Callable[[], Iterator[Tensors]], path: Path
 ) -> dict[Value, Range]:
     values: set[Value] = set()
-    for scope in scopes(draft.model):
-        steps = _steps(scope)
+    for region in regions(draft.model):
+        steps = _steps(region)
         for step in _integer_steps(steps, {place for place, step in steps.items() if step.layer}).values():
-            values.update((scope.number, name) for name in (*step.inputs, step.result))
+            values.update((region.number, name) for name in (*step.inputs, step.result))
     ranges = measure_ranges(draft, values, samples(), path)
     if options.calibration_ranges == "percentile":
         return narrow_ranges(draft, ranges, options.calibration_percentile, samples(), path)
@@ -80,8 +76,8 @@ def calibrate(
 
 def plan(draft: Draft, options: CompileOptions, scheme: Scheme, measured: Mapping[Value, Range]) -> Plan:
     ranges = {value: span for value, span in measured.items() if math.isfinite(span.magnitude)}
-    steps = {place: step for scope in scopes(draft.model) for place, step in _steps(scope).items()}
-    uneven = {place: name for scope in scopes(draft.model) for place, name in _uneven_heads(draft, scope)}
+    steps = {place: step for region in regions(draft.model) for place, step in _steps(region).items()}
+    uneven = {place: name for region in regions(draft.model) for place, name in _uneven_heads(draft, region)}
     sites, unmeasured = [], []
     for layer in find_layers(draft):
         if layer.place in uneven:
@@ -90,7 +86,7 @@ def plan(draft: Draft, options: CompileOptions, scheme: Scheme, measured: Mappin
         if (number, step.inputs[0]) in ranges and (span := ranges.get((number, step.result))):
             sites.append(Site.of(layer.place, layer.node, span.size * layer.size / layer.channels))
         else:
-            unmeasured.append(label(layer.node))
+            unmeasured.append(label_of(layer.node))
     per_channel = standard_opset(draft.model) >= PER_CHANNEL_OPSET
     warnings = []
     if unmeasured:
@@ -108,30 +104,30 @@ def plan(draft: Draft, options: CompileOptions, scheme: Scheme, measured: Mappin
     )
 
 
-def _uneven_heads(draft: Draft, scope: Scope) -> Iterator[tuple[Place, str]]:
+def _uneven_heads(draft: Draft, region: Region) -> Iterator[tuple[Place, str]]:
     """Each last Conv that mixes large and small channels, such as boxes and scores. No budget would notice."""
     feeds_a_layer: set[str] = set()
-    for place, node in reversed(list(scope.nodes())):
-        layer, last = layer_at(scope, place, node), feeds_a_layer.isdisjoint(node.output)
+    for place, node in reversed(list(region.nodes())):
+        layer, last = layer_at(region, place, node), feeds_a_layer.isdisjoint(node.output)
         if layer or not last:
             feeds_a_layer |= names_read(node)
-        if layer and layer.is_conv and last and (tensor := scope.weights[node.input[1]]):
+        if layer and layer.is_conv and last and (tensor := region.weights[node.input[1]]):
             peaks = np.abs(values_of(draft, tensor)).reshape(layer.channels, -1).max(axis=1)
             alive = peaks[peaks > 1e-6 * peaks.max()]
             if alive.size and alive.max() > _MAX_CHANNEL_RATIO * alive.min():
-                yield place, label(node)
+                yield place, label_of(node)
 
 
-def _steps(scope: Scope) -> dict[Place, _Step]:
-    readers = count_readers(scope.graph)
+def _steps(region: Region) -> dict[Place, _Step]:
+    readers = count_readers(region.graph)
     clamped = {
         node.input[0]: node.output[0]
-        for node in scope.graph.node
+        for node in region.graph.node
         if node.op_type in _CLAMPING and is_standard(node) and readers[node.input[0]] == 1
     }
     steps = {}
-    for place, node in scope.nodes():
-        layer = layer_at(scope, place, node)
+    for place, node in region.nodes():
+        layer = layer_at(region, place, node)
         if layer or (is_standard(node) and node.op_type in _MOVING | _COMBINING and len(node.output) == 1):
             inputs = tuple(node.input if node.op_type in _COMBINING else node.input[:1])
             output = node.output[0]
@@ -169,11 +165,11 @@ class _Rewriter:
 
     def run(self, chosen: frozenset[Place]) -> None:
         editor = self._editor
-        steps = _steps(editor.scope)
+        steps = _steps(editor.region)
         active = _integer_steps({place: step for place, step in steps.items() if self._is_measured(step)}, chosen)
         results = {step.result for step in active.values() if not step.layer or step.layer.is_conv}
         downstream: dict[str, bool] = defaultdict(bool, dict.fromkeys(results, True))
-        for place, node in editor.scope.nodes():
+        for place, node in editor.region.nodes():
             step = active.get(place)
             if step and step.layer and not step.layer.is_conv and not self._scheme.symmetric:
                 data = (self._quantized(node.input[0]), *self._parameters(node.input[0]))
@@ -191,7 +187,7 @@ class _Rewriter:
                 self._round_result(node)
 
     def _is_measured(self, step: _Step) -> bool:
-        return all((self._editor.scope.number, name) in self._ranges for name in (*step.inputs, step.result))
+        return all((self._editor.region.number, name) in self._ranges for name in (*step.inputs, step.result))
 
     def _read_integers(self, step: _Step) -> None:
         if step.layer:
@@ -222,7 +218,7 @@ class _Rewriter:
         return str(editor.once(("integers", name), lambda: editor.add("QuantizeLinear", inputs, f"{name}_quantized")))
 
     def _numbers(self, name: str) -> tuple[np.float32, np.generic]:
-        span = self._ranges[self._editor.scope.number, self._moved_from.get(name, name)]
+        span = self._ranges[self._editor.region.number, self._moved_from.get(name, name)]
         return self._scheme.parameters(span.low, span.high)
 
     def _parameters(self, name: str) -> tuple[str, str]:
@@ -237,10 +233,10 @@ class _Rewriter:
         editor, node = self._editor, layer.node
         axis = layer.axis if self._per_channel else None
         # Depthwise kernels widen before they multiply, so they cannot saturate.
-        depthwise = layer.is_conv and layer.shape[1] == 1 and attribute(node, "group", 1) == layer.channels > 1
+        depthwise = layer.is_conv and layer.shape[1] == 1 and attribute_of(node, "group", 1) == layer.channels > 1
         bits = 8 if depthwise else self._scheme.weight_bits
-        name, bias_name = node.input[1], optional_input(node, 2)
-        if self._scheme.symmetric or editor.scope.weights.get(bias_name) is None:
+        name, bias_name = node.input[1], input_at(node, 2)
+        if self._scheme.symmetric or editor.region.weights.get(bias_name) is None:
             node.input[1] = editor.once(
                 ("weight", name, axis, bits),
                 lambda: dequantized(editor, name, *round_weight(editor.weight(name), axis, bits), axis),

@@ -8,8 +8,9 @@ from functools import partial
 from onnx import TensorProto
 
 from edgehaul.compiling.draft import Draft
+from edgehaul.compiling.graphs import standard_opset
 from edgehaul.compiling.options import CompileOptions
-from edgehaul.compiling.quantizing.editing import Editor, Place, Plan, Site, rewritten, standard_opset
+from edgehaul.compiling.quantizing.editing import Editor, Place, Plan, Site, rewritten
 from edgehaul.compiling.quantizing.layers import (
     PER_CHANNEL_OPSET,
     Layer,
@@ -78,8 +79,8 @@ def _plan(
     warnings: tuple[str, ...],
 ) -> Plan:
     def rewrite(chosen: frozenset[Place], editor: Editor) -> None:
-        for place, node in editor.scope.nodes():
-            if place in chosen and (layer := layer_at(editor.scope, place, node)):
+        for place, node in editor.region.nodes():
+            if place in chosen and (layer := layer_at(editor.region, place, node)):
                 replace(editor, layer)
             else:
                 editor.nodes.append(node)

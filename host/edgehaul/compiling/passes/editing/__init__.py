@@ -1,1 +1,1 @@
-"""What the passes share: an indexed graph to rewrite, and the types of its values."""
+"""What the passes share: an indexed graph to rewrite."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from functools import cached_property
 
 from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
@@ -24,7 +24,9 @@ from edgehaul.compiling.graphs import (
     subgraphs,
 )
 from edgehaul.compiling.options import OLDEST_OPSET
-from edgehaul.compiling.passes.editing.inference import Shape, ValueType, infer_types
+from edgehaul.compiling.values.constants import Constants, fixed_weights, values_of, visible_constants
+from edgehaul.compiling.values.inference import Shape, ValueType, infer_types
+from edgehaul.compiling.values.names import Names
 from edgehaul_core.tensors import Array
 
 MAX_REWRITTEN_BYTES = 500_000_000
@@ -43,25 +45,6 @@ def rewrite(draft: Draft, verb: str, rules: Mapping[str, Rule]) -> str:
     return f"{verb} {', '.join(f'{count} {name}' for name, count in sorted(counts.items()))}" if counts else ""
 
 
-def fresh_names(graph: GraphProto) -> Callable[[str], str]:
-    """A function that turns a hint into a name that no value or node has, at any depth."""
-    taken: set[str] = set()
-    for inner in nested_graphs(graph):
-        taken |= defined_names(inner)
-        taken.update(item.name for items in (inner.node, inner.value_info) for item in items)
-    tries: Counter[str] = Counter()
-
-    def fresh(hint: str) -> str:
-        name = hint
-        while name in taken:
-            tries[hint] += 1
-            name = f"{hint}_{tries[hint]}"
-        taken.add(name)
-        return name
-
-    return fresh
-
-
 class _Model:
     """What the scopes of one pass share. Each part is computed when a rule first asks for it."""
 
@@ -69,8 +52,8 @@ class _Model:
         self.draft = draft
 
     @cached_property
-    def fresh(self) -> Callable[[str], str]:
-        return fresh_names(self.draft.model.graph)
+    def names(self) -> Names:
+        return Names(self.draft.model, first_suffix=1)
 
     @cached_property
     def reads(self) -> Counter[str]:
@@ -145,15 +128,13 @@ class Scope:
 
     def weight(self, name: str) -> TensorProto | None:
         """The initializer, unless a caller may replace it. It may lack its values: `array` reads them."""
-        if name in self._own:
-            return self._weights.get(name)
-        return self._outer.weight(name) if self._outer else None
+        return self._constants.get(name)
 
     def array(self, name: str, max_bytes: int = MAX_REWRITTEN_BYTES) -> Array | None:
         tensor = self.weight(name)
         if tensor is None or size_bytes(tensor) > max_bytes:
             return None
-        return numpy_helper.to_array(self._model.draft.loaded(tensor))
+        return values_of(self._model.draft, tensor)
 
     def scalar(self, name: str) -> float | None:
         """The value of a numeric constant of one element."""
@@ -178,7 +159,7 @@ class Scope:
         return self.type_of(name).shape
 
     def fresh(self, hint: str) -> str:
-        return self._model.fresh(hint)
+        return self._model.names.fresh(hint)
 
     def add_weight(self, array: Array, hint: str) -> str:
         return self._add_weight(array, self.fresh(hint))
@@ -194,7 +175,8 @@ class Scope:
             name = pending.pop()
             if self.is_read(name):
                 continue
-            if self._weights.pop(name, None) is not None:
+            if self._own.get(name) is not None:
+                self._own[name] = None
                 self._gone.add(name)
             elif name in self._producers and not any(map(self.is_read, self._producers[name].output)):
                 pending |= self._unlink(self._producers[name])
@@ -226,17 +208,18 @@ class Scope:
         return True
 
     @cached_property
-    def _own(self) -> set[str]:
-        return defined_names(self._graph)
+    def _constants(self) -> Constants:
+        outer = self._outer._constants if self._outer else None
+        return visible_constants(self._graph, fixed_weights(self._graph), outer)
+
+    @property
+    def _own(self) -> MutableMapping[str, TensorProto | None]:
+        """Every value of this graph, with its tensor if it is a weight."""
+        return self._constants.maps[0]
 
     @cached_property
     def _inner_names(self) -> set[str]:
         return {name for graph in list(nested_graphs(self._graph))[1:] for name in defined_names(graph)}
-
-    @cached_property
-    def _weights(self) -> dict[str, TensorProto]:
-        inputs = {value.name for value in self._graph.input}
-        return {tensor.name: tensor for tensor in self._graph.initializer if tensor.name not in inputs}
 
     @cached_property
     def _types(self) -> dict[str, ValueType]:
@@ -247,8 +230,7 @@ class Scope:
         model = self._model.draft.model
         model.ir_version = max(model.ir_version, FREE_WEIGHTS_IR_VERSION)
         self._graph.initializer.append(numpy_helper.from_array(array, name))
-        self._weights[name] = self._graph.initializer[-1]
-        self._own.add(name)
+        self._own[name] = self._graph.initializer[-1]
         self._gone.discard(name)
         return name
 
@@ -258,7 +240,7 @@ class Scope:
             self._readers[name][id(node)] = node
         for name in filter(None, node.output):
             self._producers[name] = node
-            self._own.add(name)
+            self._own.setdefault(name, None)
             self._gone.discard(name)
 
     def _unlink(self, node: NodeProto) -> set[str]:

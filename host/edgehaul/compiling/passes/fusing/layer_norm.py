@@ -12,8 +12,8 @@ from edgehaul.compiling.graphs import (
     input_at,
     standard_opset,
 )
-from edgehaul.compiling.passes.editing.inference import Shape
 from edgehaul.compiling.passes.editing.scope import Scope, rewrite
+from edgehaul.compiling.values.inference import Shape
 
 _FIRST_OPSET = 17
 

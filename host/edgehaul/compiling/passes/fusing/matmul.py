@@ -14,9 +14,9 @@ from edgehaul.compiling.graphs import (
     attribute_of,
     input_at,
 )
-from edgehaul.compiling.passes.editing.inference import Shape
 from edgehaul.compiling.passes.editing.scope import MAX_REWRITTEN_BYTES, Scope, rewrite
 from edgehaul.compiling.passes.reshapes import reshape_target
+from edgehaul.compiling.values.inference import Shape
 
 _GEMM_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 """Runtimes have MatMul for integers too, but not Gemm."""

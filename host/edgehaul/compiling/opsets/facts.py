@@ -9,15 +9,14 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, checker, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto, checker, helper, numpy_helper
 from onnx import shape_inference as inference
 
-from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, defined_names, is_standard, subgraphs
-from edgehaul.compiling.opsets.outline import all_graphs
+from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, is_standard, subgraphs
 from edgehaul.compiling.opsets.schemas import schema_at
+from edgehaul.compiling.values.constants import Constants, constant_tensor
+from edgehaul_core.tensors import Array
 
-Array = NDArray[Any]
 Dims = list[int | None]
 
 _SIZE_ARITHMETIC = frozenset(
@@ -27,45 +26,15 @@ _SIZE_ARITHMETIC = frozenset(
 """Exporters and function bodies compute axes and pads with these."""
 
 _MAX_COMPUTED_ELEMENTS = 64
-_CONSTANT_TYPES = {"value_int": np.int64, "value_float": np.float32, "value_string": object}
 
 
-class Names:
-    """Hands out names that no value of the model has."""
+class Facts:
+    """What is known in one graph or function body, and in the graphs around it. Nodes are noted in their order."""
 
-    def __init__(self, model: ModelProto) -> None:
-        self._taken = {name for graph in all_graphs(model) for name in defined_names(graph)}
-        self._taken |= {value.name for graph in all_graphs(model) for value in graph.value_info}
-        for function in model.functions:
-            self._taken.update(function.input, *(node.output for node in function.node))
-        self._counts: dict[str, int] = {}
-
-    def fresh(self, wish: str) -> str:
-        name = wish
-        while name in self._taken:
-            self._counts[wish] = self._counts.get(wish, 1) + 1
-            name = f"{wish}_{self._counts[wish]}"
-        self._taken.add(name)
-        return name
-
-
-def constant_tensor(node: NodeProto) -> TensorProto | None:
-    """The value of a Constant node in any dense spelling."""
-    if len(node.attribute) != 1 or (attribute := node.attribute[0]).ref_attr_name:
-        return None
-    if attribute.name == "value":
-        return attribute.t
-    dtype = _CONSTANT_TYPES.get(attribute.name.removesuffix("s"))
-    return numpy_helper.from_array(np.array(helper.get_attribute_value(attribute), dtype)) if dtype else None
-
-
-class Scope:
-    """One graph or function body, inside the scopes around it. Nodes are noted in their order."""
-
-    def __init__(self, load: Callable[[TensorProto], TensorProto], outer: Scope | None = None) -> None:
+    def __init__(self, load: Callable[[TensorProto], TensorProto], outer: Facts | None = None) -> None:
         self._load = load
         self._types: ChainMap[str, TypeProto] = outer._types.new_child() if outer else ChainMap()
-        self._tensors: ChainMap[str, TensorProto | None] = outer._tensors.new_child() if outer else ChainMap()
+        self._tensors: Constants = outer._tensors.new_child() if outer else ChainMap()
         self._producers: ChainMap[str, tuple[NodeProto, int]] = outer._producers.new_child() if outer else ChainMap()
         self.read: set[str] = set()
 

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableSequence, Sequence
-from typing import TypeVar
-
-from onnx import GraphProto, ModelProto, TensorProto, checker, shape_inference
+from onnx import ModelProto, TensorProto, checker, shape_inference
 
 from edgehaul.compiling.draft import Draft, size_bytes
-from edgehaul.compiling.graphs import all_nodes, all_tensors, remove_where, subgraphs
+from edgehaul.compiling.graphs import all_graphs, all_tensors, copy_of, refill, remove_where
 from edgehaul_core.errors import CorruptModelError
 
 SMALL_BYTES = 4096
@@ -16,27 +13,12 @@ SMALL_BYTES = 4096
 
 _STUB_KEY = "edgehaul.original"
 
-_Message = TypeVar("_Message")
 
-
-def copy_of(message: _Message) -> _Message:
-    copy = type(message)()
-    copy.CopyFrom(message)  # type: ignore[attr-defined]
-    return copy
-
-
-def refill(items: MutableSequence[_Message], new: Sequence[_Message]) -> None:
-    """Replace the contents of a repeated field. Unlike `extend`, this serializes nothing."""
-    new = list(new)
-    del items[:]
-    for item in new:
-        items.add().CopyFrom(item)  # type: ignore[attr-defined]
-
-
-def all_graphs(model: ModelProto) -> Iterator[GraphProto]:
-    yield model.graph
-    for node in all_nodes(model):
-        yield from subgraphs(node)
+def stub_of(tensor: TensorProto) -> TensorProto:
+    """Marked external, so that inference gives up on a node that needs the values, rather than reading none."""
+    return TensorProto(
+        name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, data_location=TensorProto.EXTERNAL
+    )
 
 
 class Outline:
@@ -57,8 +39,7 @@ class Outline:
             if size_bytes(original) <= SMALL_BYTES:
                 tensor.CopyFrom(draft.loaded(original))
             else:
-                tensor.CopyFrom(TensorProto(name=original.name, dims=original.dims, data_type=original.data_type))
-                tensor.data_location = TensorProto.EXTERNAL
+                tensor.CopyFrom(stub_of(original))
                 tensor.external_data.add(key=_STUB_KEY, value=str(index))
         self.model = copy_of(self.model)  # A message frees the memory of cleared fields only when it goes itself.
 
@@ -90,10 +71,10 @@ class Outline:
         return self._originals[int(tensor.external_data[0].value)] if stub else None
 
 
-def with_shapes(model: ModelProto) -> ModelProto:
-    """A copy of an outline with the types and shapes that can be inferred."""
+def with_shapes(model: ModelProto, *, data_prop: bool = False) -> ModelProto:
+    """A copy with the types and shapes that can be inferred. This serializes the model, so leave its weights out."""
     try:
-        return shape_inference.infer_shapes(model)
+        return shape_inference.infer_shapes(model, data_prop=data_prop)
     except (shape_inference.InferenceError, checker.ValidationError) as error:
         raise CorruptModelError(f"the model's graph is not valid: {error}", hint="Export the model again.") from error
 

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections import ChainMap
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from edgehaul.compiling.draft import size_bytes
-from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, defined_names, nested_graphs, weight_names
+from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, copy_of, nested_graphs, weight_names
+from edgehaul.compiling.values.constants import Constants, fixed_weights, visible_constants
+from edgehaul.compiling.values.outline import stub_of, with_shapes
+from edgehaul_core.errors import CorruptModelError
 
 Shape = tuple[int | str, ...]
 """A string stands for a size that only a run reveals. Equal strings are equal sizes."""
 
-_Constants = ChainMap[str, TensorProto | None]
-"""None marks a computed value, which hides an outer constant of its name."""
 
 _MAX_READ_BYTES = 1024
 """Inference reads the values of sizes and axes, which are small."""
@@ -39,7 +38,7 @@ def infer_types(model: ModelProto) -> list[dict[str, ValueType]]:
     """
     hollow = ModelProto(ir_version=max(model.ir_version, FREE_WEIGHTS_IR_VERSION), opset_import=model.opset_import)
     hollow.functions.extend(model.functions)
-    _copy_graph(model.graph, hollow.graph, ChainMap())
+    _copy_graph(model.graph, hollow.graph, Constants())
     symbols = (f"free_{number}" for number in itertools.count())
     for declared, value in zip(model.graph.input, hollow.graph.input, strict=True):
         value.CopyFrom(declared)
@@ -47,8 +46,8 @@ def infer_types(model: ModelProto) -> list[dict[str, ValueType]]:
             if size.dim_value <= 0:
                 size.dim_param = next(symbols)
     try:
-        hollow = onnx.shape_inference.infer_shapes(hollow, data_prop=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        hollow = with_shapes(hollow, data_prop=True)
+    except (CorruptModelError, ValueError):
         return [{} for _ in nested_graphs(model.graph)]
 
     def read(value: ValueInfoProto) -> ValueType:
@@ -62,24 +61,22 @@ def infer_types(model: ModelProto) -> list[dict[str, ValueType]]:
     ]
 
 
-def _copy_graph(graph: GraphProto, copy: GraphProto, outer: _Constants) -> None:
+def _copy_graph(graph: GraphProto, copy: GraphProto, outer: Constants) -> None:
     copy.name = graph.name
     copy.input.extend(_unshaped(graph.input))
     copy.output.extend(_unshaped(graph.output))
-    inputs = {value.name for value in graph.input}
-    described = inputs | weight_names(graph) | {value.name for value in graph.output}
+    described = weight_names(graph) | {value.name for value in (*graph.input, *graph.output)}
     copy.value_info.extend(_unshaped(value for value in graph.value_info if value.name not in described))
-    copy.initializer.extend(_hollow(tensor) for tensor in graph.initializer if tensor.name not in inputs)
-    own = dict.fromkeys(defined_names(graph)) | {tensor.name: tensor for tensor in copy.initializer}
+    copy.initializer.extend(map(_hollow, fixed_weights(graph).values()))
+    constants = visible_constants(graph, fixed_weights(copy), outer)
     # Inference hands a subgraph the types of outer constants, but not their values.
-    borrowed = dict.fromkeys(name for node in graph.node for name in node.input if name not in own)
+    borrowed = dict.fromkeys(name for node in graph.node for name in node.input if name not in constants.maps[0])
     copy.initializer.extend(tensor for name in borrowed if (tensor := outer.get(name)) is not None)
-    constants = outer.new_child(own)
     for node in graph.node:
         _copy_node(node, copy.node.add(), constants)
 
 
-def _copy_node(node: NodeProto, copy: NodeProto, constants: _Constants) -> None:
+def _copy_node(node: NodeProto, copy: NodeProto, constants: Constants) -> None:
     copy.op_type, copy.domain, copy.overload = node.op_type, node.domain, node.overload
     copy.input.extend(node.input)
     copy.output.extend(node.output)
@@ -94,18 +91,12 @@ def _copy_node(node: NodeProto, copy: NodeProto, constants: _Constants) -> None:
 
 
 def _hollow(tensor: TensorProto) -> TensorProto:
-    if size_bytes(tensor) <= _MAX_READ_BYTES:
-        return tensor
-    # Marked external, so that inference gives up on a node that needs the values, rather than reading none.
-    return TensorProto(
-        name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, data_location=TensorProto.EXTERNAL
-    )
+    return tensor if size_bytes(tensor) <= _MAX_READ_BYTES else stub_of(tensor)
 
 
 def _unshaped(values: Iterable[ValueInfoProto]) -> Iterable[ValueInfoProto]:
     for value in values:
-        copy = ValueInfoProto()
-        copy.CopyFrom(value)
+        copy = copy_of(value)
         if copy.type.HasField("tensor_type"):
             copy.type.tensor_type.ClearField("shape")
         yield copy
