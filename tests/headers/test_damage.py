@@ -27,6 +27,7 @@ REAL = [
     "onnx/upsample_keras.onnx",
     "onnx/mnist_external/mnist.onnx",
     "cases/local_function.onnx",
+    "tflite/kws_hybrid.tflite",
 ]
 # The largest values of each width, as integers and as varints, are what an unchecked length would be.
 EXTREMES = [b"\0", b"\xff" * 4, b"\xff" * 8, b"\xff\xff\xff\x7f", b"\xff" * 9 + b"\x01", b"\x80" * 11]

@@ -33,7 +33,6 @@ FOREIGN = [
     (pickle.dumps({"weights": [1.0]}), "Python pickle"),
     (zipped("config.json", "model.weights.h5"), "Keras"),
     (b"\x89HDF\r\n\x1a\n", "HDF5"),
-    (b"\x1c\0\0\0TFL3" + bytes(20), "TFLite"),
     (b"GGUF\3\0\0\0", "GGUF"),
     (struct.pack("<Q", 0x120108) + b'{"w":{}}', "safetensors"),
     (b'<?xml version="1.0"?>\n<net name="a">', "OpenVINO"),
@@ -68,12 +67,9 @@ def test_other_files_are_named_for_what_they_are(tmp_path, error, content, what)
     assert refusal.match(f"^net.onnx .*{what}") and refusal.value.hint
 
 
-@pytest.mark.parametrize(
-    ("name", "what"), [("tflite/dtln_1.tflite", "TFLite"), ("paddle/ocr_cls/inference.pdmodel", "Paddle")]
-)
-def test_real_models_of_other_formats_are_named(data, name, what):
-    with pytest.raises(UnsupportedModelError, match=what):
-        read_header(data / name)
+def test_a_real_model_of_another_format_is_named(data):
+    with pytest.raises(UnsupportedModelError, match="Paddle"):
+        read_header(data / "paddle/ocr_cls/inference.pdmodel")
 
 
 def test_the_suffix_plays_no_part(tmp_path):

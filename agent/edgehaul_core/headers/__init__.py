@@ -8,6 +8,7 @@ from edgehaul_core.headers.om_container import Partition
 from edgehaul_core.headers.om_io import Aipp, Gears
 from edgehaul_core.headers.onnx_model import OnnxHeader
 from edgehaul_core.headers.ort_model import OrtHeader
+from edgehaul_core.headers.tflite_model import Quantization, TfliteHeader
 
 __all__ = [
     "Aipp",
@@ -17,6 +18,8 @@ __all__ = [
     "OnnxHeader",
     "OrtHeader",
     "Partition",
+    "Quantization",
+    "TfliteHeader",
     "external_paths",
     "read_header",
 ]

@@ -84,6 +84,10 @@ class Table:
         start, count = self._list(slot, struct.calcsize(f"<{code}"))
         return self._buffer.integers(start, code, count)
 
+    def floats(self, slot: int) -> tuple[float, ...]:
+        start, count = self._list(slot, struct.calcsize("<f"))
+        return struct.unpack(f"<{count}f", self._buffer.read(start, count * struct.calcsize("<f")))
+
     def byte_count(self, slot: int) -> int:
         """The length of a string or a vector of bytes, which is checked to lie in the file but is not read."""
         return self._vector(slot, 1)[1]

@@ -13,6 +13,7 @@ from edgehaul_core.headers.om import read_om
 from edgehaul_core.headers.onnx_model import holds_onnx, read_onnx
 from edgehaul_core.headers.ort_model import read_ort
 from edgehaul_core.headers.source import Source, open_source
+from edgehaul_core.headers.tflite_model import read_tflite
 
 _SAMPLE_BYTES = 64 * 1024
 
@@ -60,7 +61,7 @@ _UNPACK = "Unpack it, and name the model inside."
 _FORMATS = (
     _Format(rb"IMOD", read_om),
     _Format(rb"PICO", _foreign("a HiSilicon SVP camera-chip model (PICO)", _SOURCE_ONNX)),
-    _Format(_FLATBUFFER + rb"TFL3", _foreign("a TFLite model", "Convert it to ONNX with tf2onnx.")),
+    _Format(_FLATBUFFER + rb"TFL3", read_tflite),
     _Format(_ORT, read_ort),
     _Format(_FLATBUFFER + rb"ET\d\d", _foreign("an ExecuTorch program")),
     _Format(rb"GGUF", _foreign("a GGUF model")),

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
 from edgehaul_core.errors import UnsupportedModelError
-from edgehaul_core.headers import OnnxHeader, external_paths, read_header
+from edgehaul_core.headers import OnnxHeader, TfliteHeader, external_paths, read_header
 from edgehaul_core.tensors import Array, Tensors
 
 
@@ -41,11 +42,20 @@ def read_onnx_header(path: Path, hint: str) -> OnnxHeader:
     return header
 
 
+def has_litert() -> bool:
+    return find_spec("ai_edge_litert") is not None
+
+
 def load_on_host(model: Path, *, optimize: bool) -> HostModel:
-    """An `.onnx` or `.ort` file. Raises what `OrtSession` raises when the host cannot load it."""
+    """An `.onnx` or `.ort` file, or if `has_litert`, a `.tflite`. Raises what its session raises on loading."""
+    header = read_header(model)
+    if isinstance(header, TfliteHeader):
+        from edgehaul_core.litert_session import LiteRtSession
+
+        return LiteRtSession(model, header, optimize=optimize)
     from edgehaul_core.ort_session import OrtSession, session_options
 
-    header, options = read_header(model), session_options(optimize=optimize)
+    options = session_options(optimize=optimize)
     if isinstance(header, OnnxHeader):
         # This names a missing, short or misplaced data file better than the runtime does.
         external_paths(model, header)

@@ -14,7 +14,7 @@ from edgehaul_core.comparison import (
     MAX_SNR_DB,
     Tolerance,
 )
-from edgehaul_core.headers import ModelHeader, OnnxHeader, OrtHeader
+from edgehaul_core.headers import ModelHeader, OnnxHeader, OrtHeader, TfliteHeader
 
 _QUANTIZED = re.compile(r"[Qq]uantize|Integer|QLinear|QOrdered|QGemm|QAttention|QEmbed|QMoE|NBits|Bnb4|FpQ4")
 RANDOM_OPERATORS = frozenset(
@@ -24,6 +24,8 @@ RANDOM_OPERATORS = frozenset(
 
 def is_quantized(header: ModelHeader) -> bool:
     """Whether the model is in QDQ form, computes on integers, or keeps quantized weights."""
+    if isinstance(header, TfliteHeader):
+        return header.quantized
     return isinstance(header, OnnxHeader | OrtHeader) and any(map(_QUANTIZED.search, header.operators))
 
 
@@ -53,6 +55,10 @@ def snr_budget_db(min_snr_db: float | None, relative: float | None) -> float:
 
 
 def _zero_points(path: Path, header: ModelHeader) -> dict[str, int] | None:
+    if isinstance(header, TfliteHeader):
+        outputs = {spec.name for spec in header.outputs}
+        uniform = (entry for entry in header.quantization if len(set(entry.zero_points)) == 1)
+        return {entry.name: entry.zero_points[0] for entry in uniform if entry.name in outputs} or None
     if not isinstance(header, OnnxHeader) or not any(spec.dtype in ("int8", "uint8") for spec in header.outputs):
         return None
     from edgehaul.checking.onnx_file import output_zero_points
@@ -61,11 +67,11 @@ def _zero_points(path: Path, header: ModelHeader) -> dict[str, int] | None:
 
 
 def _computes_in_float16(path: Path, header: ModelHeader) -> bool:
-    if not isinstance(header, OnnxHeader | OrtHeader):
+    if not isinstance(header, OnnxHeader | OrtHeader | TfliteHeader):
         return True  # An NPU does, whatever types its inputs and outputs have.
     if any(spec.dtype == "float16" for spec in (*header.inputs, *header.outputs)):
         return True
-    if "Cast" not in header.operators:
+    if isinstance(header, TfliteHeader) or "Cast" not in header.operators:
         return False
     if isinstance(header, OrtHeader):
         return True  # Its casts may well be to float16.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgehaul.checking.host_runtime import load_on_host, read_onnx_header
+from edgehaul.checking.host_runtime import has_litert, load_on_host, read_onnx_header
 from edgehaul.checking.interface import UNCHANGED, Interface
 from edgehaul.checking.precision import choose_tolerance, is_quantized, random_operators
 from edgehaul.samples import (
@@ -23,11 +23,13 @@ from edgehaul.samples import (
 )
 from edgehaul_core.comparison import Tolerance, compare, describe_failures
 from edgehaul_core.errors import InvalidInputError, OutOfMemoryError, UsageError
-from edgehaul_core.headers import ModelHeader, OnnxHeader, OrtHeader, read_header
+from edgehaul_core.headers import ModelHeader, OnnxHeader, OrtHeader, TfliteHeader, read_header
 from edgehaul_core.pairing import Pairing, pair_signatures
+from edgehaul_core.runtimes import install_hint
 from edgehaul_core.tensors import Array, Tensors, TensorSpec
 
 _Run = Callable[[Tensors], Tensors]
+_Runnable = OnnxHeader | OrtHeader | TfliteHeader
 _GIVE_INPUTS = "give real samples with --inputs"
 
 
@@ -61,7 +63,7 @@ def make_reference(
     """The reference for `model`: `expected` if given, else what `source` answers on the host.
 
     The result is for the model that compiling gives `interface`.
-    An ONNX model is its own source by default. Raises UnsupportedModelError when the source's inputs and
+    An ONNX or LiteRT model is its own source by default. Raises UnsupportedModelError when the source's inputs and
     outputs are not the model's, and what `OrtSession` raises when the source must run and cannot.
     """
     _require_usable(inputs, expected, tolerance)
@@ -79,12 +81,14 @@ def make_reference(
     reference = Reference(samples, (), choose_tolerance(headers, tolerance, min_snr_db), generated=inputs is None)
     if expected is not None:
         return _with_expected(reference, read_expected(expected, header.outputs, images))
-    if not isinstance(source_header, OnnxHeader | OrtHeader):
+    lacks_litert = isinstance(source_header, TfliteHeader) and not has_litert()
+    if lacks_litert or not isinstance(source_header, _Runnable):
+        extra = f". {install_hint('litert')}" if lacks_litert else ""
         return replace(
             reference,
             inputs=samples or tuple(islice(generated_samples(header.inputs), 1)),
             skip_reason=f"the host cannot run {model.name}; "
-            "give the ONNX file behind it with --source, or --inputs with --expected",
+            f"give the ONNX file behind it with --source, or --inputs with --expected{extra}",
         )
 
     run_source, specs = _runner(source, source_header, pairing), interface.fixed(header.inputs)
@@ -124,7 +128,7 @@ def _with_expected(reference: Reference, expected: Sequence[Tensors]) -> Referen
     return replace(reference, expected=tuple(expected))
 
 
-def _runner(source: Path, header: OnnxHeader | OrtHeader, pairing: Pairing | None) -> _Run:
+def _runner(source: Path, header: _Runnable, pairing: Pairing | None) -> _Run:
     # With optimization off, a quantized model is computed in floats and rounds unlike any device.
     session = load_on_host(source, optimize=is_quantized(header))
     if pairing is None:
@@ -178,12 +182,15 @@ def _proves_something(output: Array) -> bool:
     return bool(np.isfinite(output).any() if output.dtype.kind == "f" else output.size)
 
 
-def _randomness(header: OnnxHeader | OrtHeader, run: _Run, reference: Reference) -> str:
+def _randomness(header: _Runnable, run: _Run, reference: Reference) -> str:
     """The operators that make the model's answers vary, if any."""
+
+    def varies() -> bool:
+        return bool(describe_failures(compare(run(reference.inputs[0]), reference.expected[0], reference.tolerance)))
+
+    if isinstance(header, TfliteHeader):
+        return "or keeps state between runs" if varies() else ""
     if names := random_operators(header):
         return ", ".join(names)
     # Dropout is random only in training mode, which a computed tensor may switch on.
-    if "Dropout" in header.operators:
-        again = compare(run(reference.inputs[0]), reference.expected[0], reference.tolerance)
-        return "Dropout in training mode" if describe_failures(again) else ""
-    return ""
+    return "Dropout in training mode" if "Dropout" in header.operators and varies() else ""

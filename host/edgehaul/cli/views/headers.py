@@ -8,7 +8,7 @@ from typing import Any
 
 from edgehaul.cli import terminal
 from edgehaul_core.files import format_size
-from edgehaul_core.headers import ModelHeader, OmHeader, OnnxHeader, OrtHeader
+from edgehaul_core.headers import ModelHeader, OmHeader, OnnxHeader, OrtHeader, TfliteHeader
 from edgehaul_core.reports import Description, Release
 from edgehaul_core.tensors import TensorSpec, format_shape
 
@@ -21,8 +21,16 @@ def show_header(header: ModelHeader) -> None:
     more = _om_facts(header) if isinstance(header, OmHeader) else ()
     more = _onnx_facts(header) if isinstance(header, OnnxHeader) else more
     more = _ort_facts(header) if isinstance(header, OrtHeader) else more
+    more = _tflite_facts(header) if isinstance(header, TfliteHeader) else more
     terminal.table((), [(label, value) for label, value in (*facts, *more) if value not in (None, "")])
     _show_tensors(header.inputs, header.outputs)
+    if isinstance(header, TfliteHeader) and header.quantization:
+        terminal.say("")
+        parameters = [
+            (entry.name, _some([f"{x:.9g}" for x in entry.scales]), _some([*map(str, entry.zero_points)]), entry.axis)
+            for entry in header.quantization
+        ]
+        terminal.table(("QUANTIZED", "SCALE", "ZERO POINT", "AXIS"), parameters)
     if isinstance(header, OmHeader) and header.partitions:
         terminal.say("")
         rows = [(p.type_name, p.type, p.model_index, p.offset_bytes, p.size_bytes) for p in header.partitions]
@@ -101,6 +109,16 @@ def _onnx_facts(header: OnnxHeader) -> Facts:
     yield from _graph_facts(header)
     yield "weights as inputs", _some(header.weights_listed_as_inputs)
     yield "external data", _some(header.external_files)
+
+
+def _tflite_facts(header: TfliteHeader) -> Facts:
+    yield "format version", header.format_version
+    yield "producer", header.producer
+    yield "graphs", header.graph_count if header.graph_count > 1 else None
+    yield "nodes", header.node_count
+    yield "weights", format_size(header.weight_bytes)
+    yield "quantized", "yes" if header.quantized else "no"
+    yield "custom operators", _some(header.custom_operators)
 
 
 def _some(names: Sequence[str]) -> str:

@@ -1,0 +1,48 @@
+"""The `litert` back end: `.tflite` models in LiteRT's interpreter, on the processor."""
+
+from __future__ import annotations
+
+import os
+
+from edgehaul_agent.backends.protocol import ModelFiles, Signature
+from edgehaul_agent.backends.threads import claim_cores
+from edgehaul_core.headers import TfliteHeader
+from edgehaul_core.litert_session import RUNTIME, LiteRtSession
+from edgehaul_core.manifest import RunOptions
+from edgehaul_core.reports import Capabilities, DeviceSettings
+from edgehaul_core.tensors import Array, Tensors
+
+
+def probe(settings: DeviceSettings) -> Capabilities:
+    return Capabilities("litert", ("tflite",), RUNTIME, run_options=("threads",))
+
+
+def set_device(settings: DeviceSettings) -> LiteRtDevice:
+    return LiteRtDevice()
+
+
+class LiteRtDevice:
+    def load(self, files: ModelFiles, options: RunOptions) -> LiteRtModel:
+        assert isinstance(files.header, TfliteHeader)
+        # Left alone, LiteRT would use one thread.
+        threads = claim_cores(options) or len(os.sched_getaffinity(0))
+        provider = f"{RUNTIME} on the CPU, {threads} thread{'s' * (threads > 1)}"
+        return LiteRtModel(LiteRtSession(files.path, files.header, threads=threads), provider)
+
+    def reset(self) -> None:
+        """A processor keeps no state beyond the session."""
+
+
+class LiteRtModel:
+    def __init__(self, session: LiteRtSession, provider: str) -> None:
+        self._session = session
+        self._provider = provider
+
+    def describe(self) -> Signature:
+        return Signature(self._session.inputs, self._session.outputs, self._provider)
+
+    def run(self, inputs: Tensors) -> dict[str, Array]:
+        return self._session.run(inputs)
+
+    def unload(self) -> None:
+        del self._session
