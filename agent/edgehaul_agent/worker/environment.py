@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 
+from edgehaul_core.ascend_toolkit import find_toolkit
+
 
 def environment_for(backend: str) -> dict[str, str]:
-    return dict(os.environ)
+    toolkit = find_toolkit() if backend == "ascend" else None
+    return toolkit.environment() if toolkit else dict(os.environ)

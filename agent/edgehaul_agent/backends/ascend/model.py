@@ -1,0 +1,110 @@
+"""One `.om` on the chip, with buffers that last as long as it does."""
+
+from __future__ import annotations
+
+import os
+from contextlib import ExitStack
+from typing import cast
+
+from edgehaul_agent.backends.ascend.buffers import Context, Dataset
+from edgehaul_agent.backends.ascend.codes import INVALID_ARGUMENT
+from edgehaul_agent.backends.ascend.descriptors import is_dynamic, read_descriptors
+from edgehaul_agent.backends.ascend.shapes import FixedShapes, Gears, Ranges
+from edgehaul_agent.backends.ascend.signatures import SIMULATION_NOTE
+from edgehaul_agent.backends.protocol import ModelFiles, Signature
+from edgehaul_core.errors import InvalidInputError, UnsupportedModelError
+from edgehaul_core.headers import OmHeader
+from edgehaul_core.tensors import Array, Tensors, takes_hint
+
+_SUBSAMPLED_IMAGES = ("YUV420SP_U8", "YUV422SP_U8", "YUYV_U8")
+
+
+class AscendModel:
+    """A run is `copy_in`, `execute` and `copy_out`, on one thread. Any thread may do it, one at a time."""
+
+    def __init__(self, context: Context, files: ModelFiles, provider: str) -> None:
+        header, acl = cast(OmHeader, files.header), context.acl
+        _require_drivable(header, files)
+        self._context, self._acl, self._provider = context, acl, provider
+        with ExitStack() as undo:
+            acl.call("aclrtSetCurrentContext", context.handle)
+            # Only from a path does the runtime find the folder weight/ beside the model.
+            self._id = acl.fetch("aclmdlLoadFromFile", os.fsencode(files.path)).value
+            undo.callback(acl.release, "aclmdlUnload", self._id)
+            handle = acl.get("aclmdlCreateDesc")
+            undo.callback(acl.release, "aclmdlDestroyDesc", handle)
+            acl.call("aclmdlGetDesc", handle, self._id)
+            self._descriptors = found = read_descriptors(acl, handle, header)
+            self._inputs = Dataset(context, found.input_sizes_bytes, undo)
+            self._outputs = Dataset(context, [spec.size_bytes or 0 for spec in found.outputs], undo)
+            self._unsized = [
+                buffer for buffer, spec in zip(self._outputs.buffers, found.outputs) if not spec.size_bytes
+            ]
+            self._shapes = self._read_shapes(header)
+            undo.callback(self._shapes.close)
+            self._undo = undo.pop_all()
+
+    def describe(self) -> Signature:
+        note = self._acl.raw(SIMULATION_NOTE).decode() if self._acl.has(SIMULATION_NOTE) else ""
+        return Signature(tuple(self._descriptors.inputs.values()), self._descriptors.outputs, self._provider, note)
+
+    def run(self, inputs: Tensors) -> dict[str, Array]:
+        self.copy_in(inputs)
+        self.execute()
+        return self.copy_out()
+
+    def copy_in(self, inputs: Tensors) -> None:
+        # The current context belongs to the thread.
+        self._acl.call("aclrtSetCurrentContext", self._context.handle)
+        self._shapes.select(inputs)
+        for index, spec in self._descriptors.inputs.items():
+            self._inputs.buffers[index].write(inputs[spec.name])
+
+    def execute(self) -> None:
+        """Blocks until the chip is done. May be repeated on the same inputs."""
+        for buffer in self._unsized:
+            buffer.vacate()
+        code = self._acl.raw("aclmdlExecute", self._id, self._inputs.handle, self._outputs.handle)
+        error = self._acl.error("aclmdlExecute", code) if code else None
+        for buffer in self._unsized:
+            buffer.adopt()
+        if error and code in INVALID_ARGUMENT and isinstance(self._shapes, Ranges):
+            raise InvalidInputError(error.message, hint=takes_hint(self.describe().inputs))
+        if error:
+            raise error
+
+    def copy_out(self) -> dict[str, Array]:
+        return {
+            spec.name: self._outputs.buffers[index].read(spec.dtype, self._shapes.output_shape(index))
+            for index, spec in enumerate(self._descriptors.outputs)
+        }
+
+    def unload(self) -> None:
+        self._acl.release("aclrtSetCurrentContext", self._context.handle)
+        self._undo.close()
+
+    def _read_shapes(self, header: OmHeader) -> FixedShapes:
+        model = (self._acl, self._id, self._descriptors, self._inputs, self._outputs)
+        if self._descriptors.gear_index is not None:
+            return Gears(*model, order=header.gears.input_order if header.gears else ())
+        return Ranges(*model) if is_dynamic(header) else FixedShapes(*model)
+
+
+def _require_drivable(header: OmHeader, files: ModelFiles) -> None:
+    varying = {spec.name for spec in header.inputs if spec.shape is None or None in spec.shape}
+    for aipp in header.aipp:
+        if aipp.mode != "static_aipp":
+            raise UnsupportedModelError(
+                f"input {aipp.input!r} uses dynamic AIPP, whose settings a request has no way to give",
+                hint="Build the model with `aipp_mode: static` in its AIPP file.",
+            )
+        if aipp.input in varying and aipp.image_format in _SUBSAMPLED_IMAGES:
+            raise UnsupportedModelError(
+                f"input {aipp.input!r} takes {aipp.image_format} bytes, which do not tell which of its shapes is meant",
+                hint="Build the model with one fixed shape, or for RGB888_U8 images.",
+            )
+    if header.external_weights and not any(files.path.parent.glob("weight/*")):
+        raise UnsupportedModelError(
+            "the model keeps its weights in a folder named weight, and there is none beside it",
+            hint="Push it from the folder into which atc wrote it.",
+        )

@@ -1,0 +1,79 @@
+"""Writes a model's tensors as the table that `models.c` reads: `tables.py FOLDER FLOAT16 MODEL`."""
+
+import math
+import os
+import sys
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from edgehaul_core.headers import read_header
+
+ROUND_TO_FLOAT16 = b"stand-in: round to float16"
+
+_DTYPES = ["float32", "float16", "int8", "int32", "uint8", "", "int16", "uint16", "uint32", "int64", "uint64"]
+_DTYPES += ["float64", "bool"]
+_STYLES = ["fixed", "batch", "image_size", "dims", "ranges"]
+
+
+def write_table(folder, float16, model):
+    content, header = model.read_bytes(), read_header(model)
+    gears = header.gears.values if header.gears else ()
+    ranged = any(None in spec.shape for spec in header.inputs + header.outputs)
+    style = header.gears.kind if gears else "ranges" if ranged else "fixed"
+    # The sizes of the variable dimensions run on from one input to the next only where each input has its own.
+    shared = style in ("batch", "image_size")
+    limits = [size for spec in header.inputs for size in _limits(spec)]
+    choices = gears or [limits]
+    inputs = [_filled(header.inputs, choice, shared) for choice in choices]
+    outputs = [_filled(header.outputs, choice, True) for choice in choices]
+    flags = [_STYLES.index(style), int(float16 or ROUND_TO_FLOAT16 in content), int(header.external_weights)]
+    lines = [_line(*flags, len(gears), len(header.inputs) + bool(gears), len(header.outputs))]
+    for gear, shapes in zip(gears, inputs, strict=False):
+        lines.append(_counted([size for shape in shapes for size in shape] if style == "dims" else gear))
+    for index, spec in enumerate(header.inputs):
+        lines += _tensor(spec, [shapes[index] for shapes in inputs], bool(gears))
+    if gears:
+        count = len(gears[0])
+        lines += ["ascend_mbatch_shape_data", _line(3, 4, 4 * count), *[_counted([count])] * (2 + len(gears))]
+    for index, spec in enumerate(header.outputs):
+        lines += _tensor(spec, [shapes[index] for shapes in outputs], bool(gears))
+    draft = folder / f"draft-{os.getpid()}"
+    draft.write_text("\n".join(lines) + "\n")
+    draft.replace(folder / f"{zlib.adler32(content):08x}")
+
+
+def _limits(spec):
+    """An input with one free dimension and a stated size has the range that fills that size."""
+    if spec.size_bytes and spec.shape.count(None) == 1:
+        return [spec.size_bytes // np.dtype(spec.dtype).itemsize // math.prod(filter(None, spec.shape))]
+    return [-1] * spec.shape.count(None)
+
+
+def _filled(specs, choice, shared):
+    shapes, sizes = [], iter(choice)
+    for spec in specs:
+        sizes = iter(choice) if shared else sizes
+        shapes.append([next(sizes, -1) if size is None else size for size in spec.shape])
+    return shapes
+
+
+def _tensor(spec, shapes, geared):
+    item, most = np.dtype(spec.dtype).itemsize, max(shapes, key=math.prod)
+    size_bytes = spec.size_bytes if spec.is_packed else 0 if -1 in most else math.prod(most) * item
+    stated = [-1 if size is None else size for size in spec.shape]
+    described = [stated, most, *(shapes if geared else [])]
+    return [spec.name, _line(_DTYPES.index(spec.dtype), item, size_bytes), *map(_counted, described)]
+
+
+def _line(*numbers):
+    return " ".join(map(str, numbers))
+
+
+def _counted(numbers):
+    return _line(len(numbers), *numbers)
+
+
+if __name__ == "__main__":
+    write_table(Path(sys.argv[1]), sys.argv[2] == "True", Path(sys.argv[3]))
