@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from edgehaul_agent.sensors import memory
+from edgehaul_agent.sensors.monitor import Sensors
 from edgehaul_agent.serving.roster import Roster
 from edgehaul_agent.serving.supervisor import RECENT_S
 from edgehaul_agent.store.blobs import Blobs
@@ -14,7 +15,8 @@ from edgehaul_core.reports import DEGRADED, FAILED, HEALTHY, SERVING, Health
 LOW_DISK_BYTES = 100 * 10**6
 
 
-def assess(roster: Roster, blobs: Blobs, port_faults: Iterable[str]) -> Health:
+def assess(roster: Roster, blobs: Blobs, sensors: Sensors, port_faults: Iterable[str]) -> Health:
+    hardware, telemetry = sensors.latest()
     reasons = list(port_faults)
     for supervisor in roster.all():
         name, failure, losses = (
@@ -30,5 +32,7 @@ def assess(roster: Roster, blobs: Blobs, port_faults: Iterable[str]) -> Health:
     disk_free_bytes = blobs.free_bytes()
     if disk_free_bytes < LOW_DISK_BYTES:
         reasons.append(f"only {format_size(disk_free_bytes)} of disk is free")
+    reasons += [condition.text for condition in telemetry.conditions if condition.degrading]
     state = DEGRADED if reasons else HEALTHY
-    return Health(state, tuple(reasons), tuple(roster.statuses()), disk_free_bytes, memory.available_bytes())
+    models = tuple(roster.statuses())
+    return Health(state, tuple(reasons), models, disk_free_bytes, memory.available_bytes(), hardware, telemetry)

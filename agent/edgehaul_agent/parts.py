@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from edgehaul_agent.sensors.monitor import Sensors
 from edgehaul_agent.serving.manager import Manager
 from edgehaul_agent.serving.roster import Roster
 from edgehaul_agent.store.blobs import Blobs
@@ -18,5 +19,6 @@ class Parts:
         self.catalog = Catalog(store)
         self.identity = Identity(store)
         self.blobs = Blobs(store, self.catalog.digests)
+        self.sensors = Sensors(store)
         self.roster = Roster(self.catalog)
         self.manager = Manager(self.catalog, self.blobs, self.roster)

@@ -7,6 +7,7 @@ from typing import Optional
 
 from edgehaul_core.comparison import OutputComparison
 from edgehaul_core.manifest import Manifest
+from edgehaul_core.readings import Hardware, Telemetry
 from edgehaul_core.tensors import TensorSpec
 
 PASSED, SKIPPED = "passed", "skipped"
@@ -174,6 +175,8 @@ class Health:
     models: tuple[ModelStatus, ...] = ()
     disk_free_bytes: Optional[int] = None
     memory_available_bytes: Optional[int] = None
+    hardware: Optional[Hardware] = None
+    telemetry: Optional[Telemetry] = None
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,8 @@ class Management:
         return self._model_list()
 
     def GetHealth(self, request: pb.HealthRequest, context: ServicerContext) -> pb.Health:
-        return to_message(pb.Health, assess(self._parts.roster, self._parts.blobs, self._ports.faults.values()))
+        parts = self._parts
+        return to_message(pb.Health, assess(parts.roster, parts.blobs, parts.sensors, self._ports.faults.values()))
 
     def ReadLog(self, request: pb.LogRequest, context: ServicerContext) -> pb.Log:
         lines = self._parts.journal.tail(request.lines, request.model if request.HasField("model") else None)

@@ -375,18 +375,121 @@ class HealthRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Health(_message.Message):
-    __slots__ = ("state", "reasons", "models", "disk_free_bytes", "memory_available_bytes")
+    __slots__ = ("state", "reasons", "models", "disk_free_bytes", "memory_available_bytes", "hardware", "telemetry")
     STATE_FIELD_NUMBER: _ClassVar[int]
     REASONS_FIELD_NUMBER: _ClassVar[int]
     MODELS_FIELD_NUMBER: _ClassVar[int]
     DISK_FREE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_AVAILABLE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    HARDWARE_FIELD_NUMBER: _ClassVar[int]
+    TELEMETRY_FIELD_NUMBER: _ClassVar[int]
     state: str
     reasons: _containers.RepeatedScalarFieldContainer[str]
     models: _containers.RepeatedCompositeFieldContainer[ModelStatus]
     disk_free_bytes: int
     memory_available_bytes: int
-    def __init__(self, state: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., models: _Optional[_Iterable[_Union[ModelStatus, _Mapping]]] = ..., disk_free_bytes: _Optional[int] = ..., memory_available_bytes: _Optional[int] = ...) -> None: ...
+    hardware: Hardware
+    telemetry: Telemetry
+    def __init__(self, state: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., models: _Optional[_Iterable[_Union[ModelStatus, _Mapping]]] = ..., disk_free_bytes: _Optional[int] = ..., memory_available_bytes: _Optional[int] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., telemetry: _Optional[_Union[Telemetry, _Mapping]] = ...) -> None: ...
+
+class Hardware(_message.Message):
+    __slots__ = ("machine", "board", "soc", "os", "kernel", "cores", "features", "accelerators", "versions", "power_mode")
+    class VersionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
+    BOARD_FIELD_NUMBER: _ClassVar[int]
+    SOC_FIELD_NUMBER: _ClassVar[int]
+    OS_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_FIELD_NUMBER: _ClassVar[int]
+    CORES_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    ACCELERATORS_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    POWER_MODE_FIELD_NUMBER: _ClassVar[int]
+    machine: str
+    board: str
+    soc: str
+    os: str
+    kernel: str
+    cores: _containers.RepeatedCompositeFieldContainer[CoreGroup]
+    features: _containers.RepeatedScalarFieldContainer[str]
+    accelerators: _containers.RepeatedCompositeFieldContainer[Accelerator]
+    versions: _containers.ScalarMap[str, str]
+    power_mode: str
+    def __init__(self, machine: _Optional[str] = ..., board: _Optional[str] = ..., soc: _Optional[str] = ..., os: _Optional[str] = ..., kernel: _Optional[str] = ..., cores: _Optional[_Iterable[_Union[CoreGroup, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., accelerators: _Optional[_Iterable[_Union[Accelerator, _Mapping]]] = ..., versions: _Optional[_Mapping[str, str]] = ..., power_mode: _Optional[str] = ...) -> None: ...
+
+class CoreGroup(_message.Message):
+    __slots__ = ("name", "cores", "max_mhz")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    CORES_FIELD_NUMBER: _ClassVar[int]
+    MAX_MHZ_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    cores: _containers.RepeatedScalarFieldContainer[int]
+    max_mhz: float
+    def __init__(self, name: _Optional[str] = ..., cores: _Optional[_Iterable[int]] = ..., max_mhz: _Optional[float] = ...) -> None: ...
+
+class Accelerator(_message.Message):
+    __slots__ = ("source", "name", "memory_bytes", "architecture")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ARCHITECTURE_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    name: str
+    memory_bytes: int
+    architecture: str
+    def __init__(self, source: _Optional[str] = ..., name: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., architecture: _Optional[str] = ...) -> None: ...
+
+class Telemetry(_message.Message):
+    __slots__ = ("readings", "conditions", "unread", "age_s")
+    READINGS_FIELD_NUMBER: _ClassVar[int]
+    CONDITIONS_FIELD_NUMBER: _ClassVar[int]
+    UNREAD_FIELD_NUMBER: _ClassVar[int]
+    AGE_S_FIELD_NUMBER: _ClassVar[int]
+    readings: _containers.RepeatedCompositeFieldContainer[Reading]
+    conditions: _containers.RepeatedCompositeFieldContainer[Condition]
+    unread: _containers.RepeatedCompositeFieldContainer[Unread]
+    age_s: float
+    def __init__(self, readings: _Optional[_Iterable[_Union[Reading, _Mapping]]] = ..., conditions: _Optional[_Iterable[_Union[Condition, _Mapping]]] = ..., unread: _Optional[_Iterable[_Union[Unread, _Mapping]]] = ..., age_s: _Optional[float] = ...) -> None: ...
+
+class Reading(_message.Message):
+    __slots__ = ("kind", "source", "value")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    source: str
+    value: float
+    def __init__(self, kind: _Optional[str] = ..., source: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+
+class Condition(_message.Message):
+    __slots__ = ("kind", "source", "text", "now")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    NOW_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    source: str
+    text: str
+    now: bool
+    def __init__(self, kind: _Optional[str] = ..., source: _Optional[str] = ..., text: _Optional[str] = ..., now: bool = ...) -> None: ...
+
+class Unread(_message.Message):
+    __slots__ = ("kind", "source", "cause", "text")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    source: str
+    cause: str
+    text: str
+    def __init__(self, kind: _Optional[str] = ..., source: _Optional[str] = ..., cause: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...
 
 class LogRequest(_message.Message):
     __slots__ = ("lines", "model")

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from edgehaul.reaching.link import Reach
 from edgehaul_core.errors import UnreachableError
+from edgehaul_core.readings import Hardware, Telemetry
 from edgehaul_core.reports import DEGRADED, UNREACHABLE, AgentInfo, ModelStatus
 
 MAX_CLOCK_ERROR_S = 3600.0
@@ -39,6 +40,8 @@ class DeviceStatus:
     models: tuple[ModelStatus, ...] = ()
     disk_free_bytes: int | None = None
     memory_available_bytes: int | None = None
+    hardware: Hardware | None = None
+    telemetry: Telemetry | None = None
 
 
 def read_status(reach: Reach) -> DeviceStatus:
@@ -52,7 +55,8 @@ def read_status(reach: Reach) -> DeviceStatus:
     )
     reasons = (*health.reasons, *time_faults(info))
     state = DEGRADED if reasons else health.state
-    return DeviceStatus(state, reasons, agent, health.models, health.disk_free_bytes, health.memory_available_bytes)
+    free = (health.disk_free_bytes, health.memory_available_bytes)
+    return DeviceStatus(state, reasons, agent, health.models, *free, health.hardware, health.telemetry)
 
 
 def time_faults(info: AgentInfo) -> Iterator[str]:

@@ -1,0 +1,31 @@
+"""Which sensors a device has. Looking for them reads names only, and asks no hardware."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+
+from edgehaul_agent.sensors import amd, ascend, identity, nvidia, raspberry_pi, soc, system, thermal
+from edgehaul_agent.sensors.sheet import Sensor, Sheet
+
+
+def discover(root: Path, store: Path) -> list[Sensor]:
+    # The Pi's firmware comes after the kernel, whose clock it corrects.
+    families = {
+        "cpu": system.sensors(root, store),
+        "board": identity.sensors(root),
+        "board/thermal": thermal.sensors(root),
+        "board/soc": soc.sensors(root),
+        "board/firmware": raspberry_pi.sensors(root),
+        "gpu/nvidia": nvidia.sensors(root),
+        "gpu/amd": amd.sensors(root),
+        "npu/ascend": ascend.sensors(root),
+    }
+    found: list[Sensor] = []
+    for source, family in families.items():
+        failures = Sheet()
+        with failures.attempt("", source):
+            found.extend(family)
+        if failures.unread:
+            found.append(Sensor("", source, partial(Sheet.extend, other=failures)))
+    return found
