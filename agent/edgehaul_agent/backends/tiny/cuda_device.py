@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import glob
 import logging
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Optional
 
 from tinygrad import Device, helpers
@@ -69,8 +69,8 @@ def _make_default(index: int) -> None:
     vars(ops_cuda)["CUDADevice"] = Chosen
 
 
-def _in_packages(pattern: str) -> list[str]:
-    return sorted(found for root in sys.path for found in glob.glob(f"{glob.escape(root)}/nvidia/*/{pattern}"))
+def _in_packages(pattern: str) -> list[Path]:
+    return sorted(found for root in sys.path for found in Path(root).glob(f"nvidia/*/{pattern}"))
 
 
 def _try_nvrtc() -> Optional[str]:
@@ -79,11 +79,11 @@ def _try_nvrtc() -> Optional[str]:
     It may be absent, lack the runtime's headers, be newer than the driver, or not know the GPU.
     """
     for library in _in_packages("lib/libnvrtc.so.*")[-1:]:
-        os.environ.setdefault("NVRTC_PATH", library)
+        os.environ.setdefault("NVRTC_PATH", str(library))
         # NVRTC opens this by its bare name, and a package's folder is not on the loader's path.
-        for builtins in glob.glob(f"{glob.escape(os.path.dirname(library))}/libnvrtc-builtins.so.*"):
+        for builtins in library.parent.glob("libnvrtc-builtins.so.*"):
             with suppress(OSError):
-                ctypes.CDLL(builtins)
+                ctypes.CDLL(str(builtins))
     from tinygrad.runtime.autogen import nvrtc
 
     helpers.DEV.value = "CUDA:CUDA"
@@ -92,7 +92,7 @@ def _try_nvrtc() -> Optional[str]:
     try:
         nvrtc.nvrtcVersion(major, minor)
         compiler = device.compiler
-        compiler.compile_options += [f"-I{os.path.dirname(path)}" for path in _in_packages("include/cuda_fp16.h")]
+        compiler.compile_options += [f"-I{path.parent}" for path in _in_packages("include/cuda_fp16.h")]
         ops_cuda.check(cuda.cuModuleLoadData(ctypes.byref(module), compiler.compile(_TRIAL_KERNEL)))
         ops_cuda.check(cuda.cuModuleUnload(module))
     except (AttributeError, CompileError, RuntimeError) as error:

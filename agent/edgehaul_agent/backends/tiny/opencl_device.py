@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-import glob
 import os
+from pathlib import Path
 from typing import Any
 
 from tinygrad import Device, helpers
@@ -14,7 +14,8 @@ from tinygrad.runtime.ops_cl import CLDevice
 from edgehaul_agent.backends.tiny.device import Hardware, TinyDevice
 from edgehaul_core.errors import BackendError
 
-GPU_NODES = ("/dev/mali*", "/dev/dri/renderD*", "/dev/kfd")
+DEV = Path("/dev")
+_GPU_NODES = ("mali*", "dri/renderD*", "kfd")
 _ACCESS_HINT = "Add the agent's user to the group that owns it (`video` or `render`), and restart the agent."
 _DRIVER_HINT = (
     "Install the GPU's OpenCL driver (libmali for Mali, or mesa-opencl-icd), which adds a file to "
@@ -90,5 +91,5 @@ def _is_cpu(handle: Any) -> bool:
 
 
 def _denied_nodes() -> str:
-    nodes = (node for pattern in GPU_NODES for node in sorted(glob.glob(pattern)))
+    nodes = (str(node) for pattern in _GPU_NODES for node in sorted(DEV.glob(pattern)))
     return ", ".join(node for node in nodes if not os.access(node, os.R_OK | os.W_OK))

@@ -42,12 +42,12 @@ class Parser(onnx.OnnxPBParser):
         with _Reader(self._path) as self.reader:
             return super().parse()
 
-    def _parse_OperatorSetIdProto(self) -> dict[str, Any]:  # noqa: N802
+    def _parse_OperatorSetIdProto(self) -> dict[str, Any]:
         """Exporters import domains that no node uses, and tinygrad refuses those it does not know."""
         opset = super()._parse_OperatorSetIdProto()
         return opset if opset.get("domain", "") in ("", "ai.onnx") else {"domain": onnx.Domain.ONNX_ML.value}
 
-    def _parse_TensorProto(self) -> dict[str, Any]:  # noqa: N802
+    def _parse_TensorProto(self) -> dict[str, Any]:
         name, code, content = "", 0, b""
         shape: list[int] = []
         integers: list[int] = []

@@ -57,6 +57,8 @@ def _confine() -> None:
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "tinygrad" and vars(module).get("fetch") is download:
             vars(module)["fetch"] = _refuse_download
+    # With no default, importing the ONNX runner would try every driver and open the first device that answers.
+    helpers.DEV.value = "NULL"
     # Its pool of compilers would outlive a killed worker, and costs an interpreter for each core.
     helpers.PARALLEL.value = 0
     helpers.CACHELEVEL.value = 0
