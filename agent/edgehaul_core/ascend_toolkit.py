@@ -61,7 +61,7 @@ class Toolkit:
         for variable, folders in searched.items():
             inherited = environment.get(variable, os.defpath if variable == "PATH" else "").split(os.pathsep)
             # An empty entry would mean the working directory.
-            entries = [*(str(folder) for folder in folders if os.path.isdir(folder)), *filter(None, inherited)]
+            entries = [*map(str, filter(os.path.isdir, folders)), *filter(None, inherited)]
             if entries:
                 environment[variable] = os.pathsep.join(dict.fromkeys(entries))
         return environment
@@ -80,7 +80,7 @@ def find_toolkit() -> Optional[Toolkit]:
 def toolkit_roots() -> Iterator[Path]:
     """Where CANN may be, in order of preference."""
     yield from (Path(os.environ[name]).absolute() for name in _VARIABLES if os.environ.get(name))
-    for base in (SYSTEM_ROOT, Path(os.path.expanduser("~/Ascend"))):
+    for base in (SYSTEM_ROOT, Path(os.path.expanduser("~/Ascend"))):  # noqa: PTH111  It never raises.
         yield from (base / package for package in _PACKAGES)
 
 

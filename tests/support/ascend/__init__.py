@@ -2,6 +2,9 @@
 
 It refuses calls out of order, without the thread's context, or with a wrong handle, size or kind of copy. As a card
 it gives out addresses that the host cannot read. It allows one aclInit, and nothing after aclFinalize.
+
+The host takes it for a real device, so that tests reach that code. Its CANN version, which every description shows,
+is "stand-in".
 """
 
 import hashlib

@@ -105,8 +105,6 @@ __attribute__((destructor)) static void count_leaks(void) {
     record("exit %d\n", held_count + (device >= 0) + (initialised && !finalised));
 }
 
-const char *edgehaulSimulationNote(void) { return "the .om was not executed: a stand-in for AscendCL gave the answers"; }
-
 const char *aclGetRecentErrMsg(void) {
     static __thread char copy[sizeof recent];
     strcpy(copy, recent);

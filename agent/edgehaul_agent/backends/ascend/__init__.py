@@ -10,7 +10,7 @@ from edgehaul_agent.backends.ascend.buffers import Context
 from edgehaul_agent.backends.ascend.codes import DRIVER_HINT
 from edgehaul_agent.backends.ascend.library import Acl, open_runtime
 from edgehaul_agent.backends.ascend.model import AscendModel
-from edgehaul_agent.backends.ascend.signatures import RUN_MODE_DEVICE, SIMULATION_NOTE
+from edgehaul_agent.backends.ascend.signatures import RUN_MODE_DEVICE
 from edgehaul_agent.backends.protocol import ModelFiles
 from edgehaul_core.errors import BackendError, EdgehaulError
 from edgehaul_core.manifest import RunOptions
@@ -29,11 +29,10 @@ def probe(settings: DeviceSettings) -> Capabilities:
     if not 0 <= settings.index < count:
         raise BackendError(
             f"there is no Ascend device {settings.index}: AscendCL counts {count}",
-            hint=f"Set the device file's index to a number from 0 to {count - 1}. It is not npu-smi's card number.",
+            hint=f"Set the device file's device_index to a number from 0 to {count - 1}. It is not npu-smi's card number.",
         )
-    soc, simulated = acl.get("aclrtGetSocName").decode(errors="replace"), acl.has(SIMULATION_NOTE)
-    accelerator = f"an imitation of {soc}" if simulated else soc
-    return Capabilities("ascend", ("om",), _runtime(acl), simulated=simulated, soc=soc, accelerator=accelerator)
+    soc = acl.get("aclrtGetSocName").decode(errors="replace")
+    return Capabilities("ascend", ("om",), _runtime(acl), soc=soc, accelerator=soc)
 
 
 def set_device(settings: DeviceSettings) -> AscendDevice:
@@ -42,7 +41,7 @@ def set_device(settings: DeviceSettings) -> AscendDevice:
 
 class AscendDevice:
     def __init__(self, acl: Acl, index: int) -> None:
-        self._provider = _runtime(acl) if acl.has(SIMULATION_NOTE) else f"NPU {index} through {_runtime(acl)}"
+        self._provider = _runtime(acl)
         with ExitStack() as undo:
             acl.call("aclrtSetDevice", index)
             undo.callback(acl.release, "aclrtResetDevice", index)

@@ -10,7 +10,6 @@ from edgehaul_agent.backends.ascend.buffers import Context, Dataset
 from edgehaul_agent.backends.ascend.codes import INVALID_ARGUMENT
 from edgehaul_agent.backends.ascend.descriptors import is_dynamic, read_descriptors
 from edgehaul_agent.backends.ascend.shapes import FixedShapes, Gears, Ranges
-from edgehaul_agent.backends.ascend.signatures import SIMULATION_NOTE
 from edgehaul_agent.backends.protocol import ModelFiles, Signature
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError
 from edgehaul_core.headers import OmHeader
@@ -45,8 +44,7 @@ class AscendModel:
             self._undo = undo.pop_all()
 
     def describe(self) -> Signature:
-        note = self._acl.raw(SIMULATION_NOTE).decode() if self._acl.has(SIMULATION_NOTE) else ""
-        return Signature(tuple(self._descriptors.inputs.values()), self._descriptors.outputs, self._provider, note)
+        return Signature(tuple(self._descriptors.inputs.values()), self._descriptors.outputs, self._provider)
 
     def run(self, inputs: Tensors) -> dict[str, Array]:
         self.copy_in(inputs)

@@ -52,13 +52,10 @@ class Pairs(Structure):
 _STATUS = _ENUM = c_int
 _HANDLE, _SIZE, _MODEL = c_void_p, c_size_t, c_uint32
 
-# A library that only imitates AscendCL exports this, and says in it what its answers are worth.
-SIMULATION_NOTE = "edgehaulSimulationNote"
-OPTIONAL = frozenset(["aclGetRecentErrMsg", "aclmdlGetInputDimsRange", SIMULATION_NOTE])
+OPTIONAL = frozenset(["aclGetRecentErrMsg", "aclmdlGetInputDimsRange"])
 
 # The result, then the arguments.
 SIGNATURES: dict[str, tuple[Any, ...]] = {
-    SIMULATION_NOTE: (c_char_p,),
     "aclInit": (_STATUS, c_char_p),
     "aclFinalize": (_STATUS,),
     "aclGetRecentErrMsg": (c_char_p,),
