@@ -4,10 +4,10 @@ import os
 import signal
 
 import pytest
-from support.sysfs import Root, causes, values
 
 from edgehaul_agent.sensors import nvidia
 from edgehaul_agent.sensors.sheet import Sheet
+from support.sysfs import Root, causes, values
 
 DRIVER = """
 import os, time, types, pynvml as n
