@@ -16,7 +16,8 @@ const char *in_root(const char *name) {
     static __thread char path[4096];
     Dl_info self;
     dladdr(held, &self);
-    snprintf(path, sizeof path, "%.*s/../%s", (int)(strrchr(self.dli_fname, '/') - self.dli_fname), self.dli_fname, name);
+    int folder_length = strrchr(self.dli_fname, '/') - self.dli_fname;
+    snprintf(path, sizeof path, "%.*s/../%s", folder_length, self.dli_fname, name);
     return path;
 }
 
@@ -59,7 +60,8 @@ int enter(const char *function, enum need need) {
     recent[0] = 0;
     if (finalised) return violate(100037, function, "called after aclFinalize");
     if (need >= INITIALISED && !initialised) return violate(100001, function, "called before aclInit");
-    if (need >= IN_CONTEXT && !holds(CONTEXT, context)) return violate(NO_CONTEXT, function, "no context on this thread");
+    if (need >= IN_CONTEXT && !holds(CONTEXT, context))
+        return violate(NO_CONTEXT, function, "this thread has no context");
     return injected(function);
 }
 

@@ -29,9 +29,11 @@ def probe(settings: DeviceSettings) -> Capabilities:
     if not 0 <= settings.index < count:
         raise BackendError(
             f"there is no Ascend device {settings.index}: AscendCL counts {count}",
-            hint=f"Set the device file's device_index to a number from 0 to {count - 1}. It is not npu-smi's card number.",
+            hint=f"Set device_index to a number from 0 to {count - 1}. It is not npu-smi's card number.",
         )
-    soc = acl.get("aclrtGetSocName").decode(errors="replace")
+    soc = (acl.raw("aclrtGetSocName") or b"").decode(errors="replace") or settings.soc
+    if not soc:
+        raise BackendError(acl.error("aclrtGetSocName").message, hint="Name the chip as `soc` in the device file.")
     return Capabilities("ascend", ("om",), _runtime(acl), soc=soc, accelerator=soc)
 
 
