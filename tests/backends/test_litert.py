@@ -36,7 +36,7 @@ def test_every_real_model_is_pushed_checked_and_answers_as_litert_does(board, da
             np.testing.assert_allclose(outputs[name], array, atol=1e-6, strict=True)
     np.savez(tmp_path / "in.npz", **inputs)
     np.savez(tmp_path / "out.npz", **{name: ~array for name, array in expected.items()})
-    with pytest.raises(CheckFailedError, match="signal-to-noise.*still serving"):
+    with pytest.raises(CheckFailedError, match=r"signal-to-noise.*still serving"):
         board.push(path, inputs=tmp_path / "in.npz", expected=tmp_path / "out.npz")
 
 

@@ -1,4 +1,5 @@
 import shutil
+import sys
 import tarfile
 from pathlib import Path
 
@@ -10,12 +11,14 @@ from edgehaul.inventory import Inventory
 from edgehaul.provisioning import archives
 from edgehaul.provisioning.platforms import Platform, plan_for
 from edgehaul_core.endpoint import running_pid
-from edgehaul_core.errors import InstallError, StorageError
+from edgehaul_core.errors import BackendError, InstallError, StorageError
+from edgehaul_core.runtimes import EXTRAS, install_hint
 from support import models, tools
 from support.board import deploy, deploy_json, has_ended, wait_until
 from support.machine import STRANGER
 from support.models import X
 from support.om_files import write_om
+from support.tflite_files import write_relu
 
 NEWEST_PYTHON = "3.14"
 """The newest for which ONNX Runtime has wheels."""
@@ -90,7 +93,17 @@ def test_the_agent_works_on_the_oldest_and_the_newest_python(machines, old, new,
         assert device.run("net", {"x": X})["y"][0, 0] == 2
         source = save("g (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }")
         assert device.push(write_om(tmp_path / "npu.om"), source=source, backend="ascend-sim").check == "passed"
+        if version == "3.9":
+            brings_litert_when_told_and_keeps_it(device, write_relu(tmp_path / "relu.tflite"))
         assert device.logs() and device.uninstall_agent()
+
+
+def brings_litert_when_told_and_keeps_it(device, model):
+    with pytest.raises(BackendError, match="deploy agent install --backend litert"):
+        device.push(model)
+    device.install_agent(backends=["litert"])
+    assert device.push(model).check == "passed"
+    assert device.install_agent().sent_bytes < 1_000_000
 
 
 @pytest.mark.timeout(600)
@@ -106,14 +119,22 @@ def test_a_32_bit_board_is_told_what_to_install_and_then_works(machines, tmp_pat
     modules = next(python.parents[1].glob("lib/*/ossl-modules"))
     machine.script("python3", f'LD_LIBRARY_PATH={libraries} OPENSSL_MODULES={modules} exec {python} "$@"')
     with machine.add(transport="direct", backend="ascend-sim") as device:
-        assert machine.added.warnings == ("the device has no onnxruntime, so it cannot run ONNX models",)
+        assert machine.added.warnings == (
+            "the device has no onnxruntime, so it cannot run ONNX models",
+            "the device has no psutil, so it reports less of its health",
+        )
         assert device.push(write_om(tmp_path / "net.om")).version == 1
 
 
 def test_the_plan_follows_the_interpreter_and_reuses_what_is_there():
     jetson = {"onnxruntime": "1.19.0", "numpy": "1.21.5", "google.protobuf": "3.12.4", "cryptography": "3.4.8"}
     plan = plan_for(Platform("aarch64", "3.10", "2.35", modules=jetson))
-    assert [requirement.split(">")[0] for requirement in plan.requirements] == ["grpcio", "protobuf"]
+    assert [requirement.split(">")[0] for requirement in plan.requirements] == [
+        "grpcio",
+        "protobuf",
+        "psutil",
+        "nvidia-ml-py",
+    ]
     assert (plan.platform.wheel_tag, plan.reused["onnxruntime"]) == ("aarch64-manylinux_2_35", "1.19.0")
     assert "numpy>=1.21,<2" in plan_for(Platform("aarch64", "3.9", "2.17")).requirements
     assert (
@@ -128,6 +149,49 @@ def test_the_plan_follows_the_interpreter_and_reuses_what_is_there():
     ):
         with pytest.raises(InstallError, match=message):
             plan_for(platform)
+
+
+@pytest.mark.parametrize(
+    ("facts", "backends", "default", "extras"),
+    [
+        ({}, [], "cpu", []),
+        ({}, [], "litert", ["litert"]),
+        ({}, ["opencl"], "litert", ["litert", "opencl"]),
+        ({}, [], "cuda", ["opencl"]),
+        ({"modules": {"onnxruntime": "1.23"}, "providers": ("CUDAExecutionProvider",)}, [], "cuda", []),
+        ({"modules": {"tinygrad": "0.14.2"}}, ["opencl"], "cpu", []),
+        ({"modules": {"tinygrad": "0.15.0"}}, ["opencl"], "cpu", ["opencl"]),
+        ({"installed_backends": ("litert",)}, [], "cpu", ["litert"]),
+    ],
+)
+def test_the_plan_brings_the_runtimes_that_back_ends_need(facts, backends, default, extras):
+    plan = plan_for(Platform("aarch64", "3.11", "2.36", **facts), backends, default)
+    assert [name for name, requirement in EXTRAS.items() if requirement in plan.requirements] == extras
+    assert not plan.warnings
+
+
+@pytest.mark.parametrize(
+    ("backend", "cure"),
+    [("opencl", "3.11.*--python"), ("cuda", "JetPack"), ("tensorrt", "onnxruntime-gpu"), ("migraphx", "AMD's build")],
+)
+def test_a_runtime_that_cannot_be_brought_is_refused_when_named_and_blocks_no_upgrade(backend, cure):
+    platform = Platform("aarch64", "3.10", "2.35")
+    with pytest.raises(InstallError, match=cure) as refusal:
+        plan_for(platform, [backend])
+    assert plan_for(platform, default_backend=backend).warnings == (str(refusal.value),)
+
+
+def test_litert_gets_a_numpy_that_suits_it_and_a_32_bit_board_only_pure_python():
+    debian = {"grpc": "1.51.1", "google.protobuf": "4.21.12", "numpy": "1.21.5"}
+    assert "numpy" not in plan_for(Platform("aarch64", "3.10", "2.35", modules=debian), ["litert"]).reused
+    small = Platform("armv7l", "3.11", "2.36", pointer_bits=32, modules=debian)
+    assert plan_for(small, ["opencl"]).requirements == ("nvidia-ml-py>=12", EXTRAS["opencl"])
+    with pytest.raises(InstallError, match="ai-edge-litert, which has no wheels"):
+        plan_for(small, ["litert"])
+
+
+def test_an_agent_on_the_host_is_told_the_library_behind_the_extra():
+    assert f"{sys.executable} -m pip install 'ai-edge-litert>=1.2'" in install_hint("litert")
 
 
 def test_a_missing_interpreter_and_a_full_disk_are_named(machines):

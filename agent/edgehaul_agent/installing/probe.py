@@ -14,7 +14,11 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-_ASK_VERSION = "import importlib, sys; print(importlib.import_module(sys.argv[1]).__version__)"
+_ASK = """
+import importlib, sys
+module = importlib.import_module(sys.argv[1])
+print("\\n" + module.__version__, *getattr(module, "get_available_providers", list)())
+"""
 
 
 def _glibc() -> "str | None":
@@ -24,23 +28,39 @@ def _glibc() -> "str | None":
         return None
 
 
-def _version_of(module: str) -> "str | None":
-    """None if it is absent; empty if it is there and does not import. A crash costs only the child."""
+def _look_at(question: str) -> "tuple[str | None, list[str]]":
+    """A module's version and, for ONNX Runtime, its providers. `module=distribution` is not imported.
+
+    The version is None if it is absent, and empty if it is there and does not import. A crash costs only the child.
+    """
+    module, _, distribution = question.partition("=")
     if find_spec(module.split(".")[0]) is None:
-        return None
+        return None, []
+    if distribution:
+        try:
+            from importlib import metadata
+
+            return metadata.version(distribution), []
+        except ImportError:
+            return None, []
     try:
-        command = [sys.executable, "-B", "-c", _ASK_VERSION, module]
-        return subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=120).decode().split()[-1]
-    except (subprocess.SubprocessError, IndexError):
-        return ""
+        output = subprocess.check_output(
+            [sys.executable, "-B", "-c", _ASK, module], stderr=subprocess.DEVNULL, timeout=120
+        )
+        version, *providers = output.decode(errors="replace").splitlines()[-1].split()
+    except (subprocess.SubprocessError, IndexError, ValueError):
+        return "", []
+    return version, providers
 
 
-def main(mark: str, install_folder: str, *modules: str) -> None:
+def main(mark: str, install_folder: str, *questions: str) -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     # What happens to lie in the login folder will not be on the agent's path.
     sys.path[:] = [entry for entry in sys.path if entry]
     os.chdir("/")
-    libraries = Path.home() / install_folder / "current" / "libraries" / "ID"
+    libraries = Path.home() / install_folder / "current" / "libraries"
+    identity, backends = libraries / "ID", libraries / "BACKENDS"
+    found = {question.partition("=")[0]: _look_at(question) for question in questions}
     facts = {
         "system": platform.system(),
         "machine": platform.machine(),
@@ -48,8 +68,10 @@ def main(mark: str, install_folder: str, *modules: str) -> None:
         "python": "{}.{}".format(*sys.version_info),
         "glibc": _glibc(),
         "disk_free_bytes": shutil.disk_usage(str(Path.home())).free,
-        "modules": {module: _version_of(module) for module in modules},
-        "installed_libraries": libraries.read_text() if libraries.exists() else None,
+        "modules": {module: version for module, (version, _) in found.items()},
+        "providers": [provider for _, providers in found.values() for provider in providers],
+        "installed_libraries": identity.read_text() if identity.exists() else None,
+        "installed_backends": backends.read_text().split() if backends.exists() else [],
     }
     print("\n" + mark + json.dumps(facts))
 

@@ -5,6 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
+from edgehaul_core.errors import EdgehaulError
+
+STEPS = (
+    *("ssh", "port", "certificate", "agent", "clock", "versions", "disk"),
+    *("driver", "libraries", "permissions", "inference", "health"),
+)
+
 
 class Verdict(StrEnum):
     OK = "ok"
@@ -19,6 +26,10 @@ class Finding:
     verdict: Verdict
     detail: str
     cure: str | None = None
+
+    @classmethod
+    def of(cls, step: str, error: EdgehaulError, verdict: Verdict = Verdict.BROKEN) -> Finding:
+        return cls(step, verdict, error.message, error.hint or "`deploy logs` may say more.")
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,83 @@
-"""The order of the doctor's steps."""
+"""The doctor's walk, and the steps that the agent answers for itself."""
 
 from __future__ import annotations
 
-from edgehaul.doctor.findings import Diagnosis, Finding, Verdict
-from edgehaul.fleet.status import read_status
-from edgehaul.reaching.link import Reach
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+
+from edgehaul.doctor.accelerator import examine
+from edgehaul.doctor.access import Access
+from edgehaul.doctor.findings import STEPS, Diagnosis, Finding, Verdict
+from edgehaul.fleet.status import time_faults
+from edgehaul.reaching.link import DIRECT, Link, Reach
+from edgehaul_core import __version__
+from edgehaul_core.errors import EdgehaulError, UnreachableError
+from edgehaul_core.files import format_size
+from edgehaul_core.reports import Health
+
+_FREE_SPACE = "Free some space on the device; `deploy remove NAME` deletes a model's releases."
 
 
 def diagnose(reach: Reach, backend: str) -> Diagnosis:
-    status = read_status(reach)
-    verdict = Verdict.OK if status.state == "healthy" else Verdict.BROKEN
-    return Diagnosis(reach.config.name, backend, (Finding("agent", verdict, status.state),))
+    """Every step has a finding. One that a fault keeps from being tried is skipped."""
+    with ExitStack() as resources:
+        access = Access(reach, resources)
+        found, unreachable = {finding.step: finding for finding in access.findings()}, access.unreachable
+        if link := access.link:
+            try:
+                steps = chain(_time(link), _state(link), examine(link.client, backend, reach.config.settings))
+                for finding in steps:
+                    found[finding.step] = finding
+            except EdgehaulError as error:
+                unreachable = isinstance(error, UnreachableError) and not _broken(found)
+                found["agent"] = Finding.of("agent", error)
+    untried = f"not known until the step `{next(iter(_broken(found)), 'agent')}` is cured"
+    findings = tuple(found.get(step, Finding(step, Verdict.SKIPPED, untried)) for step in STEPS)
+    return Diagnosis(reach.config.name, backend, findings, unreachable)
+
+
+def _broken(found: dict[str, Finding]) -> list[str]:
+    return [step for step in STEPS if step in found and found[step].verdict is Verdict.BROKEN]
+
+
+def _time(link: Link) -> Iterator[Finding]:
+    """A clock that does break the direct port has shown that at the certificate's step."""
+    info = link.client.hello()
+    if fault := next(time_faults(replace(info, certificate_expires_unix_s=None)), None):
+        cure = "On the device: `sudo timedatectl set-ntp true`, or with no network, `sudo date -s`."
+        yield Finding("clock", Verdict.WARNING, fault, cure)
+    else:
+        yield Finding("clock", Verdict.OK, f"it is {abs(info.clock_unix_s - time.time()):.0f} s from this host's")
+    if link.transport == DIRECT and (fault := next(time_faults(replace(info, clock_unix_s=time.time())), None)):
+        yield Finding("certificate", Verdict.WARNING, fault)
+
+
+def _state(link: Link) -> Iterator[Finding]:
+    info = link.client.greeting
+    versions = f"agent {info.version} on Python {info.python}, host {__version__}"
+    if info.version == __version__:
+        yield Finding("versions", Verdict.OK, versions)
+    else:
+        yield Finding("versions", Verdict.WARNING, versions, "`deploy agent install` gives it this host's version.")
+    yield from _health(link.client.health())
+
+
+def _health(health: Health) -> Iterator[Finding]:
+    """The agent judges what is too little disk, and its reason holds the amount."""
+    reasons = list(health.reasons)
+    if health.disk_free_bytes is None:
+        yield Finding("disk", Verdict.SKIPPED, "the agent cannot read it")
+    else:
+        free = format_size(health.disk_free_bytes)
+        if short := next((reason for reason in reasons if f"{free} of disk" in reason), None):
+            reasons.remove(short)
+            yield Finding("disk", Verdict.BROKEN, short, _FREE_SPACE)
+        else:
+            yield Finding("disk", Verdict.OK, f"{free} free")
+    if reasons:
+        yield Finding("health", Verdict.WARNING, "; ".join(reasons), "`deploy status` and `deploy logs` say more.")
+    else:
+        yield Finding("health", Verdict.OK, "the agent reports no other fault")

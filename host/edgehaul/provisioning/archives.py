@@ -65,7 +65,8 @@ def code_archive() -> bytes:
 def libraries_for(plan: Plan, home: Home, *, refresh: bool) -> Libraries:
     """Resolve and pack the plan's wheels, unless the cache has them."""
     platform = plan.platform
-    facts = (__version__, platform.wheel_tag, platform.python, plan.requirements, sorted(plan.reused), plan.imports)
+    contents = (plan.requirements, sorted(plan.reused), plan.imports, plan.backends)
+    facts = (__version__, platform.wheel_tag, platform.python, *contents)
     archive = home.folder("libraries") / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.tar.gz"
     record = archive.with_suffix(".json")
     with _packing:
@@ -76,6 +77,7 @@ def libraries_for(plan: Plan, home: Home, *, refresh: bool) -> Libraries:
                 identity = hashlib.sha256(repr((facts[1:], wheels)).encode()).hexdigest()
                 (site / "ID").write_text(identity)
                 (site / "IMPORTS").write_text("\n".join(plan.imports))
+                (site / "BACKENDS").write_text("\n".join(plan.backends))
                 with draft.open("wb") as output:
                     unpacked_bytes = _pack(_members(site, f"{TOP}/libraries"), output, last=False)
             with replacing(record) as draft:
@@ -90,7 +92,8 @@ def _resolve(plan: Plan, work: Path) -> Path:
         return site
     (work / "reused.txt").write_text("\n".join(plan.reused))
     command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
-    command += ["--python-version", plan.platform.python, "--python-platform", str(plan.platform.wheel_tag)]
+    # Where no wheels are published, the plan holds only what is pure Python, and any platform will do.
+    command += ["--python-version", plan.platform.python, "--python-platform", plan.platform.wheel_tag or "linux"]
     command += ["--only-binary", ":all:", "--target", "site", "--excludes", "reused.txt", *plan.requirements]
     try:
         done = subprocess.run(command, cwd=work, capture_output=True, text=True, timeout=_RESOLVE_TIMEOUT_S)

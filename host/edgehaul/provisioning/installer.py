@@ -11,7 +11,8 @@ from pathlib import Path
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.home import Home
 from edgehaul.provisioning import archives
-from edgehaul.provisioning.platforms import LIBRARIES, Platform, plan_for
+from edgehaul.provisioning.libraries import LIBRARIES
+from edgehaul.provisioning.platforms import Platform, plan_for
 from edgehaul.reaching import local
 from edgehaul.reaching.link import DIRECT, LOCAL, SSH, Reach
 from edgehaul_core import __version__
@@ -50,10 +51,16 @@ def install(
     discover: bool = False,
     refresh: bool = False,
 ) -> Installed:
-    """Install or upgrade, and restart. With `refresh`, wheels are resolved and sent anew."""
+    """Install or upgrade, and restart. With `refresh`, wheels are resolved and sent anew.
+
+    It brings the runtimes of the device's back end, of `backends`, and of those that an earlier install named.
+    """
     if reach.config.is_local:
         stop(reach)
-        reach.link()
+        client = reach.link().client
+        # This agent shares the host's libraries, which are the user's to change. A refusal says how.
+        for backend in backends:
+            client.probe(backend, reach.config.settings)
         return Installed(__version__, LOCAL, "detached", False, "it runs on this machine, and starts on first use")
     from edgehaul.provisioning.ports import configure_ports
     from edgehaul.reaching.ssh.commands import ask, script_command
@@ -62,9 +69,9 @@ def install(
     reach.drop_link()
     on_progress(Progress("probing"))
     probe = archives.script("probe.py")
-    command = script_command(python, probe, ANSWER_MARK, INSTALL_FOLDER, *(library.module for library in LIBRARIES))
+    command = script_command(python, probe, ANSWER_MARK, INSTALL_FOLDER, *(library.question for library in LIBRARIES))
     platform = from_data(Platform, ask(ssh, command, _COMMAND_TIMEOUT_S, [probe]))
-    plan = plan_for(platform)
+    plan = plan_for(platform, backends, reach.config.backend)
 
     on_progress(Progress(f"preparing libraries for {platform}"))
     libraries = archives.libraries_for(plan, reach.home, refresh=refresh)
@@ -134,9 +141,9 @@ def uninstall(reach: Reach) -> bool:
     return True
 
 
-def write_bundle(platform: Platform, home: Home, output: Path) -> None:
+def write_bundle(platform: Platform, home: Home, output: Path, backends: Sequence[str] = ()) -> None:
     """One archive that installs the agent on a bare device of that platform. It holds no identity."""
-    libraries = archives.libraries_for(plan_for(platform), home, refresh=False)
+    libraries = archives.libraries_for(plan_for(platform, backends), home, refresh=False)
     with replacing(output) as draft, draft.open("wb") as file:
         file.writelines(chain(read_chunks(libraries.archive), [archives.code_archive()]))
 

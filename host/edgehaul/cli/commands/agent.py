@@ -11,12 +11,17 @@ from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import devices
 from edgehaul.device import Device
 from edgehaul.home import Home
+from edgehaul.names import backend_named
 from edgehaul.provisioning.archives import TOP
 from edgehaul.provisioning.installer import write_bundle
+from edgehaul.provisioning.libraries import PROVIDERS
 from edgehaul.provisioning.platforms import Platform
 from edgehaul_core.files import format_size
 
 app = typer.Typer(help="Manage the agent that runs on a device.", no_args_is_help=True)
+Backends = Annotated[
+    list[str] | None, typer.Option("--backend", metavar="B", help="Also bring this back end's runtime; repeatable.")
+]
 
 
 @app.command()
@@ -24,14 +29,16 @@ def install(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    backend: Backends = None,
     refresh: Annotated[bool, typer.Option("--refresh", help="Fetch and send the newest libraries.")] = False,
     accept_host_key: opt.AcceptHostKey = False,
     as_json: opt.Json = False,
 ) -> None:
     """Install or upgrade the agent, and restart it. A failed upgrade is undone."""
+    backends = [backend_named(name) for name in backend or ()]
     selection = Selection(device, group, everything, accept_host_key=accept_host_key)
     outcomes = selection.each_with_progress(
-        lambda target, tell: target.install_agent(refresh=refresh, on_progress=tell)
+        lambda target, tell: target.install_agent(backends=backends, refresh=refresh, on_progress=tell)
     )
     report(outcomes, as_json, one_by_one(devices.show_installed))
 
@@ -68,6 +75,7 @@ def bundle(
     machine: Annotated[str, typer.Option(metavar="ARCH", help="aarch64 or x86_64.")] = "aarch64",
     python: Annotated[str, typer.Option(metavar="X.Y", help="The device's Python version.")] = "3.11",
     glibc: Annotated[str, typer.Option(metavar="X.Y", help="The oldest C library that it must run on.")] = "2.28",
+    backend: Backends = None,
     own_onnxruntime: Annotated[
         str | None, typer.Option(metavar="X.Y", help="Leave ONNX Runtime out: the device has a build of this version.")
     ] = None,
@@ -75,9 +83,13 @@ def bundle(
 ) -> None:
     """Write one archive that installs the agent with no network, for closed sites and system images."""
     platform = Platform(
-        machine.strip().casefold(), python.strip(), glibc.strip(), modules={"onnxruntime": own_onnxruntime}
+        machine.strip().casefold(),
+        python.strip(),
+        glibc.strip(),
+        modules={"onnxruntime": own_onnxruntime},
+        providers=tuple(PROVIDERS.values()) if own_onnxruntime else (),
     )
-    write_bundle(platform, Home.from_environment(), output)
+    write_bundle(platform, Home.from_environment(), output, [backend_named(name) for name in backend or ()])
     size_bytes = output.stat().st_size
     if as_json:
         terminal.print_json({"file": str(output), "platform": str(platform), "size_bytes": size_bytes})

@@ -36,7 +36,9 @@ def add(
         str | None, typer.Option(metavar="HOST:PORT", help="Also offer inference there, to anybody, in plain text.")
     ] = None,
     python: Annotated[str, typer.Option(metavar="PATH", help="The interpreter that runs the agent.")] = "python3",
-    backend: Annotated[str, typer.Option(metavar="B", help="The default for pushes.")] = "cpu",
+    backend: Annotated[
+        str, typer.Option(metavar="B", help="The default for pushes. Its runtime is installed.")
+    ] = "cpu",
     group: Annotated[list[str] | None, typer.Option("--group", "-g", metavar="G", help="Repeatable.")] = None,
     soc: Annotated[str | None, typer.Option(metavar="CHIP", help="The chip that ascend-sim plays.")] = None,
     device_index: Annotated[int, typer.Option(metavar="N", help="Which GPU or NPU.")] = 0,

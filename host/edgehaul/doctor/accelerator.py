@@ -1,0 +1,93 @@
+"""The steps on the device's back end: whether it starts, and whether it computes."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from edgehaul.doctor import trial_models
+from edgehaul.doctor.findings import Finding, Verdict
+from edgehaul.reaching.client import AgentClient
+from edgehaul_core.errors import CheckFailedError, EdgehaulError, UnreachableError
+from edgehaul_core.manifest import CheckPlan, File, Manifest, Sample
+from edgehaul_core.reports import PASSED, SERVING, Capabilities, Description, DeviceSettings
+from edgehaul_core.tensor_bytes import write_npz
+
+_TRIAL = "inference"
+# One probe covers three steps, and its words say which of them failed. The first match wins.
+_PROBED_STEPS = (
+    ("permissions", r"permission|may not|not permitted|denied"),
+    ("driver", r"driver|\bindex\b|_index|no (\w+ )?device|/dev/"),
+    ("libraries", r""),
+)
+
+
+def examine(client: AgentClient, backend: str, settings: DeviceSettings) -> Iterator[Finding]:
+    """Raises UnreachableError if the agent is lost on the way."""
+    try:
+        capabilities = client.probe(backend, settings)
+    except UnreachableError:
+        raise
+    except EdgehaulError as error:
+        step = next(step for step, words in _PROBED_STEPS if re.search(words, error.message, re.IGNORECASE))
+        yield Finding.of(step, error)
+        return
+    yield Finding("libraries", Verdict.OK, capabilities.runtime)
+    yield from _hardware(capabilities)
+    try:
+        yield _trial(client, capabilities, settings)
+    except UnreachableError:
+        raise
+    except CheckFailedError as error:
+        cure = f"The runtime starts and computes wrongly: upgrade {capabilities.runtime} and any driver under it."
+        yield Finding(_TRIAL, Verdict.BROKEN, error.message, cure)
+    except EdgehaulError as error:
+        yield Finding.of(_TRIAL, error)
+
+
+def _hardware(capabilities: Capabilities) -> Iterator[Finding]:
+    hardware = capabilities.accelerator or capabilities.soc
+    if hardware and not capabilities.simulated:
+        yield Finding("driver", Verdict.OK, f"it finds {hardware}")
+        yield Finding("permissions", Verdict.OK, "the agent's user may use it")
+    else:
+        reason = "the back end is simulated" if capabilities.simulated else "the back end names no accelerator"
+        yield from (Finding(step, Verdict.SKIPPED, reason) for step in ("driver", "permissions"))
+
+
+def _trial(client: AgentClient, capabilities: Capabilities, settings: DeviceSettings) -> Finding:
+    """In a worker of its own, so that what serves is not touched and nothing is kept."""
+    kind = capabilities.formats[0]
+    if kind not in trial_models.BY_FORMAT:
+        return _trial_of_a_release(client, capabilities, settings)
+    content, answer = trial_models.BY_FORMAT[kind]()
+    sample = Sample("inputs.npz", "expected.npz")
+    with tempfile.TemporaryDirectory(prefix="edgehaul-") as folder:
+        paths = [Path(folder, name) for name in (f"trial.{kind}", "inputs.npz", "expected.npz")]
+        paths[0].write_bytes(content)
+        write_npz(paths[1], {"x": trial_models.INPUT})
+        write_npz(paths[2], {"y": answer})
+        files = {File.of(path, path.name): path for path in paths}
+        main = next(iter(files))
+        manifest = Manifest(
+            "(doctor)", main.digest, main, capabilities.backend, main.path, tuple(files), check=CheckPlan((sample,))
+        )
+        with client.staged(files, lambda *_: None):
+            return _succeeded("a small model answered rightly", client.inspect(manifest, settings))
+
+
+def _trial_of_a_release(client: AgentClient, capabilities: Capabilities, settings: DeviceSettings) -> Finding:
+    serving = [model for model in client.models() if (model.backend, model.state) == (capabilities.backend, SERVING)]
+    if not serving:
+        reason = f"only its vendor's compiler makes an .{capabilities.formats[0]}, and none serves here; push one first"
+        return Finding(_TRIAL, Verdict.SKIPPED, reason)
+    model = max(serving, key=lambda model: model.check == PASSED)
+    release = client.history(model.name).active
+    result = "passed its check" if model.check == PASSED else "loaded, with no reference to check it against,"
+    return _succeeded(f"{model.name} {result}", client.inspect(release.manifest, settings))
+
+
+def _succeeded(what: str, description: Description) -> Finding:
+    return Finding(_TRIAL, Verdict.OK, f"{what} on {description.provider}{' (simulated)' * description.simulated}")

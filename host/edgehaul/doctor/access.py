@@ -1,0 +1,88 @@
+"""The steps up to the agent. Each way is tried alone, as an ordinary link would hide a fault by falling back."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+
+from edgehaul.doctor.findings import Finding, Verdict
+from edgehaul.reaching.client import HELLO_TIMEOUT_S
+from edgehaul.reaching.link import DIRECT, SSH, TRY_DIRECT_S, Link, Reach
+from edgehaul_core.errors import AccessDeniedError, EdgehaulError, UnreachableError, VersionMismatchError
+
+
+class Access:
+    """`link` is any way that works, and stays open as long as `resources`."""
+
+    def __init__(self, reach: Reach, resources: ExitStack) -> None:
+        self.link: Link | None = None
+        self._reach = reach
+        self._resources = resources
+        self._errors: dict[str, EdgehaulError] = {}
+        self._passed: list[Finding] = []
+        self._usable = False
+        if reach.config.is_local:
+            self._locally()
+        else:
+            # SSH goes first, because it starts an agent that is not running.
+            self._over_ssh()
+            self._directly()
+
+    @property
+    def unreachable(self) -> bool:
+        return self.link is None and all(isinstance(error, UnreachableError) for error in self._errors.values())
+
+    def findings(self) -> list[Finding]:
+        """A fault is only a warning while commands have another way."""
+        verdict = Verdict.WARNING if self._usable else Verdict.BROKEN
+        found = [*self._passed, *(Finding.of(step, error, verdict) for step, error in self._errors.items())]
+        if self.link and "agent" not in self._errors:
+            info = self.link.client.greeting
+            found.append(Finding("agent", Verdict.OK, f"process {info.pid} answers on {info.hostname}"))
+        return found
+
+    def _locally(self) -> None:
+        for step in ("ssh", "port", "certificate"):
+            self._passed.append(Finding(step, Verdict.SKIPPED, "the agent runs on this machine"))
+        try:
+            self._use(nullcontext(self._reach.link()))
+        except EdgehaulError as error:
+            self._fail("agent", error)
+
+    def _over_ssh(self) -> None:
+        config, step = self._reach.config, "ssh"
+        if config.ssh is None:
+            self._passed.append(Finding(step, Verdict.SKIPPED, "the device's file has no `ssh` key"))
+            return
+        try:
+            self._reach.ssh()
+            self._passed.append(Finding(step, Verdict.OK, f"logged in to {config.ssh}"))
+            step = "agent"
+            self._use(self._reach.over_ssh(), by_commands=config.transport != DIRECT)
+        except EdgehaulError as error:
+            self._fail(step, error)
+
+    def _directly(self) -> None:
+        config = self._reach.config
+        if not config.address or config.transport == SSH:
+            for step in ("port", "certificate"):
+                self._passed.append(Finding(step, Verdict.SKIPPED, "SSH carries everything"))
+            return
+        port = Finding("port", Verdict.OK, f"{config.direct_address} answers")
+        try:
+            self._use(self._reach.directly(config, TRY_DIRECT_S if self._usable else HELLO_TIMEOUT_S, explain=True))
+            self._passed += [port, Finding("certificate", Verdict.OK, "each side accepts the other's")]
+        except AccessDeniedError as error:
+            self._passed.append(port)
+            self._fail("certificate", error)
+        except UnreachableError as error:
+            cure = "Check the `address` key and any firewall; `deploy access renew` opens the port again."
+            self._fail("port", UnreachableError(error.message, hint=cure) if self.link else error)
+        except EdgehaulError as error:
+            self._fail("port", error)
+
+    def _use(self, opening: AbstractContextManager[Link], *, by_commands: bool = True) -> None:
+        self.link = self._resources.enter_context(opening)
+        self._usable |= by_commands
+
+    def _fail(self, step: str, error: EdgehaulError) -> None:
+        self._errors["versions" if isinstance(error, VersionMismatchError) else step] = error

@@ -1,0 +1,62 @@
+"""Tiny models with known answers. Each takes `x` and gives `y`."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from edgehaul_core.tensors import Array
+
+# Small integers, which every precision holds exactly.
+INPUT = np.array([[1, -2, 3, -4]], np.float32)
+_WEIGHTS = np.arange(16, dtype=np.float32).reshape(4, 4) % 5 - 2
+_RELU = 19
+
+
+def _onnx() -> tuple[bytes, Array]:
+    """A product, as that makes a GPU runtime load its BLAS library."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, INPUT.shape) for name in "xy")
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["product"]), helper.make_node("Relu", ["product"], ["y"])]
+    graph = helper.make_graph(nodes, "trial", [x], [y], [numpy_helper.from_array(_WEIGHTS, "w")])
+    model = helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
+    return model.SerializeToString(), np.maximum(INPUT @ _WEIGHTS, 0)
+
+
+def _tflite() -> tuple[bytes, Array]:
+    """Written out here, as the host need not have LiteRT and its schema."""
+    tensors = [{0: INPUT.shape, 3: name} for name in (b"x", b"y")]  # Shape and name.
+    node = {1: (0,), 2: (1,)}  # Inputs and outputs.
+    graph = {0: tensors, 1: (0,), 2: (1,), 3: [node]}
+    model = {0: 3, 1: [{0: _RELU}], 2: [graph], 4: [{}]}  # Version, kinds of operator, graphs and buffers.
+    buffer = bytearray(b"\0\0\0\0TFL3")
+    _append(buffer, model, referrer=0)
+    return bytes(buffer), np.maximum(INPUT, 0)
+
+
+def _append(buffer: bytearray, value: Any, referrer: int) -> None:
+    """Add a FlatBuffers string (bytes), vector of integers (tuple), vector of tables (list) or table (by slot)."""
+    if isinstance(value, dict):
+        places = {slot: 4 + 4 * position for position, slot in enumerate(value)}
+        slots = [places.get(slot, 0) for slot in range(max(value, default=-1) + 1)]
+        vtable = struct.pack(f"<{len(slots) + 2}H", 4 + 2 * len(slots), 4 + 4 * len(value), *slots)
+        buffer += vtable + bytes(-len(vtable) % 4)
+        head, items = len(vtable) + -len(vtable) % 4, list(value.values())
+    else:
+        head, items = len(value), [] if isinstance(value, bytes) else value
+    start = len(buffer)
+    struct.pack_into("<I", buffer, referrer, start - referrer)
+    buffer += struct.pack(f"<{1 + len(items)}i", head, *(item if isinstance(item, int) else 0 for item in items))
+    if isinstance(value, bytes):
+        buffer += value + bytes(4 - len(value) % 4)
+    for position, item in enumerate(items, 1):
+        if not isinstance(item, int):
+            _append(buffer, item, start + 4 * position)
+
+
+BY_FORMAT: dict[str, Callable[[], tuple[bytes, Array]]] = {"onnx": _onnx, "tflite": _tflite}
+"""Makers of a model's file, and of its answer to `INPUT`."""
