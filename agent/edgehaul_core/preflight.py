@@ -12,7 +12,8 @@ from edgehaul_core.reports import PASSED, Capabilities, Release
 
 _FORMAT_HINTS = {
     "om": "An .om needs an Ascend device or the simulator (--backend ascend-sim); here, push its ONNX source.",
-    "onnx": "Push it with --backend cpu, or build an .om from it with atc and push that with --source.",
+    "onnx": "Push it with --backend cpu. For Ascend, a push that compiles builds the .om with atc, from Huawei's CANN "
+    "toolkit (https://www.hiascend.com/software/cann); or push an .om with --source.",
     "ort": "Push it with --backend cpu.",
     "tflite": "Push it with --backend litert.",
 }
@@ -110,5 +111,5 @@ def _require_chip(header: OmHeader, capabilities: Capabilities) -> None:
     if header.soc and capabilities.soc and header.soc.casefold() != capabilities.soc.casefold():
         raise UnsupportedModelError(
             f"the model was built for {header.soc}, and the device's chip is {capabilities.soc}",
-            hint=f"Build it again with atc --soc_version={capabilities.soc}.",
+            hint=f"Push its ONNX source, or build it again with atc --soc_version={capabilities.soc}.",
         )

@@ -10,8 +10,10 @@ from typing import Self
 from numpy.typing import ArrayLike
 
 from edgehaul.compiling import CompileOptions
+from edgehaul.compiling.ascend.tool import Chip, Wanted
 from edgehaul.compiling.source import opened
 from edgehaul.compiling.targets import Target
+from edgehaul.deploying import ascend
 from edgehaul.deploying.kernels import KernelReport, device_kernels
 from edgehaul.deploying.options import PushOptions, StrPath, optional_path
 from edgehaul.deploying.preference import first_that_works
@@ -59,6 +61,7 @@ class Device:
         self._config = config
         self._reach = Reach(config, home, prompts or Prompts(), start=start)
         self._known_inputs: dict[str, tuple[TensorSpec, ...]] = {}
+        self._closings = 0
 
     def __enter__(self) -> Self:
         return self
@@ -68,6 +71,7 @@ class Device:
 
     def close(self) -> None:
         """Drop the connection, which cancels calls in progress. The agent goes on serving."""
+        self._closings += 1
         self._reach.close()
 
     def push(
@@ -233,7 +237,21 @@ class Device:
         self._client.revoke(Authority(self._reach.home).revoked_serials())
 
     def _deliver(self, shipment: Shipment, on_progress: OnProgress) -> Deployment:
-        return push(self._client, shipment, self._config.backend, self._config.settings, on_progress)
+        return push(
+            self._client, shipment, self._config.backend, self._config.settings, on_progress, self._until_closed()
+        )
+
+    def _chip(self, options: CompileOptions) -> Chip:
+        backend = options.targets[0] if options.targets else self._config.backend
+        if backend not in ascend.BACKENDS:
+            raise UsageError(f"{self.name} has the {backend} back end, which runs no .om", hint="Give --soc instead.")
+        capabilities = self._client.probe(backend, self._config.settings)
+        return ascend.chip_of(self._client, capabilities, options.soc, self._until_closed())
+
+    def _until_closed(self) -> Wanted:
+        """For work on this host, which dropping the connection would not cancel."""
+        closings = self._closings
+        return lambda: self._closings == closings
 
     def _first_target(self, options: CompileOptions) -> tuple[Target, tuple[str, ...]]:
         return first_that_works(

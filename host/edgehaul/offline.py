@@ -6,16 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgehaul.compiling import CompileOptions, CompileReport
+from edgehaul.compiling.ascend.building import OmJob, compile_om
+from edgehaul.compiling.ascend.tool import chip_without_device
 from edgehaul.compiling.cache import Cache
-from edgehaul.compiling.compiler import compile_model, require_output
+from edgehaul.compiling.compiler import SUFFIXES, compile_model, require_output
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.job import Job
 from edgehaul.compiling.source import opened
 from edgehaul.compiling.targets import common_to
+from edgehaul.deploying import ascend
 from edgehaul.deploying.options import StrPath, optional_path
 from edgehaul.device import Device
 from edgehaul.home import Home
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
+from edgehaul_core.errors import UsageError
 from edgehaul_core.headers import ModelHeader, read_header
 
 
@@ -40,8 +44,21 @@ def compile(
     """Write an optimized copy of `model`, unless it answers `inputs` (or generated samples) differently.
 
     The suffix of `output` picks the format. A `device` supplies the target, its limits and its processor's features.
+    For an `.om` it supplies the chip, and atc if this host has none.
     """
     options = (options or CompileOptions()).validated()
+    if Path(output).suffix.lower() == ".om":
+        if record_tailoring_info or set(options.targets) - set(ascend.BACKENDS):
+            raise UsageError("an .om is for Ascend alone", hint="Leave out --target and --record-tailoring-info.")
+        with opened(Path(model), optional_path(params)) as source:
+            require_output(Path(output), (source.path, *source.originals), [".om"])
+            chip = device._chip(options) if device else chip_without_device(options.soc)
+            work = OmJob.prepare(source.path, options, inputs=inputs, tolerance=tolerance, images=images)
+            require_output(Path(output), work.job.data_files.values(), [".om"])
+            report = compile_om(work, chip, Path(output), Cache.of(Home.from_environment()))
+        return replace(report, warnings=(*source.warnings, *report.warnings))
+    if options.atc_flags:
+        raise UsageError(f"{', '.join(options.atc_flags)} is for atc", hint="End the output's name in .om.")
     target, passed_over = device._first_target(options) if device else (common_to(options.targets), ())
     goal = Goal(options, target)
     report = _write(model, output, goal, inputs, tolerance, images, params, record_tailoring_info)
@@ -75,7 +92,7 @@ def _write(
     tailoring: bool,
 ) -> CompileReport:
     with opened(Path(model), optional_path(params)) as source:
-        require_output(Path(output), (source.path, *source.originals))
+        require_output(Path(output), (source.path, *source.originals), SUFFIXES + (".om",) * (not goal.opset_only))
         job = Job.prepare(source.path, goal.options, inputs=inputs, tolerance=tolerance, images=images)
         report = compile_model(job, goal, Path(output), Cache.of(Home.from_environment()), tailoring=tailoring)
     return replace(report, warnings=(*source.warnings, *report.warnings))

@@ -13,6 +13,7 @@ from edgehaul.compiling import CompileOptions
 from edgehaul_core.errors import UsageError
 
 _DEFAULTS = CompileOptions()
+_SIZES = r"\d{1,10}(?:\s*[,xX]\s*\d{1,10})*"
 
 
 def _flag(metavar: str, text: str) -> Any:
@@ -34,7 +35,15 @@ def _options(
     min_weight_size: Annotated[int, _flag("N", "Smaller weights stay in float.")] = _DEFAULTS.min_weight_size,
     min_weight_channels: Annotated[int, _flag("N", "As do those with fewer channels.")] = _DEFAULTS.min_weight_channels,
     prefer_int8: Annotated[bool, typer.Option("--prefer-int8", help="Use int8 where it runs and passes.")] = False,
+    soc: Annotated[str | None, _flag("CHIP", "For an .om: the chip, if no device names it.")] = None,
+    precision_mode: Annotated[str | None, _flag("MODE", "For an .om: atc's mode; force_fp16 by default.")] = None,
+    dynamic_batch_size: Annotated[str | None, _flag("1,2,4", "For an .om: the batches that it takes.")] = None,
+    dynamic_image_size: Annotated[list[str] | None, _flag("H,W", "For an .om: one image size; repeatable.")] = None,
+    dynamic_dims: Annotated[list[str] | None, _flag("N,...", "For an .om: one set of free sizes; repeatable.")] = None,
+    aipp: Annotated[Path | None, _flag("FILE", "For an .om: the chip's image preprocessing.")] = None,
+    atc_timeout: Annotated[float, _flag("SECONDS", "Stop atc after this long.")] = _DEFAULTS.atc_timeout_s,
 ) -> CompileOptions:
+    batches = [] if dynamic_batch_size is None else [dynamic_batch_size]
     return CompileOptions(
         targets=[name for names in target or () for name in names.split(",")],
         opset=opset,
@@ -50,6 +59,13 @@ def _options(
         min_weight_size=min_weight_size,
         min_weight_channels=min_weight_channels,
         prefer_int8=prefer_int8,
+        soc=soc,
+        precision_mode=precision_mode,
+        dynamic_batch_size=[size for gear in _gears("--dynamic-batch-size", batches) for size in gear],
+        dynamic_image_size=_gears("--dynamic-image-size", dynamic_image_size or []),
+        dynamic_dims=_gears("--dynamic-dims", dynamic_dims or []),
+        aipp=aipp,
+        atc_timeout_s=atc_timeout,
     ).validated()
 
 
@@ -72,10 +88,19 @@ def with_compile_flags(command: Callable[..., None]) -> Callable[..., None]:
     return with_flags
 
 
+def _gears(flag: str, texts: list[str]) -> list[tuple[int, ...]]:
+    """Gears come in a flag each, or as atc writes them, with semicolons."""
+    gears = [gear.strip() for text in texts for gear in text.split(";")]
+    for gear in gears:
+        if not re.fullmatch(_SIZES, gear):
+            raise UsageError(f"{flag} has the gear {gear!r}", hint="Write whole numbers with commas between them.")
+    return [tuple(map(int, re.split("[,xX]", gear))) for gear in gears]
+
+
 def _shapes(texts: list[str]) -> dict[str, tuple[int, ...]]:
     shapes = {}
     for text in texts:
-        found = re.fullmatch(r"\s*(.+?)\s*=\s*(\d{1,10}(?:\s*[,xX]\s*\d{1,10})*)\s*", text)
+        found = re.fullmatch(rf"\s*(.+?)\s*=\s*({_SIZES})\s*", text)
         if found is None or "=" in found[1]:
             raise UsageError(f"--input-shape is {text!r}", hint="Write NAME=1,3,224,224, with one flag for each input.")
         if found[1] in shapes:

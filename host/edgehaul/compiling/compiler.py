@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -30,25 +31,19 @@ def compile_model(
     """
     source_files = {job.source, *job.data_files.values()}
     require_output(output, source_files)
-    try:
-        # The model names its data file, so both are staged under their final names.
-        with tempfile.TemporaryDirectory(prefix=".edgehaul-", dir=output.parent) as staging:
-            staged = Path(staging, output.name)
-            report = _obtain(job, goal.narrowed(), staged, cache)
-            beside = [staged.with_name(report.data_file)] if report.data_file else []
-            if tailoring:
-                from edgehaul.compiling.flat_format import tailoring_info
+    # The model names its data file, so both are staged under their final names.
+    with staging(job.source, output) as folder:
+        staged = folder / output.name
+        report = _obtain(job, goal.narrowed(), staged, cache)
+        beside = [staged.with_name(report.data_file)] if report.data_file else []
+        if tailoring:
+            from edgehaul.compiling.flat_format import tailoring_info
 
-                beside.append(staged.with_name(f"{output.name}.required_operators.config"))
-                beside[-1].write_text(tailoring_info(staged), encoding="utf-8")
-            for file in beside:
-                _require_writable(output.with_name(file.name), source_files)
-            _publish([*beside, staged], output)
-    except OSError as error:
-        raise StorageError(
-            f"{job.source.name} cannot be compiled to {output}: {error.strerror}",
-            hint="Choose a folder that is writable and has room for the model.",
-        ) from error
+            beside.append(staged.with_name(f"{output.name}.required_operators.config"))
+            beside[-1].write_text(tailoring_info(staged), encoding="utf-8")
+        for file in beside:
+            _require_writable(output.with_name(file.name), source_files)
+        publish([*beside, staged], output)
     return replace(
         report,
         output=str(output),
@@ -57,10 +52,23 @@ def compile_model(
     )
 
 
-def require_output(output: Path, source_files: Iterable[Path]) -> None:
+@contextmanager
+def staging(source: Path, output: Path) -> Iterator[Path]:
+    """A temporary folder from which a file can be renamed to `output`."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=".edgehaul-", dir=output.parent) as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise StorageError(
+            f"{source.name} cannot be compiled to {output}: {error.strerror}",
+            hint="Choose a folder that is writable and has room for the model.",
+        ) from error
+
+
+def require_output(output: Path, source_files: Iterable[Path], suffixes: Sequence[str] = SUFFIXES) -> None:
     _require_writable(output, source_files)
-    if output.suffix.lower() not in SUFFIXES:
-        raise UsageError(f"the name {output.name} picks no format", hint=f"End it in {' or '.join(SUFFIXES)}.")
+    if output.suffix.lower() not in suffixes:
+        raise UsageError(f"the name {output.name} picks no format", hint=f"End it in {' or '.join(suffixes)}.")
 
 
 def _obtain(job: Job, goal: Goal, staged: Path, cache: Cache | None) -> CompileReport:
@@ -102,7 +110,7 @@ def _require_writable(path: Path, source_files: Iterable[Path]) -> None:
         raise UsageError(f"writing {path} would replace the source model", hint="Choose another output name.")
 
 
-def _publish(files: list[Path], output: Path) -> None:
+def publish(files: list[Path], output: Path) -> None:
     """Move staged files beside `output`, in their order, which has the model last."""
     for file in files:
         sync(file)

@@ -20,13 +20,25 @@ class PassReport:
     fault: str = ""
 
 
+@dataclass(frozen=True)
+class AtcReport:
+    """How an `.om` was built. `place` is host or device, and `version` that of CANN there."""
+
+    soc: str
+    precision_mode: str
+    place: str
+    version: str | None
+    arguments: tuple[str, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class CompileReport:
     """Node counts include subgraphs and leave out Constant nodes. Sizes include external data.
 
     `comparison` holds each output's worst sample, judged by `tolerance`; `comparison_before` holds the same
     before quantization. `skip_reason` is set when the result was not shown to match the reference: nothing
-    could be compared, or a quantized source missed its budget on generated samples.
+    could be compared, or a quantized source missed its budget on generated samples. With `atc`, the node
+    counts and the comparison are those of the ONNX model that atc was given.
     """
 
     output: str
@@ -41,6 +53,7 @@ class CompileReport:
     size_after_bytes: int
     passes: tuple[PassReport, ...]
     quantization: QuantizationReport | None = None
+    atc: AtcReport | None = None
     tolerance: Tolerance
     comparison_before: tuple[OutputComparison, ...] = ()
     comparison: tuple[OutputComparison, ...]

@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from edgehaul.compiling.targets import Target
+from edgehaul.compiling.ascend.tool import Chip, Wanted, host_atc
+from edgehaul.compiling.targets import TARGETS, Target
+from edgehaul.deploying import ascend
 from edgehaul.deploying.kernels import require_kernels
 from edgehaul.deploying.model_files import ModelFiles
 from edgehaul.deploying.preference import UNSUITED, first_that_works
@@ -18,7 +20,7 @@ from edgehaul.deploying.shipment import Parcel, Shipment
 from edgehaul.names import backend_named
 from edgehaul.reaching.client import AgentClient
 from edgehaul_core.comparison import OutputComparison
-from edgehaul_core.errors import DamagedFileError, EdgehaulError, NotFoundError, UnreachableError
+from edgehaul_core.errors import CheckFailedError, DamagedFileError, EdgehaulError, NotFoundError, UnreachableError
 from edgehaul_core.headers import ModelHeader
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.preflight import require_check_kept, require_honoured, require_runnable
@@ -83,14 +85,20 @@ class Deployment:
 
 
 def push(
-    client: AgentClient, shipment: Shipment, backend: str, settings: DeviceSettings, on_progress: OnProgress
+    client: AgentClient,
+    shipment: Shipment,
+    backend: str,
+    settings: DeviceSettings,
+    on_progress: OnProgress,
+    wanted: Wanted = lambda: True,
 ) -> Deployment:
-    """`backend` is the device's own. A failure's hint ends with what serves now."""
+    """`backend` is the device's own. A failure's hint ends with what serves now. atc runs while it is `wanted`."""
     try:
+        options = shipment.options
+        targets = options.compile.targets or [backend_for(shipment.model().header, options.backend, backend)]
+        ascend.require_ascend(options.compile, [str(TARGETS[name].backend) for name in targets])
         result, passed_over = first_that_works(
-            shipment.options.compile.targets
-            or [backend_for(shipment.model().header, shipment.options.backend, backend)],
-            lambda target: _push(client, shipment, target, settings, on_progress),
+            targets, lambda target: _push(client, shipment, target, settings, on_progress, wanted)
         )
         return replace(result, warnings=(*passed_over, *result.warnings))
     except UnreachableError as error:
@@ -120,26 +128,38 @@ def inspect_on(
 
 
 def _push(
-    client: AgentClient, shipment: Shipment, target: Target, settings: DeviceSettings, on_progress: OnProgress
+    client: AgentClient,
+    shipment: Shipment,
+    target: Target,
+    settings: DeviceSettings,
+    on_progress: OnProgress,
+    wanted: Wanted,
 ) -> Deployment:
     assert target.backend is not None
     backend = target.backend
-    identity, history = shipment.identity(backend), _history(client, shipment.name)
+    # An .om suits one chip, so that is part of what makes two pushes the same.
+    capabilities = client.probe(backend, settings) if backend in ascend.BACKENDS and shipment.compiles else None
+    soc = (capabilities.soc or shipment.options.compile.soc) if capabilities else None
+    identity, history = shipment.identity(backend, soc), _history(client, shipment.name)
     if same := [release for release in history.releases if release.manifest.identity == identity] if history else []:
         on_progress(_CHECKING)
         with suppress(DamagedFileError):  # The whole push below repairs it.
             return Deployment.of(client.activate(same[-1].manifest, settings, _pusher()))
 
     on_progress(Progress("preflight"))
-    capabilities = client.probe(backend, settings)
+    chip: Chip | None = None
+    if capabilities and (backend != ascend.SIMULATOR or host_atc()):
+        chip = ascend.chip_of(client, capabilities, shipment.options.compile.soc, wanted)
+    capabilities = capabilities or client.probe(backend, settings)
     target, run = target.on(capabilities), shipment.run_options()
     require_honoured(replace(run, tuner_file="asked") if shipment.options.tuner_file else run, capabilities)
     # The compiler lowers the versions to the device's, so those are judged afterwards.
     lenient = replace(capabilities, max_ir_version=None, max_opsets={}) if shipment.compiles else capabilities
-    require_runnable(shipment.model().header, lenient)
+    if chip is None:
+        require_runnable(shipment.model().header, lenient)
     if shipment.options.check:
         on_progress(Progress("computing reference outputs"))
-        if reason := shipment.reference().skip_reason:
+        if reason := shipment.skip_reason(for_om=chip is not None):
             require_check_kept(history.active if history else None, reason)
 
     def deliver(parcel: Parcel) -> Deployment:
@@ -152,10 +172,13 @@ def _push(
         result = Deployment.of(activation, sent_bytes)
         return replace(result, warnings=(*parcel.warnings, *result.warnings))
 
-    parcel = shipment.parcel(target, capabilities.simulated, on_progress)
+    parcel = shipment.parcel(target, capabilities.simulated, on_progress, chip=chip)
     try:
         return deliver(parcel)
     except UNSUITED as error:
+        if chip and backend != ascend.SIMULATOR and isinstance(error, CheckFailedError):
+            hint = f"{ascend.precision_hint(shipment.options.compile)} {error.hint}"
+            raise CheckFailedError(error.message, hint=hint) from error
         if not (parcel.quantized and shipment.options.compile.prefer_int8):
             raise
         return deliver(shipment.parcel(target, capabilities.simulated, on_progress, int8_fault=error.message))

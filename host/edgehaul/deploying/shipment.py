@@ -15,6 +15,8 @@ from typing import Any, Self, TypeVar, cast
 
 from edgehaul.checking import Reference, make_reference
 from edgehaul.compiling import CompileReport
+from edgehaul.compiling.ascend.building import OmJob
+from edgehaul.compiling.ascend.tool import Chip
 from edgehaul.compiling.cache import Cache
 from edgehaul.compiling.compiler import compile_model
 from edgehaul.compiling.goal import Goal
@@ -22,13 +24,22 @@ from edgehaul.compiling.job import Job
 from edgehaul.compiling.report import INT8_NOT_USED
 from edgehaul.compiling.source import Source, opened
 from edgehaul.compiling.targets import Target
+from edgehaul.deploying import ascend
 from edgehaul.deploying.model_files import ModelFiles
 from edgehaul.deploying.options import PushOptions, StrPath, optional_path
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.home import Home
 from edgehaul.samples import fingerprint
 from edgehaul_core.comparison import FLOAT16_TOLERANCE
-from edgehaul_core.errors import EdgehaulError, NotFoundError, UsageError
+from edgehaul_core.errors import (
+    BusyError,
+    CancelledError,
+    EdgehaulError,
+    NotFoundError,
+    UnreachableError,
+    UnsupportedModelError,
+    UsageError,
+)
 from edgehaul_core.files import replacing
 from edgehaul_core.manifest import CheckPlan, File, Manifest, RunOptions, Sample, require_model_name
 from edgehaul_core.records import to_data
@@ -85,9 +96,9 @@ class Shipment:
             )
         return kind == "onnx" and not self.options.as_is
 
-    def identity(self, backend: str) -> str:
+    def identity(self, backend: str, soc: str | None = None) -> str:
         """Digests the source files and the options; nothing that the compiler or the check produces."""
-        facts = {"backend": backend, **self._once("facts", self._facts)}
+        facts = {"backend": backend, **({"soc": soc} if soc else {}), **self._once("facts", self._facts)}
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
     def run_options(self) -> RunOptions:
@@ -107,28 +118,49 @@ class Shipment:
         budget = self.options.compile.min_snr_db
         return self._once("reference", lambda: make_reference(self._opened().path, min_snr_db=budget, **self._basis()))
 
-    def parcel(self, target: Target, simulated: bool, on_progress: OnProgress, *, int8_fault: str = "") -> Parcel:
-        """The release for one target. After an `int8_fault`, `--prefer-int8` is set aside."""
+    def skip_reason(self, *, for_om: bool) -> str:
+        """Why the device will have no outputs to compare with, if so. This runs the reference."""
+        return ascend.skip_reason(self._om_job(), self._basis()) if for_om else self.reference().skip_reason
+
+    def parcel(
+        self,
+        target: Target,
+        simulated: bool,
+        on_progress: OnProgress,
+        *,
+        int8_fault: str = "",
+        chip: Chip | None = None,
+    ) -> Parcel:
+        """The release for one target; with a `chip`, an `.om`. After an `int8_fault`, `--prefer-int8` is set aside."""
         assert target.backend is not None
         model, report, options = self.model(), None, self.options.compile
-        if self.compiles:
+        om, build = None, chip and (chip.soc, chip.machine, chip.atc.place, chip.atc.version)
+        if chip:
+            on_progress(Progress(f"compiling with atc on the {chip.atc.place}"))
+            om = self._once(("om", build), partial(self._build_om, chip))
+            model, report = om.model, om.report
+        elif self.compiles:
+            if options.aipp:
+                raise UnsupportedModelError(f"the {target.backend} back end cannot preprocess as --aipp says")
             on_progress(Progress("compiling"))
-            goal = Goal(replace(options, prefer_int8=options.prefer_int8 and not int8_fault), target).narrowed()
+            goal = Goal(
+                replace(options.without_atc(), prefer_int8=options.prefer_int8 and not int8_fault), target
+            ).narrowed()
             model, report = self._once((repr(goal.target), not int8_fault), lambda: self._compile(goal))
             if int8_fault:
                 report = replace(report, warnings=(*report.warnings, f"{INT8_NOT_USED}: {int8_fault}"))
-        plan, files = self._once("check", self._check_plan)
+        plan, files = self._once(("check", build), lambda: self._check_plan(om.reference if om else None))
         if report and report.quantization and self.options.check:
             plan = replace(plan, tolerance=report.tolerance, generated=plan.generated and not plan.has_reference)
         run, tuning = self.run_options(), self._tuning()
         if (run.fp16 or run.fast_math) and self.options.tolerance is None:
             plan = replace(plan, tolerance=replace(plan.tolerance, relative=FLOAT16_TOLERANCE))
-        stand_in = self._source() if simulated else None
+        stand_in = (om.stand_in if om else self._source()) if simulated else None
         files = {**model.files, **(stand_in.files if stand_in else {}), **tuning, **files}
         originals = self._originals()
         manifest = Manifest(
             name=self.name,
-            identity=self.identity(target.backend),
+            identity=self.identity(target.backend, chip.soc if chip else None),
             source=originals[0] if originals else replace(self.model().main, path=self.path.name),
             backend=target.backend,
             model=model.main.path,
@@ -148,6 +180,8 @@ class Shipment:
             if key not in self._results:
                 try:
                     self._results[key] = make()
+                except (UnreachableError, CancelledError, BusyError):
+                    raise  # These are about one device, and the next may fare better.
                 except EdgehaulError as error:
                     self._results[key] = error
         if isinstance(result := self._results[key], EdgehaulError):
@@ -174,6 +208,15 @@ class Shipment:
 
     def _job(self) -> Job:
         return self._once("job", lambda: Job.prepare(self._opened().path, self.options.compile, **self._basis()))
+
+    def _om_job(self) -> OmJob:
+        return self._once(
+            "om job", lambda: ascend.prepare_job(self._opened().path, self.options.compile, self._basis())
+        )
+
+    def _build_om(self, chip: Chip) -> ascend.OmRelease:
+        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        return ascend.build_release(self._om_job(), chip, self._basis(), folder, Cache.of(self._home))
 
     def _basis(self) -> dict[str, Any]:
         """What the reference is made from."""
@@ -206,13 +249,13 @@ class Shipment:
         report = compile_model(self._job(), goal, output, Cache.of(self._home))
         return ModelFiles.gather(output, "model"), report
 
-    def _check_plan(self) -> tuple[CheckPlan, dict[File, Path]]:
+    def _check_plan(self, given: Reference | None) -> tuple[CheckPlan, dict[File, Path]]:
         if not self.options.check:
             return WAIVED, {}
-        reference, files = self.reference(), {}
+        reference, files, folder = given or self.reference(), {}, Path(tempfile.mkdtemp(dir=self._scratch))
 
         def saved(name: str, tensors: Tensors) -> str:
-            write_npz(path := self._scratch / name, tensors)
+            write_npz(path := folder / name, tensors)
             files[File.of(path, f"check/{name}")] = path
             return f"check/{name}"
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import grpc
 
+from edgehaul.reaching.builder import BuilderClient
 from edgehaul.reaching.upload import Upload
 from edgehaul_core import __version__
 from edgehaul_core.errors import InvalidInputError, UnreachableError
@@ -54,6 +55,7 @@ class AgentClient:
     def __init__(self, channel: grpc.Channel, timeout_s: float = HELLO_TIMEOUT_S) -> None:
         self.broken = False
         self._calls = {**MANAGEMENT.calls(channel), **INFERENCE.calls(channel)}
+        self.builder = BuilderClient(channel, self._translated)
         self.greeting = self.hello(timeout_s)
         require_compatible(self.greeting)
 

@@ -44,9 +44,9 @@ def inspect(
 @with_compile_flags
 def compile_file(
     file: opt.ModelFile,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The result: an .onnx or .ort file.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The result: .onnx, .ort or .om.")],
     device: Annotated[
-        str | None, typer.Option("--device", "-d", metavar="D", help="Take target, opset and CPU features from it.")
+        str | None, typer.Option("--device", "-d", metavar="D", help="Take target, opset, CPU and chip from it.")
     ] = None,
     *,
     compiling: CompileOptions,

@@ -37,10 +37,13 @@ def _show_text(report: CompileReport) -> None:
     rows = [(f"  {step.name}", step.detail or "left out") for step in report.passes if step.changed or step.fault]
     if idle := len(report.passes) - len(rows):
         rows.append(("  no change", f"{idle} {'other ' * bool(rows)}pass{'es' * (idle > 1)}"))
+    if atc := report.atc:
+        version = f" (CANN {atc.version})" if atc.version else ""
+        rows.append(("  atc", f"for {atc.soc} in {atc.precision_mode}, on the {atc.place}{version}"))
     terminal.table((), [*rows, *(_quantization(report.quantization) if report.quantization else ())])
     before = {output.name: output for output in report.comparison_before}
     for output in report.comparison:
-        line = f"  output {output.name}: {output.detail}"
+        line = f"  output {output.name}{' before atc' * bool(report.atc)}: {output.detail}"
         if output.name in before and output.snr_db is not None:
             ratio = f"; {output.snr_db:.1f} dB" * (report.tolerance.min_snr_db is None)
             line += f"{ratio}; cosine {output.cosine:.5f} (before quantizing: {before[output.name].detail})"

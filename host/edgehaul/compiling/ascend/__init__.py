@@ -1,0 +1,1 @@
+"""Building an Ascend `.om`: our own passes, and then Huawei's atc."""

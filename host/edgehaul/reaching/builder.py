@@ -1,0 +1,60 @@
+"""The host's side of the Builder service."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from edgehaul_core.atc_options import AtcOptions
+from edgehaul_core.errors import DamagedFileError, VersionMismatchError
+from edgehaul_core.files import sha256_of
+from edgehaul_core.manifest import MAX_TIMEOUT_S, File
+from edgehaul_core.wire import builder_pb2 as pb
+from edgehaul_core.wire.convert import from_message, to_message
+from edgehaul_core.wire.services import BUILDER
+
+_QUERY_TIMEOUT_S = 30.0
+
+
+@dataclass(frozen=True)
+class ToolkitInfo:
+    version: str | None = None
+    has_atc: bool = False
+
+
+class BuilderClient:
+    """Within `translated`, gRPC's errors become Edgehaul's."""
+
+    def __init__(self, channel: grpc.Channel, translated: Callable[[], AbstractContextManager[None]]) -> None:
+        self._calls = BUILDER.calls(channel)
+        self._translated = translated
+
+    def toolkit(self) -> ToolkitInfo:
+        """An agent that is older than this service counts as having no toolkit."""
+        try:
+            with self._translated():
+                answer = self._calls["GetToolkit"](pb.ToolkitRequest(), timeout=_QUERY_TIMEOUT_S)
+        except VersionMismatchError:
+            return ToolkitInfo()
+        return from_message(ToolkitInfo, answer)
+
+    def build(self, files: Iterable[File], options: AtcOptions, output: Path) -> None:
+        """Write what the device's atc makes of the staged `files`."""
+        request = pb.BuildRequest(
+            files=[to_message(pb.BuildFile, file) for file in files], options=to_message(pb.AtcOptions, options)
+        )
+        digest = ""
+        with self._translated(), output.open("wb") as file:
+            call = self._calls["Build"](request, timeout=options.timeout_s + MAX_TIMEOUT_S)
+            try:
+                for answer in call:
+                    file.write(answer.chunk)
+                    digest = answer.digest
+            finally:
+                call.cancel()
+        if sha256_of(output) != digest:
+            raise DamagedFileError("the model that the device built did not arrive intact", hint="Try again.")

@@ -1,0 +1,180 @@
+"""`compile -o x.om`, against a stand-in atc."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import edgehaul
+from edgehaul import CompileOptions
+from edgehaul.cli.compile_flags import _options
+from edgehaul.compiling.ascend.building import OmJob
+from edgehaul.compiling.ascend.tool import Atc, choose_atc, is_newer
+from edgehaul_core import errors
+from edgehaul_core.atc_failures import failure_of
+from edgehaul_core.atc_options import AtcInput, AtcOptions
+from support.atc import StandInAtc
+from support.board import deploy, has_ended, wait_until
+
+SOC = "Ascend310B4"
+PICTURES = "g (float[n, 3, h, w] x) => (float[n, 3, h, w] y) { y = Relu(x) }"
+
+
+@pytest.fixture
+def atc(tmp_path, monkeypatch):
+    return StandInAtc(tmp_path / "cann", monkeypatch)
+
+
+def built(model, **options):
+    return edgehaul.compile(model, model.with_name("my net.om"), CompileOptions(**{"soc": SOC, **options}))
+
+
+@pytest.mark.field_report("ultralytics/ultralytics#14183")
+def test_the_command_takes_shapes_from_the_model_and_lowers_its_opset(atc, old):
+    atc.behave(suffix="_linux_x86_64")
+    done = deploy("compile", old, "-o", "net.om", "--soc", SOC, "--precision-mode", "origin", cwd=old.parent)
+    (call,) = atc.calls()
+    assert {"--input_shape=x:1,4", "--precision_mode_v2=origin"} < set(call["arguments"])
+    said = " ".join((done.stdout + done.stderr).split())
+    assert all(text in said for text in ("opset 17 to 15", "batch of x was fixed to 1", "cannot run an .om"))
+    assert edgehaul.inspect(old.with_suffix(".om")).soc == SOC
+    assert sorted(file.name for file in old.parent.iterdir()) == ["net.om", "net.onnx"]
+    assert not Path(call["folder"]).exists()
+
+
+@pytest.mark.field_report("Tlntin/qwen-ascend-llm#5")
+def test_a_build_is_cached_by_content_options_chip_and_version(atc, old, new):
+    assert [built(old).cached, built(old, atc_timeout_s=99).cached] == [False, True]
+    built(new)
+    built(old, soc="Ascend310P3")
+    built(old, precision_mode="force_fp32")
+    atc.set_version("8.1.RC1")
+    assert built(old).atc.version == "8.1.RC1"
+    assert len(atc.calls()) == 5
+
+
+@pytest.mark.parametrize(
+    ("options", "shape", "kind"),
+    [
+        ({"dynamic_batch_size": [1, 4], "input_shapes": {"x": [1, 3, 8, 6]}}, (None, 3, 8, 6), "batch"),
+        ({"dynamic_image_size": [[8, 6], [4, 4]], "layout": "nhwc"}, (1, None, None, 3), "image_size"),
+        ({"dynamic_dims": [[1, 8, 6], [2, 4, 4]]}, (None, 3, None, None), "dims"),
+    ],
+)
+def test_gears_reach_atc(atc, save, options, shape, kind):
+    header = edgehaul.inspect(built(save(PICTURES), **options).output)
+    assert (header.inputs[0].shape, header.gears.kind, len(header.gears.values)) == (shape, kind, 2)
+
+
+def test_samples_must_be_in_a_gear(save):
+    model, options = save(PICTURES), CompileOptions(dynamic_image_size=[[8, 6], [4, 4]]).validated()
+
+    def shapes(*given):
+        inputs = [{"x": np.ones(shape, np.float32)} for shape in given] or None
+        return [sample["x"].shape for sample in OmJob.prepare(model, options, inputs=inputs).job.reference.inputs]
+
+    assert shapes() == [(1, 3, 8, 6)]
+    assert shapes((1, 3, 4, 4), (1, 3, 8, 6)) == [(1, 3, 4, 4), (1, 3, 8, 6)]
+    with pytest.raises(errors.InvalidInputError):
+        shapes((1, 3, 5, 5))
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({}, "--input-shape x=1,3,N,N"),
+        ({"soc": None}, "must know the chip"),
+        ({"soc": "--mode=1"}, "not a chip's name"),
+        ({"precision_mode": "force_fp61"}, "Did you mean"),
+        ({"dynamic_batch_size": [1]}, "2 to 100 gears"),
+        ({"dynamic_batch_size": [1, 2], "dynamic_dims": [[1], [2]]}, "exclude each other"),
+        ({"dynamic_dims": [[1, 8], [2, 4]]}, "of which there are 3"),
+        ({"quantize": "dynamic"}, "--precision-mode"),
+        ({"aipp": "absent.cfg"}, "no AIPP file"),
+        ({"targets": ["cuda"]}, "Ascend alone"),
+    ],
+)
+def test_what_atc_would_refuse_is_refused_before_it_runs(atc, save, options, said):
+    with pytest.raises(errors.EdgehaulError, match=said):
+        built(save(PICTURES), **options)
+    assert not atc.calls()
+
+
+def test_gear_flags_take_either_spelling():
+    assert _options(dynamic_image_size=["8,6;4x4", "2,2"]).dynamic_image_size == ((8, 6), (4, 4), (2, 2))
+    with pytest.raises(errors.UsageError, match="whole numbers"):
+        _options(dynamic_batch_size="1,two")
+
+
+def test_options_for_atc_are_not_ignored_for_another_format(old):
+    with pytest.raises(errors.UsageError, match="--soc is for atc"):
+        edgehaul.compile(old, old.with_name("out.onnx"), CompileOptions(soc=SOC))
+
+
+def test_an_input_name_cannot_add_to_the_shapes():
+    with pytest.raises(errors.UnsupportedModelError, match="Rename"):
+        AtcOptions(SOC, (AtcInput("a:1;b", (1,)),))
+
+
+def test_with_no_atc_the_error_says_where_to_get_it(old, monkeypatch):
+    monkeypatch.setattr("edgehaul.compiling.ascend.tool.find_toolkit", lambda: None)
+    with pytest.raises(errors.BackendError, match=r"CANN toolkit \(https://www.hiascend.com"):
+        built(old)
+
+
+@pytest.mark.field_report("Ascend/ModelZoo-PyTorch#6", "Tlntin/qwen-ascend-llm#11")
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ({"lacks": ["Mul"]}, r"E19010 at Mul_0 \(Mul\), as it has no parser"),
+        (
+            {"fail": "E19999: Inner Error!\nE20001: [PID: 7] 2024-09-01-10:00:00.1 op[/Add_1_batch_3] optype[Add] bad"},
+            r"E20001 at /Add_1_batch_3 \(Add\), as an operator did not compile: op\[",
+        ),
+        ({"truncate": True}, "reported success, but its model cannot be read"),
+    ],
+)
+def test_a_failure_is_translated_and_leaves_nothing(atc, old, script, said):
+    atc.behave(**script)
+    with pytest.raises(errors.EdgehaulError, match=said):
+        built(old)
+    assert list(old.parent.iterdir()) == [old]
+
+
+def test_failures_without_a_known_code():
+    assert isinstance(failure_of("", -9), errors.OutOfMemoryError)
+    assert "Install decorator" in failure_of("ModuleNotFoundError: No module named 'decorator'", 1).hint
+    assert "EZ3003 at a (B)" in failure_of("EZ3003: No engine is found for [a], optype [B].", 255).message
+
+
+def test_atc_is_stopped_at_its_deadline(atc, old):
+    atc.behave(hang=True)
+    with pytest.raises(errors.TimedOutError, match="--atc-timeout"):
+        built(old, atc_timeout_s=0.01)
+
+
+def test_atc_and_its_compilers_end_with_a_caller_that_is_killed(atc, tmp_path):
+    atc.behave(hang=True)
+    code = (
+        "import os, pathlib, sys; from edgehaul_core.atc import AtcOptions, run_atc;"
+        f"run_atc(pathlib.Path(sys.argv[1]), os.environ, AtcOptions('{SOC}'), pathlib.Path.cwd(), lambda: True)"
+    )
+    with subprocess.Popen([sys.executable, "-c", code, atc.root / "bin/atc"], cwd=tmp_path) as caller:
+        try:
+            (call,) = wait_until(atc.calls)
+        finally:
+            caller.kill()
+    assert wait_until(lambda: all(map(has_ended, call["pids"])))
+
+
+@pytest.mark.field_report("Tlntin/qwen-ascend-llm#5")
+def test_the_host_builds_unless_it_is_newer_than_the_device():
+    host, device = Atc("host", "8.0.0", print), Atc("device", "8.0.RC3", print)
+    assert choose_atc(host, device, "8.1.RC1") is choose_atc(host, device, None) is host
+    assert choose_atc(host, device, "8.0.RC3") is choose_atc(None, device, "8.0.RC3") is device
+    with pytest.raises(errors.BackendError, match=r"8\.0\.RC3 is too old"):
+        choose_atc(host, None, "8.0.RC3")
+    assert is_newer("8.10.0", "8.9.RC1.alpha002")
+    assert not is_newer("8.0.0", "7.6.0.1.220")
