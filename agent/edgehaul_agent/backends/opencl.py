@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from edgehaul_agent.backends.protocol import Device
+from typing import TYPE_CHECKING
+
 from edgehaul_agent.backends.tiny.runtime import import_tinygrad
 from edgehaul_core.reports import Capabilities, DeviceSettings
 
+if TYPE_CHECKING:
+    from edgehaul_agent.backends.tiny.device import TinyDevice
+
 
 def probe(settings: DeviceSettings) -> Capabilities:
-    import_tinygrad("opencl")
-    from edgehaul_agent.backends.tiny.opencl_device import find
-
-    return find(settings.index).capabilities()
+    return set_device(settings).capabilities()
 
 
-def set_device(settings: DeviceSettings) -> Device:
+def set_device(settings: DeviceSettings) -> TinyDevice:
     import_tinygrad("opencl")
     from edgehaul_agent.backends.tiny.opencl_device import find
 

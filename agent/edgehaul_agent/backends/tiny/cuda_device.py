@@ -1,27 +1,27 @@
 """An NVIDIA GPU through its driver alone, with NVRTC as the compiler where there is one."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import ctypes
 import logging
-import os
-import sys
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, Optional
 
-from tinygrad import Device, helpers
-from tinygrad.device import CompileError
+from tinygrad import helpers
+from tinygrad.device import CompileError, Device
 from tinygrad.runtime import ops_cuda
-from tinygrad.runtime.autogen import cuda
+from tinygrad.runtime.autogen import cuda, nvrtc
 
+from edgehaul_agent.backends.tiny import nvrtc_package
 from edgehaul_agent.backends.tiny.device import Hardware, TinyDevice
 from edgehaul_core.errors import BackendError
 
 log = logging.getLogger(__name__)
 
 _DRIVER_HINT = "Install NVIDIA's driver, and check that `nvidia-smi` lists the GPU for the agent's user."
-_TRIAL_KERNEL = '#include <cuda_fp16.h>\nextern "C" __global__ void trial(half* x) { x[0] = x[0] + x[1]; }'
+_HALF_HEADER = "#include <cuda_fp16.h>\n"
+_TRIAL_KERNEL = 'extern "C" __global__ void trial(float* x) { x[0] += x[1]; }'
 
 
 class CudaDevice(TinyDevice):
@@ -34,14 +34,16 @@ class CudaDevice(TinyDevice):
         name, driver = text.value.decode(), f"CUDA {version.value // 1000}.{version.value % 1000 // 10}"
         super().__init__(Hardware("cuda", name, name, driver, ("fp16", "fast_math")))
 
-    def _open(self) -> str:
+    def _open(self) -> None:
         if self._index:
             _make_default(self._index)
-        nvrtc = _try_nvrtc()
-        if nvrtc is None:
+        helpers.DEV.value = "CUDA:CUDA"
+
+    def _choose_compiler(self, for_half: bool) -> str:
+        compiler = _try_nvrtc(_HALF_HEADER * for_half + _TRIAL_KERNEL)
+        if compiler is None:
             helpers.DEV.value = "CUDA:PTX"
-        Device.default.synchronize()
-        return f"{self._hardware.driver}, {nvrtc or 'PTX compiled by the driver'}"
+        return f"{self._hardware.driver}, {compiler or 'PTX compiled by the driver'}"
 
 
 def find(index: int) -> CudaDevice:
@@ -69,31 +71,17 @@ def _make_default(index: int) -> None:
     vars(ops_cuda)["CUDADevice"] = Chosen
 
 
-def _in_packages(pattern: str) -> list[Path]:
-    return sorted(found for root in sys.path for found in Path(root).glob(f"nvidia/*/{pattern}"))
-
-
-def _try_nvrtc() -> Optional[str]:
-    """Select NVRTC and name it, if the driver accepts what it builds.
+def _try_nvrtc(trial: str) -> Optional[str]:
+    """NVRTC's name, if the driver accepts what it builds from `trial`.
 
     It may be absent, lack the runtime's headers, be newer than the driver, or not know the GPU.
     """
-    for library in _in_packages("lib/libnvrtc.so.*")[-1:]:
-        os.environ.setdefault("NVRTC_PATH", str(library))
-        # NVRTC opens this by its bare name, and a package's folder is not on the loader's path.
-        for builtins in library.parent.glob("libnvrtc-builtins.so.*"):
-            with suppress(OSError):
-                ctypes.CDLL(str(builtins))
-    from tinygrad.runtime.autogen import nvrtc
-
-    helpers.DEV.value = "CUDA:CUDA"
-    device: Any = Device.default
     major, minor, module = ctypes.c_int(), ctypes.c_int(), cuda.CUmodule()
     try:
         nvrtc.nvrtcVersion(major, minor)
-        compiler = device.compiler
-        compiler.compile_options += [f"-I{path.parent}" for path in _in_packages("include/cuda_fp16.h")]
-        ops_cuda.check(cuda.cuModuleLoadData(ctypes.byref(module), compiler.compile(_TRIAL_KERNEL)))
+        compiler: Any = Device.default.compiler
+        compiler.compile_options += nvrtc_package.include_options()
+        ops_cuda.check(cuda.cuModuleLoadData(ctypes.byref(module), compiler.compile(trial)))
         ops_cuda.check(cuda.cuModuleUnload(module))
     except (AttributeError, CompileError, RuntimeError) as error:
         log.info("NVRTC is not used: %s", " ".join(str(error).split())[:300])

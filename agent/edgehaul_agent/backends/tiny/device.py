@@ -37,8 +37,12 @@ class TinyDevice(ABC):
         self._hardware = hardware
 
     @abstractmethod
-    def _open(self) -> str:
-        """Make this tinygrad's default device, and say what compiles its kernels."""
+    def _open(self) -> None:
+        """Make this tinygrad's default device."""
+
+    @abstractmethod
+    def _choose_compiler(self, for_half: bool) -> str:
+        """Select and name what compiles the kernels, of which some use float16 if `for_half`."""
 
     def capabilities(self) -> Capabilities:
         return Capabilities(
@@ -55,13 +59,15 @@ class TinyDevice(ABC):
         tuner = Tuner(name, hardware.name, options.tuner, files.tuner_file)
         runtime.cache_in(runtime_cache(files.cache, name, hardware.driver, hardware.name))
         with driver_faults():
-            compiler = self._open()
+            self._open()
             runtime.forget_kernels()
             helpers.ALLOW_TF32.value = int(bool(options.fast_math))
             tuner.install()
             precision = Precision(has_half="fp16" in hardware.options, mixed=bool(options.fp16))
             graph = read_graph(files.path, precision)
-        widened = "float16 is computed as float32, since the driver lacks cl_khr_fp16" if graph.widened else ""
+            compiler = self._choose_compiler(graph.uses_half)
+        widens = graph.uses_half and not precision.has_half
+        widened = "float16 is computed as float32, since the driver lacks cl_khr_fp16" if widens else ""
         provider = f"{hardware.label} through {name} ({compiler})"
         model = TinyModel(graph, files.header, tuner, provider, "; ".join(filter(None, (hardware.note, widened))))
         model.warm_up()

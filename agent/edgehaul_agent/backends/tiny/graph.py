@@ -1,5 +1,7 @@
 """An ONNX file as tinygrad's OnnxRunner, with its weights on the device."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import copy
@@ -11,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tinygrad import Device, Tensor, dtypes
+from tinygrad.device import Device
+from tinygrad.dtype import dtypes
 from tinygrad.nn import onnx
+from tinygrad.tensor import Tensor
 
 from edgehaul_agent.backends.tiny.faults import OTHER_BACKEND_HINT, blaming
 from edgehaul_agent.backends.tiny.parsing import Parser
@@ -53,13 +57,17 @@ def read_graph(path: Path, precision: Precision) -> Graph:
 class Graph(onnx.OnnxRunner):
     """`value_inputs` are the inputs whose values, not only shapes, decide which kernels run.
 
-    `widened` says that float16 weights were turned into float32.
+    `uses_half` says that the model or the options ask for float16 anywhere.
     """
 
     def __init__(self, parsed: dict[str, Any], precision: Precision) -> None:
         self._init_from_graph(parsed)
         self.precision = precision
-        self.widened = False
+        self.uses_half = (
+            precision.mixed
+            or any(spec.dtype == dtypes.float16 for spec in self.graph_inputs.values())
+            or any(node.opts.get("to") == onnx.OnnxDataType.FLOAT16 for node in self.graph_nodes)
+        )
         self.value_inputs = self._read_as_values() & set(self.graph_inputs)
         other_uses = {name for node in self.graph_nodes if node.op not in _PRODUCTS for name in node.inputs}
         other_uses.update(self.graph_outputs)
@@ -79,7 +87,7 @@ class Graph(onnx.OnnxRunner):
 
     def _upload(self, array: Array) -> Tensor:
         stored = array.astype(self.precision.stored(array.dtype), copy=False)
-        self.widened |= stored.dtype != array.dtype
+        self.uses_half |= array.dtype == np.float16
         if stored.shape == () and stored.dtype == np.float32:
             # As a literal in the kernel, an exponent of 2 becomes a product.
             return Tensor(stored.item(), dtype=dtypes.float32)
@@ -125,7 +133,7 @@ class Graph(onnx.OnnxRunner):
 def allocate(shape: tuple[int, ...], dtype: Any) -> Tensor:
     tensor = Tensor.empty(math.prod(shape), dtype=np.dtype(dtype).name)
     if tensor.numel():
-        tensor.uop.buffer.ensure_allocated()
+        _buffer_of(tensor).ensure_allocated()
     return tensor.reshape(shape)
 
 
@@ -133,9 +141,13 @@ def copy_in(tensor: Tensor, array: Array) -> None:
     """Fill a tensor from `allocate`. The copy is complete once the device has been synchronized."""
     if array.size:
         # tinygrad takes the address through ctypes, which needs writable memory.
-        flat = np.require(array, requirements="CW").reshape(-1).view(np.uint8)
-        buffer = tensor.uop.base.buffer
+        flat = np.require(array, requirements=["C", "W"]).reshape(-1).view(np.uint8)
+        buffer = _buffer_of(tensor)
         buffer.allocator._copyin(buffer._buf, flat.data)
+
+
+def _buffer_of(tensor: Tensor) -> Any:
+    return tensor.uop.base.buffer
 
 
 def _on_device(tensor: Tensor) -> Tensor:

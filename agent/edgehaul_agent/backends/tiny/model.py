@@ -1,5 +1,7 @@
 """A loaded model: one captured sequence of kernels for each kind of input."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import hashlib
@@ -7,8 +9,9 @@ from collections.abc import Hashable
 from typing import Any, Optional
 
 import numpy as np
-from tinygrad import Device, Tensor, TinyJit
-from tinygrad.engine.jit import JitError
+from tinygrad.device import Device
+from tinygrad.engine.jit import JitError, TinyJit
+from tinygrad.tensor import Tensor
 
 from edgehaul_agent.backends.protocol import Signature
 from edgehaul_agent.backends.tiny.faults import OTHER_BACKEND_HINT, blaming, driver_faults

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tinygrad import Device, helpers
+from tinygrad import helpers
 from tinygrad.runtime.autogen import opencl as cl
 from tinygrad.runtime.ops_cl import CLDevice
 
@@ -35,10 +35,12 @@ class OpenClDevice(TinyDevice):
         driver = f"{_text(handle, cl.CL_DEVICE_VERSION)} {_text(handle, cl.CL_DRIVER_VERSION)}"
         super().__init__(Hardware("opencl", name, label, driver, options, note))
 
-    def _open(self) -> str:
+    def _open(self) -> None:
         CLDevice.device_ids = (cl.cl_device_id * 1)(self._handle)
         helpers.DEV.value = "CL"
-        return f"OpenCL driver {Device.default.driver_version}"
+
+    def _choose_compiler(self, for_half: bool) -> str:
+        return f"OpenCL driver {_text(self._handle, cl.CL_DRIVER_VERSION)}"
 
 
 def find(index: int) -> OpenClDevice:

@@ -3,6 +3,8 @@
 Its own opens the files for writing, which a release does not allow, and misreads float16 that is stored as integers.
 """
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import io
@@ -11,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tinygrad import Tensor
 from tinygrad.nn import onnx
+from tinygrad.tensor import Tensor
 
 from edgehaul_core.tensors import Array
 

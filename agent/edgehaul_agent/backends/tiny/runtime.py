@@ -1,5 +1,7 @@
 """tinygrad's import, and its process-wide state: no downloads, no child processes, no files outside the cache."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import atexit
@@ -110,10 +112,12 @@ def close_cache() -> None:
 
 def forget_kernels() -> None:
     """Free the programs and idle buffers that tinygrad would keep for ever. No captured run may be in use."""
-    from tinygrad import Device, codegen, schedule
+    from tinygrad import codegen, schedule
+    from tinygrad.device import Device, LRUAllocator
     from tinygrad.engine import realize
 
     for cache in (codegen.to_program_cache, realize.runtime_cache, schedule.schedule_cache):
         cache.clear()
     gc.collect()
-    Device.default.allocator.free_cache()
+    if isinstance(allocator := Device.default.allocator, LRUAllocator):
+        allocator.free_cache()

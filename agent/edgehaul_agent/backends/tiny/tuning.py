@@ -1,5 +1,7 @@
 """Kernel tuning by tinygrad's beam search, and its results as a file that is safe to read."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import json
@@ -10,7 +12,7 @@ from typing import Any, Optional
 from tinygrad import helpers
 from tinygrad.codegen.opt import KernelOptError, Opt, search
 from tinygrad.codegen.opt.heuristic import hand_coded_optimizations
-from tinygrad.uop.ops import Ops
+from tinygrad.uop import Ops
 
 from edgehaul_core.errors import UsageError
 
