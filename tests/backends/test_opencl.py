@@ -103,6 +103,13 @@ def test_an_input_that_is_a_shape_is_read_anew_and_a_bad_one_does_no_harm(save, 
         assert len(model._plans) <= 2
 
 
+def test_a_shape_that_depends_on_values_is_not_remembered(save, cache):
+    path = save("g (bool[2] x) => (float[1, n] y) { at = NonZero(x)  size = Shape(at)  y = ConstantOfShape(size) }")
+    with running("opencl", path, cache=cache) as (model, _):
+        for mask in ([True, False], [True, False], [True, True]):
+            assert_like_onnx_runtime(model, path, x=np.array(mask))
+
+
 def test_an_old_softmax_flattens_and_unused_domains_do_not_matter(save, cache):
     path = save("g (float[1, 2, 2] x) => (float[1, 2, 2] y) { y = Softmax(x) }", opsets='"": 11, "org.example": 1')
     with running("opencl", path, cache=cache) as (model, _):

@@ -100,7 +100,7 @@ class Graph(onnx.OnnxRunner):
         for node in reversed(self.graph_nodes):
             if node.op not in ("Shape", "Size") and names.intersection(node.outputs):
                 names.update(node.inputs)
-            places = onnx.required_input_python_consts.get(node.op, ())
+            places = (0,) if node.op == "NonZero" else onnx.required_input_python_consts.get(node.op, ())
             names.update(name for place, name in enumerate(node.inputs) if place in places)
             names.discard("")
         return names
