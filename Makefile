@@ -11,7 +11,7 @@ demo: .venv/ready
 	$(BIN)/python examples/demo.py
 
 test: .venv/ready
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --maxschedchunk 1
 
 lint: .venv/ready
 	$(BIN)/ruff check .

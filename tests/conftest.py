@@ -23,7 +23,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Tests of a real device run only when one is named."""
+    """Long tests start first, so that none runs alone at the end. Those of a real device run only when one is named."""
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))
     if not config.getoption("--device"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("hardware")])
         items[:] = [item for item in items if not item.get_closest_marker("hardware")]

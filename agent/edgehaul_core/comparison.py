@@ -75,7 +75,9 @@ def _compare_one(name: str, output: Array, reference: Array, tolerance: Toleranc
         return OutputComparison(name, False, detail)
     if (dtype_name(output) == STRING) != (dtype_name(reference) == STRING):
         return OutputComparison(name, False, f"{dtype_name(output)}, expected {dtype_name(reference)}")
-    quantized = tolerance.min_snr_db is not None and dtype_name(output) in ("int8", "uint8")
+    quantized = tolerance.min_snr_db is not None and (
+        dtype_name(output) in ("int8", "uint8") or name in (tolerance.zero_points or {})
+    )
     if output.dtype.kind == "f" or quantized:
         zero = (tolerance.zero_points or {}).get(name, 0)
         return _compare_numbers(name, output.astype(np.float64) - zero, reference.astype(np.float64) - zero, tolerance)

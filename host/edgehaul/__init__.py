@@ -10,6 +10,7 @@ from edgehaul.deploying.kernels import KernelReport
 from edgehaul.deploying.progress import Progress
 from edgehaul.deploying.push import Deployment
 from edgehaul.device import Device, connect
+from edgehaul.doctor import Diagnosis
 from edgehaul.fleet.status import DeviceStatus
 from edgehaul.offline import compile, convert, inspect
 from edgehaul.provisioning.installer import Installed
@@ -41,6 +42,7 @@ __all__ = [
     "Description",
     "Device",
     "DeviceStatus",
+    "Diagnosis",
     "EdgehaulError",
     "History",
     "ImageOptions",

@@ -43,7 +43,6 @@ LIBRARIES = (
     NUMPY,
     Library("cryptography", "cryptography", "3.4", "python3-cryptography", "it can be reached through SSH alone"),
     ONNXRUNTIME,
-    Library("psutil", "psutil", "5.8", lacking="it reports less of its health"),
     Library("nvidia-ml-py", "pynvml", "12", lacking="it reports nothing of NVIDIA GPUs", pure=True),
     LITERT,
     TINYGRAD,
