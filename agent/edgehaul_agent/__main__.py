@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from edgehaul_agent import control
+from edgehaul_agent.installing.search_path import without_own_libraries
 from edgehaul_agent.relay import relay
 from edgehaul_core.endpoint import TRIAL_LINK, print_answer, running_pid, socket_path
 from edgehaul_core.errors import EdgehaulError, as_expected
@@ -28,10 +29,7 @@ def serve(store: Path) -> None:
 
         launcher = Installation(store.parent).launcher_to_serve()
         if launcher.parent not in Path(__file__).resolve().parents:
-            # Our own folders would stay on the other version's path.
-            paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-            os.environ["PYTHONPATH"] = os.pathsep.join(path for path in paths if store.parent not in Path(path).parents)
-            os.execv("/bin/sh", ["sh", str(launcher), "serve"])
+            os.execve("/bin/sh", ["sh", str(launcher), "serve"], without_own_libraries(os.environ))
     daemon.serve(store)
 
 

@@ -24,6 +24,8 @@ def assess(roster: Roster, blobs: Blobs, sensors: Sensors, port_faults: Iterable
             supervisor.last_failure,
             supervisor.recent_losses(),
         )
+        if supervisor.fell_to_the_cpu:
+            reasons.append(f"{name} has lost its accelerator, and runs on {supervisor.provider}")
         if failure and supervisor.state != SERVING:
             verb = "cannot load" if supervisor.state == FAILED else "is restarting"
             reasons.append(f"{name} {verb}: {failure.message}")

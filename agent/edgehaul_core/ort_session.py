@@ -82,6 +82,8 @@ class OrtSession:
             self.native = ort.InferenceSession(source, options, providers=list(providers), enable_fallback=0)
         except Exception as error:  # The runtime's exceptions share no other base.
             raise _load_error(error) from error
+        # Older runtimes ignore that argument, and would move to the CPU when a run fails.
+        self.native.disable_fallback()
         self.inputs = tuple(_input_spec(node) for node in self.native.get_inputs())
         self.outputs = tuple(filter(None, map(_spec, self.native.get_outputs())))
         if isinstance(model, Path) and any(spec.shape == () for spec in (*self.inputs, *self.outputs)):

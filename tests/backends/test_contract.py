@@ -7,7 +7,6 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support.tflite_files import write_relu
 
 import edgehaul
 from edgehaul.names import BACKENDS
@@ -21,6 +20,7 @@ from support import models
 from support.backends import running
 from support.models import X
 from support.om_files import write_om
+from support.tflite_files import write_relu
 
 NAME = "edgehaul-contract"
 

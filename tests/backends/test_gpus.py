@@ -79,7 +79,7 @@ def test_the_share_on_the_cpu_is_reported_and_all_of_it_is_refused(gpus, tmp_pat
 def test_run_options_and_the_index_reach_the_provider(gpus, old, tmp_path, backend, options, expected):
     with running(backend, old, cache=tmp_path / "cache", settings=DeviceSettings(1), **options) as (model, description):
         assert model._session.native.chain[0][1].items() >= {"device_id": "1", **expected}.items()
-        assert "Stand-in 1" in description.provider
+        assert "Stand-in 1" in description.provider and not model._session.native._enable_fallback
     assert ("NVIDIA_TF32_OVERRIDE" in os.environ) == (backend != "migraphx" and "fast_math" not in options)
 
 

@@ -58,12 +58,12 @@ class Session(_RealSession):
     missing, placed, engine_version = None, None, "1"
     built = 0
 
-    def __init__(self, model, options, providers, **more):
+    def __init__(self, model, options, providers, enable_fallback):
         self.chain = [entry for entry in providers if not isinstance(entry, str) and entry[0] != CPU]
         self.poisoned = False
         if self.chain:
             options.log_severity_level = 4
-        super().__init__(model, options, providers=[CPU], **more)
+        super().__init__(model, options, providers=[CPU])  # Like old runtimes, it ignores `enable_fallback`.
         for name, given in self.chain:
             assert set(given) <= OPTIONS[name] and all(isinstance(value, str) for value in given.values())
             if folder := given.get("trt_engine_cache_path") or given.get("migraphx_model_cache_dir"):

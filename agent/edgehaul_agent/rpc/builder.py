@@ -10,6 +10,7 @@ from pathlib import Path
 
 from grpc import ServicerContext
 
+from edgehaul_agent.installing.search_path import without_own_libraries
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_core.ascend_toolkit import find_toolkit
 from edgehaul_core.atc import WHERE_TO_GET, run_atc
@@ -58,7 +59,13 @@ class Builder:
                     raise BusyError("the device is building another model", hint="Try again when that has finished.")
                 try:
                     log.info("running atc %s", " ".join(options.arguments()))
-                    model = run_atc(toolkit.atc, {**_FRUGAL, **toolkit.environment()}, options, folder, wanted)
+                    model = run_atc(
+                        toolkit.atc,
+                        without_own_libraries({**_FRUGAL, **toolkit.environment()}),
+                        options,
+                        folder,
+                        wanted,
+                    )
                 finally:
                     self._building.release()
                 yield model

@@ -72,6 +72,12 @@ class Supervisor:
         """What computes now. A runtime may have been upgraded since the push."""
         return (self._usable() or self.release).description.provider
 
+    @property
+    def fell_to_the_cpu(self) -> bool:
+        """Whether a release that was pushed to an accelerator now runs without it."""
+        now, pushed = (self._usable() or self.release).description, self.release.description
+        return now.cpu_node_share == 1 and pushed.cpu_node_share != 1
+
     def recent_losses(self) -> int:
         return sum(time.monotonic() - moment < RECENT_S for moment in tuple(self._losses))
 

@@ -20,7 +20,14 @@ from edgehaul.deploying.shipment import Parcel, Shipment
 from edgehaul.names import backend_named
 from edgehaul.reaching.client import AgentClient
 from edgehaul_core.comparison import OutputComparison
-from edgehaul_core.errors import CheckFailedError, DamagedFileError, EdgehaulError, NotFoundError, UnreachableError
+from edgehaul_core.errors import (
+    BackendError,
+    CheckFailedError,
+    DamagedFileError,
+    EdgehaulError,
+    NotFoundError,
+    UnreachableError,
+)
 from edgehaul_core.headers import ModelHeader
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.preflight import require_check_kept, require_honoured, require_runnable
@@ -141,9 +148,11 @@ def _push(
     capabilities = client.probe(backend, settings) if backend in ascend.BACKENDS and shipment.compiles else None
     soc = (capabilities.soc or shipment.options.compile.soc) if capabilities else None
     identity, history = shipment.identity(backend, soc), _history(client, shipment.name)
-    if same := [release for release in history.releases if release.manifest.identity == identity] if history else []:
+    same = [release for release in history.releases if release.manifest.identity == identity] if history else []
+    if same and not shipment.awaits_tuning:
         on_progress(_CHECKING)
-        with suppress(DamagedFileError):  # The whole push below repairs it.
+        # The whole push below repairs a damaged file, and builds anew an .om that the runtime has outgrown.
+        with suppress(DamagedFileError, *[BackendError] * bool(capabilities)):
             return Deployment.of(client.activate(same[-1].manifest, settings, _pusher()))
 
     on_progress(Progress("preflight"))

@@ -104,6 +104,10 @@ class Shipment:
     def run_options(self) -> RunOptions:
         return replace(self.options.run, tuner_file=_TUNER_FILE) if self._tuning() else self.options.run
 
+    @property
+    def awaits_tuning(self) -> bool:
+        return self.options.tuner_file is not None and not self._tuning()
+
     def keep_tuning(self, tuning: str | None) -> None:
         """Write what a device's tuner found to the user's tuner file, if that does not exist yet."""
         path = optional_path(self.options.tuner_file)

@@ -7,6 +7,7 @@ from typing import Optional
 
 from edgehaul_agent.backends.gpu.drivers import AMD
 from edgehaul_agent.backends.gpu.provider import Chain, Provider
+from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.ort_kernels import VERSION
 
@@ -15,7 +16,9 @@ _NAME = "MIGraphXExecutionProvider"
 
 def _chain(index: int, run: RunOptions, cache: Optional[Path]) -> Chain:
     options = {"device_id": str(index), "migraphx_fp16_enable": "1" if run.fp16 else "0"}
-    if run.tuner == "exhaustive":  # It always tunes a little.
+    if run.tuner in ("rapid", "normal"):
+        raise UnsupportedModelError(f"MIGraphX has no {run.tuner} tuner", hint="Use none or exhaustive.")
+    if run.tuner == "exhaustive":
         options["migraphx_exhaustive_tune"] = "1"
     if cache and VERSION >= (1, 23):
         options["migraphx_model_cache_dir"] = str(cache)

@@ -142,8 +142,9 @@ class GpuDevice:
 class GpuModel:
     def __init__(self, session: OrtSession, provider: str, cpu_node_share: Optional[float]) -> None:
         self._session = session
+        note = "the runtime did not say which nodes it left on the CPU" if cpu_node_share is None else ""
         self._signature = Signature(
-            session.inputs, session.outputs, provider, cpu_node_share=cpu_node_share, builds_on_first_run=True
+            session.inputs, session.outputs, provider, note, cpu_node_share=cpu_node_share, builds_on_first_run=True
         )
 
     def describe(self) -> Signature:

@@ -27,7 +27,7 @@ class Hardware:
     label: str
     driver: str
     options: tuple[str, ...]
-    note: str = ""
+    on_cpu: bool = False
 
 
 class TinyDevice(ABC):
@@ -69,7 +69,7 @@ class TinyDevice(ABC):
         widens = graph.uses_half and not precision.has_half
         widened = "float16 is computed as float32, since the driver lacks cl_khr_fp16" if widens else ""
         provider = f"{hardware.label} through {name} ({compiler})"
-        model = TinyModel(graph, files.header, tuner, provider, "; ".join(filter(None, (hardware.note, widened))))
+        model = TinyModel(graph, files.header, tuner, provider, widened, hardware.on_cpu)
         model.warm_up()
         return model
 

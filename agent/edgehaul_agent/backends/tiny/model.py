@@ -67,17 +67,25 @@ class Plan:
 
 
 class TinyModel:
-    def __init__(self, graph: Graph, header: ModelHeader, tuner: Tuner, provider: str, note: str) -> None:
+    def __init__(self, graph: Graph, header: ModelHeader, tuner: Tuner, provider: str, note: str, on_cpu: bool) -> None:
         self._graph = graph
         self._inputs = tuple(spec for spec in header.inputs if spec.name in graph.graph_inputs)
         self._outputs = header.outputs
         self._tuner = tuner
         self._provider = provider
         self._note = note
+        self._cpu_share = float(on_cpu)
         self._plans: dict[Hashable, Plan] = {}
 
     def describe(self) -> Signature:
-        return Signature(self._inputs, self._outputs, self._provider, self._note, tuning=self._tuner.text())
+        return Signature(
+            self._inputs,
+            self._outputs,
+            self._provider,
+            self._note,
+            cpu_node_share=self._cpu_share,
+            tuning=self._tuner.text(),
+        )
 
     def warm_up(self) -> None:
         """Build and capture the kernels now, if the model leaves no choice of them to a request."""

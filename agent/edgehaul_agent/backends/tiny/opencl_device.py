@@ -27,13 +27,13 @@ class OpenClDevice(TinyDevice):
     def __init__(self, handle: Any) -> None:
         self._handle = handle
         name, denied = _text(handle, cl.CL_DEVICE_NAME), _denied_nodes()
-        label, note = name, ""
-        if _is_cpu(handle):
-            label = f"{name}, a CPU implementation of OpenCL"
-            note = f"a GPU may be hidden, since the agent may not open {denied}" if denied else ""
+        on_cpu = _is_cpu(handle)
+        if on_cpu and denied:
+            raise BackendError(f"OpenCL finds only the CPU, and the agent may not open {denied}", hint=_ACCESS_HINT)
+        label = f"{name}, a CPU implementation of OpenCL" if on_cpu else name
         options = ("fp16",) if "cl_khr_fp16" in _text(handle, cl.CL_DEVICE_EXTENSIONS).split() else ()
         driver = f"{_text(handle, cl.CL_DEVICE_VERSION)} {_text(handle, cl.CL_DRIVER_VERSION)}"
-        super().__init__(Hardware("opencl", name, label, driver, options, note))
+        super().__init__(Hardware("opencl", name, label, driver, options, on_cpu))
 
     def _open(self) -> None:
         CLDevice.device_ids = (cl.cl_device_id * 1)(self._handle)

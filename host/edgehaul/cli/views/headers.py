@@ -41,8 +41,8 @@ def show_description(device: str, description: Description, title: str = "") -> 
     chip = f" for {description.soc}" if description.soc else ""
     subject = title or description.name or "the model"
     terminal.say(f"{device}: {subject} (.{description.format}{chip}) on {description.provider}", "bold")
-    if description.simulated:
-        terminal.say(f"  simulated: {description.note}", "yellow")
+    if description.note:
+        terminal.say(f"  {'simulated' if description.simulated else 'note'}: {description.note}", "yellow")
     _show_tensors(description.inputs, description.outputs)
 
 

@@ -43,8 +43,8 @@ def show_deployment(device: str, result: Deployment) -> None:
             terminal.say(f"    and {len(closest) - _MAX_OUTPUTS} more outputs")
     else:
         terminal.say(f"  check skipped: {result.check_reason}", "yellow")
-    if result.simulated:
-        terminal.say(f"  simulated: {result.note}", "yellow")
+    if result.note:
+        terminal.say(f"  {'simulated' if result.simulated else 'note'}: {result.note}", "yellow")
 
 
 def show_state(device: str, model: ModelStatus) -> None:
