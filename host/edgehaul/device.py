@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from numpy.typing import ArrayLike
 
@@ -20,11 +20,13 @@ from edgehaul.deploying.preference import first_that_works
 from edgehaul.deploying.progress import OnProgress, silent
 from edgehaul.deploying.push import Deployment, inspect_on, push
 from edgehaul.deploying.shipment import Shipment
+from edgehaul.deploying.site import Site
 from edgehaul.doctor import Diagnosis, diagnose
 from edgehaul.fleet.status import DeviceStatus, read_status
 from edgehaul.home import Home
 from edgehaul.inventory import DeviceConfig, Inventory
 from edgehaul.names import backend_named
+from edgehaul.profiling.options import ProfileOptions
 from edgehaul.provisioning import installer
 from edgehaul.provisioning.installer import Installed
 from edgehaul.reaching.client import AgentClient, Outputs
@@ -36,6 +38,10 @@ from edgehaul_core.errors import AccessDeniedError, InvalidInputError, UsageErro
 from edgehaul_core.manifest import RunOptions, require_model_name
 from edgehaul_core.reports import Description, History, LogLine, ModelStatus
 from edgehaul_core.tensors import TensorSpec
+
+if TYPE_CHECKING:
+    from edgehaul.profiling.divergence import Divergence
+    from edgehaul.profiling.session import Session
 
 _MAX_NUMBER = 2**32 - 1
 
@@ -143,12 +149,46 @@ class Device:
     def inspect(self, model: StrPath, *, backend: str | None = None, params: StrPath | None = None) -> Description:
         """Set the device, load `model`, describe it and reset, in a worker of its own. Nothing is kept."""
         with opened(Path(model), optional_path(params)) as source:
-            return inspect_on(self._client, source.path, backend, self._config.backend, self._config.settings)
+            return inspect_on(self._site(), source.path, backend)
 
     def kernels(self, model: StrPath | None = None, backend: str | None = None) -> KernelReport:
         """The kernels of the device's runtime, or those that `model` needs and lacks. The model is not sent."""
         path = None if model is None else Path(model)
         return device_kernels(self._client, path, self._backend(backend), self._config.settings)
+
+    def profile(
+        self, model: StrPath, options: ProfileOptions | None = None, *, on_progress: OnProgress = silent
+    ) -> Session:
+        """Time a deployed model, or a file that leaves nothing behind, in a worker of its own. The host keeps it."""
+        from edgehaul.profiling.profiler import profile
+
+        return profile(self._site(), model, options or ProfileOptions(), on_progress)
+
+    def compare_layers(
+        self,
+        model: StrPath,
+        *,
+        source: StrPath | None = None,
+        inputs: Samples | None = None,
+        backend: str | None = None,
+        tolerance: float | None = None,
+        images: ImageOptions = PLAIN_IMAGES,
+        compile: bool | CompileOptions = True,
+        on_progress: OnProgress = silent,
+    ) -> Divergence:
+        """Where this device's numbers first leave the source's, for a deployed model or a file."""
+        from edgehaul.profiling.divergence import compare_layers
+
+        options = PushOptions(
+            backend=backend,
+            inputs=inputs,
+            source=source,
+            tolerance=tolerance,
+            images=images,
+            compile=CompileOptions() if isinstance(compile, bool) else compile.validated(),
+            as_is=compile is False,
+        )
+        return compare_layers(self._site(), model, options, on_progress)
 
     def models(self) -> list[ModelStatus]:
         return self._client.models()
@@ -237,9 +277,11 @@ class Device:
         self._client.revoke(Authority(self._reach.home).revoked_serials())
 
     def _deliver(self, shipment: Shipment, on_progress: OnProgress) -> Deployment:
-        return push(
-            self._client, shipment, self._config.backend, self._config.settings, on_progress, self._until_closed()
-        )
+        return push(self._site(), shipment, on_progress)
+
+    def _site(self) -> Site:
+        config = self._config
+        return Site(self.name, self._client, config.backend, config.settings, self._reach.home, self._until_closed())
 
     def _chip(self, options: CompileOptions) -> Chip:
         backend = options.targets[0] if options.targets else self._config.backend

@@ -83,3 +83,11 @@ class ListsKernels(Protocol):
 class TestsItself(Protocol):
     def self_test(self, settings: DeviceSettings) -> None:
         """The part of a probe that starts the runtime, and so stays out of workers that load a model."""
+
+
+@runtime_checkable
+class SplitsTime(Protocol):
+    """What a model may offer besides."""
+
+    def last_split_ns(self) -> tuple[int, int]:
+        """How long the latest run spent copying to and from the device, and how long computing."""

@@ -14,6 +14,7 @@ import grpc
 from edgehaul_agent.parts import Parts
 from edgehaul_agent.rpc.builder import Builder
 from edgehaul_agent.rpc.inference import Inference
+from edgehaul_agent.rpc.lab import Lab
 from edgehaul_agent.rpc.management import Management
 from edgehaul_agent.rpc.readiness import Readiness
 from edgehaul_agent.rpc.server import MAX_CLIENT_CALLS, THREADS, Binding, Guard
@@ -21,7 +22,7 @@ from edgehaul_agent.serving.supervisor import STOP_GRACE_S
 from edgehaul_core.clients import OWNER, Client
 from edgehaul_core.errors import AccessDeniedError, ConflictError, EdgehaulError, as_expected
 from edgehaul_core.reports import Network
-from edgehaul_core.wire.services import BUILDER, HEALTH, INFERENCE, MANAGEMENT, SERVER_OPTIONS
+from edgehaul_core.wire.services import BUILDER, HEALTH, INFERENCE, LAB, MANAGEMENT, SERVER_OPTIONS
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class Listeners:
         self.faults: dict[str, str] = {}
         self._parts = parts
         self._builder = Builder(parts.blobs)
+        self._lab = Lab(parts)
         self._socket = socket
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -114,6 +116,7 @@ class Listeners:
         if manage:
             bindings.append(Binding(MANAGEMENT, Management(self._parts, self), guard))
             bindings.append(Binding(BUILDER, self._builder, guard))
+            bindings.append(Binding(LAB, self._lab, guard))
         threads = ThreadPoolExecutor(THREADS, thread_name_prefix="rpc")
         server = grpc.server(threads, [binding.handler() for binding in bindings], options=SERVER_OPTIONS)
         try:

@@ -12,7 +12,9 @@ from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.worker.channel import Job, Load
 from edgehaul_agent.worker.environment import environment_for
 from edgehaul_agent.worker.process import Wanted, WorkerProcess, always
+from edgehaul_agent.worker.stopwatch import Burst
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, Manifest
+from edgehaul_core.measuring import Batch
 from edgehaul_core.records import from_data, to_data
 from edgehaul_core.reports import Capabilities, Description, DeviceSettings
 from edgehaul_core.tensors import Array, Tensors
@@ -29,6 +31,7 @@ class Instance:
     process: WorkerProcess
     description: Description
     builds_on_first_run: bool
+    load_ns: int
     _resources: ExitStack
 
     def run(self, inputs: Tensors, wanted: Wanted = always, *, first: bool = False) -> tuple[dict[str, Array], int]:
@@ -42,6 +45,12 @@ class Instance:
             timeout_s = max(timeout_s, options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S)
         answer, outputs = self.process.call({}, inputs, doing="running the model", timeout_s=timeout_s, wanted=wanted)
         return outputs, answer["compute_ns"]
+
+    def time(self, inputs: Tensors, burst: Burst, wanted: Wanted) -> Batch:
+        timeout_s = 2 * (self.manifest.options.run_timeout_s or DEFAULT_RUN_TIMEOUT_S) + (burst.interval_ns or 0) / 1e9
+        request = {"time": to_data(burst)}
+        answer, _ = self.process.call(request, inputs, doing="timing the model", timeout_s=timeout_s + 1, wanted=wanted)
+        return from_data(Batch, answer)
 
     def describe_again(self) -> Description:
         """With what the model has learnt since it was loaded, such as tuning results."""
@@ -65,7 +74,13 @@ def launch(blobs: Blobs, manifest: Manifest, settings: DeviceSettings, wanted: W
         timeout_s = manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S
         answer, _ = process.call(to_data(job), {}, doing="loading the model", timeout_s=timeout_s, wanted=wanted)
         return Instance(
-            manifest, folder, process, from_data(Description, answer["description"]), answer["builds"], undo.pop_all()
+            manifest,
+            folder,
+            process,
+            from_data(Description, answer["description"]),
+            answer["builds"],
+            answer["load_ns"],
+            undo.pop_all(),
         )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Collection
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from typing import Optional
 
@@ -47,8 +47,12 @@ class Manager:
         self._switch = Switch(blobs, roster, self._turns.undisturbed)
         self._kernels: dict[tuple[str, int], str] = {}
 
+    def aside(self, wanted: Wanted) -> AbstractContextManager[Wanted]:
+        """For work in throw-away workers, which a reset calls off."""
+        return self._turns.of(object(), wanted)
+
     def probe(self, backend: str, settings: DeviceSettings, wanted: Wanted) -> Capabilities:
-        with self._turns.of(object(), wanted) as wanted:
+        with self.aside(wanted) as wanted:
             capabilities, self._kernels[backend, settings.index] = probe(backend, settings, wanted)
             return capabilities
 
@@ -60,7 +64,7 @@ class Manager:
 
     def inspect(self, manifest: Manifest, settings: DeviceSettings, wanted: Wanted) -> Description:
         with (
-            self._turns.of(object(), wanted) as wanted,
+            self.aside(wanted) as wanted,
             closing(launch(self._blobs, manifest, settings, wanted)) as instance,
         ):
             run_check(instance, wanted)

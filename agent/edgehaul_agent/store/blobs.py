@@ -9,12 +9,12 @@ import shutil
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from edgehaul_core.errors import DamagedFileError, StorageError
-from edgehaul_core.files import format_size, sha256_of, sync
+from edgehaul_core.files import format_size, read_chunks, sha256_of, sync
 from edgehaul_core.manifest import File
 
 RESERVE_BYTES = 4 * 2**20
@@ -61,6 +61,11 @@ class Blobs:
         """Of held `files`, those that are absent or damaged, once each. Content decides, not size."""
         distinct = {file.digest: file for file in reversed(files)}
         return [file for file in reversed(distinct.values()) if not self._is_intact(file)]
+
+    def read(self, file: File) -> Generator[bytes, None, None]:
+        with self.holding([file]):
+            self.require([file])
+            yield from read_chunks(self._folder / file.digest)
 
     def require(self, files: Sequence[File]) -> None:
         for file in self.missing(files):

@@ -14,11 +14,12 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from typing import Any
 
 from edgehaul_agent.backends import import_backend
-from edgehaul_agent.backends.protocol import Model
 from edgehaul_agent.worker.channel import Channel, Job, pack_kernels
-from edgehaul_agent.worker.life_cycle import loaded
+from edgehaul_agent.worker.life_cycle import Loaded, loaded
+from edgehaul_agent.worker.stopwatch import Burst, time_burst
 from edgehaul_agent.worker.survey import capabilities_of, kernels_of
 from edgehaul_core.errors import EdgehaulError, InvalidInputError, OutOfMemoryError, UnsupportedModelError
 from edgehaul_core.records import from_data, to_data
@@ -57,27 +58,32 @@ def _work(channel: Channel, job: Job) -> None:
     with loaded(backend, job.settings, job.load) as ready:
         description = ready.describe()
         logging.info("loaded on %s", description.provider)
-        channel.send({"description": to_data(description), "builds": ready.model.describe().builds_on_first_run})
+        builds = ready.model.describe().builds_on_first_run
+        channel.send({"description": to_data(description), "builds": builds, "load_ns": ready.load_ns})
         while True:
             request, inputs = channel.receive()
-            if request.get("describe"):
-                channel.send(to_data(ready.describe()))
+            try:
+                answer, outputs = _answer(ready, description, request, inputs)
+            except (InvalidInputError, UnsupportedModelError) as error:
+                channel.send({"error": error.to_data(), "last": False})
             else:
-                _infer(channel, ready.model, description, inputs)
+                channel.send(answer, outputs)
 
 
-def _infer(channel: Channel, model: Model, description: Description, inputs: Tensors) -> None:
-    try:
-        require_fit(description.inputs, inputs)
-        started_ns = time.perf_counter_ns()
-        outputs = model.run(inputs)
-        compute_ns = time.perf_counter_ns() - started_ns
-        if sum(array.nbytes for array in outputs.values()) > MAX_TENSOR_BYTES:
-            raise InvalidInputError("the outputs pass the 2 GiB that one answer holds", hint="Send less at once.")
-    except (InvalidInputError, UnsupportedModelError) as error:
-        channel.send({"error": error.to_data(), "last": False})
-    else:
-        channel.send({"compute_ns": compute_ns}, outputs)
+def _answer(
+    ready: Loaded, description: Description, request: dict[str, Any], inputs: Tensors
+) -> tuple[dict[str, Any], Tensors]:
+    if "describe" in request:
+        return to_data(ready.describe()), {}
+    require_fit(description.inputs, inputs)
+    if "time" in request:
+        return to_data(time_burst(ready.model, inputs, from_data(Burst, request["time"]))), {}
+    started_ns = time.perf_counter_ns()
+    outputs = ready.model.run(inputs)
+    compute_ns = time.perf_counter_ns() - started_ns
+    if sum(array.nbytes for array in outputs.values()) > MAX_TENSOR_BYTES:
+        raise InvalidInputError("the outputs pass the 2 GiB that one answer holds", hint="Send less at once.")
+    return {"compute_ns": compute_ns}, outputs
 
 
 if __name__ == "__main__":

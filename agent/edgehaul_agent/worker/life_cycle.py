@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ class Loaded:
     model: Model
     header: ModelHeader
     capabilities: Capabilities
+    load_ns: int
 
     def describe(self) -> Description:
         signature = self.model.describe()
@@ -64,6 +66,7 @@ def loaded(backend: Backend, settings: DeviceSettings, load: Load) -> Iterator[L
             external_paths(path, header)
         require_runnable(header, capabilities)
         stand_in, tuner_file = place(load.stand_in), place(load.options.tuner_file)
+        started_ns = time.monotonic_ns()
         model = device.load(ModelFiles(path, header, Path(load.cache), load.digest, stand_in, tuner_file), load.options)
         undo.callback(model.unload)
-        yield Loaded(model, header, capabilities)
+        yield Loaded(model, header, capabilities, time.monotonic_ns() - started_ns)

@@ -11,7 +11,7 @@ from google.protobuf import descriptor_pb2
 from edgehaul_core import __version__
 from edgehaul_core.errors import VersionMismatchError
 from edgehaul_core.reports import AgentInfo
-from edgehaul_core.wire import agent_pb2, builder_pb2, health_pb2, inference_pb2
+from edgehaul_core.wire import agent_pb2, builder_pb2, health_pb2, inference_pb2, lab_pb2
 
 PROTOCOL = 1
 """Grows only when a peer that lacks a change cannot be served; added fields and calls do not count."""
@@ -89,6 +89,7 @@ class Service:
 MANAGEMENT = Service("edgehaul.v1.Agent", agent_pb2)
 BUILDER = Service("edgehaul.v1.Builder", builder_pb2)
 INFERENCE = Service("inference.GRPCInferenceService", inference_pb2)
+LAB = Service("edgehaul.v1.Lab", lab_pb2)
 HEALTH = Service("grpc.health.v1.Health", health_pb2)
 
 

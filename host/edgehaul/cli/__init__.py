@@ -10,14 +10,28 @@ import typer
 
 from edgehaul import __version__
 from edgehaul.cli import terminal
-from edgehaul.cli.commands import access, agent, devices, doctor, example, files, health, kernels, models, push
+from edgehaul.cli.commands import (
+    access,
+    agent,
+    compare,
+    devices,
+    doctor,
+    example,
+    files,
+    health,
+    kernels,
+    models,
+    profile,
+    push,
+    tune,
+)
 from edgehaul.cli.reporting import exit_code_for
 from edgehaul_core.errors import as_expected
 
 _INTERRUPTED = 130
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for commands in (push, files, models, health, doctor, kernels, access):
+for commands in (push, profile, compare, tune, files, models, health, doctor, kernels, access):
     app.add_typer(commands.app)
 app.add_typer(devices.app, name="device")
 app.add_typer(agent.app, name="agent")

@@ -21,6 +21,7 @@ from edgehaul.compiling.cache import Cache
 from edgehaul.compiling.compiler import compile_model
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.job import Job
+from edgehaul.compiling.lineage import LINEAGE_FILE, write_lineage
 from edgehaul.compiling.report import INT8_NOT_USED
 from edgehaul.compiling.source import Source, opened
 from edgehaul.compiling.targets import Target
@@ -83,6 +84,11 @@ class Shipment:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
+    @property
+    def readable(self) -> Path:
+        """The user's model, or the ONNX that was made of it."""
+        return self._opened().path
+
     def model(self) -> ModelFiles:
         return self._once("model", lambda: ModelFiles.gather(self._opened().path, "model"))
 
@@ -138,6 +144,7 @@ class Shipment:
         """The release for one target; with a `chip`, an `.om`. After an `int8_fault`, `--prefer-int8` is set aside."""
         assert target.backend is not None
         model, report, options = self.model(), None, self.options.compile
+        lineage: dict[File, Path] = {}
         om, build = None, chip and (chip.soc, chip.machine, chip.atc.place, chip.atc.version)
         if chip:
             on_progress(Progress(f"compiling with atc on the {chip.atc.place}"))
@@ -151,6 +158,7 @@ class Shipment:
                 replace(options.without_atc(), prefer_int8=options.prefer_int8 and not int8_fault), target
             ).narrowed()
             model, report = self._once((repr(goal.target), not int8_fault), lambda: self._compile(goal))
+            lineage = self._once(("lineage", model.main), lambda: self._lineage(model))
             if int8_fault:
                 report = replace(report, warnings=(*report.warnings, f"{INT8_NOT_USED}: {int8_fault}"))
         plan, files = self._once(("check", build), lambda: self._check_plan(om.reference if om else None))
@@ -160,7 +168,7 @@ class Shipment:
         if (run.fp16 or run.fast_math) and self.options.tolerance is None:
             plan = replace(plan, tolerance=replace(plan.tolerance, relative=FLOAT16_TOLERANCE))
         stand_in = (om.stand_in if om else self._source()) if simulated else None
-        files = {**model.files, **(stand_in.files if stand_in else {}), **tuning, **files}
+        files = {**model.files, **(stand_in.files if stand_in else {}), **tuning, **lineage, **files}
         originals = self._originals()
         manifest = Manifest(
             name=self.name,
@@ -252,6 +260,11 @@ class Shipment:
         output = Path(tempfile.mkdtemp(dir=self._scratch), "main.onnx")
         report = compile_model(self._job(), goal, output, Cache.of(self._home))
         return ModelFiles.gather(output, "model"), report
+
+    def _lineage(self, compiled: ModelFiles) -> dict[File, Path]:
+        model = compiled.files[compiled.main]
+        write_lineage(self.readable, model, path := model.with_name(LINEAGE_FILE))
+        return {File.of(path, LINEAGE_FILE): path}
 
     def _check_plan(self, given: Reference | None) -> tuple[CheckPlan, dict[File, Path]]:
         if not self.options.check:

@@ -10,6 +10,7 @@ from typing import Any
 import grpc
 
 from edgehaul.reaching.builder import BuilderClient
+from edgehaul.reaching.lab import LabClient
 from edgehaul.reaching.upload import Upload
 from edgehaul_core import __version__
 from edgehaul_core.errors import InvalidInputError, UnreachableError
@@ -56,6 +57,7 @@ class AgentClient:
         self.broken = False
         self._calls = {**MANAGEMENT.calls(channel), **INFERENCE.calls(channel)}
         self.builder = BuilderClient(channel, self._translated)
+        self.lab = LabClient(channel, self._translated)
         self.greeting = self.hello(timeout_s)
         require_compatible(self.greeting)
 

@@ -1,0 +1,1 @@
+"""Measuring models beside those that serve: the lease, timing, accuracy and layers."""

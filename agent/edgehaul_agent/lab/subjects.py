@@ -1,0 +1,42 @@
+"""A subject's worker and its samples."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import closing
+
+import numpy as np
+
+from edgehaul_agent.serving.instance import Instance, launch
+from edgehaul_agent.store.blobs import Blobs
+from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.comparison import compare
+from edgehaul_core.errors import InvalidInputError, UsageError
+from edgehaul_core.measuring import SampleResult, Subject
+from edgehaul_core.tensor_bytes import read_npz
+from edgehaul_core.tensors import Tensors
+
+
+def inputs_of(subject: Subject, instance: Instance) -> Tensors:
+    manifest = subject.manifest
+    path = subject.inputs or next((sample.inputs for sample in manifest.check.samples), None)
+    if path is None:
+        raise InvalidInputError("the release has no sample to run", hint="Pass --inputs.")
+    if path not in {file.path for file in manifest.files}:
+        raise UsageError(f"the inputs {path!r:.200} are not among the manifest's files")
+    return read_npz(instance.folder / path)
+
+
+def evaluate(blobs: Blobs, subject: Subject, wanted: Wanted) -> Generator[SampleResult, None, None]:
+    plan = subject.manifest.check
+    with closing(launch(blobs, subject.manifest, subject.settings, wanted)) as instance:
+        for sample in plan.samples:
+            outputs, _ = instance.run(read_npz(instance.folder / sample.inputs), wanted, first=True)
+            expected = read_npz(instance.folder / sample.expected) if sample.expected else {}
+            top1 = {
+                name: float(np.mean(outputs[name].argmax(-1) == reference.argmax(-1)))
+                for name, reference in expected.items()
+                if reference.dtype.kind == "f" and reference.ndim and reference.size
+                if name in outputs and outputs[name].shape == reference.shape
+            }
+            yield SampleResult(compare(outputs, expected, plan.tolerance), top1)

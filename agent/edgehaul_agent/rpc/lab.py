@@ -1,0 +1,57 @@
+"""The service of `protos/lab.proto`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing
+
+from grpc import ServicerContext
+
+from edgehaul_agent.lab.lease import Lease
+from edgehaul_agent.lab.subjects import evaluate
+from edgehaul_agent.lab.timing import time_subjects
+from edgehaul_agent.parts import Parts
+from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.manifest import File
+from edgehaul_core.measuring import TIMING_EVENTS, Subject, TimingPlan
+from edgehaul_core.wire import lab_pb2 as pb
+from edgehaul_core.wire.convert import from_message, to_fields, to_message
+
+_FIELDS = {kind: name for name, kind in TIMING_EVENTS.items()}
+
+
+class Lab:
+    """One for all of an agent's ports, since they share the lease."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._lease = Lease()
+
+    def Hold(self, request: pb.HoldRequest, context: ServicerContext) -> Iterator[pb.LeaseState]:
+        with closing(self._lease.hold(request.holder, request.purpose, context.is_active)) as states:
+            yield from (to_message(pb.LeaseState, state) for state in states)
+
+    def Time(self, request: pb.TimeRequest, context: ServicerContext) -> Iterator[pb.TimingEvent]:
+        subjects = [from_message(Subject, subject) for subject in request.subjects]
+        plan = from_message(TimingPlan, request.plan)
+        with (
+            self._working(request.token, context) as wanted,
+            closing(time_subjects(self._parts, subjects, plan, wanted)) as events,
+        ):
+            for event in events:
+                yield pb.TimingEvent(**{_FIELDS[type(event)]: to_fields(event)})
+
+    def Evaluate(self, request: pb.EvaluateRequest, context: ServicerContext) -> Iterator[pb.SampleResult]:
+        subject = from_message(Subject, request.subject)
+        with (
+            self._working(request.token, context) as wanted,
+            closing(evaluate(self._parts.blobs, subject, wanted)) as results,
+        ):
+            yield from (to_message(pb.SampleResult, result) for result in results)
+
+    def Fetch(self, request: pb.FetchRequest, context: ServicerContext) -> Iterator[pb.Piece]:
+        with closing(self._parts.blobs.read(from_message(File, request.file))) as chunks:
+            yield from (pb.Piece(content=chunk) for chunk in chunks)
+
+    def _working(self, token: str, context: ServicerContext) -> AbstractContextManager[Wanted]:
+        return self._parts.manager.aside(self._lease.under(token, context.is_active))

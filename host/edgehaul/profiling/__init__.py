@@ -1,0 +1,1 @@
+"""Where the time goes on a device, and where its numbers leave the source's."""

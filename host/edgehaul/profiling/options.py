@@ -1,0 +1,5 @@
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfileOptions: ...
