@@ -16,6 +16,8 @@ MAX_SAMPLES = 5_000_000
 MAX_CLIENTS = 256
 MAX_SUBJECTS = 8
 MIN_RATE_HZ = 0.01
+MAX_PROFILER_FILES = 10_000
+MAX_PROFILER_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -102,3 +104,18 @@ TIMING_EVENTS: dict[str, type[TimingEvent]] = {
 class SampleResult:
     outputs: tuple[OutputComparison, ...]
     top1: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TracedLayer:
+    name: str
+    op: str
+    time_ns: int
+    unit: str
+    nodes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class LayerTrace:
+    layers: tuple[TracedLayer, ...] = ()
+    reason: str = ""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from edgehaul_agent.backends.ort_tracer import Tracer
 from edgehaul_agent.backends.protocol import ModelFiles, Signature
 from edgehaul_agent.backends.threads import claim_cores
 from edgehaul_agent.sensors import cpu
 from edgehaul_core import ort_limits
 from edgehaul_core.manifest import RunOptions
+from edgehaul_core.measuring import LayerTrace
 from edgehaul_core.ort_kernels import RUNTIME, VERSION, ort_kernels
 from edgehaul_core.ort_session import OrtSession, session_options
 from edgehaul_core.reports import Capabilities, DeviceSettings, Kernel
@@ -44,15 +46,18 @@ class CpuDevice:
         settings.intra_op_num_threads = claim_cores(options) or 0
         if options.fast_math:
             settings.add_session_config_entry("mlas.enable_gemm_fastmath_arm64_bfloat16", "1")
-        return CpuModel(OrtSession(files.path, settings))
+        tracer = Tracer(files)
+        tracer.configure(settings)
+        return CpuModel(OrtSession(files.path, settings), tracer)
 
     def reset(self) -> None:
         """A processor keeps no state beyond the session."""
 
 
 class CpuModel:
-    def __init__(self, session: OrtSession) -> None:
+    def __init__(self, session: OrtSession, tracer: Tracer) -> None:
         self._session = session
+        self._tracer = tracer
 
     def describe(self) -> Signature:
         provider = self._session.native.get_providers()[0]
@@ -60,6 +65,9 @@ class CpuModel:
 
     def run(self, inputs: Tensors) -> dict[str, Array]:
         return self._session.run(inputs)
+
+    def layers(self) -> LayerTrace:
+        return self._tracer.layers(self._session)
 
     def unload(self) -> None:
         del self._session

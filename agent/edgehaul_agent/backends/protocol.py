@@ -7,12 +7,14 @@ UnsupportedModelError from `run` leaves the model usable; any other error ends t
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional, Protocol, runtime_checkable
 
 from edgehaul_core.headers import ModelHeader
 from edgehaul_core.manifest import RunOptions
+from edgehaul_core.measuring import LayerTrace
 from edgehaul_core.reports import Capabilities, DeviceSettings, Kernel
 from edgehaul_core.tensors import Array, Tensors, TensorSpec
 
@@ -21,7 +23,8 @@ from edgehaul_core.tensors import Array, Tensors, TensorSpec
 class ModelFiles:
     """A model on the disk. `stand_in` is the ONNX from which a simulator computes.
 
-    `digest` changes with the model's files. `cache` is for `runtime_cache`.
+    `digest` changes with the model's files. `cache` is for `runtime_cache`. `trace_folder` is set when the model is
+    loaded to be traced, and is an empty folder for what the runtime then writes.
     """
 
     path: Path
@@ -30,6 +33,7 @@ class ModelFiles:
     digest: str
     stand_in: Optional[Path] = None
     tuner_file: Optional[Path] = None
+    trace_folder: Optional[Path] = None
 
 
 @dataclass(frozen=True)
@@ -91,3 +95,15 @@ class SplitsTime(Protocol):
 
     def last_split_ns(self) -> tuple[int, int]:
         """How long the latest run spent copying to and from the device, and how long computing."""
+
+
+@runtime_checkable
+class TimesLayers(Protocol):
+    def layers(self) -> LayerTrace:
+        """The layers of the runs so far. Asked once, of a model that was loaded with a `trace_folder`."""
+
+
+@runtime_checkable
+class HasProfiler(Protocol):
+    def profiling(self, folder: Path) -> AbstractContextManager[None]:
+        """The vendor's profiler records the runs within the block, and has written to `folder` by its end."""

@@ -10,6 +10,7 @@ from grpc import ServicerContext
 from edgehaul_agent.lab.lease import Lease
 from edgehaul_agent.lab.subjects import evaluate
 from edgehaul_agent.lab.timing import time_subjects
+from edgehaul_agent.lab.tracing import profiler_files, trace_layers
 from edgehaul_agent.parts import Parts
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.manifest import File
@@ -48,6 +49,18 @@ class Lab:
             closing(evaluate(self._parts.blobs, subject, wanted)) as results,
         ):
             yield from (to_message(pb.SampleResult, result) for result in results)
+
+    def Trace(self, request: pb.TraceRequest, context: ServicerContext) -> Iterator[pb.LayerTrace]:
+        with self._working(request.token, context) as wanted:
+            trace = trace_layers(self._parts.blobs, from_message(Subject, request.subject), wanted)
+        yield to_message(pb.LayerTrace, trace)
+
+    def VendorProfile(self, request: pb.TraceRequest, context: ServicerContext) -> Iterator[pb.Piece]:
+        with (
+            self._working(request.token, context) as wanted,
+            closing(profiler_files(self._parts.blobs, from_message(Subject, request.subject), wanted)) as pieces,
+        ):
+            yield from (pb.Piece(path=path, content=content) for path, content in pieces)
 
     def Fetch(self, request: pb.FetchRequest, context: ServicerContext) -> Iterator[pb.Piece]:
         with closing(self._parts.blobs.read(from_message(File, request.file))) as chunks:

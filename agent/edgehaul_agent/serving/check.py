@@ -36,5 +36,6 @@ def run_check(instance: Instance, wanted: Wanted) -> CheckResult:
         return CheckResult(SKIPPED, reason, len(plan.samples), worst(comparisons))
     raise CheckFailedError(
         f"the check failed on the device: {failures}",
-        hint="Make sure that the reference belongs to this model; if the difference is harmless, pass --tolerance.",
+        hint="Make sure that the reference belongs to this model; if the difference is harmless, pass --tolerance. "
+        "For an ONNX model, `deploy compare FILE --layers` finds the layer at which it begins.",
     )

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgehaul_agent.store.blobs import Blobs
@@ -20,6 +21,8 @@ from edgehaul_core.reports import Capabilities, Description, DeviceSettings
 from edgehaul_core.tensors import Array, Tensors
 
 PROBE_TIMEOUT_S = 120.0
+# A traced layer's time would otherwise be that of queueing its kernels.
+_BLOCKING_LAUNCHES = {"CUDA_LAUNCH_BLOCKING": "1", "HIP_LAUNCH_BLOCKING": "1"}
 
 
 @dataclass(frozen=True)
@@ -61,16 +64,20 @@ class Instance:
         self._resources.close()
 
 
-def launch(blobs: Blobs, manifest: Manifest, settings: DeviceSettings, wanted: Wanted) -> Instance:
-    """Verify the release's files, and load it in a new worker."""
+def launch(
+    blobs: Blobs, manifest: Manifest, settings: DeviceSettings, wanted: Wanted, *, traced: bool = False
+) -> Instance:
+    """Verify the release's files, and load it in a new worker. With `traced`, its runtime records each layer."""
     with ExitStack() as undo:
         with blobs.holding(manifest.files):
             blobs.require(manifest.files)
             folder = undo.enter_context(blobs.checked_out(manifest.files))
-        process = undo.enter_context(closing(WorkerProcess(manifest.name, environment_for(manifest.backend))))
+        trace_folder = tempfile.mkdtemp(dir=folder) if traced else None
+        environment = {**environment_for(manifest.backend), **(_BLOCKING_LAUNCHES if traced else {})}
+        process = undo.enter_context(closing(WorkerProcess(manifest.name, environment)))
         digest = hashlib.sha256("".join(file.digest for file in manifest.model_files).encode()).hexdigest()
         load = Load(str(folder), manifest.model, str(blobs.runtime_cache), digest, manifest.stand_in, manifest.options)
-        job = Job(manifest.backend, settings, load)
+        job = Job(manifest.backend, settings, replace(load, trace_folder=trace_folder))
         timeout_s = manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S
         answer, _ = process.call(to_data(job), {}, doing="loading the model", timeout_s=timeout_s, wanted=wanted)
         return Instance(

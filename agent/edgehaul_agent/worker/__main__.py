@@ -14,6 +14,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from edgehaul_agent.backends import import_backend
@@ -21,6 +22,7 @@ from edgehaul_agent.worker.channel import Channel, Job, pack_kernels
 from edgehaul_agent.worker.life_cycle import Loaded, loaded
 from edgehaul_agent.worker.stopwatch import Burst, time_burst
 from edgehaul_agent.worker.survey import capabilities_of, kernels_of
+from edgehaul_agent.worker.tracing import run_profiled, trace
 from edgehaul_core.errors import EdgehaulError, InvalidInputError, OutOfMemoryError, UnsupportedModelError
 from edgehaul_core.records import from_data, to_data
 from edgehaul_core.reports import Description
@@ -78,6 +80,11 @@ def _answer(
     require_fit(description.inputs, inputs)
     if "time" in request:
         return to_data(time_burst(ready.model, inputs, from_data(Burst, request["time"]))), {}
+    if "trace" in request:
+        return to_data(trace(ready, inputs)), {}
+    if "profile" in request:
+        run_profiled(ready, inputs, Path(request["profile"]))
+        return {}, {}
     started_ns = time.perf_counter_ns()
     outputs = ready.model.run(inputs)
     compute_ns = time.perf_counter_ns() - started_ns

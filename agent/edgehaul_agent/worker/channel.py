@@ -31,6 +31,7 @@ class Load:
     digest: str = ""
     stand_in: Optional[str] = None
     options: RunOptions = field(default_factory=RunOptions)
+    trace_folder: Optional[str] = None
 
 
 @dataclass(frozen=True)

@@ -156,7 +156,39 @@ class FetchRequest(_message.Message):
     def __init__(self, file: _Optional[_Union[_agent_pb2.File, _Mapping]] = ...) -> None: ...
 
 class Piece(_message.Message):
-    __slots__ = ("content",)
+    __slots__ = ("content", "path")
     CONTENT_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
     content: bytes
-    def __init__(self, content: _Optional[bytes] = ...) -> None: ...
+    path: str
+    def __init__(self, content: _Optional[bytes] = ..., path: _Optional[str] = ...) -> None: ...
+
+class TraceRequest(_message.Message):
+    __slots__ = ("token", "subject")
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    token: str
+    subject: Subject
+    def __init__(self, token: _Optional[str] = ..., subject: _Optional[_Union[Subject, _Mapping]] = ...) -> None: ...
+
+class TracedLayer(_message.Message):
+    __slots__ = ("name", "op", "time_ns", "unit", "nodes")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OP_FIELD_NUMBER: _ClassVar[int]
+    TIME_NS_FIELD_NUMBER: _ClassVar[int]
+    UNIT_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    op: str
+    time_ns: int
+    unit: str
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., time_ns: _Optional[int] = ..., unit: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class LayerTrace(_message.Message):
+    __slots__ = ("layers", "reason")
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    layers: _containers.RepeatedCompositeFieldContainer[TracedLayer]
+    reason: str
+    def __init__(self, layers: _Optional[_Iterable[_Union[TracedLayer, _Mapping]]] = ..., reason: _Optional[str] = ...) -> None: ...

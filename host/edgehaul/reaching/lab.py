@@ -13,7 +13,15 @@ import grpc
 from edgehaul_core.errors import DamagedFileError, UnreachableError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.manifest import MAX_TIMEOUT_S, File
-from edgehaul_core.measuring import TIMING_EVENTS, LeaseState, SampleResult, Subject, TimingEvent, TimingPlan
+from edgehaul_core.measuring import (
+    TIMING_EVENTS,
+    LayerTrace,
+    LeaseState,
+    SampleResult,
+    Subject,
+    TimingEvent,
+    TimingPlan,
+)
 from edgehaul_core.wire import agent_pb2
 from edgehaul_core.wire import lab_pb2 as pb
 from edgehaul_core.wire.convert import from_message, to_message
@@ -83,3 +91,14 @@ class Bench:
         """One result for each sample of the manifest's check."""
         request = pb.EvaluateRequest(token=self.token, subject=to_message(pb.Subject, subject))
         return [from_message(SampleResult, result) for result in self.lab.stream("Evaluate", request)]
+
+    def trace(self, subject: Subject) -> LayerTrace:
+        request = pb.TraceRequest(token=self.token, subject=to_message(pb.Subject, subject))
+        (answer,) = self.lab.stream("Trace", request)
+        return from_message(LayerTrace, answer)
+
+    def profiler_files(self, subject: Subject) -> Generator[tuple[str, bytes], None, None]:
+        """Pieces of what the vendor's profiler wrote, each with its file's path as the device gives it."""
+        request = pb.TraceRequest(token=self.token, subject=to_message(pb.Subject, subject))
+        with closing(self.lab.stream("VendorProfile", request)) as pieces:
+            yield from ((piece.path, piece.content) for piece in pieces)

@@ -43,7 +43,7 @@ def set_device(settings: DeviceSettings) -> AscendDevice:
 
 class AscendDevice:
     def __init__(self, acl: Acl, index: int) -> None:
-        self._provider = _runtime(acl)
+        self._provider, self._index = _runtime(acl), index
         with ExitStack() as undo:
             acl.call("aclrtSetDevice", index)
             undo.callback(acl.release, "aclrtResetDevice", index)
@@ -54,7 +54,7 @@ class AscendDevice:
             self._undo = undo.pop_all()
 
     def load(self, files: ModelFiles, options: RunOptions) -> AscendModel:
-        return AscendModel(self._context, files, self._provider)
+        return AscendModel(self._context, files, self._provider, self._index)
 
     def reset(self) -> None:
         """Releases what this process holds on the chip. Other processes' models go on."""

@@ -51,17 +51,22 @@ class Acl:
             libraries = [ctypes.CDLL(str(path)) for path in toolkit.libraries()]
         except OSError as error:
             raise diagnosis.unloadable(toolkit, error) from error
-        self._functions = {}
-        for name, (result, *arguments) in SIGNATURES.items():
-            function = next((getattr(library, name) for library in libraries if hasattr(library, name)), None)
-            if function is not None:
-                function.restype, function.argtypes = result, arguments
-                self._functions[name] = function
-            elif name not in OPTIONAL:
+        self._functions: dict[str, Any] = {}
+        for library in libraries:
+            self.bind(library)
+        for name in SIGNATURES:
+            if not self.has(name) and name not in OPTIONAL:
                 raise BackendError(
                     f"the AscendCL in {toolkit.root} has no function {name}",
                     hint="Install a newer CANN, with all of its runtime's libraries.",
                 )
+
+    def bind(self, library: ctypes.CDLL) -> None:
+        """Take from `library` the functions that no earlier one had."""
+        for name, (result, *arguments) in SIGNATURES.items():
+            if not self.has(name) and hasattr(library, name):
+                function = self._functions[name] = getattr(library, name)
+                function.restype, function.argtypes = result, arguments
 
     def has(self, name: str) -> bool:
         return name in self._functions

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
 from typing import cast
 
 from edgehaul_agent.backends.ascend.buffers import Context, Dataset
 from edgehaul_agent.backends.ascend.codes import INVALID_ARGUMENT
 from edgehaul_agent.backends.ascend.descriptors import is_dynamic, read_descriptors
+from edgehaul_agent.backends.ascend.profiler import profiling
 from edgehaul_agent.backends.ascend.shapes import FixedShapes, Gears, Ranges
 from edgehaul_agent.backends.protocol import ModelFiles, Signature
+from edgehaul_agent.backends.steps import run_in_steps
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError
 from edgehaul_core.headers import OmHeader
 from edgehaul_core.tensors import Array, Tensors, takes_hint
@@ -21,10 +24,11 @@ _SUBSAMPLED_IMAGES = ("YUV420SP_U8", "YUV422SP_U8", "YUYV_U8")
 class AscendModel:
     """A run is `copy_in`, `execute` and `copy_out`, on one thread. Any thread may do it, one at a time."""
 
-    def __init__(self, context: Context, files: ModelFiles, provider: str) -> None:
+    def __init__(self, context: Context, files: ModelFiles, provider: str, index: int) -> None:
         header, acl = cast(OmHeader, files.header), context.acl
         _require_drivable(header, files)
         self._context, self._acl, self._provider = context, acl, provider
+        self._index, self._split_ns = index, (0, 0)
         with ExitStack() as undo:
             acl.call("aclrtSetCurrentContext", context.handle)
             # Only from a path does the runtime find the folder weight/ beside the model.
@@ -47,9 +51,14 @@ class AscendModel:
         return Signature(tuple(self._descriptors.inputs.values()), self._descriptors.outputs, self._provider)
 
     def run(self, inputs: Tensors) -> dict[str, Array]:
-        self.copy_in(inputs)
-        self.execute()
-        return self.copy_out()
+        outputs, self._split_ns = run_in_steps(lambda: self.copy_in(inputs), self.execute, self.copy_out)
+        return outputs
+
+    def last_split_ns(self) -> tuple[int, int]:
+        return self._split_ns
+
+    def profiling(self, folder: Path) -> AbstractContextManager[None]:
+        return profiling(self._acl, self._index, folder)
 
     def copy_in(self, inputs: Tensors) -> None:
         # The current context belongs to the thread.

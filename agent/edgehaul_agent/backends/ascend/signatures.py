@@ -52,7 +52,15 @@ class Pairs(Structure):
 _STATUS = _ENUM = c_int
 _HANDLE, _SIZE, _MODEL = c_void_p, c_size_t, c_uint32
 
-OPTIONAL = frozenset(["aclGetRecentErrMsg", "aclmdlGetInputDimsRange"])
+PROFILER: dict[str, tuple[Any, ...]] = {
+    "aclprofInit": (_STATUS, c_char_p, _SIZE),
+    "aclprofCreateConfig": (_HANDLE, POINTER(c_uint32), c_uint32, _ENUM, c_void_p, c_uint64),
+    "aclprofStart": (_STATUS, _HANDLE),
+    "aclprofStop": (_STATUS, _HANDLE),
+    "aclprofDestroyConfig": (_STATUS, _HANDLE),
+    "aclprofFinalize": (_STATUS,),
+}
+OPTIONAL = frozenset(["aclGetRecentErrMsg", "aclmdlGetInputDimsRange", *PROFILER])
 
 # The result, then the arguments.
 SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -109,4 +117,5 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "aclmdlGetDatasetTensorDesc": (_HANDLE, _HANDLE, _SIZE),
     "aclGetTensorDescNumDims": (_SIZE, _HANDLE),
     "aclGetTensorDescDimV2": (_STATUS, _HANDLE, _SIZE, POINTER(c_int64)),
+    **PROFILER,
 }

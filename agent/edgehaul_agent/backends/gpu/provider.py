@@ -14,11 +14,13 @@ from typing import Optional, Union
 import onnxruntime as ort
 
 from edgehaul_agent.backends.gpu.drivers import Driver, Gpu
+from edgehaul_agent.backends.ort_tracer import Tracer
 from edgehaul_agent.backends.protocol import ModelFiles, Signature
 from edgehaul_agent.backends.runtime_cache import runtime_cache
 from edgehaul_core import ort_limits
 from edgehaul_core.errors import BackendError, EdgehaulError, InvalidInputError, UnsupportedModelError
 from edgehaul_core.manifest import RunOptions
+from edgehaul_core.measuring import LayerTrace
 from edgehaul_core.ort_kernels import RUNTIME
 from edgehaul_core.ort_session import OrtSession, session_options
 from edgehaul_core.reports import Capabilities, DeviceSettings
@@ -28,6 +30,7 @@ Chain = list[tuple[str, dict[str, str]]]
 """Providers with their options, in order of preference."""
 
 CPU = "CPUExecutionProvider"
+_ENGINE_BUILDERS = ("TensorrtExecutionProvider", "MIGraphXExecutionProvider")
 _VERBOSE = 0
 _PLACED = re.compile(r"placed on \[(\w+)\]\. Number of nodes: (\d+)")
 _MISSING_LIBRARY = re.compile(r"with error: (.*)")
@@ -77,11 +80,18 @@ class Provider:
         return GpuDevice(self, settings.index, self.driver.gpu(settings.index))
 
     def session(
-        self, model: Union[Path, bytes], index: int, run: RunOptions, cache: Optional[Path]
+        self,
+        model: Union[Path, bytes],
+        index: int,
+        run: RunOptions,
+        cache: Optional[Path],
+        tracer: Optional[Tracer] = None,
     ) -> tuple[OrtSession, dict[str, int]]:
         """A session that has this provider, and how many nodes each provider took."""
         options = session_options()
         options.intra_op_num_threads = run.threads or 0
+        if tracer:
+            tracer.configure(options)
         # Only the log says where nodes went, and why a provider is missing.
         options.log_severity_level = _VERBOSE
         chain, failure = [*self.chain(index, run, cache), (CPU, {})], None
@@ -115,15 +125,16 @@ class GpuDevice:
         tuning = repr((options.fp16, options.fast_math, options.tuner))
         facts = (provider.name, RUNTIME, gpu.name, gpu.driver, files.digest, tuning)
         cache = runtime_cache(files.cache, *facts)
+        tracer = Tracer(files, builds_engines=provider.name in _ENGINE_BUILDERS)
         was_cached = any(cache.iterdir())
         try:
-            session, placed = provider.session(files.path, self.index, options, cache)
+            session, placed = provider.session(files.path, self.index, options, cache, tracer)
         except BackendError:
             if not was_cached:
                 raise
             # TensorRT or MIGraphX may have been upgraded under an unchanged ONNX Runtime.
             cache = runtime_cache(files.cache, *facts, fresh=True)
-            session, placed = provider.session(files.path, self.index, options, cache)
+            session, placed = provider.session(files.path, self.index, options, cache, tracer)
         if set(placed) == {CPU}:
             raise UnsupportedModelError(
                 f"the {provider.name} took none of the model's nodes, so all would run on the CPU",
@@ -133,15 +144,16 @@ class GpuDevice:
         total = max(sum(placed.values()), getattr(files.header, "node_count", 0))
         share = placed.get(CPU, 0) / total if placed else None
         used = " and ".join(name for name in session.native.get_providers() if name != CPU and name in placed)
-        return GpuModel(session, f"{used or provider.name} of {RUNTIME} on {gpu.name} ({gpu.driver})", share)
+        return GpuModel(session, f"{used or provider.name} of {RUNTIME} on {gpu.name} ({gpu.driver})", share, tracer)
 
     def reset(self) -> None:
         """The context goes with the worker. Resetting the GPU itself would end other processes' work."""
 
 
 class GpuModel:
-    def __init__(self, session: OrtSession, provider: str, cpu_node_share: Optional[float]) -> None:
+    def __init__(self, session: OrtSession, provider: str, cpu_node_share: Optional[float], tracer: Tracer) -> None:
         self._session = session
+        self._tracer = tracer
         note = "the runtime did not say which nodes it left on the CPU" if cpu_node_share is None else ""
         self._signature = Signature(
             session.inputs, session.outputs, provider, note, cpu_node_share=cpu_node_share, builds_on_first_run=True
@@ -159,6 +171,9 @@ class GpuModel:
             # After such a fault every later call fails too, until the process ends.
             cause = error.message.partition(": ")[2]
             raise BackendError(f"the GPU's context failed, so its worker is replaced: {cause}") from error
+
+    def layers(self) -> LayerTrace:
+        return self._tracer.layers(self._session)
 
     def unload(self) -> None:
         del self._session

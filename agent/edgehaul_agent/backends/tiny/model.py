@@ -14,6 +14,7 @@ from tinygrad.engine.jit import JitError, TinyJit
 from tinygrad.tensor import Tensor
 
 from edgehaul_agent.backends.protocol import Signature
+from edgehaul_agent.backends.steps import run_in_steps
 from edgehaul_agent.backends.tiny.faults import OTHER_BACKEND_HINT, blaming, driver_faults
 from edgehaul_agent.backends.tiny.graph import Graph, allocate, copy_in
 from edgehaul_agent.backends.tiny.runtime import forget_kernels
@@ -76,6 +77,7 @@ class TinyModel:
         self._note = note
         self._cpu_share = float(on_cpu)
         self._plans: dict[Hashable, Plan] = {}
+        self._split_ns = (0, 0)
 
     def describe(self) -> Signature:
         return Signature(
@@ -104,10 +106,11 @@ class TinyModel:
     def run(self, inputs: Tensors) -> dict[str, Array]:
         with blaming(InvalidInputError, "the model cannot run on these inputs", "Check their shapes and values."):
             plan = self.plan_for(inputs)
-            plan.copy_in(inputs)
-            plan.compute()
-            outputs = plan.copy_out()
+            outputs, self._split_ns = run_in_steps(lambda: plan.copy_in(inputs), plan.compute, plan.copy_out)
         return {spec.name: outputs[spec.name].astype(spec.dtype, copy=False) for spec in self._outputs}
+
+    def last_split_ns(self) -> tuple[int, int]:
+        return self._split_ns
 
     def plan_for(self, inputs: Tensors) -> Plan:
         """One kind of input too many drops every plan, since tinygrad cannot free the kernels of just one."""
