@@ -17,6 +17,7 @@ from edgehaul.deploying.progress import Progress
 from edgehaul_core.files import format_size
 
 _LINE_INTERVAL_S = 5.0
+_LONGEST_INTERVAL_S = 120.0
 _showing: list[bars.Progress] = []
 
 
@@ -51,18 +52,25 @@ def paused() -> Iterator[None]:
         yield
 
 
+def _words(device: str, progress: Progress) -> str:
+    return ": ".join(filter(None, (device, progress.step, progress.detail)))
+
+
 class _Lines:
+    """The longer a step lasts, the rarer its lines."""
+
     def __init__(self) -> None:
-        self._last: dict[str, tuple[str, float]] = {}
+        self._last: dict[str, tuple[str, float, float]] = {}
 
     def update(self, device: str, progress: Progress) -> None:
-        step, when = self._last.get(device, ("", 0.0))
-        if step == progress.step and time.monotonic() - when < _LINE_INTERVAL_S:
+        step, when, interval_s = self._last.get(device, ("", 0.0, 0.0))
+        if step == progress.step and time.monotonic() - when < interval_s:
             return
-        self._last[device] = (progress.step, time.monotonic())
+        interval_s = min(interval_s * 1.5, _LONGEST_INTERVAL_S) if step == progress.step else _LINE_INTERVAL_S
+        self._last[device] = (progress.step, time.monotonic(), interval_s)
         done = f" {format_size(progress.sent_bytes)} of" if progress.sent_bytes else ""
         amount = f"{done} {format_size(progress.total_bytes)}" if progress.total_bytes else ""
-        terminal.note(f"{device}: {progress.step}{amount}")
+        terminal.note(_words(device, progress) + amount)
 
     def finish(self, device: str) -> None:
         """The result's own line follows."""
@@ -80,7 +88,7 @@ class _Bars:
                 self._tasks[device] = self._live.add_task("", total=None)
         self._live.update(
             self._tasks[device],
-            description=f"{device}: {progress.step}",
+            description=_words(device, progress),
             completed=progress.sent_bytes,
             total=progress.total_bytes or None,
             sending=bool(progress.total_bytes),

@@ -1,3 +1,261 @@
+"""`profile` and `sessions`."""
+
+import json
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from edgehaul.cli import options as opt
+from edgehaul.cli import terminal
+from edgehaul.cli.compile_flags import _shapes
+from edgehaul.cli.reporting import FAILED, Selection, report
+from edgehaul.cli.views import sessions as views
+from edgehaul.deploying.progress import OnProgress
+from edgehaul.device import Device
+from edgehaul.fleet.parallel import Outcome
+from edgehaul.home import Home
+from edgehaul.profiling.comparison import compare
+from edgehaul.profiling.options import ProfileOptions
+from edgehaul.profiling.page import page_of
+from edgehaul.profiling.perfetto import trace_of
+from edgehaul.profiling.session import Session
+from edgehaul.profiling.store import SessionStore
+from edgehaul_core.errors import UsageError
+
 app = typer.Typer()
+sessions = typer.Typer(no_args_is_help=True, help="The profiles that this host has stored.")
+app.add_typer(sessions, name="sessions")
+
+_UNWIND_S = 3.0
+_SESSION = "A session's number, or `last`."
+Trace = Annotated[Path | None, typer.Option("--trace", metavar="OUT.json", help="Write a trace for Perfetto.")]
+Html = Annotated[Path | None, typer.Option("--html", metavar="OUT.html", help="Write a page with charts.")]
+FailIfSlower = Annotated[
+    float | None, typer.Option(metavar="PERCENT", help="Exit with 1 if p50 is clearly slower, by more than this.")
+]
+
+
+@app.command()
+def profile(
+    model: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A deployed model, or a file that is not.")],
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    inputs: opt.Inputs = None,
+    runs: Annotated[int | None, typer.Option(metavar="N", help="Time this many inferences.")] = None,
+    duration: Annotated[float | None, typer.Option(metavar="SECONDS", help="Keep up the load this long.")] = None,
+    rate: Annotated[float | None, typer.Option(metavar="HZ", help="Requests a second; else back to back.")] = None,
+    clients: Annotated[int, typer.Option(metavar="N", help="Callers that ask at once.")] = 1,
+    warm_up: Annotated[int, typer.Option(metavar="N", help="Untimed inferences.")] = ProfileOptions.warm_up_runs,
+    threads: Annotated[list[str] | None, typer.Option(metavar="N,...", help="Thread counts to time.")] = None,
+    batch: Annotated[list[str] | None, typer.Option(metavar="N,...", help="Batch sizes to time.")] = None,
+    input_shape: Annotated[
+        list[str] | None, typer.Option(metavar="x=1,3,224,224", help="An input's shape; repeat an input to sweep.")
+    ] = None,
+    no_layers: Annotated[bool, typer.Option("--no-layers", help="Leave out the pass that times layers.")] = False,
+    vendor_profile: Annotated[Path | None, typer.Option(metavar="DIR", help="Fetch the vendor's profile.")] = None,
+    against: Annotated[str | None, typer.Option(metavar="SESSION", help="Compare with an earlier session.")] = None,
+    fail_if_slower: FailIfSlower = None,
+    trace: Trace = None,
+    html: Html = None,
+    backend: opt.Backend = None,
+    no_compile: Annotated[bool, typer.Option("--no-compile", help="Send the file as it is.")] = False,
+    params: opt.Params = None,
+    mean: opt.Mean = None,
+    std: opt.Std = None,
+    bgr: opt.Bgr = False,
+    as_json: opt.Json = False,
+) -> None:
+    """Time a model and its layers on a device, beside whatever serves there."""
+    selection = Selection(device, group, everything)
+    options = ProfileOptions(
+        inputs=inputs,
+        images=opt.image_options(mean, std, bgr),
+        runs=runs,
+        duration_s=duration,
+        rate_hz=rate,
+        clients=clients,
+        warm_up_runs=warm_up,
+        threads=_counts("--threads", threads or []),
+        batches=_counts("--batch", batch or []),
+        input_shapes=_shape_sweep(input_shape or []),
+        layers=not no_layers,
+        backend=backend,
+        params=params,
+        as_is=no_compile,
+    )
+    _require_percent(fail_if_slower)
+    _require_outputs(trace, html)
+    if fail_if_slower is not None and against is None:
+        raise UsageError("--fail-if-slower needs a session to compare with", hint="Pass --against SESSION.")
+    baseline = None if against is None else _store().get(against)
+
+    def act(target: Device, tell: OnProgress) -> Session:
+        def own(path: Path | None) -> Path | None:
+            return path.with_stem(f"{path.stem}-{target.name}") if path and len(selection.names) > 1 else path
+
+        session = target.profile(model, replace(options, vendor_profile=own(vendor_profile)), on_progress=tell)
+        _export(session, own(trace), own(html))
+        return session
+
+    outcomes = _until_interrupted(selection, act)
+    compared = {one.value.id: compare(baseline, one.value) for one in outcomes if baseline and one.value}
+
+    def judged(outcome: Outcome[Session]) -> Outcome[Session]:
+        comparison = compared.get(outcome.value.id) if outcome.value else None
+        return replace(outcome, error=comparison.slowdown_error(fail_if_slower)) if comparison else outcome
+
+    def show(results: list[tuple[str, Session]]) -> None:
+        for name, session in results:
+            terminal.say("")
+            views.show_session(session)
+            if comparison := compared.get(session.id):
+                terminal.say("")
+                views.show_comparison(comparison)
+                if error := comparison.slowdown_error(fail_if_slower):
+                    terminal.complain(error, name)
+
+    def to_json(session: Session) -> dict[str, Any]:
+        comparison = {"comparison": views.comparison_json(compared[session.id])} if baseline else {}
+        return views.session_json(session) | comparison
+
+    report(list(map(judged, outcomes)), as_json, show, to_json)
+
+
+@sessions.command("list")
+def list_sessions(
+    device: Annotated[str | None, typer.Option("--device", "-d", metavar="D", help="Only this device's.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Only this model's.")] = None,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="At most this many.")] = 50,
+    as_json: opt.Json = False,
+) -> None:
+    """List sessions, newest first."""
+    found = _store().recent(limit, device, model)
+    if as_json:
+        terminal.print_json({"sessions": list(map(views.listing_json, found))})
+    else:
+        views.show_sessions(found)
+
+
+@sessions.command("show")
+def show_session(
+    name: Annotated[str, typer.Argument(metavar="SESSION", help=_SESSION)],
+    trace: Trace = None,
+    html: Html = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Show a session again, or export it."""
+    _require_outputs(trace, html)
+    session = _store().get(name)
+    _export(session, trace, html)
+    if as_json:
+        terminal.print_json(views.session_json(session))
+    else:
+        views.show_session(session)
+    for warning in session.warnings:
+        terminal.warn(warning)
+
+
+@sessions.command("compare")
+def compare_sessions(
+    baseline: Annotated[str, typer.Argument(help=_SESSION)],
+    candidate: Annotated[str, typer.Argument(help=_SESSION)],
+    fail_if_slower: FailIfSlower = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Give the ratio of two sessions' latencies, and the layers that moved."""
+    _require_percent(fail_if_slower)
+    comparison = compare(*map(_store().get, (baseline, candidate)))
+    error = comparison.slowdown_error(fail_if_slower)
+    if as_json:
+        failure = {"error": str(error)} if error else {}
+        terminal.print_json({"ok": error is None, **failure, **views.comparison_json(comparison)})
+    else:
+        views.show_comparison(comparison)
+    if error:
+        terminal.complain(error)
+        raise typer.Exit(FAILED)
+
+
+@sessions.command("remove")
+def remove_sessions(
+    names: Annotated[list[str] | None, typer.Argument(metavar="SESSION...", help=_SESSION)] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every session.")] = False,
+    yes: opt.Yes = False,
+    as_json: opt.Json = False,
+) -> None:
+    """Forget sessions."""
+    if bool(names) == everything:
+        raise UsageError("name either sessions or --all")
+    terminal.confirm(f"Remove {'session ' + ', '.join(names) if names else 'every session'}?", yes)
+    removed = _store().remove(names or None)
+    if as_json:
+        terminal.print_json({"removed": removed})
+    else:
+        terminal.say(f"Removed {len(removed)} session{'' if len(removed) == 1 else 's'}.")
+
+
+def _store() -> SessionStore:
+    return SessionStore(Home.from_environment())
+
+
+def _until_interrupted(selection: Selection, act: Callable[[Device, OnProgress], Session]) -> list[Outcome[Session]]:
+    """On Ctrl-C, the profiles get a moment to remove their temporary files."""
+    running: dict[Device, threading.Event] = {}
+
+    def tracked(target: Device, tell: OnProgress) -> Session:
+        running[target] = ended = threading.Event()
+        try:
+            return act(target, tell)
+        finally:
+            ended.set()
+
+    try:
+        return selection.each_with_progress(tracked)
+    except KeyboardInterrupt:
+        for target, ended in list(running.items()):
+            target.close()
+            ended.wait(_UNWIND_S)
+        raise
+
+
+def _export(session: Session, trace: Path | None, html: Path | None) -> None:
+    if trace:
+        trace.write_text(json.dumps(trace_of(session), separators=(",", ":")))
+    if html:
+        html.write_text(page_of(session), encoding="utf-8", errors="replace")
+
+
+def _require_outputs(*paths: Path | None) -> None:
+    for path in filter(None, paths):
+        if path.is_dir() or not path.parent.is_dir():
+            raise UsageError(f"cannot write {path}", hint="Name a file in a folder that exists.")
+
+
+def _require_percent(percent: float | None) -> None:
+    if percent is not None and not percent >= 0:
+        raise UsageError(f"--fail-if-slower must be 0 or more, not {percent:g}")
+
+
+def _counts(flag: str, texts: list[str]) -> list[int]:
+    parts = [part.strip() for text in texts for part in text.split(",")]
+    if not all(re.fullmatch("[0-9]{1,9}", part) for part in parts):
+        raise UsageError(f"{flag} is {','.join(texts)!r}", hint="Write whole numbers with commas between them.")
+    return list(map(int, parts))
+
+
+def _shape_sweep(texts: list[str]) -> list[dict[str, tuple[int, ...]]]:
+    """The first shapes of all inputs go together, then the second ones. An input with one shape keeps it."""
+    given: dict[str, list[tuple[int, ...]]] = {}
+    for text in texts:
+        ((name, shape),) = _shapes([text]).items()
+        given.setdefault(name, []).append(shape)
+    steps = max(map(len, given.values()), default=0)
+    if any(len(shapes) not in (1, steps) for shapes in given.values()):
+        raise UsageError("--input-shape gives the inputs different numbers of shapes", hint=f"Give each 1 or {steps}.")
+    return [{name: shapes[step % len(shapes)] for name, shapes in given.items()} for step in range(steps)]

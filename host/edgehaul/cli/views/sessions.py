@@ -1,0 +1,163 @@
+"""Profiling sessions and their comparisons, within 80 columns and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from edgehaul.cli import terminal
+from edgehaul.profiling import figures
+from edgehaul.profiling.comparison import Comparison
+from edgehaul.profiling.figures import number
+from edgehaul.profiling.session import Point, Session, Timings
+
+_BINS, _BAR_COLUMNS, _LAYERS, _COLUMNS = 10, 44, 10, 80
+
+
+def show_session(session: Session) -> None:
+    first, is_sweep = session.points[0], len(session.points) > 1
+    spoiled = ", spoiled" if any(point.spoiled for point in session.points) else ""
+    terminal.say(f"{session.title}: session {session.id}, {session.mode}{spoiled}", "bold")
+    terminal.say("")
+    terminal.table(*figures.latency_table(session))
+    if footnote := figures.scarcity(session.points):
+        terminal.say(footnote, "dim")
+    terminal.say("")
+    if is_sweep:
+        terminal.say(f"With {first.label}:", "bold")
+    terminal.table([], figures.facts(session, first))
+    terminal.say("")
+    _show_histogram(first, session.timings[0])
+    terminal.say("")
+    _show_layers(session)
+    for path in session.vendor_files:
+        terminal.say(f"vendor profile: {path}")
+
+
+def show_sessions(sessions: Sequence[Session]) -> None:
+    if not sessions:
+        terminal.say("No sessions. `deploy profile` makes one.")
+        return
+    rows = (
+        (one.id, figures.when(one), one.title, figures.percentile(one.points[0], "p50"), _remarks(one))
+        for one in sessions
+    )
+    terminal.table(["id", "when", "model", "p50 ms", "notes"], rows)
+
+
+def show_comparison(comparison: Comparison) -> None:
+    for role, session in (("baseline ", comparison.baseline), ("candidate", comparison.candidate)):
+        terminal.say(f"{role}  session {session.id}, {session.title}, {figures.when(session)}")
+    for point in comparison.points:
+        ratio = point.ratio
+        terminal.say("")
+        terminal.say(f"{point.label}: {point.verdict}" if point.label else point.verdict, "bold")
+        terminal.say(
+            f"p50 {number(point.baseline_p50_ms)} -> {number(point.candidate_p50_ms)} ms, ratio {ratio.value:.3f}"
+            f" (95% interval {ratio.low:.3f} to {ratio.high:.3f})"
+        )
+    terminal.say("")
+    if not comparison.layers:
+        terminal.say("No layers to compare." if comparison.layers is None else "No layer moved.")
+    else:
+        terminal.say("Layers that moved, in ms; they have no interval:")
+        rows = [
+            [one.op, _time(one.baseline_ms), _time(one.candidate_ms), ", ".join(one.source_nodes)]
+            for one in comparison.layers[:_LAYERS]
+        ]
+        _clipped_table(["operator", "baseline", "candidate", "source nodes"], rows)
+    for caveat in comparison.caveats:
+        terminal.say(f"note: {caveat}", "yellow")
+
+
+def session_json(session: Session) -> dict[str, Any]:
+    """The first point's figures stand at the top level, and every point's under `points`."""
+    points = list(map(_point_json, session.points))
+    return {
+        **listing_json(session),
+        **points[0],
+        "provider": session.provider,
+        "runtime": session.runtime,
+        "agent_version": session.agent_version,
+        "hardware": session.hardware and asdict(session.hardware),
+        "plan": asdict(session.plan),
+        "round_trip_ms": session.round_trip_ms,
+        "points": points,
+        "layers": list(map(asdict, session.layers.layers)),
+        "layers_mapped_share": session.layers.mapped_share,
+        "no_layers_reason": session.layers.reason or None,
+        "vendor_files": session.vendor_files,
+        "warnings": session.warnings,
+    }
+
+
+def listing_json(session: Session) -> dict[str, Any]:
+    names = ("started_unix_s", "device", "model", "version", "digest", "backend", "simulated", "mode")
+    first = {"latency_ms": asdict(session.latency_ms), "spoiled": session.points[0].spoiled}
+    return {"session": session.id, **{name: getattr(session, name) for name in names}, **first}
+
+
+def comparison_json(comparison: Comparison) -> dict[str, Any]:
+    points = list(map(asdict, comparison.points))
+    return {
+        "baseline": comparison.baseline.id,
+        "candidate": comparison.candidate.id,
+        **points[0],
+        "points": points,
+        "layers": None if comparison.layers is None else list(map(asdict, comparison.layers)),
+        "caveats": comparison.caveats,
+    }
+
+
+def _point_json(point: Point) -> dict[str, Any]:
+    return {**asdict(point), "too_few_samples": point.too_few_samples, "spoiled": point.spoiled}
+
+
+def _remarks(session: Session) -> str:
+    words = [session.mode] if session.plan.rate_hz or session.plan.clients > 1 else []
+    words.append(f"{len(session.points)} points" if len(session.points) > 1 else session.points[0].label)
+    words += ["spoiled" if flag.spoils else flag.kind for point in session.points for flag in point.flags]
+    return ", ".join(filter(None, dict.fromkeys(words))).replace("_", " ")
+
+
+def _show_histogram(point: Point, timings: Timings) -> None:
+    histogram = figures.histogram_of(timings, _BINS)
+    edges, bins = histogram.edges_ms, len(histogram.counts)
+    digits = next((n for n in range(3, 7) if len({number(edge, n) for edge in edges}) == len(edges)), 7)
+    block, most = "#" if terminal.out.options.ascii_only else "█", max(*histogram.counts, histogram.beyond)
+    spans = [(edges[index], edges[index + 1], histogram.counts[index]) for index in range(bins)]
+    spans += [(edges[-1], point.latency_ms.max, histogram.beyond)] if histogram.beyond else []
+    rows = (
+        (f"{number(low, digits)} to {number(high, digits)}", count, block * -(-count * _BAR_COLUMNS // most))
+        for low, high, count in spans
+    )
+    terminal.table(["latency ms", "runs", ""], rows)
+
+
+def _show_layers(session: Session) -> None:
+    report = session.layers
+    if not report.layers:
+        terminal.say(f"No layers: {report.reason}")
+        return
+    layers = sorted(report.layers, key=lambda layer: -layer.time_ms)
+    rows = [
+        [layer.op, number(layer.time_ms), f"{layer.share:.1%}", layer.unit, ", ".join(layer.source_nodes)]
+        for layer in layers[:_LAYERS]
+    ]
+    _clipped_table(["operator", "ms", "share", "unit", "source nodes"], rows)
+    if rest := layers[_LAYERS:]:
+        share = sum(layer.share for layer in rest)
+        terminal.say(f"{len(rest)} more layers take {share:.1%}; --html and --json have them all", "dim")
+
+
+def _clipped_table(headings: list[str], rows: list[list[str]]) -> None:
+    """The last column gets the room that the others leave."""
+    taken = sum(max(map(len, column)) + 2 for column in list(zip(headings, *rows, strict=True))[:-1])
+    room = max((terminal.out.width if terminal.out.is_terminal else _COLUMNS) - taken, len(headings[-1]))
+    clipped = ([*row, last[: room - 3] + "..." if len(last) > room else last or None] for *row, last in rows)
+    terminal.table(headings, clipped)
+
+
+def _time(time_ms: float | None) -> str:
+    return "-" if time_ms is None else number(time_ms)
