@@ -34,6 +34,8 @@ from edgehaul.reaching.forward import forwarding
 from edgehaul.reaching.link import Reach
 from edgehaul.reaching.prompts import Prompts
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, fit_inputs, read_samples
+from edgehaul.tuning.options import TuneOptions
+from edgehaul.tuning.report import Tuning
 from edgehaul_core.errors import AccessDeniedError, InvalidInputError, UsageError
 from edgehaul_core.manifest import RunOptions, require_model_name
 from edgehaul_core.reports import Description, History, LogLine, ModelStatus
@@ -94,9 +96,10 @@ class Device:
         images: ImageOptions = PLAIN_IMAGES,
         compile: bool | CompileOptions = True,
         check: bool = True,
+        tune: bool | TuneOptions = False,
         threads: int | None = None,
-        fp16: bool = False,
-        fast_math: bool = False,
+        fp16: bool | None = None,
+        fast_math: bool | None = None,
         tuner: str | None = None,
         tuner_file: StrPath | None = None,
         run_timeout_s: float | None = None,
@@ -109,6 +112,8 @@ class Device:
         or of the model itself, on this host) within the relative `tolerance` (that of the model's precision).
         The defaults are in brackets. `check=False` skips that, and may replace a release that was checked.
         The run options, from `threads` on, are stored in the release; a back end refuses those it cannot honour.
+        With `tune`, what serves is the variant that `Device.tune` finds. A tuned file brings its own run options,
+        samples and tolerance, which those given here override.
         """
         options = PushOptions(
             name=name,
@@ -122,11 +127,39 @@ class Device:
             compile=CompileOptions() if isinstance(compile, bool) else compile.validated(),
             as_is=compile is False,
             check=check,
-            run=RunOptions(run_timeout_s, load_timeout_s, threads, fp16 or None, fast_math or None, tuner),
+            run=RunOptions(run_timeout_s, load_timeout_s, threads, fp16, fast_math, tuner),
             tuner_file=tuner_file,
+            tune=TuneOptions() if tune is True else tune or None,
         )
         with Shipment(model, options, self._reach.home) as shipment:
             return self._deliver(shipment, on_progress)
+
+    def tune(
+        self,
+        model: StrPath,
+        output: StrPath,
+        options: TuneOptions | None = None,
+        *,
+        inputs: Samples | None,
+        backend: str | None = None,
+        params: StrPath | None = None,
+        images: ImageOptions = PLAIN_IMAGES,
+        threads: int | None = None,
+        on_progress: OnProgress = silent,
+    ) -> Tuning:
+        """Write to `output` the variant of `model` that is fastest here within the budget. Nothing is deployed."""
+        from edgehaul.tuning.tuner import tune
+
+        asked = PushOptions(
+            backend=backend,
+            params=params,
+            inputs=inputs,
+            images=images,
+            run=RunOptions(threads=threads),
+            tune=options or TuneOptions(),
+        )
+        with Shipment(model, asked, self._reach.home) as shipment:
+            return tune(self._site(), shipment, Path(output), on_progress)
 
     def run(
         self, name: str, inputs: Mapping[str, ArrayLike] | StrPath, *, images: ImageOptions = PLAIN_IMAGES

@@ -46,8 +46,11 @@ def has_litert() -> bool:
     return find_spec("ai_edge_litert") is not None
 
 
-def load_on_host(model: Path, *, optimize: bool) -> HostModel:
-    """An `.onnx` or `.ort` file, or if `has_litert`, a `.tflite`. Raises what its session raises on loading."""
+def load_on_host(model: Path, *, optimize: bool, exact_integers: bool = False) -> HostModel:
+    """An `.onnx` or `.ort` file, or if `has_litert`, a `.tflite`. Raises what its session raises on loading.
+
+    `exact_integers` keeps int8 sums from saturating, as they may on an x86 without VNNI.
+    """
     header = read_header(model)
     if isinstance(header, TfliteHeader):
         from edgehaul_core.litert_session import LiteRtSession
@@ -56,6 +59,8 @@ def load_on_host(model: Path, *, optimize: bool) -> HostModel:
     from edgehaul_core.ort_session import OrtSession, session_options
 
     options = session_options(optimize=optimize)
+    if exact_integers:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     if isinstance(header, OnnxHeader):
         # This names a missing, short or misplaced data file better than the runtime does.
         external_paths(model, header)

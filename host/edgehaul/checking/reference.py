@@ -59,6 +59,7 @@ def make_reference(
     min_snr_db: float | None = None,
     images: ImageOptions = PLAIN_IMAGES,
     interface: Interface = UNCHANGED,
+    exact_integers: bool = False,
 ) -> Reference:
     """The reference for `model`: `expected` if given, else what `source` answers on the host.
 
@@ -91,7 +92,7 @@ def make_reference(
             f"give the ONNX file behind it with --source, or --inputs with --expected{extra}",
         )
 
-    run_source, specs = _runner(source, source_header, pairing), interface.fixed(header.inputs)
+    run_source, specs = _runner(source, source_header, pairing, exact_integers), interface.fixed(header.inputs)
 
     def run(sample: Tensors) -> Tensors:
         return interface.outward(run_source(interface.inward(sample, specs)), header.outputs)
@@ -128,9 +129,9 @@ def _with_expected(reference: Reference, expected: Sequence[Tensors]) -> Referen
     return replace(reference, expected=tuple(expected))
 
 
-def _runner(source: Path, header: _Runnable, pairing: Pairing | None) -> _Run:
+def _runner(source: Path, header: _Runnable, pairing: Pairing | None, exact_integers: bool) -> _Run:
     # With optimization off, a quantized model is computed in floats and rounds unlike any device.
-    session = load_on_host(source, optimize=is_quantized(header))
+    session = load_on_host(source, optimize=is_quantized(header), exact_integers=exact_integers)
     if pairing is None:
         return session.run
     return lambda sample: pairing.from_source(session.run(pairing.to_source(sample)))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from edgehaul.compiling import CompileOptions
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
+from edgehaul.tuning.options import TuneOptions
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import RunOptions
 
@@ -35,6 +36,7 @@ class PushOptions:
     check: bool = True
     run: RunOptions = field(default_factory=RunOptions)
     tuner_file: StrPath | None = None
+    tune: TuneOptions | None = None
 
     def __post_init__(self) -> None:
         if not self.check and (self.expected is not None or self.tolerance is not None):
@@ -43,3 +45,21 @@ class PushOptions:
             raise UsageError("--backend and --target both choose where the model runs", hint="Leave one out.")
         if self.as_is and self.compile.rewrites:
             raise UsageError("--no-compile contradicts the options that change the model", hint="Leave one out.")
+        if self.tune:
+            self._require_tunable()
+
+    def _require_tunable(self) -> None:
+        compiling = self.compile
+        if self.inputs is None:
+            raise UsageError("tuning needs --inputs", hint="Give real samples: accuracy is measured on them.")
+        for flag, given in (
+            ("--no-compile", self.as_is),
+            ("--no-check", not self.check),
+            ("--quantize", compiling.quantize),
+            ("--prefer-int8", compiling.prefer_int8),
+            ("--train-model", compiling.train_model),
+            ("--tuner-file", self.tuner_file),
+            ("the compiler's min_snr_db", compiling.min_snr_db is not None),
+        ):
+            if given:
+                raise UsageError(f"--tune contradicts {flag}", hint="Leave one out.")

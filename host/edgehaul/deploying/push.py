@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from edgehaul.compiling.targets import Target
+from edgehaul.compiling.targets import TARGETS, Target
 from edgehaul.deploying import ascend
 from edgehaul.deploying.kernels import require_kernels
 from edgehaul.deploying.model_files import ModelFiles
@@ -15,6 +15,7 @@ from edgehaul.deploying.preference import UNSUITED, first_that_works
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.deploying.shipment import Parcel, Shipment
 from edgehaul.deploying.site import Site, this_user
+from edgehaul.deploying.tuned import tuned_parcel, tuning_mismatch
 from edgehaul.reaching.client import AgentClient
 from edgehaul_core.comparison import OutputComparison
 from edgehaul_core.errors import (
@@ -93,12 +94,18 @@ def push(site: Site, shipment: Shipment, on_progress: OnProgress) -> Deployment:
         result, passed_over = first_that_works(
             site.targets_for(shipment), lambda target: _push(site, shipment, target, on_progress)
         )
-        return replace(result, warnings=(*passed_over, *result.warnings))
+        mismatch = tuning_mismatch(site, shipment, result.backend)
+        return replace(result, warnings=(*passed_over, *result.warnings, *filter(None, [mismatch])))
     except UnreachableError as error:
         hint = "The device serves either the old release or the checked new one; push again to finish."
         raise UnreachableError(error.message, hint=hint) from error
     except EdgehaulError as error:
-        hint = f"{error.hint} {_still_serving(site.client, shipment.name)}".strip()
+        hint = error.hint
+        if isinstance(error, CheckFailedError):
+            with suppress(EdgehaulError):
+                if mismatch := tuning_mismatch(site, shipment, str(TARGETS[site.targets_for(shipment)[-1]].backend)):
+                    hint = f"Note that {mismatch}. {hint}"
+        hint = f"{hint} {_still_serving(site.client, shipment.name)}".strip()
         raise type(error)(error.message, hint=hint) from error
 
 
@@ -142,7 +149,10 @@ def _push(site: Site, shipment: Shipment, target: Target, on_progress: OnProgres
         result = Deployment.of(activation, sent_bytes)
         return replace(result, warnings=(*parcel.warnings, *result.warnings))
 
-    parcel = shipment.parcel(offer.target, simulated, on_progress, chip=offer.chip)
+    if shipment.options.tune:
+        return deliver(tuned_parcel(site, offer, shipment, on_progress))
+    offered = offer.capabilities.run_options
+    parcel = shipment.parcel(offer.target, simulated, on_progress, chip=offer.chip, offered=offered)
     try:
         return deliver(parcel)
     except UNSUITED as error:
@@ -151,7 +161,7 @@ def _push(site: Site, shipment: Shipment, target: Target, on_progress: OnProgres
             raise CheckFailedError(error.message, hint=hint) from error
         if not (parcel.quantized and shipment.options.compile.prefer_int8):
             raise
-        return deliver(shipment.parcel(offer.target, simulated, on_progress, int8_fault=error.message))
+        return deliver(shipment.parcel(offer.target, simulated, on_progress, int8_fault=error.message, offered=offered))
 
 
 def _history(client: AgentClient, name: str) -> History | None:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import tempfile
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -31,6 +31,7 @@ from edgehaul.deploying.options import PushOptions, StrPath, optional_path
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.home import Home
 from edgehaul.samples import fingerprint
+from edgehaul.tuning.stamp import RUN_OPTIONS, Stamp, check_path, read_check, read_stamp
 from edgehaul_core.comparison import FLOAT16_TOLERANCE
 from edgehaul_core.errors import (
     BusyError,
@@ -74,6 +75,7 @@ class Shipment:
         self._home = home
         self._lock = threading.RLock()
         self._results: dict[Hashable, Any] = {}
+        self._turns: dict[Hashable, threading.Lock] = {}
         self._resources = ExitStack()
         scratch = tempfile.TemporaryDirectory(prefix="edgehaul-", ignore_cleanup_errors=True)
         self._scratch = Path(self._resources.enter_context(scratch))
@@ -100,15 +102,43 @@ class Shipment:
                 f"{self.path.name} is an .{kind} model, which cannot be compiled again",
                 hint="Give those options with its ONNX source.",
             )
-        return kind == "onnx" and not self.options.as_is
+        # A tuned model must stay the one that was measured.
+        return kind == "onnx" and not self.options.as_is and (self.options.compile.rewrites or not self.stamp())
+
+    def stamp(self) -> Stamp | None:
+        """What tuning wrote into the model, unless it is to be tuned again."""
+        if self.options.tune or self.model().header.format != "onnx":
+            return None
+        return self._once("stamp", lambda: read_stamp(self.readable))
+
+    def job(self) -> Job:
+        return self._once("job", lambda: Job.prepare(self._opened().path, self.options.compile, **self._basis()))
+
+    def lineage(self, compiled: ModelFiles) -> dict[File, Path]:
+        model = compiled.files[compiled.main]
+        write_lineage(self.readable, model, path := model.with_name(LINEAGE_FILE))
+        return {File.of(path, LINEAGE_FILE): path}
+
+    def derived(self, path: Path, options: PushOptions) -> Shipment:
+        """A shipment that ends with this one."""
+        return self._resources.enter_context(Shipment(path, options, self._home))
+
+    def shared(self, key: Hashable, make: Callable[[Path], T]) -> T:
+        """Long work on one device, in a new folder, for all with that `key`. After a failure the next one tries."""
+        with self._turns.setdefault(key, threading.Lock()):
+            if key not in self._results:
+                self._results[key] = make(Path(tempfile.mkdtemp(dir=self._scratch)))
+        return cast(T, self._results[key])
 
     def identity(self, backend: str, soc: str | None = None) -> str:
         """Digests the source files and the options; nothing that the compiler or the check produces."""
         facts = {"backend": backend, **({"soc": soc} if soc else {}), **self._once("facts", self._facts)}
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
-    def run_options(self) -> RunOptions:
-        return replace(self.options.run, tuner_file=_TUNER_FILE) if self._tuning() else self.options.run
+    def run_options(self, offered: Collection[str] = RUN_OPTIONS) -> RunOptions:
+        """The user's, and those of a tuned model's that are `offered`."""
+        run = self._asked_run(offered)
+        return replace(run, tuner_file=_TUNER_FILE) if self._tuning() else run
 
     @property
     def awaits_tuning(self) -> bool:
@@ -124,9 +154,10 @@ class Shipment:
 
     def reference(self) -> Reference:
         if self.compiles:
-            return self._job().reference
-        budget = self.options.compile.min_snr_db
-        return self._once("reference", lambda: make_reference(self._opened().path, min_snr_db=budget, **self._basis()))
+            return self.job().reference
+        # This host's int8 may be the one that is wrong, for a model that was tuned on other hardware.
+        making = partial(make_reference, min_snr_db=self.options.compile.min_snr_db, exact_integers=bool(self.stamp()))
+        return self._once("reference", lambda: making(self._opened().path, **self._basis()))
 
     def skip_reason(self, *, for_om: bool) -> str:
         """Why the device will have no outputs to compare with, if so. This runs the reference."""
@@ -140,6 +171,7 @@ class Shipment:
         *,
         int8_fault: str = "",
         chip: Chip | None = None,
+        offered: Collection[str] = RUN_OPTIONS,
     ) -> Parcel:
         """The release for one target; with a `chip`, an `.om`. After an `int8_fault`, `--prefer-int8` is set aside."""
         assert target.backend is not None
@@ -158,15 +190,18 @@ class Shipment:
                 replace(options.without_atc(), prefer_int8=options.prefer_int8 and not int8_fault), target
             ).narrowed()
             model, report = self._once((repr(goal.target), not int8_fault), lambda: self._compile(goal))
-            lineage = self._once(("lineage", model.main), lambda: self._lineage(model))
+            lineage = self._once(("lineage", model.main), lambda: self.lineage(model))
             if int8_fault:
                 report = replace(report, warnings=(*report.warnings, f"{INT8_NOT_USED}: {int8_fault}"))
         plan, files = self._once(("check", build), lambda: self._check_plan(om.reference if om else None))
         if report and report.quantization and self.options.check:
             plan = replace(plan, tolerance=report.tolerance, generated=plan.generated and not plan.has_reference)
-        run, tuning = self.run_options(), self._tuning()
+        run, tuning = self.run_options(offered), self._tuning()
         if (run.fp16 or run.fast_math) and self.options.tolerance is None:
             plan = replace(plan, tolerance=replace(plan.tolerance, relative=FLOAT16_TOLERANCE))
+        if (stamp := self.stamp()) and stamp.min_snr_db is not None and self.options.tolerance is None:
+            floor_db = stamp.min_snr_db if options.min_snr_db is None else options.min_snr_db
+            plan = replace(plan, tolerance=replace(plan.tolerance, min_snr_db=floor_db))
         stand_in = (om.stand_in if om else self._source()) if simulated else None
         files = {**model.files, **(stand_in.files if stand_in else {}), **tuning, **lineage, **files}
         originals = self._originals()
@@ -184,7 +219,10 @@ class Shipment:
             targets=tuple(options.targets) or None,
             target=target.name if options.targets else None,
         )
-        return Parcel(manifest, files, model, bool(report and report.quantization), self._opened().warnings)
+        warnings = self._opened().warnings
+        if stamp and plan.generated:
+            warnings += (f"{check_path(self.path).name} is missing or does not apply, so no real sample checked this",)
+        return Parcel(manifest, files, model, bool(report and report.quantization), warnings)
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         """A failure is remembered too, so that a hundred devices do not repeat it."""
@@ -218,9 +256,6 @@ class Shipment:
     def _originals(self) -> list[File]:
         return self._once("originals", lambda: [File.of(path, path.name) for path in self._opened().originals])
 
-    def _job(self) -> Job:
-        return self._once("job", lambda: Job.prepare(self._opened().path, self.options.compile, **self._basis()))
-
     def _om_job(self) -> OmJob:
         return self._once(
             "om job", lambda: ascend.prepare_job(self._opened().path, self.options.compile, self._basis())
@@ -233,7 +268,19 @@ class Shipment:
     def _basis(self) -> dict[str, Any]:
         """What the reference is made from."""
         given = {name: getattr(self.options, name) for name in ("inputs", "expected", "tolerance", "images")}
+        if stored := self._once("stored samples", self._stored_samples):
+            given |= {"inputs": stored[0], "expected": None if self.options.source else stored[1]}
         return {"source": optional_path(self.options.source), **given}
+
+    def _stored_samples(self) -> tuple[list[Tensors], list[Tensors]] | None:
+        """Those beside a tuned model, where the user gives none and the model stays as it is."""
+        options, stamp = self.options, self.stamp()
+        applies = options.inputs is None and options.expected is None and not options.compile.rewrites
+        return read_check(self.path, stamp) if stamp and applies else None
+
+    def _asked_run(self, offered: Collection[str] = RUN_OPTIONS) -> RunOptions:
+        run = stamp.under(self.options.run, offered) if (stamp := self.stamp()) else self.options.run
+        return replace(run, fp16=run.fp16 or None, fast_math=run.fast_math or None)
 
     def _source(self) -> ModelFiles | None:
         source = self.options.source
@@ -251,20 +298,17 @@ class Shipment:
             "compile": _chosen(options.compile.by_content()),
             "as_is": options.as_is or None,
             "check": options.check,
-            "run": _chosen(options.run) or None,
+            "run": _chosen(self._asked_run()) or None,
+            "tune": options.tune and to_data(options.tune.by_content()),
+            "stored samples": bool(self._once("stored samples", self._stored_samples)) or None,
             "tuning": to_data(list(self._tuning())) or None,
         }
         return {key: value for key, value in facts.items() if value is not None}
 
     def _compile(self, goal: Goal) -> tuple[ModelFiles, CompileReport]:
         output = Path(tempfile.mkdtemp(dir=self._scratch), "main.onnx")
-        report = compile_model(self._job(), goal, output, Cache.of(self._home))
+        report = compile_model(self.job(), goal, output, Cache.of(self._home))
         return ModelFiles.gather(output, "model"), report
-
-    def _lineage(self, compiled: ModelFiles) -> dict[File, Path]:
-        model = compiled.files[compiled.main]
-        write_lineage(self.readable, model, path := model.with_name(LINEAGE_FILE))
-        return {File.of(path, LINEAGE_FILE): path}
 
     def _check_plan(self, given: Reference | None) -> tuple[CheckPlan, dict[File, Path]]:
         if not self.options.check:

@@ -17,6 +17,7 @@ from edgehaul.home import Home
 from edgehaul.names import backend_named
 from edgehaul.reaching.client import AgentClient
 from edgehaul.reaching.lab import Bench
+from edgehaul.tuning.stamp import HardwareKind
 from edgehaul_core.headers import ModelHeader
 from edgehaul_core.measuring import LeaseState
 from edgehaul_core.preflight import require_honoured, require_runnable
@@ -57,13 +58,25 @@ class Site:
         capabilities, chip = probed or self.client.probe(str(target.backend), self.settings), None
         if target.backend in ascend.BACKENDS and shipment.compiles and (not capabilities.simulated or host_atc()):
             chip = ascend.chip_of(self.client, capabilities, shipment.options.compile.soc, self.wanted)
-        target, run = target.on(capabilities), shipment.run_options()
+        target, run = target.on(capabilities), shipment.run_options(capabilities.run_options)
         require_honoured(replace(run, tuner_file="asked") if shipment.options.tuner_file else run, capabilities)
         # The compiler lowers the versions to the device's, so those are judged afterwards.
         lenient = replace(capabilities, max_ir_version=None, max_opsets={}) if shipment.compiles else capabilities
         if chip is None:
             require_runnable(shipment.model().header, lenient)
         return Offer(target, capabilities, chip)
+
+    def hardware_kind(self, capabilities: Capabilities) -> HardwareKind:
+        groups = self.client.health().hardware.cores
+        return HardwareKind(
+            backend=capabilities.backend,
+            runtime=capabilities.runtime,
+            machine=capabilities.machine,
+            processor=" + ".join(dict.fromkeys(group.name for group in groups)),
+            cores=sum(len(group.cores) for group in groups),
+            features=tuple(sorted(capabilities.cpu_features)),
+            accelerator=capabilities.accelerator,
+        )
 
     @contextmanager
     def bench(self, purpose: str, on_progress: OnProgress) -> Iterator[Bench]:

@@ -79,7 +79,8 @@ def specimen_of(site: Site, model: StrPath, options: PushOptions, on_progress: O
             return
         with Shipment(model, options, site.home) as shipment:
             offer, _ = first_that_works(site.targets_for(shipment), lambda target: site.preflight(shipment, target))
-            parcel = shipment.parcel(offer.target, offer.capabilities.simulated, on_progress, chip=offer.chip)
+            simulated, offered = offer.capabilities.simulated, offer.capabilities.run_options
+            parcel = shipment.parcel(offer.target, simulated, on_progress, chip=offer.chip, offered=offered)
             require_runnable(parcel.model.header, offer.capabilities)
             with site.client.staged(parcel.files, lambda *counts: on_progress(Progress("sending", *counts))):
                 subject, specs = Subject(parcel.manifest, site.settings), parcel.model.header.inputs

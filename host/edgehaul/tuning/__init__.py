@@ -1,1 +1,1 @@
-"""The fastest variant of a model that is still right, measured on the device."""
+"""Finding the fastest variant of a model that is still right, on the device. `tuner.tune` is the way in."""

@@ -1,11 +1,15 @@
 """`push`."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from edgehaul.cli import options as opt
+from edgehaul.cli.commands import tune as tuning_flags
 from edgehaul.cli.compile_flags import with_compile_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import releases
@@ -13,14 +17,28 @@ from edgehaul.compiling import CompileOptions
 from edgehaul.deploying.options import PushOptions
 from edgehaul.deploying.shipment import Shipment
 from edgehaul.home import Home
+from edgehaul.tuning.options import DEFAULT_TIME_LIMIT_S, TuneOptions
+from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, RunOptions
 
 app = typer.Typer()
 
 
+def _calibrating_the_tuner(command: Callable[..., None]) -> Callable[..., None]:
+    """With --tune, --calibration is the tuner's. The compiler would refuse it, having nothing to quantize."""
+
+    @wraps(command)
+    def call(**arguments: Any) -> None:
+        command(**{**arguments, "calibration": None} if arguments["tune"] else arguments)
+
+    return call
+
+
 @app.command()
+@_calibrating_the_tuner
 @with_compile_flags
 def push(
+    context: typer.Context,
     file: opt.ModelFile,
     device: opt.Devices = None,
     group: opt.Groups = None,
@@ -37,8 +55,13 @@ def push(
     no_compile: Annotated[bool, typer.Option("--no-compile", help="Send the file as it is.")] = False,
     no_check: Annotated[bool, typer.Option("--no-check", help="Serve it without checking its outputs.")] = False,
     threads: Annotated[int | None, typer.Option(metavar="N", help="How many threads compute.")] = None,
-    fp16: Annotated[bool, typer.Option("--fp16", help="Let a GPU compute in float16.")] = False,
-    fast_math: Annotated[bool, typer.Option("--fast-math", help="Allow bfloat16 or TF32 arithmetic.")] = False,
+    fp16: Annotated[bool | None, typer.Option(help="Let a GPU compute in float16.")] = None,
+    fast_math: Annotated[bool | None, typer.Option(help="Allow bfloat16 or TF32 arithmetic.")] = None,
+    tune: Annotated[bool, typer.Option("--tune", help="Serve the fastest variant within the budget.")] = False,
+    min_cosine: tuning_flags.MinCosine = None,
+    min_top1: tuning_flags.MinTop1 = None,
+    time_limit: tuning_flags.TimeLimit = DEFAULT_TIME_LIMIT_S,
+    max_candidates: tuning_flags.MaxCandidates = None,
     tuner: Annotated[
         str | None, typer.Option(metavar="none|rapid|normal|exhaustive", help="How hard to search for GPU kernels.")
     ] = None,
@@ -65,6 +88,14 @@ def push(
 ) -> None:
     """Compile a model, send it, check it on the device, and serve it."""
     selection = Selection(device, group, everything)
+    tuning = TuneOptions(
+        min_cosine=min_cosine, min_top1=min_top1, time_limit_s=time_limit, max_candidates=max_candidates
+    )
+    if tune:
+        tuning = replace(tuning, min_snr_db=compiling.min_snr_db, calibration=context.params["calibration"])
+        compiling = replace(compiling, min_snr_db=None)
+    elif tuning != TuneOptions():
+        raise UsageError("--min-cosine, --min-top1, --time-limit and --max-candidates need --tune")
     options = PushOptions(
         name=name,
         backend=backend,
@@ -77,10 +108,9 @@ def push(
         compile=compiling,
         as_is=no_compile,
         check=not no_check,
-        run=RunOptions(
-            run_timeout, load_timeout, threads, fp16 or None, fast_math or None, tuner and tuner.strip().lower()
-        ),
+        run=RunOptions(run_timeout, load_timeout, threads, fp16, fast_math, tuner and tuner.strip().lower()),
         tuner_file=tuner_file,
+        tune=tuning if tune else None,
     )
     with Shipment(file, options, Home.from_environment()) as shipment:
         outcomes = selection.each_with_progress(lambda target, tell: target._deliver(shipment, tell))

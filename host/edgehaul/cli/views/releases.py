@@ -8,8 +8,11 @@ from typing import Any
 
 from edgehaul.cli import terminal
 from edgehaul.cli.views.compilation import listed
+from edgehaul.cli.views.tuning import show_choice, show_tuning
 from edgehaul.deploying.push import Deployment
+from edgehaul.tuning.report import Tuning
 from edgehaul_core.files import format_size
+from edgehaul_core.records import from_data
 from edgehaul_core.reports import PASSED, History, ModelStatus
 
 _SHORT_DIGEST = 12
@@ -17,6 +20,11 @@ _MAX_OUTPUTS = 4
 
 
 def show_deployment(device: str, result: Deployment) -> None:
+    stored = (result.compiled or {}).get("tuning")
+    tuning = from_data(Tuning, stored) if stored else None
+    tuned_now = tuning and tuning.tuned_on == device and result.sent_bytes
+    if tuning and tuned_now:
+        show_tuning(device, tuning)
     verb = "is serving" if result.changed else "was serving already"
     replaced = result.previous_version not in (None, result.version)
     instead = f", in place of version {result.previous_version}" if replaced else ""
@@ -33,6 +41,8 @@ def show_deployment(device: str, result: Deployment) -> None:
     if quantization := (result.compiled or {}).get("quantization"):
         kept = f"; kept in float: {listed(names)}" if (names := quantization["kept_in_float"]) else ""
         terminal.say(f"  quantized {quantization['quantized_nodes']} nodes ({quantization['scheme']}){kept}")
+    if tuning and not tuned_now:
+        show_choice(tuning)
     if result.check == PASSED:
         count = result.check_samples
         terminal.say(f"  check passed on the device, with {count} sample{'s' * (count != 1)}", "green")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -61,8 +61,7 @@ class Search:
         self._locate_noise(_RUNS_TO_REPORT if holds else _RUNS_TO_RANK)
         if holds:
             return sites
-        noise = {site: result.noise / len(group) for group, result in self._groups.items() for site in group}
-        order = sorted(sites, key=lambda site: noise[site] / site.gain)
+        noise, order = self._noise(), self._order()
         good, bad = 0, len(order)
         while bad - good > 1:
             middle = (good + bad) // 2
@@ -78,6 +77,11 @@ class Search:
         last_resorts = (sites, [min(sites, key=noise.__getitem__)])
         return next((choice for choice in last_resorts if not self.outcome(choice).failures), [])
 
+    def ranked(self, in_time: Callable[[], bool]) -> list[Site]:
+        """The sites, with those first that lose least for what they gain. It is coarser once `in_time` is false."""
+        self._locate_noise(_RUNS_TO_RANK, in_time)
+        return self._order()
+
     def best_failure(self) -> str:
         """What is wrong with the model that came closest on all samples."""
         whole = [outcome for (_, sample), outcome in self._outcomes.items() if sample is None and outcome.failures]
@@ -88,15 +92,22 @@ class Search:
         alone = sorted((outcome.snr_db, group[0].place, group[0]) for group, outcome in self._singles())
         return tuple(LayerLoss(site.name, site.op, round(snr_db, 2)) for snr_db, _, site in alone[:_REPORTED])
 
+    def _noise(self) -> dict[Site, float]:
+        return {site: result.noise / len(group) for group, result in self._groups.items() for site in group}
+
+    def _order(self) -> list[Site]:
+        noise = self._noise()
+        return sorted(self.plan.sites, key=lambda site: noise[site] / site.gain)
+
     def _singles(self) -> list[tuple[tuple[Site, ...], Outcome]]:
         return [(group, outcome) for group, outcome in self._groups.items() if len(group) == 1]
 
-    def _locate_noise(self, runs: int) -> None:
+    def _locate_noise(self, runs: int, in_time: Callable[[], bool] = lambda: True) -> None:
         """Split the loudest group again and again, on the worst sample. Go on past `runs` until one site is found."""
         sites = tuple(self.plan.sites)
         whole = self.outcome(sites)
         groups = self._groups = {sites: whole}
-        while divisible := [group for group in groups if len(group) > 1]:
+        while in_time() and (divisible := [group for group in groups if len(group) > 1]):
             loudest = max(divisible, key=lambda group: groups[group].noise)
             if runs <= 0:
                 if self._singles():

@@ -42,7 +42,7 @@ def quantize(
     if method is None or (method == "static" and calibration is None):
         raise UsageError("quantization needs a method, and static quantization needs calibration samples")
     _require_float(draft, scratch / "probe.onnx")
-    source = _prepared(draft, goal, method)
+    source = prepared(draft, goal, method)
     plan, *fallbacks = _plans(source, goal, reference, calibration or (lambda: iter(())), scratch / "probe.onnx")
     chosen = list(plan.sites)
     losses: tuple[LayerLoss, ...] = ()
@@ -88,7 +88,7 @@ def _require_float(draft: Draft, path: Path) -> None:
         )
 
 
-def _prepared(draft: Draft, goal: Goal, method: str) -> Draft:
+def prepared(draft: Draft, goal: Goal, method: str) -> Draft:
     """A copy in which every weight is in plain sight, at the opset that suits the method."""
     if (goal.target.max_ir_version or FREE_WEIGHTS_IR_VERSION) < FREE_WEIGHTS_IR_VERSION:
         raise CompileError(f"quantization needs IR version {FREE_WEIGHTS_IR_VERSION}, which the target does not load")

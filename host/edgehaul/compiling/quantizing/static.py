@@ -74,7 +74,9 @@ def calibrate(
     return ranges
 
 
-def plan(draft: Draft, options: CompileOptions, scheme: Scheme, measured: Mapping[Value, Range]) -> Plan:
+def plan(
+    draft: Draft, options: CompileOptions, scheme: Scheme, measured: Mapping[Value, Range], per_channel: bool = True
+) -> Plan:
     ranges = {value: span for value, span in measured.items() if math.isfinite(span.magnitude)}
     steps = {place: step for region in regions(draft.model) for place, step in _steps(region).items()}
     uneven = {place: name for region in regions(draft.model) for place, name in _uneven_heads(draft, region)}
@@ -87,13 +89,13 @@ def plan(draft: Draft, options: CompileOptions, scheme: Scheme, measured: Mappin
             sites.append(Site.of(layer.place, layer.node, span.size * layer.size / layer.channels))
         else:
             unmeasured.append(label_of(layer.node))
-    per_channel = standard_opset(draft.model) >= PER_CHANNEL_OPSET
     warnings = []
     if unmeasured:
         warnings.append(f"no calibration sample gave finite values to {', '.join(unmeasured)}; left in float")
     if uneven:
         warnings.append(f"the output channels of {', '.join(uneven.values())} are too unlike to share a scale")
-    if not per_channel:
+    if per_channel and standard_opset(draft.model) < PER_CHANNEL_OPSET:
+        per_channel = False
         warnings.append(f"each Conv has one scale, since one per channel needs opset {PER_CHANNEL_OPSET}")
     return Plan(
         scheme.describe("per channel" if per_channel else "per tensor", options.calibration_ranges),

@@ -1,0 +1,55 @@
+"""What tuning tried, and what it kept."""
+
+from __future__ import annotations
+
+from edgehaul.cli import terminal
+from edgehaul.cli.views.compilation import listed
+from edgehaul.tuning.report import FAILED, ORIGINAL, Accuracy, Candidate, Tuning
+from edgehaul_core.comparison import MAX_SNR_DB
+from edgehaul_core.files import format_size
+
+_HEADINGS = ("CANDIDATE", "TIME", "SPEED-UP", "SNR", "COSINE", "TOP-1", "SIZE", "VERDICT")
+
+
+def show_tuning(device: str, tuning: Tuning) -> None:
+    terminal.say(f"{device}: tuned in {tuning.elapsed_s:.0f} s on {tuning.hardware}", "bold")
+    default = " (the default; see --min-snr-db, --min-cosine and --min-top1)" if tuning.default_budget else ""
+    terminal.say(f"  budget: {tuning.budget}{default}")
+    terminal.say(f"  samples: {tuning.judged_samples} measured accuracy, and {tuning.calibration_samples} calibrated")
+    terminal.table(_HEADINGS, map(_row, tuning.candidates))
+    for candidate in tuning.candidates:
+        if candidate.verdict == FAILED:
+            terminal.say(f"  {candidate.name} failed: {candidate.detail}", "yellow")
+    show_choice(tuning)
+    if tuning.output:
+        terminal.say(f"  wrote {tuning.output}")
+        terminal.say(f"  wrote {tuning.check_file}: some of your samples, by which a push checks it")
+
+
+def show_choice(tuning: Tuning) -> None:
+    chosen = tuning.chosen
+    if chosen.name == ORIGINAL or chosen.speed is None:
+        terminal.say("  kept the original: nothing within the budget was clearly faster", "green")
+        return
+    terminal.say(f"  chose {chosen.name}: {chosen.speed.speed_up:.2f} times as fast on {tuning.tuned_on}", "green")
+    if chosen.kept_in_float:
+        terminal.say(f"  kept in float: {listed(chosen.kept_in_float)}")
+
+
+def _row(candidate: Candidate) -> tuple[object, ...]:
+    speed, accuracy = candidate.speed, candidate.accuracy or Accuracy()
+    interval = f" ({speed.low:.2f}-{speed.high:.2f})" if speed and candidate.name != ORIGINAL else ""
+    return (
+        candidate.name,
+        speed and f"{speed.median_ms:.4g} ms",
+        speed and f"{speed.speed_up:.2f}{interval}",
+        "exact" if accuracy.snr_db == MAX_SNR_DB else _figure("{:.1f} dB", accuracy.snr_db),
+        _figure("{:.5f}", accuracy.cosine),
+        _figure("{:.3f}", accuracy.top1),
+        format_size(candidate.size_bytes),
+        candidate.verdict,
+    )
+
+
+def _figure(form: str, value: float | None) -> str | None:
+    return None if value is None else form.format(value)

@@ -1,0 +1,67 @@
+"""Turning a device's comparisons, sample by sample, into figures that a budget can judge."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from statistics import fmean
+
+from edgehaul.tuning.options import Budget
+from edgehaul.tuning.report import Accuracy
+from edgehaul_core.comparison import MAX_SNR_DB, OutputComparison
+from edgehaul_core.measuring import SampleResult
+
+_CHECK_MARGIN_DB = 1.0
+"""Another device of the same kind, or another number of threads, may round a little differently."""
+_ROUNDING_DB = 60.0
+"""Above this, the noise is float32's own, and says nothing about another device's."""
+
+
+def summarize(results: Sequence[SampleResult], labels: Collection[str], budget: Budget) -> Accuracy:
+    """`labels` names the outputs that are not floats. They must be equal, or as often so as `min_top1` asks."""
+    outputs: dict[str, list[OutputComparison]] = defaultdict(list)
+    agreement: dict[str, list[float]] = defaultdict(list)
+    for result in results:
+        for comparison in result.outputs:
+            outputs[comparison.name].append(comparison)
+            if comparison.name in labels:
+                agreement[comparison.name].append(float(comparison.passed))
+        for name, share in result.top1.items():
+            agreement[name].append(share)
+    ratios, cosines, faults = [], [], []
+    for name, row in outputs.items():
+        if name not in labels or budget.min_top1 is None:
+            faults += [f"output {name!r}: {entry.detail}" for entry in row if entry.snr_db is None and not entry.passed]
+        if figures := [entry.snr_db for entry in row if entry.snr_db is not None]:
+            # One exact answer, such as to a blank picture, would outweigh any loss on the others.
+            ratios.append(fmean([figure for figure in figures if figure < MAX_SNR_DB] or figures))
+            cosines.append(fmean(entry.cosine for entry in row if entry.cosine is not None))
+    top1 = min(map(fmean, agreement.values()), default=None)
+    return Accuracy(min(ratios, default=None), min(cosines, default=None), top1, faults[0] if faults else "")
+
+
+def miss(accuracy: Accuracy, budget: Budget) -> str:
+    """What keeps `accuracy` from meeting `budget`; empty if nothing does."""
+    for measure, figure, floor in (
+        ("signal-to-noise ratio", accuracy.snr_db, budget.min_snr_db),
+        ("cosine", accuracy.cosine, budget.min_cosine),
+        ("top-1 agreement", accuracy.top1, budget.min_top1),
+    ):
+        if floor is not None and figure is not None and round(figure, 9) < floor:
+            return f"{measure} {figure:.6g}, needed {floor:g}"
+    return accuracy.fault
+
+
+def lowest_snr_db(result: SampleResult) -> float:
+    return min((entry.snr_db for entry in result.outputs if entry.snr_db is not None), default=MAX_SNR_DB)
+
+
+def check_snr_db(results: Sequence[SampleResult], budget: Budget) -> float:
+    """What a push asks of each sample: the budget, unless a sample was below it here, as an average allows."""
+    floors = [] if budget.min_snr_db is None else [budget.min_snr_db]
+    if budget.min_cosine is not None and budget.min_cosine < 1:
+        # For outputs of one length, the noise's share of the power is 2 (1 - cosine).
+        floors.append(-10 * math.log10(2 * (1 - budget.min_cosine)))
+    measured = min(map(lowest_snr_db, results), default=MAX_SNR_DB) - _CHECK_MARGIN_DB
+    return math.floor(10 * min(measured, max(floors, default=_ROUNDING_DB))) / 10

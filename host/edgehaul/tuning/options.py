@@ -1,0 +1,72 @@
+"""What a user can say about tuning."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from edgehaul.samples import Samples, fingerprint
+from edgehaul_core.errors import UsageError
+from edgehaul_core.manifest import MAX_TIMEOUT_S
+
+CAUTIOUS_SNR_DB = 40.0
+"""Noise of a hundredth of the signal."""
+DEFAULT_TIME_LIMIT_S = 300.0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Floors for the worst output, averaged over the samples. All that are set must hold."""
+
+    min_snr_db: float | None = None
+    min_cosine: float | None = None
+    min_top1: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.min_snr_db is not None and not math.isfinite(self.min_snr_db):
+            raise UsageError("--min-snr-db must be a number")
+        for flag, share in (("--min-cosine", self.min_cosine), ("--min-top1", self.min_top1)):
+            if share is not None and not 0 < share <= 1:
+                raise UsageError(f"{flag} must be above 0 and at most 1, not {share:g}")
+
+    def __str__(self) -> str:
+        floors = (
+            ("signal-to-noise ratio at least {:g} dB", self.min_snr_db),
+            ("cosine at least {}", self.min_cosine),
+            ("top-1 agreement at least {:g}", self.min_top1),
+        )
+        return ", ".join(words.format(floor) for words, floor in floors if floor is not None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneOptions:
+    """Each field has the meaning of the flag of its name, in docs/tuning.md."""
+
+    min_snr_db: float | None = None
+    min_cosine: float | None = None
+    min_top1: float | None = None
+    calibration: Samples | None = None
+    time_limit_s: float = DEFAULT_TIME_LIMIT_S
+    max_candidates: int | None = None
+
+    def __post_init__(self) -> None:
+        self._given()
+        if not 0 < self.time_limit_s <= MAX_TIMEOUT_S:
+            raise UsageError(f"--time-limit must be above 0 and at most {MAX_TIMEOUT_S:g} s")
+        if self.max_candidates is not None and self.max_candidates < 1:
+            raise UsageError("--max-candidates must be at least 1")
+
+    @property
+    def has_budget(self) -> bool:
+        return self._given() != Budget()
+
+    @property
+    def budget(self) -> Budget:
+        return self._given() if self.has_budget else Budget(CAUTIOUS_SNR_DB)
+
+    def by_content(self) -> TuneOptions:
+        """For digests: the samples are replaced by their fingerprint."""
+        return replace(self, calibration=None if self.calibration is None else fingerprint(self.calibration))
+
+    def _given(self) -> Budget:
+        return Budget(self.min_snr_db, self.min_cosine, self.min_top1)

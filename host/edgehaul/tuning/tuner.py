@@ -1,0 +1,200 @@
+"""Tuning one model on one device, from its samples to the stamped file."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgehaul.checking import Reference
+from edgehaul.checking.precision import is_quantized
+from edgehaul.compiling.compiler import publish, require_output, staging
+from edgehaul.compiling.draft import Draft
+from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.graphs import remove_where
+from edgehaul.compiling.job import Job
+from edgehaul.compiling.pipeline import rewrite
+from edgehaul.deploying import ascend
+from edgehaul.deploying.model_files import ModelFiles
+from edgehaul.deploying.preference import first_that_works
+from edgehaul.deploying.progress import OnProgress, Progress
+from edgehaul.deploying.shipment import Shipment
+from edgehaul.deploying.site import Offer, Site
+from edgehaul.samples import fingerprint
+from edgehaul.tuning import stamp
+from edgehaul.tuning.accuracy import check_snr_db, lowest_snr_db
+from edgehaul.tuning.options import TuneOptions
+from edgehaul.tuning.report import ORIGINAL, Tuning
+from edgehaul.tuning.search import Tournament, Trial
+from edgehaul.tuning.stamp import HardwareKind, Stamp
+from edgehaul.tuning.trials import DeviceTrials
+from edgehaul.tuning.variants import STATIC, Variant, Workshop
+from edgehaul_core.errors import InvalidInputError, UnsupportedModelError
+from edgehaul_core.preflight import require_runnable
+from edgehaul_core.reports import Capabilities
+from edgehaul_core.tensors import Tensors
+
+MAX_BORROWED_SAMPLES = 32
+CHECKED_SAMPLES = 4
+_FEW_FOR_TOP1 = 50
+
+
+@dataclass(frozen=True)
+class _Split:
+    """`judged` indexes the reference's samples."""
+
+    judged: Sequence[int]
+    calibration: Callable[[], Iterator[Tensors]] | None
+    calibration_count: int
+
+
+def tune(site: Site, shipment: Shipment, output: Path, on_progress: OnProgress) -> Tuning:
+    """Write the fastest variant within the budget to `output`, and what checks it beside that."""
+    require_output(output, [shipment.path, *shipment.model().files.values()], [".onnx"])
+    offer, _ = first_that_works(site.targets_for(shipment), lambda target: site.preflight(shipment, target))
+    return tune_for(site, offer, shipment, output, on_progress)
+
+
+def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_progress: OnProgress) -> Tuning:
+    options, capabilities, started_s = shipment.options.tune, offer.capabilities, time.monotonic()
+    assert options is not None
+    job = _job(shipment, capabilities, on_progress)
+    split, hardware = _split(job, options), site.hardware_kind(capabilities)
+    parcel = shipment.parcel(offer.target, capabilities.simulated, on_progress)
+    run, baseline = parcel.manifest.options, _baseline(shipment, parcel.model, capabilities)
+    original = Variant(ORIGINAL, _paths(baseline), run, lossy=bool(run.fp16 or run.fast_math))
+    compiled = replace(original, name="compiled", files=_paths(parcel.model))
+    undecided = [name for name in capabilities.run_options if getattr(shipment.options.run, name, False) is None]
+    switches = [name for name in ("fp16", "fast_math") if name in undecided]
+    counts = hardware.thread_counts() if offer.target.backend == "cpu" and "threads" in undecided else []
+    labels = {name for name, array in job.reference.expected[0].items() if array.dtype.kind != "f"}
+
+    def sending(*counts: int) -> None:
+        on_progress(Progress("sending", *counts))
+
+    samples = {file: path for file, path in parcel.files.items() if file not in parcel.model.files}
+    with staging(shipment.path, output) as folder, tempfile.TemporaryDirectory(prefix="edgehaul-") as scratch:
+        workshop = None if is_quantized(job.header) else _workshop(job, offer, split, Path(scratch))
+        with (
+            site.bench(f"tuning {shipment.name}", on_progress) as bench,
+            site.client.staged({**samples, **baseline.files}, sending),
+        ):
+            trials = DeviceTrials(site, bench, parcel.manifest, original, baseline)
+            tournament = Tournament(trials, options, split.judged, labels, on_progress)
+            differs = baseline.main != parcel.model.main
+            winner = tournament.run(original, compiled if differs else None, workshop, switches, counts)
+        mark, files = _write(winner, job.reference, split, hardware, options, folder / output.name)
+        publish([stamp.check_path(folder / output.name), *files], output)
+    return Tuning(
+        output=str(output),
+        check_file=str(stamp.check_path(output)),
+        tuned_on=site.name,
+        hardware=str(hardware),
+        budget=options.budget,
+        default_budget=not options.has_budget,
+        judged_samples=len(split.judged),
+        calibration_samples=split.calibration_count,
+        chosen=winner.row,
+        candidates=tuple(trial.row for trial in tournament.tried),
+        check_snr_db=mark.min_snr_db,
+        elapsed_s=round(time.monotonic() - started_s, 1),
+        warnings=(*_caveats(job, split, options), *tournament.warnings),
+    )
+
+
+def _job(shipment: Shipment, capabilities: Capabilities, on_progress: OnProgress) -> Job:
+    if not shipment.compiles:
+        raise UnsupportedModelError(f"{shipment.path.name} cannot be tuned", hint="Give an ONNX or Paddle model.")
+    if capabilities.backend in ascend.BACKENDS:
+        raise UnsupportedModelError(
+            f"the {capabilities.backend} back end cannot be tuned for", hint="--precision-mode sets atc's precision."
+        )
+    on_progress(Progress("computing reference outputs"))
+    job = shipment.job()
+    if job.reference.skip_reason:
+        raise UnsupportedModelError(f"accuracy cannot be measured: {job.reference.skip_reason}")
+    return job
+
+
+def _split(job: Job, options: TuneOptions) -> _Split:
+    """Samples are told apart by content, so that a copy of one that calibrated does not judge."""
+    samples = job.reference.inputs
+    marks = [fingerprint([sample]) for sample in samples]
+    calibration: Callable[[], Iterator[Tensors]]
+    if options.calibration is None:
+        borrowed = list(dict(zip(marks, samples, strict=True)).values())[1::2][:MAX_BORROWED_SAMPLES]
+        calibration = borrowed.__iter__
+    else:
+        calibration = replace(job, options=replace(job.options, calibration=options.calibration)).calibration
+    used = {fingerprint([sample]) for sample in calibration()}
+    judged = [index for index, mark in enumerate(marks) if mark not in used]
+    if not judged:
+        raise InvalidInputError(
+            "every sample of --inputs is also in --calibration, so none is left to measure accuracy",
+            hint="Give other samples, or leave out --calibration to have --inputs divided.",
+        )
+    return _Split(judged, calibration if used else None, len(used))
+
+
+def _baseline(shipment: Shipment, compiled: ModelFiles, capabilities: Capabilities) -> ModelFiles:
+    """The user's model, unless only compiling makes it what was asked for, or what the device loads."""
+    try:
+        require_runnable(shipment.model().header, capabilities)
+    except UnsupportedModelError:
+        return compiled
+    return compiled if shipment.options.compile.rewrites else shipment.model()
+
+
+def _paths(model: ModelFiles) -> tuple[Path, ...]:
+    return tuple(reversed(model.files.values()))
+
+
+def _draft(model: Path) -> Draft:
+    files = ModelFiles.gather(model, "model")
+    beside = {file.path.removeprefix("model/"): path for file, path in files.files.items() if file != files.main}
+    return Draft.read(model, beside)
+
+
+def _workshop(job: Job, offer: Offer, split: _Split, scratch: Path) -> Workshop:
+    # Told of quantization, the passes make no fused operator that has no integer form.
+    goal = Goal(replace(job.options, quantize=STATIC), offer.target)
+    rewritten = rewrite(job, goal, scratch / "float.onnx")
+    goal = replace(goal, left_out=tuple(step.name for step in rewritten.passes if step.fault))
+    reference, first = job.quantized_reference(STATIC), split.judged[0]
+    reference = replace(reference, inputs=(reference.inputs[first],), expected=(reference.expected[first],))
+    return Workshop(_draft(rewritten.files[-1]), goal, reference, split.calibration, scratch)
+
+
+def _write(
+    winner: Trial, reference: Reference, split: _Split, hardware: HardwareKind, options: TuneOptions, path: Path
+) -> tuple[Stamp, list[Path]]:
+    """The check gets the samples that fared worst, but none whose labels differed, as it wants those equal."""
+    results = sorted(zip(split.judged, winner.results, strict=True), key=lambda pair: lowest_snr_db(pair[1]))
+    usable = [i for i, result in results if all(entry.passed or entry.snr_db is not None for entry in result.outputs)]
+    checked = [(reference.inputs[index], reference.expected[index]) for index in usable[:CHECKED_SAMPLES]]
+    run, budget = winner.variant.run, options.budget
+    mark = Stamp(
+        variant=winner.variant.name,
+        hardware=hardware,
+        budget=budget,
+        check_digest=stamp.write_check(path, checked),
+        min_snr_db=check_snr_db(winner.results, budget) if winner.variant.lossy else None,
+        threads=run.threads,
+        fp16=run.fp16,
+        fast_math=run.fast_math,
+    )
+    draft = _draft(winner.variant.files[-1])
+    remove_where(draft.model.metadata_props, lambda entry: entry.key == stamp.KEY)
+    draft.model.metadata_props.add(key=stamp.KEY, value=mark.to_json())
+    return mark, draft.write(path)
+
+
+def _caveats(job: Job, split: _Split, options: TuneOptions) -> Iterator[str]:
+    if is_quantized(job.header):
+        yield "the model is quantized already, so only run options were tried; tune its float source for more"
+    elif split.calibration is None:
+        yield "static int8 was not tried: it needs one sample to calibrate, and another to measure accuracy"
+    if options.min_top1 is not None and len(split.judged) < _FEW_FOR_TOP1:
+        yield f"top-1 agreement rests on {len(split.judged)} sample(s), and may be lower on others"
