@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from edgehaul.profiling.session import Flag, Moment, Timings
+import numpy as np
+
+from edgehaul.profiling.session import SAMPLES_NEEDED, Flag, Moment, Timings
 from edgehaul.profiling.statistics import ratio_of
 from edgehaul_core import readings as r
 from edgehaul_core.measuring import MAX_SAMPLES, Ending, SensorSample, TimingPlan
@@ -13,7 +15,6 @@ from edgehaul_core.measuring import MAX_SAMPLES, Ending, SensorSample, TimingPla
 _BUSY_CORES = 0.5
 _CLOCK_KEPT = 0.85
 _DRIFT = 1.1
-_DRIFT_SAMPLES = 40
 
 
 def moment_of(sample: SensorSample, parts: Sequence[str]) -> Moment:
@@ -67,23 +68,24 @@ def _clock_drop(moments: Sequence[Moment]) -> Iterator[Flag]:
 
 
 def _overload(plan: TimingPlan, timings: Timings) -> Iterator[Flag]:
-    if plan.rate_hz and len(timings.start_ns) > 1:
-        waiting = median(timings.latency_ns.tolist()) * plan.rate_hz / 1e9
-        if waiting > 1:
-            text = f"the model fell behind {plan.rate_hz:g} requests/s, so its latency includes a queue"
-            yield Flag("overloaded", text, spoils=False)
+    if plan.rate_hz and np.median(timings.latency_ns) > 1e9 / plan.rate_hz:
+        text = f"the model fell behind {plan.rate_hz:g} requests/s, so its latency includes a queue"
+        yield Flag("overloaded", text, spoils=False)
 
 
 def _drift(timings: Timings) -> Iterator[Flag]:
-    if len(timings.latency_ns) < _DRIFT_SAMPLES:
+    starts = timings.start_ns
+    quarter_ns = (starts[-1] - starts[0]) // 4
+    first = timings.latency_ns[starts <= starts[0] + quarter_ns]
+    last = timings.latency_ns[starts >= starts[-1] - quarter_ns]
+    if min(len(first), len(last)) < SAMPLES_NEEDED["p50"]:
         return
-    quarter = len(timings.latency_ns) // 4
-    ratio = ratio_of(timings.latency_ns[:quarter], timings.latency_ns[-quarter:])
+    ratio = ratio_of(first, last)
     if ratio.low > _DRIFT:
-        text = f"the last quarter of the runs was {ratio.value - 1:.0%} slower than the first"
+        text = f"the last quarter of the run was {ratio.value - 1:.0%} slower than the first"
         yield Flag("drift", f"{text}; --duration and --html show where it settles", spoils=True)
     elif ratio.high < 1 / _DRIFT:
-        text = f"the first quarter of the runs was {1 / ratio.value - 1:.0%} slower than the last"
+        text = f"the first quarter of the run was {1 / ratio.value - 1:.0%} slower than the last"
         yield Flag("drift", f"{text}; try a longer --warm-up", spoils=True)
 
 

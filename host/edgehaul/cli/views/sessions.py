@@ -12,7 +12,7 @@ from edgehaul.profiling.comparison import Comparison
 from edgehaul.profiling.figures import number
 from edgehaul.profiling.session import Point, Session, Timings
 
-_BINS, _BAR_COLUMNS, _LAYERS, _COLUMNS = 10, 44, 10, 80
+_BINS, _BAR_COLUMNS, _LAYERS, _COLUMNS, _GAP = 10, 44, 10, 80, 2
 
 
 def show_session(session: Session) -> None:
@@ -20,9 +20,7 @@ def show_session(session: Session) -> None:
     spoiled = ", spoiled" if any(point.spoiled for point in session.points) else ""
     terminal.say(f"{session.title}: session {session.id}, {session.mode}{spoiled}", "bold")
     terminal.say("")
-    terminal.table(*figures.latency_table(session))
-    if footnote := figures.scarcity(session.points):
-        terminal.say(footnote, "dim")
+    _show_latencies(session)
     terminal.say("")
     if is_sweep:
         terminal.say(f"With {first.label}:", "bold")
@@ -121,6 +119,18 @@ def _remarks(session: Session) -> str:
     return ", ".join(filter(None, dict.fromkeys(words))).replace("_", " ")
 
 
+def _show_latencies(session: Session) -> None:
+    """Settings that would make the table too wide are numbered, and named below it."""
+    headings, rows = figures.latency_table(session)
+    legend = []
+    if session.points[0].label and _width(headings, rows) > _columns():
+        legend = [f"{place}: {row[0]}" for place, row in enumerate(rows, 1)]
+        rows = [[str(place), *row[1:]] for place, row in enumerate(rows, 1)]
+    terminal.table(headings, rows)
+    for line in filter(None, (*legend, figures.scarcity(session.points))):
+        terminal.say(line, "dim")
+
+
 def _show_histogram(point: Point, timings: Timings) -> None:
     histogram = figures.histogram_of(timings, _BINS)
     edges, bins = histogram.edges_ms, len(histogram.counts)
@@ -153,10 +163,17 @@ def _show_layers(session: Session) -> None:
 
 def _clipped_table(headings: list[str], rows: list[list[str]]) -> None:
     """The last column gets the room that the others leave."""
-    taken = sum(max(map(len, column)) + 2 for column in list(zip(headings, *rows, strict=True))[:-1])
-    room = max((terminal.out.width if terminal.out.is_terminal else _COLUMNS) - taken, len(headings[-1]))
+    room = max(_columns() - _width(headings[:-1], [row[:-1] for row in rows]) - _GAP, len(headings[-1]))
     clipped = ([*row, last[: room - 3] + "..." if len(last) > room else last or None] for *row, last in rows)
     terminal.table(headings, clipped)
+
+
+def _width(headings: list[str], rows: list[list[str]]) -> int:
+    return sum(max(map(len, column)) + _GAP for column in zip(headings, *rows, strict=True)) - _GAP
+
+
+def _columns() -> int:
+    return terminal.out.width if terminal.out.is_terminal else _COLUMNS
 
 
 def _time(time_ms: float | None) -> str:

@@ -1,0 +1,208 @@
+"""Statistics, the store, comparisons and exports, on sessions made from seeded samples."""
+
+import json
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from html.parser import HTMLParser
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from edgehaul import Progress
+from edgehaul.cli import app, progress
+from edgehaul.home import Home
+from edgehaul.profiling.comparison import compare
+from edgehaul.profiling.layers import Layer, LayerReport
+from edgehaul.profiling.page import page_of
+from edgehaul.profiling.perfetto import trace_of
+from edgehaul.profiling.recording import Recording
+from edgehaul.profiling.session import Session
+from edgehaul.profiling.statistics import paired_ratio, ratio_of
+from edgehaul.profiling.store import SessionStore
+from edgehaul.profiling.sweep import Setting, resized
+from edgehaul_core.errors import NotFoundError, StorageError, UsageError, VersionMismatchError
+from edgehaul_core.manifest import RunOptions
+from edgehaul_core.measuring import Batch, Ending, Loading, SensorSample, TimingPlan
+from edgehaul_core.readings import Condition, Telemetry
+
+
+def session_of(ms=10.0, runs=200, seed=0, label="", node="conv1", clients=1, sensors=()):
+    """Its first layer takes all of `ms` but 5."""
+    latencies = (np.random.default_rng(seed).lognormal(0, 0.05, runs) * ms * 1e6).astype(int)
+    starts = (latencies.cumsum() - latencies) // clients
+    recording = Recording(plan := TimingPlan(runs=runs, clients=clients), ["cpu"])
+    batch = Batch(0, 0, tuple(starts), tuple(latencies), (1_000_000,) * runs, tuple(latencies - 1_000_000))
+    for event in (Loading(0, None, 9_000_000, 3_000_000, 20_000_000), *sensors, batch, Ending((50_000_000,), 0)):
+        recording.add(event)
+    point, timings, _ = recording.finished(Setting(label, None, {"x": (1, 4)}), RunOptions())
+    layers = (Layer("a", "Conv", ms - 5, 1 - 5 / ms, "CPU", (node,)), Layer("b", "Gemm", 5.0, 5 / ms, "CPU", ("fc",)))
+    names = dict.fromkeys(("device", "model", "digest", "backend", "provider", "runtime", "agent_version"), node[:20])
+    return Session(
+        **names,
+        started_unix_s=0.0,
+        version=1,
+        simulated=False,
+        hardware=None,
+        plan=plan,
+        round_trip_ms=1.0,
+        points=(point,),
+        layers=LayerReport(layers, 1.0),
+        timings=(timings,),
+    )
+
+
+@pytest.fixture
+def store():
+    return SessionStore(Home.from_environment())
+
+
+def sessions(*arguments, expect=0, **options):
+    done = CliRunner().invoke(app, ["sessions", *arguments], catch_exceptions=False, **options)
+    assert done.exit_code == expect, done.output
+    return done.stdout
+
+
+def test_an_interval_holds_the_truth_although_neighbouring_samples_are_alike():
+    random = np.random.default_rng(0)
+
+    def run():
+        return 1e6 * np.exp(np.convolve(random.normal(0, 0.01, 1100), np.ones(100), "valid"))
+
+    ratios = [ratio_of(run(), run()) for _ in range(100)]
+    assert sum(ratio.low <= 1 <= ratio.high for ratio in ratios) >= 95
+    assert ratio_of(run(), 1.5 * run()).clearly_slower
+    assert not ratio_of([1000], [2000]).clearly_slower
+
+
+def test_interleaved_rounds_give_a_ratio_through_changing_load_and_stalls():
+    random = np.random.default_rng(0)
+    batches = [
+        Batch(subject, number, (0,), (int(1e6 * load * factor * random.normal(1, 0.01) * random.choice(stalls)),))
+        for stalls in [[1] * 9 + [20]]
+        for number, load in enumerate(random.uniform(1, 4, 60))
+        for subject, factor in enumerate((1, 0.9))
+    ]
+    ratio = paired_ratio(batches)
+    assert 0.88 < ratio.low <= ratio.value <= ratio.high < 0.92
+    assert paired_ratio(batches, 1, 0).clearly_slower and not paired_ratio(batches[:2]).clearly_faster
+    with pytest.raises(UsageError):
+        paired_ratio(batches[:1])
+
+
+def test_throttling_between_two_readings_spoils_a_run_and_earlier_throttling_does_not():
+    past = Telemetry(conditions=(Condition("throttled", "cpu", "it has been throttled", now=False),))
+    assert session_of(sensors=[SensorSample(0, Telemetry()), SensorSample(1, past)]).points[0].spoiled
+    assert not session_of(sensors=[SensorSample(0, past), SensorSample(1, past)]).points[0].flags
+
+
+def test_other_shapes_repeat_the_samples_own_values():
+    assert resized({"ids": np.array([[7, 8, 9]])}, {"ids": (2, 4)})["ids"].tolist() == [[7, 8, 9, 7]] * 2
+
+
+def test_concurrent_writers_lose_nothing_and_the_oldest_are_forgotten():
+    home, session = Home.from_environment(), session_of()
+    with ThreadPoolExecutor(8) as threads:
+        added = list(threads.map(lambda _: SessionStore(home, max_sessions=5).add(session), range(16)))
+    store = SessionStore(home, max_bytes=1)
+    assert sorted(int(one.id) for one in added) == list(range(1, 17))
+    assert [one.id for one in store.recent()] == ["16", "15", "14", "13", "12"]
+    last = store.get("last")
+    assert last == replace(session, id="16")
+    assert all(np.array_equal(value, vars(last.timings[0])[key]) for key, value in vars(session.timings[0]).items())
+    with pytest.raises(NotFoundError):
+        store.remove(["16", "1"])
+    assert store.remove(["16"]) == ["16"] and store.add(session).id == "17" and len(store.recent()) == 1
+
+
+def test_a_newer_or_damaged_store_is_named(store):
+    home = Home.from_environment()
+    path = home.root / "sessions" / "sessions.sqlite"
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA user_version = 99")
+    with pytest.raises(VersionMismatchError, match="schema 99"):
+        SessionStore(home)
+    path.write_bytes(b"no database" * 100)
+    with pytest.raises(StorageError, match="deleting the file"):
+        store.recent()
+
+
+def test_a_comparison_says_what_is_clear_and_which_layers_moved(store):
+    for session in (session_of(), session_of(seed=1), session_of(12.0, seed=2)):
+        store.add(session)
+    assert "no clear difference" in sessions("compare", "1", "2", "--fail-if-slower", "0")
+    assert "faster" in sessions("compare", "3", "1", "--fail-if-slower", "0")
+    assert "conv1" in sessions("compare", "1", "3", "--fail-if-slower", "30")
+    found = json.loads(sessions("compare", "1", "last", "--fail-if-slower", "10", "--json", expect=1))
+    assert found["ratio"]["low"] < 1.2 < found["ratio"]["high"] and not found["ok"]
+    assert found["layers"] == [{"op": "Conv", "source_nodes": ["conv1"], "baseline_ms": 5, "candidate_ms": 7}]
+
+
+def test_the_points_of_two_sweeps_pair_by_their_settings():
+    def sweep(*parts):
+        return replace(parts[0], **{key: sum((vars(p)[key] for p in parts), ()) for key in ("points", "timings")})
+
+    one, two = session_of(20.0, label="threads 1"), session_of(label="threads 2")
+    comparison = compare(sweep(one, two), sweep(two, one))
+    assert [(point.label, point.ratio.value) for point in comparison.points] == [("threads 2", 1), ("threads 1", 1)]
+    assert comparison.layers is None
+
+
+def test_sessions_are_listed_shown_within_80_columns_and_removed(store):
+    store.add(session_of(runs=1))
+    store.add(session_of(node="/encoder/layer.0/attention" * 9, label="images=1x3x640x640, batch 16, threads 4"))
+    assert "p50 needs 7, p90 needs 64, p99 needs 662" in sessions("show", "1")
+    shown = sessions("show", "2")
+    assert max(map(len, shown.splitlines())) <= 80 and "copy, compute    1.00 ms" in shown
+    assert "conv1 v1 on conv1" in sessions("list", "--model", "conv1")
+    sessions("remove", "1", input="y\n")
+    assert [one["session"] for one in json.loads(sessions("list", "--json"))["sessions"]] == ["2"]
+    sessions("remove", "--all", "--yes")
+    assert "No sessions" in sessions("list")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--runs 0", "--runs must be"),
+        ("--duration nan", "--duration must be"),
+        ("--rate 5 --clients 2", "exclude each other"),
+        ("--threads 1,x", "whole numbers"),
+        ("--batch 0", "at least 1"),
+        ("--threads 1,2,3,4,5,6,7,8,9 --batch 1,2,3,4,5,6,7,8", "72 points"),
+        ("--fail-if-slower 5", "--against"),
+        ("--html absent/page.html", "cannot write"),
+    ],
+)
+def test_wrong_flags_are_refused_before_a_device_is_reached(flags, words):
+    with pytest.raises(UsageError, match=words):
+        CliRunner().invoke(app, ["profile", "net", "-d", "local", *flags.split()], catch_exceptions=False)
+
+
+@pytest.mark.parametrize("runs", [1, 200])
+def test_the_page_loads_nothing_and_shows_names_as_text(runs):
+    name, tags, texts = '"><script src=x></script>', [], []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.extend([tag, *dict(attributes)])
+    parser.handle_data = texts.append
+    parser.feed(page_of(session_of(runs=runs, node=name, label=name)))
+    assert not {"script", "link", "img", "src", "href"} & set(tags) and tags.count("svg") == 2 and name in texts
+
+
+def test_a_trace_gives_concurrent_requests_tracks_on_which_they_do_not_overlap():
+    spans = [event for event in trace_of(session_of(clients=4))["traceEvents"] if event["name"] == "inference"]
+    tracks = [[span for span in spans if span["tid"] == tid] for tid in {span["tid"] for span in spans}]
+    assert len(spans) == 200 and len(tracks) >= 4
+    assert all(one["ts"] + one["dur"] <= later["ts"] + 1e-6 for track in tracks for one, later in pairwise(track))
+
+
+def test_half_an_hour_of_progress_takes_few_lines_of_a_log(monkeypatch, capsys):
+    with progress.showing_progress() as display, monkeypatch.context() as patch:
+        for second in range(1800):
+            patch.setattr(progress.time, "monotonic", lambda second=second: second)
+            display.update("pi", Progress("timing", detail=f"{second} runs"))
+    lines = capsys.readouterr().err.splitlines()
+    assert lines[:2] == ["pi: timing: 0 runs", "pi: timing: 5 runs"] and len(lines) < 25
