@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from edgehaul_core.headers.onnx_graph import CONTROL_FLOW, Node, Wiring
+from edgehaul_core.headers.onnx_graph import CONTROL_FLOW, Wiring
 
 # These hand on their first input in another layout, precision or place.
 _ADAPTERS = frozenset(
@@ -26,9 +26,11 @@ _EPILOGUES = frozenset(
     ["Add", "Sum", "Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "QuantizeLinear"]
 )
 _VARIANT = re.compile(r"^(?:Nhwc|Fused|QLinear|DynamicQuantize(?!Linear))+|Integer(?:ToFloat)?$")
-_KIN = {"Gemm": "MatMul", "QGemm": "MatMul", "Upsample": "Resize"}
-# ONNX Runtime names a blocked node after the value that it made when it was converted.
-_BLOCKED = re.compile(r"(.+?)(_bn|_mul)?_nchwc(?:_token_\d+)?")
+_KIN = {"Gemm": "MatMul", "QGemm": "MatMul", "Upsample": "Resize", "ReorderOutput": "Transpose"}
+# ONNX Runtime puts this before the name of a float16 value that it computes in float32.
+_WIDENED = "InsertedPrecisionFreeCast_"
+# It names a blocked node after the value that it made when it was converted.
+_BLOCKED = re.compile(rf"(?:{_WIDENED})?(.+?)(_bn|_mul)?_nchwc(?:_token_\d+)?")
 _SEARCHED_VALUES = 64
 
 
@@ -63,9 +65,10 @@ class _Matching:
                 self._readers[name].append(old)
         self._varying = self._varying_values(before.inputs)
         known = self._producer.keys() | before.inputs
-        self._kept = {name for node in self._new for name in (*node.inputs, *node.outputs) if name in known}
+        values = {name for node in self._new for name in (*node.inputs, *node.outputs)}
+        self._kept = values & known
         # For a value of the later graph, the earlier value that it holds or is about to be turned into.
-        self._same = {name: name for name in self._kept}
+        self._same = {name: name.removeprefix(_WIDENED) for name in values if name.removeprefix(_WIDENED) in known}
         self._claims: list[set[int]] = [set() for _ in self._new]
         self._owner: dict[int, int] = {}
 
@@ -108,7 +111,8 @@ class _Matching:
         values = [self._same[name] for name in node.outputs if name in self._same]
         makers = [self._producer[name] for name in values if name in self._producer]
         adapts = node.op in _ADAPTERS and node.inputs and node.inputs[0] not in self._kept
-        if adapts and values and not self._claims[new] and all(self._old[old].op != node.op for old in makers):
+        inherited = self._claims[new] or any(_family(self._old[old].op) == _family(node.op) for old in makers)
+        if adapts and values and not inherited:
             self._same.setdefault(node.inputs[0], values[0])
             return
         if blocked := _BLOCKED.fullmatch(node.name):

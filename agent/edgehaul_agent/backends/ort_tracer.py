@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-import os
 import statistics
+import subprocess
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 import onnxruntime as ort
 
@@ -20,6 +20,7 @@ from edgehaul_core.ort_session import OrtSession
 
 _GRAPH, _WEIGHTS = "optimized.onnx", "weights"
 _KERNEL = "_kernel_time"
+_DRAIN_TIMEOUT_S = 60
 
 
 class _Event(NamedTuple):
@@ -35,6 +36,7 @@ class Tracer:
 
     def __init__(self, files: ModelFiles, *, builds_engines: bool = False) -> None:
         self._files = files
+        self._drain: Optional[subprocess.Popen[bytes]] = None
         saves = files.header.format == "onnx" and not builds_engines
         self._graph = files.trace_folder / _GRAPH if files.trace_folder and saves else None
 
@@ -43,13 +45,18 @@ class Tracer:
             options.enable_profiling = True
             options.profile_file_prefix = str(self._files.trace_folder / "profile")
         if self._graph:
-            # Only the wiring is wanted, and the disk may have no room for the weights.
+            # Only the wiring is wanted, and the disk may have no room for the weights. They go into a pipe rather
+            # than to /dev/null itself, because the runtime deletes a weight file that seems empty.
+            self._drain = self._drain or subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+            assert self._drain.stdin
             self._graph.with_name(_WEIGHTS).unlink(missing_ok=True)
-            self._graph.with_name(_WEIGHTS).symlink_to(os.devnull)
+            self._graph.with_name(_WEIGHTS).symlink_to(f"/proc/self/fd/{self._drain.stdin.fileno()}")
             options.optimized_model_filepath = str(self._graph)
             options.add_session_config_entry("session.optimized_model_external_initializers_file_name", _WEIGHTS)
 
     def layers(self, session: OrtSession) -> LayerTrace:
+        if self._drain:
+            self._drain.communicate(timeout=_DRAIN_TIMEOUT_S)
         durations: dict[tuple[str, str, str], list[int]] = defaultdict(list)
         for run in _runs(Path(session.native.end_profiling())):
             for event in run:

@@ -32,7 +32,7 @@ def install_stand_in(folder, monkeypatch, soc="Ascend310B4", *, on_chip=False, d
     one None and a `size_bytes` has the shape range that fills that size; any other None is unbounded.
 
     `on_chip` is the run mode of boards. `layout` is "one" for libascendcl.so, "old" for that without its newer
-    functions, or "split" for the newest libraries, which load only in a worker: they need LD_LIBRARY_PATH.
+    functions or a profiler, or "split" for the newest libraries, which need a worker's LD_LIBRARY_PATH.
     """
     sources = b"".join(path.read_bytes() for path in [*sorted(_HERE.glob("*.[ch]")), Path(__file__)])
     libraries = built(f"ascend-{layout}-{hashlib.sha256(sources).hexdigest()[:12]}", lambda into: _build(into, layout))
@@ -98,10 +98,13 @@ def compile_library(path, *arguments, needs=()):
 
 def _build(folder, layout):
     folder.mkdir()
-    runtime, models = _HERE / "runtime.c", _HERE / "models.c"
+    runtime, models, profiler = _HERE / "runtime.c", _HERE / "models.c", _HERE / "profiler.c"
     if layout == "split":
         compile_library(folder / "libgraph.so")
         compile_library(folder / "libacl_rt.so", runtime, needs=["libgraph.so"])
         compile_library(folder / "libacl_mdl.so", models, needs=["libacl_rt.so"])
+        compile_library(folder / "libmsprofiler.so", profiler, needs=["libacl_rt.so"])
     else:
-        compile_library(folder / "libascendcl.so", runtime, models, *{"one": [], "old": ["-DOLD_RELEASE"]}[layout])
+        compile_library(
+            folder / "libascendcl.so", runtime, models, *{"one": [profiler], "old": ["-DOLD_RELEASE"]}[layout]
+        )

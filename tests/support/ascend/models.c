@@ -314,6 +314,7 @@ static void compute(Model *model, Tensor *in, const void *from, size_t given, Te
 
 int aclmdlExecute(uint32_t id, Dataset *inputs, Dataset *outputs) {
     ENTER(IN_CONTEXT);
+    executions++;
     Model *model = model_of(id);
     REQUIRE(model && model->context == current_context() && holds(DATASET, inputs) && holds(DATASET, outputs));
     REQUIRE(inputs->count == model->inputs && outputs->count == model->outputs);

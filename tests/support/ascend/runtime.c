@@ -9,6 +9,7 @@
 static struct held { enum kind kind; const void *handle; void *bytes; size_t size; } held[MAX_HELD];
 static int held_count, initialised, finalised, device = -1, on_chip, device_count;
 static char soc[64];
+int executions;
 static __thread void *context;
 static __thread char recent[256];
 
@@ -88,6 +89,7 @@ void drop(const void *handle) {
 }
 
 void *current_context(void) { return context; }
+int current_device(void) { return device; }
 
 /* On a card, an address leads to pages that the host cannot touch, and the bytes lie elsewhere. */
 void *allocate(size_t size) {

@@ -1,4 +1,4 @@
-/* What the two halves of the stand-in for AscendCL share. Its state is not locked: one call at a time. */
+/* What the parts of the stand-in for AscendCL share. Its state is not locked: one call at a time. */
 #define _GNU_SOURCE
 #include <stdint.h>
 #include <stdio.h>
@@ -6,7 +6,7 @@
 #include <string.h>
 
 enum { INVALID = 100000, NO_CONTEXT = 107002 };
-enum kind { CONTEXT = 1, MEMORY, MODEL, DESC, DATASET, BUFFER, TENSOR };
+enum kind { CONTEXT = 1, MEMORY, MODEL, DESC, DATASET, BUFFER, TENSOR, PROFILE_CONFIG };
 enum need { NOTHING, INITIALISED, IN_CONTEXT };
 
 /* Records the call. Returns the code of an injected failure or of a call out of order, or else 0. */
@@ -19,6 +19,9 @@ void *hold(enum kind kind, void *handle);
 int holds(enum kind kind, const void *handle);
 void drop(const void *handle);
 void *current_context(void);
+int current_device(void);
+/* How many runs have begun. */
+extern int executions;
 void *allocate(size_t size);
 /* The bytes behind a device address, or NULL unless `size` of them were allocated. */
 void *behind(const void *address, size_t size);

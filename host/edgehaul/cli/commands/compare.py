@@ -1,3 +1,69 @@
+"""The command `compare`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from edgehaul.cli import options as opt
+from edgehaul.cli.compile_flags import with_compile_flags
+from edgehaul.cli.reporting import Selection, one_by_one, report
+from edgehaul.cli.views import divergence as view
+from edgehaul.compiling import CompileOptions
+from edgehaul.deploying.specimen import is_file
+from edgehaul.fleet.parallel import Outcome
+from edgehaul_core.errors import CheckFailedError, UsageError
+
+if TYPE_CHECKING:
+    from edgehaul.profiling.divergence import Divergence
+
 app = typer.Typer()
+
+
+@app.command()
+@with_compile_flags
+def compare(
+    model: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A model on the device, or a model file.")],
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    layers: Annotated[bool, typer.Option("--layers", help="List every layer, not only those near the fault.")] = False,
+    source: Annotated[Path | None, typer.Option(metavar="ONNX", help="The model that it must agree with.")] = None,
+    inputs: opt.Inputs = None,
+    backend: opt.Backend = None,
+    tolerance: opt.Tolerance = None,
+    mean: opt.Mean = None,
+    std: opt.Std = None,
+    bgr: opt.Bgr = False,
+    no_compile: Annotated[bool, typer.Option("--no-compile", help="Send FILE as it is.")] = False,
+    *,
+    compiling: CompileOptions,
+    as_json: opt.Json = False,
+) -> None:
+    """Find the layer at which a device's numbers first leave the source's."""
+    if not is_file(model) and (backend or no_compile or compiling != CompileOptions().validated()):
+        raise UsageError("a deployed model runs as it was pushed", hint="Give --backend and compile flags with a FILE.")
+    if no_compile and compiling.rewrites:
+        raise UsageError("--no-compile contradicts the options that change the model", hint="Leave one out.")
+    images = opt.image_options(mean, std, bgr)
+    outcomes = Selection(device, group, everything).each_with_progress(
+        lambda target, tell: target.compare_layers(
+            model,
+            source=source,
+            inputs=inputs,
+            backend=backend,
+            tolerance=tolerance,
+            images=images,
+            compile=False if no_compile else compiling,
+            on_progress=tell,
+        )
+    )
+    show = one_by_one(view.show_every_layer if layers else view.show)
+    report([_judged(outcome) for outcome in outcomes], as_json, show)
+
+
+def _judged(outcome: "Outcome[Divergence]") -> "Outcome[Divergence]":
+    if outcome.value is None or not outcome.value.diverged:
+        return outcome
+    return replace(outcome, error=CheckFailedError(view.verdict(outcome.value)))

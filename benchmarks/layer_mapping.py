@@ -1,0 +1,44 @@
+"""How much layer time leads back to the source: `python benchmarks/layer_mapping.py MODEL... [--quantize MODE]`.
+
+Each model is compiled and traced on the device `local`. As a test of the mapping's truth, every convolution and
+matrix product of the source should be behind exactly one layer that computes such a thing.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections import Counter
+from pathlib import Path
+
+import edgehaul
+from edgehaul.deploying.options import PushOptions
+from edgehaul.deploying.progress import silent
+from edgehaul.deploying.specimen import specimen_of
+from edgehaul.profiling.layers import trace_layers
+from edgehaul_core.headers.onnx_graph import read_wiring
+
+PRODUCT = re.compile("Conv|MatMul|Gemm|Attention")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", type=Path)
+    parser.add_argument("--quantize")
+    arguments = parser.parse_args()
+    options = PushOptions(compile=edgehaul.CompileOptions(quantize=arguments.quantize).validated())
+    with edgehaul.connect("local") as device:
+        site = device._site()
+        for model in arguments.models:
+            with specimen_of(site, model, options, silent) as specimen, site.bench("tracing", silent) as bench:
+                report = trace_layers(bench, specimen, specimen.subject)
+            found = Counter(node for layer in report.layers if PRODUCT.search(layer.op) for node in layer.source_nodes)
+            products = [node.label for node in read_wiring(model).nodes if PRODUCT.search(node.op)]
+            print(
+                f"{model.name}: {report.mapped_share:.1%} of the time of {len(report.layers)} layers is mapped; "
+                f"{sum(found[label] == 1 for label in products)} of {len(products)} products are behind one layer"
+            )
+
+
+if __name__ == "__main__":
+    main()
