@@ -1,0 +1,156 @@
+"""The search, against a device whose speeds are made up and whose accuracy is this host's."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx
+import pytest
+
+from edgehaul.checking import load_on_host, make_reference
+from edgehaul.compiling.draft import Draft
+from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.targets import TARGETS, X86
+from edgehaul.deploying.progress import silent
+from edgehaul.tuning import report
+from edgehaul.tuning.accuracy import check_snr_db, miss, summarize
+from edgehaul.tuning.options import Budget, TuneOptions
+from edgehaul.tuning.report import Speed
+from edgehaul.tuning.search import Tournament
+from edgehaul.tuning.variants import Variant, Workshop
+from edgehaul_core.comparison import OutputComparison, Tolerance, compare
+from edgehaul_core.errors import CheckFailedError, UsageError, WorkerCrashedError
+from edgehaul_core.measuring import SampleResult
+from support import models
+
+
+def by_integer_layers(variant):
+    nodes = onnx.load(variant.files[-1]).graph.node
+    return 1 + sum(node.op_type == "MatMulInteger" for node in nodes) / 2
+
+
+@dataclass
+class FakeDevice:
+    reference: object
+    speed_up: object = by_integer_layers
+    confirmed: object = None
+    distort: object = lambda variant, output: output
+    now_s: float = field(default=0.0, init=False)
+
+    def measure(self, variant):
+        self.now_s += 10
+        session = load_on_host(variant.files[-1], optimize=True)
+        answers = [{"y": self.distort(variant, session.run(sample)["y"])} for sample in self.reference.inputs]
+        pairs = zip(answers, self.reference.expected, strict=True)
+        return [SampleResult(compare(*pair, Tolerance())) for pair in pairs], self._speed(self.speed_up(variant))
+
+    def confirm(self, variant):
+        return self._speed((self.confirmed or self.speed_up)(variant))
+
+    def _speed(self, ratio):
+        return Speed(1 / ratio, ratio, ratio - 0.1, ratio + 0.1)
+
+
+@pytest.fixture
+def search(chain, samples, tmp_path):
+    def run(options, *, model=chain, samples=samples, features=(), switches=(), threads=(), **behaviour):
+        reference = make_reference(model, inputs=samples)
+        device = FakeDevice(reference, **behaviour)
+        goal = Goal(target=replace(TARGETS["cpu"], machine=X86, cpu_features=features))
+        workshop = Workshop(Draft.read(model, {}), goal, reference, samples.__iter__, tmp_path)
+        tournament = Tournament(device, options, range(len(samples)), (), silent, lambda: device.now_s)
+        winner = tournament.run(Variant(report.ORIGINAL, (model,)), None, workshop, switches, threads)
+        return winner.row, tournament
+
+    return run
+
+
+def test_only_the_sensitive_layer_stays_in_float(search):
+    chosen, tournament = search(TuneOptions(min_snr_db=28))
+    assert chosen.kept_in_float == ("c",) and chosen.accuracy.snr_db >= 28 and chosen.speed.speed_up == 3
+    verdicts = [trial.row.verdict for trial in tournament.tried]
+    assert verdicts[:2] == [report.SLOWER, report.OVER_BUDGET] and verdicts.count(report.CHOSEN) == 1
+    assert len(verdicts) < 2**4
+
+
+@pytest.mark.parametrize(
+    "behaviour",
+    [
+        {"speed_up": lambda variant: 1.04},
+        {"speed_up": lambda variant: 1.08},
+        {"confirmed": lambda variant: 1.0},
+        {"distort": lambda variant, output: output * np.nan if variant.lossy else output},
+    ],
+    ids=["a small gain", "a gain within the noise", "a gain that does not repeat", "NaN"],
+)
+def test_the_original_is_kept_unless_something_right_clearly_beats_it(search, behaviour):
+    assert search(TuneOptions(min_snr_db=28), **behaviour)[0].name == report.ORIGINAL
+
+
+def test_weights_that_saturate_on_the_device_give_way_to_narrower_ones(search):
+    def saturating(variant, output):
+        return output.clip(-0.1, 0.1) if variant.lossy and "7-bit" not in variant.name else output
+
+    chosen, tournament = search(TuneOptions(min_snr_db=28), features=("avx_vnni",), distort=saturating)
+    assert "7-bit" not in tournament.tried[1].row.name and "7-bit" in chosen.name
+
+
+def test_each_kind_of_variant_is_tried_and_one_that_crashes_is_only_reported(search, tmp_path):
+    random = np.random.default_rng(0)
+    weights = {"k": random.normal(size=(4, 1, 3, 3)), "w": random.normal(size=(16, 8))}
+    graph = "g (float[1, 1, 4, 4] x) => (float[1, 8] y) { c = Conv(x, k)  f = Flatten(c)  y = MatMul(f, w) }"
+    model = models.save(tmp_path / "cnn.onnx", graph, **{name: w.astype(np.float32) for name, w in weights.items()})
+
+    def speed_up(variant):
+        if "s8s8" in variant.name:
+            raise WorkerCrashedError("SIGILL")
+        return 1 + ("Conv only" in variant.name) + bool(variant.run.fast_math) / 2 + (variant.run.threads == 2)
+
+    pictures = [{"x": random.random((1, 1, 4, 4), np.float32)} for _ in range(2)]
+    chosen, tournament = search(
+        TuneOptions(min_snr_db=20),
+        model=model,
+        samples=pictures,
+        switches=["fast_math"],
+        threads=[1, 2],
+        speed_up=speed_up,
+    )
+    assert "Conv only" in chosen.name and (chosen.fast_math, chosen.threads) == (True, 2)
+    for word in ("static", "dynamic", "float16", "per tensor", "MatMul only"):
+        assert any(word in trial.row.name and trial.row.speed for trial in tournament.tried), word
+    assert [trial.row.detail for trial in tournament.tried if trial.row.verdict == report.FAILED] == ["SIGILL"]
+
+
+def test_the_time_limit_ends_the_search_and_says_so(search):
+    chosen, tournament = search(TuneOptions(min_snr_db=28, time_limit_s=20))
+    assert (chosen.name, len(tournament.tried)) == (report.ORIGINAL, 2) and "time limit" in tournament.warnings[0]
+
+
+def test_a_device_that_gets_the_original_wrong_is_an_error(search):
+    with pytest.raises(CheckFailedError, match="the original itself"):
+        search(TuneOptions(), distort=lambda variant, output: output * 1.1)
+
+
+def result(label=True, **snr_db):
+    floats = (OutputComparison(name, False, "", 0, figure, 1 - 1 / figure) for name, figure in snr_db.items())
+    return SampleResult((*floats, OutputComparison("label", label, "differs")), dict.fromkeys(snr_db, 1.0))
+
+
+def test_the_budget_holds_for_the_worst_output_averaged_over_the_samples():
+    results = [result(a=60, b=20), result(a=25, b=40), result(a=300, b=300)]
+    accuracy = summarize(results, {"label"}, Budget(30))
+    assert accuracy.snr_db == 30 and not miss(accuracy, Budget(30))
+    assert "needed 31" in miss(accuracy, Budget(31)) and "cosine" in miss(accuracy, Budget(30, 0.99))
+    assert (check_snr_db(results, Budget(30)), check_snr_db(results, Budget(10))) == (19, 10)
+
+
+@pytest.mark.parametrize(("budget", "holds"), [(Budget(10), 0), (Budget(min_top1=0.5), 1), (Budget(min_top1=0.6), 0)])
+def test_labels_may_differ_only_as_top1_allows(budget, holds):
+    assert holds == (not miss(summarize([result(a=50), result(False, a=50)], {"label"}, budget), budget))
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"min_cosine": 1.5}, {"min_top1": 0}, {"min_snr_db": np.nan}, {"time_limit_s": 0}, {"max_candidates": 0}]
+)
+def test_a_senseless_option_is_refused(wrong):
+    with pytest.raises(UsageError):
+        TuneOptions(**wrong)
