@@ -32,10 +32,12 @@ RESIDUAL = """g (float[1, 16, 8, 8] x) => (float[1, 16, 8, 8] y) {
 }"""
 
 
-def traced(model, inputs, folder, lineage=None):
-    (folder := folder / "trace").mkdir()
-    with loaded(import_backend("cpu"), DeviceSettings(), Load("/", str(model), "", trace_folder=str(folder))) as ready:
-        ready.model.run(inputs)
+def traced(model, inputs, folder, lineage=None, backend="cpu"):
+    load = Load("/", str(model), str(folder / "cache"), trace_folder=str(folder := folder / "trace"))
+    folder.mkdir()
+    with loaded(import_backend(backend), DeviceSettings(), load) as ready:
+        for _ in range(2):
+            ready.model.run(inputs)
         assert sum(file.lstat().st_size for file in folder.iterdir() if file.suffix != ".json") < 100_000
         return layer_report(ready.model.layers(), lineage or Lineage())
 
@@ -75,6 +77,13 @@ def test_nameless_nodes_are_found_through_fusion_layout_and_quantization(save, t
 def test_a_loops_body_counts_once_as_part_of_the_loop(tmp_path):
     report = traced(models.counting(tmp_path / "net.onnx"), {"n": np.array(50)}, tmp_path)
     assert [(layer.op, layer.source_nodes, layer.unit) for layer in report.layers] == [("Loop", ("Loop#2",), "CPU")]
+
+
+def test_tinygrads_kernels_are_timed_and_claim_no_source_nodes(tmp_path, monkeypatch):
+    monkeypatch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    report = traced(models.scaling(tmp_path / "net.onnx", 2), {"x": models.X}, tmp_path, backend="opencl")
+    assert [(layer.op, layer.share, layer.source_nodes) for layer in report.layers] == [("elementwise", 1, ())]
+    assert report.mapped_share == 0
 
 
 @pytest.mark.parametrize("text", ['{"schema": 2}', '{"schema": 1, "more": 1}', "[1", "[]"])

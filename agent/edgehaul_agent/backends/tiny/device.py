@@ -17,6 +17,9 @@ from edgehaul_agent.backends.tiny.tuning import Tuner
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.reports import Capabilities
 
+# How tinygrad replays a captured run.
+_IN_GRAPHS, _KERNEL_BY_KERNEL = 1, 2
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -62,6 +65,7 @@ class TinyDevice(ABC):
             self._open()
             runtime.forget_kernels()
             helpers.ALLOW_TF32.value = int(bool(options.fast_math))
+            helpers.JIT.value = _KERNEL_BY_KERNEL if files.trace_folder else _IN_GRAPHS
             tuner.install()
             precision = Precision(has_half="fp16" in hardware.options, mixed=bool(options.fp16))
             graph = read_graph(files.path, precision)

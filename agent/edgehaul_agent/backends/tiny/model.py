@@ -17,10 +17,12 @@ from edgehaul_agent.backends.protocol import Signature
 from edgehaul_agent.backends.steps import run_in_steps
 from edgehaul_agent.backends.tiny.faults import OTHER_BACKEND_HINT, blaming, driver_faults
 from edgehaul_agent.backends.tiny.graph import Graph, allocate, copy_in
+from edgehaul_agent.backends.tiny.kernel_times import time_kernels
 from edgehaul_agent.backends.tiny.runtime import forget_kernels
 from edgehaul_agent.backends.tiny.tuning import Tuner
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError
 from edgehaul_core.headers import ModelHeader
+from edgehaul_core.measuring import LayerTrace
 from edgehaul_core.tensors import Array, Tensors
 
 MAX_PLANS = 8
@@ -61,6 +63,11 @@ class Plan:
             self._jit = None
             self._outputs = self._evaluate()
         Device.default.synchronize()
+
+    def layers(self, unit: str) -> LayerTrace:
+        if self._jit is None or self._jit.captured is None:
+            return LayerTrace(reason="tinygrad has no fixed sequence of kernels to time for this model")
+        return LayerTrace(time_kernels(self._jit.captured, unit))
 
     def copy_out(self) -> dict[str, Array]:
         """Arrays of the caller's own: the next run overwrites the device's buffers."""
@@ -111,6 +118,11 @@ class TinyModel:
 
     def last_split_ns(self) -> tuple[int, int]:
         return self._split_ns
+
+    def layers(self) -> LayerTrace:
+        """A model that is traced has run one kind of input, which made the newest plan."""
+        with driver_faults():
+            return next(reversed(self._plans.values())).layers("CPU" if self._cpu_share else "GPU")
 
     def plan_for(self, inputs: Tensors) -> Plan:
         """One kind of input too many drops every plan, since tinygrad cannot free the kernels of just one."""
