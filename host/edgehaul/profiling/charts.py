@@ -39,7 +39,8 @@ class _Axis:
 
     @classmethod
     def over(cls, low: float, high: float, start: float, end: float, least_step: float = 0) -> _Axis:
-        rough = max(((high - low) or abs(high) or 1) / 5, least_step)
+        steps = min(max(abs(end - start) // 30, 3), 14)
+        rough = max(((high - low) or abs(high) or 1) / steps, least_step)
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
         first = math.floor(low / step)
@@ -55,7 +56,7 @@ class _Axis:
 
 
 def distribution(point: Point, timings: Timings) -> str:
-    histogram, bottom = histogram_of(timings, _BINS), 200
+    histogram, bottom = histogram_of(timings, min(_BINS, 2 * math.isqrt(point.runs))), 200
     edges = histogram.edges_ms
     x = _Axis.over(edges[0], edges[-1], _LEFT, _RIGHT)
     y = _Axis.over(0, max(histogram.counts), bottom, _TOP, least_step=1)
@@ -80,7 +81,7 @@ def distribution(point: Point, timings: Timings) -> str:
 
 def over_time(point: Point, timings: Timings) -> str:
     """Latency against temperature, and under them the clock, as far as the device has such sensors."""
-    slices, bottom = slices_of(timings, _SLICES), 220
+    slices, bottom = slices_of(timings, min(_SLICES, max(point.runs // 5, 20))), 220
     heat = [(one.at_s, one.temperature_c) for one in point.sensors if one.temperature_c is not None]
     clock = [(one.at_s, one.clock_mhz) for one in point.sensors if one.clock_mhz is not None]
     x = _Axis.over(0, max(slices[-1].at_s, *(one.at_s for one in point.sensors), 0), _LEFT, _RIGHT)

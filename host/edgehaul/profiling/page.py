@@ -23,7 +23,7 @@ th, td { padding: 5px 14px 5px 0; border-bottom: 1px solid var(--rule); text-ali
 th { font-size: 13px; font-weight: 500; } th, td:not(:last-child), .latency td { white-space: nowrap; }
 .latency { margin-top: 16px; font-size: 17px; } .layers { font-size: 14px; } .layers td:last-child { width: 45%; }
 .bar { display: inline-block; width: 100px; height: 9px; margin-right: 8px;
-  background: linear-gradient(to right, var(--time) var(--share), var(--rule) var(--share)); }
+  background: linear-gradient(to right, var(--time) var(--share), transparent var(--share)); }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: 3px 24px; } dd { margin: 0; }
 """
 
@@ -63,17 +63,18 @@ def _layers(session: Session) -> Iterator[str]:
         return
     yield _paragraph(f"From a separate pass. {report.mapped_share:.0%} of the time maps to source nodes.", "faint")
     headings = ("operator", "ms", "share", "unit", "source nodes")
-    rows = list(map(_layer_cells, sorted(report.layers, key=lambda layer: -layer.time_ms)))
+    layers = sorted(report.layers, key=lambda layer: -layer.time_ms)
+    rows = [_layer_cells(layer, layers[0].share or 1) for layer in layers]
     yield _table("layers", headings, rows[:_OPEN_LAYERS])
     if rest := rows[_OPEN_LAYERS:]:
         yield f"<details><summary>{len(rest)} more</summary>{_table('layers', headings, rest)}</details>"
 
 
-def _layer_cells(layer: Layer) -> list[str]:
+def _layer_cells(layer: Layer, largest_share: float) -> list[str]:
     return [
         f'<span title="{escape(layer.name)}">{escape(layer.op)}</span>',
         figures.number(layer.time_ms),
-        f'<span class="bar" style="--share: {layer.share:.1%}"></span>{layer.share:.1%}',
+        f'<span class="bar" style="--share: {layer.share / largest_share:.1%}"></span>{layer.share:.1%}',
         escape(layer.unit),
         escape(", ".join(layer.source_nodes) or "-"),
     ]

@@ -27,9 +27,10 @@ class Setting:
 
 def settings_of(options: ProfileOptions, specs: Sequence[TensorSpec], sample: Tensors) -> list[Setting]:
     """Raises InvalidInputError for any that the model cannot take, so that none is timed in vain."""
-    settings = {}
+    settings: dict[str, Setting] = {}
+    unset: list[int | None] = [None]
     for given, batch, threads in itertools.product(
-        options.input_shapes or [{}], options.batches or [None], options.threads or [None]
+        options.input_shapes or [{}], [*options.batches] or unset, [*options.threads] or unset
     ):
         words = [f"{name}={'x'.join(map(str, shape))}" for name, shape in given.items()]
         words += [f"{name} {value}" for name, value in (("batch", batch), ("threads", threads)) if value]
