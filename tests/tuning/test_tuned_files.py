@@ -17,9 +17,9 @@ from edgehaul.deploying.shipment import Shipment
 from edgehaul.deploying.site import Site
 from edgehaul.home import Home
 from edgehaul.tuning import stamp
-from edgehaul.tuning.options import Budget
+from edgehaul.tuning.options import Budget, TuneOptions
 from edgehaul.tuning.stamp import HardwareKind, Stamp
-from edgehaul_core.errors import CheckFailedError, CorruptModelError, VersionMismatchError
+from edgehaul_core.errors import CheckFailedError, CorruptModelError, InvalidInputError, VersionMismatchError
 from edgehaul_core.manifest import RunOptions
 from support import models
 from support.board import Board
@@ -111,6 +111,8 @@ def test_int8_that_is_right_on_one_cpu_and_wrong_on_another_serves_only_on_the_f
         shown = deploy(tune, net, "-d", "board", "-o", tuned := tmp_path / "tuned.onnx", *flags)
         assert "at least 25 dB" in shown and "3 measured accuracy, and 3 calibrated" in shown
         assert "chose dynamic" in shown and not board.models()
+        with pytest.raises(InvalidInputError, match="none is left"):
+            board.tune(net, tmp_path / "unwritten.onnx", TuneOptions(calibration=samples), inputs=folder)
         assert (board.push(tuned).warnings, board.history("tuned").active.manifest.options.threads) == ((), 1)
         with monkeypatch.context() as other, pytest.raises(CheckFailedError, match="needed 25 dB") as refused:
             other.setattr(Site, "hardware_kind", lambda *_: KIND)

@@ -199,7 +199,8 @@ class Shipment:
         run, tuning = self.run_options(offered), self._tuning()
         if (run.fp16 or run.fast_math) and self.options.tolerance is None:
             plan = replace(plan, tolerance=replace(plan.tolerance, relative=FLOAT16_TOLERANCE))
-        if (stamp := self.stamp()) and stamp.min_snr_db is not None and self.options.tolerance is None:
+        stamp = None if report and report.quantization else self.stamp()
+        if stamp and stamp.min_snr_db is not None and self.options.tolerance is None:
             floor_db = stamp.min_snr_db if options.min_snr_db is None else options.min_snr_db
             plan = replace(plan, tolerance=replace(plan.tolerance, min_snr_db=floor_db))
         stand_in = (om.stand_in if om else self._source()) if simulated else None

@@ -67,7 +67,8 @@ class Site:
         return Offer(target, capabilities, chip)
 
     def hardware_kind(self, capabilities: Capabilities) -> HardwareKind:
-        groups = self.client.health().hardware.cores
+        hardware = self.client.health().hardware
+        groups = hardware.cores if hardware else ()
         return HardwareKind(
             backend=capabilities.backend,
             runtime=capabilities.runtime,

@@ -31,7 +31,7 @@ from edgehaul.tuning.search import Tournament, Trial
 from edgehaul.tuning.stamp import HardwareKind, Stamp
 from edgehaul.tuning.trials import DeviceTrials
 from edgehaul.tuning.variants import STATIC, Variant, Workshop
-from edgehaul_core.errors import InvalidInputError, UnsupportedModelError
+from edgehaul_core.errors import InvalidInputError, UnsupportedModelError, UsageError
 from edgehaul_core.preflight import require_runnable
 from edgehaul_core.reports import Capabilities
 from edgehaul_core.tensors import Tensors
@@ -61,6 +61,7 @@ def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_prog
     options, capabilities, started_s = shipment.options.tune, offer.capabilities, time.monotonic()
     assert options is not None
     job = _job(shipment, capabilities, on_progress)
+    _require_measurable(options, job.reference.expected[0])
     split, hardware = _split(job, options), site.hardware_kind(capabilities)
     parcel = shipment.parcel(offer.target, capabilities.simulated, on_progress)
     run, baseline = parcel.manifest.options, _baseline(shipment, parcel.model, capabilities)
@@ -71,8 +72,8 @@ def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_prog
     counts = hardware.thread_counts() if offer.target.backend == "cpu" and "threads" in undecided else []
     labels = {name for name, array in job.reference.expected[0].items() if array.dtype.kind != "f"}
 
-    def sending(*counts: int) -> None:
-        on_progress(Progress("sending", *counts))
+    def sending(sent_bytes: int, total_bytes: int) -> None:
+        on_progress(Progress("sending", sent_bytes, total_bytes))
 
     samples = {file: path for file, path in parcel.files.items() if file not in parcel.model.files}
     with staging(shipment.path, output) as folder, tempfile.TemporaryDirectory(prefix="edgehaul-") as scratch:
@@ -116,6 +117,16 @@ def _job(shipment: Shipment, capabilities: Capabilities, on_progress: OnProgress
     if job.reference.skip_reason:
         raise UnsupportedModelError(f"accuracy cannot be measured: {job.reference.skip_reason}")
     return job
+
+
+def _require_measurable(options: TuneOptions, outputs: Tensors) -> None:
+    """A budget that nothing can miss would let any variant win."""
+    has_choices = (array.dtype.kind != "f" or (array.ndim and array.shape[-1] > 1) for array in outputs.values())
+    if options.min_top1 is not None and not any(has_choices):
+        raise UsageError(
+            "--min-top1 needs an output with labels, or with several scores along its last axis",
+            hint="Use --min-snr-db or --min-cosine.",
+        )
 
 
 def _split(job: Job, options: TuneOptions) -> _Split:

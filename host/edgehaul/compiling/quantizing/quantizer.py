@@ -13,7 +13,7 @@ from edgehaul.checking.precision import is_quantized
 from edgehaul.compiling import passes
 from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, standard_opset
+from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, remove_where, standard_opset
 from edgehaul.compiling.opsets import convert_opset
 from edgehaul.compiling.quantizing import half, static, uncalibrated
 from edgehaul.compiling.quantizing.budget import Search, places
@@ -21,6 +21,7 @@ from edgehaul.compiling.quantizing.editing import Plan
 from edgehaul.compiling.quantizing.layers import PER_CHANNEL_OPSET, find_layers
 from edgehaul.compiling.quantizing.report import LayerLoss, QuantizationReport
 from edgehaul.compiling.quantizing.schemes import SAFE_WEIGHT_BITS, Scheme, scheme_for
+from edgehaul.tuning import stamp
 from edgehaul_core.errors import CompileError, UnsupportedModelError, UsageError
 from edgehaul_core.headers import read_header
 from edgehaul_core.tensors import Tensors
@@ -93,6 +94,8 @@ def prepared(draft: Draft, goal: Goal, method: str) -> Draft:
     if (goal.target.max_ir_version or FREE_WEIGHTS_IR_VERSION) < FREE_WEIGHTS_IR_VERSION:
         raise CompileError(f"quantization needs IR version {FREE_WEIGHTS_IR_VERSION}, which the target does not load")
     source = draft.copy()
+    # What tuning measured does not hold for another precision.
+    remove_where(source.model.metadata_props, lambda entry: entry.key == stamp.KEY)
     if source.model.functions:
         source = Draft(inliner.inline_local_functions(source.model), source.data_files)
     for step in (*passes.FIRST, *passes.REPEATED):
