@@ -10,7 +10,7 @@ from typing import Any
 
 from tinygrad.engine.realize import ExecContext, pm_exec
 from tinygrad.helpers import ansistrip
-from tinygrad.uop.ops import Ops
+from tinygrad.uop import Ops
 
 from edgehaul_core.measuring import TracedLayer
 
