@@ -35,7 +35,8 @@ pins: .venv/ready
 
 .venv/ready: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -r requirements-dev.txt -e .
+	$(BIN)/pip install -q $$(grep ^uv== requirements-dev.txt)
+	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -r requirements-dev.txt -e .
 	touch $@
 
 # Newer generators write stubs that older boards and tritonclient cannot load.

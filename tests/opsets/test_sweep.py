@@ -2,8 +2,6 @@
 
 import random
 
-import pytest
-
 from support import node_cases
 from support.node_cases import INVALID, RIGHT, WRONG
 
@@ -16,16 +14,15 @@ def named(results, *wanted):
     return [name for name, outcome in results.items() if outcome in wanted]
 
 
-@pytest.mark.parametrize("opset", [13, 11])
-def test_no_wrong_result_and_more_conversions_than_version_converter(opset):
-    cases = random.Random(opset).sample(node_cases.cases_for(opset), 150)
-    ours = outcomes(cases, node_cases.with_edgehaul, opset)
-    theirs = outcomes(cases, node_cases.with_version_converter, opset)
-    assert named(ours, WRONG, INVALID) == []
-    assert len(named(ours, RIGHT)) >= 1.3 * len(named(theirs, RIGHT)) > 0
+def test_no_wrong_result_and_more_conversions_than_version_converter():
+    """One test, since making ONNX's cases takes longer than converting them."""
+    for opset in (13, 11):
+        cases = random.Random(opset).sample(node_cases.cases_for(opset), 150)
+        ours = outcomes(cases, node_cases.with_edgehaul, opset)
+        theirs = outcomes(cases, node_cases.with_version_converter, opset)
+        assert named(ours, WRONG, INVALID) == []
+        assert len(named(ours, RIGHT)) >= 1.3 * len(named(theirs, RIGHT)) > 0
 
-
-def test_no_wrong_result_upward():
     cases = random.Random(0).sample(node_cases.cases_for(21, upward=True), 60)
     ours = outcomes(cases, node_cases.with_edgehaul, 21)
     assert named(ours, WRONG, INVALID) == []

@@ -16,6 +16,7 @@ from edgehaul.home import Home
 from edgehaul.inventory import Inventory
 from edgehaul_agent import control
 from edgehaul_core.endpoint import running_pid, socket_path
+from support import warm_cli
 from support.models import X
 
 
@@ -83,7 +84,11 @@ DEPLOY = (sys.executable, "-m", "edgehaul")
 
 def deploy(*arguments, expect=0, stdin="", **options):
     """Run the command line, and hold it to its exit code and to having no traceback."""
-    done = subprocess.run([*DEPLOY, *map(str, arguments)], input=stdin, capture_output=True, text=True, **options)
+    words = list(map(str, arguments))
+    if options:
+        done = subprocess.run([*DEPLOY, *words], input=stdin, capture_output=True, text=True, **options)
+    else:
+        done = warm_cli.run(words, stdin)
     assert done.returncode == expect, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done

@@ -3,6 +3,7 @@
 import compileall
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -50,7 +51,9 @@ def arm_python(architecture="arm64", packages=""):
         subprocess.run([ROOT / "scripts/arm-python", folder], env=environment, check=True)
         # Unpacked packages have no byte code, and compiling under emulation at each start is slow.
         for library in folder.glob("arm-python.root/usr/lib/python3*"):
-            compileall.compile_dir(library, quiet=2)
+            compileall.compile_dir(
+                library, quiet=2, rx=re.compile(r"/(tests?|distutils|f2py|lib2to3|unittest|typing)/")
+            )
 
     return built(f"{architecture}{'-with-packages' * bool(packages)}", build) / "arm-python.root/usr/bin/python3"
 

@@ -123,10 +123,15 @@ class Installation:
 
     def _test_imports(self, version: Path) -> None:
         path = os.pathsep.join(filter(None, [f"{version}/code", f"{version}/libraries", os.environ.get("PYTHONPATH")]))
-        for module in (*(version / "libraries/IMPORTS").read_text().split(), "edgehaul_agent.daemon"):
-            command = [sys.executable, "-c", f"import edgehaul_core, {module}"]
-            done = _run(command, _IMPORT_TIMEOUT_S, cwd=version, env={**os.environ, "PYTHONPATH": path})
-            if done.returncode:
+        modules = [*(version / "libraries/IMPORTS").read_text().split(), "edgehaul_agent.daemon"]
+
+        def importing(*names: str) -> subprocess.CompletedProcess[bytes]:
+            command = [sys.executable, "-c", f"import edgehaul_core, {', '.join(names)}"]
+            return _run(command, _IMPORT_TIMEOUT_S, cwd=version, env={**os.environ, "PYTHONPATH": path})
+
+        # An interpreter starts slowly on a board, so modules are tried alone only to find the one at fault.
+        for module in modules if importing(*modules).returncode else ():
+            if (done := importing(module)).returncode:
                 cause = _last_words(done)
                 hint = (
                     "Its wheel needs a newer C library than the device has; install the system's own package for it."

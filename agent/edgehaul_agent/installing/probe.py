@@ -7,17 +7,20 @@ Python 3.6, so that an interpreter that is too old can still say so.
 import json
 import os
 import platform
+import re
 import shutil
 import struct
 import subprocess
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 _ASK = """
 import importlib, sys
-module = importlib.import_module(sys.argv[1])
-print("\\n" + module.__version__, *getattr(module, "get_available_providers", list)())
+for module in [importlib.import_module(name) for name in sys.argv[1:]]:
+    print("\\n", module.__version__, *getattr(module, "get_available_providers", list)(), end="")
+sys.stdout.flush()
 """
 
 
@@ -28,29 +31,30 @@ def _glibc() -> "str | None":
         return None
 
 
-def _look_at(question: str) -> "tuple[str | None, list[str]]":
-    """A module's version and, for ONNX Runtime, its providers. `module=distribution` is not imported.
+def _look_at(questions: "tuple[str, ...]") -> "dict[str, list[str]]":
+    """For each module that is there, its version and, for ONNX Runtime, its providers.
 
-    The version is None if it is absent, and empty if it is there and does not import. A crash costs only the child.
+    The version is empty if it does not import. `module=distribution` is not imported.
     """
-    module, _, distribution = question.partition("=")
-    if find_spec(module.split(".")[0]) is None:
-        return None, []
-    if distribution:
-        try:
-            from importlib import metadata
+    pairs = [question.partition("=")[::2] for question in questions if find_spec(re.split("[.=]", question)[0])]
+    found = _imported([module for module, distribution in pairs if not distribution])
+    for module, distribution in pairs:
+        with suppress(ImportError):
+            if distribution:
+                from importlib import metadata
 
-            return metadata.version(distribution), []
-        except ImportError:
-            return None, []
+                found[module] = [metadata.version(distribution)]
+    return found
+
+
+def _imported(modules: "list[str]") -> "dict[str, list[str]]":
+    """A crash costs only a child. One child does for all, unless it fails."""
     try:
-        output = subprocess.check_output(
-            [sys.executable, "-B", "-c", _ASK, module], stderr=subprocess.DEVNULL, timeout=120
-        )
-        version, *providers = output.decode(errors="replace").splitlines()[-1].split()
-    except (subprocess.SubprocessError, IndexError, ValueError):
-        return "", []
-    return version, providers
+        command = [sys.executable, "-B", "-c", _ASK, *modules]
+        output = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=120).decode(errors="replace")
+    except subprocess.SubprocessError:
+        return {module: _imported([module])[module] if modules[1:] else [""] for module in modules}
+    return dict(zip(reversed(modules), map(str.split, reversed(output.splitlines()))))
 
 
 def main(mark: str, install_folder: str, *questions: str) -> None:
@@ -60,7 +64,7 @@ def main(mark: str, install_folder: str, *questions: str) -> None:
     os.chdir("/")
     libraries = Path.home() / install_folder / "current" / "libraries"
     identity, backends = libraries / "ID", libraries / "BACKENDS"
-    found = {question.partition("=")[0]: _look_at(question) for question in questions}
+    found = _look_at(questions)
     facts = {
         "system": platform.system(),
         "machine": platform.machine(),
@@ -68,8 +72,8 @@ def main(mark: str, install_folder: str, *questions: str) -> None:
         "python": "{}.{}".format(*sys.version_info),
         "glibc": _glibc(),
         "disk_free_bytes": shutil.disk_usage(str(Path.home())).free,
-        "modules": {module: version for module, (version, _) in found.items()},
-        "providers": [provider for _, providers in found.values() for provider in providers],
+        "modules": {module: words[0] for module, words in found.items()},
+        "providers": [provider for words in found.values() for provider in words[1:]],
         "installed_libraries": identity.read_text() if identity.exists() else None,
         "installed_backends": backends.read_text().split() if backends.exists() else [],
     }
