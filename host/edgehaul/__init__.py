@@ -13,6 +13,8 @@ from edgehaul.device import Device, connect
 from edgehaul.doctor import Diagnosis
 from edgehaul.fleet.status import DeviceStatus
 from edgehaul.offline import compile, convert, inspect
+from edgehaul.profiling.options import ProfileOptions
+from edgehaul.profiling.session import Session
 from edgehaul.provisioning.installer import Installed
 from edgehaul.reaching.client import Outputs
 from edgehaul.reaching.prompts import Prompts
@@ -54,8 +56,10 @@ __all__ = [
     "ModelStatus",
     "NotFoundError",
     "Outputs",
+    "ProfileOptions",
     "Progress",
     "Prompts",
+    "Session",
     "TensorSpec",
     "UnreachableError",
     "UnsupportedModelError",

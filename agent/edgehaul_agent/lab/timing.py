@@ -15,8 +15,8 @@ from edgehaul_agent.lab.company import Company
 from edgehaul_agent.lab.subjects import inputs_of
 from edgehaul_agent.parts import Parts
 from edgehaul_agent.serving.instance import Instance, launch
+from edgehaul_agent.worker.channel import Burst
 from edgehaul_agent.worker.process import Wanted
-from edgehaul_agent.worker.stopwatch import Burst
 from edgehaul_core.errors import CancelledError, UsageError
 from edgehaul_core.measuring import (
     MAX_SAMPLES,

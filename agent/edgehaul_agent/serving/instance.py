@@ -10,10 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgehaul_agent.store.blobs import Blobs
-from edgehaul_agent.worker.channel import Job, Load
+from edgehaul_agent.worker.channel import Burst, Job, Load
 from edgehaul_agent.worker.environment import environment_for
 from edgehaul_agent.worker.process import Wanted, WorkerProcess, always
-from edgehaul_agent.worker.stopwatch import Burst
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, Manifest
 from edgehaul_core.measuring import Batch
 from edgehaul_core.records import from_data, to_data

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any
 
 from edgehaul_agent.backends import import_backend
-from edgehaul_agent.worker.channel import Channel, Job, pack_kernels
+from edgehaul_agent.worker.channel import Burst, Channel, Job, pack_kernels
 from edgehaul_agent.worker.life_cycle import Loaded, loaded
-from edgehaul_agent.worker.stopwatch import Burst, time_burst
+from edgehaul_agent.worker.stopwatch import time_burst
 from edgehaul_agent.worker.survey import capabilities_of, kernels_of
 from edgehaul_agent.worker.tracing import run_profiled, trace
 from edgehaul_core.errors import EdgehaulError, InvalidInputError, OutOfMemoryError, UnsupportedModelError

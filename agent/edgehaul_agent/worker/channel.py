@@ -43,6 +43,21 @@ class Job:
     load: Optional[Load] = None
 
 
+@dataclass(frozen=True)
+class Burst:
+    """Up to `runs` inferences, of which only the first may start after `span_ns`. Times are the monotonic clock's.
+
+    With `interval_ns`, the first request is due at `due_ns`, when the worker is still `backlog_ns` behind.
+    """
+
+    runs: int
+    span_ns: int
+    unrecorded_runs: int = 0
+    interval_ns: Optional[int] = None
+    due_ns: int = 0
+    backlog_ns: int = 0
+
+
 def pack_kernels(kernels: KernelList) -> str:
     """Every probe carries the list and few read it all, so it travels and is kept as text."""
     return json.dumps(kernels, default=vars)

@@ -3,27 +3,11 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
-from typing import Optional
 
 from edgehaul_agent.backends.protocol import Model, SplitsTime
+from edgehaul_agent.worker.channel import Burst
 from edgehaul_core.measuring import Batch
 from edgehaul_core.tensors import Tensors
-
-
-@dataclass(frozen=True)
-class Burst:
-    """Up to `runs` inferences, of which only the first may start after `span_ns`. Times are the monotonic clock's.
-
-    With `interval_ns`, the first request is due at `due_ns`, when the worker is still `backlog_ns` behind.
-    """
-
-    runs: int
-    span_ns: int
-    unrecorded_runs: int = 0
-    interval_ns: Optional[int] = None
-    due_ns: int = 0
-    backlog_ns: int = 0
 
 
 def time_burst(model: Model, inputs: Tensors, burst: Burst) -> Batch:

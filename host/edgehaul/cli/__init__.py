@@ -62,7 +62,7 @@ def main() -> None:
         app(prog_name="deploy")
     except SystemExit as leaving:
         if leaving.code == _INTERRUPTED:
-            terminal.warn("interrupted; a device that had not yet switched still serves what it did")
+            terminal.warn("interrupted; each device serves what it did, or a release that had passed its check")
             # Threads may be inside a runtime, which would abort the interpreter's own shutdown.
             os._exit(_INTERRUPTED)
         raise

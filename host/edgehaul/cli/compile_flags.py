@@ -47,7 +47,7 @@ def _options(
     return CompileOptions(
         targets=[name for names in target or () for name in names.split(",")],
         opset=opset,
-        input_shapes=_shapes(input_shape or []),
+        input_shapes=parse_shapes(input_shape or []),
         layout=layout,
         train_model=train_model,
         quantize=quantize,
@@ -97,7 +97,7 @@ def _gears(flag: str, texts: list[str]) -> list[tuple[int, ...]]:
     return [tuple(map(int, re.split("[,xX]", gear))) for gear in gears]
 
 
-def _shapes(texts: list[str]) -> dict[str, tuple[int, ...]]:
+def parse_shapes(texts: list[str]) -> dict[str, tuple[int, ...]]:
     shapes = {}
     for text in texts:
         found = re.fullmatch(rf"\s*(.+?)\s*=\s*({_SIZES})\s*", text)

@@ -12,7 +12,7 @@ import typer
 
 from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
-from edgehaul.cli.compile_flags import _shapes
+from edgehaul.cli.compile_flags import parse_shapes
 from edgehaul.cli.reporting import FAILED, Selection, report
 from edgehaul.cli.views import sessions as views
 from edgehaul.deploying.progress import OnProgress
@@ -253,7 +253,7 @@ def _shape_sweep(texts: list[str]) -> list[dict[str, tuple[int, ...]]]:
     """The first shapes of all inputs go together, then the second ones. An input with one shape keeps it."""
     given: dict[str, list[tuple[int, ...]]] = {}
     for text in texts:
-        ((name, shape),) = _shapes([text]).items()
+        ((name, shape),) = parse_shapes([text]).items()
         given.setdefault(name, []).append(shape)
     steps = max(map(len, given.values()), default=0)
     if any(len(shapes) not in (1, steps) for shapes in given.values()):
