@@ -68,7 +68,7 @@ def test_only_the_sensitive_layer_stays_in_float(search):
     chosen, tournament = search(TuneOptions(min_snr_db=28))
     assert chosen.kept_in_float == ("c",) and chosen.accuracy.snr_db >= 28 and chosen.speed.speed_up == 3
     verdicts = [trial.row.verdict for trial in tournament.tried]
-    assert verdicts[:2] == [report.SLOWER, report.OVER_BUDGET] and verdicts.count(report.CHOSEN) == 1
+    assert verdicts[:2] == [report.BEATEN, report.OVER_BUDGET] and verdicts.count(report.CHOSEN) == 1
     assert len(verdicts) < 2**4
 
 
@@ -84,6 +84,11 @@ def test_only_the_sensitive_layer_stays_in_float(search):
 )
 def test_the_original_is_kept_unless_something_right_clearly_beats_it(search, behaviour):
     assert search(TuneOptions(min_snr_db=28), **behaviour)[0].name == report.ORIGINAL
+
+
+def test_a_gain_that_noise_hid_counts_once_a_longer_timing_shows_it(search):
+    chosen, _ = search(TuneOptions(min_snr_db=28), speed_up=lambda variant: 1.08, confirmed=lambda variant: 1.5)
+    assert chosen.name != report.ORIGINAL and chosen.speed.speed_up == 1.5
 
 
 def test_weights_that_saturate_on_the_device_give_way_to_narrower_ones(search):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from edgehaul.tuning.options import Budget
 
 ORIGINAL = "original"
-CHOSEN, SLOWER, NOT_CLEARLY_FASTER = "chosen", "slower than the chosen", "not clearly faster"
+CHOSEN, BEATEN, NOT_CLEARLY_FASTER = "chosen", "beaten", "not clearly faster"
 OVER_BUDGET, FAILED = "over budget", "failed"
 
 

@@ -23,6 +23,7 @@ CLEAR_GAIN = 1.05
 """A smaller speed-up is not worth any loss, and two loads of one model can differ by nearly as much."""
 _VARIANTS_SHARE = 0.8
 """Of the time limit. The rest is for the run options."""
+_FINALISTS = 3
 _UNUSABLE = (*UNSUITED, InvalidInputError)
 
 
@@ -113,7 +114,9 @@ class Tournament:
         for attempt in (recipe, *workshop.more_exact(recipe)):
             plan = self._plan(workshop, attempt)
             trial = plan and self._try_sites(workshop, plan, plan.sites)
-            if not plan or not trial or trial.holds or (not attempts and 0 < trial.speed_up < to_beat):
+            if not plan or not trial or trial.holds:
+                return attempt, ()
+            if not attempts and trial.row.speed and trial.row.speed.high < to_beat:
                 return attempt, ()
             attempts.append((trial, attempt, plan))
         _, recipe, plan = max(attempts, key=lambda attempt: attempt[0].snr_db)
@@ -141,24 +144,28 @@ class Tournament:
             self._try(replace(variant, name=f"{variant.name}, --threads {count}", run=run))
 
     def _winner(self) -> Trial:
-        """The best of many noisy timings flatters, so it must win a second time."""
-        while (leader := self._leader()) is not self.tried[0]:
-            self._on_progress(Progress(f"confirming {leader.variant.name}"))
+        """The best of many short timings flatters, and noise can hide a gain, so a longer one decides."""
+        winner = original = self.tried[0]
+        hopeful = [trial for trial in self.tried if trial.holds and trial.speed_up >= CLEAR_GAIN]
+        hopeful.sort(key=lambda trial: (trial.row.verdict == report.BEATEN, trial.speed_up), reverse=True)
+        for trial in hopeful[:_FINALISTS]:
+            self._on_progress(Progress(f"confirming {trial.variant.name}"))
             try:
-                speed = self._trials.confirm(leader.variant)
+                speed = self._trials.confirm(trial.variant)
             except _UNUSABLE as error:
-                leader.row = replace(leader.row, verdict=report.FAILED, detail=error.message)
+                trial.row = replace(trial.row, verdict=report.FAILED, detail=error.message)
                 continue
-            leader.row = replace(leader.row, speed=speed, verdict=_by_speed(speed))
-            if leader.row.verdict == report.SLOWER:
+            trial.row = replace(trial.row, speed=speed, verdict=_by_speed(speed))
+            if trial.row.verdict == report.BEATEN:
+                winner, original.row = trial, replace(original.row, verdict=report.BEATEN)
                 break
-        if leader is not self.tried[0]:
-            self.tried[0].row = replace(self.tried[0].row, verdict=report.SLOWER)
-        leader.row = replace(leader.row, verdict=report.CHOSEN)
-        return leader
+        for trial in hopeful[_FINALISTS:] if winner is original else ():
+            trial.row = replace(trial.row, verdict=report.NOT_CLEARLY_FASTER)
+        winner.row = replace(winner.row, verdict=report.CHOSEN)
+        return winner
 
     def _leader(self) -> Trial:
-        faster = [trial for trial in self.tried if trial.row.verdict == report.SLOWER]
+        faster = [trial for trial in self.tried if trial.row.verdict == report.BEATEN]
         return max(faster, key=lambda trial: trial.speed_up, default=self.tried[0])
 
     def _plan(self, workshop: Workshop, recipe: Recipe) -> Plan | None:
@@ -176,7 +183,7 @@ class Tournament:
         self._require_time()
         variant = workshop.build(plan, sites, self.tried[0].variant.run)
         trial = self._try(variant)
-        if trial.row.verdict != report.SLOWER:
+        if not trial.holds or trial.speed_up < CLEAR_GAIN:
             for file in variant.files:
                 file.unlink()
         return trial
@@ -218,8 +225,8 @@ class Tournament:
 
 
 def _by_speed(speed: Speed) -> str:
-    """Whatever clearly beats the original counts as `SLOWER` until it is chosen."""
-    return report.SLOWER if speed.low > 1 and speed.speed_up >= CLEAR_GAIN else report.NOT_CLEARLY_FASTER
+    """Whatever clearly beats the original counts as `BEATEN` until it is chosen."""
+    return report.BEATEN if speed.low > 1 and speed.speed_up >= CLEAR_GAIN else report.NOT_CLEARLY_FASTER
 
 
 def _row(variant: Variant, verdict: str) -> Candidate:

@@ -18,7 +18,7 @@ from edgehaul_core.manifest import File, Manifest
 from edgehaul_core.measuring import Batch, SampleResult, Subject, TimingPlan
 
 _QUICK = TimingPlan(runs=10, duration_s=1.0, limit_s=20.0, warm_up_runs=2)
-_THOROUGH = TimingPlan(runs=20, duration_s=2.0, limit_s=60.0, warm_up_runs=2)
+_THOROUGH = TimingPlan(runs=50, duration_s=2.0, limit_s=30.0, warm_up_runs=2)
 
 
 class Trials(Protocol):
