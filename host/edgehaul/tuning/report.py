@@ -33,7 +33,7 @@ class Speed:
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
-    """One variant with its run options. The figures are None if it `FAILED`, and `detail` then says why."""
+    """One variant with its run options. `detail` says why it `FAILED`, or how it is `OVER_BUDGET`."""
 
     name: str
     verdict: str

@@ -146,7 +146,7 @@ class Tournament:
     def _winner(self) -> Trial:
         """The best of many short timings flatters, and noise can hide a gain, so a longer one decides."""
         winner = original = self.tried[0]
-        hopeful = [trial for trial in self.tried if trial.holds and trial.speed_up >= CLEAR_GAIN]
+        hopeful = [trial for trial in self.tried[1:] if trial.holds and trial.speed_up >= CLEAR_GAIN]
         hopeful.sort(key=lambda trial: (trial.row.verdict == report.BEATEN, trial.speed_up), reverse=True)
         for trial in hopeful[:_FINALISTS]:
             self._on_progress(Progress(f"confirming {trial.variant.name}"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from edgehaul.cli import terminal
 from edgehaul.cli.views.compilation import listed
-from edgehaul.tuning.report import FAILED, ORIGINAL, Accuracy, Candidate, Tuning
+from edgehaul.tuning.report import FAILED, ORIGINAL, OVER_BUDGET, Accuracy, Candidate, Tuning
 from edgehaul_core.comparison import MAX_SNR_DB
 from edgehaul_core.files import format_size
 
@@ -47,7 +47,7 @@ def _row(candidate: Candidate) -> tuple[object, ...]:
         _figure("{:.5f}", accuracy.cosine),
         _figure("{:.3f}", accuracy.top1),
         format_size(candidate.size_bytes),
-        candidate.verdict,
+        f"{candidate.verdict}: {candidate.detail}" if candidate.verdict == OVER_BUDGET else candidate.verdict,
     )
 
 
