@@ -19,6 +19,8 @@ from edgehaul.provisioning.installer import Installed
 from edgehaul.reaching.client import Outputs
 from edgehaul.reaching.prompts import Prompts
 from edgehaul.samples import ImageOptions
+from edgehaul.tuning.options import TuneOptions
+from edgehaul.tuning.report import Tuning
 from edgehaul_core import __version__
 from edgehaul_core.errors import (
     AccessDeniedError,
@@ -61,6 +63,8 @@ __all__ = [
     "Prompts",
     "Session",
     "TensorSpec",
+    "TuneOptions",
+    "Tuning",
     "UnreachableError",
     "UnsupportedModelError",
     "__version__",

@@ -58,7 +58,7 @@ def search(chain, samples, tmp_path):
         goal = Goal(target=replace(TARGETS["cpu"], machine=X86, cpu_features=features))
         workshop = Workshop(Draft.read(model, {}), goal, reference, samples.__iter__, tmp_path)
         tournament = Tournament(device, options, range(len(samples)), (), silent, lambda: device.now_s)
-        winner = tournament.run(Variant(report.ORIGINAL, (model,)), None, workshop, switches, threads)
+        winner = tournament.run(Variant(report.ORIGINAL, (model,)), workshop, switches, threads)
         return winner.row, tournament
 
     return run
@@ -159,3 +159,13 @@ def test_labels_may_differ_only_as_top1_allows(budget, holds):
 def test_a_senseless_option_is_refused(wrong):
     with pytest.raises(UsageError):
         TuneOptions(**wrong)
+
+
+def test_neither_an_odd_sample_nor_an_output_without_classes_escapes_judgement():
+    def result(**figures):
+        return SampleResult(tuple(OutputComparison(name, True, "", 0, db, 1) for name, db in figures.items()), {"y": 1})
+
+    assert check_snr_db([*[result(y=60)] * 3, result(y=-300)], Budget(40)) == 40
+    for figures, fault in (({"y": 30, "score": 50}, ""), ({"y": 30, "score": -6}, "'score'"), ({"y": 3}, "'y'")):
+        found = summarize([result(**figures)], (), Budget(min_top1=0.99)).fault
+        assert fault in found and bool(found) == bool(fault)

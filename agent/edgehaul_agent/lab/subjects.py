@@ -36,7 +36,7 @@ def evaluate(blobs: Blobs, subject: Subject, wanted: Wanted) -> Generator[Sample
             top1 = {
                 name: float(np.mean(outputs[name].argmax(-1) == reference.argmax(-1)))
                 for name, reference in expected.items()
-                if reference.dtype.kind == "f" and reference.ndim and reference.size
+                if reference.dtype.kind == "f" and reference.ndim and reference.size and reference.shape[-1] > 1
                 if name in outputs and outputs[name].shape == reference.shape
             }
             yield SampleResult(compare(outputs, expected, plan.tolerance), top1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from typing import Annotated
@@ -64,6 +65,8 @@ def main() -> None:
         if leaving.code == _INTERRUPTED:
             terminal.warn("interrupted; each device serves what it did, or a release that had passed its check")
             # Threads may be inside a runtime, which would abort the interpreter's own shutdown.
+            # Its exit functions still remove their temporary folders.
+            atexit._run_exitfuncs()
             os._exit(_INTERRUPTED)
         raise
     except Exception as failure:  # noqa: BLE001

@@ -48,7 +48,9 @@ class Comparison:
     caveats: tuple[str, ...]
 
     def slowdown_error(self, allowed_percent: float | None) -> EdgehaulError | None:
-        """An error if some point is clearly slower, and by more than is allowed."""
+        """An error if some point is clearly slower, and by more than is allowed, or could not be judged."""
+        if allowed_percent is not None and (obstacle := self._obstacle()):
+            return EdgehaulError(f"session {self.candidate.id} cannot be held to --fail-if-slower: {obstacle}")
         worst = max((p for p in self.points if p.verdict == SLOWER), key=lambda p: p.ratio.value, default=None)
         if worst is None or allowed_percent is None or worst.ratio.value <= 1 + allowed_percent / 100:
             return None
@@ -57,6 +59,13 @@ class Comparison:
             f"session {self.candidate.id} is {worst.ratio.value - 1:.1%} slower than session {self.baseline.id}"
             f"{where}, and {allowed_percent:g}% is allowed"
         )
+
+    def _obstacle(self) -> str:
+        if len(self.candidate.points) < len(self.baseline.points) and self.candidate.omissions:
+            return self.candidate.omissions[0]
+        if any("p50" in point.too_few_samples for point in (*self.baseline.points, *self.candidate.points)):
+            return "there are too few samples for a median; raise --runs"
+        return ""
 
 
 def compare(baseline: Session, candidate: Session) -> Comparison:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from statistics import fmean
+from statistics import fmean, median_high
 
-from edgehaul.tuning.options import Budget
+from edgehaul.tuning.options import CAUTIOUS_SNR_DB, Budget
 from edgehaul.tuning.report import Accuracy
 from edgehaul_core.comparison import MAX_SNR_DB, OutputComparison
 from edgehaul_core.measuring import SampleResult
@@ -16,6 +16,10 @@ _CHECK_MARGIN_DB = 1.0
 """Another device of the same kind, or another number of threads, may round a little differently."""
 _ROUNDING_DB = 60.0
 """Above this, the noise is float32's own, and says nothing about another device's."""
+_OUTLIER_DB = 15.0
+"""A sample this far below the median, such as one whose answer is all zeros, must not set the check's tolerance."""
+_CHECKABLE_DB = 10.0
+"""An output of zeros scores 0 dB, so a tolerance near that would pass anything."""
 
 
 def summarize(results: Sequence[SampleResult], labels: Collection[str], budget: Budget) -> Accuracy:
@@ -36,6 +40,11 @@ def summarize(results: Sequence[SampleResult], labels: Collection[str], budget: 
         if figures := [entry.snr_db for entry in row if entry.snr_db is not None]:
             # One exact answer, such as to a blank picture, would outweigh any loss on the others.
             ratios.append(fmean([figure for figure in figures if figure < MAX_SNR_DB] or figures))
+            if budget.min_snr_db is None and budget.min_cosine is None:
+                # Top-1 agreement says nothing of an output that has no classes.
+                least_db = _CHECKABLE_DB if name in agreement else CAUTIOUS_SNR_DB
+                if ratios[-1] < least_db:
+                    faults.append(f"output {name!r}: signal-to-noise ratio {ratios[-1]:.1f} dB, needed {least_db:g} dB")
             cosines.append(fmean(entry.cosine for entry in row if entry.cosine is not None))
     top1 = min(map(fmean, agreement.values()), default=None)
     return Accuracy(min(ratios, default=None), min(cosines, default=None), top1, faults[0] if faults else "")
@@ -57,11 +66,16 @@ def lowest_snr_db(result: SampleResult) -> float:
     return min((entry.snr_db for entry in result.outputs if entry.snr_db is not None), default=MAX_SNR_DB)
 
 
+def representative(results: Sequence[SampleResult]) -> list[SampleResult]:
+    typical_db = min(median_high(list(map(lowest_snr_db, results))), _ROUNDING_DB)
+    return [result for result in results if lowest_snr_db(result) >= typical_db - _OUTLIER_DB]
+
+
 def check_snr_db(results: Sequence[SampleResult], budget: Budget) -> float:
     """What a push asks of each sample: the budget, unless a sample was below it here, as an average allows."""
     floors = [] if budget.min_snr_db is None else [budget.min_snr_db]
     if budget.min_cosine is not None and budget.min_cosine < 1:
         # For outputs of one length, the noise's share of the power is 2 (1 - cosine).
         floors.append(-10 * math.log10(2 * (1 - budget.min_cosine)))
-    measured = min(map(lowest_snr_db, results), default=MAX_SNR_DB) - _CHECK_MARGIN_DB
+    measured = min(map(lowest_snr_db, representative(results))) - _CHECK_MARGIN_DB
     return math.floor(10 * min(measured, max(floors, default=_ROUNDING_DB))) / 10

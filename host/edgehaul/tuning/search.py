@@ -74,7 +74,6 @@ class Tournament:
     def run(
         self,
         original: Variant,
-        compiled: Variant | None,
         workshop: Workshop | None,
         switches: Sequence[str],
         threads: Sequence[int],
@@ -91,16 +90,14 @@ class Tournament:
             )
         self.tried.append(first)
         with suppress(_SpentError):
-            self._variants(compiled, workshop)
+            self._variants(workshop)
         self._share = 1.0
         with suppress(_SpentError):
             self._run_options(switches, threads)
         return self._winner()
 
-    def _variants(self, compiled: Variant | None, workshop: Workshop | None) -> None:
+    def _variants(self, workshop: Workshop | None) -> None:
         fitted = [self._fit(workshop, recipe) for recipe in workshop.recipes()] if workshop else []
-        if compiled:
-            self._try(compiled)
         for recipe, kept in fitted:
             assert workshop is not None
             for other in workshop.maybe_faster(recipe):
@@ -149,6 +146,8 @@ class Tournament:
         hopeful = [trial for trial in self.tried[1:] if trial.holds and trial.speed_up >= CLEAR_GAIN]
         hopeful.sort(key=lambda trial: (trial.row.verdict == report.BEATEN, trial.speed_up), reverse=True)
         for trial in hopeful[:_FINALISTS]:
+            if winner is not original and trial.speed_up <= winner.speed_up:
+                break
             self._on_progress(Progress(f"confirming {trial.variant.name}"))
             try:
                 speed = self._trials.confirm(trial.variant)
@@ -156,9 +155,8 @@ class Tournament:
                 trial.row = replace(trial.row, verdict=report.FAILED, detail=error.message)
                 continue
             trial.row = replace(trial.row, speed=speed, verdict=_by_speed(speed))
-            if trial.row.verdict == report.BEATEN:
+            if trial.row.verdict == report.BEATEN and (winner is original or trial.speed_up > winner.speed_up):
                 winner, original.row = trial, replace(original.row, verdict=report.BEATEN)
-                break
         for trial in hopeful[_FINALISTS:] if winner is original else ():
             trial.row = replace(trial.row, verdict=report.NOT_CLEARLY_FASTER)
         winner.row = replace(winner.row, verdict=report.CHOSEN)

@@ -24,7 +24,7 @@ from edgehaul.deploying.shipment import Shipment
 from edgehaul.deploying.site import Offer, Site
 from edgehaul.samples import fingerprint
 from edgehaul.tuning import stamp
-from edgehaul.tuning.accuracy import check_snr_db, lowest_snr_db
+from edgehaul.tuning.accuracy import check_snr_db, lowest_snr_db, representative
 from edgehaul.tuning.options import TuneOptions
 from edgehaul.tuning.report import ORIGINAL, Tuning
 from edgehaul.tuning.search import Tournament, Trial
@@ -32,7 +32,6 @@ from edgehaul.tuning.stamp import HardwareKind, Stamp
 from edgehaul.tuning.trials import DeviceTrials
 from edgehaul.tuning.variants import STATIC, Variant, Workshop
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError, UsageError
-from edgehaul_core.preflight import require_runnable
 from edgehaul_core.reports import Capabilities
 from edgehaul_core.tensors import Tensors
 
@@ -64,9 +63,11 @@ def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_prog
     _require_measurable(options, job.reference.expected[0])
     split, hardware = _split(job, options), site.hardware_kind(capabilities)
     parcel = shipment.parcel(offer.target, capabilities.simulated, on_progress)
-    run, baseline = parcel.manifest.options, _baseline(shipment, parcel.model, capabilities)
-    original = Variant(ORIGINAL, _paths(baseline), run, lossy=bool(run.fp16 or run.fast_math))
-    compiled = replace(original, name="compiled", files=_paths(parcel.model))
+    # What a plain push would serve, so that no lossy variant gets the credit for the compiler's gain.
+    run, baseline = parcel.manifest.options, parcel.model
+    original = Variant(
+        ORIGINAL, _paths(baseline), run, lossy=bool(run.fp16 or run.fast_math) or is_quantized(job.header)
+    )
     undecided = [name for name in capabilities.run_options if getattr(shipment.options.run, name, False) is None]
     switches = [name for name in ("fp16", "fast_math") if name in undecided]
     counts = hardware.thread_counts() if offer.target.backend == "cpu" and "threads" in undecided else []
@@ -84,8 +85,7 @@ def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_prog
         ):
             trials = DeviceTrials(site, bench, parcel.manifest, original, baseline)
             tournament = Tournament(trials, options, split.judged, labels, on_progress)
-            differs = baseline.main != parcel.model.main
-            winner = tournament.run(original, compiled if differs else None, workshop, switches, counts)
+            winner = tournament.run(original, workshop, switches, counts)
         mark, files = _write(winner, job.reference, split, hardware, options, folder / output.name)
         publish([stamp.check_path(folder / output.name), *files], output)
     return Tuning(
@@ -149,15 +149,6 @@ def _split(job: Job, options: TuneOptions) -> _Split:
     return _Split(judged, calibration if used else None, len(used))
 
 
-def _baseline(shipment: Shipment, compiled: ModelFiles, capabilities: Capabilities) -> ModelFiles:
-    """The user's model, unless only compiling makes it what was asked for, or what the device loads."""
-    try:
-        require_runnable(shipment.model().header, capabilities)
-    except UnsupportedModelError:
-        return compiled
-    return compiled if shipment.options.compile.rewrites else shipment.model()
-
-
 def _paths(model: ModelFiles) -> tuple[Path, ...]:
     return tuple(reversed(model.files.values()))
 
@@ -183,7 +174,12 @@ def _write(
 ) -> tuple[Stamp, list[Path]]:
     """The check gets the samples that fared worst, but none whose labels differed, as it wants those equal."""
     results = sorted(zip(split.judged, winner.results, strict=True), key=lambda pair: lowest_snr_db(pair[1]))
-    usable = [i for i, result in results if all(entry.passed or entry.snr_db is not None for entry in result.outputs)]
+    typical = representative(winner.results)
+    usable = [
+        index
+        for index, result in results
+        if result in typical and all(entry.passed or entry.snr_db is not None for entry in result.outputs)
+    ]
     checked = [(reference.inputs[index], reference.expected[index]) for index in usable[:CHECKED_SAMPLES]]
     run, budget = winner.variant.run, options.budget
     mark = Stamp(

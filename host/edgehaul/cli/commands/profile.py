@@ -2,8 +2,6 @@
 
 import json
 import re
-import threading
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,7 +29,6 @@ app = typer.Typer()
 sessions = typer.Typer(no_args_is_help=True, help="The profiles that this host has stored.")
 app.add_typer(sessions, name="sessions")
 
-_UNWIND_S = 3.0
 _SESSION = "A session's number, or `last`."
 Trace = Annotated[Path | None, typer.Option("--trace", metavar="OUT.json", help="Write a trace for Perfetto.")]
 Html = Annotated[Path | None, typer.Option("--html", metavar="OUT.html", help="Write a page with charts.")]
@@ -103,7 +100,7 @@ def profile(
         _export(session, own(trace), own(html))
         return session
 
-    outcomes = _until_interrupted(selection, act)
+    outcomes = selection.each_with_progress(act)
     compared = {one.value.id: compare(baseline, one.value) for one in outcomes if baseline and one.value}
 
     def judged(outcome: Outcome[Session]) -> Outcome[Session]:
@@ -202,26 +199,6 @@ def remove_sessions(
 
 def _store() -> SessionStore:
     return SessionStore(Home.from_environment())
-
-
-def _until_interrupted(selection: Selection, act: Callable[[Device, OnProgress], Session]) -> list[Outcome[Session]]:
-    """On Ctrl-C, the profiles get a moment to remove their temporary files."""
-    running: dict[Device, threading.Event] = {}
-
-    def tracked(target: Device, tell: OnProgress) -> Session:
-        running[target] = ended = threading.Event()
-        try:
-            return act(target, tell)
-        finally:
-            ended.set()
-
-    try:
-        return selection.each_with_progress(tracked)
-    except KeyboardInterrupt:
-        for target, ended in list(running.items()):
-            target.close()
-            ended.wait(_UNWIND_S)
-        raise
 
 
 def _export(session: Session, trace: Path | None, html: Path | None) -> None:
