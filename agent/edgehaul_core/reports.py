@@ -152,6 +152,25 @@ class History:
         return next(release for release in self.releases if release.version == self.active_version)
 
 
+TRAFFIC_WINDOW_S = 60
+LATENCY_BOUNDS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """A release's requests: totals since it was loaded, and figures for the last TRAFFIC_WINDOW_S."""
+
+    requests: int = 0
+    failures: int = 0
+    rejections: int = 0
+    latency_sum_s: float = 0.0
+    latency_counts: tuple[int, ...] = ()
+    rate_hz: float = 0.0
+    recent_failures: int = 0
+    p50_ms: Optional[float] = None
+    p99_ms: Optional[float] = None
+
+
 @dataclass(frozen=True)
 class ModelStatus:
     name: str
@@ -166,6 +185,7 @@ class ModelStatus:
     restarts: int = 0
     last_failure: Optional[str] = None
     pushed_provider: Optional[str] = None
+    traffic: Optional[Traffic] = None
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,7 @@ class Roster:
             pushed_provider=None if provider == release.description.provider else release.description.provider,
             simulated=release.description.simulated,
             check=release.check.status,
+            traffic=supervisor.statistics.traffic() if supervisor else None,
             worker_pid=supervisor.worker_pid if supervisor else None,
             restarts=supervisor.restarts if supervisor else 0,
             last_failure=str(supervisor.last_failure) if supervisor and supervisor.last_failure else None,

@@ -15,7 +15,7 @@ from edgehaul_agent.serving.instance import Instance, closed_on_failure, launch
 from edgehaul_agent.serving.statistics import Statistics
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.worker.process import Wanted
-from edgehaul_core.errors import CancelledError, EdgehaulError, NotServingError, as_expected
+from edgehaul_core.errors import CancelledError, EdgehaulError, InvalidInputError, NotServingError, as_expected
 from edgehaul_core.reports import FAILED, LOADING, SERVING, Release
 from edgehaul_core.tensors import Array, Tensors
 
@@ -110,8 +110,9 @@ class Supervisor:
                     raise CancelledError("the caller left while its request was queued")
                 queue_ns = time.perf_counter_ns() - arrived_ns
                 outputs, compute_ns = instance.run(inputs)
-        except EdgehaulError:
-            self.statistics.failed(time.perf_counter_ns() - arrived_ns)
+        except EdgehaulError as error:
+            rejected = isinstance(error, (InvalidInputError, CancelledError))
+            self.statistics.failed(time.perf_counter_ns() - arrived_ns, rejected=rejected)
             raise
         self.statistics.succeeded(time.perf_counter_ns() - arrived_ns, queue_ns, compute_ns)
         return outputs

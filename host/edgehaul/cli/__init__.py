@@ -14,7 +14,9 @@ from edgehaul.cli import terminal
 from edgehaul.cli.commands import (
     access,
     agent,
+    apply,
     compare,
+    dashboard,
     devices,
     doctor,
     example,
@@ -24,6 +26,7 @@ from edgehaul.cli.commands import (
     models,
     profile,
     push,
+    rollouts,
     tune,
 )
 from edgehaul.cli.reporting import exit_code_for
@@ -32,7 +35,21 @@ from edgehaul_core.errors import as_expected
 _INTERRUPTED = 130
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for commands in (push, profile, compare, tune, files, models, health, doctor, kernels, access):
+for commands in (
+    push,
+    rollouts,
+    apply,
+    dashboard,
+    profile,
+    compare,
+    tune,
+    files,
+    models,
+    health,
+    doctor,
+    kernels,
+    access,
+):
     app.add_typer(commands.app)
 app.add_typer(devices.app, name="device")
 app.add_typer(agent.app, name="agent")
