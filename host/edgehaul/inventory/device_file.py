@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from edgehaul.addresses import DIRECT_PORT, Address
+from edgehaul.inventory.toml_file import Reader, integer, read_keys, read_toml, several, text, within
 from edgehaul.names import backend_named, suggest
 from edgehaul_core.errors import ConfigError, UsageError
 from edgehaul_core.reports import DEFAULT_KEEP_RELEASES, DeviceSettings
@@ -67,37 +67,18 @@ def require_device_name(name: str) -> None:
 
 
 def read_device_file(name: str, path: Path) -> DeviceConfig:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ConfigError(f"{path} is larger than the {MAX_FILE_BYTES} bytes that a device file may have")
-        config = config_from(name, tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent)
+    keys = read_toml(path, "device file", MAX_FILE_BYTES)
+    with within(path, ConfigError):
+        config = config_from(name, keys, path.parent)
         if config.transport == "direct" and config.address is None:
             raise UsageError('transport = "direct" needs an `address`')
-        return config
-    except UnicodeDecodeError as error:
-        raise ConfigError(f"{path} is not UTF-8 text", hint="Save it as UTF-8.") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}", hint="Text values need quotes.") from error
-    except OSError as error:
-        raise ConfigError(f"{path} cannot be read: {error.strerror}") from error
-    except UsageError as error:
-        raise ConfigError(f"{path}: {error.message}", hint=error.hint) from error
+    return config
 
 
 def config_from(name: str, keys: Mapping[str, Any], folder: Path) -> DeviceConfig:
     """Validate a file's keys or a command's options, whose paths start from `folder`. Raises UsageError."""
     require_device_name(name)
-    values: dict[str, Any] = {}
-    for written, value in keys.items():
-        key = written.strip().casefold()
-        if key not in _READERS:
-            raise UsageError(f"the key {written!r} is unknown", hint=suggest(key, _READERS))
-        if key in values:
-            raise UsageError(f"the key {key!r} is given twice, in different spellings")
-        try:
-            values[key] = _READERS[key](value)
-        except UsageError as error:
-            raise UsageError(f"key {key!r}: {error.message}", hint=error.hint) from error
+    values = read_keys(keys, _READERS)
     if "ssh_config" in values:
         values["ssh_config"] = str(folder / Path(values["ssh_config"]).expanduser())
     config = DeviceConfig(name, **values)
@@ -106,54 +87,35 @@ def config_from(name: str, keys: Mapping[str, Any], folder: Path) -> DeviceConfi
     return config
 
 
-def _text(value: Any) -> str:
-    if not isinstance(value, str) or not value.strip() or not value.strip().isprintable():
-        raise UsageError(f"{value!r} is not a line of text in quotes")
-    return value.strip()
-
-
-def _integer(lowest: int, highest: int) -> Callable[[Any], int]:
-    def read(value: Any) -> int:
-        if type(value) is not int or not lowest <= value <= highest:
-            raise UsageError(f"{value!r} is not a whole number from {lowest} to {highest}")
-        return value
-
-    return read
-
-
 def _address(*, user: bool = False, port: bool = False) -> Callable[[Any], str]:
     """`user` allows a user's name, and `port` demands a port."""
 
     def read(value: Any) -> str:
-        address = Address.parse(_text(value))
+        address = Address.parse(text(value))
         if (address.user and not user) or (port and not address.port):
             raise UsageError(f"{value!r} is not host:port")
-        return _text(value)
+        return text(value)
 
     return read
 
 
 def _transport(value: Any) -> str:
-    name = _text(value).casefold()
+    name = text(value).casefold()
     if name not in _TRANSPORTS:
         raise UsageError(f"{value!r} is no transport", hint=suggest(name, _TRANSPORTS))
     return name
 
 
-def _groups(value: Any) -> tuple[str, ...]:
-    return tuple(_text(group) for group in (value if isinstance(value, list | tuple) else [value]))
-
-
-_READERS: dict[str, Callable[[Any], Any]] = {
-    "backend": lambda value: backend_named(_text(value)),
-    "device_index": _integer(0, 1023),
-    "soc": _text,
-    "keep_releases": _integer(1, 1000),
-    "groups": _groups,
+_READERS: dict[str, Reader] = {
+    "backend": lambda value: backend_named(text(value)),
+    "device_index": integer(0, 1023),
+    "soc": text,
+    "keep_releases": integer(1, 1000),
+    "groups": several(text),
     "ssh": _address(user=True),
-    "ssh_config": _text,
+    "ssh_config": text,
     "address": _address(),
     "transport": _transport,
-    "python": _text,
+    "python": text,
     "inference_address": _address(port=True),
 }

@@ -1,0 +1,84 @@
+"""Reading the TOML files that users write, and checking their keys."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from edgehaul.names import suggest
+from edgehaul_core.errors import ConfigError, EdgehaulError, UsageError
+
+T = TypeVar("T")
+Reader = Callable[[Any], Any]
+"""Turns a key's value into what the program uses, or raises UsageError."""
+
+
+def read_toml(path: Path, kind: str, max_bytes: int) -> dict[str, Any]:
+    """Raises ConfigError. `kind` is what messages call such a file."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(max_bytes + 1)
+        if len(content) > max_bytes:
+            raise ConfigError(f"{path} is larger than the {max_bytes} bytes that a {kind} may have")
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 text", hint="Save it as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        hint = "Give each key once, text in straight quotes, and paths with forward slashes."
+        raise ConfigError(f"{path} is not valid TOML: {error}", hint=hint) from error
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}") from error
+
+
+@contextmanager
+def within(place: object, kind: type[EdgehaulError] = UsageError) -> Iterator[None]:
+    """A failure in the block becomes one of that `kind`, which says where it is."""
+    try:
+        yield
+    except EdgehaulError as error:
+        raise kind(f"{place}: {error.message}", hint=error.hint) from error
+
+
+def read_keys(table: Any, readers: Mapping[str, Reader]) -> dict[str, Any]:
+    """The values, under the keys of `readers`. A key matches in any letter case, with dashes or underscores."""
+    if not isinstance(table, Mapping):
+        raise UsageError(f"{table!r:.200} is not a table of keys")
+    spellings = {_folded(key): key for key in readers}
+    values: dict[str, Any] = {}
+    for written, value in table.items():
+        key = spellings.get(_folded(written))
+        if key is None:
+            raise UsageError(f"the key {written!r:.200} is unknown", hint=suggest(written, readers))
+        if key in values:
+            raise UsageError(f"the key {key!r} is given twice, in different spellings")
+        with within(f"key {key!r}"):
+            values[key] = readers[key](value)
+    return values
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip() or not value.strip().isprintable():
+        raise UsageError(f"{value!r:.200} is not a line of text in quotes")
+    return value.strip()
+
+
+def integer(lowest: int, highest: int) -> Callable[[Any], int]:
+    def read(value: Any) -> int:
+        if type(value) is not int or not lowest <= value <= highest:
+            raise UsageError(f"{value!r:.200} is not a whole number from {lowest} to {highest}")
+        return value
+
+    return read
+
+
+def several(read: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
+    """A single value stands for a list of one."""
+    return lambda value: tuple(map(read, value if isinstance(value, list | tuple) else [value]))
+
+
+def _folded(key: str) -> str:
+    return re.sub("[-_ ]+", " ", key.casefold()).strip()
