@@ -1,0 +1,1 @@
+"""Watching a fleet over time: polling, history, events and metrics."""

@@ -1,0 +1,48 @@
+"""What is known of one device at one moment."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from edgehaul.fleet.status import DeviceStatus
+from edgehaul_core.reports import DEGRADED, HEALTHY, UNREACHABLE
+
+WAITING = "waiting"
+"""The state of a device whose first poll has not ended."""
+WORST_FIRST = (UNREACHABLE, DEGRADED, WAITING, HEALTHY)
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """`status` is the latest poll's, or None before the first has ended.
+
+    `last_good` is the latest that the agent itself gave, and `age_s` its age by the host's clock.
+    `backend` is that of the device's file.
+    """
+
+    name: str
+    groups: tuple[str, ...] = ()
+    status: DeviceStatus | None = None
+    last_good: DeviceStatus | None = None
+    age_s: float | None = None
+    backend: str | None = None
+
+    @property
+    def state(self) -> str:
+        return self.status.state if self.status else WAITING
+
+    @property
+    def answer(self) -> DeviceStatus | None:
+        """The status, if the agent answered the latest poll."""
+        return None if self.state == UNREACHABLE else self.status
+
+    @property
+    def simulated(self) -> bool:
+        """Whether the device's own back end is a simulator, or all its models run on one."""
+        models = self.last_good.models if self.last_good else ()
+        return (self.backend or "").endswith("sim") or (bool(models) and all(model.simulated for model in models))
+
+
+def worst_first(sightings: Iterable[Sighting]) -> list[Sighting]:
+    return sorted(sightings, key=lambda sighting: (WORST_FIRST.index(sighting.state), sighting.name.casefold()))
