@@ -57,6 +57,10 @@ class CheckFailedError(EdgehaulError):
     """A release was not shown to give the right answers on the device."""
 
 
+class GateFailedError(EdgehaulError):
+    """A rollout stopped, as its release was too slow or failed under traffic."""
+
+
 class DamagedFileError(EdgehaulError):
     """A transferred or stored file does not match its digest."""
 

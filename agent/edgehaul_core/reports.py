@@ -130,6 +130,7 @@ class Release:
     check: CheckResult
     pushed_unix_s: float
     pushed_by: str
+    rollout: Optional[str] = None
 
 
 @dataclass(frozen=True)

@@ -73,9 +73,23 @@ class Management:
             Manifest.from_json(request.manifest),
             from_message(DeviceSettings, request.settings),
         )
-        return to_message(
-            pb.Activation, self._manager.activate(manifest, settings, request.pushed_by, context.is_active)
+        activation = self._manager.activate(manifest, settings, request.pushed_by, context.is_active, request.rollout)
+        return to_message(pb.Activation, activation)
+
+    def Claim(self, requests: Iterator[pb.ClaimRequest], context: ServicerContext) -> Iterator[pb.ClaimResponse]:
+        request = next(requests, pb.ClaimRequest())
+        with self._manager.claimed(request.name, request.rollout, request.holder, context.is_active):
+            yield pb.ClaimResponse()
+            next(requests, None)
+
+    def Restore(self, request: pb.RestoreRequest, context: ServicerContext) -> pb.ModelStatus:
+        status = self._manager.restore(
+            request.name, request.rollout, request.version, context.is_active, loaded=request.loaded
         )
+        return to_message(pb.ModelStatus, status)
+
+    def Settle(self, request: pb.ModelRequest, context: ServicerContext) -> pb.ModelStatus:
+        return to_message(pb.ModelStatus, self._manager.settle(request.name, request.rollout, context.is_active))
 
     def Inspect(self, request: pb.InspectRequest, context: ServicerContext) -> pb.Description:
         manifest, settings = (
@@ -101,7 +115,7 @@ class Management:
         return to_message(pb.ModelStatus, self._manager.unload(request.name, context.is_active))
 
     def Remove(self, request: pb.ModelRequest, context: ServicerContext) -> pb.RemoveResponse:
-        self._manager.remove(request.name, context.is_active)
+        self._manager.remove(request.name, context.is_active, request.rollout)
         return pb.RemoveResponse()
 
     def Reset(self, request: pb.ResetRequest, context: ServicerContext) -> pb.ModelList:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Collection
-from contextlib import AbstractContextManager, closing
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from typing import Optional
 
 from edgehaul_agent.serving.check import run_check
+from edgehaul_agent.serving.claims import Claims
 from edgehaul_agent.serving.instance import launch, probe
 from edgehaul_agent.serving.roster import Roster
 from edgehaul_agent.serving.supervisor import Supervisor
@@ -44,6 +45,7 @@ class Manager:
         self._blobs = blobs
         self._roster = roster
         self._turns = Turns()
+        self._claims = Claims()
         self._switch = Switch(blobs, roster, self._turns.undisturbed)
         self._kernels: dict[tuple[str, int], str] = {}
 
@@ -70,9 +72,22 @@ class Manager:
             run_check(instance, wanted)
             return instance.description
 
-    def activate(self, manifest: Manifest, settings: DeviceSettings, pushed_by: str, wanted: Wanted) -> Activation:
+    @contextmanager
+    def claimed(self, name: str, rollout: str, holder: str, wanted: Wanted) -> Iterator[None]:
+        """Give `rollout` the model to itself for the block, which begins when any change in progress has ended."""
+        claim = self._claims.take(name, rollout, holder)
+        try:
+            with self._turns.of(name, wanted):
+                log.info("claimed by %s for rollout %s", claim.holder, rollout, extra={"model": name})
+            yield
+        finally:
+            self._claims.drop(claim)
+
+    def activate(
+        self, manifest: Manifest, settings: DeviceSettings, pushed_by: str, wanted: Wanted, rollout: str = ""
+    ) -> Activation:
         name = manifest.name
-        with self._turns.of(name, wanted) as wanted, self._blobs.holding(manifest.files):
+        with self._changing(name, wanted, rollout) as wanted, self._blobs.holding(manifest.files):
             self._blobs.require(manifest.files)
             history = self._catalog.find(name)
             active = history.active if history else None
@@ -84,39 +99,54 @@ class Manager:
                 if check.status != PASSED and not manifest.check.waived:
                     require_check_kept(active, check.reason)
                 version = known.version if known else self._catalog.next_version(name)
-                release = Release(version, manifest, settings, description, check, time.time(), pushed_by)
-                self._catalog.activate(release, stepping_back=False)
+                origin = (time.time(), pushed_by, rollout or None)
+                release = Release(version, manifest, settings, description, check, *origin)
+                self._catalog.activate(release, stepping_back=False, spare=bool(rollout))
                 return release
 
             return self._change(active, Candidate(manifest, settings, commit, wanted))
 
     def rollback(self, name: str, version: Optional[int], wanted: Wanted) -> Activation:
-        with self._turns.of(name, wanted) as wanted:
+        with self._changing(name, wanted) as wanted:
             history = self._catalog.history(name)
             target = self._catalog.served_before(name) if version is None else version
-            release = next((release for release in history.releases if release.version == target), None)
-            if release is None:
-                kept = ", ".join(str(release.version) for release in history.releases)
-                lacking = f"no version {version}" if version is not None else "no earlier release to return to"
-                raise NotFoundError(f"{name!r} has {lacking}", hint=f"The device keeps these, for --to: {kept}.")
-            return self._serve_again(history, release, wanted, stepping_back=version is None)
+            return self._serve_again(history, _kept(history, target), wanted, stepping_back=version is None)
+
+    def restore(self, name: str, rollout: str, version: int, wanted: Wanted, *, loaded: bool) -> ModelStatus:
+        with self._changing(name, wanted, rollout) as wanted:
+            history = self._catalog.history(name)
+            release = _kept(history, version)
+            if loaded:
+                self._serve_again(history, release, wanted, stepping_back=True)
+            else:
+                self._catalog.activate(release, stepping_back=True, loaded=False)
+                self._withdraw(name)
+            self._blobs.collect()
+            log.info("rollout %s returned it to version %d", rollout, version, extra={"model": name})
+            return self._roster.status(name)
+
+    def settle(self, name: str, rollout: str, wanted: Wanted) -> ModelStatus:
+        with self._changing(name, wanted, rollout):
+            self._catalog.trim(name)
+            self._blobs.collect()
+            return self._roster.status(name)
 
     def load(self, name: str, wanted: Wanted) -> ModelStatus:
-        with self._turns.of(name, wanted) as wanted:
+        with self._changing(name, wanted) as wanted:
             history = self._catalog.history(name)
             self._serve_again(history, history.active, wanted, stepping_back=False)
             return self._roster.status(name)
 
     def unload(self, name: str, wanted: Wanted) -> ModelStatus:
-        with self._turns.of(name, wanted):
+        with self._changing(name, wanted):
             self._catalog.history(name)
             self._catalog.set_loaded(name, False)
             self._withdraw(name)
             log.info("unloaded", extra={"model": name})
             return self._roster.status(name)
 
-    def remove(self, name: str, wanted: Wanted) -> None:
-        with self._turns.of(name, wanted):
+    def remove(self, name: str, wanted: Wanted, rollout: str = "") -> None:
+        with self._changing(name, wanted, rollout):
             self._catalog.history(name)
             self._catalog.remove(name)
             self._withdraw(name)
@@ -143,6 +173,12 @@ class Manager:
             for supervisor in self._roster.all():
                 self._withdraw(supervisor.release.manifest.name)
 
+    @contextmanager
+    def _changing(self, name: str, wanted: Wanted, rollout: str = "") -> Iterator[Wanted]:
+        with self._turns.of(name, wanted) as wanted:
+            self._claims.require(name, rollout)
+            yield wanted
+
     def _withdraw(self, name: str) -> None:
         if old := self._roster.replace(name, None):
             old.retire(self._turns.undisturbed)
@@ -167,6 +203,16 @@ class Manager:
         if active:
             warnings += _signature_changes(active.description, release.description)
         return Activation(release, active.version if active else None, changed=True, warnings=warnings)
+
+
+def _kept(history: History, version: Optional[int]) -> Release:
+    for release in history.releases:
+        if release.version == version:
+            return release
+    kept = ", ".join(str(release.version) for release in history.releases)
+    lacking = f"no version {version}" if version is not None else "no earlier release to return to"
+    name = history.active.manifest.name
+    raise NotFoundError(f"{name!r} has {lacking}", hint=f"The device keeps these, for --to: {kept}.")
 
 
 def _same_release(history: Optional[History], manifest: Manifest) -> Optional[Release]:

@@ -28,6 +28,10 @@ CREATE TABLE releases (
 PRAGMA user_version = {SCHEMA};
 COMMIT;
 """
+_FORGET_OLDEST = """
+DELETE FROM releases WHERE model = :model AND version NOT IN
+    (SELECT version FROM releases WHERE model = :model ORDER BY turn DESC, version DESC LIMIT :keep)
+"""
 
 
 class Catalog:
@@ -79,8 +83,8 @@ class Catalog:
             rows = db.execute("SELECT last_version FROM models WHERE name = ?", (name,))
             return next((int(version) for (version,) in rows), 0) + 1
 
-    def activate(self, release: Release, *, stepping_back: bool) -> None:
-        """Record `release` as the active one, and forget the releases that served longest ago."""
+    def activate(self, release: Release, *, stepping_back: bool, spare: bool = False, loaded: bool = True) -> None:
+        """Record `release` as the active one, and forget those that served longest ago, less a `spare` one."""
         record = to_data(release)
         del record["manifest"]
         values = {
@@ -88,7 +92,8 @@ class Catalog:
             "version": release.version,
             "manifest": release.manifest.to_json(),
             "record": json.dumps(record),
-            "keep": max(release.settings.keep_releases, 1),
+            "keep": max(release.settings.keep_releases, 1) + spare,
+            "loaded": loaded,
         }
         latest = "(SELECT max(turn) FROM releases WHERE model = :model)"
         with self._transaction() as db:
@@ -96,18 +101,20 @@ class Catalog:
                 db.execute(f"UPDATE releases SET turn = NULL WHERE model = :model AND turn = {latest}", values)
             db.execute("INSERT OR IGNORE INTO models VALUES (:model, 1, 0)", values)
             db.execute(
-                "UPDATE models SET loaded = 1, last_version = max(last_version, :version) WHERE name = :model",
+                "UPDATE models SET loaded = :loaded, last_version = max(last_version, :version) WHERE name = :model",
                 values,
             )
             db.execute(
                 f"REPLACE INTO releases VALUES (:model, :version, coalesce({latest}, 0) + 1, :manifest, :record)",
                 values,
             )
-            db.execute(
-                "DELETE FROM releases WHERE model = :model AND version NOT IN "
-                "(SELECT version FROM releases WHERE model = :model ORDER BY turn DESC, version DESC LIMIT :keep)",
-                values,
-            )
+            db.execute(_FORGET_OLDEST, values)
+
+    def trim(self, name: str) -> None:
+        """Forget a spare release."""
+        keep = max(self.history(name).active.settings.keep_releases, 1)
+        with self._transaction() as db:
+            db.execute(_FORGET_OLDEST, {"model": name, "keep": keep})
 
     def set_loaded(self, name: str, loaded: bool) -> None:
         with self._transaction() as db:

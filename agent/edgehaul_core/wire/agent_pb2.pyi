@@ -167,14 +167,42 @@ class StageResponse(_message.Message):
     def __init__(self, missing: _Optional[_Union[Offer, _Mapping]] = ..., received_bytes: _Optional[int] = ..., complete: bool = ...) -> None: ...
 
 class ActivateRequest(_message.Message):
-    __slots__ = ("manifest", "settings", "pushed_by")
+    __slots__ = ("manifest", "settings", "pushed_by", "rollout")
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     PUSHED_BY_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     manifest: str
     settings: DeviceSettings
     pushed_by: str
-    def __init__(self, manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., pushed_by: _Optional[str] = ...) -> None: ...
+    rollout: str
+    def __init__(self, manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ...) -> None: ...
+
+class ClaimRequest(_message.Message):
+    __slots__ = ("name", "rollout", "holder")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    rollout: str
+    holder: str
+    def __init__(self, name: _Optional[str] = ..., rollout: _Optional[str] = ..., holder: _Optional[str] = ...) -> None: ...
+
+class ClaimResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class RestoreRequest(_message.Message):
+    __slots__ = ("name", "rollout", "version", "loaded")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    LOADED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    rollout: str
+    version: int
+    loaded: bool
+    def __init__(self, name: _Optional[str] = ..., rollout: _Optional[str] = ..., version: _Optional[int] = ..., loaded: bool = ...) -> None: ...
 
 class InspectRequest(_message.Message):
     __slots__ = ("manifest", "settings")
@@ -273,7 +301,7 @@ class CheckResult(_message.Message):
     def __init__(self, status: _Optional[str] = ..., reason: _Optional[str] = ..., samples: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[OutputComparison, _Mapping]]] = ...) -> None: ...
 
 class Release(_message.Message):
-    __slots__ = ("version", "manifest", "settings", "description", "check", "pushed_unix_s", "pushed_by")
+    __slots__ = ("version", "manifest", "settings", "description", "check", "pushed_unix_s", "pushed_by", "rollout")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
@@ -281,6 +309,7 @@ class Release(_message.Message):
     CHECK_FIELD_NUMBER: _ClassVar[int]
     PUSHED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
     PUSHED_BY_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     version: int
     manifest: str
     settings: DeviceSettings
@@ -288,7 +317,8 @@ class Release(_message.Message):
     check: CheckResult
     pushed_unix_s: float
     pushed_by: str
-    def __init__(self, version: _Optional[int] = ..., manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ..., check: _Optional[_Union[CheckResult, _Mapping]] = ..., pushed_unix_s: _Optional[float] = ..., pushed_by: _Optional[str] = ...) -> None: ...
+    rollout: str
+    def __init__(self, version: _Optional[int] = ..., manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ..., check: _Optional[_Union[CheckResult, _Mapping]] = ..., pushed_unix_s: _Optional[float] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ...) -> None: ...
 
 class Activation(_message.Message):
     __slots__ = ("release", "previous_version", "changed", "warnings")
@@ -303,10 +333,12 @@ class Activation(_message.Message):
     def __init__(self, release: _Optional[_Union[Release, _Mapping]] = ..., previous_version: _Optional[int] = ..., changed: bool = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ModelRequest(_message.Message):
-    __slots__ = ("name",)
+    __slots__ = ("name", "rollout")
     NAME_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     name: str
-    def __init__(self, name: _Optional[str] = ...) -> None: ...
+    rollout: str
+    def __init__(self, name: _Optional[str] = ..., rollout: _Optional[str] = ...) -> None: ...
 
 class RollbackRequest(_message.Message):
     __slots__ = ("name", "version")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,10 +12,11 @@ from edgehaul.compiling.targets import TARGETS, Target
 from edgehaul.deploying import ascend
 from edgehaul.deploying.kernels import require_kernels
 from edgehaul.deploying.model_files import ModelFiles
+from edgehaul.deploying.parcel import Parcel
 from edgehaul.deploying.preference import UNSUITED, first_that_works
 from edgehaul.deploying.progress import OnProgress, Progress
-from edgehaul.deploying.shipment import Parcel, Shipment
-from edgehaul.deploying.site import Site, this_user
+from edgehaul.deploying.shipment import Shipment
+from edgehaul.deploying.site import Offer, Site, this_user
 from edgehaul.deploying.tuned import tuned_parcel, tuning_mismatch
 from edgehaul.reaching.client import AgentClient
 from edgehaul_core.comparison import OutputComparison
@@ -24,13 +26,17 @@ from edgehaul_core.errors import (
     DamagedFileError,
     EdgehaulError,
     NotFoundError,
+    StorageError,
     UnreachableError,
 )
-from edgehaul_core.manifest import Manifest
+from edgehaul_core.files import format_size
+from edgehaul_core.manifest import File, Manifest
 from edgehaul_core.preflight import require_check_kept, require_runnable
-from edgehaul_core.reports import SERVING, Activation, Description, History
+from edgehaul_core.reports import LOADING, SERVING, Activation, Description, History, Release
 
 _CHECKING = Progress("loading and checking on the device")
+Gate = Callable[[Manifest], None]
+"""Sees a release whose files are on the device, and raises to keep it from serving."""
 
 
 @dataclass(frozen=True)
@@ -88,11 +94,11 @@ class Deployment:
         )
 
 
-def push(site: Site, shipment: Shipment, on_progress: OnProgress) -> Deployment:
+def push(site: Site, shipment: Shipment, on_progress: OnProgress, before_switch: Gate = lambda _: None) -> Deployment:
     """A failure's hint ends with what serves now."""
     try:
         result, passed_over = first_that_works(
-            site.targets_for(shipment), lambda target: _push(site, shipment, target, on_progress)
+            site.targets_for(shipment), lambda target: _push(site, shipment, target, on_progress, before_switch)
         )
         mismatch = tuning_mismatch(site, shipment, result.backend)
         return replace(result, warnings=(*passed_over, *result.warnings, *filter(None, [mismatch])))
@@ -109,6 +115,56 @@ def push(site: Site, shipment: Shipment, on_progress: OnProgress) -> Deployment:
         raise type(error)(error.message, hint=hint) from error
 
 
+def prepare(site: Site, shipment: Shipment, on_progress: OnProgress) -> None:
+    """Compile, and raise what a push is certain to, without sending the model. Tuning is left to the push."""
+    history = find_history(site.client, shipment.name)
+
+    def attempt(target: Target) -> tuple[File, ...]:
+        offer = _preflight(site, shipment, target, history, on_progress)
+        if shipment.options.tune:
+            return tuple(shipment.model().files)
+        parcel = _parcel(shipment, offer, on_progress)
+        if not (parcel.quantized and shipment.options.compile.prefer_int8):
+            _require_fit(site, offer, parcel)
+        return parcel.manifest.files
+
+    files, _ = first_that_works(site.targets_for(shipment), attempt)
+    kept = {file.digest for release in (history.releases if history else ()) for file in release.manifest.files}
+    needed_bytes = sum({file.digest: file.size_bytes for file in files if file.digest not in kept}.values())
+    free_bytes = site.client.health().disk_free_bytes
+    if free_bytes is not None and needed_bytes > free_bytes:
+        raise StorageError(
+            f"the device needs {format_size(needed_bytes)} of disk and has {format_size(free_bytes)} free",
+            hint="Free some space there, or `deploy remove` a model.",
+        )
+
+
+def is_current(site: Site, shipment: Shipment) -> bool:
+    """Whether this very push is serving there, for any of its targets. Nothing is changed or compiled."""
+    return current_release(site, shipment) is not None
+
+
+def current_release(site: Site, shipment: Shipment) -> Release | None:
+    history = find_history(site.client, shipment.name)
+    if history is None or shipment.awaits_tuning:
+        return None
+    active, backends = history.active, [TARGETS[name].backend for name in site.targets_for(shipment)]
+    same = (
+        active.manifest.backend in backends
+        and active.settings == site.settings
+        and active.manifest.identity == _identity(site, shipment, active.manifest.backend)
+        and any(model.name == shipment.name and model.state in (SERVING, LOADING) for model in site.client.models())
+    )
+    return active if same else None
+
+
+def find_history(client: AgentClient, name: str) -> History | None:
+    try:
+        return client.history(name)
+    except NotFoundError:
+        return None
+
+
 def inspect_on(site: Site, path: Path, chosen: str | None) -> Description:
     model = ModelFiles.gather(path, "model")
     backend = site.backend_for(model.header, chosen)
@@ -118,57 +174,77 @@ def inspect_on(site: Site, path: Path, chosen: str | None) -> Description:
         return site.client.inspect(manifest, site.settings)
 
 
-def _push(site: Site, shipment: Shipment, target: Target, on_progress: OnProgress) -> Deployment:
-    client, settings, backend = site.client, site.settings, str(target.backend)
-    # An .om suits one chip, so that is part of what makes two pushes the same.
-    probed = client.probe(backend, settings) if backend in ascend.BACKENDS and shipment.compiles else None
-    soc = (probed.soc or shipment.options.compile.soc) if probed else None
-    identity, history = shipment.identity(backend, soc), _history(client, shipment.name)
+def _push(site: Site, shipment: Shipment, target: Target, on_progress: OnProgress, before_switch: Gate) -> Deployment:
+    client, backend = site.client, str(target.backend)
+
+    def activate(manifest: Manifest) -> Activation:
+        before_switch(manifest)
+        on_progress(_CHECKING)
+        return client.activate(manifest, site.settings, this_user(), site.rollout)
+
+    identity, history = _identity(site, shipment, backend), find_history(client, shipment.name)
     same = [release for release in history.releases if release.manifest.identity == identity] if history else []
     if same and not shipment.awaits_tuning:
-        on_progress(_CHECKING)
         # The whole push below repairs a damaged file, and builds anew an .om that the runtime has outgrown.
-        with suppress(DamagedFileError, *[BackendError] * bool(probed)):
-            return Deployment.of(client.activate(same[-1].manifest, settings, this_user()))
+        with suppress(DamagedFileError, *[BackendError] * _builds_om(shipment, backend)):
+            return Deployment.of(activate(same[-1].manifest))
 
-    on_progress(Progress("preflight"))
-    offer = site.preflight(shipment, target, probed)
-    simulated = offer.capabilities.simulated
-    if shipment.options.check:
-        on_progress(Progress("computing reference outputs"))
-        if reason := shipment.skip_reason(for_om=offer.chip is not None):
-            require_check_kept(history.active if history else None, reason)
+    offer = _preflight(site, shipment, target, history, on_progress)
 
     def deliver(parcel: Parcel) -> Deployment:
-        require_runnable(parcel.model.header, offer.capabilities)
-        require_kernels(client, parcel.files[parcel.model.main], backend, settings)
+        _require_fit(site, offer, parcel)
         with client.staged(parcel.files, lambda *counts: on_progress(Progress("sending", *counts))) as sent_bytes:
-            on_progress(_CHECKING)
-            activation = client.activate(parcel.manifest, settings, this_user())
+            activation = activate(parcel.manifest)
         shipment.keep_tuning(activation.release.description.tuning)
         result = Deployment.of(activation, sent_bytes)
         return replace(result, warnings=(*parcel.warnings, *result.warnings))
 
     if shipment.options.tune:
         return deliver(tuned_parcel(site, offer, shipment, on_progress))
-    offered = offer.capabilities.run_options
-    parcel = shipment.parcel(offer.target, simulated, on_progress, chip=offer.chip, offered=offered)
+    parcel = _parcel(shipment, offer, on_progress)
     try:
         return deliver(parcel)
     except UNSUITED as error:
-        if offer.chip and not simulated and isinstance(error, CheckFailedError):
+        if offer.chip and not offer.capabilities.simulated and isinstance(error, CheckFailedError):
             hint = f"{ascend.precision_hint(shipment.options.compile)} {error.hint}"
             raise CheckFailedError(error.message, hint=hint) from error
         if not (parcel.quantized and shipment.options.compile.prefer_int8):
             raise
-        return deliver(shipment.parcel(offer.target, simulated, on_progress, int8_fault=error.message, offered=offered))
+        return deliver(_parcel(shipment, replace(offer, chip=None), on_progress, int8_fault=error.message))
 
 
-def _history(client: AgentClient, name: str) -> History | None:
-    try:
-        return client.history(name)
-    except NotFoundError:
-        return None
+def _builds_om(shipment: Shipment, backend: str) -> bool:
+    return backend in ascend.BACKENDS and shipment.compiles
+
+
+def _identity(site: Site, shipment: Shipment, backend: str) -> str:
+    # An .om suits one chip, so that is part of what makes two pushes the same.
+    soc = (site.capabilities(backend).soc or shipment.options.compile.soc) if _builds_om(shipment, backend) else None
+    return shipment.identity(backend, soc)
+
+
+def _preflight(
+    site: Site, shipment: Shipment, target: Target, history: History | None, on_progress: OnProgress
+) -> Offer:
+    on_progress(Progress("preflight"))
+    offer = site.preflight(shipment, target)
+    if shipment.options.check:
+        on_progress(Progress("computing reference outputs"))
+        if reason := shipment.skip_reason(for_om=offer.chip is not None):
+            require_check_kept(history.active if history else None, reason)
+    return offer
+
+
+def _parcel(shipment: Shipment, offer: Offer, on_progress: OnProgress, int8_fault: str = "") -> Parcel:
+    simulated, offered = offer.capabilities.simulated, offer.capabilities.run_options
+    return shipment.parcel(
+        offer.target, simulated, on_progress, int8_fault=int8_fault, chip=offer.chip, offered=offered
+    )
+
+
+def _require_fit(site: Site, offer: Offer, parcel: Parcel) -> None:
+    require_runnable(parcel.model.header, offer.capabilities)
+    require_kernels(site.client, parcel.files[parcel.model.main], str(offer.target.backend), site.settings)
 
 
 def _still_serving(client: AgentClient, name: str) -> str:

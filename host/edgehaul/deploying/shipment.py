@@ -8,7 +8,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Collection, Hashable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
@@ -28,6 +28,7 @@ from edgehaul.compiling.targets import Target
 from edgehaul.deploying import ascend
 from edgehaul.deploying.model_files import ModelFiles
 from edgehaul.deploying.options import PushOptions, StrPath, optional_path
+from edgehaul.deploying.parcel import WAIVED, Parcel, evidence, write_check
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.home import Home
 from edgehaul.samples import fingerprint
@@ -43,25 +44,12 @@ from edgehaul_core.errors import (
     UsageError,
 )
 from edgehaul_core.files import replacing
-from edgehaul_core.manifest import CheckPlan, File, Manifest, RunOptions, Sample, require_model_name
+from edgehaul_core.manifest import CheckPlan, File, Manifest, RunOptions, require_model_name
 from edgehaul_core.records import to_data
-from edgehaul_core.tensor_bytes import write_npz
 from edgehaul_core.tensors import Tensors
 
 T = TypeVar("T")
 _TUNER_FILE = "tuning/results.json"
-WAIVED = CheckPlan(waived=True, skip_reason="--no-check was given.")
-
-
-@dataclass(frozen=True)
-class Parcel:
-    """A release, and where its files are on the host. `quantized` says that the compiler did that."""
-
-    manifest: Manifest
-    files: dict[File, Path]
-    model: ModelFiles
-    quantized: bool
-    warnings: tuple[str, ...]
 
 
 class Shipment:
@@ -93,6 +81,9 @@ class Shipment:
 
     def model(self) -> ModelFiles:
         return self._once("model", lambda: ModelFiles.gather(self._opened().path, "model"))
+
+    def source_file(self) -> File:
+        return next(iter(self._originals()), None) or replace(self.model().main, path=self.path.name)
 
     @property
     def compiles(self) -> bool:
@@ -205,18 +196,17 @@ class Shipment:
             plan = replace(plan, tolerance=replace(plan.tolerance, min_snr_db=floor_db))
         stand_in = (om.stand_in if om else self._source()) if simulated else None
         files = {**model.files, **(stand_in.files if stand_in else {}), **tuning, **lineage, **files}
-        originals = self._originals()
         manifest = Manifest(
             name=self.name,
             identity=self.identity(target.backend, chip.soc if chip else None),
-            source=originals[0] if originals else replace(self.model().main, path=self.path.name),
+            source=self.source_file(),
             backend=target.backend,
             model=model.main.path,
             files=tuple(files),
             options=run,
             check=plan,
             stand_in=stand_in.main.path if stand_in else None,
-            compiled=_evidence(report) if report else None,
+            compiled=evidence(report) if report else None,
             targets=tuple(options.targets) or None,
             target=target.name if options.targets else None,
         )
@@ -314,27 +304,7 @@ class Shipment:
     def _check_plan(self, given: Reference | None) -> tuple[CheckPlan, dict[File, Path]]:
         if not self.options.check:
             return WAIVED, {}
-        reference, files, folder = given or self.reference(), {}, Path(tempfile.mkdtemp(dir=self._scratch))
-
-        def saved(name: str, tensors: Tensors) -> str:
-            write_npz(path := folder / name, tensors)
-            files[File.of(path, f"check/{name}")] = path
-            return f"check/{name}"
-
-        samples = tuple(
-            Sample(
-                saved(f"{index}.inputs.npz", inputs),
-                saved(f"{index}.expected.npz", reference.expected[index]) if reference.expected else None,
-            )
-            for index, inputs in enumerate(reference.inputs)
-        )
-        return CheckPlan(samples, reference.tolerance, reference.generated, skip_reason=reference.skip_reason), files
-
-
-def _evidence(report: CompileReport) -> dict[str, Any]:
-    """The report, less what depends on where and when it was made."""
-    data = json.loads(json.dumps(asdict(report)))
-    return {key: value for key, value in data.items() if key not in ("output", "data_file", "cached")}
+        return write_check(given or self.reference(), Path(tempfile.mkdtemp(dir=self._scratch)))
 
 
 def _chosen(options: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import getpass
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from edgehaul.compiling.ascend.tool import Chip, Wanted, host_atc
 from edgehaul.compiling.targets import Target
@@ -35,7 +35,10 @@ class Offer:
 
 @dataclass(frozen=True)
 class Site:
-    """`backend` is the device's own. `wanted` turns false when the caller closes the device."""
+    """`backend` is the device's own. `wanted` turns false when the caller closes the device.
+
+    `rollout` is the one that holds the claim on the model, if any.
+    """
 
     name: str
     client: AgentClient
@@ -43,6 +46,14 @@ class Site:
     settings: DeviceSettings
     home: Home
     wanted: Wanted
+    rollout: str = ""
+    _probed: dict[str, Capabilities] = field(default_factory=dict, compare=False)
+
+    def capabilities(self, backend: str) -> Capabilities:
+        """A probe starts a worker, so one serves for the whole piece of work."""
+        if backend not in self._probed:
+            self._probed[backend] = self.client.probe(backend, self.settings)
+        return self._probed[backend]
 
     def backend_for(self, header: ModelHeader, chosen: str | None) -> str:
         if chosen is not None:
@@ -53,9 +64,9 @@ class Site:
         options = shipment.options
         return list(options.compile.targets) or [self.backend_for(shipment.model().header, options.backend)]
 
-    def preflight(self, shipment: Shipment, target: Target, probed: Capabilities | None = None) -> Offer:
+    def preflight(self, shipment: Shipment, target: Target) -> Offer:
         """Raise what is certain to fail before anything is compiled or sent."""
-        capabilities, chip = probed or self.client.probe(str(target.backend), self.settings), None
+        capabilities, chip = self.capabilities(str(target.backend)), None
         if target.backend in ascend.BACKENDS and shipment.compiles and (not capabilities.simulated or host_atc()):
             chip = ascend.chip_of(self.client, capabilities, shipment.options.compile.soc, self.wanted)
         target, run = target.on(capabilities), shipment.run_options(capabilities.run_options)

@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from edgehaul.deploying.options import PushOptions
+from edgehaul.deploying.parcel import Parcel
 from edgehaul.deploying.progress import OnProgress, Progress
-from edgehaul.deploying.shipment import Parcel, Shipment
+from edgehaul.deploying.shipment import Shipment
 from edgehaul.deploying.site import Offer, Site
 from edgehaul_core.records import to_data
 
@@ -24,7 +25,7 @@ def tuning_mismatch(site: Site, shipment: Shipment, backend: str) -> str:
     """A warning for a tuned file that meets other hardware than it was tuned for; else empty."""
     if not (stamp := shipment.stamp()):
         return ""
-    capabilities = site.client.probe(backend, site.settings)
+    capabilities = site.capabilities(backend)
     return stamp.mismatch(site.hardware_kind(capabilities), capabilities.run_options)
 
 

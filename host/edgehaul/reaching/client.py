@@ -10,6 +10,7 @@ from typing import Any
 import grpc
 
 from edgehaul.reaching.builder import BuilderClient
+from edgehaul.reaching.claim import Claim
 from edgehaul.reaching.lab import LabClient
 from edgehaul.reaching.upload import Upload
 from edgehaul_core import __version__
@@ -82,11 +83,25 @@ class AgentClient:
         with self._translated(), Upload(self._calls["Stage"], files, WORK_TIMEOUT_S) as upload:
             yield upload.send(on_progress)
 
-    def activate(self, manifest: Manifest, settings: DeviceSettings, pushed_by: str) -> Activation:
+    def activate(self, manifest: Manifest, settings: DeviceSettings, pushed_by: str, rollout: str = "") -> Activation:
         request = pb.ActivateRequest(
-            manifest=manifest.to_json(), settings=to_message(pb.DeviceSettings, settings), pushed_by=pushed_by
+            manifest=manifest.to_json(),
+            settings=to_message(pb.DeviceSettings, settings),
+            pushed_by=pushed_by,
+            rollout=rollout,
         )
         return from_message(Activation, self._call("Activate", request, WORK_TIMEOUT_S))
+
+    def claim(self, name: str, rollout: str, holder: str) -> Claim:
+        with self._translated():
+            return Claim(self._calls["Claim"], pb.ClaimRequest(name=name, rollout=rollout, holder=holder))
+
+    def restore(self, name: str, rollout: str, version: int, *, loaded: bool) -> None:
+        request = pb.RestoreRequest(name=name, rollout=rollout, version=version, loaded=loaded)
+        self._call("Restore", request, WORK_TIMEOUT_S)
+
+    def settle(self, name: str, rollout: str) -> None:
+        self._call("Settle", pb.ModelRequest(name=name, rollout=rollout), QUERY_TIMEOUT_S)
 
     def inspect(self, manifest: Manifest, settings: DeviceSettings) -> Description:
         request = pb.InspectRequest(manifest=manifest.to_json(), settings=to_message(pb.DeviceSettings, settings))
@@ -108,8 +123,8 @@ class AgentClient:
     def unload(self, name: str) -> ModelStatus:
         return from_message(ModelStatus, self._call("Unload", pb.ModelRequest(name=name), WORK_TIMEOUT_S))
 
-    def remove(self, name: str) -> None:
-        self._call("Remove", pb.ModelRequest(name=name), WORK_TIMEOUT_S)
+    def remove(self, name: str, rollout: str = "") -> None:
+        self._call("Remove", pb.ModelRequest(name=name, rollout=rollout), WORK_TIMEOUT_S)
 
     def reset(self) -> list[ModelStatus]:
         return _statuses(self._call("Reset", pb.ResetRequest(), WORK_TIMEOUT_S))

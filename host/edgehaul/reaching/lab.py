@@ -75,7 +75,7 @@ class Bench:
     lab: LabClient
     token: str
 
-    def time(self, subjects: Sequence[Subject], plan: TimingPlan) -> Iterator[TimingEvent]:
+    def time(self, subjects: Sequence[Subject], plan: TimingPlan) -> Generator[TimingEvent, None, None]:
         """A Loading for each subject, then batches and sensor samples as they come, then one Ending."""
         request = pb.TimeRequest(
             token=self.token,

@@ -1,0 +1,87 @@
+"""What is recorded of a rollout. `dataclasses.asdict` makes JSON data of each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from edgehaul.rollouts.options import RolloutOptions
+
+RUNNING, RETURNING, DONE, STOPPED, INTERRUPTED = "running", "returning", "done", "stopped", "interrupted"
+"""A rollout's states. A step can be RETURNING and DONE too."""
+WAITING, PUSHING, SOAKING, UNCHANGED = "waiting", "pushing", "soaking", "unchanged"
+PENDING, FAILED, RETURNED = "pending", "failed", "returned"
+PREFLIGHT, CANARY = "preflight", "canary"
+
+
+@dataclass(frozen=True)
+class Latency:
+    """`ratio` is the new release's time over the earlier one's; `low` and `high` bound it with 95% confidence."""
+
+    earlier_ms: float
+    new_ms: float
+    ratio: float
+    low: float
+    high: float
+    rounds: int
+    same_inputs: bool
+
+    def __str__(self) -> str:
+        change, low, high = (f"{ratio - 1:+.1%}" for ratio in (self.ratio, self.low, self.high))
+        return f"{self.earlier_ms:.3g} ms to {self.new_ms:.3g} ms, {change} (95%: {low} to {high})"
+
+
+@dataclass(frozen=True)
+class Soak:
+    """`errors` leaves out the `rejections`, which are the callers' fault. `faults` are new since the switch."""
+
+    seconds: float
+    requests: int
+    errors: int
+    rejections: int
+    lost_workers: int
+    faults: tuple[str, ...]
+
+    def __str__(self) -> str:
+        traffic = f"{self.errors} of {self.requests} requests failed" if self.requests else "no traffic"
+        lost = [f"workers lost: {self.lost_workers}"] if self.lost_workers else []
+        return "; ".join([f"{traffic} in {self.seconds:.0f} s", *lost, *self.faults])
+
+
+@dataclass(frozen=True)
+class Step:
+    """One device's part. `stage` is preflight, canary or "batch N"; `notes` say what a gate could not judge.
+
+    `touched` is set from just before a push until the device is known not to serve it.
+    `earlier_faults` are those that its health showed before.
+    """
+
+    device: str
+    stage: str = PREFLIGHT
+    state: str = WAITING
+    touched: bool = False
+    earlier_version: int | None = None
+    earlier_loaded: bool = True
+    earlier_faults: tuple[str, ...] = ()
+    new_version: int | None = None
+    check: str | None = None
+    latency: Latency | None = None
+    soak: Soak | None = None
+    notes: tuple[str, ...] = ()
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """`digest` is that of `file`. `reason` says why it stopped, or is returning its devices."""
+
+    id: str
+    model: str
+    file: str
+    digest: str
+    who: str
+    started_unix_s: float
+    options: RolloutOptions
+    state: str = RUNNING
+    ended_unix_s: float | None = None
+    reason: str | None = None
+    steps: tuple[Step, ...] = ()
