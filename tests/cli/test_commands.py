@@ -70,6 +70,17 @@ def test_status_starts_an_agent_only_where_it_is_named():
     assert "healthy" in deploy("status").stdout
 
 
+def test_status_gives_a_broken_file_a_row_and_a_mistyped_name_none(home):
+    (home / "devices/broken.toml").write_text("nonsense")
+    (home / "devices/npu.toml").write_text('backend = "ascend-sim"')
+    broken, npu = deploy("status", expect=1).stdout.splitlines()[2:]
+    assert broken.split()[:2] == ["broken", "unreachable"] and "broken.toml" in broken
+    assert npu.startswith("npu (sim)") and "the agent is not running" in npu
+    for words in ([], ["--watch"]):
+        done = deploy("status", "--device", "nup", *words, expect=1)
+        assert not done.stdout and "no device file for 'nup'" in done.stderr
+
+
 def test_destroying_asks_first(old, home):
     deploy("device", "add", "a")
     deploy("push", old, "--device", "a")

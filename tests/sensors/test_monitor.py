@@ -8,7 +8,8 @@ import pytest
 from rich.console import Console
 
 from edgehaul.cli import terminal
-from edgehaul.cli.views.devices import show_statuses
+from edgehaul.cli.views.status import show_fleet
+from edgehaul.monitoring.sighting import Sighting
 from edgehaul_agent.sensors import monitor, sheet
 from edgehaul_agent.sensors.monitor import Sensors
 from edgehaul_agent.sensors.sheet import Sensor
@@ -106,7 +107,8 @@ def test_the_first_status_tells_of_a_hot_board_within_80_columns(board, root, ca
     assert {"kind": "clock_mhz", "source": "npu", "value": 1000} in asdict(status)["telemetry"]["readings"]
 
     monkeypatch.setattr(terminal, "out", Console(file=io.StringIO(), width=80))
-    show_statuses([("line-a-01", status), ("older-agent", replace(status, hardware=None, telemetry=None))])
+    older = replace(status, hardware=None, telemetry=None)
+    show_fleet([Sighting("line-a-01", (), status, status), Sighting("older-agent", (), older, older)])
     shown = terminal.out.file.getvalue()
     assert max(map(len, shown.splitlines())) <= 80
-    assert all(words in shown for words in ("91 °C  npu 37%", "Orange Pi 5, 4 x Cortex-A55, 4 x Cortex-A76"))
+    assert all(words in " ".join(shown.split()) for words in ("line-a-01 degraded 91 37%", "cool it Orange Pi 5"))

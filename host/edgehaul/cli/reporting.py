@@ -15,9 +15,11 @@ from edgehaul.cli.prompts import TerminalPrompts
 from edgehaul.deploying.progress import OnProgress
 from edgehaul.device import Device
 from edgehaul.fleet.membership import local_if_running
-from edgehaul.fleet.parallel import Outcome, on_each
+from edgehaul.fleet.parallel import MAX_PARALLEL, Outcome, on_each
 from edgehaul.home import Home
 from edgehaul.inventory import Inventory
+from edgehaul.monitoring.monitor import Monitor
+from edgehaul.monitoring.sighting import Sighting
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError
 
 T = TypeVar("T")
@@ -47,17 +49,20 @@ class Selection:
         if not (devices or groups or everything or survey or may_be_empty):
             raise UsageError("no device is named", hint="Pass --device D, --group G or --all; `local` is this machine.")
         everything = everything or (survey and not (devices or groups))
-        extra = local_if_running(self._home) if survey and everything else []
-        self.names = self._inventory.select([*self._named, *extra], groups or [], everything)
+        self._groups, self._everything, self._survey = groups or [], everything, survey
+        self._local: list[str] = []
+        self.names = self._select(self._inventory)
         if not (self.names or survey or may_be_empty):
             raise NotFoundError(f"{self._home.devices} holds no device files", hint="`deploy device add` adds one.")
 
-    def each(self, action: Callable[[Device], T], *, start_unnamed: bool = True) -> list[Outcome[T]]:
+    def each(
+        self, action: Callable[[Device], T], *, start_unnamed: bool = True, at_once: int = MAX_PARALLEL
+    ) -> list[Outcome[T]]:
         def act(name: str) -> T:
             with self.open(name, start=start_unnamed or name in self._named) as device:
                 return action(device)
 
-        return on_each(self.names, act)
+        return on_each(self.names, act, at_once=at_once)
 
     def each_with_progress(self, action: Callable[[Device, OnProgress], T]) -> list[Outcome[T]]:
         with showing_progress() as display:
@@ -72,6 +77,28 @@ class Selection:
 
     def open(self, name: str, *, start: bool = True) -> Device:
         return Device(self._inventory.get(name), self._home, start=start, prompts=self._prompts)
+
+    def backend_of(self, name: str) -> str:
+        return self._inventory.get(name).backend
+
+    def monitor(self, interval_s: float, on_sighting: Callable[[Sighting], object] | None = None) -> Monitor:
+        """Follows the inventory as it changes, and starts only the agents that `--device` names."""
+        for name in self._named:
+            self._inventory.get(name)  # A mistyped name is an error now, not a dead device for ever.
+        return Monitor(
+            self._home,
+            lambda: self._select(Inventory(self._home.devices)),
+            interval_s=interval_s,
+            start=self._named,
+            prompts=self._prompts,
+            on_sighting=on_sighting,
+        )
+
+    def _select(self, inventory: Inventory) -> list[str]:
+        if self._survey and self._everything:
+            # Once seen, `local` stays: its agent's end is news.
+            self._local = self._local or local_if_running(self._home)
+        return inventory.select([*self._named, *self._local], self._groups, self._everything)
 
 
 def report(

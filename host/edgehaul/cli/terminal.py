@@ -71,8 +71,13 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         out.print(joined, soft_wrap=True)
 
 
-def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2), flush=True)
+def show(lines: Iterable[Text]) -> None:
+    """Lines that are laid out already, in one write."""
+    out.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def print_json(document: Any, indent: int | None = 2) -> None:
+    print(json.dumps(document, indent=indent), flush=True)
 
 
 def agrees(question: str) -> bool | None:

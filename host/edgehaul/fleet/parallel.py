@@ -23,7 +23,7 @@ class Outcome(Generic[T]):
     error: EdgehaulError | None = None
 
 
-def on_each(names: Sequence[str], action: Callable[[str], T]) -> list[Outcome[T]]:
+def on_each(names: Sequence[str], action: Callable[[str], T], *, at_once: int = MAX_PARALLEL) -> list[Outcome[T]]:
     """The outcomes, in the order of `names`."""
     outcomes: dict[str, Outcome[T]] = {}
     waiting: queue.SimpleQueue[str | None] = queue.SimpleQueue()
@@ -36,7 +36,7 @@ def on_each(names: Sequence[str], action: Callable[[str], T]) -> list[Outcome[T]
                 outcomes[name] = Outcome(name, error=as_expected(error))
 
     # A pool's threads would hold the process after Ctrl-C, until their pushes had switched.
-    threads = [threading.Thread(target=work, daemon=True) for _ in names[:MAX_PARALLEL]]
+    threads = [threading.Thread(target=work, daemon=True) for _ in names[:at_once]]
     for item in (*names, *(None for _ in threads)):
         waiting.put(item)
     for thread in threads:

@@ -17,7 +17,14 @@ from edgehaul.inventory import DeviceConfig, Inventory
 from edgehaul.monitoring.sighting import Sighting, worst_first
 from edgehaul.names import suggest
 from edgehaul.reaching.prompts import Prompts
-from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError, as_expected
+from edgehaul_core.errors import (
+    AccessDeniedError,
+    EdgehaulError,
+    NotFoundError,
+    UnreachableError,
+    UsageError,
+    as_expected,
+)
 from edgehaul_core.reports import UNREACHABLE
 
 __all__ = ["Monitor", "Sighting"]
@@ -53,7 +60,7 @@ class Monitor:
         self.interval_s = interval_s
         self._home, self._select, self._on_sighting = home, select, on_sighting
         self._start = {name.casefold() for name in start}
-        self._prompts, self._secrets = prompts, dict[str, str]()
+        self._prompts = prompts
         # Replaced whole, so that readers need no lock.
         self._pollers: dict[str, _Poller] = {}
         self._complaints: dict[str, str] = {}
@@ -114,7 +121,7 @@ class Monitor:
         inventory, before, pollers = Inventory(self._home.devices), self._pollers, {}
         for key, name in {name.casefold(): name for name in names}.items():
             poller = before.get(key) or _Poller(
-                name, self._home, self.interval_s, key in self._start, _Asking(prompts, self._secrets), self._tell
+                name, self._home, self.interval_s, key in self._start, _Asking(prompts), self._tell
             )
             try:
                 poller.config = inventory.get(name)
@@ -144,17 +151,18 @@ class Monitor:
 class _Asking(Prompts):
     """Passes questions on until `person` is taken away; from then on only repeats the secrets that were given."""
 
-    def __init__(self, person: Prompts | None, secrets: dict[str, str]) -> None:
+    def __init__(self, person: Prompts | None) -> None:
         super().__init__()
-        self.person, self._secrets = person, secrets
+        self.person = person
+        self.secrets: dict[str, str] = {}
 
     def trusts(self, host: str, fingerprint: str) -> bool:
         return self.person is not None and self.person.trusts(host, fingerprint)
 
     def secret(self, question: str) -> str | None:
         if self.person and (answer := self.person.secret(question)):
-            self._secrets[question] = answer
-        return self._secrets.get(question)
+            self.secrets[question] = answer
+        return self.secrets.get(question)
 
 
 class _Poller(threading.Thread):
@@ -218,6 +226,9 @@ class _Poller(threading.Thread):
             status = self.device().status()
         except Exception as error:  # noqa: BLE001  Whatever keeps a device from answering is its state.
             status = DeviceStatus(UNREACHABLE, (str(as_expected(error)),))
+            if isinstance(error, AccessDeniedError):
+                # Repeating a wrong password gets this host banned.
+                self._asking.secrets.clear()
         seen, answered = self._seen
         if status.state == UNREACHABLE:
             self._seen = (replace(seen, status=status), answered)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from edgehaul.deploying.ascend import SIMULATOR
 from edgehaul.fleet.status import DeviceStatus
 from edgehaul_core.reports import DEGRADED, HEALTHY, UNREACHABLE
 
@@ -41,7 +42,7 @@ class Sighting:
     def simulated(self) -> bool:
         """Whether the device's own back end is a simulator, or all its models run on one."""
         models = self.last_good.models if self.last_good else ()
-        return (self.backend or "").endswith("sim") or (bool(models) and all(model.simulated for model in models))
+        return self.backend == SIMULATOR or (bool(models) and all(model.simulated for model in models))
 
 
 def worst_first(sightings: Iterable[Sighting]) -> list[Sighting]:

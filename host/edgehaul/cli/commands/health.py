@@ -1,5 +1,6 @@
 """Commands on a device as a whole: `status`, `logs` and `reset`."""
 
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Annotated
 
@@ -8,11 +9,13 @@ import typer
 from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
 from edgehaul.cli.reporting import Selection, report
-from edgehaul.cli.views import devices, releases
+from edgehaul.cli.views import devices, releases, watching
+from edgehaul.cli.views.status import show_fleet
 from edgehaul.device import Device
 from edgehaul.fleet.parallel import Outcome
 from edgehaul.fleet.status import DeviceStatus
-from edgehaul_core.errors import NotServingError, UnreachableError
+from edgehaul.monitoring.sighting import Sighting
+from edgehaul_core.errors import EdgehaulError, NotFoundError, NotServingError, UnreachableError
 from edgehaul_core.reports import FAILED, UNREACHABLE, ModelStatus
 
 app = typer.Typer()
@@ -23,13 +26,31 @@ def status(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it live until Ctrl-C.")] = False,
+    interval_s: Annotated[
+        float, typer.Option("--interval", min=0.1, metavar="SECONDS", help="With --watch: the time between polls.")
+    ] = 2.0,
     as_json: opt.Json = False,
 ) -> None:
-    """Show how devices are; by default all."""
-    outcomes = Selection(device, group, everything, survey=True).each(Device.status, start_unnamed=False)
-    if not outcomes:
+    """Show how devices are, worst first; by default all."""
+    selection = Selection(device, group, everything, survey=True)
+    if not selection.names:
         terminal.note("There are no devices yet. `deploy device add` adds one, and `local` is this machine.")
-    report(list(map(_failing_if_unreachable, outcomes)), as_json, devices.show_statuses)
+    if watch:
+        with suppress(KeyboardInterrupt), selection.monitor(interval_s) as monitor:
+            # The first round may ask for a password, which the table would draw over.
+            if selection.names:
+                terminal.note("Asking each device once...")
+            monitor.wait_for_first_round()
+            watching.watch(monitor, as_json)
+        return
+
+    def show(results: list[tuple[str, DeviceStatus]]) -> None:
+        show_fleet([_sighting(selection, name, found) for name, found in results])
+
+    # All at once, so that dead devices share one time-out.
+    outcomes = selection.each(Device.status, start_unnamed=False, at_once=len(selection.names))
+    report(list(map(_as_state_and_error, outcomes)), as_json, show)
 
 
 @app.command()
@@ -58,7 +79,17 @@ def reset(
     report(list(map(_failing_if_not_loaded, outcomes)), as_json, releases.show_models, releases.models_to_json)
 
 
-def _failing_if_unreachable(outcome: Outcome[DeviceStatus]) -> Outcome[DeviceStatus]:
+def _sighting(selection: Selection, name: str, status: DeviceStatus) -> Sighting:
+    sighting = Sighting(name, status=status, last_good=status)
+    with suppress(EdgehaulError):  # A broken file is the row's reason already.
+        sighting = replace(sighting, backend=selection.backend_of(name))
+    return sighting
+
+
+def _as_state_and_error(outcome: Outcome[DeviceStatus]) -> Outcome[DeviceStatus]:
+    """A device that cannot be asked gets a row, and fails the command. A mistyped name gets no row."""
+    if outcome.error and not isinstance(outcome.error, NotFoundError):
+        return replace(outcome, value=DeviceStatus(UNREACHABLE, (str(outcome.error),)))
     if outcome.value is None or outcome.value.state != UNREACHABLE:
         return outcome
     return replace(outcome, error=UnreachableError("; ".join(outcome.value.reasons)))

@@ -1,0 +1,92 @@
+import threading
+
+import pytest
+
+from edgehaul import Device
+from edgehaul.home import Home
+from edgehaul.inventory import Inventory
+from edgehaul.monitoring.monitor import Monitor
+from edgehaul.reaching.prompts import Prompts
+from edgehaul_core.errors import AccessDeniedError, ConfigError, NotFoundError, UsageError
+from support.board import wait_until
+from support.sightings import seen
+
+
+def monitoring(home, interval_s=0.02, **options):
+    return Monitor(
+        Home.from_environment(), lambda: Inventory(home / "devices").names(), interval_s=interval_s, **options
+    )
+
+
+def test_a_real_fleet_is_followed_as_its_agents_and_files_change(home, board):
+    board.status()
+    (home / "devices/idle.toml").write_text('groups = ["line"]')
+    with monitoring(home) as monitor:
+        assert monitor.wait_for_first_round()
+        idle, running = monitor.sightings()
+        assert (idle.name, idle.state, idle.groups, idle.last_good) == ("idle", "unreachable", ("line",), None)
+        assert running.answer.agent.pid == board.agent.pid and not (home / "agents/idle").exists()
+        assert monitor.device("BOARD").models() == []
+
+        board.kill_agent()
+        wait_until(lambda: monitor.sighting("board").state == "unreachable")
+        assert monitor.sighting("board").last_good.agent == running.answer.agent and monitor.sighting("board").age_s > 0
+        board.status()
+        wait_until(lambda: monitor.sighting("board").answer)
+
+        (home / "devices/idle.toml").unlink()
+        (home / "devices/new.toml").write_text("nonsense")
+        wait_until(lambda: {s.name: s.state for s in monitor.sightings()} == {"new": "unreachable", "board": "healthy"})
+        assert "new.toml" in monitor.sighting("new").status.reasons[0]
+        with pytest.raises(ConfigError):
+            monitor.device("new")
+        with pytest.raises(NotFoundError):
+            monitor.sighting("idle")
+    wait_until(lambda: not {"board", "idle", "new"} & {thread.name for thread in threading.enumerate()})
+
+
+def test_a_hundred_hanging_devices_and_a_failing_listener_delay_no_other(home, monkeypatch):
+    for name in ("well", *(f"hung-{number}" for number in range(100))):
+        (home / f"devices/{name}.toml").touch()
+    released, asked = threading.Event(), []
+
+    def status(device):
+        asked.append(device.name)
+        if device.name != "well":
+            released.wait()
+        return seen().status
+
+    monkeypatch.setattr(Device, "status", status)
+    with monitoring(home, on_sighting=lambda _: 1 / 0) as monitor:
+        wait_until(lambda: asked.count("well") > 4 and len(set(asked)) == 101)
+        assert len(asked) - asked.count("well") == 100 and not monitor.wait_for_first_round(0)
+        assert [s.state for s in monitor.sightings()] == ["waiting"] * 100 + ["healthy"]
+        released.set()
+
+
+def test_a_person_is_asked_in_the_first_round_only_and_a_refused_password_is_dropped(home, monkeypatch):
+    (home / "devices/a.toml").touch()
+    questions, answers = [], []
+
+    class Person(Prompts):
+        def secret(self, question):
+            questions.append(question)
+            return "word"
+
+    def status(device):
+        answers.append(device._reach._prompts.secret("password"))
+        if len(answers) > 1:
+            raise AccessDeniedError("refused")
+        return seen().status
+
+    monkeypatch.setattr(Device, "status", status)
+    with monitoring(home, prompts=Person()) as monitor:
+        wait_until(lambda: len(answers) > 2)
+        assert monitor.sighting("a").status.reasons == ("refused",)
+    assert (questions, answers[:3]) == (["password"], ["word", "word", None])
+
+
+@pytest.mark.parametrize("interval_s", [0, float("nan"), float("inf")])
+def test_an_interval_must_be_a_span_of_time(home, interval_s):
+    with pytest.raises(UsageError, match="interval"):
+        monitoring(home, interval_s)
