@@ -22,10 +22,12 @@ table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nu
 th, td { padding: 5px 14px 5px 0; border-bottom: 1px solid var(--rule); text-align: left; vertical-align: top; }
 th { font-size: 13px; font-weight: 500; } th, td:not(:last-child), .latency td { white-space: nowrap; }
 .latency { margin-top: 16px; font-size: 17px; } .layers { font-size: 14px; } .layers td:last-child { width: 45%; }
-.bar { display: inline-block; width: 100px; height: 9px; margin-right: 8px;
-  background: linear-gradient(to right, var(--time) var(--share), transparent var(--share)); }
+meter { width: 100px; margin-right: 8px; background: none; } meter::-moz-meter-bar { background: var(--time); }
+meter::-webkit-meter-bar { background: none; border: 0; }
+meter::-webkit-meter-optimum-value { background: var(--time); }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: 3px 24px; } dd { margin: 0; }
 """
+STYLE = charts.STYLE + _STYLE
 
 
 def page_of(session: Session) -> str:
@@ -33,10 +35,15 @@ def page_of(session: Session) -> str:
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-        f"<title>{escape(session.title)}</title><style>{charts.STYLE}{_STYLE}</style></head>\n<body>\n"
-        + "\n".join(_sections(session))
+        f"<title>{escape(session.title)}</title><style>{STYLE}</style></head>\n<body>\n"
+        + body_of(session)
         + "\n</body></html>\n"
     )
+
+
+def body_of(session: Session) -> str:
+    """HTML for a page that has `STYLE`. It holds no style of its own, so it suits a strict Content-Security-Policy."""
+    return "\n".join(_sections(session))
 
 
 def _sections(session: Session) -> Iterator[str]:
@@ -74,7 +81,7 @@ def _layer_cells(layer: Layer, largest_share: float) -> list[str]:
     return [
         f'<span title="{escape(layer.name)}">{escape(layer.op)}</span>',
         figures.number(layer.time_ms),
-        f'<span class="bar" style="--share: {layer.share / largest_share:.1%}"></span>{layer.share:.1%}',
+        f'<meter value="{layer.share / largest_share:.3f}" aria-hidden="true"></meter>{layer.share:.1%}',
         escape(layer.unit),
         escape(", ".join(layer.source_nodes) or "-"),
     ]

@@ -1,3 +1,54 @@
+"""`dashboard`."""
+
+import signal
+import threading
+from contextlib import suppress
+from functools import partial
+from typing import Annotated
+
 import typer
 
+from edgehaul.addresses import Address
+from edgehaul.cli import options as opt
+from edgehaul.cli import terminal
+from edgehaul.cli.reporting import Selection
+from edgehaul.home import Home
+
 app = typer.Typer()
+
+
+@app.command()
+def dashboard(
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="P", help="0 is any free port.")] = 8470,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")] = "127.0.0.1",
+    token: Annotated[
+        str | None,
+        typer.Option(metavar="T", envvar="EDGEHAUL_DASHBOARD_TOKEN", help="What browsers and Prometheus must give."),
+    ] = None,
+    webhook: Annotated[
+        str | None, typer.Option(metavar="URL", envvar="EDGEHAUL_WEBHOOK", help="Post each event there, as JSON.")
+    ] = None,
+    interval_s: Annotated[
+        float, typer.Option("--interval", min=0.1, metavar="SECONDS", help="The time between polls.")
+    ] = 5.0,
+) -> None:
+    """Show devices in a browser, live, until Ctrl-C; by default all. It only reads."""
+    from edgehaul.dashboard import server
+    from edgehaul.dashboard.access import Access
+
+    access = Access(host.strip("[]"), token)
+    monitor_of = partial(Selection(device, group, everything, survey=True).monitor, interval_s)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        suppress(KeyboardInterrupt),
+        server.dashboard(Home.from_environment(), monitor_of, access=access, port=port, webhook_url=webhook) as url,
+    ):
+        terminal.say(f"The dashboard is at {url}", "bold")
+        if token:
+            terminal.note("A browser asks for a name and a password: give any name, and the token.")
+        if not Address(access.host).is_loopback:
+            terminal.warn("this is plain HTTP: on a network that you do not trust, use an SSH tunnel or a TLS proxy")
+        threading.Event().wait()

@@ -1,0 +1,157 @@
+"""A device's history as small charts, which leather draws as SVG. The style sheet gives them their colours."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from xml.etree import ElementTree
+
+import leather
+from markupsafe import Markup
+
+from edgehaul.monitoring.events import VERSION, Event
+from edgehaul.monitoring.history import FAILURES, MODEL, P50_MS, P99_MS, RATE_HZ, Series
+from edgehaul.profiling.figures import number
+from edgehaul_core import readings
+from edgehaul_core.reports import History
+
+_WIDTH, _HEIGHT, _LABEL_WIDTH = 400, 190, 90
+_LEAST_SPAN_S, _DAY_S = 180, 86_400
+_TICK_STEPS_S = (60, 120, 300, 900, 1800, 3600, 7200, 21_600, 43_200, _DAY_S, 2 * _DAY_S, 7 * _DAY_S)
+_KINDS = {
+    P50_MS: ("latency", "ms", 1),
+    RATE_HZ: ("requests", "per s", 1),
+    FAILURES: ("errors", "a minute", 1),
+    readings.TEMPERATURE_C: ("temperature", "°C", 1),
+    readings.LOAD_PERCENT: ("load", "%", 1),
+    readings.CLOCK_MHZ: ("clock", "MHz", 1),
+    readings.POWER_W: ("power", "W", 1),
+    readings.MEMORY_USED_BYTES: ("memory in use", "GB", 1e9),
+    readings.DISK_USED_BYTES: ("disk in use", "GB", 1e9),
+}
+"""What is charted, in order: its name, its unit, and how many of the recorded unit make one."""
+_Values = Sequence[float | None]
+
+
+@dataclass(frozen=True)
+class Deployment:
+    unix_s: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    words: str
+    svg: Markup
+
+
+def deployments_of(histories: Mapping[str, History], events: Iterable[Event]) -> list[Deployment]:
+    """Pushes, which the device dates, and the changes that only the host saw, such as a rollback. Oldest first."""
+    pushes = {model: [one.pushed_unix_s for one in history.releases] for model, history in histories.items()}
+    found = [
+        Deployment(release.pushed_unix_s, f"{model} v{release.version}")
+        for model, history in histories.items()
+        for release in history.releases
+    ]
+    previous: dict[str, float] = {}
+    for event in sorted(events, key=lambda event: event.unix_s):
+        if event.kind == VERSION and event.model:
+            if not any(previous.get(event.model, 0) < at <= event.unix_s for at in pushes.get(event.model, ())):
+                found.append(Deployment(event.unix_s, f"{event.model} changed"))
+            previous[event.model] = event.unix_s
+    return sorted(found, key=lambda one: one.unix_s)
+
+
+def plots(series: Sequence[Series], deployments: Sequence[Deployment], now_unix_s: float) -> Iterator[Plot]:
+    """One for each kind of figure and each model or part. A part with several sensors shows its highest."""
+    grouped: dict[str, dict[str, list[_Values]]] = {}
+    for one in series:
+        part, _, name = one.source.partition("/")
+        grouped.setdefault(one.kind, {}).setdefault(name if part == MODEL else part, []).append(one.values)
+    for kind, (noun, unit, divisor) in _KINDS.items():
+        for subject, sensors in grouped.get(kind, {}).items():
+            values = _highest(sensors, divisor)
+            if kind == FAILURES and not any(values):
+                continue
+            title = noun if noun.startswith(f"{subject} ") else f"{subject} {noun}"
+            words = f"{unit}, last {number(next(value for value in reversed(values) if value is not None))}"
+            lines = [values]
+            if kind == P50_MS and (tail := grouped.get(P99_MS, {}).get(subject)):
+                lines, words = [values, _highest(tail, divisor)], f"{words}; p50, and p99 dotted"
+            axis = _Clock(min(series[0].unix_s[0], now_unix_s - _LEAST_SPAN_S), max(series[0].unix_s[-1], now_unix_s))
+            yield Plot(title, words, _svg(f"{title}, {words}", axis, series[0].unix_s, lines, deployments))
+
+
+def _highest(sensors: Sequence[_Values], divisor: float) -> _Values:
+    read = ([value for value in moment if value is not None] for moment in zip(*sensors, strict=True))
+    return [max(values) / divisor if values else None for values in read]
+
+
+def _svg(
+    label: str, axis: _Clock, times: Sequence[float], lines: Sequence[_Values], deployments: Sequence[Deployment]
+) -> Markup:
+    known = [value for values in lines for value in values if value is not None]
+    chart = leather.Chart()
+    chart.set_x_scale(axis)
+    chart.add_y_scale(min(0, *known), max(known) * 1.05 if max(known) > 0 else 1)
+    chart.add_y_axis(tick_formatter=lambda value, *_: f"{float(value):g}")
+    for values, (width, dashes) in zip(lines, ((2, None), (1.5, "1 4")), strict=False):
+        # Each point comes twice, so that one between two gaps shows as a dot.
+        points = [point for point in zip(times, values, strict=True) for _ in range(2)]
+        marks = [one for one in deployments if axis.contains(one.unix_s)] if dashes is None else []
+        chart.add_series(leather.Series(points), _Line(width, dashes, marks))
+    root = ElementTree.Element("svg", {"class": "plot time", "role": "img", "aria-label": label})
+    root.set("viewBox", f"0 0 {_WIDTH} {_HEIGHT}")
+    root.append(chart.to_svg_group(_WIDTH, _HEIGHT))
+    return Markup(ElementTree.tostring(root, encoding="unicode"))
+
+
+class _Clock(leather.Scale):  # type: ignore[misc]
+    """Seconds since 1970, with ticks at round local times."""
+
+    def __init__(self, start_s: float, end_s: float) -> None:
+        self._start_s, self._end_s = start_s, end_s
+        self._step_s = next((step for step in _TICK_STEPS_S if (end_s - start_s) / step <= 5), _TICK_STEPS_S[-1])
+
+    def contains(self, unix_s: float) -> bool:
+        return self._start_s <= unix_s <= self._end_s
+
+    def project(self, unix_s: float, left: float, right: float) -> float:
+        return round(left + (right - left) * (unix_s - self._start_s) / (self._end_s - self._start_s), 1)
+
+    def ticks(self) -> range:
+        offset_s = time.localtime(self._end_s).tm_gmtoff
+        first = math.ceil((self._start_s + offset_s) / self._step_s) * self._step_s - offset_s
+        return range(first, int(self._end_s) + 1, self._step_s)
+
+    def format_tick(self, unix_s: float, *_: int) -> str:
+        return time.strftime("%H:%M" if self._step_s < _DAY_S else "%b %d", time.localtime(unix_s))
+
+
+class _Line(leather.Line):  # type: ignore[misc]
+    """A line with no legend, which the caption replaces, and with a rule at each deployment."""
+
+    def __init__(self, width: float, dashes: str | None, deployments: Sequence[Deployment]) -> None:
+        super().__init__("currentColor", width, dashes)
+        self._deployments = deployments
+
+    def legend_to_svg(self, *_: object) -> list[object]:
+        return []
+
+    def to_svg(self, width: float, height: float, x_scale: _Clock, *others: Any) -> ElementTree.Element:
+        group: ElementTree.Element = super().to_svg(width, height, x_scale, *others)
+        taken = math.inf
+        for one in reversed(self._deployments):
+            x = x_scale.project(one.unix_s, 0, width)
+            mark = ElementTree.SubElement(group, "g", {"class": "deployed"})
+            ElementTree.SubElement(mark, "title").text = one.label
+            ElementTree.SubElement(mark, "line", x1=str(x), x2=str(x), y1="-4", y2=str(height))
+            if x + _LABEL_WIDTH < taken:
+                taken, short = x, one.label if len(one.label) <= 16 else f"…{one.label[-15:]}"
+                place = {"x": str(min(x, width - 20)), "y": "-8", "text-anchor": "middle"}
+                ElementTree.SubElement(mark, "text", place).text = short
+        return group

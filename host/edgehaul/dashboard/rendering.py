@@ -1,0 +1,93 @@
+"""A page's data as HTML, in which every value is escaped, or as JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from edgehaul.dashboard.overview import STALE_S
+from edgehaul.dashboard.plots import plots
+from edgehaul.profiling import figures
+from edgehaul.profiling.page import body_of
+from edgehaul_core.files import format_size
+
+_TONES = {
+    **dict.fromkeys(["healthy", "serving", "passed", "faster", "done", "unchanged"], "good"),
+    **dict.fromkeys(["degraded", "loading", "skipped", "pending", "returning", "returned", "interrupted"], "warn"),
+    **dict.fromkeys(["unreachable", "failed", "slower", "stopped"], "bad"),
+    **dict.fromkeys(["running", "pushing", "soaking"], "time"),
+}
+
+
+def html_of(template: str, data: Mapping[str, Any]) -> str:
+    return _templates.get_template(template).render(data, now=time.time())
+
+
+def json_of(data: Mapping[str, Any]) -> str:
+    return json.dumps(_plain(data), allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    """Fields that a record keeps out of its repr, such as a session's raw samples, stay out of its JSON."""
+    if is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value) if field.repr}
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _age(seconds: float) -> str:
+    for unit, unit_s in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * unit_s:
+            return f"{seconds // unit_s:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _number(value: float | None, digits: int = 3) -> str:
+    if value is None or not math.isfinite(value):
+        return "-"
+    return figures.number(value, digits)
+
+
+def _when(unix_s: float) -> str:
+    try:
+        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unix_s))
+    except (OverflowError, OSError, ValueError):
+        return "an impossible time"
+
+
+def _address(view: Mapping[str, str], **changes: str) -> str:
+    return "?" + urlencode({name: value for name, value in {**view, **changes}.items() if value})
+
+
+_templates = Environment(
+    loader=PackageLoader("edgehaul.dashboard"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals.update(figures=figures, plots=plots, stale_s=STALE_S)
+_templates.filters.update(
+    address=_address,
+    age=_age,
+    number=_number,
+    report=lambda session: Markup(body_of(session)),
+    segment=lambda name: quote(name, safe=""),
+    size=lambda size_bytes: "" if size_bytes is None else format_size(int(size_bytes)),
+    tone=lambda word: _TONES.get(word, "idle"),
+    when=_when,
+    whole=lambda value: "" if value is None else f"{value:.0f}",
+    zone=lambda unix_s: time.strftime("in %Z", time.localtime(unix_s)),
+)

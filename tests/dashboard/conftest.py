@@ -1,0 +1,17 @@
+"""A dashboard over real HTTP, of a fleet whose sightings the test supplies."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from edgehaul.dashboard.access import Access
+from edgehaul.home import Home
+from support.dashboard import Shown
+
+
+@pytest.fixture
+def show():
+    with ExitStack() as running:
+        yield lambda *sightings, **access: running.enter_context(
+            Shown(Home.from_environment(), sightings, Access(**access))
+        )

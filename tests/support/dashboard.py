@@ -1,0 +1,69 @@
+"""A dashboard on loopback, which shows the sightings that it is given."""
+
+import json
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+
+from edgehaul.dashboard.app import app_of
+from edgehaul.dashboard.server import listen, serving
+from edgehaul.fleet.status import AgentStatus, DeviceStatus
+from edgehaul.monitoring.history import History
+from edgehaul.monitoring.sighting import Sighting
+from edgehaul_core.errors import NotFoundError, UnreachableError
+from edgehaul_core.readings import Hardware, Reading, Telemetry
+from edgehaul_core.reports import ModelStatus
+
+
+def model(name="net", digest="a", version=1, simulated=False, **more):
+    return ModelStatus(name, version, digest * 64, "serving", "cpu", "CPU 1.2", simulated, "passed", **more)
+
+
+def seen(name, *models, groups=(), celsius=None, reasons=(), board="Raspberry Pi 5", lost_s=None):
+    """With `lost_s`, it has been unreachable for that long."""
+    agent = AgentStatus(1, "1.0", None, "ssh", name, name, "aarch64", "3.11")
+    telemetry = Telemetry(() if celsius is None else (Reading("temperature_c", "cpu", celsius),))
+    state = "degraded" if reasons else "healthy"
+    good = DeviceStatus(state, reasons, agent, models, 20e9, 3e9, Hardware("aarch64", board), telemetry)
+    status = DeviceStatus("unreachable", ("no route to host",)) if lost_s else good
+    return Sighting(name, groups, status, good, lost_s or 1.0)
+
+
+class Shown(ExitStack):
+    """It stands in for the monitor, too. Whatever address `access` names, it listens on loopback."""
+
+    interval_s = 1.0
+
+    def __init__(self, home, sightings, access):
+        super().__init__()
+        self.home, self.fleet = home, list(sightings)
+        self.history = self.enter_context(History(home))
+        listener = self.enter_context(listen("127.0.0.1", 0))
+        self.port = listener.getsockname()[1]
+        self.url = self.enter_context(serving(app_of(home, self, self.history, access), listener))
+
+    def sightings(self):
+        return self.fleet
+
+    def sighting(self, name):
+        for sighting in self.fleet:
+            if sighting.name == name:
+                return sighting
+        raise NotFoundError(f"no device named {name!r} is watched")
+
+    def device(self, name):
+        raise UnreachableError(f"{name} has no agent")
+
+    def ask(self, path, method="GET", **headers):
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+            connection.request(method, path, headers=headers)
+            response = connection.getresponse()
+            response.text = response.read().decode()
+        return response
+
+    def page(self, path):
+        response = self.ask(path)
+        assert response.status == 200, response.text
+        return response.text
+
+    def api(self, path):
+        return json.loads(self.page(f"/api{path}"))
