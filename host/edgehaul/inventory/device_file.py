@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from edgehaul.addresses import DIRECT_PORT, Address
-from edgehaul.inventory.toml_file import Reader, integer, read_keys, read_toml, several, text, within
+from edgehaul.inventory.toml_file import Reader, integer, path_from, read_keys, read_toml, several, text, within
 from edgehaul.names import backend_named, suggest
 from edgehaul_core.errors import ConfigError, UsageError
 from edgehaul_core.reports import DEFAULT_KEEP_RELEASES, DeviceSettings
@@ -78,9 +78,7 @@ def read_device_file(name: str, path: Path) -> DeviceConfig:
 def config_from(name: str, keys: Mapping[str, Any], folder: Path) -> DeviceConfig:
     """Validate a file's keys or a command's options, whose paths start from `folder`. Raises UsageError."""
     require_device_name(name)
-    values = read_keys(keys, _READERS)
-    if "ssh_config" in values:
-        values["ssh_config"] = str(folder / Path(values["ssh_config"]).expanduser())
+    values = read_keys(keys, _READERS | {"ssh_config": lambda value: str(path_from(folder, value))})
     config = DeviceConfig(name, **values)
     if config.ssh is None and (config.transport == "ssh" or config.ssh_config or config.inference_address):
         raise UsageError("`ssh_config`, `inference_address` and the ssh transport need an SSH target")
@@ -113,7 +111,6 @@ _READERS: dict[str, Reader] = {
     "keep_releases": integer(1, 1000),
     "groups": several(text),
     "ssh": _address(user=True),
-    "ssh_config": text,
     "address": _address(),
     "transport": _transport,
     "python": text,

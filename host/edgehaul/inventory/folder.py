@@ -49,7 +49,7 @@ class Inventory:
     def select(self, devices: Sequence[str], groups: Sequence[str], everything: bool) -> list[str]:
         """The names, once each. A device that is named but unknown stays in, to fail on its own."""
         names = [*devices, *(self.names() if everything else ())]
-        configs = [self.get(name) for name in self.names()] if groups else []
+        configs = self._configs if groups else []
         for group in groups:
             members = [config.name for config in configs if _key(group) in map(_key, config.groups)]
             if not members:
@@ -80,11 +80,17 @@ class Inventory:
         with replacing(path) as draft:
             draft.write_text(tomlkit.dumps({"backend": config.backend, **config.keys()}), encoding="utf-8")
         self._files[_key(config.name)] = [path]
+        vars(self).pop("_configs", None)
         return path
 
     def remove(self, name: str) -> None:
         self.path_of(name).unlink()
         del self._files[_key(name)]
+        vars(self).pop("_configs", None)
+
+    @cached_property
+    def _configs(self) -> list[DeviceConfig]:
+        return [self.get(name) for name in self.names()]
 
     @cached_property
     def _files(self) -> dict[str, list[Path]]:

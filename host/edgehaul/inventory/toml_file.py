@@ -66,6 +66,16 @@ def text(value: Any) -> str:
     return value.strip()
 
 
+def path_from(folder: Path, value: Any) -> Path:
+    # In double quotes, TOML has made a control character of a backslash and the letter after it.
+    if isinstance(value, str) and re.search(r"[\\\b\t\n\f\r]", value.strip()):
+        raise UsageError(f"{value!r:.200} has a backslash", hint="Write paths with forward slashes.")
+    try:
+        return folder / Path(text(value)).expanduser()
+    except RuntimeError as error:
+        raise UsageError(f"{value!r:.200} starts with the home folder of an unknown user") from error
+
+
 def integer(lowest: int, highest: int) -> Callable[[Any], int]:
     def read(value: Any) -> int:
         if type(value) is not int or not lowest <= value <= highest:

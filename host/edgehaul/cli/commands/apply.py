@@ -1,3 +1,50 @@
+"""`apply`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from edgehaul.cli import options as opt
+from edgehaul.cli import terminal
+from edgehaul.cli.progress import showing_progress
+from edgehaul.cli.reporting import Selection, report
+from edgehaul.cli.views import plans
+from edgehaul.desired.applying import planned
+from edgehaul.desired.fleet_file import read_fleet_file
+from edgehaul.home import Home
+from edgehaul.inventory import Inventory
+
 app = typer.Typer()
+
+
+@app.command()
+def apply(
+    file: Annotated[Path, typer.Argument(metavar="FLEET.toml", help="Which models run where.", readable=False)],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")] = False,
+    prune: Annotated[bool, typer.Option("--prune", help="Remove other models from the file's devices.")] = False,
+    yes: opt.Yes = False,
+    as_json: opt.Json = False,
+) -> None:
+    """Make devices run the models that a fleet file lists."""
+    home = Home.from_environment()
+    entries = read_fleet_file(file, Inventory(home.devices))
+    with planned(entries, home, Selection(None, None, False, may_be_empty=True).open, prune) as plan:
+        acts = plan.has_work and not dry_run
+        if not as_json:
+            plans.show_plan(plan.outcomes())
+        for obstacle in plan.obstacles():
+            terminal.warn(obstacle)
+        if acts:
+            if removals := plan.removals():
+                terminal.confirm(plans.removal_question(removals), yes)
+            with showing_progress() as display:
+                plan.apply(display.update)
+        outcomes = plan.outcomes()
+
+    def show(_: object) -> None:
+        if acts:
+            plans.show_result(outcomes)
+        plans.show_errors(outcomes)
+
+    report(outcomes, as_json, show)

@@ -1,0 +1,1 @@
+"""Making devices run the models that a fleet file lists."""
