@@ -61,7 +61,8 @@ class Conductor:
         self._options = rollout.options
         self._members = members
         self._lock = threading.Lock()
-        self._steps = {step.device: step for step in rollout.steps}
+        steps = {step.device: step for step in rollout.steps}
+        self._steps = {name: steps[name] for name in members}
         self._results: dict[str, Deployment] = {}
         self._errors: dict[str, EdgehaulError] = {}
 

@@ -18,7 +18,7 @@ from edgehaul.rollouts.records import Latency, Soak
 from edgehaul_core.errors import GateFailedError, InvalidInputError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.measuring import MAX_SAMPLES, Batch, Subject, TimingPlan
-from edgehaul_core.reports import SERVING, Health, Traffic
+from edgehaul_core.reports import FAILED, Health, Traffic
 
 FIRST_LOOK_ROUNDS = 20
 LIMIT_S = 30.0
@@ -33,8 +33,8 @@ def require_fast_enough(site: Site, manifest: Manifest, percent: float, note: No
     history = find_history(site.client, manifest.name)
     if history and history.active.rollout == site.rollout:
         return  # The switch happened, and only its answer was lost.
-    if history is None or not any(m.name == manifest.name and m.state == SERVING for m in site.client.models()):
-        note(notes=("latency was not judged, as no earlier release was serving",))
+    if history is None or any(m.name == manifest.name and m.state == FAILED for m in site.client.models()):
+        note(notes=("latency was not judged, as there is no earlier release that loads",))
         return
     earlier = history.active
     latency = measure(

@@ -11,7 +11,6 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-from edgehaul.deploying.options import PushOptions, StrPath
 from edgehaul.deploying.progress import Progress
 from edgehaul.deploying.push import Deployment
 from edgehaul.deploying.shipment import Shipment
@@ -62,17 +61,3 @@ def roll_out(
             for device in devices
         }
         return RolloutResult(*Conductor(journal, replace(rollout, options=options), members).run())
-
-
-def push_in_waves(
-    devices: Sequence[Device],
-    model: StrPath,
-    options: RolloutOptions | None = None,
-    push: PushOptions | None = None,
-    *,
-    on_progress: OnDeviceProgress = lambda *_: None,
-) -> RolloutResult:
-    """Push `model` to canaries and then to batches, and undo it all if a gate fails. See `result.rollout.state`."""
-    home = Home.from_environment()
-    with Shipment(model, push or PushOptions(), home) as shipment:
-        return roll_out(devices, shipment, options or RolloutOptions(), home, on_progress)

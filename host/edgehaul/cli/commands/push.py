@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from edgehaul.cli import options as opt
+from edgehaul.cli.commands import rollouts
 from edgehaul.cli.commands import tune as tuning_flags
 from edgehaul.cli.compile_flags import with_compile_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
@@ -17,6 +18,7 @@ from edgehaul.compiling import CompileOptions
 from edgehaul.deploying.options import PushOptions
 from edgehaul.deploying.shipment import Shipment
 from edgehaul.home import Home
+from edgehaul.rollouts.options import RolloutOptions
 from edgehaul.tuning.options import DEFAULT_TIME_LIMIT_S, TuneOptions
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, RunOptions
@@ -82,6 +84,11 @@ def push(
         ),
     ] = None,
     params: opt.Params = None,
+    canary: rollouts.Canary = None,
+    batch: rollouts.Batch = None,
+    max_slowdown: rollouts.MaxSlowdown = None,
+    soak: rollouts.Soak = None,
+    max_unreachable: rollouts.MaxUnreachable = None,
     *,
     compiling: CompileOptions,
     as_json: opt.Json = False,
@@ -112,6 +119,11 @@ def push(
         tuner_file=tuner_file,
         tune=tuning if tune else None,
     )
+    waves: dict[str, Any] = {"canary": canary, "batch": batch, "max_unreachable": max_unreachable}
+    gates = {"max_slowdown_percent": max_slowdown, "soak_s": soak}
+    given = {key: value for key, value in (waves | gates).items() if value is not None}
     with Shipment(file, options, Home.from_environment()) as shipment:
+        if given:
+            return rollouts.roll_out_and_report(selection, shipment, RolloutOptions(**given), as_json)
         outcomes = selection.each_with_progress(lambda target, tell: target._deliver(shipment, tell))
-    report(outcomes, as_json, one_by_one(releases.show_deployment))
+    return report(outcomes, as_json, one_by_one(releases.show_deployment))

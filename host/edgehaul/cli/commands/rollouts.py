@@ -1,3 +1,70 @@
+"""`rollouts`, and a push that is one."""
+
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Annotated
+
 import typer
 
+from edgehaul.cli import options as opt
+from edgehaul.cli import terminal
+from edgehaul.cli.progress import showing_progress
+from edgehaul.cli.reporting import Selection, _entry, exit_code_for
+from edgehaul.cli.views.rollouts import show_remarks, show_rollout, show_rollouts
+from edgehaul.deploying.shipment import Shipment
+from edgehaul.home import Home
+from edgehaul.rollouts.journal import Journal
+from edgehaul.rollouts.options import DEFAULT_BATCH, DEFAULT_CANARY, RolloutOptions
+from edgehaul.rollouts.runner import roll_out
+
 app = typer.Typer()
+
+Canary = Annotated[
+    int | None, typer.Option(metavar="K", help=f"Roll out: K devices go first; {DEFAULT_CANARY} by default.")
+]
+Batch = Annotated[int | None, typer.Option(metavar="N", help=f"Roll out: N at a time; {DEFAULT_BATCH} by default.")]
+MaxSlowdown = Annotated[
+    float | None, typer.Option(metavar="PERCENT", help="Roll out: stop if it is this much slower than what serves.")
+]
+Soak = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="Roll out: watch each wave for errors for this long.")
+]
+MaxUnreachable = Annotated[
+    int | None, typer.Option(metavar="N", help="Roll out: go on with up to N devices away; 0 by default.")
+]
+
+
+@app.command()
+def rollouts(
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="One rollout's id, or `last`.")] = None,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="How many to list.")] = 20,
+    as_json: opt.Json = False,
+) -> None:
+    """List this host's rollouts, or show one with its figures."""
+    journal = Journal(Home.from_environment())
+    if id is None:
+        recent = journal.recent(limit)
+        return terminal.print_json({"rollouts": list(map(asdict, recent))}) if as_json else show_rollouts(recent)
+    rollout = journal.get(id)
+    if as_json:
+        return terminal.print_json({"rollout": asdict(rollout)})
+    show_rollout(rollout)
+    return show_remarks(rollout)
+
+
+def roll_out_and_report(selection: Selection, shipment: Shipment, options: RolloutOptions, as_json: bool) -> None:
+    with ExitStack() as held, showing_progress() as display:
+        devices = [held.enter_context(selection.open(name)) for name in selection.names]
+        result = roll_out(devices, shipment, options, Home.from_environment(), display.update)
+    if as_json:
+        entries = [_entry(outcome, asdict) for outcome in result.outcomes]
+        terminal.print_json({"devices": entries, "rollout": asdict(result.rollout)})
+    else:
+        show_rollout(result.rollout)
+    for outcome, step in zip(result.outcomes, result.rollout.steps, strict=True):
+        for warning in outcome.value.warnings if outcome.value else step.notes:
+            terminal.warn(f"{outcome.device}: {warning}")
+        # The devices that were only held back are in the table.
+        if outcome.error and step.error:
+            terminal.complain(outcome.error, outcome.device)
+    raise typer.Exit(exit_code_for([outcome.error for outcome in result.outcomes if outcome.error]))

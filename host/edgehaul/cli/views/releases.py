@@ -102,7 +102,7 @@ def show_histories(results: list[tuple[str, History]]) -> None:
             release.manifest.source.digest[:_SHORT_DIGEST],
             release.check.status + _simulated(release.description.simulated),
             datetime.fromtimestamp(release.pushed_unix_s).strftime("%Y-%m-%d %H:%M"),
-            release.pushed_by,
+            release.pushed_by + (f" (rollout {release.rollout})" if release.rollout else ""),
         )
         for device, history in results
         for release in history.releases
@@ -124,6 +124,7 @@ def history_to_json(history: History) -> dict[str, Any]:
             "simulated": release.description.simulated,
             "pushed_unix_s": release.pushed_unix_s,
             "pushed_by": release.pushed_by,
+            "rollout": release.rollout,
             "manifest": release.manifest.to_data(),
         }
         for release in history.releases

@@ -1,0 +1,55 @@
+"""Rollouts, and what each did on each device."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+
+from edgehaul.cli import terminal
+from edgehaul.rollouts.records import DONE, INTERRUPTED, PENDING, RUNNING, Rollout, Step
+
+_STYLES = {DONE: "bold green", RUNNING: "bold", INTERRUPTED: "bold yellow"}
+
+
+def show_rollouts(rollouts: Sequence[Rollout]) -> None:
+    if not rollouts:
+        terminal.say("No rollouts yet. `deploy push FILE --group G --canary 1` makes one.")
+        return
+    rows = [(one.id, one.model, one.state, _counts(one), _when(one.started_unix_s), one.who) for one in rollouts]
+    terminal.table(("ID", "MODEL", "STATE", "DEVICES", "STARTED", "BY"), rows)
+
+
+def show_rollout(rollout: Rollout) -> None:
+    style = _STYLES.get(rollout.state, "bold red")
+    terminal.say(f"Rollout {rollout.id} of {rollout.model} is {rollout.state}: {_counts(rollout)}", style)
+    terminal.say(f"  {rollout.file} ({rollout.digest[:12]}), by {rollout.who}, {_when(rollout.started_unix_s)}")
+    if rollout.reason:
+        terminal.say(f"  because {rollout.reason}", "red")
+    rows = [
+        (step.device, step.stage, step.state, step.earlier_version, step.new_version, step.check, _figures(step))
+        for step in rollout.steps
+    ]
+    terminal.table(("DEVICE", "STAGE", "STATE", "FROM", "TO", "CHECK", "GATES"), rows)
+    if rollout.state == INTERRUPTED:
+        terminal.say("The same command finishes it.", "yellow")
+    elif rollout.state == DONE and any(step.state == PENDING for step in rollout.steps):
+        terminal.say("The same command brings the pending devices up to date.", "yellow")
+
+
+def show_remarks(rollout: Rollout) -> None:
+    for step in rollout.steps:
+        for remark in filter(None, (*step.notes, step.error)):
+            terminal.say(f"{step.device}: {remark}", "yellow")
+
+
+def _figures(step: Step) -> str | None:
+    return "; ".join(str(figures) for figures in (step.latency, step.soak) if figures) or None
+
+
+def _counts(rollout: Rollout) -> str:
+    return ", ".join(f"{count} {state}" for state, count in Counter(step.state for step in rollout.steps).items())
+
+
+def _when(unix_s: float) -> str:
+    return datetime.fromtimestamp(unix_s).strftime("%Y-%m-%d %H:%M")

@@ -1,0 +1,26 @@
+"""Rollouts from Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from edgehaul.deploying.options import PushOptions, StrPath
+from edgehaul.deploying.shipment import Shipment
+from edgehaul.device import Device
+from edgehaul.home import Home
+from edgehaul.rollouts import runner
+from edgehaul.rollouts.options import RolloutOptions
+
+
+def roll_out(
+    devices: Sequence[Device],
+    model: StrPath,
+    options: RolloutOptions | None = None,
+    push: PushOptions | None = None,
+    *,
+    on_progress: runner.OnDeviceProgress = lambda *_: None,
+) -> runner.RolloutResult:
+    """Push `model` to canaries and then to batches. A failed gate undoes it, and is a state rather than an error."""
+    home = Home.from_environment()
+    with Shipment(model, push or PushOptions(), home) as shipment:
+        return runner.roll_out(devices, shipment, options or RolloutOptions(), home, on_progress)
