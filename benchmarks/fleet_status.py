@@ -1,6 +1,6 @@
 """What `deploy status` costs on a fleet of real agents: `python benchmarks/fleet_status.py [--devices N]`.
 
-The agents run on this machine, with no model, and take about 5 GB of memory for 100. The command is timed as a
+The agents run on this machine, with no model, and take up to 5 GB of memory for 100. The command is timed as a
 process, from its start to its end. The exit code is 1 if, with a tenth of the agents frozen, it needs more than one
 time-out plus 2 s, or if its time grows faster than the number of devices from a tenth of them to all.
 """

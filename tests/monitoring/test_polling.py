@@ -9,7 +9,7 @@ from edgehaul.monitoring.monitor import Monitor
 from edgehaul.reaching.prompts import Prompts
 from edgehaul_core.errors import AccessDeniedError, ConfigError, NotFoundError, UsageError
 from support.board import wait_until
-from support.sightings import seen
+from support.sightings import lost, seen
 
 
 def monitoring(home, interval_s=0.02, **options):
@@ -84,6 +84,16 @@ def test_a_person_is_asked_in_the_first_round_only_and_a_refused_password_is_dro
         wait_until(lambda: len(answers) > 2)
         assert monitor.sighting("a").status.reasons == ("refused",)
     assert (questions, answers[:3]) == (["password"], ["word", "word", None])
+
+
+def test_a_connection_that_ended_is_made_anew_before_the_device_counts_as_lost(home, monkeypatch):
+    (home / "devices/a.toml").touch()
+    statuses, states = iter([seen().status, lost().status]), []
+    monkeypatch.setattr(Device, "status", lambda _: next(statuses, seen().status))
+    monkeypatch.setattr("edgehaul.monitoring.monitor._AT_ONCE_S", 60)
+    with monitoring(home, on_sighting=lambda sighting: states.append(sighting.state)):
+        wait_until(lambda: len(states) > 2)
+    assert set(states) == {"healthy"}
 
 
 @pytest.mark.parametrize("interval_s", [0, float("nan"), float("inf")])

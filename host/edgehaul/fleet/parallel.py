@@ -37,10 +37,11 @@ def on_each(names: Sequence[str], action: Callable[[str], T], *, at_once: int = 
 
     # A pool's threads would hold the process after Ctrl-C, until their pushes had switched.
     threads = [threading.Thread(target=work, daemon=True) for _ in names[:at_once]]
-    for item in (*names, *(None for _ in threads)):
-        waiting.put(item)
     for thread in threads:
         thread.start()
+    # Only now, or the last thread's start, and so its time-out, would wait for the work of the first ones.
+    for item in (*names, *(None for _ in threads)):
+        waiting.put(item)
     for thread in threads:
         thread.join()
     return [outcomes[name] for name in names]

@@ -35,6 +35,7 @@ MAX_BACKOFF_S = 30.0
 _MAX_INTERVAL_S = 3600.0
 _POLLS_PER_SELECTION = 3
 _CLOSING_S = 1.0
+_AT_ONCE_S = 1.0
 
 
 class Monitor:
@@ -222,14 +223,17 @@ class _Poller(threading.Thread):
             self._close()
 
     def _poll(self) -> bool:
+        (seen, answered), started = self._seen, time.monotonic()
         try:
             status = self.device().status()
+            if seen.answer and status.state == UNREACHABLE and time.monotonic() - started < _AT_ONCE_S:
+                # Only the kept connection may have ended, as when the agent restarts. A new one finds out.
+                status = self.device().status()
         except Exception as error:  # noqa: BLE001  Whatever keeps a device from answering is its state.
             status = DeviceStatus(UNREACHABLE, (str(as_expected(error)),))
             if isinstance(error, AccessDeniedError):
                 # Repeating a wrong password gets this host banned.
                 self._asking.secrets.clear()
-        seen, answered = self._seen
         if status.state == UNREACHABLE:
             self._seen = (replace(seen, status=status), answered)
             return False

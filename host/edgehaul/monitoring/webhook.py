@@ -23,7 +23,10 @@ log = logging.getLogger(__name__)
 TIMEOUT_S = 5.0
 RETRY_AFTER_S = (1.0, 5.0, 25.0)
 MAX_WAITING = 1000
-_CONNECTIONS = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
+_CONNECTIONS: dict[str, type[http.client.HTTPConnection]] = {
+    "http": http.client.HTTPConnection,
+    "https": http.client.HTTPSConnection,
+}
 _HEADERS = {"Content-Type": "application/json", "User-Agent": f"edgehaul/{__version__}"}
 _TRY_AGAIN = (408, 429)
 
