@@ -19,6 +19,7 @@ def read(folder, content, name="npu.toml"):
     "content",
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
         ' Backend = " Ascend-SIM "  \nSOC="Ascend310B4 "\ngroups = " a"',
     ],
 )
@@ -34,6 +35,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
         ('backend = "cpu"\nBackend = "cpu"', "given twice"),
         ("backend = cpu", "line 1.*quotes"),
         ("device_index = true", "'device_index'.*whole number"),
+        ('device-index = "1"', "'device_index'.*without quotes"),
+        ('ssh_config = "~no-such-user/a"', "'ssh_config'.*unknown user"),
         ("groups = [1]", "'groups'"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("#" * 70_000, "larger than"),

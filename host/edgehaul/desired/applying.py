@@ -32,7 +32,7 @@ def planned(entries: Sequence[Entry], home: Home, open_device: Callable[[str], D
         for entry in entries:
             with within(entry.place, ConfigError):
                 shipment = held.enter_context(Shipment(entry.file, entry.push, home))
-                shipment.identity("")
+                _ = shipment.compiles, shipment.identity("")  # These read every file, and raise what is wrong.
                 pushes.append((entry, shipment))
         names = dict.fromkeys(name for entry in entries for name in entry.devices)
         yield Plan(pushes, {name: held.enter_context(open_device(name)) for name in names}, home, prune)

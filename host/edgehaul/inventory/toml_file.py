@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
@@ -24,11 +25,11 @@ def read_toml(path: Path, kind: str, max_bytes: int) -> dict[str, Any]:
             content = file.read(max_bytes + 1)
         if len(content) > max_bytes:
             raise ConfigError(f"{path} is larger than the {max_bytes} bytes that a {kind} may have")
-        return tomllib.loads(content.decode("utf-8-sig"))
+        return tomllib.loads(io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read())
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path} is not UTF-8 text", hint="Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
-        hint = "Give each key once, text in straight quotes, and paths with forward slashes."
+        hint = "Give each key once, with plain spaces, text in straight quotes, and paths with forward slashes."
         raise ConfigError(f"{path} is not valid TOML: {error}", hint=hint) from error
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}") from error
@@ -79,7 +80,8 @@ def path_from(folder: Path, value: Any) -> Path:
 def integer(lowest: int, highest: int) -> Callable[[Any], int]:
     def read(value: Any) -> int:
         if type(value) is not int or not lowest <= value <= highest:
-            raise UsageError(f"{value!r:.200} is not a whole number from {lowest} to {highest}")
+            hint = "Write it without quotes." if isinstance(value, str) else ""
+            raise UsageError(f"{value!r:.200} is not a whole number from {lowest} to {highest}", hint=hint)
         return value
 
     return read

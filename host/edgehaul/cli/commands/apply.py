@@ -9,7 +9,7 @@ from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.reporting import Selection, report
-from edgehaul.cli.views import plans
+from edgehaul.cli.views import plans, rollouts
 from edgehaul.desired.applying import planned
 from edgehaul.desired.fleet_file import read_fleet_file
 from edgehaul.home import Home
@@ -43,6 +43,8 @@ def apply(
         outcomes = plan.outcomes()
 
     def show(_: object) -> None:
+        for rollout in plan.rollouts:
+            rollouts.show_rollout(rollout)
         if acts:
             plans.show_result(outcomes)
         plans.show_errors(outcomes)
