@@ -54,7 +54,7 @@ def push_options(values: Mapping[str, Any]) -> PushOptions:
         raise UsageError(f"the key {_key(own[0])!r} needs tune = true")
     if tunes:
         compiling = {name: value for name, value in compiling.items() if name not in shared}
-    parts = {
+    parts: dict[str, Any] = {
         "check": not values.get("no-check"),
         "compile": CompileOptions(**compiling).validated(),
         "images": ImageOptions(**_arguments(ImageOptions, values)),
@@ -86,25 +86,25 @@ def _key(field: str) -> str:
     return _RENAMED.get(field, field.replace("_", "-"))
 
 
-def _arguments(options: type[Any], values: Mapping[str, Any]) -> dict[str, Any]:
+def _arguments(options: type, values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: values[_key(name)] for name in _flags(options) if _key(name) in values}
 
 
 @cache
-def _flags(options: type[Any]) -> dict[str, Any]:
+def _flags(options: type) -> dict[str, Any]:
     """The types of the fields that are a flag each, rather than a class of further options."""
     hints = get_type_hints(options)
     names = [field.name for field in fields(options) if field.name not in _WITHOUT_FLAG]
     return {name: hints[name] for name in names if not any(map(is_dataclass, _alternatives(hints[name])))}
 
 
-def _readers(folder: Path, *classes: type[Any]) -> dict[str, Reader]:
+def _readers(folder: Path, *classes: type) -> dict[str, Reader]:
     return {_key(name): _reader(folder, hint) for options in classes for name, hint in _flags(options).items()}
 
 
 def _reader(folder: Path, hint: Any) -> Reader:
     alternatives = list(_alternatives(hint))
-    if os.PathLike in map(get_origin, alternatives):
+    if any(get_origin(kind) is os.PathLike for kind in alternatives):
         return partial(existing_path, folder)
     (kind,) = alternatives
     if get_origin(kind) is Mapping:
