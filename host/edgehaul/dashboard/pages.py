@@ -35,15 +35,15 @@ class Pages:
         self._details = DetailReader(monitor.device)
 
     def fleet(self, asked: Asked) -> Data:
-        """`counts` are of the devices that pass the group and text filters."""
+        """`counts` and `events` are of the devices that pass the group and text filters."""
         view = {name: asked.get(name, "") for name in ("q", "group", "state")} | {"sort": asked.get("sort") or "state"}
         if view["state"] not in ("", *WORST_FIRST):
             raise UsageError(f"there is no state {view['state']!r:.60}", hint=suggest(view["state"], WORST_FIRST))
         rows = self._rows()
         found = matching(rows, view["group"], view["q"])
-        counts = Counter(row.state for row in found)
+        counts, names = Counter(row.state for row in found), {row.name for row in found}
         try:
-            events, faults = self._history.events(None, _EVENTS), []
+            events, faults = self._history.events(None, MAX_EVENTS), []
         except StorageError as error:
             events, faults = [], [str(error)]
         return {
@@ -53,7 +53,7 @@ class Pages:
             "groups": sorted({group for row in rows for group in row.groups}),
             "devices": in_order((row for row in found if view["state"] in ("", row.state)), view["sort"]),
             "usual_digests": _usual_digests(rows),
-            "events": events,
+            "events": [event for event in events if event.device in names][:_EVENTS],
             "faults": faults,
         }
 

@@ -18,7 +18,7 @@ from edgehaul.profiling.figures import number
 from edgehaul_core import readings
 from edgehaul_core.reports import History
 
-_WIDTH, _HEIGHT, _LABEL_WIDTH = 400, 190, 90
+_WIDTH, _HEIGHT, _LABEL_WIDTH, _LEGEND_HEIGHT = 400, 190, 90, 18
 _LEAST_SPAN_S, _DAY_S = 180, 86_400
 _TICK_STEPS_S = (60, 120, 300, 900, 1800, 3600, 7200, 21_600, 43_200, _DAY_S, 2 * _DAY_S, 7 * _DAY_S)
 _KINDS = {
@@ -68,6 +68,9 @@ def deployments_of(histories: Mapping[str, History], events: Iterable[Event]) ->
 
 def plots(series: Sequence[Series], deployments: Sequence[Deployment], now_unix_s: float) -> Iterator[Plot]:
     """One for each kind of figure and each model or part. A part with several sensors shows its highest."""
+    times = series[0].unix_s if series else ()
+    start_s = min([now_unix_s - _LEAST_SPAN_S, *times[:1], *(one.unix_s for one in deployments)])
+    axis = _Clock(start_s, max([now_unix_s, *times[-1:]]))
     grouped: dict[str, dict[str, list[_Values]]] = {}
     for one in series:
         part, _, name = one.source.partition("/")
@@ -78,12 +81,11 @@ def plots(series: Sequence[Series], deployments: Sequence[Deployment], now_unix_
             if kind == FAILURES and not any(values):
                 continue
             title = noun if noun.startswith(f"{subject} ") else f"{subject} {noun}"
-            words = f"{unit}, last {number(next(value for value in reversed(values) if value is not None))}"
+            words = f"last {number(next(value for value in reversed(values) if value is not None))} {unit}"
             lines = [values]
             if kind == P50_MS and (tail := grouped.get(P99_MS, {}).get(subject)):
-                lines, words = [values, _highest(tail, divisor)], f"{words}; p50, and p99 dotted"
-            axis = _Clock(min(series[0].unix_s[0], now_unix_s - _LEAST_SPAN_S), max(series[0].unix_s[-1], now_unix_s))
-            yield Plot(title, words, _svg(f"{title}, {words}", axis, series[0].unix_s, lines, deployments))
+                lines, words = [values, _highest(tail, divisor)], f"p50 {words}; p99 dotted"
+            yield Plot(title, words, _svg(f"{title}, {words}", axis, times, lines, deployments))
 
 
 def _highest(sensors: Sequence[_Values], divisor: float) -> _Values:
@@ -97,7 +99,7 @@ def _svg(
     known = [value for values in lines for value in values if value is not None]
     chart = leather.Chart()
     chart.set_x_scale(axis)
-    chart.add_y_scale(min(0, *known), max(known) * 1.05 if max(known) > 0 else 1)
+    chart.add_y_scale(min(0, *known), max(*known, 0) or 1)
     chart.add_y_axis(tick_formatter=lambda value, *_: f"{float(value):g}")
     for values, (width, dashes) in zip(lines, ((2, None), (1.5, "1 4")), strict=False):
         # Each point comes twice, so that one between two gaps shows as a dot.
@@ -105,8 +107,10 @@ def _svg(
         marks = [one for one in deployments if axis.contains(one.unix_s)] if dashes is None else []
         chart.add_series(leather.Series(points), _Line(width, dashes, marks))
     root = ElementTree.Element("svg", {"class": "plot time", "role": "img", "aria-label": label})
-    root.set("viewBox", f"0 0 {_WIDTH} {_HEIGHT}")
-    root.append(chart.to_svg_group(_WIDTH, _HEIGHT))
+    # With several lines, leather keeps a row free for their legend.
+    legend = _LEGEND_HEIGHT if len(lines) > 1 else 0
+    root.set("viewBox", f"0 {legend} {_WIDTH} {_HEIGHT}")
+    root.append(chart.to_svg_group(_WIDTH, _HEIGHT + legend))
     return Markup(ElementTree.tostring(root, encoding="unicode"))
 
 
@@ -152,6 +156,6 @@ class _Line(leather.Line):  # type: ignore[misc]
             ElementTree.SubElement(mark, "line", x1=str(x), x2=str(x), y1="-4", y2=str(height))
             if x + _LABEL_WIDTH < taken:
                 taken, short = x, one.label if len(one.label) <= 16 else f"…{one.label[-15:]}"
-                place = {"x": str(min(x, width - 20)), "y": "-8", "text-anchor": "middle"}
+                place = {"x": str(min(max(x, 30), width - 20)), "y": "-8", "text-anchor": "middle"}
                 ElementTree.SubElement(mark, "text", place).text = short
         return group

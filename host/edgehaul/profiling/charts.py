@@ -22,6 +22,7 @@ STYLE = """
 .chart rect { fill: var(--time); }
 .chart polyline { fill: none; stroke: currentColor; stroke-width: 2; stroke-linejoin: round; stroke-linecap: round; }
 .chart .thin { stroke-width: 1; opacity: .5; }
+.chart polyline.heat { stroke-dasharray: 6 5; }
 .chart text[class] { fill: currentColor; }
 .time { color: var(--time); } .heat { color: var(--heat); } .clock { color: var(--clock); }
 """
@@ -94,7 +95,7 @@ def over_time(point: Point, timings: Timings) -> str:
     ]
     if heat:
         degrees = _Axis.over(min(c for _, c in heat) - 2, max(c for _, c in heat) + 2, bottom, _TOP, least_step=1)
-        shapes += [_line(x, degrees, heat, "heat"), _text(_RIGHT, 14, "temperature, °C", "end", "heat")]
+        shapes += [_line(x, degrees, heat, "heat"), _text(_RIGHT, 14, "temperature, °C, dashed", "end", "heat")]
         shapes += [_text(_RIGHT + 8, at + 4, label, "start", "heat") for at, label in degrees.labels()]
     else:
         shapes.append(_text(_RIGHT, 14, "the device reports no temperature", "end"))

@@ -1,0 +1,130 @@
+"""What the pages and their JSON say, over HTTP."""
+
+import html
+import re
+import threading
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+from xml.etree import ElementTree
+
+import pytest
+
+from edgehaul.dashboard import details
+from edgehaul.dashboard.plots import Deployment, deployments_of, plots
+from edgehaul.monitoring.events import Event
+from edgehaul.monitoring.history import Series
+from edgehaul.monitoring.sighting import Sighting
+from edgehaul.profiling.store import SessionStore
+from edgehaul.rollouts.journal import Journal
+from edgehaul.rollouts.options import RolloutOptions
+from edgehaul.rollouts.records import Rollout, Step
+from support.dashboard import model, seen
+from support.sessions import session_of
+
+ODD = """<img src=x> "a' ?b#c%2F&é"""
+
+
+@pytest.fixture
+def fleet(show):
+    return show(
+        seen("cam-10", model(), groups=("line-a",), celsius=70.0),
+        seen("cam-2", model(version=7, pushed_provider="CUDA 1.1"), groups=("line-a",), celsius=0.0),
+        seen("hot", model(digest="b"), groups=("line-b",), celsius=90.0, reasons=("throttled",)),
+        seen("lost", model("ocr", simulated=True), lost_s=300.0),
+        Sighting("new"),
+    )
+
+
+def test_the_fleet_is_worst_first_and_can_be_sorted_and_filtered(fleet):
+    for query, names in {
+        "": "lost hot new cam-2 cam-10",
+        "sort=-temperature": "hot cam-10 cam-2 lost new",
+        "sort=temperature": "cam-2 cam-10 hot lost new",
+        "group=LINE-A&sort=-name": "cam-10 cam-2",
+        "state=degraded": "hot",
+        "q=Throttled+net": "hot",
+        "q=simulated": "lost",
+        "q=ocr&group=line-a": "",
+    }.items():
+        assert [row["name"] for row in fleet.api(f"/?{query}")["devices"]] == names.split()
+        assert re.findall('<tr data-key="(.*?)"', fleet.page(f"/?{query}")) == names.split()
+    assert fleet.api("/")["counts"] == {"unreachable": 1, "degraded": 1, "waiting": 1, "healthy": 2}
+    assert 'device="hot"' in fleet.page("/metrics")
+
+
+def test_what_is_stale_simulated_or_on_a_new_runtime_says_so_in_words(fleet):
+    assert all(words in fleet.page("/?q=lost") for words in ("figures 5 min old", ">simulated<", "no route to host"))
+    assert "last answered 5 min ago" in fleet.page("/devices/lost")
+    assert "runtime changed" in fleet.page("/?q=cam-2") and "runtime changed" not in fleet.page("/?q=cam-10")
+    assert "pushed under CUDA 1.1" in fleet.page("/devices/cam-2")
+    assert "waiting" in fleet.page("/devices/new")
+
+
+def test_drift_goes_by_the_file_and_not_by_each_devices_version_number(fleet):
+    def drifted():
+        return [one["device"] for one in fleet.api("/models/net")["placements"] if one["drifted"]]
+
+    assert drifted() == ["hot"] and "drift on 1" in fleet.page("/models")
+    del fleet.fleet[0]
+    assert drifted() == ["cam-2", "hot"] and "none is the most common" in fleet.page("/models/net")
+
+
+def test_odd_text_stays_text_on_every_page_and_every_link_leads_somewhere(show):
+    shown = show(seen("cam", model(ODD, last_failure=ODD), groups=(ODD,), reasons=(ODD,), board=ODD, celsius=1.0))
+    shown.history.record(shown.fleet[0])
+    for ms in (10, 12):
+        SessionStore(shown.home).add(session_of(ms, node=ODD))
+    steps = (Step("cam", error=ODD, notes=(ODD,)),)
+    with Journal(shown.home).conducting("push", Rollout("r1", ODD, ODD, "a", ODD, 0.0, RolloutOptions(), steps=steps)):
+        assert shown.api("/rollouts/r1")["rollout"]["state"] == "running"
+    assert "The same command finishes it" in shown.page("/rollouts/r1")
+    assert shown.api("/compare?baseline=1&candidate=2")["points"][0]["verdict"] == "slower"
+    waiting, pages = {"/", "/compare?baseline=1&candidate=2"}, {}
+    while waiting:
+        path = waiting.pop()
+        pages[path] = shown.page(path)
+        waiting |= set(map(html.unescape, re.findall('(?:href|src)="(/[^"]*)"', pages[path]))) - pages.keys()
+    pages = {path: text for path, text in pages.items() if text.startswith("<!doctype")}
+    assert len(pages) == 11
+    for text in pages.values():
+        assert "<img" not in text and "&lt;img src=x&gt;" in text
+        assert not re.search(r' style="|(href|src)="(\w+:|//)', text)
+
+
+def test_an_empty_fleet_says_what_to_do_and_a_wrong_address_says_what_is_wrong(show):
+    shown = show()
+    assert all("<code>deploy " in shown.page(path) for path in ("/", "/models", "/rollouts", "/sessions"))
+    for status, paths in {
+        404: ("/nowhere", "/devices/x", "/models/x", "/rollouts/x", "/sessions/1"),
+        400: ("/?sort=x", "/?state=x", "/compare"),
+    }.items():
+        for path in paths:
+            page, data = shown.ask(path), shown.ask(f"/api{path}")
+            assert page.status == data.status == status and data.text.startswith('{"error": ')
+
+
+def test_a_chart_breaks_at_a_gap_and_marks_pushes_and_rollbacks_once():
+    now = time.time()
+    history = SimpleNamespace(releases=[SimpleNamespace(version=2, pushed_unix_s=now - 50)])
+    marks = deployments_of({ODD: history}, [Event(now - ago, "cam", "version", ODD, "") for ago in (10, 48)])
+    assert marks == [Deployment(now - 50, f"{ODD} v2"), Deployment(now - 10, f"{ODD} changed")]
+    hot = Series("temperature_c", "cpu/0", (now - 60, now - 40, now - 20), (50.0, None, 40.0))
+    (plot,) = plots([hot, replace(hot, source="cpu/1", values=(45.0, None, 61.0))], marks, now)
+    svg = ElementTree.fromstring(plot.svg)
+    assert (plot.title, plot.words) == ("cpu temperature", "last 61.0 °C") and len(list(svg.iter("path"))) == 2
+    assert {title.text for title in svg.iter("title")} == {mark.label for mark in marks}
+
+
+def test_a_device_that_hangs_holds_no_page_and_is_asked_once(monkeypatch):
+    monkeypatch.setattr(details, "_PATIENCE_S", 0.01)
+    thawed, asked = threading.Event(), []
+
+    def frozen(name):
+        asked.append(name)
+        thawed.wait()
+
+    reader = details.DetailReader(frozen)
+    assert [reader.read("cam", []).read_unix_s for _ in range(3)] == [None] * 3
+    thawed.set()
+    assert len(asked) <= 1
