@@ -1,5 +1,7 @@
 """Rollouts on real agents."""
 
+import os
+import signal
 import subprocess
 from contextlib import ExitStack
 
@@ -85,14 +87,13 @@ def test_a_lost_worker_fails_the_soak_and_each_device_gets_back_what_it_had(home
     narrow = models.save(tmp_path / "net.onnx", "g (float[2] z) => (float[2] y) { y = Neg(z) }")
     with Board(home, "bare", monkeypatch) as bare, Board(home, "used", monkeypatch, "keep_releases = 1") as used:
         used.push(old)
-        killed = []
 
         def kill_the_worker(device, progress):
-            if device == "used" and progress.step == "soaking" and not killed:
-                killed.extend(child for child in used.agent.children() if child.pid == used.model().worker_pid)
-                killed[0].kill()
+            if (device, progress.step) == ("used", "serving version 2"):
+                os.kill(used.model().worker_pid, signal.SIGKILL)
+                wait_until(lambda: used.model().restarts)
 
-        options = RolloutOptions(canary=2, soak_s=2, max_slowdown_percent=1000)
+        options = RolloutOptions(canary=2, soak_s=0.1, max_slowdown_percent=1000)
         rollout = roll_out([bare, used], narrow, options, on_progress=kill_the_worker).rollout
         assert (rollout.state, states(rollout)) == ("stopped", ["returned", "returned"])
         assert rollout.steps[1].soak.lost_workers == 1 and not rollout.steps[1].latency.same_inputs

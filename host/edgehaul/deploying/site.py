@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from edgehaul.compiling.ascend.tool import Chip, Wanted, host_atc
-from edgehaul.compiling.targets import Target
+from edgehaul.compiling.targets import TARGETS, Target
 from edgehaul.deploying import ascend
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.deploying.shipment import Shipment
@@ -62,7 +62,9 @@ class Site:
 
     def targets_for(self, shipment: Shipment) -> list[str]:
         options = shipment.options
-        return list(options.compile.targets) or [self.backend_for(shipment.model().header, options.backend)]
+        targets = list(options.compile.targets) or [self.backend_for(shipment.model().header, options.backend)]
+        ascend.require_ascend(options.compile, [str(TARGETS[name].backend) for name in targets])
+        return targets
 
     def preflight(self, shipment: Shipment, target: Target) -> Offer:
         """Raise what is certain to fail before anything is compiled or sent."""

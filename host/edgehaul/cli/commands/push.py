@@ -119,9 +119,9 @@ def push(
         tuner_file=tuner_file,
         tune=tuning if tune else None,
     )
-    waves: dict[str, Any] = {"canary": canary, "batch": batch, "max_unreachable": max_unreachable}
+    waves = {"canary": canary, "batch": batch, "max_unreachable": max_unreachable}
     gates = {"max_slowdown_percent": max_slowdown, "soak_s": soak}
-    given = {key: value for key, value in (waves | gates).items() if value is not None}
+    given: dict[str, Any] = {key: value for key, value in (waves | gates).items() if value is not None}
     with Shipment(file, options, Home.from_environment()) as shipment:
         if given:
             return rollouts.roll_out_and_report(selection, shipment, RolloutOptions(**given), as_json)
