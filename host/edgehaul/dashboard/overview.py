@@ -73,8 +73,8 @@ def row_of(sighting: Sighting, interval_s: float) -> Row:
 def _kind_of(hardware: Hardware | None) -> str:
     if hardware is None:
         return ""
-    parts = (*hardware.accelerators, *hardware.cores)
-    return hardware.board or (parts[0].name if parts else hardware.machine)
+    names = [one.name for one in hardware.accelerators] + [group.name for group in hardware.cores]
+    return hardware.board or next(iter(names), hardware.machine)
 
 
 def _in_natural_order(name: str) -> list[str | int]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
 
-import leather
+import leather  # type: ignore[import-untyped]
 from markupsafe import Markup
 
 from edgehaul.monitoring.events import VERSION, Event
