@@ -7,6 +7,7 @@ with edgehaul.connect("board1") as device:
 
 from edgehaul.compiling import CompileOptions, CompileReport
 from edgehaul.deploying.kernels import KernelReport
+from edgehaul.deploying.options import PushOptions
 from edgehaul.deploying.progress import Progress
 from edgehaul.deploying.push import Deployment
 from edgehaul.device import Device, connect
@@ -18,6 +19,9 @@ from edgehaul.profiling.session import Session
 from edgehaul.provisioning.installer import Installed
 from edgehaul.reaching.client import Outputs
 from edgehaul.reaching.prompts import Prompts
+from edgehaul.rollouts.api import roll_out
+from edgehaul.rollouts.options import RolloutOptions
+from edgehaul.rollouts.runner import RolloutResult
 from edgehaul.samples import ImageOptions
 from edgehaul.tuning.options import TuneOptions
 from edgehaul.tuning.report import Tuning
@@ -27,6 +31,7 @@ from edgehaul_core.errors import (
     CheckFailedError,
     CorruptModelError,
     EdgehaulError,
+    GateFailedError,
     InvalidInputError,
     NotFoundError,
     UnreachableError,
@@ -48,6 +53,7 @@ __all__ = [
     "DeviceStatus",
     "Diagnosis",
     "EdgehaulError",
+    "GateFailedError",
     "History",
     "ImageOptions",
     "Installed",
@@ -61,6 +67,9 @@ __all__ = [
     "ProfileOptions",
     "Progress",
     "Prompts",
+    "PushOptions",
+    "RolloutOptions",
+    "RolloutResult",
     "Session",
     "TensorSpec",
     "TuneOptions",
@@ -72,4 +81,5 @@ __all__ = [
     "connect",
     "convert",
     "inspect",
+    "roll_out",
 ]

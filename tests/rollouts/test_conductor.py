@@ -137,9 +137,15 @@ def test_the_next_device_stands_in_for_a_canary_that_is_away():
 
 def test_too_many_unreachable_devices_stop_it_as_unreachable():
     fakes = [Fake(), Fake(standing=AWAY)]
-    rollout, outcomes = run(fakes)
+    rollout, outcomes = run(fakes, max_unreachable=0)
     assert (rollout.state, versions(fakes)) == ("stopped", [OLD, OLD])
     assert all(isinstance(outcome.error, UnreachableError) for outcome in outcomes)
+
+
+def test_with_no_limit_an_absent_device_is_pending_and_one_lost_in_its_push_stops_the_rollout():
+    assert states(run([Fake(standing=AWAY), Fake()])[0]) == ["pending", "done"]
+    fakes = [Fake(push=AWAY), Fake()]
+    assert "went away" in run(fakes)[0].reason and not fakes[1].pushes
 
 
 @pytest.mark.parametrize(("call", "limit"), [("answer", 0), ("soak", 5)])

@@ -58,7 +58,9 @@ def from_status(call: Any) -> EdgehaulError:
     if code is _Code.DEADLINE_EXCEEDED:
         return errors.UnreachableError("the agent did not answer in time")
     if code in (_Code.UNAVAILABLE, _Code.CANCELLED):
-        return errors.UnreachableError(f"the connection to the agent failed ({details})")
+        # gRPC wraps the cause in its own account of addresses and attempts.
+        cause = (details or "").rpartition(": ")[2]
+        return errors.UnreachableError(f"the connection to the agent failed ({cause})")
     return EdgehaulError(f"the call failed with {code.name}: {details}")
 
 

@@ -109,7 +109,7 @@ def report(
 ) -> None:
     """Print the results through `show` or as JSON, then warnings and errors, and leave with the fitting exit code."""
     if as_json:
-        terminal.print_json({"devices": [_entry(outcome, to_json) for outcome in outcomes]})
+        terminal.print_json({"devices": [entry_of(outcome, to_json) for outcome in outcomes]})
     elif results := [(outcome.device, outcome.value) for outcome in outcomes if outcome.value is not None]:
         show(results)
     for outcome in outcomes:
@@ -136,7 +136,7 @@ def exit_code_for(errors: Sequence[EdgehaulError]) -> int:
     return WRONG_USAGE if all(isinstance(error, UsageError) for error in errors) else FAILED
 
 
-def _entry(outcome: Outcome[T], to_json: Callable[[T], dict[str, Any]]) -> dict[str, Any]:
+def entry_of(outcome: Outcome[T], to_json: Callable[[T], dict[str, Any]]) -> dict[str, Any]:
     error = {"error": str(outcome.error)} if outcome.error else {}
     value = {} if outcome.value is None else to_json(outcome.value)
     return {"device": outcome.device, "ok": outcome.error is None, **error, **value}

@@ -76,7 +76,8 @@ class Plan:
             f"the rollout of {entry.name} would stop: {', '.join(away)} cannot be reached, "
             f"and max-unreachable is {entry.rollout.max_unreachable}"
             for entry, _ in self._due()
-            if len(away := [name for name in entry.devices if isinstance(self._errors.get(name), UnreachableError)])
+            if entry.rollout.max_unreachable is not None
+            and len(away := [name for name in entry.devices if isinstance(self._errors.get(name), UnreachableError)])
             > entry.rollout.max_unreachable
         ]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from edgehaul.deploying.options import PushOptions, StrPath
 from edgehaul.deploying.shipment import Shipment
@@ -21,6 +22,6 @@ def roll_out(
     on_progress: runner.OnDeviceProgress = lambda *_: None,
 ) -> runner.RolloutResult:
     """Push `model` to canaries and then to batches. A failed gate undoes it, and is a state rather than an error."""
-    home = Home.from_environment()
-    with Shipment(model, push or PushOptions(), home) as shipment:
+    home, push = Home.from_environment(), push or PushOptions()
+    with Shipment(model, replace(push, compile=push.compile.validated()), home) as shipment:
         return runner.roll_out(devices, shipment, options or RolloutOptions(), home, on_progress)

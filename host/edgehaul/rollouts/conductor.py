@@ -117,6 +117,10 @@ class Conductor:
             more = f" (and {len(failed) - 1} more failed)" if failed[1:] else ""
             return f"{failed[0]}: {self._errors[failed[0]].message.rstrip('.')}{more}"
         pending, limit = self._in_state(r.PENDING), self._options.max_unreachable
+        if limit is None:
+            # The new release may be why a device went away as it was pushed.
+            lost = [name for name in pending if self._steps[name].touched and name in names]
+            return f"{', '.join(lost)} went away during the push" if lost and action != self._preflight else None
         if len(pending) > limit:
             return f"{', '.join(pending)} cannot be reached, and --max-unreachable is {limit}"
         return None

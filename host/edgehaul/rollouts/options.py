@@ -18,14 +18,14 @@ class RolloutOptions:
     """`canary` devices change first, and then `batch` at a time.
 
     With no `max_slowdown_percent`, latency is not measured. Each wave serves for `soak_s` before the next begins.
-    Up to `max_unreachable` devices may be left pending.
+    Up to `max_unreachable` devices may be left pending; without it, any that are away before their turn.
     """
 
     canary: int = DEFAULT_CANARY
     batch: int = DEFAULT_BATCH
     max_slowdown_percent: float | None = None
     soak_s: float = 0.0
-    max_unreachable: int = 0
+    max_unreachable: int | None = None
 
     def __post_init__(self) -> None:
         slowdown = self.max_slowdown_percent
@@ -34,7 +34,7 @@ class RolloutOptions:
             (self.batch, 0 < self.batch <= MAX_PARALLEL, f"--batch must be from 1 to {MAX_PARALLEL}"),
             (slowdown, slowdown is None or 0 <= slowdown < math.inf, "--max-slowdown must be 0 or more"),
             (self.soak_s, 0 <= self.soak_s <= MAX_TIMEOUT_S, f"--soak must be from 0 to {MAX_TIMEOUT_S:g} s"),
-            (self.max_unreachable, self.max_unreachable >= 0, "--max-unreachable must be 0 or more"),
+            (self.max_unreachable, (self.max_unreachable or 0) >= 0, "--max-unreachable must be 0 or more"),
         ):
             if not holds:
                 raise UsageError(f"{rule}, not {value}")

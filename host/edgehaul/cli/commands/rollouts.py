@@ -9,7 +9,7 @@ import typer
 from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
 from edgehaul.cli.progress import showing_progress
-from edgehaul.cli.reporting import Selection, _entry, exit_code_for
+from edgehaul.cli.reporting import Selection, entry_of, exit_code_for
 from edgehaul.cli.views.rollouts import show_remarks, show_rollout, show_rollouts
 from edgehaul.deploying.shipment import Shipment
 from edgehaul.home import Home
@@ -30,7 +30,7 @@ Soak = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="Roll out: watch each wave for errors for this long.")
 ]
 MaxUnreachable = Annotated[
-    int | None, typer.Option(metavar="N", help="Roll out: go on with up to N devices away; 0 by default.")
+    int | None, typer.Option(metavar="N", help="Roll out: stop if more than N devices are away.")
 ]
 
 
@@ -57,7 +57,7 @@ def roll_out_and_report(selection: Selection, shipment: Shipment, options: Rollo
         devices = [held.enter_context(selection.open(name)) for name in selection.names]
         result = roll_out(devices, shipment, options, Home.from_environment(), display.update)
     if as_json:
-        entries = [_entry(outcome, asdict) for outcome in result.outcomes]
+        entries = [entry_of(outcome, asdict) for outcome in result.outcomes]
         terminal.print_json({"devices": entries, "rollout": asdict(result.rollout)})
     else:
         show_rollout(result.rollout)
