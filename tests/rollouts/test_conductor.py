@@ -201,3 +201,15 @@ def test_the_journal_is_bounded_and_a_running_rollout_is_not_taken_over():
 def test_options_out_of_range_are_refused(bad):
     with pytest.raises(UsageError, match="must be"):
         RolloutOptions(**bad)
+
+
+def test_an_interrupted_rollout_bars_others_from_its_devices_until_it_is_abandoned():
+    interrupted, _ = run([Fake(answer=AWAY), Fake()])
+    journal = Journal(Home.from_environment())
+    with journal.conducting("elsewhere", fresh("b")):
+        pass
+    with pytest.raises(ConflictError, match=r"has changed a.*--abandon"), journal.conducting("other", fresh("ab")):
+        pass
+    assert journal.abandon(interrupted.id).state == "stopped"
+    with journal.conducting("other", fresh("ab")) as rollout, pytest.raises(ConflictError, match="is running"):
+        journal.abandon(rollout.id)

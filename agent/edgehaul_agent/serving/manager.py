@@ -91,7 +91,8 @@ class Manager:
             self._blobs.require(manifest.files)
             history = self._catalog.find(name)
             active = history.active if history else None
-            known = _same_release(history, manifest)
+            # A rollout may have to return to the earlier settings, so other settings make another version.
+            known = _same_release(history, manifest, settings if rollout else None)
             if known and known is active and known.settings == settings and self._roster.is_serving(name):
                 return Activation(known, known.version, changed=False)
 
@@ -215,9 +216,12 @@ def _kept(history: History, version: Optional[int]) -> Release:
     raise NotFoundError(f"{name!r} has {lacking}", hint=f"The device keeps these, for --to: {kept}.")
 
 
-def _same_release(history: Optional[History], manifest: Manifest) -> Optional[Release]:
-    for release in history.releases if history else ():
-        if (release.manifest.identity, release.manifest.files) == (manifest.identity, manifest.files):
+def _same_release(
+    history: Optional[History], manifest: Manifest, settings: Optional[DeviceSettings]
+) -> Optional[Release]:
+    for release in reversed(history.releases) if history else ():
+        same = (release.manifest.identity, release.manifest.files) == (manifest.identity, manifest.files)
+        if same and settings in (None, release.settings):
             return release
     return None
 

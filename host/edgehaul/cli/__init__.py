@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -76,6 +77,8 @@ def main() -> None:
     """The one handler that turns a failure into a message and an exit code."""
     # gRPC would print each failed handshake beside our own account of it.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # What the imports made lives to the end. Scanning it in every collection, and again at exit, is wasted.
+    gc.freeze()
     try:
         app(prog_name="deploy")
     except SystemExit as leaving:

@@ -96,6 +96,7 @@ class Plan:
         return self._on_each([name for name in self._devices if name not in self._errors], self._prune)
 
     def _survey(self, prune: bool) -> None:
+        self._prunes = prune
         listed: dict[str, list[Shipment]] = {name: [] for name in self._devices}
         for entry, shipment in self._pushes:
             for name in entry.devices:
@@ -151,7 +152,12 @@ class Plan:
             if served and served.changed:
                 self._note(name, entry.name, applied=True)
                 self._warnings[name] += (f"{entry.name}: {warning}" for warning in served.warnings)
-            if served and all(change.version for change in self._changes[name].values() if change.file):
+            # What it has to prune is not known, since it was away at the survey.
+            if (
+                served
+                and not self._prunes
+                and all(change.version for change in self._changes[name].values() if change.file)
+            ):
                 self._errors.pop(name, None)  # It was away at first, and has caught up since.
         return result.rollout.state == DONE
 

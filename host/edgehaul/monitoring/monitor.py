@@ -113,7 +113,7 @@ class Monitor:
         while not self._stopping.wait(self.interval_s * _POLLS_PER_SELECTION):
             try:
                 names = self._select()
-            except Exception as error:  # noqa: BLE001  A half-written file must not end the watch on the fleet.
+            except (EdgehaulError, OSError) as error:  # A half-written file must not end the watch on the fleet.
                 self._complain("cannot choose the devices again", error)
                 names = [poller.name for poller in self._pollers.values()]
             self._follow(names, None)

@@ -181,7 +181,8 @@ class Conductor:
                 _again_if_cut_off(partial(undo, name))
             except EdgehaulError as error:
                 message = f"it may still serve the new release, as the return failed: {error.message}"
-                self._errors[name] = type(error)(message, hint="The same command finishes the return.")
+                hint = f"The same command finishes the return; `deploy rollouts {self._rollout.id} --abandon` gives up."
+                self._errors[name] = type(error)(message, hint=hint)
                 self._note(name, state=r.RETURNING, error=str(self._errors[name]))
 
         first_errors = {name: s.error if s.state == r.FAILED else None for name, s in self._steps.items()}

@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from statistics import median
 
+from edgehaul.deploying.preference import UNSUITED
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.deploying.push import find_history
 from edgehaul.deploying.site import Site
@@ -69,6 +70,8 @@ def measure(site: Site, earlier: Subject, new: Subject, percent: float, on_progr
                     return until_clear(batches, 1 + percent / 100, same_inputs)
             except InvalidInputError as error:
                 reason = error.message
+            except UNSUITED as error:  # Left as it is, this would make the push fall back to another target.
+                raise GateFailedError(f"latency cannot be compared: {error.message}", hint=error.hint) from error
     raise GateFailedError(f"latency cannot be compared: {reason}", hint="Pass --inputs, or leave --max-slowdown out.")
 
 
@@ -125,4 +128,4 @@ def _fed(subject: Subject, donor: Subject) -> Subject:
 
 def _kind_of(fault: str) -> str:
     """A fault whose figures have moved is no new one."""
-    return re.sub(r"\d[\d.]*( [kMG]?B)?", "", fault)
+    return re.sub(r"\b\d[\d.]*( [kMG]?B)?", "", fault)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import fcntl
 import json
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 from edgehaul.home import Home
-from edgehaul.rollouts.records import INTERRUPTED, Rollout, Step
+from edgehaul.rollouts.records import INTERRUPTED, STOPPED, Rollout, Step
 from edgehaul_core.errors import ConflictError, NotFoundError, StorageError, VersionMismatchError
 from edgehaul_core.records import from_data, to_data
 
@@ -61,6 +62,7 @@ class Journal:
             with self._transaction("IMMEDIATE") as db:
                 rollout = next(iter(_select(db, "WHERE command = ?", command)), fresh)
                 if rollout is fresh:
+                    self._require_clear(db, fresh)
                     self._add(db, command, fresh)
                 elif self._is_conducted(rollout.id):
                     raise ConflictError(
@@ -73,6 +75,15 @@ class Journal:
                 held.callback(path.unlink, missing_ok=True)
             yield rollout
 
+    def abandon(self, id: str) -> Rollout:
+        """End an interrupted rollout where it stands. No device changes."""
+        rollout = self.get(id)
+        if rollout.state != INTERRUPTED:
+            raise ConflictError(f"rollout {rollout.id} is {rollout.state}; only an interrupted one can be abandoned")
+        reason = "; ".join(filter(None, (rollout.reason, "it was abandoned")))
+        self.record(rollout := replace(rollout, state=STOPPED, reason=reason, ended_unix_s=time.time()))
+        return rollout
+
     def record(self, rollout: Rollout) -> None:
         """All but its steps."""
         with self._transaction("IMMEDIATE") as db:
@@ -82,6 +93,17 @@ class Journal:
     def record_step(self, id: str, step: Step) -> None:
         with self._transaction("IMMEDIATE") as db:
             db.execute("UPDATE steps SET record = ? WHERE rollout = ? AND device = ?", (_text(step), id, step.device))
+
+    def _require_clear(self, db: sqlite3.Connection, fresh: Rollout) -> None:
+        """A release that has not passed its gates must not become what another rollout returns to."""
+        devices = {step.device for step in fresh.steps}
+        for other in _select(db, "WHERE command IS NOT ?", None):
+            shared = [step.device for step in other.steps if step.touched and step.device in devices]
+            if shared and other.model == fresh.model and not self._is_conducted(other.id):
+                raise ConflictError(
+                    f"rollout {other.id} of {other.file} was interrupted, and has changed {', '.join(shared)}",
+                    hint=f"Its own command finishes it. `deploy rollouts {other.id} --abandon` leaves it as it stands.",
+                )
 
     def _add(self, db: sqlite3.Connection, command: str, rollout: Rollout) -> None:
         row = (rollout.id, command, _text(replace(rollout, steps=())))

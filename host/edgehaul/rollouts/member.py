@@ -16,7 +16,7 @@ from edgehaul.rollouts.conductor import Note, Standing
 from edgehaul.rollouts.records import Soak
 from edgehaul_core.errors import CancelledError
 from edgehaul_core.manifest import Manifest
-from edgehaul_core.reports import UNLOADED, Activation, Health
+from edgehaul_core.reports import FAILED, UNLOADED, Activation, Health
 
 
 class DeviceMember:
@@ -43,7 +43,7 @@ class DeviceMember:
         release = current_release(site, self._shipment)
         return Standing(
             history.active_version,
-            loaded=not any(model.name == name and model.state == UNLOADED for model in health.models),
+            loaded=not any(model.name == name and model.state in (UNLOADED, FAILED) for model in health.models),
             faults=health.reasons,
             ours=history.active.rollout == self._rollout,
             current=Deployment.of(Activation(release, release.version, changed=False)) if release else None,
@@ -65,9 +65,8 @@ class DeviceMember:
         return result
 
     def soak(self, seconds: float, earlier_faults: Sequence[str]) -> Soak:
-        site = self._site()
         assert self._held
-        claim = self._held[1]
+        site, claim = self._held
 
         def health() -> Health:
             claim.require()  # An agent that has started anew counts from zero, and would hide what happened.

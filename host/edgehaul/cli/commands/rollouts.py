@@ -16,6 +16,7 @@ from edgehaul.home import Home
 from edgehaul.rollouts.journal import Journal
 from edgehaul.rollouts.options import DEFAULT_BATCH, DEFAULT_CANARY, RolloutOptions
 from edgehaul.rollouts.runner import roll_out
+from edgehaul_core.errors import UsageError
 
 app = typer.Typer()
 
@@ -38,14 +39,17 @@ MaxUnreachable = Annotated[
 def rollouts(
     id: Annotated[str | None, typer.Argument(metavar="[ID]", help="One rollout's id, or `last`.")] = None,
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="How many to list.")] = 20,
+    abandon: Annotated[bool, typer.Option("--abandon", help="End an interrupted one where it stands.")] = False,
     as_json: opt.Json = False,
 ) -> None:
     """List this host's rollouts, or show one with its figures."""
     journal = Journal(Home.from_environment())
     if id is None:
+        if abandon:
+            raise UsageError("--abandon needs a rollout's id", hint="`deploy rollouts` lists them.")
         recent = journal.recent(limit)
         return terminal.print_json({"rollouts": list(map(asdict, recent))}) if as_json else show_rollouts(recent)
-    rollout = journal.get(id)
+    rollout = journal.abandon(id) if abandon else journal.get(id)
     if as_json:
         return terminal.print_json({"rollout": asdict(rollout)})
     show_rollout(rollout)
