@@ -11,7 +11,7 @@ demo: .venv/ready
 	$(BIN)/python examples/demo.py
 
 test: .venv/ready
-	$(BIN)/pytest -n 3 --maxschedchunk 1
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 4 --maxschedchunk 1
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 from pathlib import Path
@@ -22,6 +23,8 @@ def serve(store: Path) -> None:
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     # Otherwise every refused handshake would be printed, without limit.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # The runtimes compute, not NumPy, whose BLAS would start a spinning thread for each core in every worker.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from edgehaul_agent import daemon
 
     if (store.parent / TRIAL_LINK).is_symlink():
@@ -30,6 +33,7 @@ def serve(store: Path) -> None:
         launcher = Installation(store.parent).launcher_to_serve()
         if launcher.parent not in Path(__file__).resolve().parents:
             os.execve("/bin/sh", ["sh", str(launcher), "serve"], without_own_libraries(os.environ))
+    gc.freeze()
     daemon.serve(store)
 
 

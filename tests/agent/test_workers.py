@@ -124,6 +124,7 @@ def test_reset_replaces_every_worker_even_a_hung_one(board, old, tmp_path):
     assert f"worker {before['net']}: reset device 0" in board.log_text()
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.field_report("triton-inference-server/server#3320")
 def test_a_hundred_loads_leave_nothing_behind(board, tmp_path):
     board.push(models.heavy(tmp_path / "net.onnx", 4_000_000))

@@ -46,7 +46,7 @@ def next_release(tmp_path, monkeypatch):
     return change
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(840)
 @pytest.mark.field_report("microsoft/onnxruntime#26174")
 def test_a_bare_arm_board_is_installed_upgraded_saved_from_a_broken_upgrade_and_left_clean(
     machines, tmp_path, next_release

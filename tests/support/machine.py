@@ -64,8 +64,8 @@ class Machine:
         isolate = f"{tools.program('unshare')} -cn " * self._bare
         self.script(
             "login",
-            f'export HOME="{self.home}" PATH={self.bin} ORT_DISABLE_TELEMETRY=1\ncd\n. {self.folder}/profile\n'
-            f'exec {isolate}sh -c "$SSH_ORIGINAL_COMMAND"',
+            f'export HOME="{self.home}" PATH={self.bin} ORT_DISABLE_TELEMETRY=1 OPENBLAS_NUM_THREADS=1\n'
+            f'cd\n. {self.folder}/profile\nexec {isolate}sh -c "$SSH_ORIGINAL_COMMAND"',
         )
         host_key = keygen(self.folder / "host")
         self.known_hosts.write_text(f"[{self.host}]:{self.port} {host_key.with_suffix('.pub').read_text()}")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
+import gc
 import logging
 import os
 import signal
@@ -52,6 +53,8 @@ def main() -> None:
 
 def _work(channel: Channel, job: Job) -> None:
     backend = import_backend(job.backend)
+    # What the imports made lives to the end, so no collection need pause a request, or the exit, to scan it.
+    gc.freeze()
     if job.load is None:
         capabilities = capabilities_of(backend, job.settings)
         kernels = kernels_of(backend, job.settings, capabilities)
