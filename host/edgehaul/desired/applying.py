@@ -45,11 +45,12 @@ class Plan:
         self._pushes = pushes
         self._devices = devices
         self._home = home
+        self._prunes = prune
         self._errors: dict[str, EdgehaulError] = {}
         self._warnings: dict[str, list[str]] = {name: [] for name in devices}
         self._changes: dict[str, dict[str, Change]] = {}
         self.rollouts: list[Rollout] = []
-        self._survey(prune)
+        self._survey()
         self._mark_unfinished()
 
     def outcomes(self) -> list[Outcome[DevicePlan]]:
@@ -95,13 +96,14 @@ class Plan:
                 return self._give_up(f"the rollout of {push[0].name} stopped")
         return self._on_each([name for name in self._devices if name not in self._errors], self._prune)
 
-    def _survey(self, prune: bool) -> None:
-        self._prunes = prune
+    def _survey(self) -> None:
         listed: dict[str, list[Shipment]] = {name: [] for name in self._devices}
         for entry, shipment in self._pushes:
             for name in entry.devices:
                 listed[name].append(shipment)
-        for outcome in on_each(list(listed), lambda name: plan_for(self._devices[name]._site(), listed[name], prune)):
+        for outcome in on_each(
+            list(listed), lambda name: plan_for(self._devices[name]._site(), listed[name], self._prunes)
+        ):
             changes = outcome.value or [change_to(shipment, PENDING) for shipment in listed[outcome.device]]
             self._changes[outcome.device] = {change.name: change for change in changes}
             self._fail(outcome.device, outcome.error)

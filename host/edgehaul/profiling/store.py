@@ -15,6 +15,7 @@ import numpy as np
 
 from edgehaul.home import Home
 from edgehaul.profiling.session import Session, Timings
+from edgehaul.schema import ensure_schema
 from edgehaul_core.errors import NotFoundError, StorageError, VersionMismatchError
 from edgehaul_core.records import UnknownKeyError, from_data, to_data
 
@@ -44,14 +45,7 @@ class SessionStore:
         self._path = home.folder("sessions") / "sessions.sqlite"
         self._limits = (max_sessions, max_bytes)
         with self._transaction("IMMEDIATE") as db:
-            (schema,) = db.execute("PRAGMA user_version").fetchone()
-            if schema == 0:
-                db.execute(_TABLE)
-                db.execute(f"PRAGMA user_version = {SCHEMA}")
-            elif schema > SCHEMA:
-                raise VersionMismatchError(
-                    f"{self._path} has schema {schema}, and this Edgehaul reads up to {SCHEMA}", hint="Upgrade it."
-                )
+            ensure_schema(db, self._path, SCHEMA, [_TABLE])
 
     def add(self, session: Session) -> Session:
         """The session, with its number."""

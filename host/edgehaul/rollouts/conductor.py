@@ -98,7 +98,7 @@ class Conductor:
             size = min(lacking if lacking > 0 else len(waiting), self._options.batch, len(waiting))
             stage = r.CANARY if lacking > 0 else f"batch {number}"
             names = [waiting.popleft() for _ in range(size)]
-            if reason := self._wave(names, partial(self._push, stage)):
+            if reason := self._wave(names, partial(self._push, stage)) or self._lost_in_push(names):
                 return reason
             if reason := self._wave(self._in_state(r.SOAKING), self._soak):
                 return reason
@@ -117,13 +117,16 @@ class Conductor:
             more = f" (and {len(failed) - 1} more failed)" if failed[1:] else ""
             return f"{failed[0]}: {self._errors[failed[0]].message.rstrip('.')}{more}"
         pending, limit = self._in_state(r.PENDING), self._options.max_unreachable
-        if limit is None:
-            # The new release may be why a device went away as it was pushed.
-            lost = [name for name in pending if self._steps[name].touched and name in names]
-            return f"{', '.join(lost)} went away during the push" if lost and action != self._preflight else None
-        if len(pending) > limit:
+        if limit is not None and len(pending) > limit:
             return f"{', '.join(pending)} cannot be reached, and --max-unreachable is {limit}"
         return None
+
+    def _lost_in_push(self, names: Sequence[str]) -> str | None:
+        """The new release may be why a device went away, so that stops a rollout unless the user set a limit."""
+        if self._options.max_unreachable is not None:
+            return None
+        lost = [name for name in self._in_state(r.PENDING) if name in names and self._steps[name].touched]
+        return f"{', '.join(lost)} went away during the push" if lost else None
 
     def _preflight(self, name: str) -> None:
         member, step = self._members[name], self._steps[name]

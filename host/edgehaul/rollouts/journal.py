@@ -12,7 +12,8 @@ from dataclasses import replace
 
 from edgehaul.home import Home
 from edgehaul.rollouts.records import INTERRUPTED, STOPPED, Rollout, Step
-from edgehaul_core.errors import ConflictError, NotFoundError, StorageError, VersionMismatchError
+from edgehaul.schema import ensure_schema
+from edgehaul_core.errors import ConflictError, NotFoundError, StorageError
 from edgehaul_core.records import from_data, to_data
 
 SCHEMA = 1
@@ -34,14 +35,7 @@ class Journal:
         self._path = self._folder / "rollouts.sqlite"
         self._max_rollouts = max_rollouts
         with self._transaction("IMMEDIATE") as db:
-            (schema,) = db.execute("PRAGMA user_version").fetchone()
-            if schema == 0:
-                for statement in (*_TABLES, f"PRAGMA user_version = {SCHEMA}"):
-                    db.execute(statement)
-            elif schema > SCHEMA:
-                raise VersionMismatchError(
-                    f"{self._path} has schema {schema}, and this Edgehaul reads up to {SCHEMA}", hint="Upgrade it."
-                )
+            ensure_schema(db, self._path, SCHEMA, _TABLES)
 
     def recent(self, limit: int = 20) -> list[Rollout]:
         """Newest first."""
