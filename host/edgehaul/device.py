@@ -104,6 +104,7 @@ class Device:
         tuner_file: StrPath | None = None,
         run_timeout_s: float | None = None,
         load_timeout_s: float | None = None,
+        bwlimit: float | None = None,
         on_progress: OnProgress = silent,
     ) -> Deployment:
         """Make `model` serve under `name` (its file's stem), or raise with the old release still serving.
@@ -114,6 +115,7 @@ class Device:
         The run options, from `threads` on, are stored in the release; a back end refuses those it cannot honour.
         With `tune`, what serves is the variant that `Device.tune` finds. A tuned file brings its own run options,
         samples and tolerance, which those given here override.
+        `bwlimit` caps the bytes per second sent to the device, and is no part of the release.
         """
         options = PushOptions(
             name=name,
@@ -130,6 +132,7 @@ class Device:
             run=RunOptions(run_timeout_s, load_timeout_s, threads, fp16, fast_math, tuner),
             tuner_file=tuner_file,
             tune=TuneOptions() if tune is True else tune or None,
+            bwlimit=bwlimit,
         )
         with Shipment(model, options, self._reach.home) as shipment:
             return self._deliver(shipment, on_progress)

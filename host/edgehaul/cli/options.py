@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from edgehaul.deploying.rates import parse_rate
 from edgehaul.samples import ImageOptions
 from edgehaul_core.errors import UsageError
 
@@ -30,6 +31,10 @@ Tolerance = Annotated[
     float | None,
     typer.Option("--tolerance", metavar="X", help="The difference allowed, as a share of the largest expected value."),
 ]
+Bwlimit = Annotated[
+    str | None,
+    typer.Option("--bwlimit", metavar="RATE", help="Send each device at most this: 500K, 2M, 10Mbit; bare, KiB/s."),
+]
 Mean = Annotated[str | None, typer.Option("--mean", metavar="M,...", help="Subtracted from an image's channels.")]
 Std = Annotated[str | None, typer.Option("--std", metavar="S,...", help="Divides an image's channels, after --mean.")]
 Bgr = Annotated[bool, typer.Option("--bgr", help="Give an image's channels as blue, green, red.")]
@@ -37,6 +42,10 @@ Bgr = Annotated[bool, typer.Option("--bgr", help="Give an image's channels as bl
 
 def image_options(mean: str | None, std: str | None, bgr: bool) -> ImageOptions:
     return ImageOptions(_numbers("--mean", mean), _numbers("--std", std), bgr)
+
+
+def bytes_per_s(bwlimit: str | None) -> float | None:
+    return None if bwlimit is None else parse_rate(bwlimit)
 
 
 def _numbers(flag: str, text: str | None) -> tuple[float, ...]:

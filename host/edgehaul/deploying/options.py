@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgehaul.compiling import CompileOptions
+from edgehaul.deploying.rates import require_rate
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul.tuning.options import TuneOptions
 from edgehaul_core.errors import UsageError
@@ -37,6 +38,7 @@ class PushOptions:
     run: RunOptions = field(default_factory=RunOptions)
     tuner_file: StrPath | None = None
     tune: TuneOptions | None = None
+    bwlimit: float | None = None
 
     def __post_init__(self) -> None:
         if not self.check and (self.expected is not None or self.tolerance is not None):
@@ -45,6 +47,8 @@ class PushOptions:
             raise UsageError("--backend and --target both choose where the model runs", hint="Leave one out.")
         if self.as_is and self.compile.rewrites:
             raise UsageError("--no-compile contradicts the options that change the model", hint="Leave one out.")
+        if self.bwlimit is not None:
+            require_rate(self.bwlimit)
         if self.tune:
             self._require_tunable()
 

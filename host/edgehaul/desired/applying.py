@@ -25,13 +25,23 @@ Push = tuple[Entry, Shipment]
 
 
 @contextmanager
-def planned(entries: Sequence[Entry], home: Home, open_device: Callable[[str], Device], prune: bool) -> Iterator[Plan]:
-    """Read every model and sample, and then ask the devices. A file that is damaged raises ConfigError."""
+def planned(
+    entries: Sequence[Entry],
+    home: Home,
+    open_device: Callable[[str], Device],
+    prune: bool,
+    bwlimit: float | None = None,
+) -> Iterator[Plan]:
+    """Read every model and sample, and then ask the devices. A file that is damaged raises ConfigError.
+
+    `bwlimit` overrides that of each entry.
+    """
     with ExitStack() as held:
         pushes = []
         for entry in entries:
+            options = entry.push if bwlimit is None else replace(entry.push, bwlimit=bwlimit)
             with within(entry.place, ConfigError):
-                shipment = held.enter_context(Shipment(entry.file, entry.push, home))
+                shipment = held.enter_context(Shipment(entry.file, options, home))
                 _ = shipment.compiles, shipment.identity("")  # These read every file, and raise what is wrong.
                 pushes.append((entry, shipment))
         names = dict.fromkeys(name for entry in entries for name in entry.devices)

@@ -13,6 +13,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from edgehaul.compiling import CompileOptions
 from edgehaul.deploying.options import PushOptions
+from edgehaul.deploying.rates import parse_rate
 from edgehaul.inventory.toml_file import Reader, integer, path_from, several, text
 from edgehaul.names import backend_named, suggest
 from edgehaul.rollouts.options import RolloutOptions
@@ -36,6 +37,7 @@ def push_readers(folder: Path) -> dict[str, Reader]:
     # PushOptions comes last: its tuner file is on the host, and that of RunOptions in a release.
     return _readers(folder, CompileOptions, RunOptions, ImageOptions, TuneOptions, PushOptions) | {
         "backend": lambda value: backend_named(text(value)),
+        "bwlimit": lambda value: parse_rate(str(value)),
         "target": lambda value: [name for names in several(text)(value) for name in names.split(",")],
         "tuner": lambda value: text(value).casefold(),
         "tune": switch,

@@ -23,13 +23,14 @@ def apply(
     file: Annotated[Path, typer.Argument(metavar="FLEET.toml", help="Which models run where.", readable=False)],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")] = False,
     prune: Annotated[bool, typer.Option("--prune", help="Remove other models from the file's devices.")] = False,
+    bwlimit: opt.Bwlimit = None,
     yes: opt.Yes = False,
     as_json: opt.Json = False,
 ) -> None:
     """Make devices run the models that a fleet file lists."""
-    home = Home.from_environment()
+    home, limit = Home.from_environment(), opt.bytes_per_s(bwlimit)
     entries = read_fleet_file(file, Inventory(home.devices))
-    with planned(entries, home, Selection(None, None, False, may_be_empty=True).open, prune) as plan:
+    with planned(entries, home, Selection(None, None, False, may_be_empty=True).open, prune, limit) as plan:
         acts = plan.has_work and not dry_run
         if not as_json:
             plans.show_plan(plan.outcomes())

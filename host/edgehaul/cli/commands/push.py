@@ -84,6 +84,7 @@ def push(
         ),
     ] = None,
     params: opt.Params = None,
+    bwlimit: opt.Bwlimit = None,
     canary: rollouts.Canary = None,
     batch: rollouts.Batch = None,
     max_slowdown: rollouts.MaxSlowdown = None,
@@ -118,6 +119,7 @@ def push(
         run=RunOptions(run_timeout, load_timeout, threads, fp16, fast_math, tuner and tuner.strip().lower()),
         tuner_file=tuner_file,
         tune=tuning if tune else None,
+        bwlimit=opt.bytes_per_s(bwlimit),
     )
     waves = {"canary": canary, "batch": batch, "max_unreachable": max_unreachable}
     gates = {"max_slowdown_percent": max_slowdown, "soak_s": soak}
