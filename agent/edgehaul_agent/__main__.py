@@ -7,6 +7,7 @@ import gc
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from edgehaul_agent import control
 from edgehaul_agent.installing.search_path import without_own_libraries
@@ -33,8 +34,21 @@ def serve(store: Path) -> None:
         launcher = Installation(store.parent).launcher_to_serve()
         if launcher.parent not in Path(__file__).resolve().parents:
             os.execve("/bin/sh", ["sh", str(launcher), "serve"], without_own_libraries(os.environ))
+    _log_stray_failures()
     gc.freeze()
     daemon.serve(store)
+
+
+def _log_stray_failures() -> None:
+    """Python would print them to `agent.out`, which unlike the log has no bound."""
+    import logging
+    import threading
+
+    def record(failure: Any) -> None:
+        logging.getLogger("edgehaul_agent").error("a background task failed", exc_info=failure.exc_value)
+
+    threading.excepthook = sys.unraisablehook = record
+    logging.captureWarnings(True)
 
 
 def start(store: Path) -> None:

@@ -20,18 +20,28 @@ MAX_RANK = 32
 def to_raw(array: Array) -> bytes:
     """Row-major and little-endian; each string is UTF-8 after its 4-byte length."""
     if dtype_name(array) != STRING:
-        return array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+        return raw_view(array).tobytes()
     items = [item if isinstance(item, bytes) else str(item).encode() for item in array.flat]
     return b"".join(_LENGTH.pack(len(item)) + item for item in items)
 
 
+def raw_view(array: Array) -> memoryview:
+    """The bytes of `to_raw`, with no copy where the array holds them as they are."""
+    if array.dtype.kind in "OUS":
+        return memoryview(to_raw(array))
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+
+
 def from_raw(name: str, dtype: str, shape: Sequence[int], data: bytes) -> Array:
     """The inverse of `to_raw`. A numeric result is a read-only view of `data`."""
-    described = f"tensor {name!r} is declared {dtype} {format_shape(shape[: MAX_RANK + 1])}"
+
+    def described() -> str:
+        return f"tensor {name!r} is declared {dtype} {format_shape(shape[: MAX_RANK + 1])}"
+
     if len(shape) > MAX_RANK or any(size < 0 for size in shape):
-        raise InvalidInputError(described, hint=f"A shape has at most {MAX_RANK} sizes, none negative.")
+        raise InvalidInputError(described(), hint=f"A shape has at most {MAX_RANK} sizes, none negative.")
     if dtype != STRING and dtype not in NUMERIC_DTYPES:
-        raise InvalidInputError(described, hint="Edgehaul carries booleans, integers, floats and strings.")
+        raise InvalidInputError(described(), hint="Edgehaul carries booleans, integers, floats and strings.")
     try:
         flat = _strings(data) if dtype == STRING else np.frombuffer(data, dtype)
         return flat.reshape(tuple(shape))
@@ -39,7 +49,7 @@ def from_raw(name: str, dtype: str, shape: Sequence[int], data: bytes) -> Array:
         raise InvalidInputError(f"tensor {name!r} holds a string that is not UTF-8") from error
     except (ValueError, struct.error) as error:
         raise InvalidInputError(
-            f"{described}, but its {len(data)} bytes do not make {math.prod(shape)} such elements"
+            f"{described()}, but its {len(data)} bytes do not make {math.prod(shape)} such elements"
         ) from error
 
 

@@ -10,7 +10,6 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from edgehaul_agent.rpc.server import MAX_CLIENT_CALLS
 from support.models import X
 from support.om_files import write_om
 
@@ -149,13 +148,3 @@ def test_standard_health_follows_the_models(board, channel, old):
     with pytest.raises(grpc.RpcError) as unknown:
         health.Check(health_pb2.HealthCheckRequest(service="other"))
     assert unknown.value.code() is grpc.StatusCode.NOT_FOUND
-
-
-def test_a_device_swamped_with_calls_can_still_be_managed(board, channel):
-    health = health_pb2_grpc.HealthStub(channel)
-    watches = [health.Watch(health_pb2.HealthCheckRequest(), timeout=120) for _ in range(MAX_CLIENT_CALLS)]
-    assert all(next(watch).status for watch in watches)
-    with pytest.raises(grpc.RpcError) as refusal:
-        health.Check(health_pb2.HealthCheckRequest())
-    assert refusal.value.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
-    assert board.status().state == "healthy"

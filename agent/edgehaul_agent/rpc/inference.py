@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from grpc import ServicerContext
 
+from edgehaul_agent.rpc.admission import Backlog
 from edgehaul_agent.serving.roster import Roster
 from edgehaul_agent.serving.supervisor import Supervisor
 from edgehaul_core import __version__
@@ -20,8 +21,9 @@ _INDEX_STATES = {SERVING: "READY", LOADING: "LOADING"}
 
 
 class Inference:
-    def __init__(self, roster: Roster) -> None:
+    def __init__(self, roster: Roster, backlog: Backlog) -> None:
         self._roster = roster
+        self._backlog = backlog
 
     def ServerLive(self, request: pb.ServerLiveRequest, context: ServicerContext) -> pb.ServerLiveResponse:
         return pb.ServerLiveResponse(live=True)
@@ -59,8 +61,11 @@ class Inference:
         return pb.ModelConfigResponse(config=config)
 
     def ModelInfer(self, request: pb.ModelInferRequest, context: ServicerContext) -> pb.ModelInferResponse:
-        inputs = decode_tensors(request.inputs, request.raw_input_contents)
-        release, outputs = self._roster.infer(request.model_name, request.model_version, inputs, context.is_active)
+        # Each reading of a bytes field copies it, and so does asking a message for its size.
+        raw = list(request.raw_input_contents)
+        with self._backlog.holding(request.model_name, sum(map(len, raw)) or request.ByteSize()):
+            inputs = decode_tensors(request.inputs, raw)
+            release, outputs = self._roster.infer(request.model_name, request.model_version, inputs, context.is_active)
         response = pb.ModelInferResponse(
             model_name=request.model_name, model_version=str(release.version), id=request.id
         )
@@ -137,5 +142,8 @@ def _statistics(supervisor: Supervisor) -> pb.ModelStatistics:
             fail=pb.StatisticDuration(count=totals.failures, ns=totals.failure_ns),
             queue=per_success(totals.queue_ns),
             compute_infer=per_success(totals.compute_ns),
+            # These are not timed apart, but perf_analyzer aborts unless the three counts agree.
+            compute_input=per_success(0),
+            compute_output=per_success(0),
         ),
     )

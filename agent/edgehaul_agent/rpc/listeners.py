@@ -12,12 +12,13 @@ from typing import Any, Optional
 import grpc
 
 from edgehaul_agent.parts import Parts
+from edgehaul_agent.rpc.admission import THREADS, Backlog, Lanes
 from edgehaul_agent.rpc.builder import Builder
 from edgehaul_agent.rpc.inference import Inference
 from edgehaul_agent.rpc.lab import Lab
 from edgehaul_agent.rpc.management import Management
 from edgehaul_agent.rpc.readiness import Readiness
-from edgehaul_agent.rpc.server import MAX_CLIENT_CALLS, THREADS, Binding, Guard
+from edgehaul_agent.rpc.server import Binding, Guard
 from edgehaul_agent.serving.supervisor import STOP_GRACE_S
 from edgehaul_core.clients import OWNER, Client
 from edgehaul_core.errors import AccessDeniedError, ConflictError, EdgehaulError, as_expected
@@ -43,6 +44,7 @@ class Listeners:
         self._parts = parts
         self._builder = Builder(parts.blobs)
         self._lab = Lab(parts)
+        self._inference = Inference(parts.roster, Backlog())
         self._socket = socket
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -108,17 +110,12 @@ class Listeners:
     def _listen(
         self, address: str, guard: Guard, *, manage: bool, tls: Optional[grpc.ServerCredentials] = None
     ) -> grpc.Server:
-        slots, roster = threading.Semaphore(MAX_CLIENT_CALLS), self._parts.roster
-        bindings = [
-            Binding(INFERENCE, Inference(roster), guard, slots),
-            Binding(HEALTH, Readiness(roster), guard, slots),
-        ]
+        servicers = {INFERENCE: self._inference, HEALTH: Readiness(self._parts.roster)}
         if manage:
-            bindings.append(Binding(MANAGEMENT, Management(self._parts, self), guard))
-            bindings.append(Binding(BUILDER, self._builder, guard))
-            bindings.append(Binding(LAB, self._lab, guard))
-        threads = ThreadPoolExecutor(THREADS, thread_name_prefix="rpc")
-        server = grpc.server(threads, [binding.handler() for binding in bindings], options=SERVER_OPTIONS)
+            servicers |= {MANAGEMENT: Management(self._parts, self), BUILDER: self._builder, LAB: self._lab}
+        lanes = Lanes()
+        handlers = [Binding(service, servicer, guard, lanes).handler() for service, servicer in servicers.items()]
+        server = grpc.server(ThreadPoolExecutor(THREADS, thread_name_prefix="rpc"), handlers, options=SERVER_OPTIONS)
         try:
             # Older releases of gRPC answer 0 where newer ones raise.
             bound = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import logging
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Optional
 
 import grpc
+from google.protobuf.message import DecodeError
 
-from edgehaul_core.errors import BusyError, EdgehaulError, as_expected
+from edgehaul_agent.rpc.admission import Lanes, require_memory_for
+from edgehaul_core.errors import EdgehaulError, UsageError, as_expected
 from edgehaul_core.wire.services import Method, Service
 from edgehaul_core.wire.statuses import METADATA_KEY, to_status
 
 log = logging.getLogger(__name__)
-
-MAX_CLIENT_CALLS = 256
-"""Inference and health calls open at once on one port. Further threads keep a swamped device manageable."""
-THREADS = MAX_CLIENT_CALLS + 64
 
 Guard = Callable[[str, grpc.ServicerContext], None]
 """Given a method's name before each call and each streamed request; it refuses by raising."""
@@ -27,56 +24,70 @@ Guard = Callable[[str, grpc.ServicerContext], None]
 
 @dataclass(frozen=True)
 class Binding:
-    """A servicer on one port. Each open call takes one of `slots`, if there are any."""
+    """A servicer on one port.
+
+    gRPC is told that every method takes a stream, which is the same on the wire. It then leaves the reading to us, so
+    a call that is refused never has its request held in memory.
+    """
 
     service: Service
     servicer: object
     guard: Guard
-    slots: Optional[threading.Semaphore] = None
+    lanes: Lanes
 
     def handler(self) -> grpc.GenericRpcHandler:
-        methods = {
-            method.name: getattr(grpc, f"{method.kind}_rpc_method_handler")(
-                self._behaviour(method), method.request.FromString, method.response.SerializeToString
-            )
-            for method in self.service.methods()
-        }
+        methods = {method.name: self._handler_of(method) for method in self.service.methods()}
         return grpc.method_handlers_generic_handler(self.service.name, methods)
 
-    def _behaviour(self, method: Method) -> Callable[..., Any]:
+    def _handler_of(self, method: Method) -> Any:
         behaviour = getattr(self.servicer, method.name)
+        slot, turn = self.lanes.slot_for(method.name), self.lanes.turn_to_read(method.name)
+        takes_stream = method.kind.startswith("stream")
 
-        def unary(request: Any, context: grpc.ServicerContext) -> Any:
-            with self._calling(method, context):
-                return behaviour(request, context)
-
-        def guarded(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
-            for request in requests:
+        def each(messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[Any]:
+            for message in messages:
                 self.guard(method.name, context)
-                yield request
+                yield _parse(method, message)
 
-        def streaming(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
-            with self._calling(method, context):
-                yield from behaviour(guarded(request, context) if method.kind == "stream_stream" else request, context)
+        def call(messages: Iterator[bytes], context: grpc.ServicerContext) -> Any:
+            if takes_stream:
+                return behaviour(each(messages, context), context)
+            with turn:
+                request = _parse(method, next(messages, None))
+            return behaviour(request, context)
 
-        return streaming if method.kind.endswith("stream") else unary
+        def unary(messages: Iterator[bytes], context: grpc.ServicerContext) -> Any:
+            with self._calling(method, context), slot:
+                return call(messages, context)
+
+        def streaming(messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[Any]:
+            with self._calling(method, context), slot:
+                yield from call(messages, context)
+
+        if method.kind.endswith("stream"):
+            return grpc.stream_stream_rpc_method_handler(streaming, None, method.response.SerializeToString)
+        return grpc.stream_unary_rpc_method_handler(unary, None, method.response.SerializeToString)
 
     @contextmanager
     def _calling(self, method: Method, context: grpc.ServicerContext) -> Iterator[None]:
         try:
             self.guard(method.name, context)
-            if self.slots and not self.slots.acquire(blocking=False):
-                raise BusyError(f"the agent has {MAX_CLIENT_CALLS} calls open already", hint="Send fewer at once.")
-            try:
-                yield
-            finally:
-                if self.slots:
-                    self.slots.release()
+            yield
         except grpc.RpcError:
-            raise  # The client left in the middle of its stream.
+            raise  # The client left before its request was read.
         except Exception as error:
             if not isinstance(error, EdgehaulError):
                 log.exception("a call failed unexpectedly")
             code, details, metadata = to_status(as_expected(error))
             context.set_trailing_metadata(((METADATA_KEY, metadata),))
             context.abort(code, details)
+
+
+def _parse(method: Method, message: Optional[bytes]) -> Any:
+    if message is None:
+        raise UsageError(f"{method.name} was called with no request")
+    require_memory_for(len(message))
+    try:
+        return method.request.FromString(message)
+    except DecodeError as error:
+        raise UsageError(f"the request is not a well-formed {method.request.DESCRIPTOR.name}") from error

@@ -14,12 +14,16 @@ from edgehaul_core.records import from_data, to_data
 from edgehaul_core.reports import LogLine
 
 MAX_FILE_BYTES = 2**20
+MAX_LINE_CHARACTERS = 16_000
 
 
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        model = getattr(record, "model", None)
-        return json.dumps(to_data(LogLine(record.created, record.levelname.lower(), model, super().format(record))))
+        model, text = getattr(record, "model", None), super().format(record)
+        if len(text) > MAX_LINE_CHARACTERS:
+            # A traceback names its cause last.
+            text = f"{text[: MAX_LINE_CHARACTERS // 2]} [...] {text[-MAX_LINE_CHARACTERS // 2 :]}"
+        return json.dumps(to_data(LogLine(record.created, record.levelname.lower(), model, text)))
 
 
 class Journal:

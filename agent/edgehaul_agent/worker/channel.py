@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import select
 import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from edgehaul_core.headers.onnx_contents import qualified
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.records import from_data
 from edgehaul_core.reports import DeviceSettings, KernelList
-from edgehaul_core.tensor_bytes import from_raw, to_raw
+from edgehaul_core.tensor_bytes import from_raw, raw_view
 from edgehaul_core.tensors import Array, Tensors, dtype_name
 
 # Up to this size the shared pages are kept between requests, which saves faulting them in again.
@@ -86,11 +87,14 @@ class Channel:
     def __init__(self, socket_fd: int, memory_fd: int) -> None:
         self._connection = Connection(socket_fd)
         self._memory_fd = memory_fd
+        # Connection.poll would build a selector for each request.
+        self._poller = select.poll()
+        self._poller.register(socket_fd, select.POLLIN)
 
     def send(self, body: dict[str, Any], tensors: Optional[Tensors] = None) -> None:
         entries, offset = [], 0
         for name, array in (tensors or {}).items():
-            data = memoryview(to_raw(array))
+            data = raw_view(array)
             entries.append((name, dtype_name(array), array.shape, offset, len(data)))
             while data:
                 written = os.pwrite(self._memory_fd, data, offset)
@@ -99,7 +103,7 @@ class Channel:
 
     def wait(self, timeout_s: float) -> bool:
         """Whether `receive` would return, or fail, at once."""
-        return self._connection.poll(timeout_s)
+        return bool(self._poller.poll(timeout_s * 1000))
 
     def receive(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """Raises EOFError or OSError once the other end has gone."""

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -19,6 +16,7 @@ from typing import Any, Optional
 
 from edgehaul_agent.sensors import memory
 from edgehaul_agent.worker.channel import Channel, shared_memory
+from edgehaul_agent.worker.output import Output
 from edgehaul_core.errors import (
     CancelledError,
     EdgehaulError,
@@ -31,11 +29,8 @@ from edgehaul_core.tensors import Array, Tensors
 Wanted = Callable[[], bool]
 """Asked now and then during long work: does anybody still wait for it?"""
 
-log = logging.getLogger(__name__)
-
 _POLL_S = 0.1
 _EXIT_GRACE_S = 5.0
-_MAX_LINE_BYTES = 2000
 _SIGNAL_HINTS = {
     signal.SIGILL: "The runtime uses instructions that this processor lacks; install another build of it.",
 }
@@ -52,8 +47,6 @@ class WorkerProcess:
 
     def __init__(self, model: Optional[str], environment: Mapping[str, str]) -> None:
         self.failure: Optional[EdgehaulError] = None
-        self._log = logging.LoggerAdapter(log, {"model": model})
-        self._last_line: deque[str] = deque(maxlen=1)
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours.detach(), memory_fd := shared_memory())
         with theirs:
@@ -63,8 +56,8 @@ class WorkerProcess:
             except OSError as error:
                 self._channel.close()
                 raise WorkerCrashedError(f"no worker could be started: {error}") from error
-        self._reader = threading.Thread(target=self._relay_output, daemon=True)
-        self._reader.start()
+        assert self._process.stdout is not None
+        self._output = Output(self._process.stdout, self.pid, model)
         self.rank_for_oom_killer(1000)
 
     @property
@@ -127,30 +120,21 @@ class WorkerProcess:
                 break
             except subprocess.TimeoutExpired:
                 self.kill()
-        self._reader.join(1)
+        self._output.finish()
 
     def _cause_of_death(self, when: str, oom_kills_before: Optional[int] = None) -> EdgehaulError:
-        self._reader.join(1)
+        self._output.finish()
         code = self._process.returncode
         if code is None:
             return WorkerCrashedError(f"the worker is stuck in the kernel{when}", hint="Reboot the device.")
         if code >= 0:
-            said = "".join(f": {line}" for line in self._last_line)
+            said = f": {self._output.last_line}" if self._output.last_line else ""
             return WorkerCrashedError(f"the worker exited with status {code}{when}{said}", hint="See `deploy logs`.")
         if code == -signal.SIGKILL and oom_kills_before is not None and (memory.oom_kills() or 0) > oom_kills_before:
             return OutOfMemoryError(f"the kernel killed the worker{when}, for lack of memory")
         name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
         hint = next((text for known, text in _SIGNAL_HINTS.items() if known == -code), "See `deploy logs`.")
         return WorkerCrashedError(f"the worker was killed by {name}{when}", hint=hint)
-
-    def _relay_output(self) -> None:
-        output = self._process.stdout
-        assert output is not None
-        with output:
-            for raw in iter(lambda: output.readline(_MAX_LINE_BYTES), b""):
-                if line := raw.decode(errors="replace").rstrip():
-                    self._last_line.append(line)
-                    self._log.info("worker %d: %s", self.pid, line)
 
 
 def _start(descriptors: tuple[int, int], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:

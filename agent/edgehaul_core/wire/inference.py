@@ -50,9 +50,9 @@ def dims_of(spec: TensorSpec) -> list[int]:
 def encode_tensors(tensors: Tensors, described: Any, raw: Any) -> None:
     """Append to a message's repeated fields of tensors and of their raw contents."""
     for name, array in tensors.items():
-        if dtype_name(array) not in _TYPES:
-            raise InvalidInputError(f"tensor {name!r} is {dtype_name(array)}, which the protocol cannot carry")
-        described.add(name=name, datatype=datatype_of(dtype_name(array)), shape=array.shape)
+        if (dtype := dtype_name(array)) not in _TYPES:
+            raise InvalidInputError(f"tensor {name!r} is {dtype}, which the protocol cannot carry")
+        described.add(name=name, datatype=datatype_of(dtype), shape=array.shape)
         raw.append(to_raw(array))
 
 
@@ -78,7 +78,7 @@ def _typed_as_raw(tensor: pb.InferTensor, dtype: str) -> bytes:
     field = _TYPES[dtype][1]
     if not field:
         raise InvalidInputError(f"tensor {tensor.name!r} is {tensor.datatype}, which travels only in raw form")
-    values = list(getattr(tensor.contents, field))
+    values = getattr(tensor.contents, field)
     count = math.prod(tensor.shape[:MAX_RANK])
     if len(values) != count:
         raise InvalidInputError(f"tensor {tensor.name!r} needs {count} values in {field}, and has {len(values)}")
@@ -86,4 +86,5 @@ def _typed_as_raw(tensor: pb.InferTensor, dtype: str) -> bytes:
         limits = np.iinfo(dtype)
         if min(values) < limits.min or max(values) > limits.max:
             raise InvalidInputError(f"tensor {tensor.name!r} holds values that do not fit {tensor.datatype}")
-    return to_raw(np.array(values, dtype=object if dtype == STRING else dtype))
+    # A list of Python's numbers would take many times the memory of the message.
+    return to_raw(np.array(list(values), object) if dtype == STRING else np.fromiter(values, dtype, count))

@@ -1,0 +1,117 @@
+"""How much the agent takes on at once. Past each limit, a call is refused rather than left to wait."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from edgehaul_agent.sensors import memory
+from edgehaul_core.errors import BusyError, OutOfMemoryError
+from edgehaul_core.files import format_size
+
+MAX_INFERENCE_CALLS = 256
+MAX_WATCHES = 64
+MAX_OTHER_CALLS = 128
+THREADS = MAX_INFERENCE_CALLS + MAX_WATCHES + MAX_OTHER_CALLS + 32
+"""For one port. Those that no slot can take answer health checks, and refuse."""
+MAX_ARRIVING = 16
+"""A request's size is known only once it has been read, so only this many are read at a time."""
+ARRIVAL_PATIENCE_S = 10.0
+
+MAX_MODEL_REQUESTS = 224
+"""Fewer than a port takes, so that one swamped model leaves room for the others."""
+MAX_MODEL_BYTES = 256 * 2**20
+MAX_HELD_BYTES = 512 * 2**20
+
+_UNCHECKED_BYTES = 2 * 2**20
+_COPIES = 4
+"""Of a request that was read: the parsed message, its tensors, the shared memory and the worker's."""
+_RESERVE_BYTES = 32 * 2**20
+
+_INFERRING = {"ModelInfer", "ModelStreamInfer"}
+_HEALTH_CHECKS = {"Check", "ServerLive", "ServerReady", "ModelReady", "Hello", "GetHealth"}
+_FEWER = "Send fewer at once, or try again later."
+
+
+class _Slots:
+    def __init__(self, count: int, what: str, patience_s: float = 0) -> None:
+        self._free = threading.Semaphore(count)
+        self._refusal = f"this port has {count} {what} already"
+        self._patience_s = patience_s
+
+    def __enter__(self) -> None:
+        if not self._free.acquire(timeout=self._patience_s):
+            raise BusyError(self._refusal, hint=_FEWER)
+
+    def __exit__(self, *_: object) -> None:
+        self._free.release()
+
+
+class Lanes:
+    """One port's open calls. Each kind has slots of its own, and health checks need none."""
+
+    def __init__(self) -> None:
+        self._inference = _Slots(MAX_INFERENCE_CALLS, "inference calls open")
+        self._watches = _Slots(MAX_WATCHES, "health watches open")
+        self._others = _Slots(MAX_OTHER_CALLS, "management and metadata calls open")
+        self._arriving = _Slots(MAX_ARRIVING, "slow requests arriving", ARRIVAL_PATIENCE_S)
+
+    def slot_for(self, method: str) -> AbstractContextManager[None]:
+        """To hold while a call is open."""
+        if method in _HEALTH_CHECKS:
+            return nullcontext()
+        return self._inference if method in _INFERRING else self._watches if method == "Watch" else self._others
+
+    def turn_to_read(self, method: str) -> AbstractContextManager[None]:
+        """To hold while a call's only request is read."""
+        return self._arriving if method in _INFERRING else nullcontext()
+
+
+class Backlog:
+    """The inference requests that are running or waiting, from all ports.
+
+    A limit on bytes refuses once it has been reached, and never a model's only request. So size alone refuses none.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._sizes: dict[str, list[int]] = {}
+        self._total_bytes = 0
+
+    @contextmanager
+    def holding(self, model: str, size_bytes: int) -> Iterator[None]:
+        with self._lock:
+            if model in self._sizes:
+                self._require_room(model, self._sizes[model])
+            self._sizes.setdefault(model, []).append(size_bytes)
+            self._total_bytes += size_bytes
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._total_bytes -= size_bytes
+                self._sizes[model].remove(size_bytes)
+                if not self._sizes[model]:
+                    del self._sizes[model]
+
+    def _require_room(self, model: str, sizes: list[int]) -> None:
+        if len(sizes) >= MAX_MODEL_REQUESTS:
+            raise BusyError(f"{model!r} has {len(sizes)} requests queued already", hint=_FEWER)
+        if sum(sizes) >= MAX_MODEL_BYTES:
+            raise BusyError(f"{model!r} has {format_size(sum(sizes))} of requests queued already", hint=_FEWER)
+        if self._total_bytes >= MAX_HELD_BYTES:
+            raise BusyError(f"the agent has {format_size(self._total_bytes)} of requests queued already", hint=_FEWER)
+
+
+def require_memory_for(request_bytes: int) -> None:
+    """Refuse a request that the kernel would otherwise answer by killing a worker."""
+    if request_bytes <= _UNCHECKED_BYTES:
+        return
+    needed, available = _COPIES * request_bytes + _RESERVE_BYTES, memory.available_bytes()
+    if available is not None and available < needed:
+        raise OutOfMemoryError(
+            f"a request of {format_size(request_bytes)} needs {format_size(needed)} of memory, "
+            f"and the device has {format_size(available)} available",
+            hint="Send less at once.",
+        )
