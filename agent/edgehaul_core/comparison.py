@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Optional
 
-import numpy as np
-
 from edgehaul_core.tensors import STRING, Array, Tensors, dtype_name, format_shape
+
+# NumPy is imported where it computes: reading a report must not load it.
 
 ABSOLUTE_TOLERANCE = 1e-5
 FLOAT32_TOLERANCE = 1e-3
@@ -70,6 +70,8 @@ def describe_failures(comparisons: Iterable[OutputComparison]) -> str:
 
 
 def _compare_one(name: str, output: Array, reference: Array, tolerance: Tolerance) -> OutputComparison:
+    import numpy as np
+
     if output.shape != reference.shape:
         detail = f"shape {format_shape(output.shape)}, expected {format_shape(reference.shape)}"
         return OutputComparison(name, False, detail)
@@ -87,6 +89,8 @@ def _compare_one(name: str, output: Array, reference: Array, tolerance: Toleranc
 
 
 def _compare_numbers(name: str, output: Array, reference: Array, tolerance: Tolerance) -> OutputComparison:
+    import numpy as np
+
     finite = np.isfinite(output) & np.isfinite(reference)
     alike = (output == reference) | (np.isnan(output) & np.isnan(reference))
     unlike = int(np.count_nonzero(~finite & ~alike))
@@ -109,6 +113,8 @@ def _compare_numbers(name: str, output: Array, reference: Array, tolerance: Tole
 
 def _similarity(output: Array, reference: Array, scale: float) -> tuple[float, float]:
     """Signal-to-noise ratio and cosine. Dividing by `scale` keeps the squares within range."""
+    import numpy as np
+
     output, reference = output / scale, reference / scale
     signal = float(np.linalg.norm(reference))
     noise = float(np.linalg.norm(output - reference))

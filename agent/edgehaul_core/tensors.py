@@ -5,14 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Optional, Union
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, Optional, Union
 
 from edgehaul_core.errors import InvalidInputError
 
-Array = NDArray[Any]
+# Descriptors travel in every report, and importing NumPy would cost more than most commands do.
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
+else:
+    Array = Any
+
 Tensors = Mapping[str, Array]
 Dimension = Union[int, str, None]
 
@@ -22,9 +26,12 @@ STRING = "str"
 MAX_TENSOR_BYTES = 2**31 - 2**20
 """For all the tensors of one request or answer: a protocol buffer ends at 2 GiB."""
 
-NUMERIC_DTYPES = frozenset(
-    ["bool", "float16", "float32", "float64"] + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-)
+_ITEM_BYTES = {
+    "bool": 1,
+    **{f"float{bits}": bits // 8 for bits in (16, 32, 64)},
+    **{f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
+NUMERIC_DTYPES = frozenset(_ITEM_BYTES)
 
 
 @dataclass(frozen=True)
@@ -53,13 +60,13 @@ class TensorSpec:
         sizes = [size for size in self.shape if isinstance(size, int)]
         if len(sizes) != len(self.shape):
             return False
-        return math.prod(sizes) * np.dtype(self.dtype).itemsize != self.size_bytes
+        return math.prod(sizes) * _ITEM_BYTES[self.dtype] != self.size_bytes
 
     @property
     def buffer_shape(self) -> Optional[tuple[Dimension, ...]]:
         """A shape of array that fits: the declared one, or a flat one for a packed buffer."""
         if self.size_bytes and self.is_packed:
-            return (self.size_bytes // np.dtype(self.dtype).itemsize,)
+            return (self.size_bytes // _ITEM_BYTES[self.dtype],)
         return self.shape
 
     def fits_shape(self, array: Array) -> bool:

@@ -5,26 +5,9 @@ with edgehaul.connect("board1") as device:
     outputs = device.run("model", {"x": array})
 """
 
-from edgehaul.compiling import CompileOptions, CompileReport
-from edgehaul.deploying.kernels import KernelReport
-from edgehaul.deploying.options import PushOptions
-from edgehaul.deploying.progress import Progress
-from edgehaul.deploying.push import Deployment
-from edgehaul.device import Device, connect
-from edgehaul.doctor import Diagnosis
-from edgehaul.fleet.status import DeviceStatus
-from edgehaul.offline import compile, convert, inspect
-from edgehaul.profiling.options import ProfileOptions
-from edgehaul.profiling.session import Session
-from edgehaul.provisioning.installer import Installed
-from edgehaul.reaching.client import Outputs
-from edgehaul.reaching.prompts import Prompts
-from edgehaul.rollouts.api import roll_out
-from edgehaul.rollouts.options import RolloutOptions
-from edgehaul.rollouts.runner import RolloutResult
-from edgehaul.samples import ImageOptions
-from edgehaul.tuning.options import TuneOptions
-from edgehaul.tuning.report import Tuning
+from typing import TYPE_CHECKING
+
+from edgehaul.lazy import exports
 from edgehaul_core import __version__
 from edgehaul_core.errors import (
     AccessDeniedError,
@@ -37,9 +20,60 @@ from edgehaul_core.errors import (
     UnreachableError,
     UnsupportedModelError,
 )
-from edgehaul_core.headers import ModelHeader
-from edgehaul_core.reports import Description, History, LogLine, ModelStatus
-from edgehaul_core.tensors import TensorSpec
+
+if TYPE_CHECKING:
+    from edgehaul.compiling import CompileOptions, CompileReport
+    from edgehaul.deploying.kernels import KernelReport
+    from edgehaul.deploying.options import PushOptions
+    from edgehaul.deploying.progress import Progress
+    from edgehaul.deploying.push import Deployment
+    from edgehaul.device import Device, connect
+    from edgehaul.doctor import Diagnosis
+    from edgehaul.fleet.status import DeviceStatus
+    from edgehaul.offline import compile, convert, inspect
+    from edgehaul.profiling.options import ProfileOptions
+    from edgehaul.profiling.session import Session
+    from edgehaul.provisioning.installer import Installed
+    from edgehaul.reaching.client import Outputs
+    from edgehaul.reaching.prompts import Prompts
+    from edgehaul.rollouts.api import roll_out
+    from edgehaul.rollouts.options import RolloutOptions
+    from edgehaul.rollouts.runner import RolloutResult
+    from edgehaul.samples import ImageOptions
+    from edgehaul.tuning.options import TuneOptions
+    from edgehaul.tuning.report import Tuning
+    from edgehaul_core.headers import ModelHeader
+    from edgehaul_core.reports import Description, History, LogLine, ModelStatus
+    from edgehaul_core.tensors import TensorSpec
+else:
+    __getattr__, __dir__ = exports(
+        __name__,
+        {
+            "edgehaul.compiling": ["CompileOptions", "CompileReport"],
+            "edgehaul.deploying.kernels": ["KernelReport"],
+            "edgehaul.deploying.options": ["PushOptions"],
+            "edgehaul.deploying.progress": ["Progress"],
+            "edgehaul.deploying.push": ["Deployment"],
+            "edgehaul.device": ["Device", "connect"],
+            "edgehaul.doctor": ["Diagnosis"],
+            "edgehaul.fleet.status": ["DeviceStatus"],
+            "edgehaul.offline": ["compile", "convert", "inspect"],
+            "edgehaul.profiling.options": ["ProfileOptions"],
+            "edgehaul.profiling.session": ["Session"],
+            "edgehaul.provisioning.installer": ["Installed"],
+            "edgehaul.reaching.client": ["Outputs"],
+            "edgehaul.reaching.prompts": ["Prompts"],
+            "edgehaul.rollouts.api": ["roll_out"],
+            "edgehaul.rollouts.options": ["RolloutOptions"],
+            "edgehaul.rollouts.runner": ["RolloutResult"],
+            "edgehaul.samples": ["ImageOptions"],
+            "edgehaul.tuning.options": ["TuneOptions"],
+            "edgehaul.tuning.report": ["Tuning"],
+            "edgehaul_core.headers": ["ModelHeader"],
+            "edgehaul_core.reports": ["Description", "History", "LogLine", "ModelStatus"],
+            "edgehaul_core.tensors": ["TensorSpec"],
+        },
+    )
 
 __all__ = [
     "AccessDeniedError",

@@ -7,43 +7,41 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from numpy.typing import ArrayLike
-
-from edgehaul.compiling import CompileOptions
-from edgehaul.compiling.ascend.tool import Chip, Wanted
-from edgehaul.compiling.source import opened
-from edgehaul.compiling.targets import Target
-from edgehaul.deploying import ascend
-from edgehaul.deploying.kernels import KernelReport, device_kernels
-from edgehaul.deploying.options import PushOptions, StrPath, optional_path
-from edgehaul.deploying.preference import first_that_works
+from edgehaul import samples
 from edgehaul.deploying.progress import OnProgress, silent
-from edgehaul.deploying.push import Deployment, inspect_on, push
-from edgehaul.deploying.shipment import Shipment
-from edgehaul.deploying.site import Site
-from edgehaul.doctor import Diagnosis, diagnose
 from edgehaul.fleet.status import DeviceStatus, read_status
 from edgehaul.home import Home
 from edgehaul.inventory import DeviceConfig, Inventory
 from edgehaul.names import backend_named
-from edgehaul.profiling.options import ProfileOptions
-from edgehaul.provisioning import installer
-from edgehaul.provisioning.installer import Installed
 from edgehaul.reaching.client import AgentClient, Outputs
 from edgehaul.reaching.forward import forwarding
 from edgehaul.reaching.link import Reach
 from edgehaul.reaching.prompts import Prompts
-from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, fit_inputs, read_samples
-from edgehaul.tuning.options import TuneOptions
-from edgehaul.tuning.report import Tuning
+from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul_core.errors import AccessDeniedError, InvalidInputError, UsageError
 from edgehaul_core.manifest import RunOptions, require_model_name
 from edgehaul_core.reports import Description, History, LogLine, ModelStatus
 from edgehaul_core.tensors import TensorSpec
 
+# A method imports the job that it starts, so that managing a device loads neither the compiler nor NumPy.
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from edgehaul.compiling import CompileOptions
+    from edgehaul.compiling.ascend.tool import Chip, Wanted
+    from edgehaul.compiling.targets import Target
+    from edgehaul.deploying.kernels import KernelReport
+    from edgehaul.deploying.options import PushOptions, StrPath
+    from edgehaul.deploying.push import Deployment
+    from edgehaul.deploying.shipment import Shipment
+    from edgehaul.deploying.site import Site
+    from edgehaul.doctor import Diagnosis
     from edgehaul.profiling.divergence import Divergence
+    from edgehaul.profiling.options import ProfileOptions
     from edgehaul.profiling.session import Session
+    from edgehaul.provisioning.installer import Installed
+    from edgehaul.tuning.options import TuneOptions
+    from edgehaul.tuning.report import Tuning
 
 _MAX_NUMBER = 2**32 - 1
 
@@ -117,6 +115,10 @@ class Device:
         samples and tolerance, which those given here override.
         `bwlimit` caps the bytes per second sent to the device, and is no part of the release.
         """
+        from edgehaul.compiling import CompileOptions
+        from edgehaul.deploying.options import PushOptions
+        from edgehaul.tuning.options import TuneOptions
+
         options = PushOptions(
             name=name,
             backend=backend,
@@ -134,7 +136,7 @@ class Device:
             tune=TuneOptions() if tune is True else tune or None,
             bwlimit=bwlimit,
         )
-        with Shipment(model, options, self._reach.home) as shipment:
+        with self._shipment(model, options) as shipment:
             return self._deliver(shipment, on_progress)
 
     def tune(
@@ -151,6 +153,8 @@ class Device:
         on_progress: OnProgress = silent,
     ) -> Tuning:
         """Write to `output` the variant of `model` that is fastest here within the budget. Nothing is deployed."""
+        from edgehaul.deploying.options import PushOptions
+        from edgehaul.tuning.options import TuneOptions
         from edgehaul.tuning.tuner import tune
 
         asked = PushOptions(
@@ -161,7 +165,7 @@ class Device:
             run=RunOptions(threads=threads),
             tune=options or TuneOptions(),
         )
-        with Shipment(model, asked, self._reach.home) as shipment:
+        with self._shipment(model, asked) as shipment:
             return tune(self._site(), shipment, Path(output), on_progress)
 
     def run(
@@ -169,26 +173,32 @@ class Device:
     ) -> Outputs:
         """Infer on arrays by input name, or on one sample file. Values are cast where no meaning is lost."""
         if not isinstance(inputs, Mapping):
-            first, *more = read_samples(inputs, self.describe(name).inputs, images)
+            first, *more = samples.read_samples(inputs, self.describe(name).inputs, images)
             if more:
                 raise InvalidInputError(f"{inputs} holds {len(more) + 1} samples", hint="Run them one at a time.")
             return self._client.infer(name, first)
         remembered = self._known_inputs.get(name)
         try:
-            return self._client.infer(name, fit_inputs(inputs, remembered or self.describe(name).inputs))
+            return self._client.infer(name, samples.fit_inputs(inputs, remembered or self.describe(name).inputs))
         except InvalidInputError:
             # Another push may have changed the model's inputs since they were last read.
             if not remembered or self.describe(name).inputs == remembered:
                 raise
-        return self._client.infer(name, fit_inputs(inputs, self._known_inputs[name]))
+        return self._client.infer(name, samples.fit_inputs(inputs, self._known_inputs[name]))
 
     def inspect(self, model: StrPath, *, backend: str | None = None, params: StrPath | None = None) -> Description:
         """Set the device, load `model`, describe it and reset, in a worker of its own. Nothing is kept."""
+        from edgehaul.compiling.source import opened
+        from edgehaul.deploying.options import optional_path
+        from edgehaul.deploying.push import inspect_on
+
         with opened(Path(model), optional_path(params)) as source:
             return inspect_on(self._site(), source.path, backend)
 
     def kernels(self, model: StrPath | None = None, backend: str | None = None) -> KernelReport:
         """The kernels of the device's runtime, or those that `model` needs and lacks. The model is not sent."""
+        from edgehaul.deploying.kernels import device_kernels
+
         path = None if model is None else Path(model)
         return device_kernels(self._client, path, self._backend(backend), self._config.settings)
 
@@ -196,6 +206,7 @@ class Device:
         self, model: StrPath, options: ProfileOptions | None = None, *, on_progress: OnProgress = silent
     ) -> Session:
         """Time a deployed model, or a file that leaves nothing behind, in a worker of its own. The host keeps it."""
+        from edgehaul.profiling.options import ProfileOptions
         from edgehaul.profiling.profiler import profile
 
         return profile(self._site(), model, options or ProfileOptions(), on_progress)
@@ -213,6 +224,8 @@ class Device:
         on_progress: OnProgress = silent,
     ) -> Divergence:
         """Where this device's numbers first leave the source's, for a deployed model or a file."""
+        from edgehaul.compiling import CompileOptions
+        from edgehaul.deploying.options import PushOptions
         from edgehaul.profiling.divergence import compare_layers
 
         options = PushOptions(
@@ -240,6 +253,8 @@ class Device:
 
     def rollback(self, name: str, *, to: int | None = None) -> Deployment:
         """Check and serve version `to`, or the release that served before. Repeated, it goes further back."""
+        from edgehaul.deploying.push import Deployment
+
         if to is not None and not 0 < to <= _MAX_NUMBER:
             raise UsageError(f"{to} is not a version", hint="Versions count from 1.")
         return Deployment.of(self._client_for(name).rollback(name, to))
@@ -274,6 +289,8 @@ class Device:
 
     def doctor(self, *, backend: str | None = None) -> Diagnosis:
         """Walk the way from this host to the accelerator. What is broken is a finding, not an error."""
+        from edgehaul.doctor import diagnose
+
         return diagnose(self._reach, self._backend(backend))
 
     def install_agent(
@@ -283,15 +300,21 @@ class Device:
 
         It brings the runtimes of the device's own back end, of `backends`, and those that it brought before.
         """
+        from edgehaul.provisioning import installer
+
         wanted = [backend_named(name) for name in backends]
         return installer.install(self._reach, on_progress, backends=wanted, refresh=refresh)
 
     def stop_agent(self) -> int | None:
         """End the agent and its workers, and return its pid; None if it was not running. Models stay stored."""
+        from edgehaul.provisioning import installer
+
         return installer.stop(self._reach)
 
     def uninstall_agent(self) -> bool:
         """Remove the agent and all its models. False if none was installed."""
+        from edgehaul.provisioning import installer
+
         return installer.uninstall(self._reach)
 
     def renew(self, *, take_over: bool = False) -> str | None:
@@ -312,14 +335,25 @@ class Device:
 
         self._client.revoke(Authority(self._reach.home).revoked_serials())
 
+    def _shipment(self, model: StrPath, options: PushOptions) -> Shipment:
+        from edgehaul.deploying.shipment import Shipment
+
+        return Shipment(model, options, self._reach.home)
+
     def _deliver(self, shipment: Shipment, on_progress: OnProgress) -> Deployment:
+        from edgehaul.deploying.push import push
+
         return push(self._site(), shipment, on_progress)
 
     def _site(self) -> Site:
+        from edgehaul.deploying.site import Site
+
         config = self._config
         return Site(self.name, self._client, config.backend, config.settings, self._reach.home, self._until_closed())
 
     def _chip(self, options: CompileOptions) -> Chip:
+        from edgehaul.deploying import ascend
+
         backend = options.targets[0] if options.targets else self._config.backend
         if backend not in ascend.BACKENDS:
             raise UsageError(f"{self.name} has the {backend} back end, which runs no .om", hint="Give --soc instead.")
@@ -332,6 +366,8 @@ class Device:
         return lambda: self._closings == closings
 
     def _first_target(self, options: CompileOptions) -> tuple[Target, tuple[str, ...]]:
+        from edgehaul.deploying.preference import first_that_works
+
         return first_that_works(
             options.targets or [self._config.backend],
             lambda target: target.on(self._client.probe(str(target.backend), self._config.settings)),

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from edgehaul_core.errors import UsageError
 
-BACKENDS = ("cpu", "cuda", "tensorrt", "migraphx", "opencl", "litert", "ascend", "ascend-sim")
+SIMULATOR = "ascend-sim"
+BACKENDS = ("cpu", "cuda", "tensorrt", "migraphx", "opencl", "litert", "ascend", SIMULATOR)
 _MAX_LISTED = 12
 
 

@@ -1,5 +1,6 @@
 """Runs `deploy` in a fork of a process that has imported its libraries already, which is most of a command's cost."""
 
+import importlib
 import json
 import os
 import queue
@@ -8,6 +9,19 @@ import sys
 import tempfile
 from pathlib import Path
 
+_IMPORTED_AS_COMMANDS_RUN = (
+    "edgehaul.cli.views.answers",
+    "edgehaul.cli.views.plans",
+    "edgehaul.deploying.specimen",
+    "edgehaul.deploying.trial",
+    "edgehaul.desired.applying",
+    "edgehaul.doctor.walk",
+    "edgehaul.examples",
+    "edgehaul.monitoring.monitor",
+    "edgehaul.reaching.builder",
+    "edgehaul_core.wire.inference",
+    "tomlkit",
+)
 _idle = queue.SimpleQueue()
 
 
@@ -31,8 +45,16 @@ def run(arguments, stdin):
 
 def _serve():
     import edgehaul_core  # noqa: F401, I001  Switches ONNX Runtime's telemetry off first.
-    import onnx, paramiko, onnxruntime  # noqa: E401, F401
-    from edgehaul.cli import main
+    import onnx, paramiko, onnxruntime, typer  # noqa: E401, F401
+    import edgehaul
+    from edgehaul.cli import app, main, registry
+
+    for name in edgehaul.__all__:
+        getattr(edgehaul, name)
+    for module in (*map(registry.module_of, registry.COMMANDS), *_IMPORTED_AS_COMMANDS_RUN):
+        importlib.import_module(module)
+    # Typer imports its validators when it first parses a value.
+    typer.main.get_command(app).get_command(None, "logs").make_context("logs", ["--lines", "1"])
 
     # Reading through sys.stdin would leave a buffer that the forks inherit.
     for line in os.fdopen(os.dup(0)):

@@ -6,60 +6,27 @@ import atexit
 import gc
 import os
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from edgehaul import __version__
-from edgehaul.cli import terminal
-from edgehaul.cli.commands import (
-    access,
-    agent,
-    apply,
-    compare,
-    dashboard,
-    devices,
-    doctor,
-    example,
-    files,
-    health,
-    kernels,
-    models,
-    profile,
-    push,
-    rollouts,
-    tune,
-)
-from edgehaul.cli.reporting import exit_code_for
+from edgehaul.cli.registry import COMMANDS, LazyGroup, module_of
 from edgehaul_core.errors import as_expected
+
+# `--help` needs only Typer, so what prints is imported where it is used.
 
 _INTERRUPTED = 130
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for commands in (
-    push,
-    rollouts,
-    apply,
-    dashboard,
-    profile,
-    compare,
-    tune,
-    files,
-    models,
-    health,
-    doctor,
-    kernels,
-    access,
-):
-    app.add_typer(commands.app)
-app.add_typer(devices.app, name="device")
-app.add_typer(agent.app, name="agent")
-app.add_typer(example.app, name="example")
+app = typer.Typer(
+    cls=LazyGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        terminal.say(f"edgehaul {__version__}")
+        typer.echo(f"edgehaul {__version__}")
         raise typer.Exit
 
 
@@ -77,21 +44,45 @@ def main() -> None:
     """The one handler that turns a failure into a message and an exit code."""
     # gRPC would print each failed handshake beside our own account of it.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    # What the imports made lives to the end. Scanning it in every collection, and again at exit, is wasted.
-    gc.freeze()
     try:
+        _import_command(sys.argv[1:2])
         app(prog_name="deploy")
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)  # Before any command began: Typer turns a later one into the exit below.
     except SystemExit as leaving:
         if leaving.code == _INTERRUPTED:
-            terminal.warn("interrupted; each device serves what it did, or a release that had passed its check")
-            # Threads may be inside a runtime, which would abort the interpreter's own shutdown.
-            # Its exit functions still remove their temporary folders.
-            atexit._run_exitfuncs()
-            os._exit(_INTERRUPTED)
+            _leave_interrupted()
         raise
     except Exception as failure:  # noqa: BLE001
-        error = as_expected(failure)
-        terminal.complain(error)
-        if "--json" in sys.argv:
-            terminal.print_json({"ok": False, "error": str(error), "devices": []})
-        sys.exit(exit_code_for([error]))
+        sys.exit(_report(failure))
+    finally:
+        gc.freeze()  # Commands import more as they run.
+
+
+def _import_command(words: list[str]) -> None:
+    """What imports make lives to the end. Scanning it in every collection, and again at exit, is wasted."""
+    gc.disable()
+    for name in COMMANDS.keys() & words:
+        import_module(module_of(name))
+    gc.freeze()
+    gc.enable()
+
+
+def _leave_interrupted() -> None:
+    from edgehaul.cli import terminal
+
+    terminal.warn("interrupted; each device serves what it did, or a release that had passed its check")
+    # Threads may be inside a runtime, which would abort the interpreter's own shutdown.
+    # Its exit functions still remove their temporary folders.
+    atexit._run_exitfuncs()
+    os._exit(_INTERRUPTED)
+
+
+def _report(failure: Exception) -> int:
+    from edgehaul.cli import reporting, terminal
+
+    error = as_expected(failure)
+    terminal.complain(error)
+    if "--json" in sys.argv:
+        terminal.print_json({"ok": False, "error": str(error), "devices": []})
+    return reporting.exit_code_for([error])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Protocol
 
 from rich import progress as bars
@@ -18,7 +18,6 @@ from edgehaul_core.files import format_size
 
 _LINE_INTERVAL_S = 5.0
 _LONGEST_INTERVAL_S = 120.0
-_showing: list[bars.Progress] = []
 
 
 class Display(Protocol):
@@ -35,21 +34,11 @@ def showing_progress() -> Iterator[Display]:
     columns = (bars.SpinnerColumn(), _Step(), _WhileSending(bars.BarColumn(20)))
     figures = map(_WhileSending, (bars.DownloadColumn(), bars.TransferSpeedColumn(), bars.TimeRemainingColumn()))
     with bars.Progress(*columns, *figures, console=terminal.err, transient=True) as live:
-        _showing.append(live)
+        terminal.live_bars.append(live)
         try:
             yield _Bars(live)
         finally:
-            _showing.remove(live)
-
-
-@contextmanager
-def paused() -> Iterator[None]:
-    """Take the bars off the screen, so that they do not draw over a question."""
-    with ExitStack() as resume:
-        for live in _showing:
-            live.stop()
-            resume.callback(live.start)
-        yield
+            terminal.live_bars.remove(live)
 
 
 def _words(device: str, progress: Progress) -> str:

@@ -7,7 +7,6 @@ import sys
 import threading
 
 from edgehaul.cli import terminal
-from edgehaul.cli.progress import paused
 from edgehaul.reaching.prompts import Prompts
 from edgehaul_core.headers.source import printable
 
@@ -24,12 +23,12 @@ class TerminalPrompts(Prompts):
         if super().trusts(host, fingerprint):
             terminal.note(f"accepted the host key of {host}: {fingerprint}")
             return True
-        with self._lock, paused():
+        with self._lock, terminal.paused():
             return sys.stdin.isatty() and bool(terminal.agrees(f"{host} is new. Its key is {fingerprint}. Trust it?"))
 
     def secret(self, question: str) -> str | None:
         with self._lock:
             if question not in self._secrets and sys.stdin.isatty():
-                with paused():
+                with terminal.paused():
                     self._secrets[question] = getpass.getpass(f"{printable(question)}: ")
             return self._secrets.get(question)

@@ -5,22 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
 from edgehaul.cli import terminal
-from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.prompts import TerminalPrompts
 from edgehaul.deploying.progress import OnProgress
 from edgehaul.device import Device
-from edgehaul.fleet.membership import local_if_running
 from edgehaul.fleet.parallel import MAX_PARALLEL, Outcome, on_each
+from edgehaul.fleet.status import local_if_running
 from edgehaul.home import Home
 from edgehaul.inventory import Inventory
-from edgehaul.monitoring.monitor import Monitor
-from edgehaul.monitoring.sighting import Sighting
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError
+
+if TYPE_CHECKING:
+    from edgehaul.monitoring.monitor import Monitor
+    from edgehaul.monitoring.sighting import Sighting
 
 T = TypeVar("T")
 FAILED, WRONG_USAGE, UNREACHABLE = 1, 2, 3
@@ -65,6 +66,8 @@ class Selection:
         return on_each(self.names, act, at_once=at_once)
 
     def each_with_progress(self, action: Callable[[Device, OnProgress], T]) -> list[Outcome[T]]:
+        from edgehaul.cli.progress import showing_progress
+
         with showing_progress() as display:
 
             def act(device: Device) -> T:
@@ -83,6 +86,8 @@ class Selection:
 
     def monitor(self, interval_s: float, on_sighting: Callable[[Sighting], object] | None = None) -> Monitor:
         """Follows the inventory as it changes, and starts only the agents that `--device` names."""
+        from edgehaul.monitoring.monitor import Monitor
+
         for name in self._named:
             self._inventory.get(name)  # A mistyped name is an error now, not a dead device for ever.
         return Monitor(

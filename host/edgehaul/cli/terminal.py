@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
@@ -13,6 +14,9 @@ from rich.text import Text
 
 from edgehaul_core.errors import EdgehaulError, UsageError
 from edgehaul_core.headers.source import printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _UNLIMITED_COLUMNS = 10_000
 _WORD_STYLES = {
@@ -29,6 +33,7 @@ def _console(stderr: bool) -> Console:
 
 
 out, err = _console(stderr=False), _console(stderr=True)
+live_bars: list[Progress] = []
 
 
 def text(value: object, style: str = "") -> Text:
@@ -78,6 +83,16 @@ def show(lines: Iterable[Text]) -> None:
 
 def print_json(document: Any, indent: int | None = 2) -> None:
     print(json.dumps(document, indent=indent), flush=True)
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Take the bars off the screen, so that they do not draw over a question."""
+    with ExitStack() as resume:
+        for live in live_bars:
+            live.stop()
+            resume.callback(live.start)
+        yield
 
 
 def agrees(question: str) -> bool | None:

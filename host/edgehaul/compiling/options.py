@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from edgehaul import samples
 from edgehaul.compiling.targets import TARGET_NAMES
 from edgehaul.names import chosen_from
-from edgehaul.samples import Samples, fingerprint
+from edgehaul.samples import Samples
 from edgehaul_core import atc_options
 from edgehaul_core.atc_options import BATCH, DIMS, IMAGE_SIZE, MAX_GEARS, MIN_GEARS, PRECISION_MODES
 from edgehaul_core.errors import NotFoundError, UsageError
@@ -114,7 +115,7 @@ class CompileOptions:
         """For digests: files and samples are replaced by their fingerprints, and the time limit does not count."""
         return replace(
             self,
-            calibration=None if self.calibration is None else fingerprint(self.calibration),
+            calibration=None if self.calibration is None else samples.fingerprint(self.calibration),
             aipp=None if self.aipp is None else sha256_of(Path(self.aipp)),
             atc_timeout_s=atc_options.DEFAULT_TIMEOUT_S,
         )

@@ -14,6 +14,7 @@ from edgehaul.compiling.ascend.building import Built, OmJob, build_om
 from edgehaul.compiling.ascend.tool import DEVICE, Atc, Chip, Wanted, choose_atc, choose_soc, host_atc
 from edgehaul.compiling.cache import Cache
 from edgehaul.deploying.model_files import ModelFiles
+from edgehaul.names import SIMULATOR
 from edgehaul.reaching.client import AgentClient
 from edgehaul_core.atc_options import DEFAULT_PRECISION, EXACT_PRECISION, INPUT_FILES, AtcOptions
 from edgehaul_core.comparison import FLOAT16_TOLERANCE
@@ -23,7 +24,6 @@ from edgehaul_core.manifest import File
 from edgehaul_core.pairing import Pairing, pair_signatures
 from edgehaul_core.reports import Capabilities
 
-SIMULATOR = "ascend-sim"
 BACKENDS = ("ascend", SIMULATOR)
 _AIPP_REASON = "the model preprocesses its input (AIPP), which no source does; use --inputs with --expected"
 

@@ -12,7 +12,6 @@ from edgehaul.inventory import LOCAL, DeviceConfig, Inventory
 from edgehaul.provisioning import installer
 from edgehaul.reaching.link import DIRECT, Reach
 from edgehaul.reaching.prompts import Prompts
-from edgehaul_core.endpoint import running_pid
 from edgehaul_core.errors import UsageError
 
 
@@ -24,10 +23,6 @@ class Added:
     @property
     def warnings(self) -> tuple[str, ...]:
         return self.installed.warnings if self.installed else ()
-
-
-def local_if_running(home: Home) -> list[str]:
-    return [] if running_pid(home.store_of(LOCAL)) is None else [LOCAL]
 
 
 def add_device(home: Home, config: DeviceConfig, prompts: Prompts, on_progress: OnProgress) -> Added:

@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from edgehaul.home import Home
+from edgehaul.inventory import LOCAL
 from edgehaul.reaching.link import Reach
+from edgehaul_core.endpoint import running_pid
 from edgehaul_core.errors import UnreachableError
 from edgehaul_core.readings import Hardware, Telemetry
 from edgehaul_core.reports import DEGRADED, UNREACHABLE, AgentInfo, ModelStatus
@@ -42,6 +45,10 @@ class DeviceStatus:
     memory_available_bytes: int | None = None
     hardware: Hardware | None = None
     telemetry: Telemetry | None = None
+
+
+def local_if_running(home: Home) -> list[str]:
+    return [] if running_pid(home.store_of(LOCAL)) is None else [LOCAL]
 
 
 def read_status(reach: Reach) -> DeviceStatus:

@@ -7,8 +7,6 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-import tomlkit
-
 from edgehaul.inventory.device_file import DeviceConfig, read_device_file
 from edgehaul.names import suggest
 from edgehaul_core.errors import ConfigError, ConflictError, NotFoundError
@@ -74,6 +72,8 @@ class Inventory:
             raise ConflictError(f"{self._files[_key(name)][0]} exists already", hint="Edit it, or remove the device.")
 
     def add(self, config: DeviceConfig) -> Path:
+        import tomlkit  # Only writing needs it.
+
         self.require_free(config.name)
         self.folder.mkdir(parents=True, exist_ok=True)
         path = self.folder / f"{config.name}.toml"

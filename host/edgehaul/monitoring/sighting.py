@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from edgehaul.deploying.ascend import SIMULATOR
 from edgehaul.fleet.status import DeviceStatus
+from edgehaul.names import SIMULATOR
 from edgehaul_core.reports import DEGRADED, HEALTHY, UNREACHABLE
 
 WAITING = "waiting"

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from edgehaul.reaching.builder import BuilderClient
 from edgehaul.reaching.claim import Claim
-from edgehaul.reaching.lab import LabClient
 from edgehaul.reaching.upload import Upload
 from edgehaul_core import __version__
 from edgehaul_core.errors import InvalidInputError, UnreachableError
@@ -33,9 +32,12 @@ from edgehaul_core.tensors import MAX_TENSOR_BYTES, Array, Tensors
 from edgehaul_core.wire import agent_pb2 as pb
 from edgehaul_core.wire import inference_pb2
 from edgehaul_core.wire.convert import from_message, to_message
-from edgehaul_core.wire.inference import decode_tensors, encode_tensors
 from edgehaul_core.wire.services import INFERENCE, MANAGEMENT, PROTOCOL, require_compatible
 from edgehaul_core.wire.statuses import from_status
+
+if TYPE_CHECKING:
+    from edgehaul.reaching.builder import BuilderClient
+    from edgehaul.reaching.lab import LabClient
 
 HELLO_TIMEOUT_S = 8.0
 QUERY_TIMEOUT_S = 30.0
@@ -57,10 +59,23 @@ class AgentClient:
     def __init__(self, channel: grpc.Channel, timeout_s: float = HELLO_TIMEOUT_S) -> None:
         self.broken = False
         self._calls = {**MANAGEMENT.calls(channel), **INFERENCE.calls(channel)}
-        self.builder = BuilderClient(channel, self._translated)
-        self.lab = LabClient(channel, self._translated)
+        self._channel = channel
         self.greeting = self.hello(timeout_s)
         require_compatible(self.greeting)
+
+    @cached_property
+    def builder(self) -> BuilderClient:
+        from edgehaul.reaching.builder import BuilderClient
+
+        with self._translated():
+            return BuilderClient(self._channel, self._translated)
+
+    @cached_property
+    def lab(self) -> LabClient:
+        from edgehaul.reaching.lab import LabClient
+
+        with self._translated():
+            return LabClient(self._channel, self._translated)
 
     def hello(self, timeout_s: float = HELLO_TIMEOUT_S) -> AgentInfo:
         request = pb.HelloRequest(version=__version__, protocol=PROTOCOL)
@@ -149,6 +164,8 @@ class AgentClient:
         self._call("Revoke", pb.Revocations(serials=serials), QUERY_TIMEOUT_S)
 
     def infer(self, name: str, inputs: Tensors) -> Outputs:
+        from edgehaul_core.wire.inference import decode_tensors, encode_tensors  # Management needs no NumPy.
+
         if sum(array.nbytes for array in inputs.values()) > MAX_TENSOR_BYTES:
             raise InvalidInputError("the inputs pass the 2 GiB that one request holds", hint="Send less at once.")
         request = inference_pb2.ModelInferRequest(model_name=name)

@@ -2,40 +2,18 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from edgehaul_core.errors import InvalidInputError, UsageError
+from edgehaul.samples.options import ImageOptions
+from edgehaul_core.errors import InvalidInputError
 from edgehaul_core.tensors import NUMERIC_DTYPES, Array, Dimension, TensorSpec
 
 MAX_PIXELS = 80_000_000
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-
-
-@dataclass(frozen=True)
-class ImageOptions:
-    """How pixels become floats: (pixel - mean) / std, with one value or one for each channel of the tensor.
-
-    Pixels run from 0 to 1, or from 0 to 255 when any mean or std is above 1.
-    """
-
-    mean: tuple[float, ...] = ()
-    std: tuple[float, ...] = ()
-    bgr: bool = False
-
-    def __post_init__(self) -> None:
-        if not all(map(math.isfinite, (*self.mean, *self.std))) or any(value <= 0 for value in self.std):
-            raise UsageError(
-                f"mean {list(self.mean)} and std {list(self.std)} cannot normalize a picture",
-                hint="Give finite numbers, and a --std above 0.",
-            )
-
-
-PLAIN_IMAGES = ImageOptions()
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,17 @@ import re
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from edgehaul.samples.options import Samples
 from edgehaul_core.errors import InvalidInputError, NotFoundError
 from edgehaul_core.files import format_size
 from edgehaul_core.tensor_bytes import read_npz
 from edgehaul_core.tensors import Array, Tensors
-
-Samples = str | os.PathLike[str] | Tensors | Sequence[Tensors]
-"""What a user may pass: a file, a folder of files, tensors by name, or several such mappings."""
 
 MAX_BYTES = 2_000_000_000
 """The most that the samples may hold together, once unpacked."""

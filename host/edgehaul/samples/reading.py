@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from edgehaul.samples.fitting import as_array, fit_inputs
-from edgehaul.samples.images import PLAIN_IMAGES, ImageOptions, read_image
-from edgehaul.samples.loading import RawSample, Samples, load_samples, require_within_limit
+from edgehaul.samples.images import read_image
+from edgehaul.samples.loading import RawSample, load_samples, require_within_limit
+from edgehaul.samples.options import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul_core.errors import InvalidInputError, NotFoundError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.tensor_bytes import to_raw

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from edgehaul.samples import Samples, fingerprint
+from edgehaul import samples
+from edgehaul.samples import Samples
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import MAX_TIMEOUT_S
 
@@ -66,7 +67,7 @@ class TuneOptions:
 
     def by_content(self) -> TuneOptions:
         """For digests: the samples are replaced by their fingerprint."""
-        return replace(self, calibration=None if self.calibration is None else fingerprint(self.calibration))
+        return replace(self, calibration=None if self.calibration is None else samples.fingerprint(self.calibration))
 
     def _given(self) -> Budget:
         return Budget(self.min_snr_db, self.min_cosine, self.min_top1)

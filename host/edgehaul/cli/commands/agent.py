@@ -18,7 +18,7 @@ from edgehaul.provisioning.libraries import PROVIDERS
 from edgehaul.provisioning.platforms import Platform
 from edgehaul_core.files import format_size
 
-app = typer.Typer(help="Manage the agent that runs on a device.", no_args_is_help=True)
+app = typer.Typer(name="agent", help="Manage the agent that runs on a device.", no_args_is_help=True)
 Backends = Annotated[
     list[str] | None, typer.Option("--backend", metavar="B", help="Also bring this back end's runtime; repeatable.")
 ]

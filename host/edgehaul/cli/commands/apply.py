@@ -9,8 +9,7 @@ from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.reporting import Selection, report
-from edgehaul.cli.views import plans, rollouts
-from edgehaul.desired.applying import planned
+from edgehaul.cli.views import rollouts
 from edgehaul.desired.fleet_file import read_fleet_file
 from edgehaul.home import Home
 from edgehaul.inventory import Inventory
@@ -28,6 +27,9 @@ def apply(
     as_json: opt.Json = False,
 ) -> None:
     """Make devices run the models that a fleet file lists."""
+    from edgehaul.cli.views import plans
+    from edgehaul.desired.applying import planned
+
     home, limit = Home.from_environment(), opt.bytes_per_s(bwlimit)
     entries = read_fleet_file(file, Inventory(home.devices))
     with planned(entries, home, Selection(None, None, False, may_be_empty=True).open, prune, limit) as plan:

@@ -11,7 +11,6 @@ from edgehaul.cli.compile_flags import with_compile_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import divergence as view
 from edgehaul.compiling import CompileOptions
-from edgehaul.deploying.specimen import is_file
 from edgehaul.fleet.parallel import Outcome
 from edgehaul_core.errors import CheckFailedError, UsageError
 
@@ -42,6 +41,8 @@ def compare(
     as_json: opt.Json = False,
 ) -> None:
     """Find the layer at which a device's numbers first leave the source's."""
+    from edgehaul.deploying.specimen import is_file
+
     if not is_file(model) and (backend or no_compile or compiling != CompileOptions().validated()):
         raise UsageError("a deployed model runs as it was pushed", hint="Give --backend and compile flags with a FILE.")
     if no_compile and compiling.rewrites:

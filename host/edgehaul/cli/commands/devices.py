@@ -19,7 +19,7 @@ from edgehaul.home import Home
 from edgehaul.inventory import LOCAL, Inventory
 from edgehaul.inventory.device_file import config_from
 
-app = typer.Typer(help="Keep the inventory of devices.", no_args_is_help=True)
+app = typer.Typer(name="device", help="Keep the inventory of devices.", no_args_is_help=True)
 DeviceName = Annotated[str, typer.Argument(metavar="NAME", help="The device's name.")]
 
 

@@ -9,10 +9,9 @@ import typer
 from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
 from edgehaul.cli.views import compilation
-from edgehaul.examples import VdsrOptions, build_vdsr
 from edgehaul_core.files import format_size
 
-app = typer.Typer(no_args_is_help=True, help="Build an example network.")
+app = typer.Typer(name="example", no_args_is_help=True, help="Build an example network.")
 
 
 @app.command()
@@ -39,6 +38,8 @@ def vdsr(
     as_json: opt.Json = False,
 ) -> None:
     """Build VDSR, which sharpens the luma of an enlarged picture."""
+    from edgehaul.examples import VdsrOptions, build_vdsr
+
     options = VdsrOptions(
         weights=weights,
         weights_layout=weights_layout,

@@ -28,7 +28,10 @@ def kernels(
     backend: opt.Backend = None,
     as_json: opt.Json = False,
 ) -> None:
-    """List a runtime's kernels, or the operators of MODEL that lack one. With no device, the host's runtime."""
+    """List a runtime's kernels, or the operators of MODEL that lack one.
+
+    With no device, the host's runtime.
+    """
     if device or group or everything or backend:
         outcomes = Selection(device, group, everything).each(lambda target: target.kernels(model, backend))
         report([_judged(outcome) for outcome in outcomes], as_json, one_by_one(view.show))

@@ -9,8 +9,7 @@ import typer
 from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
 from edgehaul.cli.reporting import Selection, one_by_one, report
-from edgehaul.cli.views import answers, headers, releases
-from edgehaul.deploying.trial import run_samples, save_answers
+from edgehaul.cli.views import headers, releases
 from edgehaul.device import Device
 
 app = typer.Typer()
@@ -33,6 +32,9 @@ def run(
     as_json: opt.Json = False,
 ) -> None:
     """Run a model on your samples, or on a generated one."""
+    from edgehaul.cli.views import answers
+    from edgehaul.deploying.trial import run_samples, save_answers
+
     selection, images = Selection(device, group, everything), opt.image_options(mean, std, bgr)
 
     def infer(target: Device) -> answers.Run:
@@ -93,8 +95,10 @@ def rollback(
     as_json: opt.Json = False,
 ) -> None:
     """Serve the release that served before; repeated, go further back."""
+    from edgehaul.cli.views.deployments import show_deployment
+
     outcomes = Selection(device, group, everything).each(lambda target: target.rollback(name, to=to))
-    report(outcomes, as_json, one_by_one(releases.show_deployment))
+    report(outcomes, as_json, one_by_one(show_deployment))
 
 
 @app.command()

@@ -13,10 +13,9 @@ from edgehaul.cli.commands import rollouts
 from edgehaul.cli.commands import tune as tuning_flags
 from edgehaul.cli.compile_flags import with_compile_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
-from edgehaul.cli.views import releases
+from edgehaul.cli.views.deployments import show_deployment
 from edgehaul.compiling import CompileOptions
 from edgehaul.deploying.options import PushOptions
-from edgehaul.deploying.shipment import Shipment
 from edgehaul.home import Home
 from edgehaul.rollouts.options import RolloutOptions
 from edgehaul.tuning.options import DEFAULT_TIME_LIMIT_S, TuneOptions
@@ -95,6 +94,8 @@ def push(
     as_json: opt.Json = False,
 ) -> None:
     """Compile a model, send it, check it on the device, and serve it."""
+    from edgehaul.deploying.shipment import Shipment
+
     selection = Selection(device, group, everything)
     tuning = TuneOptions(
         min_cosine=min_cosine, min_top1=min_top1, time_limit_s=time_limit, max_candidates=max_candidates
@@ -128,4 +129,4 @@ def push(
         if given:
             return rollouts.roll_out_and_report(selection, shipment, RolloutOptions(**given), as_json)
         outcomes = selection.each_with_progress(lambda target, tell: target._deliver(shipment, tell))
-    return report(outcomes, as_json, one_by_one(releases.show_deployment))
+    return report(outcomes, as_json, one_by_one(show_deployment))

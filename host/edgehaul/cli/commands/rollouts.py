@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,12 +11,13 @@ from edgehaul.cli import terminal
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.reporting import Selection, entry_of, exit_code_for
 from edgehaul.cli.views.rollouts import show_remarks, show_rollout, show_rollouts
-from edgehaul.deploying.shipment import Shipment
 from edgehaul.home import Home
 from edgehaul.rollouts.journal import Journal
 from edgehaul.rollouts.options import DEFAULT_BATCH, DEFAULT_CANARY, RolloutOptions
-from edgehaul.rollouts.runner import roll_out
 from edgehaul_core.errors import UsageError
+
+if TYPE_CHECKING:
+    from edgehaul.deploying.shipment import Shipment
 
 app = typer.Typer()
 
@@ -56,7 +57,9 @@ def rollouts(
     return show_remarks(rollout)
 
 
-def roll_out_and_report(selection: Selection, shipment: Shipment, options: RolloutOptions, as_json: bool) -> None:
+def roll_out_and_report(selection: Selection, shipment: "Shipment", options: RolloutOptions, as_json: bool) -> None:
+    from edgehaul.rollouts.runner import roll_out
+
     with ExitStack() as held, showing_progress() as display:
         devices = [held.enter_context(selection.open(name)) for name in selection.names]
         result = roll_out(devices, shipment, options, Home.from_environment(), display.update)

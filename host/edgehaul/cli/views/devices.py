@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from edgehaul.cli import terminal
-from edgehaul.fleet.membership import Added
 from edgehaul.inventory import DeviceConfig
-from edgehaul.provisioning.installer import Installed
 from edgehaul_core.files import format_size
 from edgehaul_core.reports import LogLine
+
+if TYPE_CHECKING:
+    from edgehaul.fleet.membership import Added
+    from edgehaul.provisioning.installer import Installed
 
 
 def show_configs(results: list[tuple[str, DeviceConfig]]) -> None:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.live import Live
 from rich.text import Text
 
 from edgehaul.cli import terminal
 from edgehaul.cli.views.status import STALE_S, fleet_lines, summary
-from edgehaul.monitoring.monitor import Monitor
 from edgehaul.monitoring.sighting import Sighting
+
+if TYPE_CHECKING:
+    from edgehaul.monitoring.monitor import Monitor
 
 _REDRAW_S = 1.0
 

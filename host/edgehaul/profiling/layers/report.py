@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from edgehaul.compiling.lineage import LINEAGE_FILE, Lineage, read_lineage
-from edgehaul.deploying.specimen import Specimen
 from edgehaul.reaching.lab import Bench
 from edgehaul_core.measuring import LayerTrace, Subject
+
+if TYPE_CHECKING:
+    from edgehaul.deploying.specimen import Specimen
 
 
 @dataclass(frozen=True)

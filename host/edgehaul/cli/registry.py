@@ -1,0 +1,66 @@
+"""Every command. Its module is imported only when it runs, or when its own help is asked for."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+# In the order of the help. Name: the module in `commands` whose `app` has it, and its docstring's first paragraph.
+COMMANDS = {
+    "push": ("push", "Compile a model, send it, check it on the device, and serve it."),
+    "rollouts": ("rollouts", "List this host's rollouts, or show one with its figures."),
+    "apply": ("apply", "Make devices run the models that a fleet file lists."),
+    "dashboard": ("dashboard", "Show devices in a browser, live, until Ctrl-C; by default all. It only reads."),
+    "profile": ("profile", "Time a model and its layers on a device, beside whatever serves there."),
+    "sessions": ("profile", "The profiles that this host has stored."),
+    "compare": ("compare", "Find the layer at which a device's numbers first leave the source's."),
+    "tune": ("tune", "Find the fastest variant of a model that is still right, by measuring on the device."),
+    "inspect": ("files", "Show what a model file is; with a device, as its runtime reports it."),
+    "compile": ("files", "Optimize a model, and compare the result with its source."),
+    "convert": ("files", "Change a model's opset and nothing else, and compare the result with its source."),
+    "run": ("models", "Run a model on your samples, or on a generated one."),
+    "list": ("models", "List the models on devices; by default on all."),
+    "describe": ("models", "Show a model's inputs and outputs, as the device's runtime reports them."),
+    "history": ("models", "List the releases that a device keeps of a model."),
+    "rollback": ("models", "Serve the release that served before; repeated, go further back."),
+    "load": ("models", "Check and serve a model that is unloaded or has failed."),
+    "unload": ("models", "Stop serving a model and free its memory; its releases stay."),
+    "remove": ("models", "Delete a model and all its releases."),
+    "status": ("health", "Show how devices are, worst first; by default all."),
+    "logs": ("health", "Show the log of the agent and its workers."),
+    "reset": ("health", "End every worker, reset the device, and load the active releases again."),
+    "doctor": ("doctor", "Find the first fault between this host and a device's accelerator, and give its cure."),
+    "kernels": ("kernels", "List a runtime's kernels, or the operators of MODEL that lack one."),
+    "forward": ("access", "Give inference clients a loopback endpoint for one device, until Ctrl-C."),
+    "access": ("access", "Decide who may manage devices over their direct port."),
+    "device": ("devices", "Keep the inventory of devices."),
+    "agent": ("agent", "Manage the agent that runs on a device."),
+    "example": ("example", "Build an example network."),
+}
+
+
+def module_of(name: str) -> str:
+    return f"edgehaul.cli.commands.{COMMANDS[name][0]}"
+
+
+# Typer takes Click's classes from Click or from its own copy, by version, so they go unnamed here.
+class LazyGroup(TyperGroup):
+    """`commands` holds stand-ins, which are enough for the help and for the cure of a mistyped name."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for name, (_, summary) in COMMANDS.items():
+            self.add_command(TyperCommand(name, help=summary))
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            return None
+        holder = typer.Typer(rich_markup_mode=self.rich_markup_mode)
+        holder.add_typer(import_module(module_of(cmd_name)).app)
+        return typer.main.get_group(holder).commands[cmd_name]
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        TyperGroup(commands=dict(self.commands)).format_commands(ctx, formatter)
