@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Optional
@@ -16,6 +17,8 @@ from edgehaul_core.records import UnknownKeyError, from_data, to_data
 SCHEMA = 1
 MAX_NAME_LENGTH = 128
 MAX_FILES = 10_000
+MAX_RELEASE_BYTES = 256 * 2**30
+MAX_MANIFEST_BYTES = 8 * 2**20
 DEFAULT_RUN_TIMEOUT_S = 120.0
 DEFAULT_LOAD_TIMEOUT_S = 1800.0
 MAX_TIMEOUT_S = 86_400.0
@@ -50,6 +53,13 @@ class File:
     @classmethod
     def of(cls, file: Path, path: str) -> File:
         return cls(path, sha256_of(file), file.stat().st_size)
+
+
+def require_within_limits(files: Sequence[File]) -> None:
+    if len(files) > MAX_FILES:
+        raise UsageError(f"a release holds at most {MAX_FILES} files, not {len(files)}")
+    if (size_bytes := sum(file.size_bytes for file in files)) > MAX_RELEASE_BYTES:
+        raise UsageError(f"a release holds at most {MAX_RELEASE_BYTES // 2**30} GiB, not {size_bytes / 2**30:.1f}")
 
 
 @dataclass(frozen=True)
@@ -128,8 +138,7 @@ class Manifest:
 
     def __post_init__(self) -> None:
         require_model_name(self.name)
-        if len(self.files) > MAX_FILES:
-            raise UsageError(f"a release holds at most {MAX_FILES} files, not {len(self.files)}")
+        require_within_limits(self.files)
         paths = {file.path for file in self.files}
         folders = {str(parent) for path in paths for parent in PurePosixPath(path).parents}
         if len(paths) < len(self.files) or paths & folders:
@@ -149,13 +158,13 @@ class Manifest:
         return {"schema": SCHEMA, **to_data(self)}
 
     def to_json(self) -> str:
-        return json.dumps(self.to_data(), sort_keys=True)
+        return _bounded(json.dumps(self.to_data(), sort_keys=True))
 
     @classmethod
     def from_json(cls, text: str) -> Manifest:
         """Unknown keys are refused: ignoring an option would run the model otherwise than was asked."""
         try:
-            data = json.loads(text)
+            data = json.loads(_bounded(text))
             schema = data.pop("schema", None) if isinstance(data, dict) else None
             if not isinstance(schema, int):
                 raise ValueError("it has no schema number")
@@ -168,3 +177,12 @@ class Manifest:
             ) from error
         except (ValueError, RecursionError) as error:
             raise UsageError(f"the manifest is malformed: {error}") from error
+
+
+def _bounded(text: str) -> str:
+    if len(text) > MAX_MANIFEST_BYTES:
+        raise UsageError(
+            f"a manifest holds at most {MAX_MANIFEST_BYTES // 2**20} MiB, not {len(text) / 2**20:.1f}",
+            hint="Give fewer samples, or keep the weights in fewer files.",
+        )
+    return text

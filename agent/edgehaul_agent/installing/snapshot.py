@@ -6,7 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
-_TRANSIENT = shutil.ignore_patterns("scratch", "cache", "agent.*")
+_TRANSIENT = shutil.ignore_patterns("scratch", "cache", "chunks", "partial", "agent.*")
 
 
 class Snapshot:

@@ -7,18 +7,19 @@ import platform
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Protocol
+from typing import Any, Protocol
 
 from grpc import ServicerContext
 
 from edgehaul_agent.health import assess
 from edgehaul_agent.parts import Parts
-from edgehaul_agent.store.staging import Missing, Received, stage
+from edgehaul_agent.store.staging import stage
 from edgehaul_core import __version__
-from edgehaul_core.manifest import File, Manifest
+from edgehaul_core.manifest import Manifest
 from edgehaul_core.reports import DeviceSettings, Network
+from edgehaul_core.transfer.steps import Offer
 from edgehaul_core.wire import agent_pb2 as pb
-from edgehaul_core.wire.convert import from_message, to_message
+from edgehaul_core.wire.convert import from_message, to_fields, to_message
 from edgehaul_core.wire.services import OLDEST_PROTOCOL, PROTOCOL
 
 
@@ -58,15 +59,11 @@ class Management:
         return to_message(pb.KernelList, kernels)
 
     def Stage(self, requests: Iterator[pb.StageRequest], context: ServicerContext) -> Iterator[pb.StageResponse]:
-        files = [from_message(File, file) for file in next(requests, pb.StageRequest()).offer.files]
-        with closing(stage(self._parts.blobs, files, (request.chunk for request in requests))) as steps:
+        offer = from_message(Offer, next(requests, pb.StageRequest()).offer)
+        with closing(stage(self._parts.blobs, offer, (request.part for request in requests))) as steps:
             for step in steps:
-                if isinstance(step, Missing):
-                    yield pb.StageResponse(missing=pb.Offer(files=[to_message(pb.File, file) for file in step.files]))
-                elif isinstance(step, Received):
-                    yield pb.StageResponse(received_bytes=step.total_bytes)
-                else:
-                    yield pb.StageResponse(complete=True)
+                answer: dict[str, Any] = {type(step).__name__.lower(): to_fields(step)}
+                yield pb.StageResponse(**answer)
 
     def Activate(self, request: pb.ActivateRequest, context: ServicerContext) -> pb.Activation:
         manifest, settings = (

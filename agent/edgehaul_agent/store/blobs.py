@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import errno
-import hashlib
 import os
 import shutil
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from edgehaul_core.errors import DamagedFileError, StorageError
+from edgehaul_agent.store.partials import Partials
+from edgehaul_core.errors import DamagedFileError, StorageError, UsageError
 from edgehaul_core.files import format_size, read_chunks, sha256_of, sync
 from edgehaul_core.manifest import File
 
@@ -23,25 +23,42 @@ _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 
 
 class Blobs:
-    """`named` gives the digests that releases name; any other file lives only while it is held."""
+    """`named` gives the digests that releases name; any other file lives while it is held or may be resumed."""
 
     def __init__(self, store: Path, named: Callable[[], set[str]]) -> None:
         self._folder = store / "blobs"
         self._scratch = store / "scratch"
+        self._indexes = store / "chunks"
+        self.partials = Partials(store)
         self.runtime_cache = store / "cache"
         self._named = named
         self._lock = threading.Lock()
         self._held: Counter[str] = Counter()
         self._verified: set[str] = set()
         self._promised_bytes = 0
-        self._folder.mkdir(exist_ok=True)
-        self._scratch.mkdir(exist_ok=True)
+        for folder in (self._folder, self._scratch, self._indexes):
+            folder.mkdir(exist_ok=True)
         for leftover in self._scratch.iterdir():
             shutil.rmtree(leftover)
         self.collect()
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._folder).free
+
+    def path_of(self, digest: str) -> Path:
+        return self._folder / digest
+
+    def index_of(self, digest: str) -> Path:
+        """Where the list of a file's chunks may be kept. It goes with the file."""
+        return self._indexes / digest
+
+    def stored(self) -> list[File]:
+        """What is there, damaged or not."""
+        files = []
+        for blob in self._folder.iterdir():
+            with suppress(OSError, UsageError):
+                files.append(File(blob.name, blob.name, blob.stat().st_size))
+        return files
 
     @contextmanager
     def holding(self, files: Sequence[File]) -> Iterator[None]:
@@ -76,9 +93,12 @@ class Blobs:
 
     @contextmanager
     def reserving(self, size_bytes: int) -> Iterator[None]:
-        """Refuse a transfer that would not fit beside the others in progress."""
+        """Refuse a transfer that would not fit beside the others in progress. Interrupted ones make way."""
+        if size_bytes > self._room_bytes():
+            self.partials.forget_all()
+            self.collect()
         with self._lock:
-            room_bytes = max(self.free_bytes() - self._promised_bytes - RESERVE_BYTES, 0)
+            room_bytes = self._room_bytes()
             if size_bytes > room_bytes:
                 raise StorageError(
                     f"the device needs {format_size(size_bytes)} of disk and has {format_size(room_bytes)} to spare",
@@ -91,33 +111,22 @@ class Blobs:
             with self._lock:
                 self._promised_bytes -= size_bytes
 
-    def receive(self, file: File, chunks: Iterable[bytes]) -> Iterator[int]:
-        """Store a held file from the next of `chunks`, yielding the size of each as it is written."""
-        with self._scratch_folder() as folder:
-            draft, digest, size_bytes = folder / "draft", hashlib.sha256(), 0
-            with draft.open("wb") as output:
-                for chunk in chunks if file.size_bytes else ():
-                    size_bytes += output.write(chunk)
-                    digest.update(chunk)
-                    yield len(chunk)
-                    if size_bytes >= file.size_bytes:
-                        break
-            # gRPC can end a cancelled stream as if it were complete, so only the content counts.
-            if size_bytes != file.size_bytes or digest.hexdigest() != file.digest:
-                raise DamagedFileError(
-                    f"{file.path} did not arrive intact: {size_bytes} of {file.size_bytes} bytes, with another digest",
-                    hint="Push again, and leave the file unchanged meanwhile.",
-                )
-            sync(draft)
-            draft.replace(self._folder / file.digest)
-            sync(self._folder)
+    def adopt(self, file: File, draft: Path) -> None:
+        """Move `draft`, which has matched the digest of a held `file`, into the store."""
+        sync(draft)
+        self.index_of(file.digest).unlink(missing_ok=True)
+        draft.replace(self._folder / file.digest)
+        sync(self._folder)
         with self._lock:
             self._verified.add(file.digest)
 
     @contextmanager
     def checked_out(self, files: Sequence[File]) -> Iterator[Path]:
         """A folder that has `files` under their paths. Hard links cost no space and outlast collection."""
-        with self._scratch_folder() as folder:
+        # What cannot be removed now goes at the next start.
+        with disk_errors(), ExitStack() as undo:
+            folder = Path(tempfile.mkdtemp(dir=self._scratch))
+            undo.callback(shutil.rmtree, folder, ignore_errors=True)
             for file in files:
                 (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
                 os.link(self._folder / file.digest, folder / file.path)
@@ -125,10 +134,12 @@ class Blobs:
 
     def collect(self) -> None:
         with self._lock:
-            kept = self._named() | set(self._held)
-            for blob in self._folder.iterdir():
-                if blob.name not in kept:
-                    blob.unlink()
+            named = self._named()
+            self.partials.forget_stale(named)
+            kept = named | set(self._held) | self.partials.whole()
+            for path in (*self._folder.iterdir(), *self._indexes.iterdir()):
+                if path.name not in kept:
+                    path.unlink()
 
     def _is_intact(self, file: File) -> bool:
         blob = self._folder / file.digest
@@ -143,15 +154,14 @@ class Blobs:
             self._verified.add(file.digest)
         return True
 
-    @contextmanager
-    def _scratch_folder(self) -> Iterator[Path]:
-        folder = None
-        try:
-            folder = Path(tempfile.mkdtemp(dir=self._scratch))
-            yield folder
-        except OSError as error:
-            hint = "Check its disk, and free some space." if error.errno in _DISK_ERRORS else ""
-            raise StorageError(f"the device's store cannot be written: {error.strerror}", hint=hint) from error
-        finally:
-            if folder:  # What cannot be removed now goes at the next start.
-                shutil.rmtree(folder, ignore_errors=True)
+    def _room_bytes(self) -> int:
+        return max(self.free_bytes() - self._promised_bytes - RESERVE_BYTES, 0)
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        hint = "Check its disk, and free some space." if error.errno in _DISK_ERRORS else ""
+        raise StorageError(f"the device's store cannot be written: {error.strerror}", hint=hint) from error

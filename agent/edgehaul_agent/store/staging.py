@@ -1,45 +1,120 @@
-"""Receiving the files of an offer."""
+"""The device's side of a transfer from a host."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Union
+from typing import Optional, Union
 
 from edgehaul_agent.store.blobs import Blobs
-from edgehaul_core.errors import UsageError
-from edgehaul_core.manifest import MAX_FILES, File
+from edgehaul_agent.store.intake import Draft, Intake
+from edgehaul_agent.store.search import find_chunks
+from edgehaul_core.errors import CancelledError
+from edgehaul_core.manifest import File
+from edgehaul_core.transfer import chunks, pieces
+from edgehaul_core.transfer.pieces import Piece, malformed
+from edgehaul_core.transfer.steps import COUNT, Complete, Found, Lack, Missing, Offer, Receipt
+
+Step = Union[Lack, Found, Receipt, Complete]
+_QUIET_BYTES = 16 * 2**20
+"""A receipt follows at the latest when this much was written, as copies need hardly any of the stream."""
 
 
-@dataclass(frozen=True)
-class Missing:
-    files: Sequence[File]
-
-
-@dataclass(frozen=True)
-class Received:
-    total_bytes: int
-
-
-class Complete:
-    """Every offered file is in the store."""
-
-
-def stage(
-    blobs: Blobs, files: Sequence[File], chunks: Iterator[bytes]
-) -> Generator[Union[Missing, Received, Complete], None, None]:
-    """Take what is missing from `chunks`, and then hold all of `files` until `chunks` ends."""
-    if len(files) > MAX_FILES:
-        raise UsageError(f"an offer holds at most {MAX_FILES} files, not {len(files)}")
-    with blobs.holding(files):
-        missing = blobs.missing(files)
-        with blobs.reserving(sum(file.size_bytes for file in missing)):
-            yield Missing(missing)
-            total_bytes = 0
-            for file in missing:
-                for size_bytes in blobs.receive(file, chunks):
-                    total_bytes += size_bytes
-                    yield Received(total_bytes)
+def stage(blobs: Blobs, offer: Offer, stream: Iterator[bytes]) -> Generator[Step, None, None]:
+    """Make what is missing from `stream`, and then hold the files until it ends. An empty part concludes it."""
+    with Intake(blobs, offer.model, offer.files) as intake:
+        with intake.drafts() as drafts:
+            stored = blobs.stored() if drafts else []
+            with blobs.holding(stored):
+                yield _lack(blobs, offer, drafts, stored)
+                if drafts:
+                    yield from _Receiver(blobs, stored, stream).receive(drafts)
         yield Complete()
-        if next(chunks, None) is not None:
-            raise UsageError("more bytes came than the offer declared")
+        # gRPC can end a cancelled stream as if it were complete, so its end alone concludes nothing.
+        last = next(stream, None)
+        if last:
+            raise malformed("more bytes came than the offer declared")
+        if last is not None:
+            intake.conclude()
+
+
+def _lack(blobs: Blobs, offer: Offer, drafts: Sequence[Draft], stored: Sequence[File]) -> Lack:
+    present = {file.digest for file in stored}
+    bases = [file for file in offer.bases if file.digest in present and pieces.can_compress()]
+    return Lack(
+        missing=tuple(Missing(draft.file, draft.kept_bytes, draft.kept_digest) for draft in drafts),
+        bases=tuple(file.digest for file in bases if not blobs.missing([file])),
+        decompresses=pieces.can_compress(),
+        searches=bool(stored) and chunks.can_cut(),
+    )
+
+
+class _Receiver:
+    def __init__(self, blobs: Blobs, stored: Sequence[File], stream: Iterator[bytes]) -> None:
+        self._blobs = blobs
+        self._stored = {file.digest: file for file in stored}
+        self._stream = stream
+        self._unread = bytearray()
+        self._received_bytes = self._written_bytes = self._reported_bytes = self._decoded_bytes = 0
+        self._decoding_s = 0.0
+
+    def receive(self, drafts: Sequence[Draft]) -> Iterator[Step]:
+        (asked,) = COUNT.unpack((yield from self._take(COUNT.size)))
+        if asked > chunks.MAX_ASKED or (asked and not chunks.can_cut()):
+            raise malformed(f"it asks about {asked} chunks; the limit is {chunks.MAX_ASKED * chunks.can_cut()}")
+        if asked:
+            hashes = yield from self._take(asked * chunks.HASH_BYTES)
+            yield Found(find_chunks(self._blobs, list(self._stored.values()), hashes))
+        for draft in drafts:
+            yield from self._fill(draft)
+        if self._unread:
+            raise malformed("more bytes came than the offer declared")
+
+    def _fill(self, draft: Draft) -> Iterator[Receipt]:
+        (kept_bytes,) = COUNT.unpack((yield from self._take(COUNT.size)))
+        if kept_bytes not in (0, draft.kept_bytes):
+            raise malformed(f"it resumes {draft.file.path} at byte {kept_bytes}, and the device has {draft.kept_bytes}")
+        end = self._written_bytes + draft.file.size_bytes
+        self._written_bytes += kept_bytes
+        with draft.writing(resume=kept_bytes > 0) as write:
+            while self._written_bytes < end:
+                piece = Piece.unpack((yield from self._take(pieces.HEAD.size)))
+                write(self._decode(piece, (yield from self._take(piece.payload_bytes))))
+                self._written_bytes += piece.size_bytes
+                if self._written_bytes - self._reported_bytes >= _QUIET_BYTES:
+                    yield self._receipt()
+
+    def _decode(self, piece: Piece, payload: bytes) -> bytes:
+        base, started = self._source_of(piece), time.perf_counter()
+        data = pieces.decode(piece, payload, base)
+        if piece.coding is pieces.Coding.PLANES:
+            self._decoding_s += time.perf_counter() - started
+            self._decoded_bytes += len(data)
+        return data
+
+    def _source_of(self, piece: Piece) -> Optional[bytes]:
+        if not piece.has_source:
+            return None
+        if piece.source not in self._stored or piece.offset >= self._stored[piece.source].size_bytes:
+            raise malformed(f"a piece refers to byte {piece.offset} of {piece.source}, which the device does not have")
+        with self._blobs.path_of(piece.source).open("rb") as source:
+            source.seek(piece.offset)
+            return source.read(piece.size_bytes)
+
+    def _take(self, size_bytes: int) -> Generator[Receipt, None, bytes]:
+        """The next bytes of the stream. Each part is acknowledged as it comes, since the host waits for that."""
+        while len(self._unread) < size_bytes:
+            part = next(self._stream, None)
+            if not part:
+                raise CancelledError("the transfer ended before its files were whole", hint="Push again to resume it.")
+            self._unread += part
+            self._received_bytes += len(part)
+            yield self._receipt()
+        with memoryview(self._unread) as unread:
+            taken = bytes(unread[:size_bytes])
+        del self._unread[:size_bytes]
+        return taken
+
+    def _receipt(self) -> Receipt:
+        self._reported_bytes = self._written_bytes
+        return Receipt(self._received_bytes, self._written_bytes, self._decoding_s / max(self._decoded_bytes, 1))

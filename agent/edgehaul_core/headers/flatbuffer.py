@@ -92,6 +92,10 @@ class Table:
         """The length of a string or a vector of bytes, which is checked to lie in the file but is not read."""
         return self._vector(slot, 1)[1]
 
+    def byte_range(self, slot: int) -> tuple[int, int]:
+        """The offset and the length of a vector of bytes."""
+        return self._vector(slot, 1)
+
     def text(self, slot: int) -> str:
         return self._string(self._start + self._slots[slot]) if self.has(slot) else ""
 

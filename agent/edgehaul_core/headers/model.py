@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from edgehaul_core.tensors import TensorSpec
@@ -16,3 +17,19 @@ class ModelHeader:
     size_bytes: int
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A tensor's bytes, at `offset` of the model's file or else of the one that `location` names."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    offset: int
+    size_bytes: int
+    location: str = ""
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sized
+from typing import Optional
 
+from edgehaul_core.headers.model import Weight
 from edgehaul_core.headers.onnx_types import MAX_NESTING, element_type
 from edgehaul_core.headers.protobuf import MAX_ITEMS, Message
 from edgehaul_core.headers.source import Source
@@ -19,6 +21,7 @@ _NODE_OP_TYPE, _NODE_ATTRIBUTE, _NODE_DOMAIN = 4, 5, 7
 _ATTRIBUTE_TENSORS, _ATTRIBUTE_GRAPHS, _ATTRIBUTE_SPARSE_TENSORS = (5, 10), (6, 11), (22, 23)
 _SPARSE_VALUES, _SPARSE_INDICES = 1, 2
 _TENSOR_DIMS, _TENSOR_TYPE, _TENSOR_NAME, _TENSOR_EXTERNAL_DATA, _TENSOR_LOCATION = 1, 2, 8, 13, 14
+_TENSOR_ARRAYS = (4, 9)
 _ENTRY_KEY, _ENTRY_VALUE = 1, 2
 
 _EXTERNAL = 1
@@ -28,10 +31,10 @@ class Contents:
     """Totals over the graphs and functions added so far.
 
     `node_count` and `weights_listed_as_inputs` cover the main graph alone. `external_bytes` maps each
-    location to the size that its file must have at least.
+    location to the size that its file must have at least. A list of `weights` is filled with their places.
     """
 
-    def __init__(self, source: Source, input_names: frozenset[str]) -> None:
+    def __init__(self, source: Source, input_names: frozenset[str], weights: Optional[list[Weight]] = None) -> None:
         self.node_count = 0
         self.weight_bytes = 0
         self.operators: set[str] = set()
@@ -39,6 +42,7 @@ class Contents:
         self.weights_listed_as_inputs: set[str] = set()
         self.external_bytes: dict[str, int] = {}
         self._source = source
+        self._weights = weights
         self._input_names = input_names
 
     def add_graph(self, graph: Message, depth: int = 0) -> None:
@@ -88,16 +92,22 @@ class Contents:
         """Count the tensor, and return its name."""
         fields = tensor.pick(_TENSOR_DIMS, _TENSOR_TYPE, _TENSOR_NAME, _TENSOR_EXTERNAL_DATA, _TENSOR_LOCATION)
         name, dimensions = fields.text(_TENSOR_NAME), fields.dimensions(_TENSOR_DIMS)
-        bits = element_type(fields.integer(_TENSOR_TYPE)).bits
+        dtype, bits = element_type(fields.integer(_TENSOR_TYPE))
         size_bytes = (math.prod(dimensions) * bits + 7) // 8
         if min(dimensions, default=0) < 0 or size_bytes >= 2**63:
             raise self._source.corrupt(f"is damaged: weight {name!r} has the shape {dimensions}")
         self.weight_bytes += size_bytes if bits else tensor.size_bytes
+        place = None
         if fields.integer(_TENSOR_LOCATION) == _EXTERNAL:
-            self._add_external(name, fields.messages(_TENSOR_EXTERNAL_DATA), size_bytes)
+            place = self._add_external(name, fields.messages(_TENSOR_EXTERNAL_DATA), size_bytes)
+        elif self._weights is not None and (array := next(tensor.scan(_TENSOR_ARRAYS), None)):
+            place = ("", array.value) if array.end - array.value == size_bytes else None
+        if self._weights is not None and place:
+            self._weights.append(Weight(name, dtype, tuple(dimensions), place[1], size_bytes, place[0]))
         return name
 
-    def _add_external(self, name: str, entries: list[Message], size_bytes: int) -> None:
+    def _add_external(self, name: str, entries: list[Message], size_bytes: int) -> tuple[str, int]:
+        """Returns the file and the offset."""
         pairs = (entry.pick(_ENTRY_KEY, _ENTRY_VALUE) for entry in entries)
         stated = {pair.text(_ENTRY_KEY): pair.text(_ENTRY_VALUE) for pair in pairs}
         location = stated.get("location")
@@ -111,6 +121,7 @@ class Contents:
         end = int(offset) + (int(length) or size_bytes)
         self.external_bytes[location] = max(end, self.external_bytes.get(location, 0))
         self._require_few(self.external_bytes, "external files")
+        return location, int(offset)
 
     def _require_few(self, items: Sized, what: str) -> None:
         if len(items) > MAX_ITEMS:

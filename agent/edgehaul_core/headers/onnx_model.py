@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from edgehaul_core.errors import CorruptModelError, UnsupportedModelError
-from edgehaul_core.headers.model import ModelHeader
+from edgehaul_core.headers.model import ModelHeader, Weight
 from edgehaul_core.headers.onnx_contents import DEFAULT_DOMAIN, Contents
 from edgehaul_core.headers.onnx_types import read_value
 from edgehaul_core.headers.protobuf import MAX_ITEMS, Field, Fields, Message
@@ -50,6 +50,12 @@ def holds_onnx(source: Source) -> bool:
     except (CorruptModelError, UnsupportedModelError):
         return False
     return numbers <= _MODEL_FIELDS and _GRAPH in numbers and not numbers.isdisjoint([_IR_VERSION, _OPSET])
+
+
+def onnx_weights(source: Source) -> list[Weight]:
+    weights: list[Weight] = []
+    Contents(source, frozenset(), weights).add_graph(_model_fields(source).message(_GRAPH))
+    return weights
 
 
 def read_onnx(source: Source) -> OnnxHeader:

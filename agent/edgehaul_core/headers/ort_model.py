@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Optional
 
 from edgehaul_core.headers.flatbuffer import Table, root_table
-from edgehaul_core.headers.model import ModelHeader
+from edgehaul_core.headers.model import ModelHeader, Weight
 from edgehaul_core.headers.onnx_contents import DEFAULT_DOMAIN, qualified
 from edgehaul_core.headers.onnx_types import MAX_NESTING, element_type
 from edgehaul_core.headers.protobuf import MAX_ITEMS, MAX_RANK
@@ -22,7 +22,7 @@ _OPSET_DOMAIN, _OPSET_VERSION = 0, 1
 _WEIGHTS, _VALUES, _NODES, _INPUTS, _OUTPUTS, _SPARSE_WEIGHTS = 0, 1, 2, 5, 6, 7
 _NODE_DOMAIN, _NODE_OP_TYPE, _NODE_ATTRIBUTES = 2, 5, 10
 _ATTRIBUTE_TENSOR, _ATTRIBUTE_GRAPH = 6, 7
-_TENSOR_NAME, _TENSOR_DATA = 0, 4
+_TENSOR_NAME, _TENSOR_SHAPE, _TENSOR_TYPE, _TENSOR_DATA = 0, 2, 3, 4
 _SPARSE_VALUES, _SPARSE_INDICES = 0, 1
 _VALUE_NAME, _VALUE_TYPE = 0, 2
 _TYPE_KIND, _TYPE_BODY = 1, 2
@@ -51,6 +51,19 @@ class OrtHeader(ModelHeader):
     node_count: int
     operators: tuple[str, ...]
     weight_bytes: int
+
+
+def ort_weights(source: Source) -> list[Weight]:
+    """Those of the main graph."""
+    return [
+        Weight(
+            tensor.text(_TENSOR_NAME),
+            element_type(tensor.integer(_TENSOR_TYPE, "i")).name,
+            tensor.integers(_TENSOR_SHAPE, "q")[:MAX_RANK],
+            *tensor.byte_range(_TENSOR_DATA),
+        )
+        for tensor in root_table(source).table(_MODEL).table(_GRAPH).tables(_WEIGHTS)
+    ]
 
 
 def read_ort(source: Source) -> OrtHeader:

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Optional
 
 from edgehaul_core.headers.flatbuffer import Table, root_table
-from edgehaul_core.headers.model import ModelHeader
+from edgehaul_core.headers.model import ModelHeader, Weight
 from edgehaul_core.headers.protobuf import MAX_ITEMS, MAX_RANK
 from edgehaul_core.headers.source import Source
 from edgehaul_core.tensors import STRING, TensorSpec
@@ -17,7 +17,7 @@ from edgehaul_core.tensors import STRING, TensorSpec
 # Slots, by table.
 _VERSION, _OPERATOR_CODES, _GRAPHS, _DESCRIPTION, _BUFFERS = 0, 1, 2, 3, 4
 _TENSORS, _INPUTS, _OUTPUTS, _NODES, _GRAPH_NAME = 0, 1, 2, 3, 4
-_SHAPE, _TYPE, _TENSOR_NAME, _QUANTIZATION, _SHAPE_SIGNATURE = 0, 1, 3, 4, 7
+_SHAPE, _TYPE, _BUFFER, _TENSOR_NAME, _QUANTIZATION, _SHAPE_SIGNATURE = 0, 1, 2, 3, 4, 7
 _SCALES, _ZERO_POINTS, _DETAILS, _AXIS = 2, 3, 5, 6
 _CUSTOM_CODE, _NODE_CODE = 1, 0
 _BUFFER_DATA, _BUFFER_OFFSET, _BUFFER_SIZE = 0, 1, 2
@@ -77,10 +77,21 @@ def read_tflite(source: Source) -> TfliteHeader:
         graph_count=len(graphs),
         node_count=sum(1 for _ in main.tables(_NODES)),
         custom_operators=tuple(sorted({codes[index] for index in used} - {""})),
-        weight_bytes=sum(map(_buffer_bytes, model.tables(_BUFFERS))),
+        weight_bytes=sum(_buffer_range(buffer)[1] for buffer in model.tables(_BUFFERS)),
         quantized=any(_is_quantized(tensor) for graph in graphs for tensor in graph.tables(_TENSORS)),
         quantization=tuple(_quantization({**inputs, **outputs})),
     )
+
+
+def tflite_weights(source: Source) -> Iterator[Weight]:
+    model = root_table(source)
+    ranges = dict(enumerate(map(_buffer_range, _listed(model, _BUFFERS, "buffers"))))
+    for graph in model.tables(_GRAPHS):
+        for tensor in graph.tables(_TENSORS):
+            offset, size_bytes = ranges.pop(tensor.integer(_BUFFER, "I"), (0, 0))
+            if size_bytes:
+                shape = tensor.integers(_SHAPE, "i")[:MAX_RANK]
+                yield Weight(tensor.text(_TENSOR_NAME), _dtype(tensor), shape, offset, size_bytes)
 
 
 def _listed(table: Table, slot: int, what: str) -> list[Table]:
@@ -137,13 +148,13 @@ def _quantization(tensors: dict[str, Table]) -> Iterator[Quantization]:
         yield Quantization(name, scales, parameters.integers(_ZERO_POINTS, "q") or (0,), axis)
 
 
-def _buffer_bytes(buffer: Table) -> int:
+def _buffer_range(buffer: Table) -> tuple[int, int]:
     # A model of over 2 GB keeps its weights behind the FlatBuffer. An offset of 1 is the writer's placeholder.
     offset, size_bytes = buffer.integer(_BUFFER_OFFSET, "Q"), buffer.integer(_BUFFER_SIZE, "Q")
     if offset <= 1:
-        return buffer.byte_count(_BUFFER_DATA)
+        return buffer.byte_range(_BUFFER_DATA)
     if offset + size_bytes > buffer.source.size_bytes:
         raise buffer.source.corrupt(
             f"is truncated: it holds {buffer.source.size_bytes} bytes, and its weights reach byte {offset + size_bytes}"
         )
-    return size_bytes
+    return offset, size_bytes

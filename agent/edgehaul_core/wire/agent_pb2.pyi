@@ -143,28 +143,88 @@ class File(_message.Message):
     def __init__(self, path: _Optional[str] = ..., digest: _Optional[str] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class Offer(_message.Message):
-    __slots__ = ("files",)
+    __slots__ = ("files", "model", "bases")
     FILES_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    BASES_FIELD_NUMBER: _ClassVar[int]
     files: _containers.RepeatedCompositeFieldContainer[File]
-    def __init__(self, files: _Optional[_Iterable[_Union[File, _Mapping]]] = ...) -> None: ...
+    model: str
+    bases: _containers.RepeatedCompositeFieldContainer[File]
+    def __init__(self, files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., model: _Optional[str] = ..., bases: _Optional[_Iterable[_Union[File, _Mapping]]] = ...) -> None: ...
 
 class StageRequest(_message.Message):
-    __slots__ = ("offer", "chunk")
+    __slots__ = ("offer", "part")
     OFFER_FIELD_NUMBER: _ClassVar[int]
-    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
     offer: Offer
-    chunk: bytes
-    def __init__(self, offer: _Optional[_Union[Offer, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    part: bytes
+    def __init__(self, offer: _Optional[_Union[Offer, _Mapping]] = ..., part: _Optional[bytes] = ...) -> None: ...
+
+class Missing(_message.Message):
+    __slots__ = ("file", "kept_bytes", "kept_digest")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    KEPT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    KEPT_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    file: File
+    kept_bytes: int
+    kept_digest: str
+    def __init__(self, file: _Optional[_Union[File, _Mapping]] = ..., kept_bytes: _Optional[int] = ..., kept_digest: _Optional[str] = ...) -> None: ...
+
+class Lack(_message.Message):
+    __slots__ = ("missing", "bases", "decompresses", "searches")
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    BASES_FIELD_NUMBER: _ClassVar[int]
+    DECOMPRESSES_FIELD_NUMBER: _ClassVar[int]
+    SEARCHES_FIELD_NUMBER: _ClassVar[int]
+    missing: _containers.RepeatedCompositeFieldContainer[Missing]
+    bases: _containers.RepeatedScalarFieldContainer[str]
+    decompresses: bool
+    searches: bool
+    def __init__(self, missing: _Optional[_Iterable[_Union[Missing, _Mapping]]] = ..., bases: _Optional[_Iterable[str]] = ..., decompresses: bool = ..., searches: bool = ...) -> None: ...
+
+class Run(_message.Message):
+    __slots__ = ("first", "count", "digest", "offset")
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    first: int
+    count: int
+    digest: str
+    offset: int
+    def __init__(self, first: _Optional[int] = ..., count: _Optional[int] = ..., digest: _Optional[str] = ..., offset: _Optional[int] = ...) -> None: ...
+
+class Found(_message.Message):
+    __slots__ = ("runs",)
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    runs: _containers.RepeatedCompositeFieldContainer[Run]
+    def __init__(self, runs: _Optional[_Iterable[_Union[Run, _Mapping]]] = ...) -> None: ...
+
+class Receipt(_message.Message):
+    __slots__ = ("received_bytes", "written_bytes", "decoding_s_per_byte")
+    RECEIVED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DECODING_S_PER_BYTE_FIELD_NUMBER: _ClassVar[int]
+    received_bytes: int
+    written_bytes: int
+    decoding_s_per_byte: float
+    def __init__(self, received_bytes: _Optional[int] = ..., written_bytes: _Optional[int] = ..., decoding_s_per_byte: _Optional[float] = ...) -> None: ...
+
+class Complete(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class StageResponse(_message.Message):
-    __slots__ = ("missing", "received_bytes", "complete")
-    MISSING_FIELD_NUMBER: _ClassVar[int]
-    RECEIVED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("lack", "found", "receipt", "complete")
+    LACK_FIELD_NUMBER: _ClassVar[int]
+    FOUND_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
     COMPLETE_FIELD_NUMBER: _ClassVar[int]
-    missing: Offer
-    received_bytes: int
-    complete: bool
-    def __init__(self, missing: _Optional[_Union[Offer, _Mapping]] = ..., received_bytes: _Optional[int] = ..., complete: bool = ...) -> None: ...
+    lack: Lack
+    found: Found
+    receipt: Receipt
+    complete: Complete
+    def __init__(self, lack: _Optional[_Union[Lack, _Mapping]] = ..., found: _Optional[_Union[Found, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., complete: _Optional[_Union[Complete, _Mapping]] = ...) -> None: ...
 
 class ActivateRequest(_message.Message):
     __slots__ = ("manifest", "settings", "pushed_by", "rollout")

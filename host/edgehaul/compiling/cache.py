@@ -14,14 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import edgehaul_core
-from edgehaul import checking
+from edgehaul import caches, checking
 from edgehaul.compiling.report import CompileReport
 from edgehaul.home import Home
 from edgehaul_core.files import sha256_of
 from edgehaul_core.records import from_data, to_data
-
-MAX_BYTES = 4 * 10**9
-"""Past this, the entries that were used longest ago go. A larger result is not kept."""
 
 _RECORD = "entry.json"
 
@@ -68,17 +65,10 @@ class Cache:
         return None
 
     def store(self, key: str, files: list[Path], report: CompileReport) -> None:
-        if sum(file.stat().st_size for file in files) > MAX_BYTES:
+        if sum(file.stat().st_size for file in files) > caches.MAX_BYTES:
             return
         with suppress(OSError), tempfile.TemporaryDirectory(dir=self.folder, ignore_cleanup_errors=True) as draft:
             digests = tuple(sha256_of(shutil.copyfile(file, Path(draft, str(n)))) for n, file in enumerate(files))
             Path(draft, _RECORD).write_text(json.dumps(to_data(_Entry(report, digests))))
             Path(draft).rename(self.folder / key)
-            self._trim()
-
-    def _trim(self) -> None:
-        total_bytes = 0
-        for place in sorted(self.folder.iterdir(), key=lambda place: -place.stat().st_mtime):
-            total_bytes += sum(file.stat().st_size for file in place.iterdir())
-            if total_bytes > MAX_BYTES:
-                shutil.rmtree(place, ignore_errors=True)
+            caches.trim(self.folder)

@@ -42,6 +42,8 @@ LIBRARIES = (
     Library("protobuf", "google.protobuf", "4.21", "python3-protobuf"),
     NUMPY,
     Library("cryptography", "cryptography", "3.4", "python3-cryptography", "it can be reached through SSH alone"),
+    Library("zstandard", "zstandard", "0.19", "python3-zstandard", "it takes models uncompressed"),
+    Library("pyfastcdc", "pyfastcdc", "0.3", lacking="it does not look for chunks that it has already"),
     ONNXRUNTIME,
     Library("nvidia-ml-py", "pynvml", "12", lacking="it reports nothing of NVIDIA GPUs", pure=True),
     LITERT,

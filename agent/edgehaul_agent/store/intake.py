@@ -1,0 +1,106 @@
+"""The one way by which files enter the store, from a host or from a registry."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from edgehaul_agent.store.blobs import Blobs, disk_errors
+from edgehaul_core.errors import DamagedFileError, StorageError
+from edgehaul_core.files import read_chunks
+from edgehaul_core.manifest import File
+
+
+class Draft:
+    """A missing file, and the `kept_bytes` of it that an earlier transfer left."""
+
+    def __init__(self, file: File, path: Path, adopt: Callable[[File, Path], None]) -> None:
+        self.file = file
+        self.kept_bytes = 0
+        self._path = path
+        self._adopt = adopt
+        self._digest = hashlib.sha256()
+        if path.exists() and path.stat().st_size <= file.size_bytes:
+            for chunk in read_chunks(path):
+                self.kept_bytes += len(chunk)
+                self._digest.update(chunk)
+        self.kept_digest = self._digest.hexdigest()
+
+    @contextmanager
+    def writing(self, *, resume: bool) -> Iterator[Callable[[bytes], None]]:
+        """Yield a function that appends. When the block ends, the file is in the store, or DamagedFileError says no."""
+        resume = resume and self.kept_bytes > 0
+        digest = self._digest if resume else hashlib.sha256()
+        try:
+            with disk_errors(), self._path.open("ab" if resume else "wb") as output:
+
+                def write(data: bytes) -> None:
+                    if output.tell() + len(data) > self.file.size_bytes:
+                        raise self._damaged(f"more than its {self.file.size_bytes} bytes came")
+                    output.write(data)
+                    output.flush()
+                    digest.update(data)
+
+                yield write
+                if output.tell() != self.file.size_bytes or digest.hexdigest() != self.file.digest:
+                    raise self._damaged(f"{output.tell()} of {self.file.size_bytes} bytes came, with another digest")
+                self._adopt(self.file, self._path)
+        except (DamagedFileError, StorageError):
+            self._path.unlink(missing_ok=True)
+            raise
+
+    def _damaged(self, fault: str) -> DamagedFileError:
+        return DamagedFileError(
+            f"{self.file.path} did not arrive intact: {fault}",
+            hint="Push again, and leave the file unchanged meanwhile.",
+        )
+
+
+class Intake:
+    """Life cycle: enter, write what `drafts` yields, use the files, `conclude`, leave.
+
+    The files are held throughout. Left without `conclude`, what has arrived stays for the model's next intake.
+    """
+
+    def __init__(self, blobs: Blobs, model: str, files: Sequence[File]) -> None:
+        self._blobs = blobs
+        self._model = model
+        self._files = files
+        self._resumable = bool(model)
+        self._undo = ExitStack()
+
+    def __enter__(self) -> Intake:
+        self._undo.enter_context(self._blobs.holding(self._files))
+        self._undo.callback(self._tidy)
+        return self
+
+    @contextmanager
+    def drafts(self) -> Iterator[list[Draft]]:
+        """One for each file that is missing or damaged. Raises StorageError if they would not fit."""
+        partials, missing = self._blobs.partials, self._blobs.missing(self._files)
+        with ExitStack() as undo:
+            with disk_errors():
+                paths = partials.take(self._model, [file.digest for file in missing])
+                undo.callback(partials.release, paths)
+                partials.forget(self._model, but={file.digest for file in self._files})
+                drafts = [Draft(file, path, self._adopt) for file, path in zip(missing, paths)]
+            with self._blobs.reserving(sum(draft.file.size_bytes - draft.kept_bytes for draft in drafts)):
+                yield drafts
+
+    def conclude(self) -> None:
+        """The files have been used, or refused: none will be asked for again."""
+        self._resumable = False
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        self._resumable &= not isinstance(error, StorageError)
+        self._undo.close()
+
+    def _adopt(self, file: File, path: Path) -> None:
+        self._blobs.partials.mark_whole(self._model, file.digest)
+        self._blobs.adopt(file, path)
+
+    def _tidy(self) -> None:
+        if not self._resumable:
+            self._blobs.partials.forget(self._model)

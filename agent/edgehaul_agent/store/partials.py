@@ -1,0 +1,99 @@
+"""What interrupted transfers have brought, kept so that they can be resumed."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+import shutil
+import threading
+import time
+from collections.abc import Callable, Container
+from pathlib import Path
+from typing import NamedTuple
+
+KEPT_FOR_S = 7 * 86_400
+_WHOLE = "whole"
+
+
+class _Entry(NamedTuple):
+    path: Path
+    owner: str
+    digest: str
+
+
+class Partials:
+    """An entry is the start of a file, or an empty mark for a blob that arrived whole and is in no release yet.
+
+    Nothing here is synced or trusted: what a file starts with is compared by digest before it is used.
+    """
+
+    def __init__(self, store: Path) -> None:
+        self._folder = store / "partial"
+        self._folder.mkdir(exist_ok=True)
+        self._lock = threading.Lock()
+        self._busy: set[Path] = set()
+
+    def take(self, model: str, digests: list[str]) -> list[Path]:
+        """For each digest a path that is the caller's until `release`. It holds the longest start that there is."""
+        paths = [self._path(model, digest, secrets.token_hex(4)) for digest in digests]
+        borrowed = []
+        with self._lock:
+            starts = [entry for entry in self._entries() if not entry.path.name.endswith(_WHOLE)]
+            longest = {entry.digest: entry.path for entry in sorted(starts, key=lambda entry: _size(entry.path))}
+            self._busy.update(paths)
+            for path, start in zip(paths, map(longest.get, digests)):
+                if start in self._busy:
+                    borrowed.append((start, path))
+                elif start:
+                    start.rename(path)
+        # A transfer whose link was cut may not know it yet. Another host's may be alive.
+        for start, path in borrowed:
+            try:
+                shutil.copyfile(start, path)
+            except OSError:
+                path.unlink(missing_ok=True)
+        return paths
+
+    def release(self, paths: list[Path]) -> None:
+        with self._lock:
+            self._busy.difference_update(paths)
+
+    def mark_whole(self, model: str, digest: str) -> None:
+        self._path(model, digest, _WHOLE).touch()
+
+    def whole(self) -> set[str]:
+        return {entry.digest for entry in self._entries() if entry.path.name.endswith(_WHOLE)}
+
+    def forget(self, model: str, but: Container[str] = ()) -> None:
+        owner = _owner(model)
+        self._discard(lambda entry: entry.owner == owner and entry.digest not in but)
+
+    def forget_all(self) -> None:
+        self._discard(lambda _: True)
+
+    def forget_stale(self, named: Container[str]) -> None:
+        oldest_s = time.time() - KEPT_FOR_S
+        self._discard(lambda entry: entry.digest in named or entry.path.stat().st_mtime < oldest_s)
+
+    def _discard(self, unwanted: Callable[[_Entry], bool]) -> None:
+        with self._lock:
+            for entry in self._entries():
+                if entry.path not in self._busy and unwanted(entry):
+                    entry.path.unlink()
+
+    def _entries(self) -> list[_Entry]:
+        return [_Entry(path, *path.name.split(".")[:2]) for path in self._folder.glob("*.*.*")]
+
+    def _path(self, model: str, digest: str, suffix: str) -> Path:
+        return self._folder / f"{_owner(model)}.{digest}.{suffix}"
+
+
+def _owner(model: str) -> str:
+    return hashlib.sha256(model.encode()).hexdigest()[:16]
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:  # Its transfer has just completed it.
+        return 0

@@ -1,0 +1,1 @@
+"""How files travel to a device. docs/transfer.md describes the conversation and the stream."""

@@ -1,0 +1,18 @@
+"""The bound on the host's caches."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+MAX_BYTES = 4 * 10**9
+"""Of each cache. Past this, the entries that were used longest ago go. A larger entry is not kept."""
+
+
+def trim(folder: Path) -> None:
+    """Each entry is a folder of files, whose time of change says when it was last used."""
+    total_bytes = 0
+    for place in sorted(folder.iterdir(), key=lambda place: -place.stat().st_mtime):
+        total_bytes += sum(file.stat().st_size for file in place.iterdir())
+        if total_bytes > MAX_BYTES:
+            shutil.rmtree(place, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Deciding how files travel to a device, and encoding them."""
