@@ -30,6 +30,17 @@ def heavy(path, size_bytes, seed=0):
     return save(path, graph, w=weights)
 
 
+def layered(path, nudge=0.0, retrained=None):
+    """Eight layers of 262 kB. `nudge` moves every weight a little, as fine-tuning does; one may be `retrained`."""
+    rng, noise = np.random.default_rng(0), np.random.default_rng(1)
+    weights = [rng.normal(0, 0.06, (256, 256)) + noise.normal(0, nudge, (256, 256)) for _ in range(8)]
+    if retrained is not None:
+        weights[retrained] = noise.normal(0, 0.06, (256, 256))
+    nodes = " ".join(f"h{n + 1} = MatMul(h{n}, w{n})" for n in range(8))
+    named = {f"w{n}": weight.astype(np.float32) for n, weight in enumerate(weights)}
+    return save(path, f"g (float[1, 256] h0) => (float[1, 256] h8) {{ {nodes} }}", **named)
+
+
 def counting(path):
     """Loops `n` times, so a large `n` hangs it."""
     graph = """g (int64 n) => (float y) {

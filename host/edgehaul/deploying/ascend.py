@@ -16,6 +16,7 @@ from edgehaul.compiling.cache import Cache
 from edgehaul.deploying.model_files import ModelFiles
 from edgehaul.names import SIMULATOR
 from edgehaul.reaching.client import AgentClient
+from edgehaul.sending.cargo import Cargo
 from edgehaul_core.atc_options import DEFAULT_PRECISION, EXACT_PRECISION, INPUT_FILES, AtcOptions
 from edgehaul_core.comparison import FLOAT16_TOLERANCE
 from edgehaul_core.errors import CompileError, UnsupportedModelError, UsageError
@@ -110,6 +111,6 @@ def _carried(work: OmJob, built: Built, header: ModelHeader) -> Reference:
 
 def _build_on_device(client: AgentClient, options: AtcOptions, folder: Path) -> Path:
     files = {File.of(folder / name, name): folder / name for name in INPUT_FILES if (folder / name).exists()}
-    with client.staged(files, lambda *_: None):
+    with client.staged(Cargo(files)):
         client.builder.build(files, options, output := folder / "received.om")
     return output

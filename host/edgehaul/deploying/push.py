@@ -19,6 +19,9 @@ from edgehaul.deploying.shipment import Shipment
 from edgehaul.deploying.site import Offer, Site, this_user
 from edgehaul.deploying.tuned import tuned_parcel, tuning_mismatch
 from edgehaul.reaching.client import AgentClient
+from edgehaul.sending import earlier
+from edgehaul.sending.cargo import Cargo
+from edgehaul.sending.pairing import Model
 from edgehaul_core.comparison import OutputComparison
 from edgehaul_core.errors import (
     BackendError,
@@ -170,7 +173,7 @@ def inspect_on(site: Site, path: Path, chosen: str | None) -> Description:
     backend = site.backend_for(model.header, chosen)
     require_runnable(model.header, site.client.probe(backend, site.settings))
     manifest = Manifest("(inspect)", model.main.digest, model.main, backend, model.main.path, tuple(model.files))
-    with site.client.staged(model.files, lambda *_: None):
+    with site.client.staged(Cargo(model.files)):
         return site.client.inspect(manifest, site.settings)
 
 
@@ -193,8 +196,13 @@ def _push(site: Site, shipment: Shipment, target: Target, on_progress: OnProgres
 
     def deliver(parcel: Parcel) -> Deployment:
         _require_fit(site, offer, parcel)
-        with client.staged(parcel.files, lambda *counts: on_progress(Progress("sending", *counts))) as sent_bytes:
+        on_progress(Progress("sending"))
+        old = earlier.find(site.home, history.active.manifest) if history else None
+        change = (Model.of(parcel.manifest, parcel.files), old) if old else None
+        cargo = replace(shipment.cargo(parcel.files), name=shipment.name, change=change)
+        with client.staged(cargo, lambda *counts: on_progress(Progress("sending", *counts))) as sent_bytes:
             activation = activate(parcel.manifest)
+        shipment.keep_as_base(parcel)
         shipment.keep_tuning(activation.release.description.tuning)
         result = Deployment.of(activation, sent_bytes)
         return replace(result, warnings=(*parcel.warnings, *result.warnings))

@@ -6,7 +6,7 @@ import hashlib
 import json
 import tempfile
 import threading
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -32,6 +32,9 @@ from edgehaul.deploying.parcel import WAIVED, Parcel, evidence, write_check
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.home import Home
 from edgehaul.samples import fingerprint
+from edgehaul.sending import earlier
+from edgehaul.sending.cargo import Cargo
+from edgehaul.sending.encoder import Encoder
 from edgehaul.tuning.stamp import RUN_OPTIONS, Stamp, check_path, read_check, read_stamp
 from edgehaul_core.comparison import FLOAT16_TOLERANCE
 from edgehaul_core.errors import (
@@ -67,6 +70,7 @@ class Shipment:
         self._resources = ExitStack()
         scratch = tempfile.TemporaryDirectory(prefix="edgehaul-", ignore_cleanup_errors=True)
         self._scratch = Path(self._resources.enter_context(scratch))
+        self._encoder = Encoder(self._resources.enter_context((self._scratch / "spool").open("w+b", buffering=0)))
 
     def __enter__(self) -> Self:
         return self
@@ -142,6 +146,13 @@ class Shipment:
             if tuning and path and not path.exists():
                 with replacing(path) as draft:
                     draft.write_text(tuning, encoding="utf-8")
+
+    def cargo(self, files: Mapping[File, Path]) -> Cargo:
+        return Cargo(files, bwlimit=self.options.bwlimit, encoder=self._encoder)
+
+    def keep_as_base(self, parcel: Parcel) -> None:
+        """So that the next version can travel as its difference from this one."""
+        self.shared(("base", parcel.model.main), lambda _: earlier.keep(self._home, parcel.manifest, parcel.files))
 
     def reference(self) -> Reference:
         if self.compiles:

@@ -13,6 +13,7 @@ from edgehaul.deploying.preference import first_that_works
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.deploying.shipment import Shipment
 from edgehaul.deploying.site import Site
+from edgehaul.sending.cargo import Cargo
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.manifest import File, require_model_name
 from edgehaul_core.measuring import Subject
@@ -41,7 +42,7 @@ class Specimen:
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             write_npz(path := Path(folder, "inputs.npz"), inputs)
             file, manifest = File.of(path, _INPUTS), self.subject.manifest
-            with self.site.client.staged({file: path}, lambda *_: None):
+            with self.site.client.staged(Cargo({file: path})):
                 yield replace(self.subject, manifest=replace(manifest, files=(*manifest.files, file)), inputs=_INPUTS)
 
     def copy_of(self, path: str) -> Path | None:
@@ -82,6 +83,8 @@ def specimen_of(site: Site, model: StrPath, options: PushOptions, on_progress: O
             simulated, offered = offer.capabilities.simulated, offer.capabilities.run_options
             parcel = shipment.parcel(offer.target, simulated, on_progress, chip=offer.chip, offered=offered)
             require_runnable(parcel.model.header, offer.capabilities)
-            with site.client.staged(parcel.files, lambda *counts: on_progress(Progress("sending", *counts))):
+            with site.client.staged(
+                shipment.cargo(parcel.files), lambda *counts: on_progress(Progress("sending", *counts))
+            ):
                 subject, specs = Subject(parcel.manifest, site.settings), parcel.model.header.inputs
                 yield Specimen(site, subject, specs, None, shipment.readable, parcel.files, Path(scratch))

@@ -10,6 +10,7 @@ from pathlib import Path
 from edgehaul.doctor import trial_models
 from edgehaul.doctor.findings import Finding, Verdict
 from edgehaul.reaching.client import AgentClient
+from edgehaul.sending.cargo import Cargo
 from edgehaul_core.errors import CheckFailedError, EdgehaulError, UnreachableError
 from edgehaul_core.manifest import CheckPlan, File, Manifest, Sample
 from edgehaul_core.reports import PASSED, SERVING, Capabilities, Description, DeviceSettings
@@ -74,7 +75,7 @@ def _trial(client: AgentClient, capabilities: Capabilities, settings: DeviceSett
         manifest = Manifest(
             "(doctor)", main.digest, main, capabilities.backend, main.path, tuple(files), check=CheckPlan((sample,))
         )
-        with client.staged(files, lambda *_: None):
+        with client.staged(Cargo(files)):
             return _succeeded("a small model answered rightly", client.inspect(manifest, settings))
 
 

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import grpc
 
 from edgehaul.reaching.claim import Claim
-from edgehaul.reaching.upload import Upload
 from edgehaul_core import __version__
 from edgehaul_core.errors import InvalidInputError, UnreachableError
-from edgehaul_core.manifest import MAX_TIMEOUT_S, File, Manifest
+from edgehaul_core.manifest import MAX_TIMEOUT_S, Manifest
 from edgehaul_core.reports import (
     Activation,
     AgentInfo,
@@ -38,6 +36,7 @@ from edgehaul_core.wire.statuses import from_status
 if TYPE_CHECKING:
     from edgehaul.reaching.builder import BuilderClient
     from edgehaul.reaching.lab import LabClient
+    from edgehaul.sending.cargo import Cargo
 
 HELLO_TIMEOUT_S = 8.0
 QUERY_TIMEOUT_S = 30.0
@@ -93,9 +92,11 @@ class AgentClient:
         return from_message(KernelList, self._call("ListKernels", request, WORK_TIMEOUT_S))
 
     @contextmanager
-    def staged(self, files: Mapping[File, Path], on_progress: Callable[[int, int], None]) -> Iterator[int]:
-        """Send what the device lacks, and yield how many bytes that was. It keeps all `files` meanwhile."""
-        with self._translated(), Upload(self._calls["Stage"], files, WORK_TIMEOUT_S) as upload:
+    def staged(self, cargo: Cargo, on_progress: Callable[[int, int], None] = lambda *_: None) -> Iterator[int]:
+        """Send what the device lacks, and yield how many bytes that took. It keeps all the files meanwhile."""
+        from edgehaul.reaching.upload import Upload
+
+        with self._translated(), Upload(self._calls["Stage"], cargo, WORK_TIMEOUT_S) as upload:
             yield upload.send(on_progress)
 
     def activate(self, manifest: Manifest, settings: DeviceSettings, pushed_by: str, rollout: str = "") -> Activation:

@@ -12,6 +12,7 @@ from edgehaul.deploying.model_files import ModelFiles
 from edgehaul.deploying.site import Site
 from edgehaul.profiling.statistics import paired_ratio
 from edgehaul.reaching.lab import Bench
+from edgehaul.sending.cargo import Cargo
 from edgehaul.tuning.report import Speed
 from edgehaul.tuning.variants import Variant
 from edgehaul_core.manifest import File, Manifest
@@ -52,7 +53,7 @@ class DeviceTrials:
     @contextmanager
     def _staged(self, variant: Variant) -> Iterator[Subject]:
         model = ModelFiles.gather(variant.files[-1], "model")
-        with self.site.client.staged(model.files, lambda *_: None):
+        with self.site.client.staged(Cargo(model.files)):
             yield self._subject(variant, model)
 
     def _subject(self, variant: Variant, model: ModelFiles) -> Subject:

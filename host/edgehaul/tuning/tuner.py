@@ -81,7 +81,7 @@ def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_prog
         workshop = None if is_quantized(job.header) else _workshop(job, offer, split, Path(scratch))
         with (
             site.bench(f"tuning {shipment.name}", on_progress) as bench,
-            site.client.staged({**samples, **baseline.files}, sending),
+            site.client.staged(shipment.cargo({**samples, **baseline.files}), sending),
         ):
             trials = DeviceTrials(site, bench, parcel.manifest, original, baseline)
             tournament = Tournament(trials, options, split.judged, labels, on_progress)

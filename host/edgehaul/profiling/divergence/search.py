@@ -19,6 +19,7 @@ from edgehaul.deploying.specimen import Specimen, specimen_of
 from edgehaul.profiling.divergence.basis import Basis, basis_of
 from edgehaul.profiling.divergence.exposing import Exposable
 from edgehaul.reaching.lab import Bench
+from edgehaul.sending.cargo import Cargo
 from edgehaul_core.comparison import OutputComparison
 from edgehaul_core.headers.onnx_graph import read_wiring
 from edgehaul_core.manifest import CheckPlan, File, Sample
@@ -167,7 +168,7 @@ class _Search:
         plan = CheckPlan(tuple(checked), self.basis.tolerance)
         tuning = [file for file in subject.manifest.files if file.path == subject.manifest.options.tuner_file]
         manifest = replace(subject.manifest, model=gathered.main.path, files=(*files, *tuning), check=plan)
-        with self.specimen.site.client.staged(files, lambda *_: None):
+        with self.specimen.site.client.staged(Cargo(files)):
             return [result.outputs for result in self.bench.evaluate(replace(subject, manifest=manifest))]
 
 
