@@ -9,14 +9,16 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from edgehaul_agent.parts import Parts
 from edgehaul_agent.rpc.listeners import Listeners
+from edgehaul_agent.store.journal import Journal
 from edgehaul_core import __version__
 from edgehaul_core.endpoint import LOCK_NAME, running_pid, socket_path
 from edgehaul_core.errors import ConflictError
+from edgehaul_core.files import sync
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +37,13 @@ def serve(store: Path) -> None:
     os.chdir(store)
     with ExitStack() as undo:
         undo.enter_context(_sole_agent(store))
-        parts = Parts(store)
+        journal = Journal(store)
         # A full disk must not turn every log line into a traceback.
         logging.raiseExceptions = False
-        logging.basicConfig(level=logging.INFO, handlers=[parts.journal.handler()])
+        logging.basicConfig(level=logging.INFO, handlers=[journal.handler()])
         log.info("agent %s started as process %d", __version__, os.getpid())
+        parts = Parts(store, journal)
+        _tidy(store)
         undo.callback(log.info, "agent stopped")
         undo.callback(parts.manager.stop)
         parts.manager.reset(RESTORE_PATIENCE_S)
@@ -47,6 +51,15 @@ def serve(store: Path) -> None:
         # Another thread may take the signal, and the main one runs its handler only when it wakes.
         while not stopping.wait(0.25):
             pass
+
+
+def _tidy(store: Path) -> None:
+    """Remove the drafts of a killed agent, and make a new store's folders outlast a power cut."""
+    with suppress(OSError):
+        for draft in store.glob(f".{'[0-9a-f]' * 12}.*"):
+            draft.unlink()
+        sync(store)
+        sync(store.parent)
 
 
 @contextmanager

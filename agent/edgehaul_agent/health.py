@@ -17,7 +17,7 @@ LOW_DISK_BYTES = 100 * 10**6
 
 def assess(roster: Roster, blobs: Blobs, sensors: Sensors, port_faults: Iterable[str]) -> Health:
     hardware, telemetry = sensors.latest()
-    reasons = list(port_faults)
+    reasons = [*port_faults, *roster.damage()]
     for supervisor in roster.all():
         name, failure, losses = (
             supervisor.release.manifest.name,

@@ -11,14 +11,15 @@ from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.store.identity import Identity
 from edgehaul_agent.store.journal import Journal
+from edgehaul_agent.store.scrubber import Scrubber
 
 
 class Parts:
-    def __init__(self, store: Path) -> None:
-        self.journal = Journal(store)
+    def __init__(self, store: Path, journal: Journal) -> None:
+        self.journal = journal
         self.catalog = Catalog(store)
-        self.identity = Identity(store)
+        self.identity = Identity(store, self.catalog.report)
         self.blobs = Blobs(store, self.catalog.digests)
         self.sensors = Sensors(store)
-        self.roster = Roster(self.catalog)
+        self.roster = Roster(self.catalog, Scrubber(store, self.catalog))
         self.manager = Manager(self.catalog, self.blobs, self.roster)

@@ -20,7 +20,7 @@ from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.worker.channel import unpack_kernels
 from edgehaul_agent.worker.process import Wanted
-from edgehaul_core.errors import EdgehaulError, NotFoundError
+from edgehaul_core.errors import DamagedFileError, EdgehaulError, NotFoundError
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
 from edgehaul_core.preflight import require_check_kept
 from edgehaul_core.reports import (
@@ -47,6 +47,7 @@ class Manager:
         self._turns = Turns()
         self._claims = Claims()
         self._switch = Switch(blobs, roster, self._turns.undisturbed)
+        self._damaged: set[str] = set()
         self._kernels: dict[tuple[str, int], str] = {}
 
     def aside(self, wanted: Wanted) -> AbstractContextManager[Wanted]:
@@ -88,12 +89,19 @@ class Manager:
     ) -> Activation:
         name = manifest.name
         with self._changing(name, wanted, rollout) as wanted, self._blobs.holding(manifest.files):
-            self._blobs.require(manifest.files)
+            try:
+                self._blobs.require(manifest.files)
+            except DamagedFileError:
+                # A runtime may have mapped the damaged file, so the push that repairs it also gets a new worker.
+                self._damaged.update([name] if self._roster.get(name) else [])
+                raise
             history = self._catalog.find(name)
             active = history.active if history else None
             # A rollout may have to return to the earlier settings, so other settings make another version.
             known = _same_release(history, manifest, settings if rollout else None)
-            if known and known is active and known.settings == settings and self._roster.is_serving(name):
+            sound = self._roster.is_serving(name) and name not in self._damaged
+            if known and known is active and known.settings == settings and sound:
+                self._catalog.clear_faults()
                 return Activation(known, known.version, changed=False)
 
             def commit(description: Description, check: CheckResult) -> Release:
@@ -105,7 +113,10 @@ class Manager:
                 self._catalog.activate(release, stepping_back=False, spare=bool(rollout))
                 return release
 
-            return self._change(active, Candidate(manifest, settings, commit, wanted))
+            activation = self._change(active, Candidate(manifest, settings, commit, wanted))
+            self._damaged.discard(name)
+            self._catalog.clear_faults()
+            return activation
 
     def rollback(self, name: str, version: Optional[int], wanted: Wanted) -> Activation:
         with self._changing(name, wanted) as wanted:

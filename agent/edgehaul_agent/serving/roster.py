@@ -8,6 +8,7 @@ from typing import Optional
 
 from edgehaul_agent.serving.supervisor import RetiredError, Supervisor
 from edgehaul_agent.store.catalog import Catalog
+from edgehaul_agent.store.scrubber import Scrubber
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.errors import NotFoundError, NotServingError
 from edgehaul_core.reports import SERVING, UNLOADED, ModelStatus, Release
@@ -17,7 +18,8 @@ from edgehaul_core.tensors import Array, Tensors
 class Roster:
     """A `version` argument is the inference protocol's: a decimal number, or empty for the one that serves."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, scrubber: Scrubber) -> None:
+        self._scrubber = scrubber
         self._catalog = catalog
         self._lock = threading.RLock()
         self._supervisors: dict[str, Supervisor] = {}
@@ -63,6 +65,10 @@ class Roster:
 
     def is_ready(self) -> bool:
         return all(supervisor.state == SERVING for supervisor in self.all())
+
+    def damage(self) -> list[str]:
+        """What is wrong with the stored releases, whether they serve or not."""
+        return self._scrubber.faults()
 
     def status(self, name: str) -> ModelStatus:
         supervisor = self.get(name)

@@ -1,64 +1,75 @@
-"""The catalog of releases, in SQLite. Each change is one transaction, so a kill leaves it whole."""
+"""The catalog of releases. Each change is saved whole or not at all, so a kill leaves it whole."""
 
 from __future__ import annotations
 
 import json
+import logging
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Optional
+from typing import NamedTuple, Optional
 
-from edgehaul_core.errors import NotFoundError, StorageError, VersionMismatchError
+from edgehaul_agent.store.database import Database
+from edgehaul_agent.store.twins import restored
+from edgehaul_core.errors import NotFoundError, StorageError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.records import from_data, to_data
 from edgehaul_core.reports import History, Release
 
+log = logging.getLogger(__name__)
+
 SCHEMA = 1
+STRAY_S = 7 * 86_400.0
+"""How long the files of a lost catalog are kept, so that pushing their models again sends nothing."""
 # `turn` orders a model's releases by when they last began to serve. The highest is active. A release that
-# was rolled back from has none, so a further rollback passes over it.
-_TABLES = f"""
-BEGIN;
+# was rolled back from has none, so a further rollback passes over it. `losses` has the highest version that a
+# lost catalog had given out.
+_TABLES = """
 CREATE TABLE models (name TEXT PRIMARY KEY, loaded INTEGER NOT NULL, last_version INTEGER NOT NULL);
 CREATE TABLE releases (
     model TEXT NOT NULL, version INTEGER NOT NULL, turn INTEGER, manifest TEXT NOT NULL, record TEXT NOT NULL,
     PRIMARY KEY (model, version)
 );
-PRAGMA user_version = {SCHEMA};
-COMMIT;
+CREATE TABLE damage (text TEXT NOT NULL);
+CREATE TABLE losses (last_version INTEGER NOT NULL);
+CREATE TABLE strays (digest TEXT NOT NULL, until_unix_s REAL NOT NULL)
 """
 _FORGET_OLDEST = """
 DELETE FROM releases WHERE model = :model AND version NOT IN
     (SELECT version FROM releases WHERE model = :model ORDER BY turn DESC, version DESC LIMIT :keep)
 """
+_MARK = "last-version."
+
+
+class NamedFile(NamedTuple):
+    model: str
+    version: int
+    path: str
+    digest: str
 
 
 class Catalog:
     def __init__(self, store: Path) -> None:
-        self._path = store / "catalog.sqlite"
+        self._store = store
         self._lock = threading.RLock()
-        self._connection = sqlite3.connect(self._path, check_same_thread=False)
-        with self._transaction() as db:
-            db.execute("PRAGMA synchronous = EXTRA")
-            (schema,) = db.execute("PRAGMA user_version").fetchone()
-            if schema == 0:
-                db.executescript(_TABLES)
-            elif schema > SCHEMA:
-                raise VersionMismatchError(
-                    f"{self._path} has schema {schema}, and this agent reads up to {SCHEMA}",
-                    hint="Upgrade the agent.",
-                )
+        self._database = Database(store / "catalog.sqlite", SCHEMA, _TABLES)
+        self._rows = self._database.rows
+        self._files = self._read_files()
+        if self._database.found:
+            self._mend()
+        else:
+            self._begin()
 
     def models(self) -> dict[str, bool]:
         """Each model's name, in order, and whether it should be loaded."""
-        with self._transaction() as db:
-            return {name: bool(loaded) for name, loaded in db.execute("SELECT name, loaded FROM models ORDER BY 1")}
+        return {name: bool(loaded) for name, loaded in self._rows("SELECT name, loaded FROM models ORDER BY 1")}
 
     def find(self, name: str) -> Optional[History]:
-        with self._transaction() as db:
-            query = "SELECT turn, manifest, record FROM releases WHERE model = ? ORDER BY version"
-            rows = [(turn or 0, _release(manifest, record)) for turn, manifest, record in db.execute(query, (name,))]
+        query = "SELECT turn, manifest, record FROM releases WHERE model = ? ORDER BY version"
+        rows = [(turn or 0, _release(manifest, record)) for turn, manifest, record in self._rows(query, name)]
         if not rows:
             return None
         _, active = max(rows, key=lambda row: row[0])
@@ -74,14 +85,12 @@ class Catalog:
 
     def served_before(self, name: str) -> Optional[int]:
         """The version that served before the active one."""
-        with self._transaction() as db:
-            query = "SELECT version FROM releases WHERE model = ? AND turn ORDER BY turn DESC LIMIT 1 OFFSET 1"
-            return next((version for (version,) in db.execute(query, (name,))), None)
+        query = "SELECT version FROM releases WHERE model = ? AND turn ORDER BY turn DESC LIMIT 1 OFFSET 1"
+        return next((version for (version,) in self._rows(query, name)), None)
 
     def next_version(self, name: str) -> int:
-        with self._transaction() as db:
-            rows = db.execute("SELECT last_version FROM models WHERE name = ?", (name,))
-            return next((int(version) for (version,) in rows), 0) + 1
+        query = "SELECT last_version FROM models WHERE name = ? UNION SELECT last_version FROM losses"
+        return max((int(version) for (version,) in self._rows(query, name)), default=0) + 1
 
     def activate(self, release: Release, *, stepping_back: bool, spare: bool = False, loaded: bool = True) -> None:
         """Record `release` as the active one, and forget those that served longest ago, less a `spare` one."""
@@ -96,7 +105,8 @@ class Catalog:
             "loaded": loaded,
         }
         latest = "(SELECT max(turn) FROM releases WHERE model = :model)"
-        with self._transaction() as db:
+        with self._change() as db:
+            self._mark(release.version)
             if stepping_back:
                 db.execute(f"UPDATE releases SET turn = NULL WHERE model = :model AND turn = {latest}", values)
             db.execute("INSERT OR IGNORE INTO models VALUES (:model, 1, 0)", values)
@@ -113,31 +123,92 @@ class Catalog:
     def trim(self, name: str) -> None:
         """Forget a spare release."""
         keep = max(self.history(name).active.settings.keep_releases, 1)
-        with self._transaction() as db:
+        with self._change() as db:
             db.execute(_FORGET_OLDEST, {"model": name, "keep": keep})
 
     def set_loaded(self, name: str, loaded: bool) -> None:
-        with self._transaction() as db:
+        with self._change() as db:
             db.execute("UPDATE models SET loaded = ? WHERE name = ?", (loaded, name))
 
     def remove(self, name: str) -> None:
-        with self._transaction() as db:
+        """Whoever removes a model wants room, so the files of a lost catalog go too."""
+        with self._change() as db:
             db.execute("DELETE FROM releases WHERE model = ?", (name,))
             db.execute("DELETE FROM models WHERE name = ?", (name,))
+            db.execute("DELETE FROM strays")
+
+    def files(self) -> tuple[NamedFile, ...]:
+        return self._files
 
     def digests(self) -> set[str]:
-        """Every file that a release names."""
-        with self._transaction() as db:
-            manifests = [json.loads(text) for (text,) in db.execute("SELECT manifest FROM releases")]
-        return {file["digest"] for manifest in manifests for file in manifest["files"]}
+        """Every file that must be kept."""
+        with self._lock:
+            strays = self._rows("SELECT digest FROM strays WHERE until_unix_s > ?", time.time())
+            return {file.digest for file in self._files} | {digest for (digest,) in strays}
+
+    def report(self, damage: str) -> None:
+        """Log damage to the store, and keep it among the faults until the next push."""
+        log.error("%s", damage)
+        with self._database.change(even_unsaved=True) as db:
+            db.execute("DELETE FROM damage WHERE text = ?", (damage,))
+            db.execute("INSERT INTO damage VALUES (?)", (damage,))
+
+    def faults(self) -> list[str]:
+        self._mend()
+        unsaved = [] if self._database.is_saved_twice else ["the catalog cannot be saved twice; free some disk"]
+        return [*(text for (text,) in self._rows("SELECT text FROM damage")), *unsaved]
+
+    def clear_faults(self) -> None:
+        self._mend()
+        if self._rows("SELECT 1 FROM damage"):
+            with suppress(StorageError), self._database.change() as db:
+                db.execute("DELETE FROM damage")
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._lock, self._connection:
-                yield self._connection
-        except sqlite3.Error as error:
-            raise StorageError(f"the catalog {self._path} failed: {error}", hint="Check the device's disk.") from error
+    def _change(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            self._mend()
+            with self._database.change() as db:
+                yield db
+            self._files = self._read_files()
+
+    def _mend(self) -> None:
+        for name in self._database.mend():
+            self.report(restored(name))
+
+    def _begin(self) -> None:
+        """Start from nothing, as the store is new or both files are lost."""
+        strays = [(blob.name, time.time() + STRAY_S) for blob in self._store.glob("blobs/*")]
+        lost, last_version = self._database.existed or strays, max(self._marks(), default=0)
+        self._database.set_aside_damaged()
+        with self._database.change(even_unsaved=True) as db:
+            db.executemany("INSERT INTO strays VALUES (?, ?)", strays)
+            db.execute("INSERT INTO losses VALUES (?)", (last_version,))
+        if lost:
+            self.report(
+                "the catalog and its copy were damaged, so the device has forgotten its models; push each of them "
+                "again, and check the disk. Their files are kept for a week, or until a `deploy remove`"
+            )
+
+    def _mark(self, version: int) -> None:
+        """The highest version of any model is the name of an empty file, which outlasts the catalog."""
+        last_version, mark = max(self._marks(), default=0), self._store / f"{_MARK}{version}"
+        with suppress(OSError):
+            if not last_version:
+                mark.touch()
+            elif version > last_version:
+                (self._store / f"{_MARK}{last_version}").replace(mark)
+
+    def _marks(self) -> list[int]:
+        numbers = (path.name.removeprefix(_MARK) for path in self._store.glob(f"{_MARK}*"))
+        return [int(number) for number in numbers if number.isdecimal()]
+
+    def _read_files(self) -> tuple[NamedFile, ...]:
+        return tuple(
+            NamedFile(model, version, file["path"], file["digest"])
+            for model, version, manifest in self._rows("SELECT model, version, manifest FROM releases")
+            for file in json.loads(manifest)["files"]
+        )
 
 
 def _release(manifest: str, record: str) -> Release:

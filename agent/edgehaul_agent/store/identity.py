@@ -2,44 +2,61 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import secrets
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Optional
 
+from edgehaul_agent.store.twins import Twins, restored
 from edgehaul_core.errors import ConfigError, StorageError
 from edgehaul_core.files import write_private
 from edgehaul_core.records import from_data, to_data
 from edgehaul_core.reports import Network
 
 SCHEMA = 1
+_LOST = (
+    "identity.json and its copy were damaged, so the device has a new id and its ports are closed; "
+    "run `deploy access renew`, and push again to clear this"
+)
 
 
 class Identity:
-    def __init__(self, store: Path) -> None:
-        self._path = store / "identity.json"
+    """Damage is told to `report`. A device that has lost its list of revoked clients opens no port."""
+
+    def __init__(self, store: Path, report: Callable[[str], None]) -> None:
+        self._twins = Twins(store / "identity.json", _is_sound)
         self._key_path = store / "device.key"
         self._lock = threading.Lock()
         self.network, self.revoked = Network(), frozenset[str]()
         self.device_id = secrets.token_hex(16)
         self.expires_unix_s: Optional[float] = None
-        with suppress(FileNotFoundError):
-            self._adopt(json.loads(self._path.read_text()))
+        self._saved_revoked = self.revoked
+        existed = any(path.exists() for path in (*self._twins.paths, self._key_path))
+        if source := self._twins.sound():
+            self._adopt(json.loads(source.read_bytes()))
+        if self._twins.agree():
             return
-        self._save()
+        damaged = self._twins.set_aside_damaged()
+        if existed:
+            for text in map(restored, damaged) if source else [_LOST]:
+                report(text)
+        with suppress(*[StorageError] * existed):
+            self._save()
 
     def key(self) -> bytes:
         return self._key_path.read_bytes()
 
     def signing_request(self) -> str:
         with self._lock:
-            if not self._key_path.exists():
-                write_private(self._key_path, _keys().new_key())
-        return str(_keys().signing_request(self.key()))
+            with suppress(FileNotFoundError, ValueError):  # A damaged key is replaced.
+                return str(_keys().signing_request(self.key()))
+            write_private(self._key_path, _keys().new_key())
+            return str(_keys().signing_request(self.key()))
 
     def expiry_of(self, network: Network) -> Optional[float]:
         """Raises ConfigError if `network` asks for a direct port and cannot secure it."""
@@ -68,8 +85,9 @@ class Identity:
             "revoked": sorted(self.revoked),
             **changes,
         }
+        text = json.dumps({**state, "seal": _seal(state)}, indent=1)
         try:
-            write_private(self._path, json.dumps(state, indent=1))
+            self._twins.write(lambda draft: draft.write_text(text))
         except OSError as error:
             raise StorageError(f"the device cannot save its identity: {error.strerror}", hint="Free space.") from error
         self._adopt(state)
@@ -78,6 +96,18 @@ class Identity:
         self.device_id, self.expires_unix_s = state["device_id"], state["expires_unix_s"]
         self.network, self.revoked = from_data(Network, state["network"]), frozenset(state["revoked"])
         self._saved_revoked = self.revoked
+
+
+def _seal(state: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()
+
+
+def _is_sound(content: bytes) -> bool:
+    try:
+        state = json.loads(content)
+    except ValueError:
+        return False
+    return isinstance(state, dict) and state.pop("seal", None) == _seal(state)
 
 
 def _keys() -> ModuleType:

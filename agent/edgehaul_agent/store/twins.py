@@ -1,0 +1,85 @@
+"""A small file that the store cannot do without, kept twice."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Optional
+
+from edgehaul_core.files import replacing, sync
+
+Fill = Callable[[Path], object]
+"""Writes the whole content to a new file, or raises OSError."""
+
+
+class Twins:
+    """`is_sound` tells a file's bytes from damaged ones. The caller holds a lock.
+
+    A change counts once the first file has it. The second is never left behind the first, short of a kill.
+    """
+
+    def __init__(self, path: Path, is_sound: Callable[[bytes], bool]) -> None:
+        self.paths = (path, path.with_name(f"{path.name}.copy"))
+        self._is_sound = is_sound
+
+    def sound(self) -> Optional[Path]:
+        """The newest file that is whole."""
+        return next((path for path in self.paths if self._is_whole(path)), None)
+
+    def agree(self) -> bool:
+        first, second = map(content_of, self.paths)
+        return first == second and self._is_sound(first)
+
+    def set_aside_damaged(self) -> list[str]:
+        """Returns the names of the files that are damaged or missing. The latest damaged one of each is kept."""
+        damaged = [path for path in self.paths if not self._is_whole(path)]
+        for path in damaged:
+            with suppress(OSError):
+                path.replace(path.with_name(f"{path.name}.damaged"))
+        return [path.name for path in damaged]
+
+    def write(self, fill: Fill) -> None:
+        first, second = self.paths
+        try:
+            _replace(first, fill)
+        except OSError:
+            # On a full disk the second file makes room, so that a model can still be removed or rolled back.
+            if not self._is_whole(first):
+                raise
+            second.unlink(missing_ok=True)
+            _replace(first, fill)
+        finally:
+            self._copy()
+
+    def _copy(self) -> None:
+        first, second = self.paths
+        if self._is_whole(first):
+            try:
+                _replace(second, lambda draft: shutil.copyfile(first, draft))
+            except OSError:
+                with suppress(OSError):
+                    second.unlink()
+                    sync(second.parent)
+
+    def _is_whole(self, path: Path) -> bool:
+        return self._is_sound(content_of(path))
+
+
+def restored(name: str) -> str:
+    """What to report about one damaged file of the two."""
+    return f"{name} was damaged, and is restored with nothing lost; check the disk, and push again to clear this"
+
+
+def content_of(path: Path) -> bytes:
+    """Empty for a file that cannot be read."""
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
+
+
+def _replace(path: Path, fill: Fill) -> None:
+    with replacing(path) as draft:
+        fill(draft)
