@@ -6,11 +6,17 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.headers import OnnxHeader, TfliteHeader, external_paths, read_header
 from edgehaul_core.tensors import Array, Tensors
+
+if TYPE_CHECKING:
+    from onnxruntime import SessionOptions
+
+_THREADS = 4
+"""Kernels split their sums by the number of threads, so following the host's cores would change the last bits."""
 
 
 class HostModel(Protocol):
@@ -46,6 +52,17 @@ def has_litert() -> bool:
     return find_spec("ai_edge_litert") is not None
 
 
+def repeatable_options(*, optimize: bool) -> SessionOptions:
+    """For a session whose outputs end up in a release."""
+    from edgehaul_core.ort_session import session_options
+
+    options = session_options(optimize=optimize)
+    options.intra_op_num_threads = _THREADS
+    # With fewer cores than threads, one that spins holds up one that has work.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
 def load_on_host(model: Path, *, optimize: bool, exact_integers: bool = False) -> HostModel:
     """An `.onnx` or `.ort` file, or if `has_litert`, a `.tflite`. Raises what its session raises on loading.
 
@@ -56,9 +73,9 @@ def load_on_host(model: Path, *, optimize: bool, exact_integers: bool = False) -
         from edgehaul_core.litert_session import LiteRtSession
 
         return LiteRtSession(model, header, optimize=optimize)
-    from edgehaul_core.ort_session import OrtSession, session_options
+    from edgehaul_core.ort_session import OrtSession
 
-    options = session_options(optimize=optimize)
+    options = repeatable_options(optimize=optimize)
     if exact_integers:
         options.add_session_config_entry("session.x64quantprecision", "1")
     if isinstance(header, OnnxHeader):

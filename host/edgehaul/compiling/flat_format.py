@@ -6,6 +6,7 @@ import logging
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from edgehaul.compiling.flat_order import copy_in_order
 from edgehaul_core.errors import CompileError, UnsupportedModelError
 from edgehaul_core.files import format_size, replacing
 from edgehaul_core.headers import OnnxHeader, OrtHeader, external_paths, read_header
@@ -20,8 +21,7 @@ def write_ort(model: Path, output: Path, *, fuse: bool = True) -> None:
     """Write the ONNX `model` in the flat format, whole or not at all, whatever the suffix of `output`.
 
     With `fuse`, the runtime's portable rewrites are saved too, since it applies few to an `.ort` as it loads.
-    The result is not compared with `model`. Its bytes differ from run to run, as the runtime writes names in
-    the order of its hash tables. Raises CompileError for a model over 2 GB, and what `OrtSession` raises.
+    The result is not compared with `model`. Raises CompileError for a model over 2 GB, and what `OrtSession` raises.
     """
     header = read_header(model)
     if not isinstance(header, OnnxHeader):
@@ -35,10 +35,10 @@ def write_ort(model: Path, output: Path, *, fuse: bool = True) -> None:
             hint="Write an .onnx, which keeps large weights in a file beside it, or quantize the model.",
         )
     external_paths(model, header)
-    with replacing(output) as draft:
-        # This names a folder that is missing or read-only better than the runtime does.
-        draft.touch()
-        save_optimized(model, draft, {"session.save_model_format": "ORT"}, fuse=fuse)
+    with replacing(output) as draft, TemporaryDirectory(prefix=".edgehaul-", dir=draft.parent) as scratch:
+        saved = Path(scratch, "model.ort")
+        save_optimized(model, saved, {"session.save_model_format": "ORT"}, fuse=fuse)
+        copy_in_order(saved, draft)
         read_header(draft)
 
 

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgehaul.checking import Reference
+from edgehaul.checking.host_runtime import repeatable_options
 from edgehaul.compiling.quantizing.editing import Place, Plan, Site
 from edgehaul.compiling.quantizing.report import LayerLoss
 from edgehaul_core.comparison import MAX_SNR_DB, OutputComparison, Tolerance, compare, describe_failures, worst
 from edgehaul_core.errors import BackendError, InvalidInputError, UnsupportedModelError
-from edgehaul_core.ort_session import OrtSession, session_options
+from edgehaul_core.ort_session import OrtSession
 
 _MARGIN_DB = 0.25
 """The device repeats the comparison, and rounds a little differently."""
@@ -127,7 +128,7 @@ class Search:
         results: dict[int, tuple[OutputComparison, ...]] = {}
         has_margin = True
         try:
-            session = OrtSession(self._path, session_options(optimize=True))
+            session = OrtSession(self._path, repeatable_options(optimize=True))
             for index in range(len(reference.inputs)) if sample is None else [sample]:
                 outputs = session.run(reference.inputs[index])
                 results[index] = compare(outputs, reference.expected[index], reference.tolerance)

@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from edgehaul.checking.host_runtime import repeatable_options
 from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.graphs import is_standard, standard_opset, subgraphs
 from edgehaul.compiling.quantizing.editing import Editor, Place, regions, rewritten
-from edgehaul_core.ort_session import OrtSession, session_options
+from edgehaul_core.ort_session import OrtSession
 from edgehaul_core.tensors import Array, Tensors
 
 Value = tuple[int, str]
@@ -121,7 +122,7 @@ def _observe(
     if not outputs:
         return
     files = probe.write(path)
-    session = OrtSession(path, session_options(optimize=False))
+    session = OrtSession(path, repeatable_options(optimize=False))
     for sample in samples:
         results = session.run(sample)
         yield from ((value, results.pop(name)) for value, name in outputs.items())
