@@ -101,7 +101,7 @@ class Manager:
             known = _same_release(history, manifest, settings if rollout else None)
             sound = self._roster.is_serving(name) and name not in self._damaged
             if known and known is active and known.settings == settings and sound:
-                self._catalog.clear_faults()
+                self._pushed(name)
                 return Activation(known, known.version, changed=False)
 
             def commit(description: Description, check: CheckResult) -> Release:
@@ -114,8 +114,7 @@ class Manager:
                 return release
 
             activation = self._change(active, Candidate(manifest, settings, commit, wanted))
-            self._damaged.discard(name)
-            self._catalog.clear_faults()
+            self._pushed(name)
             return activation
 
     def rollback(self, name: str, version: Optional[int], wanted: Wanted) -> Activation:
@@ -190,6 +189,12 @@ class Manager:
         with self._turns.of(name, wanted) as wanted:
             self._claims.require(name, rollout)
             yield wanted
+
+    def _pushed(self, name: str) -> None:
+        """A push, even one that sent nothing, is the cure for damage and the end of interrupted transfers."""
+        self._damaged.discard(name)
+        self._catalog.clear_faults()
+        self._blobs.partials.forget(name)
 
     def _withdraw(self, name: str) -> None:
         if old := self._roster.replace(name, None):

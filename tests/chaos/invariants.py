@@ -1,0 +1,148 @@
+"""What must hold after every fault."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from chaos import releases
+from edgehaul import EdgehaulError
+from support.board import has_ended
+
+_PATIENCE_S = 30
+_STORE = {
+    *("blobs", "cache", "chunks", "partial", "scratch", "agent.lock", "agent.log", "agent.log.1", "agent.out"),
+    *(f"{name}{end}" for name in ("catalog.sqlite", "identity.json") for end in ("", ".copy")),
+    *(f"{name}{end}.damaged" for name in ("catalog.sqlite", "identity.json") for end in ("", ".copy")),
+    "device.key",
+}
+
+
+class Ledger:
+    """The harness's own account of the device. `possible` holds the models that may be the active one."""
+
+    def __init__(self, rig):
+        self._rig = rig
+        self._by_digest = {model.digest: model for model in (*rig.models, rig.wrong)}
+        self.versions = {}
+        self.kept = {}
+        self.active = None
+        self.possible = set()
+        self.answers = 0
+        self._acknowledged = set()
+        self._workers = set()
+        self._usual = None
+
+    def attempted(self, model):
+        """A change to `model` whose outcome its host may never learn."""
+        if model.good:
+            self.possible.add(model)
+
+    def acknowledged(self, *changes):
+        """Pairs of a model and its version, for changes that overlapped."""
+        for model, version in changes:
+            assert model.good, "a release that fails its check was accepted"
+            self._number(version, model)
+            self._acknowledged.add(version)
+        self.possible = {model for model, _ in changes}
+
+    def forgotten(self):
+        """The device has said that it lost its whole catalog."""
+        self._acknowledged.clear()
+        self.kept = {}
+
+    def check_serving(self):
+        """A whole release that passed its check serves, and no acknowledged push is lost."""
+        board = self._rig.board
+
+        # A change whose host is gone may still be on its way, so the three views are read until they agree.
+        def answered():
+            history, status = board.history("net"), board.model()
+            for release in history.releases:
+                good = self._by_digest[release.manifest.source.digest].good and release.check.status == "passed"
+                assert good, "a release that fails its check was recorded"
+            with suppress(EdgehaulError):
+                outputs = board.run("net", {"x": releases.X})
+                if outputs.version == status.version == history.active_version and status.worker_pid:
+                    return history, status, outputs
+            return None
+
+        history, status, outputs = _eventually(answered, lambda: f"no release serves: {board.models()}")
+        kept = {release.version: self._by_digest[release.manifest.source.digest] for release in history.releases}
+        for version, model in kept.items():
+            self._number(version, model)
+        model = kept[status.version]
+        assert model in self.possible, f"an acknowledged push is lost: version {status.version} serves"
+        assert self._acknowledged <= set(kept), f"an acknowledged push is lost: {self._acknowledged}, {set(kept)}"
+        assert model.gave(outputs["y"]), "the release that serves is not whole"
+        self.active, self.kept = model, kept
+        self._acknowledged = {status.version} & self._acknowledged
+        self._workers.update(board.agent.children())
+
+    def check_answers(self, since_s, may_refuse):
+        """Every answer came from the checked release that it names, and the client is being answered again."""
+        rig, now_s = self._rig, time.monotonic()
+        _eventually(lambda: rig.answers and rig.answers[-1][0] > now_s, lambda: f"no answer: {rig.refusals[-1:]}")
+        for _ in range(len(rig.answers)):
+            _, version, y = rig.answers.pop(0)
+            assert version in self.versions, f"version {version} answered, and was never recorded"
+            assert self.versions[version].gave(y), f"an answer of version {version} is not that release's"
+            self.answers += 1
+        refusals = [error for started_s, error in rig.refusals if started_s > since_s]
+        rig.refusals.clear()
+        assert may_refuse or not refusals, f"the client was refused: {refusals[0]!r}"
+
+    def check_leaks(self):
+        """No process, lock, descriptor, shared memory or partial file is left, and the device is well."""
+        rig = self._rig
+        rig.host.close()
+        rig.relay.cut()
+        self._usual = self._usual or _holdings(rig)
+        _eventually(lambda: not self._leaks(), lambda: f"leaked: {self._leaks()}")
+        self._workers = {worker for worker in self._workers if worker.is_running()}
+        # The machine that runs the harness may be hot or short of memory, and a crash loop is rightly reported.
+        faults = [text for text in rig.board.status().reasons if "damaged" in text or "catalog" in text]
+        assert not faults, f"a push did not repair the store: {faults}"
+
+    def _leaks(self):
+        rig, store = self._rig, self._rig.store
+        named = {file.digest for release in rig.board.history("net").releases for file in release.manifest.files}
+        children = rig.board.agent.children()
+        workers = [worker for worker in (*self._workers, *rig.orphans) if worker not in children]
+        try:
+            found = {
+                "processes": [worker.pid for worker in workers if worker.is_running() and not has_ended(worker.pid)],
+                "holdings": dict(_holdings(rig) - self._usual),
+                "blobs": rig.board.blobs() ^ named,
+                "indexes": {path.name for path in store.glob("chunks/*")} - named,
+                "partial files": [path for path in store.glob("partial/**/*") if path.is_file()],
+                "files": {path.name for path in store.iterdir() if not path.match("last-version.*")} - _STORE,
+            }
+        except FileNotFoundError as error:
+            found = {"in flux": error}
+        return {kind: leaked for kind, leaked in found.items() if leaked}
+
+    def _number(self, version, model):
+        assert self.versions.setdefault(version, model) is model, f"version {version} was given out twice"
+
+
+def _holdings(rig):
+    """What the agent holds. gRPC makes its event descriptors as it needs them, so those are left to the soak."""
+    agent = rig.board.agent
+    held = Counter(workers=len(agent.children()), folders=len(list(rig.store.glob("scratch/*"))))
+    for descriptor in Path(f"/proc/{agent.pid}/fd").iterdir():
+        target = str(descriptor.readlink())
+        if not target.startswith("anon_inode"):
+            held["shared memory" if "memfd:" in target else "file" if target[0] == "/" else target.split(":")[0]] += 1
+    maps = Path(f"/proc/{agent.pid}/maps").read_text()
+    held["shared mappings"] = maps.count("/memfd:") + maps.count("/dev/shm/")
+    held["locks"] = sum(str(agent.pid) in line.split()[4:5] for line in Path("/proc/locks").read_text().splitlines())
+    return held
+
+
+def _eventually(condition, complaint):
+    deadline = time.monotonic() + _PATIENCE_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, complaint()
+        time.sleep(0.01)
+    return result

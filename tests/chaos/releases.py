@@ -1,0 +1,55 @@
+"""The models that the harness pushes. An answer tells which of them gave it."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from support import models
+
+WIDTH = 512
+X = np.random.default_rng(0).standard_normal((1, WIDTH), np.float32)
+_GRAPH = f"""g (float[1, {WIDTH}] x) => (float[1, {WIDTH}] y) {{
+    a = MatMul(x, first)  b = Tanh(a)  c = MatMul(b, second)  d = Tanh(c)  y = MatMul(d, third)
+}}"""
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One that is not `good` comes with outputs that it does not give, so it must never serve."""
+
+    path: Path
+    digest: str
+    y: np.ndarray
+    good: bool
+
+    @property
+    def options(self):
+        """The compiler would find the mistake on the host, so it is left out."""
+        samples = {"inputs": self.path.with_name("x.npy"), "expected": self.path.with_name("y.npy")}
+        return {} if self.good else {**samples, "compile": False}
+
+    @property
+    def flags(self):
+        return (
+            [] if self.good else [*(f"--{key}={self.options[key]}" for key in ("inputs", "expected")), "--no-compile"]
+        )
+
+    def gave(self, y):
+        return np.allclose(y, self.y, atol=1e-3)
+
+
+def make(folder, number, good=True):
+    """3 MB of weights: a third is common to all, a third is a fine-tune of a common layer, and a third is new."""
+
+    def layer(seed):
+        return np.random.default_rng(seed).standard_normal((WIDTH, WIDTH), np.float32) / np.float32(WIDTH**0.5)
+
+    first, second, third = layer(1), layer(2) + layer([2, number]) / 100, layer([3, number])
+    path = models.save(folder / str(number) / "net.onnx", _GRAPH, first=first, second=second, third=third)
+    y = np.tanh(np.tanh(X @ first) @ second) @ third
+    if not good:
+        np.save(path.with_name("x.npy"), X)
+        np.save(path.with_name("y.npy"), -y)
+    return Model(path, hashlib.sha256(path.read_bytes()).hexdigest(), y, good)
