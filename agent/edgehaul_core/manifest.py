@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, Optional
 
 from edgehaul_core.comparison import Tolerance
@@ -16,6 +16,7 @@ from edgehaul_core.records import UnknownKeyError, from_data, to_data
 
 SCHEMA = 1
 MAX_NAME_LENGTH = 128
+MAX_PATH_LENGTH = 4096
 MAX_FILES = 10_000
 MAX_RELEASE_BYTES = 256 * 2**30
 MAX_MANIFEST_BYTES = 8 * 2**20
@@ -45,9 +46,10 @@ class File:
     size_bytes: int
 
     def __post_init__(self) -> None:
-        if "\0" in self.path or any(part in ("", ".", "..") for part in self.path.split("/")):
+        unwritable = len(self.path) > MAX_PATH_LENGTH or re.search(r"[\0\ud800-\udfff]", self.path)
+        if unwritable or any(part in ("", ".", "..") for part in self.path.split("/")):
             raise UsageError(f"{self.path!r:.200} is not a path inside a release")
-        if not re.fullmatch("[0-9a-f]{64}", self.digest) or self.size_bytes < 0:
+        if not re.fullmatch("[0-9a-f]{64}", self.digest) or not 0 <= self.size_bytes < 2**64:
             raise UsageError(f"{self.path!r:.200} has no valid SHA-256 digest and size")
 
     @classmethod
@@ -60,6 +62,10 @@ def require_within_limits(files: Sequence[File]) -> None:
         raise UsageError(f"a release holds at most {MAX_FILES} files, not {len(files)}")
     if (size_bytes := sum(file.size_bytes for file in files)) > MAX_RELEASE_BYTES:
         raise UsageError(f"a release holds at most {MAX_RELEASE_BYTES // 2**30} GiB, not {size_bytes / 2**30:.1f}")
+    sizes: dict[str, int] = {}
+    for file in files:
+        if sizes.setdefault(file.digest, file.size_bytes) != file.size_bytes:
+            raise UsageError(f"{file.path!r:.200} has the digest of an earlier file, and another size")
 
 
 @dataclass(frozen=True)
@@ -140,8 +146,9 @@ class Manifest:
         require_model_name(self.name)
         require_within_limits(self.files)
         paths = {file.path for file in self.files}
-        folders = {str(parent) for path in paths for parent in PurePosixPath(path).parents}
-        if len(paths) < len(self.files) or paths & folders:
+        # Sorted so, a path comes just before its twin, or before what lies in a folder of its name.
+        ordered = sorted(f"{file.path}/" for file in self.files)
+        if any(later.startswith(earlier) for earlier, later in zip(ordered, ordered[1:])):
             raise UsageError("the manifest gives one path to two files")
         sampled = [path for sample in self.check.samples for path in (sample.inputs, sample.expected)]
         for path in (self.model, self.stand_in, self.options.tuner_file, *sampled):
@@ -151,8 +158,8 @@ class Manifest:
     @property
     def model_files(self) -> tuple[File, ...]:
         """The model, and the weights that it keeps beside it."""
-        folder = PurePosixPath(self.model).parent
-        return tuple(file for file in self.files if folder in PurePosixPath(file.path).parents)
+        folder = self.model[: self.model.rfind("/") + 1]
+        return tuple(file for file in self.files if file.path.startswith(folder))
 
     def to_data(self) -> dict[str, Any]:
         return {"schema": SCHEMA, **to_data(self)}

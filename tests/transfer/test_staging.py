@@ -1,9 +1,11 @@
 """Both sides of a transfer, joined without a network."""
 
+import errno
 import os
 import time
 from contextlib import closing
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,7 +17,7 @@ from edgehaul.sending.pairing import Model
 from edgehaul_agent.store import partials
 from edgehaul_agent.store.blobs import RESERVE_BYTES, Blobs
 from edgehaul_agent.store.staging import stage
-from edgehaul_core.errors import CancelledError, DamagedFileError, UsageError
+from edgehaul_core.errors import CancelledError, DamagedFileError, StorageError, UsageError
 from edgehaul_core.headers import read_header
 from edgehaul_core.headers.weights import read_weights
 from edgehaul_core.manifest import File, Manifest
@@ -175,6 +177,42 @@ def test_a_file_counts_only_when_size_and_digest_match(store, cargo, stream, fau
     with pytest.raises(DamagedFileError, match=fault):
         list(stage(store.blobs, cargo(b"weights").offer(), chain([COUNT.pack(0)] * 2, stream)))
     assert [path for path in store.folder.rglob("*") if path.is_file()] == []
+
+
+def test_a_damaged_transfer_leaves_not_even_its_whole_files(store, cargo):
+    stream = [COUNT.pack(0) * 2, pieces.plain(b"graph"), COUNT.pack(0), pieces.plain(b"weightz")]
+    with pytest.raises(DamagedFileError, match="another digest"):
+        list(stage(store.blobs, cargo(b"graph", b"weights").offer(), iter(stream)))
+    assert [path for path in store.folder.rglob("*") if path.is_file()] == []
+
+
+def refuse_writes(monkeypatch, *methods):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    for method in methods:
+        monkeypatch.setattr(Path, method, refuse)
+
+
+def test_a_disk_that_turns_read_only_during_a_transfer_is_named(store, cargo, monkeypatch):
+    steps = store.steps(load := cargo(b"weights"))
+    next(steps)
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="Read-only"):
+        refuse_writes(patch, "touch", "replace", "unlink")
+        list(steps)
+    store.receive(load)
+    assert store.partials() == []
+
+
+def test_a_resume_that_fails_halfway_pins_nothing(store, cargo, monkeypatch):
+    store.lose_link(cargo(one := noise(2 * MB), name="one"), after=MB)
+    store.lose_link(cargo(other := noise(2 * MB, 1), name="other"), after=MB)
+    rename = Path.rename
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="Read-only"):
+        patch.setattr(Path, "rename", lambda old, new: (rename(old, new), refuse_writes(patch, "rename")))
+        store.receive(cargo(one, other))
+    store.blobs.partials.forget_all()
+    assert store.partials() == []
 
 
 def test_sizes_past_the_limits_are_refused(store, cargo):

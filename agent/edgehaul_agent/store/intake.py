@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from edgehaul_agent.store.blobs import Blobs, disk_errors
@@ -48,7 +48,8 @@ class Draft:
                     raise self._damaged(f"{output.tell()} of {self.file.size_bytes} bytes came, with another digest")
                 self._adopt(self.file, self._path)
         except (DamagedFileError, StorageError):
-            self._path.unlink(missing_ok=True)
+            with suppress(OSError):
+                self._path.unlink()
             raise
 
     def _damaged(self, fault: str) -> DamagedFileError:
@@ -61,7 +62,7 @@ class Draft:
 class Intake:
     """Life cycle: enter, write what `drafts` yields, use the files, `conclude`, leave.
 
-    The files are held throughout. Left without `conclude`, what has arrived stays for the model's next intake.
+    The files are held throughout. If it is interrupted, what has arrived stays for the model's next intake.
     """
 
     def __init__(self, blobs: Blobs, model: str, files: Sequence[File]) -> None:
@@ -94,7 +95,7 @@ class Intake:
         self._resumable = False
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
-        self._resumable &= not isinstance(error, StorageError)
+        self._resumable &= not isinstance(error, (DamagedFileError, StorageError))
         self._undo.close()
 
     def _adopt(self, file: File, path: Path) -> None:

@@ -8,6 +8,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Container
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,18 +41,19 @@ class Partials:
         with self._lock:
             starts = [entry for entry in self._entries() if not entry.path.name.endswith(_WHOLE)]
             longest = {entry.digest: entry.path for entry in sorted(starts, key=lambda entry: _size(entry.path))}
-            self._busy.update(paths)
             for path, start in zip(paths, map(longest.get, digests)):
                 if start in self._busy:
                     borrowed.append((start, path))
                 elif start:
                     start.rename(path)
+            self._busy.update(paths)
         # A transfer whose link was cut may not know it yet. Another host's may be alive.
         for start, path in borrowed:
             try:
                 shutil.copyfile(start, path)
             except OSError:
-                path.unlink(missing_ok=True)
+                with suppress(OSError):
+                    path.unlink()
         return paths
 
     def release(self, paths: list[Path]) -> None:
@@ -78,8 +80,10 @@ class Partials:
     def _discard(self, unwanted: Callable[[_Entry], bool]) -> None:
         with self._lock:
             for entry in self._entries():
-                if entry.path not in self._busy and unwanted(entry):
-                    entry.path.unlink()
+                # What a failing disk keeps now goes at a later turn, and must not hide the failure's own message.
+                with suppress(OSError):
+                    if entry.path not in self._busy and unwanted(entry):
+                        entry.path.unlink()
 
     def _entries(self) -> list[_Entry]:
         return [_Entry(path, *path.name.split(".")[:2]) for path in self._folder.glob("*.*.*")]

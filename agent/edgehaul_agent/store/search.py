@@ -21,6 +21,8 @@ def find_chunks(blobs: Blobs, stored: Sequence[File], hashes: bytes) -> tuple[Ru
     wanted = set(asked)
     places: dict[bytes, tuple[str, Chunk]] = {}
     for file in stored:
+        if not wanted:
+            break
         with suppress(OSError), blobs.path_of(file.digest).open("rb") as content:
             for chunk in _chunks(blobs.path_of(file.digest), blobs.index_of(file.digest), file.size_bytes):
                 if chunk.hash in wanted and chunk.size_bytes <= MAX_CHUNK_BYTES:
