@@ -1,0 +1,25 @@
+"""What is fuzzed. `run` returns or raises an EdgehaulError; anything else is a finding. It accepts every seed."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from fuzz import header_targets, manifest_target, transfer_target
+
+
+class Target(NamedTuple):
+    """Both functions take a scratch folder, which is the same one."""
+
+    run: Callable[[bytes, Path], None]
+    seeds: Callable[[Path], Iterable[bytes]]
+
+
+TARGETS = {
+    "manifest": Target(manifest_target.read, manifest_target.seeds),
+    "transfer": Target(transfer_target.receive, transfer_target.seeds),
+    "onnx": Target(partial(header_targets.read, "onnx"), header_targets.onnx_seeds),
+    "om": Target(partial(header_targets.read, "om"), header_targets.om_seeds),
+    "ort": Target(partial(header_targets.read, "ort"), header_targets.ort_seeds),
+    "tflite": Target(partial(header_targets.read, "tflite"), header_targets.tflite_seeds),
+}
