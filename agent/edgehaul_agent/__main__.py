@@ -26,6 +26,10 @@ def serve(store: Path) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # The runtimes compute, not NumPy, whose BLAS would start a spinning thread for each core in every worker.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from edgehaul_agent import footprint
+
+    footprint.tune_allocator()
+    footprint.import_synchronous_grpc()
     from edgehaul_agent import daemon
 
     if (store.parent / TRIAL_LINK).is_symlink():

@@ -7,6 +7,7 @@ import struct
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Union
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Tensors, dtype_
 
 _LENGTH = struct.Struct("<I")
 MAX_RANK = 32
+Raw = Union[bytes, memoryview]
 
 
 def to_raw(array: Array) -> bytes:
@@ -32,7 +34,7 @@ def raw_view(array: Array) -> memoryview:
     return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
 
 
-def from_raw(name: str, dtype: str, shape: Sequence[int], data: bytes) -> Array:
+def from_raw(name: str, dtype: str, shape: Sequence[int], data: Raw) -> Array:
     """The inverse of `to_raw`. A numeric result is a read-only view of `data`."""
 
     def described() -> str:
@@ -53,14 +55,14 @@ def from_raw(name: str, dtype: str, shape: Sequence[int], data: bytes) -> Array:
         ) from error
 
 
-def _strings(data: bytes) -> Array:
+def _strings(data: Raw) -> Array:
     items, offset = [], 0
     while offset < len(data):
         (length,) = _LENGTH.unpack_from(data, offset)
         offset += _LENGTH.size + length
         if offset > len(data):
             raise ValueError("a string runs past the end")
-        items.append(data[offset - length : offset].decode())
+        items.append(str(data[offset - length : offset], "utf-8"))
     return np.array(items, dtype=object)
 
 

@@ -23,6 +23,7 @@ from edgehaul import Device
 from edgehaul.home import Home
 from edgehaul.inventory import Inventory
 from edgehaul_agent import control
+from edgehaul_agent.footprint import TRIM_INTERVAL_S
 from edgehaul_core.wire import agent_pb2
 from edgehaul_core.wire import inference_pb2 as pb
 from edgehaul_core.wire.inference import encode_tensors
@@ -33,7 +34,7 @@ from peers.serving_peers import Model, Server
 
 ROUNDS = 21
 TURN_S = 0.25
-IDLE_S = 3.0
+IDLE_S = TRIM_INTERVAL_S + 1
 MAX_IDLE_MB = 60
 OURS = "Edgehaul"
 
@@ -70,7 +71,9 @@ def measure() -> list[Row]:
             time.sleep(IDLE_S)
             memory = _memory(servers[OURS], {"Triton": servers["Triton"], "TVM RPC, with no model": tvm})
         trips = [row for name in WORKS for row in _round_trips(name, servers)]
-        return [*trips, *memory, _perf_analyzer(servers[OURS], servers["Triton"])]
+        time.sleep(IDLE_S)
+        later = _agent_memory("after all the round trips", servers[OURS], servers["Triton"])
+        return [*trips, *memory, later, _perf_analyzer(servers[OURS], servers["Triton"])]
 
 
 def _model(path: Path, work: Work) -> Model:
@@ -143,22 +146,25 @@ def _resident_mb(*processes: psutil.Process) -> float:
     return sum(process.memory_info().rss for process in processes) / 1e6
 
 
-def _memory(ours: Server, peers: Mapping[str, Server]) -> list[Row]:
-    agent_mb, all_mb = _resident_mb(ours.process), _resident_mb(*ours.processes())
-    alone = Row(
-        "idle agent's resident memory",
+def _agent_memory(when: str, ours: Server, triton: Server) -> Row:
+    agent_mb = _resident_mb(ours.process)
+    return Row(
+        f"idle agent's resident memory, {when}",
         "Triton's main process",
         target=f"at most {MAX_IDLE_MB} MB",
         ours=quantity(agent_mb, "MB"),
-        theirs=quantity(_resident_mb(peers["Triton"].process), "MB"),
+        theirs=quantity(_resident_mb(triton.process), "MB"),
         met=agent_mb <= MAX_IDLE_MB,
-        note="after two pushes",
     )
-    work = "the same with both models' processes"
-    return [alone] + [
+
+
+def _memory(ours: Server, peers: Mapping[str, Server]) -> list[Row]:
+    work, all_mb = "idle memory of all processes, two models", _resident_mb(*ours.processes())
+    together = [
         Row.compared(work, label, [all_mb], [_resident_mb(*peer.processes())], unit="MB", at_most=None)
         for label, peer in peers.items()
     ]
+    return [*together, _agent_memory("after two pushes", ours, peers["Triton"])]
 
 
 def _perf_analyzer(ours: Server, triton: Server) -> Row:

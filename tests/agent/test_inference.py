@@ -59,6 +59,20 @@ def test_tritonclient_reads_metadata_configuration_statistics_and_the_index(boar
     assert 0 < counts.compute_infer.ns < counts.success.ns
 
 
+def test_what_perf_analyzer_asks_and_demands(board, client, old):
+    """It builds its requests from the metadata, and aborts on statistics that break any of these rules."""
+    board.push(old)
+    metadata, config = client.get_model_metadata("net"), client.get_model_config("net").config
+    assert [t.name for t in (*config.input, *config.output)] == [t.name for t in (*metadata.inputs, *metadata.outputs)]
+    assert config.max_batch_size == 0 and "statistics" in client.get_server_metadata().extensions
+    for number in (1, 2):
+        client.infer("net", [tensor("x", X)], outputs=[triton.InferRequestedOutput("y")], request_id=str(number))
+        (totals,) = client.get_inference_statistics().model_stats
+        steps = ("success", "queue", "compute_input", "compute_infer", "compute_output")
+        assert {getattr(totals.inference_stats, step).count for step in steps} == {number}
+        assert (totals.version, totals.inference_count, totals.execution_count) == ("1", number, number)
+
+
 @pytest.mark.parametrize(
     ("declared", "array"),
     [

@@ -41,7 +41,7 @@ def main() -> None:
     faulthandler.enable(all_threads=False)
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     os.set_inheritable(socket_fd, False)
-    channel = Channel(socket_fd, memory_fd)
+    channel = Channel(socket_fd, memory_fd, lending=True)
     with suppress(EOFError, ConnectionError):
         try:
             _work(channel, from_data(Job, channel.receive()[0]))

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import select
+import socket
 import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
 from typing import Any, Optional
 
 from edgehaul_core.headers.onnx_contents import qualified
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.records import from_data
 from edgehaul_core.reports import DeviceSettings, KernelList
-from edgehaul_core.tensor_bytes import from_raw, raw_view
+from edgehaul_core.tensor_bytes import Raw, from_raw, raw_view
 from edgehaul_core.tensors import Array, Tensors, dtype_name
 
 # Up to this size the shared pages are kept between requests, which saves faulting them in again.
 _KEPT_BYTES = 16 * 2**20
+_ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,15 @@ def pack_kernels(kernels: KernelList) -> str:
 
 def unpack_kernels(packed: str, operators: Collection[str]) -> KernelList:
     """The kernels of these operators, spelled as in headers. With none, all."""
-    data, wanted = json.loads(packed), set(operators)
-    if wanted:
-        data["kernels"] = [item for item in data["kernels"] if qualified(item["domain"], item["operator"]) in wanted]
+    wanted = set(operators)
+
+    def chosen(item: dict[str, Any]) -> Optional[dict[str, Any]]:
+        # Dropped as they are parsed, the others leave no megabytes of scattered memory in the agent.
+        unwanted = wanted and "operator" in item and qualified(item["domain"], item["operator"]) not in wanted
+        return None if unwanted else item
+
+    data = json.loads(packed, object_hook=chosen)
+    data["kernels"] = list(filter(None, data["kernels"]))
     return from_data(KernelList, data)
 
 
@@ -82,24 +90,33 @@ def shared_memory() -> int:
 
 
 class Channel:
-    """The two ends take turns, so one block of memory serves both directions. Owns both descriptors."""
+    """The two ends take turns, so one block of memory serves both directions. Owns both descriptors.
 
-    def __init__(self, socket_fd: int, memory_fd: int) -> None:
-        self._connection = Connection(socket_fd)
-        self._memory_fd = memory_fd
-        # Connection.poll would build a selector for each request.
+    With `lending`, received tensors are views of that block, which hold only until the answer has been sent.
+    """
+
+    def __init__(self, socket_fd: int, memory_fd: int, *, lending: bool = False) -> None:
+        self._socket = socket.socket(fileno=socket_fd)
+        self._reader = self._socket.makefile("rb")
         self._poller = select.poll()
         self._poller.register(socket_fd, select.POLLIN)
+        self._memory_fd = memory_fd
+        self._lending = lending
+        self._mapped = memoryview(b"")
+        self._lent_bytes = self._sent_bytes = 0
 
     def send(self, body: dict[str, Any], tensors: Optional[Tensors] = None) -> None:
-        entries, offset = [], 0
+        # An output may be a view of an input, so it must not be written over one.
+        entries, offset = [], self._lent_bytes
         for name, array in (tensors or {}).items():
             data = raw_view(array)
+            offset += -offset % _ALIGNMENT
             entries.append((name, dtype_name(array), array.shape, offset, len(data)))
             while data:
                 written = os.pwrite(self._memory_fd, data, offset)
                 data, offset = data[written:], offset + written
-        self._connection.send_bytes(json.dumps([body, entries]).encode())
+        self._sent_bytes = offset
+        self._socket.sendall(json.dumps([body, entries]).encode() + b"\n")
 
     def wait(self, timeout_s: float) -> bool:
         """Whether `receive` would return, or fail, at once."""
@@ -107,15 +124,28 @@ class Channel:
 
     def receive(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """Raises EOFError or OSError once the other end has gone."""
-        body, entries = json.loads(self._connection.recv_bytes())
-        tensors = {
-            name: from_raw(name, dtype, shape, os.pread(self._memory_fd, size_bytes, offset))
-            for name, dtype, shape, offset, size_bytes in entries
-        }
-        if sum(entry[-1] for entry in entries) > _KEPT_BYTES:
+        line = self._reader.readline()
+        if not line.endswith(b"\n"):
+            raise EOFError
+        body, entries = json.loads(line.decode())
+        tensors, end = {}, 0
+        for name, dtype, shape, offset, size_bytes in entries:
+            tensors[name] = from_raw(name, dtype, shape, self._read(offset, size_bytes))
+            end = offset + size_bytes
+        if self._lending:
+            self._lent_bytes = end
+        elif max(end, self._sent_bytes) > _KEPT_BYTES:
             os.ftruncate(self._memory_fd, 0)
         return body, tensors
 
     def close(self) -> None:
-        self._connection.close()
+        self._reader.close()
+        self._socket.close()
         os.close(self._memory_fd)
+
+    def _read(self, offset: int, size_bytes: int) -> Raw:
+        if not (self._lending and size_bytes):
+            return os.pread(self._memory_fd, size_bytes, offset)
+        if len(self._mapped) < offset + size_bytes:
+            self._mapped = memoryview(mmap.mmap(self._memory_fd, 0, prot=mmap.PROT_READ))
+        return self._mapped[offset : offset + size_bytes]

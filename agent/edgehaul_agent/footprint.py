@@ -1,0 +1,58 @@
+"""Keeps the agent's own memory small, on boards where it competes with the models."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import sys
+import threading
+import time
+from types import ModuleType
+from typing import Any
+
+TRIM_INTERVAL_S = 5.0
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+
+def tune_allocator() -> None:
+    """Have glibc keep freed memory from one request to the next, and give it back within seconds. Call it first."""
+    libc = ctypes.CDLL(None)
+    if not hasattr(libc, "malloc_trim"):
+        return
+    # The interpreter runs one thread at a time, so more arenas would only strand more memory.
+    libc.mallopt(_M_ARENA_MAX, 1)
+    # Otherwise each copy of an image is faulted in anew, page by page.
+    libc.mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
+    libc.mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
+
+    def trim() -> None:
+        while True:
+            time.sleep(TRIM_INTERVAL_S)
+            libc.malloc_trim(ctypes.c_size_t(0))
+
+    threading.Thread(target=trim, name="trim", daemon=True).start()
+
+
+def import_synchronous_grpc() -> None:
+    """Import gRPC, but put off its asynchronous half, which brings asyncio and ssl and which the agent never uses."""
+    postponed = [_Postponed(name) for name in ("asyncio", "grpc.aio") if name not in sys.modules]
+    sys.modules.update({module.__name__: module for module in postponed})
+    try:
+        importlib.import_module("grpc")
+    finally:
+        for module in postponed:
+            module.step_aside()
+
+
+class _Postponed(ModuleType):
+    """Stands for a module, and imports it if it is used after all."""
+
+    def step_aside(self) -> None:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self.step_aside()
+        return getattr(importlib.import_module(self.__name__), name)
