@@ -158,7 +158,7 @@ def test_the_cache_follows_content_and_options_and_survives_damage(source, tmp_p
 def test_the_cache_drops_what_was_used_longest_ago(source, tmp_path, home, monkeypatch):
     edgehaul.compile(source, tmp_path / "out.onnx")
     one_bytes = sum(file.stat().st_size for file in home.glob("compiled/*/*"))
-    monkeypatch.setattr("edgehaul.compiling.cache.MAX_BYTES", 1.5 * one_bytes)
+    monkeypatch.setattr("edgehaul.caches.MAX_BYTES", 1.5 * one_bytes)
     assert [edgehaul.compile(source, tmp_path / "out.onnx", tolerance=0.5).cached for _ in range(2)] == [False, True]
     assert len(list(home.glob("compiled/*"))) == 1
 
