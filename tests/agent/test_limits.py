@@ -204,15 +204,16 @@ def test_an_idle_agent_prints_nothing_outside_its_log_and_has_not_loaded_asyncio
         "agent",
         """
         import threading
-        from edgehaul_agent.rpc.listeners import Listeners
-        enter = Listeners.__enter__
+        from edgehaul_agent.sensors.monitor import Sensors
+        latest = Sensors.latest
         def failing(self):
             thread = threading.Thread(target=lambda: 1 / 0)
             thread.start(), thread.join()
-            return enter(self)
-        Listeners.__enter__ = failing
+            return latest(self)
+        Sensors.latest = failing
         """,
     )
+    board.status()
     assert "ZeroDivisionError" in board.log_text() and (board.store / "agent.out").read_text() == ""
     mapped = {Path(region.path).name.partition(".")[0] for region in board.agent.memory_maps()}
     assert "cygrpc" in mapped and not {"_asyncio", "_ssl"} & mapped
