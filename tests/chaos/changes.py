@@ -97,6 +97,7 @@ class Changes:
         running = rig.pool.submit(change.by_command) if by_command else rig.pool.submit(change.by_api, rig.host)
         try:
             if moment == "random":
+                wait_until(lambda: not by_command or running.done() or rig.host_processes())
                 time.sleep(share * self.usual_s)
             elif moment == "end":
                 running.result(120)

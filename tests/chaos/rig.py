@@ -113,10 +113,10 @@ class Rig(ExitStack):
 
     @contextmanager
     def full_disk(self, room_bytes):
-        """Without a disk of its own, the agent may write no file past `room_bytes`, which fails in the same calls."""
+        """Without a disk of its own, a limit on file size fails the same writes. It must leave shared memory room."""
         if not self.has_own_disk:
             agent, unlimited = self.board.agent, resource.RLIM_INFINITY
-            agent.rlimit(resource.RLIMIT_FSIZE, (room_bytes, unlimited))
+            agent.rlimit(resource.RLIMIT_FSIZE, (room_bytes + 2**20, unlimited))
             try:
                 yield
             finally:
