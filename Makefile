@@ -5,13 +5,16 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 # The tests start thousands of interpreters, each of which would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint stubs check-stubs check-install pins
+.PHONY: demo test bench chaos fuzz lint stubs check-stubs check-install pins
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
 
 test: .venv/ready
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 4 --maxschedchunk 1
+
+bench: .venv/ready
+	PYTHONPATH=benchmarks $(BIN)/python -m peers $(PARTS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -5,9 +5,8 @@ from __future__ import annotations
 import platform
 import re
 import struct
+import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 from typing import Optional
 
@@ -65,9 +64,16 @@ def _read(root: Path, sheet: Sheet) -> None:
     versions = {name: _match(pattern, label(root / path)) for name, (path, pattern) in _VERSION_FILES.items()}
     versions["l4t"] = parse_tegra_release(label(root / "etc/nv_tegra_release"))
     for name in _RUNTIMES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
+        versions[name] = _installed_version(name)
     sheet.versions.update({name: version for name, version in versions.items() if version})
+
+
+def _installed_version(distribution: str) -> Optional[str]:
+    """importlib.metadata would add 2 MB to the agent for good."""
+    records = (
+        path for folder in sys.path for path in Path(folder).glob(f"{distribution.replace('-', '_')}-*.dist-info")
+    )
+    return next((path.stem.partition("-")[2] for path in records), None)
 
 
 def _from_tree(root: Path, name: str) -> str:

@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 
 from edgehaul_agent.sensors.sheet import Sensor, Sheet, constant, label, numbered, read_text
 from edgehaul_core import readings as r
@@ -88,4 +87,5 @@ def _read_clock(source: str, policies: list[Path], sheet: Sheet) -> None:
     if ceiling and allowed and allowed < ceiling:
         text = f"heat or a power mode holds {source} to {allowed / 1000:.0f} of {ceiling / 1000:.0f} MHz"
         sheet.conditions.append(r.Condition(r.CAPPED, source, text))
-    sheet.add(r.CLOCK_MHZ, source, fmean(int(read_text(policy / "scaling_cur_freq")) for policy in policies) / 1000)
+    clocks_khz = [int(read_text(policy / "scaling_cur_freq")) for policy in policies]
+    sheet.add(r.CLOCK_MHZ, source, sum(clocks_khz) / len(clocks_khz) / 1000)
