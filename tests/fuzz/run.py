@@ -3,15 +3,18 @@
 import argparse
 import multiprocessing
 import os
+import resource
 import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
 
 CAPS = ["-rss_limit_mb=512", "-malloc_limit_mb=64", "-timeout=5", "-max_len=16384"]
+# libFuzzer sees single allocations only under a sanitizer. This limit catches a huge one that is never touched.
+DATA_BYTES = 2**30
 # On a disk, the store's syncs would take most of the time.
 MEMORY = Path("/dev/shm")
 
@@ -28,6 +31,7 @@ def fuzz(name, folder, options):
         with suppress(EdgehaulError):
             TARGETS[name].run(content, folder)
 
+    resource.setrlimit(resource.RLIMIT_DATA, (DATA_BYTES, DATA_BYTES))
     atheris.Setup([sys.argv[0], *CAPS, "-print_final_stats=1", *options], run)
     atheris.Fuzz()
 
