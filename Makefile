@@ -16,6 +16,10 @@ test: .venv/ready
 bench: .venv/ready
 	PYTHONPATH=benchmarks $(BIN)/python -m peers $(PARTS)
 
+fuzz: .venv/ready
+	$(BIN)/uv pip install -q --python $(BIN)/python atheris
+	$(BIN)/python tests/fuzz/run.py
+
 lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -139,7 +139,8 @@ class Blobs:
             kept = named | set(self._held) | self.partials.whole()
             for path in (*self._folder.iterdir(), *self._indexes.iterdir()):
                 if path.name not in kept:
-                    path.unlink()
+                    with suppress(OSError):  # On a disk that has turned read-only, the models still serve.
+                        path.unlink()
 
     def _is_intact(self, file: File) -> bool:
         blob = self._folder / file.digest
