@@ -16,6 +16,11 @@ test: .venv/ready
 bench: .venv/ready
 	PYTHONPATH=benchmarks $(BIN)/python -m peers $(PARTS)
 
+FAULTS ?= 1000
+SEED ?= random
+chaos: .venv/ready
+	FAULTS=$(FAULTS) SEED=$(SEED) $(BIN)/pytest -s tests/chaos -k faults_in_a_row
+
 fuzz: .venv/ready
 	$(BIN)/uv pip install -q --python $(BIN)/python atheris
 	$(BIN)/python tests/fuzz/run.py

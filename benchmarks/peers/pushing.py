@@ -13,6 +13,8 @@ import numpy as np
 import tomlkit
 
 import edgehaul
+from edgehaul_core.files import sha256_of
+from edgehaul_core.headers import external_paths
 from peers.rounds import quantity
 
 DEVICE, MODEL = "board", "model"
@@ -21,7 +23,7 @@ _SENDING, _LOADING = "sending", "loading and checking on the device"
 
 @dataclass(frozen=True)
 class Timing:
-    """`transfer_s` is connecting plus sending. `whole_s` adds the reference, any compiling, loading and the check."""
+    """`transfer_s` is connecting, hashing and sending. `whole_s` is the whole push."""
 
     transfer_s: float
     whole_s: float
@@ -48,7 +50,15 @@ def push(model: Path, transport: str, compile: bool) -> Timing:
         whole_s = time.perf_counter() - start
     if result.check != "passed":
         raise RuntimeError(f"{model} was not checked: {result.check_reason}")
-    return Timing(connect_s + began[_LOADING] - began[_SENDING], whole_s, edgehaul.inspect(model).weight_bytes)
+    # The push hashes the file early on, for its identity. The transfer needs that too, so it is charged for it.
+    files = (model, *external_paths(model, edgehaul.inspect(model)).values())
+    start = time.perf_counter()
+    for file in files:
+        sha256_of(file)
+    hashing_s = time.perf_counter() - start
+    return Timing(
+        connect_s + hashing_s + began[_LOADING] - began[_SENDING], whole_s, edgehaul.inspect(model).weight_bytes
+    )
 
 
 def run(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

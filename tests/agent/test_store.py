@@ -28,7 +28,7 @@ def model_blob(board):
 def test_transfers_in_progress_share_the_free_space(tmp_path):
     blobs = Blobs(tmp_path, set)
     most = blobs.free_bytes() * 2 // 3
-    with blobs.reserving(most), pytest.raises(StorageError), blobs.reserving(most):
+    with blobs.reserving(lambda: most), pytest.raises(StorageError), blobs.reserving(lambda: most):
         pass
 
 

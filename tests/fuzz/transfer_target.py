@@ -50,8 +50,9 @@ def receive(content, folder):
                 refusal = None
             except EdgehaulError as error:
                 refusal = error
-            assert all(sha256_of(blobs.path_of(file.digest)) == file.digest for file in blobs.stored())
-            assert not blobs._held and not blobs._promised_bytes and not blobs.partials._busy
+            with blobs.all_pinned() as stored:
+                assert all(sha256_of(blobs.path_of(file.digest)) == file.digest for file in stored)
+            assert not (blobs._held or blobs._pinned or blobs._promises or blobs.partials._busy)
             if flags & _RESTARTS:
                 blobs = Blobs(store, lambda: named)
         blobs.partials.forget_all()

@@ -1,7 +1,10 @@
+import tempfile
+
 import pytest
 
 from edgehaul import UnreachableError
 from edgehaul.reaching import pace
+from edgehaul.scratch import scratch_folder
 from edgehaul_core.errors import DamagedFileError
 from edgehaul_core.transfer.steps import Receipt
 from support import models
@@ -81,3 +84,13 @@ def test_parts_wait_for_the_limit(monkeypatch):
     while gauge.sent_bytes < 1_000_000:
         gauge.admit(gauge.part_bytes())
     assert clock.now - 100 == pytest.approx(10, abs=0.1)
+
+
+def test_the_scratch_folder_of_a_killed_host_goes_with_the_next_push(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    (dead := tmp_path / "edgehaul-work-dead").mkdir()
+    (dead / "main.onnx").touch()
+    with scratch_folder() as alive:
+        (alive / "main.onnx").touch()
+        with scratch_folder():
+            assert (dead.exists(), alive.exists()) == (False, True)

@@ -286,3 +286,28 @@ def test_many_devices_share_one_encoding(tmp_path, monkeypatch):
         sent = {Store(tmp_path / name).receive(load) for name in "abc"}
     (file,) = files
     assert sum(calls) == file.size_bytes > 1.1 * max(sent) and len(sent) == 1
+
+
+def test_an_offer_that_could_never_fit_evicts_nothing(store, cargo):
+    store.lose_link(cargo(noise(3 * MB)), after=2 * MB)
+    with pytest.raises(StorageError):
+        list(stage(store.blobs, Offer((File("w", "ab" * 32, store.blobs.free_bytes() + 10**9),), "other"), iter(())))
+    assert len(store.partials()) == 1
+
+
+def test_a_cut_repair_resumes(store, cargo):
+    store.receive(load := cargo(noise(3 * MB)))
+    store.blob(*load.files).write_bytes(b"")
+    store.lose_link(load, after=2 * MB)
+    assert store.receive(load) < MB
+
+
+def test_a_transfer_reserves_only_what_is_left_and_vouches_for_no_other_file(store, cargo, monkeypatch):
+    store.receive(other := cargo(noise(MB, 1), name="other"))
+    monkeypatch.setattr(Blobs, "free_bytes", lambda _: RESERVE_BYTES + 3 * MB)
+    with closing(store.steps(cargo(noise(3 * MB)))) as running:
+        next(step for step in running if getattr(step, "written_bytes", 0) > 2 * MB)
+        assert 2 * MB < store.blobs.room_bytes() < 3 * MB
+        store.receive(other)
+        store.blob(*other.files).write_bytes(bytes(MB))
+        assert store.receive(other) > MB

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from edgehaul_agent.sensors import memory
 from edgehaul_core.errors import BusyError, OutOfMemoryError
 from edgehaul_core.files import format_size
+from edgehaul_core.wire.services import MAX_MESSAGE_BYTES
 
 MAX_INFERENCE_CALLS = 256
 MAX_WATCHES = 64
@@ -102,6 +103,12 @@ class Backlog:
             raise BusyError(f"{model!r} has {format_size(sum(sizes))} of requests queued already", hint=_FEWER)
         if self._total_bytes >= MAX_HELD_BYTES:
             raise BusyError(f"the agent has {format_size(self._total_bytes)} of requests queued already", hint=_FEWER)
+
+
+def largest_message_bytes() -> int:
+    """gRPC reads a whole message before we see its size, so it must itself refuse one that would kill the agent."""
+    available = memory.available_bytes()
+    return MAX_MESSAGE_BYTES if available is None else min(max(available // _COPIES, 64 * 2**20), MAX_MESSAGE_BYTES)
 
 
 def require_memory_for(request_bytes: int) -> None:

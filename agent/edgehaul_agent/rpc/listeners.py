@@ -12,7 +12,7 @@ from typing import Any, Optional
 import grpc
 
 from edgehaul_agent.parts import Parts
-from edgehaul_agent.rpc.admission import THREADS, Backlog, Lanes
+from edgehaul_agent.rpc.admission import THREADS, Backlog, Lanes, largest_message_bytes
 from edgehaul_agent.rpc.builder import Builder
 from edgehaul_agent.rpc.inference import Inference
 from edgehaul_agent.rpc.lab import Lab
@@ -115,7 +115,10 @@ class Listeners:
             servicers |= {MANAGEMENT: Management(self._parts, self), BUILDER: self._builder, LAB: self._lab}
         lanes = Lanes()
         handlers = [Binding(service, servicer, guard, lanes).handler() for service, servicer in servicers.items()]
-        server = grpc.server(ThreadPoolExecutor(THREADS, thread_name_prefix="rpc"), handlers, options=SERVER_OPTIONS)
+        options = {**dict(SERVER_OPTIONS), "grpc.max_receive_message_length": largest_message_bytes()}
+        server = grpc.server(
+            ThreadPoolExecutor(THREADS, thread_name_prefix="rpc"), handlers, options=[*options.items()]
+        )
         try:
             # Older releases of gRPC answer 0 where newer ones raise.
             bound = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)

@@ -35,7 +35,8 @@ class Blobs:
         self._lock = threading.Lock()
         self._held: Counter[str] = Counter()
         self._verified: set[str] = set()
-        self._promised_bytes = 0
+        self._pinned: Counter[str] = Counter()
+        self._promises: list[Callable[[], int]] = []
         for folder in (self._folder, self._scratch, self._indexes):
             folder.mkdir(exist_ok=True)
         for leftover in self._scratch.iterdir():
@@ -52,13 +53,20 @@ class Blobs:
         """Where the list of a file's chunks may be kept. It goes with the file."""
         return self._indexes / digest
 
-    def stored(self) -> list[File]:
-        """What is there, damaged or not."""
+    @contextmanager
+    def all_pinned(self) -> Iterator[list[File]]:
+        """What is there, damaged or not. None of it is collected during the block."""
         files = []
-        for blob in self._folder.iterdir():
-            with suppress(OSError, UsageError):
-                files.append(File(blob.name, blob.name, blob.stat().st_size))
-        return files
+        with self._lock:
+            for blob in self._folder.iterdir():
+                with suppress(OSError, UsageError):
+                    files.append(File(blob.name, blob.name, blob.stat().st_size))
+            self._pinned += (digests := Counter(file.digest for file in files))
+        try:
+            yield files
+        finally:
+            with self._lock:
+                self._pinned -= digests
 
     @contextmanager
     def holding(self, files: Sequence[File]) -> Iterator[None]:
@@ -92,24 +100,28 @@ class Blobs:
             )
 
     @contextmanager
-    def reserving(self, size_bytes: int) -> Iterator[None]:
+    def reserving(self, left_bytes: Callable[[], int]) -> Iterator[None]:
         """Refuse a transfer that would not fit beside the others in progress. Interrupted ones make way."""
-        if size_bytes > self._room_bytes():
+        size_bytes = left_bytes()
+        if 0 < size_bytes - self.room_bytes() <= self._resumable_bytes():
             self.partials.forget_all()
             self.collect()
         with self._lock:
-            room_bytes = self._room_bytes()
+            room_bytes = self.room_bytes()
             if size_bytes > room_bytes:
                 raise StorageError(
                     f"the device needs {format_size(size_bytes)} of disk and has {format_size(room_bytes)} to spare",
                     hint="Free some space there, or `deploy remove` a model.",
                 )
-            self._promised_bytes += size_bytes
+            self._promises.append(left_bytes)
         try:
             yield
         finally:
             with self._lock:
-                self._promised_bytes -= size_bytes
+                self._promises.remove(left_bytes)
+
+    def room_bytes(self) -> int:
+        return max(self.free_bytes() - sum(left_bytes() for left_bytes in tuple(self._promises)) - RESERVE_BYTES, 0)
 
     def adopt(self, file: File, draft: Path) -> None:
         """Move `draft`, which has matched the digest of a held `file`, into the store."""
@@ -136,7 +148,7 @@ class Blobs:
         with self._lock:
             named = self._named()
             self.partials.forget_stale(named)
-            kept = named | set(self._held) | self.partials.whole()
+            kept = named | set(self._held) | set(self._pinned) | self.partials.whole()
             for path in (*self._folder.iterdir(), *self._indexes.iterdir()):
                 if path.name not in kept:
                     with suppress(OSError):  # On a disk that has turned read-only, the models still serve.
@@ -155,8 +167,10 @@ class Blobs:
             self._verified.add(file.digest)
         return True
 
-    def _room_bytes(self) -> int:
-        return max(self.free_bytes() - self._promised_bytes - RESERVE_BYTES, 0)
+    def _resumable_bytes(self) -> int:
+        whole = self.partials.whole()
+        with self.all_pinned() as files:
+            return self.partials.idle_bytes() + sum(file.size_bytes for file in files if file.digest in whole)
 
 
 @contextmanager

@@ -27,6 +27,7 @@ class Draft:
                 self.kept_bytes += len(chunk)
                 self._digest.update(chunk)
         self.kept_digest = self._digest.hexdigest()
+        self.left_bytes = file.size_bytes - self.kept_bytes
 
     @contextmanager
     def writing(self, *, resume: bool) -> Iterator[Callable[[bytes], None]]:
@@ -42,6 +43,7 @@ class Draft:
                     output.write(data)
                     output.flush()
                     digest.update(data)
+                    self.left_bytes = self.file.size_bytes - output.tell()
 
                 yield write
                 if output.tell() != self.file.size_bytes or digest.hexdigest() != self.file.digest:
@@ -83,11 +85,12 @@ class Intake:
         partials, missing = self._blobs.partials, self._blobs.missing(self._files)
         with ExitStack() as undo:
             with disk_errors():
-                paths = partials.take(self._model, [file.digest for file in missing])
+                paths = partials.take(self._model, [file.digest for file in missing], self._blobs.room_bytes())
                 undo.callback(partials.release, paths)
+                undo.callback(self._drop_overtaken, dict(zip(paths, missing)))
                 partials.forget(self._model, but={file.digest for file in self._files})
                 drafts = [Draft(file, path, self._adopt) for file, path in zip(missing, paths)]
-            with self._blobs.reserving(sum(draft.file.size_bytes - draft.kept_bytes for draft in drafts)):
+            with self._blobs.reserving(lambda: sum(draft.left_bytes for draft in drafts)):
                 yield drafts
 
     def conclude(self) -> None:
@@ -101,6 +104,13 @@ class Intake:
     def _adopt(self, file: File, path: Path) -> None:
         self._blobs.partials.mark_whole(self._model, file.digest)
         self._blobs.adopt(file, path)
+
+    def _drop_overtaken(self, starts: dict[Path, File]) -> None:
+        """Another transfer may have brought a file meanwhile."""
+        for path, file in starts.items():
+            with suppress(OSError):
+                if path.exists() and not self._blobs.missing([file]):
+                    path.unlink()
 
     def _tidy(self) -> None:
         if not self._resumable:

@@ -21,6 +21,10 @@ class _Entry(NamedTuple):
     owner: str
     digest: str
 
+    @property
+    def is_mark(self) -> bool:
+        return self.path.name.endswith(_WHOLE)
+
 
 class Partials:
     """An entry is the start of a file, or an empty mark for a blob that arrived whole and is in no release yet.
@@ -34,12 +38,12 @@ class Partials:
         self._lock = threading.Lock()
         self._busy: set[Path] = set()
 
-    def take(self, model: str, digests: list[str]) -> list[Path]:
+    def take(self, model: str, digests: list[str], room_bytes: int) -> list[Path]:
         """For each digest a path that is the caller's until `release`. It holds the longest start that there is."""
         paths = [self._path(model, digest, secrets.token_hex(4)) for digest in digests]
         borrowed = []
         with self._lock:
-            starts = [entry for entry in self._entries() if not entry.path.name.endswith(_WHOLE)]
+            starts = [entry for entry in self._entries() if not entry.is_mark]
             longest = {entry.digest: entry.path for entry in sorted(starts, key=lambda entry: _size(entry.path))}
             for path, start in zip(paths, map(longest.get, digests)):
                 if start in self._busy:
@@ -48,7 +52,7 @@ class Partials:
                     start.rename(path)
             self._busy.update(paths)
         # A transfer whose link was cut may not know it yet. Another host's may be alive.
-        for start, path in borrowed:
+        for start, path in borrowed if sum(_size(start) for start, _ in borrowed) <= room_bytes else ():
             try:
                 shutil.copyfile(start, path)
             except OSError:
@@ -64,7 +68,7 @@ class Partials:
         self._path(model, digest, _WHOLE).touch()
 
     def whole(self) -> set[str]:
-        return {entry.digest for entry in self._entries() if entry.path.name.endswith(_WHOLE)}
+        return {entry.digest for entry in self._entries() if entry.is_mark}
 
     def forget(self, model: str, but: Container[str] = ()) -> None:
         owner = _owner(model)
@@ -75,7 +79,10 @@ class Partials:
 
     def forget_stale(self, named: Container[str]) -> None:
         oldest_s = time.time() - KEPT_FOR_S
-        self._discard(lambda entry: entry.digest in named or entry.path.stat().st_mtime < oldest_s)
+        self._discard(lambda entry: (entry.is_mark and entry.digest in named) or entry.path.stat().st_mtime < oldest_s)
+
+    def idle_bytes(self) -> int:
+        return sum(_size(entry.path) for entry in self._entries() if entry.path not in self._busy)
 
     def _discard(self, unwanted: Callable[[_Entry], bool]) -> None:
         with self._lock:

@@ -23,12 +23,10 @@ _QUIET_BYTES = 16 * 2**20
 def stage(blobs: Blobs, offer: Offer, stream: Iterator[bytes]) -> Generator[Step, None, None]:
     """Make what is missing from `stream`, and then hold the files until it ends. An empty part concludes it."""
     with Intake(blobs, offer.model, offer.files) as intake:
-        with intake.drafts() as drafts:
-            stored = blobs.stored() if drafts else []
-            with blobs.holding(stored):
-                yield _lack(blobs, offer, drafts, stored)
-                if drafts:
-                    yield from _Receiver(blobs, stored, stream).receive(drafts)
+        with intake.drafts() as drafts, blobs.all_pinned() as stored:
+            yield _lack(blobs, offer, drafts, stored if drafts else ())
+            if drafts:
+                yield from _Receiver(blobs, stored, stream).receive(drafts)
         yield Complete()
         # gRPC can end a cancelled stream as if it were complete, so its end alone concludes nothing.
         last = next(stream, None)
@@ -41,9 +39,11 @@ def stage(blobs: Blobs, offer: Offer, stream: Iterator[bytes]) -> Generator[Step
 def _lack(blobs: Blobs, offer: Offer, drafts: Sequence[Draft], stored: Sequence[File]) -> Lack:
     present = {file.digest for file in stored}
     bases = [file for file in offer.bases if file.digest in present and pieces.can_compress()]
+    with blobs.holding(bases):
+        damaged = blobs.missing(bases)
     return Lack(
         missing=tuple(Missing(draft.file, draft.kept_bytes, draft.kept_digest) for draft in drafts),
-        bases=tuple(file.digest for file in bases if not blobs.missing([file])),
+        bases=tuple(file.digest for file in bases if file not in damaged),
         decompresses=pieces.can_compress(),
         searches=bool(stored) and chunks.can_cut(),
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from edgehaul.compiling.flat_order import copy_in_order
+from edgehaul.scratch import scratch_folder
 from edgehaul_core.errors import CompileError, UnsupportedModelError
 from edgehaul_core.files import format_size, replacing
 from edgehaul_core.headers import OnnxHeader, OrtHeader, external_paths, read_header
@@ -65,10 +66,10 @@ def tailoring_info(model: Path) -> str:
     For an ONNX file they are those of the `.ort` that `write_ort` makes of it, since a minimal build reads
     no other format. Raises what `write_ort` raises.
     """
-    with TemporaryDirectory(prefix="edgehaul-") as scratch:
-        flat, config = model, Path(scratch, "required_operators.config")
+    with scratch_folder() as scratch:
+        flat, config = model, scratch / "required_operators.config"
         if not isinstance(read_header(model), OrtHeader):
-            flat = Path(scratch, "model.ort")
+            flat = scratch / "model.ort"
             write_ort(model, flat)
         try:
             _write_config(flat, config, types=True)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgehaul.compiling.paddle import find_paddle, to_onnx
+from edgehaul.scratch import scratch_folder
 
 _CONVERTED = "no Paddle runtime ran, so the reference is the ONNX model that paddle2onnx made of it"
 
@@ -28,6 +28,6 @@ def opened(path: Path, parameters: Path | None = None) -> Iterator[Source]:
     if paddle is None:
         yield Source(path)
         return
-    with tempfile.TemporaryDirectory(prefix="edgehaul-") as folder:
-        to_onnx(paddle, converted := Path(folder, f"{path.absolute().stem}.onnx"))
+    with scratch_folder() as folder:
+        to_onnx(paddle, converted := folder / f"{path.absolute().stem}.onnx")
         yield Source(converted, tuple(filter(None, (paddle.program, paddle.parameters))), (_CONVERTED,))

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import onnx
 import onnx.inliner
@@ -15,6 +14,7 @@ import onnx.inliner
 from edgehaul.checking.onnx_file import read_onnx
 from edgehaul.compiling.flat_format import save_optimized
 from edgehaul.deploying.kernel_table import KernelTable, MissingKernel, split, takes
+from edgehaul.scratch import scratch_folder
 from edgehaul_core.errors import EdgehaulError
 from edgehaul_core.headers import OnnxHeader, external_paths
 from edgehaul_core.headers.onnx_contents import DEFAULT_DOMAIN, qualified
@@ -43,8 +43,8 @@ def missing_in_onnx(model: Path, header: OnnxHeader, table: KernelTable) -> tupl
     if missing:
         external_paths(model, header)
         # Where the host cannot load the model either, that bears the findings out.
-        with TemporaryDirectory(prefix="edgehaul-") as scratch, suppress(EdgehaulError):
-            rewritten = Path(scratch, "model.onnx")
+        with scratch_folder() as scratch, suppress(EdgehaulError):
+            rewritten = scratch / "model.onnx"
             save_optimized(model, rewritten, {"session.optimized_model_external_initializers_file_name": "weights"})
             missing &= _search(rewritten, table)
     return tuple(sorted(missing))

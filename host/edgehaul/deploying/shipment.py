@@ -32,6 +32,7 @@ from edgehaul.deploying.parcel import WAIVED, Parcel, evidence, write_check
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.home import Home
 from edgehaul.samples import fingerprint
+from edgehaul.scratch import scratch_folder
 from edgehaul.sending import earlier
 from edgehaul.sending.cargo import Cargo
 from edgehaul.sending.encoder import Encoder
@@ -56,9 +57,12 @@ _TUNER_FILE = "tuning/results.json"
 
 
 class Shipment:
-    """A context manager, as it owns the files that it makes. Several threads may use it at once."""
+    """A context manager, as it owns the files that it makes. Several threads may use it at once.
 
-    def __init__(self, path: StrPath, options: PushOptions, home: Home) -> None:
+    `for_many` devices, it also keeps the pieces that it has encoded.
+    """
+
+    def __init__(self, path: StrPath, options: PushOptions, home: Home, *, for_many: bool = False) -> None:
         self.path = Path(path)
         self.options = options
         self.name = self.path.absolute().stem.strip() if options.name is None else options.name
@@ -68,9 +72,10 @@ class Shipment:
         self._results: dict[Hashable, Any] = {}
         self._turns: dict[Hashable, threading.Lock] = {}
         self._resources = ExitStack()
-        scratch = tempfile.TemporaryDirectory(prefix="edgehaul-", ignore_cleanup_errors=True)
-        self._scratch = Path(self._resources.enter_context(scratch))
-        self._encoder = Encoder(self._resources.enter_context((self._scratch / "spool").open("w+b", buffering=0)))
+        self._scratch = self._resources.enter_context(scratch_folder())
+        self._for_many = for_many
+        spool = self._resources.enter_context((self._scratch / "spool").open("w+b", buffering=0)) if for_many else None
+        self._encoder = Encoder(spool)
 
     def __enter__(self) -> Self:
         return self
@@ -116,7 +121,7 @@ class Shipment:
 
     def derived(self, path: Path, options: PushOptions) -> Shipment:
         """A shipment that ends with this one."""
-        return self._resources.enter_context(Shipment(path, options, self._home))
+        return self._resources.enter_context(Shipment(path, options, self._home, for_many=self._for_many))
 
     def shared(self, key: Hashable, make: Callable[[Path], T]) -> T:
         """Long work on one device, in a new folder, for all with that `key`. After a failure the next one tries."""

@@ -13,6 +13,7 @@ from edgehaul.deploying.preference import first_that_works
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.deploying.shipment import Shipment
 from edgehaul.deploying.site import Site
+from edgehaul.scratch import scratch_folder
 from edgehaul.sending.cargo import Cargo
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.manifest import File, require_model_name
@@ -69,14 +70,14 @@ def is_file(model: StrPath) -> bool:
 @contextmanager
 def specimen_of(site: Site, model: StrPath, options: PushOptions, on_progress: OnProgress) -> Iterator[Specimen]:
     """A file is compiled and sent as a push with `options` would; for a name, `options` do not count."""
-    with tempfile.TemporaryDirectory(prefix="edgehaul-") as scratch:
+    with scratch_folder() as scratch:
         if not is_file(model):
             try:
                 release = site.client.history(str(model)).active
             except NotFoundError as error:
                 raise NotFoundError(f"{error.message}, and there is no such file", hint=error.hint) from error
             subject = Subject(release.manifest, release.settings)
-            yield Specimen(site, subject, release.description.inputs, release.version, None, {}, Path(scratch))
+            yield Specimen(site, subject, release.description.inputs, release.version, None, {}, scratch)
             return
         with Shipment(model, options, site.home) as shipment:
             offer, _ = first_that_works(site.targets_for(shipment), lambda target: site.preflight(shipment, target))
@@ -87,4 +88,4 @@ def specimen_of(site: Site, model: StrPath, options: PushOptions, on_progress: O
                 shipment.cargo(parcel.files), lambda *counts: on_progress(Progress("sending", *counts))
             ):
                 subject, specs = Subject(parcel.manifest, site.settings), parcel.model.header.inputs
-                yield Specimen(site, subject, specs, None, shipment.readable, parcel.files, Path(scratch))
+                yield Specimen(site, subject, specs, None, shipment.readable, parcel.files, scratch)

@@ -41,7 +41,7 @@ def planned(
         for entry in entries:
             options = entry.push if bwlimit is None else replace(entry.push, bwlimit=bwlimit)
             with within(entry.place, ConfigError):
-                shipment = held.enter_context(Shipment(entry.file, options, home))
+                shipment = held.enter_context(Shipment(entry.file, options, home, for_many=True))
                 _ = shipment.compiles, shipment.identity("")  # These read every file, and raise what is wrong.
                 pushes.append((entry, shipment))
         names = dict.fromkeys(name for entry in entries for name in entry.devices)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 from edgehaul.doctor import trial_models
 from edgehaul.doctor.findings import Finding, Verdict
 from edgehaul.reaching.client import AgentClient
+from edgehaul.scratch import scratch_folder
 from edgehaul.sending.cargo import Cargo
 from edgehaul_core.errors import CheckFailedError, EdgehaulError, UnreachableError
 from edgehaul_core.manifest import CheckPlan, File, Manifest, Sample
@@ -65,8 +64,8 @@ def _trial(client: AgentClient, capabilities: Capabilities, settings: DeviceSett
         return _trial_of_a_release(client, capabilities, settings)
     content, answer = trial_models.BY_FORMAT[kind]()
     sample = Sample("inputs.npz", "expected.npz")
-    with tempfile.TemporaryDirectory(prefix="edgehaul-") as folder:
-        paths = [Path(folder, name) for name in (f"trial.{kind}", "inputs.npz", "expected.npz")]
+    with scratch_folder() as folder:
+        paths = [folder / name for name in (f"trial.{kind}", "inputs.npz", "expected.npz")]
         paths[0].write_bytes(content)
         write_npz(paths[1], {"x": trial_models.INPUT})
         write_npz(paths[2], {"y": answer})

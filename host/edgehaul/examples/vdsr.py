@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +16,7 @@ from edgehaul.deploying.options import StrPath
 from edgehaul.names import chosen_from
 from edgehaul.samples import Samples
 from edgehaul.samples.loading import load_samples
+from edgehaul.scratch import scratch_folder
 from edgehaul_core import __version__
 from edgehaul_core.errors import InvalidInputError, NotFoundError, StorageError, UsageError
 from edgehaul_core.files import replacing
@@ -202,8 +202,8 @@ def _compiled(model: onnx.ModelProto, options: VdsrOptions) -> tuple[onnx.ModelP
         # A model for timing has no accuracy to keep, and layers left in float would distort the timing.
         budget = None if options.weights is None else MIN_SNR_DB
         compiling = replace(compiling, calibration=calibration, min_snr_db=budget)
-    with tempfile.TemporaryDirectory(prefix="edgehaul-") as folder:
-        source, result = Path(folder, "vdsr.onnx"), Path(folder, "compiled.onnx")
+    with scratch_folder() as folder:
+        source, result = folder / "vdsr.onnx", folder / "compiled.onnx"
         onnx.save(model, source)
         report = offline.compile(source, result, compiling, inputs=inputs)
         return onnx.load(result), report

@@ -23,5 +23,5 @@ def roll_out(
 ) -> runner.RolloutResult:
     """Push `model` to canaries and then to batches. A failed gate undoes it, and is a state rather than an error."""
     home, push = Home.from_environment(), push or PushOptions()
-    with Shipment(model, replace(push, compile=push.compile.validated()), home) as shipment:
+    with Shipment(model, replace(push, compile=push.compile.validated()), home, for_many=True) as shipment:
         return runner.roll_out(devices, shipment, options or RolloutOptions(), home, on_progress)

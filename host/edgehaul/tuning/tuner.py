@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +22,7 @@ from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.deploying.shipment import Shipment
 from edgehaul.deploying.site import Offer, Site
 from edgehaul.samples import fingerprint
+from edgehaul.scratch import scratch_folder
 from edgehaul.tuning import stamp
 from edgehaul.tuning.accuracy import check_snr_db, lowest_snr_db, representative
 from edgehaul.tuning.options import TuneOptions
@@ -77,8 +77,8 @@ def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_prog
         on_progress(Progress("sending", sent_bytes, total_bytes))
 
     samples = {file: path for file, path in parcel.files.items() if file not in parcel.model.files}
-    with staging(shipment.path, output) as folder, tempfile.TemporaryDirectory(prefix="edgehaul-") as scratch:
-        workshop = None if is_quantized(job.header) else _workshop(job, offer, split, Path(scratch))
+    with staging(shipment.path, output) as folder, scratch_folder() as scratch:
+        workshop = None if is_quantized(job.header) else _workshop(job, offer, split, scratch)
         with (
             site.bench(f"tuning {shipment.name}", on_progress) as bench,
             site.client.staged(shipment.cargo({**samples, **baseline.files}), sending),

@@ -125,7 +125,7 @@ def push(
     waves = {"canary": canary, "batch": batch, "max_unreachable": max_unreachable}
     gates = {"max_slowdown_percent": max_slowdown, "soak_s": soak}
     given: dict[str, Any] = {key: value for key, value in (waves | gates).items() if value is not None}
-    with Shipment(file, options, Home.from_environment()) as shipment:
+    with Shipment(file, options, Home.from_environment(), for_many=len(selection.names) > 1) as shipment:
         if given:
             return rollouts.roll_out_and_report(selection, shipment, RolloutOptions(**given), as_json)
         outcomes = selection.each_with_progress(lambda target, tell: target._deliver(shipment, tell))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from edgehaul.deploying.specimen import Specimen, specimen_of
 from edgehaul.profiling.divergence.basis import Basis, basis_of
 from edgehaul.profiling.divergence.exposing import Exposable
 from edgehaul.reaching.lab import Bench
+from edgehaul.scratch import scratch_folder
 from edgehaul.sending.cargo import Cargo
 from edgehaul_core.comparison import OutputComparison
 from edgehaul_core.headers.onnx_graph import read_wiring
@@ -72,7 +72,7 @@ def compare_layers(site: Site, model: StrPath, options: PushOptions, on_progress
     with ExitStack() as resources:
         specimen = resources.enter_context(specimen_of(site, model, options, on_progress))
         basis = basis_of(specimen, options, resources)
-        folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="edgehaul-")))
+        folder = resources.enter_context(scratch_folder())
         bench = resources.enter_context(site.bench(f"comparing {specimen.subject.manifest.name}", on_progress))
         return _Search(bench, specimen, basis, folder, on_progress).run()
 
