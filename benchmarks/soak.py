@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +25,8 @@ import edgehaul
 
 CLIENTS = 2
 WIDTH = 256
-ALLOWED_GROWTH = {"resident MB": 2.0, "descriptors": 0, "threads": 2}
-"""2 MB is 40 bytes for each inference between the two quarters. gRPC's pools gain and lose a thread by themselves."""
+ALLOWED_GROWTH = {"resident MB": 2.0, "descriptors": 0, "threads": 2, "gRPC threads": 16}
+"""2 MB is 40 bytes for each inference between the two quarters. gRPC's own pool swells and shrinks with the load."""
 X = np.ones((1, WIDTH), np.float32)
 
 
@@ -45,7 +45,7 @@ def main() -> int:
         pool = undo.enter_context(ThreadPoolExecutor(CLIENTS))
         device.push(model(Path(home), 1))
         agent = psutil.Process(device.status().agent.pid)
-        print(f"{'seconds':>12}{'inferences':>12}{'swaps':>12}", *(f"{name:>12}" for name in ALLOWED_GROWTH), sep="")
+        print(f"{'seconds':>13}{'inferences':>13}{'swaps':>13}", *(f"{name:>13}" for name in ALLOWED_GROWTH), sep="")
         for swap in range(1, arguments.swaps + 1):
             clients = [pool.submit(infer, device, each) for _ in range(CLIENTS)]
             if swap % 4:
@@ -54,11 +54,11 @@ def main() -> int:
                 device.rollback("net")
             for client in clients:
                 client.result()
-            device.status()
-            samples.append((agent.memory_info().rss / 1e6, agent.num_fds(), agent.num_threads()))
+            samples.append((agent.memory_info().rss / 1e6, agent.num_fds(), *threads(agent)))
+            device.status()  # After the sample, as it starts short-lived threads for the sensors.
             if swap % max(arguments.swaps // 10, 1) == 0:
                 row = (round(time.monotonic() - started_s), swap * each * CLIENTS, swap, *samples[-1])
-                print(*(f"{round(value, 1):12}" for value in row), sep="", flush=True)
+                print(*(f"{round(value, 1):13}" for value in row), sep="", flush=True)
     return 0 if is_flat(samples) else 1
 
 
@@ -78,7 +78,16 @@ def infer(device: edgehaul.Device, count: int) -> None:
             raise SystemExit(f"version {outputs.version} answered {outputs['y'][0, 0]}")
 
 
-def is_flat(samples: list[tuple[float, int, int]]) -> bool:
+def threads(agent: psutil.Process) -> tuple[int, int]:
+    """The agent's own, and those of gRPC's event engine."""
+    names = []
+    for name in Path(f"/proc/{agent.pid}/task").glob("*/comm"):
+        with suppress(OSError):
+            names.append(name.read_text().strip())
+    return len(names) - names.count("event_engine"), names.count("event_engine")
+
+
+def is_flat(samples: list[tuple[float, int, int, int]]) -> bool:
     quarter, flat = len(samples) // 4, True
     for (name, allowed), series in zip(ALLOWED_GROWTH.items(), zip(*samples, strict=True), strict=True):
         early, late = statistics.median(series[quarter : 2 * quarter]), statistics.median(series[-quarter:])
