@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+import sys
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from edgehaul_core.errors import InvalidInputError
 from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Tensors, dtype_name, format_shape
 
 _LENGTH = struct.Struct("<I")
+_LITTLE = sys.byteorder == "little"
 MAX_RANK = 32
 Raw = Union[bytes, memoryview]
 
@@ -22,7 +24,7 @@ Raw = Union[bytes, memoryview]
 def to_raw(array: Array) -> bytes:
     """Row-major and little-endian; each string is UTF-8 after its 4-byte length."""
     if dtype_name(array) != STRING:
-        return raw_view(array).tobytes()
+        return array.tobytes() if array.dtype.isnative and _LITTLE else raw_view(array).tobytes()
     items = [item if isinstance(item, bytes) else str(item).encode() for item in array.flat]
     return b"".join(_LENGTH.pack(len(item)) + item for item in items)
 
@@ -40,7 +42,7 @@ def from_raw(name: str, dtype: str, shape: Sequence[int], data: Raw) -> Array:
     def described() -> str:
         return f"tensor {name!r} is declared {dtype} {format_shape(shape[: MAX_RANK + 1])}"
 
-    if len(shape) > MAX_RANK or any(size < 0 for size in shape):
+    if len(shape) > MAX_RANK or (shape and min(shape) < 0):
         raise InvalidInputError(described(), hint=f"A shape has at most {MAX_RANK} sizes, none negative.")
     if dtype != STRING and dtype not in NUMERIC_DTYPES:
         raise InvalidInputError(described(), hint="Edgehaul carries booleans, integers, floats and strings.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any, Optional, Union
 
 from edgehaul_core.errors import InvalidInputError
@@ -86,7 +87,13 @@ def format_shape(shape: Optional[Sequence[Dimension]]) -> str:
 
 
 def dtype_name(array: Array) -> str:
-    return STRING if array.dtype.kind in "OUS" else str(array.dtype.name)
+    return STRING if array.dtype.kind in "OUS" else _name_of(array.dtype)
+
+
+@cache
+def _name_of(dtype: Any) -> str:
+    """NumPy spells it out anew each time, in Python, and every request asks several times."""
+    return str(dtype.name)
 
 
 def takes_hint(specs: Sequence[TensorSpec]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from peers import models, pushing
-from peers.links import Bench, Link, bench
+from peers.links import SCP, Bench, Link, bench
 from peers.rounds import Row, interleave, quantity
 
 ROUNDS = 3
@@ -25,6 +25,9 @@ def measure() -> list[Row]:
         timings = interleave(contenders, ROUNDS)
         growth_mb = _agent_memory_mb(both, "VmHWM") - idle_mb
         per_gb = {name: [t.transfer_s / t.weight_bytes * 1e9 for t in results] for name, results in timings.items()}
+        copies = interleave(
+            {"small": partial(_scp_s_per_gb, both, small), "large": partial(_scp_s_per_gb, both, large)}, ROUNDS
+        )
         return [
             Row.compared(
                 "time per byte, first transfer of 900 MB",
@@ -35,6 +38,9 @@ def measure() -> list[Row]:
                 at_most=1,
                 note=pushing.whole_push(timings["large"]),
             ),
+            Row.compared(
+                "the same for `scp`", "`scp` at 90 MB", copies["large"], copies["small"], unit="s/GB", at_most=None
+            ),
             Row(
                 "growth of the agent's peak memory over those transfers",
                 target=f"under {MAX_GROWTH_MB} MB",
@@ -44,6 +50,11 @@ def measure() -> list[Row]:
             ),
             _past_2_gb(both, huge, idle_mb),
         ]
+
+
+def _scp_s_per_gb(both: Bench, model: Path) -> float:
+    weights = max(model.parent.iterdir(), key=lambda file: file.stat().st_size)
+    return both.copy(SCP, weights) / weights.stat().st_size * 1e9
 
 
 def _past_2_gb(both: Bench, model: Path, idle_mb: float) -> Row:

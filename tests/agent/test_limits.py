@@ -154,13 +154,12 @@ def test_requests_that_are_too_large_slow_or_malformed_harm_nothing(board, old):
 
 def test_the_bytes_of_all_models_count_together_but_each_keeps_one_request():
     backlog = Backlog()
-    with ExitStack() as held:
-        held.enter_context(backlog.holding("large", admission.MAX_HELD_BYTES))
-        held.enter_context(backlog.holding("small", 1))
-        with pytest.raises(BusyError, match=r"the agent has 53.* MB of requests queued"):
-            held.enter_context(backlog.holding("small", 1))
-    with backlog.holding("small", 1), backlog.holding("small", 1):
-        pass
+    backlog.add("large", admission.MAX_HELD_BYTES)
+    backlog.add("small", 1)
+    with pytest.raises(BusyError, match=r"the agent has 53.* MB of requests queued"):
+        backlog.add("small", 1)
+    backlog.remove("large", admission.MAX_HELD_BYTES)
+    backlog.add("small", 1)
 
 
 def test_outputs_that_are_views_of_the_inputs_arrive_whole_and_large_blocks_are_freed():
@@ -169,15 +168,15 @@ def test_outputs_that_are_views_of_the_inputs_arrive_whole_and_large_blocks_are_
         closing(Channel(left.detach(), memory)) as agent,
         closing(Channel(right.detach(), os.dup(memory), lending=True)) as worker,
     ):
-        for count in (3, 5_000_000, 7):
+        for count in (3, 2000, 5_000_000, 7):
             a, b = np.arange(count, dtype=np.float32), np.array([1, 2, 3], np.uint8)
             agent.send({}, {"b": b, "a": a})
             lent = worker.receive()[1]
             assert lent["a"].flags.aligned
-            worker.send({}, {"a": lent["a"][:100], "b": lent["b"]})
+            worker.send({}, {"a": lent["a"][:1500], "b": lent["b"]})
             outputs = agent.receive()[1]
-            assert (outputs["a"].tolist(), outputs["b"].tolist()) == (a[:100].tolist(), b.tolist())
-            assert os.fstat(memory).st_size < 1000
+            assert (outputs["a"].tolist(), outputs["b"].tolist()) == (a[:1500].tolist(), b.tolist())
+            assert os.fstat(memory).st_size < 20_000
 
 
 def test_a_chatty_worker_is_cut_short_but_keeps_its_last_words(tmp_path, caplog):

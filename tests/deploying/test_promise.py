@@ -58,9 +58,9 @@ def test_an_agent_killed_at_any_step_serves_a_whole_checked_model(board, old, ne
     with pytest.raises(UnreachableError):
         board.push(new)
     assert (board.factor(), board.model().check) == (factor, "passed")
-    named = {file.digest for release in board.history("net").releases for file in release.manifest.files}
-    assert board.blobs() == named
     assert (board.push(new).version, board.factor()) == (2, 3)
+    named = {file.digest for release in board.history("net").releases for file in release.manifest.files}
+    assert (board.blobs(), list(board.store.glob("partial/*"))) == (named, [])
 
 
 def test_a_corrupt_file_leaves_the_old_model(board, old, new):

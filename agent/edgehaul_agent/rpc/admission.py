@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import queue
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 from edgehaul_agent.sensors import memory
 from edgehaul_core.errors import BusyError, OutOfMemoryError
@@ -37,16 +37,21 @@ _FEWER = "Send fewer at once, or try again later."
 
 class _Slots:
     def __init__(self, count: int, what: str, patience_s: float = 0) -> None:
-        self._free = threading.Semaphore(count)
+        # threading.Semaphore is written in Python, and every request passes here twice.
+        self._free: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(count):
+            self._free.put(None)
         self._refusal = f"this port has {count} {what} already"
         self._patience_s = patience_s
 
     def __enter__(self) -> None:
-        if not self._free.acquire(timeout=self._patience_s):
-            raise BusyError(self._refusal, hint=_FEWER)
+        try:
+            self._free.get(timeout=self._patience_s)
+        except queue.Empty:
+            raise BusyError(self._refusal, hint=_FEWER) from None
 
     def __exit__(self, *_: object) -> None:
-        self._free.release()
+        self._free.put(None)
 
 
 class Lanes:
@@ -80,21 +85,19 @@ class Backlog:
         self._sizes: dict[str, list[int]] = {}
         self._total_bytes = 0
 
-    @contextmanager
-    def holding(self, model: str, size_bytes: int) -> Iterator[None]:
+    def add(self, model: str, size_bytes: int) -> None:
         with self._lock:
             if model in self._sizes:
                 self._require_room(model, self._sizes[model])
             self._sizes.setdefault(model, []).append(size_bytes)
             self._total_bytes += size_bytes
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._total_bytes -= size_bytes
-                self._sizes[model].remove(size_bytes)
-                if not self._sizes[model]:
-                    del self._sizes[model]
+
+    def remove(self, model: str, size_bytes: int) -> None:
+        with self._lock:
+            self._total_bytes -= size_bytes
+            self._sizes[model].remove(size_bytes)
+            if not self._sizes[model]:
+                del self._sizes[model]
 
     def _require_room(self, model: str, sizes: list[int]) -> None:
         if len(sizes) >= MAX_MODEL_REQUESTS:

@@ -62,17 +62,19 @@ class Inference:
 
     def ModelInfer(self, request: pb.ModelInferRequest, context: ServicerContext) -> pb.ModelInferResponse:
         # Each reading of a bytes field copies it, and so does asking a message for its size.
-        raw = list(request.raw_input_contents)
-        with self._backlog.holding(request.model_name, sum(map(len, raw)) or request.ByteSize()):
-            inputs = decode_tensors(request.inputs, raw)
-            release, outputs = self._roster.infer(request.model_name, request.model_version, inputs, context.is_active)
-        response = pb.ModelInferResponse(
-            model_name=request.model_name, model_version=str(release.version), id=request.id
-        )
+        name, raw = request.model_name, request.raw_input_contents[:]
+        self._backlog.add(name, size_bytes := sum(map(len, raw)) or request.ByteSize())
+        try:
+            inputs = decode_tensors(request.inputs[:], raw)
+            release, outputs = self._roster.infer(name, request.model_version, inputs, context.is_active)
+        finally:
+            self._backlog.remove(name, size_bytes)
+        response = pb.ModelInferResponse(model_name=name, model_version=str(release.version), id=request.id)
         if release.description.simulated:
             response.parameters["simulated"].bool_param = True
             response.parameters["note"].string_param = release.description.note
-        encode_tensors(_requested(request, outputs), response.outputs, response.raw_output_contents)
+        wanted = _requested(request, outputs) if request.outputs else outputs
+        encode_tensors(wanted, response.outputs, response.raw_output_contents)
         return response
 
     def ModelStreamInfer(
@@ -122,7 +124,7 @@ def _requested(request: pb.ModelInferRequest, outputs: Tensors) -> Tensors:
             raise InvalidInputError(f"there is no output named {output.name!r}", hint=f"It gives {', '.join(outputs)}.")
         for parameter in {"classification", "shared_memory_region"} & set(output.parameters):
             raise InvalidInputError(f"the output parameter {parameter!r} is not supported")
-    return {output.name: outputs[output.name] for output in request.outputs} or outputs
+    return {output.name: outputs[output.name] for output in request.outputs}
 
 
 def _statistics(supervisor: Supervisor) -> pb.ModelStatistics:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Optional
 
@@ -57,30 +56,34 @@ class Binding:
             return behaviour(request, context)
 
         def unary(messages: Iterator[bytes], context: grpc.ServicerContext) -> Any:
-            with self._calling(method, context), slot:
-                return call(messages, context)
+            try:
+                self.guard(method.name, context)
+                with slot:
+                    return call(messages, context)
+            except Exception as error:  # noqa: BLE001
+                _abort(context, error)
 
         def streaming(messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[Any]:
-            with self._calling(method, context), slot:
-                yield from call(messages, context)
+            try:
+                self.guard(method.name, context)
+                with slot:
+                    yield from call(messages, context)
+            except Exception as error:  # noqa: BLE001
+                _abort(context, error)
 
         if method.kind.endswith("stream"):
             return grpc.stream_stream_rpc_method_handler(streaming, None, method.response.SerializeToString)
         return grpc.stream_unary_rpc_method_handler(unary, None, method.response.SerializeToString)
 
-    @contextmanager
-    def _calling(self, method: Method, context: grpc.ServicerContext) -> Iterator[None]:
-        try:
-            self.guard(method.name, context)
-            yield
-        except grpc.RpcError:
-            raise  # The client left before its request was read.
-        except Exception as error:
-            if not isinstance(error, EdgehaulError):
-                log.exception("a call failed unexpectedly")
-            code, details, metadata = to_status(as_expected(error))
-            context.set_trailing_metadata(((METADATA_KEY, metadata),))
-            context.abort(code, details)
+
+def _abort(context: grpc.ServicerContext, error: Exception) -> None:
+    if isinstance(error, grpc.RpcError):
+        raise error  # The client left before its request was read.
+    if not isinstance(error, EdgehaulError):
+        log.error("a call failed unexpectedly", exc_info=error)
+    code, details, metadata = to_status(as_expected(error))
+    context.set_trailing_metadata(((METADATA_KEY, metadata),))
+    context.abort(code, details)
 
 
 def _parse(method: Method, message: Optional[bytes]) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Optional
 
 from edgehaul_agent.serving.supervisor import RetiredError, Supervisor
@@ -51,11 +51,13 @@ class Roster:
 
     def infer(self, name: str, version: str, inputs: Tensors, wanted: Wanted) -> tuple[Release, dict[str, Array]]:
         while True:
-            with suppress(RetiredError), ExitStack() as in_flight:
-                with self._lock:
-                    supervisor = self.require(name, version)
-                    in_flight.enter_context(supervisor.admitted())
+            with self._lock:
+                supervisor = self.require(name, version)
+                supervisor.admit()
+            try:
                 return supervisor.release, supervisor.infer(inputs, wanted)
+            except RetiredError:
+                continue
 
     def is_serving(self, name: str, version: str = "") -> bool:
         try:

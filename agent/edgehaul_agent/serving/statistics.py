@@ -7,16 +7,15 @@ import threading
 import time
 from bisect import bisect_left
 from collections import deque
-from dataclasses import dataclass, replace
-from typing import Optional
+from dataclasses import dataclass
+from typing import NamedTuple, Optional
 
 from edgehaul_core.reports import LATENCY_BOUNDS_S, TRAFFIC_WINDOW_S, Traffic
 
 _KEPT_LATENCIES = 1000
 
 
-@dataclass(frozen=True)
-class Totals:
+class Totals(NamedTuple):
     successes: int = 0
     success_ns: int = 0
     failures: int = 0
@@ -62,8 +61,8 @@ class Statistics:
         """A request is `rejected` when the fault is its caller's."""
         with self._lock:
             old = self.totals
-            self.totals = replace(
-                old, failures=old.failures + 1, failure_ns=old.failure_ns + total_ns, last_unix_s=time.time()
+            self.totals = old._replace(
+                failures=old.failures + 1, failure_ns=old.failure_ns + total_ns, last_unix_s=time.time()
             )
             self._rejections += rejected
             self._count().failures += 1

@@ -6,8 +6,6 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Optional
 
 from edgehaul_agent.serving.check import run_check
@@ -54,7 +52,7 @@ class Supervisor:
         self._instance = instance
         self._cannot_load = False
         self._retired = False
-        self._admitted = 0
+        self._admitted: list[None] = []
         self._losses: deque[float] = deque(maxlen=100)
         self._thread = threading.Thread(target=self._keep_running, daemon=True)
 
@@ -90,30 +88,30 @@ class Supervisor:
             while self.state == LOADING and not self._retired and patient():
                 self._changed.wait(_POLL_S)
 
-    @contextmanager
-    def admitted(self) -> Iterator[None]:
-        """Count a request as in flight, so that `retire` waits for it."""
-        with self._changed:
-            self._admitted += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._admitted -= 1
-                self._changed.notify_all()
+    def admit(self) -> None:
+        """Count a request as in flight, so that `retire` waits for it. Its `infer` must follow."""
+        self._admitted.append(None)
 
     def infer(self, inputs: Tensors, wanted: Wanted) -> dict[str, Array]:
         arrived_ns = time.perf_counter_ns()
         try:
-            with self._turn_on_worker(wanted) as instance:
+            instance = self._take_turn(wanted)
+            try:
                 if not wanted():
                     raise CancelledError("the caller left while its request was queued")
                 queue_ns = time.perf_counter_ns() - arrived_ns
                 outputs, compute_ns = instance.run(inputs)
+            finally:
+                self._turn.release()
         except EdgehaulError as error:
             rejected = isinstance(error, (InvalidInputError, CancelledError))
             self.statistics.failed(time.perf_counter_ns() - arrived_ns, rejected=rejected)
             raise
+        finally:
+            self._admitted.pop()
+            if self._retired:
+                with self._changed:
+                    self._changed.notify_all()
         self.statistics.succeeded(time.perf_counter_ns() - arrived_ns, queue_ns, compute_ns)
         return outputs
 
@@ -138,14 +136,13 @@ class Supervisor:
         instance = self._instance
         return instance if instance and instance.process.failure is None else None
 
-    @contextmanager
-    def _turn_on_worker(self, wanted: Wanted) -> Iterator[Instance]:
-        """A request waits for a worker that is on its way; the load's own time-out bounds that."""
+    def _take_turn(self, wanted: Wanted) -> Instance:
+        """Returns holding the turn. A request waits for a worker on its way; the load's own time-out bounds that."""
         while True:
-            with self._turn:
-                if instance := self._usable():
-                    yield instance
-                    return
+            self._turn.acquire()
+            if instance := self._usable():
+                return instance
+            self._turn.release()
             self.settle(wanted)
             if self._usable():
                 continue

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from edgehaul_agent.store.blobs import Blobs, disk_errors
 from edgehaul_core.errors import DamagedFileError, StorageError
-from edgehaul_core.files import read_chunks
+from edgehaul_core.files import read_chunks, sync
 from edgehaul_core.manifest import File
+
+_SYNC_INTERVAL_S = 0.05
+_SYNC_BYTES = 4 * 2**20
 
 
 class Draft:
@@ -35,7 +39,7 @@ class Draft:
         resume = resume and self.kept_bytes > 0
         digest = self._digest if resume else hashlib.sha256()
         try:
-            with disk_errors(), self._path.open("ab" if resume else "wb") as output:
+            with disk_errors(), self._path.open("ab" if resume else "wb") as output, _synced_behind(self._path):
 
                 def write(data: bytes) -> None:
                     if output.tell() + len(data) > self.file.size_bytes:
@@ -48,6 +52,7 @@ class Draft:
                 yield write
                 if output.tell() != self.file.size_bytes or digest.hexdigest() != self.file.digest:
                     raise self._damaged(f"{output.tell()} of {self.file.size_bytes} bytes came, with another digest")
+            with disk_errors():
                 self._adopt(self.file, self._path)
         except (DamagedFileError, StorageError):
             with suppress(OSError):
@@ -115,3 +120,28 @@ class Intake:
     def _tidy(self) -> None:
         if not self._resumable:
             self._blobs.partials.forget(self._model)
+
+
+@contextmanager
+def _synced_behind(path: Path) -> Iterator[None]:
+    """Let the disk work while bytes arrive, so that the last sync is short and dirty pages do not pile up."""
+    done, failures = threading.Event(), []
+
+    def keep_syncing() -> None:
+        synced_bytes = 0
+        try:
+            while not done.wait(_SYNC_INTERVAL_S):
+                if (size_bytes := path.stat().st_size) - synced_bytes >= _SYNC_BYTES:
+                    sync(path)
+                    synced_bytes = size_bytes
+        except OSError as error:  # The kernel reports a failed write only once.
+            failures.append(error)
+
+    (thread := threading.Thread(target=keep_syncing, name="sync", daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    if failures:
+        raise failures[0]

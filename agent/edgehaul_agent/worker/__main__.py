@@ -26,7 +26,6 @@ from edgehaul_agent.worker.survey import capabilities_of, kernels_of
 from edgehaul_agent.worker.tracing import run_profiled, trace
 from edgehaul_core.errors import EdgehaulError, InvalidInputError, OutOfMemoryError, UnsupportedModelError
 from edgehaul_core.records import from_data, to_data
-from edgehaul_core.reports import Description
 from edgehaul_core.tensors import MAX_TENSOR_BYTES, Tensors, require_fit
 
 _PR_SET_PDEATHSIG = 1
@@ -65,22 +64,24 @@ def _work(channel: Channel, job: Job) -> None:
         logging.info("loaded on %s", description.provider)
         builds = ready.model.describe().builds_on_first_run
         channel.send({"description": to_data(description), "builds": builds, "load_ns": ready.load_ns})
+        fitting = None
         while True:
             request, inputs = channel.receive()
             try:
-                answer, outputs = _answer(ready, description, request, inputs)
+                form = [(name, array.dtype, array.shape) for name, array in inputs.items()]
+                if form != fitting and "describe" not in request:
+                    require_fit(description.inputs, inputs)
+                    fitting = form
+                answer, outputs = _answer(ready, request, inputs)
             except (InvalidInputError, UnsupportedModelError) as error:
                 channel.send({"error": error.to_data(), "last": False})
             else:
                 channel.send(answer, outputs)
 
 
-def _answer(
-    ready: Loaded, description: Description, request: dict[str, Any], inputs: Tensors
-) -> tuple[dict[str, Any], Tensors]:
+def _answer(ready: Loaded, request: dict[str, Any], inputs: Tensors) -> tuple[dict[str, Any], Tensors]:
     if "describe" in request:
         return to_data(ready.describe()), {}
-    require_fit(description.inputs, inputs)
     if "time" in request:
         return to_data(time_burst(ready.model, inputs, from_data(Burst, request["time"]))), {}
     if "trace" in request:

@@ -1,27 +1,30 @@
-"""The link between the agent and a worker: JSON over a socket, and tensors in shared memory."""
+"""The link between the agent and a worker: pickles over a socket, and tensors in shared memory."""
 
 from __future__ import annotations
 
 import json
 import mmap
 import os
+import pickle
 import select
 import socket
 import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, Optional
+from typing import Any, Optional, Union
 
 from edgehaul_core.headers.onnx_contents import qualified
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.records import from_data
 from edgehaul_core.reports import DeviceSettings, KernelList
-from edgehaul_core.tensor_bytes import Raw, from_raw, raw_view
+from edgehaul_core.tensor_bytes import Raw, from_raw, raw_view, to_raw
 from edgehaul_core.tensors import Array, Tensors, dtype_name
 
 # Up to this size the shared pages are kept between requests, which saves faulting them in again.
 _KEPT_BYTES = 16 * 2**20
 _ALIGNMENT = 64
+# Up to this size a tensor rides in the message, which saves two system calls.
+_INLINE_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -107,16 +110,20 @@ class Channel:
 
     def send(self, body: dict[str, Any], tensors: Optional[Tensors] = None) -> None:
         # An output may be a view of an input, so it must not be written over one.
-        entries, offset = [], self._lent_bytes
+        entries: list[tuple[str, str, tuple[int, ...], Union[bytes, tuple[int, int]]]] = []
+        offset = self._lent_bytes
         for name, array in (tensors or {}).items():
+            if array.nbytes <= _INLINE_BYTES and array.dtype.kind != "O":
+                entries.append((name, dtype_name(array), array.shape, to_raw(array)))
+                continue
             data = raw_view(array)
             offset += -offset % _ALIGNMENT
-            entries.append((name, dtype_name(array), array.shape, offset, len(data)))
+            entries.append((name, dtype_name(array), array.shape, (offset, len(data))))
             while data:
                 written = os.pwrite(self._memory_fd, data, offset)
                 data, offset = data[written:], offset + written
         self._sent_bytes = offset
-        self._socket.sendall(json.dumps([body, entries]).encode() + b"\n")
+        self._socket.sendall(pickle.dumps((body, entries)))
 
     def wait(self, timeout_s: float) -> bool:
         """Whether `receive` would return, or fail, at once."""
@@ -124,14 +131,15 @@ class Channel:
 
     def receive(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """Raises EOFError or OSError once the other end has gone."""
-        line = self._reader.readline()
-        if not line.endswith(b"\n"):
-            raise EOFError
-        body, entries = json.loads(line.decode())
+        try:
+            body, entries = pickle.load(self._reader)
+        except pickle.UnpicklingError as error:
+            raise EOFError from error
         tensors, end = {}, 0
-        for name, dtype, shape, offset, size_bytes in entries:
-            tensors[name] = from_raw(name, dtype, shape, self._read(offset, size_bytes))
-            end = offset + size_bytes
+        for name, dtype, shape, place in entries:
+            if not isinstance(place, bytes):
+                end, place = sum(place), self._read(*place)
+            tensors[name] = from_raw(name, dtype, shape, place)
         if self._lending:
             self._lent_bytes = end
         elif max(end, self._sent_bytes) > _KEPT_BYTES:

@@ -70,7 +70,7 @@ def decode_tensors(described: Sequence[pb.InferTensor], raw: Sequence[bytes]) ->
             raise InvalidInputError(f"tensor {tensor.name!r} has the unknown datatype {tensor.datatype!r}")
         dtype = _DTYPES[tensor.datatype]
         data = raw[position] if raw else _typed_as_raw(tensor, dtype)
-        arrays[tensor.name] = from_raw(tensor.name, dtype, tensor.shape, data)
+        arrays[tensor.name] = from_raw(tensor.name, dtype, tensor.shape[: MAX_RANK + 1], data)
     return arrays
 
 
