@@ -187,6 +187,7 @@ class ModelStatus:
     last_failure: Optional[str] = None
     pushed_provider: Optional[str] = None
     traffic: Optional[Traffic] = None
+    damaged: bool = False
 
 
 @dataclass(frozen=True)

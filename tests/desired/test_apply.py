@@ -3,7 +3,7 @@ import pytest
 
 from edgehaul.home import Home
 from edgehaul.rollouts.journal import Journal
-from support.board import Board, deploy, deploy_json
+from support.board import Board, deploy, deploy_json, wait_until
 from support.models import X
 
 GROUP = 'groups = ["line"]\n'
@@ -65,3 +65,12 @@ def test_a_fleet_follows_its_file(home, monkeypatch, old, new, tmp_path):
         done = deploy("apply", fleet_file(tmp_path, 'file = "new/net.onnx"'), "--prune", stdin="y\n")
         assert "2 updated, 1 removed" in done.stdout
         assert (a.factor(), b.factor(), [model.name for model in a.models()]) == (3, 3, ["net"])
+
+
+def test_a_damaged_release_is_not_current(home, monkeypatch, old, tmp_path):
+    with Board(home, "a", monkeypatch, GROUP) as a:
+        a.push(old, compile=False)
+        (blob := a.store / "blobs" / a.model().digest).write_bytes(b"")
+        wait_until(lambda: a.status().models[0].damaged)
+        deploy("apply", fleet_file(tmp_path, 'file = "old/net.onnx"'))
+        assert blob.read_bytes() == old.read_bytes()

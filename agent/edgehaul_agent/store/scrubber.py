@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple, Optional
 
-from edgehaul_agent.store.catalog import Catalog
+from edgehaul_agent.store.catalog import Catalog, NamedFile
 from edgehaul_core.files import sha256_of
 
 log = logging.getLogger(__name__)
@@ -47,13 +47,16 @@ class Scrubber:
                 self._changed.wait_for(lambda: not self._due(), _PATIENCE_S)
         return [*self._catalog.faults(), *self._damage()]
 
-    def _damage(self) -> list[str]:
+    def damaged(self) -> list[NamedFile]:
+        """As far as is known."""
         verdicts = self._verdicts.copy()
         damaged = {key for key, verdict in verdicts.items() if not verdict.intact and verdict.stamp == self._stamp(key)}
+        return [file for file in self._catalog.files() if file.digest in damaged]
+
+    def _damage(self) -> list[str]:
         return [
             f"{file.path} of {file.model} version {file.version} is damaged; push that model again to repair it"
-            for file in self._catalog.files()
-            if file.digest in damaged
+            for file in self.damaged()
         ]
 
     def _due(self) -> list[str]:

@@ -417,7 +417,7 @@ class History(_message.Message):
     def __init__(self, releases: _Optional[_Iterable[_Union[Release, _Mapping]]] = ..., active_version: _Optional[int] = ...) -> None: ...
 
 class ModelStatus(_message.Message):
-    __slots__ = ("name", "version", "digest", "state", "backend", "provider", "simulated", "check", "worker_pid", "restarts", "last_failure", "pushed_provider", "traffic")
+    __slots__ = ("name", "version", "digest", "state", "backend", "provider", "simulated", "check", "worker_pid", "restarts", "last_failure", "pushed_provider", "traffic", "damaged")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -431,6 +431,7 @@ class ModelStatus(_message.Message):
     LAST_FAILURE_FIELD_NUMBER: _ClassVar[int]
     PUSHED_PROVIDER_FIELD_NUMBER: _ClassVar[int]
     TRAFFIC_FIELD_NUMBER: _ClassVar[int]
+    DAMAGED_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     digest: str
@@ -444,7 +445,8 @@ class ModelStatus(_message.Message):
     last_failure: str
     pushed_provider: str
     traffic: Traffic
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., state: _Optional[str] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., check: _Optional[str] = ..., worker_pid: _Optional[int] = ..., restarts: _Optional[int] = ..., last_failure: _Optional[str] = ..., pushed_provider: _Optional[str] = ..., traffic: _Optional[_Union[Traffic, _Mapping]] = ...) -> None: ...
+    damaged: bool
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., state: _Optional[str] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., check: _Optional[str] = ..., worker_pid: _Optional[int] = ..., restarts: _Optional[int] = ..., last_failure: _Optional[str] = ..., pushed_provider: _Optional[str] = ..., traffic: _Optional[_Union[Traffic, _Mapping]] = ..., damaged: bool = ...) -> None: ...
 
 class Traffic(_message.Message):
     __slots__ = ("requests", "failures", "rejections", "latency_sum_s", "latency_counts", "rate_hz", "recent_failures", "p50_ms", "p99_ms")

@@ -156,7 +156,10 @@ def current_release(site: Site, shipment: Shipment) -> Release | None:
         active.manifest.backend in backends
         and active.settings == site.settings
         and active.manifest.identity == _identity(site, shipment, active.manifest.backend)
-        and any(model.name == shipment.name and model.state in (SERVING, LOADING) for model in site.client.models())
+        and any(
+            model.name == shipment.name and model.state in (SERVING, LOADING) and not model.damaged
+            for model in site.client.health().models
+        )
     )
     return active if same else None
 

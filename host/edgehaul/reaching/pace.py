@@ -13,7 +13,7 @@ _MIN_WINDOW_BYTES = 64 * 1024
 _HORIZON_S = 1.5
 _SHORTEST_MEASURE_S = 0.05
 _LIMITED_PART_S = 0.05
-_CODING_SHARE = 0.5
+_CODING_SHARE = 0.25
 """Each side also reads or writes, hashes and encrypts. Past this share of a core, coding holds the link up."""
 
 
