@@ -18,7 +18,7 @@ from edgehaul_core.headers import external_paths
 from peers.rounds import quantity
 
 DEVICE, MODEL = "board", "model"
-_SENDING, _LOADING = "sending", "loading and checking on the device"
+_SENDING, _LOADING = "asking what the device lacks", "loading and checking on the device"
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,6 @@ def test_a_worker_killed_while_loading_leaves_the_old_model(board, old, new):
 
 def test_ctrl_c_leaves_the_old_model_and_frees_the_device(board, old, new):
     board.push(old)
-    before = board.blobs()
     board.inject("worker", STALL_LOADING)
     with subprocess.Popen(
         [*DEPLOY, "push", new, "--device", "board"],
@@ -132,10 +131,11 @@ def test_ctrl_c_leaves_the_old_model_and_frees_the_device(board, old, new):
         pushing.send_signal(signal.SIGINT)
         errors = pushing.communicate(timeout=60)[1]
     assert pushing.returncode == 130 and "interrupted" in errors and "Traceback" not in errors
-    wait_until(lambda: len(board.agent.children()) == 1 and board.blobs() == before)
+    wait_until(lambda: len(board.agent.children()) == 1)
     assert board.factor() == 2
     board.inject("worker", "")
-    assert board.push(new).version == 2
+    again = board.push(new)
+    assert (again.version, again.sent_bytes) == (2, 0)
 
 
 def test_reset_calls_off_a_load_that_hangs(board, old):

@@ -126,7 +126,8 @@ def test_a_32_bit_board_is_told_what_to_install_and_then_works(machines, tmp_pat
     modules = next(python.parents[1].glob("lib/*/ossl-modules"))
     machine.script("python3", f'LD_LIBRARY_PATH={libraries} OPENSSL_MODULES={modules} exec {python} "$@"')
     with machine.add(transport="direct", backend="ascend-sim") as device:
-        assert machine.added.warnings == ("the device has no onnxruntime, so it cannot run ONNX models",)
+        assert machine.added.warnings[-1] == "the device has no onnxruntime, so it cannot run ONNX models"
+        assert [warning.split()[4] for warning in machine.added.warnings] == ["pyfastcdc,", "onnxruntime,"]
         assert device.push(write_om(tmp_path / "net.om")).version == 1
 
 
@@ -136,6 +137,8 @@ def test_the_plan_follows_the_interpreter_and_reuses_what_is_there():
     assert [requirement.split(">")[0] for requirement in plan.requirements] == [
         "grpcio",
         "protobuf",
+        "zstandard",
+        "pyfastcdc",
         "nvidia-ml-py",
     ]
     assert (plan.platform.wheel_tag, plan.reused["onnxruntime"]) == ("aarch64-manylinux_2_35", "1.19.0")

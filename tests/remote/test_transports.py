@@ -159,7 +159,7 @@ def test_a_link_that_turns_black_mid_push_ends_it_and_the_next_push_succeeds(cab
     tools.run_in(near, "tc qdisc add dev cable root tbf rate 8mbit burst 32kb latency 50ms")
     push = ("push", models.heavy(tmp_path / "net.onnx", 20_000_000), "--device", "pi")
     pushing = start(*push)
-    wait_until(lambda: any(path.stat().st_size > 500_000 for path in machine.root.glob("store/scratch/*/draft")))
+    wait_until(lambda: any(path.stat().st_size > 500_000 for path in machine.root.glob("store/partial/*")))
     tools.run_in(
         far, "nft add table inet hole { chain inbound { type filter hook input priority 0 ; policy drop ; } ; }"
     )

@@ -46,7 +46,7 @@ def test_a_file_that_shrinks_while_it_is_sent_is_named(board, tmp_path):
     model = models.layered(tmp_path / "net.onnx")
 
     def shrink(progress):
-        if progress.step == "sending":
+        if progress.step.startswith("asking"):
             model.write_bytes(b"")
 
     with pytest.raises(DamagedFileError, match=r"net\.onnx has shrunk"):

@@ -199,7 +199,7 @@ def _push(site: Site, shipment: Shipment, target: Target, on_progress: OnProgres
 
     def deliver(parcel: Parcel) -> Deployment:
         _require_fit(site, offer, parcel)
-        on_progress(Progress("sending"))
+        on_progress(Progress("asking what the device lacks"))
         old = earlier.find(site.home, history.active.manifest) if history else None
         change = (Model.of(parcel.manifest, parcel.files), old) if old else None
         cargo = replace(shipment.cargo(parcel.files), name=shipment.name, change=change)
