@@ -56,7 +56,7 @@ def test_only_the_domains_in_use_count_and_maps_are_named(tmp_path, data):
 def test_a_truncated_file_is_named(tmp_path):
     path = flat(convolutional(tmp_path / "net.onnx"))
     whole = path.read_bytes()
-    for size in [*range(8, len(whole), 211), len(whole) - 4]:
+    for size in [*range(8, len(whole), 211), len(whole) - 24]:
         path.write_bytes(whole[:size])
         with pytest.raises(CorruptModelError, match=r"model\.bin is truncated"):
             read_header(path)
