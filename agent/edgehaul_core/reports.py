@@ -31,6 +31,19 @@ class AgentInfo:
 
 
 @dataclass(frozen=True)
+class Metrics:
+    """`address` serves /metrics, and `url` takes remote writes. `device` and `groups` are labels."""
+
+    address: Optional[str] = None
+    url: Optional[str] = None
+    authorization: Optional[str] = field(default=None, repr=False)
+    authority: Optional[str] = None
+    interval_s: Optional[float] = None
+    device: Optional[str] = None
+    groups: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Network:
     """The ports that an agent opens beside its Unix socket, and its certificates."""
 
@@ -38,6 +51,7 @@ class Network:
     inference_address: Optional[str] = None
     certificate: Optional[str] = None
     authority: Optional[str] = None
+    metrics: Optional[Metrics] = None
 
 
 @dataclass(frozen=True)

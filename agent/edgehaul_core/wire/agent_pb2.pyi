@@ -640,16 +640,36 @@ class NetworkRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Network(_message.Message):
-    __slots__ = ("direct_address", "inference_address", "certificate", "authority")
+    __slots__ = ("direct_address", "inference_address", "certificate", "authority", "metrics")
     DIRECT_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     INFERENCE_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
     AUTHORITY_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
     direct_address: str
     inference_address: str
     certificate: str
     authority: str
-    def __init__(self, direct_address: _Optional[str] = ..., inference_address: _Optional[str] = ..., certificate: _Optional[str] = ..., authority: _Optional[str] = ...) -> None: ...
+    metrics: Metrics
+    def __init__(self, direct_address: _Optional[str] = ..., inference_address: _Optional[str] = ..., certificate: _Optional[str] = ..., authority: _Optional[str] = ..., metrics: _Optional[_Union[Metrics, _Mapping]] = ...) -> None: ...
+
+class Metrics(_message.Message):
+    __slots__ = ("address", "url", "authorization", "authority", "interval_s", "device", "groups")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    AUTHORIZATION_FIELD_NUMBER: _ClassVar[int]
+    AUTHORITY_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_S_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    url: str
+    authorization: str
+    authority: str
+    interval_s: float
+    device: str
+    groups: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, address: _Optional[str] = ..., url: _Optional[str] = ..., authorization: _Optional[str] = ..., authority: _Optional[str] = ..., interval_s: _Optional[float] = ..., device: _Optional[str] = ..., groups: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CertificateRequest(_message.Message):
     __slots__ = ()

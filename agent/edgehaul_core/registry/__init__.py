@@ -1,0 +1,1 @@
+"""Releases in an OCI registry. docs/registry.md describes the artifact. Only `address` needs no further library."""
