@@ -13,6 +13,8 @@ from edgehaul_core.tensors import TensorSpec
 PASSED, SKIPPED = "passed", "skipped"
 LOADING, SERVING, UNLOADED, FAILED = "loading", "serving", "unloaded", "failed"
 HEALTHY, DEGRADED, UNREACHABLE = "healthy", "degraded", "unreachable"
+WAITING, CURRENT, HELD, UPDATING, REFUSED = "waiting", "current", "held", "updating", "refused"
+FOLLOWING_STATES = (WAITING, CURRENT, HELD, UPDATING, FAILED, REFUSED, UNREACHABLE)
 DEFAULT_KEEP_RELEASES = 8
 
 
@@ -205,6 +207,21 @@ class ModelStatus:
 
 
 @dataclass(frozen=True)
+class Following:
+    """How a device fares with one tag of a registry. `state` is one of FOLLOWING_STATES."""
+
+    address: str
+    state: str
+    detail: str = ""
+    model: Optional[str] = None
+    last_contact_unix_s: Optional[float] = None
+    interval_s: float = 0.0
+    edition: Optional[int] = None
+    polled: bool = False
+    hold: Optional[str] = None
+
+
+@dataclass(frozen=True)
 class Health:
     state: str
     reasons: tuple[str, ...]
@@ -213,6 +230,7 @@ class Health:
     memory_available_bytes: Optional[int] = None
     hardware: Optional[Hardware] = None
     telemetry: Optional[Telemetry] = None
+    following: tuple[Following, ...] = ()
 
 
 @dataclass(frozen=True)

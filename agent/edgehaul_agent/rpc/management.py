@@ -127,12 +127,21 @@ class Management:
         lines = self._parts.journal.tail(request.lines, request.model if request.HasField("model") else None)
         return pb.Log(lines=[to_message(pb.LogLine, line) for line in lines])
 
+    def Follow(self, request: pb.Subscription, context: ServicerContext) -> pb.Following:
+        from edgehaul_core.registry.subscription import Subscription
+
+        return to_message(pb.Following, self._parts.following.follow(from_message(Subscription, request)))
+
+    def Unfollow(self, request: pb.UnfollowRequest, context: ServicerContext) -> pb.UnfollowResponse:
+        address = request.address if request.HasField("address") else None
+        return pb.UnfollowResponse(addresses=self._parts.following.unfollow(address))
+
     def GetNetwork(self, request: pb.NetworkRequest, context: ServicerContext) -> pb.Network:
-        return to_message(pb.Network, self._parts.identity.network)
+        return self._network()
 
     def SetNetwork(self, request: pb.Network, context: ServicerContext) -> pb.Network:
         self._ports.configure(from_message(Network, request))
-        return to_message(pb.Network, self._parts.identity.network)
+        return self._network()
 
     def RequestCertificate(self, request: pb.CertificateRequest, context: ServicerContext) -> pb.SigningRequest:
         return pb.SigningRequest(request=self._parts.identity.signing_request())
@@ -140,6 +149,12 @@ class Management:
     def Revoke(self, request: pb.Revocations, context: ServicerContext) -> pb.Revocations:
         self._parts.identity.revoke(request.serials)
         return pb.Revocations(serials=sorted(self._parts.identity.revoked))
+
+    def _network(self) -> pb.Network:
+        network = to_message(pb.Network, self._parts.identity.network)
+        if network.HasField("metrics"):
+            network.metrics.ClearField("authorization")
+        return network
 
     def _model_list(self) -> pb.ModelList:
         return pb.ModelList(models=[to_message(pb.ModelStatus, model) for model in self._parts.roster.statuses()])

@@ -493,7 +493,7 @@ class HealthRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Health(_message.Message):
-    __slots__ = ("state", "reasons", "models", "disk_free_bytes", "memory_available_bytes", "hardware", "telemetry")
+    __slots__ = ("state", "reasons", "models", "disk_free_bytes", "memory_available_bytes", "hardware", "telemetry", "following")
     STATE_FIELD_NUMBER: _ClassVar[int]
     REASONS_FIELD_NUMBER: _ClassVar[int]
     MODELS_FIELD_NUMBER: _ClassVar[int]
@@ -501,6 +501,7 @@ class Health(_message.Message):
     MEMORY_AVAILABLE_BYTES_FIELD_NUMBER: _ClassVar[int]
     HARDWARE_FIELD_NUMBER: _ClassVar[int]
     TELEMETRY_FIELD_NUMBER: _ClassVar[int]
+    FOLLOWING_FIELD_NUMBER: _ClassVar[int]
     state: str
     reasons: _containers.RepeatedScalarFieldContainer[str]
     models: _containers.RepeatedCompositeFieldContainer[ModelStatus]
@@ -508,7 +509,70 @@ class Health(_message.Message):
     memory_available_bytes: int
     hardware: Hardware
     telemetry: Telemetry
-    def __init__(self, state: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., models: _Optional[_Iterable[_Union[ModelStatus, _Mapping]]] = ..., disk_free_bytes: _Optional[int] = ..., memory_available_bytes: _Optional[int] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., telemetry: _Optional[_Union[Telemetry, _Mapping]] = ...) -> None: ...
+    following: _containers.RepeatedCompositeFieldContainer[Following]
+    def __init__(self, state: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., models: _Optional[_Iterable[_Union[ModelStatus, _Mapping]]] = ..., disk_free_bytes: _Optional[int] = ..., memory_available_bytes: _Optional[int] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., telemetry: _Optional[_Union[Telemetry, _Mapping]] = ..., following: _Optional[_Iterable[_Union[Following, _Mapping]]] = ...) -> None: ...
+
+class Login(_message.Message):
+    __slots__ = ("username", "password", "authority", "plain_http")
+    USERNAME_FIELD_NUMBER: _ClassVar[int]
+    PASSWORD_FIELD_NUMBER: _ClassVar[int]
+    AUTHORITY_FIELD_NUMBER: _ClassVar[int]
+    PLAIN_HTTP_FIELD_NUMBER: _ClassVar[int]
+    username: str
+    password: str
+    authority: str
+    plain_http: bool
+    def __init__(self, username: _Optional[str] = ..., password: _Optional[str] = ..., authority: _Optional[str] = ..., plain_http: bool = ...) -> None: ...
+
+class Subscription(_message.Message):
+    __slots__ = ("address", "keys", "interval_s", "login", "backend", "settings")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_S_FIELD_NUMBER: _ClassVar[int]
+    LOGIN_FIELD_NUMBER: _ClassVar[int]
+    BACKEND_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    interval_s: float
+    login: Login
+    backend: str
+    settings: DeviceSettings
+    def __init__(self, address: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., interval_s: _Optional[float] = ..., login: _Optional[_Union[Login, _Mapping]] = ..., backend: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ...) -> None: ...
+
+class Following(_message.Message):
+    __slots__ = ("address", "state", "detail", "model", "last_contact_unix_s", "interval_s", "edition", "polled", "hold")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    LAST_CONTACT_UNIX_S_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_S_FIELD_NUMBER: _ClassVar[int]
+    EDITION_FIELD_NUMBER: _ClassVar[int]
+    POLLED_FIELD_NUMBER: _ClassVar[int]
+    HOLD_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    state: str
+    detail: str
+    model: str
+    last_contact_unix_s: float
+    interval_s: float
+    edition: int
+    polled: bool
+    hold: str
+    def __init__(self, address: _Optional[str] = ..., state: _Optional[str] = ..., detail: _Optional[str] = ..., model: _Optional[str] = ..., last_contact_unix_s: _Optional[float] = ..., interval_s: _Optional[float] = ..., edition: _Optional[int] = ..., polled: bool = ..., hold: _Optional[str] = ...) -> None: ...
+
+class UnfollowRequest(_message.Message):
+    __slots__ = ("address",)
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    def __init__(self, address: _Optional[str] = ...) -> None: ...
+
+class UnfollowResponse(_message.Message):
+    __slots__ = ("addresses",)
+    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    addresses: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, addresses: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Hardware(_message.Message):
     __slots__ = ("machine", "board", "soc", "os", "kernel", "cores", "features", "accelerators", "versions", "power_mode")
