@@ -109,12 +109,16 @@ class AccessDeniedError(EdgehaulError):
     """One side does not accept who the other is."""
 
 
+class SignatureError(EdgehaulError):
+    """A published release is unsigned, signed by a key that is not trusted, or changed since."""
+
+
 class InstallError(EdgehaulError):
     """The agent could not be installed or removed."""
 
 
 class UnreachableError(EdgehaulError):
-    """The device's agent does not answer."""
+    """The device's agent, or a server, does not answer."""
 
 
 def as_expected(error: Exception) -> EdgehaulError:

@@ -17,6 +17,7 @@ from edgehaul_core.errors import (
     GateFailedError,
     InvalidInputError,
     NotFoundError,
+    SignatureError,
     UnreachableError,
     UnsupportedModelError,
 )
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
     from edgehaul.tuning.options import TuneOptions
     from edgehaul.tuning.report import Tuning
     from edgehaul_core.headers import ModelHeader
-    from edgehaul_core.reports import Description, History, LogLine, ModelStatus
+    from edgehaul_core.reports import Description, Following, History, LogLine, ModelStatus
     from edgehaul_core.tensors import TensorSpec
 else:
     __getattr__, __dir__ = exports(
@@ -70,7 +71,7 @@ else:
             "edgehaul.tuning.options": ["TuneOptions"],
             "edgehaul.tuning.report": ["Tuning"],
             "edgehaul_core.headers": ["ModelHeader"],
-            "edgehaul_core.reports": ["Description", "History", "LogLine", "ModelStatus"],
+            "edgehaul_core.reports": ["Description", "Following", "History", "LogLine", "ModelStatus"],
             "edgehaul_core.tensors": ["TensorSpec"],
         },
     )
@@ -87,6 +88,7 @@ __all__ = [
     "DeviceStatus",
     "Diagnosis",
     "EdgehaulError",
+    "Following",
     "GateFailedError",
     "History",
     "ImageOptions",
@@ -105,6 +107,7 @@ __all__ = [
     "RolloutOptions",
     "RolloutResult",
     "Session",
+    "SignatureError",
     "TensorSpec",
     "TuneOptions",
     "Tuning",

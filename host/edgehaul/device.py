@@ -20,7 +20,7 @@ from edgehaul.reaching.prompts import Prompts
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul_core.errors import AccessDeniedError, InvalidInputError, UsageError
 from edgehaul_core.manifest import RunOptions, require_model_name
-from edgehaul_core.reports import Description, History, LogLine, ModelStatus
+from edgehaul_core.reports import Description, Following, History, LogLine, ModelStatus
 from edgehaul_core.tensors import TensorSpec
 
 # A method imports the job that it starts, so that managing a device loads neither the compiler nor NumPy.
@@ -258,6 +258,46 @@ class Device:
         if to is not None and not 0 < to <= _MAX_NUMBER:
             raise UsageError(f"{to} is not a version", hint="Versions count from 1.")
         return Deployment.of(self._client_for(name).rollback(name, to))
+
+    def follow(
+        self,
+        address: str,
+        *,
+        keys: Sequence[StrPath] = (),
+        interval_s: float = 60.0,
+        plain_http: bool = False,
+        authority: StrPath | None = None,
+        username: str | None = None,
+        password: str | None = None,
+    ) -> Following:
+        """Have the device track the tag at `address`, with no further need of this host.
+
+        It takes only what one of the public `keys` (this host's) has signed. `authority` is a PEM file that vouches
+        for the registry. The defaults are in brackets; the login is by default the user's Docker login.
+        """
+        from edgehaul.following import follow
+
+        return follow(
+            self._site(),
+            address,
+            keys=keys,
+            interval_s=interval_s,
+            plain_http=plain_http,
+            authority=authority,
+            username=username,
+            password=password,
+        )
+
+    def unfollow(self, address: str | None = None) -> list[Following]:
+        """Stop tracking that tag, or all, and return what was stopped. Models go on serving."""
+        from edgehaul.following import unfollow
+
+        return unfollow(self._client, address)
+
+    def following(self) -> list[Following]:
+        from edgehaul.following import following
+
+        return following(self._client)
 
     def load(self, name: str) -> ModelStatus:
         return self._client_for(name).load(name)

@@ -25,6 +25,7 @@ _CODES: dict[type[EdgehaulError], grpc.StatusCode] = {
     errors.CheckFailedError: _Code.FAILED_PRECONDITION,
     errors.VersionMismatchError: _Code.FAILED_PRECONDITION,
     errors.AccessDeniedError: _Code.PERMISSION_DENIED,
+    errors.SignatureError: _Code.FAILED_PRECONDITION,
     errors.DamagedFileError: _Code.DATA_LOSS,
     errors.StorageError: _Code.RESOURCE_EXHAUSTED,
     errors.OutOfMemoryError: _Code.RESOURCE_EXHAUSTED,

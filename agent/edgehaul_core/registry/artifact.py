@@ -1,0 +1,139 @@
+"""An edition as an OCI artifact: one image manifest, whose config is the edition and whose layers are its files."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, Optional
+
+from edgehaul_core import keys as signatures
+from edgehaul_core.errors import SignatureError, UnsupportedModelError, UsageError, VersionMismatchError
+from edgehaul_core.records import UnknownKeyError, from_data, to_data
+from edgehaul_core.registry.client import MANIFEST_TYPE, MAX_MANIFEST_BYTES, Repository, digest_of
+from edgehaul_core.registry.edition import Edition
+from edgehaul_core.registry.session import read_bounded
+
+SCHEMA = 1
+EDITION_TYPE = "application/vnd.edgehaul.edition.v1+json"
+FILE_TYPE = "application/vnd.edgehaul.file.v1"
+SIGNATURE = "vnd.edgehaul.signature"
+MAX_EDITION_BYTES = 32 * 2**20
+_PURPOSE = b"edgehaul edition v1\n"
+
+
+def read_edition(repository: Repository, keys: Sequence[str]) -> Optional[tuple[str, Edition]]:
+    """The digest of the tag's manifest, and its edition; None if there is no such tag.
+
+    Only the manifest is fetched or parsed before one of the public `keys` has vouched for the edition.
+    """
+    manifest = repository.manifest()
+    if manifest is None:
+        return None
+    digest, size_bytes = _signed_config(manifest, keys, repository)
+    with repository.blob(digest.partition(":")[2]) as (_, pieces):
+        try:
+            data = read_bounded(pieces, size_bytes, "the edition")
+        except UnsupportedModelError:
+            data = b""
+    if digest_of(data) != digest:
+        raise SignatureError(f"the edition at {repository.address} is not the one that was signed")
+    return digest_of(manifest), _parse(data)
+
+
+def read_unverified(repository: Repository) -> Optional[Edition]:
+    """What the tag claims, for a publisher that is about to replace it. Nothing in it may be run or signed."""
+    manifest = repository.manifest()
+    if manifest is None:
+        return None
+    digest, size_bytes, _ = _config(manifest, repository)
+    with repository.blob(digest.partition(":")[2]) as (_, pieces):
+        return _parse(read_bounded(pieces, size_bytes, "the edition"))
+
+
+def write_edition(repository: Repository, edition: Edition, private_key: str) -> tuple[str, int]:
+    """Move the tag to `edition`, whose files must be there. Returns the manifest's digest and the edition's size."""
+    data = _compact({"schema": SCHEMA, **to_data(edition)})
+    digest = digest_of(data)
+    signature = signatures.sign(private_key, _PURPOSE + digest.encode())
+    manifest = _compact(
+        {
+            "schemaVersion": 2,
+            "mediaType": MANIFEST_TYPE,
+            "artifactType": EDITION_TYPE,
+            "config": {"mediaType": EDITION_TYPE, "digest": digest, "size": len(data)},
+            "layers": [
+                {"mediaType": FILE_TYPE, "digest": f"sha256:{file.digest}", "size": file.size_bytes}
+                for file in edition.files
+            ],
+            "annotations": {SIGNATURE: base64.b64encode(signature).decode()},
+        }
+    )
+    if len(data) > MAX_EDITION_BYTES or len(manifest) > MAX_MANIFEST_BYTES:
+        raise UsageError(
+            f"{len(edition.files)} files are more than a tag can list", hint="Give fewer samples or fewer targets."
+        )
+    repository.put_blob(digest.partition(":")[2], data)
+    repository.put_manifest(manifest)
+    return digest_of(manifest), len(data)
+
+
+def _signed_config(manifest: bytes, keys: Sequence[str], repository: Repository) -> tuple[str, int]:
+    digest, size_bytes, text = _config(manifest, repository)
+    if not text:
+        raise SignatureError(f"{repository.address} is not signed", hint="Publish it with `deploy publish`.")
+    try:
+        signature = base64.b64decode(text, validate=True)
+    except (ValueError, TypeError):
+        signature = b""
+    if not any(signatures.verifies(key, signature, _PURPOSE + digest.encode()) for key in keys):
+        raise SignatureError(
+            f"{repository.address} is signed by no trusted key, or was changed after it was signed",
+            hint="If you trust its publisher, name their public key with --key.",
+        )
+    return digest, size_bytes
+
+
+def _config(manifest: bytes, repository: Repository) -> tuple[str, int, Any]:
+    """The edition's digest, size and signature, as the manifest gives them."""
+    try:
+        data = json.loads(manifest)
+        kind, digest, size_bytes = (data["config"][key] for key in ("mediaType", "digest", "size"))
+        if re.fullmatch(r"application/vnd\.edgehaul\.edition\.v\d+\+json", kind) and kind != EDITION_TYPE:
+            raise _too_new(f"its type is {kind:.80}")
+        if kind != EDITION_TYPE or not re.fullmatch("sha256:[0-9a-f]{64}", digest) or type(size_bytes) is not int:
+            raise ValueError(kind)
+        signature = (data.get("annotations") or {}).get(SIGNATURE)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise UnsupportedModelError(
+            f"{repository.address} holds something other than an Edgehaul release", hint="Name another tag."
+        ) from error
+    if size_bytes > MAX_EDITION_BYTES:
+        raise UnsupportedModelError(f"the edition at {repository.address} is larger than {MAX_EDITION_BYTES} bytes")
+    return digest, size_bytes, signature
+
+
+def _parse(text: bytes) -> Edition:
+    try:
+        data = json.loads(text)
+        schema = data.pop("schema", None) if isinstance(data, dict) else None
+        if not isinstance(schema, int):
+            raise ValueError("it has no schema number")
+        if schema != SCHEMA:
+            raise UnknownKeyError(f"its schema is {schema}, not {SCHEMA}")
+        return from_data(Edition, data)
+    except UnknownKeyError as error:
+        raise _too_new(str(error)) from error
+    except (ValueError, RecursionError, UsageError) as error:
+        raise UnsupportedModelError(f"the edition is malformed: {error}") from error
+
+
+def _too_new(sign: str) -> VersionMismatchError:
+    return VersionMismatchError(
+        f"the edition comes from a newer Edgehaul: {sign}", hint="Upgrade the side that reads it."
+    )
+
+
+def _compact(data: Any) -> bytes:
+    return json.dumps(data, sort_keys=True, separators=(",", ":")).encode()

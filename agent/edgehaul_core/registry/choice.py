@@ -1,0 +1,22 @@
+"""Which of a publication's variants suit a device."""
+
+from __future__ import annotations
+
+from edgehaul_core.registry.edition import Publication, Variant
+
+_SIMULATOR = "ascend-sim"
+
+
+def variants_for(publication: Publication, default_backend: str, machine: str) -> list[Variant]:
+    """In the order to try: the publisher's, except that a device whose back end is not `cpu` takes its own first.
+
+    The simulator is only for a device whose back end it is, and there it stands in for Ascend.
+    """
+    backends = {variant.manifest.backend for variant in publication.variants}
+    excluded = "ascend" if default_backend == _SIMULATOR and _SIMULATOR in backends else _SIMULATOR
+    suited = [
+        variant
+        for variant in publication.variants
+        if variant.machine in (None, machine) and variant.manifest.backend != excluded
+    ]
+    return sorted(suited, key=lambda variant: default_backend == "cpu" or variant.manifest.backend != default_backend)
