@@ -19,6 +19,7 @@ from edgehaul_core import __version__
 from edgehaul_core.endpoint import LOCK_NAME, running_pid, socket_path
 from edgehaul_core.errors import ConflictError
 from edgehaul_core.files import sync
+from edgehaul_core.reports import ENROLMENT_NAME
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,12 @@ def serve(store: Path) -> None:
         undo.callback(log.info, "agent stopped")
         undo.callback(parts.manager.stop)
         parts.manager.reset(RESTORE_PATIENCE_S)
+        undo.callback(parts.following.stop)
+        parts.following.start()
+        if (store / ENROLMENT_NAME).exists():
+            from edgehaul_agent.following.enrolment import enrol
+
+            enrol(parts, store / ENROLMENT_NAME)
         undo.enter_context(Listeners(parts, socket_path(store)))
         # Another thread may take the signal, and the main one runs its handler only when it wakes.
         while not stopping.wait(0.25):

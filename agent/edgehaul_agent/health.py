@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from edgehaul_agent.parts import Parts
 from edgehaul_agent.sensors import memory
-from edgehaul_agent.sensors.monitor import Sensors
-from edgehaul_agent.serving.roster import Roster
 from edgehaul_agent.serving.supervisor import RECENT_S
-from edgehaul_agent.store.blobs import Blobs
 from edgehaul_core.files import format_size
 from edgehaul_core.reports import DEGRADED, FAILED, HEALTHY, SERVING, Health
 
 LOW_DISK_BYTES = 100 * 10**6
 
 
-def assess(roster: Roster, blobs: Blobs, sensors: Sensors, port_faults: Iterable[str]) -> Health:
-    hardware, telemetry = sensors.latest()
+def assess(parts: Parts, port_faults: Iterable[str]) -> Health:
+    roster = parts.roster
+    hardware, telemetry = parts.sensors.latest()
     reasons = [*port_faults, *roster.damage()]
     for supervisor in roster.all():
         name, failure, losses = (
@@ -31,10 +30,12 @@ def assess(roster: Roster, blobs: Blobs, sensors: Sensors, port_faults: Iterable
             reasons.append(f"{name} {verb}: {failure.message}")
         elif failure and losses > 1:
             reasons.append(f"{name} lost {losses} workers within {RECENT_S / 60:g} minutes: {failure.message}")
-    disk_free_bytes = blobs.free_bytes()
+    following = parts.following.statuses()
+    reasons += parts.following.faults()
+    disk_free_bytes = parts.blobs.free_bytes()
     if disk_free_bytes < LOW_DISK_BYTES:
         reasons.append(f"only {format_size(disk_free_bytes)} of disk is free")
     reasons += [condition.text for condition in telemetry.conditions if condition.degrading]
     state = DEGRADED if reasons else HEALTHY
-    models = tuple(roster.statuses())
-    return Health(state, tuple(reasons), models, disk_free_bytes, memory.available_bytes(), hardware, telemetry)
+    models, memory_bytes = tuple(roster.statuses()), memory.available_bytes()
+    return Health(state, tuple(reasons), models, disk_free_bytes, memory_bytes, hardware, telemetry, following)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from edgehaul_agent.following.on_demand import OnDemand
 from edgehaul_agent.sensors.monitor import Sensors
 from edgehaul_agent.serving.manager import Manager
 from edgehaul_agent.serving.roster import Roster
@@ -13,13 +15,23 @@ from edgehaul_agent.store.identity import Identity
 from edgehaul_agent.store.journal import Journal
 from edgehaul_agent.store.scrubber import Scrubber
 
+if TYPE_CHECKING:
+    from edgehaul_agent.following.followers import Followers
+
 
 class Parts:
     def __init__(self, store: Path, journal: Journal) -> None:
+        self.store = store
         self.journal = journal
         self.catalog = Catalog(store)
         self.identity = Identity(store, self.catalog.report)
         self.blobs = Blobs(store, self.catalog.digests)
         self.sensors = Sensors(store)
         self.roster = Roster(self.catalog, Scrubber(store, self.catalog))
-        self.manager = Manager(self.catalog, self.blobs, self.roster)
+        self.following = OnDemand(store, self._followers)
+        self.manager = Manager(self.catalog, self.blobs, self.roster, self.following)
+
+    def _followers(self) -> Followers:
+        from edgehaul_agent.following.followers import Followers
+
+        return Followers(self)

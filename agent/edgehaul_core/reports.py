@@ -16,6 +16,8 @@ HEALTHY, DEGRADED, UNREACHABLE = "healthy", "degraded", "unreachable"
 WAITING, CURRENT, HELD, UPDATING, REFUSED = "waiting", "current", "held", "updating", "refused"
 FOLLOWING_STATES = (WAITING, CURRENT, HELD, UPDATING, FAILED, REFUSED, UNREACHABLE)
 DEFAULT_KEEP_RELEASES = 8
+ENROLMENT_NAME = "enrolment.json"
+"""The file by which a bundle tells an agent what to follow, where no call can."""
 
 
 @dataclass(frozen=True)

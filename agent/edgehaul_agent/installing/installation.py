@@ -21,7 +21,8 @@ from edgehaul_agent.installing.snapshot import Snapshot
 from edgehaul_core import __version__
 from edgehaul_core.endpoint import INSTALL_FOLDER, TRIAL_LINK, find_answer, running_pid, socket_path
 from edgehaul_core.errors import ConflictError, EdgehaulError, InstallError
-from edgehaul_core.files import sync
+from edgehaul_core.files import sync, write_private
+from edgehaul_core.reports import ENROLMENT_NAME
 
 _NOBODY = Path("nobody")
 _IMPORT_TIMEOUT_S = 300.0
@@ -62,7 +63,9 @@ class Installation:
             self._link(self._current, earlier or version)
             chosen = service.register(self._store)
             if start:
-                self._switch(earlier, version)
+                self._switch(earlier, version, bundle)
+            else:
+                self._enrol(bundle)
             undo.pop_all()
             for other in version.parent.iterdir():
                 if other != version:
@@ -140,13 +143,19 @@ class Installation:
                 )
                 raise InstallError(f"{module} does not import on the device, so nothing changed: {cause}", hint=hint)
 
-    def _switch(self, earlier: Optional[Path], version: Path) -> None:
+    def _enrol(self, bundle: Path) -> None:
+        """The agent takes the enrolment up when it starts, so each clone of an image does so for itself."""
+        if (bundle / ENROLMENT_NAME).exists():
+            write_private(self._store / ENROLMENT_NAME, (bundle / ENROLMENT_NAME).read_text(encoding="utf-8"))
+
+    def _switch(self, earlier: Optional[Path], version: Path, bundle: Path) -> None:
         serving = self._serving(earlier)
         self._snapshot.discard()
         try:
             self._link(self._trial, _NOBODY)
             control.stop(self._store)
             self._snapshot.take()
+            self._enrol(bundle)
             self._link(self._trial, version)
             self._ask(version, "start")
             states = self._ask(version, "models")["models"]

@@ -120,8 +120,7 @@ class Management:
         return self._model_list()
 
     def GetHealth(self, request: pb.HealthRequest, context: ServicerContext) -> pb.Health:
-        parts = self._parts
-        return to_message(pb.Health, assess(parts.roster, parts.blobs, parts.sensors, self._ports.faults.values()))
+        return to_message(pb.Health, assess(self._parts, self._ports.faults.values()))
 
     def ReadLog(self, request: pb.LogRequest, context: ServicerContext) -> pb.Log:
         lines = self._parts.journal.tail(request.lines, request.model if request.HasField("model") else None)
@@ -134,7 +133,8 @@ class Management:
 
     def Unfollow(self, request: pb.UnfollowRequest, context: ServicerContext) -> pb.UnfollowResponse:
         address = request.address if request.HasField("address") else None
-        return pb.UnfollowResponse(addresses=self._parts.following.unfollow(address))
+        ended = self._parts.following.unfollow(address)
+        return pb.UnfollowResponse(ended=[to_message(pb.Following, each) for each in ended])
 
     def GetNetwork(self, request: pb.NetworkRequest, context: ServicerContext) -> pb.Network:
         return self._network()

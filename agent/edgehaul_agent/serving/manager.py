@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
-from typing import Optional
+from typing import Optional, Protocol
 
 from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.claims import Claims
@@ -39,8 +39,17 @@ from edgehaul_core.reports import (
 log = logging.getLogger(__name__)
 
 
+class Followed(Protocol):
+    """The models that follow a registry. It is called during a model's turn, so no follower's change comes between."""
+
+    def changed_by_hand(self, name: str) -> tuple[str, ...]: ...
+
+    def require_unfollowed(self, name: str) -> None: ...
+
+
 class Manager:
-    def __init__(self, catalog: Catalog, blobs: Blobs, roster: Roster) -> None:
+    def __init__(self, catalog: Catalog, blobs: Blobs, roster: Roster, followed: Followed) -> None:
+        self._followed = followed
         self._catalog = catalog
         self._blobs = blobs
         self._roster = roster
@@ -85,7 +94,14 @@ class Manager:
             self._claims.drop(claim)
 
     def activate(
-        self, manifest: Manifest, settings: DeviceSettings, pushed_by: str, wanted: Wanted, rollout: str = ""
+        self,
+        manifest: Manifest,
+        settings: DeviceSettings,
+        pushed_by: str,
+        wanted: Wanted,
+        rollout: str = "",
+        *,
+        by_hand: bool = True,
     ) -> Activation:
         name = manifest.name
         with self._changing(name, wanted, rollout) as wanted, self._blobs.holding(manifest.files):
@@ -101,8 +117,7 @@ class Manager:
             known = _same_release(history, manifest, settings if rollout else None)
             sound = self._roster.is_serving(name) and name not in self._damaged
             if known and known is active and known.settings == settings and sound:
-                self._pushed(name)
-                return Activation(known, known.version, changed=False)
+                return self._pushed(Activation(known, known.version, changed=False), by_hand)
 
             def commit(description: Description, check: CheckResult) -> Release:
                 if check.status != PASSED and not manifest.check.waived:
@@ -113,15 +128,13 @@ class Manager:
                 self._catalog.activate(release, stepping_back=False, spare=bool(rollout))
                 return release
 
-            activation = self._change(active, Candidate(manifest, settings, commit, wanted))
-            self._pushed(name)
-            return activation
+            return self._pushed(self._change(active, Candidate(manifest, settings, commit, wanted)), by_hand)
 
     def rollback(self, name: str, version: Optional[int], wanted: Wanted) -> Activation:
         with self._changing(name, wanted) as wanted:
             history = self._catalog.history(name)
             target = self._catalog.served_before(name) if version is None else version
-            return self._serve_again(history, _kept(history, target), wanted, stepping_back=version is None)
+            return self._held(self._serve_again(history, _kept(history, target), wanted, stepping_back=version is None))
 
     def restore(self, name: str, rollout: str, version: int, wanted: Wanted, *, loaded: bool) -> ModelStatus:
         with self._changing(name, wanted, rollout) as wanted:
@@ -132,6 +145,7 @@ class Manager:
             else:
                 self._catalog.activate(release, stepping_back=True, loaded=False)
                 self._withdraw(name)
+            self._followed.changed_by_hand(name)
             self._blobs.collect()
             log.info("rollout %s returned it to version %d", rollout, version, extra={"model": name})
             return self._roster.status(name)
@@ -144,8 +158,10 @@ class Manager:
 
     def load(self, name: str, wanted: Wanted) -> ModelStatus:
         with self._changing(name, wanted) as wanted:
-            history = self._catalog.history(name)
+            history, was_unloaded = self._catalog.history(name), self._roster.get(name) is None
             self._serve_again(history, history.active, wanted, stepping_back=False)
+            if was_unloaded:
+                self._followed.changed_by_hand(name)
             return self._roster.status(name)
 
     def unload(self, name: str, wanted: Wanted) -> ModelStatus:
@@ -153,12 +169,15 @@ class Manager:
             self._catalog.history(name)
             self._catalog.set_loaded(name, False)
             self._withdraw(name)
+            self._followed.changed_by_hand(name)
             log.info("unloaded", extra={"model": name})
             return self._roster.status(name)
 
     def remove(self, name: str, wanted: Wanted, rollout: str = "") -> None:
         with self._changing(name, wanted, rollout):
             self._catalog.history(name)
+            if not rollout:  # A rollout removes only what it has brought.
+                self._followed.require_unfollowed(name)
             self._catalog.remove(name)
             self._withdraw(name)
             self._blobs.collect()
@@ -190,11 +209,17 @@ class Manager:
             self._claims.require(name, rollout)
             yield wanted
 
-    def _pushed(self, name: str) -> None:
+    def _pushed(self, activation: Activation, by_hand: bool) -> Activation:
         """A push, even one that sent nothing, is the cure for damage and the end of interrupted transfers."""
+        name = activation.release.manifest.name
         self._damaged.discard(name)
         self._catalog.clear_faults()
         self._blobs.partials.forget(name)
+        return self._held(activation) if by_hand else activation
+
+    def _held(self, activation: Activation) -> Activation:
+        warnings = self._followed.changed_by_hand(activation.release.manifest.name)
+        return replace(activation, warnings=activation.warnings + warnings)
 
     def _withdraw(self, name: str) -> None:
         if old := self._roster.replace(name, None):

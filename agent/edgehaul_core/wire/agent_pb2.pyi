@@ -569,10 +569,10 @@ class UnfollowRequest(_message.Message):
     def __init__(self, address: _Optional[str] = ...) -> None: ...
 
 class UnfollowResponse(_message.Message):
-    __slots__ = ("addresses",)
-    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
-    addresses: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, addresses: _Optional[_Iterable[str]] = ...) -> None: ...
+    __slots__ = ("ended",)
+    ENDED_FIELD_NUMBER: _ClassVar[int]
+    ended: _containers.RepeatedCompositeFieldContainer[Following]
+    def __init__(self, ended: _Optional[_Iterable[_Union[Following, _Mapping]]] = ...) -> None: ...
 
 class Hardware(_message.Message):
     __slots__ = ("machine", "board", "soc", "os", "kernel", "cores", "features", "accelerators", "versions", "power_mode")

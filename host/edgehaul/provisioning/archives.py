@@ -25,6 +25,7 @@ from edgehaul.provisioning.platforms import Plan
 from edgehaul_core import __version__
 from edgehaul_core.errors import InstallError
 from edgehaul_core.files import replacing
+from edgehaul_core.reports import ENROLMENT_NAME
 
 TOP = "edgehaul-agent"
 _RESOLVE_TIMEOUT_S = 1800.0
@@ -59,6 +60,13 @@ def code_archive() -> bytes:
         members += _members(package_folder(package), f"{TOP}/code/{package}")
     output = io.BytesIO()
     _pack(members, output, last=True)
+    return output.getvalue()
+
+
+def enrolment_archive(text: str) -> bytes:
+    """It may hold passwords, so it unpacks owner-only."""
+    output = io.BytesIO()
+    _pack([(f"{TOP}/{ENROLMENT_NAME}", text.encode())], output, last=False, mode=0o600)
     return output.getvalue()
 
 
@@ -115,13 +123,13 @@ def _members(folder: Path, prefix: str) -> Iterator[tuple[str, bytes]]:
             yield f"{prefix}/{relative.as_posix()}", path.read_bytes()
 
 
-def _pack(members: Iterable[tuple[str, bytes]], output: IO[bytes], *, last: bool) -> int:
+def _pack(members: Iterable[tuple[str, bytes]], output: IO[bytes], *, last: bool, mode: int = 0o644) -> int:
     """Returns the unpacked size. Written by hand because `tarfile` always ends the stream."""
     total_bytes = 0
     with gzip.GzipFile("", "wb", 3, output, mtime=0) as packed:
         for name, content in members:
             entry = tarfile.TarInfo(name)
-            entry.size = len(content)
+            entry.size, entry.mode = len(content), mode
             total_bytes += packed.write(entry.tobuf() + content + bytes(-len(content) % tarfile.BLOCKSIZE))
         packed.write(bytes(tarfile.RECORDSIZE * last))
     return total_bytes

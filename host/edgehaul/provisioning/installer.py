@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.home import Home
@@ -20,6 +21,9 @@ from edgehaul_core.endpoint import ANSWER_MARK, INSTALL_FOLDER
 from edgehaul_core.errors import InstallError, NotFoundError, StorageError
 from edgehaul_core.files import format_size, read_chunks, replacing
 from edgehaul_core.records import from_data
+
+if TYPE_CHECKING:
+    from edgehaul_core.registry.subscription import Enrolment
 
 _COMMAND_TIMEOUT_S = 700.0
 _INSTALL_TIMEOUT_S = 4 * 3600.0
@@ -141,11 +145,19 @@ def uninstall(reach: Reach) -> bool:
     return True
 
 
-def write_bundle(platform: Platform, home: Home, output: Path, backends: Sequence[str] = ()) -> None:
-    """One archive that installs the agent on a bare device of that platform. It holds no identity."""
+def write_bundle(
+    platform: Platform, home: Home, output: Path, backends: Sequence[str] = (), enrolment: Enrolment | None = None
+) -> None:
+    """One archive that installs the agent on a bare device of that platform. It holds no identity.
+
+    With an `enrolment`, which may hold passwords, only its owner can read it.
+    """
     libraries = archives.libraries_for(plan_for(platform, backends), home, refresh=False)
-    with replacing(output) as draft, draft.open("wb") as file:
-        file.writelines(chain(read_chunks(libraries.archive), [archives.code_archive()]))
+    enrolling = [archives.enrolment_archive(enrolment.to_json())] if enrolment else []
+    with replacing(output) as draft:
+        draft.touch(mode=0o600 if enrolment else 0o666, exist_ok=False)
+        with draft.open("wb") as file:
+            file.writelines(chain(read_chunks(libraries.archive), enrolling, [archives.code_archive()]))
 
 
 def _require_room(platform: Platform, needed_bytes: int) -> None:

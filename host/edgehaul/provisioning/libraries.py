@@ -42,6 +42,7 @@ LIBRARIES = (
     Library("protobuf", "google.protobuf", "4.21", "python3-protobuf"),
     NUMPY,
     Library("cryptography", "cryptography", "3.4", "python3-cryptography", "it can be reached through SSH alone"),
+    Library("oras", "oras", "0.2.33", lacking="it cannot follow a registry"),
     Library("zstandard", "zstandard", "0.19", "python3-zstandard", "it takes models uncompressed"),
     Library("pyfastcdc", "pyfastcdc", "0.3", lacking="it does not look for chunks that it has already"),
     ONNXRUNTIME,

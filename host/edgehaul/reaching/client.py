@@ -19,6 +19,7 @@ from edgehaul_core.reports import (
     Capabilities,
     Description,
     DeviceSettings,
+    Following,
     Health,
     History,
     KernelList,
@@ -37,11 +38,14 @@ if TYPE_CHECKING:
     from edgehaul.reaching.builder import BuilderClient
     from edgehaul.reaching.lab import LabClient
     from edgehaul.sending.cargo import Cargo
+    from edgehaul_core.registry.subscription import Subscription
 
 HELLO_TIMEOUT_S = 8.0
 QUERY_TIMEOUT_S = 30.0
 # The agent applies a release's own limits to loading and running, and pings notice a dead peer.
 WORK_TIMEOUT_S = MAX_TIMEOUT_S
+_FOLLOW_TIMEOUT_S = 120.0
+"""The agent imports its libraries during the first such call, which takes a slow board long."""
 
 
 class Outputs(dict[str, Array]):
@@ -151,6 +155,14 @@ class AgentClient:
     def log(self, lines: int, model: str | None) -> list[LogLine]:
         answer = self._call("ReadLog", pb.LogRequest(lines=lines, model=model), QUERY_TIMEOUT_S)
         return [from_message(LogLine, line) for line in answer.lines]
+
+    def follow(self, subscription: Subscription) -> Following:
+        request = to_message(pb.Subscription, subscription)
+        return from_message(Following, self._call("Follow", request, _FOLLOW_TIMEOUT_S))
+
+    def unfollow(self, address: str | None) -> list[Following]:
+        answer = self._call("Unfollow", pb.UnfollowRequest(address=address), QUERY_TIMEOUT_S)
+        return [from_message(Following, ended) for ended in answer.ended]
 
     def network(self) -> Network:
         return from_message(Network, self._call("GetNetwork", pb.NetworkRequest(), QUERY_TIMEOUT_S))

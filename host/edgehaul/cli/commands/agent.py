@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from edgehaul.cli import follow_flags, registry_flags, terminal
 from edgehaul.cli import options as opt
-from edgehaul.cli import terminal
 from edgehaul.cli.reporting import Selection, one_by_one, report
-from edgehaul.cli.views import devices
+from edgehaul.cli.views import devices, following
 from edgehaul.device import Device
 from edgehaul.home import Home
 from edgehaul.names import backend_named
@@ -79,9 +79,30 @@ def bundle(
     own_onnxruntime: Annotated[
         str | None, typer.Option(metavar="X.Y", help="Leave ONNX Runtime out: the device has a build of this version.")
     ] = None,
+    follow: Annotated[
+        list[str] | None, typer.Option(metavar="oci://HOST/REPO:TAG", help="The agent follows this tag; repeatable.")
+    ] = None,
+    interval: follow_flags.Interval = None,
+    key: registry_flags.Keys = None,
+    username: follow_flags.Username = None,
+    password_stdin: follow_flags.PasswordStdin = False,
+    plain_http: registry_flags.PlainHttp = False,
+    registry_ca: registry_flags.RegistryCa = None,
+    metrics_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The agent sends its metrics there, by remote write.")
+    ] = None,
+    metrics_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="The agent serves /metrics there.")
+    ] = None,
     as_json: opt.Json = False,
 ) -> None:
     """Write one archive that installs the agent with no network, for closed sites and system images."""
+    from edgehaul.following import enrolment_for, subscription_for
+
+    home, backends = Home.from_environment(), [backend_named(name) for name in backend or ()]
+    given = follow_flags.given(follow, interval, key, username, password_stdin, plain_http, registry_ca)
+    subscriptions = [subscription_for(home, tag, backend=[*backends, "cpu"][0], **given) for tag in follow or ()]
+    enrolment = enrolment_for(subscriptions, metrics_url, metrics_address)
     platform = Platform(
         machine.strip().casefold(),
         python.strip(),
@@ -89,10 +110,16 @@ def bundle(
         modules={"onnxruntime": own_onnxruntime},
         providers=tuple(PROVIDERS.values()) if own_onnxruntime else (),
     )
-    write_bundle(platform, Home.from_environment(), output, [backend_named(name) for name in backend or ()])
+    write_bundle(platform, home, output, backends, enrolment)
+    following.note_defaults(subscriptions, own_key=not key, own_login=username is None, recipient="The bundle")
     size_bytes = output.stat().st_size
     if as_json:
-        terminal.print_json({"file": str(output), "platform": str(platform), "size_bytes": size_bytes})
+        follows = [subscription.address for subscription in subscriptions]
+        terminal.print_json(
+            {"file": str(output), "platform": str(platform), "size_bytes": size_bytes, "follows": follows}
+        )
     else:
         terminal.say(f"wrote {output} ({format_size(size_bytes)}) for {platform}", "bold")
+        for subscription in subscriptions:
+            terminal.say(f"  its agent follows {subscription.address}, every {subscription.interval_s:g} s")
         terminal.say(f"  on the device: tar xzf {output.name} && python3 {TOP}/install.py")

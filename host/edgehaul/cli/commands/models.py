@@ -123,8 +123,14 @@ def unload(
     as_json: opt.Json = False,
 ) -> None:
     """Stop serving a model and free its memory; its releases stay."""
-    outcomes = Selection(device, group, everything).each(lambda target: target.unload(name))
-    report(outcomes, as_json, one_by_one(releases.show_state), asdict)
+
+    def unload_one(target: Device) -> releases.Unloaded:
+        status = target.unload(name)
+        return releases.Unloaded(status, [each.hold for each in target.following() if each.model == name and each.hold])
+
+    outcomes = Selection(device, group, everything).each(unload_one)
+    show = one_by_one(lambda device, done: releases.show_state(device, done.status))
+    report(outcomes, as_json, show, lambda done: {**asdict(done.status), "warnings": done.warnings})
 
 
 @app.command()

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from edgehaul.cli import terminal
 from edgehaul_core.reports import History, ModelStatus
 
 _SHORT_DIGEST = 12
+
+
+class Unloaded(NamedTuple):
+    status: ModelStatus
+    warnings: list[str]
 
 
 def show_state(device: str, model: ModelStatus) -> None:

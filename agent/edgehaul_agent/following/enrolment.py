@@ -1,0 +1,26 @@
+"""Taking up what a bundle left in the store for an agent that no host will reach."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgehaul_core.errors import EdgehaulError, as_expected
+from edgehaul_core.registry.subscription import Enrolment
+
+if TYPE_CHECKING:
+    from edgehaul_agent.parts import Parts
+
+
+def enrol(parts: Parts, path: Path) -> None:
+    """The file goes once all of it has taken effect. Until then, each start tries again."""
+    try:
+        enrolment, identity = Enrolment.from_json(path.read_bytes()), parts.identity
+        if enrolment.metrics:
+            identity.remember(replace(identity.network, metrics=enrolment.metrics), identity.expires_unix_s)
+        for subscription in enrolment.subscriptions:
+            parts.following.follow(subscription)
+        path.unlink()
+    except (EdgehaulError, OSError) as error:
+        parts.catalog.report(f"the bundle's enrolment was not taken up: {as_expected(error)}")

@@ -1,0 +1,150 @@
+"""Everything that a device follows, and how that bears on changes by hand."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Collection
+from dataclasses import replace
+from importlib import import_module
+from typing import TYPE_CHECKING, Optional
+
+from edgehaul_agent.following.ledger import Entry, Ledger, Progress, Verdict
+from edgehaul_agent.following.schedule import first_delay_s
+from edgehaul_agent.following.track import Track
+from edgehaul_core.errors import ConfigError, ConflictError, StorageError
+from edgehaul_core.registry.subscription import Subscription
+from edgehaul_core.reports import FAILED, Following
+
+if TYPE_CHECKING:
+    from edgehaul_agent.parts import Parts
+
+log = logging.getLogger(__name__)
+
+
+class Followers:
+    """Takes up the stored subscriptions as it is made. Each has a thread, for which nobody ever waits."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._lock = threading.RLock()
+        self._ledger = Ledger(parts.store, parts.catalog.report)
+        self._unsaved: Optional[str] = None
+        self._tracks = {entry.subscription.address: self._track(entry) for entry in self._ledger.read()}
+        for track in self._tracks.values():
+            self._start(track, first_delay_s(track.subscription.interval_s))
+
+    def follow(self, subscription: Subscription) -> Following:
+        """Following an address again ends a hold and forgets a failure. The model and the replay floor stay."""
+        _require_libraries()
+        with self._lock:
+            earlier = self._tracks.get(subscription.address)
+            kept = earlier.progress if earlier else Progress()
+            track = self._track(Entry(subscription, replace(kept, digest=None, verdict=None, taken=None, held=False)))
+            self._replace({**self._tracks, subscription.address: track})
+            track.log(logging.INFO, f"every {subscription.interval_s:g} s")
+            self._start(track, 0)
+            return track.status()
+
+    def unfollow(self, addresses: Collection[str]) -> None:
+        with self._lock:
+            self._replace({address: track for address, track in self._tracks.items() if address not in addresses})
+        for address in addresses:
+            log.info("no longer following %s", address)
+
+    def stop(self) -> None:
+        with self._lock:
+            for track in self._tracks.values():
+                track.ended.set()
+
+    def statuses(self) -> tuple[Following, ...]:
+        return tuple(track.status() for _, track in sorted(self._tracks.items()))
+
+    def faults(self) -> list[str]:
+        with self._lock:
+            if self._unsaved:
+                self._save()
+            faults = [fault for track in self._tracks.values() for fault in track.faults()]
+            return [*faults, *filter(None, [self._unsaved])]
+
+    def changed_by_hand(self, name: str) -> tuple[str, ...]:
+        """Hold the change, unless it leaves the followed release serving. Returns warnings for whoever made it."""
+        with self._lock:
+            track = self._owner(name)
+            if track is None:
+                return ()
+            taken, supervisor = track.progress.taken, self._parts.roster.get(name)
+            followed = taken.manifest if taken and taken.publication == track.progress.selected else None
+            if followed and supervisor and supervisor.release.manifest.identity == followed.identity:
+                track.note(held=False)
+                return ()
+            # Whoever stepped in has dealt with a release that failed. A refusal is found again by the next poll.
+            track.note(held=True, verdict=None, digest=None)
+            track.log(logging.INFO, "a change by hand holds")
+            return tuple(filter(None, [track.hold()]))
+
+    def require_unfollowed(self, name: str) -> None:
+        if track := self._owner(name):
+            address = track.subscription.address
+            raise ConflictError(
+                f"{name!r} follows {address}, and would come back", hint=f"Run `deploy unfollow {address}` first."
+            )
+
+    def pin(self, track: Track, name: str) -> None:
+        """Give the model's name to `track`, or raise ConflictError if another subscription has it."""
+        with self._lock:
+            if (owner := self._owner(name)) and owner.subscription.address != track.subscription.address:
+                raise ConflictError(
+                    f"{name!r} follows {owner.subscription.address} already",
+                    hint="End one of the two with `deploy unfollow`.",
+                )
+            track.note(model=name)
+
+    def _owner(self, name: str) -> Optional[Track]:
+        return next((track for track in self._tracks.values() if track.progress.model == name), None)
+
+    def _track(self, entry: Entry) -> Track:
+        return Track(entry, self._lock, self._save)
+
+    def _replace(self, tracks: dict[str, Track]) -> None:
+        """Nothing changes if it cannot be saved."""
+        self._write(tracks)
+        for track in set(self._tracks.values()) - set(tracks.values()):
+            track.ended.set()
+        self._tracks = tracks
+
+    def _save(self) -> None:
+        """On a full disk, progress counts all the same, and is saved later."""
+        try:
+            self._write(self._tracks)
+        except StorageError as error:
+            self._unsaved = error.message
+
+    def _write(self, tracks: dict[str, Track]) -> None:
+        self._ledger.write([Entry(track.subscription, track.progress) for track in tracks.values()])
+        self._unsaved = None
+
+    def _start(self, track: Track, delay_s: float) -> None:
+        def run() -> None:
+            try:
+                _require_libraries()
+            except ConfigError as error:
+                track.poll_ended(Verdict(FAILED, str(error)))
+                return
+            from edgehaul_agent.following.poller import Poller
+
+            Poller(track, self._parts, self.pin).run(delay_s)
+
+        threading.Thread(target=run, name="follower", daemon=True).start()
+
+
+def _require_libraries() -> None:
+    try:
+        for module in ("cryptography", "edgehaul_core.registry.client", "edgehaul_core.registry.artifact"):
+            import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f"following a registry needs the oras and cryptography packages on the device: {error}",
+            hint="Run `deploy agent install`. Where that has no wheels to bring, install python3-cryptography, "
+            "and oras with pip, for the agent's Python.",
+        ) from error

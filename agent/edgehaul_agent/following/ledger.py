@@ -1,0 +1,110 @@
+"""The subscriptions, and how far each has come, as the store keeps them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Optional
+
+from edgehaul_agent.following.on_demand import LEDGER_NAME
+from edgehaul_agent.store.sealed import is_sealed, sealed
+from edgehaul_agent.store.twins import Twins, restored
+from edgehaul_core.errors import StorageError, VersionMismatchError
+from edgehaul_core.manifest import Manifest
+from edgehaul_core.records import UnknownKeyError, from_data, to_data
+from edgehaul_core.registry.subscription import Subscription
+
+SCHEMA = 1
+_LOST = (
+    f"{LEDGER_NAME} and its copy were damaged, so the device follows nothing; "
+    "check the disk, and run `deploy follow` again"
+)
+_NEWER = f"{LEDGER_NAME} was written by a newer agent"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A state of `Following`, and why."""
+
+    state: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Taken:
+    """The variant that a follower last made serve, from the publication of that number."""
+
+    publication: int
+    published_by: str
+    manifest: Manifest
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`digest` is what the tag pointed to when it was last dealt with, and `verdict` why nothing came of that.
+
+    `floor` is the highest edition so far. `selected` is the publication that is meant for this device now, and
+    `newest` the highest that ever was: only a higher one ends a hold.
+    """
+
+    model: Optional[str] = None
+    floor: Optional[int] = None
+    digest: Optional[str] = None
+    verdict: Optional[Verdict] = None
+    selected: Optional[int] = None
+    newest: Optional[int] = None
+    taken: Optional[Taken] = None
+    held: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    subscription: Subscription
+    progress: Progress = field(default_factory=Progress)
+
+
+class Ledger:
+    """Damage is told to `report`. The caller holds a lock. The agent's umask keeps the passwords owner-only."""
+
+    def __init__(self, store: Path, report: Callable[[str], None]) -> None:
+        self._twins = Twins(store / LEDGER_NAME, is_sealed)
+        self._report = report
+        self._too_new = False
+
+    def read(self) -> list[Entry]:
+        source, entries = self._twins.sound(), []
+        if source:
+            state = json.loads(source.read_bytes())
+            try:
+                if state["schema"] != SCHEMA:
+                    raise UnknownKeyError(f"its schema is {state['schema']}")
+                entries = [from_data(Entry, data) for data in state["entries"]]
+            except UnknownKeyError:
+                self._too_new = True
+                self._report(f"{_NEWER}, so the device follows nothing; run `deploy agent install`")
+                return []
+        if any(path.exists() for path in self._twins.paths) and not self._twins.agree():
+            damaged = self._twins.set_aside_damaged()
+            for text in map(restored, damaged) if source else [_LOST]:
+                self._report(text)
+            with suppress(StorageError):
+                self.write(entries)
+        return entries
+
+    def write(self, entries: Sequence[Entry]) -> None:
+        """With no entries nothing stays, not even a damaged file's password."""
+        if self._too_new:
+            raise VersionMismatchError(_NEWER, hint="Upgrade the agent with `deploy agent install`.")
+        text = sealed({"schema": SCHEMA, "entries": to_data(entries)})
+        try:
+            self._twins.write(lambda draft: draft.write_text(text))
+            for path in () if entries else reversed(self._twins.paths):
+                path.with_name(f"{path.name}.damaged").unlink(missing_ok=True)
+                path.unlink(missing_ok=True)
+        except OSError as error:
+            raise StorageError(
+                f"the device cannot save what it follows: {error.strerror}", hint="Free some space there."
+            ) from error

@@ -1,0 +1,153 @@
+"""One subscription's polls: what the tag holds, and whether to take it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, Optional
+
+from edgehaul_agent.following.fetching import PASSING, Fetcher
+from edgehaul_agent.following.ledger import Taken, Verdict
+from edgehaul_agent.following.schedule import next_delay_s
+from edgehaul_agent.following.track import Track
+from edgehaul_core import errors
+from edgehaul_core.errors import CancelledError, EdgehaulError, as_expected
+from edgehaul_core.registry.address import Address
+from edgehaul_core.registry.artifact import read_edition
+from edgehaul_core.registry.client import Repository
+from edgehaul_core.registry.edition import Edition, Publication
+from edgehaul_core.reports import FAILED, REFUSED, UNREACHABLE, WAITING
+
+if TYPE_CHECKING:
+    from edgehaul_agent.parts import Parts
+
+_EMPTY = Verdict(WAITING, "the tag holds no release")
+_SETBACKS = {errors.UnreachableError: UNREACHABLE, errors.AccessDeniedError: REFUSED, errors.ConflictError: WAITING}
+
+
+class Poller:
+    """What a tag points to is dealt with once. Only a setback, which is not the release's fault, is tried again."""
+
+    def __init__(self, track: Track, parts: Parts, pin: Callable[[Track, str], None]) -> None:
+        self._track = track
+        self._parts = parts
+        self._pin = pin
+        self._fetcher = Fetcher(track, parts)
+
+    def run(self, delay_s: float) -> None:
+        """Until the subscription ends. One connection, and its token, serve for as long as nothing goes wrong."""
+        subscription, failures = self._track.subscription, 0
+        repository: Optional[Repository] = None
+        with ExitStack() as connection:
+            while not self._track.ended.wait(delay_s):
+                try:
+                    repository = repository or connection.enter_context(
+                        Repository(Address.parse(subscription.address), subscription.login)
+                    )
+                    setback = self._poll(repository)
+                except CancelledError:
+                    setback = None
+                except Exception as failure:  # noqa: BLE001  Nobody may be there to start this thread again.
+                    error = as_expected(failure)
+                    setback = Verdict(_SETBACKS.get(type(error), FAILED), str(error))
+                    connection.close()
+                    repository = None
+                self._track.poll_ended(setback)
+                failures = failures + 1 if setback else 0
+                delay_s = next_delay_s(subscription.interval_s, failures)
+
+    def _poll(self, repository: Repository) -> Optional[Verdict]:
+        track = self._track
+        digest = repository.tag_digest()
+        track.answered()
+        if track.progress.held and track.progress.model not in self._parts.catalog.models():
+            track.note(held=False, digest=None)  # What was held is lost.
+        if digest is None:
+            track.note(digest=None, verdict=_EMPTY)
+        elif digest != track.progress.digest and (setback := self._deal_with(repository, digest)):
+            return setback
+        self._repair(repository)
+        return None
+
+    def _deal_with(self, repository: Repository, digest: str) -> Optional[Verdict]:
+        try:
+            found = read_edition(repository, self._track.subscription.keys)
+            if found is None:
+                return _EMPTY
+            digest, edition = found
+            self._require_successor(edition)
+        except (errors.SignatureError, errors.UnsupportedModelError, errors.VersionMismatchError) as error:
+            self._conclude(digest, Verdict(REFUSED, str(error)))
+            return None
+        try:
+            self._pin(self._track, edition.name)
+        except errors.ConflictError as error:
+            return Verdict(REFUSED, str(error))
+        self._conclude(digest, self._take(repository, edition))
+        return None
+
+    def _require_successor(self, edition: Edition) -> None:
+        progress = self._track.progress
+        if progress.floor is not None and edition.number < progress.floor:
+            raise errors.SignatureError(
+                f"the tag holds edition {edition.number}, a replay: the device has seen edition {progress.floor}",
+                hint="To go back to an older model, publish it again.",
+            )
+        if progress.model not in (None, edition.name):
+            raise errors.UnsupportedModelError(
+                f"the tag now holds the model {edition.name!r}, and the device follows it for {progress.model!r}",
+                hint="Publish under the earlier name, or run `deploy unfollow` and `deploy follow`.",
+            )
+
+    def _take(self, repository: Repository, edition: Edition) -> Optional[Verdict]:
+        track, publication = self._track, edition.publication_for(self._parts.identity.device_id)
+        self._select(edition, publication)
+        if publication is None:
+            return Verdict(WAITING, f"the release is staged to {edition.percent}% of followers, and not to this one")
+        taken = track.progress.taken
+        if track.progress.held or (taken and taken.publication == publication.number):
+            return None
+        try:
+            manifest = self._fetcher.serve_first_that_works(repository, publication)
+        except PASSING:
+            raise
+        except EdgehaulError as error:
+            if track.progress.held:
+                return None
+            return Verdict(FAILED, f"the release of edition {publication.number} was not taken: {error.message}")
+        track.note(taken=Taken(publication.number, publication.published_by, manifest))
+        return None
+
+    def _select(self, edition: Edition, publication: Optional[Publication]) -> None:
+        """Saved before anything is fetched, so that a change by hand from now on holds against this publication."""
+        track, number = self._track, publication.number if publication else None
+        with track.lock:
+            progress = track.progress
+            changes: dict[str, Any] = {"floor": edition.number, "selected": number, "digest": None, "verdict": None}
+            if number is not None and (progress.newest is None or number > progress.newest):
+                # After a hold, what was taken is no longer what serves.
+                changes.update(newest=number, held=False, taken=None if progress.held else progress.taken)
+            track.note(**changes)
+
+    def _conclude(self, digest: str, verdict: Optional[Verdict]) -> None:
+        self._track.note(digest=digest, verdict=verdict)
+        if verdict:
+            self._track.log(logging.INFO if verdict.state == WAITING else logging.WARNING, verdict.detail)
+
+    def _repair(self, repository: Repository) -> None:
+        """The manifest was verified when it was taken, so this works whatever the tag holds now."""
+        track, taken = self._track, self._track.progress.taken
+        if taken is None or track.progress.held or not self._is_harmed(taken.manifest.name):
+            return
+        track.log(logging.WARNING, "the release is damaged or lost, and is fetched again")
+        try:
+            self._fetcher.repair(repository, taken.manifest, taken.published_by)
+        except PASSING:
+            raise
+        except EdgehaulError as error:
+            track.note(taken=None, verdict=Verdict(FAILED, f"the release could not be repaired: {error.message}"))
+
+    def _is_harmed(self, name: str) -> bool:
+        self._parts.roster.damage()  # Has the scrubber read what has changed.
+        return name not in self._parts.catalog.models() or self._parts.roster.status(name).damaged
