@@ -128,3 +128,11 @@ def test_a_device_that_hangs_holds_no_page_and_is_asked_once(monkeypatch):
     assert [reader.read("cam", []).read_unix_s for _ in range(3)] == [None] * 3
     thawed.set()
     assert len(asked) <= 1
+
+
+def test_a_large_fleet_comes_in_pages_and_is_counted_whole(show):
+    shown = show(*(seen(f"cam-{number}", model()) for number in range(201)))
+    for path, key in (("/", "devices"), ("/models/net", "placements")):
+        assert [len(shown.api(f"{path}?page={page}")[key]) for page in (1, 2, 9)] == [200, 1, 1]
+        assert "cam-200" in shown.page(f"{path}?page=2") and 'page=2">Next' in shown.page(path)
+    assert shown.api("/?page=2")["counts"]["healthy"] == 201 and shown.ask("/?page=0").status == 400

@@ -6,16 +6,16 @@ from edgehaul import Device
 from edgehaul.home import Home
 from edgehaul.inventory import Inventory
 from edgehaul.monitoring.monitor import Monitor
+from edgehaul.monitoring.polling import Polled
 from edgehaul.reaching.prompts import Prompts
 from edgehaul_core.errors import AccessDeniedError, ConfigError, NotFoundError, UsageError
 from support.board import wait_until
 from support.sightings import lost, seen
 
 
-def monitoring(home, interval_s=0.02, **options):
-    return Monitor(
-        Home.from_environment(), lambda: Inventory(home / "devices").names(), interval_s=interval_s, **options
-    )
+def monitoring(home, interval_s=0.02, on_sighting=None, **options):
+    source = Polled(Home.from_environment(), lambda: Inventory(home / "devices").names(), **options)
+    return Monitor(source, interval_s=interval_s, on_sighting=on_sighting)
 
 
 def test_a_real_fleet_is_followed_as_its_agents_and_files_change(home, board):
@@ -26,7 +26,7 @@ def test_a_real_fleet_is_followed_as_its_agents_and_files_change(home, board):
         idle, running = monitor.sightings()
         assert (idle.name, idle.state, idle.groups, idle.last_good) == ("idle", "unreachable", ("line",), None)
         assert running.answer.agent.pid == board.agent.pid and not (home / "agents/idle").exists()
-        assert monitor.device("BOARD").models() == []
+        assert monitor.source.device("BOARD").models() == []
 
         board.kill_agent()
         wait_until(lambda: monitor.sighting("board").state == "unreachable")
@@ -39,7 +39,7 @@ def test_a_real_fleet_is_followed_as_its_agents_and_files_change(home, board):
         wait_until(lambda: {s.name: s.state for s in monitor.sightings()} == {"new": "unreachable", "board": "healthy"})
         assert "new.toml" in monitor.sighting("new").status.reasons[0]
         with pytest.raises(ConfigError):
-            monitor.device("new")
+            monitor.source.device("new")
         with pytest.raises(NotFoundError):
             monitor.sighting("idle")
     wait_until(lambda: not {"board", "idle", "new"} & {thread.name for thread in threading.enumerate()})
@@ -90,7 +90,7 @@ def test_a_connection_that_ended_is_made_anew_before_the_device_counts_as_lost(h
     (home / "devices/a.toml").touch()
     statuses, states = iter([seen().status, lost().status]), []
     monkeypatch.setattr(Device, "status", lambda _: next(statuses, seen().status))
-    monkeypatch.setattr("edgehaul.monitoring.monitor._AT_ONCE_S", 60)
+    monkeypatch.setattr("edgehaul.monitoring.polling._AT_ONCE_S", 60)
     with monitoring(home, on_sighting=lambda sighting: states.append(sighting.state)):
         wait_until(lambda: len(states) > 2)
     assert set(states) == {"healthy"}

@@ -63,7 +63,7 @@ def watch_twice(as_json=False):
         return rounds.pop()
 
     with pytest.raises(KeyboardInterrupt):
-        watching.watch(SimpleNamespace(interval_s=0, sightings=sightings), as_json)
+        watching.watch(SimpleNamespace(interval_s=0, sightings=sightings, warning=None), as_json)
 
 
 def test_watching_in_json_is_one_line_for_each_round(capsys):

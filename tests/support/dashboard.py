@@ -29,13 +29,14 @@ def seen(name, *models, groups=(), celsius=None, reasons=(), board="Raspberry Pi
 
 
 class Shown(ExitStack):
-    """It stands in for the monitor, too. Whatever address `access` names, it listens on loopback."""
+    """It stands in for the monitor and its source, too. Whatever address `access` names, it listens on loopback."""
 
     interval_s = 1.0
+    origin = fault = warning = None
 
     def __init__(self, home, sightings, access):
         super().__init__()
-        self.home, self.fleet = home, list(sightings)
+        self.home, self.fleet, self.source = home, list(sightings), self
         self.history = self.enter_context(History(home))
         listener = self.enter_context(listen("127.0.0.1", 0))
         self.port = listener.getsockname()[1]
@@ -52,6 +53,9 @@ class Shown(ExitStack):
 
     def device(self, name):
         raise UnreachableError(f"{name} has no agent")
+
+    def series(self, name, since_unix_s):
+        return None
 
     def ask(self, path, method="GET", **headers):
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:

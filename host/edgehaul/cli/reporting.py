@@ -20,8 +20,7 @@ from edgehaul.inventory import Inventory
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError
 
 if TYPE_CHECKING:
-    from edgehaul.monitoring.monitor import Monitor
-    from edgehaul.monitoring.sighting import Sighting
+    from edgehaul.monitoring.monitor import Source
 
 T = TypeVar("T")
 FAILED, WRONG_USAGE, UNREACHABLE = 1, 2, 3
@@ -84,19 +83,17 @@ class Selection:
     def backend_of(self, name: str) -> str:
         return self._inventory.get(name).backend
 
-    def monitor(self, interval_s: float, on_sighting: Callable[[Sighting], object] | None = None) -> Monitor:
+    def source(self) -> Source:
         """Follows the inventory as it changes, and starts only the agents that `--device` names."""
-        from edgehaul.monitoring.monitor import Monitor
+        from edgehaul.monitoring.polling import Polled
 
         for name in self._named:
             self._inventory.get(name)  # A mistyped name is an error now, not a dead device for ever.
-        return Monitor(
+        return Polled(
             self._home,
             lambda: self._select(Inventory(self._home.devices)),
-            interval_s=interval_s,
             start=self._named,
             prompts=self._prompts,
-            on_sighting=on_sighting,
         )
 
     def _select(self, inventory: Inventory) -> list[str]:

@@ -40,9 +40,9 @@ class _Page:
 
 _PAGES = (
     _Page("/", "Fleet", Pages.fleet),
-    _Page("/devices/{name}", "Fleet", Pages.device),
+    _Page("/devices/{name:path}", "Fleet", Pages.device),
     _Page("/models", "Models", Pages.models),
-    _Page("/models/{name}", "Models", Pages.model),
+    _Page("/models/{name:path}", "Models", Pages.model),
     _Page("/rollouts", "Rollouts", Pages.rollouts),
     _Page("/rollouts/{id}", "Rollouts", Pages.rollout),
     _Page("/sessions", "Profiles", Pages.sessions, settled=True),
@@ -53,10 +53,14 @@ _PAGES = (
 
 def app_of(home: Home, monitor: Monitor, history: History, access: Access) -> ASGIApp:
     pages = Pages(home, monitor, history)
-    refresh_s = min(max(monitor.interval_s, _FASTEST_REFRESH_S), _SLOWEST_REFRESH_S)
+    origin = monitor.source.origin
+    refresh_s = min(max(monitor.interval_s, _FASTEST_REFRESH_S), _SETTLED_REFRESH_S if origin else _SLOWEST_REFRESH_S)
+
+    def provenance() -> Data:
+        return {"origin": origin, "warning": monitor.warning}
 
     def answer(page: _Page, request: Request) -> Response:
-        data = page.read(pages, {**request.query_params, **request.path_params})
+        data = provenance() | page.read(pages, {**request.query_params, **request.path_params})
         if _wants_json(request):
             return Response(json_of(data), media_type=_JSON)
         query = request.scope["query_string"].decode("latin-1")
@@ -72,8 +76,8 @@ def app_of(home: Home, monitor: Monitor, history: History, access: Access) -> AS
             error = NotFoundError(f"there is no page at {request.scope['path']!r:.200}")
         status = 404 if isinstance(error, NotFoundError) else 400 if isinstance(error, UsageError) else 500
         if _wants_json(request):
-            return Response(json_of({"error": str(error)}), status, media_type=_JSON)
-        data = {"error": str(error), "section": None, "api": None, "refresh_s": refresh_s}
+            return Response(json_of({"error": str(error), **provenance()}), status, media_type=_JSON)
+        data = {"error": str(error), "section": None, "api": None, "refresh_s": refresh_s, **provenance()}
         return HTMLResponse(html_of("error.html", data), status)
 
     def expose(_: Request) -> Response:
@@ -81,7 +85,8 @@ def app_of(home: Home, monitor: Monitor, history: History, access: Access) -> AS
 
     routes = [
         *(Route(prefix + page.path, partial(answer, page)) for page in _PAGES for prefix in ("", _API)),
-        Route("/metrics", expose),
+        # What came from Prometheus is not offered to it again: a lost device would keep itself alive.
+        *([] if origin else [Route("/metrics", expose)]),
         Route("/static/report.css", lambda _: Response(STYLE, media_type="text/css")),
         Mount("/static", StaticFiles(packages=[("edgehaul.dashboard", "static")])),
     ]

@@ -49,14 +49,13 @@ def row_of(sighting: Sighting, interval_s: float) -> Row:
     telemetry = known.telemetry or Telemetry()
     hottest, busiest = telemetry.highest(TEMPERATURE_C), telemetry.highest(LOAD_PERCENT, GPU, NPU)
     traffic = [model.traffic for model in known.models if model.traffic]
-    age_s = sighting.age_s
     return Row(
         name=sighting.name,
         groups=sighting.groups,
         state=sighting.state,
         reasons=sighting.status.reasons if sighting.status else (),
-        stale=age_s is not None and (sighting.answer is None or age_s > STALE_S + interval_s),
-        age_s=age_s,
+        stale=sighting.is_stale(STALE_S + interval_s),
+        age_s=sighting.age_s,
         simulated=sighting.simulated,
         hardware=_kind_of(known.hardware),
         temperature_c=hottest.value if hottest else None,

@@ -2,37 +2,41 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from typing import Any
+from math import ceil
+from typing import Any, TypeVar
 
 from edgehaul.dashboard.details import DetailReader
 from edgehaul.dashboard.overview import Row, in_order, last_known, matching, row_of, spreads_of
 from edgehaul.dashboard.plots import deployments_of
 from edgehaul.home import Home
-from edgehaul.monitoring.history import MAX_EVENTS, History
+from edgehaul.monitoring.history import MAX_EVENTS, History, Series
 from edgehaul.monitoring.monitor import Monitor
 from edgehaul.monitoring.sighting import WAITING, WORST_FIRST
 from edgehaul.names import suggest
 from edgehaul.profiling.comparison import compare
 from edgehaul.profiling.store import SessionStore
 from edgehaul.rollouts.journal import Journal
-from edgehaul_core.errors import NotFoundError, StorageError, UsageError
+from edgehaul_core.errors import EdgehaulError, NotFoundError, StorageError, UsageError
 
+T = TypeVar("T")
 Data = dict[str, Any]
 Asked = Mapping[str, str]
 """The parameters of a request's path and query."""
 
 SPANS_S = {"1h": 3600, "6h": 21_600, "1d": 86_400, "7d": 604_800, "30d": 2_592_000}
+ROWS_PER_PAGE = 200
 _EVENTS, _ROLLOUTS, _SESSIONS = 15, 20, 100
 
 
 class Pages:
     def __init__(self, home: Home, monitor: Monitor, history: History) -> None:
         self._home, self._monitor, self._history = home, monitor, history
-        self._details = DetailReader(monitor.device)
+        self._details = DetailReader(monitor.source.device)
 
     def fleet(self, asked: Asked) -> Data:
         """`counts` and `events` are of the devices that pass the group and text filters."""
@@ -46,12 +50,15 @@ class Pages:
             events, faults = self._history.events(None, MAX_EVENTS), []
         except StorageError as error:
             events, faults = [], [str(error)]
+        chosen = in_order((row for row in found if view["state"] in ("", row.state)), view["sort"])
+        devices, paging = _page_of(chosen, asked)
         return {
             "view": view,
+            "paging": paging,
             "total": len(rows),
             "counts": {state: counts[state] for state in WORST_FIRST if counts[state] or state != WAITING},
             "groups": sorted({group for row in rows for group in row.groups}),
-            "devices": in_order((row for row in found if view["state"] in ("", row.state)), view["sort"]),
+            "devices": devices,
             "usual_digests": _usual_digests(rows),
             "events": [event for event in events if event.device in names][:_EVENTS],
             "faults": faults,
@@ -64,7 +71,9 @@ class Pages:
             raise UsageError(f"there is no span {span!r:.60}", hint=f"Choose from {', '.join(SPANS_S)}.")
         name, status, since_unix_s = sighting.name, last_known(sighting), time.time() - SPANS_S[span]
         models = [model.name for model in status.models]
-        details = self._details.read(name, models) if sighting.answer else self._details.known(name)
+        reachable = sighting.answer and not self._monitor.source.origin
+        details = self._details.read(name, models) if reachable else self._details.known(name)
+        series, faults = self._series(name, since_unix_s)
         events, summary = self._history.events(name, MAX_EVENTS), row_of(sighting, self._monitor.interval_s)
         return {
             "summary": summary,
@@ -73,7 +82,8 @@ class Pages:
             "usual_digests": _usual_digests(self._rows()),
             "span": span,
             "spans": list(SPANS_S),
-            "series": self._history.series(name, since_unix_s),
+            "series": series,
+            "faults": faults,
             "deployments": [one for one in deployments_of(details.histories, events) if one.unix_s >= since_unix_s],
             "events": events[:_EVENTS],
         }
@@ -85,7 +95,8 @@ class Pages:
         spreads, name = spreads_of(self._rows()), asked["name"]
         if name not in spreads:
             raise NotFoundError(f"no device has a model named {name!r:.200}", hint=suggest(name, spreads))
-        return _fields_of(spreads[name])
+        placements, paging = _page_of(spreads[name].placements, asked)
+        return _fields_of(spreads[name]) | {"placements": placements, "paging": paging}
 
     def rollouts(self, asked: Asked) -> Data:
         return {"rollouts": Journal(self._home).recent(_ROLLOUTS), "limit": _ROLLOUTS}
@@ -105,8 +116,27 @@ class Pages:
         store = SessionStore(self._home)
         return _fields_of(compare(store.get(asked["baseline"]), store.get(asked["candidate"])))
 
+    def _series(self, name: str, since_unix_s: float) -> tuple[list[Series], list[str]]:
+        """The charts, or why there are none."""
+        if self._monitor.source.origin and self._monitor.fault:
+            return [], ["There are no charts until it answers."]
+        try:
+            kept = self._monitor.source.series(name, since_unix_s)
+        except EdgehaulError as error:
+            return [], [str(error)]
+        return self._history.series(name, since_unix_s) if kept is None else kept, []
+
     def _rows(self) -> list[Row]:
         return [row_of(sighting, self._monitor.interval_s) for sighting in self._monitor.sightings()]
+
+
+def _page_of(rows: Sequence[T], asked: Asked) -> tuple[Sequence[T], dict[str, int]]:
+    """A page past the end is the last, since a live list may shrink."""
+    number, pages = asked.get("page") or "1", max(ceil(len(rows) / ROWS_PER_PAGE), 1)
+    if not re.fullmatch("[1-9][0-9]{0,8}", number):
+        raise UsageError(f"there is no page {number!r:.60}", hint=f"Give a number from 1 to {pages}.")
+    page = min(int(number), pages)
+    return rows[(page - 1) * ROWS_PER_PAGE : page * ROWS_PER_PAGE], {"page": page, "pages": pages, "rows": len(rows)}
 
 
 def _usual_digests(rows: list[Row]) -> dict[str, str | None]:

@@ -20,10 +20,10 @@ from edgehaul.profiling.page import body_of
 from edgehaul_core.files import format_size
 
 _TONES = {
-    **dict.fromkeys(["healthy", "serving", "passed", "faster", "done", "unchanged"], "good"),
+    **dict.fromkeys(["healthy", "serving", "passed", "faster", "done", "unchanged", "current"], "good"),
     **dict.fromkeys(["degraded", "loading", "skipped", "pending", "returning", "returned", "interrupted"], "warn"),
-    **dict.fromkeys(["unreachable", "failed", "slower", "stopped"], "bad"),
-    **dict.fromkeys(["running", "pushing", "soaking"], "time"),
+    **dict.fromkeys(["unreachable", "failed", "slower", "stopped", "refused"], "bad"),
+    **dict.fromkeys(["running", "pushing", "soaking", "updating"], "time"),
 }
 
 

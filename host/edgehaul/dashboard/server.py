@@ -6,7 +6,7 @@ import errno
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import uvicorn
@@ -17,7 +17,7 @@ from edgehaul.dashboard.access import Access
 from edgehaul.dashboard.app import app_of
 from edgehaul.home import Home
 from edgehaul.monitoring.history import History
-from edgehaul.monitoring.monitor import Monitor, Sighting
+from edgehaul.monitoring.monitor import Monitor, Sighting, Source
 from edgehaul.monitoring.webhook import Webhook
 from edgehaul_core.errors import ConflictError, UsageError
 
@@ -27,7 +27,8 @@ _CLOSING_S = 2
 @contextmanager
 def dashboard(
     home: Home,
-    monitor_of: Callable[[Callable[[Sighting], None]], Monitor],
+    source: Source,
+    interval_s: float,
     *,
     access: Access,
     port: int,
@@ -35,8 +36,7 @@ def dashboard(
 ) -> Iterator[str]:
     """While it is entered, the fleet is polled, and its dashboard is at the URL that this gives.
 
-    `monitor_of` makes the monitor from its `on_sighting`. Port 0 is any free one. Bad arguments and a port in use are
-    refused before any device is contacted.
+    Port 0 is any free one. Bad arguments and a port in use are refused before any device is contacted.
     """
     with ExitStack() as undo:
         webhook = undo.enter_context(Webhook(webhook_url)) if webhook_url is not None else None
@@ -44,11 +44,11 @@ def dashboard(
         history = undo.enter_context(History(home))
 
         def record(sighting: Sighting) -> None:
-            for event in history.record(sighting):
+            for event in history.record(sighting, with_figures=source.origin is None):
                 if webhook:
                     webhook.send(event)
 
-        monitor = undo.enter_context(monitor_of(record))
+        monitor = undo.enter_context(Monitor(source, interval_s=interval_s, on_sighting=record))
         yield undo.enter_context(serving(app_of(home, monitor, history, access), listener))
 
 

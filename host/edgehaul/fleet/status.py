@@ -13,7 +13,7 @@ from edgehaul.reaching.link import Reach
 from edgehaul_core.endpoint import running_pid
 from edgehaul_core.errors import UnreachableError
 from edgehaul_core.readings import Hardware, Telemetry
-from edgehaul_core.reports import DEGRADED, UNREACHABLE, AgentInfo, ModelStatus
+from edgehaul_core.reports import DEGRADED, UNREACHABLE, AgentInfo, Following, ModelStatus
 
 MAX_CLOCK_ERROR_S = 3600.0
 EXPIRY_WARNING_S = 30 * 86_400.0
@@ -21,16 +21,19 @@ EXPIRY_WARNING_S = 30 * 86_400.0
 
 @dataclass(frozen=True)
 class AgentStatus:
-    """`endpoint` is a gRPC target that works from this host, or None behind SSH."""
+    """`endpoint` is a gRPC target that works from this host, or None behind SSH.
 
-    pid: int
+    Prometheus does not hold `pid`, `hostname` and `python`.
+    """
+
+    pid: int | None
     version: str
     endpoint: str | None
     transport: str
     device_id: str
-    hostname: str
+    hostname: str | None
     machine: str
-    python: str
+    python: str | None
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class DeviceStatus:
     memory_available_bytes: int | None = None
     hardware: Hardware | None = None
     telemetry: Telemetry | None = None
+    following: tuple[Following, ...] = ()
 
 
 def local_if_running(home: Home) -> list[str]:
@@ -63,16 +67,18 @@ def read_status(reach: Reach) -> DeviceStatus:
     reasons = (*health.reasons, *time_faults(info))
     state = DEGRADED if reasons else health.state
     free = (health.disk_free_bytes, health.memory_available_bytes)
-    return DeviceStatus(state, reasons, agent, health.models, *free, health.hardware, health.telemetry)
+    return DeviceStatus(
+        state, reasons, agent, health.models, *free, health.hardware, health.telemetry, health.following
+    )
 
 
 def time_faults(info: AgentInfo) -> Iterator[str]:
     if abs(info.clock_unix_s - time.time()) > MAX_CLOCK_ERROR_S:
-        yield f"the device's clock says {_date(info.clock_unix_s)}; set it, or certificates will fail there"
+        yield f"the device's clock says {date_of(info.clock_unix_s)}; set it, or certificates will fail there"
     expires = info.certificate_expires_unix_s
     if expires is not None and expires - time.time() < EXPIRY_WARNING_S:
-        yield f"the device's certificate ends on {_date(expires)}; run `deploy access renew`"
+        yield f"the device's certificate ends on {date_of(expires)}; run `deploy access renew`"
 
 
-def _date(unix_s: float) -> str:
+def date_of(unix_s: float) -> str:
     return f"{datetime.fromtimestamp(unix_s, UTC):%Y-%m-%d %H:%M} UTC"

@@ -91,20 +91,21 @@ class History:
         with self._lock:
             self._db.close()
 
-    def record(self, sighting: Sighting) -> list[Event]:
+    def record(self, sighting: Sighting, *, with_figures: bool = True) -> list[Event]:
         """Keep the sighting, and return the device's events that are new since the last call, oldest first.
 
         An event is stored once, and returned by each History that was open at the time: a dashboard with a webhook
-        must not lose it to one without.
+        must not lose it to one without. Figures are left out where the source keeps them itself.
         """
         if sighting.status is None:
             return []
-        device, figures = sighting.name, dict(islice(_figures(sighting.answer), MAX_SERIES))
+        device, figures = sighting.name, dict(islice(_figures(sighting.answer if with_figures else None), MAX_SERIES))
         with self._transaction("IMMEDIATE"):
             now = self._clock()
             if abs(now - self._pruned_unix_s) > _PRUNE_EVERY_S:
                 self._prune(now)
-            for step_s in RINGS:
+            # Even an empty row keeps the device from being pruned.
+            for step_s in RINGS if with_figures else [max(RINGS)]:
                 self._merge(device, step_s, now, figures)
             self._add_events(device, sighting.status, now)
             rows = self._db.execute(

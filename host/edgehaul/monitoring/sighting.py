@@ -10,7 +10,7 @@ from edgehaul.names import SIMULATOR
 from edgehaul_core.reports import DEGRADED, HEALTHY, UNREACHABLE
 
 WAITING = "waiting"
-"""The state of a device whose first poll has not ended."""
+"""The state of a device whose first poll has not ended, or whose source does not answer."""
 WORST_FIRST = (UNREACHABLE, DEGRADED, WAITING, HEALTHY)
 
 
@@ -19,7 +19,7 @@ class Sighting:
     """`status` is the latest poll's, or None before the first has ended.
 
     `last_good` is the latest that the agent itself gave, and `age_s` its age by the host's clock.
-    `backend` is that of the device's file.
+    `backend` is that of the device's file. `lag_s` is how old a source's answers may be when all is well.
     """
 
     name: str
@@ -28,6 +28,7 @@ class Sighting:
     last_good: DeviceStatus | None = None
     age_s: float | None = None
     backend: str | None = None
+    lag_s: float = 0.0
 
     @property
     def state(self) -> str:
@@ -37,6 +38,10 @@ class Sighting:
     def answer(self) -> DeviceStatus | None:
         """The status, if the agent answered the latest poll."""
         return None if self.state == UNREACHABLE else self.status
+
+    def is_stale(self, after_s: float) -> bool:
+        """Whether `last_good` is older than `after_s`, or than a failed poll."""
+        return self.age_s is not None and (self.answer is None or self.age_s > after_s + self.lag_s)
 
     @property
     def simulated(self) -> bool:

@@ -3,13 +3,13 @@
 import signal
 import threading
 from contextlib import suppress
-from functools import partial
 from typing import Annotated
 
 import typer
 
 from edgehaul.addresses import Address
 from edgehaul.cli import options as opt
+from edgehaul.cli import prometheus_flags as prom
 from edgehaul.cli import terminal
 from edgehaul.cli.reporting import Selection
 from edgehaul.home import Home
@@ -32,19 +32,25 @@ def dashboard(
         str | None, typer.Option(metavar="URL", envvar="EDGEHAUL_WEBHOOK", help="Post each event there, as JSON.")
     ] = None,
     interval_s: Annotated[
-        float, typer.Option("--interval", min=0.1, metavar="SECONDS", help="The time between polls.")
-    ] = 5.0,
+        float | None,
+        typer.Option("--interval", min=0.1, metavar="SECONDS", help="Between polls: 5, or with --prometheus 15."),
+    ] = None,
+    prometheus: prom.Url = None,
+    token_file: prom.TokenFile = None,
+    lost_after_s: prom.LostAfter = None,
 ) -> None:
     """Show devices in a browser, live, until Ctrl-C; by default all. It only reads."""
     from edgehaul.dashboard import server
     from edgehaul.dashboard.access import Access
 
     access = Access(host.strip("[]"), token)
-    monitor_of = partial(Selection(device, group, everything, survey=True).monitor, interval_s)
+    source = prom.source_of(prometheus, token_file, lost_after_s, device, group, everything)
+    interval_s = interval_s or (prom.INTERVAL_S if source else 5.0)
+    source, home = source or Selection(device, group, everything, survey=True).source(), Home.from_environment()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
-        server.dashboard(Home.from_environment(), monitor_of, access=access, port=port, webhook_url=webhook) as url,
+        server.dashboard(home, source, interval_s, access=access, port=port, webhook_url=webhook) as url,
     ):
         terminal.say(f"The dashboard is at {url}", "bold")
         if token:

@@ -2,21 +2,25 @@
 
 from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from edgehaul.cli import options as opt
+from edgehaul.cli import prometheus_flags as prom
 from edgehaul.cli import terminal
-from edgehaul.cli.reporting import Selection, report
+from edgehaul.cli.reporting import Selection, exit_code_for, report
 from edgehaul.cli.views import devices, releases, watching
 from edgehaul.cli.views.status import show_fleet
 from edgehaul.device import Device
 from edgehaul.fleet.parallel import Outcome
 from edgehaul.fleet.status import DeviceStatus
-from edgehaul.monitoring.sighting import Sighting
+from edgehaul.monitoring.sighting import Sighting, worst_first
 from edgehaul_core.errors import EdgehaulError, NotFoundError, NotServingError, UnreachableError
 from edgehaul_core.reports import FAILED, UNREACHABLE, ModelStatus
+
+if TYPE_CHECKING:
+    from edgehaul.monitoring.monitor import Source
 
 app = typer.Typer()
 
@@ -28,21 +32,26 @@ def status(
     everything: opt.All = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it live until Ctrl-C.")] = False,
     interval_s: Annotated[
-        float, typer.Option("--interval", min=0.1, metavar="SECONDS", help="With --watch: the time between polls.")
-    ] = 2.0,
+        float | None,
+        typer.Option("--interval", min=0.1, metavar="SECONDS", help="Between polls of --watch: 2, or Prometheus's 15."),
+    ] = None,
+    prometheus: prom.Url = None,
+    token_file: prom.TokenFile = None,
+    lost_after_s: prom.LostAfter = None,
     as_json: opt.Json = False,
 ) -> None:
     """Show how devices are, worst first; by default all."""
+    if source := prom.source_of(prometheus, token_file, lost_after_s, device, group, everything):
+        if watch:
+            _watch(source, interval_s or prom.INTERVAL_S, as_json)
+        else:
+            _read_once(source, as_json)
+        return
     selection = Selection(device, group, everything, survey=True)
     if not selection.names:
         terminal.note("There are no devices yet. `deploy device add` adds one, and `local` is this machine.")
     if watch:
-        with suppress(KeyboardInterrupt), selection.monitor(interval_s) as monitor:
-            # The first round may ask for a password, which the table would draw over.
-            if selection.names:
-                terminal.note("Asking each device once...")
-            monitor.wait_for_first_round()
-            watching.watch(monitor, as_json)
+        _watch(selection.source(), interval_s or 2.0, as_json)
         return
 
     def show(results: list[tuple[str, DeviceStatus]]) -> None:
@@ -77,6 +86,29 @@ def reset(
     """End every worker, reset the device, and load the active releases again."""
     outcomes = Selection(device, group, everything).each(Device.reset)
     report(list(map(_failing_if_not_loaded, outcomes)), as_json, releases.show_models, releases.models_to_json)
+
+
+def _watch(source: "Source", interval_s: float, as_json: bool) -> None:
+    from edgehaul.monitoring.monitor import Monitor
+
+    with suppress(KeyboardInterrupt), Monitor(source, interval_s=interval_s) as monitor:
+        # The first round may ask for a password, which the table would draw over.
+        if source.origin or monitor.sightings():
+            terminal.note(f"Asking {source.origin or 'each device'} once...")
+        monitor.wait_for_first_round()
+        watching.watch(monitor, as_json)
+
+
+def _read_once(source: "Source", as_json: bool) -> None:
+    source.refresh()
+    sightings = worst_first(source.sightings())
+    if not sightings:
+        raise NotFoundError(f"{source.origin} has no series of any device", hint="Let it scrape agents, or them write.")
+    if as_json:
+        terminal.print_json({"devices": list(map(watching.entry_of, sightings))})
+    else:
+        show_fleet(sightings)
+    raise typer.Exit(exit_code_for([UnreachableError(seen.name) for seen in sightings if not seen.answer]))
 
 
 def _sighting(selection: Selection, name: str, status: DeviceStatus) -> Sighting:

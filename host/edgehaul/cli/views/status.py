@@ -118,7 +118,7 @@ def _entry(sighting: Sighting, stale_s: float) -> _Entry:
     known = sighting.last_good or DeviceStatus(sighting.state, ())
     telemetry = known.telemetry or Telemetry()
     hottest, busiest = telemetry.highest(TEMPERATURE_C), telemetry.highest(LOAD_PERCENT, GPU, NPU)
-    stale = sighting.age_s is not None and (sighting.answer is None or sighting.age_s > stale_s)
+    stale = sighting.is_stale(stale_s)
     reasons = sighting.status.reasons if sighting.status else ()
     age = [f"its figures are {_span(sighting.age_s or 0)} old"] if stale else []
     rows = [_model_cells(model, marked=sighting.simulated) for model in known.models] or [_model_cells(None)]
@@ -152,6 +152,9 @@ def _remarks(status: DeviceStatus, telemetry: Telemetry) -> Iterator[str]:
     for model in status.models:
         if model.pushed_provider:
             yield f"{model.name} was pushed under {model.pushed_provider}, and now runs on {model.provider}"
+    for followed in status.following:
+        subject = f"{followed.model} follows" if followed.model else "follows"
+        yield f"{subject} {followed.address} ({followed.state}{f': {followed.detail}' * bool(followed.detail)})"
     yield from (condition.text for condition in telemetry.conditions if not condition.degrading)
     if telemetry.age_s > STALE_S:
         yield f"some readings are {_span(telemetry.age_s)} old"

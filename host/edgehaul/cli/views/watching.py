@@ -25,14 +25,17 @@ def watch(monitor: Monitor, as_json: bool) -> None:
     interval_s, stale_s = monitor.interval_s, monitor.interval_s + STALE_S
     if as_json:
         for sightings in _rounds(monitor, interval_s):
-            terminal.print_json({"unix_s": time.time(), "devices": list(map(_entry, sightings))}, indent=None)
+            error = {"error": warning} if (warning := monitor.warning) else {}
+            document = {"unix_s": time.time(), **error, "devices": list(map(entry_of, sightings))}
+            terminal.print_json(document, indent=None)
     elif terminal.out.is_interactive:
         with Live(console=terminal.out, auto_refresh=False) as live:
             for sightings in _rounds(monitor, min(interval_s, _REDRAW_S)):
-                live.update(Text("\n").join(_cropped(_frame(sightings, stale_s), terminal.out.height)), refresh=True)
+                lines = _frame(sightings, stale_s, monitor.warning, terminal.out.height)
+                live.update(Text("\n").join(_cropped(lines, terminal.out.height, len(sightings))), refresh=True)
     else:
         for sightings in _rounds(monitor, interval_s):
-            terminal.show([*_frame(sightings, stale_s), Text()])
+            terminal.show([*_frame(sightings, stale_s, monitor.warning), Text()])
 
 
 def _rounds(monitor: Monitor, pause_s: float) -> Iterator[list[Sighting]]:
@@ -41,19 +44,26 @@ def _rounds(monitor: Monitor, pause_s: float) -> Iterator[list[Sighting]]:
         time.sleep(pause_s)
 
 
-def _frame(sightings: list[Sighting], stale_s: float) -> list[Text]:
+def _frame(sightings: list[Sighting], stale_s: float, warning: str | None, most: int | None = None) -> list[Text]:
+    """Only the first `most` devices are laid out, as thousands would take longer than a redraw."""
     title = terminal.text(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {summary(sightings)}")
-    return [title, *fleet_lines(sightings, terminal.out.width, stale_s)]
+    banner = [terminal.text(f"error: {warning}", "bold red")] if warning else []
+    if warning and not sightings:
+        return banner
+    return [*banner, title, *fleet_lines(sightings[:most], terminal.out.width, stale_s)]
 
 
-def _cropped(lines: list[Text], height: int) -> list[Text]:
+def _cropped(lines: list[Text], height: int, devices: int) -> list[Text]:
     if len(lines) <= height:
         return lines
-    return [*lines[: height - 1], terminal.text(f"{len(lines) - height + 1} more lines; --group shows fewer", "dim")]
+    more = f"{len(lines) - height + 1} more lines" + f" and {devices - height} more devices" * (devices > height)
+    return [*lines[: height - 1], terminal.text(f"{more}; --group shows fewer", "dim")]
 
 
-def _entry(sighting: Sighting) -> dict[str, Any]:
-    """As in `status --json`, with the age of the agent's last answer."""
+def entry_of(sighting: Sighting) -> dict[str, Any]:
+    """As in `status --json`, with the age of the agent's last answer, and that answer if it gives none now."""
     status = asdict(sighting.status) if sighting.status else {"state": sighting.state, "reasons": []}
     error = {"error": "; ".join(sighting.status.reasons)} if sighting.status and not sighting.answer else {}
-    return {"device": sighting.name, "ok": sighting.answer is not None, **error, **status, "age_s": sighting.age_s}
+    last_known = asdict(sighting.last_good) if sighting.last_good and not sighting.answer else None
+    seen = {"groups": sighting.groups, "age_s": sighting.age_s, "last_known": last_known}
+    return {"device": sighting.name, "ok": sighting.answer is not None, **error, **status, **seen}

@@ -90,6 +90,7 @@ function filter(event) {
   if (!form) return;
   event.preventDefault();
   const query = new URLSearchParams(location.search);
+  query.delete("page");
   for (const field of form.querySelectorAll("[name]:not([type=hidden])")) {
     if (field.value) query.set(field.name, field.value);
     else query.delete(field.name);

@@ -1,0 +1,59 @@
+"""The options that take the fleet from Prometheus, which `status` and `dashboard` share."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from edgehaul_core.errors import UsageError
+
+if TYPE_CHECKING:
+    from edgehaul.monitoring.monitor import Source
+
+INTERVAL_S = 15.0
+_MAX_TOKEN_BYTES = 16_384
+
+Url = Annotated[
+    str | None, typer.Option("--prometheus", metavar="URL", help="Take the fleet from there, and contact no device.")
+]
+TokenFile = Annotated[
+    Path | None,
+    typer.Option("--prometheus-token-file", metavar="FILE", help="Its bearer token; or EDGEHAUL_PROMETHEUS_TOKEN."),
+]
+LostAfter = Annotated[
+    float | None,
+    typer.Option("--lost-after", metavar="SECONDS", help="With --prometheus: how long a device may be silent (180)."),
+]
+
+
+def source_of(
+    url: str | None,
+    token_file: Path | None,
+    lost_after_s: float | None,
+    devices: list[str] | None,
+    groups: list[str] | None,
+    everything: bool,
+) -> Source | None:
+    """None without --prometheus."""
+    if url is None:
+        if token_file is not None or lost_after_s is not None:
+            raise UsageError("--prometheus-token-file and --lost-after need --prometheus URL")
+        return None
+    from edgehaul.monitoring.prometheus.api import Api
+    from edgehaul.monitoring.prometheus.source import LOST_AFTER_S, Reported
+
+    token = _token_in(token_file) if token_file else os.environ.get("EDGEHAUL_PROMETHEUS_TOKEN") or None
+    chosen = ((), ()) if everything else (devices or (), groups or ())
+    return Reported(Api(url, token), *chosen, LOST_AFTER_S if lost_after_s is None else lost_after_s)
+
+
+def _token_in(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return file.read(_MAX_TOKEN_BYTES).decode(errors="replace").strip()
+    except OSError as error:
+        # Not its name, which may be the token, given by mistake.
+        raise UsageError(f"the file of --prometheus-token-file cannot be read: {error.strerror}") from error

@@ -1,0 +1,1 @@
+"""A fleet as Prometheus holds it. Nothing here contacts a device."""

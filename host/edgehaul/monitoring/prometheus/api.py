@@ -1,0 +1,158 @@
+"""Prometheus's HTTP API, with a deadline and a bound on every answer."""
+
+from __future__ import annotations
+
+import json
+import re
+import threading
+import time
+from base64 import b64encode
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import unquote_to_bytes, urlsplit
+
+import requests
+
+from edgehaul_core import __version__
+from edgehaul_core.errors import AccessDeniedError, EdgehaulError, UnreachableError, UsageError
+
+T = TypeVar("T")
+Labels = Mapping[str, str]
+
+TIMEOUT_S = 30.0
+MAX_ANSWER_BYTES = 64 * 10**6
+_CONNECT_S = 5.0
+_URL_HINT = "Give the address of Prometheus's own page, as http(s)://[USER:PASSWORD@]HOST[:PORT][/PREFIX]."
+_LOGIN_HINT = "Put USER:PASSWORD@ in the URL, set EDGEHAUL_PROMETHEUS_TOKEN, or pass --prometheus-token-file."
+
+
+@dataclass(frozen=True)
+class Point:
+    """One series of an instant query. `unix_s` is when the query was evaluated, by Prometheus's clock."""
+
+    labels: Labels
+    unix_s: float
+    value: float
+
+
+class Api:
+    """Threads may share it. `name` is for messages, and holds no secret.
+
+    An outage raises UnreachableError, and a refused login AccessDeniedError.
+    """
+
+    def __init__(self, url: str, token: str | None = None, *, timeout_s: float = TIMEOUT_S) -> None:
+        try:
+            parts = urlsplit(url)
+            # An unescaped / ? or # in a password moves the rest of it out of the login, from where it would be shown.
+            stray = parts.query or parts.fragment or "@" in parts.path
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not stray
+        except ValueError:
+            usable = False
+        if not (usable and url.isprintable()):
+            raise UsageError("the URL of Prometheus cannot be used", hint=f"{_URL_HINT} Percent-encode the password.")
+        login, _, host = parts.netloc.rpartition("@")
+        if login and token is not None:
+            raise UsageError("Prometheus is given both a password and a token", hint="Leave one out.")
+        if token is not None and not re.fullmatch("[!-~]+", token):
+            raise UsageError("the token for Prometheus cannot be used", hint="Give one line of ASCII, with no space.")
+        self._authorization = token and f"Bearer {token}"
+        if login:
+            pair = unquote_to_bytes(login if ":" in login else f"{login}:")
+            self._authorization = f"Basic {b64encode(pair).decode()}"
+        self._url, self._timeout_s = f"{parts.scheme}://{host}{parts.path.rstrip('/')}", timeout_s
+        self.name = f"Prometheus at {self._url}"
+
+    def label_values(self, label: str, selectors: Sequence[str], since_unix_s: float) -> list[str]:
+        """From the index alone, so it is cheap, but it may include series that ended earlier."""
+        form = {"match[]": selectors, "start": since_unix_s}
+        return self._ask("GET", f"label/{label}/values", form, lambda data: list(map(str, data or ())))
+
+    def query(self, expression: str) -> list[Point]:
+        def parse(data: Any) -> list[Point]:
+            return [Point(dict(one["metric"]), *map(float, one["value"])) for one in data["result"]]
+
+        return self._ask("POST", "query", {"query": expression, "timeout": self._timeout_s}, parse)
+
+    def query_range(self, expression: str, times: range) -> list[tuple[Labels, dict[int, float]]]:
+        """Each series with its values, by those of `times` at which it has one."""
+
+        def parse(data: Any) -> list[tuple[Labels, dict[int, float]]]:
+            return [(dict(one["metric"]), {round(t): float(v) for t, v in one["values"]}) for one in data["result"]]
+
+        span = {"start": times[0], "end": times[-1], "step": times.step}
+        return self._ask("POST", "query_range", {"query": expression, "timeout": self._timeout_s, **span}, parse)
+
+    def _ask(self, method: str, path: str, form: Mapping[str, Any], parse: Callable[[Any], T]) -> T:
+        status, body = self._within_deadline(lambda: self._exchange(method, path, form))
+        if status in (401, 403):
+            raise AccessDeniedError(f"{self.name} refuses access ({status})", hint=_LOGIN_HINT)
+        try:
+            document = json.loads(body)
+            if status == 200:
+                return parse(document["data"])
+            reason = f": {document['error']!s:.300}"
+        except (ValueError, LookupError, TypeError, RecursionError):
+            reason = ", and redirects are not followed" if 300 <= status < 400 else ", but not as its API does"
+        if status >= 500 or status == 429:
+            raise UnreachableError(f"{self.name} cannot answer now ({status})", hint="Its log says why.")
+        hint = "--group asks for fewer devices." if status == 422 else _URL_HINT
+        raise EdgehaulError(f"{self.name} answered {status}{reason}", hint=hint)
+
+    def _within_deadline(self, work: Callable[[], T]) -> T:
+        """A socket's time-out starts anew with every byte, and does not cover the name's look-up."""
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(work())
+            except Exception as error:  # noqa: BLE001  It is raised again in the caller's thread.
+                outcome.set_exception(error)
+
+        threading.Thread(target=run, name="prometheus", daemon=True).start()
+        try:
+            return outcome.result(self._timeout_s)
+        except (TimeoutError, requests.RequestException) as error:
+            hint = "Check the URL, and that Prometheus runs."
+            if isinstance(error, requests.exceptions.SSLError):
+                hint = "REQUESTS_CA_BUNDLE names the file of a private authority."
+            raise UnreachableError(f"{self.name} does not answer: {_cause_of(error)}", hint=hint) from error
+
+    def _exchange(self, method: str, path: str, form: Mapping[str, Any]) -> tuple[int, bytearray]:
+        body, deadline = bytearray(), time.monotonic() + self._timeout_s
+        with requests.request(
+            method,
+            f"{self._url}/api/v1/{path}",
+            params=form if method == "GET" else None,
+            data=None if method == "GET" else form,
+            headers={"User-Agent": f"edgehaul/{__version__}"},
+            auth=self._authorize,
+            timeout=(_CONNECT_S, self._timeout_s),
+            allow_redirects=False,
+            stream=True,
+        ) as response:
+            for piece in response.iter_content(1 << 16):
+                body += piece
+                if len(body) > MAX_ANSWER_BYTES:
+                    message = f"{self.name} answers with more than {MAX_ANSWER_BYTES // 10**6} MB"
+                    raise EdgehaulError(message, hint="--group asks for fewer devices.")
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+            return response.status_code, body
+
+    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        """As `auth`, which keeps requests from putting a login of ~/.netrc in its place."""
+        if self._authorization:
+            request.headers["Authorization"] = self._authorization
+        return request
+
+
+def _cause_of(error: BaseException) -> str:
+    """The system's own words. The library's quote whole URLs, a proxy's among them."""
+    if isinstance(error, TimeoutError | requests.Timeout):
+        return "timed out"
+    while earlier := error.__cause__ or error.__context__:
+        error = earlier
+    return getattr(error, "strerror", None) or type(error).__name__
