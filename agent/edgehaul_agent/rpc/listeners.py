@@ -1,4 +1,4 @@
-"""The agent's three doors, and who may do what at each."""
+"""The agent's three doors, who may do what at each, and its metrics."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Optional
+from typing import TYPE_CHECKING, Any, Optional
 
 import grpc
 
+from edgehaul_agent.health import assess
 from edgehaul_agent.parts import Parts
 from edgehaul_agent.rpc.admission import THREADS, Backlog, Lanes, largest_message_bytes
 from edgehaul_agent.rpc.builder import Builder
@@ -22,8 +23,11 @@ from edgehaul_agent.rpc.server import Binding, Guard
 from edgehaul_agent.serving.supervisor import STOP_GRACE_S
 from edgehaul_core.clients import OWNER, Client
 from edgehaul_core.errors import AccessDeniedError, ConflictError, EdgehaulError, as_expected
-from edgehaul_core.reports import Network
+from edgehaul_core.reports import Health, Metrics, Network
 from edgehaul_core.wire.services import BUILDER, HEALTH, INFERENCE, LAB, MANAGEMENT, SERVER_OPTIONS
+
+if TYPE_CHECKING:
+    from edgehaul_agent.exporting.exports import Exports
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +53,7 @@ class Listeners:
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._open: dict[str, tuple[Network, grpc.Server]] = {}
+        self._exports: Optional[Exports] = None
 
     def __enter__(self) -> Listeners:
         self._restore()
@@ -60,24 +65,29 @@ class Listeners:
         with self._lock:
             self._closed.set()
             stopping = [server.stop(STOP_GRACE_S) for _, server in self._open.values()]
+            if self._exports:
+                self._exports.restore(Metrics())
         for stopped in stopping:
             stopped.wait()
 
     def configure(self, network: Network) -> None:
         """Apply and remember `network`, or raise and keep the present one."""
         identity = self._parts.identity
-        expires_unix_s = identity.expiry_of(network)
+        network, expires_unix_s = identity.completed(network), identity.expiry_of(network)
         try:
             with self._lock:
                 for door in (_DIRECT, _INFERENCE):
                     self._apply(door, network)
-                identity.remember(network, expires_unix_s)
+                if exports := self._exports_for(network):
+                    exports.apply(network.metrics or Metrics())
+                if network != identity.network:
+                    identity.remember(network, expires_unix_s)
         finally:
             self._restore()
 
     def _retry(self) -> None:
         while not self._closed.wait(_RETRY_S):
-            if self.faults:
+            if self.faults or (self._exports and self._exports.failing):
                 self._restore()
 
     def _restore(self) -> None:
@@ -89,11 +99,26 @@ class Listeners:
                 except (EdgehaulError, OSError) as error:
                     faults[door] = f"the {door} port is closed: {as_expected(error).message}"
             self.faults = faults
+            network = self._parts.identity.network
+            if not self._closed.is_set() and (exports := self._exports_for(network)):
+                exports.restore(network.metrics or Metrics())
+
+    def _exports_for(self, network: Network) -> Optional[Exports]:
+        if network.metrics and self._exports is None:
+            from edgehaul_agent.exporting.exports import Exports
+
+            self._exports = Exports(self._parts.identity.device_id, self._health)
+        return self._exports
+
+    def _health(self) -> Health:
+        return assess(self._parts, self.faults.values())
 
     def _apply(self, door: str, network: Network) -> None:
         direct = door == _DIRECT
         address = network.direct_address if direct else network.inference_address
-        wanted = replace(network, inference_address=None) if direct else Network(inference_address=address)
+        wanted = (
+            replace(network, inference_address=None, metrics=None) if direct else Network(inference_address=address)
+        )
         if door in self._open:
             if self._open[door][0] == wanted:
                 return

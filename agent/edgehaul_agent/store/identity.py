@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import secrets
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Optional
 
+from edgehaul_agent.store.sealed import is_sealed, sealed
 from edgehaul_agent.store.twins import Twins, restored
 from edgehaul_core.errors import ConfigError, StorageError
 from edgehaul_core.files import write_private
@@ -29,7 +30,7 @@ class Identity:
     """Damage is told to `report`. A device that has lost its list of revoked clients opens no port."""
 
     def __init__(self, store: Path, report: Callable[[str], None]) -> None:
-        self._twins = Twins(store / "identity.json", _is_sound)
+        self._twins = Twins(store / "identity.json", is_sealed)
         self._key_path = store / "device.key"
         self._lock = threading.Lock()
         self.network, self.revoked = Network(), frozenset[str]()
@@ -47,6 +48,23 @@ class Identity:
                 report(text)
         with suppress(*[StorageError] * existed):
             self._save()
+
+    def completed(self, network: Network) -> Network:
+        """Callers never see the authorization for metrics, so an absent one stands for the stored one.
+
+        That goes to no receiver but the one it was given for. A blank one drops it.
+        """
+        metrics, stored = network.metrics, self.network.metrics
+        if metrics is None or metrics.authorization:
+            return network
+        kept = None
+        if (
+            metrics.authorization is None
+            and stored
+            and (stored.url, stored.authority) == (metrics.url, metrics.authority)
+        ):
+            kept = stored.authorization
+        return replace(network, metrics=replace(metrics, authorization=kept))
 
     def key(self) -> bytes:
         return self._key_path.read_bytes()
@@ -85,7 +103,7 @@ class Identity:
             "revoked": sorted(self.revoked),
             **changes,
         }
-        text = json.dumps({**state, "seal": _seal(state)}, indent=1)
+        text = sealed(state)
         try:
             self._twins.write(lambda draft: draft.write_text(text))
         except OSError as error:
@@ -96,18 +114,6 @@ class Identity:
         self.device_id, self.expires_unix_s = state["device_id"], state["expires_unix_s"]
         self.network, self.revoked = from_data(Network, state["network"]), frozenset(state["revoked"])
         self._saved_revoked = self.revoked
-
-
-def _seal(state: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()
-
-
-def _is_sound(content: bytes) -> bool:
-    try:
-        state = json.loads(content)
-    except ValueError:
-        return False
-    return isinstance(state, dict) and state.pop("seal", None) == _seal(state)
 
 
 def _keys() -> ModuleType:

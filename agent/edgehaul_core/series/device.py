@@ -12,6 +12,7 @@ from edgehaul_core.readings import Hardware, Telemetry
 from edgehaul_core.reports import (
     DEGRADED,
     FAILED,
+    FOLLOWING_STATES,
     HEALTHY,
     LATENCY_BOUNDS_S,
     LOADING,
@@ -31,7 +32,6 @@ MAX_LABEL_CHARACTERS = 128
 LIMITS = {"groups": 16, "models": 32, "followed": 32, "runtimes": 16, "readings": 128, "conditions": 32}
 DEVICE_STATES = (HEALTHY, DEGRADED, UNREACHABLE)
 MODEL_STATES = (LOADING, SERVING, UNLOADED, FAILED)
-FOLLOWING_STATES = ("waiting", "current", "held", "updating", "failed", "refused", "unreachable")
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ _SENTENCES = {
     "disk_low": r"only .* of disk is free|the catalog cannot be saved",
     "clock_wrong": r"the device's clock ",
     "certificate_ending": r"the device's certificate ",
-    "store_damaged": r".*\b(damaged|missing)\b",
+    "store_damaged": r".*\bdamaged\b",
 }
 REASONS = {
     "model_failed": "a model cannot load",

@@ -13,9 +13,11 @@ from edgehaul.inventory.toml_file import Reader, integer, path_from, read_keys, 
 from edgehaul.names import backend_named, suggest
 from edgehaul_core.errors import ConfigError, UsageError
 from edgehaul_core.reports import DEFAULT_KEEP_RELEASES, DeviceSettings
+from edgehaul_core.series.settings import MAX_INTERVAL_S, MIN_INTERVAL_S, receiver_of
 
 MAX_FILE_BYTES = 64 * 1024
 _TRANSPORTS = ("auto", "direct", "ssh")
+_PATHS = ("ssh_config", "metrics_authorization_file", "metrics_authority_file")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
@@ -35,6 +37,16 @@ class DeviceConfig:
     transport: str = "auto"
     python: str = "python3"
     inference_address: str | None = None
+    metrics: bool = True
+    metrics_address: str | None = None
+    metrics_url: str | None = None
+    metrics_interval_s: int | None = None
+    metrics_authorization_file: str | None = None
+    metrics_authority_file: str | None = None
+
+    @property
+    def speaks_of_metrics(self) -> bool:
+        return not self.metrics or bool(self.metrics_address or self.metrics_url)
 
     @property
     def is_local(self) -> bool:
@@ -78,10 +90,16 @@ def read_device_file(name: str, path: Path) -> DeviceConfig:
 def config_from(name: str, keys: Mapping[str, Any], folder: Path) -> DeviceConfig:
     """Validate a file's keys or a command's options, whose paths start from `folder`. Raises UsageError."""
     require_device_name(name)
-    values = read_keys(keys, _READERS | {"ssh_config": lambda value: str(path_from(folder, value))})
+    values = read_keys(keys, _READERS | dict.fromkeys(_PATHS, lambda value: str(path_from(folder, value))))
     config = DeviceConfig(name, **values)
     if config.ssh is None and (config.transport == "ssh" or config.ssh_config or config.inference_address):
         raise UsageError("`ssh_config`, `inference_address` and the ssh transport need an SSH target")
+    if config.speaks_of_metrics and config.ssh is None and not config.is_local:
+        raise UsageError("metrics are set over SSH, so their keys need an SSH target")
+    if config.metrics_url:
+        receiver_of(config.metrics_url, authorized=bool(config.metrics_authorization_file))
+    elif config.metrics_interval_s or config.metrics_authorization_file or config.metrics_authority_file:
+        raise UsageError("the interval, authorization and authority for metrics need a `metrics_url`")
     return config
 
 
@@ -104,6 +122,18 @@ def _transport(value: Any) -> str:
     return name
 
 
+def _switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{value!r:.200} is not true or false")
+    return value
+
+
+def _url(value: Any) -> str:
+    url = value.strip() if isinstance(value, str) else ""
+    receiver_of(url)
+    return url
+
+
 _READERS: dict[str, Reader] = {
     "backend": lambda value: backend_named(text(value)),
     "device_index": integer(0, 1023),
@@ -115,4 +145,8 @@ _READERS: dict[str, Reader] = {
     "transport": _transport,
     "python": text,
     "inference_address": _address(port=True),
+    "metrics": _switch,
+    "metrics_address": _address(port=True),
+    "metrics_url": _url,
+    "metrics_interval_s": integer(MIN_INTERVAL_S, MAX_INTERVAL_S),
 }

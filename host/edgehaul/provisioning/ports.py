@@ -1,4 +1,4 @@
-"""Opening and closing a device's ports to match its file."""
+"""Opening and closing a device's ports, and setting its metrics, to match its file."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from edgehaul.access.authority import Authority
 from edgehaul.access.upkeep import certified
 from edgehaul.addresses import DIRECT_PORT, Address
 from edgehaul.inventory import DeviceConfig
+from edgehaul.inventory.metrics_keys import metrics_for
 from edgehaul.reaching.client import HELLO_TIMEOUT_S, AgentClient
 from edgehaul.reaching.link import DIRECT, SSH, TRY_DIRECT_S, Reach
 from edgehaul.reaching.ssh.config import resolve
@@ -35,7 +36,7 @@ def configure_ports(reach: Reach, *, discover: bool, take_over: bool = False) ->
     with reach.over_ssh() as link:
         client, before = link.client, link.client.network()
         inference = config.inference_address and str(Address.parse(config.inference_address))
-        network = replace(before, inference_address=inference)
+        network = replace(before, inference_address=inference, metrics=metrics_for(config, before.metrics))
         candidates = _candidates(config, before) if discover or config.address else []
         if not candidates and (take_over or not _is_foreign(before, Authority(reach.home))):
             network = replace(network, direct_address=None)

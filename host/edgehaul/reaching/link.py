@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import grpc
 
 from edgehaul.home import Home
 from edgehaul.inventory import DeviceConfig
+from edgehaul.inventory.metrics_keys import metrics_for
 from edgehaul.reaching import local
 from edgehaul.reaching.client import HELLO_TIMEOUT_S, AgentClient
 from edgehaul.reaching.prompts import Prompts
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     import paramiko
 
 # paramiko and cryptography are imported where they are needed: a local device needs neither.
+
+log = logging.getLogger(__name__)
 
 LOCAL, DIRECT, SSH = "local", "direct", "ssh"
 TRY_DIRECT_S = 2.5
@@ -125,7 +129,10 @@ class Reach:
     def _choose(self) -> Link:
         config, keep = self.config, self._link_resources.enter_context
         if config.is_local:
-            return self._locally()
+            link = self._locally()
+            if config.speaks_of_metrics:
+                _set_metrics(link.client, config)
+            return link
         can_tunnel = config.ssh is not None and config.transport != DIRECT
         spent_s = 0.0
         if config.address and config.transport != SSH:
@@ -159,6 +166,16 @@ class Reach:
             if not was_listening or is_listening(store):
                 raise
         return attempt()  # The agent was in the middle of dying.
+
+
+def _set_metrics(client: AgentClient, config: DeviceConfig) -> None:
+    """An agent on this machine follows its file at each contact. A busy port must not keep its owner out."""
+    try:
+        client.set_network(replace(client.network(), metrics=metrics_for(config)))
+    except UnreachableError:
+        raise
+    except EdgehaulError as error:
+        log.warning("%s keeps its metrics as they were: %s", config.name, error)
 
 
 def _unless_disk_is_full() -> AbstractContextManager[None]:
