@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from edgehaul.profiling.options import ProfileOptions
     from edgehaul.profiling.session import Session
     from edgehaul.provisioning.installer import Installed
+    from edgehaul.publishing.api import promote, public_key, publish
+    from edgehaul.publishing.tags import Published
     from edgehaul.reaching.client import Outputs
     from edgehaul.reaching.prompts import Prompts
     from edgehaul.rollouts.api import roll_out
@@ -62,6 +64,8 @@ else:
             "edgehaul.profiling.options": ["ProfileOptions"],
             "edgehaul.profiling.session": ["Session"],
             "edgehaul.provisioning.installer": ["Installed"],
+            "edgehaul.publishing.api": ["promote", "public_key", "publish"],
+            "edgehaul.publishing.tags": ["Published"],
             "edgehaul.reaching.client": ["Outputs"],
             "edgehaul.reaching.prompts": ["Prompts"],
             "edgehaul.rollouts.api": ["roll_out"],
@@ -103,6 +107,7 @@ __all__ = [
     "ProfileOptions",
     "Progress",
     "Prompts",
+    "Published",
     "PushOptions",
     "RolloutOptions",
     "RolloutResult",
@@ -118,5 +123,8 @@ __all__ = [
     "connect",
     "convert",
     "inspect",
+    "promote",
+    "public_key",
+    "publish",
     "roll_out",
 ]

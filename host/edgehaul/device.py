@@ -103,6 +103,9 @@ class Device:
         run_timeout_s: float | None = None,
         load_timeout_s: float | None = None,
         bwlimit: float | None = None,
+        keys: Sequence[StrPath] = (),
+        plain_http: bool = False,
+        authority: StrPath | None = None,
         on_progress: OnProgress = silent,
     ) -> Deployment:
         """Make `model` serve under `name` (its file's stem), or raise with the old release still serving.
@@ -114,9 +117,13 @@ class Device:
         With `tune`, what serves is the variant that `Device.tune` finds. A tuned file brings its own run options,
         samples and tolerance, which those given here override.
         `bwlimit` caps the bytes per second sent to the device, and is no part of the release.
+
+        An `oci://` address as `model` is the tag's latest release, which one of the public `keys` (this host's) must
+        have signed. `authority` vouches for its registry. Options that would change the release are refused.
         """
         from edgehaul.compiling import CompileOptions
-        from edgehaul.deploying.options import PushOptions
+        from edgehaul.deploying.options import PushOptions, RegistryAccess
+        from edgehaul.deploying.shipment import shipment_of
         from edgehaul.tuning.options import TuneOptions
 
         options = PushOptions(
@@ -136,7 +143,7 @@ class Device:
             tune=TuneOptions() if tune is True else tune or None,
             bwlimit=bwlimit,
         )
-        with self._shipment(model, options) as shipment:
+        with shipment_of(model, options, RegistryAccess(keys, plain_http, authority), self._reach.home) as shipment:
             return self._deliver(shipment, on_progress)
 
     def tune(

@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, Optional, Union
+from pathlib import Path
+from typing import Any, Optional, Union
 
 import requests
 from oras.auth import get_auth_backend
 from oras.auth.utils import get_basic_auth, parse_auth_header
 
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError, NotFoundError, UnreachableError
+from edgehaul_core.files import read_chunks
 from edgehaul_core.registry.address import Address, Login
 from edgehaul_core.registry.session import Session, host_of, origin_of, pieces_of, read_bounded
 
@@ -34,6 +36,23 @@ _COMMIT_TIMEOUT_S = 600.0
 
 def digest_of(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+class _Stream:
+    """A file as a request's body, of known length. It starts anew for a request that is sent again."""
+
+    def __init__(self, path: Path, on_bytes: Callable[[int], None]) -> None:
+        self._path, self._on_bytes = path, on_bytes
+
+    def __len__(self) -> int:
+        return self._path.stat().st_size
+
+    def __iter__(self) -> Iterator[bytes]:
+        sent_bytes = 0
+        for chunk in read_chunks(self._path):
+            yield chunk
+            sent_bytes += len(chunk)
+            self._on_bytes(sent_bytes)
 
 
 class Repository:
@@ -94,8 +113,11 @@ class Repository:
     def has_blob(self, digest_hex: str) -> bool:
         return self._call("HEAD", f"blobs/sha256:{digest_hex}", (200, 404)).status_code == 200
 
-    def put_blob(self, digest_hex: str, content: Union[bytes, BinaryIO]) -> None:
-        """A file is streamed from its start. The registry verifies the digest."""
+    def put_file(self, digest_hex: str, path: Path, on_bytes: Callable[[int], None]) -> None:
+        self.put_blob(digest_hex, _Stream(path, on_bytes) or b"")
+
+    def put_blob(self, digest_hex: str, content: Union[bytes, _Stream]) -> None:
+        """The registry verifies the digest."""
         opened = self._call("POST", "blobs/uploads/", (202,))
         self._call(
             "PUT",

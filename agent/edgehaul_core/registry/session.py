@@ -107,8 +107,6 @@ class Session(requests.Session):
         return url
 
     def _once(self, method: str, url: str, headers: Any, params: Any, body: Any, wait_s: float) -> requests.Response:
-        if hasattr(body, "seek"):
-            body.seek(0)
         # A proxy's loopback is not ours.
         direct = {"no_proxy": urlsplit(url).hostname or ""} if Address(host_of(url), "", "").is_loopback else None
         # The first time-out also bounds each write of a body.

@@ -1,17 +1,18 @@
-"""The compiler's flags, which `compile` and `push` share."""
+"""The compiler's flags, which `compile`, `push` and `publish` share."""
 
 import inspect
 import re
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from edgehaul.compiling import CompileOptions
 from edgehaul_core.errors import UsageError
 
+T = TypeVar("T")
 _DEFAULTS = CompileOptions()
 _SIZES = r"\d{1,10}(?:\s*[,xX]\s*\d{1,10})*"
 
@@ -69,23 +70,32 @@ def _options(
     ).validated()
 
 
-def with_compile_flags(command: Callable[..., None]) -> Callable[..., None]:
+def flags_for(keyword: str, make: Callable[..., Any]) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """A decorator that replaces a command's `keyword` with the flags from which `make` makes its value."""
+
+    def decorate(command: Callable[..., T]) -> Callable[..., T]:
+        own, flags = inspect.signature(command), inspect.signature(make).parameters
+
+        @wraps(command)
+        def with_flags(**arguments: Any) -> T:
+            value = make(**{name: arguments.pop(name) for name in flags})
+            return command(**{keyword: value}, **arguments)
+
+        parameters = [
+            parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for name, given in own.parameters.items()
+            for parameter in (flags.values() if name == keyword else [given])
+        ]
+        with_flags.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return with_flags
+
+    return decorate
+
+
+def with_compile_flags(command: Callable[..., T]) -> Callable[..., T]:
     """Replaces the command's keyword `compiling: CompileOptions` with the flags that make one."""
-    own, flags = inspect.signature(command), inspect.signature(_options).parameters
-
-    @wraps(command)
-    def with_flags(**arguments: Any) -> None:
-        compiling = _options(**{name: arguments.pop(name) for name in flags})
-        command(compiling=compiling, **arguments)
-
-    parameters = [
-        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for name, given in own.parameters.items()
-        for parameter in (flags.values() if name == "compiling" else [given])
-    ]
-    with_flags.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_flags
+    return flags_for("compiling", _options)(command)
 
 
 def _gears(flag: str, texts: list[str]) -> list[tuple[int, ...]]:

@@ -12,7 +12,7 @@ RegistryCa = Annotated[
 ]
 Keys = Annotated[
     list[Path] | None,
-    typer.Option("--key", metavar="FILE", help="A publisher's public key, in place of this host's; repeatable."),
+    typer.Option("--key", metavar="FILE", help="A publisher's public key to trust; repeatable."),
 ]
 SigningKey = Annotated[
     Path | None, typer.Option("--signing-key", metavar="FILE", help="A private key, in place of this host's.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +19,15 @@ StrPath = str | os.PathLike[str]
 
 def optional_path(path: StrPath | None) -> Path | None:
     return None if path is None else Path(path)
+
+
+@dataclass(frozen=True)
+class RegistryAccess:
+    """How a push reaches a published release, and whose signatures it accepts."""
+
+    keys: Sequence[StrPath] = ()
+    plain_http: bool = False
+    authority: StrPath | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -239,7 +239,13 @@ def _preflight(
 ) -> Offer:
     on_progress(Progress("preflight"))
     offer = site.preflight(shipment, target)
-    if shipment.options.check:
+    if published := shipment.published_manifest(target):
+        if not (published.check.has_reference or published.check.waived):
+            try:
+                require_check_kept(history.active if history else None, published.check.skip_reason)
+            except CheckFailedError as error:
+                raise CheckFailedError(error.message, hint="Publish it with a check, or with --no-check.") from error
+    elif shipment.options.check:
         on_progress(Progress("computing reference outputs"))
         if reason := shipment.skip_reason(for_om=offer.chip is not None):
             require_check_kept(history.active if history else None, reason)

@@ -27,7 +27,7 @@ from edgehaul.compiling.source import Source, opened
 from edgehaul.compiling.targets import Target
 from edgehaul.deploying import ascend
 from edgehaul.deploying.model_files import ModelFiles
-from edgehaul.deploying.options import PushOptions, StrPath, optional_path
+from edgehaul.deploying.options import PushOptions, RegistryAccess, StrPath, optional_path
 from edgehaul.deploying.parcel import WAIVED, Parcel, evidence, write_check
 from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.home import Home
@@ -50,6 +50,7 @@ from edgehaul_core.errors import (
 from edgehaul_core.files import replacing
 from edgehaul_core.manifest import CheckPlan, File, Manifest, RunOptions, require_model_name
 from edgehaul_core.records import to_data
+from edgehaul_core.registry.address import is_address
 from edgehaul_core.tensors import Tensors
 
 T = TypeVar("T")
@@ -134,6 +135,13 @@ class Shipment:
         """Digests the source files and the options; nothing that the compiler or the check produces."""
         facts = {"backend": backend, **({"soc": soc} if soc else {}), **self._once("facts", self._facts)}
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+    def published_targets(self, backend: str, machine: str) -> list[str]:
+        """For releases that were built before, those that suit such a device, in the order to try."""
+        return []
+
+    def published_manifest(self, target: Target) -> Manifest | None:
+        return None
 
     def run_options(self, offered: Collection[str] = RUN_OPTIONS) -> RunOptions:
         """The user's, and those of a tuned model's that are `offered`."""
@@ -321,6 +329,19 @@ class Shipment:
         if not self.options.check:
             return WAIVED, {}
         return write_check(given or self.reference(), Path(tempfile.mkdtemp(dir=self._scratch)))
+
+
+def shipment_of(
+    model: StrPath, options: PushOptions, access: RegistryAccess, home: Home, *, for_many: bool = False
+) -> Shipment:
+    """Of a file, or of what is published at an `oci://` address."""
+    if is_address(model):
+        from edgehaul.deploying.published import PublishedShipment
+
+        return PublishedShipment(str(model), options, access, home, for_many=for_many)
+    if access.keys or access.plain_http or access.authority:
+        raise UsageError("--key, --plain-http and --registry-ca are for an oci:// address", hint="Leave them out.")
+    return Shipment(model, options, home, for_many=for_many)
 
 
 def _chosen(options: Any) -> dict[str, Any]:

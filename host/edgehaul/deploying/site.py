@@ -61,6 +61,8 @@ class Site:
         return "litert" if header.format == "tflite" else self.backend
 
     def targets_for(self, shipment: Shipment) -> list[str]:
+        if published := shipment.published_targets(self.backend, self.client.greeting.machine):
+            return published
         options = shipment.options
         targets = list(options.compile.targets) or [self.backend_for(shipment.model().header, options.backend)]
         ascend.require_ascend(options.compile, [str(TARGETS[name].backend) for name in targets])
@@ -69,6 +71,9 @@ class Site:
     def preflight(self, shipment: Shipment, target: Target) -> Offer:
         """Raise what is certain to fail before anything is compiled or sent."""
         capabilities, chip = self.capabilities(str(target.backend)), None
+        if published := shipment.published_manifest(target):
+            require_honoured(published.options, capabilities)
+            return Offer(target.on(capabilities), capabilities, None)
         if target.backend in ascend.BACKENDS and shipment.compiles and (not capabilities.simulated or host_atc()):
             chip = ascend.chip_of(self.client, capabilities, shipment.options.compile.soc, self.wanted)
         target, run = target.on(capabilities), shipment.run_options(capabilities.run_options)

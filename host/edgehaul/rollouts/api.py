@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from edgehaul.deploying.options import PushOptions, StrPath
-from edgehaul.deploying.shipment import Shipment
+from edgehaul.deploying.options import PushOptions, RegistryAccess, StrPath
+from edgehaul.deploying.shipment import shipment_of
 from edgehaul.device import Device
 from edgehaul.home import Home
 from edgehaul.rollouts import runner
@@ -19,9 +19,16 @@ def roll_out(
     options: RolloutOptions | None = None,
     push: PushOptions | None = None,
     *,
+    keys: Sequence[StrPath] = (),
+    plain_http: bool = False,
+    authority: StrPath | None = None,
     on_progress: runner.OnDeviceProgress = lambda *_: None,
 ) -> runner.RolloutResult:
-    """Push `model` to canaries and then to batches. A failed gate undoes it, and is a state rather than an error."""
+    """Push `model` to canaries and then to batches. A failed gate undoes it, and is a state rather than an error.
+
+    An `oci://` address, and the keywords that go with one, are as for `Device.push`.
+    """
     home, push = Home.from_environment(), push or PushOptions()
-    with Shipment(model, replace(push, compile=push.compile.validated()), home, for_many=True) as shipment:
+    access = RegistryAccess(keys, plain_http, authority)
+    with shipment_of(model, replace(push, compile=push.compile.validated()), access, home, for_many=True) as shipment:
         return runner.roll_out(devices, shipment, options or RolloutOptions(), home, on_progress)

@@ -1,0 +1,89 @@
+"""`publish`, `promote` and `key`."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from edgehaul.cli import options as opt
+from edgehaul.cli import registry_flags as flags
+from edgehaul.cli import terminal
+from edgehaul.cli.progress import showing_progress
+from edgehaul.cli.release_flags import with_release_flags
+from edgehaul.cli.views.publications import show_published
+from edgehaul.deploying.options import PushOptions
+from edgehaul.home import Home
+
+app = typer.Typer()
+
+Percent = Annotated[int, typer.Option(metavar="N", help="The share of the followers that take it.")]
+
+
+@app.command()
+@with_release_flags
+def publish(
+    file: opt.ModelFile,
+    address: flags.Address,
+    percent: Percent = 100,
+    signing_key: flags.SigningKey = None,
+    plain_http: flags.PlainHttp = False,
+    registry_ca: flags.RegistryCa = None,
+    *,
+    release: PushOptions,
+    as_json: opt.Json = False,
+) -> None:
+    """Compile a model, sign it, and upload it to a registry for devices that follow the tag."""
+    from edgehaul.publishing import api
+
+    with showing_progress() as display:
+        result = api.publish(
+            file,
+            address,
+            release,
+            percent=percent,
+            signing_key=signing_key,
+            plain_http=plain_http,
+            authority=registry_ca,
+            on_progress=partial(display.update, ""),
+        )
+    show_published(result, as_json)
+
+
+@app.command()
+def promote(
+    address: flags.Address,
+    percent: Percent = 100,
+    to: Annotated[str | None, typer.Option(metavar="TAG|oci://...", help="Copy the latest release there.")] = None,
+    key: flags.Keys = None,
+    signing_key: flags.SigningKey = None,
+    plain_http: flags.PlainHttp = False,
+    registry_ca: flags.RegistryCa = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Widen a staged release, call it off with --percent 0, or copy it to another tag."""
+    from edgehaul.publishing import api
+
+    with showing_progress() as display:
+        result = api.promote(
+            address,
+            percent=percent,
+            to=to,
+            keys=key or (),
+            signing_key=signing_key,
+            plain_http=plain_http,
+            authority=registry_ca,
+            on_progress=partial(display.update, ""),
+        )
+    show_published(result, as_json)
+
+
+@app.command()
+def key(signing_key: flags.SigningKey = None, as_json: opt.Json = False) -> None:
+    """Print the public key with which devices verify this host's releases."""
+    from edgehaul.publishing.signing import public_key
+    from edgehaul_core.keys import fingerprint
+
+    pem = public_key(Home.from_environment(), signing_key)
+    if as_json:
+        return terminal.print_json({"public_key": pem, "fingerprint": fingerprint(pem)})
+    return typer.echo(pem, nl=False)

@@ -1,0 +1,163 @@
+"""Moving a tag: what it holds now, and the edition that comes next."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgehaul.deploying.progress import OnProgress, Progress
+from edgehaul_core import keys
+from edgehaul_core.errors import ConflictError, NotFoundError, SignatureError, UnsupportedModelError, UsageError
+from edgehaul_core.manifest import File
+from edgehaul_core.registry.artifact import read_edition, read_unverified, write_edition
+from edgehaul_core.registry.client import Repository
+from edgehaul_core.registry.edition import Edition, Publication, Variant
+
+# Whoever can write to the registry could otherwise have us sign a number that nothing can follow.
+_MAX_UNVERIFIED_LEAD_MS = 365 * 86_400_000
+
+
+@dataclass(frozen=True)
+class PublishedVariant:
+    """`checked` says that devices will compare its outputs with a reference."""
+
+    target: str
+    backend: str
+    machine: str | None
+    soc: str | None
+    size_bytes: int
+    checked: bool
+
+    @classmethod
+    def of(cls, variant: Variant) -> PublishedVariant:
+        manifest = variant.manifest
+        size_bytes = sum(file.size_bytes for file in manifest.files)
+        checked = manifest.check.has_reference
+        return cls(variant.target, manifest.backend, variant.machine, variant.soc, size_bytes, checked)
+
+
+@dataclass(frozen=True)
+class Published:
+    """What a tag holds after `publish` or `promote`.
+
+    `digest` is the SHA-256 of the file that was published, and `stable_digest` that of the file which the followers
+    beyond `percent` run. `key` is the signing key's fingerprint. The byte counts are of the release's files; the
+    edition, which is new each time, is counted apart.
+    """
+
+    address: str
+    model: str
+    digest: str
+    number: int
+    percent: int
+    stable_digest: str | None
+    variants: tuple[PublishedVariant, ...]
+    manifest_digest: str
+    key: str
+    uploaded_bytes: int
+    skipped_bytes: int
+    edition_bytes: int
+    warnings: tuple[str, ...]
+
+
+def require_percent(percent: int) -> None:
+    if type(percent) is not int or not 0 <= percent <= 100:
+        raise UsageError(f"--percent must be a whole number from 0 to 100, not {percent}")
+
+
+def number_after(*numbers: int) -> int:
+    """The clock keeps numbers growing where a tag was deleted or put back; the others where the clock is behind."""
+    return max([time.time_ns() // 10**6, *(number + 1 for number in numbers)])
+
+
+class Tag:
+    """It signs with `private_key`, and trusts that and the `other_keys`."""
+
+    def __init__(self, repository: Repository, private_key: str, other_keys: Sequence[str] = ()) -> None:
+        self.repository = repository
+        self._private_key = private_key
+        self._trusted = [keys.public_key_of(private_key), *other_keys]
+        self._uploaded_bytes = self._skipped_bytes = 0
+
+    def verified(self) -> Edition:
+        return require_edition(self.repository, self._trusted)
+
+    def succession(self, name: str, percent: int) -> tuple[int, Publication | None]:
+        """The next edition's number, and its stable publication. Raises if `name` may not go here."""
+        address, verified = self.repository.address, True
+        try:
+            found = read_edition(self.repository, self._trusted)
+            held = found[1] if found else None
+        except (SignatureError, NotFoundError) as error:
+            if percent < 100:
+                raise SignatureError(
+                    f"the other followers' release cannot be carried over: {error.message}",
+                    hint="Leave out --percent, give the --signing-key that signed it, "
+                    "or first sign it anew with `deploy promote --key THEIRS.pem`.",
+                ) from error
+            held, verified = None, False
+            with suppress(UnsupportedModelError, NotFoundError):
+                held = read_unverified(self.repository)
+        if held is None:
+            return number_after(), None
+        if held.name != name:
+            raise ConflictError(
+                f"{address} holds the model {held.name!r}, and its followers would not take {name!r}",
+                hint="Publish it with that --name, or use another tag.",
+            )
+        if not verified and held.number > number_after() + _MAX_UNVERIFIED_LEAD_MS:
+            return number_after(), None
+        common = held.latest if held.percent == 100 else held.stable
+        return number_after(held.number), common if percent < 100 else None
+
+    def upload(
+        self, files: Iterable[File], at_hand: Callable[[File], AbstractContextManager[Path]], on_progress: OnProgress
+    ) -> None:
+        """Only the files that the repository lacks are asked of `at_hand`."""
+        on_progress(Progress("asking what the registry lacks"))
+        distinct = {file.digest: file for file in files}.values()
+        lacking = [file for file in distinct if not self.repository.has_blob(file.digest)]
+        total_bytes = sum(file.size_bytes for file in lacking)
+        self._skipped_bytes = sum(file.size_bytes for file in distinct) - total_bytes
+
+        def tell(sent_bytes: int) -> None:
+            on_progress(Progress("uploading", self._uploaded_bytes + sent_bytes, total_bytes))
+
+        for file in lacking:
+            with at_hand(file) as path:
+                self.repository.put_file(file.digest, path, tell)
+            self._uploaded_bytes += file.size_bytes
+
+    def move_to(self, edition: Edition, warnings: Iterable[str] = ()) -> Published:
+        manifest_digest, edition_bytes = write_edition(self.repository, edition, self._private_key)
+        if edition.percent < 100 and edition.stable is None:
+            alone = f"the tag has no earlier release, so {100 - edition.percent}% of its followers are offered nothing"
+            warnings = (*warnings, alone)
+        return Published(
+            address=str(self.repository.address),
+            model=edition.name,
+            digest=_source_digest(edition.latest),
+            number=edition.number,
+            percent=edition.percent,
+            stable_digest=_source_digest(edition.stable) if edition.stable else None,
+            variants=tuple(map(PublishedVariant.of, edition.latest.variants)),
+            manifest_digest=manifest_digest,
+            key=keys.fingerprint(self._trusted[0]),
+            uploaded_bytes=self._uploaded_bytes,
+            skipped_bytes=self._skipped_bytes,
+            edition_bytes=edition_bytes,
+            warnings=tuple(dict.fromkeys(warnings)),
+        )
+
+
+def require_edition(repository: Repository, public_keys: Sequence[str]) -> Edition:
+    if found := read_edition(repository, public_keys):
+        return found[1]
+    raise NotFoundError(f"nothing is published at {repository.address}", hint="Check the repository and the tag.")
+
+
+def _source_digest(publication: Publication) -> str:
+    return publication.variants[0].manifest.source.digest
