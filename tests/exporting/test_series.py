@@ -6,11 +6,15 @@ import subprocess
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from http.client import HTTPConnection
+from unittest.mock import Mock
 
 import pytest
 
 from edgehaul_agent.exporting import port
+from edgehaul_agent.health import assess
+from edgehaul_agent.store.twins import restored
 from edgehaul_core import readings as r
+from edgehaul_core.errors import UsageError
 from edgehaul_core.reports import Following, Health
 from edgehaul_core.series.device import MAX_LABEL_CHARACTERS, Subject, samples_of
 from edgehaul_core.series.families import FAMILIES
@@ -61,6 +65,23 @@ def test_reasons_become_codes():
     health = Health("degraded", reasons, telemetry=r.Telemetry(conditions=(hot,)))
     assert reason_codes(health) == ["disk_low", "hot", "model_failed", "other"]
     assert reason_codes(replace(health, reasons=())) == []
+
+
+def test_the_agents_own_sentences_have_codes():
+    def supervisor(state, losses=0, fell=False):
+        found = Mock(state=state, fell_to_the_cpu=fell, provider="CPU", last_failure=UsageError("no"))
+        found.release.manifest.name, found.recent_losses.return_value = "net", losses
+        return found
+
+    parts = Mock()
+    parts.sensors.latest.return_value = r.Hardware(), r.Telemetry()
+    parts.blobs.free_bytes.return_value = 0
+    parts.following.faults.return_value = []
+    parts.roster.statuses.return_value = []
+    parts.roster.damage.return_value = [restored("identity.json")]
+    parts.roster.all.return_value = [supervisor("failed"), supervisor("loading"), supervisor("serving", 2, fell=True)]
+    codes = ["accelerator_lost", "disk_low", "model_failed", "model_restarting", "store_damaged", "workers_lost"]
+    assert reason_codes(assess(parts, ())) == codes
 
 
 @pytest.fixture
