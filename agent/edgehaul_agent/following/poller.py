@@ -58,17 +58,20 @@ class Poller:
                 delay_s = next_delay_s(subscription.interval_s, failures)
 
     def _poll(self, repository: Repository) -> Optional[Verdict]:
+        """Returns or raises a setback."""
         track = self._track
-        digest = repository.tag_digest()
-        track.answered()
         if track.progress.held and track.progress.model not in self._parts.catalog.models():
             track.note(held=False, digest=None)  # What was held is lost.
-        if digest is None:
-            track.note(digest=None, verdict=_EMPTY)
-        elif digest != track.progress.digest and (setback := self._deal_with(repository, digest)):
-            return setback
-        self._repair(repository)
-        return None
+        try:
+            digest = repository.tag_digest()
+            track.answered()
+            if digest is None:
+                track.note(digest=None, verdict=_EMPTY)
+            elif digest != track.progress.digest:
+                return self._deal_with(repository, digest)
+            return None
+        finally:
+            self._repair(repository)  # Even in an outage: the files of a lost catalog are still here.
 
     def _deal_with(self, repository: Repository, digest: str) -> Optional[Verdict]:
         try:
