@@ -18,13 +18,7 @@ _MAX_PEM_BYTES = 2**20
 
 def signing_key(home: Home, path: str | os.PathLike[str] | None = None) -> str:
     """The private key in `path`, or else this host's, which is made on first use."""
-    if path is None and not (path := home.folder("signing") / "key.pem").exists():
-        # A link fails where a rename would replace the key that another process has just signed with.
-        write_private(draft := path.with_name(f".{secrets.token_hex(6)}"), keys.new_key())
-        with suppress(FileExistsError):
-            os.link(draft, path)
-        draft.unlink()
-        sync(path.parent)
+    path = _own_key(home) if path is None else path
     pem = read_pem(path)
     _checked(keys.public_key_of, pem, path, "Make one with `openssl genpkey -algorithm ed25519`.")
     return pem
@@ -48,6 +42,18 @@ def read_pem(path: str | os.PathLike[str]) -> str:
         raise NotFoundError(f"{path} cannot be read: {error.strerror}") from error
     text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
     return "".join(f"{line.strip()}\n" for line in text.splitlines() if line.isascii())
+
+
+def _own_key(home: Home) -> Path:
+    path = home.folder("signing") / "key.pem"
+    if not path.exists():
+        # A link fails where a rename would replace the key that another process has just signed with.
+        write_private(draft := path.with_name(f".{secrets.token_hex(6)}"), keys.new_key())
+        with suppress(FileExistsError):
+            os.link(draft, path)
+        draft.unlink()
+        sync(path.parent)
+    return path
 
 
 def _checked(read: Callable[[str], str], pem: str, path: object, hint: str) -> str:
