@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import os
 import signal
 import stat
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ import edgehaul
 from edgehaul.deploying.options import PushOptions
 from edgehaul.home import Home
 from edgehaul.publishing.signing import signing_key
+from edgehaul_core import keys
 from edgehaul_core.errors import ConfigError, NotFoundError, UsageError
 from edgehaul_core.registry.address import Address, Login
 from edgehaul_core.registry.artifact import read_edition, write_edition
@@ -153,7 +153,7 @@ def test_a_tag_keeps_its_model_its_key_and_its_floor(board, registry, tag, old, 
         first = repository.manifest()
         edgehaul.publish(new, tag)
         stranger = tmp_path / "stranger.pem"
-        stranger.write_text(deploy("key", env={**os.environ, "EDGEHAUL_HOME": str(tmp_path / "other")}).stdout)
+        stranger.write_text(keys.public_key_of(keys.new_key()))
         assert "no trusted key" in board.follow(tag, keys=[stranger], **FAST).detail
         assert (board.follow(tag, **FAST).state, board.factor()) == ("current", 3)
 

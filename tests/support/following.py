@@ -2,6 +2,7 @@
 
 import http.client
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -12,11 +13,18 @@ from support.board import wait_until
 FAST = {"interval_s": 0.1}
 
 
+def _state(board):
+    """A health report costs the agent more than a poll, so tests ask no faster than it polls."""
+    time.sleep(0.05)
+    (status,) = board.following()
+    return status
+
+
 def reaches(board, state, saying=""):
     """Wait until the board's one subscription is in that state."""
 
     def look():
-        (status,) = board.following()
+        status = _state(board)
         return status if status.state == state and saying in status.detail and status.polled else None
 
     return wait_until(look)
@@ -24,7 +32,7 @@ def reaches(board, state, saying=""):
 
 def sees(board, published):
     """Wait until the board has dealt with that edition, and polled again."""
-    wait_until(lambda: board.following()[0].edition == published.number)
+    wait_until(lambda: _state(board).edition == published.number)
     return polls(board)
 
 
@@ -33,7 +41,7 @@ def polls(board, count=2):
     contacts = set()
 
     def look():
-        (status,) = board.following()
+        status = _state(board)
         if status.state != "updating":
             contacts.add(status.last_contact_unix_s)
         return len(contacts) > count and status.state != "updating" and status

@@ -65,7 +65,9 @@ class Fetcher:
         return self._serve(repository, manifest, published_by)
 
     def _require_suited(self, variant: Variant) -> None:
-        """What can be known before the download. The worker judges the file itself."""
+        """Spares a download that is certain to be useless. The worker judges the release again."""
+        if {file.digest for file in variant.manifest.files} <= self._parts.catalog.digests():
+            return
         backend = variant.manifest.backend
         if backend not in self._probed:
             self._track.activity = f"probing the {backend} back end"
