@@ -124,11 +124,11 @@ def test_a_copy_by_skopeo_is_followed_behind_a_password_and_tls(board, registry,
         copy = registry.copy_to(tag, mirror)
         command = ("follow", copy, "-d", "board", "--interval", "0.1")
         untrusted = deploy(*command, expect=1)
-        assert "--registry-ca" in untrusted.stdout
+        assert "--registry-ca" in untrusted.stderr
         command += ("--registry-ca", mirror.authority)
         login = ("--username", mirror.username, "--password-stdin")
         wrong = deploy(*command, *login, stdin=f"{password}x\n", expect=1)
-        assert "denies access" in wrong.stdout
+        assert "denies access" in wrong.stderr
         assert deploy_json(*command, *login, stdin=f"{password}\n")["devices"][0]["state"] == "current"
         mirror.log_in(tmp_path / "docker", monkeypatch)
         done = deploy(*command)

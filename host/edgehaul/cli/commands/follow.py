@@ -45,7 +45,7 @@ def follow(
     view.note_defaults([subscription], own_key=not key, own_login=username is None, recipient="Each device")
     options.update(username=subscription.login.username, password=subscription.login.password)
     outcomes = selection.each(lambda target: target.follow(address, **options))
-    report([_judged(outcome) for outcome in outcomes], as_json, one_by_one(view.show_followed))
+    report([_judged(outcome, as_json) for outcome in outcomes], as_json, one_by_one(view.show_followed))
 
 
 @app.command()
@@ -66,10 +66,11 @@ def _listed(statuses: list[Following]) -> dict[str, Any]:
     return {"following": [asdict(status) for status in statuses]}
 
 
-def _judged(outcome: Outcome[Following]) -> Outcome[Following]:
+def _judged(outcome: Outcome[Following], as_json: bool) -> Outcome[Following]:
+    """A first poll that ends badly fails the command. A script still gets the state."""
     status = outcome.value
-    return (
-        replace(outcome, error=EdgehaulError(status.detail))
-        if status and status.state in (FAILED, REFUSED)
-        else outcome
-    )
+    if status is None or status.state not in (FAILED, REFUSED):
+        return outcome
+    hint = f"The device goes on following {status.address}, and serves what it served before."
+    error = EdgehaulError(f"{status.state}: {status.detail}", hint=hint)
+    return replace(outcome, value=status if as_json else None, error=error)

@@ -129,8 +129,7 @@ def unload(
         return releases.Unloaded(status, [each.hold for each in target.following() if each.model == name and each.hold])
 
     outcomes = Selection(device, group, everything).each(unload_one)
-    show = one_by_one(lambda device, done: releases.show_state(device, done.status))
-    report(outcomes, as_json, show, lambda done: {**asdict(done.status), "warnings": done.warnings})
+    report(outcomes, as_json, one_by_one(releases.show_unloaded), releases.unloaded_to_json)
 
 
 @app.command()

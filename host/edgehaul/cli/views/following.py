@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING
 
 from edgehaul.cli import terminal
-from edgehaul_core.reports import FAILED, REFUSED, UNREACHABLE, UPDATING, Following
+from edgehaul_core.reports import UNREACHABLE, UPDATING, Following
 
 if TYPE_CHECKING:
     from edgehaul_core.registry.subscription import Subscription
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 _OUTLOOK = {
     UNREACHABLE: "The device keeps trying.",
     UPDATING: "The device goes on by itself; `deploy follow` shows how far it is.",
-    **dict.fromkeys((FAILED, REFUSED), "The device goes on following, and serves what it served before."),
 }
 
 

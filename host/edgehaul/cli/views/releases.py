@@ -17,6 +17,14 @@ class Unloaded(NamedTuple):
     warnings: list[str]
 
 
+def show_unloaded(device: str, done: Unloaded) -> None:
+    show_state(device, done.status)
+
+
+def unloaded_to_json(done: Unloaded) -> dict[str, Any]:
+    return {**asdict(done.status), "warnings": done.warnings}
+
+
 def show_state(device: str, model: ModelStatus) -> None:
     terminal.say(f"{device}: {model.name} version {model.version} is {model.state}{_simulated(model.simulated)}")
 
