@@ -140,6 +140,32 @@ def test_a_hundred_loads_leave_nothing_behind(board, tmp_path):
     assert board.agent.children() == list((board.store / "scratch").iterdir()) == []
 
 
+def test_the_worker_that_probed_takes_the_load_unless_it_died_and_leaves_if_none_comes(board, old, new):
+    def probed():
+        before = set(board.agent.children())
+        board._client.probe("cpu", board._config.settings)
+        (worker,) = set(board.agent.children()) - before
+        return worker
+
+    board.push(old)
+    board.push(new)
+    first, second = probed(), probed()
+    board.rollback("net")
+    assert has_ended(first.pid) and board.model().worker_pid == second.pid
+
+    board.unload("net")
+    (dead := probed()).kill()
+    wait_until(lambda: has_ended(dead.pid) and dead.num_threads() == 1)
+    board.load("net")
+    assert board.factor() == 2
+
+    waiting = probed()
+    board.reset()
+    assert has_ended(waiting.pid)
+    probed()
+    wait_until(lambda: [child.pid for child in board.agent.children()] == [board.model().worker_pid])
+
+
 def test_the_agent_imports_no_runtime(board, old):
     board.push(old)
     assert not [region.path for region in board.agent.memory_maps() if "onnx" in region.path]

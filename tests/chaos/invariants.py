@@ -97,6 +97,7 @@ class Ledger:
         rig = self._rig
         rig.host.close()
         rig.relay.cut()
+        _eventually(lambda: len(rig.board.agent.children()) == 1, lambda: f"leaked: {rig.board.agent.children()}")
         self._usual = self._usual or _holdings(rig)
         _eventually(lambda: not self._leaks(), lambda: f"leaked: {self._leaks()}")
         self._workers = {worker for worker in self._workers if worker.is_running()}

@@ -9,10 +9,12 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from edgehaul_agent.backends import PROBED_WITHOUT_A_DEVICE
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.worker.channel import Burst, Job, Load
 from edgehaul_agent.worker.environment import environment_for
 from edgehaul_agent.worker.process import Wanted, WorkerProcess, always
+from edgehaul_agent.worker.spare import spare
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, Manifest
 from edgehaul_core.measuring import Batch
 from edgehaul_core.records import from_data, to_data
@@ -66,14 +68,16 @@ class Instance:
 def launch(
     blobs: Blobs, manifest: Manifest, settings: DeviceSettings, wanted: Wanted, *, traced: bool = False
 ) -> Instance:
-    """Verify the release's files, and load it in a new worker. With `traced`, its runtime records each layer."""
+    """Verify the release's files, and load it in a worker of its own. With `traced`, its runtime records each layer."""
     with ExitStack() as undo:
         with blobs.holding(manifest.files):
             blobs.require(manifest.files)
             folder = undo.enter_context(blobs.checked_out(manifest.files))
         trace_folder = tempfile.mkdtemp(dir=folder) if traced else None
         environment = {**environment_for(manifest.backend), **(_BLOCKING_LAUNCHES if traced else {})}
-        process = undo.enter_context(closing(WorkerProcess(manifest.name, environment)))
+        waiting = None if traced else spare.take(manifest.backend)
+        process = undo.enter_context(closing(waiting or WorkerProcess(manifest.name, environment)))
+        process.attribute_to(manifest.name)
         digest = hashlib.sha256("".join(file.digest for file in manifest.model_files).encode()).hexdigest()
         load = Load(str(folder), manifest.model, str(blobs.runtime_cache), digest, manifest.stand_in, manifest.options)
         job = Job(manifest.backend, settings, replace(load, trace_folder=trace_folder))
@@ -99,10 +103,15 @@ def closed_on_failure(instance: Instance) -> Iterator[Instance]:
 
 
 def probe(backend: str, settings: DeviceSettings, wanted: Wanted) -> tuple[Capabilities, str]:
-    """What the back end accepts, and its packed kernels."""
-    with closing(WorkerProcess(None, environment_for(backend))) as process:
+    """What the back end accepts, and its packed kernels, always as a new worker finds them."""
+    spare.dismiss()
+    with ExitStack() as undo:
+        process = undo.enter_context(closing(WorkerProcess(None, environment_for(backend))))
         doing = f"importing and probing the {backend} runtime"
         answer, _ = process.call(
             to_data(Job(backend, settings)), {}, doing=doing, timeout_s=PROBE_TIMEOUT_S, wanted=wanted
         )
+        if backend in PROBED_WITHOUT_A_DEVICE:
+            undo.pop_all()
+            spare.keep(backend, process)
     return from_data(Capabilities, answer["capabilities"]), answer["kernels"]

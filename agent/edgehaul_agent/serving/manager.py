@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Optional
 
@@ -20,6 +20,7 @@ from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.worker.channel import unpack_kernels
 from edgehaul_agent.worker.process import Wanted
+from edgehaul_agent.worker.spare import spare
 from edgehaul_core.errors import DamagedFileError, EdgehaulError, NotFoundError
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
 from edgehaul_core.preflight import require_check_kept
@@ -167,6 +168,7 @@ class Manager:
     def reset(self, patience_s: float = DEFAULT_LOAD_TIMEOUT_S) -> None:
         """End every worker, then load what the catalog says and wait up to `patience_s` for that."""
         with self._turns.whole_device():
+            spare.dismiss()
             names = [name for name, loaded in self._catalog.models().items() if loaded]
             fresh = [Supervisor(self._catalog.history(name).active, self._blobs) for name in names]
             for old in [self._roster.replace(name, new) for name, new in zip(names, fresh)]:
@@ -181,12 +183,14 @@ class Manager:
 
     def stop(self) -> None:
         with self._turns.whole_device():
+            spare.dismiss()
             for supervisor in self._roster.all():
                 self._withdraw(supervisor.release.manifest.name)
 
     @contextmanager
     def _changing(self, name: str, wanted: Wanted, rollout: str = "") -> Iterator[Wanted]:
-        with self._turns.of(name, wanted) as wanted:
+        with self._turns.of(name, wanted) as wanted, ExitStack() as after:
+            after.callback(spare.dismiss)
             self._claims.require(name, rollout)
             yield wanted
 

@@ -1,6 +1,6 @@
 """The worker's program: `python -m edgehaul_agent.worker AGENT_PID SOCKET_FD MEMORY_FD`.
 
-It does one job, answers each further message with an inference, and ends when the agent hangs up.
+It probes or loads, answers each further message with an inference, and ends when the agent hangs up.
 What it prints goes to the agent's log.
 """
 
@@ -54,11 +54,12 @@ def _work(channel: Channel, job: Job) -> None:
     backend = import_backend(job.backend)
     # What the imports made lives to the end, so no collection need pause a request, or the exit, to scan it.
     gc.freeze()
-    if job.load is None:
+    while job.load is None:
         capabilities = capabilities_of(backend, job.settings)
         kernels = kernels_of(backend, job.settings, capabilities)
         channel.send({"capabilities": to_data(capabilities), "kernels": pack_kernels(kernels)})
-        return
+        del kernels
+        job = from_data(Job, channel.receive()[0])
     with loaded(backend, job.settings, job.load) as ready:
         description = ready.describe()
         logging.info("loaded on %s", description.provider)

@@ -23,9 +23,12 @@ class Output:
     def __init__(self, pipe: IO[bytes], pid: int, model: Optional[str]) -> None:
         self.last_line = ""
         self._pid = pid
-        self._log = logging.LoggerAdapter(log, {"model": model})
+        self.attribute_to(model)
         self._reader = threading.Thread(target=self._relay, args=(pipe,), daemon=True)
         self._reader.start()
+
+    def attribute_to(self, model: Optional[str]) -> None:
+        self._log = logging.LoggerAdapter(log, {"model": model})
 
     def finish(self) -> None:
         """Wait a moment for the rest. A child of the worker may keep the pipe open."""

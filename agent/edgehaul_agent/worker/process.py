@@ -64,6 +64,14 @@ class WorkerProcess:
     def pid(self) -> int:
         return self._process.pid
 
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def attribute_to(self, model: str) -> None:
+        """What it prints from now on is logged as this model's."""
+        self._output.attribute_to(model)
+
     def rank_for_oom_killer(self, score: int) -> None:
         """When memory runs out, the highest score is killed first: trials, then serving workers, then the agent."""
         with suppress(OSError):
