@@ -19,8 +19,6 @@ MODULES = {
     "ascend": "edgehaul_agent.backends.ascend",
     "ascend-sim": "edgehaul_agent.backends.ascend_sim",
 }
-PROBED_WITHOUT_A_DEVICE = ("cpu", "litert", "ascend-sim")
-"""Their probes open no driver and leave no state, so the same worker may go on to load a model."""
 
 
 def import_backend(name: str) -> Backend:

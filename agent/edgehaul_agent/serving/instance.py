@@ -9,12 +9,11 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgehaul_agent.backends import PROBED_WITHOUT_A_DEVICE
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.worker.channel import Burst, Job, Load
 from edgehaul_agent.worker.environment import environment_for
 from edgehaul_agent.worker.process import Wanted, WorkerProcess, always
-from edgehaul_agent.worker.spare import spare
+from edgehaul_agent.worker.spare import PROBED_WITHOUT_A_DEVICE, spare
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, Manifest
 from edgehaul_core.measuring import Batch
 from edgehaul_core.records import from_data, to_data
