@@ -22,9 +22,20 @@ def pytest_addoption(parser):
     parser.addoption("--model", help="with --device: a model for its back end; an Ascend device with no atc needs one")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "waits: spends most of its time idle, until a real time-out passes")
+
+
 def pytest_collection_modifyitems(config, items):
-    """Long tests start first, so that none runs alone at the end. Those of a real device run only when one is named."""
+    """Long tests start first, so that none runs alone at the end. Those of a real device run only when one is named.
+
+    Those that wait are spread out, so that others use the cores meanwhile.
+    """
     items.sort(key=lambda item: not item.get_closest_marker("timeout"))
+    waiting = [item for item in items if item.get_closest_marker("waits")]
+    items[:] = [item for item in items if item not in waiting]
+    for number, item in enumerate(waiting, 1):
+        items.insert(number * len(items) // (len(waiting) + 1), item)
     if not config.getoption("--device"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("hardware")])
         items[:] = [item for item in items if not item.get_closest_marker("hardware")]

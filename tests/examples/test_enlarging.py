@@ -50,7 +50,7 @@ def set5_psnr_db(run, data):
 @pytest.mark.timeout(600)  # Over 2 TFLOP, on cores that other tests share.
 def test_set5_through_an_agent_gives_the_published_psnr(board, data, tmp_path):
     assert set5_psnr_db(lambda x: x, data) == pytest.approx([33.69, 30.41, 28.43], abs=0.005), "bicubic alone"
-    board.push(build_vdsr(tmp_path / "vdsr.onnx", VdsrOptions(weights=data / "vdsr/weights")).output)
+    board.push(build_vdsr(tmp_path / "vdsr.onnx", VdsrOptions(weights=data / "vdsr/weights")).output, threads=1)
     found = set5_psnr_db(lambda x: board.run("vdsr", {"x": x})["y"], data)
     print("Set5 at x2, x3 and x4:", *(f"{value:.3f} dB" for value in found))
     assert found == pytest.approx([37.65, 33.77, 31.45], abs=0.005)

@@ -116,6 +116,7 @@ def test_the_inference_port_never_offers_management_and_the_socket_serves_applic
 
 @pytest.mark.field_report("sgl-project/sglang#19986")
 @pytest.mark.parametrize("transport", ["direct", "ssh"])
+@pytest.mark.waits
 def test_a_silent_load_that_outlasts_many_pings_completes(machines, old, transport):
     machine = machines()
     slow = "import time, edgehaul_agent.backends.cpu as c; c.set_device = lambda s: time.sleep(13) or c.CpuDevice()"
@@ -125,6 +126,7 @@ def test_a_silent_load_that_outlasts_many_pings_completes(machines, old, transpo
 
 
 @pytest.mark.parametrize("transport", ["direct", "ssh"])
+@pytest.mark.waits
 def test_a_frozen_agent_is_noticed_by_pings_in_the_middle_of_a_call(machines, old, transport):
     machine = machines()
     machine.inject("worker", "import os, signal; os.kill(os.getppid(), signal.SIGSTOP)")
@@ -152,6 +154,7 @@ def cable(machines):
 
 @pytest.mark.field_report("hub.mender.io/t/8299")
 @pytest.mark.parametrize("transport", ["direct", "ssh"])
+@pytest.mark.waits
 def test_a_link_that_turns_black_mid_push_ends_it_and_the_next_push_succeeds(cable, old, tmp_path, transport):
     machine, near, far, start, finish = cable
     finish(start("device", "add", "pi", "pi", "--ssh-config", machine.ssh_config, "--transport", transport))
@@ -170,6 +173,7 @@ def test_a_link_that_turns_black_mid_push_ends_it_and_the_next_push_succeeds(cab
     assert "version 2 is serving" in finish(start(*push))
 
 
+@pytest.mark.waits
 def test_a_slow_link_is_not_taken_for_a_dead_one(cable, tmp_path):
     machine, near, _, start, finish = cable
     finish(start("device", "add", "pi", "pi", "--ssh-config", machine.ssh_config, "--transport", "ssh"))
