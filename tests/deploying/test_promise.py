@@ -77,7 +77,8 @@ def test_a_wrong_expectation_leaves_the_old_model_even_for_the_same_file(board, 
     before = board.blobs()
     with pytest.raises(CheckFailedError, match="largest difference 4"):
         board.push(old, **{**WRONG, "compile": compile})
-    assert (board.model().version, board.blobs(), len(board.agent.children())) == (1, before, 1)
+    assert (board.model().version, board.blobs()) == (1, before)
+    wait_until(lambda: len(board.agent.children()) == 1)
 
 
 def test_a_device_that_computes_wrongly_is_caught_on_the_device(board, old, new):
