@@ -180,7 +180,9 @@ def test_ctrl_c_frees_the_device_and_leaves_nothing(pi, new, tmp_path, monkeypat
     stored, worker_pid = len(store.recent()), pi.model().worker_pid
     monkeypatch.setenv("TMPDIR", str(scratch))
     command = [*DEPLOY, "profile", new, "-d", "pi", "--duration", "600", "--rate", "20"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
         assert any("timing" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read() and process.wait() == 130
