@@ -1,6 +1,4 @@
-import io
 import shutil
-import subprocess
 import sys
 import tarfile
 from pathlib import Path
@@ -196,25 +194,6 @@ def test_litert_gets_a_numpy_that_suits_it_and_a_32_bit_board_only_pure_python()
     assert plan_for(small, ["opencl"]).requirements == ("nvidia-ml-py>=12", EXTRAS["opencl"])
     with pytest.raises(InstallError, match="ai-edge-litert, which has no wheels"):
         plan_for(small, ["litert"])
-
-
-def test_byte_code_goes_only_to_the_hosts_own_python_and_is_used_until_its_source_changes(tmp_path):
-    def archive(python):
-        return tarfile.open(fileobj=io.BytesIO(archives.code_archive(Platform("aarch64", python, "2.36"))))
-
-    def version():
-        command = [sys.executable, "-SBvc", "import edgehaul_core; print(edgehaul_core.__version__)"]
-        done = subprocess.run(command, cwd=code, capture_output=True, text=True, check=True)
-        return done.stdout.strip(), f"code object from '{code}/edgehaul_core/__pycache__" in done.stderr
-
-    with archive("3.9") as other, archive("{}.{}".format(*sys.version_info)) as same:
-        assert not [name for name in other.getnames() if name.endswith(".pyc")]
-        same.extraction_filter = getattr(tarfile, "data_filter", None)
-        same.extractall(tmp_path)
-    code = tmp_path / archives.TOP / "code"
-    assert version() == (edgehaul.__version__, True)
-    (code / "edgehaul_core/__init__.py").write_text('__version__ = "99.0"')
-    assert version() == ("99.0", False)
 
 
 def test_an_agent_on_the_host_is_told_the_library_behind_the_extra():

@@ -9,22 +9,19 @@ import gzip
 import hashlib
 import io
 import json
-import marshal
 import subprocess
 import sys
 import tarfile
 import tempfile
 import threading
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
-from importlib.util import MAGIC_NUMBER, find_spec, source_hash
-from pathlib import Path, PurePosixPath
+from importlib.util import find_spec
+from pathlib import Path
 from typing import IO
 
 from edgehaul.home import Home
-from edgehaul.provisioning.platforms import Plan, Platform
+from edgehaul.provisioning.platforms import Plan
 from edgehaul_core import __version__
 from edgehaul_core.errors import InstallError
 from edgehaul_core.files import replacing
@@ -32,8 +29,6 @@ from edgehaul_core.files import replacing
 TOP = "edgehaul-agent"
 _RESOLVE_TIMEOUT_S = 1800.0
 _UNUSED_FOLDERS = {"__pycache__", "tests", "bin"}
-_RARELY_IMPORTED = {"distutils", "f2py", "ma", "polynomial", "quantization", "testing", "tools", "transformers"}
-_CHECKED_BY_HASH = (0b11).to_bytes(4, "little")
 _packing = threading.Lock()
 
 
@@ -57,13 +52,13 @@ def script(name: str) -> bytes:
     return (package_folder("edgehaul_agent") / "installing" / name).read_bytes()
 
 
-def code_archive(platform: Platform) -> bytes:
+def code_archive() -> bytes:
     """It ends the tar stream, so it goes last."""
     members = [(f"{TOP}/install.py", script("install.py"))]
     for package in ("edgehaul_agent", "edgehaul_core"):
         members += _members(package_folder(package), f"{TOP}/code/{package}")
     output = io.BytesIO()
-    _pack(_with_byte_code(members, platform.python), output, last=True)
+    _pack(members, output, last=True)
     return output.getvalue()
 
 
@@ -83,9 +78,8 @@ def libraries_for(plan: Plan, home: Home, *, refresh: bool) -> Libraries:
                 (site / "ID").write_text(identity)
                 (site / "IMPORTS").write_text("\n".join(plan.imports))
                 (site / "BACKENDS").write_text("\n".join(plan.backends))
-                members = _with_byte_code(_members(site, f"{TOP}/libraries"), platform.python)
                 with draft.open("wb") as output:
-                    unpacked_bytes = _pack(members, output, last=False)
+                    unpacked_bytes = _pack(_members(site, f"{TOP}/libraries"), output, last=False)
             with replacing(record) as draft:
                 draft.write_text(json.dumps({"identity": identity, "unpacked_bytes": unpacked_bytes}))
         return Libraries(archive, **json.loads(record.read_text()))
@@ -97,17 +91,7 @@ def _resolve(plan: Plan, work: Path) -> Path:
     if not plan.requirements:
         return site
     (work / "reused.txt").write_text("\n".join(plan.reused))
-    command = [
-        sys.executable,
-        "-m",
-        "uv",
-        "pip",
-        "install",
-        "--quiet",
-        "--no-compile-bytecode",
-        "--python",
-        sys.executable,
-    ]
+    command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
     # Where no wheels are published, the plan holds only what is pure Python, and any platform will do.
     command += ["--python-version", plan.platform.python, "--python-platform", plan.platform.wheel_tag or "linux"]
     command += ["--only-binary", ":all:", "--target", "site", "--excludes", "reused.txt", *plan.requirements]
@@ -129,28 +113,6 @@ def _members(folder: Path, prefix: str) -> Iterator[tuple[str, bytes]]:
         relative = path.relative_to(folder)
         if path.is_file() and _UNUSED_FOLDERS.isdisjoint(relative.parts[:-1]) and path.suffix != ".pyi":
             yield f"{prefix}/{relative.as_posix()}", path.read_bytes()
-
-
-def _with_byte_code(members: Iterable[tuple[str, bytes]], python: str) -> Iterator[tuple[str, bytes]]:
-    """A board compiles far more slowly than its host, which can do it for a Python of its own version."""
-    same_python = python == "{}.{}".format(*sys.version_info)
-    for name, source in members:
-        yield name, source
-        path = PurePosixPath(name)
-        wanted = same_python and path.suffix == ".py" and _RARELY_IMPORTED.isdisjoint(path.parts)
-        if wanted and (compiled := _byte_code(name, source)):
-            yield f"{path.parent}/__pycache__/{path.stem}.{sys.implementation.cache_tag}.pyc", compiled
-
-
-@lru_cache(maxsize=256)
-def _byte_code(name: str, source: bytes) -> bytes | None:
-    """As PEP 552 has it: Python ignores the file if the source or the interpreter differs. A fleet shares the work."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            code = compile(source, name, "exec", dont_inherit=True, optimize=0)
-    except (SyntaxError, ValueError):
-        return None
-    return MAGIC_NUMBER + _CHECKED_BY_HASH + source_hash(source) + marshal.dumps(code)
 
 
 def _pack(members: Iterable[tuple[str, bytes]], output: IO[bytes], *, last: bool) -> int:

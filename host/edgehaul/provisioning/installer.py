@@ -77,7 +77,7 @@ def install(
     libraries = archives.libraries_for(plan, reach.home, refresh=refresh)
     sending = refresh or libraries.identity != platform.installed_libraries
     _require_room(platform, libraries.unpacked_bytes * sending + _SPARE_BYTES)
-    code, unpack = archives.code_archive(platform), archives.script("unpack.py")
+    code, unpack = archives.code_archive(), archives.script("unpack.py")
     total_bytes = libraries.archive.stat().st_size * sending + len(code)
 
     def stream() -> Iterator[bytes]:
@@ -145,7 +145,7 @@ def write_bundle(platform: Platform, home: Home, output: Path, backends: Sequenc
     """One archive that installs the agent on a bare device of that platform. It holds no identity."""
     libraries = archives.libraries_for(plan_for(platform, backends), home, refresh=False)
     with replacing(output) as draft, draft.open("wb") as file:
-        file.writelines(chain(read_chunks(libraries.archive), [archives.code_archive(platform)]))
+        file.writelines(chain(read_chunks(libraries.archive), [archives.code_archive()]))
 
 
 def _require_room(platform: Platform, needed_bytes: int) -> None:
