@@ -37,7 +37,8 @@ def read(tmp_path):
 def test_the_keys_are_the_flags_of_push(tmp_path):
     flags = {option.opts[0].removeprefix("--") for option in typer.main.get_command(push.app).params}
     keys = entry_readers(tmp_path, Inventory(tmp_path)).keys()
-    assert keys - {"devices", "groups"} == flags - {"device", "group", "json", "install-completion", "show-completion"}
+    others = {"device", "group", "json", "install-completion", "show-completion", "key", "plain-http", "registry-ca"}
+    assert keys - {"devices", "groups"} == flags - others
 
 
 def test_keys_reach_their_options_and_an_entry_overrides_the_rollout(read, tmp_path):

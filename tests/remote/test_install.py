@@ -127,7 +127,7 @@ def test_a_32_bit_board_is_told_what_to_install_and_then_works(machines, tmp_pat
     machine.script("python3", f'LD_LIBRARY_PATH={libraries} OPENSSL_MODULES={modules} exec {python} "$@"')
     with machine.add(transport="direct", backend="ascend-sim") as device:
         assert machine.added.warnings[-1] == "the device has no onnxruntime, so it cannot run ONNX models"
-        assert [warning.split()[4] for warning in machine.added.warnings] == ["pyfastcdc,", "onnxruntime,"]
+        assert "the device has no oras, so it cannot follow a registry" in machine.added.warnings
         assert device.push(write_om(tmp_path / "net.om")).version == 1
 
 
@@ -137,6 +137,10 @@ def test_the_plan_follows_the_interpreter_and_reuses_what_is_there():
     assert [requirement.split(">")[0] for requirement in plan.requirements] == [
         "grpcio",
         "protobuf",
+        "oras",
+        "requests",
+        "prometheus-client",
+        "cramjam",
         "zstandard",
         "pyfastcdc",
         "nvidia-ml-py",
