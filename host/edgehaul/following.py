@@ -49,19 +49,9 @@ def subscription_for(
     return Subscription(str(place), tuple(trusted), float(interval_s), login, backend, settings or DeviceSettings())
 
 
-def enrolment_for(
-    subscriptions: Sequence[Subscription], metrics_url: str | None, metrics_address: str | None
-) -> Enrolment | None:
+def enrolment_for(subscriptions: Sequence[Subscription], metrics: Metrics | None) -> Enrolment | None:
     """For a bundle; None if it is to enrol nothing."""
-    from edgehaul.addresses import Address as Listening
-    from edgehaul_core.series.settings import require_sound
-
-    listening = None if metrics_address is None else Listening.parse(metrics_address)
-    if listening and (listening.user or not listening.port):
-        raise UsageError(f"--metrics-address is {metrics_address!r}", hint="Give HOST:PORT, such as 0.0.0.0:9464.")
-    metrics = Metrics(str(listening) if listening else None, metrics_url)
-    require_sound(metrics)
-    enrolment = Enrolment(tuple(subscriptions), None if metrics == Metrics() else metrics)
+    enrolment = Enrolment(tuple(subscriptions), metrics)
     return None if enrolment == Enrolment() else enrolment
 
 

@@ -13,10 +13,12 @@ from typer.testing import CliRunner
 import edgehaul
 from edgehaul.cli import app
 from edgehaul.provisioning import archives
+from edgehaul_core.registry.subscription import Enrolment
 from edgehaul_core.reports import Metrics, Network
 from support.board import Board, deploy
 from support.following import reaches
 from support.machine import free_port
+from support.registry import self_signed
 
 
 def test_each_clone_of_an_enrolled_image_follows_from_its_first_start(home, tag, old, tmp_path, monkeypatch):
@@ -35,7 +37,7 @@ def test_each_clone_of_an_enrolled_image_follows_from_its_first_start(home, tag,
         "--interval",
         "0.1",
     ]
-    done = CliRunner().invoke(app, [*words, "--metrics-address", metrics])
+    done = CliRunner().invoke(app, [*words, "--metrics-address", metrics, "--group", "line"])
     assert done.exit_code == 0, done.output
     assert stat.S_IMODE(bundle.stat().st_mode) == 0o600
     with tarfile.open(bundle) as archive:
@@ -52,12 +54,28 @@ def test_each_clone_of_an_enrolled_image_follows_from_its_first_start(home, tag,
     assert not (image / "identity.json").exists()
     with Board(home, "clone", monkeypatch) as clone:
         assert (reaches(clone, "current").address, clone.factor()) == (tag, 2)
-        assert clone._client.network().metrics == Metrics(address=metrics)
+        assert clone._client.network().metrics == Metrics(address=metrics, groups=("line",))
         assert not (clone.store / "enrolment.json").exists()
 
         receiver = f"http://127.0.0.1:{free_port()}/write"
         clone._client.set_network(Network(metrics=Metrics(url=receiver, authorization="Bearer s3cret")))
         assert clone._client.network().metrics == Metrics(url=receiver)
+
+
+def test_a_bundle_carries_what_a_protected_receiver_needs(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "_resolve", lambda plan, work: work)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "token").write_text("Bearer s3cret\n")
+    authority, url = self_signed(tmp_path)[0], "https://127.0.0.1/write"
+    words = ["agent", "bundle", "-o", "out.tar.gz", "--metrics-url", url, "--metrics-interval", "30", "-g", "a"]
+    words += ["-g", "b", "--metrics-authorization-file", "token", "--metrics-authority-file"]
+    assert CliRunner().invoke(app, [*words, "token"]).exit_code and not (tmp_path / "out.tar.gz").exists()
+    done = CliRunner().invoke(app, [*words, str(authority)])
+    assert done.exit_code == 0 and "s3cret" not in done.output
+    assert stat.S_IMODE((tmp_path / "out.tar.gz").stat().st_mode) == 0o600
+    with tarfile.open("out.tar.gz") as archive:
+        enrolment = Enrolment.from_json(archive.extractfile("edgehaul-agent/enrolment.json").read())
+    assert enrolment.metrics == Metrics(None, url, "Bearer s3cret", authority.read_text().strip(), 30, None, ("a", "b"))
 
 
 def test_a_damaged_enrolment_is_reported_and_stops_nothing(board):
@@ -75,6 +93,7 @@ def test_a_damaged_enrolment_is_reported_and_stops_nothing(board):
         ("--follow", "oci://127.0.0.1/net:v1", "--username", "me"),
         ("--metrics-url", "127.0.0.1"),
         ("--metrics-address", "127.0.0.1"),
+        ("--group", "line"),
     ],
 )
 def test_bad_options_write_no_bundle(words, tmp_path):

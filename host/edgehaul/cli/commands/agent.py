@@ -94,15 +94,34 @@ def bundle(
     metrics_address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="The agent serves /metrics there.")
     ] = None,
+    metrics_interval: Annotated[int | None, typer.Option(metavar="SECONDS", help="Between writes (60).")] = None,
+    metrics_authorization_file: Annotated[
+        str | None, typer.Option(metavar="FILE", help="One line for --metrics-url: `Bearer TOKEN` or `Basic BASE64`.")
+    ] = None,
+    metrics_authority_file: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A private authority's PEM, to trust for --metrics-url.")
+    ] = None,
+    group: Annotated[
+        list[str] | None, typer.Option("--group", "-g", metavar="G", help="Its metrics name this group; repeatable.")
+    ] = None,
     as_json: opt.Json = False,
 ) -> None:
     """Write one archive that installs the agent with no network, for closed sites and system images."""
     from edgehaul.following import enrolment_for, subscription_for
+    from edgehaul.inventory.metrics_keys import metrics_for_bundle
 
     home, backends = Home.from_environment(), [backend_named(name) for name in backend or ()]
     given = follow_flags.given(follow, interval, key, username, password_stdin, plain_http, registry_ca)
     subscriptions = [subscription_for(home, tag, backend=[*backends, "cpu"][0], **given) for tag in follow or ()]
-    enrolment = enrolment_for(subscriptions, metrics_url, metrics_address)
+    metrics_keys = {
+        "metrics_url": metrics_url,
+        "metrics_address": metrics_address,
+        "metrics_interval_s": metrics_interval,
+        "metrics_authorization_file": metrics_authorization_file,
+        "metrics_authority_file": metrics_authority_file,
+        "groups": group,
+    }
+    enrolment = enrolment_for(subscriptions, metrics_for_bundle(metrics_keys))
     platform = Platform(
         machine.strip().casefold(),
         python.strip(),
