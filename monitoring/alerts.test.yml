@@ -38,6 +38,22 @@ tests:
           - exp_labels: {severity: warning, job: edgehaul, instance: never}
             exp_annotations: {summary: "never cannot be scraped"}
 
+  - name: two devices have one name
+    interval: 1m
+    input_series:
+      - {series: 'edgehaul_device_info{device="twins",device_id="1"}', values: 1x20}
+      - {series: 'edgehaul_device_info{device="twins",device_id="2"}', values: 1x20}
+      - {series: 'edgehaul_device_info{device="replaced",device_id="3"}', values: 1x5}
+      - {series: 'edgehaul_device_info{device="replaced",device_id="4"}', values: _x6 1x14}
+      - {series: 'edgehaul_device_info{device="polled",device_id="5",job="host"}', values: 1x20}
+      - {series: 'edgehaul_device_info{device="polled",device_id="5",job="edgehaul"}', values: 1x20}
+    alert_rule_test:
+      - alertname: EdgehaulNameShared
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, device: twins}
+            exp_annotations: {summary: "2 devices report as twins"}
+
   - name: a device stays degraded
     interval: 1m
     input_series:
@@ -100,6 +116,27 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, device: d, address: "oci://r/net:prod"}
             exp_annotations: {summary: "d cannot reach oci://r/net:prod"}
+
+  - name: followers try again in vain, and one gets through
+    interval: 1m
+    input_series:
+      - {series: 'edgehaul_following_state{device="a",address="t",state="unreachable"}', values: 1x19 0 0 1x20}
+      - {series: 'edgehaul_following_state{device="a",address="t",state="updating"}', values: 0x19 1 1 0x20}
+      - {series: 'edgehaul_following_state{device="b",address="t",state="failed"}', values: 1x31 0 1x10}
+      - {series: 'edgehaul_following_state{device="b",address="t",state="updating"}', values: 0x31 1 0x10}
+      - {series: 'edgehaul_following_state{device="c",address="t",state="unreachable"}', values: 1x31 0x10}
+      - {series: 'edgehaul_following_state{device="c",address="t",state="updating"}', values: 0x31 1 0x10}
+    alert_rule_test:
+      - alertname: EdgehaulRegistryUnreachable
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, device: a, address: t}
+            exp_annotations: {summary: "a cannot reach t"}
+      - alertname: EdgehaulReleaseNotTaken
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, device: b, address: t, state: failed}
+            exp_annotations: {summary: "b did not take t: failed"}
 
   - name: only the device's own failures count
     interval: 1m

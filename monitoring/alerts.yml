@@ -16,6 +16,13 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} cannot be scraped"}
 
+      # One of them could die unnoticed. `for` outlasts the five minutes in which a replaced board's series fade.
+      - alert: EdgehaulNameShared
+        expr: count by (device) (group by (device, device_id) (edgehaul_device_info)) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} devices report as {{ $labels.device }}"}
+
       - alert: EdgehaulDeviceDegraded
         expr: max by (device, reason) (edgehaul_degraded_reason)
         for: 10m
@@ -35,14 +42,24 @@ groups:
         labels: {severity: info}
         annotations: {summary: "{{ $labels.model }} was not checked on {{ $labels.device }}"}
 
+      # A follower is `updating` whenever it tries again, which must not start `for` anew in this rule or the next.
       - alert: EdgehaulReleaseNotTaken
-        expr: max by (device, address, state) (edgehaul_following_state{state=~"failed|refused"}) == 1
+        expr: |
+          max by (device, address, state) (
+            edgehaul_following_state{state=~"failed|refused"} == 1
+            or max_over_time(edgehaul_following_state{state=~"failed|refused"}[10m]) == 1
+              and ignoring (state) edgehaul_following_state{state="updating"} == 1
+          )
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.device }} did not take {{ $labels.address }}: {{ $labels.state }}"}
 
       - alert: EdgehaulRegistryUnreachable
-        expr: max by (device, address) (edgehaul_following_state{state="unreachable"}) == 1
+        expr: |
+          max by (device, address) (
+            max_over_time(edgehaul_following_state{state="unreachable"}[10m]) == 1
+            and ignoring (state) edgehaul_following_state{state=~"unreachable|updating"} == 1
+          )
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.device }} cannot reach {{ $labels.address }}"}

@@ -217,7 +217,7 @@ class Following:
     detail: str = ""
     model: Optional[str] = None
     last_contact_unix_s: Optional[float] = None
-    interval_s: float = 0.0
+    interval_s: Optional[float] = None
     edition: Optional[int] = None
     polled: bool = False
     hold: Optional[str] = None
@@ -233,6 +233,7 @@ class Health:
     hardware: Optional[Hardware] = None
     telemetry: Optional[Telemetry] = None
     following: tuple[Following, ...] = ()
+    reason_codes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

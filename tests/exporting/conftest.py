@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 import cramjam
 import pytest
@@ -13,11 +14,15 @@ from edgehaul_core.wire.remote_write_pb2 import WriteRequest
 
 
 class Receiver(ThreadingHTTPServer):
-    """Answers with each of `statuses` in turn, then with 204. Its clock is `ahead_s` ahead; None is no answer."""
+    """Answers with each of `statuses` in turn, then with 204. None is no answer.
+
+    Its clock is `ahead_s` ahead, or with None it gives no date. An answer but 204 is `words`, and echoes the request.
+    """
 
     def __init__(self, certificate=None, key=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.statuses, self.ahead_s, self.calls, self.points = [], 0, [], []
+        self.words = "not for"
         self.url = f"http{'s' * bool(key)}://127.0.0.1:{self.server_port}/write?key=SECRET"
         if key:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -44,9 +49,11 @@ class _Handler(BaseHTTPRequestHandler):
         if status is None:
             self.close_connection = True
             return
-        echo = b"" if status == 204 else f"not for {self.headers['Authorization']}".encode()
+        quoted = (self.headers["Authorization"], self.path, *reversed(unquote(self.path).split("?")))
+        echo = b"" if status == 204 else f"{self.server.words} {quoted}".encode()
         self.send_response_only(status)
-        self.send_header("Date", self.date_time_string(time.time() + self.server.ahead_s))
+        if self.server.ahead_s is not None:
+            self.send_header("Date", self.date_time_string(time.time() + self.server.ahead_s))
         self.send_header("Location", "/elsewhere")
         self.send_header("Content-Length", str(len(echo)))
         self.end_headers()

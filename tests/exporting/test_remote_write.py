@@ -6,9 +6,13 @@ import time
 import cramjam
 import pytest
 
+from edgehaul.monitoring.prometheus.queries import RATE_WINDOW_S
+from edgehaul.monitoring.prometheus.source import LOST_AFTER_S
 from edgehaul_agent.exporting import encoding, writer
+from edgehaul_agent.exporting.receiver import TIMEOUT_S
 from edgehaul_core.errors import ConfigError
 from edgehaul_core.reports import Metrics
+from edgehaul_core.series import settings
 from edgehaul_core.series.families import Sample
 from support.registry import self_signed
 
@@ -70,6 +74,43 @@ def test_a_wrong_clock_is_reported_and_stamps_no_sample(receiver, caplog, ahead_
     assert all(abs(unix_ms / 1000 - time.time() - ahead_s) < 600 for _, unix_ms, _ in receiver.points)
     assert receiver.values("clock_error_seconds") == [pytest.approx(-ahead_s, abs=600)]
     assert caplog.text.count("set the clock") == 1
+
+
+@pytest.mark.parametrize(("status", "words"), [(302, ""), (400, "bad request"), (403, "timestamp"), (200, "<html>")])
+def test_a_portal_does_not_set_the_clock(receiver, status, words):
+    sender = Sender(receiver)
+    for value in (1, 2):
+        receiver.ahead_s, receiver.statuses, receiver.words = 86_400, [status] * 2, words
+        sender.round(up=0)
+        receiver.ahead_s, receiver.statuses = -86_400, []
+        sender.round(up=value)
+    assert receiver.values("up") == [1, 2]
+    assert all(abs(unix_ms / 1000 - time.time() + 86_400) < 600 for _, unix_ms, _ in receiver.points)
+
+
+def test_a_refused_time_sets_the_clock_and_an_answer_with_no_date_leaves_it(receiver):
+    sender = Sender(receiver)
+    sender.round(up=0)
+    receiver.ahead_s, receiver.statuses, receiver.words = 86_400, [400], "out of bounds"
+    sender.round(up=1)
+    receiver.ahead_s, receiver.points = None, []
+    assert sender.round(up=2) and sender.round(up=3) and receiver.values("up") == [2, 3]
+    assert all(abs(unix_ms / 1000 - time.time() - 86_400) < 600 for _, unix_ms, _ in receiver.points)
+
+
+def test_a_refusal_that_quotes_the_url_is_logged_without_it(receiver, caplog):
+    receiver.url = receiver.url.replace("/write?key=SECRET", "/SECRET1/write?a=b&key=SECRET%2B2")
+    receiver.statuses, receiver.words = [204, 404], "remote write is off"
+    Sender(receiver).round(up=1)
+    assert "remote write is off" in caplog.text and "SECRET" not in caplog.text
+
+
+def test_the_longest_pause_fits_what_readers_allow():
+    longest_s = settings.MAX_INTERVAL_S * (1 + writer._JITTER)
+    # A back-off ends at the next round, and only an interval shorter than it has a round within it.
+    backed_off_s = settings.LONGEST_BACK_OFF_S * (1 + (1 + writer._JITTER) / (1 - writer._JITTER))
+    assert max(longest_s, backed_off_s) + TIMEOUT_S <= settings.LONGEST_SILENCE_S <= LOST_AFTER_S
+    assert 2 * longest_s < RATE_WINDOW_S
 
 
 def test_tls_needs_the_authority_and_keeps_its_connection(receivers, tmp_path, caplog):

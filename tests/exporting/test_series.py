@@ -4,7 +4,6 @@ import gzip
 import socket
 import subprocess
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 from http.client import HTTPConnection
 from unittest.mock import Mock
 
@@ -18,7 +17,7 @@ from edgehaul_core.errors import UsageError
 from edgehaul_core.reports import Following, Health
 from edgehaul_core.series.device import MAX_LABEL_CHARACTERS, Subject, samples_of
 from edgehaul_core.series.families import FAMILIES
-from edgehaul_core.series.reasons import reason_codes
+from edgehaul_core.series.reasons import REASONS
 from edgehaul_core.series.text import as_text
 from support.prometheus import free_address
 from support.sightings import TRAFFIC, model
@@ -37,6 +36,7 @@ def crowded(count):
         r.Hardware(versions=dict.fromkeys(names, "1")),
         r.Telemetry(tuple(readings), tuple(r.Condition(r.HOT, name, "FREE TEXT") for name in names)),
         tuple(Following(name, "refused", "FREE TEXT", name, 1.0) for name in names),
+        tuple(REASONS),
     )
     return samples_of(Subject("a", tuple(names), "id", "1", age_s=1, clock_error_s=0), health)
 
@@ -59,14 +59,6 @@ def test_series_and_labels_are_bounded_and_say_what_is_left_out():
     assert "gpu" in values
 
 
-def test_reasons_become_codes():
-    hot = r.Condition(r.HOT, "cpu", "cpu is at 90 °C")
-    reasons = (hot.text, "net cannot load: the file is damaged", "only 5.0 MB of disk is free", "something new")
-    health = Health("degraded", reasons, telemetry=r.Telemetry(conditions=(hot,)))
-    assert reason_codes(health) == ["disk_low", "hot", "model_failed", "other"]
-    assert reason_codes(replace(health, reasons=())) == []
-
-
 def test_the_agents_own_sentences_have_codes():
     def supervisor(state, losses=0, fell=False):
         found = Mock(state=state, fell_to_the_cpu=fell, provider="CPU", last_failure=UsageError("no"))
@@ -74,14 +66,16 @@ def test_the_agents_own_sentences_have_codes():
         return found
 
     parts = Mock()
-    parts.sensors.latest.return_value = r.Hardware(), r.Telemetry()
+    parts.sensors.latest.return_value = r.Hardware(), r.Telemetry(conditions=(r.Condition(r.HOT, "cpu", "90 °C"),))
     parts.blobs.free_bytes.return_value = 0
-    parts.following.faults.return_value = []
+    parts.following.faults.return_value = ["any words"]
     parts.roster.statuses.return_value = []
     parts.roster.damage.return_value = [restored("identity.json")]
     parts.roster.all.return_value = [supervisor("failed"), supervisor("loading"), supervisor("serving", 2, fell=True)]
-    codes = ["accelerator_lost", "disk_low", "model_failed", "model_restarting", "store_damaged", "workers_lost"]
-    assert reason_codes(assess(parts, ())) == codes
+    health = assess(parts, ["any words"])
+    of_models = {"accelerator_lost", "model_failed", "model_restarting", "workers_lost"}
+    assert set(health.reason_codes) == {*of_models, "disk_low", "store_damaged", "port_closed", "following", "hot"}
+    assert len(health.reasons) == 9 and set(health.reason_codes) <= set(REASONS)
 
 
 @pytest.fixture

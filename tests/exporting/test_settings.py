@@ -29,7 +29,7 @@ def config_of(folder, text):
         ('metrics_url = "https://me:SECRET@h/write"', "password"),
         ('metrics_url = "ftp://h/SECRET"', "cannot be used"),
         (URL + 'metrics_authorization = "Bearer SECRET"', "metrics_authorization_file"),
-        (URL + "metrics_interval_s = 600", "240"),
+        (URL + "metrics_interval_s = 240", "120"),
         (URL + 'address = "h:7443"', "SSH target"),
         ('metrics_url = "http://h/write"\nmetrics_authorization_file = "token"', "plain text"),
         ('metrics_authority_file = "ca.pem"', "need a `metrics_url`"),

@@ -8,6 +8,7 @@ from collections import defaultdict
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -41,7 +42,9 @@ def health(*models, celsius=50.0, conditions=()):
     hardware, reasons = Hardware("aarch64", "Pi 5", versions={"ort": "1.22"}), tuple(one.text for one in conditions)
     following = (Following(TAG, "current", model="net", last_contact_unix_s=1000.0),)
     state = "degraded" if reasons else "healthy"
-    return Health(state, reasons, models, 20 * 10**9, None, hardware, telemetry, following)
+    return Health(
+        state, reasons, models, 20 * 10**9, None, hardware, telemetry, following, tuple(c.kind for c in conditions)
+    )
 
 
 def busy(seconds):
@@ -72,6 +75,8 @@ def running(tmp_path_factory):
         write(prometheus, 20, Subject("moved", ("a",)), health(model(version=2), model("gone"), conditions=(HOT,)))
         write(prometheus, 10, Subject("moved", ("c",)), health(model(version=1, traffic=busy(1))))
         write(prometheus, 1, Subject(ODD, (ODD,)), health(model(ODD), conditions=(HOT,)))
+        for device_id, ago_s in (("replaced", 100), ("twin-1", 3), ("twin-2", 2)):
+            write(prometheus, ago_s, Subject("twins", ("d",), device_id), health())
         write(prometheus, 1, Subject("never"), Health("unreachable", ()))
         yield prometheus
 
@@ -125,6 +130,53 @@ def test_a_refresh_takes_few_requests_and_searches_the_past_once_and_in_portions
     assert counts == [(4, 2), (8, 1), (11, 1)]
 
 
+def refreshed(reported):
+    reported.refresh()
+    return {seen.name: seen for seen in reported.sightings()}
+
+
+def test_a_failed_search_of_the_past_keeps_the_present_and_is_not_repeated_at_once(running, monkeypatch, caplog):
+    monkeypatch.setattr(source.queries, "past_facts", lambda matcher: "not PromQL")
+    reported = Reported(Api(running.url))
+    for _ in range(2):
+        fleet = refreshed(reported)
+        assert (fleet["moved"].state, fleet["long-gone"].status.reasons) == ("healthy", ("it has stopped reporting",))
+    assert caplog.text.count("past of silent devices") == 1
+
+
+def test_devices_get_time_to_write_again_after_an_outage(running, monkeypatch):
+    reported, told, clock = Reported(Api(running.url), ["cam", "moved", "stopped"]), [], time.monotonic
+
+    def after_an_outage():
+        with monkeypatch.context() as patch, pytest.raises(EdgehaulError):
+            patch.setattr(api, "MAX_ANSWER_BYTES", 1)
+            reported.refresh()
+        told.clear()
+        return {name: seen.state for name, seen in refreshed(reported).items()}
+
+    reported.start(15, lambda seen: told.append(seen.name))
+    assert refreshed(reported)["cam"].state == "healthy"
+    facts = source.queries.facts
+    monkeypatch.setattr(source.queries, "facts", lambda matcher: facts(f'{matcher}, device!="cam"'))
+    assert after_an_outage() == {"cam": "waiting", "moved": "healthy", "stopped": "unreachable"} and "cam" not in told
+    later = SimpleNamespace(time=time.time, monotonic=lambda: clock() + source.LONGEST_SILENCE_S)
+    monkeypatch.setattr(source, "time", later)
+    assert after_an_outage()["cam"] == "unreachable" and "cam" in told
+
+
+def test_a_name_with_several_live_devices_is_degraded(running):
+    twins = read(running, ["twins"], lost_after_s=read(running, ["twins"])["twins"].age_s + 50)["twins"].status
+    assert (twins.state, twins.reason_codes) == ("degraded", ("name_shared",))
+    assert "2 devices report under this name, such as twin-1, twin-2;" in twins.reasons[0]
+
+
+def test_a_group_that_empties_does_not_fail_later_refreshes(running, monkeypatch):
+    reported, roster = Reported(Api(running.url), [], ["a", "d"]), source.queries.roster
+    assert set(refreshed(reported)) == {"cam", "twins"}
+    monkeypatch.setattr(source.queries, "roster", lambda devices, groups: roster(devices, ["a"]))
+    assert set(refreshed(reported)) == {"cam"}
+
+
 def test_names_are_taken_literally(running):
     assert list(read(running, [ODD])) == list(read(running, [], [ODD])) == [ODD]
     for chosen in (([".*"], []), (["c.m"], []), ([], ["a|b"]), (["cam", "\udcff\n"], [])):
@@ -134,7 +186,7 @@ def test_names_are_taken_literally(running):
 
 def test_too_many_devices_or_bytes_are_an_error_and_no_partial_fleet(running, monkeypatch):
     monkeypatch.setattr(source, "MAX_DEVICES", 2)
-    with pytest.raises(EdgehaulError, match=r"has 7 such devices.*--group"):
+    with pytest.raises(EdgehaulError, match=r"has 8 such devices.*--group"):
         read(running)
     monkeypatch.setattr(api, "MAX_ANSWER_BYTES", 1000)
     with pytest.raises(EdgehaulError, match="answers with more than"):
@@ -149,6 +201,7 @@ def test_status_shows_the_fleet_with_no_device_file_and_starts_no_agent(running,
     assert (entry["ok"], entry["state"], entry["last_known"]["models"][0]["version"]) == (False, "unreachable", 3)
     (entry,) = deploy_json("status", "--prometheus", running.url, "-g", "c")["devices"]
     assert (entry["device"], entry["following"][0]["address"]) == ("moved", TAG)
+    assert entry["following"][0]["interval_s"] is None
     assert not list(home.glob("agents/*"))
 
 
@@ -159,7 +212,7 @@ def test_the_dashboard_shows_the_fleet_and_says_so_when_prometheus_is_gone(runni
             return requests.get(url + path, timeout=60)
 
         wait_until(lambda: page("api/").json()["warning"] is None)
-        assert page("api/").json()["counts"] == {"unreachable": 4, "degraded": 1, "healthy": 2}
+        assert page("api/").json()["counts"] == {"unreachable": 4, "degraded": 2, "healthy": 2}
         odd = page(f"devices/{requests.utils.quote(ODD, safe='')}")
         assert odd.ok and all("<img" not in text and "&lt;img" in text for text in (page().text, odd.text))
         assert all(words in page("devices/cam").text for words in ("net latency", "cpu temperature", TAG, "no logs"))
@@ -169,7 +222,7 @@ def test_the_dashboard_shows_the_fleet_and_says_so_when_prometheus_is_gone(runni
         running.stop()
         try:
             wait_until(lambda: page("api/").json()["warning"])
-            assert page("api/").json()["counts"] == {"unreachable": 0, "degraded": 0, "waiting": 7, "healthy": 0}
+            assert page("api/").json()["counts"] == {"unreachable": 0, "degraded": 0, "waiting": 8, "healthy": 0}
             assert all("does not answer" in page(path).text for path in ("", "models", "devices/cam"))
         finally:
             running.start()

@@ -30,6 +30,9 @@ class Clock:
         self._complaint = Complaint()
 
     def set(self, receiver_unix_s: Optional[float]) -> None:
+        """From an answer of the receiver's own. One with no date leaves what an earlier one has set."""
+        if receiver_unix_s is None and self.error_s is not None:
+            return
         now = time.time()
         if receiver_unix_s is not None and abs(now - receiver_unix_s) > TOLERANCE_S:
             self.error_s, now = round(now - receiver_unix_s), receiver_unix_s
@@ -46,4 +49,5 @@ class Clock:
             self._boot_unix_s, self.is_set = boot_unix_s, True
 
     def unix_ms(self, at_uptime_s: float) -> int:
-        return round((self._boot_unix_s + at_uptime_s) * 1000)
+        boot_unix_s = self._boot_unix_s if self.is_set else time.time() - uptime_s()
+        return round((boot_unix_s + at_uptime_s) * 1000)

@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from edgehaul_agent.exporting.complaint import Complaint
-from edgehaul_agent.exporting.connections import cut
+from edgehaul_core.connections import cut
 from edgehaul_core.errors import ConflictError, EdgehaulError
 from edgehaul_core.series.families import Sample
 from edgehaul_core.series.text import CONTENT_TYPE, as_text

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import http.client
+import re
 import ssl
-import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import Optional
+from urllib.parse import unquote, unquote_plus
 
-from edgehaul_agent.exporting.connections import cut
 from edgehaul_core import __version__
+from edgehaul_core.connections import cut_after
 from edgehaul_core.errors import ConfigError, UnreachableError
 from edgehaul_core.reports import Metrics
 from edgehaul_core.series.settings import receiver_of
 
 TIMEOUT_S = 15.0
-_MAX_ANSWER_BYTES = 4096
+_MAX_ANSWER_BYTES = 16_384
+"""More than any secret's length, as half of one would not be recognized."""
+_WRONG_TIME = re.compile("out of bounds|out of order|too old|in the future|timestamp")
+_SHORTEST_SECRET = 4
 _HEADERS = {
     "Content-Type": "application/x-protobuf",
     "Content-Encoding": "snappy",
@@ -28,11 +32,12 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Answer:
-    """`unix_s` is the receiver's time, rounded down, if it gave it."""
+    """`unix_s` is the answer's date, if it has one. `is_own` is false for what a portal or a proxy may have said."""
 
     status: int
     text: str
     unix_s: Optional[float]
+    is_own: bool
 
 
 class Receiver:
@@ -42,7 +47,7 @@ class Receiver:
         parts = receiver_of(metrics.url or "")
         self.host = parts.hostname or ""
         self._target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-        self._secret = (metrics.authorization or "").partition(" ")[2]
+        self._secrets = _secrets_in(self._target, metrics.authorization or "")
         self._headers = {**_HEADERS, **({"Authorization": metrics.authorization} if metrics.authorization else {})}
         self._connection = (
             http.client.HTTPSConnection(self.host, parts.port or 443, timeout=TIMEOUT_S, context=_tls(metrics))
@@ -68,22 +73,33 @@ class Receiver:
     def _post(self, body: bytes) -> Answer:
         if self._connection.sock is None:
             self._connection.connect()
-        deadline = threading.Timer(TIMEOUT_S, cut, (self._connection.sock,))
-        deadline.daemon = True
-        deadline.start()
-        try:
+        with cut_after(TIMEOUT_S, self._connection.sock):
             self._connection.request("POST", self._target, body, self._headers)
             with self._connection.getresponse() as response:
-                text = response.read(_MAX_ANSWER_BYTES).decode(errors="replace")
+                status, text = response.status, response.read(_MAX_ANSWER_BYTES).decode(errors="replace")
                 if response.read(1):
                     self.close()
-                return Answer(response.status, self._presentable(text), _unix_s(response.getheader("Date")))
-        finally:
-            deadline.cancel()
+        return Answer(status, self._presentable(text), _unix_s(response.getheader("Date")), _is_own(status, text))
 
     def _presentable(self, text: str) -> str:
-        text = text.replace(self._secret, "...") if self._secret else text
+        for secret in self._secrets:
+            text = text.replace(secret, "...")
         return "".join(filter(str.isprintable, " ".join(text.split())))[:200]
+
+
+def _is_own(status: int, text: str) -> bool:
+    """A receiver takes a write, or refuses its time; it never answers with a page."""
+    return not text.lstrip().startswith("<") and (
+        status // 100 == 2 or bool(status == 400 and _WRONG_TIME.search(text))
+    )
+
+
+def _secrets_in(target: str, authorization: str) -> list[str]:
+    """Longest first. An error may quote the path and query whole or in pieces, and decoded or not."""
+    pieces = {target, *re.split("[/?&=;]", target)} - {"write"}
+    forms = {form for piece in pieces for form in (piece, unquote(piece), unquote_plus(piece))}
+    secrets = {authorization.partition(" ")[2], *(form for form in forms if len(form) >= _SHORTEST_SECRET)}
+    return sorted(filter(None, secrets), key=len, reverse=True)
 
 
 def _tls(metrics: Metrics) -> ssl.SSLContext:

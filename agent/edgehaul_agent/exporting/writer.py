@@ -20,7 +20,7 @@ from edgehaul_agent.exporting.receiver import Answer, Receiver
 from edgehaul_core.errors import UnreachableError
 from edgehaul_core.reports import Metrics
 from edgehaul_core.series.families import Sample
-from edgehaul_core.series.settings import DEFAULT_INTERVAL_S
+from edgehaul_core.series.settings import DEFAULT_INTERVAL_S, LONGEST_BACK_OFF_S
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,6 @@ MAX_AGE_S = 45 * 60
 _SAMPLES_A_WRITE = 2000
 _JITTER = 0.1
 _LONGEST_START_S = 15.0
-_LONGEST_BACK_OFF_S = 240.0
 _FAREWELL_S = 1.0
 
 
@@ -93,7 +92,7 @@ class Writer:
                 try:
                     self.sample()
                     if uptime_s() >= next_try_s:
-                        longer_s = min(2 * back_off_s or self._interval_s / 2, _LONGEST_BACK_OFF_S)
+                        longer_s = min(2 * back_off_s or self._interval_s / 2, LONGEST_BACK_OFF_S)
                         back_off_s = 0.0 if self.flush() else longer_s
                         next_try_s = uptime_s() + back_off_s
                 except Exception as error:  # noqa: BLE001  Nobody would start this thread again.
@@ -130,7 +129,8 @@ class Writer:
         answer = self._receiver.post(body)
         if answer.status >= 500:
             raise UnreachableError(f"it answered {answer.status}")
-        self._clock.set(answer.unix_s)
+        if answer.is_own:
+            self._clock.set(answer.unix_s)
         return answer
 
     def _series_of(self, sample: Sample) -> Series:

@@ -24,7 +24,6 @@ from edgehaul_core.reports import (
     ModelStatus,
 )
 from edgehaul_core.series.families import SENSORS, Sample
-from edgehaul_core.series.reasons import reason_codes
 
 T = TypeVar("T")
 
@@ -75,7 +74,7 @@ def _device(subject: Subject, health: Optional[Health]) -> Iterator[Sample]:
         "simulated": str(subject.simulated).lower(),
     }
     yield Sample("device_info", facts, 1)
-    yield from (Sample("degraded_reason", {"reason": code}, 1) for code in reason_codes(health))
+    yield from (Sample("degraded_reason", {"reason": code}, 1) for code in sorted(set(health.reason_codes)))
     yield from _known("clock_error_seconds", {}, subject.clock_error_s)
     yield from _known("disk_free_bytes", {}, health.disk_free_bytes)
     yield from _known("memory_available_bytes", {}, health.memory_available_bytes)

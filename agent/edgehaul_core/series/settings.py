@@ -10,8 +10,11 @@ from edgehaul_core.errors import UsageError
 from edgehaul_core.reports import Metrics
 
 DEFAULT_INTERVAL_S = 60
-MIN_INTERVAL_S, MAX_INTERVAL_S = 1, 240
-"""Prometheus forgets a series after five minutes."""
+MIN_INTERVAL_S, MAX_INTERVAL_S = 1, 120
+"""So that, with jitter, a rate over five minutes always has its two samples."""
+LONGEST_BACK_OFF_S = 60.0
+LONGEST_SILENCE_S = 150.0
+"""How long a writer may take to try again, with its interval, jitter, back-off and one time-out."""
 
 
 def require_sound(metrics: Metrics) -> None:

@@ -493,7 +493,7 @@ class HealthRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Health(_message.Message):
-    __slots__ = ("state", "reasons", "models", "disk_free_bytes", "memory_available_bytes", "hardware", "telemetry", "following")
+    __slots__ = ("state", "reasons", "models", "disk_free_bytes", "memory_available_bytes", "hardware", "telemetry", "following", "reason_codes")
     STATE_FIELD_NUMBER: _ClassVar[int]
     REASONS_FIELD_NUMBER: _ClassVar[int]
     MODELS_FIELD_NUMBER: _ClassVar[int]
@@ -502,6 +502,7 @@ class Health(_message.Message):
     HARDWARE_FIELD_NUMBER: _ClassVar[int]
     TELEMETRY_FIELD_NUMBER: _ClassVar[int]
     FOLLOWING_FIELD_NUMBER: _ClassVar[int]
+    REASON_CODES_FIELD_NUMBER: _ClassVar[int]
     state: str
     reasons: _containers.RepeatedScalarFieldContainer[str]
     models: _containers.RepeatedCompositeFieldContainer[ModelStatus]
@@ -510,7 +511,8 @@ class Health(_message.Message):
     hardware: Hardware
     telemetry: Telemetry
     following: _containers.RepeatedCompositeFieldContainer[Following]
-    def __init__(self, state: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., models: _Optional[_Iterable[_Union[ModelStatus, _Mapping]]] = ..., disk_free_bytes: _Optional[int] = ..., memory_available_bytes: _Optional[int] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., telemetry: _Optional[_Union[Telemetry, _Mapping]] = ..., following: _Optional[_Iterable[_Union[Following, _Mapping]]] = ...) -> None: ...
+    reason_codes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, state: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., models: _Optional[_Iterable[_Union[ModelStatus, _Mapping]]] = ..., disk_free_bytes: _Optional[int] = ..., memory_available_bytes: _Optional[int] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., telemetry: _Optional[_Union[Telemetry, _Mapping]] = ..., following: _Optional[_Iterable[_Union[Following, _Mapping]]] = ..., reason_codes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Login(_message.Message):
     __slots__ = ("username", "password", "authority", "plain_http")

@@ -14,6 +14,7 @@ from edgehaul_core.endpoint import running_pid
 from edgehaul_core.errors import UnreachableError
 from edgehaul_core.readings import Hardware, Telemetry
 from edgehaul_core.reports import DEGRADED, UNREACHABLE, AgentInfo, Following, ModelStatus
+from edgehaul_core.series.reasons import CERTIFICATE_ENDING, CLOCK_WRONG
 
 MAX_CLOCK_ERROR_S = 3600.0
 EXPIRY_WARNING_S = 30 * 86_400.0
@@ -49,6 +50,7 @@ class DeviceStatus:
     hardware: Hardware | None = None
     telemetry: Telemetry | None = None
     following: tuple[Following, ...] = ()
+    reason_codes: tuple[str, ...] = ()
 
 
 def local_if_running(home: Home) -> list[str]:
@@ -64,20 +66,26 @@ def read_status(reach: Reach) -> DeviceStatus:
     agent = AgentStatus(
         info.pid, info.version, link.endpoint, link.transport, info.device_id, info.hostname, info.machine, info.python
     )
-    reasons = (*health.reasons, *time_faults(info))
+    faults = dict(_coded_time_faults(info))
+    reasons, codes = (*health.reasons, *faults.values()), (*health.reason_codes, *faults)
     state = DEGRADED if reasons else health.state
     free = (health.disk_free_bytes, health.memory_available_bytes)
     return DeviceStatus(
-        state, reasons, agent, health.models, *free, health.hardware, health.telemetry, health.following
+        state, reasons, agent, health.models, *free, health.hardware, health.telemetry, health.following, codes
     )
 
 
 def time_faults(info: AgentInfo) -> Iterator[str]:
+    return (text for _, text in _coded_time_faults(info))
+
+
+def _coded_time_faults(info: AgentInfo) -> Iterator[tuple[str, str]]:
     if abs(info.clock_unix_s - time.time()) > MAX_CLOCK_ERROR_S:
-        yield f"the device's clock says {date_of(info.clock_unix_s)}; set it, or certificates will fail there"
+        date = date_of(info.clock_unix_s)
+        yield CLOCK_WRONG, f"the device's clock says {date}; set it, or certificates will fail there"
     expires = info.certificate_expires_unix_s
     if expires is not None and expires - time.time() < EXPIRY_WARNING_S:
-        yield f"the device's certificate ends on {date_of(expires)}; run `deploy access renew`"
+        yield CERTIFICATE_ENDING, f"the device's certificate ends on {date_of(expires)}; run `deploy access renew`"
 
 
 def date_of(unix_s: float) -> str:

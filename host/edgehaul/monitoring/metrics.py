@@ -32,5 +32,6 @@ def _samples(sighting: Sighting) -> list[Sample]:
         status.hardware,
         status.telemetry,
         status.following,
+        status.reason_codes,
     )
     return samples_of(subject, health)

@@ -6,16 +6,16 @@ import http.client
 import json
 import logging
 import queue
-import socket
 import threading
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import asdict
 from typing import Self
 from urllib.parse import urlsplit
 
 from edgehaul.monitoring.events import Event
 from edgehaul_core import __version__
+from edgehaul_core.connections import cut_after
 from edgehaul_core.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -106,18 +106,7 @@ class Webhook:
     def _post(self, body: bytes) -> int:
         with closing(self._connection(self.host, self._port, timeout=self._timeout_s)) as connection:
             connection.connect()
-            # A socket's time-out starts anew with every byte, so it is no deadline.
-            deadline = threading.Timer(self._timeout_s, _cut, (connection.sock,))
-            deadline.daemon = True
-            deadline.start()
-            try:
+            with cut_after(self._timeout_s, connection.sock):
                 connection.request("POST", self._target, body, _HEADERS)
                 with connection.getresponse() as response:
                     return response.status
-            finally:
-                deadline.cancel()
-
-
-def _cut(connection: socket.socket) -> None:
-    with suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)

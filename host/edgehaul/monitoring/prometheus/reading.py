@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil, isfinite
 
 from edgehaul.fleet.status import AgentStatus, DeviceStatus
@@ -25,7 +25,8 @@ _KINDS = {family: (kind, factor) for kind, (family, factor) in SENSORS.items()}
 class Report:
     """The last that a device said of itself, at `unix_s` by Prometheus's clock, which was `age_s` before the query.
 
-    All three are None for a device that only a host has told of, as not answering.
+    All three are None for a device that only a host has told of, as not answering. `ages_s` has the age of the
+    last report under this name for each device id.
     """
 
     groups: tuple[str, ...]
@@ -33,6 +34,7 @@ class Report:
     unix_s: float | None = None
     age_s: float | None = None
     simulated: bool = False
+    ages_s: dict[str, float] = field(default_factory=dict)
 
 
 def reports_of(facts: Iterable[Point], figures: Iterable[Point] = ()) -> dict[str, Report]:
@@ -100,7 +102,9 @@ def _report(facts: Sequence[Point], figures: Sequence[Point]) -> Report:
     if not infos:
         return Report(groups)
     age_s, simulated = max(newest.unix_s - newest.value, 0), newest.labels.get("simulated") == "true"
-    return Report(groups, _status(newest.labels, points), newest.value, age_s, simulated)
+    oldest_first = sorted((info for info in infos if "device_id" in info.labels), key=lambda info: info.value)
+    ages_s = {info.labels["device_id"]: info.unix_s - info.value for info in oldest_first}
+    return Report(groups, _status(newest.labels, points), newest.value, age_s, simulated, ages_s)
 
 
 def _status(info: Labels, points: _Points) -> DeviceStatus:
@@ -109,9 +113,10 @@ def _status(info: Labels, points: _Points) -> DeviceStatus:
     agent = AgentStatus(
         None, info.get("agent_version", ""), None, TRANSPORT, info.get("device_id", ""), None, machine, None
     )
+    codes = tuple(code for (code,) in points.distinct("degraded_reason", "reason"))
     return DeviceStatus(
         state if state in (HEALTHY, UNREACHABLE) else DEGRADED,
-        tuple(REASONS.get(code, code) for (code,) in points.distinct("degraded_reason", "reason")),
+        tuple(REASONS.get(code, code) for code in codes),
         agent,
         _models(points),
         points.whole("disk_free_bytes"),
@@ -119,6 +124,7 @@ def _status(info: Labels, points: _Points) -> DeviceStatus:
         Hardware(machine, info.get("board"), versions=versions),
         _telemetry(points),
         tuple(_followed(points)),
+        codes,
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,12 +17,17 @@ from edgehaul.monitoring.prometheus.reading import Report, reports_of, series_of
 from edgehaul.monitoring.sighting import Sighting
 from edgehaul.names import SIMULATOR
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError
-from edgehaul_core.reports import UNREACHABLE
+from edgehaul_core.reports import DEGRADED, UNREACHABLE
+from edgehaul_core.series.settings import LONGEST_SILENCE_S
+
+log = logging.getLogger(__name__)
 
 LOST_AFTER_S = 180.0
 MAX_DEVICES = 5000
 MAX_LOOKED_UP = 500
 """For how many silent devices one refresh searches the past."""
+LOOK_UP_PAUSE_S = 600.0
+"""After a search of the past has failed."""
 _CHART_POINTS, _FINEST_STEP_S = 360, 10
 
 
@@ -46,6 +52,10 @@ class Reported:
         self._tell: Callable[[Sighting], None] = lambda _: None
         self._reports: dict[str, tuple[Report, float]] = {}
         self._looked_up: set[str] = set()
+        self._next_look_up_s = 0.0
+        self._has_read = self._has_failed = False
+        self._lost: set[str] = set()
+        self._patient_until_s: float | None = None
         # Replaced whole, so that readers need no lock. Ages are as at the monotonic time beside them.
         self._seen: tuple[list[Sighting], float] = ([], 0.0)
 
@@ -55,13 +65,16 @@ class Reported:
     def refresh(self) -> None:
         """After a failure no device has a state, only what was last known of it."""
         try:
-            self._seen = (self._read(), time.monotonic())
+            self._seen = (self._with_patience(self._read()), time.monotonic())
         except Exception:
             self._seen = ([replace(seen, status=None) for seen in self._seen[0]], self._seen[1])
             self._looked_up.clear()
+            self._has_failed = True
             raise
+        self._has_read, self._has_failed = True, False
         for sighting in self._seen[0]:
-            self._tell(sighting)
+            if sighting.status:
+                self._tell(sighting)
 
     def stop(self) -> None:
         self._tell = lambda _: None
@@ -91,10 +104,34 @@ class Reported:
         self._remember(present)
         reporting = {name for name, report in present.items() if report.status}
         self._looked_up &= set(names) - reporting
-        if silent := sorted(set(names) - reporting - self._looked_up)[:MAX_LOOKED_UP]:
-            self._remember(reports_of(self._api.query(queries.past_facts(queries.one_of("device", silent)))))
-            self._looked_up.update(silent)
+        self._look_up(sorted(set(names) - reporting - self._looked_up)[:MAX_LOOKED_UP])
         return self._chosen([self._sighting(name, present.get(name)) for name in names])
+
+    def _look_up(self, silent: Sequence[str]) -> None:
+        """The heaviest query, and one that the present can do without."""
+        if not silent or time.monotonic() < self._next_look_up_s:
+            return
+        try:
+            self._remember(reports_of(self._api.query(queries.past_facts(queries.one_of("device", silent)))))
+        except EdgehaulError as error:
+            self._next_look_up_s = time.monotonic() + LOOK_UP_PAUSE_S
+            log.warning("the past of silent devices is not shown: %s", error.message)
+        else:
+            self._looked_up.update(silent)
+
+    def _with_patience(self, sightings: list[Sighting]) -> list[Sighting]:
+        """After an outage, devices that it may have silenced have no state until they have had time to write.
+
+        Further failures do not extend that time, or a Prometheus that often fails would hide every death.
+        """
+        if self._has_failed and self._patient_until_s is None:
+            self._patient_until_s = time.monotonic() + LONGEST_SILENCE_S
+        silent = {seen.name for seen in sightings if seen.state == UNREACHABLE}
+        if self._patient_until_s is None or time.monotonic() >= self._patient_until_s:
+            self._patient_until_s, self._lost = None, silent
+        self._lost &= silent
+        excused = silent - self._lost
+        return [replace(seen, status=None) if seen.name in excused else seen for seen in sightings]
 
     def _roster(self) -> list[str]:
         selectors = queries.roster(self._devices, self._groups)
@@ -117,6 +154,8 @@ class Reported:
         age_s = None if report.age_s is None else report.age_s + time.monotonic() - read
         if present and present.status and (present.age_s or 0) <= self._lost_after_s:
             report, status, age_s = present, present.status, present.age_s
+            if len(live := sorted(key for key, age in present.ages_s.items() if age <= self._lost_after_s)) > 1:
+                status = _shared(status, live)
         elif report.unix_s is not None:
             status = DeviceStatus(UNREACHABLE, (f"it has not reported since {date_of(report.unix_s)}",))
         elif name in self._looked_up:
@@ -137,6 +176,14 @@ class Reported:
             sightings = [seen for seen in sightings if seen.name.casefold() in devices or groups & groups_of(seen)]
         absent = [f"named {name!r}" for name in sorted(devices - {seen.name.casefold() for seen in sightings})]
         absent += [f"in the group {name!r}" for name in sorted(groups.difference(*map(groups_of, sightings)))]
-        if absent:
+        if absent and not self._has_read:  # Later it is no slip of the pen: a group has emptied.
             raise NotFoundError(f"{self.origin} has no device {absent[0]}", hint="Without a name, all are shown.")
         return sightings
+
+
+def _shared(status: DeviceStatus, device_ids: Sequence[str]) -> DeviceStatus:
+    some = ", ".join(device_id[:12] for device_id in device_ids[:3])
+    reason = f"{len(device_ids)} devices report under this name, such as {some}; give each its own"
+    return replace(
+        status, state=DEGRADED, reasons=(*status.reasons, reason), reason_codes=(*status.reason_codes, "name_shared")
+    )
