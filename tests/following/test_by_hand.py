@@ -3,13 +3,23 @@
 import pytest
 
 import edgehaul
-from edgehaul_core.errors import ConflictError
+from edgehaul_core.errors import ConflictError, UnreachableError
 from support import models
 from support.board import deploy
 from support.following import FAST, polls, reaches, sees, start_following
 
 
 def test_a_change_by_hand_holds_until_a_new_release_is_meant_for_the_device(board, tag, old, new, tmp_path):
+    armed = tmp_path / "armed"
+    board.inject(
+        "agent",
+        f"""
+        import os
+        from edgehaul_agent.serving.supervisor import Supervisor
+        retire = Supervisor.retire
+        Supervisor.retire = lambda *given: os._exit(1) if os.path.exists({str(armed)!r}) else retire(*given)
+        """,
+    )
     edgehaul.publish(old, tag)
     board.follow(tag, **FAST)
     assert sees(board, edgehaul.publish(new, tag, percent=0)).state == "current"
@@ -17,9 +27,11 @@ def test_a_change_by_hand_holds_until_a_new_release_is_meant_for_the_device(boar
     sees(board, edgehaul.promote(tag, percent=100))
     assert board.factor() == 3
 
-    (warning,) = board.rollback("net").warnings
-    assert tag in warning and "holds until a new release" in warning
-    board.stop_agent()
+    armed.touch()  # The agent dies after the switch, while the old worker drains.
+    with pytest.raises(UnreachableError):
+        board.rollback("net")
+    armed.unlink()
+    board.close()
     five = models.scaling(tmp_path / "five/net.onnx", 5)
     for change in (lambda: edgehaul.promote(tag, percent=100), lambda: edgehaul.publish(five, tag, percent=0)):
         assert (sees(board, change()).state, board.factor()) == ("held", 2)
@@ -30,7 +42,8 @@ def test_a_change_by_hand_holds_until_a_new_release_is_meant_for_the_device(boar
     board.load("net")
     assert polls(board).state == "current"
 
-    assert "holds until" in board.push(old).warnings[-1]
+    warning = board.push(old).warnings[-1]
+    assert tag in warning and "holds until a new release" in warning
     assert (polls(board).state, board.factor(), board.status().state) == ("held", 2, "healthy")
     assert (board.follow(tag, **FAST).state, board.factor()) == ("current", 5)
 

@@ -21,10 +21,12 @@ from edgehaul_core.registry.artifact import read_edition, write_edition
 from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.edition import Variant
 from support import models, tools
-from support.board import deploy, deploy_json, wait_until
+from support.board import Board, deploy, deploy_json, wait_until
 from support.following import FAST, polls, reaches, sees
 from support.models import X
+from support.om_files import write_om
 from support.registry import Registry
+from support.tflite_files import write_relu
 
 CLONE_NEWNET = 0x40000000
 
@@ -202,6 +204,21 @@ def test_variants_that_do_not_suit_are_passed_over_before_their_download(board, 
     relay.requests.clear()
     wait_until(lambda: len(relay.requests) > 2)
     assert {method for method, _, _ in relay.requests} == {"HEAD"}
+
+
+def test_an_om_is_followed_on_its_own_chip_and_a_tflite_anywhere(home, tag, tmp_path, monkeypatch):
+    with Board(home, "npu", monkeypatch, 'backend = "ascend-sim"\nsoc = "Ascend310B4"') as npu:
+        edgehaul.publish(write_om(tmp_path / "net.om", soc="Ascend310P3"), tag)
+        wrong = npu.follow(tag, **FAST)
+        assert (wrong.state, npu.blobs()) == ("failed", set())
+        assert "built for Ascend310P3, and the device's chip is Ascend310B4" in wrong.detail
+        edgehaul.publish(write_om(tmp_path / "net.om"), tag)
+        reaches(npu, "current", "ascend-sim")
+        assert (npu.model().state, npu.model().simulated) == ("serving", True)
+
+        edgehaul.publish(write_relu(tmp_path / "net.tflite"), tag)
+        reaches(npu, "current", "litert")
+        assert (npu.model().backend, npu.model().check) == ("litert", "passed")
 
 
 def test_an_agent_loads_nothing_until_it_follows_and_says_what_it_lacks(board, tag, tmp_path):

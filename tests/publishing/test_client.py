@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from urllib3 import HTTPResponse
 
 from edgehaul.publishing.download import download
 from edgehaul_core import errors
@@ -163,6 +164,18 @@ def test_beyond_loopback_plain_http_takes_a_request():
 def test_a_bad_answer_is_a_clear_error(serve, answer, error, words):
     with client(serve(lambda request: answer)) as repository, pytest.raises(error, match=words):
         repository.manifest()
+
+
+def test_a_short_body_is_an_outage_where_urllib3_lets_it_pass(serve, monkeypatch):
+    opening = HTTPResponse.__init__
+
+    def as_before_version_2(self, *given, **options):
+        opening(self, *given, **options | {"enforce_content_length": False})
+
+    monkeypatch.setattr(HTTPResponse, "__init__", as_before_version_2)
+    server = serve(lambda request: (200, {"Content-Length": 9}, b"{"))
+    with client(server) as repository, pytest.raises(errors.UnreachableError, match="broke off"):
+        fetch(repository)
 
 
 def test_a_closed_port_is_unreachable():

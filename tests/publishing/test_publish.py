@@ -1,6 +1,7 @@
 """`publish` and `promote`, against a real registry."""
 
 import json
+import time
 from dataclasses import replace
 
 import pytest
@@ -69,6 +70,9 @@ def test_a_stage_keeps_what_all_followers_had(address, old, new, tmp_path, read)
     copied = deploy_json("promote", address, "--to", "production", "--percent", 5)
     assert (copied["address"], copied["uploaded_bytes"]) == (production, 0)
     assert (copied["digest"], copied["stable_digest"]) == (staged.digest, common.digest)
+    for percent in (50, 100):
+        assert edgehaul.promote(address, to="production", percent=percent).number > copied["number"]
+        assert read(production).latest.number == copied["number"]
 
 
 def test_only_what_verifies_is_signed(address, old, new, other_key, tmp_path, read):
@@ -83,14 +87,39 @@ def test_only_what_verifies_is_signed(address, old, new, other_key, tmp_path, re
     assert edgehaul.publish(new, address, percent=20).stable_digest == theirs.digest
 
 
-def test_numbers_outrun_a_clock_that_was_ahead_but_not_a_strangers_absurd_one(registry, address, old, read):
+def test_another_keys_tag_is_replaced_only_on_request_and_lends_no_number(registry, address, old, other_key, read):
     edgehaul.publish(old, address)
-    edition = read(address)
-    for number, followed in ((edition.number + 10**9, True), (2**63, False)):
-        with registry.repository(address) as repository:
-            write_edition(repository, replace(edition, number=number), keys.new_key())
-        published = edgehaul.publish(old, address).number
-        assert published == number + 1 if followed else published < edition.number + 10**9
+    edgehaul.promote(address, to="source")
+    planted = read(address).number + 10**9
+    with registry.repository(address) as repository:
+        write_edition(repository, replace(read(address), number=planted), other_key.read_text())
+    source = address.replace(":stable", ":source")
+    for attempt in (lambda: edgehaul.publish(old, address), lambda: edgehaul.promote(source, to="stable")):
+        with pytest.raises(errors.SignatureError, match=r"another key.*--signing-key.*--take-over"):
+            attempt()
+    assert read(address, edgehaul.public_key(other_key)).number == planted
+    taken = deploy_json("publish", old, address, "--take-over")
+    assert read(address).number == taken["number"] < planted
+    assert "is replaced" in taken["warnings"][0]
+
+
+def test_the_host_remembers_what_it_signed(registry, address, old, new, monkeypatch):
+    edgehaul.publish(old, address)
+    with registry.repository(address) as repository:
+        first = repository.manifest()
+        with monkeypatch.context() as ahead:
+            ahead.setattr(time, "time_ns", lambda: 2**62)
+            highest = edgehaul.publish(new, address).number
+        repository.put_manifest(first)
+    for attempt in (
+        lambda: edgehaul.promote(address),
+        lambda: edgehaul.promote(address, to="copy"),
+        lambda: edgehaul.publish(new, address, percent=20),
+    ):
+        with pytest.raises(errors.SignatureError, match="a replay"):
+            attempt()
+    mended = edgehaul.publish(new, address)
+    assert mended.number == highest + 1 and "a replay" in mended.warnings[0]
 
 
 def test_a_changed_or_foreign_artifact_is_refused(registry, address, old, read):
@@ -118,7 +147,10 @@ def test_a_changed_or_foreign_artifact_is_refused(registry, address, old, read):
         image = good["config"] | {"mediaType": "application/vnd.oci.image.config.v1+json"}
         repository.put_manifest(json.dumps(good | {"config": image}).encode())
         with pytest.raises(errors.UnsupportedModelError, match="other than an Edgehaul release"):
-            edgehaul.publish(old, address)
+            read(address)
+        assert "other than an Edgehaul release" in edgehaul.publish(old, address).warnings[0]
+        repository.put_manifest(json.dumps(good | {"annotations": {}}).encode())
+        assert "is not signed" in edgehaul.publish(old, address).warnings[0]
 
 
 def test_a_refusal_leaves_the_tag_as_it_was(address, old, read, tmp_path):

@@ -1,11 +1,19 @@
 """`push oci://...`, with real registries and agents."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import edgehaul
 from edgehaul import CompileOptions, PushOptions
+from edgehaul.deploying.options import RegistryAccess
+from edgehaul.deploying.published import PublishedShipment
+from edgehaul.deploying.push import is_current
+from edgehaul.home import Home
+from edgehaul.publishing.signing import signing_key
 from edgehaul_core import errors
+from edgehaul_core.registry.artifact import read_edition, write_edition
 from support import models
 from support.board import Board, deploy, deploy_json
 from support.om_files import write_om
@@ -56,10 +64,27 @@ def test_what_is_not_as_it_was_signed_never_reaches_the_device(registry, address
     registry.blob_path(digest).write_bytes(old.read_bytes())
     with pytest.raises(errors.DamagedFileError, match=r"not the file that was signed.*1 is still serving"):
         board.push(address, keys=[key])
-    edgehaul.publish(write_om(tmp_path / "net.om"), address)
+    edgehaul.publish(write_om(tmp_path / "net.om"), address, take_over=True)
     with pytest.raises(errors.CheckFailedError, match="Publish it with a check"):
         board.push(address, backend="ascend-sim")
     assert (board.factor(), board.blobs()) == (2, blobs)
+
+
+def test_a_release_that_was_compiled_anew_is_another_one(registry, address, board, old, new):
+    home = Home.from_environment()
+    edgehaul.publish(old, address)
+    board.push(address)
+    edgehaul.publish(new, address)
+    with registry.repository(address) as repository:
+        _, edition = read_edition(repository, [edgehaul.public_key()])
+        (variant,) = edition.latest.variants
+        manifest = replace(variant.manifest, identity=board.history("net").active.manifest.identity)
+        latest = replace(edition.latest, variants=(replace(variant, manifest=manifest),))
+        write_edition(repository, replace(edition, latest=latest), signing_key(home))
+    with PublishedShipment(address, PushOptions(), RegistryAccess(), home) as shipment:
+        assert not is_current(board._site(), shipment)
+        assert (board.push(address).changed, board.factor()) == (True, 3)
+        assert is_current(board._site(), shipment)
 
 
 def test_each_format_and_a_rollout(registry, address, board, home, tmp_path, monkeypatch):

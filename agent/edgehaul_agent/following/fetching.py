@@ -5,8 +5,9 @@ from __future__ import annotations
 import platform
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Optional
 
+from edgehaul_agent.following.ledger import Hold
 from edgehaul_agent.following.track import Track
 from edgehaul_agent.store.intake import Draft, Intake
 from edgehaul_core import errors
@@ -34,9 +35,13 @@ PASSING = (
 
 
 class Fetcher:
-    """Its work is called off, with CancelledError, when the subscription ends or a change by hand holds."""
+    """Its work is called off, with CancelledError, when the subscription ends or at a change by hand.
 
-    def __init__(self, track: Track, parts: Parts) -> None:
+    `hold` is the one that it is to end.
+    """
+
+    def __init__(self, track: Track, parts: Parts, hold: Optional[Hold] = None) -> None:
+        self._hold = hold
         self._track = track
         self._parts = parts
         self._subscription = track.subscription
@@ -118,10 +123,14 @@ class Fetcher:
             except EdgehaulError as error:  # An odd answer, as from a proxy, says nothing about the release.
                 raise errors.UnreachableError(error.message) from error
             write = undo.enter_context(draft.writing(resume=resumed and offset > 0))
+            lacking_bytes = draft.file.size_bytes - offset * resumed
             for chunk in chunks:
                 write(chunk)
+                lacking_bytes -= len(chunk)
                 self._track.answered()
                 self._go_on(left_bytes())
+            if lacking_bytes:
+                raise errors.UnreachableError(f"the download of {draft.file.path} broke off")
 
     def _go_on(self, left_bytes: int) -> None:
         if not self._wanted():
@@ -129,4 +138,4 @@ class Fetcher:
         self._track.activity = f"downloading, with {format_size(left_bytes)} to go"
 
     def _wanted(self) -> bool:
-        return not (self._track.ended.is_set() or self._track.progress.held)
+        return not self._track.ended.is_set() and self._track.progress.hold == self._hold

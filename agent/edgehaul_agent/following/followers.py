@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Optional
 
+from edgehaul_agent.following.holds import edition_now
 from edgehaul_agent.following.ledger import Entry, Ledger, Progress, Verdict
 from edgehaul_agent.following.schedule import first_delay_s
 from edgehaul_agent.following.track import Track
 from edgehaul_core.errors import ConfigError, ConflictError, StorageError
 from edgehaul_core.registry.subscription import Subscription
-from edgehaul_core.reports import FAILED, Following
+from edgehaul_core.reports import FAILED, UNREACHABLE, Following
 
 if TYPE_CHECKING:
     from edgehaul_agent.parts import Parts
@@ -40,7 +42,7 @@ class Followers:
         with self._lock:
             earlier = self._tracks.get(subscription.address)
             kept = earlier.progress if earlier else Progress()
-            track = self._track(Entry(subscription, replace(kept, digest=None, verdict=None, taken=None, held=False)))
+            track = self._track(Entry(subscription, replace(kept, digest=None, verdict=None, taken=None, holds=())))
             self._replace({**self._tracks, subscription.address: track})
             track.log(logging.INFO, f"every {subscription.interval_s:g} s")
             self._start(track, 0)
@@ -67,21 +69,35 @@ class Followers:
             faults = [fault for track in self._tracks.values() for fault in track.faults()]
             return [*faults, *filter(None, [self._unsaved])]
 
+    @contextmanager
+    def committing_by_hand(self, name: str) -> Iterator[None]:
+        """Around the catalog's write, so that no kill leaves a change by hand without its hold."""
+        with ExitStack() as undo:
+            with self._lock:
+                for track in self._concerned(name):
+                    undo.callback(track.note, holds=track.progress.holds, digest=None)
+                    track.begin_hold(name)
+            yield
+            undo.pop_all()
+
     def changed_by_hand(self, name: str) -> tuple[str, ...]:
         """Hold the change, unless it leaves the followed release serving. Returns warnings for whoever made it."""
         with self._lock:
-            track = self._owner(name)
-            if track is None:
-                return ()
-            taken, supervisor = track.progress.taken, self._parts.roster.get(name)
-            followed = taken.manifest if taken and taken.publication == track.progress.selected else None
-            if followed and supervisor and supervisor.release.manifest.identity == followed.identity:
-                track.note(held=False)
-                return ()
-            # Whoever stepped in has dealt with a release that failed. A refusal is found again by the next poll.
-            track.note(held=True, verdict=None, digest=None)
-            track.log(logging.INFO, "a change by hand holds")
-            return tuple(filter(None, [track.hold()]))
+            tracks = self._concerned(name)
+            for track in tracks:
+                if self._serves_followed(track, name):
+                    track.note(holds=())
+                    return ()
+                track.begin_hold(name)
+        # Before the change is answered, so that whatever its maker publishes next counts as later.
+        for track in tracks:
+            away = track.setback and track.setback.state == UNREACHABLE
+            if not away and (edition := edition_now(track.subscription)) is not None:
+                track.place_hold(name, edition)
+        if owner := self._owner(name):
+            owner.log(logging.INFO, "a change by hand holds")
+            return tuple(filter(None, [owner.hold()]))
+        return ()
 
     def require_unfollowed(self, name: str) -> None:
         if track := self._owner(name):
@@ -98,7 +114,19 @@ class Followers:
                     f"{name!r} follows {owner.subscription.address} already",
                     hint="End one of the two with `deploy unfollow`.",
                 )
-            track.note(model=name)
+            track.note(model=name, holds=tuple(hold for hold in track.progress.holds if hold.model == name))
+
+    def _concerned(self, name: str) -> list[Track]:
+        """A subscription that has seen no release yet may turn out to be for any model."""
+        owner = self._owner(name)
+        return [owner] if owner else [track for track in self._tracks.values() if track.progress.model is None]
+
+    def _serves_followed(self, track: Track, name: str) -> bool:
+        taken, supervisor = track.progress.taken, self._parts.roster.get(name)
+        if not (taken and supervisor and taken.publication == track.progress.selected):
+            return False
+        serving = supervisor.release.manifest
+        return (serving.identity, serving.files) == (taken.manifest.identity, taken.manifest.files)
 
     def _owner(self, name: str) -> Optional[Track]:
         return next((track for track in self._tracks.values() if track.progress.model == name), None)

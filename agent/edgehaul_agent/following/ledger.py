@@ -43,11 +43,23 @@ class Taken:
 
 
 @dataclass(frozen=True)
+class Hold:
+    """A change by hand, made at `unix_s` by the device's clock. Only a publication numbered above `after` ends it.
+
+    `after` is None until the registry has been asked.
+    """
+
+    model: str
+    unix_s: float
+    after: Optional[int] = None
+
+
+@dataclass(frozen=True)
 class Progress:
     """`digest` is what the tag pointed to when it was last dealt with, and `verdict` why nothing came of that.
 
-    `floor` is the highest edition so far. `selected` is the publication that is meant for this device now, and
-    `newest` the highest that ever was: only a higher one ends a hold.
+    `floor` is the highest edition so far. `selected` is the publication that is meant for this device now. Until
+    the tag has named its `model`, a change to any model is among the `holds`.
     """
 
     model: Optional[str] = None
@@ -55,9 +67,12 @@ class Progress:
     digest: Optional[str] = None
     verdict: Optional[Verdict] = None
     selected: Optional[int] = None
-    newest: Optional[int] = None
     taken: Optional[Taken] = None
-    held: bool = False
+    holds: tuple[Hold, ...] = ()
+
+    @property
+    def hold(self) -> Optional[Hold]:
+        return next((hold for hold in self.holds if hold.model == self.model), None)
 
 
 @dataclass(frozen=True)

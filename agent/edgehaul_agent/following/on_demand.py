@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Optional
 
@@ -53,6 +54,9 @@ class OnDemand:
 
     def faults(self) -> list[str]:
         return self._followers.faults() if self._followers else []
+
+    def committing_by_hand(self, name: str) -> AbstractContextManager[None]:
+        return self._followers.committing_by_hand(name) if self._followers else nullcontext()
 
     def changed_by_hand(self, name: str) -> tuple[str, ...]:
         return self._followers.changed_by_hand(name) if self._followers else ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Optional
+from typing import TYPE_CHECKING, Optional
 
 from edgehaul_agent.following.fetching import PASSING, Fetcher
 from edgehaul_agent.following.ledger import Taken, Verdict
@@ -14,9 +14,9 @@ from edgehaul_agent.following.track import Track
 from edgehaul_core import errors
 from edgehaul_core.errors import CancelledError, EdgehaulError, as_expected
 from edgehaul_core.registry.address import Address
-from edgehaul_core.registry.artifact import read_edition
-from edgehaul_core.registry.client import Repository
-from edgehaul_core.registry.edition import Edition, Publication
+from edgehaul_core.registry.artifact import WrongBytesError, edition_of
+from edgehaul_core.registry.client import Repository, digest_of
+from edgehaul_core.registry.edition import Edition
 from edgehaul_core.reports import FAILED, REFUSED, UNREACHABLE, WAITING
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ class Poller:
         self._track = track
         self._parts = parts
         self._pin = pin
-        self._fetcher = Fetcher(track, parts)
 
     def run(self, delay_s: float) -> None:
         """Until the subscription ends. One connection, and its token, serve for as long as nothing goes wrong."""
@@ -60,26 +59,30 @@ class Poller:
     def _poll(self, repository: Repository) -> Optional[Verdict]:
         """Returns or raises a setback."""
         track = self._track
-        if track.progress.held and track.progress.model not in self._parts.catalog.models():
-            track.note(held=False, digest=None)  # What was held is lost.
+        if track.progress.hold and track.progress.model not in self._parts.catalog.models():
+            track.note(holds=(), digest=None)  # What was held is lost.
         try:
             digest = repository.tag_digest()
             track.answered()
             if digest is None:
                 track.note(digest=None, verdict=_EMPTY)
             elif digest != track.progress.digest:
-                return self._deal_with(repository, digest)
+                return self._deal_with(repository)
             return None
         finally:
             self._repair(repository)  # Even in an outage: the files of a lost catalog are still here.
 
-    def _deal_with(self, repository: Repository, digest: str) -> Optional[Verdict]:
+    def _deal_with(self, repository: Repository) -> Optional[Verdict]:
+        """A verdict is on the bytes that came, which need not be those that the `HEAD` announced."""
+        manifest = repository.manifest()
+        if manifest is None:
+            return _EMPTY
+        digest = digest_of(manifest)
         try:
-            found = read_edition(repository, self._track.subscription.keys)
-            if found is None:
-                return _EMPTY
-            digest, edition = found
+            edition = edition_of(manifest, repository, self._track.subscription.keys)
             self._require_successor(edition)
+        except WrongBytesError as error:
+            return Verdict(REFUSED, str(error))
         except (errors.SignatureError, errors.UnsupportedModelError, errors.VersionMismatchError) as error:
             self._conclude(digest, Verdict(REFUSED, str(error)))
             return None
@@ -105,33 +108,29 @@ class Poller:
 
     def _take(self, repository: Repository, edition: Edition) -> Optional[Verdict]:
         track, publication = self._track, edition.publication_for(self._parts.identity.device_id)
-        self._select(edition, publication)
+        with track.lock:
+            track.date_hold(repository.clock_lead_s)
+            selected = publication.number if publication else None
+            track.note(floor=edition.number, selected=selected, digest=None, verdict=None)
+            taken, hold = track.progress.taken, track.progress.hold
         if publication is None:
             return Verdict(WAITING, f"the release is staged to {edition.percent}% of followers, and not to this one")
-        taken = track.progress.taken
-        if track.progress.held or (taken and taken.publication == publication.number):
+        if hold and publication.number <= (hold.after or 0):
+            return None
+        if not hold and taken and taken.publication == publication.number:
             return None
         try:
-            manifest = self._fetcher.serve_first_that_works(repository, publication)
+            manifest = Fetcher(track, self._parts, hold).serve_first_that_works(repository, publication)
         except PASSING:
             raise
         except EdgehaulError as error:
-            if track.progress.held:
-                return None
+            if track.progress.hold != hold:
+                raise CancelledError("a change by hand came between") from error
             return Verdict(FAILED, f"the release of edition {publication.number} was not taken: {error.message}")
-        track.note(taken=Taken(publication.number, publication.published_by, manifest))
-        return None
-
-    def _select(self, edition: Edition, publication: Optional[Publication]) -> None:
-        """Saved before anything is fetched, so that a change by hand from now on holds against this publication."""
-        track, number = self._track, publication.number if publication else None
         with track.lock:
-            progress = track.progress
-            changes: dict[str, Any] = {"floor": edition.number, "selected": number, "digest": None, "verdict": None}
-            if number is not None and (progress.newest is None or number > progress.newest):
-                # After a hold, what was taken is no longer what serves.
-                changes.update(newest=number, held=False, taken=None if progress.held else progress.taken)
-            track.note(**changes)
+            later = tuple(each for each in track.progress.holds if each != hold)
+            track.note(taken=Taken(publication.number, publication.published_by, manifest), holds=later)
+        return None
 
     def _conclude(self, digest: str, verdict: Optional[Verdict]) -> None:
         self._track.note(digest=digest, verdict=verdict)
@@ -141,11 +140,11 @@ class Poller:
     def _repair(self, repository: Repository) -> None:
         """The manifest was verified when it was taken, so this works whatever the tag holds now."""
         track, taken = self._track, self._track.progress.taken
-        if taken is None or track.progress.held or not self._is_harmed(taken.manifest.name):
+        if taken is None or track.progress.hold or not self._is_harmed(taken.manifest.name):
             return
         track.log(logging.WARNING, "the release is damaged or lost, and is fetched again")
         try:
-            self._fetcher.repair(repository, taken.manifest, taken.published_by)
+            Fetcher(track, self._parts).repair(repository, taken.manifest, taken.published_by)
         except PASSING:
             raise
         except EdgehaulError as error:

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Optional
 
-from edgehaul_agent.following.ledger import Entry, Verdict
+from edgehaul_agent.following.holds import number_at
+from edgehaul_agent.following.ledger import Entry, Hold, Verdict
 from edgehaul_core.reports import CURRENT, FAILED, HELD, REFUSED, UNREACHABLE, UPDATING, WAITING, Following
 
 log = logging.getLogger(__name__)
@@ -32,8 +33,9 @@ class Track:
         self.setback: Optional[Verdict] = None
         self._save = save
         self._polled = False
+        self._changed_at_s: dict[str, float] = {}
         self._contact_unix_s: Optional[float] = None
-        self._silent_since_s = time.monotonic()
+        self._outage_since_s: Optional[float] = None
 
     def note(self, **changes: Any) -> None:
         """Change the progress. A subscription that has ended keeps none."""
@@ -42,13 +44,37 @@ class Track:
             if self.progress != before and not self.ended.is_set():
                 self._save()
 
+    def begin_hold(self, name: str) -> None:
+        """Whoever stepped in has dealt with a release that failed. A refusal is found again by the next poll."""
+        with self.lock:
+            self._changed_at_s[name], self.activity = time.monotonic(), None
+            others = (hold for hold in self.progress.holds if hold.model != name)
+            self.note(holds=(*others, Hold(name, time.time())), verdict=None, digest=None)
+
+    def place_hold(self, name: str, edition: int) -> None:
+        """`edition` is what the tag held at the change. One below the floor is a replay, and tells nothing."""
+        with self.lock:
+            if edition >= (self.progress.floor or 0):
+                holds = (replace(hold, after=edition) if hold.model == name else hold for hold in self.progress.holds)
+                self.note(holds=tuple(holds), digest=None)
+
+    def date_hold(self, registry_lead_s: float) -> None:
+        """Place a hold by its age, where the tag could not be seen at the change."""
+        with self.lock:
+            if (hold := self.progress.hold) and hold.after is None:
+                changed_at_s = self._changed_at_s.get(hold.model)  # Unlike the date, this is never set anew.
+                age_s = time.time() - hold.unix_s if changed_at_s is None else time.monotonic() - changed_at_s
+                self.place_hold(hold.model, max(number_at(age_s, registry_lead_s), self.progress.floor or 0))
+
     def answered(self) -> None:
-        self._contact_unix_s, self._silent_since_s = time.time(), time.monotonic()
+        self._contact_unix_s = time.time()
 
     def poll_ended(self, setback: Optional[Verdict]) -> None:
         with self.lock:
             before, self.setback = self.setback, setback
             self.activity, self._polled = None, True
+            in_outage = setback is not None and setback.state == UNREACHABLE
+            self._outage_since_s = (self._outage_since_s or time.monotonic()) if in_outage else None
         if setback and not (before and before.state == setback.state):
             self.log(logging.WARNING, setback.detail)
         elif before and not setback and before.state == UNREACHABLE:
@@ -73,7 +99,7 @@ class Track:
             )
 
     def hold(self) -> Optional[str]:
-        if not self.progress.held:
+        if not self.progress.hold:
             return None
         return (
             f"{self.progress.model!r} follows {self.subscription.address}; the change by hand holds until "
@@ -81,9 +107,10 @@ class Track:
         )
 
     def faults(self) -> list[str]:
-        """A short outage is none."""
+        """A short outage is none. One lasts until a whole poll gets through, with its downloads."""
         long_s = max(LONG_OUTAGE_INTERVALS * self.subscription.interval_s, MIN_LONG_OUTAGE_S)
-        degrading = [FAILED, REFUSED, *[UNREACHABLE] * (time.monotonic() - self._silent_since_s > long_s)]
+        since_s = self._outage_since_s
+        degrading = [FAILED, REFUSED, *[UNREACHABLE] * (since_s is not None and time.monotonic() - since_s > long_s)]
         return [
             f"following {self.subscription.address} ({verdict.state}): {verdict.detail}"
             for verdict in (self.progress.verdict, self.setback)
@@ -92,7 +119,7 @@ class Track:
 
     def _verdict(self) -> Verdict:
         progress = self.progress
-        if self.activity and not progress.held:
+        if self.activity:
             return Verdict(UPDATING, self.activity)
         if self.setback:
             return self.setback

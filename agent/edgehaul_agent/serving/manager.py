@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Optional, Protocol
 
@@ -42,6 +42,8 @@ log = logging.getLogger(__name__)
 
 class Followed(Protocol):
     """The models that follow a registry. It is called during a model's turn, so no follower's change comes between."""
+
+    def committing_by_hand(self, name: str) -> AbstractContextManager[None]: ...
 
     def changed_by_hand(self, name: str) -> tuple[str, ...]: ...
 
@@ -126,7 +128,8 @@ class Manager:
                 version = known.version if known else self._catalog.next_version(name)
                 origin = (time.time(), pushed_by, rollout or None)
                 release = Release(version, manifest, settings, description, check, *origin)
-                self._catalog.activate(release, stepping_back=False, spare=bool(rollout))
+                with self._committing(name, by_hand):
+                    self._catalog.activate(release, stepping_back=False, spare=bool(rollout))
                 return release
 
             return self._pushed(self._change(active, Candidate(manifest, settings, commit, wanted)), by_hand)
@@ -144,7 +147,8 @@ class Manager:
             if loaded:
                 self._serve_again(history, release, wanted, stepping_back=True)
             else:
-                self._catalog.activate(release, stepping_back=True, loaded=False)
+                with self._committing(name):
+                    self._catalog.activate(release, stepping_back=True, loaded=False)
                 self._withdraw(name)
             self._followed.changed_by_hand(name)
             self._blobs.collect()
@@ -168,7 +172,8 @@ class Manager:
     def unload(self, name: str, wanted: Wanted) -> ModelStatus:
         with self._changing(name, wanted):
             self._catalog.history(name)
-            self._catalog.set_loaded(name, False)
+            with self._committing(name):
+                self._catalog.set_loaded(name, False)
             self._withdraw(name)
             self._followed.changed_by_hand(name)
             log.info("unloaded", extra={"model": name})
@@ -221,6 +226,9 @@ class Manager:
         self._blobs.partials.forget(name)
         return self._held(activation) if by_hand else activation
 
+    def _committing(self, name: str, by_hand: bool = True) -> AbstractContextManager[None]:
+        return self._followed.committing_by_hand(name) if by_hand else nullcontext()
+
     def _held(self, activation: Activation) -> Activation:
         warnings = self._followed.changed_by_hand(activation.release.manifest.name)
         return replace(activation, warnings=activation.warnings + warnings)
@@ -230,12 +238,15 @@ class Manager:
             old.retire(self._turns.undisturbed)
 
     def _serve_again(self, history: History, release: Release, wanted: Wanted, *, stepping_back: bool) -> Activation:
-        if release is history.active and self._roster.is_serving(release.manifest.name):
+        name = release.manifest.name
+        if release is history.active and self._roster.is_serving(name):
             return Activation(release, release.version, changed=False)
+        only_revived = release is history.active and self._roster.get(name) is not None
 
         def commit(description: Description, check: CheckResult) -> Release:
             checked = replace(release, description=description, check=check)
-            self._catalog.activate(checked, stepping_back=stepping_back)
+            with self._committing(name, by_hand=not only_revived):
+                self._catalog.activate(checked, stepping_back=stepping_back)
             return checked
 
         return self._change(history.active, Candidate(release.manifest, release.settings, commit, wanted))

@@ -23,14 +23,22 @@ MAX_EDITION_BYTES = 32 * 2**20
 _PURPOSE = b"edgehaul edition v1\n"
 
 
-def read_edition(repository: Repository, keys: Sequence[str]) -> Optional[tuple[str, Edition]]:
-    """The digest of the tag's manifest, and its edition; None if there is no such tag.
+class UntrustedKeyError(SignatureError):
+    """There is a signature, and none of the keys made it."""
 
-    Only the manifest is fetched or parsed before one of the public `keys` has vouched for the edition.
-    """
+
+class WrongBytesError(SignatureError):
+    """The manifest is sound, and the registry answers with another edition than it names."""
+
+
+def read_edition(repository: Repository, keys: Sequence[str]) -> Optional[tuple[str, Edition]]:
+    """The digest of the tag's manifest, and its edition; None if there is no such tag."""
     manifest = repository.manifest()
-    if manifest is None:
-        return None
+    return None if manifest is None else (digest_of(manifest), edition_of(manifest, repository, keys))
+
+
+def edition_of(manifest: bytes, repository: Repository, keys: Sequence[str]) -> Edition:
+    """Nothing more is fetched or parsed before one of the public `keys` has vouched for the edition."""
     digest, size_bytes = _signed_config(manifest, keys, repository)
     with repository.blob(digest.partition(":")[2]) as (_, pieces):
         try:
@@ -38,18 +46,8 @@ def read_edition(repository: Repository, keys: Sequence[str]) -> Optional[tuple[
         except UnsupportedModelError:
             data = b""
     if digest_of(data) != digest:
-        raise SignatureError(f"the edition at {repository.address} is not the one that was signed")
-    return digest_of(manifest), _parse(data)
-
-
-def read_unverified(repository: Repository) -> Optional[Edition]:
-    """What the tag claims, for a publisher that is about to replace it. Nothing in it may be run or signed."""
-    manifest = repository.manifest()
-    if manifest is None:
-        return None
-    digest, size_bytes, _ = _config(manifest, repository)
-    with repository.blob(digest.partition(":")[2]) as (_, pieces):
-        return _parse(read_bounded(pieces, size_bytes, "the edition"))
+        raise WrongBytesError(f"the edition at {repository.address} is not the one that was signed")
+    return _parse(data)
 
 
 def write_edition(repository: Repository, edition: Edition, private_key: str) -> tuple[str, int]:
@@ -88,7 +86,7 @@ def _signed_config(manifest: bytes, keys: Sequence[str], repository: Repository)
     except (ValueError, TypeError):
         signature = b""
     if not any(signatures.verifies(key, signature, _PURPOSE + digest.encode()) for key in keys):
-        raise SignatureError(
+        raise UntrustedKeyError(
             f"{repository.address} is signed by no trusted key, or was changed after it was signed",
             hint="If you trust its publisher, name their public key with --key.",
         )

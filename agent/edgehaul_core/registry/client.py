@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import hashlib
 import re
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from typing import Any, Optional, Union
 
@@ -59,10 +61,12 @@ class Repository:
     """A context manager, for one thread at a time. It keeps its connection and its token between calls.
 
     Outages, 5xx and 429 raise UnreachableError, and a refusal AccessDeniedError. Nothing is retried.
+    `clock_lead_s` is how far the registry's clock was ahead of this one at the last `tag_digest`, to about a second.
     """
 
     def __init__(self, address: Address, login: Login) -> None:
         self.address = address
+        self.clock_lead_s = 0.0
         self._login = login
         self._session = Session(address, login)
         self._authorization: Optional[str] = None
@@ -83,6 +87,9 @@ class Repository:
     def tag_digest(self) -> Optional[str]:
         """The `sha256:...` of the tag's manifest, or None if there is no such tag."""
         response = self._call("HEAD", f"manifests/{self.address.tag}", (200, 404), headers=_ACCEPTED)
+        with suppress(ValueError, OverflowError):
+            if date := parsedate_tz(response.headers.get("Date", "")):
+                self.clock_lead_s = mktime_tz(date) - time.time()
         if response.status_code == 404:
             return None
         if re.fullmatch("sha256:[0-9a-f]{64}", digest := response.headers.get("Docker-Content-Digest", "")):

@@ -36,6 +36,7 @@ def host_of(url: str) -> str:
 
 
 def pieces_of(response: requests.Response) -> Iterator[bytes]:
+    response.raw.enforce_content_length = True  # Before urllib3 2, a short body passes for a whole one.
     try:
         yield from response.iter_content(_PIECE_BYTES)
     except (OSError, HTTPError) as error:

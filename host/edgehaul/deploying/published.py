@@ -73,6 +73,9 @@ class PublishedShipment(Shipment):
         same = (variant for variant in self._variants if variant.manifest.backend == backend)
         return next(same, self._variants[0]).manifest.identity
 
+    def admits_files(self, manifest: Manifest) -> bool:
+        return any(variant.manifest.files == manifest.files for variant in self._variants)
+
     def published_targets(self, backend: str, machine: str) -> list[str]:
         chosen = self.options.backend and backend_named(self.options.backend)
         suited = variants_for(self._edition.latest, chosen or backend, machine)

@@ -156,6 +156,7 @@ def current_release(site: Site, shipment: Shipment) -> Release | None:
         active.manifest.backend in backends
         and active.settings == site.settings
         and active.manifest.identity == _identity(site, shipment, active.manifest.backend)
+        and shipment.admits_files(active.manifest)
         and any(
             model.name == shipment.name and model.state in (SERVING, LOADING) and not model.damaged
             for model in site.client.health().models
@@ -189,11 +190,12 @@ def _push(site: Site, shipment: Shipment, target: Target, on_progress: OnProgres
         return client.activate(manifest, site.settings, this_user(), site.rollout)
 
     identity, history = _identity(site, shipment, backend), find_history(client, shipment.name)
-    same = [release for release in history.releases if release.manifest.identity == identity] if history else []
+    kept = [release.manifest for release in history.releases] if history else []
+    same = [manifest for manifest in kept if manifest.identity == identity and shipment.admits_files(manifest)]
     if same and not shipment.awaits_tuning:
         # The whole push below repairs a damaged file, and builds anew an .om that the runtime has outgrown.
         with suppress(DamagedFileError, *[BackendError] * _builds_om(shipment, backend)):
-            return Deployment.of(activate(same[-1].manifest))
+            return Deployment.of(activate(same[-1]))
 
     offer = _preflight(site, shipment, target, history, on_progress)
 

@@ -136,6 +136,10 @@ class Shipment:
         facts = {"backend": backend, **({"soc": soc} if soc else {}), **self._once("facts", self._facts)}
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
+    def admits_files(self, manifest: Manifest) -> bool:
+        """Whether a release of the same identity may stand for this one. Only a signature fixes the compiled files."""
+        return True
+
     def published_targets(self, backend: str, machine: str) -> list[str]:
         """For releases that were built before, those that suit such a device, in the order to try."""
         return []

@@ -16,7 +16,7 @@ from edgehaul.home import Home
 from edgehaul.publishing import signing
 from edgehaul.publishing.download import download
 from edgehaul.publishing.logins import login_for
-from edgehaul.publishing.tags import Published, Tag, number_after, require_percent
+from edgehaul.publishing.tags import Published, Tag, require_percent, stable_after
 from edgehaul.publishing.variants import build_variants
 from edgehaul.scratch import scratch_folder
 from edgehaul_core.errors import UsageError
@@ -33,6 +33,7 @@ def publish(
     *,
     percent: int = 100,
     signing_key: StrPath | None = None,
+    take_over: bool = False,
     plain_http: bool = False,
     authority: StrPath | None = None,
     on_progress: OnProgress = silent,
@@ -40,7 +41,8 @@ def publish(
     """Make a signed release of `model` for each target, and move the tag to them; or raise with the tag unmoved.
 
     `percent` of the tag's followers take it, and the others stay with what all had before. `signing_key` is a PEM
-    file to use in place of this host's key, and `authority` one that vouches for the registry.
+    file to use in place of this host's key, and `authority` one that vouches for the registry. A tag that another
+    key has signed is refused without `take_over`.
     """
     place, home, options = Address.parse(address), Home.from_environment(), options or PushOptions()
     require_percent(percent)
@@ -51,12 +53,13 @@ def publish(
         Repository(place, login_for(place, plain_http=plain_http, authority=authority)) as repository,
     ):
         shipment.model()
-        tag = Tag(repository, signing.signing_key(home, signing_key))
-        tag.succession(shipment.name, percent)  # What is certain to be refused need not be compiled first.
+        tag = Tag(repository, home, signing.signing_key(home, signing_key), take_over=take_over)
+        tag.predecessor(shipment.name, percent)  # What is certain to be refused need not be compiled first.
         variants, parcels = zip(*build_variants(shipment, on_progress), strict=True)
         paths = {file: path for parcel in parcels for file, path in parcel.files.items()}
         tag.upload(paths, lambda file: nullcontext(paths[file]), on_progress)
-        number, stable = tag.succession(shipment.name, percent)
+        held = tag.predecessor(shipment.name, percent)
+        number, stable = tag.numbers.reserve(held.number if held else 0), stable_after(held, percent)
         edition = Edition(shipment.name, number, Publication(number, this_user(), variants), percent, stable)
         # A target's second variant is its fallback from int8, whose warning is for the devices that come to need it.
         targets = [variant.target for variant in variants]
@@ -70,13 +73,15 @@ def promote(
     to: str | None = None,
     keys: Sequence[StrPath] = (),
     signing_key: StrPath | None = None,
+    take_over: bool = False,
     plain_http: bool = False,
     authority: StrPath | None = None,
     on_progress: OnProgress = silent,
 ) -> Published:
     """Give the tag's latest publication to `percent` of its followers, or of those of `to`, a tag or an address.
 
-    It is signed anew, but only if the signing key or one of the public `keys` has signed it before.
+    It is signed anew, but only if the signing key or one of the public `keys` has signed it before, and it is
+    no replay. `take_over` is as for `publish`, and applies to `to`.
     """
     source, home = Address.parse(address), Home.from_environment()
     destination = source if to is None else _destination(source, to)
@@ -86,12 +91,12 @@ def promote(
     @contextmanager
     def tag_at(place: Address) -> Iterator[Tag]:
         with Repository(place, login_for(place, plain_http=plain_http, authority=authority)) as repository:
-            yield Tag(repository, private_key, trusted)
+            yield Tag(repository, home, private_key, trusted, take_over=take_over)
 
     with tag_at(source) as tag:
         edition = tag.verified()
         if destination == source:
-            return tag.move_to(_restaged(edition, percent, source))
+            return tag.move_to(_restaged(edition, percent, tag))
         with tag_at(destination) as other:
             return _copy(edition, tag.repository, other, percent, on_progress)
 
@@ -105,14 +110,14 @@ def _destination(source: Address, to: str) -> Address:
     return Address.parse(to if is_address(to) or "/" in to else str(replace(source, tag=to.strip())))
 
 
-def _restaged(edition: Edition, percent: int, address: Address) -> Edition:
+def _restaged(edition: Edition, percent: int, tag: Tag) -> Edition:
     if edition.percent == 100 and percent < 100:
         raise UsageError(
-            f"all followers of {address} have its latest release, so there is no stage to narrow",
+            f"all followers of {tag.repository.address} have its latest release, so there is no stage to narrow",
             hint="To roll back, publish the earlier model again.",
         )
     stable = edition.stable if percent < 100 else None
-    return replace(edition, number=number_after(edition.number), percent=percent, stable=stable)
+    return replace(edition, number=tag.numbers.reserve(edition.number), percent=percent, stable=stable)
 
 
 def _copy(edition: Edition, source: Repository, tag: Tag, percent: int, on_progress: OnProgress) -> Published:
@@ -123,14 +128,15 @@ def _copy(edition: Edition, source: Repository, tag: Tag, percent: int, on_progr
             download(source, file, path, lambda done: on_progress(Progress("downloading", done, file.size_bytes)))
             yield path
 
-    tag.succession(edition.name, percent)
+    tag.predecessor(edition.name, percent)
     tag.upload(replace(edition, stable=None).files, fetched, on_progress)
-    number, stable = tag.succession(edition.name, percent)
-    number = max(number, edition.number + 1)
+    held = tag.predecessor(edition.name, percent)
+    number = tag.numbers.reserve(max(edition.number, held.number if held else 0))
+    # A new number would end the holds of changes by hand.
+    same = held and held.latest.variants == edition.latest.variants
+    latest = held.latest if held and same else replace(edition.latest, number=number)
     called_off = [f"no follower of {source.address} runs this release: its share there is 0%"] * (edition.percent == 0)
-    return tag.move_to(
-        Edition(edition.name, number, replace(edition.latest, number=number), percent, stable), called_off
-    )
+    return tag.move_to(Edition(edition.name, number, latest, percent, stable_after(held, percent)), called_off)
 
 
 def _warnings(parcel: Parcel) -> Iterator[str]:

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgehaul.deploying.progress import OnProgress, Progress
+from edgehaul.home import Home
+from edgehaul.publishing.numbers import Numbers
 from edgehaul_core import keys
-from edgehaul_core.errors import ConflictError, NotFoundError, SignatureError, UnsupportedModelError, UsageError
+from edgehaul_core.errors import (
+    ConflictError,
+    EdgehaulError,
+    NotFoundError,
+    SignatureError,
+    UnsupportedModelError,
+    UsageError,
+    VersionMismatchError,
+)
 from edgehaul_core.manifest import File
-from edgehaul_core.registry.artifact import read_edition, read_unverified, write_edition
+from edgehaul_core.registry.artifact import UntrustedKeyError, read_edition, write_edition
 from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.edition import Edition, Publication, Variant
-
-# Whoever can write to the registry could otherwise have us sign a number that nothing can follow.
-_MAX_UNVERIFIED_LEAD_MS = 365 * 86_400_000
 
 
 @dataclass(frozen=True)
@@ -68,50 +74,74 @@ def require_percent(percent: int) -> None:
         raise UsageError(f"--percent must be a whole number from 0 to 100, not {percent}")
 
 
-def number_after(*numbers: int) -> int:
-    """The clock keeps numbers growing where a tag was deleted or put back; the others where the clock is behind."""
-    return max([time.time_ns() // 10**6, *(number + 1 for number in numbers)])
-
-
 class Tag:
-    """It signs with `private_key`, and trusts that and the `other_keys`."""
+    """It signs with `private_key`, and trusts that and the `other_keys`. `take_over` lets it replace a stranger's."""
 
-    def __init__(self, repository: Repository, private_key: str, other_keys: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        repository: Repository,
+        home: Home,
+        private_key: str,
+        other_keys: Sequence[str] = (),
+        *,
+        take_over: bool = False,
+    ) -> None:
         self.repository = repository
+        self.numbers = Numbers(home, repository.address)
         self._private_key = private_key
         self._trusted = [keys.public_key_of(private_key), *other_keys]
+        self._take_over = take_over
+        self._warnings: list[str] = []
         self._uploaded_bytes = self._skipped_bytes = 0
 
     def verified(self) -> Edition:
-        return require_edition(self.repository, self._trusted)
+        return self._fresh(require_edition(self.repository, self._trusted))
 
-    def succession(self, name: str, percent: int) -> tuple[int, Publication | None]:
-        """The next edition's number, and its stable publication. Raises if `name` may not go here."""
-        address, verified = self.repository.address, True
+    def predecessor(self, name: str, percent: int) -> Edition | None:
+        """The tag's edition, if it can be believed. Raises if `name` may not go here."""
+        address = self.repository.address
         try:
             found = read_edition(self.repository, self._trusted)
-            held = found[1] if found else None
-        except (SignatureError, NotFoundError) as error:
-            if percent < 100:
-                raise SignatureError(
-                    f"the other followers' release cannot be carried over: {error.message}",
-                    hint="Leave out --percent, give the --signing-key that signed it, "
-                    "or first sign it anew with `deploy promote --key THEIRS.pem`.",
-                ) from error
-            held, verified = None, False
-            with suppress(UnsupportedModelError, NotFoundError):
-                held = read_unverified(self.repository)
-        if held is None:
-            return number_after(), None
-        if held.name != name:
+            held = self._fresh(found[1]) if found else None
+        except (SignatureError, NotFoundError, UnsupportedModelError, VersionMismatchError) as error:
+            self._require_replaceable(error, percent)
+            self._warnings.append(f"what the tag held is replaced: {error.message}")
+            return None
+        if held and held.name != name:
             raise ConflictError(
                 f"{address} holds the model {held.name!r}, and its followers would not take {name!r}",
                 hint="Publish it with that --name, or use another tag.",
             )
-        if not verified and held.number > number_after() + _MAX_UNVERIFIED_LEAD_MS:
-            return number_after(), None
-        common = held.latest if held.percent == 100 else held.stable
-        return number_after(held.number), common if percent < 100 else None
+        return held
+
+    def _fresh(self, edition: Edition) -> Edition:
+        if edition.number < (placed := self.numbers.placed()):
+            raise SignatureError(
+                f"{self.repository.address} holds edition {edition.number}, a replay: "
+                f"this host has put edition {placed} there",
+                hint="Publish the model that all followers should run.",
+            )
+        return edition
+
+    def _require_replaceable(self, error: EdgehaulError, percent: int) -> None:
+        stranger = isinstance(error, UntrustedKeyError)
+        if percent < 100:
+            cures = (
+                ", give the --signing-key that signed it, or first sign it anew with `deploy promote --key THEIRS.pem`"
+            )
+            raise SignatureError(
+                f"the other followers' release cannot be carried over: {error.message}",
+                hint=f"Leave out --percent{cures * stranger}.",
+            ) from error
+        if self._take_over:
+            return
+        if stranger:
+            raise SignatureError(
+                f"{self.repository.address} is signed by another key, so its followers may refuse what this one signs",
+                hint="Give the --signing-key that signed it. To change keys, or to oust a stranger, give --take-over.",
+            ) from error
+        if isinstance(error, VersionMismatchError):
+            raise VersionMismatchError(error.message, hint="Upgrade, or replace it with --take-over.") from error
 
     def upload(
         self, files: Iterable[File], at_hand: Callable[[File], AbstractContextManager[Path]], on_progress: OnProgress
@@ -133,6 +163,7 @@ class Tag:
 
     def move_to(self, edition: Edition, warnings: Iterable[str] = ()) -> Published:
         manifest_digest, edition_bytes = write_edition(self.repository, edition, self._private_key)
+        self.numbers.place(edition.number)
         if edition.percent < 100 and edition.stable is None:
             alone = f"the tag has no earlier release, so {100 - edition.percent}% of its followers are offered nothing"
             warnings = (*warnings, alone)
@@ -149,8 +180,15 @@ class Tag:
             uploaded_bytes=self._uploaded_bytes,
             skipped_bytes=self._skipped_bytes,
             edition_bytes=edition_bytes,
-            warnings=tuple(dict.fromkeys(warnings)),
+            warnings=tuple(dict.fromkeys((*self._warnings, *warnings))),
         )
+
+
+def stable_after(held: Edition | None, percent: int) -> Publication | None:
+    """What stays for the other followers when a release for `percent` of them replaces `held`."""
+    if held is None or percent == 100:
+        return None
+    return held.latest if held.percent == 100 else held.stable
 
 
 def require_edition(repository: Repository, public_keys: Sequence[str]) -> Edition:

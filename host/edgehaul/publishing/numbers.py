@@ -1,0 +1,57 @@
+"""The editions that this host has signed, so that it need not believe a registry about them."""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from edgehaul.home import Home
+from edgehaul_core.errors import StorageError, VersionMismatchError
+from edgehaul_core.registry.address import Address
+
+SCHEMA = 1
+_LOCK_TIMEOUT_S = 30
+
+
+class Numbers:
+    """For one address: the highest number that was signed, and the highest that is known to have reached the tag."""
+
+    def __init__(self, home: Home, address: Address) -> None:
+        self._path = home.folder("signing") / "editions.sqlite"
+        self._address = str(address)
+
+    def reserve(self, after: int) -> int:
+        """The clock keeps numbers growing from host to host, and the others where the clock is behind."""
+        with self._open() as db:
+            least = max(time.time_ns() // 10**6, after + 1)
+            db.execute("UPDATE editions SET signed = max(signed + 1, ?) WHERE address = ?", (least, self._address))
+            return int(db.execute("SELECT signed FROM editions WHERE address = ?", (self._address,)).fetchone()[0])
+
+    def placed(self) -> int:
+        with self._open() as db:
+            return int(db.execute("SELECT placed FROM editions WHERE address = ?", (self._address,)).fetchone()[0])
+
+    def place(self, number: int) -> None:
+        with self._open() as db:
+            db.execute("UPDATE editions SET placed = max(placed, ?) WHERE address = ?", (number, self._address))
+
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self._path, _LOCK_TIMEOUT_S, isolation_level=None)) as db, db:
+                db.execute("BEGIN IMMEDIATE")
+                (schema,) = db.execute("PRAGMA user_version").fetchone()
+                if schema > SCHEMA:
+                    raise VersionMismatchError(f"{self._path} was written by a newer Edgehaul", hint="Upgrade it.")
+                if schema == 0:
+                    db.execute("CREATE TABLE editions (address TEXT PRIMARY KEY, signed INTEGER, placed INTEGER)")
+                    db.execute(f"PRAGMA user_version = {SCHEMA}")
+                db.execute("INSERT OR IGNORE INTO editions VALUES (?, 0, 0)", (self._address,))
+                yield db
+        except sqlite3.Error as error:
+            raise StorageError(
+                f"{self._path} cannot be used: {error}",
+                hint="Check the disk. If the file is damaged, delete it, and check the tag before you promote.",
+            ) from error
