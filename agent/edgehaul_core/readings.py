@@ -80,7 +80,7 @@ class Telemetry:
     readings: tuple[Reading, ...] = ()
     conditions: tuple[Condition, ...] = ()
     unread: tuple[Unread, ...] = ()
-    age_s: float = 0.0
+    age_s: Optional[float] = None
 
     def value(self, kind: str, source: str) -> Optional[float]:
         return next((r.value for r in self.readings if (r.kind, r.source) == (kind, source)), None)

@@ -87,20 +87,14 @@ def test_only_what_verifies_is_signed(address, old, new, other_key, tmp_path, re
     assert edgehaul.publish(new, address, percent=20).stable_digest == theirs.digest
 
 
-def test_another_keys_tag_is_replaced_only_on_request_and_lends_no_number(registry, address, old, other_key, read):
+def test_another_keys_tag_is_replaced_with_a_warning_and_lends_no_number(registry, address, old, other_key, read):
     edgehaul.publish(old, address)
-    edgehaul.promote(address, to="source")
     planted = read(address).number + 10**9
     with registry.repository(address) as repository:
         write_edition(repository, replace(read(address), number=planted), other_key.read_text())
-    source = address.replace(":stable", ":source")
-    for attempt in (lambda: edgehaul.publish(old, address), lambda: edgehaul.promote(source, to="stable")):
-        with pytest.raises(errors.SignatureError, match=r"another key.*--signing-key.*--take-over"):
-            attempt()
-    assert read(address, edgehaul.public_key(other_key)).number == planted
-    taken = deploy_json("publish", old, address, "--take-over")
+    taken = deploy_json("publish", old, address)
     assert read(address).number == taken["number"] < planted
-    assert "is replaced" in taken["warnings"][0]
+    assert "publish again with that --signing-key" in taken["warnings"][0]
 
 
 def test_the_host_remembers_what_it_signed(registry, address, old, new, monkeypatch):

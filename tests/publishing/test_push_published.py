@@ -64,7 +64,7 @@ def test_what_is_not_as_it_was_signed_never_reaches_the_device(registry, address
     registry.blob_path(digest).write_bytes(old.read_bytes())
     with pytest.raises(errors.DamagedFileError, match=r"not the file that was signed.*1 is still serving"):
         board.push(address, keys=[key])
-    edgehaul.publish(write_om(tmp_path / "net.om"), address, take_over=True)
+    edgehaul.publish(write_om(tmp_path / "net.om"), address)
     with pytest.raises(errors.CheckFailedError, match="Publish it with a check"):
         board.push(address, backend="ascend-sim")
     assert (board.factor(), board.blobs()) == (2, blobs)

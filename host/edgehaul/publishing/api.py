@@ -33,7 +33,6 @@ def publish(
     *,
     percent: int = 100,
     signing_key: StrPath | None = None,
-    take_over: bool = False,
     plain_http: bool = False,
     authority: StrPath | None = None,
     on_progress: OnProgress = silent,
@@ -41,8 +40,7 @@ def publish(
     """Make a signed release of `model` for each target, and move the tag to them; or raise with the tag unmoved.
 
     `percent` of the tag's followers take it, and the others stay with what all had before. `signing_key` is a PEM
-    file to use in place of this host's key, and `authority` one that vouches for the registry. A tag that another
-    key has signed is refused without `take_over`.
+    file to use in place of this host's key, and `authority` one that vouches for the registry.
     """
     place, home, options = Address.parse(address), Home.from_environment(), options or PushOptions()
     require_percent(percent)
@@ -53,7 +51,7 @@ def publish(
         Repository(place, login_for(place, plain_http=plain_http, authority=authority)) as repository,
     ):
         shipment.model()
-        tag = Tag(repository, home, signing.signing_key(home, signing_key), take_over=take_over)
+        tag = Tag(repository, home, signing.signing_key(home, signing_key))
         tag.predecessor(shipment.name, percent)  # What is certain to be refused need not be compiled first.
         variants, parcels = zip(*build_variants(shipment, on_progress), strict=True)
         paths = {file: path for parcel in parcels for file, path in parcel.files.items()}
@@ -73,7 +71,6 @@ def promote(
     to: str | None = None,
     keys: Sequence[StrPath] = (),
     signing_key: StrPath | None = None,
-    take_over: bool = False,
     plain_http: bool = False,
     authority: StrPath | None = None,
     on_progress: OnProgress = silent,
@@ -81,7 +78,7 @@ def promote(
     """Give the tag's latest publication to `percent` of its followers, or of those of `to`, a tag or an address.
 
     It is signed anew, but only if the signing key or one of the public `keys` has signed it before, and it is
-    no replay. `take_over` is as for `publish`, and applies to `to`.
+    no replay.
     """
     source, home = Address.parse(address), Home.from_environment()
     destination = source if to is None else _destination(source, to)
@@ -91,7 +88,7 @@ def promote(
     @contextmanager
     def tag_at(place: Address) -> Iterator[Tag]:
         with Repository(place, login_for(place, plain_http=plain_http, authority=authority)) as repository:
-            yield Tag(repository, home, private_key, trusted, take_over=take_over)
+            yield Tag(repository, home, private_key, trusted)
 
     with tag_at(source) as tag:
         edition = tag.verified()

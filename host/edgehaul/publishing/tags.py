@@ -75,7 +75,7 @@ def require_percent(percent: int) -> None:
 
 
 class Tag:
-    """It signs with `private_key`, and trusts that and the `other_keys`. `take_over` lets it replace a stranger's."""
+    """It signs with `private_key`, and trusts that and the `other_keys`."""
 
     def __init__(
         self,
@@ -83,14 +83,11 @@ class Tag:
         home: Home,
         private_key: str,
         other_keys: Sequence[str] = (),
-        *,
-        take_over: bool = False,
     ) -> None:
         self.repository = repository
         self.numbers = Numbers(home, repository.address)
         self._private_key = private_key
         self._trusted = [keys.public_key_of(private_key), *other_keys]
-        self._take_over = take_over
         self._warnings: list[str] = []
         self._uploaded_bytes = self._skipped_bytes = 0
 
@@ -133,15 +130,12 @@ class Tag:
                 f"the other followers' release cannot be carried over: {error.message}",
                 hint=f"Leave out --percent{cures * stranger}.",
             ) from error
-        if self._take_over:
-            return
         if stranger:
-            raise SignatureError(
-                f"{self.repository.address} is signed by another key, so its followers may refuse what this one signs",
-                hint="Give the --signing-key that signed it. To change keys, or to oust a stranger, give --take-over.",
-            ) from error
-        if isinstance(error, VersionMismatchError):
-            raise VersionMismatchError(error.message, hint="Upgrade, or replace it with --take-over.") from error
+            # Refusing would let whoever can write to the registry lock the publisher out.
+            self._warnings.append(
+                "another key had signed this tag, and followers that trust only that one will refuse this release; "
+                "if they are yours, publish again with that --signing-key"
+            )
 
     def upload(
         self, files: Iterable[File], at_hand: Callable[[File], AbstractContextManager[Path]], on_progress: OnProgress

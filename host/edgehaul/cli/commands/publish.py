@@ -17,7 +17,6 @@ from edgehaul.home import Home
 app = typer.Typer()
 
 Percent = Annotated[int, typer.Option(metavar="N", help="The share of the followers that take it.")]
-TakeOver = Annotated[bool, typer.Option("--take-over", help="Replace what another key has signed.")]
 
 
 @app.command()
@@ -27,7 +26,6 @@ def publish(
     address: flags.Address,
     percent: Percent = 100,
     signing_key: flags.SigningKey = None,
-    take_over: TakeOver = False,
     plain_http: flags.PlainHttp = False,
     registry_ca: flags.RegistryCa = None,
     *,
@@ -44,7 +42,6 @@ def publish(
             release,
             percent=percent,
             signing_key=signing_key,
-            take_over=take_over,
             plain_http=plain_http,
             authority=registry_ca,
             on_progress=partial(display.update, ""),
@@ -59,7 +56,6 @@ def promote(
     to: Annotated[str | None, typer.Option(metavar="TAG|oci://...", help="Copy the latest release there.")] = None,
     key: flags.Keys = None,
     signing_key: flags.SigningKey = None,
-    take_over: TakeOver = False,
     plain_http: flags.PlainHttp = False,
     registry_ca: flags.RegistryCa = None,
     as_json: opt.Json = False,
@@ -74,7 +70,6 @@ def promote(
             to=to,
             keys=key or (),
             signing_key=signing_key,
-            take_over=take_over,
             plain_http=plain_http,
             authority=registry_ca,
             on_progress=partial(display.update, ""),

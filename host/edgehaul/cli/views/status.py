@@ -156,7 +156,7 @@ def _remarks(status: DeviceStatus, telemetry: Telemetry) -> Iterator[str]:
         subject = f"{followed.model} follows" if followed.model else "follows"
         yield f"{subject} {followed.address} ({followed.state}{f': {followed.detail}' * bool(followed.detail)})"
     yield from (condition.text for condition in telemetry.conditions if not condition.degrading)
-    if telemetry.age_s > STALE_S:
+    if telemetry.age_s and telemetry.age_s > STALE_S:
         yield f"some readings are {_span(telemetry.age_s)} old"
 
 
