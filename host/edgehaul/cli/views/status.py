@@ -154,7 +154,9 @@ def _remarks(status: DeviceStatus, telemetry: Telemetry) -> Iterator[str]:
             yield f"{model.name} was pushed under {model.pushed_provider}, and now runs on {model.provider}"
     for followed in status.following:
         subject = f"{followed.model} follows" if followed.model else "follows"
-        yield f"{subject} {followed.address} ({followed.state}{f': {followed.detail}' * bool(followed.detail)})"
+        # Those two details say no more than their states.
+        detail = f": {followed.detail}" if followed.detail and followed.state not in ("current", "held") else ""
+        yield f"{subject} {followed.address} ({followed.state}{detail})"
     yield from (condition.text for condition in telemetry.conditions if not condition.degrading)
     if telemetry.age_s and telemetry.age_s > STALE_S:
         yield f"some readings are {_span(telemetry.age_s)} old"
