@@ -42,7 +42,7 @@ def test_each_clone_of_an_enrolled_image_follows_from_its_first_start(home, tag,
     assert stat.S_IMODE(bundle.stat().st_mode) == 0o600
     with tarfile.open(bundle) as archive:
         assert archive.getmember("edgehaul-agent/enrolment.json").mode == 0o600
-        archive.extractall(user, filter="data")
+        archive.extractall(user)
     # With no PATH, the install finds no systemd or cron to register with.
     install = [sys.executable, user / "edgehaul-agent/install.py", "--no-start"]
     subprocess.run(install, env={"HOME": str(user), "PATH": str(user)}, check=True)
