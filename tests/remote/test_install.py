@@ -195,7 +195,7 @@ def test_litert_gets_a_numpy_that_suits_it_and_a_32_bit_board_only_pure_python()
     debian = {"grpc": "1.51.1", "google.protobuf": "4.21.12", "numpy": "1.21.5"}
     assert "numpy" not in plan_for(Platform("aarch64", "3.10", "2.35", modules=debian), ["litert"]).reused
     small = Platform("armv7l", "3.11", "2.36", pointer_bits=32, modules=debian)
-    assert plan_for(small, ["opencl"]).requirements == ("nvidia-ml-py>=12", EXTRAS["opencl"])
+    assert plan_for(small, ["opencl"]).requirements == ("prometheus-client>=0.20", "nvidia-ml-py>=12", EXTRAS["opencl"])
     with pytest.raises(InstallError, match="ai-edge-litert, which has no wheels"):
         plan_for(small, ["litert"])
 
