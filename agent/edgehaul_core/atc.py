@@ -16,8 +16,9 @@ from edgehaul_core.atc_failures import failure_of
 from edgehaul_core.atc_options import OUTPUT_STEM, AtcOptions
 from edgehaul_core.errors import CancelledError, TimedOutError
 
+CANN_PAGE = "https://www.hiascend.com/software/cann"
 WHERE_TO_GET = (
-    "atc comes with Huawei's CANN toolkit (https://www.hiascend.com/software/cann), and needs no NPU. Install it on "
+    f"atc comes with Huawei's CANN toolkit ({CANN_PAGE}), and needs no NPU. Install it on "
     "this host or on the device; set ASCEND_HOME_PATH if it is in an unusual place."
 )
 _POLL_S = 0.1

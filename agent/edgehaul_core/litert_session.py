@@ -10,9 +10,9 @@ import ai_edge_litert
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from edgehaul_core.errors import EdgehaulError, InvalidInputError, OutOfMemoryError, UnsupportedModelError
+from edgehaul_core.errors import EdgehaulError, OutOfMemoryError, UnsupportedModelError
 from edgehaul_core.headers import TfliteHeader
-from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Tensors, takes_hint
+from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Tensors, rejection
 
 RUNTIME = f"LiteRT {ai_edge_litert.__version__}"
 
@@ -65,7 +65,7 @@ class LiteRtSession:
                 raise _load_error(error) from error
             if _NO_MEMORY.search(text):
                 raise OutOfMemoryError(f"the model ran out of memory: {text}") from error
-            raise InvalidInputError(f"the model rejected its inputs: {text}", hint=takes_hint(self.inputs)) from error
+            raise rejection(text, self.inputs, inputs) from error
         return {spec.name: _as_array(value) for spec, value in zip(self.outputs, values)}
 
     def _resize(self, shapes: list[tuple[int, ...]]) -> None:

@@ -15,13 +15,12 @@ from edgehaul_core.errors import (
     BackendError,
     CorruptModelError,
     EdgehaulError,
-    InvalidInputError,
     OutOfMemoryError,
     UnsupportedModelError,
 )
 from edgehaul_core.headers import read_header
 from edgehaul_core.headers.formats import is_ort
-from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Tensors, TensorSpec, takes_hint
+from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Tensors, TensorSpec, rejection
 
 _FATAL_ONLY = 4
 _SIGNATURE_BYTES = 8
@@ -30,8 +29,9 @@ _CLASS_SCORES = re.compile(r"seq\(map\(\w+,tensor\(float\)\)\)")
 # The runtime's status prefix, the worker's own path to the model, and C++ file positions with their signatures.
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed: ?"
-    r"|\S+\.(?:cc|h|cpp):\d+ .*?(?:\)(?: const)?|\)>|\]) (?=[A-Z][a-z]+ )"
+    r"|\S+\.(?:cc|h|cpp):\d+ .*?(?:\)(?: const)?|\)>|\]| was false\.) (?=[A-Z][a-z]+ )"
 )
+_FAILED_NODE = re.compile(r"Non-zero status code returned while running (\S+) node\. Name:('.*?') Status Message:")
 _NO_MEMORY = re.compile(r"bad_alloc|Failed to allocate memory|out of memory", re.IGNORECASE)
 
 # What a load failure's text contains, the error that it is, and the cure.
@@ -105,7 +105,7 @@ class OrtSession:
             text = _plain(error)
             if _NO_MEMORY.search(text):
                 raise OutOfMemoryError(f"the model ran out of memory: {text}") from error
-            raise InvalidInputError(f"the model rejected its inputs: {text}", hint=takes_hint(self.inputs)) from error
+            raise rejection(text, self.inputs, inputs) from error
         return {name: _as_array(value) for name, value in zip(names, values)}
 
 
@@ -117,7 +117,7 @@ def _choose_format(model: Path, options: ort.SessionOptions) -> None:
 
 
 def _plain(error: Exception) -> str:
-    return " ".join(_NOISE.sub("", str(error)).split())
+    return " ".join(_FAILED_NODE.sub(r"the \1 node \2 failed:", _NOISE.sub("", str(error))).split())
 
 
 def _load_error(error: Exception) -> EdgehaulError:

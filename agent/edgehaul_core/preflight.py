@@ -111,5 +111,6 @@ def _require_chip(header: OmHeader, capabilities: Capabilities) -> None:
     if header.soc and capabilities.soc and header.soc.casefold() != capabilities.soc.casefold():
         raise UnsupportedModelError(
             f"the model was built for {header.soc}, and the device's chip is {capabilities.soc}",
-            hint=f"Push its ONNX source, or build it again with atc --soc_version={capabilities.soc}.",
+            hint=f"Push it to a device with that chip, or build it again with atc --soc_version={capabilities.soc}. "
+            "Where atc is installed, a push of its ONNX source does that.",
         )

@@ -101,6 +101,21 @@ def takes_hint(specs: Sequence[TensorSpec]) -> str:
     return f"The model takes {'; '.join(map(str, specs)) or 'no inputs'}."
 
 
+def rejection(reason: str, specs: Sequence[TensorSpec], inputs: Tensors) -> InvalidInputError:
+    """The error for `inputs` that fit `specs`, and that the runtime refused all the same."""
+    hint = takes_hint(specs)
+    for spec in specs:
+        shape = spec.shape or ()
+        if spec.name in inputs and len(shape) == 4 and sum(not isinstance(size, int) for size in shape[1:]) > 1:
+            hint += (
+                f" It got {format_shape(inputs[spec.name].shape)} as {spec.name!r}, and may need other sizes, such as "
+                "multiples of 32. Resize the sample, or push or compile the ONNX model with --input-shape, "
+                "to which pictures are then stretched."
+            )
+            break
+    return InvalidInputError(f"the model rejected its inputs: {reason}", hint=hint)
+
+
 def require_names(specs: Sequence[TensorSpec], names: Sequence[str]) -> None:
     """Raise InvalidInputError unless `names` are exactly the inputs' names."""
     wanted = [spec.name for spec in specs]

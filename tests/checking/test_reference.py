@@ -63,6 +63,18 @@ def test_the_rejection_of_real_samples_is_an_error(save):
         make_reference(model, inputs=X)
 
 
+def test_a_picture_of_an_unsuitable_size_is_refused_in_plain_words_with_the_cure(save):
+    pyramid = save(
+        "g (float[1, 1, h, w] x) => (float[1, 1, h, w] y) <float[4] up = {1, 1, 2, 2}>"
+        '{ p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) u = Resize(p, "", up) y = Add(x, u) }'
+    )
+    with pytest.raises(
+        InvalidInputError, match=r"the Add node .* failed: Attempting .*1, 5, 7\] .*--input-shape"
+    ) as no:
+        make_reference(pyramid, inputs={"x": np.ones((1, 1, 5, 7))})
+    assert "onnxruntime" not in str(no.value)
+
+
 def test_expected_outputs_may_be_a_subset_of_any_shape(save):
     reference = make_reference(save(TWO_OUTPUTS), inputs=X, expected={"b": [1, 2, 3]})
     assert {name: array.tolist() for name, array in reference.expected[0].items()} == {"b": [1, 2, 3]}

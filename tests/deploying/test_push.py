@@ -101,7 +101,7 @@ def test_a_model_for_another_chip_names_both_and_the_flag(home, monkeypatch, tmp
 
 def test_preflight_refuses_what_the_back_end_cannot_run(board, old, tmp_path):
     refused_before_any_byte(board, write_om(tmp_path / "a.om"), r"cpu back end runs \.onnx")
-    refused_before_any_byte(board, old, r"ascend-sim back end runs \.om", backend="ascend-sim")
+    refused_before_any_byte(board, old, r"ascend-sim back end runs \.om.*host has no atc", backend="ascend-sim")
     refused_before_any_byte(board, write_om(tmp_path / "b.om", hiai=True), "HiAI", backend="ascend-sim")
     refused_before_any_byte(board, write_om(tmp_path / "c.om", encrypted=True), "encrypted", backend="ascend-sim")
 

@@ -14,7 +14,7 @@ from edgehaul.deploying.progress import silent
 from edgehaul.tuning import report
 from edgehaul.tuning.accuracy import check_snr_db, miss, summarize
 from edgehaul.tuning.options import Budget, TuneOptions
-from edgehaul.tuning.report import Speed
+from edgehaul.tuning.report import Accuracy, Speed
 from edgehaul.tuning.search import Tournament
 from edgehaul.tuning.variants import Variant, Workshop
 from edgehaul_core.comparison import OutputComparison, Tolerance, compare
@@ -145,6 +145,8 @@ def test_the_budget_holds_for_the_worst_output_averaged_over_the_samples():
     accuracy = summarize(results, {"label"}, Budget(30))
     assert accuracy.snr_db == 30 and not miss(accuracy, Budget(30))
     assert "needed 31" in miss(accuracy, Budget(31)) and "cosine" in miss(accuracy, Budget(30, 0.99))
+    assert miss(Accuracy(36.7446), Budget(40)) == "signal-to-noise ratio 36.7 dB, needed 40 dB"
+    assert miss(Accuracy(39.97), Budget(40)) == "signal-to-noise ratio 39.97 dB, needed 40 dB"
     assert (check_snr_db(results, Budget(30)), check_snr_db(results, Budget(10))) == (19, 10)
 
 

@@ -11,10 +11,10 @@ import onnxruntime as ort
 from onnx.reference import ReferenceEvaluator
 
 from edgehaul.checking.onnx_file import read_onnx
-from edgehaul_core.errors import InvalidInputError, UnsupportedModelError
+from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.headers import OnnxHeader
 from edgehaul_core.ort_session import OrtSession
-from edgehaul_core.tensors import Array, Tensors, takes_hint
+from edgehaul_core.tensors import Array, Tensors, rejection
 
 _STANDARD = "ai.onnx"
 
@@ -61,6 +61,5 @@ class Evaluated:
             with np.errstate(all="ignore"):
                 values = self._evaluator.run(names, dict(inputs))
         except Exception as error:  # The evaluator's exceptions share no other base.
-            hint = takes_hint(self._header.inputs)
-            raise InvalidInputError(f"the model rejected its inputs: {error}", hint=hint) from error
+            raise rejection(str(error), self._header.inputs, inputs) from error
         return {name: np.asarray(value) for name, value in zip(names, values, strict=True)}

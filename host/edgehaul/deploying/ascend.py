@@ -17,6 +17,7 @@ from edgehaul.deploying.model_files import ModelFiles
 from edgehaul.names import SIMULATOR
 from edgehaul.reaching.client import AgentClient
 from edgehaul.sending.cargo import Cargo
+from edgehaul_core.atc import CANN_PAGE
 from edgehaul_core.atc_options import DEFAULT_PRECISION, EXACT_PRECISION, INPUT_FILES, AtcOptions
 from edgehaul_core.comparison import FLOAT16_TOLERANCE
 from edgehaul_core.errors import CompileError, UnsupportedModelError, UsageError
@@ -41,12 +42,18 @@ class OmRelease:
 
 def chip_of(client: AgentClient, capabilities: Capabilities, soc: str | None, wanted: Wanted) -> Chip:
     """A simulator has no CANN, so only the host builds for it."""
-    on_device, version = None, None
+    on_host, on_device, version = host_atc(wanted), None, None
     if capabilities.backend != SIMULATOR:
         toolkit = client.builder.toolkit()
         version = toolkit.version
         on_device = Atc(DEVICE, version, partial(_build_on_device, client)) if toolkit.has_atc else None
-    atc = choose_atc(host_atc(wanted), on_device, version)
+    elif on_host is None:
+        raise UnsupportedModelError(
+            f"the {SIMULATOR} back end runs .om models, and this host has no atc to build one",
+            hint="Push an .om with this file as --source, or this file with --backend cpu. "
+            f"atc comes with Huawei's CANN toolkit ({CANN_PAGE}).",
+        )
+    atc = choose_atc(on_host, on_device, version)
     return Chip(choose_soc(soc, capabilities.soc), atc, capabilities.machine)
 
 

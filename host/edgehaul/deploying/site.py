@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from edgehaul.compiling.ascend.tool import Chip, Wanted, host_atc
+from edgehaul.compiling.ascend.tool import Chip, Wanted
 from edgehaul.compiling.targets import TARGETS, Target
 from edgehaul.deploying import ascend
 from edgehaul.deploying.progress import OnProgress, Progress
@@ -74,7 +74,7 @@ class Site:
         if published := shipment.published_manifest(target):
             require_honoured(published.options, capabilities)
             return Offer(target.on(capabilities), capabilities, None)
-        if target.backend in ascend.BACKENDS and shipment.compiles and (not capabilities.simulated or host_atc()):
+        if target.backend in ascend.BACKENDS and shipment.compiles:
             chip = ascend.chip_of(self.client, capabilities, shipment.options.compile.soc, self.wanted)
         target, run = target.on(capabilities), shipment.run_options(capabilities.run_options)
         require_honoured(replace(run, tuner_file="asked") if shipment.options.tuner_file else run, capabilities)

@@ -40,6 +40,8 @@ def save_answers(answers: list[Outputs], path: Path) -> Path:
             raise UsageError(f"the folder {path} holds other files", hint="Name a new folder for the outputs.")
     elif path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a regular file", hint="Name an .npz file for the outputs.")
+    elif path.suffix.lower() not in ("", ".npz"):
+        raise UsageError(f"outputs are saved as NumPy's .npz, and not as {path.suffix}", hint="Name an .npz file.")
     for file, answer in zip(files, answers, strict=True):
         with replacing(file) as draft:
             write_npz(draft, answer)

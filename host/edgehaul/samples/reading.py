@@ -87,7 +87,9 @@ def _fit_one(sample: RawSample, specs: Sequence[TensorSpec], images: ImageOption
         if isinstance(content, Mapping):
             return fit(content, specs)
         if len(specs) != 1:
-            raise InvalidInputError(f"one unnamed tensor cannot stand for {len(specs)}; use an .npz keyed by name")
+            raise InvalidInputError(
+                f"one unnamed tensor cannot stand for {len(specs)}; use an .npz or a mapping, keyed by name"
+            )
         array = read_image(content, specs[0], images) if isinstance(content, Path) else content
         return fit({specs[0].name: array}, specs)
     except InvalidInputError as error:

@@ -52,13 +52,15 @@ def summarize(results: Sequence[SampleResult], labels: Collection[str], budget: 
 
 def miss(accuracy: Accuracy, budget: Budget) -> str:
     """What keeps `accuracy` from meeting `budget`; empty if nothing does."""
-    for measure, figure, floor in (
-        ("signal-to-noise ratio", accuracy.snr_db, budget.min_snr_db),
-        ("cosine", accuracy.cosine, budget.min_cosine),
-        ("top-1 agreement", accuracy.top1, budget.min_top1),
+    for measure, figure, floor, decimals, unit in (
+        ("signal-to-noise ratio", accuracy.snr_db, budget.min_snr_db, 1, " dB"),
+        ("cosine", accuracy.cosine, budget.min_cosine, 5, ""),
+        ("top-1 agreement", accuracy.top1, budget.min_top1, 3, ""),
     ):
         if floor is not None and figure is not None and round(figure, 9) < floor:
-            return f"{measure} {figure:.6g}, needed {floor:g}"
+            # Rounded to the nearest, a narrow miss would read as the budget itself.
+            shown = round(figure, decimals) if round(figure, decimals) < floor else round(figure, 9)
+            return f"{measure} {shown}{unit}, needed {floor:g}{unit}"
     return accuracy.fault
 
 

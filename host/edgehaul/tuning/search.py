@@ -168,7 +168,7 @@ class Tournament:
 
     def _plan(self, workshop: Workshop, recipe: Recipe) -> Plan | None:
         self._require_time()
-        self._on_progress(Progress(f"building a {recipe.method} variant"))
+        self._on_progress(Progress(f"building a variant: {recipe.method}"))
         try:
             return workshop.plan(recipe)
         except _UNUSABLE as error:
