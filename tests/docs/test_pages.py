@@ -64,7 +64,7 @@ def test_every_command_parses():
 
 @pytest.mark.parametrize(
     ("line", "fault"),
-    [("push net.onnx --devise pi", "--devise"), ("device add", "Missing"), ("logs --lines many", "'many'")],
+    [("push net.onnx --devise pi", "--devise"), ("device add", "Missing"), ("logs --lines many", "integer")],
 )
 def test_a_wrong_command_does_not_parse(line, fault):
     with pytest.raises(Exception, match=fault):
