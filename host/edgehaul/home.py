@@ -21,7 +21,8 @@ class Home:
     def from_environment(cls) -> Home:
         root = Path(os.environ.get("EDGEHAUL_HOME") or platformdirs.user_data_dir("edgehaul")).expanduser()
         here = Path("device_configs")
-        devices = os.environ.get("EDGEHAUL_DEVICES") or (here if here.is_dir() else root / "devices")
+        # Path.is_dir would raise in a working folder that this user cannot enter, as after `sudo -u`.
+        devices = os.environ.get("EDGEHAUL_DEVICES") or (here if os.path.isdir(here) else root / "devices")  # noqa: PTH112
         credentials = os.environ.get("EDGEHAUL_CREDENTIALS")
         return cls(root.absolute(), Path(devices).expanduser().absolute(), Path(credentials) if credentials else None)
 

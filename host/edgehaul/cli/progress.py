@@ -31,7 +31,8 @@ def showing_progress() -> Iterator[Display]:
     if not terminal.err.is_interactive:
         yield _Lines()
         return
-    columns = (bars.SpinnerColumn(), _Step(), _WhileSending(bars.BarColumn(20)))
+    spinner = bars.SpinnerColumn("line" if terminal.err.options.ascii_only else "dots")
+    columns = (spinner, _Step(), _WhileSending(bars.BarColumn(20)))
     figures = map(_WhileSending, (bars.DownloadColumn(), bars.TransferSpeedColumn(), bars.TimeRemainingColumn()))
     with bars.Progress(*columns, *figures, console=terminal.err, transient=True) as live:
         terminal.live_bars.append(live)

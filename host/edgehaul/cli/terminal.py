@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -26,12 +28,22 @@ _WORD_STYLES = {
 }
 
 
+def _ready_streams() -> None:
+    """A job may close a standard stream, and a locale may lack a letter. Neither should end a command."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: PTH123, SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def _console(stderr: bool) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else _UNLIMITED_COLUMNS
     return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
 
 
+_ready_streams()
 out, err = _console(stderr=False), _console(stderr=True)
 live_bars: list[Progress] = []
 

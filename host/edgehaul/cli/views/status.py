@@ -25,7 +25,7 @@ _COLUMNS = _DEVICE, _STATE, _HARDWARE, _TEMP, _LOAD, _MEMORY, _DISK, _MODEL, _RA
     ("", "DEVICE"),
     ("", "STATE"),
     ("", "HARDWARE"),
-    ("TEMP", "°C"),
+    ("TEMP", "C" if terminal.out.options.ascii_only else "°C"),
     ("ACCEL", "LOAD"),
     ("FREE", "MEM"),
     ("FREE", "DISK"),
