@@ -5,7 +5,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 # The tests start thousands of interpreters, each of which would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench chaos fuzz lint stubs check-stubs check-install pins
+.PHONY: demo test bench chaos fuzz lint stubs check-stubs check-install pins reference
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -41,6 +41,9 @@ check-stubs: .venv-protoc/ready
 
 check-install: .venv/ready
 	scripts/check-install $(BIN)
+
+reference: .venv/ready
+	$(BIN)/python scripts/reference.py
 
 pins: .venv/ready
 	$(BIN)/uv pip compile -q --no-header --no-annotate --all-extras --group dev pyproject.toml -o requirements-dev.txt

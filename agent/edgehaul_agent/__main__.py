@@ -13,7 +13,7 @@ from edgehaul_agent import control
 from edgehaul_agent.installing.search_path import without_own_libraries
 from edgehaul_agent.relay import relay
 from edgehaul_core.endpoint import TRIAL_LINK, print_answer, running_pid, socket_path
-from edgehaul_core.errors import EdgehaulError, as_expected
+from edgehaul_core.errors import ConfigError, EdgehaulError, as_expected
 
 # gRPC and numpy are imported by the commands that need them; a relay starts with every SSH connection.
 
@@ -93,6 +93,14 @@ def uninstall(store: Path) -> None:
     print_answer({})
 
 
+def _require_linux() -> None:
+    if sys.platform != "linux":
+        raise ConfigError(
+            f"the agent runs only on Linux, and this machine runs {sys.platform}",
+            hint="Use a Linux device: `deploy device add NAME user@host` adds one.",
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m edgehaul_agent", description="The Edgehaul agent.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -102,6 +110,7 @@ def main() -> None:
         options.set_defaults(command=command)
     arguments = parser.parse_args()
     try:
+        _require_linux()
         arguments.command(arguments.store.resolve())
     except (EdgehaulError, OSError) as failure:
         if arguments.command is serve:

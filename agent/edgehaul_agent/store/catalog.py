@@ -18,6 +18,7 @@ from edgehaul_core.errors import NotFoundError, StorageError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.records import from_data, to_data
 from edgehaul_core.reports import History, Release
+from edgehaul_core.suggestions import suggest
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +79,7 @@ class Catalog:
     def history(self, name: str) -> History:
         history = self.find(name)
         if history is None:
-            names = ", ".join(map(repr, self.models()))
-            hint = f"It has {names}." if names else "Push one with `deploy push`."
+            hint = suggest(name, self.models()) or "Push one with `deploy push`."
             raise NotFoundError(f"the device has no model named {name!r}", hint=hint)
         return history
 

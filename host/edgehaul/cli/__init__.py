@@ -18,10 +18,9 @@ from edgehaul_core.errors import as_expected
 # `--help` needs only Typer, so what prints is imported where it is used.
 
 _INTERRUPTED = 130
+_COMPLETING = "_DEPLOY_COMPLETE"
 
-app = typer.Typer(
-    cls=LazyGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(cls=LazyGroup, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _show_version(wanted: bool) -> None:
@@ -45,6 +44,8 @@ def main() -> None:
     # gRPC would print each failed handshake beside our own account of it.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
+        if _COMPLETING in os.environ:
+            _complete()
         _import_command(sys.argv[1:2])
         app(prog_name="deploy")
     except KeyboardInterrupt:
@@ -68,14 +69,27 @@ def _import_command(words: list[str]) -> None:
     gc.enable()
 
 
+def _complete() -> None:
+    from edgehaul.cli import completion
+
+    if os.environ[_COMPLETING] in completion.SHELLS:
+        gc.disable()
+        typer.echo(completion.answer(typer.main.get_command(app), _COMPLETING))
+        _leave_at_once(0)
+
+
 def _leave_interrupted() -> None:
     from edgehaul.cli import terminal
 
     terminal.warn("interrupted; each device serves what it did, or a release that had passed its check")
-    # Threads may be inside a runtime, which would abort the interpreter's own shutdown.
+    _leave_at_once(_INTERRUPTED)
+
+
+def _leave_at_once(code: int) -> None:
+    # Threads may be inside a runtime or wait on a dead device, which would abort or stall the interpreter's shutdown.
     # Its exit functions still remove their temporary folders.
     atexit._run_exitfuncs()
-    os._exit(_INTERRUPTED)
+    os._exit(code)
 
 
 def _report(failure: Exception) -> int:

@@ -7,22 +7,36 @@ from typing import Annotated
 
 import typer
 
+from edgehaul.cli import candidates
 from edgehaul.deploying.rates import parse_rate
 from edgehaul.samples import ImageOptions
 from edgehaul_core.errors import UsageError
 
 ModelFile = Annotated[Path, typer.Argument(metavar="FILE", help="A model file, or a Paddle folder.", readable=False)]
 Params = Annotated[Path | None, typer.Option("--params", metavar="FILE", help="A Paddle model's parameter file.")]
-ModelName = Annotated[str, typer.Argument(metavar="NAME", help="A model on the device.")]
-Devices = Annotated[list[str] | None, typer.Option("--device", "-d", metavar="D", help="A device; repeatable.")]
-Groups = Annotated[list[str] | None, typer.Option("--group", "-g", metavar="G", help="The devices of a group.")]
+ModelName = Annotated[
+    str, typer.Argument(metavar="NAME", help="A model on the device.", autocompletion=candidates.models)
+]
+Devices = Annotated[
+    list[str] | None,
+    typer.Option("--device", "-d", metavar="D", help="A device; repeatable.", autocompletion=candidates.devices),
+]
+Groups = Annotated[
+    list[str] | None,
+    typer.Option("--group", "-g", metavar="G", help="The devices of a group.", autocompletion=candidates.groups),
+]
 All = Annotated[bool, typer.Option("--all", help="Every device in the inventory.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 AcceptHostKey = Annotated[
     bool, typer.Option("--accept-host-key", help="Trust an SSH host that is new. A changed key is still refused.")
 ]
-Backend = Annotated[str | None, typer.Option("--backend", metavar="B", help="The back end, if not the device's own.")]
+Backend = Annotated[
+    str | None,
+    typer.Option(
+        "--backend", metavar="B", help="The back end, if not the device's own.", autocompletion=candidates.backends
+    ),
+]
 Inputs = Annotated[
     Path | None,
     typer.Option("--inputs", metavar="S", help="Samples: an .npz, .npy, PNG or JPEG file, or a folder of them."),

@@ -8,6 +8,9 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from edgehaul.cli.examples import examples_of
+from edgehaul_core.suggestions import suggest
+
 # In the order of the help. Name: the module in `commands` whose `app` has it, and its docstring's first paragraph.
 COMMANDS = {
     "push": ("push", "Compile a model, send it, check it on the device, and serve it."),
@@ -52,11 +55,21 @@ def module_of(name: str) -> str:
 
 
 # Typer takes Click's classes from Click or from its own copy, by version, so they go unnamed here.
-class LazyGroup(TyperGroup):
-    """`commands` holds stand-ins, which are enough for the help and for the cure of a mistyped name."""
+class Group(TyperGroup):
+    """Answers a mistyped command as any other mistyped name."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] not in self.commands and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"there is no command {args[0]!r}. {suggest(args[0], self.commands)}")
+        return super().resolve_command(ctx, args)
+
+
+class LazyGroup(Group):
+    """`commands` holds stand-ins, which are enough to list, complete and suggest names."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
+        _add_examples(self, "")
         for name, (_, summary) in COMMANDS.items():
             self.add_command(TyperCommand(name, help=summary))
 
@@ -65,7 +78,23 @@ class LazyGroup(TyperGroup):
             return None
         holder = typer.Typer(rich_markup_mode=self.rich_markup_mode)
         holder.add_typer(import_module(module_of(cmd_name)).app)
-        return typer.main.get_group(holder).commands[cmd_name]
+        command = typer.main.get_group(holder).commands[cmd_name]
+        _add_examples(command, cmd_name)
+        return command
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        TyperGroup(commands=dict(self.commands)).format_commands(ctx, formatter)
+        self._stand_ins().format_commands(ctx, formatter)
+
+    def shell_complete(self, ctx: Any, incomplete: str) -> Any:
+        stand_ins = self._stand_ins()
+        return stand_ins.shell_complete(typer.Context(stand_ins), incomplete)
+
+    def _stand_ins(self) -> TyperGroup:
+        return TyperGroup(commands=dict(self.commands), params=self.params)
+
+
+def _add_examples(command: Any, path: str) -> None:
+    # After \b, a paragraph keeps its lines.
+    command.epilog = "\n  ".join(["\b\nExamples:", *examples_of(path)])
+    for name, member in getattr(command, "commands", {}).items():
+        _add_examples(member, f"{path} {name}")

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from edgehaul.inventory.device_file import DeviceConfig, read_device_file
-from edgehaul.names import suggest
 from edgehaul_core.errors import ConfigError, ConflictError, NotFoundError
 from edgehaul_core.files import replacing
+from edgehaul_core.suggestions import suggest
 
 LOCAL = "local"
 """The device that exists without a file."""

@@ -10,6 +10,7 @@ import typer
 
 from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
+from edgehaul.cli.registry import Group
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.device import Device
 from edgehaul.home import Home
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from edgehaul.access.authority import Authority
 
 app = typer.Typer()
-access = typer.Typer(help="Decide who may manage devices over their direct port.", no_args_is_help=True)
+access = typer.Typer(help="Decide who may manage devices over their direct port.", no_args_is_help=True, cls=Group)
 app.add_typer(access, name="access")
 Holder = Annotated[str, typer.Argument(metavar="NAME", help="A teammate or a job.")]
 
@@ -73,7 +74,9 @@ def grant(
 
 
 @access.command("import")
-def import_file(file: Annotated[Path, typer.Argument(metavar="FILE")], as_json: opt.Json = False) -> None:
+def import_file(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="What `access grant` wrote.")], as_json: opt.Json = False
+) -> None:
     """Keep credentials that another host has granted."""
     from edgehaul.access.credentials import import_credentials
 

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from edgehaul.cli import follow_flags, registry_flags, terminal
+from edgehaul.cli import candidates, follow_flags, registry_flags, terminal
 from edgehaul.cli import options as opt
+from edgehaul.cli.registry import Group
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import devices, following
 from edgehaul.device import Device
@@ -18,9 +19,15 @@ from edgehaul.provisioning.libraries import PROVIDERS
 from edgehaul.provisioning.platforms import Platform
 from edgehaul_core.files import format_size
 
-app = typer.Typer(name="agent", help="Manage the agent that runs on a device.", no_args_is_help=True)
+app = typer.Typer(name="agent", help="Manage the agent that runs on a device.", no_args_is_help=True, cls=Group)
 Backends = Annotated[
-    list[str] | None, typer.Option("--backend", metavar="B", help="Also bring this back end's runtime; repeatable.")
+    list[str] | None,
+    typer.Option(
+        "--backend",
+        metavar="B",
+        help="Also bring this back end's runtime; repeatable.",
+        autocompletion=candidates.backends,
+    ),
 ]
 
 
@@ -71,7 +78,9 @@ def uninstall(
 
 @app.command()
 def bundle(
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.tar.gz")] = Path(f"{TOP}.tar.gz"),
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.tar.gz", help="Where to write it.")] = Path(
+        f"{TOP}.tar.gz"
+    ),
     machine: Annotated[str, typer.Option(metavar="ARCH", help="aarch64 or x86_64.")] = "aarch64",
     python: Annotated[str, typer.Option(metavar="X.Y", help="The device's Python version.")] = "3.11",
     glibc: Annotated[str, typer.Option(metavar="X.Y", help="The oldest C library that it must run on.")] = "2.28",
@@ -102,7 +111,14 @@ def bundle(
         str | None, typer.Option(metavar="FILE", help="A private authority's PEM, to trust for --metrics-url.")
     ] = None,
     group: Annotated[
-        list[str] | None, typer.Option("--group", "-g", metavar="G", help="Its metrics name this group; repeatable.")
+        list[str] | None,
+        typer.Option(
+            "--group",
+            "-g",
+            metavar="G",
+            help="Its metrics name this group; repeatable.",
+            autocompletion=candidates.groups,
+        ),
     ] = None,
     as_json: opt.Json = False,
 ) -> None:

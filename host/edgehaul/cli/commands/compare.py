@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from edgehaul.cli import candidates
 from edgehaul.cli import options as opt
 from edgehaul.cli.compile_flags import with_compile_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
@@ -23,7 +24,12 @@ app = typer.Typer()
 @app.command()
 @with_compile_flags
 def compare(
-    model: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A model on the device, or a model file.")],
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME|FILE", help="A model on the device, or a model file.", autocompletion=candidates.models
+        ),
+    ],
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,

@@ -7,10 +7,11 @@ from typing import Annotated
 
 import typer
 
+from edgehaul.cli import candidates, terminal
 from edgehaul.cli import options as opt
-from edgehaul.cli import terminal
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.prompts import TerminalPrompts
+from edgehaul.cli.registry import Group
 from edgehaul.cli.reporting import one_by_one, report
 from edgehaul.cli.views import devices
 from edgehaul.fleet.membership import add_device, remove_device
@@ -19,8 +20,9 @@ from edgehaul.home import Home
 from edgehaul.inventory import LOCAL, Inventory
 from edgehaul.inventory.device_file import config_from
 
-app = typer.Typer(name="device", help="Keep the inventory of devices.", no_args_is_help=True)
+app = typer.Typer(name="device", help="Keep the inventory of devices.", no_args_is_help=True, cls=Group)
 DeviceName = Annotated[str, typer.Argument(metavar="NAME", help="The device's name.")]
+KnownDevice = Annotated[str, typer.Argument(metavar="NAME", help="A device.", autocompletion=candidates.devices)]
 
 
 @app.command()
@@ -37,9 +39,17 @@ def add(
     ] = None,
     python: Annotated[str, typer.Option(metavar="PATH", help="The interpreter that runs the agent.")] = "python3",
     backend: Annotated[
-        str, typer.Option(metavar="B", help="The default for pushes. Its runtime is installed.")
+        str,
+        typer.Option(
+            metavar="B", help="The default for pushes. Its runtime is installed.", autocompletion=candidates.backends
+        ),
     ] = "cpu",
-    group: Annotated[list[str] | None, typer.Option("--group", "-g", metavar="G", help="Repeatable.")] = None,
+    group: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--group", "-g", metavar="G", help="A group that it joins; repeatable.", autocompletion=candidates.groups
+        ),
+    ] = None,
     soc: Annotated[str | None, typer.Option(metavar="CHIP", help="The chip that ascend-sim plays.")] = None,
     device_index: Annotated[int, typer.Option(metavar="N", help="Which GPU or NPU.")] = 0,
     accept_host_key: opt.AcceptHostKey = False,
@@ -64,7 +74,7 @@ def list_devices(as_json: opt.Json = False) -> None:
 
 
 @app.command()
-def remove(name: DeviceName, yes: opt.Yes = False, as_json: opt.Json = False) -> None:
+def remove(name: KnownDevice, yes: opt.Yes = False, as_json: opt.Json = False) -> None:
     """Take a device out of the inventory. A remote one goes on serving; one on this machine loses its models."""
     home = Home.from_environment()
     path = Inventory(home.devices).path_of(name)

@@ -8,10 +8,11 @@ import typer
 
 from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
+from edgehaul.cli.registry import Group
 from edgehaul.cli.views import compilation
 from edgehaul_core.files import format_size
 
-app = typer.Typer(name="example", no_args_is_help=True, help="Build an example network.")
+app = typer.Typer(name="example", no_args_is_help=True, cls=Group, help="Build an example network.")
 
 
 @app.command()

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 import edgehaul
+from edgehaul.cli import candidates, terminal
 from edgehaul.cli import options as opt
-from edgehaul.cli import terminal
 from edgehaul.cli.compile_flags import with_compile_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import compilation, headers
@@ -46,7 +46,14 @@ def compile_file(
     file: opt.ModelFile,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The result: .onnx, .ort or .om.")],
     device: Annotated[
-        str | None, typer.Option("--device", "-d", metavar="D", help="Take target, opset, CPU and chip from it.")
+        str | None,
+        typer.Option(
+            "--device",
+            "-d",
+            metavar="D",
+            help="Take target, opset, CPU and chip from it.",
+            autocompletion=candidates.devices,
+        ),
     ] = None,
     *,
     compiling: CompileOptions,

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from edgehaul.cli import candidates, terminal
 from edgehaul.cli import options as opt
 from edgehaul.cli import prometheus_flags as prom
-from edgehaul.cli import terminal
 from edgehaul.cli.reporting import Selection, exit_code_for, report
 from edgehaul.cli.views import devices, releases, watching
 from edgehaul.cli.views.status import show_fleet
@@ -64,7 +64,10 @@ def status(
 
 @app.command()
 def logs(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only the lines about this model.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="Only the lines about this model.", autocompletion=candidates.models),
+    ] = None,
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,

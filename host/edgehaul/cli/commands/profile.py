@@ -8,9 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
+from edgehaul.cli import candidates, terminal
 from edgehaul.cli import options as opt
-from edgehaul.cli import terminal
 from edgehaul.cli.compile_flags import parse_shapes
+from edgehaul.cli.registry import Group
 from edgehaul.cli.reporting import FAILED, Selection, report
 from edgehaul.cli.views import sessions as views
 from edgehaul.deploying.progress import OnProgress
@@ -26,7 +27,7 @@ from edgehaul.profiling.store import SessionStore
 from edgehaul_core.errors import UsageError
 
 app = typer.Typer()
-sessions = typer.Typer(no_args_is_help=True, help="The profiles that this host has stored.")
+sessions = typer.Typer(no_args_is_help=True, cls=Group, help="The profiles that this host has stored.")
 app.add_typer(sessions, name="sessions")
 
 _SESSION = "A session's number, or `last`."
@@ -39,7 +40,12 @@ FailIfSlower = Annotated[
 
 @app.command()
 def profile(
-    model: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A deployed model, or a file that is not.")],
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME|FILE", help="A deployed model, or a file that is not.", autocompletion=candidates.models
+        ),
+    ],
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
@@ -126,8 +132,13 @@ def profile(
 
 @sessions.command("list")
 def list_sessions(
-    device: Annotated[str | None, typer.Option("--device", "-d", metavar="D", help="Only this device's.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Only this model's.")] = None,
+    device: Annotated[
+        str | None,
+        typer.Option("--device", "-d", metavar="D", help="Only this device's.", autocompletion=candidates.devices),
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this model's.", autocompletion=candidates.models)
+    ] = None,
     limit: Annotated[int, typer.Option(metavar="N", min=1, help="At most this many.")] = 50,
     as_json: opt.Json = False,
 ) -> None:
