@@ -14,7 +14,7 @@ from pathlib import Path
 
 import edgehaul
 from edgehaul.samples import generated_samples
-from edgehaul_core.ort_session import OrtSession, session_options
+from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 from edgehaul_core.tensors import Tensors
 
 RUNS_PER_ROUND = 5

@@ -22,8 +22,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgehaul.home import Home
 from edgehaul.reaching.client import HELLO_TIMEOUT_S
+from edgehaul.state.home import Home
 from edgehaul_agent import control
 from edgehaul_core.endpoint import running_pid
 

@@ -16,7 +16,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import edgehaul
-from edgehaul.deploying.progress import silent
+from edgehaul.progress import silent
 from edgehaul.rollouts.gates import measure
 from edgehaul_core.measuring import Subject
 

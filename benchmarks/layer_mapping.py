@@ -12,11 +12,11 @@ from collections import Counter
 from pathlib import Path
 
 import edgehaul
-from edgehaul.deploying.options import PushOptions
-from edgehaul.deploying.progress import silent
 from edgehaul.deploying.specimen import specimen_of
 from edgehaul.profiling.layers import trace_layers
-from edgehaul_core.headers.onnx_graph import read_wiring
+from edgehaul.progress import silent
+from edgehaul.releasing.options import PushOptions
+from edgehaul_core.headers.onnx.graph import read_wiring
 
 PRODUCT = re.compile("Conv|MatMul|Gemm|Attention")
 

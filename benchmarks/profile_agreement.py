@@ -15,9 +15,9 @@ import time
 from pathlib import Path
 
 import edgehaul
-from edgehaul.home import Home
 from edgehaul.profiling.options import ProfileOptions
 from edgehaul.samples import generated_samples
+from edgehaul.state.home import Home
 from edgehaul_agent import control
 from edgehaul_core.tensors import Tensors
 

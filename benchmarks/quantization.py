@@ -23,7 +23,7 @@ from edgehaul.compiling.options import QUANTIZATIONS, CompileOptions
 from edgehaul.compiling.quantizing.quantizer import quantize
 from edgehaul.compiling.targets import TARGETS
 from edgehaul_core.comparison import FLOAT16_TOLERANCE, Tolerance, compare
-from edgehaul_core.ort_session import OrtSession, session_options
+from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 
 SIDE, CALIBRATING, ROUNDS = 96, 3, 7
 

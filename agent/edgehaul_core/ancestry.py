@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from edgehaul_core.headers.onnx_graph import CONTROL_FLOW, Wiring
+from edgehaul_core.headers.onnx.graph import CONTROL_FLOW, Wiring
 
 # These hand on their first input in another layout, precision or place.
 _ADAPTERS = frozenset(

@@ -20,8 +20,8 @@ import onnx.parser
 import psutil
 
 from edgehaul import Device
-from edgehaul.home import Home
 from edgehaul.inventory import Inventory
+from edgehaul.state.home import Home
 from edgehaul_agent import control
 from edgehaul_agent.footprint import TRIM_INTERVAL_S
 from edgehaul_core.wire import agent_pb2

@@ -24,21 +24,21 @@ from edgehaul_core.errors import (
 
 if TYPE_CHECKING:
     from edgehaul.compiling import CompileOptions, CompileReport
-    from edgehaul.deploying.kernels import KernelReport
-    from edgehaul.deploying.options import PushOptions
-    from edgehaul.deploying.progress import Progress
     from edgehaul.deploying.push import Deployment
     from edgehaul.device import Device, connect
     from edgehaul.doctor import Diagnosis
     from edgehaul.fleet.status import DeviceStatus
+    from edgehaul.kernels.report import KernelReport
     from edgehaul.offline import compile, convert, inspect
     from edgehaul.profiling.options import ProfileOptions
     from edgehaul.profiling.session import Session
+    from edgehaul.progress import Progress
     from edgehaul.provisioning.installer import Installed
     from edgehaul.publishing.api import promote, public_key, publish
     from edgehaul.publishing.tags import Published
     from edgehaul.reaching.client import Outputs
     from edgehaul.reaching.prompts import Prompts
+    from edgehaul.releasing.options import PushOptions
     from edgehaul.rollouts.api import roll_out
     from edgehaul.rollouts.options import RolloutOptions
     from edgehaul.rollouts.runner import RolloutResult
@@ -53,9 +53,9 @@ else:
         __name__,
         {
             "edgehaul.compiling": ["CompileOptions", "CompileReport"],
-            "edgehaul.deploying.kernels": ["KernelReport"],
-            "edgehaul.deploying.options": ["PushOptions"],
-            "edgehaul.deploying.progress": ["Progress"],
+            "edgehaul.kernels.report": ["KernelReport"],
+            "edgehaul.releasing.options": ["PushOptions"],
+            "edgehaul.progress": ["Progress"],
             "edgehaul.deploying.push": ["Deployment"],
             "edgehaul.device": ["Device", "connect"],
             "edgehaul.doctor": ["Diagnosis"],

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from edgehaul import samples
-from edgehaul.deploying.progress import OnProgress, silent
 from edgehaul.fleet.status import DeviceStatus, read_status
-from edgehaul.home import Home
 from edgehaul.inventory import DeviceConfig, Inventory
 from edgehaul.names import backend_named
+from edgehaul.progress import OnProgress, silent
 from edgehaul.reaching.client import AgentClient, Outputs
 from edgehaul.reaching.forward import forwarding
 from edgehaul.reaching.link import Reach
 from edgehaul.reaching.prompts import Prompts
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
+from edgehaul.state.home import Home
 from edgehaul_core.errors import AccessDeniedError, InvalidInputError, UsageError
 from edgehaul_core.manifest import RunOptions, require_model_name
 from edgehaul_core.reports import Description, Following, History, LogLine, ModelStatus
@@ -30,16 +30,16 @@ if TYPE_CHECKING:
     from edgehaul.compiling import CompileOptions
     from edgehaul.compiling.ascend.tool import Chip, Wanted
     from edgehaul.compiling.targets import Target
-    from edgehaul.deploying.kernels import KernelReport
-    from edgehaul.deploying.options import PushOptions, StrPath
     from edgehaul.deploying.push import Deployment
-    from edgehaul.deploying.shipment import Shipment
-    from edgehaul.deploying.site import Site
     from edgehaul.doctor import Diagnosis
+    from edgehaul.kernels.report import KernelReport
     from edgehaul.profiling.divergence import Divergence
     from edgehaul.profiling.options import ProfileOptions
     from edgehaul.profiling.session import Session
     from edgehaul.provisioning.installer import Installed
+    from edgehaul.releasing.options import PushOptions, StrPath
+    from edgehaul.releasing.shipment import Shipment
+    from edgehaul.releasing.site import Site
     from edgehaul.tuning.options import TuneOptions
     from edgehaul.tuning.report import Tuning
 
@@ -122,8 +122,8 @@ class Device:
         have signed. `authority` vouches for its registry. Options that would change the release are refused.
         """
         from edgehaul.compiling import CompileOptions
-        from edgehaul.deploying.options import PushOptions, RegistryAccess
-        from edgehaul.deploying.shipment import shipment_of
+        from edgehaul.releasing.options import PushOptions, RegistryAccess
+        from edgehaul.releasing.shipment import shipment_of
         from edgehaul.tuning.options import TuneOptions
 
         options = PushOptions(
@@ -160,7 +160,7 @@ class Device:
         on_progress: OnProgress = silent,
     ) -> Tuning:
         """Write to `output` the variant of `model` that is fastest here within the budget. Nothing is deployed."""
-        from edgehaul.deploying.options import PushOptions
+        from edgehaul.releasing.options import PushOptions
         from edgehaul.tuning.options import TuneOptions
         from edgehaul.tuning.tuner import tune
 
@@ -195,16 +195,16 @@ class Device:
 
     def inspect(self, model: StrPath, *, backend: str | None = None, params: StrPath | None = None) -> Description:
         """Set the device, load `model`, describe it and reset, in a worker of its own. Nothing is kept."""
-        from edgehaul.compiling.source import opened
-        from edgehaul.deploying.options import optional_path
+        from edgehaul.compiling.formats.source import opened
         from edgehaul.deploying.push import inspect_on
+        from edgehaul.releasing.options import optional_path
 
         with opened(Path(model), optional_path(params)) as source:
             return inspect_on(self._site(), source.path, backend)
 
     def kernels(self, model: StrPath | None = None, backend: str | None = None) -> KernelReport:
         """The kernels of the device's runtime, or those that `model` needs and lacks. The model is not sent."""
-        from edgehaul.deploying.kernels import device_kernels
+        from edgehaul.kernels.report import device_kernels
 
         path = None if model is None else Path(model)
         return device_kernels(self._client, path, self._backend(backend), self._config.settings)
@@ -232,8 +232,8 @@ class Device:
     ) -> Divergence:
         """Where this device's numbers first leave the source's, for a deployed model or a file."""
         from edgehaul.compiling import CompileOptions
-        from edgehaul.deploying.options import PushOptions
         from edgehaul.profiling.divergence import compare_layers
+        from edgehaul.releasing.options import PushOptions
 
         options = PushOptions(
             backend=backend,
@@ -282,7 +282,7 @@ class Device:
         It takes only what one of the public `keys` (this host's) has signed. `authority` is a PEM file that vouches
         for the registry. The defaults are in brackets; the login is by default the user's Docker login.
         """
-        from edgehaul.following import follow
+        from edgehaul.publishing.following import follow
 
         return follow(
             self._site(),
@@ -297,12 +297,12 @@ class Device:
 
     def unfollow(self, address: str | None = None) -> list[Following]:
         """Stop tracking that tag, or all, and return what was stopped. Models go on serving."""
-        from edgehaul.following import unfollow
+        from edgehaul.publishing.following import unfollow
 
         return unfollow(self._client, address)
 
     def following(self) -> list[Following]:
-        from edgehaul.following import following
+        from edgehaul.publishing.following import following
 
         return following(self._client)
 
@@ -383,7 +383,7 @@ class Device:
         self._client.revoke(Authority(self._reach.home).revoked_serials())
 
     def _shipment(self, model: StrPath, options: PushOptions) -> Shipment:
-        from edgehaul.deploying.shipment import Shipment
+        from edgehaul.releasing.shipment import Shipment
 
         return Shipment(model, options, self._reach.home)
 
@@ -393,13 +393,13 @@ class Device:
         return push(self._site(), shipment, on_progress)
 
     def _site(self) -> Site:
-        from edgehaul.deploying.site import Site
+        from edgehaul.releasing.site import Site
 
         config = self._config
         return Site(self.name, self._client, config.backend, config.settings, self._reach.home, self._until_closed())
 
     def _chip(self, options: CompileOptions) -> Chip:
-        from edgehaul.deploying import ascend
+        from edgehaul.releasing import ascend
 
         backend = options.targets[0] if options.targets else self._config.backend
         if backend not in ascend.BACKENDS:
@@ -413,7 +413,7 @@ class Device:
         return lambda: self._closings == closings
 
     def _first_target(self, options: CompileOptions) -> tuple[Target, tuple[str, ...]]:
-        from edgehaul.deploying.preference import first_that_works
+        from edgehaul.releasing.preference import first_that_works
 
         return first_that_works(
             options.targets or [self._config.backend],

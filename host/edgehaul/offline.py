@@ -10,15 +10,15 @@ from edgehaul.compiling.ascend.building import OmJob, compile_om
 from edgehaul.compiling.ascend.tool import chip_without_device
 from edgehaul.compiling.cache import Cache
 from edgehaul.compiling.compiler import SUFFIXES, compile_model, require_output
+from edgehaul.compiling.formats.source import opened
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.job import Job
-from edgehaul.compiling.source import opened
 from edgehaul.compiling.targets import common_to
-from edgehaul.deploying import ascend
-from edgehaul.deploying.options import StrPath, optional_path
 from edgehaul.device import Device
-from edgehaul.home import Home
+from edgehaul.releasing import ascend
+from edgehaul.releasing.options import StrPath, optional_path
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
+from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 from edgehaul_core.headers import ModelHeader, read_header
 

@@ -9,12 +9,12 @@ import pytest
 
 import edgehaul
 from edgehaul import CompileOptions
-from edgehaul.cli.compile_flags import _options
+from edgehaul.cli.flags.compiling import _options
 from edgehaul.compiling.ascend.building import OmJob
 from edgehaul.compiling.ascend.tool import Atc, choose_atc, is_newer
 from edgehaul_core import errors
-from edgehaul_core.atc_failures import failure_of
-from edgehaul_core.atc_options import AtcInput, AtcOptions
+from edgehaul_core.ascend.atc_failures import failure_of
+from edgehaul_core.ascend.atc_options import AtcInput, AtcOptions
 from support.atc import StandInAtc
 from support.board import deploy, has_ended, wait_until
 
@@ -158,7 +158,7 @@ def test_atc_is_stopped_at_its_deadline(atc, old):
 def test_atc_and_its_compilers_end_with_a_caller_that_is_killed(atc, tmp_path):
     atc.behave(hang=True)
     code = (
-        "import os, pathlib, sys; from edgehaul_core.atc import AtcOptions, run_atc;"
+        "import os, pathlib, sys; from edgehaul_core.ascend.atc import AtcOptions, run_atc;"
         f"run_atc(pathlib.Path(sys.argv[1]), os.environ, AtcOptions('{SOC}'), pathlib.Path.cwd(), lambda: True)"
     )
     with subprocess.Popen([sys.executable, "-c", code, atc.root / "bin/atc"], cwd=tmp_path) as caller:

@@ -8,7 +8,7 @@ import pytest
 import edgehaul
 from edgehaul import CompileOptions
 from edgehaul_core import errors
-from edgehaul_core.atc_options import AtcOptions
+from edgehaul_core.ascend.atc_options import AtcOptions
 from edgehaul_core.manifest import File
 from support.ascend import install_stand_in
 from support.atc import StandInAtc

@@ -8,7 +8,7 @@ import pytest
 from edgehaul_agent.backends import ascend
 from edgehaul_agent.backends.ascend import diagnosis
 from edgehaul_agent.worker.environment import environment_for
-from edgehaul_core import ascend_toolkit
+from edgehaul_core.ascend import toolkit
 from edgehaul_core.errors import BackendError
 from edgehaul_core.reports import DeviceSettings
 from support.ascend import compile_library, install_stand_in
@@ -19,7 +19,7 @@ def bare_machine(tmp_path, monkeypatch):
     for name in ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME", "ASCEND_OPP_PATH", "LD_LIBRARY_PATH"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(ascend_toolkit, "SYSTEM_ROOT", tmp_path / "system")
+    monkeypatch.setattr(toolkit, "SYSTEM_ROOT", tmp_path / "system")
     monkeypatch.setattr(diagnosis, "DEVICE_FOLDER", tmp_path)
 
 
@@ -38,10 +38,10 @@ def refusal(index=0):
 def test_the_variables_come_before_the_systems_roots_and_those_before_the_users(tmp_path, monkeypatch):
     monkeypatch.setenv("ASCEND_HOME_PATH", str(tmp_path / "home"))
     monkeypatch.setenv("ASCEND_TOOLKIT_HOME", str(tmp_path / "toolkit"))
-    assert ascend_toolkit.find_toolkit() is None
+    assert toolkit.find_toolkit() is None
     for root in ("Ascend/cann", "system/nnrt/latest", "system/ascend-toolkit/latest", "system/cann", "toolkit", "home"):
         touch(tmp_path / root / "lib64/libascendcl.so")
-        assert ascend_toolkit.find_toolkit() == ascend_toolkit.Toolkit(tmp_path / root, None, None)
+        assert toolkit.find_toolkit() == toolkit.Toolkit(tmp_path / root, None, None)
 
 
 @pytest.mark.field_report("PaddlePaddle/FastDeploy#2540", "gpustack/gpustack#1101")
@@ -51,7 +51,7 @@ def test_a_worker_gets_the_paths_that_no_login_shell_has_set(tmp_path):
     libraries = [touch(native / "lib64/libascendcl.so"), touch(tmp_path / "system/driver/lib64/libascend_hal.so")]
     atc = touch(root / "bin/atc")
     touch(native / "ascend_toolkit_install.info", "innerversion=V100\nversion=8.1.RC1\n")
-    assert ascend_toolkit.find_toolkit() == ascend_toolkit.Toolkit(root, "8.1.RC1", atc)
+    assert toolkit.find_toolkit() == toolkit.Toolkit(root, "8.1.RC1", atc)
     environment = environment_for("ascend")
     assert environment["LD_LIBRARY_PATH"].split(":") == [str(library.parent) for library in libraries]
     assert environment["PATH"].startswith(f"{atc.parent}:") and environment["ASCEND_OPP_PATH"] == str(root / "opp")

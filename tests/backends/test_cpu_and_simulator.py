@@ -62,7 +62,7 @@ def test_the_simulator_judges_an_aipp_input_by_its_bytes_and_never_invents_outpu
 
 
 def test_the_probe_finds_the_runtimes_own_limits(save):
-    from edgehaul_core.ort_session import OrtSession, session_options
+    from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 
     found = import_backend("cpu").probe(DeviceSettings())
 

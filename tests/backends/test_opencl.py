@@ -15,7 +15,7 @@ from edgehaul_agent.backends import opencl
 from edgehaul_agent.backends.tiny import runtime
 from edgehaul_core.errors import BackendError, EdgehaulError, InvalidInputError, UnsupportedModelError, UsageError
 from edgehaul_core.reports import DeviceSettings
-from edgehaul_core.runtimes import install_hint
+from edgehaul_core.runtimes.packages import install_hint
 from support import models, tools
 from support.backends import running
 from support.board import Board

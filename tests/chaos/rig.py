@@ -19,9 +19,9 @@ from chaos import releases
 from chaos.relay import Relay
 from edgehaul import EdgehaulError
 from edgehaul.access.authority import Authority
-from edgehaul.access.upkeep import certified
-from edgehaul.home import Home
 from edgehaul.inventory import Inventory
+from edgehaul.reaching.upkeep import certified
+from edgehaul.state.home import Home
 from edgehaul_agent import control
 from edgehaul_core.reports import Network
 from support.board import Board

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from edgehaul_core.ascend.pairing import pair_signatures
 from edgehaul_core.errors import UnsupportedModelError
-from edgehaul_core.pairing import pair_signatures
 from edgehaul_core.tensors import TensorSpec
 
 

@@ -5,10 +5,10 @@ from typer.testing import CliRunner
 
 import edgehaul
 from edgehaul.cli import app
-from edgehaul.deploying.options import PushOptions
-from edgehaul.deploying.rates import parse_rate
-from edgehaul.deploying.shipment import Shipment
-from edgehaul.home import Home
+from edgehaul.releasing.options import PushOptions
+from edgehaul.releasing.shipment import Shipment
+from edgehaul.sending.rates import parse_rate
+from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 
 KIB, MIB = 2**10, 2**20

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from edgehaul import NotFoundError
-from edgehaul.home import Home
 from edgehaul.inventory import DeviceConfig, Inventory
+from edgehaul.state.home import Home
 from edgehaul_core.errors import ConfigError
 
 CLEAN = 'backend = "ascend-sim"\nsoc = "Ascend310B4"\ngroups = ["a"]\n'

@@ -12,7 +12,7 @@ import typer
 from typer.testing import CliRunner
 
 from edgehaul.cli import app
-from edgehaul.cli.registry import COMMANDS, module_of
+from edgehaul.cli.index import COMMANDS, module_of
 
 HEAVY = {"onnx", "onnxruntime", "paramiko", "cryptography", "PIL", "numpy"}
 # Prints, for each command in turn, all that is loaded once it has run.

@@ -24,7 +24,7 @@ from edgehaul_core.errors import (
     UsageError,
 )
 from edgehaul_core.headers import read_header
-from edgehaul_core.ort_session import OrtSession, session_options
+from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 
 LOADABLE = """dtln_1 fastestdet kws_int8_qdq logreg_iris_zipmap mnist_cntk mnist_external/mnist ppocr_cls
     silero_vad squeezenet_fp16 ultraface_rfb320 upsample_keras yunet_n_dynamic ../vdsr/vdsr"""
@@ -158,7 +158,7 @@ def test_the_cache_follows_content_and_options_and_survives_damage(source, tmp_p
 def test_the_cache_drops_what_was_used_longest_ago(source, tmp_path, home, monkeypatch):
     edgehaul.compile(source, tmp_path / "out.onnx")
     one_bytes = sum(file.stat().st_size for file in home.glob("compiled/*/*"))
-    monkeypatch.setattr("edgehaul.caches.MAX_BYTES", 1.5 * one_bytes)
+    monkeypatch.setattr("edgehaul.state.caches.MAX_BYTES", 1.5 * one_bytes)
     assert [edgehaul.compile(source, tmp_path / "out.onnx", tolerance=0.5).cached for _ in range(2)] == [False, True]
     assert len(list(home.glob("compiled/*"))) == 1
 

@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
-from edgehaul.compiling.flat_format import tailoring_info, write_ort
+from edgehaul.compiling.formats.flat_format import tailoring_info, write_ort
 from edgehaul_core.errors import CompileError, UnsupportedModelError
 from edgehaul_core.headers import read_header
-from edgehaul_core.ort_session import OrtSession, session_options
+from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 from support.models import convolutional, parse
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from edgehaul.compiling import paddle
-from edgehaul.compiling.paddle import PaddleModel, find_paddle, to_onnx
+from edgehaul.compiling.formats import paddle
+from edgehaul.compiling.formats.paddle import PaddleModel, find_paddle, to_onnx
 from edgehaul_core.errors import (
     CompileError,
     ConfigError,

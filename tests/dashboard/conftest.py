@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from edgehaul.dashboard.access import Access
-from edgehaul.home import Home
+from edgehaul.state.home import Home
 from support.dashboard import Shown
 
 

@@ -8,11 +8,11 @@ import pytest
 from typer.testing import CliRunner
 
 from edgehaul.cli import app
-from edgehaul.compiling.flat_format import write_ort
-from edgehaul.deploying.kernels import host_kernels, require_kernels
+from edgehaul.compiling.formats.flat_format import write_ort
+from edgehaul.kernels.report import host_kernels, require_kernels
 from edgehaul_core.errors import EdgehaulError, UnsupportedModelError, VersionMismatchError
-from edgehaul_core.ort_session import OrtSession, session_options
 from edgehaul_core.reports import DeviceSettings, KernelList
+from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 
 OPSETS = '"": 18, "my": 1'
 FUNCTION = '<domain: "my", opset_import: ["": 18]> F (a) => (b) { b = %s(a) }'

@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 
 from edgehaul import UnsupportedModelError
-from edgehaul.deploying.trial import run_samples
+from edgehaul.answers import run_samples
 from edgehaul.samples import PLAIN_IMAGES, generated_samples
 
 REFUSED = {"superres_espcn": "IR version 1 and names no opset", "superres_custom_ops": "custom operator library"}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgehaul.deploying.trial import save_answers
+from edgehaul.answers import save_answers
 from edgehaul.reaching.client import Outputs
 from edgehaul_core.errors import UsageError
 

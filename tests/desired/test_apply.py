@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from edgehaul.home import Home
 from edgehaul.rollouts.journal import Journal
+from edgehaul.state.home import Home
 from support.board import Board, deploy, deploy_json, wait_until
 from support.models import X
 

@@ -5,9 +5,9 @@ import typer
 
 from edgehaul.cli.commands import push
 from edgehaul.compiling import CompileOptions
-from edgehaul.deploying.options import PushOptions
 from edgehaul.desired.fleet_file import entry_readers, read_fleet_file
 from edgehaul.inventory import Inventory
+from edgehaul.releasing.options import PushOptions
 from edgehaul.rollouts.options import RolloutOptions
 from edgehaul.samples import ImageOptions
 from edgehaul.tuning.options import TuneOptions

@@ -8,11 +8,11 @@ from edgehaul.cli.reporting import exit_code_for
 from edgehaul.desired import applying
 from edgehaul.desired.plan import ADD, FINISH, REMOVE, UNCHANGED, Change
 from edgehaul.fleet.parallel import Outcome
-from edgehaul.home import Home
 from edgehaul.rollouts.journal import Journal
 from edgehaul.rollouts.options import RolloutOptions
 from edgehaul.rollouts.records import DONE, STOPPED, Rollout, Step
 from edgehaul.rollouts.runner import RolloutResult
+from edgehaul.state.home import Home
 from edgehaul_core.errors import CheckFailedError, UnsupportedModelError
 
 NAMES = ("first", "second", "third")

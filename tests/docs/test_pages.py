@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from edgehaul.cli import app
-from edgehaul.cli.registry import COMMANDS
+from edgehaul.cli.index import COMMANDS
 from support import pages
 from support.pages import PAGES, README, ROOT
 

@@ -5,8 +5,8 @@ import pytest
 
 import edgehaul
 from edgehaul.doctor.accelerator import examine
-from edgehaul.home import Home
 from edgehaul.inventory import Inventory
+from edgehaul.state.home import Home
 from edgehaul_core.errors import BackendError
 from edgehaul_core.reports import DeviceSettings
 from support.board import deploy, deploy_json, wait_until
@@ -14,7 +14,7 @@ from support.machine import free_port
 from support.om_files import write_om
 
 WRONG_SUMS = """
-from edgehaul_core.litert_session import LiteRtSession
+from edgehaul_core.runtimes.litert_session import LiteRtSession
 LiteRtSession.run = lambda self, inputs: {"y": inputs["x"]}
 """
 WORN_OUT = """

@@ -11,15 +11,15 @@ from pathlib import Path
 import pytest
 
 import edgehaul
-from edgehaul.deploying.options import PushOptions
-from edgehaul.home import Home
 from edgehaul.publishing.signing import signing_key
-from edgehaul_core import keys
+from edgehaul.releasing.options import PushOptions
+from edgehaul.state.home import Home
 from edgehaul_core.errors import ConfigError, NotFoundError, UsageError
 from edgehaul_core.registry.address import Address, Login
 from edgehaul_core.registry.artifact import read_edition, write_edition
 from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.edition import Variant
+from edgehaul_core.trust import keys
 from support import models, tools
 from support.board import Board, deploy, deploy_json, wait_until
 from support.following import FAST, polls, reaches, sees

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 import edgehaul
-from edgehaul.following import subscription_for
-from edgehaul.home import Home
+from edgehaul.publishing.following import subscription_for
+from edgehaul.state.home import Home
 from edgehaul_agent.following import followers, holds, track
 from edgehaul_agent.following.poller import Poller
 from edgehaul_agent.store.blobs import Blobs

@@ -3,7 +3,7 @@
 import pytest
 
 import edgehaul
-from edgehaul.deploying.options import PushOptions
+from edgehaul.releasing.options import PushOptions
 from edgehaul_agent.following import schedule
 from support import models
 from support.board import wait_until

@@ -54,7 +54,7 @@ def om_seeds(folder):
 
 
 def ort_seeds(folder):
-    from edgehaul.compiling.flat_format import write_ort
+    from edgehaul.compiling.formats.flat_format import write_ort
 
     for source in _sources(folder):
         write_ort(source, flat := source.with_suffix(".ort"))

@@ -10,7 +10,7 @@ import pytest
 
 from edgehaul_core.errors import CorruptModelError, NotFoundError, UnsupportedModelError
 from edgehaul_core.headers import read_header
-from edgehaul_core.headers.source import open_source
+from edgehaul_core.headers.reading.source import open_source
 from support.om_files import write_om
 
 TORCH_MAGIC = 0x1950A86A20F9469CFC6C

@@ -8,9 +8,9 @@ import pytest
 
 from edgehaul_core.errors import CorruptModelError
 from edgehaul_core.headers import read_header
-from edgehaul_core.headers.om_container import read_file_header
-from edgehaul_core.headers.om_graph import ModelDef
-from edgehaul_core.headers.source import open_source
+from edgehaul_core.headers.om.container import read_file_header
+from edgehaul_core.headers.om.graph import ModelDef
+from edgehaul_core.headers.reading.source import open_source
 
 GENERATIONS = {
     "a3c_pong_v1.om": "A",

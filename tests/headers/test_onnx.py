@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from edgehaul_core.errors import CorruptModelError, UnsupportedModelError
 from edgehaul_core.headers import read_header
-from edgehaul_core.headers.onnx_types import element_type
+from edgehaul_core.headers.onnx.descriptors import element_type
 from edgehaul_core.tensors import TensorSpec
 from support.om_files import field, varint
 

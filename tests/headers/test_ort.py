@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from edgehaul.cli.views.headers import show_header
-from edgehaul.compiling.flat_format import write_ort
+from edgehaul.compiling.formats.flat_format import write_ort
 from edgehaul_agent.backends import import_backend
 from edgehaul_core.errors import CorruptModelError, UnsupportedModelError
 from edgehaul_core.headers import OrtHeader, read_header
-from edgehaul_core.headers.flatbuffer import root_table
-from edgehaul_core.headers.source import open_source
+from edgehaul_core.headers.reading.flatbuffer import root_table
+from edgehaul_core.headers.reading.source import open_source
 from edgehaul_core.preflight import require_runnable
 from edgehaul_core.reports import Capabilities, DeviceSettings
 from support.backends import running

@@ -17,11 +17,11 @@ from edgehaul.cli import terminal
 from edgehaul.cli.views import watching
 from edgehaul.dashboard import server
 from edgehaul.dashboard.access import Access
-from edgehaul.home import Home
 from edgehaul.monitoring.monitor import Monitor
 from edgehaul.monitoring.prometheus import api, source
 from edgehaul.monitoring.prometheus.api import Api
 from edgehaul.monitoring.prometheus.source import Reported
+from edgehaul.state.home import Home
 from edgehaul_agent.exporting.encoding import STALE, bits_of, write_request
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError
 from edgehaul_core.readings import Condition, Hardware, Reading, Telemetry

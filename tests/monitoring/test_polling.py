@@ -3,11 +3,11 @@ import threading
 import pytest
 
 from edgehaul import Device
-from edgehaul.home import Home
 from edgehaul.inventory import Inventory
 from edgehaul.monitoring.monitor import Monitor
 from edgehaul.monitoring.polling import Polled
 from edgehaul.reaching.prompts import Prompts
+from edgehaul.state.home import Home
 from edgehaul_core.errors import AccessDeniedError, ConfigError, NotFoundError, UsageError
 from support.board import wait_until
 from support.sightings import lost, seen

@@ -8,16 +8,16 @@ import pytest
 
 import edgehaul
 from edgehaul.compiling.lineage import Lineage, read_lineage, write_lineage
-from edgehaul.deploying.options import PushOptions
-from edgehaul.deploying.progress import silent
 from edgehaul.deploying.specimen import specimen_of
 from edgehaul.profiling.layers import trace_layers, vendor_profile
 from edgehaul.profiling.layers.report import layer_report
+from edgehaul.progress import silent
+from edgehaul.releasing.options import PushOptions
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.worker.channel import Load
 from edgehaul_agent.worker.life_cycle import loaded
 from edgehaul_core.errors import BackendError, EdgehaulError, StorageError, UnsupportedModelError
-from edgehaul_core.headers.onnx_graph import read_wiring
+from edgehaul_core.headers.onnx.graph import read_wiring
 from edgehaul_core.measuring import TimingPlan
 from edgehaul_core.reports import DeviceSettings
 from support import models

@@ -14,13 +14,13 @@ from typer.testing import CliRunner
 
 from edgehaul import Progress
 from edgehaul.cli import app, progress
-from edgehaul.home import Home
 from edgehaul.profiling.comparison import compare
 from edgehaul.profiling.page import page_of
 from edgehaul.profiling.perfetto import trace_of
 from edgehaul.profiling.statistics import paired_ratio, ratio_of
 from edgehaul.profiling.store import SessionStore
 from edgehaul.profiling.sweep import resized
+from edgehaul.state.home import Home
 from edgehaul_core.errors import NotFoundError, StorageError, UsageError, VersionMismatchError
 from edgehaul_core.measuring import Batch, SensorSample
 from edgehaul_core.readings import Condition, Telemetry

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from edgehaul.home import Home
 from edgehaul.publishing.logins import login_for
 from edgehaul.publishing.signing import public_key, read_public_keys, signing_key
-from edgehaul_core import errors, keys
+from edgehaul.state.home import Home
+from edgehaul_core import errors
 from edgehaul_core.registry.address import Address
+from edgehaul_core.trust import keys
 from support import tools
 
 

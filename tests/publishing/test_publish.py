@@ -8,10 +8,11 @@ import pytest
 
 import edgehaul
 from edgehaul import CompileOptions, PushOptions
-from edgehaul_core import errors, keys
+from edgehaul_core import errors
 from edgehaul_core.registry.artifact import EDITION_TYPE, SIGNATURE, read_edition, write_edition
 from edgehaul_core.registry.choice import variants_for
 from edgehaul_core.registry.edition import Publication, Variant
+from edgehaul_core.trust import keys
 from support import models
 from support.atc import StandInAtc
 from support.board import deploy, deploy_json

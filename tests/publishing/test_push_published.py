@@ -7,11 +7,11 @@ import pytest
 
 import edgehaul
 from edgehaul import CompileOptions, PushOptions
-from edgehaul.deploying.options import RegistryAccess
 from edgehaul.deploying.published import PublishedShipment
 from edgehaul.deploying.push import is_current
-from edgehaul.home import Home
 from edgehaul.publishing.signing import signing_key
+from edgehaul.releasing.options import RegistryAccess
+from edgehaul.state.home import Home
 from edgehaul_core import errors
 from edgehaul_core.registry.artifact import read_edition, write_edition
 from support import models
@@ -116,7 +116,7 @@ def test_a_device_that_fails_the_int8_variant_takes_the_float_one(address, board
         "worker",
         """
         from edgehaul_core.errors import BackendError
-        from edgehaul_core.ort_session import OrtSession
+        from edgehaul_core.runtimes.ort_session import OrtSession
 
         opening = OrtSession.__init__
 

@@ -16,8 +16,8 @@ from edgehaul.compiling.quantizing.report import QuantizationReport
 from edgehaul.compiling.targets import TARGETS, Target
 from edgehaul_core.comparison import Tolerance
 from edgehaul_core.errors import CompileError, UnsupportedModelError
-from edgehaul_core.ort_session import OrtSession, session_options
 from edgehaul_core.records import from_data
+from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 
 METHODS = ["static", "dynamic", "weights"]
 PRODUCT = "g (float[n, 32] x) => (float[n, 32] y) { [product] y = MatMul(x, w) }"

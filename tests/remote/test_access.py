@@ -16,9 +16,9 @@ from edgehaul.access import certificates
 from edgehaul.access.authority import Authority
 from edgehaul.access.credentials import Credentials
 from edgehaul.addresses import Address
-from edgehaul.home import Home
 from edgehaul.reaching import direct
 from edgehaul.reaching.client import AgentClient
+from edgehaul.state.home import Home
 from edgehaul_core.errors import ConfigError
 from edgehaul_core.wire import inference_pb2
 from edgehaul_core.wire.services import INFERENCE

@@ -12,7 +12,7 @@ from edgehaul.provisioning import archives
 from edgehaul.provisioning.platforms import Platform, plan_for
 from edgehaul_core.endpoint import running_pid
 from edgehaul_core.errors import BackendError, InstallError, StorageError
-from edgehaul_core.runtimes import EXTRAS, install_hint
+from edgehaul_core.runtimes.packages import EXTRAS, install_hint
 from support import models, tools
 from support.board import deploy, deploy_json, has_ended, wait_until
 from support.machine import STRANGER

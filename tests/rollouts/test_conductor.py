@@ -6,11 +6,11 @@ from dataclasses import fields, replace
 import pytest
 
 from edgehaul import Deployment
-from edgehaul.home import Home
 from edgehaul.rollouts.conductor import Conductor, Standing
 from edgehaul.rollouts.journal import Journal
 from edgehaul.rollouts.options import RolloutOptions
 from edgehaul.rollouts.records import Rollout, Soak, Step
+from edgehaul.state.home import Home
 from edgehaul_core.errors import (
     CheckFailedError,
     ConflictError,

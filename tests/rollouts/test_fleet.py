@@ -8,11 +8,11 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from edgehaul.deploying.options import PushOptions
-from edgehaul.home import Home
+from edgehaul.releasing.options import PushOptions
 from edgehaul.rollouts.api import roll_out
 from edgehaul.rollouts.journal import Journal
 from edgehaul.rollouts.options import RolloutOptions
+from edgehaul.state.home import Home
 from edgehaul_core.errors import ConflictError
 from support import models
 from support.board import DEPLOY, Board, deploy, deploy_json, wait_until

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from edgehaul.deploying.progress import silent
+from edgehaul.progress import silent
 from edgehaul.rollouts.gates import FIRST_LOOK_ROUNDS, soak, until_clear
 from edgehaul_core.measuring import Batch
 from edgehaul_core.reports import Health, ModelStatus, Traffic

@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from edgehaul_agent.sensors import amd, ascend, raspberry_pi, soc, system
+from edgehaul_agent.sensors import system
+from edgehaul_agent.sensors.vendors import amd, ascend, raspberry_pi, soc
 from support.sysfs import causes, values
 
 MIB = 2**20

@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from edgehaul_agent.sensors import nvidia
 from edgehaul_agent.sensors.sheet import Sheet
+from edgehaul_agent.sensors.vendors import nvidia
 from support.sysfs import Root, causes, values
 
 DRIVER = """

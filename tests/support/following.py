@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from edgehaul.following import subscription_for
-from edgehaul.home import Home
+from edgehaul.publishing.following import subscription_for
+from edgehaul.state.home import Home
 from support.board import wait_until
 
 FAST = {"interval_s": 0.1}

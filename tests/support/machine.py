@@ -14,8 +14,8 @@ import psutil
 
 import edgehaul
 from edgehaul.fleet.membership import add_device
-from edgehaul.home import Home
 from edgehaul.inventory.device_file import config_from
+from edgehaul.state.home import Home
 from edgehaul_core.endpoint import running_pid, socket_path
 from support import tools
 from support.board import wait_until

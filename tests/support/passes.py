@@ -11,7 +11,7 @@ from edgehaul.compiling.passes import FIRST, LAST, REPEATED
 from edgehaul.compiling.targets import Target
 from edgehaul.samples import generated_samples
 from edgehaul_core.comparison import Tolerance, compare, describe_failures
-from edgehaul_core.ort_session import OrtSession, session_options
+from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 from support.models import parse
 
 PASSES = {step.name: step for step in (*FIRST, *REPEATED, *LAST)}

@@ -10,9 +10,9 @@ import onnxruntime
 import edgehaul
 from edgehaul import CompileOptions, PushOptions
 from edgehaul.compiling.targets import TARGETS
-from edgehaul.deploying.progress import silent
-from edgehaul.deploying.shipment import Shipment
-from edgehaul.home import Home
+from edgehaul.progress import silent
+from edgehaul.releasing.shipment import Shipment
+from edgehaul.state.home import Home
 from edgehaul_core.files import sha256_of
 from edgehaul_core.records import to_data
 

@@ -13,7 +13,7 @@ _IMPORTED_AS_COMMANDS_RUN = (
     "edgehaul.cli.views.answers",
     "edgehaul.cli.views.plans",
     "edgehaul.deploying.specimen",
-    "edgehaul.deploying.trial",
+    "edgehaul.answers",
     "edgehaul.desired.applying",
     "edgehaul.doctor.walk",
     "edgehaul.examples",
@@ -47,11 +47,13 @@ def _serve():
     import edgehaul_core  # noqa: F401, I001  Switches ONNX Runtime's telemetry off first.
     import onnx, paramiko, onnxruntime, typer  # noqa: E401, F401
     import edgehaul
-    from edgehaul.cli import app, main, registry
+    from edgehaul.cli import app
+    from edgehaul.cli import main
+    from edgehaul.cli import index
 
     for name in edgehaul.__all__:
         getattr(edgehaul, name)
-    for module in (*map(registry.module_of, registry.COMMANDS), *_IMPORTED_AS_COMMANDS_RUN):
+    for module in (*map(index.module_of, index.COMMANDS), *_IMPORTED_AS_COMMANDS_RUN):
         importlib.import_module(module)
     # Typer imports its validators when it first parses a value.
     typer.main.get_command(app).get_command(None, "logs").make_context("logs", ["--lines", "1"])

@@ -4,7 +4,7 @@ import pytest
 
 from edgehaul import UnreachableError
 from edgehaul.reaching import pace
-from edgehaul.scratch import scratch_folder
+from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.errors import DamagedFileError
 from edgehaul_core.transfer.steps import Receipt
 from support import models

@@ -10,7 +10,7 @@ from edgehaul.checking import load_on_host, make_reference
 from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.targets import TARGETS, X86
-from edgehaul.deploying.progress import silent
+from edgehaul.progress import silent
 from edgehaul.tuning import report
 from edgehaul.tuning.accuracy import check_snr_db, miss, summarize
 from edgehaul.tuning.options import Budget, TuneOptions

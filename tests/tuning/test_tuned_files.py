@@ -11,14 +11,14 @@ from typer.testing import CliRunner
 
 from edgehaul.cli.commands import push, tune
 from edgehaul.compiling.targets import TARGETS
-from edgehaul.deploying.options import PushOptions
-from edgehaul.deploying.progress import silent
-from edgehaul.deploying.shipment import Shipment
-from edgehaul.deploying.site import Site
-from edgehaul.home import Home
-from edgehaul.tuning import stamp
+from edgehaul.progress import silent
+from edgehaul.releasing import stamp
+from edgehaul.releasing.options import PushOptions
+from edgehaul.releasing.shipment import Shipment
+from edgehaul.releasing.site import Site
+from edgehaul.releasing.stamp import HardwareKind, Stamp
+from edgehaul.state.home import Home
 from edgehaul.tuning.options import Budget, TuneOptions
-from edgehaul.tuning.stamp import HardwareKind, Stamp
 from edgehaul_core.errors import CheckFailedError, CorruptModelError, InvalidInputError, VersionMismatchError
 from edgehaul_core.manifest import RunOptions
 from support import models
@@ -27,7 +27,7 @@ from support.board import Board
 KIND = HardwareKind("cpu", "runtime", "aarch64", "Neoverse", 4, ())
 SLOW_FLOATS_AND_ONE_BAD_CPU = """
 import time
-from edgehaul_core.ort_session import OrtSession
+from edgehaul_core.runtimes.ort_session import OrtSession
 load, run = OrtSession.__init__, OrtSession.run
 
 def loading(self, path, *more, **named):

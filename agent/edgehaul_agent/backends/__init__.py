@@ -7,7 +7,7 @@ from typing import cast
 
 from edgehaul_agent.backends.protocol import Backend
 from edgehaul_core.errors import BackendError
-from edgehaul_core.runtimes import install_hint
+from edgehaul_core.runtimes.packages import install_hint
 
 MODULES = {
     "cpu": "edgehaul_agent.backends.cpu",

@@ -9,10 +9,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from edgehaul_agent.backends.protocol import ModelFiles, Signature
+from edgehaul_core.ascend.pairing import pair_signatures
 from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.headers import ModelHeader
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.pairing import pair_signatures
 from edgehaul_core.reports import Capabilities, DeviceSettings
 from edgehaul_core.tensors import Array, Tensors
 
@@ -58,7 +58,7 @@ class DescribedModel:
 class ComputedModel:
     def __init__(self, header: ModelHeader, source: Path) -> None:
         # Describing an .om must work on a device that has no ONNX Runtime.
-        from edgehaul_core.ort_session import OrtSession, session_options
+        from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 
         self._header = header
         self._session = OrtSession(source, session_options())

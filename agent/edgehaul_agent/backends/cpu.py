@@ -6,12 +6,12 @@ from edgehaul_agent.backends.ort_tracer import Tracer
 from edgehaul_agent.backends.protocol import ModelFiles, Signature
 from edgehaul_agent.backends.threads import claim_cores
 from edgehaul_agent.sensors import cpu
-from edgehaul_core import ort_limits
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.measuring import LayerTrace
-from edgehaul_core.ort_kernels import RUNTIME, VERSION, ort_kernels
-from edgehaul_core.ort_session import OrtSession, session_options
 from edgehaul_core.reports import Capabilities, DeviceSettings, Kernel
+from edgehaul_core.runtimes import ort_limits
+from edgehaul_core.runtimes.ort_kernels import RUNTIME, VERSION, ort_kernels
+from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 from edgehaul_core.tensors import Array, Tensors
 
 

@@ -14,9 +14,9 @@ import onnxruntime as ort
 
 from edgehaul_agent.backends.protocol import ModelFiles
 from edgehaul_core.ancestry import origins
-from edgehaul_core.headers.onnx_graph import CONTROL_FLOW, read_wiring
+from edgehaul_core.headers.onnx.graph import CONTROL_FLOW, read_wiring
 from edgehaul_core.measuring import LayerTrace, TracedLayer
-from edgehaul_core.ort_session import OrtSession
+from edgehaul_core.runtimes.ort_session import OrtSession
 
 _GRAPH, _WEIGHTS = "optimized.onnx", "weights"
 _KERNEL = "_kernel_time"

@@ -14,7 +14,7 @@ from edgehaul_agent.serving.instance import Instance, launch
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.errors import BackendError
-from edgehaul_core.headers.source import decode
+from edgehaul_core.headers.reading.source import decode
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S
 from edgehaul_core.measuring import LayerTrace, Subject
 from edgehaul_core.records import from_data

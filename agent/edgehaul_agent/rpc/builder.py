@@ -12,9 +12,9 @@ from grpc import ServicerContext
 
 from edgehaul_agent.installing.search_path import without_own_libraries
 from edgehaul_agent.store.blobs import Blobs
-from edgehaul_core.ascend_toolkit import find_toolkit
-from edgehaul_core.atc import WHERE_TO_GET, run_atc
-from edgehaul_core.atc_options import INPUT_FILES, AtcOptions
+from edgehaul_core.ascend.atc import WHERE_TO_GET, run_atc
+from edgehaul_core.ascend.atc_options import INPUT_FILES, AtcOptions
+from edgehaul_core.ascend.toolkit import find_toolkit
 from edgehaul_core.errors import BackendError, BusyError, UsageError
 from edgehaul_core.files import read_chunks, sha256_of
 from edgehaul_core.manifest import File

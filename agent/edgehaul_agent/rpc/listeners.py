@@ -21,9 +21,9 @@ from edgehaul_agent.rpc.management import Management
 from edgehaul_agent.rpc.readiness import Readiness
 from edgehaul_agent.rpc.server import Binding, Guard
 from edgehaul_agent.serving.supervisor import STOP_GRACE_S
-from edgehaul_core.clients import OWNER, Client
 from edgehaul_core.errors import AccessDeniedError, ConflictError, EdgehaulError, as_expected
 from edgehaul_core.reports import Health, Metrics, Network
+from edgehaul_core.trust.clients import OWNER, Client
 from edgehaul_core.wire.services import BUILDER, HEALTH, INFERENCE, LAB, MANAGEMENT, SERVER_OPTIONS
 
 if TYPE_CHECKING:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import partial
 from pathlib import Path
 
-from edgehaul_agent.sensors import amd, ascend, identity, nvidia, raspberry_pi, soc, system, thermal
+from edgehaul_agent.sensors import identity, system, thermal
 from edgehaul_agent.sensors.sheet import Sensor, Sheet
+from edgehaul_agent.sensors.vendors import amd, ascend, nvidia, raspberry_pi, soc
 
 
 def discover(root: Path, store: Path) -> list[Sensor]:

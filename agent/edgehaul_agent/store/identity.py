@@ -118,7 +118,7 @@ class Identity:
 
 def _keys() -> ModuleType:
     try:
-        from edgehaul_core import keys
+        from edgehaul_core.trust import keys
     except ImportError as error:
         raise ConfigError(
             "a direct port needs the cryptography package on the device",

@@ -13,7 +13,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Optional, Union
 
-from edgehaul_core.headers.onnx_contents import qualified
+from edgehaul_core.headers.onnx.contents import qualified
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.records import from_data
 from edgehaul_core.reports import DeviceSettings, KernelList

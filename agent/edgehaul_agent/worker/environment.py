@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from edgehaul_core.ascend_toolkit import find_toolkit
+from edgehaul_core.ascend.toolkit import find_toolkit
 
 
 def environment_for(backend: str) -> dict[str, str]:

@@ -1,12 +1,12 @@
 """What a model file is, read with no runtime and without loading its weights."""
 
-from edgehaul_core.headers.external_data import external_paths
 from edgehaul_core.headers.formats import read_header
 from edgehaul_core.headers.model import ModelHeader
-from edgehaul_core.headers.om import OmHeader
-from edgehaul_core.headers.om_container import Partition
-from edgehaul_core.headers.om_io import Aipp, Gears
-from edgehaul_core.headers.onnx_model import OnnxHeader
+from edgehaul_core.headers.om.container import Partition
+from edgehaul_core.headers.om.descriptors import Aipp, Gears
+from edgehaul_core.headers.om.header import OmHeader
+from edgehaul_core.headers.onnx.external_data import external_paths
+from edgehaul_core.headers.onnx.header import OnnxHeader
 from edgehaul_core.headers.ort_model import OrtHeader
 from edgehaul_core.headers.tflite_model import Quantization, TfliteHeader
 

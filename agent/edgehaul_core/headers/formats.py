@@ -9,10 +9,10 @@ from typing import NamedTuple, NoReturn
 
 from edgehaul_core.errors import CorruptModelError, EdgehaulError, UnsupportedModelError
 from edgehaul_core.headers.model import ModelHeader
-from edgehaul_core.headers.om import read_om
-from edgehaul_core.headers.onnx_model import holds_onnx, read_onnx
+from edgehaul_core.headers.om.header import read_om
+from edgehaul_core.headers.onnx.header import holds_onnx, read_onnx
 from edgehaul_core.headers.ort_model import read_ort
-from edgehaul_core.headers.source import Source, open_source
+from edgehaul_core.headers.reading.source import Source, open_source
 from edgehaul_core.headers.tflite_model import read_tflite
 
 _SAMPLE_BYTES = 64 * 1024

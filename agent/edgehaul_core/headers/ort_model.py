@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Optional
 
-from edgehaul_core.headers.flatbuffer import Table, root_table
 from edgehaul_core.headers.model import ModelHeader, Weight
-from edgehaul_core.headers.onnx_contents import DEFAULT_DOMAIN, qualified
-from edgehaul_core.headers.onnx_types import MAX_NESTING, element_type
-from edgehaul_core.headers.protobuf import MAX_ITEMS, MAX_RANK
-from edgehaul_core.headers.source import Source
+from edgehaul_core.headers.onnx.contents import DEFAULT_DOMAIN, qualified
+from edgehaul_core.headers.onnx.descriptors import MAX_NESTING, element_type
+from edgehaul_core.headers.reading.flatbuffer import Table, root_table
+from edgehaul_core.headers.reading.protobuf import MAX_ITEMS, MAX_RANK
+from edgehaul_core.headers.reading.source import Source
 from edgehaul_core.tensors import Dimension, TensorSpec
 
 # Slots, by table.

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Optional
 
-from edgehaul_core.headers.flatbuffer import Table, root_table
 from edgehaul_core.headers.model import ModelHeader, Weight
-from edgehaul_core.headers.protobuf import MAX_ITEMS, MAX_RANK
-from edgehaul_core.headers.source import Source
+from edgehaul_core.headers.reading.flatbuffer import Table, root_table
+from edgehaul_core.headers.reading.protobuf import MAX_ITEMS, MAX_RANK
+from edgehaul_core.headers.reading.source import Source
 from edgehaul_core.tensors import STRING, TensorSpec
 
 # Slots, by table.

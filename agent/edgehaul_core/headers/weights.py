@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from edgehaul_core.headers.model import Weight
-from edgehaul_core.headers.onnx_model import onnx_weights
+from edgehaul_core.headers.onnx.header import onnx_weights
 from edgehaul_core.headers.ort_model import ort_weights
-from edgehaul_core.headers.source import open_source
+from edgehaul_core.headers.reading.source import open_source
 from edgehaul_core.headers.tflite_model import tflite_weights
 
 _READERS = {"onnx": onnx_weights, "ort": ort_weights, "tflite": tflite_weights}

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from edgehaul.access import certificates
 from edgehaul.access.credentials import Credentials
-from edgehaul.home import Home
 from edgehaul.names import suggest
-from edgehaul_core.clients import MEMBER, OWNER
+from edgehaul.state.home import Home
 from edgehaul_core.errors import ConflictError, NotFoundError, StorageError, UsageError, VersionMismatchError
 from edgehaul_core.files import write_private
-from edgehaul_core.keys import new_key
+from edgehaul_core.trust.clients import MEMBER, OWNER
+from edgehaul_core.trust.keys import new_key
 
 SCHEMA = 1
 RENEW_DAYS = 60

@@ -11,9 +11,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from edgehaul_core.clients import Client
 from edgehaul_core.errors import AccessDeniedError
-from edgehaul_core.keys import PEM, load_key
+from edgehaul_core.trust.clients import Client
+from edgehaul_core.trust.keys import PEM, load_key
 
 AUTHORITY_DAYS = 7300
 DEVICE_DAYS = 365

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgehaul.access import certificates
-from edgehaul.home import Home
+from edgehaul.state.home import Home
 from edgehaul_core.errors import ConfigError, EdgehaulError
 from edgehaul_core.files import write_private
-from edgehaul_core.keys import expiry_unix_s
+from edgehaul_core.trust.keys import expiry_unix_s
 
 _BLOCK = re.compile(r"-----BEGIN [A-Z ]+-----\n.*?\n-----END [A-Z ]+-----", re.DOTALL)
 _MAX_FILE_CHARACTERS = 64 * 1024

@@ -35,7 +35,7 @@ class HostLimits:
 
 @cache
 def host_limits() -> HostLimits:
-    from edgehaul_core import ort_limits
+    from edgehaul_core.runtimes import ort_limits
 
     return HostLimits(ort_limits.max_ir_version(), ort_limits.max_opsets())
 
@@ -54,7 +54,7 @@ def has_litert() -> bool:
 
 def repeatable_options(*, optimize: bool) -> SessionOptions:
     """For a session whose outputs end up in a release."""
-    from edgehaul_core.ort_session import session_options
+    from edgehaul_core.runtimes.ort_session import session_options
 
     options = session_options(optimize=optimize)
     options.intra_op_num_threads = _THREADS
@@ -70,10 +70,10 @@ def load_on_host(model: Path, *, optimize: bool, exact_integers: bool = False) -
     """
     header = read_header(model)
     if isinstance(header, TfliteHeader):
-        from edgehaul_core.litert_session import LiteRtSession
+        from edgehaul_core.runtimes.litert_session import LiteRtSession
 
         return LiteRtSession(model, header, optimize=optimize)
-    from edgehaul_core.ort_session import OrtSession
+    from edgehaul_core.runtimes.ort_session import OrtSession
 
     options = repeatable_options(optimize=optimize)
     if exact_integers:

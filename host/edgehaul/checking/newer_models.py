@@ -13,7 +13,7 @@ from onnx.reference import ReferenceEvaluator
 from edgehaul.checking.onnx_file import read_onnx
 from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.headers import OnnxHeader
-from edgehaul_core.ort_session import OrtSession
+from edgehaul_core.runtimes.ort_session import OrtSession
 from edgehaul_core.tensors import Array, Tensors, rejection
 
 _STANDARD = "ai.onnx"

@@ -21,11 +21,11 @@ from edgehaul.samples import (
     read_expected,
     within_limit,
 )
+from edgehaul_core.ascend.pairing import Pairing, pair_signatures
 from edgehaul_core.comparison import Tolerance, compare, describe_failures
 from edgehaul_core.errors import InvalidInputError, OutOfMemoryError, UsageError
 from edgehaul_core.headers import ModelHeader, OnnxHeader, OrtHeader, TfliteHeader, read_header
-from edgehaul_core.pairing import Pairing, pair_signatures
-from edgehaul_core.runtimes import install_hint
+from edgehaul_core.runtimes.packages import install_hint
 from edgehaul_core.tensors import Array, Tensors, TensorSpec
 
 _Run = Callable[[Tensors], Tensors]

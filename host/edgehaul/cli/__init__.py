@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from edgehaul import __version__
-from edgehaul.cli.registry import COMMANDS, LazyGroup, module_of
+from edgehaul.cli.index import COMMANDS, LazyGroup, module_of
 from edgehaul_core.errors import as_expected
 
 # `--help` needs only Typer, so what prints is imported where it is used.

@@ -47,7 +47,7 @@ class _Fish(FishComplete):
         return (flag[0] if flag else "") + super().format_completion(item)
 
 
-SHELLS = {"complete_bash": _Bash, "complete_zsh": _Zsh, "complete_fish": _Fish}
+SHELLS: dict[str, type[_Bash | _Zsh | _Fish]] = {"complete_bash": _Bash, "complete_zsh": _Zsh, "complete_fish": _Fish}
 
 
 def answer(command: Any, variable: str) -> str:

@@ -11,12 +11,12 @@ import typer
 
 from edgehaul.cli import terminal
 from edgehaul.cli.prompts import TerminalPrompts
-from edgehaul.deploying.progress import OnProgress
 from edgehaul.device import Device
 from edgehaul.fleet.parallel import MAX_PARALLEL, Outcome, on_each
 from edgehaul.fleet.status import local_if_running
-from edgehaul.home import Home
 from edgehaul.inventory import Inventory
+from edgehaul.progress import OnProgress
+from edgehaul.state.home import Home
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from edgehaul_core.errors import EdgehaulError, UsageError
-from edgehaul_core.headers.source import printable
+from edgehaul_core.headers.reading.source import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress

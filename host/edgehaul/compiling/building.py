@@ -8,7 +8,7 @@ from pathlib import Path
 from edgehaul.checking import Reference
 from edgehaul.checking.host_runtime import host_limits, read_onnx_header
 from edgehaul.compiling.draft import Draft, data_path
-from edgehaul.compiling.flat_format import write_ort
+from edgehaul.compiling.formats.flat_format import write_ort
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graphs import count_nodes
 from edgehaul.compiling.job import Job

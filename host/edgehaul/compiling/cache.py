@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import edgehaul_core
-from edgehaul import caches, checking
+from edgehaul import checking
 from edgehaul.compiling.report import CompileReport
-from edgehaul.home import Home
+from edgehaul.state import caches
+from edgehaul.state.home import Home
 from edgehaul_core.files import sha256_of
 from edgehaul_core.records import from_data, to_data
 

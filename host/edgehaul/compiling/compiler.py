@@ -37,7 +37,7 @@ def compile_model(
         report = _obtain(job, goal.narrowed(), staged, cache)
         beside = [staged.with_name(report.data_file)] if report.data_file else []
         if tailoring:
-            from edgehaul.compiling.flat_format import tailoring_info
+            from edgehaul.compiling.formats.flat_format import tailoring_info
 
             beside.append(staged.with_name(f"{output.name}.required_operators.config"))
             beside[-1].write_text(tailoring_info(staged), encoding="utf-8")

@@ -14,7 +14,7 @@ from onnx import ModelProto, TensorProto
 from edgehaul.checking.onnx_file import read_onnx
 from edgehaul.compiling.graphs import all_tensors, copy_of
 from edgehaul_core.files import CHUNK_BYTES
-from edgehaul_core.headers.onnx_types import element_type
+from edgehaul_core.headers.onnx.descriptors import element_type
 
 MAX_INLINE_BYTES = 1_900_000_000
 """Weights beyond this go to a data file, since a protobuf message ends at 2 GiB."""

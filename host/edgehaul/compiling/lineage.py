@@ -9,7 +9,7 @@ from pathlib import Path
 
 from edgehaul_core.ancestry import origins
 from edgehaul_core.errors import EdgehaulError
-from edgehaul_core.headers.onnx_graph import read_wiring
+from edgehaul_core.headers.onnx.graph import read_wiring
 from edgehaul_core.records import from_data, to_data
 
 LINEAGE_FILE = "lineage.json"

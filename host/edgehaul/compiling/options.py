@@ -12,8 +12,8 @@ from edgehaul import samples
 from edgehaul.compiling.targets import TARGET_NAMES
 from edgehaul.names import chosen_from
 from edgehaul.samples import Samples
-from edgehaul_core import atc_options
-from edgehaul_core.atc_options import BATCH, DIMS, IMAGE_SIZE, MAX_GEARS, MIN_GEARS, PRECISION_MODES
+from edgehaul_core.ascend import atc_options
+from edgehaul_core.ascend.atc_options import BATCH, DIMS, IMAGE_SIZE, MAX_GEARS, MIN_GEARS, PRECISION_MODES
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.manifest import MAX_TIMEOUT_S

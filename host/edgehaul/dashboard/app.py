@@ -17,11 +17,11 @@ from starlette.types import ASGIApp
 from edgehaul.dashboard.access import Access, Guard
 from edgehaul.dashboard.pages import Asked, Data, Pages
 from edgehaul.dashboard.rendering import html_of, json_of
-from edgehaul.home import Home
 from edgehaul.monitoring import metrics
 from edgehaul.monitoring.history import History
 from edgehaul.monitoring.monitor import Monitor
 from edgehaul.profiling.page import STYLE
+from edgehaul.state.home import Home
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UsageError
 
 _API, _JSON = "/api", "application/json"

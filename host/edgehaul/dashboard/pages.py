@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 from edgehaul.dashboard.details import DetailReader
 from edgehaul.dashboard.overview import Row, in_order, last_known, matching, row_of, spreads_of
 from edgehaul.dashboard.plots import deployments_of
-from edgehaul.home import Home
 from edgehaul.monitoring.history import MAX_EVENTS, History, Series
 from edgehaul.monitoring.monitor import Monitor
 from edgehaul.monitoring.sighting import WAITING, WORST_FIRST
@@ -21,6 +20,7 @@ from edgehaul.names import suggest
 from edgehaul.profiling.comparison import compare
 from edgehaul.profiling.store import SessionStore
 from edgehaul.rollouts.journal import Journal
+from edgehaul.state.home import Home
 from edgehaul_core.errors import EdgehaulError, NotFoundError, StorageError, UsageError
 
 T = TypeVar("T")

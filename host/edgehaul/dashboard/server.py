@@ -15,10 +15,10 @@ from starlette.types import ASGIApp
 from edgehaul.addresses import Address
 from edgehaul.dashboard.access import Access
 from edgehaul.dashboard.app import app_of
-from edgehaul.home import Home
 from edgehaul.monitoring.history import History
 from edgehaul.monitoring.monitor import Monitor, Sighting, Source
 from edgehaul.monitoring.webhook import Webhook
+from edgehaul.state.home import Home
 from edgehaul_core.errors import ConflictError, UsageError
 
 _CLOSING_S = 2

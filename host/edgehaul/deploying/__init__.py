@@ -1,1 +1,1 @@
-"""Deploying: from the file that a user names to a release that serves."""
+"""Deploying: a release goes to one device, is checked there, and serves."""

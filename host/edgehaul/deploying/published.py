@@ -11,17 +11,17 @@ from pathlib import Path
 from edgehaul.compiling import CompileOptions
 from edgehaul.compiling.ascend.tool import Chip
 from edgehaul.compiling.targets import TARGETS, Target
-from edgehaul.deploying.model_files import ModelFiles
-from edgehaul.deploying.options import PushOptions, RegistryAccess
-from edgehaul.deploying.parcel import Parcel
-from edgehaul.deploying.progress import OnProgress, Progress
-from edgehaul.deploying.shipment import Shipment
-from edgehaul.home import Home
 from edgehaul.names import backend_named
+from edgehaul.progress import OnProgress, Progress
 from edgehaul.publishing import signing
 from edgehaul.publishing.download import download
 from edgehaul.publishing.logins import login_for
 from edgehaul.publishing.tags import require_edition
+from edgehaul.releasing.model_files import ModelFiles
+from edgehaul.releasing.options import PushOptions, RegistryAccess
+from edgehaul.releasing.parcel import Parcel
+from edgehaul.releasing.shipment import Shipment
+from edgehaul.state.home import Home
 from edgehaul_core.errors import UnsupportedModelError, UsageError
 from edgehaul_core.headers import read_header
 from edgehaul_core.manifest import File, Manifest

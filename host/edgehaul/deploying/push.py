@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from edgehaul.compiling.targets import TARGETS, Target
-from edgehaul.deploying import ascend
-from edgehaul.deploying.kernels import require_kernels
-from edgehaul.deploying.model_files import ModelFiles
-from edgehaul.deploying.parcel import Parcel
-from edgehaul.deploying.preference import UNSUITED, first_that_works
-from edgehaul.deploying.progress import OnProgress, Progress
-from edgehaul.deploying.shipment import Shipment
-from edgehaul.deploying.site import Offer, Site, this_user
 from edgehaul.deploying.tuned import tuned_parcel, tuning_mismatch
+from edgehaul.kernels.report import require_kernels
+from edgehaul.progress import OnProgress, Progress
 from edgehaul.reaching.client import AgentClient
+from edgehaul.releasing import ascend
+from edgehaul.releasing.model_files import ModelFiles
+from edgehaul.releasing.parcel import Parcel
+from edgehaul.releasing.preference import UNSUITED, first_that_works
+from edgehaul.releasing.shipment import Shipment
+from edgehaul.releasing.site import Offer, Site, this_user
 from edgehaul.sending import earlier
 from edgehaul.sending.cargo import Cargo
 from edgehaul.sending.pairing import Model

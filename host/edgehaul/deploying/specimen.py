@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgehaul.deploying.options import PushOptions, StrPath
-from edgehaul.deploying.preference import first_that_works
-from edgehaul.deploying.progress import OnProgress, Progress
-from edgehaul.deploying.shipment import Shipment
-from edgehaul.deploying.site import Site
-from edgehaul.scratch import scratch_folder
+from edgehaul.progress import OnProgress, Progress
+from edgehaul.releasing.options import PushOptions, StrPath
+from edgehaul.releasing.preference import first_that_works
+from edgehaul.releasing.shipment import Shipment
+from edgehaul.releasing.site import Site
 from edgehaul.sending.cargo import Cargo
+from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.manifest import File, require_model_name
 from edgehaul_core.measuring import Subject

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from edgehaul.deploying.options import PushOptions
-from edgehaul.deploying.parcel import Parcel
-from edgehaul.deploying.progress import OnProgress, Progress
-from edgehaul.deploying.shipment import Shipment
-from edgehaul.deploying.site import Offer, Site
+from edgehaul.progress import OnProgress, Progress
+from edgehaul.releasing.options import PushOptions
+from edgehaul.releasing.parcel import Parcel
+from edgehaul.releasing.shipment import Shipment
+from edgehaul.releasing.site import Offer, Site
 from edgehaul_core.records import to_data
 
 

@@ -9,16 +9,16 @@ from functools import partial
 from typing import Any
 
 from edgehaul.deploying.push import prepare
-from edgehaul.deploying.shipment import Shipment
 from edgehaul.desired.fleet_file import Entry
 from edgehaul.desired.plan import FINISH, PENDING, PUSHES, REMOVE, UNCHANGED, Change, DevicePlan, change_to, plan_for
 from edgehaul.device import Device
 from edgehaul.fleet.parallel import Outcome, on_each
-from edgehaul.home import Home
 from edgehaul.inventory.toml_file import within
+from edgehaul.releasing.shipment import Shipment
 from edgehaul.rollouts.journal import MAX_ROLLOUTS, Journal
 from edgehaul.rollouts.records import DONE, Rollout
 from edgehaul.rollouts.runner import OnDeviceProgress, roll_out
+from edgehaul.state.home import Home
 from edgehaul_core.errors import ConfigError, EdgehaulError, UnreachableError
 
 Push = tuple[Entry, Shipment]

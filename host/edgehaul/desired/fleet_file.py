@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from edgehaul.deploying.options import PushOptions
 from edgehaul.desired.keys import existing_path, push_options, push_readers, rollout_options, rollout_readers, switch
 from edgehaul.inventory import Inventory
 from edgehaul.inventory.toml_file import Reader, read_keys, read_toml, several, text, within
+from edgehaul.releasing.options import PushOptions
 from edgehaul.rollouts.options import RolloutOptions
 from edgehaul_core.errors import ConfigError, UsageError
 from edgehaul_core.manifest import require_model_name

@@ -12,12 +12,12 @@ from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from edgehaul.compiling import CompileOptions
-from edgehaul.deploying.options import PushOptions
-from edgehaul.deploying.rates import parse_rate
 from edgehaul.inventory.toml_file import Reader, integer, path_from, several, text
 from edgehaul.names import backend_named, suggest
+from edgehaul.releasing.options import PushOptions
 from edgehaul.rollouts.options import RolloutOptions
 from edgehaul.samples import ImageOptions
+from edgehaul.sending.rates import parse_rate
 from edgehaul.tuning.options import TuneOptions
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import RunOptions

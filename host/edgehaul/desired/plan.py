@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edgehaul.deploying.push import is_current
-from edgehaul.deploying.shipment import Shipment
-from edgehaul.deploying.site import Site
+from edgehaul.releasing.shipment import Shipment
+from edgehaul.releasing.site import Site
 from edgehaul_core.reports import LOADING, SERVING, ModelStatus
 
 ADD, UPDATE, LOAD, UNCHANGED, PENDING = "add", "update", "load", "unchanged", "pending"

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from edgehaul.doctor import trial_models
 from edgehaul.doctor.findings import Finding, Verdict
 from edgehaul.reaching.client import AgentClient
-from edgehaul.scratch import scratch_folder
 from edgehaul.sending.cargo import Cargo
+from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.errors import CheckFailedError, EdgehaulError, UnreachableError
 from edgehaul_core.manifest import CheckPlan, File, Manifest, Sample
 from edgehaul_core.reports import PASSED, SERVING, Capabilities, Description, DeviceSettings

@@ -12,11 +12,11 @@ import numpy as np
 from edgehaul import offline
 from edgehaul.compiling import CompileOptions, CompileReport
 from edgehaul.compiling.options import LAYOUTS
-from edgehaul.deploying.options import StrPath
 from edgehaul.names import chosen_from
+from edgehaul.releasing.options import StrPath
 from edgehaul.samples import Samples
 from edgehaul.samples.loading import load_samples
-from edgehaul.scratch import scratch_folder
+from edgehaul.state.scratch import scratch_folder
 from edgehaul_core import __version__
 from edgehaul_core.errors import InvalidInputError, NotFoundError, StorageError, UsageError
 from edgehaul_core.files import replacing

@@ -6,12 +6,12 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgehaul.deploying.progress import OnProgress
-from edgehaul.home import Home
 from edgehaul.inventory import LOCAL, DeviceConfig, Inventory
+from edgehaul.progress import OnProgress
 from edgehaul.provisioning import installer
 from edgehaul.reaching.link import DIRECT, Reach
 from edgehaul.reaching.prompts import Prompts
+from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from edgehaul.home import Home
 from edgehaul.inventory import LOCAL
 from edgehaul.reaching.link import Reach
+from edgehaul.state.home import Home
 from edgehaul_core.endpoint import running_pid
 from edgehaul_core.errors import UnreachableError
 from edgehaul_core.readings import Hardware, Telemetry

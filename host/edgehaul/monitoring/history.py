@@ -20,9 +20,9 @@ from math import isfinite
 from typing import Self
 
 from edgehaul.fleet.status import DeviceStatus
-from edgehaul.home import Home
 from edgehaul.monitoring.events import Event, Told
 from edgehaul.monitoring.sighting import Sighting
+from edgehaul.state.home import Home
 from edgehaul_core import readings
 from edgehaul_core.errors import StorageError, VersionMismatchError
 

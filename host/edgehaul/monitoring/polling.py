@@ -10,11 +10,11 @@ from dataclasses import replace
 
 from edgehaul.device import Device
 from edgehaul.fleet.status import DeviceStatus
-from edgehaul.home import Home
 from edgehaul.inventory import DeviceConfig, Inventory
 from edgehaul.monitoring.history import Series
 from edgehaul.monitoring.sighting import Sighting
 from edgehaul.reaching.prompts import Prompts
+from edgehaul.state.home import Home
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError, UnreachableError, as_expected
 from edgehaul_core.reports import UNREACHABLE
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from edgehaul.deploying.options import StrPath
+from edgehaul.releasing.options import StrPath
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import RunOptions

@@ -10,9 +10,6 @@ from pathlib import Path
 from statistics import median
 
 from edgehaul.compiling import CompileOptions
-from edgehaul.deploying.options import PushOptions, StrPath
-from edgehaul.deploying.progress import OnProgress, Progress
-from edgehaul.deploying.site import Site
 from edgehaul.deploying.specimen import Specimen, is_file, specimen_of
 from edgehaul.profiling.layers import LayerReport, trace_layers, vendor_profile
 from edgehaul.profiling.options import ProfileOptions
@@ -20,7 +17,10 @@ from edgehaul.profiling.recording import Recording
 from edgehaul.profiling.session import Point, Session, Timings
 from edgehaul.profiling.store import SessionStore
 from edgehaul.profiling.sweep import Setting, resized, settings_of
+from edgehaul.progress import OnProgress, Progress
 from edgehaul.reaching.lab import Bench
+from edgehaul.releasing.options import PushOptions, StrPath
+from edgehaul.releasing.site import Site
 from edgehaul.samples import generated_samples, stream_samples
 from edgehaul_core import errors, readings
 from edgehaul_core.measuring import Loading, Subject

@@ -13,9 +13,9 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from edgehaul.home import Home
 from edgehaul.profiling.session import Session, Timings
-from edgehaul.schema import ensure_schema
+from edgehaul.state.home import Home
+from edgehaul.state.schema import ensure_schema
 from edgehaul_core.errors import NotFoundError, StorageError, VersionMismatchError
 from edgehaul_core.records import UnknownKeyError, from_data, to_data
 

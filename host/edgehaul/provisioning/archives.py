@@ -20,8 +20,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
-from edgehaul.home import Home
 from edgehaul.provisioning.platforms import Plan
+from edgehaul.state.home import Home
 from edgehaul_core import __version__
 from edgehaul_core.errors import InstallError
 from edgehaul_core.files import replacing

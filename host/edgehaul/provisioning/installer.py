@@ -9,13 +9,13 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgehaul.deploying.progress import OnProgress, Progress
-from edgehaul.home import Home
+from edgehaul.progress import OnProgress, Progress
 from edgehaul.provisioning import archives
 from edgehaul.provisioning.libraries import LIBRARIES
 from edgehaul.provisioning.platforms import Platform, plan_for
 from edgehaul.reaching import local
 from edgehaul.reaching.link import DIRECT, LOCAL, SSH, Reach
+from edgehaul.state.home import Home
 from edgehaul_core import __version__
 from edgehaul_core.endpoint import ANSWER_MARK, INSTALL_FOLDER
 from edgehaul_core.errors import InstallError, NotFoundError, StorageError

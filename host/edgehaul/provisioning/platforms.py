@@ -18,7 +18,7 @@ from edgehaul.provisioning.libraries import (
     Library,
 )
 from edgehaul_core.errors import InstallError
-from edgehaul_core.runtimes import VENDOR_BUILDS
+from edgehaul_core.runtimes.packages import VENDOR_BUILDS
 
 OLDEST_PYTHON = (3, 9)
 _WHEEL_MACHINES = ("aarch64", "x86_64")

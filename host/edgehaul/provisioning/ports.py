@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from edgehaul.access.authority import Authority
-from edgehaul.access.upkeep import certified
 from edgehaul.addresses import DIRECT_PORT, Address
 from edgehaul.inventory import DeviceConfig
 from edgehaul.inventory.metrics_keys import metrics_for
 from edgehaul.reaching.client import HELLO_TIMEOUT_S, AgentClient
 from edgehaul.reaching.link import DIRECT, SSH, TRY_DIRECT_S, Reach
 from edgehaul.reaching.ssh.config import resolve
+from edgehaul.reaching.upkeep import certified
 from edgehaul_core.errors import AccessDeniedError, ConfigError, ConflictError, UnreachableError
 from edgehaul_core.reports import Network
 

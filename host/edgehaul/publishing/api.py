@@ -7,18 +7,18 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from edgehaul.deploying.options import PushOptions, StrPath
-from edgehaul.deploying.parcel import Parcel
-from edgehaul.deploying.progress import OnProgress, Progress, silent
-from edgehaul.deploying.shipment import Shipment
-from edgehaul.deploying.site import this_user
-from edgehaul.home import Home
+from edgehaul.progress import OnProgress, Progress, silent
 from edgehaul.publishing import signing
 from edgehaul.publishing.download import download
 from edgehaul.publishing.logins import login_for
 from edgehaul.publishing.tags import Published, Tag, require_percent, stable_after
 from edgehaul.publishing.variants import build_variants
-from edgehaul.scratch import scratch_folder
+from edgehaul.releasing.options import PushOptions, StrPath
+from edgehaul.releasing.parcel import Parcel
+from edgehaul.releasing.shipment import Shipment
+from edgehaul.releasing.site import this_user
+from edgehaul.state.home import Home
+from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import File
 from edgehaul_core.registry.address import Address, is_address

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from edgehaul.home import Home
+from edgehaul.state.home import Home
 from edgehaul_core.errors import StorageError, VersionMismatchError
 from edgehaul_core.registry.address import Address
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from edgehaul.home import Home
-from edgehaul_core import keys
+from edgehaul.state.home import Home
 from edgehaul_core.errors import ConfigError, NotFoundError
 from edgehaul_core.files import sync, write_private
+from edgehaul_core.trust import keys
 
 _MAX_PEM_BYTES = 2**20
 

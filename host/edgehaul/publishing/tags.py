@@ -7,10 +7,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgehaul.deploying.progress import OnProgress, Progress
-from edgehaul.home import Home
+from edgehaul.progress import OnProgress, Progress
 from edgehaul.publishing.numbers import Numbers
-from edgehaul_core import keys
+from edgehaul.state.home import Home
 from edgehaul_core.errors import (
     ConflictError,
     EdgehaulError,
@@ -24,6 +23,7 @@ from edgehaul_core.manifest import File
 from edgehaul_core.registry.artifact import UntrustedKeyError, read_edition, write_edition
 from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.edition import Edition, Publication, Variant
+from edgehaul_core.trust import keys
 
 
 @dataclass(frozen=True)

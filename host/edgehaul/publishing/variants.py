@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from edgehaul.compiling.ascend.tool import chip_without_device
 from edgehaul.compiling.targets import TARGETS, Target
-from edgehaul.deploying import ascend
-from edgehaul.deploying.parcel import Parcel
-from edgehaul.deploying.progress import OnProgress
-from edgehaul.deploying.shipment import Shipment
 from edgehaul.names import SIMULATOR, backend_named
+from edgehaul.progress import OnProgress
+from edgehaul.releasing import ascend
+from edgehaul.releasing.parcel import Parcel
+from edgehaul.releasing.shipment import Shipment
 from edgehaul_core.errors import UnsupportedModelError, UsageError
 from edgehaul_core.headers import OmHeader
 from edgehaul_core.preflight import require_runnable

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import grpc
 
-from edgehaul_core.atc_options import AtcOptions
+from edgehaul_core.ascend.atc_options import AtcOptions
 from edgehaul_core.errors import DamagedFileError, VersionMismatchError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.manifest import MAX_TIMEOUT_S, File

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from edgehaul.home import Home
 from edgehaul.inventory import DeviceConfig
 from edgehaul.inventory.metrics_keys import metrics_for
 from edgehaul.reaching import local
 from edgehaul.reaching.client import HELLO_TIMEOUT_S, AgentClient
 from edgehaul.reaching.prompts import Prompts
+from edgehaul.state.home import Home
 from edgehaul_core.endpoint import is_listening
 from edgehaul_core.errors import AccessDeniedError, ConfigError, EdgehaulError, StorageError, UnreachableError
 from edgehaul_core.wire.services import CLIENT_OPTIONS
@@ -145,7 +145,7 @@ class Reach:
                 spent_s = TRY_DIRECT_S
         link = keep(self.over_ssh(HELLO_TIMEOUT_S - spent_s))
         if link.client.greeting.certificate_expires_unix_s is not None:
-            from edgehaul.access.upkeep import keep_up
+            from edgehaul.reaching.upkeep import keep_up
 
             with _unless_disk_is_full():
                 keep_up(link.client, config.name, self.home)

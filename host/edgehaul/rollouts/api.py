@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from edgehaul.deploying.options import PushOptions, RegistryAccess, StrPath
-from edgehaul.deploying.shipment import shipment_of
 from edgehaul.device import Device
-from edgehaul.home import Home
+from edgehaul.releasing.options import PushOptions, RegistryAccess, StrPath
+from edgehaul.releasing.shipment import shipment_of
 from edgehaul.rollouts import runner
 from edgehaul.rollouts.options import RolloutOptions
+from edgehaul.state.home import Home
 
 
 def roll_out(

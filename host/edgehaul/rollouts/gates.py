@@ -9,11 +9,11 @@ from contextlib import closing
 from dataclasses import replace
 from statistics import median
 
-from edgehaul.deploying.preference import UNSUITED
-from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.deploying.push import find_history
-from edgehaul.deploying.site import Site
 from edgehaul.profiling.statistics import paired_ratio
+from edgehaul.progress import OnProgress, Progress
+from edgehaul.releasing.preference import UNSUITED
+from edgehaul.releasing.site import Site
 from edgehaul.rollouts.conductor import Note
 from edgehaul.rollouts.records import Latency, Soak
 from edgehaul_core.errors import GateFailedError, InvalidInputError

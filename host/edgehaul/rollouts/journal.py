@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
-from edgehaul.home import Home
 from edgehaul.rollouts.records import INTERRUPTED, STOPPED, Rollout, Step
-from edgehaul.schema import ensure_schema
+from edgehaul.state.home import Home
+from edgehaul.state.schema import ensure_schema
 from edgehaul_core.errors import ConflictError, NotFoundError, StorageError
 from edgehaul_core.records import from_data, to_data
 

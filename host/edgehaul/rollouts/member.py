@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from edgehaul.deploying.progress import OnProgress, Progress
 from edgehaul.deploying.push import Deployment, current_release, find_history, prepare, push
-from edgehaul.deploying.shipment import Shipment
-from edgehaul.deploying.site import Site, this_user
 from edgehaul.device import Device
+from edgehaul.progress import OnProgress, Progress
 from edgehaul.reaching.claim import Claim
+from edgehaul.releasing.shipment import Shipment
+from edgehaul.releasing.site import Site, this_user
 from edgehaul.rollouts import gates
 from edgehaul.rollouts.conductor import Note, Standing
 from edgehaul.rollouts.records import Soak

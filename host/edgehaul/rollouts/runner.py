@@ -11,18 +11,18 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-from edgehaul.deploying.progress import Progress
 from edgehaul.deploying.push import Deployment
-from edgehaul.deploying.shipment import Shipment
-from edgehaul.deploying.site import this_user
 from edgehaul.device import Device
 from edgehaul.fleet.parallel import Outcome
-from edgehaul.home import Home
+from edgehaul.progress import Progress
+from edgehaul.releasing.shipment import Shipment
+from edgehaul.releasing.site import this_user
 from edgehaul.rollouts.conductor import Conductor
 from edgehaul.rollouts.journal import Journal
 from edgehaul.rollouts.member import DeviceMember
 from edgehaul.rollouts.options import RolloutOptions
 from edgehaul.rollouts.records import Rollout, Step
+from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 
 OnDeviceProgress = Callable[[str, Progress], None]

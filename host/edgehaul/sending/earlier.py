@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from edgehaul import caches
-from edgehaul.home import Home
 from edgehaul.sending.pairing import Model
+from edgehaul.state import caches
+from edgehaul.state.home import Home
 from edgehaul_core.manifest import File, Manifest
 
 MIN_BYTES = 64 * 1024

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from edgehaul.compiling.quantizing.editing import Plan, Site
-from edgehaul.deploying.preference import UNSUITED
-from edgehaul.deploying.progress import OnProgress, Progress
+from edgehaul.progress import OnProgress, Progress
+from edgehaul.releasing.preference import UNSUITED
 from edgehaul.tuning import report
 from edgehaul.tuning.accuracy import miss, summarize
 from edgehaul.tuning.options import TuneOptions

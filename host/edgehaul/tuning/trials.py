@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Protocol
 
-from edgehaul.deploying.model_files import ModelFiles
-from edgehaul.deploying.site import Site
 from edgehaul.profiling.statistics import paired_ratio
 from edgehaul.reaching.lab import Bench
+from edgehaul.releasing.model_files import ModelFiles
+from edgehaul.releasing.site import Site
 from edgehaul.sending.cargo import Cargo
 from edgehaul.tuning.report import Speed
 from edgehaul.tuning.variants import Variant

@@ -15,20 +15,19 @@ from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graphs import remove_where
 from edgehaul.compiling.job import Job
 from edgehaul.compiling.pipeline import rewrite
-from edgehaul.deploying import ascend
-from edgehaul.deploying.model_files import ModelFiles
-from edgehaul.deploying.preference import first_that_works
-from edgehaul.deploying.progress import OnProgress, Progress
-from edgehaul.deploying.shipment import Shipment
-from edgehaul.deploying.site import Offer, Site
+from edgehaul.progress import OnProgress, Progress
+from edgehaul.releasing import ascend, stamp
+from edgehaul.releasing.model_files import ModelFiles
+from edgehaul.releasing.preference import first_that_works
+from edgehaul.releasing.shipment import Shipment
+from edgehaul.releasing.site import Offer, Site
+from edgehaul.releasing.stamp import HardwareKind, Stamp
 from edgehaul.samples import fingerprint
-from edgehaul.scratch import scratch_folder
-from edgehaul.tuning import stamp
+from edgehaul.state.scratch import scratch_folder
 from edgehaul.tuning.accuracy import check_snr_db, lowest_snr_db, representative
 from edgehaul.tuning.options import TuneOptions
 from edgehaul.tuning.report import ORIGINAL, Tuning
 from edgehaul.tuning.search import Tournament, Trial
-from edgehaul.tuning.stamp import HardwareKind, Stamp
 from edgehaul.tuning.trials import DeviceTrials
 from edgehaul.tuning.variants import STATIC, Variant, Workshop
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError, UsageError

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Optional
 
 from edgehaul_agent.backends.ascend.codes import DRIVER_HINT, PERMISSION_HINT
-from edgehaul_core.ascend_toolkit import Toolkit, toolkit_roots
+from edgehaul_core.ascend.toolkit import Toolkit, toolkit_roots
 from edgehaul_core.errors import BackendError, EdgehaulError
 
 DEVICE_FOLDER = Path("/dev")

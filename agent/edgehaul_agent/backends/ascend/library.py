@@ -11,7 +11,7 @@ from typing import Any
 from edgehaul_agent.backends.ascend import diagnosis
 from edgehaul_agent.backends.ascend.codes import ALREADY_INITIALISED, translate
 from edgehaul_agent.backends.ascend.signatures import OPTIONAL, SIGNATURES
-from edgehaul_core.ascend_toolkit import Toolkit, find_toolkit
+from edgehaul_core.ascend.toolkit import Toolkit, find_toolkit
 from edgehaul_core.errors import BackendError, EdgehaulError
 
 log = logging.getLogger(__name__)

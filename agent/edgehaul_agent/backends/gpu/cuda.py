@@ -9,7 +9,7 @@ from edgehaul_agent.backends.gpu.drivers import NVIDIA
 from edgehaul_agent.backends.protocol import Device
 from edgehaul_core.errors import BackendError
 from edgehaul_core.reports import Capabilities, DeviceSettings
-from edgehaul_core.runtimes import install_hint
+from edgehaul_core.runtimes.packages import install_hint
 
 if TYPE_CHECKING:
     from edgehaul_agent.backends.gpu.provider import Provider

@@ -9,7 +9,7 @@ from edgehaul_agent.backends.gpu.drivers import AMD
 from edgehaul_agent.backends.gpu.provider import Chain, Provider
 from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.ort_kernels import VERSION
+from edgehaul_core.runtimes.ort_kernels import VERSION
 
 _NAME = "MIGraphXExecutionProvider"
 

@@ -11,7 +11,7 @@ import onnxruntime as ort
 from edgehaul_agent.backends.gpu.drivers import NVIDIA
 from edgehaul_agent.backends.gpu.provider import Chain, Provider
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.ort_kernels import VERSION
+from edgehaul_core.runtimes.ort_kernels import VERSION
 
 _CUDA = "CUDAExecutionProvider"
 _TENSORRT = "TensorrtExecutionProvider"

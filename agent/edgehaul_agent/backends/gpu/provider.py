@@ -17,13 +17,13 @@ from edgehaul_agent.backends.gpu.drivers import Driver, Gpu
 from edgehaul_agent.backends.ort_tracer import Tracer
 from edgehaul_agent.backends.protocol import ModelFiles, Signature
 from edgehaul_agent.backends.runtime_cache import runtime_cache
-from edgehaul_core import ort_limits
 from edgehaul_core.errors import BackendError, EdgehaulError, InvalidInputError, UnsupportedModelError
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.measuring import LayerTrace
-from edgehaul_core.ort_kernels import RUNTIME
-from edgehaul_core.ort_session import OrtSession, session_options
 from edgehaul_core.reports import Capabilities, DeviceSettings
+from edgehaul_core.runtimes import ort_limits
+from edgehaul_core.runtimes.ort_kernels import RUNTIME
+from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 from edgehaul_core.tensors import Array, Tensors
 
 Chain = list[tuple[str, dict[str, str]]]

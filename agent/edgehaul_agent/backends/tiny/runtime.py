@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from edgehaul_core.errors import BackendError
-from edgehaul_core.runtimes import install_hint
+from edgehaul_core.runtimes.packages import install_hint
 
 SERIES = "0.14"
 """tinygrad promises no stable interface, and this package reaches into its parser, tuner and caches."""

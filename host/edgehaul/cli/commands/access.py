@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
-from edgehaul.cli.registry import Group
+from edgehaul.cli.flags import common as opt
+from edgehaul.cli.index import Group
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.device import Device
-from edgehaul.home import Home
 from edgehaul.inventory import Inventory
+from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 
 if TYPE_CHECKING:

@@ -5,18 +5,20 @@ from typing import Annotated
 
 import typer
 
-from edgehaul.cli import candidates, follow_flags, registry_flags, terminal
-from edgehaul.cli import options as opt
-from edgehaul.cli.registry import Group
+from edgehaul.cli import candidates, terminal
+from edgehaul.cli.flags import common as opt
+from edgehaul.cli.flags import following as follow_flags
+from edgehaul.cli.flags import registry as registry_flags
+from edgehaul.cli.index import Group
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import devices, following
 from edgehaul.device import Device
-from edgehaul.home import Home
 from edgehaul.names import backend_named
 from edgehaul.provisioning.archives import TOP
 from edgehaul.provisioning.installer import write_bundle
 from edgehaul.provisioning.libraries import PROVIDERS
 from edgehaul.provisioning.platforms import Platform
+from edgehaul.state.home import Home
 from edgehaul_core.files import format_size
 
 app = typer.Typer(name="agent", help="Manage the agent that runs on a device.", no_args_is_help=True, cls=Group)
@@ -123,8 +125,8 @@ def bundle(
     as_json: opt.Json = False,
 ) -> None:
     """Write one archive that installs the agent with no network, for closed sites and system images."""
-    from edgehaul.following import enrolment_for, subscription_for
     from edgehaul.inventory.metrics_keys import metrics_for_bundle
+    from edgehaul.publishing.following import enrolment_for, subscription_for
 
     home, backends = Home.from_environment(), [backend_named(name) for name in backend or ()]
     given = follow_flags.given(follow, interval, key, username, password_stdin, plain_http, registry_ca)

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
+from edgehaul.cli.flags import common as opt
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.reporting import Selection, report
 from edgehaul.cli.views import rollouts
 from edgehaul.desired.fleet_file import read_fleet_file
-from edgehaul.home import Home
 from edgehaul.inventory import Inventory
+from edgehaul.state.home import Home
 
 app = typer.Typer()
 

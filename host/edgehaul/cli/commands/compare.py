@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from edgehaul.cli import candidates
-from edgehaul.cli import options as opt
-from edgehaul.cli.compile_flags import with_compile_flags
+from edgehaul.cli.flags import common as opt
+from edgehaul.cli.flags.compiling import with_compile_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import divergence as view
 from edgehaul.compiling import CompileOptions

@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 
 from edgehaul.addresses import Address
-from edgehaul.cli import options as opt
-from edgehaul.cli import prometheus_flags as prom
 from edgehaul.cli import terminal
+from edgehaul.cli.flags import common as opt
+from edgehaul.cli.flags import prometheus as prom
 from edgehaul.cli.reporting import Selection
-from edgehaul.home import Home
+from edgehaul.state.home import Home
 
 app = typer.Typer()
 

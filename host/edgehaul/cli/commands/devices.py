@@ -8,17 +8,17 @@ from typing import Annotated
 import typer
 
 from edgehaul.cli import candidates, terminal
-from edgehaul.cli import options as opt
+from edgehaul.cli.flags import common as opt
+from edgehaul.cli.index import Group
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.prompts import TerminalPrompts
-from edgehaul.cli.registry import Group
 from edgehaul.cli.reporting import one_by_one, report
 from edgehaul.cli.views import devices
 from edgehaul.fleet.membership import add_device, remove_device
 from edgehaul.fleet.parallel import Outcome, on_each
-from edgehaul.home import Home
 from edgehaul.inventory import LOCAL, Inventory
 from edgehaul.inventory.device_file import config_from
+from edgehaul.state.home import Home
 
 app = typer.Typer(name="device", help="Keep the inventory of devices.", no_args_is_help=True, cls=Group)
 DeviceName = Annotated[str, typer.Argument(metavar="NAME", help="The device's name.")]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import typer
 
-from edgehaul.cli import options as opt
+from edgehaul.cli.flags import common as opt
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views.doctor import diagnosis_to_json, show_diagnosis
 from edgehaul.doctor import Diagnosis

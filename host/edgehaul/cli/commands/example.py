@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
-from edgehaul.cli.registry import Group
+from edgehaul.cli.flags import common as opt
+from edgehaul.cli.index import Group
 from edgehaul.cli.views import compilation
 from edgehaul_core.files import format_size
 

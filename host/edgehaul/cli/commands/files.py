@@ -9,8 +9,8 @@ import typer
 
 import edgehaul
 from edgehaul.cli import candidates, terminal
-from edgehaul.cli import options as opt
-from edgehaul.cli.compile_flags import with_compile_flags
+from edgehaul.cli.flags import common as opt
+from edgehaul.cli.flags.compiling import with_compile_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import compilation, headers
 from edgehaul.compiling import CompileOptions

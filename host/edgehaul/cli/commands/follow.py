@@ -5,14 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from edgehaul.cli import follow_flags, registry_flags
-from edgehaul.cli import options as opt
+from edgehaul.cli.flags import common as opt
+from edgehaul.cli.flags import following as follow_flags
+from edgehaul.cli.flags import registry as registry_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import following as view
 from edgehaul.device import Device
 from edgehaul.fleet.parallel import Outcome
-from edgehaul.following import subscription_for
-from edgehaul.home import Home
+from edgehaul.publishing.following import subscription_for
+from edgehaul.state.home import Home
 from edgehaul_core.errors import EdgehaulError
 from edgehaul_core.reports import FAILED, REFUSED, Following
 

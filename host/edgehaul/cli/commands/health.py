@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from edgehaul.cli import candidates, terminal
-from edgehaul.cli import options as opt
-from edgehaul.cli import prometheus_flags as prom
+from edgehaul.cli.flags import common as opt
+from edgehaul.cli.flags import prometheus as prom
 from edgehaul.cli.reporting import Selection, exit_code_for, report
 from edgehaul.cli.views import devices, releases, watching
 from edgehaul.cli.views.status import show_fleet

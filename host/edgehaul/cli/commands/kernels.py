@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
+from edgehaul.cli.flags import common as opt
 from edgehaul.cli.reporting import FAILED, Selection, one_by_one, report
 from edgehaul.cli.views import kernels as view
-from edgehaul.deploying.kernels import KernelReport, host_kernels
 from edgehaul.fleet.parallel import Outcome
+from edgehaul.kernels.report import KernelReport, host_kernels
 from edgehaul_core.errors import UnsupportedModelError
 
 app = typer.Typer()

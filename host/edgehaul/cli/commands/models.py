@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
+from edgehaul.cli.flags import common as opt
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import headers, releases
 from edgehaul.device import Device
@@ -32,8 +32,8 @@ def run(
     as_json: opt.Json = False,
 ) -> None:
     """Run a model on your samples, or on a generated one."""
+    from edgehaul.answers import run_samples, save_answers
     from edgehaul.cli.views import answers
-    from edgehaul.deploying.trial import run_samples, save_answers
 
     selection, images = Selection(device, group, everything), opt.image_options(mean, std, bgr)
 

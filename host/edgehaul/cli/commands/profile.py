@@ -9,21 +9,21 @@ from typing import Annotated, Any
 import typer
 
 from edgehaul.cli import candidates, terminal
-from edgehaul.cli import options as opt
-from edgehaul.cli.compile_flags import parse_shapes
-from edgehaul.cli.registry import Group
+from edgehaul.cli.flags import common as opt
+from edgehaul.cli.flags.compiling import parse_shapes
+from edgehaul.cli.index import Group
 from edgehaul.cli.reporting import FAILED, Selection, report
 from edgehaul.cli.views import sessions as views
-from edgehaul.deploying.progress import OnProgress
 from edgehaul.device import Device
 from edgehaul.fleet.parallel import Outcome
-from edgehaul.home import Home
 from edgehaul.profiling.comparison import compare
 from edgehaul.profiling.options import ProfileOptions
 from edgehaul.profiling.page import page_of
 from edgehaul.profiling.perfetto import trace_of
 from edgehaul.profiling.session import Session
 from edgehaul.profiling.store import SessionStore
+from edgehaul.progress import OnProgress
+from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 
 app = typer.Typer()

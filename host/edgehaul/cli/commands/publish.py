@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from edgehaul.cli import options as opt
-from edgehaul.cli import registry_flags as flags
 from edgehaul.cli import terminal
+from edgehaul.cli.flags import common as opt
+from edgehaul.cli.flags import registry as flags
+from edgehaul.cli.flags.release import with_release_flags
 from edgehaul.cli.progress import showing_progress
-from edgehaul.cli.release_flags import with_release_flags
 from edgehaul.cli.views.publications import show_published
-from edgehaul.deploying.options import PushOptions
-from edgehaul.home import Home
+from edgehaul.releasing.options import PushOptions
+from edgehaul.state.home import Home
 
 app = typer.Typer()
 
@@ -81,7 +81,7 @@ def promote(
 def key(signing_key: flags.SigningKey = None, as_json: opt.Json = False) -> None:
     """Print the public key with which devices verify this host's releases."""
     from edgehaul.publishing.signing import public_key
-    from edgehaul_core.keys import fingerprint
+    from edgehaul_core.trust.keys import fingerprint
 
     pem = public_key(Home.from_environment(), signing_key)
     if as_json:

@@ -7,16 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
-from edgehaul.cli import options as opt
-from edgehaul.cli import registry_flags
 from edgehaul.cli.commands import rollouts
 from edgehaul.cli.commands import tune as tuning_flags
-from edgehaul.cli.release_flags import with_release_flags
+from edgehaul.cli.flags import common as opt
+from edgehaul.cli.flags import registry as registry_flags
+from edgehaul.cli.flags.release import with_release_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views.deployments import show_deployment
-from edgehaul.deploying.options import PushOptions, RegistryAccess
-from edgehaul.home import Home
+from edgehaul.releasing.options import PushOptions, RegistryAccess
 from edgehaul.rollouts.options import RolloutOptions
+from edgehaul.state.home import Home
 from edgehaul.tuning.options import DEFAULT_TIME_LIMIT_S, TuneOptions
 from edgehaul_core.errors import UsageError
 
@@ -61,7 +61,7 @@ def push(
     as_json: opt.Json = False,
 ) -> None:
     """Compile a model, send it, check it on the device, and serve it."""
-    from edgehaul.deploying.shipment import shipment_of
+    from edgehaul.releasing.shipment import shipment_of
 
     selection = Selection(device, group, everything)
     tuning = TuneOptions(

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from edgehaul.cli import options as opt
 from edgehaul.cli import terminal
+from edgehaul.cli.flags import common as opt
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.reporting import Selection, entry_of, exit_code_for
 from edgehaul.cli.views.rollouts import show_remarks, show_rollout, show_rollouts
-from edgehaul.home import Home
 from edgehaul.rollouts.journal import Journal
 from edgehaul.rollouts.options import DEFAULT_BATCH, DEFAULT_CANARY, RolloutOptions
+from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 
 if TYPE_CHECKING:
-    from edgehaul.deploying.shipment import Shipment
+    from edgehaul.releasing.shipment import Shipment
 
 app = typer.Typer()
 

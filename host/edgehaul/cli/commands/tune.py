@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from edgehaul.cli import options as opt
+from edgehaul.cli.flags import common as opt
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views.tuning import show_tuning
 from edgehaul.tuning.options import CAUTIOUS_SNR_DB, DEFAULT_TIME_LIMIT_S, TuneOptions

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from edgehaul.cli import terminal
-from edgehaul.deploying.kernels import KernelReport
+from edgehaul.kernels.report import KernelReport
 from edgehaul_core.reports import Kernel
 
 

@@ -14,7 +14,7 @@ from rich.text import Text
 from edgehaul.cli import terminal
 from edgehaul.fleet.status import DeviceStatus
 from edgehaul.monitoring.sighting import WORST_FIRST, Sighting, worst_first
-from edgehaul_core.headers.source import printable
+from edgehaul_core.headers.reading.source import printable
 from edgehaul_core.readings import GPU, LOAD_PERCENT, NPU, TEMPERATURE_C, Hardware, Telemetry
 from edgehaul_core.reports import SERVING, ModelStatus
 

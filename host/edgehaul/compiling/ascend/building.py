@@ -18,8 +18,8 @@ from edgehaul.compiling.job import Job
 from edgehaul.compiling.options import CompileOptions
 from edgehaul.compiling.report import AtcReport, CompileReport
 from edgehaul.compiling.targets import TARGETS
-from edgehaul_core import atc_options
-from edgehaul_core.atc_options import AIPP_FILE, INPUT_FILES, MODEL_FILE, AtcInput, AtcOptions, Gear
+from edgehaul_core.ascend import atc_options
+from edgehaul_core.ascend.atc_options import AIPP_FILE, INPUT_FILES, MODEL_FILE, AtcInput, AtcOptions, Gear
 from edgehaul_core.errors import CompileError, CorruptModelError, UnsupportedModelError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.headers import read_header

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from edgehaul.checking.interface import Interface
 from edgehaul.compiling.options import GEAR_FLAGS, CompileOptions
-from edgehaul_core.atc_options import BATCH, DIMS, GEARED, IMAGE_SIZE
+from edgehaul_core.ascend.atc_options import BATCH, DIMS, GEARED, IMAGE_SIZE
 from edgehaul_core.errors import UsageError
 from edgehaul_core.tensors import TensorSpec, format_shape
 

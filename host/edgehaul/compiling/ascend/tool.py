@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgehaul_core.ascend_toolkit import find_toolkit
-from edgehaul_core.atc import WHERE_TO_GET, run_atc
-from edgehaul_core.atc_options import AtcOptions
+from edgehaul_core.ascend.atc import WHERE_TO_GET, run_atc
+from edgehaul_core.ascend.atc_options import AtcOptions
+from edgehaul_core.ascend.toolkit import find_toolkit
 from edgehaul_core.errors import BackendError, UsageError
 
 HOST, DEVICE = "host", "device"

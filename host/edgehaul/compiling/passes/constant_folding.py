@@ -25,8 +25,8 @@ from edgehaul.compiling.passes.editing.scope import MAX_REWRITTEN_BYTES
 from edgehaul.compiling.values.constants import Constants, constant_tensor, fixed_weights, visible_constants
 from edgehaul.compiling.values.outline import with_shapes
 from edgehaul_core.errors import CorruptModelError, EdgehaulError
-from edgehaul_core.headers.onnx_types import element_type
-from edgehaul_core.ort_session import OrtSession, session_options
+from edgehaul_core.headers.onnx.descriptors import element_type
+from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 
 _NEVER_FOLDED = RANDOM_OPERATORS | {"Dropout", "QuantizeLinear", "DequantizeLinear"}
 """Dropout may be random too, and runtimes pick integer kernels by the quantization nodes that they find."""

@@ -13,7 +13,7 @@ from edgehaul.compiling.quantizing.editing import Place, Plan, Site
 from edgehaul.compiling.quantizing.report import LayerLoss
 from edgehaul_core.comparison import MAX_SNR_DB, OutputComparison, Tolerance, compare, describe_failures, worst
 from edgehaul_core.errors import BackendError, InvalidInputError, UnsupportedModelError
-from edgehaul_core.ort_session import OrtSession
+from edgehaul_core.runtimes.ort_session import OrtSession
 
 _MARGIN_DB = 0.25
 """The device repeats the comparison, and rounds a little differently."""

@@ -21,7 +21,7 @@ from edgehaul.compiling.quantizing.editing import Plan
 from edgehaul.compiling.quantizing.layers import PER_CHANNEL_OPSET, find_layers
 from edgehaul.compiling.quantizing.report import LayerLoss, QuantizationReport
 from edgehaul.compiling.quantizing.schemes import SAFE_WEIGHT_BITS, Scheme, scheme_for
-from edgehaul.tuning import stamp
+from edgehaul.releasing import stamp
 from edgehaul_core.errors import CompileError, UnsupportedModelError, UsageError
 from edgehaul_core.headers import read_header
 from edgehaul_core.tensors import Tensors

@@ -15,7 +15,7 @@ from edgehaul.checking.host_runtime import repeatable_options
 from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.graphs import is_standard, standard_opset, subgraphs
 from edgehaul.compiling.quantizing.editing import Editor, Place, regions, rewritten
-from edgehaul_core.ort_session import OrtSession
+from edgehaul_core.runtimes.ort_session import OrtSession
 from edgehaul_core.tensors import Array, Tensors
 
 Value = tuple[int, str]

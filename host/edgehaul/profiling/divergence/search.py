@@ -10,18 +10,18 @@ from pathlib import Path
 from onnx import helper
 
 from edgehaul.compiling.lineage import lineage_between
-from edgehaul.deploying.model_files import ModelFiles
-from edgehaul.deploying.options import PushOptions, StrPath
-from edgehaul.deploying.progress import OnProgress, Progress
-from edgehaul.deploying.site import Site
 from edgehaul.deploying.specimen import Specimen, specimen_of
 from edgehaul.profiling.divergence.basis import Basis, basis_of
 from edgehaul.profiling.divergence.exposing import Exposable
+from edgehaul.progress import OnProgress, Progress
 from edgehaul.reaching.lab import Bench
-from edgehaul.scratch import scratch_folder
+from edgehaul.releasing.model_files import ModelFiles
+from edgehaul.releasing.options import PushOptions, StrPath
+from edgehaul.releasing.site import Site
 from edgehaul.sending.cargo import Cargo
+from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.comparison import OutputComparison
-from edgehaul_core.headers.onnx_graph import read_wiring
+from edgehaul_core.headers.onnx.graph import read_wiring
 from edgehaul_core.manifest import CheckPlan, File, Sample
 from edgehaul_core.tensor_bytes import write_npz
 from edgehaul_core.tensors import Tensors

@@ -1,0 +1,1 @@
+"""Sensors that only one maker's hardware has."""

@@ -1,0 +1,1 @@
+"""Ascend's offline models, `.om`."""

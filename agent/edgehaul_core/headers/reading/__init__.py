@@ -1,0 +1,1 @@
+"""Bounded readers of the encodings in which model files are written."""

@@ -1,0 +1,1 @@
+"""The formats beside ONNX: Paddle on the way in, and `.ort` on the way out."""

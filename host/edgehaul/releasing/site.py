@@ -1,0 +1,116 @@
+"""A connected device, as the work that is done on it sees it."""
+
+from __future__ import annotations
+
+import getpass
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from edgehaul.compiling.ascend.tool import Chip, Wanted
+from edgehaul.compiling.targets import TARGETS, Target
+from edgehaul.names import backend_named
+from edgehaul.progress import OnProgress, Progress
+from edgehaul.reaching.client import AgentClient
+from edgehaul.reaching.lab import Bench
+from edgehaul.releasing import ascend
+from edgehaul.releasing.shipment import Shipment
+from edgehaul.releasing.stamp import HardwareKind
+from edgehaul.state.home import Home
+from edgehaul_core.headers import ModelHeader
+from edgehaul_core.measuring import LeaseState
+from edgehaul_core.preflight import require_honoured, require_runnable
+from edgehaul_core.reports import Capabilities, DeviceSettings
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a device offers a shipment for one target. `chip` is set where an `.om` is to be built."""
+
+    target: Target
+    capabilities: Capabilities
+    chip: Chip | None
+
+
+@dataclass(frozen=True)
+class Site:
+    """`backend` is the device's own. `wanted` turns false when the caller closes the device.
+
+    `rollout` is the one that holds the claim on the model, if any.
+    """
+
+    name: str
+    client: AgentClient
+    backend: str
+    settings: DeviceSettings
+    home: Home
+    wanted: Wanted
+    rollout: str = ""
+    _probed: dict[str, Capabilities] = field(default_factory=dict, compare=False)
+
+    def capabilities(self, backend: str) -> Capabilities:
+        """A probe starts a worker, so one serves for the whole piece of work."""
+        if backend not in self._probed:
+            self._probed[backend] = self.client.probe(backend, self.settings)
+        return self._probed[backend]
+
+    def backend_for(self, header: ModelHeader, chosen: str | None) -> str:
+        if chosen is not None:
+            return backend_named(chosen)
+        return "litert" if header.format == "tflite" else self.backend
+
+    def targets_for(self, shipment: Shipment) -> list[str]:
+        if published := shipment.published_targets(self.backend, self.client.greeting.machine):
+            return published
+        options = shipment.options
+        targets = list(options.compile.targets) or [self.backend_for(shipment.model().header, options.backend)]
+        ascend.require_ascend(options.compile, [str(TARGETS[name].backend) for name in targets])
+        return targets
+
+    def preflight(self, shipment: Shipment, target: Target) -> Offer:
+        """Raise what is certain to fail before anything is compiled or sent."""
+        capabilities, chip = self.capabilities(str(target.backend)), None
+        if published := shipment.published_manifest(target):
+            require_honoured(published.options, capabilities)
+            return Offer(target.on(capabilities), capabilities, None)
+        if target.backend in ascend.BACKENDS and shipment.compiles:
+            chip = ascend.chip_of(self.client, capabilities, shipment.options.compile.soc, self.wanted)
+        target, run = target.on(capabilities), shipment.run_options(capabilities.run_options)
+        require_honoured(replace(run, tuner_file="asked") if shipment.options.tuner_file else run, capabilities)
+        # The compiler lowers the versions to the device's, so those are judged afterwards.
+        lenient = replace(capabilities, max_ir_version=None, max_opsets={}) if shipment.compiles else capabilities
+        if chip is None:
+            require_runnable(shipment.model().header, lenient)
+        return Offer(target, capabilities, chip)
+
+    def hardware_kind(self, capabilities: Capabilities) -> HardwareKind:
+        hardware = self.client.health().hardware
+        groups = hardware.cores if hardware else ()
+        return HardwareKind(
+            backend=capabilities.backend,
+            runtime=capabilities.runtime,
+            machine=capabilities.machine,
+            processor=" + ".join(dict.fromkeys(group.name for group in groups)),
+            cores=sum(len(group.cores) for group in groups),
+            features=tuple(sorted(capabilities.cpu_features)),
+            accelerator=capabilities.accelerator,
+        )
+
+    @contextmanager
+    def bench(self, purpose: str, on_progress: OnProgress) -> Iterator[Bench]:
+        """Wait for the device's lease, saying who holds it, and keep it for the block."""
+
+        def on_wait(state: LeaseState) -> None:
+            queue = f", with {state.ahead} more ahead" if state.ahead else ""
+            on_progress(Progress(f"waiting for {state.holder}, {state.purpose} for {state.held_s:.0f} s{queue}"))
+
+        with self.client.lab.held(this_user(), purpose, on_wait) as bench:
+            yield bench
+
+
+def this_user() -> str:
+    try:
+        return f"{getpass.getuser()}@{platform.node()}"
+    except (KeyError, OSError):  # A container's user may have no name.
+        return platform.node()
