@@ -46,7 +46,7 @@ class Fake:
         self._meet("answer")
         return DEPLOYED
 
-    def soak(self, seconds, earlier_faults):
+    def soak(self, seconds, previous_faults):
         self._meet("soak")
         return Soak(seconds, self.errors, self.errors, 0, 0, ())
 

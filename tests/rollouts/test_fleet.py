@@ -43,7 +43,7 @@ def test_four_devices_end_consistent_whatever_goes_wrong(home, monkeypatch, tmp_
         slower = slow(tmp_path / "slow" / "net.onnx")
         answer = deploy_json("push", slower, "--all", "--canary", 1, "--max-slowdown", 100, expect=1)
         canary, *rest = answer["rollout"]["steps"]
-        assert canary["latency"]["low"] > 2 and canary["latency"]["same_inputs"] and canary["new_version"] is None
+        assert canary["latency"]["low"] > 2 and canary["latency"]["same_inputs"] and canary["version"] is None
         assert [step["state"] for step in rest] == ["waiting"] * 3
         assert "slower than version 1" in answer["devices"][0]["error"]
 

@@ -43,7 +43,7 @@ class Member(Protocol):
 
     def push(self, max_slowdown_percent: float | None, note: Note) -> Deployment: ...
 
-    def soak(self, seconds: float, earlier_faults: Sequence[str]) -> Soak: ...
+    def soak(self, seconds: float, previous_faults: Sequence[str]) -> Soak: ...
 
     def restore(self, version: int | None, loaded: bool) -> None:
         """Return from this rollout's release to `version`, or to no model."""
@@ -136,30 +136,30 @@ class Conductor:
         if standing.ours:
             if not standing.current:
                 raise GateFailedError(f"version {standing.version} was switched to, and does not serve")
-            self._results[name] = replace(standing.current, previous_version=step.earlier_version, changed=True)
+            self._results[name] = replace(standing.current, previous_version=step.previous_version, changed=True)
             state = r.DONE if step.state == r.DONE else r.SOAKING
-            self._note(name, state=state, new_version=standing.version, check=standing.current.check, error=None)
+            self._note(name, state=state, version=standing.version, check=standing.current.check, error=None)
         elif standing.current:
             self._results[name] = standing.current
-            self._put(Step(name, state=r.UNCHANGED, earlier_version=standing.version, new_version=standing.version))
+            self._put(Step(name, state=r.UNCHANGED, previous_version=standing.version, version=standing.version))
         else:
-            self._put(Step(name, earlier_version=standing.version))
+            self._put(Step(name, previous_version=standing.version))
             member.preflight()
 
     def _push(self, stage: str, name: str) -> None:
         member, note = self._members[name], partial(self._note, name)
         standing = member.standing()
         if not standing.ours:
-            note(earlier_version=standing.version, earlier_loaded=standing.loaded, earlier_faults=standing.faults)
+            note(previous_version=standing.version, previous_loaded=standing.loaded, previous_faults=standing.faults)
         note(stage=stage, state=r.PUSHING, touched=True)
         result = member.push(self._options.max_slowdown_percent, note)
-        self._results[name] = replace(result, previous_version=self._steps[name].earlier_version, changed=True)
-        note(state=r.SOAKING if self._options.soak_s else r.DONE, new_version=result.version, check=result.check)
+        self._results[name] = replace(result, previous_version=self._steps[name].previous_version, changed=True)
+        note(state=r.SOAKING if self._options.soak_s else r.DONE, version=result.version, check=result.check)
 
     def _soak(self, name: str) -> None:
         if self._options.soak_s:
             try:
-                soak = self._members[name].soak(self._options.soak_s, self._steps[name].earlier_faults)
+                soak = self._members[name].soak(self._options.soak_s, self._steps[name].previous_faults)
             except UnreachableError as error:
                 # The new release may be the cause, so no other device may get it.
                 raise GateFailedError(f"the device went away during the soak: {error.message}") from error
@@ -174,8 +174,8 @@ class Conductor:
             member, step = self._members[name], self._steps[name]
             if member.standing().ours:
                 self._note(name, state=r.RETURNING)
-                member.restore(step.earlier_version, step.earlier_loaded)
-            elif step.state == r.FAILED and step.new_version is None:
+                member.restore(step.previous_version, step.previous_loaded)
+            elif step.state == r.FAILED and step.version is None:
                 return self._note(name, touched=False)
             return self._note(name, state=r.RETURNED, touched=False, error=first_errors[name])
 

@@ -81,15 +81,15 @@ def until_clear(batches: Iterable[Batch], bound: float, same_inputs: bool) -> La
         ratio = paired_ratio(taken)
         if not ratio.low <= bound < ratio.high:
             break
-    earlier_ms, new_ms = (median(median(b.latency_ns) for b in taken if b.subject == one) / 1e6 for one in (0, 1))
-    return Latency(earlier_ms, new_ms, ratio.value, ratio.low, ratio.high, len(taken) // 2, same_inputs)
+    previous_ms, new_ms = (median(median(b.latency_ns) for b in taken if b.subject == one) / 1e6 for one in (0, 1))
+    return Latency(previous_ms, new_ms, ratio.value, ratio.low, ratio.high, len(taken) // 2, same_inputs)
 
 
 def soak(
-    health: Callable[[], Health], model: str, seconds: float, earlier_faults: Sequence[str], on_progress: OnProgress
+    health: Callable[[], Health], model: str, seconds: float, previous_faults: Sequence[str], on_progress: OnProgress
 ) -> Soak:
     """Watch the release that serves for `seconds`, or until something is wrong."""
-    began, known = time.monotonic(), set(map(_kind_of, earlier_faults))
+    began, known = time.monotonic(), set(map(_kind_of, previous_faults))
     while True:
         now, elapsed_s = health(), time.monotonic() - began
         status = next(status for status in now.models if status.name == model)

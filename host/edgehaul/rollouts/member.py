@@ -64,7 +64,7 @@ class DeviceMember:
         self._tell(Progress(f"serving version {result.version}"))
         return result
 
-    def soak(self, seconds: float, earlier_faults: Sequence[str]) -> Soak:
+    def soak(self, seconds: float, previous_faults: Sequence[str]) -> Soak:
         assert self._held
         site, claim = self._held
 
@@ -72,7 +72,7 @@ class DeviceMember:
             claim.require()  # An agent that has started anew counts from zero, and would hide what happened.
             return site.client.health()
 
-        return gates.soak(health, self._shipment.name, seconds, earlier_faults, self._tell)
+        return gates.soak(health, self._shipment.name, seconds, previous_faults, self._tell)
 
     def restore(self, version: int | None, loaded: bool) -> None:
         client, name = self._site().client, self._shipment.name

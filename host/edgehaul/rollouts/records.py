@@ -17,7 +17,7 @@ PREFLIGHT, CANARY = "preflight", "canary"
 class Latency:
     """`ratio` is the new release's time over the earlier one's; `low` and `high` bound it with 95% confidence."""
 
-    earlier_ms: float
+    previous_ms: float
     new_ms: float
     ratio: float
     low: float
@@ -27,7 +27,7 @@ class Latency:
 
     def __str__(self) -> str:
         change, low, high = (f"{ratio - 1:+.1%}" for ratio in (self.ratio, self.low, self.high))
-        return f"{self.earlier_ms:.3g} ms to {self.new_ms:.3g} ms, {change} (95%: {low} to {high})"
+        return f"{self.previous_ms:.3g} ms to {self.new_ms:.3g} ms, {change} (95%: {low} to {high})"
 
 
 @dataclass(frozen=True)
@@ -52,17 +52,17 @@ class Step:
     """One device's part. `stage` is preflight, canary or "batch N"; `notes` say what a gate could not judge.
 
     `touched` is set from just before a push until the device is known not to serve it.
-    `earlier_faults` are those that its health showed before.
+    `previous_faults` are those that its health showed before.
     """
 
     device: str
     stage: str = PREFLIGHT
     state: str = WAITING
     touched: bool = False
-    earlier_version: int | None = None
-    earlier_loaded: bool = True
-    earlier_faults: tuple[str, ...] = ()
-    new_version: int | None = None
+    previous_version: int | None = None
+    previous_loaded: bool = True
+    previous_faults: tuple[str, ...] = ()
+    version: int | None = None
     check: str | None = None
     latency: Latency | None = None
     soak: Soak | None = None
@@ -78,7 +78,7 @@ class Rollout:
     model: str
     file: str
     digest: str
-    who: str
+    started_by: str
     started_unix_s: float
     options: RolloutOptions
     state: str = RUNNING

@@ -16,18 +16,18 @@ def show_rollouts(rollouts: Sequence[Rollout]) -> None:
     if not rollouts:
         terminal.say("No rollouts yet. `deploy push FILE --group G --canary 1` makes one.")
         return
-    rows = [(one.id, one.model, one.state, _counts(one), _when(one.started_unix_s), one.who) for one in rollouts]
+    rows = [(one.id, one.model, one.state, _counts(one), _when(one.started_unix_s), one.started_by) for one in rollouts]
     terminal.table(("ID", "MODEL", "STATE", "DEVICES", "STARTED", "BY"), rows)
 
 
 def show_rollout(rollout: Rollout) -> None:
     style = _STYLES.get(rollout.state, "bold red")
     terminal.say(f"Rollout {rollout.id} of {rollout.model} is {rollout.state}: {_counts(rollout)}", style)
-    terminal.say(f"  {rollout.file} ({rollout.digest[:12]}), by {rollout.who}, {_when(rollout.started_unix_s)}")
+    terminal.say(f"  {rollout.file} ({rollout.digest[:12]}), by {rollout.started_by}, {_when(rollout.started_unix_s)}")
     if rollout.reason:
         terminal.say(f"  because {rollout.reason}", "red")
     rows = [
-        (step.device, step.stage, step.state, step.earlier_version, step.new_version, step.check, _figures(step))
+        (step.device, step.stage, step.state, step.previous_version, step.version, step.check, _figures(step))
         for step in rollout.steps
     ]
     terminal.table(("DEVICE", "STAGE", "STATE", "FROM", "TO", "CHECK", "GATES"), rows)
