@@ -18,7 +18,7 @@ from quantization import cpu_time_s, on_one_thread
 
 import edgehaul
 from edgehaul.cli.views.tuning import show_tuning
-from edgehaul.tuning.options import TuneOptions
+from edgehaul.releasing.tune_options import TuneOptions
 from edgehaul_core.comparison import Tolerance, compare
 
 ROUNDS, SCALE = 15, 3

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, Unpack
 
 from edgehaul import samples
+from edgehaul.deploying.deployment import Deployment, deployment_of
 from edgehaul.fleet.status import DeviceStatus, read_status
 from edgehaul.inventory import DeviceConfig, Inventory
 from edgehaul.names import backend_named
+from edgehaul.paths import StrPath, optional_path
 from edgehaul.progress import OnProgress, silent
 from edgehaul.reaching.client import AgentClient, Outputs
 from edgehaul.reaching.forward import forwarding
@@ -18,8 +20,8 @@ from edgehaul.reaching.link import Reach
 from edgehaul.reaching.prompts import Prompts
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul.state.home import Home
-from edgehaul_core.errors import AccessDeniedError, InvalidInputError, UsageError
-from edgehaul_core.manifest import RunOptions, require_model_name
+from edgehaul_core.errors import InvalidInputError, UsageError
+from edgehaul_core.manifest import require_model_name
 from edgehaul_core.reports import Description, Following, History, LogLine, ModelStatus
 from edgehaul_core.tensors import TensorSpec
 
@@ -28,19 +30,15 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from edgehaul.compiling import CompileOptions
-    from edgehaul.compiling.ascend.tool import Chip, Wanted
-    from edgehaul.compiling.targets import Target
-    from edgehaul.deploying.push import Deployment
     from edgehaul.doctor import Diagnosis
     from edgehaul.kernels.report import KernelReport
     from edgehaul.profiling.divergence import Divergence
     from edgehaul.profiling.options import ProfileOptions
     from edgehaul.profiling.session import Session
     from edgehaul.provisioning.installer import Installed
-    from edgehaul.releasing.options import PushOptions, StrPath
-    from edgehaul.releasing.shipment import Shipment
+    from edgehaul.releasing.keywords import PushKeywords
     from edgehaul.releasing.site import Site
-    from edgehaul.tuning.options import TuneOptions
+    from edgehaul.releasing.tune_options import TuneOptions
     from edgehaul.tuning.report import Tuning
 
 _MAX_NUMBER = 2**32 - 1
@@ -56,10 +54,16 @@ def connect(name: str, *, start: bool = True, prompts: Prompts | None = None) ->
     return Device(Inventory(home.devices).get(name), home, start=start, prompts=prompts)
 
 
-class Device:
-    """A context manager that threads may share. It connects on first use, and again after a failure.
+def reach_of(device: Device) -> Reach:
+    """For the host's own work on a device that has no method of its own, such as one shipment for many."""
+    return device._reach
 
-    Every method raises a subclass of EdgehaulError for an expected failure.
+
+class Device:
+    """A context manager that threads may share. `connect` makes one; the constructor is not public.
+
+    It connects on first use, and again after a failure. Every method raises a subclass of EdgehaulError for an
+    expected failure.
     """
 
     def __init__(self, config: DeviceConfig, home: Home, *, start: bool = True, prompts: Prompts | None = None) -> None:
@@ -67,7 +71,6 @@ class Device:
         self._config = config
         self._reach = Reach(config, home, prompts or Prompts(), start=start)
         self._known_inputs: dict[str, tuple[TensorSpec, ...]] = {}
-        self._closings = 0
 
     def __enter__(self) -> Self:
         return self
@@ -77,74 +80,15 @@ class Device:
 
     def close(self) -> None:
         """Drop the connection, which cancels calls in progress. The agent goes on serving."""
-        self._closings += 1
         self._reach.close()
 
-    def push(
-        self,
-        model: StrPath,
-        *,
-        name: str | None = None,
-        backend: str | None = None,
-        params: StrPath | None = None,
-        inputs: Samples | None = None,
-        expected: Samples | None = None,
-        source: StrPath | None = None,
-        tolerance: float | None = None,
-        images: ImageOptions = PLAIN_IMAGES,
-        compile: bool | CompileOptions = True,
-        check: bool = True,
-        tune: bool | TuneOptions = False,
-        threads: int | None = None,
-        fp16: bool | None = None,
-        fast_math: bool | None = None,
-        tuner: str | None = None,
-        tuner_file: StrPath | None = None,
-        run_timeout_s: float | None = None,
-        load_timeout_s: float | None = None,
-        bwlimit: float | None = None,
-        keys: Sequence[StrPath] = (),
-        plain_http: bool = False,
-        authority: StrPath | None = None,
-        on_progress: OnProgress = silent,
-    ) -> Deployment:
-        """Make `model` serve under `name` (its file's stem), or raise with the old release still serving.
+    def push(self, model: StrPath, *, on_progress: OnProgress = silent, **keywords: Unpack[PushKeywords]) -> Deployment:
+        """Make `model` serve, checked on the device; or raise with the old release still serving."""
+        from edgehaul.deploying.push import push, shipment_of
+        from edgehaul.releasing.keywords import from_keywords
 
-        The device runs `inputs` (generated samples), and its outputs must match `expected` (those of `source`,
-        or of the model itself, on this host) within the relative `tolerance` (that of the model's precision).
-        The defaults are in brackets. `check=False` skips that, and may replace a release that was checked.
-        The run options, from `threads` on, are stored in the release; a back end refuses those it cannot honour.
-        With `tune`, what serves is the variant that `Device.tune` finds. A tuned file brings its own run options,
-        samples and tolerance, which those given here override.
-        `bwlimit` caps the bytes per second sent to the device, and is no part of the release.
-
-        An `oci://` address as `model` is the tag's latest release, which one of the public `keys` (this host's) must
-        have signed. `authority` vouches for its registry. Options that would change the release are refused.
-        """
-        from edgehaul.compiling import CompileOptions
-        from edgehaul.releasing.options import PushOptions, RegistryAccess
-        from edgehaul.releasing.shipment import shipment_of
-        from edgehaul.tuning.options import TuneOptions
-
-        options = PushOptions(
-            name=name,
-            backend=backend,
-            params=params,
-            inputs=inputs,
-            expected=expected,
-            source=source,
-            tolerance=tolerance,
-            images=images,
-            compile=CompileOptions() if isinstance(compile, bool) else compile.validated(),
-            as_is=compile is False,
-            check=check,
-            run=RunOptions(run_timeout_s, load_timeout_s, threads, fp16, fast_math, tuner),
-            tuner_file=tuner_file,
-            tune=TuneOptions() if tune is True else tune or None,
-            bwlimit=bwlimit,
-        )
-        with shipment_of(model, options, RegistryAccess(keys, plain_http, authority), self._reach.home) as shipment:
-            return self._deliver(shipment, on_progress)
+        with shipment_of(model, from_keywords(keywords), self._reach.home) as shipment:
+            return push(self._site(), shipment, on_progress)
 
     def tune(
         self,
@@ -160,19 +104,12 @@ class Device:
         on_progress: OnProgress = silent,
     ) -> Tuning:
         """Write to `output` the variant of `model` that is fastest here within the budget. Nothing is deployed."""
-        from edgehaul.releasing.options import PushOptions
-        from edgehaul.tuning.options import TuneOptions
+        from edgehaul.releasing.keywords import from_keywords
+        from edgehaul.releasing.shipment import Shipment
         from edgehaul.tuning.tuner import tune
 
-        asked = PushOptions(
-            backend=backend,
-            params=params,
-            inputs=inputs,
-            images=images,
-            run=RunOptions(threads=threads),
-            tune=options or TuneOptions(),
-        )
-        with self._shipment(model, asked) as shipment:
+        given = {"inputs": inputs, "backend": backend, "params": params, "images": images, "threads": threads}
+        with Shipment(model, from_keywords(given | {"tune": options or True}), self._reach.home) as shipment:
             return tune(self._site(), shipment, Path(output), on_progress)
 
     def run(
@@ -197,12 +134,11 @@ class Device:
         """Set the device, load `model`, describe it and reset, in a worker of its own. Nothing is kept."""
         from edgehaul.compiling.formats.source import opened
         from edgehaul.deploying.push import inspect_on
-        from edgehaul.releasing.options import optional_path
 
         with opened(Path(model), optional_path(params)) as source:
             return inspect_on(self._site(), source.path, backend)
 
-    def kernels(self, model: StrPath | None = None, backend: str | None = None) -> KernelReport:
+    def kernels(self, model: StrPath | None = None, *, backend: str | None = None) -> KernelReport:
         """The kernels of the device's runtime, or those that `model` needs and lacks. The model is not sent."""
         from edgehaul.kernels.report import device_kernels
 
@@ -231,20 +167,11 @@ class Device:
         on_progress: OnProgress = silent,
     ) -> Divergence:
         """Where this device's numbers first leave the source's, for a deployed model or a file."""
-        from edgehaul.compiling import CompileOptions
         from edgehaul.profiling.divergence import compare_layers
-        from edgehaul.releasing.options import PushOptions
+        from edgehaul.releasing.keywords import from_keywords
 
-        options = PushOptions(
-            backend=backend,
-            inputs=inputs,
-            source=source,
-            tolerance=tolerance,
-            images=images,
-            compile=CompileOptions() if isinstance(compile, bool) else compile.validated(),
-            as_is=compile is False,
-        )
-        return compare_layers(self._site(), model, options, on_progress)
+        given = {"source": source, "inputs": inputs, "backend": backend, "tolerance": tolerance, "images": images}
+        return compare_layers(self._site(), model, from_keywords(given | {"compile": compile}), on_progress)
 
     def models(self) -> list[ModelStatus]:
         return self._client.models()
@@ -260,11 +187,9 @@ class Device:
 
     def rollback(self, name: str, *, to: int | None = None) -> Deployment:
         """Check and serve version `to`, or the release that served before. Repeated, it goes further back."""
-        from edgehaul.deploying.push import Deployment
-
         if to is not None and not 0 < to <= _MAX_NUMBER:
             raise UsageError(f"{to} is not a version", hint="Versions count from 1.")
-        return Deployment.of(self._client_for(name).rollback(name, to))
+        return deployment_of(self._client_for(name).rollback(name, to))
 
     def follow(
         self,
@@ -273,27 +198,30 @@ class Device:
         keys: Sequence[StrPath] = (),
         interval_s: float = 60.0,
         plain_http: bool = False,
-        authority: StrPath | None = None,
+        registry_ca: StrPath | None = None,
         username: str | None = None,
         password: str | None = None,
     ) -> Following:
         """Have the device track the tag at `address`, with no further need of this host.
 
-        It takes only what one of the public `keys` (this host's) has signed. `authority` is a PEM file that vouches
+        It takes only what one of the public `keys` (this host's) has signed. `registry_ca` is a PEM file that vouches
         for the registry. The defaults are in brackets; the login is by default the user's Docker login.
         """
-        from edgehaul.publishing.following import follow
+        from edgehaul.publishing.following import follow, subscription_for
 
-        return follow(
-            self._site(),
+        subscription = subscription_for(
+            self._reach.home,
             address,
             keys=keys,
             interval_s=interval_s,
             plain_http=plain_http,
-            authority=authority,
+            registry_ca=registry_ca,
             username=username,
             password=password,
+            backend=self._config.backend,
+            settings=self._config.settings,
         )
+        return follow(self._client, subscription)
 
     def unfollow(self, address: str | None = None) -> list[Following]:
         """Stop tracking that tag, or all, and return what was stopped. Models go on serving."""
@@ -364,61 +292,19 @@ class Device:
 
         return installer.uninstall(self._reach)
 
-    def renew(self, *, take_over: bool = False) -> str | None:
+    def renew_access(self, *, take_over: bool = False) -> str | None:
         """Over SSH, certify the device anew and set its ports as its file says. Returns its direct address, if any.
 
         `take_over` replaces another host's authority, which locks that host out of the direct port.
         """
-        from edgehaul.provisioning.ports import Ports, configure_ports
+        from edgehaul.provisioning.ports import renew_access
 
-        self._reach.drop_link()
-        ports = Ports() if self._config.is_local else configure_ports(self._reach, discover=False, take_over=take_over)
-        if ports.reason:
-            raise AccessDeniedError(f"the direct port does not work: {ports.reason}", hint="SSH still reaches it.")
-        return ports.address
-
-    def _pass_on_revocations(self) -> None:
-        from edgehaul.access.authority import Authority
-
-        self._client.revoke(Authority(self._reach.home).revoked_serials())
-
-    def _shipment(self, model: StrPath, options: PushOptions) -> Shipment:
-        from edgehaul.releasing.shipment import Shipment
-
-        return Shipment(model, options, self._reach.home)
-
-    def _deliver(self, shipment: Shipment, on_progress: OnProgress) -> Deployment:
-        from edgehaul.deploying.push import push
-
-        return push(self._site(), shipment, on_progress)
+        return renew_access(self._reach, take_over=take_over)
 
     def _site(self) -> Site:
         from edgehaul.releasing.site import Site
 
-        config = self._config
-        return Site(self.name, self._client, config.backend, config.settings, self._reach.home, self._until_closed())
-
-    def _chip(self, options: CompileOptions) -> Chip:
-        from edgehaul.releasing import ascend
-
-        backend = options.targets[0] if options.targets else self._config.backend
-        if backend not in ascend.BACKENDS:
-            raise UsageError(f"{self.name} has the {backend} back end, which runs no .om", hint="Give --soc instead.")
-        capabilities = self._client.probe(backend, self._config.settings)
-        return ascend.chip_of(self._client, capabilities, options.soc, self._until_closed())
-
-    def _until_closed(self) -> Wanted:
-        """For work on this host, which dropping the connection would not cancel."""
-        closings = self._closings
-        return lambda: self._closings == closings
-
-    def _first_target(self, options: CompileOptions) -> tuple[Target, tuple[str, ...]]:
-        from edgehaul.releasing.preference import first_that_works
-
-        return first_that_works(
-            options.targets or [self._config.backend],
-            lambda target: target.on(self._client.probe(str(target.backend), self._config.settings)),
-        )
+        return Site.of(self._reach)
 
     def _backend(self, chosen: str | None) -> str:
         return self._config.backend if chosen is None else backend_named(chosen)

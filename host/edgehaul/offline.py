@@ -13,10 +13,10 @@ from edgehaul.compiling.compiler import SUFFIXES, compile_model, require_output
 from edgehaul.compiling.formats.source import opened
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.job import Job
-from edgehaul.compiling.targets import common_to
-from edgehaul.device import Device
-from edgehaul.releasing import ascend
-from edgehaul.releasing.options import StrPath, optional_path
+from edgehaul.compiling.targets import TARGETS, common_to
+from edgehaul.device import Device, reach_of
+from edgehaul.paths import StrPath, optional_path
+from edgehaul.releasing.site import Site
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
@@ -48,18 +48,19 @@ def compile(
     """
     options = (options or CompileOptions()).validated()
     if Path(output).suffix.lower() == ".om":
-        if record_tailoring_info or set(options.targets) - set(ascend.BACKENDS):
+        if record_tailoring_info or not all(TARGETS[name].runs_om for name in options.targets):
             raise UsageError("an .om is for Ascend alone", hint="Leave out --target and --record-tailoring-info.")
         with opened(Path(model), optional_path(params)) as source:
             require_output(Path(output), (source.path, *source.originals), [".om"])
-            chip = device._chip(options) if device else chip_without_device(options.soc)
+            chip = Site.of(reach_of(device)).chip(options) if device else chip_without_device(options.soc)
             work = OmJob.prepare(source.path, options, inputs=inputs, tolerance=tolerance, images=images)
             require_output(Path(output), work.job.data_files.values(), [".om"])
             report = compile_om(work, chip, Path(output), Cache.of(Home.from_environment()))
         return replace(report, warnings=(*source.warnings, *report.warnings))
     if options.atc_flags:
         raise UsageError(f"{', '.join(options.atc_flags)} is for atc", hint="End the output's name in .om.")
-    target, passed_over = device._first_target(options) if device else (common_to(options.targets), ())
+    site = Site.of(reach_of(device)) if device else None
+    target, passed_over = site.first_target(options) if site else (common_to(options.targets), ())
     goal = Goal(options, target)
     report = _write(model, output, goal, inputs, tolerance, images, params, record_tailoring_info)
     return replace(report, warnings=(*passed_over, *report.warnings))

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from edgehaul import InvalidInputError, TensorSpec
+from edgehaul import InvalidInputError
 from edgehaul_core.errors import BackendError
 from edgehaul_core.headers import read_header
+from edgehaul_core.tensors import TensorSpec
 from support.ascend import install_stand_in
 from support.board import Board, has_ended, wait_until
 from support.om_files import OUTPUT, write_om

@@ -29,12 +29,15 @@ def test_a_bad_rate_is_refused(text):
 @pytest.mark.parametrize("rate", [0, 1023, -1, math.nan, math.inf, "2M"])
 def test_the_api_refuses_a_bad_limit(rate):
     with pytest.raises(UsageError, match="bwlimit"):
-        PushOptions(bwlimit=rate)
+        PushOptions(bwlimit_bytes_per_s=rate)
 
 
 def test_the_limit_is_no_part_of_the_identity(old):
     home = Home.from_environment()
-    with Shipment(old, PushOptions(), home) as free, Shipment(old, PushOptions(bwlimit=KIB), home) as limited:
+    with (
+        Shipment(old, PushOptions(), home) as free,
+        Shipment(old, PushOptions(bwlimit_bytes_per_s=KIB), home) as limited,
+    ):
         assert free.identity("cpu") == limited.identity("cpu")
 
 
@@ -42,7 +45,7 @@ def test_every_way_to_push_hands_the_limit_to_its_shipment(home, old, monkeypatc
     limits = []
 
     def note_and_stop(shipment):
-        limits.append(shipment.options.bwlimit)
+        limits.append(shipment.options.bwlimit_bytes_per_s)
         raise SystemExit
 
     monkeypatch.setattr(Shipment, "__enter__", note_and_stop)
@@ -57,7 +60,7 @@ def test_every_way_to_push_hands_the_limit_to_its_shipment(home, old, monkeypatc
         CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
     with edgehaul.connect("local") as device:
         with pytest.raises(SystemExit):
-            device.push(old, bwlimit=5 * KIB)
+            device.push(old, bwlimit_bytes_per_s=5 * KIB)
         with pytest.raises(SystemExit):
-            edgehaul.roll_out([device], old, push=PushOptions(bwlimit=6 * KIB))
+            edgehaul.roll_out([device], old, bwlimit_bytes_per_s=6 * KIB)
     assert limits == [count * KIB for count in range(1, 7)]

@@ -42,8 +42,9 @@ def modules_after(*commands):
 def test_help_and_management_load_no_heavy_library(board, old):
     board.push(old, compile=False)
     managing = ["list", "status", *(f"{c} -d board" for c in ("describe net", "history net", "logs", "unload net"))]
+    managing.append("rollback net --to 1 -d board")
     helps = [f"{name} --help" for name in COMMANDS if name not in ("profile", "sessions")]
-    with_numpy = ["profile --help", "sessions --help", "rollback net --to 1 -d board"]
+    with_numpy = ["profile --help", "sessions --help"]
     loaded = modules_after("--help", "--version", *managing, *helps, *with_numpy)
 
     assert not loaded["--version"] & {"grpc", "rich", "edgehaul.cli.commands"}

@@ -5,10 +5,10 @@ import numpy as np
 import onnx
 import pytest
 
-import edgehaul
 from edgehaul import CheckFailedError, InvalidInputError, NotFoundError, UnsupportedModelError
 from edgehaul.compiling import passes
 from edgehaul_core.errors import UsageError, VersionMismatchError
+from edgehaul_core.tensors import TensorSpec
 from support import models
 from support.board import Board
 from support.models import X
@@ -147,7 +147,7 @@ def test_inspecting_on_a_device_runs_the_life_cycle_once_and_disturbs_nothing(bo
     board.push(old)
     before = board.models(), board.blobs()
     description = board.inspect(save("g (int32[k] a) => (int32[k] b) { b = Neg(a) }"))
-    assert description.outputs == (edgehaul.TensorSpec("b", "int32", ("k",)),)
+    assert description.outputs == (TensorSpec("b", "int32", ("k",)),)
     steps = [line.text.split(": ")[1].split()[0] for line in board.logs("(inspect)")]
     assert steps == ["set", "loaded", "reset"]
     assert (board.models(), board.blobs(), len(board.agent.children())) == (*before, 1)

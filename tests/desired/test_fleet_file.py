@@ -8,9 +8,9 @@ from edgehaul.compiling import CompileOptions
 from edgehaul.desired.fleet_file import entry_readers, read_fleet_file
 from edgehaul.inventory import Inventory
 from edgehaul.releasing.options import PushOptions
+from edgehaul.releasing.tune_options import TuneOptions
 from edgehaul.rollouts.options import RolloutOptions
 from edgehaul.samples import ImageOptions
-from edgehaul.tuning.options import TuneOptions
 from edgehaul_core.errors import ConfigError
 from edgehaul_core.manifest import RunOptions
 

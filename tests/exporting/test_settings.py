@@ -32,7 +32,7 @@ def config_of(folder, text):
         (URL + "metrics_interval_s = 240", "120"),
         (URL + 'address = "h:7443"', "SSH target"),
         ('metrics_url = "http://h/write"\nmetrics_authorization_file = "token"', "plain text"),
-        ('metrics_authority_file = "ca.pem"', "need a `metrics_url`"),
+        ('metrics_ca = "ca.pem"', "need a `metrics_url`"),
         ('metrics = "no"', "true or false"),
     ],
 )

@@ -68,7 +68,7 @@ def test_a_bundle_carries_what_a_protected_receiver_needs(tmp_path, monkeypatch)
     (tmp_path / "token").write_text("Bearer s3cret\n")
     authority, url = self_signed(tmp_path)[0], "https://127.0.0.1/write"
     words = ["agent", "bundle", "-o", "out.tar.gz", "--metrics-url", url, "--metrics-interval", "30", "-g", "a"]
-    words += ["-g", "b", "--metrics-authorization-file", "token", "--metrics-authority-file"]
+    words += ["-g", "b", "--metrics-authorization-file", "token", "--metrics-ca"]
     assert CliRunner().invoke(app, [*words, "token"]).exit_code and not (tmp_path / "out.tar.gz").exists()
     done = CliRunner().invoke(app, [*words, str(authority)])
     assert done.exit_code == 0 and "s3cret" not in done.output

@@ -12,7 +12,6 @@ import pytest
 
 import edgehaul
 from edgehaul.publishing.signing import signing_key
-from edgehaul.releasing.options import PushOptions
 from edgehaul.state.home import Home
 from edgehaul_core.errors import ConfigError, NotFoundError, UsageError
 from edgehaul_core.registry.address import Address, Login
@@ -63,7 +62,7 @@ def _offer_good_and_bad(board, registry, old, new, folder):
     tag = registry.address()
 
     def publish(model, address=tag, **options):
-        return edgehaul.publish(model, address, PushOptions(**options), plain_http=True)
+        return edgehaul.publish(model, address, plain_http=True, **options)
 
     def manifest_of(address):
         with Repository(Address.parse(address), Login(plain_http=True)) as repository:
@@ -88,7 +87,7 @@ def _offer_good_and_bad(board, registry, old, new, folder):
     assert board.history("net").active.pushed_by.endswith(tag)
 
     five = models.scaling(folder / "five/net.onnx", 5)
-    publish(five, inputs=[{"x": X}], expected=[{"y": X * 6}], as_is=True)
+    publish(five, inputs=[{"x": X}], expected=[{"y": X * 6}], compile=False)
     keeps_serving("failed", "cpu: ")
     polls(board)
     assert board.log_text().count("not switching") == 1
@@ -169,7 +168,7 @@ def test_a_tag_keeps_its_model_its_key_and_its_floor(board, registry, tag, old, 
         assert f"'net' follows {tag} already" in board.follow(rival, **FAST).detail
         board.unfollow(rival)
 
-        edgehaul.publish(new, rival + "2", PushOptions(name="other"))
+        edgehaul.publish(new, rival + "2", name="other")
         with registry.repository(rival + "2") as renamed:
             repository.put_manifest(renamed.manifest())
     reaches(board, "refused", "now holds the model 'other'")

@@ -19,7 +19,7 @@ from edgehaul_core.reports import Capabilities
 
 
 def publish(model, tag, percent=100):
-    return edgehaul.publish(model, tag, edgehaul.PushOptions(as_is=True, check=False), percent=percent)
+    return edgehaul.publish(model, tag, compile=False, check=False, percent=percent)
 
 
 class Follower:

@@ -3,7 +3,6 @@
 import pytest
 
 import edgehaul
-from edgehaul.releasing.options import PushOptions
 from edgehaul_agent.following import schedule
 from support import models
 from support.board import wait_until
@@ -36,7 +35,7 @@ def test_a_stop_breaks_a_download_off_and_the_next_start_resumes_it(board, relay
 def test_a_failure_is_remembered_and_damage_is_repaired(board, tag, old, new):
     edgehaul.publish(old, tag)
     board.follow(tag, **FAST)
-    edgehaul.publish(new, tag, PushOptions(inputs=[{"x": X}], expected=[{"y": X}], as_is=True))
+    edgehaul.publish(new, tag, inputs=[{"x": X}], expected=[{"y": X}], compile=False)
     reaches(board, "failed")
 
     blob = board.store / "blobs" / board.history("net").active.manifest.model_files[0].digest

@@ -38,7 +38,7 @@ def test_key_files_survive_windows(tmp_path, encoding):
     with pytest.raises(errors.ConfigError, match="not a PEM private key"):
         signing_key(Home.from_environment(), public)
     with pytest.raises(errors.ConfigError, match="no certificate"):
-        login_for(Address("a.invalid", "net", "v1"), authority=public)
+        login_for(Address("a.invalid", "net", "v1"), registry_ca=public)
 
 
 def test_logins_come_from_dockers_configuration(tmp_path, monkeypatch):

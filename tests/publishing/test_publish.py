@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import edgehaul
-from edgehaul import CompileOptions, PushOptions
+from edgehaul import CompileOptions
 from edgehaul_core import errors
 from edgehaul_core.registry.artifact import EDITION_TYPE, SIGNATURE, read_edition, write_edition
 from edgehaul_core.registry.choice import variants_for
@@ -48,7 +48,7 @@ def test_a_release_is_a_standard_artifact_and_is_uploaded_once(address, old, rea
     shown = deploy("publish", old, address, "--target", "arm,x86", "--threads", 1).stdout
     assert "is published for all followers" in shown and "uploaded 0 B, and skipped" in shown
     assert read(address).latest.variants == variants
-    assert read(address).latest.number > first["number"]
+    assert read(address).latest.number > first["edition"]
 
 
 def test_a_stage_keeps_what_all_followers_had(address, old, new, tmp_path, read):
@@ -57,13 +57,13 @@ def test_a_stage_keeps_what_all_followers_had(address, old, new, tmp_path, read)
     edgehaul.publish(models.scaling(tmp_path / "net.onnx", 9), address, percent=20)
     staged = edgehaul.publish(new, address, percent=20)
     assert (staged.percent, staged.stable_digest) == (20, common.digest)
-    numbers = [staged.number]
+    numbers = [staged.edition]
     for percent, stable in ((50, common.digest), (0, common.digest), (100, None)):
         result = edgehaul.promote(address, percent=percent)
         assert (result.percent, result.digest, result.stable_digest) == (percent, staged.digest, stable)
-        numbers.append(result.number)
+        numbers.append(result.edition)
     assert numbers == sorted(set(numbers))
-    assert read(address).latest.number == staged.number
+    assert read(address).latest.number == staged.edition
     assert "no stage to narrow" in deploy("promote", address, "--percent", 0, expect=2).stderr
 
     production = address.replace(":stable", ":production")
@@ -72,8 +72,8 @@ def test_a_stage_keeps_what_all_followers_had(address, old, new, tmp_path, read)
     assert (copied["address"], copied["uploaded_bytes"]) == (production, 0)
     assert (copied["digest"], copied["stable_digest"]) == (staged.digest, common.digest)
     for percent in (50, 100):
-        assert edgehaul.promote(address, to="production", percent=percent).number > copied["number"]
-        assert read(production).latest.number == copied["number"]
+        assert edgehaul.promote(address, to="production", percent=percent).edition > copied["edition"]
+        assert read(production).latest.number == copied["edition"]
 
 
 def test_only_what_verifies_is_signed(address, old, new, other_key, tmp_path, read):
@@ -84,7 +84,7 @@ def test_only_what_verifies_is_signed(address, old, new, other_key, tmp_path, re
         with pytest.raises(errors.SignatureError, match="no trusted key"):
             edgehaul.promote(address, to=to)
     (tmp_path / "theirs.pem").write_text(edgehaul.public_key(other_key))
-    assert edgehaul.promote(address, keys=[tmp_path / "theirs.pem"]).key != theirs.key
+    assert edgehaul.promote(address, keys=[tmp_path / "theirs.pem"]).fingerprint != theirs.fingerprint
     assert edgehaul.publish(new, address, percent=20).stable_digest == theirs.digest
 
 
@@ -94,7 +94,7 @@ def test_another_keys_tag_is_replaced_with_a_warning_and_lends_no_number(registr
     with registry.repository(address) as repository:
         write_edition(repository, replace(read(address), number=planted), other_key.read_text())
     taken = deploy_json("publish", old, address)
-    assert read(address).number == taken["number"] < planted
+    assert read(address).number == taken["edition"] < planted
     assert "publish again with that --signing-key" in taken["warnings"][0]
 
 
@@ -104,7 +104,7 @@ def test_the_host_remembers_what_it_signed(registry, address, old, new, monkeypa
         first = repository.manifest()
         with monkeypatch.context() as ahead:
             ahead.setattr(time, "time_ns", lambda: 2**62)
-            highest = edgehaul.publish(new, address).number
+            highest = edgehaul.publish(new, address).edition
         repository.put_manifest(first)
     for attempt in (
         lambda: edgehaul.promote(address),
@@ -114,7 +114,7 @@ def test_the_host_remembers_what_it_signed(registry, address, old, new, monkeypa
         with pytest.raises(errors.SignatureError, match="a replay"):
             attempt()
     mended = edgehaul.publish(new, address)
-    assert mended.number == highest + 1 and "a replay" in mended.warnings[0]
+    assert mended.edition == highest + 1 and "a replay" in mended.warnings[0]
 
 
 def test_a_changed_or_foreign_artifact_is_refused(registry, address, old, read):
@@ -137,7 +137,7 @@ def test_a_changed_or_foreign_artifact_is_refused(registry, address, old, read):
         stored.write_bytes(forged)
         with pytest.raises(errors.SignatureError, match="not the one that was signed"):
             read(address)
-        assert edgehaul.publish(old, address).number == read(address).number
+        assert edgehaul.publish(old, address).edition == read(address).number
 
         image = good["config"] | {"mediaType": "application/vnd.oci.image.config.v1+json"}
         repository.put_manifest(json.dumps(good | {"config": image}).encode())
@@ -149,15 +149,15 @@ def test_a_changed_or_foreign_artifact_is_refused(registry, address, old, read):
 
 
 def test_a_refusal_leaves_the_tag_as_it_was(address, old, read, tmp_path):
-    number = edgehaul.publish(old, address).number
+    number = edgehaul.publish(old, address).edition
     for options, words in (
-        (PushOptions(name="other"), "holds the model 'net'"),
-        (PushOptions(backend="litert"), r"litert runs no \.onnx"),
-        (PushOptions(compile=CompileOptions(soc="Ascend310B4")), "--soc is for Ascend"),
-        (PushOptions(compile=CompileOptions(targets=["ascend"])), "atc"),
+        ({"name": "other"}, "holds the model 'net'"),
+        ({"backend": "litert"}, r"litert runs no \.onnx"),
+        ({"compile": CompileOptions(soc="Ascend310B4")}, "--soc is for Ascend"),
+        ({"compile": CompileOptions(targets=["ascend"])}, "atc"),
     ):
         with pytest.raises(edgehaul.EdgehaulError, match=words):
-            edgehaul.publish(old, address, options)
+            edgehaul.publish(old, address, **options)
     with pytest.raises(errors.UsageError, match="from 0 to 100"):
         edgehaul.publish(old, address, percent=101)
     with pytest.raises(errors.NotFoundError, match="nothing is published"):
@@ -176,8 +176,8 @@ def test_ascend_releases(address, save, tmp_path, monkeypatch, read):
 
     StandInAtc(tmp_path / "cann", monkeypatch)
     model = save("g (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }", "net.onnx")
-    options = PushOptions(compile=CompileOptions(targets=["ascend", "cpu"], soc="Ascend310P3"))
-    built = edgehaul.publish(model, address, options)
+    options = CompileOptions(targets=["ascend", "cpu"], soc="Ascend310P3")
+    built = edgehaul.publish(model, address, compile=options)
     assert [(v.target, v.soc, v.checked) for v in built.variants] == [
         ("ascend", "Ascend310P3", True),
         ("cpu", None, True),

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import edgehaul
-from edgehaul import CompileOptions, PushOptions
+from edgehaul import CompileOptions
 from edgehaul.deploying.published import PublishedShipment
 from edgehaul.deploying.push import is_current
 from edgehaul.publishing.signing import signing_key
-from edgehaul.releasing.options import RegistryAccess
+from edgehaul.releasing.options import PushOptions
 from edgehaul.state.home import Home
 from edgehaul_core import errors
 from edgehaul_core.registry.artifact import read_edition, write_edition
@@ -30,7 +30,7 @@ def test_a_copy_by_skopeo_is_pushed_from_a_registry_with_password_and_tls(
         with pytest.raises(errors.AccessDeniedError, match=r"not trusted.*--registry-ca"):
             board.push(copy)
         with pytest.raises(errors.AccessDeniedError, match=r"without a login.*docker login"):
-            board.push(copy, authority=authority)
+            board.push(copy, registry_ca=authority)
         second.log_in(tmp_path / "docker", monkeypatch)
         (result,) = deploy_json("push", copy, "-d", "board", "--registry-ca", authority)["devices"]
         assert (result["model"], result["digest"], result["check"]) == ("net", published.digest, "passed")
@@ -38,9 +38,9 @@ def test_a_copy_by_skopeo_is_pushed_from_a_registry_with_password_and_tls(
         assert not board.push(old).changed
 
         edgehaul.publish(new, address)
-        promoted = edgehaul.promote(address, to=copy, authority=authority)
+        promoted = edgehaul.promote(address, to=copy, registry_ca=authority)
         assert promoted.uploaded_bytes and promoted.skipped_bytes
-        assert board.push(copy, authority=authority).version == 2
+        assert board.push(copy, registry_ca=authority).version == 2
         assert board.factor() == 3
     assert "does not answer" in deploy("push", copy, "-d", "board", expect=3).stderr
 
@@ -51,7 +51,7 @@ def test_what_is_not_as_it_was_signed_never_reaches_the_device(registry, address
     with monkeypatch.context() as elsewhere:
         elsewhere.setenv("EDGEHAUL_HOME", str(tmp_path / "theirs"))
         model = models.scaling(tmp_path / "net.onnx", 71)
-        digest = edgehaul.publish(model, address, PushOptions(as_is=True)).digest
+        digest = edgehaul.publish(model, address, compile=False).digest
         (key := tmp_path / "theirs.pem").write_text(edgehaul.public_key())
     with pytest.raises(errors.SignatureError, match="no trusted key"):
         board.push(address)
@@ -81,7 +81,7 @@ def test_a_release_that_was_compiled_anew_is_another_one(registry, address, boar
         manifest = replace(variant.manifest, identity=board.history("net").active.manifest.identity)
         latest = replace(edition.latest, variants=(replace(variant, manifest=manifest),))
         write_edition(repository, replace(edition, latest=latest), signing_key(home))
-    with PublishedShipment(address, PushOptions(), RegistryAccess(), home) as shipment:
+    with PublishedShipment(address, PushOptions(), home) as shipment:
         assert not is_current(board._site(), shipment)
         assert (board.push(address).changed, board.factor()) == (True, 3)
         assert is_current(board._site(), shipment)
@@ -97,8 +97,8 @@ def test_each_format_and_a_rollout(registry, address, board, home, tmp_path, mon
         edgehaul.publish(write_om(tmp_path / "head.om"), f"{address}-om")
         assert npu.push(f"{address}-om").simulated
 
-        options = PushOptions(compile=CompileOptions(targets=["arm", "x86"]))
-        edgehaul.publish(models.scaling(tmp_path / "net.onnx", 5), address, options)
+        options = CompileOptions(targets=["arm", "x86"])
+        edgehaul.publish(models.scaling(tmp_path / "net.onnx", 5), address, compile=options)
         earlier = len(registry.log.read_text())
         rolled = edgehaul.roll_out([board, npu], address)
         assert [outcome.value.check for outcome in rolled.outcomes] == ["passed", "passed"]
@@ -108,8 +108,8 @@ def test_each_format_and_a_rollout(registry, address, board, home, tmp_path, mon
 
 
 def test_a_device_that_fails_the_int8_variant_takes_the_float_one(address, board, tmp_path):
-    options = PushOptions(compile=CompileOptions(prefer_int8=True))
-    published = edgehaul.publish(models.layered(tmp_path / "net.onnx"), address, options)
+    options = CompileOptions(prefer_int8=True)
+    published = edgehaul.publish(models.layered(tmp_path / "net.onnx"), address, compile=options)
     small, large = (variant.size_bytes for variant in published.variants)
     assert small < large / 3
     board.inject(

@@ -172,7 +172,7 @@ def test_an_expiring_certificate_is_announced_and_renews_over_ssh_with_the_model
         device.push(old)
         before = device.models()
         assert "deploy access renew" in device.status().reasons[0]
-        device.renew()
+        device.renew_access()
         assert (device.status().state, device.status().agent.transport, device.models()) == (
             "healthy",
             "direct",

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from edgehaul.releasing.options import PushOptions
 from edgehaul.rollouts.api import roll_out
 from edgehaul.rollouts.journal import Journal
 from edgehaul.rollouts.options import RolloutOptions
@@ -47,7 +46,7 @@ def test_four_devices_end_consistent_whatever_goes_wrong(home, monkeypatch, tmp_
         assert [step["state"] for step in rest] == ["waiting"] * 3
         assert "slower than version 1" in answer["devices"][0]["error"]
 
-        wrong = roll_out(boards, new, push=PushOptions(source=old, as_is=True)).rollout
+        wrong = roll_out(boards, new, source=old, compile=False).rollout
         assert states(wrong) == ["failed", "waiting", "waiting", "waiting"] and "check failed" in wrong.reason
         assert factors(boards) == [2] * 4
 

@@ -8,9 +8,10 @@ import numpy as np
 import onnxruntime
 
 import edgehaul
-from edgehaul import CompileOptions, PushOptions
+from edgehaul import CompileOptions
 from edgehaul.compiling.targets import TARGETS
 from edgehaul.progress import silent
+from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.shipment import Shipment
 from edgehaul.state.home import Home
 from edgehaul_core.files import sha256_of

@@ -15,7 +15,7 @@ LINK = 20e6
 
 def test_later_versions_cost_what_changed_even_when_the_file_is_overwritten(board, tmp_path):
     def pushed(**change):
-        result = board.push(models.layered(tmp_path / "net.onnx", **change), bwlimit=LINK)
+        result = board.push(models.layered(tmp_path / "net.onnx", **change), bwlimit_bytes_per_s=LINK)
         assert result.check == "passed"
         return result.sent_bytes / (tmp_path / "net.onnx").stat().st_size
 
@@ -37,7 +37,7 @@ def test_a_push_resumes_where_it_was_cut(board, old, tmp_path, victim):
             board.kill_agent()
 
     with pytest.raises(UnreachableError if victim == "agent" else KeyboardInterrupt):
-        board.push(model, bwlimit=LINK / 5, on_progress=cut)
+        board.push(model, bwlimit_bytes_per_s=LINK / 5, on_progress=cut)
     assert board.factor() == 2
     assert 0 < board.push(model).sent_bytes < 700_000
 
@@ -75,7 +75,7 @@ def test_compressing_stops_where_the_link_outruns_either_side(monkeypatch, link,
 
 def test_parts_wait_for_the_limit(monkeypatch):
     monkeypatch.setattr(pace, "time", clock := Clock())
-    gauge = pace.Pace(bwlimit=100_000)
+    gauge = pace.Pace(bwlimit_bytes_per_s=100_000)
 
     def wait_for(condition, timeout=0):
         clock.now += max(timeout, 0)

@@ -11,9 +11,9 @@ from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.targets import TARGETS, X86
 from edgehaul.progress import silent
+from edgehaul.releasing.tune_options import Budget, TuneOptions
 from edgehaul.tuning import report
 from edgehaul.tuning.accuracy import check_snr_db, miss, summarize
-from edgehaul.tuning.options import Budget, TuneOptions
 from edgehaul.tuning.report import Accuracy, Speed
 from edgehaul.tuning.search import Tournament
 from edgehaul.tuning.variants import Variant, Workshop

@@ -17,8 +17,8 @@ from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.shipment import Shipment
 from edgehaul.releasing.site import Site
 from edgehaul.releasing.stamp import HardwareKind, Stamp
+from edgehaul.releasing.tune_options import Budget, TuneOptions
 from edgehaul.state.home import Home
-from edgehaul.tuning.options import Budget, TuneOptions
 from edgehaul_core.errors import CheckFailedError, CorruptModelError, InvalidInputError, VersionMismatchError
 from edgehaul_core.manifest import RunOptions
 from support import models

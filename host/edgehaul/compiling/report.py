@@ -8,6 +8,8 @@ from edgehaul.compiling.quantizing.report import QuantizationReport
 from edgehaul_core.comparison import OutputComparison, Tolerance
 
 INT8_NOT_USED = "int8 was preferred, and is not used"
+TUNING_KEY = "edgehaul.tuning"
+"""The ONNX metadata in which a tuned model says what it was tuned for."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from edgehaul.names import SIMULATOR
 from edgehaul_core.errors import BackendError
 from edgehaul_core.reports import Capabilities
 
@@ -16,6 +17,7 @@ class Target:
     """The default is any ONNX runtime. What is None or empty is not known.
 
     `fused_conv` says that the runtime has ONNX Runtime's FusedConv; `int8` that it computes on 8-bit integers.
+    `own_format` is the one format that a back end runs in place of ONNX.
     """
 
     name: str | None = None
@@ -23,9 +25,15 @@ class Target:
     machine: str | None = None
     fused_conv: bool = False
     int8: bool = False
+    own_format: str | None = None
+    simulated: bool = False
     cpu_features: tuple[str, ...] = ()
     max_ir_version: int | None = None
     max_opsets: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def runs_om(self) -> bool:
+        return self.own_format == "om"
 
     def on(self, capabilities: Capabilities) -> Target:
         """This target as one device offers it. Raises BackendError if the device has another architecture."""
@@ -47,7 +55,10 @@ TARGETS = {
         _CPU,
         replace(_CPU, name="arm", machine=ARM),
         replace(_CPU, name="x86", machine=X86),
-        *(Target(name, name) for name in ("cuda", "tensorrt", "migraphx", "opencl", "litert", "ascend", "ascend-sim")),
+        *(Target(name, name) for name in ("cuda", "tensorrt", "migraphx", "opencl")),
+        Target("litert", "litert", own_format="tflite"),
+        Target("ascend", "ascend", own_format="om"),
+        Target(SIMULATOR, SIMULATOR, own_format="om", simulated=True),
     )
 }
 TARGET_NAMES = tuple(TARGETS)

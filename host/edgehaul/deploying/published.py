@@ -18,7 +18,7 @@ from edgehaul.publishing.download import download
 from edgehaul.publishing.logins import login_for
 from edgehaul.publishing.tags import require_edition
 from edgehaul.releasing.model_files import ModelFiles
-from edgehaul.releasing.options import PushOptions, RegistryAccess
+from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.parcel import Parcel
 from edgehaul.releasing.shipment import Shipment
 from edgehaul.state.home import Home
@@ -29,7 +29,7 @@ from edgehaul_core.registry.address import Address
 from edgehaul_core.registry.choice import variants_for
 from edgehaul_core.registry.client import Repository
 
-_LEAVE_THE_RELEASE = ("backend", "bwlimit")
+_LEAVE_THE_RELEASE = ("backend", "bwlimit_bytes_per_s", "registry")
 _FLAGS = {
     "as_is": "--no-compile",
     "check": "--no-check",
@@ -42,13 +42,12 @@ _FLAGS = {
 class PublishedShipment(Shipment):
     """The tag's latest publication, verified as it is opened. Each file is downloaded once, when it is first needed."""
 
-    def __init__(
-        self, address: str, options: PushOptions, access: RegistryAccess, home: Home, *, for_many: bool = False
-    ) -> None:
+    def __init__(self, address: str, options: PushOptions, home: Home, *, for_many: bool = False) -> None:
         _require_unchanged(options)
         self._address = place = Address.parse(address)
+        access = options.registry
         trusted = signing.read_public_keys(access.keys) or [signing.public_key(home)]
-        login = login_for(place, plain_http=access.plain_http, authority=access.authority)
+        login = login_for(place, plain_http=access.plain_http, registry_ca=access.registry_ca)
         with Repository(place, login) as repository:
             self._edition = require_edition(repository, trusted)
         self._variants = self._edition.latest.variants

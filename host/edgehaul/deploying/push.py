@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from edgehaul.compiling.targets import TARGETS, Target
+from edgehaul.deploying.deployment import Deployment, deployment_of
 from edgehaul.deploying.tuned import tuned_parcel, tuning_mismatch
 from edgehaul.kernels.report import require_kernels
+from edgehaul.paths import StrPath
 from edgehaul.progress import OnProgress, Progress
 from edgehaul.reaching.client import AgentClient
 from edgehaul.releasing import ascend
 from edgehaul.releasing.model_files import ModelFiles
+from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.parcel import Parcel
 from edgehaul.releasing.preference import UNSUITED, first_that_works
 from edgehaul.releasing.shipment import Shipment
@@ -22,7 +24,7 @@ from edgehaul.releasing.site import Offer, Site, this_user
 from edgehaul.sending import earlier
 from edgehaul.sending.cargo import Cargo
 from edgehaul.sending.pairing import Model
-from edgehaul_core.comparison import OutputComparison
+from edgehaul.state.home import Home
 from edgehaul_core.errors import (
     BackendError,
     CheckFailedError,
@@ -31,10 +33,12 @@ from edgehaul_core.errors import (
     NotFoundError,
     StorageError,
     UnreachableError,
+    UsageError,
 )
 from edgehaul_core.files import format_size
 from edgehaul_core.manifest import File, Manifest
 from edgehaul_core.preflight import require_check_kept, require_runnable
+from edgehaul_core.registry.address import is_address
 from edgehaul_core.reports import LOADING, SERVING, Activation, Description, History, Release
 
 _CHECKING = Progress("loading and checking on the device")
@@ -42,59 +46,15 @@ Gate = Callable[[Manifest], None]
 """Sees a release whose files are on the device, and raises to keep it from serving."""
 
 
-@dataclass(frozen=True)
-class Deployment:
-    """What serves after a push or a rollback.
+def shipment_of(model: StrPath, options: PushOptions, home: Home, *, for_many: bool = False) -> Shipment:
+    """Of a file, or of what is published at an `oci://` address."""
+    if is_address(model):
+        from edgehaul.deploying.published import PublishedShipment  # A file needs no registry client.
 
-    `check` is passed or skipped, and `check_reason` says why it was skipped. `changed` is false when this very
-    release was serving already. `note` qualifies a `simulated` result. `targets` is the order of preference that
-    was asked for, and `target` the one in use. `compiled` is the compiler's report, as in the manifest.
-    """
-
-    model: str
-    version: int
-    previous_version: int | None
-    changed: bool
-    digest: str
-    backend: str
-    provider: str
-    cpu_node_share: float | None
-    sent_bytes: int
-    check: str
-    check_reason: str
-    check_samples: int
-    check_outputs: tuple[OutputComparison, ...]
-    simulated: bool
-    note: str
-    warnings: tuple[str, ...]
-    targets: tuple[str, ...]
-    target: str | None
-    compiled: dict[str, Any] | None
-
-    @classmethod
-    def of(cls, activation: Activation, sent_bytes: int = 0) -> Deployment:
-        release = activation.release
-        return cls(
-            model=release.manifest.name,
-            version=release.version,
-            previous_version=activation.previous_version,
-            changed=activation.changed,
-            digest=release.manifest.source.digest,
-            backend=release.manifest.backend,
-            provider=release.description.provider,
-            cpu_node_share=release.description.cpu_node_share,
-            sent_bytes=sent_bytes,
-            check=release.check.status,
-            check_reason=release.check.reason,
-            check_samples=release.check.samples,
-            check_outputs=release.check.outputs,
-            simulated=release.description.simulated,
-            note=release.description.note,
-            warnings=(*(release.manifest.compiled or {}).get("warnings", ()), *activation.warnings),
-            targets=release.manifest.targets or (),
-            target=release.manifest.target,
-            compiled=release.manifest.compiled,
-        )
+        return PublishedShipment(str(model), options, home, for_many=for_many)
+    if options.registry.keys or options.registry.plain_http or options.registry.registry_ca:
+        raise UsageError("--key, --plain-http and --registry-ca are for an oci:// address", hint="Leave them out.")
+    return Shipment(model, options, home, for_many=for_many)
 
 
 def push(site: Site, shipment: Shipment, on_progress: OnProgress, before_switch: Gate = lambda _: None) -> Deployment:
@@ -194,8 +154,8 @@ def _push(site: Site, shipment: Shipment, target: Target, on_progress: OnProgres
     same = [manifest for manifest in kept if manifest.identity == identity and shipment.admits_files(manifest)]
     if same and not shipment.awaits_tuning:
         # The whole push below repairs a damaged file, and builds anew an .om that the runtime has outgrown.
-        with suppress(DamagedFileError, *[BackendError] * _builds_om(shipment, backend)):
-            return Deployment.of(activate(same[-1]))
+        with suppress(DamagedFileError, *[BackendError] * shipment.builds_om(target)):
+            return deployment_of(activate(same[-1]))
 
     offer = _preflight(site, shipment, target, history, on_progress)
 
@@ -209,7 +169,7 @@ def _push(site: Site, shipment: Shipment, target: Target, on_progress: OnProgres
             activation = activate(parcel.manifest)
         shipment.keep_as_base(parcel)
         shipment.keep_tuning(activation.release.description.tuning)
-        result = Deployment.of(activation, sent_bytes)
+        result = deployment_of(activation, sent_bytes)
         return replace(result, warnings=(*parcel.warnings, *result.warnings))
 
     if shipment.options.tune:
@@ -226,14 +186,11 @@ def _push(site: Site, shipment: Shipment, target: Target, on_progress: OnProgres
         return deliver(_parcel(shipment, replace(offer, chip=None), on_progress, int8_fault=error.message))
 
 
-def _builds_om(shipment: Shipment, backend: str) -> bool:
-    return backend in ascend.BACKENDS and shipment.compiles
-
-
 def _identity(site: Site, shipment: Shipment, backend: str) -> str:
     # An .om suits one chip, so that is part of what makes two pushes the same.
-    soc = (site.capabilities(backend).soc or shipment.options.compile.soc) if _builds_om(shipment, backend) else None
-    return shipment.identity(backend, soc)
+    if shipment.builds_om(TARGETS[backend]):
+        return shipment.identity(backend, site.capabilities(backend).soc or shipment.options.compile.soc)
+    return shipment.identity(backend)
 
 
 def _preflight(

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from edgehaul.paths import StrPath
 from edgehaul.progress import OnProgress, Progress
-from edgehaul.releasing.options import PushOptions, StrPath
+from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.preference import first_that_works
 from edgehaul.releasing.shipment import Shipment
 from edgehaul.releasing.site import Site

@@ -11,10 +11,11 @@ from typing import Any
 from edgehaul.deploying.push import prepare
 from edgehaul.desired.fleet_file import Entry
 from edgehaul.desired.plan import FINISH, PENDING, PUSHES, REMOVE, UNCHANGED, Change, DevicePlan, change_to, plan_for
-from edgehaul.device import Device
+from edgehaul.device import Device, reach_of
 from edgehaul.fleet.parallel import Outcome, on_each
 from edgehaul.inventory.toml_file import within
 from edgehaul.releasing.shipment import Shipment
+from edgehaul.releasing.site import Site
 from edgehaul.rollouts.journal import MAX_ROLLOUTS, Journal
 from edgehaul.rollouts.records import DONE, Rollout
 from edgehaul.rollouts.runner import OnDeviceProgress, roll_out
@@ -30,16 +31,16 @@ def planned(
     home: Home,
     open_device: Callable[[str], Device],
     prune: bool,
-    bwlimit: float | None = None,
+    bwlimit_bytes_per_s: float | None = None,
 ) -> Iterator[Plan]:
     """Read every model and sample, and then ask the devices. A file that is damaged raises ConfigError.
 
-    `bwlimit` overrides that of each entry.
+    `bwlimit_bytes_per_s` overrides that of each entry.
     """
     with ExitStack() as held:
         pushes = []
         for entry in entries:
-            options = entry.push if bwlimit is None else replace(entry.push, bwlimit=bwlimit)
+            options = replace(entry.push, bwlimit_bytes_per_s=bwlimit_bytes_per_s or entry.push.bwlimit_bytes_per_s)
             with within(entry.place, ConfigError):
                 shipment = held.enter_context(Shipment(entry.file, options, home, for_many=True))
                 _ = shipment.compiles, shipment.identity("")  # These read every file, and raise what is wrong.
@@ -106,14 +107,15 @@ class Plan:
                 return self._give_up(f"the rollout of {push[0].name} stopped")
         return self._on_each([name for name in self._devices if name not in self._errors], self._prune)
 
+    def _site(self, name: str) -> Site:
+        return Site.of(reach_of(self._devices[name]))
+
     def _survey(self) -> None:
         listed: dict[str, list[Shipment]] = {name: [] for name in self._devices}
         for entry, shipment in self._pushes:
             for name in entry.devices:
                 listed[name].append(shipment)
-        for outcome in on_each(
-            list(listed), lambda name: plan_for(self._devices[name]._site(), listed[name], self._prunes)
-        ):
+        for outcome in on_each(list(listed), lambda name: plan_for(self._site(name), listed[name], self._prunes)):
             changes = outcome.value or [change_to(shipment, PENDING) for shipment in listed[outcome.device]]
             self._changes[outcome.device] = {change.name: change for change in changes}
             self._fail(outcome.device, outcome.error)
@@ -141,7 +143,7 @@ class Plan:
 
         def attempt(name: str) -> None:
             try:
-                prepare(self._devices[name]._site(), shipment, partial(on_progress, name))
+                prepare(self._site(name), shipment, partial(on_progress, name))
             except EdgehaulError as error:
                 raise type(error)(f"{entry.name}: {error.message}", hint=error.hint) from error
 

@@ -14,17 +14,20 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 from edgehaul.compiling import CompileOptions
 from edgehaul.inventory.toml_file import Reader, integer, path_from, several, text
 from edgehaul.names import backend_named, suggest
+from edgehaul.releasing.keywords import from_flags
 from edgehaul.releasing.options import PushOptions
+from edgehaul.releasing.tune_options import TuneOptions
 from edgehaul.rollouts.options import RolloutOptions
 from edgehaul.samples import ImageOptions
 from edgehaul.sending.rates import parse_rate
-from edgehaul.tuning.options import TuneOptions
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import RunOptions
 
 _RENAMED = {"targets": "target", "input_shapes": "input-shape", "as_is": "no-compile", "check": "no-check"}
 _WITHOUT_FLAG = ("max_fold_growth_bytes",)
-_UNITS = ("_s", "_percent")
+_UNITS = ("_bytes_per_s", "_s", "_percent")
+# PushOptions comes last: its tuner file is on the host, and that of RunOptions in a release.
+_PUSH_CLASSES = (CompileOptions, RunOptions, ImageOptions, TuneOptions, PushOptions)
 _whole_number = integer(0, 2**31 - 1)
 
 
@@ -34,8 +37,7 @@ def rollout_readers(folder: Path) -> dict[str, Reader]:
 
 def push_readers(folder: Path) -> dict[str, Reader]:
     """Paths start from `folder`, and must exist."""
-    # PushOptions comes last: its tuner file is on the host, and that of RunOptions in a release.
-    return _readers(folder, CompileOptions, RunOptions, ImageOptions, TuneOptions, PushOptions) | {
+    return _readers(folder, *_PUSH_CLASSES) | {
         "backend": lambda value: backend_named(text(value)),
         "bwlimit": lambda value: parse_rate(str(value)),
         "target": lambda value: [name for names in several(text)(value) for name in names.split(",")],
@@ -50,20 +52,11 @@ def rollout_options(values: Mapping[str, Any]) -> RolloutOptions:
 
 def push_options(values: Mapping[str, Any]) -> PushOptions:
     """From what `push_readers` read. Raises UsageError where keys contradict each other."""
-    compiling, tuning = _arguments(CompileOptions, values), _arguments(TuneOptions, values)
-    shared, tunes = compiling.keys() & tuning.keys(), values.get("tune", False)
-    if not tunes and (own := sorted(tuning.keys() - shared)):
-        raise UsageError(f"the key {_key(own[0])!r} needs tune = true")
-    if tunes:
-        compiling = {name: value for name, value in compiling.items() if name not in shared}
-    parts: dict[str, Any] = {
-        "check": not values.get("no-check"),
-        "compile": CompileOptions(**compiling).validated(),
-        "images": ImageOptions(**_arguments(ImageOptions, values)),
-        "run": RunOptions(**_arguments(RunOptions, values) | {"tuner_file": None}),
-        "tune": TuneOptions(**tuning) if tunes else None,
-    }
-    return PushOptions(**_arguments(PushOptions, values) | parts)
+    given = {name: value for options in _PUSH_CLASSES for name, value in _arguments(options, values).items()}
+    tuning_only = sorted(given.keys() & _flags(TuneOptions).keys() - _flags(CompileOptions).keys())
+    if tuning_only and not values.get("tune"):
+        raise UsageError(f"the key {_key(tuning_only[0])!r} needs tune = true")
+    return from_flags(given | {"check": not values.get("no-check"), "tune": values.get("tune")})
 
 
 def switch(value: Any) -> bool:

@@ -13,7 +13,7 @@ from edgehaul import offline
 from edgehaul.compiling import CompileOptions, CompileReport
 from edgehaul.compiling.options import LAYOUTS
 from edgehaul.names import chosen_from
-from edgehaul.releasing.options import StrPath
+from edgehaul.paths import StrPath
 from edgehaul.samples import Samples
 from edgehaul.samples.loading import load_samples
 from edgehaul.state.scratch import scratch_folder

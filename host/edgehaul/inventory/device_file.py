@@ -17,7 +17,7 @@ from edgehaul_core.series.settings import MAX_INTERVAL_S, MIN_INTERVAL_S, receiv
 
 MAX_FILE_BYTES = 64 * 1024
 _TRANSPORTS = ("auto", "direct", "ssh")
-_PATHS = ("ssh_config", "metrics_authorization_file", "metrics_authority_file")
+_PATHS = ("ssh_config", "metrics_authorization_file", "metrics_ca")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
@@ -42,7 +42,7 @@ class DeviceConfig:
     metrics_url: str | None = None
     metrics_interval_s: int | None = None
     metrics_authorization_file: str | None = None
-    metrics_authority_file: str | None = None
+    metrics_ca: str | None = None
 
     @property
     def speaks_of_metrics(self) -> bool:
@@ -98,7 +98,7 @@ def config_from(name: str, keys: Mapping[str, Any], folder: Path) -> DeviceConfi
         raise UsageError("metrics are set over SSH, so their keys need an SSH target")
     if config.metrics_url:
         receiver_of(config.metrics_url, authorized=bool(config.metrics_authorization_file))
-    elif config.metrics_interval_s or config.metrics_authorization_file or config.metrics_authority_file:
+    elif config.metrics_interval_s or config.metrics_authorization_file or config.metrics_ca:
         raise UsageError("the interval, authorization and authority for metrics need a `metrics_url`")
     return config
 

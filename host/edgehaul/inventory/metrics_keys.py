@@ -30,7 +30,7 @@ def metrics_for(config: DeviceConfig, present: Metrics | None = None) -> Metrics
         url=config.metrics_url,
         # Blank drops the agent's present one, which an absent one would keep.
         authorization=_content(config.metrics_authorization_file) or "",
-        authority=_authority(config.metrics_authority_file),
+        authority=_authority(config.metrics_ca),
         interval_s=None if config.metrics_interval_s is None else float(config.metrics_interval_s),
         device=config.name,
         groups=config.groups,

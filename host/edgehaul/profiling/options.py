@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from edgehaul.releasing.options import StrPath
+from edgehaul.paths import StrPath
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import RunOptions
@@ -20,7 +20,7 @@ _DEFAULT_PLAN = TimingPlan(runs=1000, duration_s=1.0, limit_s=10.0)
 class ProfileOptions:
     """docs/profiling.md explains each. Every combination of `threads`, `batches` and `input_shapes` is timed.
 
-    `backend`, `params` and `as_is` are for a file. `vendor_profile` is a folder on this host.
+    `backend`, `params` and `compile` are for a file. `vendor_profile` is a folder on this host.
     """
 
     inputs: Samples | None = None
@@ -37,7 +37,7 @@ class ProfileOptions:
     vendor_profile: StrPath | None = None
     backend: str | None = None
     params: StrPath | None = None
-    as_is: bool = False
+    compile: bool = True
 
     def __post_init__(self) -> None:
         self.plan()

@@ -11,6 +11,7 @@ from statistics import median
 
 from edgehaul.compiling import CompileOptions
 from edgehaul.deploying.specimen import Specimen, is_file, specimen_of
+from edgehaul.paths import StrPath
 from edgehaul.profiling.layers import LayerReport, trace_layers, vendor_profile
 from edgehaul.profiling.options import ProfileOptions
 from edgehaul.profiling.recording import Recording
@@ -19,7 +20,7 @@ from edgehaul.profiling.store import SessionStore
 from edgehaul.profiling.sweep import Setting, resized, settings_of
 from edgehaul.progress import OnProgress, Progress
 from edgehaul.reaching.lab import Bench
-from edgehaul.releasing.options import PushOptions, StrPath
+from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.site import Site
 from edgehaul.samples import generated_samples, stream_samples
 from edgehaul_core import errors, readings
@@ -57,13 +58,13 @@ def profile(site: Site, model: StrPath, options: ProfileOptions, on_progress: On
 
 
 def _push_options(model: StrPath, options: ProfileOptions) -> PushOptions:
-    if not is_file(model) and (options.backend or options.params or options.as_is):
+    if not is_file(model) and (options.backend or options.params or not options.compile):
         raise errors.UsageError(
             f"--backend, --params and --no-compile are for a file, and there is none named {str(model)!r}",
             hint="A deployed model is profiled as it was pushed.",
         )
-    push = PushOptions(backend=options.backend, params=options.params, as_is=options.as_is, images=options.images)
-    if len(options.input_shapes) == 1 and not options.batches and not options.as_is and Path(model).suffix == ".onnx":
+    push = PushOptions(backend=options.backend, params=options.params, as_is=not options.compile, images=options.images)
+    if len(options.input_shapes) == 1 and not options.batches and options.compile and Path(model).suffix == ".onnx":
         # As in a push, the compiler fixes the shape, which some back ends need.
         return replace(push, compile=CompileOptions(input_shapes=options.input_shapes[0]).validated())
     return replace(push, inputs=options.inputs)

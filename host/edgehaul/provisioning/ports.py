@@ -91,3 +91,12 @@ def _listen(client: AgentClient, network: Network, candidates: list[Address]) ->
         with suppress(ConflictError):
             return attempt(address)
     return attempt(candidates[-1])
+
+
+def renew_access(reach: Reach, *, take_over: bool) -> str | None:
+    """The device's direct address, if it has one."""
+    reach.drop_link()
+    ports = Ports() if reach.config.is_local else configure_ports(reach, discover=False, take_over=take_over)
+    if ports.reason:
+        raise AccessDeniedError(f"the direct port does not work: {ports.reason}", hint="SSH still reaches it.")
+    return ports.address

@@ -6,14 +6,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
+from edgehaul.paths import StrPath
 from edgehaul.progress import OnProgress, Progress, silent
 from edgehaul.publishing import signing
 from edgehaul.publishing.download import download
 from edgehaul.publishing.logins import login_for
 from edgehaul.publishing.tags import Published, Tag, require_percent, stable_after
 from edgehaul.publishing.variants import build_variants
-from edgehaul.releasing.options import PushOptions, StrPath
+from edgehaul.releasing.keywords import ReleaseKeywords, from_keywords
+from edgehaul.releasing.options import PushOptions, RegistryAccess
 from edgehaul.releasing.parcel import Parcel
 from edgehaul.releasing.shipment import Shipment
 from edgehaul.releasing.site import this_user
@@ -29,26 +32,37 @@ from edgehaul_core.registry.edition import Edition, Publication
 def publish(
     model: StrPath,
     address: str,
-    options: PushOptions | None = None,
     *,
     percent: int = 100,
     signing_key: StrPath | None = None,
     plain_http: bool = False,
-    authority: StrPath | None = None,
+    registry_ca: StrPath | None = None,
     on_progress: OnProgress = silent,
+    **keywords: Unpack[ReleaseKeywords],
 ) -> Published:
     """Make a signed release of `model` for each target, and move the tag to them; or raise with the tag unmoved.
 
     `percent` of the tag's followers take it, and the others stay with what all had before. `signing_key` is a PEM
-    file to use in place of this host's key, and `authority` one that vouches for the registry.
+    file to use in place of this host's key, and `registry_ca` one that vouches for the registry.
     """
-    place, home, options = Address.parse(address), Home.from_environment(), options or PushOptions()
+    registry = RegistryAccess(plain_http=plain_http, registry_ca=registry_ca)
+    options = replace(from_keywords(keywords, ReleaseKeywords), registry=registry)
+    return publish_with(model, address, options, percent, signing_key, on_progress)
+
+
+def publish_with(
+    model: StrPath,
+    address: str,
+    options: PushOptions,
+    percent: int,
+    signing_key: StrPath | None,
+    on_progress: OnProgress,
+) -> Published:
+    place, home, access = Address.parse(address), Home.from_environment(), options.registry
     require_percent(percent)
-    if options.bwlimit is not None:
-        raise UsageError("bwlimit caps what is sent to a device, and publishing reaches none", hint="Leave it out.")
     with (
-        Shipment(model, replace(options, compile=options.compile.validated()), home) as shipment,
-        Repository(place, login_for(place, plain_http=plain_http, authority=authority)) as repository,
+        Shipment(model, options, home) as shipment,
+        Repository(place, login_for(place, plain_http=access.plain_http, registry_ca=access.registry_ca)) as repository,
     ):
         shipment.model()
         tag = Tag(repository, home, signing.signing_key(home, signing_key))
@@ -72,7 +86,7 @@ def promote(
     keys: Sequence[StrPath] = (),
     signing_key: StrPath | None = None,
     plain_http: bool = False,
-    authority: StrPath | None = None,
+    registry_ca: StrPath | None = None,
     on_progress: OnProgress = silent,
 ) -> Published:
     """Give the tag's latest publication to `percent` of its followers, or of those of `to`, a tag or an address.
@@ -87,7 +101,7 @@ def promote(
 
     @contextmanager
     def tag_at(place: Address) -> Iterator[Tag]:
-        with Repository(place, login_for(place, plain_http=plain_http, authority=authority)) as repository:
+        with Repository(place, login_for(place, plain_http=plain_http, registry_ca=registry_ca)) as repository:
             yield Tag(repository, home, private_key, trusted)
 
     with tag_at(source) as tag:

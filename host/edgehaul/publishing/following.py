@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from edgehaul.paths import StrPath
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.registry.address import Address, Login
 from edgehaul_core.registry.subscription import DEFAULT_INTERVAL_S, Enrolment, Subscription
@@ -14,7 +15,6 @@ from edgehaul_core.reports import DeviceSettings, Following, Metrics
 
 if TYPE_CHECKING:
     from edgehaul.reaching.client import AgentClient
-    from edgehaul.releasing.site import Site
     from edgehaul.state.home import Home
 
 FIRST_POLL_PATIENCE_S = 15.0
@@ -25,10 +25,10 @@ def subscription_for(
     home: Home,
     address: str,
     *,
-    keys: Sequence[str | os.PathLike[str]] = (),
+    keys: Sequence[StrPath] = (),
     interval_s: float = DEFAULT_INTERVAL_S,
     plain_http: bool = False,
-    authority: str | os.PathLike[str] | None = None,
+    registry_ca: StrPath | None = None,
     username: str | None = None,
     password: str | None = None,
     backend: str = "cpu",
@@ -42,9 +42,9 @@ def subscription_for(
     if (username is None) != (password is None) or "" in (username, password):
         raise UsageError("a login takes both a user name and a password", hint="Pass --username and --password-stdin.")
     if username is None:
-        login = login_for(place, plain_http=plain_http, authority=authority)
+        login = login_for(place, plain_http=plain_http, registry_ca=registry_ca)
     else:
-        login = Login(username, password, read_authority(authority), plain_http)
+        login = Login(username, password, read_authority(registry_ca), plain_http)
     trusted = read_public_keys([keys] if isinstance(keys, str | os.PathLike) else keys) or [public_key(home)]
     return Subscription(str(place), tuple(trusted), float(interval_s), login, backend, settings or DeviceSettings())
 
@@ -55,34 +55,12 @@ def enrolment_for(subscriptions: Sequence[Subscription], metrics: Metrics | None
     return None if enrolment == Enrolment() else enrolment
 
 
-def follow(
-    site: Site,
-    address: str,
-    *,
-    keys: Sequence[str | os.PathLike[str]] = (),
-    interval_s: float = DEFAULT_INTERVAL_S,
-    plain_http: bool = False,
-    authority: str | os.PathLike[str] | None = None,
-    username: str | None = None,
-    password: str | None = None,
-) -> Following:
+def follow(client: AgentClient, subscription: Subscription) -> Following:
     """How the device stands after its first poll, or after a short wait. In every state, it goes on following."""
-    subscription = subscription_for(
-        site.home,
-        address,
-        keys=keys,
-        interval_s=interval_s,
-        plain_http=plain_http,
-        authority=authority,
-        username=username,
-        password=password,
-        backend=site.backend,
-        settings=site.settings,
-    )
-    status, deadline = site.client.follow(subscription), time.monotonic() + FIRST_POLL_PATIENCE_S
+    status, deadline = client.follow(subscription), time.monotonic() + FIRST_POLL_PATIENCE_S
     while not status.polled and time.monotonic() < deadline:
         time.sleep(_LOOK_INTERVAL_S)
-        found = [each for each in following(site.client) if each.address == status.address]
+        found = [each for each in following(client) if each.address == status.address]
         if not found:
             raise NotFoundError(f"somebody has just made the device unfollow {status.address}")
         (status,) = found

@@ -13,6 +13,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from edgehaul.paths import StrPath
 from edgehaul.publishing.signing import read_pem
 from edgehaul_core.errors import ConfigError
 from edgehaul_core.registry.address import Address, Login
@@ -24,9 +25,9 @@ _HELPER_TIMEOUT_S = 60
 _ANONYMOUS = (None, None)
 
 
-def login_for(address: Address, *, plain_http: bool = False, authority: str | os.PathLike[str] | None = None) -> Login:
+def login_for(address: Address, *, plain_http: bool = False, registry_ca: StrPath | None = None) -> Login:
     """With no user name if Docker has none for that registry."""
-    pem = read_authority(authority)
+    pem = read_authority(registry_ca)
     path = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "config.json"
     try:
         config = json.loads(path.read_bytes().strip() or "{}") if path.exists() else {}
@@ -37,7 +38,7 @@ def login_for(address: Address, *, plain_http: bool = False, authority: str | os
     return Login(username, password, pem, plain_http)
 
 
-def read_authority(path: str | os.PathLike[str] | None) -> str | None:
+def read_authority(path: StrPath | None) -> str | None:
     if path is None:
         return None
     trusting(pem := read_pem(path))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from edgehaul.paths import StrPath
 from edgehaul.state.home import Home
 from edgehaul_core.errors import ConfigError, NotFoundError
 from edgehaul_core.files import sync, write_private
@@ -16,7 +17,7 @@ from edgehaul_core.trust import keys
 _MAX_PEM_BYTES = 2**20
 
 
-def signing_key(home: Home, path: str | os.PathLike[str] | None = None) -> str:
+def signing_key(home: Home, path: StrPath | None = None) -> str:
     """The private key in `path`, or else this host's, which is made on first use."""
     path = _own_key(home) if path is None else path
     pem = read_pem(path)
@@ -24,16 +25,16 @@ def signing_key(home: Home, path: str | os.PathLike[str] | None = None) -> str:
     return pem
 
 
-def public_key(home: Home, path: str | os.PathLike[str] | None = None) -> str:
+def public_key(home: Home, path: StrPath | None = None) -> str:
     return keys.public_key_of(signing_key(home, path))
 
 
-def read_public_keys(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
+def read_public_keys(paths: Iterable[StrPath]) -> list[str]:
     hint = "`deploy key` prints a publisher's public key."
     return list(dict.fromkeys(_checked(keys.checked_public_key, read_pem(path), path, hint) for path in paths))
 
 
-def read_pem(path: str | os.PathLike[str]) -> str:
+def read_pem(path: StrPath) -> str:
     """Whatever an editor or a shell on Windows has done to it."""
     try:
         with Path(path).expanduser().open("rb") as file:

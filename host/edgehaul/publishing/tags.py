@@ -50,19 +50,19 @@ class Published:
     """What a tag holds after `publish` or `promote`.
 
     `digest` is the SHA-256 of the file that was published, and `stable_digest` that of the file which the followers
-    beyond `percent` run. `key` is the signing key's fingerprint. The byte counts are of the release's files; the
+    beyond `percent` run. `fingerprint` is that of the signing key. The byte counts are of the release's files; the
     edition, which is new each time, is counted apart.
     """
 
     address: str
     model: str
     digest: str
-    number: int
+    edition: int
     percent: int
     stable_digest: str | None
     variants: tuple[PublishedVariant, ...]
     manifest_digest: str
-    key: str
+    fingerprint: str
     uploaded_bytes: int
     skipped_bytes: int
     edition_bytes: int
@@ -165,12 +165,12 @@ class Tag:
             address=str(self.repository.address),
             model=edition.name,
             digest=_source_digest(edition.latest),
-            number=edition.number,
+            edition=edition.number,
             percent=edition.percent,
             stable_digest=_source_digest(edition.stable) if edition.stable else None,
             variants=tuple(map(PublishedVariant.of, edition.latest.variants)),
             manifest_digest=manifest_digest,
-            key=keys.fingerprint(self._trusted[0]),
+            fingerprint=keys.fingerprint(self._trusted[0]),
             uploaded_bytes=self._uploaded_bytes,
             skipped_bytes=self._skipped_bytes,
             edition_bytes=edition_bytes,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from edgehaul.compiling.ascend.tool import chip_without_device
 from edgehaul.compiling.targets import TARGETS, Target
-from edgehaul.names import SIMULATOR, backend_named
+from edgehaul.names import backend_named
 from edgehaul.progress import OnProgress
 from edgehaul.releasing import ascend
 from edgehaul.releasing.parcel import Parcel
@@ -15,32 +15,27 @@ from edgehaul_core.preflight import require_runnable
 from edgehaul_core.registry.edition import Variant
 from edgehaul_core.reports import Capabilities
 
-_OWN_TARGETS = {"tflite": ("litert",), "om": ascend.BACKENDS}
 _INT8_FAULT = "the int8 variant did not suit the device"
 
 
 def build_variants(shipment: Shipment, on_progress: OnProgress) -> list[tuple[Variant, Parcel]]:
     """In the order of preference. With `--prefer-int8`, a float variant follows each int8 one."""
     options, kind = shipment.options, shipment.model().header.format
-    if options.tune or shipment.awaits_tuning:
+    if shipment.awaits_tuning:
         raise UsageError("tuning needs a device", hint="Publish what `deploy tune` or a push's --tuner-file wrote.")
     chosen = [backend_named(options.backend)] if options.backend else options.compile.targets
-    targets = [TARGETS[name] for name in chosen or _OWN_TARGETS.get(kind, ("cpu",))]
-    ascend.require_ascend(options.compile, [str(target.backend) for target in targets])
+    own = [target for target in TARGETS.values() if target.own_format == kind]
+    targets = [TARGETS[name] for name in chosen] or own or [TARGETS["cpu"]]
+    ascend.require_ascend(options.compile, targets)
     for target in targets:
         _require_format(shipment, target)
     return [variant for target in targets for variant in _variants(shipment, target, on_progress)]
 
 
-def _builds_om(shipment: Shipment, target: Target) -> bool:
-    return shipment.compiles and target.backend in ascend.BACKENDS
-
-
 def _require_format(shipment: Shipment, target: Target) -> None:
-    header = shipment.model().header
-    own = next((kind for kind, backends in _OWN_TARGETS.items() if target.backend in backends), None)
+    header, own = shipment.model().header, target.own_format
     formats = (own,) if own else ("onnx", "ort") if target.backend == "cpu" else ("onnx",)
-    if _builds_om(shipment, target):
+    if shipment.builds_om(target):
         return
     if header.format not in formats:
         raise UnsupportedModelError(
@@ -50,8 +45,8 @@ def _require_format(shipment: Shipment, target: Target) -> None:
 
 
 def _variants(shipment: Shipment, target: Target, on_progress: OnProgress) -> list[tuple[Variant, Parcel]]:
-    compiling, simulated = shipment.options.compile, target.backend == SIMULATOR
-    chip = chip_without_device(compiling.soc) if _builds_om(shipment, target) else None
+    compiling, simulated = shipment.options.compile, target.simulated
+    chip = chip_without_device(compiling.soc) if shipment.builds_om(target) else None
     parcels = [shipment.parcel(target, simulated, on_progress, chip=chip)]
     if parcels[0].quantized and compiling.prefer_int8 and not chip:
         parcels.append(shipment.parcel(target, simulated, on_progress, int8_fault=_INT8_FAULT))

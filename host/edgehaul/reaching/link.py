@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -51,6 +51,7 @@ class Reach:
         self.home = home
         self._prompts = prompts
         self._start = start
+        self._closings = 0
         self._lock = threading.RLock()
         self._link: Link | None = None
         self._link_resources = ExitStack()
@@ -58,11 +59,13 @@ class Reach:
         self._ssh_resources = ExitStack()
 
     def close(self) -> None:
-        with self._lock:
-            self._ssh = None
-            # SSH goes first: on a dead link, that frees whatever is stuck writing to it.
-            self._ssh_resources.close()
-            self.drop_link()
+        self._closings += 1
+        self._disconnect()
+
+    def until_closed(self) -> Callable[[], bool]:
+        """True until the next `close`. It is for work on this host, which a dropped connection would not cancel."""
+        closings = self._closings
+        return lambda: self._closings == closings
 
     def drop_link(self) -> None:
         with self._lock:
@@ -72,12 +75,12 @@ class Reach:
     def link(self) -> Link:
         with self._lock:
             if self._link and self._link.client.broken:
-                self.close()
+                self._disconnect()
             if self._link is None:
                 try:
                     self._link = self._choose()
                 except EdgehaulError:
-                    self.close()
+                    self._disconnect()
                     raise
             return self._link
 
@@ -125,6 +128,13 @@ class Reach:
                 yield Link(client, channel, DIRECT, str(address))
                 return
         raise direct.diagnose(config.name, address, held) if explain else UnreachableError(f"{address} does not answer")
+
+    def _disconnect(self) -> None:
+        with self._lock:
+            self._ssh = None
+            # SSH goes first: on a dead link, that frees whatever is stuck writing to it.
+            self._ssh_resources.close()
+            self.drop_link()
 
     def _choose(self) -> Link:
         config, keep = self.config, self._link_resources.enter_context

@@ -23,9 +23,9 @@ class Pace:
     Pings queue behind data. Left alone, gRPC and SSH would buffer megabytes, and a slow link would pass for dead.
     """
 
-    def __init__(self, bwlimit: float | None = None) -> None:
+    def __init__(self, bwlimit_bytes_per_s: float | None = None) -> None:
         self.sent_bytes = 0
-        self._bwlimit = bwlimit
+        self._limit = bwlimit_bytes_per_s
         self._changed = threading.Condition()
         self._acknowledged: deque[tuple[float, int]] = deque()
         self._decoding_s_per_byte = 0.0
@@ -35,15 +35,15 @@ class Pace:
     def part_bytes(self) -> int:
         """The size for the next part."""
         with self._changed:
-            limited = self._bwlimit * _LIMITED_PART_S if self._bwlimit else CHUNK_BYTES
+            limited = self._limit * _LIMITED_PART_S if self._limit else CHUNK_BYTES
             return int(min(CHUNK_BYTES, self._window() // 4, limited))
 
     def admit(self, size_bytes: int) -> bool:
         """Wait until a part may go. False says that the transfer is over."""
         with self._changed:
             self._changed.wait_for(lambda: self._released or self.sent_bytes - self._taken_bytes() < self._window())
-            if self._bwlimit:
-                self._due = max(self._due, time.monotonic() - _LIMITED_PART_S) + size_bytes / self._bwlimit
+            if self._limit:
+                self._due = max(self._due, time.monotonic() - _LIMITED_PART_S) + size_bytes / self._limit
                 self._changed.wait_for(lambda: self._released, self._due - time.monotonic())
             self.sent_bytes += size_bytes
             return not self._released

@@ -31,7 +31,7 @@ class Upload:
         self._finished = threading.Event()
         self._complete = self._concluded = False
         self._unreadable: OSError | None = None
-        self._pace = Pace(cargo.bwlimit)
+        self._pace = Pace(cargo.bwlimit_bytes_per_s)
         self._call = stage(self._requests(), timeout=timeout_s)
 
     def __enter__(self) -> Self:

@@ -13,7 +13,7 @@ from edgehaul.compiling import CompileOptions, CompileReport
 from edgehaul.compiling.ascend.building import Built, OmJob, build_om
 from edgehaul.compiling.ascend.tool import DEVICE, Atc, Chip, Wanted, choose_atc, choose_soc, host_atc
 from edgehaul.compiling.cache import Cache
-from edgehaul.names import SIMULATOR
+from edgehaul.compiling.targets import Target
 from edgehaul.reaching.client import AgentClient
 from edgehaul.releasing.model_files import ModelFiles
 from edgehaul.sending.cargo import Cargo
@@ -26,7 +26,6 @@ from edgehaul_core.headers import ModelHeader, read_header
 from edgehaul_core.manifest import File
 from edgehaul_core.reports import Capabilities
 
-BACKENDS = ("ascend", SIMULATOR)
 _AIPP_REASON = "the model preprocesses its input (AIPP), which no source does; use --inputs with --expected"
 
 
@@ -43,13 +42,13 @@ class OmRelease:
 def chip_of(client: AgentClient, capabilities: Capabilities, soc: str | None, wanted: Wanted) -> Chip:
     """A simulator has no CANN, so only the host builds for it."""
     on_host, on_device, version = host_atc(wanted), None, None
-    if capabilities.backend != SIMULATOR:
+    if not capabilities.simulated:
         toolkit = client.builder.toolkit()
         version = toolkit.version
         on_device = Atc(DEVICE, version, partial(_build_on_device, client)) if toolkit.has_atc else None
     elif on_host is None:
         raise UnsupportedModelError(
-            f"the {SIMULATOR} back end runs .om models, and this host has no atc to build one",
+            f"the {capabilities.backend} back end runs .om models, and this host has no atc to build one",
             hint="Push an .om with this file as --source, or this file with --backend cpu. "
             f"atc comes with Huawei's CANN toolkit ({CANN_PAGE}).",
         )
@@ -57,9 +56,10 @@ def chip_of(client: AgentClient, capabilities: Capabilities, soc: str | None, wa
     return Chip(choose_soc(soc, capabilities.soc), atc, capabilities.machine)
 
 
-def require_ascend(options: CompileOptions, backends: Sequence[str]) -> None:
-    """Refuse options for atc where none of `backends` would use them."""
-    if options.atc_flags and not set(backends) & set(BACKENDS):
+def require_ascend(options: CompileOptions, targets: Sequence[Target]) -> None:
+    """Refuse options for atc where none of `targets` would use them."""
+    if options.atc_flags and not any(target.runs_om for target in targets):
+        backends = [str(target.backend) for target in targets]
         raise UsageError(
             f"{', '.join(options.atc_flags)} is for Ascend, and the back end is {', '.join(backends)}",
             hint="Leave it out, or choose an Ascend device.",

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from edgehaul.compiling import CompileOptions
+from edgehaul.paths import StrPath
+from edgehaul.releasing.tune_options import TuneOptions
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul.sending.rates import require_rate
-from edgehaul.tuning.options import TuneOptions
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import RunOptions
-
-StrPath = str | os.PathLike[str]
-
-
-def optional_path(path: StrPath | None) -> Path | None:
-    return None if path is None else Path(path)
 
 
 @dataclass(frozen=True)
@@ -27,12 +20,12 @@ class RegistryAccess:
 
     keys: Sequence[StrPath] = ()
     plain_http: bool = False
-    authority: StrPath | None = None
+    registry_ca: StrPath | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class PushOptions:
-    """`Device.push` documents each. `compile` is validated. A model that is `as_is` travels uncompiled."""
+    """`PushKeywords` documents each. `compile` is validated. A model that is `as_is` travels uncompiled."""
 
     name: str | None = None
     backend: str | None = None
@@ -48,7 +41,8 @@ class PushOptions:
     run: RunOptions = field(default_factory=RunOptions)
     tuner_file: StrPath | None = None
     tune: TuneOptions | None = None
-    bwlimit: float | None = None
+    bwlimit_bytes_per_s: float | None = None
+    registry: RegistryAccess = field(default_factory=RegistryAccess)
 
     def __post_init__(self) -> None:
         if not self.check and (self.expected is not None or self.tolerance is not None):
@@ -57,8 +51,8 @@ class PushOptions:
             raise UsageError("--backend and --target both choose where the model runs", hint="Leave one out.")
         if self.as_is and self.compile.rewrites:
             raise UsageError("--no-compile contradicts the options that change the model", hint="Leave one out.")
-        if self.bwlimit is not None:
-            require_rate(self.bwlimit)
+        if self.bwlimit_bytes_per_s is not None:
+            require_rate(self.bwlimit_bytes_per_s)
         if self.tune:
             self._require_tunable()
 

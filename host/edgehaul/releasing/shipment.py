@@ -25,10 +25,11 @@ from edgehaul.compiling.job import Job
 from edgehaul.compiling.lineage import LINEAGE_FILE, write_lineage
 from edgehaul.compiling.report import INT8_NOT_USED
 from edgehaul.compiling.targets import Target
+from edgehaul.paths import StrPath, optional_path
 from edgehaul.progress import OnProgress, Progress
 from edgehaul.releasing import ascend
 from edgehaul.releasing.model_files import ModelFiles
-from edgehaul.releasing.options import PushOptions, RegistryAccess, StrPath, optional_path
+from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.parcel import WAIVED, Parcel, evidence, write_check
 from edgehaul.releasing.stamp import RUN_OPTIONS, Stamp, check_path, read_check, read_stamp
 from edgehaul.samples import fingerprint
@@ -50,7 +51,6 @@ from edgehaul_core.errors import (
 from edgehaul_core.files import replacing
 from edgehaul_core.manifest import CheckPlan, File, Manifest, RunOptions, require_model_name
 from edgehaul_core.records import to_data
-from edgehaul_core.registry.address import is_address
 from edgehaul_core.tensors import Tensors
 
 T = TypeVar("T")
@@ -105,6 +105,9 @@ class Shipment:
             )
         # A tuned model must stay the one that was measured.
         return kind == "onnx" and not self.options.as_is and (self.options.compile.rewrites or not self.stamp())
+
+    def builds_om(self, target: Target) -> bool:
+        return target.runs_om and self.compiles
 
     def stamp(self) -> Stamp | None:
         """What tuning wrote into the model, unless it is to be tuned again."""
@@ -165,7 +168,7 @@ class Shipment:
                     draft.write_text(tuning, encoding="utf-8")
 
     def cargo(self, files: Mapping[File, Path]) -> Cargo:
-        return Cargo(files, bwlimit=self.options.bwlimit, encoder=self._encoder)
+        return Cargo(files, bwlimit_bytes_per_s=self.options.bwlimit_bytes_per_s, encoder=self._encoder)
 
     def keep_as_base(self, parcel: Parcel) -> None:
         """So that the next version can travel as its difference from this one."""
@@ -333,19 +336,6 @@ class Shipment:
         if not self.options.check:
             return WAIVED, {}
         return write_check(given or self.reference(), Path(tempfile.mkdtemp(dir=self._scratch)))
-
-
-def shipment_of(
-    model: StrPath, options: PushOptions, access: RegistryAccess, home: Home, *, for_many: bool = False
-) -> Shipment:
-    """Of a file, or of what is published at an `oci://` address."""
-    if is_address(model):
-        from edgehaul.deploying.published import PublishedShipment
-
-        return PublishedShipment(str(model), options, access, home, for_many=for_many)
-    if access.keys or access.plain_http or access.authority:
-        raise UsageError("--key, --plain-http and --registry-ca are for an oci:// address", hint="Leave them out.")
-    return Shipment(model, options, home, for_many=for_many)
 
 
 def _chosen(options: Any) -> dict[str, Any]:

@@ -8,16 +8,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from edgehaul.compiling import CompileOptions
 from edgehaul.compiling.ascend.tool import Chip, Wanted
 from edgehaul.compiling.targets import TARGETS, Target
 from edgehaul.names import backend_named
 from edgehaul.progress import OnProgress, Progress
 from edgehaul.reaching.client import AgentClient
 from edgehaul.reaching.lab import Bench
+from edgehaul.reaching.link import Reach
 from edgehaul.releasing import ascend
+from edgehaul.releasing.preference import first_that_works
 from edgehaul.releasing.shipment import Shipment
 from edgehaul.releasing.stamp import HardwareKind
 from edgehaul.state.home import Home
+from edgehaul_core.errors import UsageError
 from edgehaul_core.headers import ModelHeader
 from edgehaul_core.measuring import LeaseState
 from edgehaul_core.preflight import require_honoured, require_runnable
@@ -49,6 +53,12 @@ class Site:
     rollout: str = ""
     _probed: dict[str, Capabilities] = field(default_factory=dict, compare=False)
 
+    @classmethod
+    def of(cls, reach: Reach) -> Site:
+        """This connects."""
+        config = reach.config
+        return cls(config.name, reach.link().client, config.backend, config.settings, reach.home, reach.until_closed())
+
     def capabilities(self, backend: str) -> Capabilities:
         """A probe starts a worker, so one serves for the whole piece of work."""
         if backend not in self._probed:
@@ -65,8 +75,20 @@ class Site:
             return published
         options = shipment.options
         targets = list(options.compile.targets) or [self.backend_for(shipment.model().header, options.backend)]
-        ascend.require_ascend(options.compile, [str(TARGETS[name].backend) for name in targets])
+        ascend.require_ascend(options.compile, [TARGETS[name] for name in targets])
         return targets
+
+    def first_target(self, options: CompileOptions) -> tuple[Target, tuple[str, ...]]:
+        """The first of the targets that the device has, and why each earlier one was passed over."""
+        names = options.targets or [self.backend]
+        return first_that_works(names, lambda target: target.on(self.capabilities(str(target.backend))))
+
+    def chip(self, options: CompileOptions) -> Chip:
+        """What an `.om` for this device is built for, and by which atc."""
+        backend = options.targets[0] if options.targets else self.backend
+        if not TARGETS[backend].runs_om:
+            raise UsageError(f"{self.name} has the {backend} back end, which runs no .om", hint="Give --soc instead.")
+        return ascend.chip_of(self.client, self.capabilities(backend), options.soc, self.wanted)
 
     def preflight(self, shipment: Shipment, target: Target) -> Offer:
         """Raise what is certain to fail before anything is compiled or sent."""
@@ -74,7 +96,7 @@ class Site:
         if published := shipment.published_manifest(target):
             require_honoured(published.options, capabilities)
             return Offer(target.on(capabilities), capabilities, None)
-        if target.backend in ascend.BACKENDS and shipment.compiles:
+        if shipment.builds_om(target):
             chip = ascend.chip_of(self.client, capabilities, shipment.options.compile.soc, self.wanted)
         target, run = target.on(capabilities), shipment.run_options(capabilities.run_options)
         require_honoured(replace(run, tuner_file="asked") if shipment.options.tuner_file else run, capabilities)

@@ -8,7 +8,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgehaul.tuning.options import Budget
+from edgehaul.compiling.report import TUNING_KEY
+from edgehaul.releasing.tune_options import Budget
 from edgehaul_core.errors import CorruptModelError, UsageError, VersionMismatchError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.headers.reading.protobuf import Message
@@ -18,7 +19,7 @@ from edgehaul_core.records import from_data, to_data
 from edgehaul_core.tensor_bytes import read_npz, write_npz
 from edgehaul_core.tensors import Array, Tensors
 
-KEY, SCHEMA = "edgehaul.tuning", 1
+KEY, SCHEMA = TUNING_KEY, 1
 _METADATA, _ENTRY_KEY, _ENTRY_VALUE = 14, 1, 2
 RUN_OPTIONS = ("threads", "fp16", "fast_math")
 _TELLING_FEATURES = ("avx2", "avx512_vnni", "avx_vnni", "asimddp", "i8mm")

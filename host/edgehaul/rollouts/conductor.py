@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from edgehaul.deploying.push import Deployment
+from edgehaul.deploying.deployment import Deployment
 from edgehaul.fleet.parallel import Outcome, on_each
 from edgehaul.rollouts import records as r
 from edgehaul.rollouts.journal import Journal

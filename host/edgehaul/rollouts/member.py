@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from edgehaul.deploying.push import Deployment, current_release, find_history, prepare, push
-from edgehaul.device import Device
+from edgehaul.deploying.deployment import Deployment, deployment_of
+from edgehaul.deploying.push import current_release, find_history, prepare, push
+from edgehaul.device import Device, reach_of
 from edgehaul.progress import OnProgress, Progress
 from edgehaul.reaching.claim import Claim
 from edgehaul.releasing.shipment import Shipment
@@ -46,7 +47,7 @@ class DeviceMember:
             loaded=not any(model.name == name and model.state in (UNLOADED, FAILED) for model in health.models),
             faults=health.reasons,
             ours=history.active.rollout == self._rollout,
-            current=Deployment.of(Activation(release, release.version, changed=False)) if release else None,
+            current=deployment_of(Activation(release, release.version, changed=False)) if release else None,
         )
 
     def preflight(self) -> None:
@@ -89,6 +90,6 @@ class DeviceMember:
         if self._closed:
             raise CancelledError("the rollout was interrupted")
         if not self._held or self._held[0].client.broken or not self._held[1].held:
-            site = replace(self._device._site(), rollout=self._rollout)
+            site = replace(Site.of(reach_of(self._device)), rollout=self._rollout)
             self._held = site, site.client.claim(self._shipment.name, self._rollout, this_user())
         return self._held[0]

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-from edgehaul.deploying.push import Deployment
+from edgehaul.deploying.deployment import Deployment
 from edgehaul.device import Device
 from edgehaul.fleet.parallel import Outcome
 from edgehaul.progress import Progress

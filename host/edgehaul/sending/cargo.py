@@ -27,7 +27,7 @@ Question = list[tuple[str, Chunk]]
 
 @dataclass(frozen=True)
 class Cargo:
-    """With the `name` of a model, an interrupted transfer can be resumed. `bwlimit` is in bytes a second.
+    """With the `name` of a model, an interrupted transfer can be resumed.
 
     `change` is the model among `files`, and an earlier one that the device may have.
     """
@@ -35,7 +35,7 @@ class Cargo:
     files: Mapping[File, Path]
     name: str = ""
     change: tuple[Model, Model] | None = None
-    bwlimit: float | None = None
+    bwlimit_bytes_per_s: float | None = None
     encoder: Encoder = field(default_factory=Encoder)
 
     def offer(self) -> Offer:

@@ -32,7 +32,7 @@ def parse_rate(text: str) -> float:
 
 def require_rate(bytes_per_s: float) -> None:
     if not isinstance(bytes_per_s, int | float):
-        raise UsageError(f"bwlimit is {bytes_per_s!r:.60}", hint="Give a number of bytes per second.")
+        raise UsageError(f"bwlimit_bytes_per_s is {bytes_per_s!r:.60}", hint="Give a number.")
     if not MIN_BYTES_PER_S <= bytes_per_s < math.inf:
         raise UsageError(
             f"--bwlimit must be finite and at least 1 KiB/s, not {bytes_per_s:g} bytes per second",

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from statistics import fmean, median_high
 
-from edgehaul.tuning.options import CAUTIOUS_SNR_DB, Budget
+from edgehaul.releasing.tune_options import CAUTIOUS_SNR_DB, Budget
 from edgehaul.tuning.report import Accuracy
 from edgehaul_core.comparison import MAX_SNR_DB, OutputComparison
 from edgehaul_core.measuring import SampleResult

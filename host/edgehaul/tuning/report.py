@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from edgehaul.tuning.options import Budget
+from edgehaul.releasing.tune_options import Budget
 
 ORIGINAL = "original"
 CHOSEN, BEATEN, NOT_CLEARLY_FASTER = "chosen", "beaten", "not clearly faster"

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from edgehaul.compiling.quantizing.editing import Plan, Site
 from edgehaul.progress import OnProgress, Progress
 from edgehaul.releasing.preference import UNSUITED
+from edgehaul.releasing.tune_options import TuneOptions
 from edgehaul.tuning import report
 from edgehaul.tuning.accuracy import miss, summarize
-from edgehaul.tuning.options import TuneOptions
 from edgehaul.tuning.report import Candidate, Speed
 from edgehaul.tuning.trials import Trials
 from edgehaul.tuning.variants import Recipe, Variant, Workshop

@@ -15,17 +15,18 @@ from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graphs import remove_where
 from edgehaul.compiling.job import Job
 from edgehaul.compiling.pipeline import rewrite
+from edgehaul.compiling.targets import TARGETS
 from edgehaul.progress import OnProgress, Progress
-from edgehaul.releasing import ascend, stamp
+from edgehaul.releasing import stamp
 from edgehaul.releasing.model_files import ModelFiles
 from edgehaul.releasing.preference import first_that_works
 from edgehaul.releasing.shipment import Shipment
 from edgehaul.releasing.site import Offer, Site
 from edgehaul.releasing.stamp import HardwareKind, Stamp
+from edgehaul.releasing.tune_options import TuneOptions
 from edgehaul.samples import fingerprint
 from edgehaul.state.scratch import scratch_folder
 from edgehaul.tuning.accuracy import check_snr_db, lowest_snr_db, representative
-from edgehaul.tuning.options import TuneOptions
 from edgehaul.tuning.report import ORIGINAL, Tuning
 from edgehaul.tuning.search import Tournament, Trial
 from edgehaul.tuning.trials import DeviceTrials
@@ -107,7 +108,7 @@ def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_prog
 def _job(shipment: Shipment, capabilities: Capabilities, on_progress: OnProgress) -> Job:
     if not shipment.compiles:
         raise UnsupportedModelError(f"{shipment.path.name} cannot be tuned", hint="Give an ONNX or Paddle model.")
-    if capabilities.backend in ascend.BACKENDS:
+    if TARGETS[capabilities.backend].runs_om:
         raise UnsupportedModelError(
             f"the {capabilities.backend} back end cannot be tuned for", hint="--precision-mode sets atc's precision."
         )

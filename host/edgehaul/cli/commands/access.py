@@ -12,7 +12,7 @@ from edgehaul.cli import terminal
 from edgehaul.cli.flags import common as opt
 from edgehaul.cli.index import Group
 from edgehaul.cli.reporting import Selection, one_by_one, report
-from edgehaul.device import Device
+from edgehaul.device import Device, reach_of
 from edgehaul.inventory import Inventory
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
@@ -102,7 +102,7 @@ def revoke(name: Holder, as_json: opt.Json = False) -> None:
     selection = Selection(Inventory(Home.from_environment().devices).with_direct_port(), None, False, may_be_empty=True)
 
     def tell(target: Device) -> bool:
-        target._pass_on_revocations()
+        reach_of(target).link().client.revoke(_authority().revoked_serials())
         return True
 
     outcomes = selection.each(tell)
@@ -121,7 +121,7 @@ def renew(
     """Give devices a fresh certificate over SSH, and set their ports as their files say."""
 
     def act(target: Device) -> str:
-        return target.renew(take_over=take_over) or ""
+        return target.renew_access(take_over=take_over) or ""
 
     show = one_by_one(lambda name, at: terminal.say(f"{name}: {f'renewed, at {at}' if at else 'has no direct port'}"))
     report(Selection(device, group, everything).each(act), as_json, show, lambda at: {"address": at or None})

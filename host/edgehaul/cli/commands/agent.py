@@ -109,7 +109,7 @@ def bundle(
     metrics_authorization_file: Annotated[
         str | None, typer.Option(metavar="FILE", help="One line for --metrics-url: `Bearer TOKEN` or `Basic BASE64`.")
     ] = None,
-    metrics_authority_file: Annotated[
+    metrics_ca: Annotated[
         str | None, typer.Option(metavar="FILE", help="A private authority's PEM, to trust for --metrics-url.")
     ] = None,
     group: Annotated[
@@ -136,7 +136,7 @@ def bundle(
         "metrics_address": metrics_address,
         "metrics_interval_s": metrics_interval,
         "metrics_authorization_file": metrics_authorization_file,
-        "metrics_authority_file": metrics_authority_file,
+        "metrics_ca": metrics_ca,
         "groups": group,
     }
     enrolment = enrolment_for(subscriptions, metrics_for_bundle(metrics_keys))

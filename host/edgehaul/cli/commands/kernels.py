@@ -33,7 +33,7 @@ def kernels(
     With no device, the host's runtime.
     """
     if device or group or everything or backend:
-        outcomes = Selection(device, group, everything).each(lambda target: target.kernels(model, backend))
+        outcomes = Selection(device, group, everything).each(lambda target: target.kernels(model, backend=backend))
         report([_judged(outcome) for outcome in outcomes], as_json, one_by_one(view.show))
         return
     found = host_kernels(model)

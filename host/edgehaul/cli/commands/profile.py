@@ -90,7 +90,7 @@ def profile(
         layers=not no_layers,
         backend=backend,
         params=params,
-        as_is=no_compile,
+        compile=not no_compile,
     )
     _require_percent(fail_if_slower)
     _require_outputs(trace, html)

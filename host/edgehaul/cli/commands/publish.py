@@ -1,7 +1,7 @@
 """`publish`, `promote` and `key`."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,7 +11,7 @@ from edgehaul.cli.flags import registry as flags
 from edgehaul.cli.flags.release import with_release_flags
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.views.publications import show_published
-from edgehaul.releasing.options import PushOptions
+from edgehaul.releasing.keywords import from_flags
 from edgehaul.state.home import Home
 
 app = typer.Typer()
@@ -29,23 +29,15 @@ def publish(
     plain_http: flags.PlainHttp = False,
     registry_ca: flags.RegistryCa = None,
     *,
-    release: PushOptions,
+    release: dict[str, Any],
     as_json: opt.Json = False,
 ) -> None:
     """Compile a model, sign it, and upload it to a registry for devices that follow the tag."""
     from edgehaul.publishing import api
 
+    options = from_flags(release | {"plain_http": plain_http, "registry_ca": registry_ca})
     with showing_progress() as display:
-        result = api.publish(
-            file,
-            address,
-            release,
-            percent=percent,
-            signing_key=signing_key,
-            plain_http=plain_http,
-            authority=registry_ca,
-            on_progress=partial(display.update, ""),
-        )
+        result = api.publish_with(file, address, options, percent, signing_key, partial(display.update, ""))
     show_published(result, as_json)
 
 
@@ -71,7 +63,7 @@ def promote(
             keys=key or (),
             signing_key=signing_key,
             plain_http=plain_http,
-            authority=registry_ca,
+            registry_ca=registry_ca,
             on_progress=partial(display.update, ""),
         )
     show_published(result, as_json)

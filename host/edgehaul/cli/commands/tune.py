@@ -8,7 +8,7 @@ import typer
 from edgehaul.cli.flags import common as opt
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views.tuning import show_tuning
-from edgehaul.tuning.options import CAUTIOUS_SNR_DB, DEFAULT_TIME_LIMIT_S, TuneOptions
+from edgehaul.releasing.tune_options import CAUTIOUS_SNR_DB, DEFAULT_TIME_LIMIT_S, TuneOptions
 from edgehaul_core.errors import UsageError
 
 app = typer.Typer()

@@ -21,7 +21,7 @@ def _flag(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
 
 
-def _options(
+def options_as_given(
     target: Annotated[list[str] | None, _flag("T,...", "Targets, in order of preference, such as opencl,arm.")] = None,
     opset: Annotated[int | None, _flag("N", "Convert to this opset.")] = None,
     input_shape: Annotated[list[str] | None, _flag("x=1,3,224,224", "Fix an input's shape; repeatable.")] = None,
@@ -67,7 +67,7 @@ def _options(
         dynamic_dims=_gears("--dynamic-dims", dynamic_dims or []),
         aipp=aipp,
         atc_timeout_s=atc_timeout,
-    ).validated()
+    )
 
 
 def flags_for(keyword: str, make: Callable[..., Any]) -> Callable[[Callable[..., T]], Callable[..., T]]:
@@ -91,6 +91,11 @@ def flags_for(keyword: str, make: Callable[..., Any]) -> Callable[[Callable[...,
         return with_flags
 
     return decorate
+
+
+@flags_for("given", options_as_given)
+def _options(*, given: CompileOptions) -> CompileOptions:
+    return given.validated()
 
 
 def with_compile_flags(command: Callable[..., T]) -> Callable[..., T]:

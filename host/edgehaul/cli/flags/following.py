@@ -27,7 +27,7 @@ def given(
     username: str | None,
     password_stdin: bool,
     plain_http: bool,
-    authority: Path | None,
+    registry_ca: Path | None,
 ) -> dict[str, Any]:
     """Those that were given, as arguments of `Device.follow`. Without an `address`, there may be none."""
     values = {
@@ -35,7 +35,7 @@ def given(
         "keys": keys or None,
         "username": username,
         "plain_http": plain_http or None,
-        "authority": authority,
+        "registry_ca": registry_ca,
     }
     chosen = {name: value for name, value in values.items() if value is not None}
     if not address and (chosen or password_stdin):

@@ -1,19 +1,18 @@
 """The flags that shape a release, which `push` and `publish` share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from edgehaul.cli.flags import common as opt
-from edgehaul.cli.flags.compiling import flags_for, with_compile_flags
+from edgehaul.cli.flags.compiling import flags_for, options_as_given
 from edgehaul.compiling import CompileOptions
-from edgehaul.releasing.options import PushOptions
-from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, RunOptions
+from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S
 
 
-@with_compile_flags
-def _options(
+@flags_for("compiling", options_as_given)
+def _values(
     name: Annotated[str | None, typer.Option(metavar="N", help="The model's name; by default the file's stem.")] = None,
     backend: opt.Backend = None,
     inputs: opt.Inputs = None,
@@ -50,23 +49,28 @@ def _options(
     params: opt.Params = None,
     *,
     compiling: CompileOptions,
-) -> PushOptions:
-    return PushOptions(
-        name=name,
-        backend=backend,
-        inputs=inputs,
-        expected=expected,
-        source=source,
-        tolerance=tolerance,
-        images=opt.image_options(mean, std, bgr),
-        params=params,
-        compile=compiling,
-        as_is=no_compile,
-        check=not no_check,
-        run=RunOptions(run_timeout, load_timeout, threads, fp16, fast_math, tuner and tuner.strip().lower()),
-        tuner_file=tuner_file,
-    )
+) -> dict[str, Any]:
+    return {
+        **vars(compiling),
+        **vars(opt.image_options(mean, std, bgr)),
+        "name": name,
+        "backend": backend,
+        "inputs": inputs,
+        "expected": expected,
+        "source": source,
+        "tolerance": tolerance,
+        "params": params,
+        "as_is": no_compile,
+        "check": not no_check,
+        "threads": threads,
+        "fp16": fp16,
+        "fast_math": fast_math,
+        "tuner": tuner and tuner.strip().lower(),
+        "tuner_file": tuner_file,
+        "run_timeout_s": run_timeout,
+        "load_timeout_s": load_timeout,
+    }
 
 
-with_release_flags = flags_for("release", _options)
-"""Replaces a command's keyword `release: PushOptions` with the flags that make one."""
+with_release_flags = flags_for("release", _values)
+"""Replaces a command's keyword `release` with the flags, whose values it gets as `from_flags` takes them."""

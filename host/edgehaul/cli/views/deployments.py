@@ -13,7 +13,7 @@ from edgehaul_core.records import from_data
 from edgehaul_core.reports import PASSED
 
 if TYPE_CHECKING:
-    from edgehaul.deploying.push import Deployment
+    from edgehaul.deploying.deployment import Deployment
 
 _MAX_OUTPUTS = 4
 

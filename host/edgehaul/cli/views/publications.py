@@ -33,4 +33,4 @@ def _show(result: Published) -> None:
     if result.uploaded_bytes or result.skipped_bytes:
         uploaded, skipped = format_size(result.uploaded_bytes), format_size(result.skipped_bytes)
         terminal.say(f"  uploaded {uploaded}, and skipped {skipped} that the registry had")
-    terminal.say(f"  edition {result.number}, signed with the key {result.key}")
+    terminal.say(f"  edition {result.edition}, signed with the key {result.fingerprint}")

@@ -21,7 +21,7 @@ from edgehaul.compiling.quantizing.editing import Plan
 from edgehaul.compiling.quantizing.layers import PER_CHANNEL_OPSET, find_layers
 from edgehaul.compiling.quantizing.report import LayerLoss, QuantizationReport
 from edgehaul.compiling.quantizing.schemes import SAFE_WEIGHT_BITS, Scheme, scheme_for
-from edgehaul.releasing import stamp
+from edgehaul.compiling.report import TUNING_KEY
 from edgehaul_core.errors import CompileError, UnsupportedModelError, UsageError
 from edgehaul_core.headers import read_header
 from edgehaul_core.tensors import Tensors
@@ -95,7 +95,7 @@ def prepared(draft: Draft, goal: Goal, method: str) -> Draft:
         raise CompileError(f"quantization needs IR version {FREE_WEIGHTS_IR_VERSION}, which the target does not load")
     source = draft.copy()
     # What tuning measured does not hold for another precision.
-    remove_where(source.model.metadata_props, lambda entry: entry.key == stamp.KEY)
+    remove_where(source.model.metadata_props, lambda entry: entry.key == TUNING_KEY)
     if source.model.functions:
         source = Draft(inliner.inline_local_functions(source.model), source.data_files)
     for step in (*passes.FIRST, *passes.REPEATED):

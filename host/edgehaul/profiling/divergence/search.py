@@ -11,12 +11,13 @@ from onnx import helper
 
 from edgehaul.compiling.lineage import lineage_between
 from edgehaul.deploying.specimen import Specimen, specimen_of
+from edgehaul.paths import StrPath
 from edgehaul.profiling.divergence.basis import Basis, basis_of
 from edgehaul.profiling.divergence.exposing import Exposable
 from edgehaul.progress import OnProgress, Progress
 from edgehaul.reaching.lab import Bench
 from edgehaul.releasing.model_files import ModelFiles
-from edgehaul.releasing.options import PushOptions, StrPath
+from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.site import Site
 from edgehaul.sending.cargo import Cargo
 from edgehaul.state.scratch import scratch_folder
