@@ -12,8 +12,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from edgehaul_agent.following.on_demand import has_ledger
 from edgehaul_agent.parts import Parts
 from edgehaul_agent.rpc.listeners import Listeners
+from edgehaul_agent.store.catalog import read_catalog
+from edgehaul_agent.store.identity import identity_file
 from edgehaul_agent.store.journal import Journal
 from edgehaul_core import __version__
 from edgehaul_core.endpoint import LOCK_NAME, running_pid, socket_path
@@ -33,6 +36,7 @@ def serve(store: Path) -> None:
     stopping = threading.Event()
     for signum in (signal.SIGTERM, signal.SIGINT):
         signal.signal(signum, lambda *_: stopping.set())
+    _refuse_newer(store)
     os.umask(0o077)
     store.mkdir(parents=True, exist_ok=True)
     os.chdir(store)
@@ -58,6 +62,16 @@ def serve(store: Path) -> None:
         # Another thread may take the signal, and the main one runs its handler only when it wakes.
         while not stopping.wait(0.25):
             pass
+
+
+def _refuse_newer(store: Path) -> None:
+    """Before anything is written: what this agent cannot read, it would take for damage, and mend or collect."""
+    read_catalog(store)
+    identity_file(store).read()
+    if has_ledger(store):
+        from edgehaul_agent.following.ledger import ledger_file
+
+        ledger_file(store).read()
 
 
 def _tidy(store: Path) -> None:

@@ -12,7 +12,7 @@ from typing import Any, Optional
 from edgehaul_core.comparison import Tolerance
 from edgehaul_core.errors import UsageError, VersionMismatchError
 from edgehaul_core.files import sha256_of
-from edgehaul_core.records import UnknownKeyError, from_data, to_data
+from edgehaul_core.records import UnknownKeyError, from_versioned, to_versioned
 
 SCHEMA = 1
 MAX_NAME_LENGTH = 128
@@ -162,7 +162,7 @@ class Manifest:
         return tuple(file for file in self.files if file.path.startswith(folder))
 
     def to_data(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, **to_data(self)}
+        return to_versioned(self, SCHEMA)
 
     def to_json(self) -> str:
         return _bounded(json.dumps(self.to_data(), sort_keys=True))
@@ -171,13 +171,7 @@ class Manifest:
     def from_json(cls, text: str) -> Manifest:
         """Unknown keys are refused: ignoring an option would run the model otherwise than was asked."""
         try:
-            data = json.loads(_bounded(text))
-            schema = data.pop("schema", None) if isinstance(data, dict) else None
-            if not isinstance(schema, int):
-                raise ValueError("it has no schema number")
-            if schema != SCHEMA:
-                raise UnknownKeyError(f"its schema is {schema}, not {SCHEMA}")
-            return from_data(cls, data)
+            return from_versioned(cls, json.loads(_bounded(text)), SCHEMA)
         except UnknownKeyError as error:
             raise VersionMismatchError(
                 f"the manifest comes from a newer Edgehaul: {error}", hint="Upgrade the side that reads it."

@@ -60,7 +60,7 @@ class Network:
 
 @dataclass(frozen=True)
 class DeviceSettings:
-    index: int = 0
+    device_index: int = 0
     soc: Optional[str] = None
     keep_releases: int = DEFAULT_KEEP_RELEASES
 

@@ -213,7 +213,7 @@ def test_a_probe_opens_no_device():
 
 def test_a_bad_index_lists_the_devices():
     with pytest.raises(BackendError, match="no OpenCL device 9") as caught:
-        opencl.probe(DeviceSettings(index=9))
+        opencl.probe(DeviceSettings(device_index=9))
     assert "0: " in caught.value.hint
 
 

@@ -19,4 +19,4 @@ def set_device(settings: DeviceSettings) -> TinyDevice:
     import_tinygrad("opencl")
     from edgehaul_agent.backends.tiny.opencl_device import find
 
-    return find(settings.index)
+    return find(settings.device_index)

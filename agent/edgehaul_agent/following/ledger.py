@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,11 +9,10 @@ from pathlib import Path
 from typing import Optional
 
 from edgehaul_agent.following.on_demand import LEDGER_NAME
-from edgehaul_agent.store.sealed import is_sealed, sealed
-from edgehaul_agent.store.twins import Twins, restored
-from edgehaul_core.errors import StorageError, VersionMismatchError
+from edgehaul_agent.store.sealed import Sealed
+from edgehaul_agent.store.twins import restored
+from edgehaul_core.errors import StorageError
 from edgehaul_core.manifest import Manifest
-from edgehaul_core.records import UnknownKeyError, from_data, to_data
 from edgehaul_core.registry.subscription import Subscription
 
 SCHEMA = 1
@@ -22,7 +20,6 @@ _LOST = (
     f"{LEDGER_NAME} and its copy were damaged, so the device follows nothing; "
     "check the disk, and run `deploy follow` again"
 )
-_NEWER = f"{LEDGER_NAME} was written by a newer agent"
 
 
 @dataclass(frozen=True)
@@ -81,29 +78,28 @@ class Entry:
     progress: Progress = field(default_factory=Progress)
 
 
+@dataclass(frozen=True)
+class StoredLedger:
+    entries: tuple[Entry, ...]
+
+
+def ledger_file(store: Path) -> Sealed[StoredLedger]:
+    return Sealed(store / LEDGER_NAME, StoredLedger, SCHEMA)
+
+
 class Ledger:
     """Damage is told to `report`. The caller holds a lock. The agent's umask keeps the passwords owner-only."""
 
     def __init__(self, store: Path, report: Callable[[str], None]) -> None:
-        self._twins = Twins(store / LEDGER_NAME, is_sealed)
+        self._file = ledger_file(store)
         self._report = report
-        self._too_new = False
 
-    def read(self) -> list[Entry]:
-        source, entries = self._twins.sound(), []
-        if source:
-            state = json.loads(source.read_bytes())
-            try:
-                if state["schema"] != SCHEMA:
-                    raise UnknownKeyError(f"its schema is {state['schema']}")
-                entries = [from_data(Entry, data) for data in state["entries"]]
-            except UnknownKeyError:
-                self._too_new = True
-                self._report(f"{_NEWER}, so the device follows nothing; run `deploy agent install`")
-                return []
-        if any(path.exists() for path in self._twins.paths) and not self._twins.agree():
-            damaged = self._twins.set_aside_damaged()
-            for text in map(restored, damaged) if source else [_LOST]:
+    def read(self) -> tuple[Entry, ...]:
+        stored = self._file.read()
+        entries = stored.entries if stored else ()
+        if self._file.exist() and not self._file.agree():
+            damaged = self._file.set_aside_damaged()
+            for text in map(restored, damaged) if stored else [_LOST]:
                 self._report(text)
             with suppress(StorageError):
                 self.write(entries)
@@ -111,12 +107,9 @@ class Ledger:
 
     def write(self, entries: Sequence[Entry]) -> None:
         """With no entries nothing stays, not even a damaged file's password."""
-        if self._too_new:
-            raise VersionMismatchError(_NEWER, hint="Upgrade the agent with `deploy agent install`.")
-        text = sealed({"schema": SCHEMA, "entries": to_data(entries)})
         try:
-            self._twins.write(lambda draft: draft.write_text(text))
-            for path in () if entries else reversed(self._twins.paths):
+            self._file.save(StoredLedger(tuple(entries)))
+            for path in () if entries else reversed(self._file.paths):
                 path.with_name(f"{path.name}.damaged").unlink(missing_ok=True)
                 path.unlink(missing_ok=True)
         except OSError as error:

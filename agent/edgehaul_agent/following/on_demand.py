@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 LEDGER_NAME = "following.json"
 
 
+def has_ledger(store: Path) -> bool:
+    return any((store / name).exists() for name in (LEDGER_NAME, f"{LEDGER_NAME}.copy"))
+
+
 class OnDemand:
     """`Followers` documents the methods. Life cycle: `start`, use, `stop`."""
 
@@ -28,7 +32,7 @@ class OnDemand:
         self._followers: Optional[Followers] = None
 
     def start(self) -> None:
-        if any((self._store / name).exists() for name in (LEDGER_NAME, f"{LEDGER_NAME}.copy")):
+        if has_ledger(self._store):
             self._loaded()
 
     def stop(self) -> None:

@@ -6,15 +6,19 @@ import json
 import os
 import subprocess
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
+from edgehaul_agent.store.twins import too_new
 from edgehaul_core.endpoint import INSTALL_FOLDER
 from edgehaul_core.files import write_private
+from edgehaul_core.records import UnknownKeyError, from_versioned, to_versioned
 
+SCHEMA = 1
 UNIT = "edgehaul-agent.service"
 SYSTEMD, CRON, DETACHED = "systemd", "cron", "detached"
+_RECORD = "service.json"
 _TIMEOUT_S = 60.0
 _CRON_LINE = f'@reboot "$HOME"/{INSTALL_FOLDER}/current/agent start >/dev/null 2>&1'
 _UNIT_TEXT = f"""\
@@ -62,7 +66,7 @@ def register(store: Path) -> Service:
     service = _recorded(store)
     if service.kind == DETACHED:
         service = _register_unit() or _register_cron() or service
-        write_private(store / "service.json", json.dumps(asdict(service)))
+        write_private(store / _RECORD, json.dumps(to_versioned(service, SCHEMA)))
     return service
 
 
@@ -72,7 +76,7 @@ def unregister(store: Path) -> None:
         _remove_unit(service)
     elif service.kind == CRON and (others := _other_cron_lines()) is not None:
         _write_crontab(others)
-    (store / "service.json").unlink(missing_ok=True)
+    (store / _RECORD).unlink(missing_ok=True)
 
 
 def start_unit(store: Path) -> bool:
@@ -94,9 +98,13 @@ def stop_unit(store: Path) -> None:
 
 
 def _recorded(store: Path) -> Service:
-    with suppress(FileNotFoundError):
-        return Service(**json.loads((store / "service.json").read_text()))
-    return Service(DETACHED)
+    """With a damaged record the agent starts detached, and the next install sets the service up again."""
+    try:
+        return from_versioned(Service, json.loads((store / _RECORD).read_bytes()), SCHEMA)
+    except UnknownKeyError as error:
+        raise too_new(store / _RECORD, str(error)) from error
+    except (FileNotFoundError, ValueError):
+        return Service(DETACHED)
 
 
 def _unit_path() -> Path:

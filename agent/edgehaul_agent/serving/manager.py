@@ -68,14 +68,14 @@ class Manager:
 
     def probe(self, backend: str, settings: DeviceSettings, wanted: Wanted) -> Capabilities:
         with self.aside(wanted) as wanted:
-            capabilities, self._kernels[backend, settings.index] = probe(backend, settings, wanted)
+            capabilities, self._kernels[backend, settings.device_index] = probe(backend, settings, wanted)
             return capabilities
 
     def kernels(self, backend: str, settings: DeviceSettings, operators: Collection[str], wanted: Wanted) -> KernelList:
         """As the latest probe found them, which spares a push the start of another worker."""
-        if (backend, settings.index) not in self._kernels:
+        if (backend, settings.device_index) not in self._kernels:
             self.probe(backend, settings, wanted)
-        return unpack_kernels(self._kernels[backend, settings.index], operators)
+        return unpack_kernels(self._kernels[backend, settings.device_index], operators)
 
     def inspect(self, manifest: Manifest, settings: DeviceSettings, wanted: Wanted) -> Description:
         with (

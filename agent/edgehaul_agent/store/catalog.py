@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple, Optional
 
 from edgehaul_agent.store.database import Database
-from edgehaul_agent.store.twins import restored
-from edgehaul_core.errors import NotFoundError, StorageError
+from edgehaul_agent.store.twins import restored, too_new
+from edgehaul_core.errors import EdgehaulError, NotFoundError, StorageError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.records import from_data, to_data
 from edgehaul_core.reports import History, Release
@@ -52,11 +52,23 @@ class NamedFile(NamedTuple):
     digest: str
 
 
+def read_catalog(store: Path) -> Database:
+    """Changes nothing, and raises VersionMismatchError for a newer agent's catalog."""
+    path = store / "catalog.sqlite"
+    database = Database(path, SCHEMA, _TABLES)
+    try:
+        for manifest, record in database.rows("SELECT manifest, record FROM releases"):
+            _release(manifest, record)
+    except (ValueError, EdgehaulError) as error:  # The seal holds, so this is no damage.
+        raise too_new(path, str(error.__cause__ or error)) from error
+    return database
+
+
 class Catalog:
     def __init__(self, store: Path) -> None:
         self._store = store
         self._lock = threading.RLock()
-        self._database = Database(store / "catalog.sqlite", SCHEMA, _TABLES)
+        self._database = read_catalog(store)
         self._rows = self._database.rows
         self._files = self._read_files()
         if self._database.found:

@@ -15,8 +15,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from edgehaul_agent.store.twins import Twins, content_of
-from edgehaul_core.errors import StorageError, VersionMismatchError
+from edgehaul_agent.store.twins import Twins, content_of, too_new
+from edgehaul_core.errors import StorageError
 
 _SCHEMA_AT, _SEAL_AT = 60, 68
 
@@ -34,7 +34,7 @@ class Database:
         self._behind = False
         for twin in self._twins.paths:
             self._refuse_newer(twin)
-        self.existed = any(twin.exists() for twin in self._twins.paths)
+        self.existed = self._twins.exist()
         source = self._twins.sound()
         self.found = source is not None
         if source:
@@ -103,9 +103,7 @@ class Database:
             return  # In the second case the file is one of ours, damaged in that very number.
         with suppress(sqlite3.Error), closing(_read_only(path)) as db:
             db.execute("SELECT count(*) FROM sqlite_master").fetchone()
-            raise VersionMismatchError(
-                f"{path} has schema {schema}, and this agent reads up to {self._schema}", hint="Upgrade the agent."
-            )
+            raise too_new(path, f"it has schema {schema}, and this agent reads up to {self._schema}")
 
 
 def _in_memory() -> sqlite3.Connection:

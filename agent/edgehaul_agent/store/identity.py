@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import secrets
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Optional
+from typing import Optional
 
-from edgehaul_agent.store.sealed import is_sealed, sealed
-from edgehaul_agent.store.twins import Twins, restored
+from edgehaul_agent.store.sealed import Sealed
+from edgehaul_agent.store.twins import restored
 from edgehaul_core.errors import ConfigError, StorageError
 from edgehaul_core.files import write_private
-from edgehaul_core.records import from_data, to_data
 from edgehaul_core.reports import Network
 
 SCHEMA = 1
@@ -26,28 +24,35 @@ _LOST = (
 )
 
 
+@dataclass(frozen=True)
+class StoredIdentity:
+    device_id: str
+    network: Network = field(default_factory=Network)
+    expires_unix_s: Optional[float] = None
+    revoked: tuple[str, ...] = ()
+
+
+def identity_file(store: Path) -> Sealed[StoredIdentity]:
+    return Sealed(store / "identity.json", StoredIdentity, SCHEMA)
+
+
 class Identity:
     """Damage is told to `report`. A device that has lost its list of revoked clients opens no port."""
 
     def __init__(self, store: Path, report: Callable[[str], None]) -> None:
-        self._twins = Twins(store / "identity.json", is_sealed)
+        self._file = identity_file(store)
         self._key_path = store / "device.key"
         self._lock = threading.Lock()
-        self.network, self.revoked = Network(), frozenset[str]()
-        self.device_id = secrets.token_hex(16)
-        self.expires_unix_s: Optional[float] = None
-        self._saved_revoked = self.revoked
-        existed = any(path.exists() for path in (*self._twins.paths, self._key_path))
-        if source := self._twins.sound():
-            self._adopt(json.loads(source.read_bytes()))
-        if self._twins.agree():
+        existed, stored = self._file.exist() or self._key_path.exists(), self._file.read()
+        self._adopt(stored or StoredIdentity(secrets.token_hex(16)))
+        if self._file.agree():
             return
-        damaged = self._twins.set_aside_damaged()
+        damaged = self._file.set_aside_damaged()
         if existed:
-            for text in map(restored, damaged) if source else [_LOST]:
+            for text in map(restored, damaged) if stored else [_LOST]:
                 report(text)
         with suppress(*[StorageError] * existed):
-            self._save()
+            self._save(self.network, self.expires_unix_s)
 
     def completed(self, network: Network) -> Network:
         """Callers never see the authorization for metrics, so an absent one stands for the stored one.
@@ -86,33 +91,25 @@ class Identity:
 
     def remember(self, network: Network, expires_unix_s: Optional[float]) -> None:
         with self._lock:
-            self._save(network=to_data(network), expires_unix_s=expires_unix_s)
+            self._save(network, expires_unix_s)
 
     def revoke(self, serials: Iterable[str]) -> None:
         with self._lock:
             self.revoked = self.revoked.union(serials)  # At once, even if the disk is full.
             if self.revoked != self._saved_revoked:
-                self._save()
+                self._save(self.network, self.expires_unix_s)
 
-    def _save(self, **changes: Any) -> None:
-        state = {
-            "schema": SCHEMA,
-            "device_id": self.device_id,
-            "network": to_data(self.network),
-            "expires_unix_s": self.expires_unix_s,
-            "revoked": sorted(self.revoked),
-            **changes,
-        }
-        text = sealed(state)
+    def _save(self, network: Network, expires_unix_s: Optional[float]) -> None:
+        stored = StoredIdentity(self.device_id, network, expires_unix_s, tuple(sorted(self.revoked)))
         try:
-            self._twins.write(lambda draft: draft.write_text(text))
+            self._file.save(stored)
         except OSError as error:
             raise StorageError(f"the device cannot save its identity: {error.strerror}", hint="Free space.") from error
-        self._adopt(state)
+        self._adopt(stored)
 
-    def _adopt(self, state: dict[str, Any]) -> None:
-        self.device_id, self.expires_unix_s = state["device_id"], state["expires_unix_s"]
-        self.network, self.revoked = from_data(Network, state["network"]), frozenset(state["revoked"])
+    def _adopt(self, stored: StoredIdentity) -> None:
+        self.device_id, self.expires_unix_s = stored.device_id, stored.expires_unix_s
+        self.network, self.revoked = stored.network, frozenset(stored.revoked)
         self._saved_revoked = self.revoked
 
 

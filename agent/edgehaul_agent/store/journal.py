@@ -42,7 +42,7 @@ class Journal:
                 for text in file:
                     # A power cut or a full disk leaves half a line.
                     with suppress(ValueError):
-                        line = from_data(LogLine, json.loads(text))
+                        line = from_data(LogLine, json.loads(text), skip_unknown=True)
                         if model in (None, line.model):
                             lines.append(line)
         return list(lines)

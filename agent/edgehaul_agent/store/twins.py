@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Optional
 
+from edgehaul_core.errors import VersionMismatchError
 from edgehaul_core.files import replacing, sync
 
 Fill = Callable[[Path], object]
@@ -23,6 +24,9 @@ class Twins:
     def __init__(self, path: Path, is_sound: Callable[[bytes], bool]) -> None:
         self.paths = (path, path.with_name(f"{path.name}.copy"))
         self._is_sound = is_sound
+
+    def exist(self) -> bool:
+        return any(path.exists() for path in self.paths)
 
     def sound(self) -> Optional[Path]:
         """The newest file that is whole."""
@@ -70,6 +74,13 @@ class Twins:
 def restored(name: str) -> str:
     """What to report about one damaged file of the two."""
     return f"{name} was damaged, and is restored with nothing lost; check the disk, and push again to clear this"
+
+
+def too_new(path: Path, sign: str) -> VersionMismatchError:
+    return VersionMismatchError(
+        f"{path} was written by a newer Edgehaul ({sign}), and is left as it is",
+        hint="Upgrade the agent: upgrade Edgehaul on the host, and for a remote device run `deploy agent install`.",
+    )
 
 
 def content_of(path: Path) -> bytes:

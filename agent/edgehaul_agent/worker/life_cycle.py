@@ -58,9 +58,9 @@ def loaded(backend: Backend, settings: DeviceSettings, load: Load) -> Iterator[L
     require_honoured(load.options, capabilities)
     with ExitStack() as undo:
         device = backend.set_device(settings)
-        undo.callback(log.info, "reset device %d", settings.index)
+        undo.callback(log.info, "reset device %d", settings.device_index)
         undo.callback(device.reset)
-        log.info("set device %d of %s", settings.index, capabilities.backend)
+        log.info("set device %d of %s", settings.device_index, capabilities.backend)
         header = read_header(path)
         if isinstance(header, OnnxHeader):
             external_paths(path, header)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, Optional
 
 from edgehaul_core.errors import SignatureError, UnsupportedModelError, UsageError, VersionMismatchError
-from edgehaul_core.records import UnknownKeyError, from_data, to_data
+from edgehaul_core.records import UnknownKeyError, from_versioned, to_versioned
 from edgehaul_core.registry.client import MANIFEST_TYPE, MAX_MANIFEST_BYTES, Repository, digest_of
 from edgehaul_core.registry.edition import Edition
 from edgehaul_core.registry.session import read_bounded
@@ -52,7 +52,7 @@ def edition_of(manifest: bytes, repository: Repository, keys: Sequence[str]) -> 
 
 def write_edition(repository: Repository, edition: Edition, private_key: str) -> tuple[str, int]:
     """Move the tag to `edition`, whose files must be there. Returns the manifest's digest and the edition's size."""
-    data = _compact({"schema": SCHEMA, **to_data(edition)})
+    data = _compact(to_versioned(edition, SCHEMA))
     digest = digest_of(data)
     signature = signatures.sign(private_key, _PURPOSE + digest.encode())
     manifest = _compact(
@@ -114,13 +114,7 @@ def _config(manifest: bytes, repository: Repository) -> tuple[str, int, Any]:
 
 def _parse(text: bytes) -> Edition:
     try:
-        data = json.loads(text)
-        schema = data.pop("schema", None) if isinstance(data, dict) else None
-        if not isinstance(schema, int):
-            raise ValueError("it has no schema number")
-        if schema != SCHEMA:
-            raise UnknownKeyError(f"its schema is {schema}, not {SCHEMA}")
-        return from_data(Edition, data)
+        return from_versioned(Edition, json.loads(text), SCHEMA)
     except UnknownKeyError as error:
         raise _too_new(str(error)) from error
     except (ValueError, RecursionError, UsageError) as error:

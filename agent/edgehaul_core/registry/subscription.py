@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Optional
 
 from edgehaul_core.errors import UsageError
-from edgehaul_core.records import from_data, to_data
+from edgehaul_core.records import from_versioned, to_versioned
 from edgehaul_core.registry.address import Address, Login
 from edgehaul_core.reports import DeviceSettings, Metrics
 
@@ -45,15 +45,12 @@ class Enrolment:
     metrics: Optional[Metrics] = None
 
     def to_json(self) -> str:
-        return json.dumps({"schema": ENROLMENT_SCHEMA, **to_data(self)}, indent=1)
+        return json.dumps(to_versioned(self, ENROLMENT_SCHEMA), indent=1)
 
     @classmethod
     def from_json(cls, content: bytes) -> Enrolment:
         """The error quotes nothing, as the file may hold passwords."""
         try:
-            data = json.loads(content)
-            if not isinstance(data, dict) or data.pop("schema", None) != ENROLMENT_SCHEMA:
-                raise ValueError("another schema")
-            return from_data(cls, data)
+            return from_versioned(cls, json.loads(content), ENROLMENT_SCHEMA)
         except ValueError:
             raise UsageError("it is damaged, or comes from another version of Edgehaul") from None

@@ -38,14 +38,14 @@ class AgentInfo(_message.Message):
     def __init__(self, version: _Optional[str] = ..., protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., pid: _Optional[int] = ..., hostname: _Optional[str] = ..., machine: _Optional[str] = ..., python: _Optional[str] = ..., clock_unix_s: _Optional[float] = ..., device_id: _Optional[str] = ..., certificate_expires_unix_s: _Optional[float] = ...) -> None: ...
 
 class DeviceSettings(_message.Message):
-    __slots__ = ("index", "soc", "keep_releases")
-    INDEX_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("device_index", "soc", "keep_releases")
+    DEVICE_INDEX_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
     KEEP_RELEASES_FIELD_NUMBER: _ClassVar[int]
-    index: int
+    device_index: int
     soc: str
     keep_releases: int
-    def __init__(self, index: _Optional[int] = ..., soc: _Optional[str] = ..., keep_releases: _Optional[int] = ...) -> None: ...
+    def __init__(self, device_index: _Optional[int] = ..., soc: _Optional[str] = ..., keep_releases: _Optional[int] = ...) -> None: ...
 
 class ProbeRequest(_message.Message):
     __slots__ = ("backend", "settings")

@@ -12,31 +12,30 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from edgehaul_core.wire import agent_pb2 as edgehaul__core_dot_wire_dot_agent__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n edgehaul_core/wire/builder.proto\x12\x0b\x65\x64gehaul.v1\"\x10\n\x0eToolkitRequest\"@\n\x0bToolkitInfo\x12\x14\n\x07version\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07has_atc\x18\x02 \x01(\x08\x42\n\n\x08_version\"_\n\x0c\x42uildRequest\x12%\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x16.edgehaul.v1.BuildFile\x12(\n\x07options\x18\x02 \x01(\x0b\x32\x17.edgehaul.v1.AtcOptions\"=\n\tBuildFile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\"\x92\x02\n\nAtcOptions\x12\x0b\n\x03soc\x18\x01 \x01(\t\x12%\n\x06inputs\x18\x02 \x03(\x0b\x32\x15.edgehaul.v1.AtcInput\x12\x1b\n\x0eprecision_mode\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x16\n\tgear_kind\x18\x04 \x01(\tH\x01\x88\x01\x01\x12 \n\x05gears\x18\x05 \x03(\x0b\x32\x11.edgehaul.v1.Gear\x12\x15\n\rchannels_last\x18\x06 \x01(\x08\x12\x0c\n\x04\x61ipp\x18\x07 \x01(\x08\x12\x14\n\x07machine\x18\x08 \x01(\tH\x02\x88\x01\x01\x12\x11\n\ttimeout_s\x18\t \x01(\x01\x42\x11\n\x0f_precision_modeB\x0c\n\n_gear_kindB\n\n\x08_machine\"\'\n\x08\x41tcInput\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05sizes\x18\x02 \x03(\x03\"\x15\n\x04Gear\x12\r\n\x05sizes\x18\x01 \x03(\x03\";\n\rBuildResponse\x12\x0f\n\x05\x63hunk\x18\x01 \x01(\x0cH\x00\x12\x10\n\x06\x64igest\x18\x02 \x01(\tH\x00\x42\x07\n\x05piece2\x90\x01\n\x07\x42uilder\x12\x43\n\nGetToolkit\x12\x1b.edgehaul.v1.ToolkitRequest\x1a\x18.edgehaul.v1.ToolkitInfo\x12@\n\x05\x42uild\x12\x19.edgehaul.v1.BuildRequest\x1a\x1a.edgehaul.v1.BuildResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n edgehaul_core/wire/builder.proto\x12\x0b\x65\x64gehaul.v1\x1a\x1e\x65\x64gehaul_core/wire/agent.proto\"\x10\n\x0eToolkitRequest\"@\n\x0bToolkitInfo\x12\x14\n\x07version\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07has_atc\x18\x02 \x01(\x08\x42\n\n\x08_version\"Z\n\x0c\x42uildRequest\x12 \n\x05\x66iles\x18\x01 \x03(\x0b\x32\x11.edgehaul.v1.File\x12(\n\x07options\x18\x02 \x01(\x0b\x32\x17.edgehaul.v1.AtcOptions\"\x92\x02\n\nAtcOptions\x12\x0b\n\x03soc\x18\x01 \x01(\t\x12%\n\x06inputs\x18\x02 \x03(\x0b\x32\x15.edgehaul.v1.AtcInput\x12\x1b\n\x0eprecision_mode\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x16\n\tgear_kind\x18\x04 \x01(\tH\x01\x88\x01\x01\x12 \n\x05gears\x18\x05 \x03(\x0b\x32\x11.edgehaul.v1.Gear\x12\x15\n\rchannels_last\x18\x06 \x01(\x08\x12\x0c\n\x04\x61ipp\x18\x07 \x01(\x08\x12\x14\n\x07machine\x18\x08 \x01(\tH\x02\x88\x01\x01\x12\x11\n\ttimeout_s\x18\t \x01(\x01\x42\x11\n\x0f_precision_modeB\x0c\n\n_gear_kindB\n\n\x08_machine\"\'\n\x08\x41tcInput\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05sizes\x18\x02 \x03(\x03\"\x15\n\x04Gear\x12\r\n\x05sizes\x18\x01 \x03(\x03\";\n\rBuildResponse\x12\x0f\n\x05\x63hunk\x18\x01 \x01(\x0cH\x00\x12\x10\n\x06\x64igest\x18\x02 \x01(\tH\x00\x42\x07\n\x05piece2\x90\x01\n\x07\x42uilder\x12\x43\n\nGetToolkit\x12\x1b.edgehaul.v1.ToolkitRequest\x1a\x18.edgehaul.v1.ToolkitInfo\x12@\n\x05\x42uild\x12\x19.edgehaul.v1.BuildRequest\x1a\x1a.edgehaul.v1.BuildResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'edgehaul_core.wire.builder_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_TOOLKITREQUEST']._serialized_start=49
-  _globals['_TOOLKITREQUEST']._serialized_end=65
-  _globals['_TOOLKITINFO']._serialized_start=67
-  _globals['_TOOLKITINFO']._serialized_end=131
-  _globals['_BUILDREQUEST']._serialized_start=133
-  _globals['_BUILDREQUEST']._serialized_end=228
-  _globals['_BUILDFILE']._serialized_start=230
-  _globals['_BUILDFILE']._serialized_end=291
-  _globals['_ATCOPTIONS']._serialized_start=294
-  _globals['_ATCOPTIONS']._serialized_end=568
-  _globals['_ATCINPUT']._serialized_start=570
-  _globals['_ATCINPUT']._serialized_end=609
-  _globals['_GEAR']._serialized_start=611
-  _globals['_GEAR']._serialized_end=632
-  _globals['_BUILDRESPONSE']._serialized_start=634
-  _globals['_BUILDRESPONSE']._serialized_end=693
-  _globals['_BUILDER']._serialized_start=696
-  _globals['_BUILDER']._serialized_end=840
+  _globals['_TOOLKITREQUEST']._serialized_start=81
+  _globals['_TOOLKITREQUEST']._serialized_end=97
+  _globals['_TOOLKITINFO']._serialized_start=99
+  _globals['_TOOLKITINFO']._serialized_end=163
+  _globals['_BUILDREQUEST']._serialized_start=165
+  _globals['_BUILDREQUEST']._serialized_end=255
+  _globals['_ATCOPTIONS']._serialized_start=258
+  _globals['_ATCOPTIONS']._serialized_end=532
+  _globals['_ATCINPUT']._serialized_start=534
+  _globals['_ATCINPUT']._serialized_end=573
+  _globals['_GEAR']._serialized_start=575
+  _globals['_GEAR']._serialized_end=596
+  _globals['_BUILDRESPONSE']._serialized_start=598
+  _globals['_BUILDRESPONSE']._serialized_end=657
+  _globals['_BUILDER']._serialized_start=660
+  _globals['_BUILDER']._serialized_end=804
 # @@protoc_insertion_point(module_scope)

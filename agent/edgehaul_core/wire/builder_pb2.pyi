@@ -1,3 +1,4 @@
+from edgehaul_core.wire import agent_pb2 as _agent_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -21,19 +22,9 @@ class BuildRequest(_message.Message):
     __slots__ = ("files", "options")
     FILES_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    files: _containers.RepeatedCompositeFieldContainer[BuildFile]
+    files: _containers.RepeatedCompositeFieldContainer[_agent_pb2.File]
     options: AtcOptions
-    def __init__(self, files: _Optional[_Iterable[_Union[BuildFile, _Mapping]]] = ..., options: _Optional[_Union[AtcOptions, _Mapping]] = ...) -> None: ...
-
-class BuildFile(_message.Message):
-    __slots__ = ("path", "digest", "size_bytes")
-    PATH_FIELD_NUMBER: _ClassVar[int]
-    DIGEST_FIELD_NUMBER: _ClassVar[int]
-    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
-    path: str
-    digest: str
-    size_bytes: int
-    def __init__(self, path: _Optional[str] = ..., digest: _Optional[str] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+    def __init__(self, files: _Optional[_Iterable[_Union[_agent_pb2.File, _Mapping]]] = ..., options: _Optional[_Union[AtcOptions, _Mapping]] = ...) -> None: ...
 
 class AtcOptions(_message.Message):
     __slots__ = ("soc", "inputs", "precision_mode", "gear_kind", "gears", "channels_last", "aipp", "machine", "timeout_s")

@@ -13,6 +13,7 @@ from edgehaul_core.ascend.atc_options import AtcOptions
 from edgehaul_core.errors import DamagedFileError, VersionMismatchError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.manifest import MAX_TIMEOUT_S, File
+from edgehaul_core.wire import agent_pb2
 from edgehaul_core.wire import builder_pb2 as pb
 from edgehaul_core.wire.convert import from_message, to_message
 from edgehaul_core.wire.services import BUILDER
@@ -45,7 +46,7 @@ class BuilderClient:
     def build(self, files: Iterable[File], options: AtcOptions, output: Path) -> None:
         """Write what the device's atc makes of the staged `files`."""
         request = pb.BuildRequest(
-            files=[to_message(pb.BuildFile, file) for file in files], options=to_message(pb.AtcOptions, options)
+            files=[to_message(agent_pb2.File, file) for file in files], options=to_message(pb.AtcOptions, options)
         )
         digest = ""
         with self._translated(), output.open("wb") as file:

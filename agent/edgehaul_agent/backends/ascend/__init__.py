@@ -26,9 +26,9 @@ def probe(settings: DeviceSettings) -> Capabilities:
         raise diagnosis.explain(error) from error
     if count == 0:
         raise diagnosis.explain(BackendError("AscendCL counts no device", hint=DRIVER_HINT))
-    if not 0 <= settings.index < count:
+    if not 0 <= settings.device_index < count:
         raise BackendError(
-            f"there is no Ascend device {settings.index}: AscendCL counts {count}",
+            f"there is no Ascend device {settings.device_index}: AscendCL counts {count}",
             hint=f"Set device_index to a number from 0 to {count - 1}. It is not npu-smi's card number.",
         )
     soc = (acl.raw("aclrtGetSocName") or b"").decode(errors="replace") or settings.soc
@@ -38,7 +38,7 @@ def probe(settings: DeviceSettings) -> Capabilities:
 
 
 def set_device(settings: DeviceSettings) -> AscendDevice:
-    return AscendDevice(open_runtime(), settings.index)
+    return AscendDevice(open_runtime(), settings.device_index)
 
 
 class AscendDevice:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def probe(settings: DeviceSettings) -> Capabilities:
     if provider := _provider():
         return provider.probe(settings)
-    NVIDIA.gpu(settings.index)
+    NVIDIA.gpu(settings.device_index)
     if find_spec("tinygrad") is None:
         raise BackendError("the device has neither a GPU build of ONNX Runtime nor tinygrad", hint=install_hint("cuda"))
     from edgehaul_agent.backends.tiny import probe_cuda

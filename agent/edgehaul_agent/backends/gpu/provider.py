@@ -57,7 +57,7 @@ class Provider:
         return self.name in ort.get_available_providers()
 
     def probe(self, settings: DeviceSettings) -> Capabilities:
-        gpu = self.driver.gpu(settings.index)
+        gpu = self.driver.gpu(settings.device_index)
         if not self.is_built_in:
             raise BackendError(
                 f"the device's {RUNTIME} was built without the {self.name}",
@@ -74,10 +74,10 @@ class Provider:
         )
 
     def self_test(self, settings: DeviceSettings) -> None:
-        self.session(ort_limits.trial_model(), settings.index, RunOptions(), None)
+        self.session(ort_limits.trial_model(), settings.device_index, RunOptions(), None)
 
     def set_device(self, settings: DeviceSettings) -> GpuDevice:
-        return GpuDevice(self, settings.index, self.driver.gpu(settings.index))
+        return GpuDevice(self, settings.device_index, self.driver.gpu(settings.device_index))
 
     def session(
         self,

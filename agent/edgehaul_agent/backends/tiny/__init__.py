@@ -26,4 +26,4 @@ def set_cuda_device(settings: DeviceSettings) -> TinyDevice:
     nvrtc_package.expose()
     from edgehaul_agent.backends.tiny.cuda_device import find
 
-    return find(settings.index)
+    return find(settings.device_index)
