@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_agent.installing import service
+from edgehaul_agent import service
 from edgehaul_core.endpoint import is_listening, running_pid, socket_path
 from edgehaul_core.errors import ConflictError, UnreachableError
 

@@ -55,7 +55,7 @@ def serve(store: Path) -> None:
         undo.callback(parts.following.stop)
         parts.following.start()
         if (store / ENROLMENT_NAME).exists():
-            from edgehaul_agent.following.enrolment import enrol
+            from edgehaul_agent.enrolment import enrol
 
             enrol(parts, store / ENROLMENT_NAME)
         undo.enter_context(Listeners(parts, socket_path(store)))

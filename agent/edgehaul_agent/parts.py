@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from edgehaul_agent.following.on_demand import OnDemand
 from edgehaul_agent.sensors.monitor import Sensors
+from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.manager import Manager
 from edgehaul_agent.serving.roster import Roster
 from edgehaul_agent.store.blobs import Blobs
@@ -26,10 +27,11 @@ class Parts:
         self.catalog = Catalog(store)
         self.identity = Identity(store, self.catalog.report)
         self.blobs = Blobs(store, self.catalog.digests)
+        self.launcher = Launcher(self.blobs)
         self.sensors = Sensors(store)
         self.roster = Roster(self.catalog, Scrubber(store, self.catalog))
         self.following = OnDemand(store, self._followers)
-        self.manager = Manager(self.catalog, self.blobs, self.roster, self.following)
+        self.manager = Manager(self.catalog, self.blobs, self.launcher, self.roster, self.following)
 
     def _followers(self) -> Followers:
         from edgehaul_agent.following.followers import Followers

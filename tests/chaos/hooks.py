@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 STEPS = {
-    "load": "serving.switch:launch",
+    "load": "serving.switch:Switch:_load",
     "check": "serving.switch:run_check",
     "record": "store.catalog:Catalog:activate",
     "copy": "store.twins:Twins:_copy",

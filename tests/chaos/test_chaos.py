@@ -15,7 +15,7 @@ RECORD_BEFORE_THE_CHECK = """
     from edgehaul_agent.serving import switch
     from edgehaul_core.reports import CheckResult
     def beside(self, candidate):
-        instance = switch.launch(self._blobs, candidate.manifest, candidate.settings, candidate.wanted)
+        instance = self._load(candidate)
         with switch.closed_on_failure(instance):
             release = candidate.commit(instance.description, CheckResult("passed"))
             switch.run_check(instance, candidate.wanted)

@@ -16,6 +16,7 @@ from edgehaul_core.manifest import RunOptions
 from edgehaul_core.reports import Capabilities, DeviceSettings
 from edgehaul_core.tensors import Array, Tensors
 
+OPENS_NO_DRIVER = True
 _RUNTIME = "the Ascend simulator"
 
 

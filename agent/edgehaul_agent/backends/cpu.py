@@ -14,6 +14,8 @@ from edgehaul_core.runtimes.ort_kernels import RUNTIME, VERSION, ort_kernels
 from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 from edgehaul_core.tensors import Array, Tensors
 
+OPENS_NO_DRIVER = True
+
 
 def probe(settings: DeviceSettings) -> Capabilities:
     return Capabilities(

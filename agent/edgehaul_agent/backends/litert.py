@@ -12,6 +12,8 @@ from edgehaul_core.reports import Capabilities, DeviceSettings
 from edgehaul_core.runtimes.litert_session import RUNTIME, LiteRtSession
 from edgehaul_core.tensors import Array, Tensors
 
+OPENS_NO_DRIVER = True
+
 
 def probe(settings: DeviceSettings) -> Capabilities:
     return Capabilities("litert", ("tflite",), RUNTIME, run_options=("threads",))

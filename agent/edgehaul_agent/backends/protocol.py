@@ -10,7 +10,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Optional, Protocol, runtime_checkable
+from typing import Literal, Optional, Protocol, runtime_checkable
 
 from edgehaul_core.headers import ModelHeader
 from edgehaul_core.manifest import RunOptions
@@ -87,6 +87,13 @@ class ListsKernels(Protocol):
 class TestsItself(Protocol):
     def self_test(self, settings: DeviceSettings) -> None:
         """The part of a probe that starts the runtime, and so stays out of workers that load a model."""
+
+
+@runtime_checkable
+class OpensNoDriver(Protocol):
+    """Its probe leaves no state behind, so the worker that has probed may go on to load a model."""
+
+    OPENS_NO_DRIVER: Literal[True]
 
 
 @runtime_checkable

@@ -5,9 +5,10 @@ from __future__ import annotations
 import platform
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Optional
+from typing import Optional
 
 from edgehaul_agent.following.ledger import Hold
+from edgehaul_agent.following.means import Means
 from edgehaul_agent.following.track import Track
 from edgehaul_agent.store.intake import Draft, Intake
 from edgehaul_core import errors
@@ -19,9 +20,6 @@ from edgehaul_core.registry.choice import variants_for
 from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.edition import Publication, Variant
 from edgehaul_core.reports import Capabilities
-
-if TYPE_CHECKING:
-    from edgehaul_agent.parts import Parts
 
 PASSING = (
     errors.UnreachableError,
@@ -40,10 +38,10 @@ class Fetcher:
     `hold` is the one that it is to end.
     """
 
-    def __init__(self, track: Track, parts: Parts, hold: Optional[Hold] = None) -> None:
+    def __init__(self, track: Track, means: Means, hold: Optional[Hold] = None) -> None:
         self._hold = hold
         self._track = track
-        self._parts = parts
+        self._means = means
         self._subscription = track.subscription
         self._probed: dict[str, Capabilities] = {}
 
@@ -71,12 +69,12 @@ class Fetcher:
 
     def _require_suited(self, variant: Variant) -> None:
         """Spares a download that is certain to be useless. The worker judges the release again."""
-        if {file.digest for file in variant.manifest.files} <= self._parts.catalog.digests():
+        if {file.digest for file in variant.manifest.files} <= self._means.catalog.digests():
             return
         backend = variant.manifest.backend
         if backend not in self._probed:
             self._track.activity = f"probing the {backend} back end"
-            self._probed[backend] = self._parts.manager.probe(backend, self._subscription.settings, self._wanted)
+            self._probed[backend] = self._means.manager.probe(backend, self._subscription.settings, self._wanted)
         capabilities = self._probed[backend]
         require_honoured(variant.manifest.options, capabilities)
         if variant.soc and capabilities.soc and variant.soc.casefold() != capabilities.soc.casefold():
@@ -86,7 +84,7 @@ class Fetcher:
             raise UnsupportedModelError(f"it uses opset {opset}, and {capabilities.runtime} accepts at most {limit}")
 
     def _serve(self, repository: Repository, manifest: Manifest, published_by: str) -> None:
-        with Intake(self._parts.blobs, manifest.name, manifest.files) as intake:
+        with Intake(self._means.blobs, manifest.name, manifest.files) as intake:
             with intake.drafts() as drafts:
                 for draft in drafts:
                     self._download(repository, draft, lambda: sum(each.left_bytes for each in drafts))
@@ -101,7 +99,7 @@ class Fetcher:
     def _activate(self, manifest: Manifest, published_by: str) -> None:
         self._track.activity = "loading and checking"
         origin = f"{published_by}, from {self._subscription.address}"
-        self._parts.manager.activate(manifest, self._subscription.settings, origin, self._wanted, by_hand=False)
+        self._means.manager.activate(manifest, self._subscription.settings, origin, self._wanted, by_hand=False)
 
     def _download(self, repository: Repository, draft: Draft, left_bytes: Callable[[], int]) -> None:
         # What an earlier transfer kept was never synced, so only a download from the start can blame the registry.

@@ -8,18 +8,16 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Optional
+from typing import Optional
 
 from edgehaul_agent.following.holds import edition_now
 from edgehaul_agent.following.ledger import Entry, Ledger, Progress, Verdict
+from edgehaul_agent.following.means import Means
 from edgehaul_agent.following.schedule import first_delay_s
 from edgehaul_agent.following.track import Track
 from edgehaul_core.errors import ConfigError, ConflictError, StorageError
 from edgehaul_core.registry.subscription import Subscription
 from edgehaul_core.reports import FAILED, UNREACHABLE, Following
-
-if TYPE_CHECKING:
-    from edgehaul_agent.parts import Parts
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +25,10 @@ log = logging.getLogger(__name__)
 class Followers:
     """Takes up the stored subscriptions as it is made. Each has a thread, for which nobody ever waits."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
+    def __init__(self, means: Means) -> None:
+        self._means = means
         self._lock = threading.RLock()
-        self._ledger = Ledger(parts.store, parts.catalog.report)
+        self._ledger = Ledger(means.store, means.catalog.report)
         self._unsaved: Optional[str] = None
         self._tracks = {entry.subscription.address: self._track(entry) for entry in self._ledger.read()}
         for track in self._tracks.values():
@@ -122,7 +120,7 @@ class Followers:
         return [owner] if owner else [track for track in self._tracks.values() if track.progress.model is None]
 
     def _serves_followed(self, track: Track, name: str) -> bool:
-        taken, supervisor = track.progress.taken, self._parts.roster.get(name)
+        taken, supervisor = track.progress.taken, self._means.roster.get(name)
         if not (taken and supervisor and taken.publication == track.progress.selected):
             return False
         serving = supervisor.release.manifest
@@ -161,7 +159,7 @@ class Followers:
                 return
             from edgehaul_agent.following.poller import Poller
 
-            Poller(track, self._parts, self.pin).run(delay_s)
+            Poller(track, self._means, self.pin).run(delay_s)
 
         threading.Thread(target=run, name="follower", daemon=True).start()
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Optional
+from typing import Optional
 
 from edgehaul_agent.following.fetching import PASSING, Fetcher
 from edgehaul_agent.following.ledger import Taken, Verdict
+from edgehaul_agent.following.means import Means
 from edgehaul_agent.following.schedule import next_delay_s
 from edgehaul_agent.following.track import Track
 from edgehaul_core import errors
@@ -19,9 +20,6 @@ from edgehaul_core.registry.client import Repository, digest_of
 from edgehaul_core.registry.edition import Edition
 from edgehaul_core.reports import FAILED, REFUSED, UNREACHABLE, WAITING
 
-if TYPE_CHECKING:
-    from edgehaul_agent.parts import Parts
-
 _EMPTY = Verdict(WAITING, "the tag holds no release")
 _SETBACKS = {errors.UnreachableError: UNREACHABLE, errors.AccessDeniedError: REFUSED, errors.ConflictError: WAITING}
 
@@ -29,9 +27,9 @@ _SETBACKS = {errors.UnreachableError: UNREACHABLE, errors.AccessDeniedError: REF
 class Poller:
     """What a tag points to is dealt with once. Only a setback, which is not the release's fault, is tried again."""
 
-    def __init__(self, track: Track, parts: Parts, pin: Callable[[Track, str], None]) -> None:
+    def __init__(self, track: Track, means: Means, pin: Callable[[Track, str], None]) -> None:
         self._track = track
-        self._parts = parts
+        self._means = means
         self._pin = pin
 
     def run(self, delay_s: float) -> None:
@@ -59,7 +57,7 @@ class Poller:
     def _poll(self, repository: Repository) -> Optional[Verdict]:
         """Returns or raises a setback."""
         track = self._track
-        if track.progress.hold and track.progress.model not in self._parts.catalog.models():
+        if track.progress.hold and track.progress.model not in self._means.catalog.models():
             track.note(holds=(), digest=None)  # What was held is lost.
         try:
             digest = repository.tag_digest()
@@ -107,7 +105,7 @@ class Poller:
             )
 
     def _take(self, repository: Repository, edition: Edition) -> Optional[Verdict]:
-        track, publication = self._track, edition.publication_for(self._parts.identity.device_id)
+        track, publication = self._track, edition.publication_for(self._means.identity.device_id)
         with track.lock:
             track.date_hold(repository.clock_lead_s)
             selected = publication.number if publication else None
@@ -120,7 +118,7 @@ class Poller:
         if not hold and taken and taken.publication == publication.number:
             return None
         try:
-            manifest = Fetcher(track, self._parts, hold).serve_first_that_works(repository, publication)
+            manifest = Fetcher(track, self._means, hold).serve_first_that_works(repository, publication)
         except PASSING:
             raise
         except EdgehaulError as error:
@@ -144,12 +142,12 @@ class Poller:
             return
         track.log(logging.WARNING, "the release is damaged or lost, and is fetched again")
         try:
-            Fetcher(track, self._parts).repair(repository, taken.manifest, taken.published_by)
+            Fetcher(track, self._means).repair(repository, taken.manifest, taken.published_by)
         except PASSING:
             raise
         except EdgehaulError as error:
             track.note(taken=None, verdict=Verdict(FAILED, f"the release could not be repaired: {error.message}"))
 
     def _is_harmed(self, name: str) -> bool:
-        self._parts.roster.damage()  # Has the scrubber read what has changed.
-        return name not in self._parts.catalog.models() or self._parts.roster.status(name).damaged
+        self._means.roster.damage()  # Has the scrubber read what has changed.
+        return name not in self._means.catalog.models() or self._means.roster.status(name).damaged

@@ -15,8 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Optional
 
-from edgehaul_agent import control
-from edgehaul_agent.installing import service
+from edgehaul_agent import control, service
 from edgehaul_agent.installing.snapshot import Snapshot
 from edgehaul_core import __version__
 from edgehaul_core.endpoint import INSTALL_FOLDER, TRIAL_LINK, find_answer, running_pid, socket_path

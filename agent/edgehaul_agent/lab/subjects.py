@@ -7,8 +7,8 @@ from contextlib import closing
 
 import numpy as np
 
-from edgehaul_agent.serving.instance import Instance, launch
-from edgehaul_agent.store.blobs import Blobs
+from edgehaul_agent.serving.instance import Instance
+from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.comparison import compare
 from edgehaul_core.errors import InvalidInputError, UsageError
@@ -27,9 +27,9 @@ def inputs_of(subject: Subject, instance: Instance) -> Tensors:
     return read_npz(instance.folder / path)
 
 
-def evaluate(blobs: Blobs, subject: Subject, wanted: Wanted) -> Generator[SampleResult, None, None]:
+def evaluate(launcher: Launcher, subject: Subject, wanted: Wanted) -> Generator[SampleResult, None, None]:
     plan = subject.manifest.check
-    with closing(launch(blobs, subject.manifest, subject.settings, wanted)) as instance:
+    with closing(launcher.launch(subject.manifest, subject.settings, wanted)) as instance:
         for sample in plan.samples:
             outputs, _ = instance.run(read_npz(instance.folder / sample.inputs), wanted, first=True)
             expected = read_npz(instance.folder / sample.expected) if sample.expected else {}

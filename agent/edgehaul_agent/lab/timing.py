@@ -14,7 +14,7 @@ from dataclasses import replace
 from edgehaul_agent.lab.company import Company
 from edgehaul_agent.lab.subjects import inputs_of
 from edgehaul_agent.parts import Parts
-from edgehaul_agent.serving.instance import Instance, launch
+from edgehaul_agent.serving.instance import Instance
 from edgehaul_agent.worker.channel import Burst
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.errors import CancelledError, UsageError
@@ -46,13 +46,15 @@ def time_subjects(
     with ExitStack() as undo:
         runners = []
         for index, subject in enumerate(subjects):
-            instance = undo.enter_context(closing(launch(parts.blobs, subject.manifest, subject.settings, wanted)))
+            instance = undo.enter_context(closing(parts.launcher.launch(subject.manifest, subject.settings, wanted)))
             inputs = inputs_of(subject, instance)
             _, first_ns = instance.run(inputs, wanted, first=True)
             first_load_ns, warm_load_ns = instance.load_ns, None
             if plan.reload:
                 instance.close()
-                instance = undo.enter_context(closing(launch(parts.blobs, subject.manifest, subject.settings, wanted)))
+                instance = undo.enter_context(
+                    closing(parts.launcher.launch(subject.manifest, subject.settings, wanted))
+                )
                 warm_load_ns = instance.load_ns
             yield Loading(index, instance.description, first_load_ns, warm_load_ns, first_ns)
             runners.append(_Runner(instance, inputs, plan, wanted, shared=len(subjects) > 1))

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from edgehaul_agent.lab.subjects import inputs_of
-from edgehaul_agent.serving.instance import Instance, launch
-from edgehaul_agent.store.blobs import Blobs
+from edgehaul_agent.serving.instance import Instance
+from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.errors import BackendError
 from edgehaul_core.headers.reading.source import decode
@@ -22,14 +22,14 @@ from edgehaul_core.records import from_data
 _PIECE_BYTES = 2**20
 
 
-def trace_layers(blobs: Blobs, subject: Subject, wanted: Wanted) -> LayerTrace:
-    with closing(launch(blobs, subject.manifest, subject.settings, wanted, traced=True)) as instance:
+def trace_layers(launcher: Launcher, subject: Subject, wanted: Wanted) -> LayerTrace:
+    with closing(launcher.launch(subject.manifest, subject.settings, wanted, traced=True)) as instance:
         return from_data(LayerTrace, _ask(instance, subject, {"trace": True}, wanted))
 
 
-def profiler_files(blobs: Blobs, subject: Subject, wanted: Wanted) -> Generator[tuple[str, bytes], None, None]:
+def profiler_files(launcher: Launcher, subject: Subject, wanted: Wanted) -> Generator[tuple[str, bytes], None, None]:
     """Each file's path with its pieces; an empty file has one. Links are left out. Nothing stays on the device."""
-    with closing(launch(blobs, subject.manifest, subject.settings, wanted)) as instance:
+    with closing(launcher.launch(subject.manifest, subject.settings, wanted)) as instance:
         folder = Path(tempfile.mkdtemp(dir=instance.folder))
         _ask(instance, subject, {"profile": str(folder)}, wanted)
         paths = sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)

@@ -46,19 +46,19 @@ class Lab:
         subject = from_message(Subject, request.subject)
         with (
             self._working(request.token, context) as wanted,
-            closing(evaluate(self._parts.blobs, subject, wanted)) as results,
+            closing(evaluate(self._parts.launcher, subject, wanted)) as results,
         ):
             yield from (to_message(pb.SampleResult, result) for result in results)
 
     def Trace(self, request: pb.TraceRequest, context: ServicerContext) -> Iterator[pb.LayerTrace]:
         with self._working(request.token, context) as wanted:
-            trace = trace_layers(self._parts.blobs, from_message(Subject, request.subject), wanted)
+            trace = trace_layers(self._parts.launcher, from_message(Subject, request.subject), wanted)
         yield to_message(pb.LayerTrace, trace)
 
     def VendorProfile(self, request: pb.TraceRequest, context: ServicerContext) -> Iterator[pb.Piece]:
         with (
             self._working(request.token, context) as wanted,
-            closing(profiler_files(self._parts.blobs, from_message(Subject, request.subject), wanted)) as pieces,
+            closing(profiler_files(self._parts.launcher, from_message(Subject, request.subject), wanted)) as pieces,
         ):
             yield from (pb.Piece(path=path, content=content) for path, content in pieces)
 

@@ -10,8 +10,11 @@ from edgehaul_core.reports import PASSED, SKIPPED, CheckResult
 from edgehaul_core.tensor_bytes import read_npz
 
 
-def run_check(instance: Instance, wanted: Wanted) -> CheckResult:
-    """Raises CheckFailedError when an output is wrong, or when a sample that should run does not."""
+def run_check(instance: Instance, wanted: Wanted, *, passed_before: bool = False) -> CheckResult:
+    """Raises CheckFailedError when an output is wrong, or when a sample that should run does not.
+
+    A quantized model that misses its budget on generated samples is excused, unless it has `passed_before`.
+    """
     plan = instance.manifest.check
     if not instance.description.runnable and not plan.has_reference:
         return CheckResult(SKIPPED, plan.skip_reason)
@@ -31,7 +34,7 @@ def run_check(instance: Instance, wanted: Wanted) -> CheckResult:
     if not failures:
         return CheckResult(PASSED, "", len(plan.samples), worst(comparisons))
     only_noisy = all(comparison.passed or comparison.snr_db is not None for comparison in comparisons)
-    if plan.generated and plan.tolerance.min_snr_db is not None and only_noisy:
+    if plan.generated and plan.tolerance.min_snr_db is not None and only_noisy and not passed_before:
         reason = f"a quantized model needs real samples, and on generated ones {failures}. Pass --inputs."
         return CheckResult(SKIPPED, reason, len(plan.samples), worst(comparisons))
     raise CheckFailedError(

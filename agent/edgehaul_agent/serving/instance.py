@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from edgehaul_agent.store.blobs import Blobs
-from edgehaul_agent.worker.channel import Burst, Job, Load
-from edgehaul_agent.worker.environment import environment_for
+from edgehaul_agent.worker.channel import Burst
 from edgehaul_agent.worker.process import Wanted, WorkerProcess, always
-from edgehaul_agent.worker.spare import PROBED_WITHOUT_A_DEVICE, spare
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, Manifest
 from edgehaul_core.measuring import Batch
 from edgehaul_core.records import from_data, to_data
-from edgehaul_core.reports import Capabilities, Description, DeviceSettings
+from edgehaul_core.reports import Description
 from edgehaul_core.tensors import Array, Tensors
 
 PROBE_TIMEOUT_S = 120.0
-# A traced layer's time would otherwise be that of queueing its kernels.
-_BLOCKING_LAUNCHES = {"CUDA_LAUNCH_BLOCKING": "1", "HIP_LAUNCH_BLOCKING": "1"}
 
 
 @dataclass(frozen=True)
@@ -64,53 +57,9 @@ class Instance:
         self._resources.close()
 
 
-def launch(
-    blobs: Blobs, manifest: Manifest, settings: DeviceSettings, wanted: Wanted, *, traced: bool = False
-) -> Instance:
-    """Verify the release's files, and load it in a worker of its own. With `traced`, its runtime records each layer."""
-    with ExitStack() as undo:
-        with blobs.holding(manifest.files):
-            blobs.require(manifest.files)
-            folder = undo.enter_context(blobs.checked_out(manifest.files))
-        trace_folder = tempfile.mkdtemp(dir=folder) if traced else None
-        environment = {**environment_for(manifest.backend), **(_BLOCKING_LAUNCHES if traced else {})}
-        waiting = None if traced else spare.take(manifest.backend)
-        process = undo.enter_context(closing(waiting or WorkerProcess(manifest.name, environment)))
-        process.attribute_to(manifest.name)
-        digest = hashlib.sha256("".join(file.digest for file in manifest.model_files).encode()).hexdigest()
-        load = Load(str(folder), manifest.model, str(blobs.runtime_cache), digest, manifest.stand_in, manifest.options)
-        job = Job(manifest.backend, settings, replace(load, trace_folder=trace_folder))
-        timeout_s = manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S
-        answer, _ = process.call(to_data(job), {}, doing="loading the model", timeout_s=timeout_s, wanted=wanted)
-        return Instance(
-            manifest,
-            folder,
-            process,
-            from_data(Description, answer["description"]),
-            answer["builds"],
-            answer["load_ns"],
-            undo.pop_all(),
-        )
-
-
 @contextmanager
 def closed_on_failure(instance: Instance) -> Iterator[Instance]:
     with ExitStack() as undo:
         undo.callback(instance.close)
         yield instance
         undo.pop_all()
-
-
-def probe(backend: str, settings: DeviceSettings, wanted: Wanted) -> tuple[Capabilities, str]:
-    """What the back end accepts, and its packed kernels, always as a new worker finds them."""
-    spare.dismiss()
-    with ExitStack() as undo:
-        process = undo.enter_context(closing(WorkerProcess(None, environment_for(backend))))
-        doing = f"importing and probing the {backend} runtime"
-        answer, _ = process.call(
-            to_data(Job(backend, settings)), {}, doing=doing, timeout_s=PROBE_TIMEOUT_S, wanted=wanted
-        )
-        if backend in PROBED_WITHOUT_A_DEVICE:
-            undo.pop_all()
-            spare.keep(backend, process)
-    return from_data(Capabilities, answer["capabilities"]), answer["kernels"]

@@ -11,7 +11,7 @@ from typing import Optional, Protocol
 
 from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.claims import Claims
-from edgehaul_agent.serving.instance import launch, probe
+from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.roster import Roster
 from edgehaul_agent.serving.supervisor import Supervisor
 from edgehaul_agent.serving.switch import Candidate, Switch
@@ -20,7 +20,6 @@ from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.worker.channel import unpack_kernels
 from edgehaul_agent.worker.process import Wanted
-from edgehaul_agent.worker.spare import spare
 from edgehaul_core.errors import DamagedFileError, EdgehaulError, NotFoundError
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
 from edgehaul_core.preflight import require_check_kept
@@ -51,14 +50,15 @@ class Followed(Protocol):
 
 
 class Manager:
-    def __init__(self, catalog: Catalog, blobs: Blobs, roster: Roster, followed: Followed) -> None:
+    def __init__(self, catalog: Catalog, blobs: Blobs, launcher: Launcher, roster: Roster, followed: Followed) -> None:
         self._followed = followed
         self._catalog = catalog
         self._blobs = blobs
+        self._launcher = launcher
         self._roster = roster
         self._turns = Turns()
         self._claims = Claims()
-        self._switch = Switch(blobs, roster, self._turns.undisturbed)
+        self._switch = Switch(launcher, roster, self._turns.undisturbed)
         self._damaged: set[str] = set()
         self._kernels: dict[tuple[str, int], str] = {}
 
@@ -68,7 +68,8 @@ class Manager:
 
     def probe(self, backend: str, settings: DeviceSettings, wanted: Wanted) -> Capabilities:
         with self.aside(wanted) as wanted:
-            capabilities, self._kernels[backend, settings.device_index] = probe(backend, settings, wanted)
+            capabilities, kernels = self._launcher.probe(backend, settings, wanted)
+            self._kernels[backend, settings.device_index] = kernels
             return capabilities
 
     def kernels(self, backend: str, settings: DeviceSettings, operators: Collection[str], wanted: Wanted) -> KernelList:
@@ -80,7 +81,7 @@ class Manager:
     def inspect(self, manifest: Manifest, settings: DeviceSettings, wanted: Wanted) -> Description:
         with (
             self.aside(wanted) as wanted,
-            closing(launch(self._blobs, manifest, settings, wanted)) as instance,
+            closing(self._launcher.launch(manifest, settings, wanted)) as instance,
         ):
             run_check(instance, wanted)
             return instance.description
@@ -192,9 +193,9 @@ class Manager:
     def reset(self, patience_s: float = DEFAULT_LOAD_TIMEOUT_S) -> None:
         """End every worker, then load what the catalog says and wait up to `patience_s` for that."""
         with self._turns.whole_device():
-            spare.dismiss()
+            self._launcher.spare.dismiss()
             names = [name for name, loaded in self._catalog.models().items() if loaded]
-            fresh = [Supervisor(self._catalog.history(name).active, self._blobs) for name in names]
+            fresh = [Supervisor(self._catalog.history(name).active, self._launcher) for name in names]
             for old in [self._roster.replace(name, new) for name, new in zip(names, fresh)]:
                 if old:
                     old.retire(self._turns.undisturbed)
@@ -207,14 +208,14 @@ class Manager:
 
     def stop(self) -> None:
         with self._turns.whole_device():
-            spare.dismiss()
+            self._launcher.spare.dismiss()
             for supervisor in self._roster.all():
                 self._withdraw(supervisor.release.manifest.name)
 
     @contextmanager
     def _changing(self, name: str, wanted: Wanted, rollout: str = "") -> Iterator[Wanted]:
         with self._turns.of(name, wanted) as wanted, ExitStack() as after:
-            after.callback(spare.dismiss)
+            after.callback(self._launcher.spare.dismiss)
             self._claims.require(name, rollout)
             yield wanted
 
@@ -249,7 +250,8 @@ class Manager:
                 self._catalog.activate(checked, stepping_back=stepping_back)
             return checked
 
-        return self._change(history.active, Candidate(release.manifest, release.settings, commit, wanted))
+        candidate = Candidate(release.manifest, release.settings, commit, wanted, release.check.status == PASSED)
+        return self._change(history.active, candidate)
 
     def _change(self, active: Optional[Release], candidate: Candidate) -> Activation:
         try:

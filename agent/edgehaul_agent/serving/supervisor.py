@@ -9,12 +9,12 @@ from collections import deque
 from typing import Optional
 
 from edgehaul_agent.serving.check import run_check
-from edgehaul_agent.serving.instance import Instance, closed_on_failure, launch
+from edgehaul_agent.serving.instance import Instance, closed_on_failure
+from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.statistics import Statistics
-from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.errors import CancelledError, EdgehaulError, InvalidInputError, NotServingError, as_expected
-from edgehaul_core.reports import FAILED, LOADING, SERVING, Release
+from edgehaul_core.reports import FAILED, LOADING, PASSED, SERVING, Release
 from edgehaul_core.tensors import Array, Tensors
 
 log = logging.getLogger(__name__)
@@ -40,12 +40,12 @@ class Supervisor:
     Every new worker repeats the release's check, so a damaged file or a changed runtime cannot serve.
     """
 
-    def __init__(self, release: Release, blobs: Blobs, instance: Optional[Instance] = None) -> None:
+    def __init__(self, release: Release, launcher: Launcher, instance: Optional[Instance] = None) -> None:
         self.release = release
         self.statistics = Statistics()
         self.restarts = 0
         self.last_failure: Optional[EdgehaulError] = None
-        self._blobs = blobs
+        self._launcher = launcher
         self._log = logging.LoggerAdapter(log, {"model": release.manifest.name})
         self._changed = threading.Condition()
         self._turn = threading.Lock()
@@ -176,9 +176,9 @@ class Supervisor:
             return not self._retired
 
         try:
-            instance = launch(self._blobs, self.release.manifest, self.release.settings, wanted)
+            instance = self._launcher.launch(self.release.manifest, self.release.settings, wanted)
             with closed_on_failure(instance):
-                run_check(instance, wanted)
+                run_check(instance, wanted, passed_before=self.release.check.status == PASSED)
                 with self._changed:
                     if self._retired:
                         raise CancelledError("retired while loading")

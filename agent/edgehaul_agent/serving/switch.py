@@ -10,10 +10,10 @@ from typing import Optional
 
 from edgehaul_agent.sensors import memory
 from edgehaul_agent.serving.check import run_check
-from edgehaul_agent.serving.instance import Instance, closed_on_failure, launch
+from edgehaul_agent.serving.instance import Instance, closed_on_failure
+from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.roster import Roster
 from edgehaul_agent.serving.supervisor import Supervisor
-from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.errors import CancelledError, EdgehaulError, OutOfMemoryError
 from edgehaul_core.files import format_size
@@ -36,14 +36,15 @@ class Candidate:
     settings: DeviceSettings
     commit: Callable[[Description, CheckResult], Release]
     wanted: Wanted
+    passed_before: bool = False
 
 
 class Switch:
     """The caller holds the model's turn. An old release's requests may finish for as long as `patient` holds."""
 
-    def __init__(self, blobs: Blobs, roster: Roster, patient: Wanted) -> None:
+    def __init__(self, launcher: Launcher, roster: Roster, patient: Wanted) -> None:
         self._patient = patient
-        self._blobs = blobs
+        self._launcher = launcher
         self._roster = roster
 
     def to(self, candidate: Candidate) -> tuple[Release, tuple[str, ...]]:
@@ -65,9 +66,9 @@ class Switch:
         return self._instead_of(old, candidate), (warning,)
 
     def _beside(self, candidate: Candidate) -> Release:
-        instance = launch(self._blobs, candidate.manifest, candidate.settings, candidate.wanted)
+        instance = self._load(candidate)
         with closed_on_failure(instance):
-            check = run_check(instance, candidate.wanted)
+            check = run_check(instance, candidate.wanted, passed_before=candidate.passed_before)
             if not candidate.wanted():
                 raise CancelledError("cancelled before the switch")
             tuned = "tuner" in candidate.manifest.options.demands
@@ -77,7 +78,7 @@ class Switch:
 
     def _instead_of(self, old: Supervisor, candidate: Candidate) -> Release:
         # The stand-by holds requests without a worker. It starts only if the candidate fails.
-        stand_by = Supervisor(old.release, self._blobs)
+        stand_by = Supervisor(old.release, self._launcher)
         self._roster.replace(candidate.manifest.name, stand_by)
         try:
             with ExitStack() as undo:
@@ -94,8 +95,11 @@ class Switch:
             ) from error
         return release
 
+    def _load(self, candidate: Candidate) -> Instance:
+        return self._launcher.launch(candidate.manifest, candidate.settings, candidate.wanted)
+
     def _serve(self, release: Release, instance: Instance) -> None:
-        supervisor = Supervisor(release, self._blobs, instance)
+        supervisor = Supervisor(release, self._launcher, instance)
         supervisor.start()
         old = self._roster.replace(release.manifest.name, supervisor)
         log.info(

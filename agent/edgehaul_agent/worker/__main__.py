@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from edgehaul_agent.backends import import_backend
+from edgehaul_agent.backends.protocol import OpensNoDriver
 from edgehaul_agent.worker.channel import Burst, Channel, Job, pack_kernels
 from edgehaul_agent.worker.life_cycle import Loaded, loaded
 from edgehaul_agent.worker.stopwatch import time_burst
@@ -57,7 +58,8 @@ def _work(channel: Channel, job: Job) -> None:
     while job.load is None:
         capabilities = capabilities_of(backend, job.settings)
         kernels = kernels_of(backend, job.settings, capabilities)
-        channel.send({"capabilities": to_data(capabilities), "kernels": pack_kernels(kernels)})
+        may_load = isinstance(backend, OpensNoDriver)
+        channel.send({"capabilities": to_data(capabilities), "kernels": pack_kernels(kernels), "may_load": may_load})
         del kernels
         job = from_data(Job, channel.receive()[0])
     with loaded(backend, job.settings, job.load) as ready:

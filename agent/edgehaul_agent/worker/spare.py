@@ -8,8 +8,6 @@ from typing import Optional
 from edgehaul_agent.worker.process import WorkerProcess
 
 WAIT_S = 10.0
-PROBED_WITHOUT_A_DEVICE = ("cpu", "litert", "ascend-sim")
-"""Their probes open no driver and leave no state, so the same worker may go on to load a model."""
 
 
 class Spare:
@@ -48,6 +46,3 @@ class Spare:
             timer.cancel()
             process.kill()
             process.close()
-
-
-spare = Spare()

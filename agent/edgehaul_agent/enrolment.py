@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from edgehaul_agent.parts import Parts
 from edgehaul_core.errors import EdgehaulError, as_expected
 from edgehaul_core.registry.subscription import Enrolment
-
-if TYPE_CHECKING:
-    from edgehaul_agent.parts import Parts
 
 
 def enrol(parts: Parts, path: Path) -> None:

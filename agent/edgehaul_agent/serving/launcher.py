@@ -1,0 +1,59 @@
+"""Starts the workers of one agent."""
+
+from __future__ import annotations
+
+import hashlib
+import tempfile
+from contextlib import ExitStack, closing
+
+from edgehaul_agent.serving.instance import PROBE_TIMEOUT_S, Instance
+from edgehaul_agent.store.blobs import Blobs
+from edgehaul_agent.worker.channel import Job, Load
+from edgehaul_agent.worker.environment import environment_for
+from edgehaul_agent.worker.process import Wanted, WorkerProcess
+from edgehaul_agent.worker.spare import Spare
+from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
+from edgehaul_core.records import from_data, to_data
+from edgehaul_core.reports import Capabilities, Description, DeviceSettings
+
+# A traced layer's time would otherwise be that of queueing its kernels.
+_BLOCKING_LAUNCHES = {"CUDA_LAUNCH_BLOCKING": "1", "HIP_LAUNCH_BLOCKING": "1"}
+
+
+class Launcher:
+    def __init__(self, blobs: Blobs) -> None:
+        self.spare = Spare()
+        self._blobs = blobs
+
+    def launch(self, manifest: Manifest, settings: DeviceSettings, wanted: Wanted, *, traced: bool = False) -> Instance:
+        """Verify the release's files, and load it in a worker of its own. `traced` has it record each layer."""
+        blobs = self._blobs
+        with ExitStack() as undo:
+            with blobs.holding(manifest.files):
+                blobs.require(manifest.files)
+                folder = undo.enter_context(blobs.checked_out(manifest.files))
+            trace_folder = tempfile.mkdtemp(dir=folder) if traced else None
+            environment = {**environment_for(manifest.backend), **(_BLOCKING_LAUNCHES if traced else {})}
+            waiting = None if traced else self.spare.take(manifest.backend)
+            process = undo.enter_context(closing(waiting or WorkerProcess(manifest.name, environment)))
+            process.attribute_to(manifest.name)
+            digest = hashlib.sha256("".join(file.digest for file in manifest.model_files).encode()).hexdigest()
+            cache = str(blobs.runtime_cache)
+            load = Load(str(folder), manifest.model, cache, digest, manifest.stand_in, manifest.options, trace_folder)
+            job = to_data(Job(manifest.backend, settings, load))
+            timeout_s = manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S
+            answer, _ = process.call(job, {}, doing="loading the model", timeout_s=timeout_s, wanted=wanted)
+            description = from_data(Description, answer["description"])
+            return Instance(manifest, folder, process, description, answer["builds"], answer["load_ns"], undo.pop_all())
+
+    def probe(self, backend: str, settings: DeviceSettings, wanted: Wanted) -> tuple[Capabilities, str]:
+        """What the back end accepts, and its packed kernels, always as a new worker finds them."""
+        self.spare.dismiss()
+        with ExitStack() as undo:
+            process = undo.enter_context(closing(WorkerProcess(None, environment_for(backend))))
+            job, doing = to_data(Job(backend, settings)), f"importing and probing the {backend} runtime"
+            answer, _ = process.call(job, {}, doing=doing, timeout_s=PROBE_TIMEOUT_S, wanted=wanted)
+            if answer["may_load"]:
+                undo.pop_all()
+                self.spare.keep(backend, process)
+        return from_data(Capabilities, answer["capabilities"]), answer["kernels"]
