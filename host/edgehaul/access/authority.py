@@ -6,20 +6,20 @@ import re
 import secrets
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgehaul.access import certificates
 from edgehaul.access.credentials import Credentials
 from edgehaul.names import suggest
+from edgehaul.state.database import Database, Schema
 from edgehaul.state.home import Home
-from edgehaul_core.errors import ConflictError, NotFoundError, StorageError, UsageError, VersionMismatchError
+from edgehaul_core.errors import ConflictError, NotFoundError, UsageError
 from edgehaul_core.files import write_private
 from edgehaul_core.trust.clients import MEMBER, OWNER
 from edgehaul_core.trust.keys import new_key
 
-SCHEMA = 1
 RENEW_DAYS = 60
 """A certificate with fewer days left is due for renewal."""
 MAX_GRANT_DAYS = 3650
@@ -27,7 +27,9 @@ _OWNER_DAYS = 365
 _TABLES = (
     "CREATE TABLE authority (key TEXT, certificate TEXT, owner_key TEXT, owner_certificate TEXT)",
     "CREATE TABLE grants (serial TEXT PRIMARY KEY, name TEXT, expires_unix_s REAL, revoked INTEGER)",
-    f"PRAGMA user_version = {SCHEMA}",
+)
+_SCHEMA = Schema(
+    1, _TABLES, "If the file is damaged, restore it, or delete it and run `deploy access renew --take-over`."
 )
 
 
@@ -105,24 +107,9 @@ class Authority:
         self._home.folder("authority")
         if not self.exists:
             self._path.touch(mode=0o600)
-        try:
-            with closing(sqlite3.connect(self._path, timeout=30)) as db, db:
-                db.execute("BEGIN IMMEDIATE")
-                (schema,) = db.execute("PRAGMA user_version").fetchone()
-                if schema == 0:
-                    _create(db)
-                elif schema > SCHEMA:
-                    raise VersionMismatchError(
-                        f"{self._path} has schema {schema}", hint="Upgrade Edgehaul on this host."
-                    )
-                yield db
-        except sqlite3.Error as error:
-            raise StorageError(f"{self._path} failed: {error}") from error
-
-
-def _create(db: sqlite3.Connection) -> None:
-    for statement in _TABLES:
-        db.execute(statement)
-    key = new_key()
-    certificate = certificates.for_authority(key, f"Edgehaul {secrets.token_hex(8)}")
-    db.execute("INSERT INTO authority VALUES (?, ?, ?, NULL)", (key, certificate, new_key()))
+        with Database(self._path, _SCHEMA).transaction(writes=True) as db:
+            if db.execute("SELECT 1 FROM authority").fetchone() is None:
+                key = new_key()
+                certificate = certificates.for_authority(key, f"Edgehaul {secrets.token_hex(8)}")
+                db.execute("INSERT INTO authority VALUES (?, ?, ?, NULL)", (key, certificate, new_key()))
+            yield db

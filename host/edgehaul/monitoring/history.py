@@ -9,11 +9,10 @@ from __future__ import annotations
 import json
 import sqlite3
 import statistics
-import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import asdict, astuple, dataclass
 from itertools import islice, pairwise
 from math import isfinite
@@ -22,9 +21,9 @@ from typing import Self
 from edgehaul.fleet.status import DeviceStatus
 from edgehaul.monitoring.events import Event, Told
 from edgehaul.monitoring.sighting import Sighting
+from edgehaul.state.database import BusyDatabase, Schema
 from edgehaul.state.home import Home
 from edgehaul_core import readings
-from edgehaul_core.errors import StorageError, VersionMismatchError
 
 __all__ = ["Event", "History", "Series"]
 
@@ -36,17 +35,15 @@ RINGS = {10: 360, 300: 288, 7200: 360}
 MAX_SERIES, MAX_EVENTS = 128, 500
 """For each device."""
 EVENTS_KEPT_S = 90 * 86_400
-SCHEMA_VERSION = 1
 
-_SCHEMA = (
+_TABLES = (
     "CREATE TABLE samples (device TEXT, step_s INT, slot INT, unix_s REAL, figures BLOB, UNIQUE(device, step_s, slot))",
     "CREATE TABLE events (id INTEGER PRIMARY KEY AUTOINCREMENT, unix_s REAL, device, kind, model, text)",
     "CREATE INDEX events_by_device ON events (device, id)",
     "CREATE TABLE told (device TEXT PRIMARY KEY, facts TEXT)",
-    f"PRAGMA user_version = {SCHEMA_VERSION}",
 )
+_SCHEMA = Schema(1, _TABLES, "If the file is damaged, delete it to start a new history.")
 _EVENTS = "unix_s, device, kind, model, text"
-_LOCK_TIMEOUT_S = 10.0
 _PRUNE_EVERY_S = 3600.0
 _GAP_SPACINGS = 3
 _UNCHARTED = (readings.UPTIME_S,)
@@ -70,16 +67,14 @@ class History:
 
     def __init__(self, home: Home, clock: Callable[[], float] = time.time) -> None:
         self.path = home.folder("monitoring") / "history.sqlite"
-        self._clock, self._lock = clock, threading.Lock()
+        self._clock = clock
         self._pruned_unix_s = 0.0
         self._returned: dict[str, int] = {}
-        with self._translated():
-            self._db = sqlite3.connect(self.path, _LOCK_TIMEOUT_S, isolation_level=None, check_same_thread=False)
-        try:
-            self._newest_at_opening = self._prepare()
-        except BaseException:
-            self.close()
-            raise
+        with ExitStack() as undo:
+            self._database = undo.enter_context(closing(BusyDatabase(self.path, _SCHEMA)))
+            with self._database.transaction() as db:
+                (self._newest_at_opening,) = db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()
+            undo.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -88,8 +83,7 @@ class History:
         self.close()
 
     def close(self) -> None:
-        with self._lock:
-            self._db.close()
+        self._database.close()
 
     def record(self, sighting: Sighting, *, with_figures: bool = True) -> list[Event]:
         """Keep the sighting, and return the device's events that are new since the last call, oldest first.
@@ -100,15 +94,16 @@ class History:
         if sighting.status is None:
             return []
         device, figures = sighting.name, dict(islice(_figures(sighting.answer if with_figures else None), MAX_SERIES))
-        with self._transaction("IMMEDIATE"):
+        with self._database.transaction(writes=True) as db:
             now = self._clock()
             if abs(now - self._pruned_unix_s) > _PRUNE_EVERY_S:
-                self._prune(now)
+                _prune(db, now)
+                self._pruned_unix_s = now
             # Even an empty row keeps the device from being pruned.
             for step_s in RINGS if with_figures else [max(RINGS)]:
-                self._merge(device, step_s, now, figures)
-            self._add_events(device, sighting.status, now)
-            rows = self._db.execute(
+                _merge(db, device, step_s, now, figures)
+            _add_events(db, device, sighting.status, now)
+            rows = db.execute(
                 f"SELECT id, {_EVENTS} FROM events WHERE device = ? AND id > ? ORDER BY id",
                 (device, self._returned.get(device, self._newest_at_opening)),
             ).fetchall()
@@ -118,14 +113,14 @@ class History:
 
     def series(self, device: str, since_unix_s: float) -> list[Series]:
         """From the finest ring that reaches back far enough: at most 360 points, and one for each gap."""
-        with self._transaction("DEFERRED"):
+        with self._database.transaction() as db:
             query = "SELECT step_s, min(unix_s) FROM samples WHERE device = ? GROUP BY step_s"
-            oldest = dict(self._db.execute(query, (device,)))
+            oldest = dict(db.execute(query, (device,)))
             needed = max(since_unix_s, min(oldest.values(), default=0))
             now = self._clock()
             reach = {step_s: max(oldest.get(step_s, now), now - step_s * rows) for step_s, rows in RINGS.items()}
             step_s = next((step_s for step_s in RINGS if reach[step_s] <= needed + step_s), max(RINGS))
-            rows = self._db.execute(
+            rows = db.execute(
                 "SELECT unix_s, figures FROM samples WHERE device = ? AND step_s = ? AND unix_s >= ? ORDER BY unix_s",
                 (device, step_s, max(since_unix_s, reach[step_s])),
             ).fetchall()
@@ -139,68 +134,41 @@ class History:
     def events(self, device: str | None = None, limit: int = 100) -> list[Event]:
         """Newest first."""
         where, values = ("", ()) if device is None else ("WHERE device = ?", (device,))
-        with self._transaction("DEFERRED"):
+        with self._database.transaction() as db:
             query = f"SELECT {_EVENTS} FROM events {where} ORDER BY id DESC LIMIT ?"
-            return [Event(*row) for row in self._db.execute(query, (*values, max(limit, 0)))]
+            return [Event(*row) for row in db.execute(query, (*values, max(limit, 0)))]
 
-    def _prepare(self) -> int:
-        with self._translated():
-            self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.execute("PRAGMA synchronous = NORMAL")
-        with self._transaction("IMMEDIATE"):
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if version > SCHEMA_VERSION:
-                raise VersionMismatchError(
-                    f"{self.path} has schema {version}, and this release reads {SCHEMA_VERSION}",
-                    hint="Upgrade Edgehaul, or delete the file to start a new history.",
-                )
-            for statement in () if version else _SCHEMA:
-                self._db.execute(statement)
-            return int(self._db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0])
 
-    def _merge(self, device: str, step_s: int, now: float, figures: _Figures) -> None:
-        key = (device, step_s, int(now // step_s) % RINGS[step_s])
-        query = "SELECT unix_s, figures FROM samples WHERE device = ? AND step_s = ? AND slot = ?"
-        row = self._db.execute(query, key).fetchone()
-        if row and row[0] // step_s == now // step_s:
-            kept = _unpack(row[1])
-            now, figures = row[0], _worst(kept, figures)
-            if figures == kept:
-                return
-        packed = zlib.compress(json.dumps(figures, separators=(",", ":")).encode())
-        self._db.execute("REPLACE INTO samples VALUES (?, ?, ?, ?, ?)", (*key, now, packed))
+def _merge(db: sqlite3.Connection, device: str, step_s: int, now: float, figures: _Figures) -> None:
+    key = (device, step_s, int(now // step_s) % RINGS[step_s])
+    query = "SELECT unix_s, figures FROM samples WHERE device = ? AND step_s = ? AND slot = ?"
+    row = db.execute(query, key).fetchone()
+    if row and row[0] // step_s == now // step_s:
+        kept = _unpack(row[1])
+        now, figures = row[0], _worst(kept, figures)
+        if figures == kept:
+            return
+    packed = zlib.compress(json.dumps(figures, separators=(",", ":")).encode())
+    db.execute("REPLACE INTO samples VALUES (?, ?, ?, ?, ?)", (*key, now, packed))
 
-    def _add_events(self, device: str, status: DeviceStatus, now: float) -> None:
-        (before,) = self._db.execute("SELECT facts FROM told WHERE device = ?", (device,)).fetchone() or ("{}",)
-        told = Told(**json.loads(before))
-        events = told.catch_up(device, status, now)
-        if (after := json.dumps(asdict(told))) != before:
-            self._db.execute("REPLACE INTO told VALUES (?, ?)", (device, after))
-        if events:
-            self._db.executemany(f"INSERT INTO events ({_EVENTS}) VALUES (?, ?, ?, ?, ?)", map(astuple, events))
-            surplus = "SELECT id FROM events WHERE device = ? ORDER BY id DESC LIMIT -1 OFFSET ?"
-            self._db.execute(f"DELETE FROM events WHERE id IN ({surplus})", (device, MAX_EVENTS))
 
-    def _prune(self, now: float) -> None:
-        """The rings bound a device that is polled; this clears away those that no longer are."""
-        self._pruned_unix_s = now
-        self._db.execute("DELETE FROM samples WHERE unix_s < ?", (now - max(RINGS) * RINGS[max(RINGS)],))
-        self._db.execute("DELETE FROM events WHERE unix_s < ?", (now - EVENTS_KEPT_S,))
-        self._db.execute("DELETE FROM told WHERE device NOT IN (SELECT device FROM samples)")
+def _add_events(db: sqlite3.Connection, device: str, status: DeviceStatus, now: float) -> None:
+    (before,) = db.execute("SELECT facts FROM told WHERE device = ?", (device,)).fetchone() or ("{}",)
+    told = Told(**json.loads(before))
+    events = told.catch_up(device, status, now)
+    if (after := json.dumps(asdict(told))) != before:
+        db.execute("REPLACE INTO told VALUES (?, ?)", (device, after))
+    if events:
+        db.executemany(f"INSERT INTO events ({_EVENTS}) VALUES (?, ?, ?, ?, ?)", map(astuple, events))
+        surplus = "SELECT id FROM events WHERE device = ? ORDER BY id DESC LIMIT -1 OFFSET ?"
+        db.execute(f"DELETE FROM events WHERE id IN ({surplus})", (device, MAX_EVENTS))
 
-    @contextmanager
-    def _transaction(self, kind: str) -> Iterator[None]:
-        with self._lock, self._translated(), self._db:
-            self._db.execute(f"BEGIN {kind}")
-            yield
 
-    @contextmanager
-    def _translated(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            hint = "Check the disk. If the file is damaged, delete it to start a new history."
-            raise StorageError(f"cannot use {self.path}: {error}", hint=hint) from error
+def _prune(db: sqlite3.Connection, now: float) -> None:
+    """The rings bound a device that is polled; this clears away those that no longer are."""
+    db.execute("DELETE FROM samples WHERE unix_s < ?", (now - max(RINGS) * RINGS[max(RINGS)],))
+    db.execute("DELETE FROM events WHERE unix_s < ?", (now - EVENTS_KEPT_S,))
+    db.execute("DELETE FROM told WHERE device NOT IN (SELECT device FROM samples)")
 
 
 def _figures(status: DeviceStatus | None) -> Iterator[tuple[str, float]]:

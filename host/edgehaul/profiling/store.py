@@ -6,30 +6,28 @@ import io
 import json
 import re
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from zipfile import BadZipFile
 
 import numpy as np
 
 from edgehaul.profiling.session import Session, Timings
+from edgehaul.state.database import Database, Schema
 from edgehaul.state.home import Home
-from edgehaul.state.schema import ensure_schema
 from edgehaul_core.errors import NotFoundError, StorageError, VersionMismatchError
 from edgehaul_core.records import UnknownKeyError, from_data, to_data
 
-SCHEMA = 1
 MAX_SESSIONS = 1000
 MAX_BYTES = 500_000_000
 LAST = "last"
-_LOCK_TIMEOUT_S = 60.0
 # AUTOINCREMENT never gives a removed session's number to another.
 _TABLE = """
 CREATE TABLE sessions (
     id INTEGER PRIMARY KEY AUTOINCREMENT, device TEXT NOT NULL, model TEXT NOT NULL, size_bytes INTEGER NOT NULL,
     record TEXT NOT NULL, timings BLOB NOT NULL
 )"""
+_SCHEMA = Schema(1, [_TABLE], "If it is damaged, deleting the file forgets all sessions.", settings=["auto_vacuum = FULL"])
 _FORGET_OLDEST = """
 DELETE FROM sessions WHERE id IN (
     SELECT id FROM (SELECT id, count(*) OVER newer AS rank, sum(size_bytes) OVER newer AS total FROM sessions
@@ -42,22 +40,21 @@ class SessionStore:
     """Past `max_sessions` or `max_bytes`, the oldest are forgotten. A session is named by its number, or `last`."""
 
     def __init__(self, home: Home, max_sessions: int = MAX_SESSIONS, max_bytes: int = MAX_BYTES) -> None:
-        self._path = home.folder("sessions") / "sessions.sqlite"
+        self._database = Database(home.folder("sessions") / "sessions.sqlite", _SCHEMA)
         self._limits = (max_sessions, max_bytes)
-        with self._transaction("IMMEDIATE") as db:
-            ensure_schema(db, self._path, SCHEMA, [_TABLE])
+        self._database.require_usable()
 
     def add(self, session: Session) -> Session:
         """The session, with its number."""
         record, timings = json.dumps(to_data(replace(session, timings=()))), _packed(session.timings)
         row = (session.device, session.model, len(record) + len(timings), record, timings)
-        with self._transaction("IMMEDIATE") as db:
+        with self._database.transaction(writes=True) as db:
             number = db.execute("INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
             db.execute(_FORGET_OLDEST, self._limits)
         return replace(session, id=str(number))
 
     def get(self, name: str) -> Session:
-        with self._transaction() as db:
+        with self._database.transaction() as db:
             number = _number(db, name)
             record, timings = db.execute("SELECT record, timings FROM sessions WHERE id = ?", (number,)).fetchone()
         return _session(number, record, timings)
@@ -66,32 +63,19 @@ class SessionStore:
         """Newest first, without their timings."""
         query = """SELECT id, record FROM sessions WHERE device = coalesce(?, device) AND model = coalesce(?, model)
                    ORDER BY id DESC LIMIT ?"""
-        with self._transaction() as db:
+        with self._database.transaction() as db:
             rows = db.execute(query, (device, model, min(limit, MAX_SESSIONS))).fetchall()
         return [_session(number, record, None) for number, record in rows]
 
     def remove(self, names: Sequence[str] | None) -> list[str]:
         """All of them or none; None names every session. Gives their numbers."""
-        with self._transaction("IMMEDIATE") as db:
+        with self._database.transaction(writes=True) as db:
             if names is None:
                 numbers = {number for (number,) in db.execute("SELECT id FROM sessions")}
             else:
                 numbers = {_number(db, name) for name in names}
             db.executemany("DELETE FROM sessions WHERE id = ?", [(number,) for number in numbers])
         return list(map(str, sorted(numbers)))
-
-    @contextmanager
-    def _transaction(self, lock: str = "DEFERRED") -> Iterator[sqlite3.Connection]:
-        try:
-            with closing(sqlite3.connect(self._path, _LOCK_TIMEOUT_S, isolation_level=None)) as db, db:
-                if not self._path.stat().st_size:
-                    db.execute("PRAGMA auto_vacuum = FULL")
-                db.execute(f"BEGIN {lock}")
-                yield db
-        except sqlite3.Error as error:
-            raise StorageError(
-                f"cannot use {self._path}: {error}", hint="Check the disk; deleting the file forgets all sessions."
-            ) from error
 
 
 def _number(db: sqlite3.Connection, name: str) -> int:

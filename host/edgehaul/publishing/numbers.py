@@ -5,21 +5,24 @@ from __future__ import annotations
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
+from edgehaul.state.database import Database, Schema
 from edgehaul.state.home import Home
-from edgehaul_core.errors import StorageError, VersionMismatchError
 from edgehaul_core.registry.address import Address
 
-SCHEMA = 1
-_LOCK_TIMEOUT_S = 30
+_SCHEMA = Schema(
+    1,
+    ["CREATE TABLE editions (address TEXT PRIMARY KEY, signed INTEGER, placed INTEGER)"],
+    "If the file is damaged, delete it, and check the tag before you promote.",
+)
 
 
 class Numbers:
     """For one address: the highest number that was signed, and the highest that is known to have reached the tag."""
 
     def __init__(self, home: Home, address: Address) -> None:
-        self._path = home.folder("signing") / "editions.sqlite"
+        self._database = Database(home.folder("signing") / "editions.sqlite", _SCHEMA)
         self._address = str(address)
 
     def reserve(self, after: int) -> int:
@@ -39,19 +42,6 @@ class Numbers:
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with closing(sqlite3.connect(self._path, _LOCK_TIMEOUT_S, isolation_level=None)) as db, db:
-                db.execute("BEGIN IMMEDIATE")
-                (schema,) = db.execute("PRAGMA user_version").fetchone()
-                if schema > SCHEMA:
-                    raise VersionMismatchError(f"{self._path} was written by a newer Edgehaul", hint="Upgrade it.")
-                if schema == 0:
-                    db.execute("CREATE TABLE editions (address TEXT PRIMARY KEY, signed INTEGER, placed INTEGER)")
-                    db.execute(f"PRAGMA user_version = {SCHEMA}")
-                db.execute("INSERT OR IGNORE INTO editions VALUES (?, 0, 0)", (self._address,))
-                yield db
-        except sqlite3.Error as error:
-            raise StorageError(
-                f"{self._path} cannot be used: {error}",
-                hint="Check the disk. If the file is damaged, delete it, and check the tag before you promote.",
-            ) from error
+        with self._database.transaction(writes=True) as db:
+            db.execute("INSERT OR IGNORE INTO editions VALUES (?, 0, 0)", (self._address,))
+            yield db

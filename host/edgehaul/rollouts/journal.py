@@ -7,24 +7,23 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from edgehaul.rollouts.records import INTERRUPTED, STOPPED, Rollout, Step
+from edgehaul.state.database import Database, Schema
 from edgehaul.state.home import Home
-from edgehaul.state.schema import ensure_schema
-from edgehaul_core.errors import ConflictError, NotFoundError, StorageError
+from edgehaul_core.errors import ConflictError, NotFoundError
 from edgehaul_core.records import from_data, to_data
 
-SCHEMA = 1
 MAX_ROLLOUTS = 500
 LAST = "last"
-_LOCK_TIMEOUT_S = 60.0
 # `command` is set until the rollout has ended, and is what the same command finds it by.
 _TABLES = (
     "CREATE TABLE rollouts (number INTEGER PRIMARY KEY, id TEXT UNIQUE, command TEXT UNIQUE, record TEXT NOT NULL)",
     "CREATE TABLE steps (rollout TEXT, device TEXT, record TEXT NOT NULL, PRIMARY KEY (rollout, device))",
 )
+_SCHEMA = Schema(1, _TABLES, "Deleting the file forgets all rollouts, and changes no device.")
 
 
 class Journal:
@@ -32,10 +31,9 @@ class Journal:
 
     def __init__(self, home: Home, max_rollouts: int = MAX_ROLLOUTS) -> None:
         self._folder = home.folder("rollouts")
-        self._path = self._folder / "rollouts.sqlite"
+        self._database = Database(self._folder / "rollouts.sqlite", _SCHEMA)
         self._max_rollouts = max_rollouts
-        with self._transaction("IMMEDIATE") as db:
-            ensure_schema(db, self._path, SCHEMA, _TABLES)
+        self._database.require_usable()
 
     def recent(self, limit: int = 20) -> list[Rollout]:
         """Newest first."""
@@ -53,7 +51,7 @@ class Journal:
     def conducting(self, command: str, fresh: Rollout) -> Iterator[Rollout]:
         """The rollout that `command` left unfinished, or else `fresh`. It is this process's for the block."""
         with ExitStack() as held:
-            with self._transaction("IMMEDIATE") as db:
+            with self._transaction(writes=True) as db:
                 rollout = next(iter(_select(db, "WHERE command = ?", command)), fresh)
                 if rollout is fresh:
                     self._require_clear(db, fresh)
@@ -80,12 +78,12 @@ class Journal:
 
     def record(self, rollout: Rollout) -> None:
         """All but its steps."""
-        with self._transaction("IMMEDIATE") as db:
+        with self._transaction(writes=True) as db:
             query = "UPDATE rollouts SET record = ?, command = CASE WHEN ? THEN command END WHERE id = ?"
             db.execute(query, (_text(replace(rollout, steps=())), rollout.ended_unix_s is None, rollout.id))
 
     def record_step(self, id: str, step: Step) -> None:
-        with self._transaction("IMMEDIATE") as db:
+        with self._transaction(writes=True) as db:
             db.execute("UPDATE steps SET record = ? WHERE rollout = ? AND device = ?", (_text(step), id, step.device))
 
     def _require_clear(self, db: sqlite3.Connection, fresh: Rollout) -> None:
@@ -125,14 +123,12 @@ class Journal:
         return False
 
     @contextmanager
-    def _transaction(self, mode: str = "DEFERRED") -> Iterator[sqlite3.Connection]:
+    def _transaction(self, *, writes: bool = False) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(self._path, _LOCK_TIMEOUT_S, isolation_level=None)) as db, db:
-                db.execute(f"BEGIN {mode}")
+            with self._database.transaction(writes=writes) as db:
                 yield db
-        except (sqlite3.Error, ValueError) as error:
-            hint = "Check the disk. Removing the file forgets all rollouts, and changes no device."
-            raise StorageError(f"the journal {self._path} failed: {error}", hint=hint) from error
+        except ValueError as error:  # A record that is damaged.
+            raise self._database.failure(error) from error
 
 
 def _select(db: sqlite3.Connection, clause: str, value: object) -> list[Rollout]:
