@@ -1,4 +1,5 @@
 import hashlib
+import json
 import os
 import pty
 import subprocess
@@ -104,11 +105,18 @@ def test_destroying_asks_first(old, home):
         (["run", "net", *LOCAL], 1, "no model named 'net'"),
         (["device", "add", "../x"], 2, "cannot name a device"),
         (["inspect", "."], 1, "folder"),
+        (["statsu"], 2, "Did you mean 'status'"),
+        (["push"], 2, "missing argument"),
+        (["push", "net.onnx", "--canry", "1"], 2, "Did you mean '--canary'"),
+        (["push", "net.onnx", "--canary", "one"], 2, "`deploy push --help`"),
+        (["device"], 2, "`deploy device COMMAND --json`"),
     ],
 )
 def test_an_expected_failure_is_one_message_and_one_document(old, arguments, code, message):
     done = deploy(*arguments, "--json", expect=code, cwd=old.parent)
-    assert done.stderr.count("error:") == 1 and message in done.stderr and '"ok": false' in done.stdout
+    assert done.stderr.count("error:") == 1 and message in done.stderr
+    document = json.loads(done.stdout)
+    assert (only(document) if document["devices"] else document)["ok"] is False
 
 
 def test_text_from_files_and_users_is_never_markup_or_control_codes(tmp_path):

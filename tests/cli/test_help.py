@@ -8,6 +8,8 @@ import pytest
 from typer.testing import CliRunner
 
 from edgehaul.cli import app
+from edgehaul.cli.index import COMMANDS
+from edgehaul_core.errors import UsageError
 
 REFERENCE = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "reference.py"))
 
@@ -38,11 +40,14 @@ def test_every_argument_is_explained(commands):
 def test_a_mistyped_subcommand_gets_the_nearest(commands):
     for path in (path for path in commands if " " in path):
         group, name = path.split()
-        result = CliRunner().invoke(app, [group, name + "x"])
-        assert (result.exit_code, f"there is no command '{name}x'. Did you mean '{name}'?" in result.output) == (
-            2,
-            True,
-        )
+        with pytest.raises(UsageError, match=f"there is no command '{name}x'. Did you mean '{name}'"):
+            CliRunner().invoke(app, [group, name + "x"], catch_exceptions=False)
+
+
+def test_no_summary_is_cut_short_and_usage_has_plain_names():
+    shown = CliRunner().invoke(app, [])
+    assert shown.exit_code == 2 and all(summary in " ".join(shown.output.split()) for _, summary in COMMANDS.values())
+    assert "add [OPTIONS] NAME [SSH_TARGET]\n" in CliRunner().invoke(app, ["device", "add", "--help"]).output
 
 
 def test_the_reference_is_fresh():

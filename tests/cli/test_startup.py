@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 import typer
-from typer.testing import CliRunner
 
 from edgehaul.cli import app
 from edgehaul.cli.index import COMMANDS, module_of
@@ -51,6 +50,8 @@ def test_help_and_management_load_no_heavy_library(board, old):
     assert not loaded["list"] & {"edgehaul.compiling", "edgehaul.provisioning", "edgehaul.reaching.lab", "tomlkit"}
     for command, modules in loaded.items():
         assert modules & HEAVY == ({"numpy"} if command in with_numpy else set()), command
+        # It builds on a private module of Typer, whose next change may cost the Tab key but no command.
+        assert "edgehaul.cli.completion" not in modules, command
 
 
 def test_the_registry_lists_every_command_with_its_own_summary():
@@ -61,10 +62,6 @@ def test_the_registry_lists_every_command_with_its_own_summary():
     for file in Path(importlib.import_module(module_of("push")).__file__).parent.glob("[a-z]*.py"):
         holder.add_typer(importlib.import_module(f"edgehaul.cli.commands.{file.stem}").app)
     assert typer.main.get_group(holder).commands.keys() == COMMANDS.keys()
-
-
-def test_a_mistyped_command_gets_the_nearest():
-    assert "Did you mean 'status'?" in CliRunner().invoke(app, ["statsu"]).output
 
 
 @pytest.mark.parametrize("name", ["edgehaul", "edgehaul.samples", "edgehaul.doctor"])

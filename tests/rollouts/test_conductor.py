@@ -9,7 +9,7 @@ from edgehaul import Deployment
 from edgehaul.rollouts.conductor import Conductor, Standing
 from edgehaul.rollouts.journal import Journal
 from edgehaul.rollouts.options import RolloutOptions
-from edgehaul.rollouts.records import Rollout, Soak, Step
+from edgehaul.rollouts.records import Rollout, Soak, Step, advice_on
 from edgehaul.state.home import Home
 from edgehaul_core.errors import (
     CheckFailedError,
@@ -118,6 +118,8 @@ def test_a_refusal_in_preflight_changes_no_device():
     rollout, outcomes = run(fakes)
     assert (rollout.state, rollout.reason) == ("stopped", "b: the disk is full")
     assert not any(fake.pushes for fake in fakes) and all(outcome.error for outcome in outcomes)
+    assert "none needs a rollback" in advice_on(rollout)
+    assert advice_on(replace(rollout, steps=(Step("abandoned", touched=True),))) is None
 
 
 @pytest.mark.parametrize("fault", [{"push": WRONG}, {"errors": 3}, {"push": KeyError("a bug")}])

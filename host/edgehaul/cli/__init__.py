@@ -13,14 +13,15 @@ import typer
 
 from edgehaul import __version__
 from edgehaul.cli.index import COMMANDS, LazyGroup, module_of
-from edgehaul_core.errors import as_expected
+from edgehaul.cli.misuse import as_usage_error
+from edgehaul_core.errors import EdgehaulError, as_expected
 
 # `--help` needs only Typer, so what prints is imported where it is used.
 
 _INTERRUPTED = 130
 _COMPLETING = "_DEPLOY_COMPLETE"
 
-app = typer.Typer(cls=LazyGroup, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(cls=LazyGroup, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _show_version(wanted: bool) -> None:
@@ -47,17 +48,16 @@ def main() -> None:
         if _COMPLETING in os.environ:
             _complete()
         _import_command(sys.argv[1:2])
-        app(prog_name="deploy")
+        code = app(prog_name="deploy", standalone_mode=False)
     except KeyboardInterrupt:
-        sys.exit(_INTERRUPTED)  # Before any command began: Typer turns a later one into the exit below.
-    except SystemExit as leaving:
-        if leaving.code == _INTERRUPTED:
-            _leave_interrupted()
-        raise
+        code = _INTERRUPTED  # Before any command began: Typer turns a later one into this code.
     except Exception as failure:  # noqa: BLE001
-        sys.exit(_report(failure))
+        code = _report(as_usage_error(failure) or as_expected(failure))
     finally:
         gc.freeze()  # Commands import more as they run.
+    if code == _INTERRUPTED:
+        _leave_interrupted()
+    sys.exit(code)
 
 
 def _import_command(words: list[str]) -> None:
@@ -81,7 +81,9 @@ def _complete() -> None:
 def _leave_interrupted() -> None:
     from edgehaul.cli import terminal
 
-    terminal.warn("interrupted; each device serves what it did, or a release that had passed its check")
+    message = "interrupted; each device serves what it did, or a release that had passed its check"
+    terminal.warn(message)
+    _answer_in_json(message)
     _leave_at_once(_INTERRUPTED)
 
 
@@ -92,11 +94,16 @@ def _leave_at_once(code: int) -> None:
     os._exit(code)
 
 
-def _report(failure: Exception) -> int:
+def _report(error: EdgehaulError) -> int:
     from edgehaul.cli import reporting, terminal
 
-    error = as_expected(failure)
     terminal.complain(error)
-    if "--json" in sys.argv:
-        terminal.print_json({"ok": False, "error": str(error), "devices": []})
+    _answer_in_json(str(error))
     return reporting.exit_code_for([error])
+
+
+def _answer_in_json(error: str) -> None:
+    from edgehaul.cli import terminal
+
+    if "--json" in sys.argv and not terminal.json_printed.is_set():
+        terminal.print_json({"ok": False, "error": error, "devices": []})

@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from edgehaul.cli.examples import examples_of
+from edgehaul_core.errors import UsageError
 from edgehaul_core.suggestions import suggest
 
 # In the order of the help. Name: the module in `commands` whose `app` has it, and its docstring's first paragraph.
@@ -33,7 +34,7 @@ COMMANDS = {
     "list": ("models", "List the models on devices; by default on all."),
     "describe": ("models", "Show a model's inputs and outputs, as the device's runtime reports them."),
     "history": ("models", "List the releases that a device keeps of a model."),
-    "rollback": ("models", "Serve the release that served before; repeated, go further back."),
+    "rollback": ("rollouts", "Serve the release that served before; repeated, go further back."),
     "load": ("models", "Check and serve a model that is unloaded or has failed."),
     "unload": ("models", "Stop serving a model and free its memory; its releases stay."),
     "remove": ("models", "Delete a model and all its releases."),
@@ -56,11 +57,22 @@ def module_of(name: str) -> str:
 
 # Typer takes Click's classes from Click or from its own copy, by version, so they go unnamed here.
 class Group(TyperGroup):
-    """Answers a mistyped command as any other mistyped name."""
+    """Answers a mistyped command as any other mistyped name, and no command with the help."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not args and not ctx.resilient_parsing:
+            typer.echo(ctx.get_help(), err=True)
+            raise typer.Exit(2)
+        return super().parse_args(ctx, args)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Whole summaries, where Click would cut them at the line's end."""
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, (one.help or "").partition("\n\n")[0]) for name, one in self.commands.items()])
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] not in self.commands and not args[0].startswith("-") and not ctx.resilient_parsing:
-            ctx.fail(f"there is no command {args[0]!r}. {suggest(args[0], self.commands)}")
+            raise UsageError(f"there is no command {args[0]!r}", hint=suggest(args[0], self.commands))
         return super().resolve_command(ctx, args)
 
 
@@ -69,7 +81,7 @@ class LazyGroup(Group):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        _add_examples(self, "")
+        _finish_help(self, "")
         for name, (_, summary) in COMMANDS.items():
             self.add_command(TyperCommand(name, help=summary))
 
@@ -79,22 +91,20 @@ class LazyGroup(Group):
         holder = typer.Typer(rich_markup_mode=self.rich_markup_mode)
         holder.add_typer(import_module(module_of(cmd_name)).app)
         command = typer.main.get_group(holder).commands[cmd_name]
-        _add_examples(command, cmd_name)
+        _finish_help(command, cmd_name)
         return command
 
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        self._stand_ins().format_commands(ctx, formatter)
-
     def shell_complete(self, ctx: Any, incomplete: str) -> Any:
-        stand_ins = self._stand_ins()
+        stand_ins = TyperGroup(commands=dict(self.commands), params=self.params)
         return stand_ins.shell_complete(typer.Context(stand_ins), incomplete)
 
-    def _stand_ins(self) -> TyperGroup:
-        return TyperGroup(commands=dict(self.commands), params=self.params)
 
-
-def _add_examples(command: Any, path: str) -> None:
+def _finish_help(command: Any, path: str) -> None:
     # After \b, a paragraph keeps its lines.
     command.epilog = "\n  ".join(["\b\nExamples:", *examples_of(path)])
+    for argument in command.params:
+        if argument.param_type_name == "argument" and argument.metavar:
+            # Typer would put braces around a name, and more brackets around one that has them.
+            argument.get_usage_pieces = lambda _, name=argument.metavar: [name]
     for name, member in getattr(command, "commands", {}).items():
-        _add_examples(member, f"{path} {name}")
+        _finish_help(member, f"{path} {name}")

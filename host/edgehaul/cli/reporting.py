@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -114,12 +114,21 @@ def report(
         terminal.print_json({"devices": [entry_of(outcome, to_json) for outcome in outcomes]})
     elif results := [(outcome.device, outcome.value) for outcome in outcomes if outcome.value is not None]:
         show(results)
+    warn_of({outcome.device: getattr(outcome.value, "warnings", ()) for outcome in outcomes})
     for outcome in outcomes:
-        for warning in getattr(outcome.value, "warnings", ()):
-            terminal.warn(f"{outcome.device}: {warning}")
         if outcome.error and outcome.value is None:
             terminal.complain(outcome.error, outcome.device)
     raise typer.Exit(exit_code_for([outcome.error for outcome in outcomes if outcome.error]))
+
+
+def warn_of(warnings: Mapping[str, Sequence[str]]) -> None:
+    """Each warning once, after the names of the devices that gave it."""
+    devices: dict[str, list[str]] = {}
+    for device, given in warnings.items():
+        for warning in dict.fromkeys(given):
+            devices.setdefault(warning, []).append(device)
+    for warning, names in devices.items():
+        terminal.warn(f"{', '.join(names)}: {warning}")
 
 
 def one_by_one(show: Callable[[str, T], None]) -> Callable[[list[tuple[str, T]]], None]:

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -46,6 +47,7 @@ def _console(stderr: bool) -> Console:
 _ready_streams()
 out, err = _console(stderr=False), _console(stderr=True)
 live_bars: list[Progress] = []
+json_printed = threading.Event()
 
 
 def text(value: object, style: str = "") -> Text:
@@ -94,6 +96,7 @@ def show(lines: Iterable[Text]) -> None:
 
 
 def print_json(document: Any, indent: int | None = 2) -> None:
+    json_printed.set()
     print(json.dumps(document, indent=indent), flush=True)
 
 

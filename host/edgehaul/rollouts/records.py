@@ -85,3 +85,14 @@ class Rollout:
     ended_unix_s: float | None = None
     reason: str | None = None
     steps: tuple[Step, ...] = ()
+
+
+def advice_on(rollout: Rollout) -> str | None:
+    """Where the rollout has left its devices, and what to type next."""
+    if rollout.state == INTERRUPTED:
+        return f"The same command finishes it; `deploy rollouts {rollout.id} --abandon` leaves it as it stands."
+    if rollout.state == STOPPED and not any(step.touched for step in rollout.steps):
+        return "Each device serves what it did before, so none needs a rollback. Mend the cause and push again."
+    if rollout.state == DONE and any(step.state == PENDING for step in rollout.steps):
+        return "The same command brings the pending devices up to date."
+    return None

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from edgehaul.access.authority import Authority
 
 app = typer.Typer()
-access = typer.Typer(help="Decide who may manage devices over their direct port.", no_args_is_help=True, cls=Group)
+access = typer.Typer(help="Decide who may manage devices over their direct port.", cls=Group)
 app.add_typer(access, name="access")
 Holder = Annotated[str, typer.Argument(metavar="NAME", help="A teammate or a job.")]
 

@@ -1,4 +1,4 @@
-"""`rollouts`, and a push that is one."""
+"""`rollouts`, `rollback`, and a push that is a rollout."""
 
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -9,10 +9,11 @@ import typer
 from edgehaul.cli import terminal
 from edgehaul.cli.flags import common as opt
 from edgehaul.cli.progress import showing_progress
-from edgehaul.cli.reporting import Selection, entry_of, exit_code_for
+from edgehaul.cli.reporting import Selection, entry_of, exit_code_for, one_by_one, report, warn_of
 from edgehaul.cli.views.rollouts import show_remarks, show_rollout, show_rollouts
 from edgehaul.rollouts.journal import Journal
 from edgehaul.rollouts.options import DEFAULT_BATCH, DEFAULT_CANARY, RolloutOptions
+from edgehaul.rollouts.rollback import roll_back
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 
@@ -57,6 +58,29 @@ def rollouts(
     return show_remarks(rollout)
 
 
+@app.command()
+def rollback(
+    name: opt.ModelName,
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    to: Annotated[int | None, typer.Option(metavar="VERSION", help="A version that `history` lists.")] = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Serve the release that served before; repeated, go further back.
+
+    Of several devices, one that never got the others' release, or is back from it already, stays as it is.
+    """
+    from edgehaul.cli.views.deployments import show_deployment
+
+    selection = Selection(device, group, everything)
+    if to is None:
+        outcomes = roll_back(selection.names, selection.open, name)
+    else:
+        outcomes = selection.each(lambda target: target.rollback(name, to=to))
+    report(outcomes, as_json, one_by_one(show_deployment))
+
+
 def roll_out_and_report(selection: Selection, shipment: "Shipment", options: RolloutOptions, as_json: bool) -> None:
     from edgehaul.rollouts.runner import roll_out
 
@@ -68,9 +92,9 @@ def roll_out_and_report(selection: Selection, shipment: "Shipment", options: Rol
         terminal.print_json({"devices": entries, "rollout": asdict(result.rollout)})
     else:
         show_rollout(result.rollout)
-    for outcome, step in zip(result.outcomes, result.rollout.steps, strict=True):
-        for warning in outcome.value.warnings if outcome.value else step.notes:
-            terminal.warn(f"{outcome.device}: {warning}")
+    parts = list(zip(result.outcomes, result.rollout.steps, strict=True))
+    warn_of({outcome.device: outcome.value.warnings if outcome.value else step.notes for outcome, step in parts})
+    for outcome, step in parts:
         # The devices that were only held back are in the table.
         if outcome.error and step.error:
             terminal.complain(outcome.error, outcome.device)

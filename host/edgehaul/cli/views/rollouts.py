@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from edgehaul.cli import terminal
-from edgehaul.rollouts.records import DONE, INTERRUPTED, PENDING, RUNNING, Rollout, Step
+from edgehaul.rollouts.records import DONE, INTERRUPTED, RUNNING, Rollout, Step, advice_on
 
 _STYLES = {DONE: "bold green", RUNNING: "bold", INTERRUPTED: "bold yellow"}
 
@@ -31,10 +31,8 @@ def show_rollout(rollout: Rollout) -> None:
         for step in rollout.steps
     ]
     terminal.table(("DEVICE", "STAGE", "STATE", "FROM", "TO", "CHECK", "GATES"), rows)
-    if rollout.state == INTERRUPTED:
-        terminal.say("The same command finishes it.", "yellow")
-    elif rollout.state == DONE and any(step.state == PENDING for step in rollout.steps):
-        terminal.say("The same command brings the pending devices up to date.", "yellow")
+    if advice := advice_on(rollout):
+        terminal.say(advice, "yellow")
 
 
 def show_remarks(rollout: Rollout) -> None:
