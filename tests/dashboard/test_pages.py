@@ -78,7 +78,7 @@ def test_odd_text_stays_text_on_every_page_and_every_link_leads_somewhere(show):
     steps = (Step("cam", error=ODD, notes=(ODD,)),)
     with Journal(shown.home).conducting("push", Rollout("r1", ODD, ODD, "a", ODD, 0.0, RolloutOptions(), steps=steps)):
         assert shown.api("/rollouts/r1")["rollout"]["state"] == "running"
-    assert "The same command finishes it" in shown.page("/rollouts/r1")
+    assert "The same command finishes it" in shown.page("/rollouts/r1") and "None" not in shown.page("/rollouts/r1")
     assert shown.api("/compare?baseline=1&candidate=2")["points"][0]["verdict"] == "slower"
     waiting, pages = {"/", "/compare?baseline=1&candidate=2"}, {}
     while waiting:
@@ -114,6 +114,8 @@ def test_a_chart_breaks_at_a_gap_and_marks_pushes_and_rollbacks_once():
     svg = ElementTree.fromstring(plot.svg)
     assert (plot.title, plot.words) == ("cpu temperature", "last 61.0 °C") and len(list(svg.iter("path"))) == 2
     assert {title.text for title in svg.iter("title")} == {mark.label for mark in marks}
+    disks = [Series("disk_used_bytes", "disk", (now,), (size_bytes,)) for size_bytes in (4.1e6, 4.1e9)]
+    assert [plot.words for disk in disks for plot in plots([disk], [], now)] == ["last 4.10 MB", "last 4.10 GB"]
 
 
 def test_a_device_that_hangs_holds_no_page_and_is_asked_once(monkeypatch):

@@ -91,8 +91,8 @@ def test_deployments_are_events_but_an_outage_removes_no_model(opened):
     for sighting in (seen(models=[model()]), lost(), seen(models=[model(version=2, provider="other")]), seen()):
         history.record(sighting)
     assert [(event.kind, event.text) for event in history.events() if event.model == "net"] == [
-        ("version", "net v2 (abababab) was removed"),
-        ("version", "net v2 (abababab) replaced v1 (abababab)"),
+        ("version", "net v2 (abababababab) was removed"),
+        ("version", "net v2 (abababababab) replaced v1 (abababababab)"),
     ]
 
 

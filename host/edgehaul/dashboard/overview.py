@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgehaul.fleet.status import DeviceStatus
-from edgehaul.monitoring.sighting import WORST_FIRST, Sighting
+from edgehaul.monitoring.sighting import STALE_S, WORST_FIRST, Sighting
 from edgehaul.names import suggest
 from edgehaul_core.errors import UsageError
 from edgehaul_core.readings import GPU, LOAD_PERCENT, NPU, TEMPERATURE_C, Hardware, Telemetry
 from edgehaul_core.reports import ModelStatus
-
-STALE_S = 15.0
 
 
 @dataclass(frozen=True)

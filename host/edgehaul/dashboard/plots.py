@@ -21,18 +21,19 @@ from edgehaul_core.reports import History
 _WIDTH, _HEIGHT, _LABEL_WIDTH, _LEGEND_HEIGHT = 400, 190, 90, 18
 _LEAST_SPAN_S, _DAY_S = 180, 86_400
 _TICK_STEPS_S = (60, 120, 300, 900, 1800, 3600, 7200, 21_600, 43_200, _DAY_S, 2 * _DAY_S, 7 * _DAY_S)
+_BYTES = "B"
 _KINDS = {
-    P50_MS: ("latency", "ms", 1),
-    RATE_HZ: ("requests", "per s", 1),
-    FAILURES: ("errors", "a minute", 1),
-    readings.TEMPERATURE_C: ("temperature", "°C", 1),
-    readings.LOAD_PERCENT: ("load", "%", 1),
-    readings.CLOCK_MHZ: ("clock", "MHz", 1),
-    readings.POWER_W: ("power", "W", 1),
-    readings.MEMORY_USED_BYTES: ("memory in use", "GB", 1e9),
-    readings.DISK_USED_BYTES: ("disk in use", "GB", 1e9),
+    P50_MS: ("latency", "ms"),
+    RATE_HZ: ("requests", "per s"),
+    FAILURES: ("errors", "a minute"),
+    readings.TEMPERATURE_C: ("temperature", "°C"),
+    readings.LOAD_PERCENT: ("load", "%"),
+    readings.CLOCK_MHZ: ("clock", "MHz"),
+    readings.POWER_W: ("power", "W"),
+    readings.MEMORY_USED_BYTES: ("memory in use", _BYTES),
+    readings.DISK_USED_BYTES: ("disk in use", _BYTES),
 }
-"""What is charted, in order: its name, its unit, and how many of the recorded unit make one."""
+"""What is charted, in order: its name and its unit."""
 _Values = Sequence[float | None]
 
 
@@ -75,8 +76,9 @@ def plots(series: Sequence[Series], deployments: Sequence[Deployment], now_unix_
     for one in series:
         part, _, name = one.source.partition("/")
         grouped.setdefault(one.kind, {}).setdefault(name if part == MODEL else part, []).append(one.values)
-    for kind, (noun, unit, divisor) in _KINDS.items():
+    for kind, (noun, recorded_unit) in _KINDS.items():
         for subject, sensors in grouped.get(kind, {}).items():
+            unit, divisor = _size_unit(sensors) if recorded_unit == _BYTES else (recorded_unit, 1)
             values = _highest(sensors, divisor)
             if kind == FAILURES and not any(values):
                 continue
@@ -86,6 +88,10 @@ def plots(series: Sequence[Series], deployments: Sequence[Deployment], now_unix_
             if kind == P50_MS and (tail := grouped.get(P99_MS, {}).get(subject)):
                 lines, words = [values, _highest(tail, divisor)], f"p50 {words}; p99 dotted"
             yield Plot(title, words, _svg(f"{title}, {words}", axis, times, lines, deployments))
+
+
+def _size_unit(sensors: Sequence[_Values]) -> tuple[str, float]:
+    return ("GB", 1e9) if any((value or 0) >= 1e9 for values in sensors for value in values) else ("MB", 1e6)
 
 
 def _highest(sensors: Sequence[_Values], divisor: float) -> _Values:

@@ -13,10 +13,11 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from edgehaul.dashboard.overview import STALE_S
 from edgehaul.dashboard.plots import plots
+from edgehaul.monitoring.sighting import STALE_S, format_age
 from edgehaul.profiling import figures
 from edgehaul.profiling.page import body_of
+from edgehaul.rollouts.records import advice_on
 from edgehaul_core.files import format_size
 
 _TONES = {
@@ -46,13 +47,6 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _age(seconds: float) -> str:
-    for unit, unit_s in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * unit_s:
-            return f"{seconds // unit_s:.0f} {unit}"
-    return f"{seconds:.0f} s"
-
-
 def _number(value: float | None, digits: int = 3) -> str:
     if value is None or not math.isfinite(value):
         return "-"
@@ -78,10 +72,10 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(figures=figures, plots=plots, stale_s=STALE_S)
+_templates.globals.update(advice_on=advice_on, figures=figures, plots=plots, stale_s=STALE_S)
 _templates.filters.update(
     address=_address,
-    age=_age,
+    age=format_age,
     number=_number,
     report=lambda session: Markup(body_of(session)),
     segment=lambda name: quote(name, safe=""),

@@ -74,4 +74,4 @@ class Told:
 
 def _release(model: ModelStatus) -> str:
     """With the digest, since a model that is removed and pushed anew starts at version 1 again."""
-    return f"v{model.version} ({model.digest.rpartition(':')[2][:8]})"
+    return f"v{model.version} ({model.digest[:12]})"

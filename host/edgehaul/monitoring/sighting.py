@@ -12,6 +12,8 @@ from edgehaul_core.reports import DEGRADED, HEALTHY, UNREACHABLE
 WAITING = "waiting"
 """The state of a device whose first poll has not ended, or whose source does not answer."""
 WORST_FIRST = (UNREACHABLE, DEGRADED, WAITING, HEALTHY)
+STALE_S = 15.0
+"""How late figures may be before a view gives their age."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,13 @@ class Sighting:
         """Whether the device's own back end is a simulator, or all its models run on one."""
         models = self.last_good.models if self.last_good else ()
         return self.backend == SIMULATOR or (bool(models) and all(model.simulated for model in models))
+
+
+def format_age(seconds: float) -> str:
+    for unit, unit_s in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * unit_s:
+            return f"{seconds // unit_s:.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 def worst_first(sightings: Iterable[Sighting]) -> list[Sighting]:

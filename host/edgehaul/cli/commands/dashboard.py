@@ -38,6 +38,7 @@ def dashboard(
     prometheus: prom.Url = None,
     token_file: prom.TokenFile = None,
     lost_after_s: prom.LostAfter = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Show devices in a browser, live, until Ctrl-C; by default all. It only reads."""
     from edgehaul.dashboard import server
@@ -52,7 +53,10 @@ def dashboard(
         suppress(KeyboardInterrupt),
         server.dashboard(home, source, interval_s, access=access, port=port, webhook_url=webhook) as url,
     ):
-        terminal.say(f"The dashboard is at {url}", "bold")
+        if as_json:
+            terminal.print_json({"url": url})
+        else:
+            terminal.say(f"The dashboard is at {url}", "bold")
         if token:
             terminal.note("A browser asks for a name and a password: give any name, and the token.")
         if not Address(access.host).is_loopback:

@@ -13,12 +13,10 @@ from rich.text import Text
 
 from edgehaul.cli import terminal
 from edgehaul.fleet.status import DeviceStatus
-from edgehaul.monitoring.sighting import WORST_FIRST, Sighting, worst_first
+from edgehaul.monitoring.sighting import STALE_S, WORST_FIRST, Sighting, format_age, worst_first
 from edgehaul_core.headers.reading.source import printable
 from edgehaul_core.readings import GPU, LOAD_PERCENT, NPU, TEMPERATURE_C, Hardware, Telemetry
 from edgehaul_core.reports import SERVING, ModelStatus
-
-STALE_S = 15.0
 
 # A heading has two lines, to keep its column narrow.
 _COLUMNS = _DEVICE, _STATE, _HARDWARE, _TEMP, _LOAD, _MEMORY, _DISK, _MODEL, _RATE, _P50, _P99, _ERRORS, _REASON = (
@@ -53,8 +51,8 @@ class _Entry:
     troubled: bool
 
 
-def show_fleet(sightings: Sequence[Sighting], stale_s: float = STALE_S) -> None:
-    terminal.show(fleet_lines(sightings, terminal.out.width, stale_s))
+def show_fleet(sightings: Sequence[Sighting]) -> None:
+    terminal.show(fleet_lines(sightings, terminal.out.width))
 
 
 def summary(sightings: Sequence[Sighting]) -> str:
@@ -120,7 +118,7 @@ def _entry(sighting: Sighting, stale_s: float) -> _Entry:
     hottest, busiest = telemetry.highest(TEMPERATURE_C), telemetry.highest(LOAD_PERCENT, GPU, NPU)
     stale = sighting.is_stale(stale_s)
     reasons = sighting.status.reasons if sighting.status else ()
-    age = [f"its figures are {_span(sighting.age_s or 0)} old"] if stale else []
+    age = [f"its figures are {format_age(sighting.age_s or 0)} old"] if stale else []
     rows = [_model_cells(model, marked=sighting.simulated) for model in known.models] or [_model_cells(None)]
     rows[0] |= {
         _DEVICE: sighting.name + " (sim)" * sighting.simulated,
@@ -159,7 +157,7 @@ def _remarks(status: DeviceStatus, telemetry: Telemetry) -> Iterator[str]:
         yield f"{subject} {followed.address} ({followed.state}{detail})"
     yield from (condition.text for condition in telemetry.conditions if not condition.degrading)
     if telemetry.age_s and telemetry.age_s > STALE_S:
-        yield f"some readings are {_span(telemetry.age_s)} old"
+        yield f"some readings are {format_age(telemetry.age_s)} old"
 
 
 def _hardware(hardware: Hardware | None) -> list[str]:
@@ -185,10 +183,3 @@ def _size(size_bytes: int | None) -> str:
         return "-"
     unit, factor = next(((u, f) for u, f in (("T", 1e12), ("G", 1e9)) if size_bytes >= f * 0.9995), ("M", 1e6))
     return _number(size_bytes / factor) + unit
-
-
-def _span(seconds: float) -> str:
-    unit, length_s = next(
-        ((u, s) for u, s in (("days", 86_400), ("h", 3600), ("min", 60)) if seconds >= 2 * s), ("s", 1)
-    )
-    return f"{seconds / length_s:.0f} {unit}"

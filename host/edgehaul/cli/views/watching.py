@@ -11,8 +11,8 @@ from rich.live import Live
 from rich.text import Text
 
 from edgehaul.cli import terminal
-from edgehaul.cli.views.status import STALE_S, fleet_lines, summary
-from edgehaul.monitoring.sighting import Sighting
+from edgehaul.cli.views.status import fleet_lines, summary
+from edgehaul.monitoring.sighting import STALE_S, Sighting
 
 if TYPE_CHECKING:
     from edgehaul.monitoring.monitor import Monitor
