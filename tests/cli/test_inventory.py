@@ -47,6 +47,13 @@ def test_a_mistake_names_the_file_and_the_cause(tmp_path, content, message):
         read(tmp_path, content)
 
 
+def test_a_file_that_notepad_renamed_is_not_passed_over(tmp_path):
+    with pytest.raises(ConfigError, match=r"Rename it to npu\.toml\."):
+        read(tmp_path, CLEAN, "npu.toml.txt")
+    assert Inventory(tmp_path).names() == ["npu"]
+    assert read(tmp_path, CLEAN).soc == "Ascend310B4"
+
+
 def test_selection_names_each_device_once(tmp_path):
     for name, group in (("a", "Line"), ("B", "line"), ("c", "other")):
         (tmp_path / f"{name}.toml").write_text(f'groups = ["{group}"]')

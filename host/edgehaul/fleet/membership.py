@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgehaul.inventory import LOCAL, DeviceConfig, Inventory
+from edgehaul.inventory.folder import name_of
 from edgehaul.progress import OnProgress
 from edgehaul.provisioning import installer
 from edgehaul.reaching.link import DIRECT, Reach
@@ -43,6 +44,6 @@ def add_device(home: Home, config: DeviceConfig, prompts: Prompts, on_progress: 
 def remove_device(home: Home, name: str) -> None:
     """Delete the device's file, and any store that this machine has for it. A remote agent goes on serving."""
     inventory = Inventory(home.devices)
-    on_this_machine = DeviceConfig(inventory.path_of(name).stem.strip())
+    on_this_machine = DeviceConfig(name_of(inventory.path_of(name)))
     installer.uninstall(Reach(on_this_machine, home, Prompts(), start=False))
     inventory.remove(name)

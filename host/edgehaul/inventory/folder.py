@@ -14,6 +14,7 @@ from edgehaul_core.suggestions import suggest
 
 LOCAL = "local"
 """The device that exists without a file."""
+_TEXT = ".txt"
 
 
 class Inventory:
@@ -23,13 +24,15 @@ class Inventory:
         self.folder = folder
 
     def names(self) -> list[str]:
-        return [path.stem.strip() for paths in self._files.values() for path in paths[:1]]
+        return [name_of(path) for paths in self._files.values() for path in paths[:1]]
 
     def get(self, name: str) -> DeviceConfig:
         if _key(name) == LOCAL and LOCAL not in self._files:
             return DeviceConfig(LOCAL)
         path = self.path_of(name)
-        return read_device_file(path.stem.strip(), path)
+        if path.suffix.casefold() == _TEXT:
+            raise ConfigError(f"{path} has {_TEXT} after .toml", hint=f"Rename it to {path.stem}.")
+        return read_device_file(name_of(path), path)
 
     def path_of(self, name: str) -> Path:
         paths = self._files.get(_key(name))
@@ -97,7 +100,15 @@ class Inventory:
         files: dict[str, list[Path]] = {}
         for path in sorted(self.folder.glob("[!.]*.[tT][oO][mM][lL]")):
             files.setdefault(_key(path.stem), []).append(path)
+        # Notepad adds this ending, and Windows hides it. Passing over the file would leave a device out of a rollout.
+        for path in sorted(self.folder.glob("[!.]*.[tT][oO][mM][lL].[tT][xX][tT]")):
+            files.setdefault(_key(name_of(path)), [path])
         return files
+
+
+def name_of(path: Path) -> str:
+    """The device that a file of the inventory stands for."""
+    return (path.with_suffix("") if path.suffix.casefold() == _TEXT else path).stem.strip()
 
 
 def _key(name: str) -> str:
