@@ -17,8 +17,8 @@ import numpy as np
 from PIL import Image
 
 from edgehaul.checking import Reference
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.options import QUANTIZATIONS, CompileOptions
 from edgehaul.compiling.quantizing.quantizer import quantize
 from edgehaul.compiling.targets import TARGETS

@@ -69,6 +69,11 @@ def describe_failures(comparisons: Iterable[OutputComparison]) -> str:
     return "; ".join(f"output {c.name!r}: {c.detail}" for c in comparisons if not c.passed)
 
 
+def miss_only_by_noise(comparisons: Iterable[OutputComparison], tolerance: Tolerance) -> bool:
+    """Whether a quantized model's failures are all of its budget, and none of a shape, a NaN or a label."""
+    return tolerance.min_snr_db is not None and all(c.passed or c.snr_db is not None for c in comparisons)
+
+
 def _compare_one(name: str, output: Array, reference: Array, tolerance: Tolerance) -> OutputComparison:
     import numpy as np
 

@@ -10,10 +10,11 @@ import pytest
 
 import edgehaul
 from edgehaul.checking import load_on_host, make_reference
-from edgehaul.compiling import CompileOptions, draft, passes
+from edgehaul.compiling import CompileOptions, passes
 from edgehaul.compiling.compiler import compile_model
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import count_nodes
+from edgehaul.compiling.graph import draft
+from edgehaul.compiling.graph.walking import count_nodes
 from edgehaul.compiling.job import Job
 from edgehaul_core.comparison import compare, describe_failures
 from edgehaul_core.errors import (

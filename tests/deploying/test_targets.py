@@ -41,7 +41,7 @@ def test_opset_and_ir_version_are_lowered_to_what_the_device_accepts(board, data
 
 def test_a_source_that_the_hosts_runtime_is_too_old_for_is_still_compared(save, tmp_path, monkeypatch):
     limits = edgehaul.checking.host_runtime.HostLimits(9, {"ai.onnx": 19})
-    for module in ("checking.host_runtime", "compiling.building"):
+    for module in ("checking.host_runtime", "compiling.stages.building"):
         monkeypatch.setattr(f"edgehaul.{module}.host_limits", lambda: limits)
     source = save("g (float[4] x) => (float[4] y) { y = Gelu(x) }", ir_version=10, opsets='"": 20')
     report = edgehaul.compile(source, tmp_path / "out.onnx")

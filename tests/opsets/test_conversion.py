@@ -5,9 +5,9 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from edgehaul.checking.host_runtime import read_onnx_header
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import all_nodes
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import all_nodes
 from edgehaul.compiling.opsets import convert_opset, fit_versions, infer_shapes
 from edgehaul.compiling.options import CompileOptions
 from edgehaul.compiling.targets import Target

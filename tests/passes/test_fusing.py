@@ -2,8 +2,8 @@ import numpy as np
 import onnx
 import pytest
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.passes import REPEATED
 from edgehaul.compiling.targets import TARGETS, Target
 from support.passes import build, remaining, session, untouched
@@ -143,7 +143,7 @@ def test_what_resembles_layer_norm_stays(form, nested):
     assert untouched("fuse-layer-norm", layer_norm(**form, nested=nested))
 
 
-@pytest.mark.parametrize("goal", [{"opset": 13}, {"target": Target(max_opsets={"": 16})}])
+@pytest.mark.parametrize("goal", [{"opset": 13}, {"target": Target(max_opsets={"ai.onnx": 16})}])
 def test_layer_norm_stays_where_the_opset_will_be_lowered(goal):
     assert untouched("fuse-layer-norm", layer_norm(), **goal)
 

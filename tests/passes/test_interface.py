@@ -2,8 +2,8 @@ import numpy as np
 import onnx
 import pytest
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.options import CompileOptions
 from edgehaul_core.errors import UsageError
 from support.models import parse

@@ -6,9 +6,9 @@ import onnx
 import pytest
 
 from edgehaul.checking import Reference, load_on_host
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import all_nodes
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import all_nodes
 from edgehaul.compiling.options import CompileOptions
 from edgehaul.compiling.quantizing.quantizer import quantize
 from edgehaul.compiling.quantizing.report import QuantizationReport

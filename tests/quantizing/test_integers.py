@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from edgehaul.checking import Reference
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.options import CompileOptions
 from edgehaul.compiling.quantizing import budget
 from edgehaul.compiling.quantizing.quantizer import quantize
@@ -63,7 +63,7 @@ def test_per_channel_scales_raise_the_opset(quantized, case):
 
 
 @pytest.mark.parametrize("method", ["static", "weights"])
-@pytest.mark.parametrize("limit", [{"opset": 11}, {"target": Target(max_opsets={"": 12})}])
+@pytest.mark.parametrize("limit", [{"opset": 11}, {"target": Target(max_opsets={"ai.onnx": 12})}])
 def test_a_limit_on_the_opset_gives_one_scale(quantized, case, method, limit):
     result = quantized(*case("per_channel_opset11"), method, **limit)
     assert result.weight("w_scale").shape == ()

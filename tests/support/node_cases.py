@@ -9,8 +9,8 @@ import onnx.version_converter
 from onnx.backend.test.loader import load_model_tests
 
 import edgehaul_core  # noqa: F401  Switches ONNX Runtime's telemetry off.
-from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import all_nodes
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import all_nodes
 from edgehaul.compiling.opsets import convert_opset
 from edgehaul.compiling.opsets.converter import model_opset
 from edgehaul_core.errors import UnsupportedModelError

@@ -3,9 +3,9 @@
 import numpy as np
 import onnx
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import all_nodes
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import all_nodes
 from edgehaul.compiling.options import CompileOptions
 from edgehaul.compiling.passes import FIRST, LAST, REPEATED
 from edgehaul.compiling.targets import Target

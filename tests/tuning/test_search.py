@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from edgehaul.checking import load_on_host, make_reference
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.targets import TARGETS, X86
 from edgehaul.progress import silent
 from edgehaul.releasing.tune_options import Budget, TuneOptions

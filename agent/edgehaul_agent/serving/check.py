@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from edgehaul_agent.serving.instance import Instance
 from edgehaul_agent.worker.process import Wanted
-from edgehaul_core.comparison import OutputComparison, compare, describe_failures, worst
+from edgehaul_core.comparison import OutputComparison, compare, describe_failures, miss_only_by_noise, worst
 from edgehaul_core.errors import CheckFailedError, InvalidInputError
 from edgehaul_core.reports import PASSED, SKIPPED, CheckResult
 from edgehaul_core.tensor_bytes import read_npz
@@ -33,8 +33,7 @@ def run_check(instance: Instance, wanted: Wanted, *, passed_before: bool = False
     failures = describe_failures(worst(comparisons))
     if not failures:
         return CheckResult(PASSED, "", len(plan.samples), worst(comparisons))
-    only_noisy = all(comparison.passed or comparison.snr_db is not None for comparison in comparisons)
-    if plan.generated and plan.tolerance.min_snr_db is not None and only_noisy and not passed_before:
+    if plan.generated and not passed_before and miss_only_by_noise(comparisons, plan.tolerance):
         reason = f"a quantized model needs real samples, and on generated ones {failures}. Pass --inputs."
         return CheckResult(SKIPPED, reason, len(plan.samples), worst(comparisons))
     raise CheckFailedError(

@@ -12,7 +12,7 @@ from edgehaul.samples import ImageOptions, Samples, stream_samples
 from edgehaul_core.errors import InvalidInputError, UsageError
 from edgehaul_core.tensors import Array, Tensors, TensorSpec, format_shape
 
-_TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Interface:
     def specs(self, specs: Sequence[TensorSpec]) -> list[TensorSpec]:
         turned = self._turned(specs)
         return [
-            replace(spec, shape=tuple(spec.shape[axis] for axis in _TO_NHWC))
+            replace(spec, shape=tuple(spec.shape[axis] for axis in TO_NHWC))
             if spec.shape and spec.name in turned
             else spec
             for spec in specs
@@ -49,10 +49,10 @@ class Interface:
 
     def outward(self, tensors: Tensors, specs: Sequence[TensorSpec]) -> dict[str, Array]:
         """The source's tensors, as the compiled model has them."""
-        return _transposed(tensors, self._turned(specs), _TO_NHWC)
+        return _transposed(tensors, self._turned(specs), TO_NHWC)
 
     def inward(self, tensors: Tensors, specs: Sequence[TensorSpec]) -> dict[str, Array]:
-        return _transposed(tensors, self._turned(specs), _TO_NCHW)
+        return _transposed(tensors, self._turned(specs), TO_NCHW)
 
     def stream(self, samples: Samples, inputs: Sequence[TensorSpec], images: ImageOptions) -> Iterator[Tensors]:
         """Samples for the compiled model. Those that fit only the source's layout are transposed."""
@@ -65,7 +65,7 @@ class Interface:
         return stream_samples(samples, self.specs(fixed), images)
 
     def _turned(self, specs: Sequence[TensorSpec]) -> set[str]:
-        return {spec.name for spec in specs if self.nhwc and len(spec.shape or ()) == len(_TO_NHWC)}
+        return {spec.name for spec in specs if self.nhwc and len(spec.shape or ()) == len(TO_NHWC)}
 
 
 UNCHANGED = Interface()

@@ -13,17 +13,16 @@ from onnx.reference import ReferenceEvaluator
 from edgehaul.checking.onnx_file import read_onnx
 from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.headers import OnnxHeader
+from edgehaul_core.headers.onnx.contents import DEFAULT_DOMAIN
 from edgehaul_core.runtimes.ort_session import OrtSession
 from edgehaul_core.tensors import Array, Tensors, rejection
-
-_STANDARD = "ai.onnx"
 
 
 def load_newer(
     path: Path, header: OnnxHeader, max_ir_version: int, max_opsets: Mapping[str, int], options: ort.SessionOptions
 ) -> OrtSession | Evaluated:
     """In the runtime where only the version numbers are new, and otherwise in ONNX's own, slow evaluator."""
-    known = {_STANDARD: onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
+    known = {DEFAULT_DOMAIN: onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
     for domain, opset in header.opsets.items():
         if opset > known.get(domain, opset):
             raise UnsupportedModelError(
@@ -32,14 +31,14 @@ def load_newer(
             )
     names = {operator.rpartition(":")[2] for operator in header.operators}
     for schema in onnx.defs.get_all_schemas_with_history():
-        domain = schema.domain or _STANDARD
+        domain = schema.domain or DEFAULT_DOMAIN
         if schema.name in names and max_opsets.get(domain, 0) < schema.since_version <= header.opsets.get(domain, 0):
             return Evaluated(path, header)
     model = read_onnx(path)
     model.ir_version = min(model.ir_version, max_ir_version)
     for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
         for entry in imports:
-            entry.version = min(entry.version, max_opsets.get(entry.domain or _STANDARD, entry.version))
+            entry.version = min(entry.version, max_opsets.get(entry.domain or DEFAULT_DOMAIN, entry.version))
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
     return OrtSession(model.SerializeToString(), options)
 

@@ -43,7 +43,7 @@ def compile_model(
             beside[-1].write_text(tailoring_info(staged), encoding="utf-8")
         for file in beside:
             _require_writable(output.with_name(file.name), source_files)
-        publish([*beside, staged], output)
+        put_in_place([*beside, staged], output)
     return replace(
         report,
         output=str(output),
@@ -80,7 +80,7 @@ def _obtain(job: Job, goal: Goal, staged: Path, cache: Cache | None) -> CompileR
     report = cache.fetch(key, files) if cache else None
     # A model with a data file suits only the name that it was made under.
     if report is None or report.data_file not in (None, files[1].name):
-        from edgehaul.compiling.building import build
+        from edgehaul.compiling.stages.building import build
 
         report = build(job, goal, staged, tools)
         if cache:
@@ -110,7 +110,7 @@ def _require_writable(path: Path, source_files: Iterable[Path]) -> None:
         raise UsageError(f"writing {path} would replace the source model", hint="Choose another output name.")
 
 
-def publish(files: list[Path], output: Path) -> None:
+def put_in_place(files: list[Path], output: Path) -> None:
     """Move staged files beside `output`, in their order, which has the model last."""
     for file in files:
         sync(file)

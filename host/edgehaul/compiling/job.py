@@ -46,10 +46,8 @@ class Job:
         images: ImageOptions = PLAIN_IMAGES,
     ) -> Job:
         """Runs the reference. `options` must be validated."""
-        header, interface = (
-            read_onnx_header(model, "Only an ONNX or Paddle model can be compiled."),
-            _interface(options),
-        )
+        header = read_onnx_header(model, "Only an ONNX or Paddle model can be compiled.")
+        interface = _interface(options)
         interface.require_fit(header.inputs)
         borrows = inputs is None and expected is None and options.calibration is not None
         if borrows and options.calibration is not None:

@@ -16,7 +16,9 @@ ARM, X86 = "aarch64", "x86_64"
 class Target:
     """The default is any ONNX runtime. What is None or empty is not known.
 
+    `max_opsets` spells the standard domain ai.onnx.
     `fused_conv` says that the runtime has ONNX Runtime's FusedConv; `int8` that it computes on 8-bit integers.
+    `symmetric_int8` says that its engine takes only zero points of 0, and only QuantizeLinear and DequantizeLinear.
     `own_format` is the one format that a back end runs in place of ONNX.
     """
 
@@ -25,6 +27,7 @@ class Target:
     machine: str | None = None
     fused_conv: bool = False
     int8: bool = False
+    symmetric_int8: bool = False
     own_format: str | None = None
     simulated: bool = False
     cpu_features: tuple[str, ...] = ()
@@ -55,7 +58,10 @@ TARGETS = {
         _CPU,
         replace(_CPU, name="arm", machine=ARM),
         replace(_CPU, name="x86", machine=X86),
-        *(Target(name, name) for name in ("cuda", "tensorrt", "migraphx", "opencl")),
+        Target("cuda", "cuda"),
+        Target("tensorrt", "tensorrt", symmetric_int8=True),
+        Target("migraphx", "migraphx", symmetric_int8=True),
+        Target("opencl", "opencl"),
         Target("litert", "litert", own_format="tflite"),
         Target("ascend", "ascend", own_format="om"),
         Target(SIMULATOR, SIMULATOR, own_format="om", simulated=True),
@@ -73,4 +79,5 @@ def common_to(names: Sequence[str]) -> Target:
         ",".join(names),
         fused_conv=all(target.fused_conv for target in targets),
         int8=all(target.int8 for target in targets),
+        symmetric_int8=any(target.symmetric_int8 for target in targets),
     )

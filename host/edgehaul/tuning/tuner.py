@@ -9,12 +9,12 @@ from pathlib import Path
 
 from edgehaul.checking import Reference
 from edgehaul.checking.precision import is_quantized
-from edgehaul.compiling.compiler import publish, require_output, staging
-from edgehaul.compiling.draft import Draft
+from edgehaul.compiling.compiler import put_in_place, require_output, staging
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import remove_where
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import remove_where
 from edgehaul.compiling.job import Job
-from edgehaul.compiling.pipeline import rewrite
+from edgehaul.compiling.stages.pipeline import rewrite
 from edgehaul.compiling.targets import TARGETS
 from edgehaul.progress import OnProgress, Progress
 from edgehaul.releasing import stamp
@@ -87,7 +87,7 @@ def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_prog
             tournament = Tournament(trials, options, split.judged, labels, on_progress)
             winner = tournament.run(original, workshop, switches, counts)
         mark, files = _write(winner, job.reference, split, hardware, options, folder / output.name)
-        publish([stamp.check_path(folder / output.name), *files], output)
+        put_in_place([stamp.check_path(folder / output.name), *files], output)
     return Tuning(
         output=str(output),
         check_file=str(stamp.check_path(output)),

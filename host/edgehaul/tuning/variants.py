@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edgehaul.checking import Reference
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.quantizing import half, static, uncalibrated
 from edgehaul.compiling.quantizing.budget import Search, places
 from edgehaul.compiling.quantizing.editing import Plan, Site

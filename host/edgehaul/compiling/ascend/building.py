@@ -12,7 +12,7 @@ from edgehaul.checking.interface import Interface
 from edgehaul.compiling.ascend.shapes import Shapes, plan_shapes
 from edgehaul.compiling.ascend.tool import Chip
 from edgehaul.compiling.cache import Cache, key_of
-from edgehaul.compiling.compiler import compile_model, publish, staging
+from edgehaul.compiling.compiler import compile_model, put_in_place, staging
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.job import Job
 from edgehaul.compiling.options import CompileOptions
@@ -65,7 +65,7 @@ class Built:
 def compile_om(work: OmJob, chip: Chip, output: Path, cache: Cache | None) -> CompileReport:
     with staging(work.job.source, output) as folder:
         built = build_om(work, chip, folder, cache)
-        publish([built.om.rename(folder / output.name)], output)
+        put_in_place([built.om.rename(folder / output.name)], output)
     reasons = filter(None, (built.report.skip_reason, _NOT_COMPARED))
     return replace(built.report, output=str(output), skip_reason="; ".join(reasons))
 

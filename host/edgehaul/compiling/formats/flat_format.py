@@ -6,11 +6,12 @@ import logging
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from edgehaul.checking.host_runtime import read_onnx_header
 from edgehaul.compiling.formats.flat_order import copy_in_order
 from edgehaul.state.scratch import scratch_folder
-from edgehaul_core.errors import CompileError, UnsupportedModelError
+from edgehaul_core.errors import CompileError
 from edgehaul_core.files import format_size, replacing
-from edgehaul_core.headers import OnnxHeader, OrtHeader, external_paths, read_header
+from edgehaul_core.headers import OrtHeader, external_paths, read_header
 
 MAX_ORT_BYTES = 2**31 - 1
 """A FlatBuffer's offsets have 32 bits, and the format keeps no weights outside the file."""
@@ -24,11 +25,7 @@ def write_ort(model: Path, output: Path, *, fuse: bool = True) -> None:
     With `fuse`, the runtime's portable rewrites are saved too, since it applies few to an `.ort` as it loads.
     The result is not compared with `model`. Raises CompileError for a model over 2 GB, and what `OrtSession` raises.
     """
-    header = read_header(model)
-    if not isinstance(header, OnnxHeader):
-        raise UnsupportedModelError(
-            f"{model.name} is in the {header.format} format, not ONNX", hint="An .ort is made from an ONNX model."
-        )
+    header = read_onnx_header(model, "An .ort is made from an ONNX model.")
     size_bytes = max(header.size_bytes, header.weight_bytes)
     if size_bytes > MAX_ORT_BYTES:
         raise CompileError(

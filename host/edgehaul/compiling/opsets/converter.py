@@ -7,8 +7,9 @@ from contextlib import suppress
 
 from onnx import ModelProto, defs, helper
 
-from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import (
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.outline import Outline, with_shapes
+from edgehaul.compiling.graph.walking import (
     FREE_WEIGHTS_IR_VERSION,
     all_nodes,
     copy_of,
@@ -19,7 +20,6 @@ from edgehaul.compiling.graphs import (
 from edgehaul.compiling.opsets.functions import inline_local_functions
 from edgehaul.compiling.opsets.walk import BlockedError, Walk
 from edgehaul.compiling.options import OLDEST_OPSET
-from edgehaul.compiling.values.outline import Outline, with_shapes
 from edgehaul_core.errors import UnsupportedModelError, UsageError
 
 _OLDEST_SOURCE_OPSET = 6

@@ -12,9 +12,9 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, checker, helper, numpy_helper
 from onnx import shape_inference as inference
 
-from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, is_standard, subgraphs
+from edgehaul.compiling.graph.constants import Constants, constant_tensor
+from edgehaul.compiling.graph.walking import FREE_WEIGHTS_IR_VERSION, is_standard, subgraphs
 from edgehaul.compiling.opsets.schemas import schema_at
-from edgehaul.compiling.values.constants import Constants, constant_tensor
 from edgehaul_core.tensors import Array
 
 Dims = list[int | None]

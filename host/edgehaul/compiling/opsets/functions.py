@@ -7,7 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, MutableSequence
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TypeProto, helper
 from onnx.defs import OpSchema
 
-from edgehaul.compiling.graphs import (
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.names import Names
+from edgehaul.compiling.graph.outline import Outline
+from edgehaul.compiling.graph.walking import (
     copy_of,
     defined_names,
     domain_of,
@@ -19,7 +22,6 @@ from edgehaul.compiling.graphs import (
     subgraphs,
 )
 from edgehaul.compiling.opsets.facts import Facts
-from edgehaul.compiling.values.names import Names
 from edgehaul_core.errors import CorruptModelError
 
 
@@ -44,6 +46,13 @@ def expand(node: NodeProto, schema: OpSchema, facts: Facts, names: Names) -> tup
     defaults = {name: formal.default_value for name, formal in schema.attributes.items() if formal.default_value.type}
     opset = standard_version(function.opset_import) or min(built or fixed)
     return _instantiate(function, node, defaults, names), opset
+
+
+def inline_functions(draft: Draft) -> None:
+    """`inline_local_functions`, without copying any weights."""
+    outline = Outline(draft)
+    inline_local_functions(outline.model)
+    outline.commit(outline.model)
 
 
 def inline_local_functions(model: ModelProto) -> None:

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import AttributeProto, NodeProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
-from edgehaul.compiling.graphs import copy_of, input_at, remove_where, stem_of
+from edgehaul.compiling.graph.names import Names
+from edgehaul.compiling.graph.walking import copy_of, input_at, remove_where, stem_of
 from edgehaul.compiling.opsets.facts import Dims, Facts
 from edgehaul.compiling.opsets.schemas import NoEquivalentError
-from edgehaul.compiling.values.names import Names
 from edgehaul_core.tensors import Array
 
 _ATTRIBUTE_OF_INPUT = {"constant_value": "value", "K": "k"}

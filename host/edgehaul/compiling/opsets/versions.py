@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from onnx import ModelProto, TensorProto, TypeProto
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import (
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import (
     FREE_WEIGHTS_IR_VERSION,
     all_graphs,
     all_nodes,
@@ -18,10 +18,10 @@ from edgehaul.compiling.graphs import (
     weight_names,
 )
 from edgehaul.compiling.opsets.converter import convert_opset, ir_version_of, model_opset
-from edgehaul.compiling.opsets.functions import inline_local_functions
+from edgehaul.compiling.opsets.functions import inline_functions
 from edgehaul.compiling.opsets.schemas import schema_at
-from edgehaul.compiling.values.outline import Outline
 from edgehaul_core.errors import UnsupportedModelError
+from edgehaul_core.headers.onnx.contents import DEFAULT_DOMAIN
 
 _ML = "ai.onnx.ml"
 _FUNCTIONS_IR_VERSION = 8
@@ -38,7 +38,7 @@ def fit_versions(draft: Draft, goal: Goal) -> str:
     Says what was done, or "". Raises UnsupportedModelError, after which the draft may be partly fitted.
     """
     model, limits = draft.model, goal.target.max_opsets
-    current, wanted, limit = model_opset(model), goal.options.opset, limits.get("ai.onnx")
+    current, wanted, limit = model_opset(model), goal.options.opset, limits.get(DEFAULT_DOMAIN)
     if wanted is not None and limit is not None and wanted > limit:
         raise UnsupportedModelError(
             f"opset {wanted} was asked for, but the runtime accepts up to {limit}",
@@ -54,9 +54,7 @@ def fit_versions(draft: Draft, goal: Goal) -> str:
         ir_version = min(ir_version, max(ir_version_of(wanted), FREE_WEIGHTS_IR_VERSION))
     if ir_version < before:
         if any(needed > ir_version for needed, _ in _function_features(model)):
-            outline = Outline(draft)
-            inline_local_functions(outline.model)
-            outline.commit(outline.model)
+            inline_functions(draft)
             done.append("inlined the local functions")
         needed, feature = max(_features(model), default=(0, ""))
         if needed > ir_limit:

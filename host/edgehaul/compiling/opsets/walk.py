@@ -9,7 +9,9 @@ from contextlib import suppress
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 from onnx.defs import OpSchema
 
-from edgehaul.compiling.graphs import (
+from edgehaul.compiling.graph.names import Names
+from edgehaul.compiling.graph.outline import Outline
+from edgehaul.compiling.graph.walking import (
     FREE_WEIGHTS_IR_VERSION,
     copy_of,
     defined_names,
@@ -29,8 +31,6 @@ from edgehaul.compiling.opsets.lowering.control_flow import require_equal_branch
 from edgehaul.compiling.opsets.raising import UP, image_scaler
 from edgehaul.compiling.opsets.schemas import NoEquivalentError, following, require_signature, schema_at
 from edgehaul.compiling.opsets.step import Adapter, Step, apply_general_rule, require
-from edgehaul.compiling.values.names import Names
-from edgehaul.compiling.values.outline import Outline
 
 _INTEGER_CONSTANTS_OPSET = 9
 _FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)

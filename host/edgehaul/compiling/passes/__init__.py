@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
+from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.passes import (
     clips,
     constant_folding,

@@ -7,12 +7,9 @@ import math
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import (
-    attribute_of,
-    input_at,
-)
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import attribute_of, input_at
 from edgehaul.compiling.passes.editing.scope import Scope, rewrite
 
 RELU, RELU6 = (0.0, math.inf), (0.0, 6.0)

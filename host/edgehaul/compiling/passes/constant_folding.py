@@ -10,9 +10,11 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from edgehaul.checking.precision import RANDOM_OPERATORS
-from edgehaul.compiling.draft import Draft, size_bytes
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import (
+from edgehaul.compiling.graph.constants import Constants, constant_tensor, fixed_weights, visible_constants
+from edgehaul.compiling.graph.draft import Draft, size_bytes
+from edgehaul.compiling.graph.outline import with_shapes
+from edgehaul.compiling.graph.walking import (
     FREE_WEIGHTS_IR_VERSION,
     copy_of,
     count_readers,
@@ -22,8 +24,6 @@ from edgehaul.compiling.graphs import (
     subgraphs,
 )
 from edgehaul.compiling.passes.editing.scope import MAX_REWRITTEN_BYTES
-from edgehaul.compiling.values.constants import Constants, constant_tensor, fixed_weights, visible_constants
-from edgehaul.compiling.values.outline import with_shapes
 from edgehaul_core.errors import CorruptModelError, EdgehaulError
 from edgehaul_core.headers.onnx.descriptors import element_type
 from edgehaul_core.runtimes.ort_session import OrtSession, session_options

@@ -6,16 +6,9 @@ from collections import Counter
 
 from onnx import GraphProto, ModelProto
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import (
-    defined_names,
-    domain_of,
-    names_read,
-    nested_nodes,
-    remove_where,
-    subgraphs,
-)
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import defined_names, domain_of, names_read, nested_nodes, remove_where, subgraphs
 
 
 def run(draft: Draft, goal: Goal) -> str:

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 
 from onnx import ValueInfoProto
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import (
-    nested_graphs,
-)
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.inference import infer_types
+from edgehaul.compiling.graph.walking import nested_graphs
 from edgehaul.compiling.passes import constant_folding, shape_folding
-from edgehaul.compiling.values.inference import infer_types
 
 _MAX_ROUNDS = 64
 """How many computed shapes, each depending on the one before, are followed to the outputs."""

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from onnx import GraphProto, ValueInfoProto, helper
 
-from edgehaul.compiling.draft import Draft
+from edgehaul.checking.interface import TO_NCHW, TO_NHWC
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import rename_reads, standard_opset, weight_names
-from edgehaul.compiling.values.names import Names
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.names import Names
+from edgehaul.compiling.graph.walking import rename_reads, standard_opset, weight_names
 from edgehaul_core.errors import UsageError
-
-_TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 _DEFAULT_OPSET = 13
 """For a model that imports other operator sets only."""
@@ -34,7 +33,7 @@ def run(draft: Draft, goal: Goal) -> str:
     entering = dict.fromkeys(value.name for value in inputs)
     for name, renamed in inner.items():
         # An input that is also an output is already as the caller wants it.
-        source, result, order = (name, renamed, _TO_NCHW) if name in entering else (renamed, name, _TO_NHWC)
+        source, result, order = (name, renamed, TO_NCHW) if name in entering else (renamed, name, TO_NHWC)
         graph.node.append(helper.make_node("Transpose", [source], [result], fresh(f"{name}_layout"), perm=order))
     graph.node.sort(key=lambda node: not (node.input and node.input[0] in entering))
     for value in (*inputs, *outputs):

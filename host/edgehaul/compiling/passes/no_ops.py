@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from onnx import NodeProto, TensorProto
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import (
-    attribute_of,
-    input_at,
-)
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import attribute_of, input_at
 from edgehaul.compiling.passes.editing.scope import Scope, rewrite
 
 _WIDER = {

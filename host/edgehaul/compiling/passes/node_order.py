@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from onnx import GraphProto
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import (
-    names_read,
-    nested_graphs,
-)
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import names_read, nested_graphs
 
 
 def run(draft: Draft, goal: Goal) -> str:

@@ -7,14 +7,11 @@ import math
 import numpy as np
 from onnx import NodeProto, helper
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import (
-    attribute_of,
-    is_standard,
-)
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.inference import Shape
+from edgehaul.compiling.graph.walking import attribute_of, is_standard
 from edgehaul.compiling.passes.editing.scope import Scope, rewrite
-from edgehaul.compiling.values.inference import Shape
 from edgehaul_core.tensors import Array
 
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")

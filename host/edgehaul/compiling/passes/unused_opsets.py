@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import all_nodes, domain_of, remove_where
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import all_nodes, domain_of, remove_where
 
 
 def run(draft: Draft, goal: Goal) -> str:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, remove_where, weight_names
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import FREE_WEIGHTS_IR_VERSION, remove_where, weight_names
 
 
 def run(draft: Draft, goal: Goal) -> str:

@@ -9,18 +9,12 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import (
-    FREE_WEIGHTS_IR_VERSION,
-    attribute_of,
-    is_standard,
-    label_of,
-    subgraphs,
-)
+from edgehaul.compiling.graph.constants import Constants, values_of, visible_constants
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.names import Names
+from edgehaul.compiling.graph.walking import FREE_WEIGHTS_IR_VERSION, attribute_of, is_standard, label_of, subgraphs
 from edgehaul.compiling.passes import dead_code
-from edgehaul.compiling.values.constants import Constants, values_of, visible_constants
-from edgehaul.compiling.values.names import Names
 from edgehaul_core.tensors import Array
 
 Place = tuple[int, int]

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 from onnx import NodeProto, TensorProto, defs
 
-from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import is_standard, label_of, names_read, remove_where, standard_opset, subgraphs
+from edgehaul.compiling.graph.constants import values_of
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.outline import Outline, with_shapes
+from edgehaul.compiling.graph.walking import is_standard, label_of, names_read, remove_where, standard_opset, subgraphs
 from edgehaul.compiling.quantizing.editing import Editor, Place, Plan, Region, Site, regions, rewritten
 from edgehaul.compiling.quantizing.ranges import measure_ranges
-from edgehaul.compiling.values.constants import values_of
-from edgehaul.compiling.values.outline import Outline, with_shapes
 from edgehaul_core.tensors import Tensors
 
 _LARGEST = float(np.finfo(np.float16).max)

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import attribute_of, input_at, is_standard
+from edgehaul.compiling.graph.constants import values_of
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import attribute_of, input_at, is_standard
 from edgehaul.compiling.quantizing.editing import Editor, Place, Region, regions
-from edgehaul.compiling.values.constants import values_of
 from edgehaul_core.tensors import Array
 
 PER_CHANNEL_OPSET = 13

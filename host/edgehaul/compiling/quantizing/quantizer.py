@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from onnx import helper, inliner
+from onnx import helper
 
 from edgehaul.checking import Reference
 from edgehaul.checking.precision import is_quantized
 from edgehaul.compiling import passes
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, remove_where, standard_opset
-from edgehaul.compiling.opsets import convert_opset
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import FREE_WEIGHTS_IR_VERSION, remove_where, standard_opset
+from edgehaul.compiling.opsets import convert_opset, inline_functions
 from edgehaul.compiling.quantizing import half, static, uncalibrated
 from edgehaul.compiling.quantizing.budget import Search, places
 from edgehaul.compiling.quantizing.editing import Plan
@@ -24,6 +24,7 @@ from edgehaul.compiling.quantizing.schemes import SAFE_WEIGHT_BITS, Scheme, sche
 from edgehaul.compiling.report import TUNING_KEY
 from edgehaul_core.errors import CompileError, UnsupportedModelError, UsageError
 from edgehaul_core.headers import read_header
+from edgehaul_core.headers.onnx.contents import DEFAULT_DOMAIN
 from edgehaul_core.tensors import Tensors
 
 _Samples = Callable[[], Iterator[Tensors]]
@@ -97,7 +98,7 @@ def prepared(draft: Draft, goal: Goal, method: str) -> Draft:
     # What tuning measured does not hold for another precision.
     remove_where(source.model.metadata_props, lambda entry: entry.key == TUNING_KEY)
     if source.model.functions:
-        source = Draft(inliner.inline_local_functions(source.model), source.data_files)
+        inline_functions(source)
     for step in (*passes.FIRST, *passes.REPEATED):
         if step.name in _REVEALING and step.name not in goal.left_out:
             step.run(source, goal)
@@ -133,7 +134,7 @@ def _raised(source: Draft, goal: Goal, opsets: tuple[int, ...]) -> Draft:
 def _limit_below(goal: Goal, opset: int, ir_version: int) -> str:
     limits = (
         (goal.options.opset, opset, "--opset is"),
-        (goal.target.max_opsets.get("", goal.target.max_opsets.get("ai.onnx")), opset, "the target's newest opset is"),
+        (goal.target.max_opsets.get(DEFAULT_DOMAIN), opset, "the target's newest opset is"),
         (goal.target.max_ir_version, ir_version, "the target's newest IR version is"),
     )
     return next((f"{words} {limit}" for limit, needed, words in limits if limit and limit < needed), "")

@@ -12,8 +12,8 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from edgehaul.checking.host_runtime import repeatable_options
-from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import is_standard, standard_opset, subgraphs
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import is_standard, standard_opset, subgraphs
 from edgehaul.compiling.quantizing.editing import Editor, Place, regions, rewritten
 from edgehaul_core.runtimes.ort_session import OrtSession
 from edgehaul_core.tensors import Array, Tensors

@@ -9,7 +9,6 @@ import numpy as np
 from edgehaul.compiling.targets import ARM, Target
 
 _VNNI = frozenset(["avx512_vnni", "avx_vnni"])
-_SYMMETRIC_BACKENDS = ("tensorrt", "migraphx")
 SAFE_WEIGHT_BITS = 7
 """Without VNNI, x86 adds pairs of products in 16 bits, which saturate if the weights use all 8."""
 
@@ -42,7 +41,7 @@ class Scheme:
 
 def scheme_for(target: Target) -> Scheme:
     """A target that may be any x86 gets the weights that are right on all of them."""
-    if any(name in _SYMMETRIC_BACKENDS for name in (target.name or "").split(",")):
+    if target.symmetric_int8:
         return Scheme(signed=True, weight_bits=8, symmetric=True)
     if target.machine == ARM:
         return Scheme(signed=True, weight_bits=8)

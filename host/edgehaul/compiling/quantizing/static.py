@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 from onnx import NodeProto
 
-from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import (
+from edgehaul.compiling.graph.constants import values_of
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import (
     attribute_of,
     count_readers,
     input_at,
@@ -38,7 +39,6 @@ from edgehaul.compiling.quantizing.layers import (
 )
 from edgehaul.compiling.quantizing.ranges import Range, Value, measure_ranges, narrow_ranges
 from edgehaul.compiling.quantizing.schemes import Scheme
-from edgehaul.compiling.values.constants import values_of
 from edgehaul_core.tensors import Tensors
 
 _MOVING = frozenset(["MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Gather", "Resize"])

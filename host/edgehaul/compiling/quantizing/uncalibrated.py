@@ -7,8 +7,8 @@ from functools import partial
 
 from onnx import TensorProto
 
-from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import standard_opset
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import standard_opset
 from edgehaul.compiling.options import CompileOptions
 from edgehaul.compiling.quantizing.editing import Editor, Place, Plan, Site, rewritten
 from edgehaul.compiling.quantizing.layers import (

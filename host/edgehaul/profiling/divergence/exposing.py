@@ -8,9 +8,9 @@ from pathlib import Path
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
-from edgehaul.compiling.graphs import refill
-from edgehaul.compiling.values.names import Names
-from edgehaul.compiling.values.outline import SMALL_BYTES, with_shapes
+from edgehaul.compiling.graph.names import Names
+from edgehaul.compiling.graph.outline import SMALL_BYTES, with_shapes
+from edgehaul.compiling.graph.walking import refill
 from edgehaul_core.tensors import NUMERIC_DTYPES
 
 _CARRIED = {

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
+from edgehaul.compiling.graph.constants import constant_tensor
 from edgehaul.compiling.opsets.step import Adapters, Step, require
-from edgehaul.compiling.values.constants import constant_tensor
 
 DOWN = Adapters()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx import NodeProto
 
-from edgehaul.compiling.graphs import subgraphs
+from edgehaul.compiling.graph.walking import subgraphs
 from edgehaul.compiling.opsets.step import Adapters, changed_meaning, require
 
 DOWN = Adapters({("Scan", 9): changed_meaning})

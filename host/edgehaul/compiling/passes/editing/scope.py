@@ -9,8 +9,11 @@ from functools import cached_property
 
 from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 
-from edgehaul.compiling.draft import Draft, size_bytes
-from edgehaul.compiling.graphs import (
+from edgehaul.compiling.graph.constants import Constants, fixed_weights, values_of, visible_constants
+from edgehaul.compiling.graph.draft import Draft, size_bytes
+from edgehaul.compiling.graph.inference import Shape, ValueType, infer_types
+from edgehaul.compiling.graph.names import Names
+from edgehaul.compiling.graph.walking import (
     FREE_WEIGHTS_IR_VERSION,
     attribute_of,
     defined_names,
@@ -24,9 +27,6 @@ from edgehaul.compiling.graphs import (
     subgraphs,
 )
 from edgehaul.compiling.options import OLDEST_OPSET
-from edgehaul.compiling.values.constants import Constants, fixed_weights, values_of, visible_constants
-from edgehaul.compiling.values.inference import Shape, ValueType, infer_types
-from edgehaul.compiling.values.names import Names
 from edgehaul_core.tensors import Array
 
 MAX_REWRITTEN_BYTES = 500_000_000

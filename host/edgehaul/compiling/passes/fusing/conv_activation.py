@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from onnx import NodeProto, TensorProto, helper
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import (
-    input_at,
-)
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import input_at
 from edgehaul.compiling.passes.clips import RELU, RELU6, bounds
 from edgehaul.compiling.passes.editing.scope import Scope, rewrite
 

@@ -5,22 +5,19 @@ from __future__ import annotations
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import (
-    attribute_of,
-    input_at,
-    standard_opset,
-)
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.inference import Shape
+from edgehaul.compiling.graph.walking import attribute_of, input_at, standard_opset
 from edgehaul.compiling.passes.editing.scope import Scope, rewrite
-from edgehaul.compiling.values.inference import Shape
+from edgehaul_core.headers.onnx.contents import DEFAULT_DOMAIN
 
 _FIRST_OPSET = 17
 
 
 def run(draft: Draft, goal: Goal) -> str:
     # Lowering the opset would expand the operator again.
-    opsets = (standard_opset(draft.model), goal.options.opset, goal.target.max_opsets.get(""))
+    opsets = (standard_opset(draft.model), goal.options.opset, goal.target.max_opsets.get(DEFAULT_DOMAIN))
     if any(opset is not None and opset < _FIRST_OPSET for opset in opsets):
         return ""
     return rewrite(draft, "fused the normalization at", {"Div": _fuse})

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from edgehaul.compiling.draft import Draft
-from edgehaul.compiling.graphs import defined_names
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import defined_names
 from edgehaul_core.tensors import Array
 
 Constants = ChainMap[str, TensorProto | None]

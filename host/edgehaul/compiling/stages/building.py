@@ -7,19 +7,19 @@ from pathlib import Path
 
 from edgehaul.checking import Reference
 from edgehaul.checking.host_runtime import host_limits, read_onnx_header
-from edgehaul.compiling.draft import Draft, data_path
 from edgehaul.compiling.formats.flat_format import write_ort
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import count_nodes
+from edgehaul.compiling.graph.draft import Draft, data_path
+from edgehaul.compiling.graph.walking import count_nodes
 from edgehaul.compiling.job import Job
-from edgehaul.compiling.pipeline import rewrite
 from edgehaul.compiling.quantizing.quantizer import quantize
 from edgehaul.compiling.report import INT8_NOT_USED, CompileReport
-from edgehaul.compiling.verifying import verify
+from edgehaul.compiling.stages.pipeline import rewrite
+from edgehaul.compiling.stages.verifying import verify
 from edgehaul_core.errors import CompileError, UnsupportedModelError
 from edgehaul_core.headers import OnnxHeader, OrtHeader, external_paths, read_header
+from edgehaul_core.headers.onnx.contents import DEFAULT_DOMAIN
 
-_STANDARD = "ai.onnx"
 _CALIBRATED = "the budget was checked on calibration samples, which flatters it; give others with --inputs"
 
 
@@ -29,7 +29,7 @@ def build(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> CompileR
     flat = output.suffix.lower() == ".ort"
     model = output.with_suffix(".onnx") if flat else output
     report, reference = _preferred(job, goal, model, tools)
-    report = replace(report, opset_after=_header(model).opsets.get(_STANDARD))
+    report = replace(report, opset_after=_header(model).opsets.get(DEFAULT_DOMAIN))
     if flat:
         unfused = goal.opset_only or goal.options.train_model or (goal.target.name and not goal.target.fused_conv)
         write_ort(model, output, fuse=not unfused)
@@ -45,7 +45,7 @@ def build(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> CompileR
 def _runnable_here(goal: Goal) -> Goal:
     """Where neither a device nor the user sets the versions, the host's runtime does."""
     target, limits = goal.target, host_limits()
-    if target.max_opsets or (goal.options.opset or 0) > limits.max_opsets[_STANDARD]:
+    if target.max_opsets or (goal.options.opset or 0) > limits.max_opsets[DEFAULT_DOMAIN]:
         return goal
     return replace(goal, target=replace(target, max_ir_version=limits.max_ir_version, max_opsets=limits.max_opsets))
 
@@ -77,7 +77,7 @@ def _build_onnx(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tu
         output=output.name,
         data_file=data_path(output).name if len(rewritten.files) > 1 else None,
         target=goal.target.name,
-        opset_before=job.header.opsets.get(_STANDARD),
+        opset_before=job.header.opsets.get(DEFAULT_DOMAIN),
         nodes_before=rewritten.nodes_before,
         nodes_after=rewritten.nodes_after,
         size_before_bytes=sum(file.stat().st_size for file in {job.source, *job.data_files.values()}),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgehaul.checking import Reference, load_on_host
-from edgehaul_core.comparison import OutputComparison, compare, describe_failures, worst
+from edgehaul_core.comparison import OutputComparison, compare, describe_failures, miss_only_by_noise, worst
 from edgehaul_core.errors import (
     BackendError,
     CorruptModelError,
@@ -45,8 +45,7 @@ def verify(model: Path, reference: Reference) -> Verdict:
     except InvalidInputError as error:
         return Verdict(fault=error.message)
     fault = describe_failures(comparison)
-    only_noisy = all(output.passed or output.snr_db is not None for output in comparison)
-    if fault and only_noisy and reference.generated and reference.tolerance.min_snr_db is not None:
+    if fault and reference.generated and miss_only_by_noise(comparison, reference.tolerance):
         # Noise drives a quantized model far outside the ranges that it was calibrated for.
         reason = f"generated samples miss the budget ({fault}); give real samples with --inputs"
         return Verdict(comparison, fault, skip_reason_for_noise=reason)

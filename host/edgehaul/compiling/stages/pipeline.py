@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgehaul.compiling import opsets, passes
-from edgehaul.compiling.draft import Draft
 from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graphs import count_nodes
+from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.walking import count_nodes
 from edgehaul.compiling.job import Job
 from edgehaul.compiling.passes import Pass
 from edgehaul.compiling.report import PassReport
-from edgehaul.compiling.verifying import Verdict, verify
+from edgehaul.compiling.stages.verifying import Verdict, verify
 from edgehaul_core.errors import CheckFailedError, CompileError, EdgehaulError
 
 MAX_ROUNDS = 8

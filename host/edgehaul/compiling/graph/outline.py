@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from onnx import ModelProto, TensorProto, checker, shape_inference
 
-from edgehaul.compiling.draft import Draft, size_bytes
-from edgehaul.compiling.graphs import all_graphs, all_tensors, copy_of, refill, remove_where
+from edgehaul.compiling.graph.draft import Draft, size_bytes
+from edgehaul.compiling.graph.walking import all_graphs, all_tensors, copy_of, refill, remove_where
 from edgehaul_core.errors import CorruptModelError
 
 SMALL_BYTES = 4096

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
-from edgehaul.compiling.draft import size_bytes
-from edgehaul.compiling.graphs import FREE_WEIGHTS_IR_VERSION, copy_of, nested_graphs, weight_names
-from edgehaul.compiling.values.constants import Constants, fixed_weights, visible_constants
-from edgehaul.compiling.values.outline import stub_of, with_shapes
+from edgehaul.compiling.graph.constants import Constants, fixed_weights, visible_constants
+from edgehaul.compiling.graph.draft import size_bytes
+from edgehaul.compiling.graph.outline import stub_of, with_shapes
+from edgehaul.compiling.graph.walking import FREE_WEIGHTS_IR_VERSION, copy_of, nested_graphs, weight_names
 from edgehaul_core.errors import CorruptModelError
 
 Shape = tuple[int | str, ...]

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from onnx import ModelProto, TensorProto
 
 from edgehaul.checking.onnx_file import read_onnx
-from edgehaul.compiling.graphs import all_tensors, copy_of
+from edgehaul.compiling.graph.walking import all_tensors, copy_of
 from edgehaul_core.files import CHUNK_BYTES
 from edgehaul_core.headers.onnx.descriptors import element_type
 

@@ -6,7 +6,7 @@ from collections import Counter
 
 from onnx import ModelProto
 
-from edgehaul.compiling.graphs import all_graphs, defined_names
+from edgehaul.compiling.graph.walking import all_graphs, defined_names
 
 
 class Names:

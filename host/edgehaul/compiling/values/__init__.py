@@ -1,1 +1,0 @@
-"""What every rewrite asks about a model's values: free names, constant contents, types and shapes."""
