@@ -45,7 +45,10 @@ def import_synchronous_grpc() -> None:
 
 
 class _Postponed(ModuleType):
-    """Stands for a module, and imports it if it is used after all."""
+    """Stands for a module, and imports it if some release of gRPC uses it after all.
+
+    importlib's LazyLoader will not do: an `import` statement asks a module for its `__spec__`, which would load it.
+    """
 
     def step_aside(self) -> None:
         if sys.modules.get(self.__name__) is self:

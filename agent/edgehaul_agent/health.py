@@ -20,11 +20,7 @@ def assess(parts: Parts, port_faults: Iterable[str]) -> Health:
     reasons = [(why.PORT_CLOSED, fault) for fault in port_faults]
     reasons += [(why.STORE_DAMAGED, fault) for fault in roster.damage()]
     for supervisor in roster.all():
-        name, failure, losses = (
-            supervisor.release.manifest.name,
-            supervisor.last_failure,
-            supervisor.recent_losses(),
-        )
+        name, failure, losses = supervisor.release.manifest.name, supervisor.last_failure, supervisor.recent_losses()
         if supervisor.fell_to_the_cpu:
             reasons.append(
                 (why.ACCELERATOR_LOST, f"{name} has lost its accelerator, and runs on {supervisor.provider}")

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Optional
 
-CPU, GPU, NPU, MEMORY, DISK, BOARD = PARTS = ("cpu", "gpu", "npu", "memory", "disk", "board")
+CPU, GPU, NPU, MEMORY, DISK, BOARD = "cpu", "gpu", "npu", "memory", "disk", "board"
 
 TEMPERATURE_C, TEMPERATURE_LIMIT_C = "temperature_c", "temperature_limit_c"
 CLOCK_MHZ, CLOCK_LIMIT_MHZ = "clock_mhz", "clock_limit_mhz"

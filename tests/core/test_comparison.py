@@ -15,6 +15,7 @@ def judge(output, reference, **tolerance):
     [
         ([100.0, 0.09], [100.0, 0.0], True),
         ([100.0, 0.11], [100.0, 0.0], False),
+        ([100.0, -0.11], [100.0, 0.0], False),
         ([9e-6], [0.0], True),
         ([2e-5], [0.0], False),
         ([np.nan, 1.0], [np.nan, 1.0], True),
@@ -29,6 +30,10 @@ def judge(output, reference, **tolerance):
 )
 def test_floats_are_judged_against_the_largest_finite_magnitude(output, reference, passed):
     assert judge(output, reference).passed is passed
+
+
+def test_a_wrong_output_does_not_widen_its_own_tolerance():
+    assert not judge([1.8], [1.0], relative=0.5).passed
 
 
 def test_indices_and_labels_must_be_equal():

@@ -28,8 +28,8 @@ AWAY, WRONG = UnreachableError("no answer"), CheckFailedError("wrong")
 class Fake:
     """`faults` gives what a call raises, by its name. From an UnreachableError on, the device is `away`."""
 
-    def __init__(self, version=OLD, errors=0, **faults):
-        self.version, self.errors, self.faults = version, errors, faults
+    def __init__(self, version=OLD, errors=0, reasons=(), **faults):
+        self.version, self.errors, self.reasons, self.faults = version, errors, reasons, faults
         self.ours = self.away = False
         self.pushes = 0
 
@@ -48,7 +48,7 @@ class Fake:
 
     def soak(self, seconds, previous_faults):
         self._meet("soak")
-        return Soak(seconds, self.errors, self.errors, 0, 0, ())
+        return Soak(seconds, self.errors, self.errors, 0, 0, self.reasons)
 
     def restore(self, version, loaded):
         self.version, self.ours = version, False
@@ -122,7 +122,9 @@ def test_a_refusal_in_preflight_changes_no_device():
     assert advice_on(replace(rollout, steps=(Step("abandoned", touched=True),))) is None
 
 
-@pytest.mark.parametrize("fault", [{"push": WRONG}, {"errors": 3}, {"push": KeyError("a bug")}])
+@pytest.mark.parametrize(
+    "fault", [{"push": WRONG}, {"errors": 3}, {"reasons": ("too hot",)}, {"push": KeyError("a bug")}]
+)
 def test_a_late_failure_returns_exactly_the_changed_devices(fault):
     fakes = [Fake(NEW), Fake(None), Fake(), Fake(**fault), Fake()]
     rollout, _ = run(fakes, batch=2, soak_s=1)

@@ -5,9 +5,7 @@ from __future__ import annotations
 import http.client
 import re
 import ssl
-from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import mktime_tz, parsedate_tz
 from typing import Optional
 from urllib.parse import unquote, unquote_plus
 
@@ -16,6 +14,7 @@ from edgehaul_core.connections import cut_after
 from edgehaul_core.errors import ConfigError, UnreachableError
 from edgehaul_core.reports import Metrics
 from edgehaul_core.series.settings import receiver_of
+from edgehaul_core.web import date_unix_s
 
 TIMEOUT_S = 15.0
 _MAX_ANSWER_BYTES = 16_384
@@ -79,7 +78,7 @@ class Receiver:
                 status, text = response.status, response.read(_MAX_ANSWER_BYTES).decode(errors="replace")
                 if response.read(1):
                     self.close()
-        return Answer(status, self._presentable(text), _unix_s(response.getheader("Date")), _is_own(status, text))
+        return Answer(status, self._presentable(text), date_unix_s(response.getheader("Date")), _is_own(status, text))
 
     def _presentable(self, text: str) -> str:
         for secret in self._secrets:
@@ -110,10 +109,3 @@ def _tls(metrics: Metrics) -> ssl.SSLContext:
     except (ssl.SSLError, TypeError, ValueError) as error:
         raise ConfigError("the authority for metrics is not a certificate in PEM") from error
     return context
-
-
-def _unix_s(date: Optional[str]) -> Optional[float]:
-    with suppress(ValueError, OverflowError):
-        if parsed := parsedate_tz(date or ""):
-            return mktime_tz(parsed)
-    return None

@@ -1,1 +1,1 @@
-"""Measuring models beside those that serve: the lease, timing, accuracy and layers."""
+"""Work beside the models that serve: the lease, timing, accuracy, layers, and builds by atc."""

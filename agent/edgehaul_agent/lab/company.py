@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Optional
 
+from edgehaul_agent.sensors.system import parse_stat
 from edgehaul_agent.serving.roster import Roster
 from edgehaul_core.measuring import Ending
 
@@ -40,12 +41,12 @@ class Company:
 
     def _others_busy_s(self) -> Optional[float]:
         with suppress(OSError, ValueError, IndexError):
-            user, nice, system, _, _, irq, soft, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
+            busy, _ = parse_stat(Path("/proc/stat").read_text())
             own = sum(
                 sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
                 for pid in (os.getpid(), *self._pids)
             )
-            return (user + nice + system + irq + soft + stolen - own) / os.sysconf("SC_CLK_TCK")
+            return (busy - own) / os.sysconf("SC_CLK_TCK")
         return None
 
 

@@ -66,10 +66,7 @@ class Management:
                 yield pb.StageResponse(**answer)
 
     def Activate(self, request: pb.ActivateRequest, context: ServicerContext) -> pb.Activation:
-        manifest, settings = (
-            Manifest.from_json(request.manifest),
-            from_message(DeviceSettings, request.settings),
-        )
+        manifest, settings = Manifest.from_json(request.manifest), from_message(DeviceSettings, request.settings)
         activation = self._manager.activate(manifest, settings, request.pushed_by, context.is_active, request.rollout)
         return to_message(pb.Activation, activation)
 
@@ -89,10 +86,7 @@ class Management:
         return to_message(pb.ModelStatus, self._manager.settle(request.name, request.rollout, context.is_active))
 
     def Inspect(self, request: pb.InspectRequest, context: ServicerContext) -> pb.Description:
-        manifest, settings = (
-            Manifest.from_json(request.manifest),
-            from_message(DeviceSettings, request.settings),
-        )
+        manifest, settings = Manifest.from_json(request.manifest), from_message(DeviceSettings, request.settings)
         return to_message(pb.Description, self._manager.inspect(manifest, settings, context.is_active))
 
     def ListModels(self, request: pb.ListModelsRequest, context: ServicerContext) -> pb.ModelList:

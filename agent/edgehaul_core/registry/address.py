@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import ipaddress
 import re
 from dataclasses import dataclass, field
 from typing import Optional
 
 from edgehaul_core.errors import UsageError
+from edgehaul_core.web import is_loopback
 
 SCHEME = "oci://"
 _HOST = r"(?P<host>(?P<name>[a-z0-9]+(?:[.-]+[a-z0-9]+)*|\[[0-9a-f:]+\])(?::(?P<port>[0-9]{1,5}))?)"
@@ -45,11 +45,7 @@ class Address:
 
     @property
     def is_loopback(self) -> bool:
-        name = re.sub(r":[0-9]+$", "", self.host).strip("[]")
-        try:
-            return name == "localhost" or ipaddress.ip_address(name).is_loopback
-        except ValueError:
-            return False
+        return is_loopback(re.sub(r":[0-9]+$", "", self.host).strip("[]"))
 
     def __str__(self) -> str:
         return f"{SCHEME}{self.host}/{self.repository}:{self.tag}"

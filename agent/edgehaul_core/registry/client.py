@@ -10,8 +10,7 @@ import hashlib
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from email.utils import mktime_tz, parsedate_tz
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Optional, Union
 
@@ -23,6 +22,7 @@ from edgehaul_core.errors import AccessDeniedError, EdgehaulError, NotFoundError
 from edgehaul_core.files import read_chunks
 from edgehaul_core.registry.address import Address, Login
 from edgehaul_core.registry.session import Session, host_of, origin_of, pieces_of, read_bounded
+from edgehaul_core.web import date_unix_s
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 MAX_MANIFEST_BYTES = 4 * 2**20
@@ -87,9 +87,8 @@ class Repository:
     def tag_digest(self) -> Optional[str]:
         """The `sha256:...` of the tag's manifest, or None if there is no such tag."""
         response = self._call("HEAD", f"manifests/{self.address.tag}", (200, 404), headers=_ACCEPTED)
-        with suppress(ValueError, OverflowError):
-            if date := parsedate_tz(response.headers.get("Date", "")):
-                self.clock_lead_s = mktime_tz(date) - time.time()
+        if (registry_unix_s := date_unix_s(response.headers.get("Date"))) is not None:
+            self.clock_lead_s = registry_unix_s - time.time()
         if response.status_code == 404:
             return None
         if re.fullmatch("sha256:[0-9a-f]{64}", digest := response.headers.get("Docker-Content-Digest", "")):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import ipaddress
 import re
 from urllib.parse import SplitResult, urlsplit
 
 from edgehaul_core.errors import UsageError
 from edgehaul_core.reports import Metrics
+from edgehaul_core.web import is_loopback
 
 DEFAULT_INTERVAL_S = 60
 MIN_INTERVAL_S, MAX_INTERVAL_S = 1, 120
@@ -41,13 +41,6 @@ def receiver_of(url: str, *, authorized: bool = False) -> SplitResult:
             "the URL for metrics cannot be used",
             hint="Give http(s)://HOST[:PORT]/PATH in ASCII, with no space, user name or password.",
         )
-    if authorized and parts.scheme == "http" and not _is_loopback(parts.hostname or ""):
+    if authorized and parts.scheme == "http" and not is_loopback(parts.hostname or ""):
         raise UsageError(f"the authorization would travel to {parts.hostname} in plain text", hint="Use https.")
     return parts
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -9,9 +9,8 @@ from edgehaul_agent.backends.ascend.library import Acl
 from edgehaul_agent.backends.ascend.signatures import DTYPES
 from edgehaul_core.errors import BackendError, UnsupportedModelError
 from edgehaul_core.headers import OmHeader
+from edgehaul_core.headers.om.descriptors import GEAR_INPUT
 from edgehaul_core.tensors import TensorSpec
-
-GEAR_INPUT = "ascend_mbatch_shape_data"
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def find(index: int) -> OpenClDevice:
         return OpenClDevice(handles[index])
     if handles:
         names = ", ".join(f"{number}: {_text(handle, cl.CL_DEVICE_NAME)}" for number, handle in enumerate(handles))
-        raise BackendError(f"there is no OpenCL device {index}", hint=f"Set the device's index to one of {names}.")
+        raise BackendError(f"there is no OpenCL device {index}", hint=f"Set device_index to one of {names}.")
     if denied := _denied_nodes():
         raise BackendError(f"OpenCL finds no device, and the agent may not open {denied}", hint=_ACCESS_HINT)
     cause = "the installed OpenCL drivers find no device" if platforms else "no OpenCL driver (ICD) is installed"

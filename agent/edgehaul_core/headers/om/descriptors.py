@@ -12,7 +12,7 @@ from edgehaul_core.headers.reading.source import Source, printable
 from edgehaul_core.tensors import Dimension, TensorSpec
 
 _INPUT_OPS = frozenset(["Data", "AippData", "AnnData"])
-_GEAR_INPUT = "ascend_mbatch_shape_data"
+GEAR_INPUT = "ascend_mbatch_shape_data"
 _GEAR_KINDS = {1: "batch", 2: "image_size", 3: "dims"}
 _GEAR_OUTPUT = re.compile(r"-?[0-9]{1,18}(?:,-?[0-9]{1,18}){1,65}")
 _UNKNOWN_RANK = [-2]
@@ -71,8 +71,8 @@ def read_interface(model: ModelDef) -> Interface:
     feeds = _in_input_order([op for op in ops if op.type in _INPUT_OPS])
     if not sinks and not feeds:
         raise model.source.corrupt("is damaged: its graph has neither inputs nor outputs")
-    has_gears = any(op.name == _GEAR_INPUT for op in feeds)
-    feeds = [op for op in feeds if op.name != _GEAR_INPUT]
+    has_gears = any(op.name == GEAR_INPUT for op in feeds)
+    feeds = [op for op in feeds if op.name != GEAR_INPUT]
     switches = [op for op in ops if op.type == "Case" and "_batch_num" in op.attributes]
     return Interface(
         inputs=tuple(_input(model.source, op) for op in feeds),

@@ -1,0 +1,25 @@
+"""What the clients of a registry and of a metrics receiver both ask of HTTP."""
+
+from __future__ import annotations
+
+import ipaddress
+from contextlib import suppress
+from typing import Optional
+
+
+def is_loopback(host: str) -> bool:
+    """`host` has no port and no brackets."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def date_unix_s(header: Optional[str]) -> Optional[float]:
+    """None unless `header` is the sound value of a Date header."""
+    from email.utils import mktime_tz, parsedate_tz  # Commands that only parse an address need not load it.
+
+    with suppress(ValueError, OverflowError):
+        if parsed := parsedate_tz(header or ""):
+            return mktime_tz(parsed)
+    return None
