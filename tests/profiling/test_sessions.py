@@ -130,6 +130,7 @@ def test_sessions_are_listed_shown_within_80_columns_and_removed(store):
     shown = sessions("show", "2")
     assert max(map(len, shown.splitlines())) <= 80 and "copy, compute    1.00 ms" in shown
     assert "conv1 v1 on conv1" in sessions("list", "--model", "conv1")
+    assert "No session matches" in sessions("list", "--model", "conv")
     sessions("remove", "1", input="y\n")
     assert [one["session"] for one in json.loads(sessions("list", "--json"))["sessions"]] == ["2"]
     sessions("remove", "--all", "--yes")

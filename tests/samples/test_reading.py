@@ -52,6 +52,12 @@ def test_finding_no_sample_is_an_error(tmp_path, name):
         read_samples(tmp_path / name, X)
 
 
+def test_a_mistyped_folder_suggests_the_nearest(tmp_path):
+    (tmp_path / "photos").mkdir()
+    with pytest.raises(NotFoundError, match="Did you mean 'photos'"):
+        read_samples(tmp_path / "fotos", X)
+
+
 @pytest.mark.parametrize(("save", "name"), [(np.save, "s.npy"), (np.savez, "s.npz")])
 def test_pickles_are_never_loaded(tmp_path, save, name):
     class Marker:

@@ -42,7 +42,7 @@ COMMANDS = {
     "logs": ("health", "Show the log of the agent and its workers."),
     "reset": ("health", "End every worker, reset the device, and load the active releases again."),
     "doctor": ("doctor", "Find the first fault between this host and a device's accelerator, and give its cure."),
-    "kernels": ("kernels", "List a runtime's kernels, or the operators of MODEL that lack one."),
+    "kernels": ("kernels", "List a runtime's kernels, or the operators of FILE that lack one."),
     "forward": ("access", "Give inference clients a loopback endpoint for one device, until Ctrl-C."),
     "access": ("access", "Decide who may manage devices over their direct port."),
     "device": ("devices", "Keep the inventory of devices."),

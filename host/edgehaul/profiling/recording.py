@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from edgehaul.profiling.figures import number
 from edgehaul.profiling.flags import flags_of, moment_of
 from edgehaul.profiling.session import Latency, Point, Timings
 from edgehaul.profiling.sweep import Setting
@@ -46,7 +47,7 @@ class Recording:
             return "warming up"
         heat = moment_of(self._sensors[-1], self._parts).temperature_c if self._sensors else None
         recent_ms = float(np.median(self._latencies[-_RECENT_RUNS:])) / 1e6
-        words = f"{len(self._latencies)} runs in {self._starts[-1] / 1e9:.0f} s, now {recent_ms:.4g} ms"
+        words = f"{len(self._latencies)} runs in {self._starts[-1] / 1e9:.0f} s, now {number(recent_ms)} ms"
         return words if heat is None else f"{words} at {heat:.0f} °C"
 
     def finished(self, setting: Setting, run: RunOptions) -> tuple[Point, Timings, Loading]:

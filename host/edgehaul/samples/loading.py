@@ -16,13 +16,15 @@ import numpy as np
 from edgehaul.samples.options import Samples
 from edgehaul_core.errors import InvalidInputError, NotFoundError
 from edgehaul_core.files import format_size
+from edgehaul_core.suggestions import suggest
 from edgehaul_core.tensor_bytes import read_npz
 from edgehaul_core.tensors import Array, Tensors
 
 MAX_BYTES = 2_000_000_000
 """The most that the samples may hold together, once unpacked."""
 
-SUFFIXES = (".npy", ".npz", ".png", ".jpg", ".jpeg", ".bmp")
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
+_SUFFIXES = (".npy", ".npz", *PICTURE_SUFFIXES)
 _KINDS = ".npy, .npz, PNG, JPEG or BMP"
 _PICTURE_MAGIC = (b"\x89PNG", b"\xff\xd8\xff", b"BM")
 # NumPy parses a header as Python source and an archive with zipfile, and lets their errors through.
@@ -53,7 +55,7 @@ def load_samples(samples: Samples | Array) -> Iterator[RawSample]:
     if isinstance(samples, np.ndarray):
         yield RawSample("the array", samples)
     elif isinstance(samples, str | os.PathLike):
-        yield from map(_load_file, _files(Path(samples)))
+        yield from map(_load_file, sample_files(Path(samples)))
     elif isinstance(samples, Mapping):
         yield RawSample("the sample", samples)
     elif isinstance(samples, list | tuple) and samples and all(isinstance(item, Mapping) for item in samples):
@@ -69,12 +71,13 @@ def require_within_limit(origin: str, size_bytes: int) -> None:
         )
 
 
-def _files(path: Path) -> list[Path]:
+def sample_files(path: Path) -> list[Path]:
+    """The files that `path` stands for, in the order of their samples."""
     try:
         if not path.is_dir():
             return [path]
         visible = [file for file in path.iterdir() if not file.name.startswith(".")]
-        files = [file for file in visible if file.suffix.lower() in SUFFIXES and not file.is_dir()]
+        files = [file for file in visible if file.suffix.lower() in _SUFFIXES and not file.is_dir()]
     except OSError as error:
         raise InvalidInputError(f"{path} cannot be read: {error.strerror}") from error
     if not files:
@@ -92,7 +95,7 @@ def _load_file(path: Path) -> RawSample:
     try:
         return RawSample(str(path), _content(path))
     except (FileNotFoundError, NotADirectoryError) as error:
-        raise NotFoundError(f"there is no sample file or folder {path}") from error
+        raise NotFoundError(f"there is no sample file or folder {path}", hint=_nearest(path)) from error
     except OSError as error:
         raise InvalidInputError(f"{path} cannot be read: {error.strerror or error}") from error
     except _DAMAGE as error:
@@ -102,6 +105,14 @@ def _load_file(path: Path) -> RawSample:
                 "save arrays of numbers, or of dtype str"
             ) from error
         raise InvalidInputError(f"{path} is damaged: {error}") from error
+
+
+def _nearest(path: Path) -> str:
+    try:
+        beside = [file for file in path.parent.iterdir() if file.suffix.lower() in _SUFFIXES or file.is_dir()]
+    except OSError:
+        return ""
+    return suggest(path.name, (file.name for file in beside if not file.name.startswith(".")))
 
 
 def _content(path: Path) -> Tensors | Array | Path:

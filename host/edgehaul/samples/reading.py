@@ -78,7 +78,7 @@ def _stream(
         for sample in load_samples(samples):
             yield _fit_one(sample, specs, images, fit)
     except (InvalidInputError, NotFoundError) as error:
-        raise type(error)(error.message, hint=hint) from error
+        raise type(error)(error.message, hint=error.hint or hint) from error
 
 
 def _fit_one(sample: RawSample, specs: Sequence[TensorSpec], images: ImageOptions, fit: _Fit) -> dict[str, Array]:

@@ -25,7 +25,7 @@ class Accuracy:
 class Speed:
     """`speed_up` is the original's time over this one's, in the same rounds; `low` and `high` are its interval."""
 
-    median_ms: float
+    p50_ms: float
     speed_up: float = 1.0
     low: float = 1.0
     high: float = 1.0

@@ -46,7 +46,10 @@ def compare(
     compiling: CompileOptions,
     as_json: opt.Json = False,
 ) -> None:
-    """Find the layer at which a device's numbers first leave the source's."""
+    """Find the layer at which a device's numbers first leave the source's.
+
+    To compare two profiles, use `deploy sessions compare`.
+    """
     from edgehaul.deploying.specimen import is_file
 
     if not is_file(model) and (backend or no_compile or compiling != CompileOptions().validated()):

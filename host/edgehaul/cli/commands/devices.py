@@ -18,6 +18,7 @@ from edgehaul.fleet.membership import add_device, remove_device
 from edgehaul.fleet.parallel import Outcome, on_each
 from edgehaul.inventory import LOCAL, Inventory
 from edgehaul.inventory.device_file import config_from
+from edgehaul.names import backend_named
 from edgehaul.state.home import Home
 
 app = typer.Typer(name="device", help="Keep the inventory of devices.", no_args_is_help=True, cls=Group)
@@ -50,14 +51,16 @@ def add(
             "--group", "-g", metavar="G", help="A group that it joins; repeatable.", autocompletion=candidates.groups
         ),
     ] = None,
-    soc: Annotated[str | None, typer.Option(metavar="CHIP", help="The chip that ascend-sim plays.")] = None,
+    soc: Annotated[
+        str | None, typer.Option(metavar="CHIP", help="The chip that ascend-sim plays, such as Ascend310B4.")
+    ] = None,
     device_index: Annotated[int, typer.Option(metavar="N", help="Which GPU or NPU.")] = 0,
     accept_host_key: opt.AcceptHostKey = False,
     as_json: opt.Json = False,
 ) -> None:
     """Add a device, and install its agent over SSH. With no target or address, it is on this machine."""
     keys = {"ssh": ssh, "ssh_config": ssh_config, "transport": transport, "address": address, "python": python}
-    more = {"inference_address": inference_address, "backend": backend, "groups": group, "soc": soc}
+    more = {"inference_address": inference_address, "backend": backend_named(backend), "groups": group, "soc": soc}
     given = {key: value for key, value in {**keys, **more, "device_index": device_index}.items() if value is not None}
     config, prompts = config_from(name, given, Path.cwd()), TerminalPrompts(accept_host_key=accept_host_key)
     with showing_progress() as display:

@@ -19,8 +19,8 @@ app = typer.Typer()
 
 @app.command()
 def kernels(
-    model: Annotated[
-        Path | None, typer.Argument(metavar="[MODEL]", help="An .onnx or .ort file.", readable=False)
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="An .onnx or .ort file.", readable=False)
     ] = None,
     device: opt.Devices = None,
     group: opt.Groups = None,
@@ -28,15 +28,15 @@ def kernels(
     backend: opt.Backend = None,
     as_json: opt.Json = False,
 ) -> None:
-    """List a runtime's kernels, or the operators of MODEL that lack one.
+    """List a runtime's kernels, or the operators of FILE that lack one.
 
     With no device, the host's runtime.
     """
     if device or group or everything or backend:
-        outcomes = Selection(device, group, everything).each(lambda target: target.kernels(model, backend=backend))
+        outcomes = Selection(device, group, everything).each(lambda target: target.kernels(file, backend=backend))
         report([_judged(outcome) for outcome in outcomes], as_json, one_by_one(view.show))
         return
-    found = host_kernels(model)
+    found = host_kernels(file)
     if as_json:
         terminal.print_json({"ok": not found.missing, **asdict(found)})
     else:

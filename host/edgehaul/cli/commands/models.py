@@ -34,13 +34,15 @@ def run(
     """Run a model on your samples, or on a generated one."""
     from edgehaul.answers import run_samples, save_answers
     from edgehaul.cli.views import answers
+    from edgehaul.samples.loading import sample_files
 
     selection, images = Selection(device, group, everything), opt.image_options(mean, std, bgr)
 
     def infer(target: Device) -> answers.Run:
         outputs = run_samples(target, name, inputs, images)
         path = output.with_suffix(f".{target.name}.npz") if output and len(selection.names) > 1 else output
-        return answers.Run(name, outputs, inputs is None, save_answers(outputs, path) if path else None)
+        files = sample_files(inputs) if inputs else []
+        return answers.Run(name, outputs, files, images, save_answers(outputs, path) if path else None)
 
     report(selection.each(infer), as_json, one_by_one(answers.show), answers.to_json)
 

@@ -114,8 +114,9 @@ def profile(
         return replace(outcome, error=comparison.slowdown_error(fail_if_slower)) if comparison else outcome
 
     def show(results: list[tuple[str, Session]]) -> None:
-        for name, session in results:
-            terminal.say("")
+        for index, (name, session) in enumerate(results):
+            if index:
+                terminal.say("")
             views.show_session(session)
             if comparison := compared.get(session.id):
                 terminal.say("")
@@ -147,7 +148,7 @@ def list_sessions(
     if as_json:
         terminal.print_json({"sessions": list(map(views.listing_json, found))})
     else:
-        views.show_sessions(found)
+        views.show_sessions(found, filtered=bool(device or model))
 
 
 @sessions.command("show")

@@ -25,7 +25,9 @@ MaxCandidates = Annotated[int | None, typer.Option(metavar="N", help="Tuning tri
 def tune(
     file: opt.ModelFile,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The tuned .onnx file.")],
-    inputs: opt.Inputs = None,
+    inputs: Annotated[
+        Path, typer.Option(metavar="S", help="Real samples, on which accuracy is measured: pictures or arrays.")
+    ],
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from edgehaul.cli import terminal
+from edgehaul.cli.views.tables import named_table
 from edgehaul.reaching.client import Outputs
+from edgehaul.samples import PLAIN_IMAGES, ImageOptions
+from edgehaul.samples.loading import PICTURE_SUFFIXES
 from edgehaul_core.tensors import Array, dtype_name, format_shape
 
 _MAX_SHOWN_VALUES = 12
@@ -17,25 +20,32 @@ _MAX_SHOWN_VALUES = 12
 
 @dataclass(frozen=True)
 class Run:
+    """`files` has one for each answer, and none for a generated sample."""
+
     model: str
     answers: list[Outputs]
-    generated: bool
+    files: list[Path]
+    images: ImageOptions
     saved: Path | None
 
 
 def show(device: str, run: Run) -> None:
     first, count = run.answers[0], len(run.answers)
-    samples = "a generated sample" if run.generated else f"{count} sample{'s' * (count != 1)}"
+    samples = f"{count} sample{'s' * (count != 1)}" if run.files else "a generated sample"
     terminal.say(f"{device}: {run.model} version {first.version} answered {samples}", "bold")
     if first.simulated:
         terminal.say(f"  simulated: {first.note}", "yellow")
+    if run.images == PLAIN_IMAGES and any(file.suffix.lower() in PICTURE_SUFFIXES for file in run.files):
+        terminal.say("  pictures were not normalized; the model may need --mean, --std or --bgr", "dim")
+    labels = [f"{index} {file.name}" for index, file in enumerate(run.files)] or [""]
     rows = [
-        (index, name, dtype_name(array), format_shape(array.shape), _summary(array))
-        for index, answer in enumerate(run.answers)
+        (label, name, dtype_name(array), format_shape(array.shape), _summary(array))
+        for label, answer in zip(labels, run.answers, strict=True)
         for name, array in answer.items()
     ]
     start = 0 if count > 1 else 1
-    terminal.table(("SAMPLE", "OUTPUT", "TYPE", "SHAPE", "VALUES")[start:], [row[start:] for row in rows])
+    headings = ("SAMPLE", "OUTPUT", "TYPE", "SHAPE", "VALUES")
+    named_table(headings[start:], [row[start:] for row in rows], names=range(2 - start))
     if run.saved:
         terminal.say(f"saved to {run.saved}")
 
@@ -49,7 +59,7 @@ def to_json(run: Run) -> dict[str, Any]:
         "simulated": first.simulated,
         "note": first.note,
         "samples": len(run.answers),
-        "generated": run.generated,
+        "generated": not run.files,
         "outputs": [{"name": name, "dtype": dtype_name(a), "shape": a.shape} for name, a in first.items()],
         "file": str(run.saved) if run.saved else None,
     }

@@ -18,10 +18,14 @@ if TYPE_CHECKING:
 
 def show_configs(results: list[tuple[str, DeviceConfig]]) -> None:
     rows = [
-        (name, "this machine" if c.is_local else c.ssh, c.address, c.backend, ", ".join(c.groups) or None)
+        (name, "this machine" if c.is_local else c.ssh, c.address, _backend(c), ", ".join(c.groups) or None)
         for name, c in results
     ]
     terminal.table(("DEVICE", "WHERE", "DIRECT PORT", "BACKEND", "GROUPS"), rows)
+
+
+def _backend(config: DeviceConfig) -> str:
+    return f"{config.backend} ({config.soc})" if config.soc else config.backend
 
 
 def show_added(device: str, added: Added) -> None:

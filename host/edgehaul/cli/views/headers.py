@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from edgehaul.cli import terminal
+from edgehaul.cli.views.tables import named_table
 from edgehaul_core.files import format_size
 from edgehaul_core.headers import ModelHeader, OmHeader, OnnxHeader, OrtHeader, TfliteHeader
 from edgehaul_core.reports import Description, Release
@@ -65,7 +66,8 @@ def _show_tensors(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -
     if rows:
         columns = 6 if any(spec.layout for spec in (*inputs, *outputs)) else 4
         terminal.say("")
-        terminal.table(("", "NAME", "TYPE", "SHAPE", "LAYOUT", "BYTES")[:columns], [row[:columns] for row in rows])
+        headings = ("", "NAME", "TYPE", "SHAPE", "LAYOUT", "BYTES")
+        named_table(headings[:columns], [row[:columns] for row in rows], names=(0, 1))
 
 
 def _om_facts(header: OmHeader) -> Facts:

@@ -7,12 +7,13 @@ from dataclasses import asdict
 from typing import Any
 
 from edgehaul.cli import terminal
+from edgehaul.cli.views.tables import GAP, named_table, width_of
 from edgehaul.profiling import figures
 from edgehaul.profiling.comparison import Comparison
 from edgehaul.profiling.figures import number
 from edgehaul.profiling.session import Point, Session, Timings
 
-_BINS, _BAR_COLUMNS, _LAYERS, _COLUMNS, _GAP = 10, 44, 10, 80, 2
+_BINS, _BAR_COLUMNS, _LAYERS, _COLUMNS = 10, 44, 10, 80
 
 
 def show_session(session: Session) -> None:
@@ -33,15 +34,15 @@ def show_session(session: Session) -> None:
         terminal.say(f"vendor profile: {path}")
 
 
-def show_sessions(sessions: Sequence[Session]) -> None:
+def show_sessions(sessions: Sequence[Session], filtered: bool) -> None:
     if not sessions:
-        terminal.say("No sessions. `deploy profile` makes one.")
+        terminal.say("No session matches." if filtered else "No sessions. `deploy profile` makes one.")
         return
     rows = (
         (one.id, figures.when(one), one.title, figures.percentile(one.points[0], "p50"), _remarks(one))
         for one in sessions
     )
-    terminal.table(["id", "when", "model", "p50 ms", "notes"], rows)
+    terminal.table(["SESSION", "WHEN", "MODEL", "P50 MS", "NOTES"], rows)
 
 
 def show_comparison(comparison: Comparison) -> None:
@@ -64,7 +65,7 @@ def show_comparison(comparison: Comparison) -> None:
             [one.op, _time(one.baseline_ms), _time(one.candidate_ms), ", ".join(one.source_nodes)]
             for one in comparison.layers[:_LAYERS]
         ]
-        _clipped_table(["operator", "baseline", "candidate", "source nodes"], rows)
+        _clipped_table(["OPERATOR", "BASELINE", "CANDIDATE", "SOURCE NODES"], rows)
     for caveat in comparison.caveats:
         terminal.say(f"note: {caveat}", "yellow")
 
@@ -120,15 +121,11 @@ def _remarks(session: Session) -> str:
 
 
 def _show_latencies(session: Session) -> None:
-    """Settings that would make the table too wide are numbered, and named below it."""
     headings, rows = figures.latency_table(session)
-    legend = []
-    if session.points[0].label and _width(headings, rows) > _columns():
-        legend = [f"{place}: {row[0]}" for place, row in enumerate(rows, 1)]
-        rows = [[str(place), *row[1:]] for place, row in enumerate(rows, 1)]
-    terminal.table(headings, rows)
-    for line in filter(None, (*legend, figures.scarcity(session.points))):
-        terminal.say(line, "dim")
+    names = (0,) if session.points[0].label else ()
+    named_table([heading.upper() for heading in headings], rows, names, _columns())
+    if footnote := figures.scarcity(session.points):
+        terminal.say(footnote, "dim")
 
 
 def _show_histogram(point: Point, timings: Timings) -> None:
@@ -142,7 +139,7 @@ def _show_histogram(point: Point, timings: Timings) -> None:
         (f"{number(low, digits)} to {number(high, digits)}", count, block * -(-count * _BAR_COLUMNS // most))
         for low, high, count in spans
     )
-    terminal.table(["latency ms", "runs", ""], rows)
+    terminal.table(["LATENCY MS", "RUNS", ""], rows)
 
 
 def _show_layers(session: Session) -> None:
@@ -155,7 +152,7 @@ def _show_layers(session: Session) -> None:
         [layer.op, number(layer.time_ms), f"{layer.share:.1%}", layer.unit, ", ".join(layer.source_nodes)]
         for layer in layers[:_LAYERS]
     ]
-    _clipped_table(["operator", "ms", "share", "unit", "source nodes"], rows)
+    _clipped_table(["OPERATOR", "MS", "SHARE", "UNIT", "SOURCE NODES"], rows)
     if rest := layers[_LAYERS:]:
         share = sum(layer.share for layer in rest)
         terminal.say(f"{len(rest)} more layers take {share:.1%}; --html and --json have them all", "dim")
@@ -163,13 +160,9 @@ def _show_layers(session: Session) -> None:
 
 def _clipped_table(headings: list[str], rows: list[list[str]]) -> None:
     """The last column gets the room that the others leave."""
-    room = max(_columns() - _width(headings[:-1], [row[:-1] for row in rows]) - _GAP, len(headings[-1]))
+    room = max(_columns() - width_of(headings[:-1], [row[:-1] for row in rows]) - GAP, len(headings[-1]))
     clipped = ([*row, last[: room - 3] + "..." if len(last) > room else last or None] for *row, last in rows)
     terminal.table(headings, clipped)
-
-
-def _width(headings: list[str], rows: list[list[str]]) -> int:
-    return sum(max(map(len, column)) + _GAP for column in zip(headings, *rows, strict=True)) - _GAP
 
 
 def _columns() -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from edgehaul.cli import terminal
 from edgehaul.cli.views.compilation import listed
+from edgehaul.cli.views.tables import named_table
 from edgehaul.tuning.report import FAILED, ORIGINAL, OVER_BUDGET, Accuracy, Candidate, Tuning
 from edgehaul_core.comparison import MAX_SNR_DB
 from edgehaul_core.files import format_size
@@ -12,11 +13,12 @@ _HEADINGS = ("CANDIDATE", "TIME", "SPEED-UP", "SNR", "COSINE", "TOP-1", "SIZE", 
 
 
 def show_tuning(device: str, tuning: Tuning) -> None:
-    terminal.say(f"{device}: tuned in {tuning.elapsed_s:.0f} s on {tuning.hardware}", "bold")
+    terminal.say(f"{device}: tuned in {tuning.elapsed_s:.0f} s", "bold")
+    terminal.say(f"  hardware: {tuning.hardware}")
     default = " (the default; see --min-snr-db, --min-cosine and --min-top1)" if tuning.default_budget else ""
     terminal.say(f"  budget: {tuning.budget}{default}")
     terminal.say(f"  samples: {tuning.judged_samples} measured accuracy, and {tuning.calibration_samples} calibrated")
-    terminal.table(_HEADINGS, map(_row, tuning.candidates))
+    named_table(_HEADINGS, map(_row, tuning.candidates), names=(0, _HEADINGS.index("VERDICT")))
     for candidate in tuning.candidates:
         if candidate.verdict == FAILED:
             terminal.say(f"  {candidate.name} failed: {candidate.detail}", "yellow")
@@ -28,6 +30,9 @@ def show_tuning(device: str, tuning: Tuning) -> None:
 
 def show_choice(tuning: Tuning) -> None:
     chosen = tuning.chosen
+    if len(tuning.candidates) == 1:
+        terminal.say("  kept the original: no other candidate was tried", "yellow")
+        return
     if chosen.name == ORIGINAL or chosen.speed is None:
         terminal.say("  kept the original: nothing within the budget was clearly faster", "green")
         return
@@ -37,11 +42,13 @@ def show_choice(tuning: Tuning) -> None:
 
 
 def _row(candidate: Candidate) -> tuple[object, ...]:
+    from edgehaul.profiling.figures import number
+
     speed, accuracy = candidate.speed, candidate.accuracy or Accuracy()
     interval = f" ({speed.low:.2f}-{speed.high:.2f})" if speed and candidate.name != ORIGINAL else ""
     return (
         candidate.name,
-        speed and f"{speed.median_ms:.4g} ms",
+        speed and f"{number(speed.p50_ms)} ms",
         speed and f"{speed.speed_up:.2f}{interval}",
         "exact" if accuracy.snr_db == MAX_SNR_DB else _figure("{:.1f} dB", accuracy.snr_db),
         _figure("{:.5f}", accuracy.cosine),
