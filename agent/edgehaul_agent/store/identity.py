@@ -39,6 +39,12 @@ def identity_file(store: Path) -> Sealed[StoredIdentity]:
 class Identity:
     """Damage is told to `report`. A device that has lost its list of revoked clients opens no port."""
 
+    device_id: str
+    network: Network
+    expires_unix_s: Optional[float]
+    revoked: frozenset[str]
+    _saved_revoked: frozenset[str]
+
     def __init__(self, store: Path, report: Callable[[str], None]) -> None:
         self._file = identity_file(store)
         self._key_path = store / "device.key"
