@@ -1,10 +1,12 @@
 """Writes docs/reference.md from the command line's declarations and the public API's source."""
 
 import ast
+import importlib
 import inspect
 import re
 import textwrap
 from collections.abc import Iterator
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import typer
 import edgehaul
 from edgehaul.cli import app
 from edgehaul.cli.examples import examples_of
+from edgehaul.releasing.keywords import PushKeywords, ReleaseKeywords
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 _WIDTH = 110
@@ -20,6 +23,16 @@ _HEAD = """# Reference
 
 `make reference` writes this page from the code. [Commands](commands.md) explains exit codes, JSON and completion.
 The [Python API](#python-api) follows the commands."""
+_API = """Each name is imported from `edgehaul`, as is `__version__`. A member that is not shown here is not public.
+
+| In a signature | Means |
+|---|---|
+| `StrPath` | a `str` or a `Path` |
+| `Samples` | a [file or folder of samples](samples.md), arrays by tensor name, or a list of such mappings |
+| `OnProgress` | a function of one `Progress`; the default, `silent`, does nothing |
+| `OnDeviceProgress` | a function of a device's name and its `Progress` |
+| `PLAIN_IMAGES` | `ImageOptions()` |
+| `PushKeywords`, `ReleaseKeywords` | the [keywords](#keywords) of a push |"""
 
 
 def commands(command: Any = None, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -33,15 +46,26 @@ def commands(command: Any = None, path: str = "") -> Iterator[tuple[str, Any]]:
 def page() -> str:
     found = dict(commands())
     index = [(f"[`{path}`](#deploy-{path.replace(' ', '-')})", _summary(found[path])) for path in found if path]
-    names = [name for name in edgehaul.__all__ if callable(getattr(edgehaul, name))]
+    names = sorted((name for name in edgehaul.__all__ if callable(getattr(edgehaul, name))), key=_api_order)
     parts = [
         _HEAD,
         "## Commands",
         _table(("Command", "Does"), index),
         *(part for path, command in found.items() for part in _command(path, command)),
         "## Python API",
-        "Each name is imported from `edgehaul`, as is `__version__`.",
-        *(part for name in sorted(names, key=_api_order) for part in _public(name)),
+        _API,
+        *(part for name in names if not name.endswith("Error") for part in _public(name)),
+        "### Keywords",
+        "These name sets of keywords for type checkers. A call passes the keywords themselves.",
+        _code("python", "\n\n\n".join(_stub(_definition(kind)) for kind in (ReleaseKeywords, PushKeywords))),
+        "### Results",
+        "Calls return these, which callers read and never construct. A later release may add fields.",
+        _table(("Result", "Fields"), [(f"`{kind.__name__}`", _fields(kind)) for kind in _results(names)]),
+        "### Errors",
+        "Each derives from `EdgehaulError`, which has a `message` and a `hint`, and also catches the rarer kinds.",
+        _table(
+            ("Error", "When"), [(f"`edgehaul.{n}`", getattr(edgehaul, n).__doc__) for n in names if n.endswith("Error")]
+        ),
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -77,15 +101,68 @@ def _meaning(parameter: Any) -> str:
     return " ".join(notes)
 
 
-def _api_order(name: str) -> tuple[bool, bool, bool, str]:
-    return name[0].isupper(), name != "Device", name.endswith("Error"), name
+def _api_order(name: str) -> tuple[bool, bool, str]:
+    return name[0].isupper(), name != "Device", name
 
 
 def _public(name: str) -> Iterator[str]:
-    # From the source, since what `inspect.signature` prints differs between Pythons and libraries.
-    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(getattr(edgehaul, name)))).body
     yield f"### edgehaul.{name}"
-    yield _code("python", _stub(definition))
+    yield _code("python", _stub(_definition(getattr(edgehaul, name))))
+
+
+def _definition(value: Any) -> Any:
+    # From the source, since what `inspect.signature` prints differs between Pythons and libraries.
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(value))).body
+    return definition
+
+
+def _is_public(method: str, owner: str) -> bool:
+    """An option class is its fields, and only `connect` makes a Device."""
+    return owner == "Prompts" or (owner == "Device" and not method.startswith("_"))
+
+
+def _results(names: list[str]) -> list[type]:
+    """The unexported records that can be reached from what the public names give."""
+    exported = [getattr(edgehaul, name) for name in names]
+    found: list[type] = []
+    waiting = [value for value in exported if not value.__name__.endswith(("Options", "Error"))]
+    while waiting:
+        owner = waiting.pop()
+        for _, hint in _given_by(owner):
+            for name in (node.id for node in ast.walk(hint) if isinstance(node, ast.Name)):
+                kind = _resolved(name, owner.__module__)
+                if isinstance(kind, type) and is_dataclass(kind) and kind not in (*found, *exported):
+                    found.append(kind)
+                    waiting.append(kind)
+    return sorted(found, key=lambda kind: (kind.__name__, kind.__module__))
+
+
+def _given_by(value: Any) -> Iterator[tuple[str, ast.expr]]:
+    """The annotations of a function's result, or of a class's public fields, properties and methods."""
+    node = _definition(value)
+    for member in node.body if isinstance(node, ast.ClassDef) else [node]:
+        if isinstance(member, ast.AnnAssign) and not (name := ast.unparse(member.target)).startswith("_"):
+            yield name, member.annotation
+        elif isinstance(member, ast.FunctionDef) and member.returns and not member.name.startswith("_"):
+            is_property = "property" in map(ast.unparse, member.decorator_list)
+            if member is node or is_property or _is_public(member.name, node.name):
+                yield member.name, member.returns
+
+
+def _resolved(name: str, module_name: str) -> Any:
+    """Also for a name that the module imports only for type checkers."""
+    module = importlib.import_module(module_name)
+    if not hasattr(module, name):
+        for node in ast.walk(ast.parse(inspect.getsource(module))):
+            if isinstance(node, ast.ImportFrom) and node.module and name in (alias.name for alias in node.names):
+                return getattr(importlib.import_module(node.module), name)
+    return getattr(module, name, None)
+
+
+def _fields(kind: type) -> str:
+    hints = {name: re.sub(r"Optional\[(.*)\]", r"\1 | None", ast.unparse(hint)) for name, hint in _given_by(kind)}
+    listed = ", ".join(f"`{name}: {hint}`" for name, hint in hints.items())
+    return " ".join([f"{listed}.", *(ast.get_docstring(_definition(kind)) or "").split()])
 
 
 def _stub(node: Any) -> str:
@@ -98,7 +175,7 @@ def _stub(node: Any) -> str:
         for member in node.body:
             if isinstance(member, ast.AnnAssign) and not ast.unparse(member.target).startswith("_"):
                 body.append(ast.unparse(member))
-            elif isinstance(member, ast.FunctionDef) and not member.name.startswith("_"):
+            elif isinstance(member, ast.FunctionDef) and _is_public(member.name, node.name):
                 body.append("\n" + _stub(member))
             elif isinstance(member, ast.Expr) and member is not node.body[0]:
                 body.append(f'"""{inspect.cleandoc(ast.literal_eval(member.value))}"""')

@@ -39,10 +39,11 @@ def applied(monkeypatch, action=ADD, unfit=None, wrong=None):
 
     changes = [*(Change(name, action, "file") for name in NAMES), Change("stray", REMOVE)]
     monkeypatch.setattr(applying, "plan_for", lambda *_: changes)
+    monkeypatch.setattr(applying.Plan, "_site", lambda *_: None)
     monkeypatch.setattr(applying, "prepare", prepare)
     monkeypatch.setattr(applying, "roll_out", roll_out)
     entries = [SimpleNamespace(name=name, devices=("a",), rollout=RolloutOptions()) for name in NAMES]
-    device = SimpleNamespace(_site=lambda: None, remove=touched.append)
+    device = SimpleNamespace(remove=touched.append)
     plan = applying.Plan([(entry, entry) for entry in entries], {"a": device}, Home.from_environment(), prune=True)
     plan.apply(lambda *_: None)
     (outcome,) = plan.outcomes()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Collection
 from dataclasses import fields, replace
 from functools import partial
@@ -56,7 +55,7 @@ class PublishedShipment(Shipment):
             prefer_int8=len({variant.target for variant in self._variants}) < len(self._variants)
         )
         super().__init__(address, replace(options, name=self._edition.name, compile=compiling), home, for_many=for_many)
-        self._repository = self._resources.enter_context(Repository(place, login))
+        self._repository = self.work.resources.enter_context(Repository(place, login))
 
     @property
     def compiles(self) -> bool:
@@ -105,9 +104,9 @@ class PublishedShipment(Shipment):
         total_bytes, done_bytes, files = sum(file.size_bytes for file in manifest.files), 0, {}
         for file in manifest.files:
             fetching = partial(self._download, file, on_progress, done_bytes, total_bytes)
-            files[file] = self._once(("blob", file.digest), fetching)
+            files[file] = self.work.once(("blob", file.digest), fetching)
             done_bytes += file.size_bytes
-        files = self._once(("laid out", manifest.files), partial(self._lay_out, files))
+        files = self.work.once(("laid out", manifest.files), partial(self._lay_out, files))
         main = next(file for file in files if file.path == manifest.model)
         model = ModelFiles(read_header(files[main]), main, {file: files[file] for file in manifest.model_files})
         percent = self._edition.percent
@@ -121,12 +120,12 @@ class PublishedShipment(Shipment):
         def tell(size_bytes: int) -> None:
             on_progress(Progress("downloading", done_bytes + size_bytes, total_bytes))
 
-        download(self._repository, file, path := self._scratch / file.digest, tell)
+        download(self._repository, file, path := self.work.folder / file.digest, tell)
         return path
 
     def _lay_out(self, blobs: dict[File, Path]) -> dict[File, Path]:
         """A model finds its weights by their paths."""
-        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        folder = self.work.new_folder()
         for file, blob in blobs.items():
             (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
             (folder / file.path).hardlink_to(blob)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from edgehaul.compiling.targets import TARGETS, Target
 from edgehaul.deploying.deployment import Deployment, deployment_of
@@ -15,14 +14,12 @@ from edgehaul.paths import StrPath
 from edgehaul.progress import OnProgress, Progress
 from edgehaul.reaching.client import AgentClient
 from edgehaul.releasing import ascend
-from edgehaul.releasing.model_files import ModelFiles
 from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.parcel import Parcel
 from edgehaul.releasing.preference import UNSUITED, first_that_works
 from edgehaul.releasing.shipment import Shipment
 from edgehaul.releasing.site import Offer, Site, this_user
 from edgehaul.sending import earlier
-from edgehaul.sending.cargo import Cargo
 from edgehaul.sending.pairing import Model
 from edgehaul.state.home import Home
 from edgehaul_core.errors import (
@@ -39,7 +36,7 @@ from edgehaul_core.files import format_size
 from edgehaul_core.manifest import File, Manifest
 from edgehaul_core.preflight import require_check_kept, require_runnable
 from edgehaul_core.registry.address import is_address
-from edgehaul_core.reports import LOADING, SERVING, Activation, Description, History, Release
+from edgehaul_core.reports import LOADING, SERVING, Activation, History, Release
 
 _CHECKING = Progress("loading and checking on the device")
 Gate = Callable[[Manifest], None]
@@ -109,20 +106,25 @@ def is_current(site: Site, shipment: Shipment) -> bool:
 
 def current_release(site: Site, shipment: Shipment) -> Release | None:
     history = find_history(site.client, shipment.name)
-    if history is None or shipment.awaits_tuning:
+    if history is None or not is_same(site, shipment, history.active):
         return None
-    active, backends = history.active, [TARGETS[name].backend for name in site.targets_for(shipment)]
-    same = (
-        active.manifest.backend in backends
-        and active.settings == site.settings
-        and active.manifest.identity == _identity(site, shipment, active.manifest.backend)
-        and shipment.admits_files(active.manifest)
-        and any(
-            model.name == shipment.name and model.state in (SERVING, LOADING) and not model.damaged
-            for model in site.client.health().models
-        )
+    serves = any(
+        model.name == shipment.name and model.state in (SERVING, LOADING) and not model.damaged
+        for model in site.client.health().models
     )
-    return active if same else None
+    return history.active if serves else None
+
+
+def is_same(site: Site, shipment: Shipment, release: Release) -> bool:
+    """Whether a push would find nothing to change in `release`."""
+    manifest = release.manifest
+    return (
+        not shipment.awaits_tuning
+        and manifest.backend in [TARGETS[name].backend for name in site.targets_for(shipment)]
+        and release.settings == site.settings
+        and manifest.identity == _identity(site, shipment, manifest.backend)
+        and shipment.admits_files(manifest)
+    )
 
 
 def find_history(client: AgentClient, name: str) -> History | None:
@@ -130,15 +132,6 @@ def find_history(client: AgentClient, name: str) -> History | None:
         return client.history(name)
     except NotFoundError:
         return None
-
-
-def inspect_on(site: Site, path: Path, chosen: str | None) -> Description:
-    model = ModelFiles.gather(path, "model")
-    backend = site.backend_for(model.header, chosen)
-    require_runnable(model.header, site.client.probe(backend, site.settings))
-    manifest = Manifest("(inspect)", model.main.digest, model.main, backend, model.main.path, tuple(model.files))
-    with site.client.staged(Cargo(model.files)):
-        return site.client.inspect(manifest, site.settings)
 
 
 def _push(site: Site, shipment: Shipment, target: Target, on_progress: OnProgress, before_switch: Gate) -> Deployment:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from edgehaul.paths import StrPath
 from edgehaul.progress import OnProgress, Progress
+from edgehaul.releasing.model_files import ModelFiles
 from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.preference import first_that_works
 from edgehaul.releasing.shipment import Shipment
@@ -17,9 +18,10 @@ from edgehaul.releasing.site import Site
 from edgehaul.sending.cargo import Cargo
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.errors import NotFoundError, UsageError
-from edgehaul_core.manifest import File, require_model_name
+from edgehaul_core.manifest import File, Manifest, require_model_name
 from edgehaul_core.measuring import Subject
 from edgehaul_core.preflight import require_runnable
+from edgehaul_core.reports import Description
 from edgehaul_core.tensor_bytes import write_npz
 from edgehaul_core.tensors import Tensors, TensorSpec
 
@@ -57,6 +59,16 @@ class Specimen:
                     self.site.client.lab.fetch(file, copy)
                 return copy
         return None
+
+
+def inspect_on(site: Site, path: Path, chosen: str | None) -> Description:
+    """The file as it is, as the runtime of the `chosen` back end reports it."""
+    model = ModelFiles.gather(path, "model")
+    backend = site.backend_for(model.header, chosen)
+    require_runnable(model.header, site.client.probe(backend, site.settings))
+    manifest = Manifest("(inspect)", model.main.digest, model.main, backend, model.main.path, tuple(model.files))
+    with site.client.staged(Cargo(model.files)):
+        return site.client.inspect(manifest, site.settings)
 
 
 def is_file(model: StrPath) -> bool:

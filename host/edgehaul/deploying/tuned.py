@@ -18,7 +18,7 @@ def tuned_parcel(site: Site, offer: Offer, shipment: Shipment, on_progress: OnPr
     """The first device of its kind tunes, while the others of that kind wait. Each checks the result itself."""
     on_progress(Progress("tuning, or waiting for a device of its kind that is"))
     kind = site.hardware_kind(offer.capabilities)
-    return shipment.shared((kind, offer.target.name), partial(_tune, site, offer, shipment, on_progress))
+    return shipment.work.shared((kind, offer.target.name), partial(_tune, site, offer, shipment, on_progress))
 
 
 def tuning_mismatch(site: Site, shipment: Shipment, backend: str) -> str:

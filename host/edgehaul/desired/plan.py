@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgehaul.deploying.push import is_current
+from edgehaul.deploying.push import is_current, is_same
 from edgehaul.releasing.shipment import Shipment
 from edgehaul.releasing.site import Site
 from edgehaul_core.reports import LOADING, SERVING, ModelStatus
@@ -66,6 +66,4 @@ def _action(site: Site, shipment: Shipment, old: ModelStatus | None) -> str:
         return ADD
     if old.state in (SERVING, LOADING):
         return UNCHANGED if is_current(site, shipment) else UPDATE
-    active = site.client.history(shipment.name).active
-    identities = [shipment.identity(old.backend, soc) for soc in (None, active.description.soc)]
-    return LOAD if active.manifest.identity in identities and active.settings == site.settings else UPDATE
+    return LOAD if is_same(site, shipment, site.client.history(shipment.name).active) else UPDATE
