@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from edgehaul import CompileOptions
 from edgehaul.cli.commands.compare import app
 from edgehaul.profiling.divergence import search
-from edgehaul_core.errors import CheckFailedError
+from edgehaul_core.errors import CheckFailedError, UsageError
 from support import models
 
 WAVE = "g (float[1, 4] x) => (float[1, 4] y) { a = Relu(x)  same = Identity(a)  b = Sin(same)  c = Neg(b)  y = Exp(c) }"
@@ -49,6 +49,8 @@ def test_a_release_is_compared_in_pieces_with_the_source_in_the_working_folder(b
     board.push(source, compile=CompileOptions(layout="nhwc"))
     alone = board.compare_layers("net", inputs={"x": np.ones((1, 16, 16, 3), np.float32)})
     assert not alone.diverged and "--source" in alone.warnings[0]
+    with pytest.raises(UsageError, match="as it was pushed"):
+        board.compare_layers("net", compile=CompileOptions(quantize="fp16"))
 
     monkeypatch.chdir(source.parent)
     monkeypatch.setattr(search, "PIECE_BYTES", 16**3 * 4)

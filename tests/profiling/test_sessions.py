@@ -60,7 +60,7 @@ def test_interleaved_rounds_give_a_ratio_through_changing_load_and_stalls():
     ]
     ratio = paired_ratio(batches)
     assert 0.88 < ratio.low <= ratio.value <= ratio.high < 0.92
-    assert paired_ratio(batches, 1, 0).clearly_slower and not paired_ratio(batches[:2]).clearly_faster
+    assert ratio.clearly_faster and not paired_ratio(batches[:2]).clearly_faster
     with pytest.raises(UsageError):
         paired_ratio(batches[:1])
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from statistics import median
 
 from edgehaul.compiling import CompileOptions
-from edgehaul.deploying.specimen import Specimen, is_file, specimen_of
+from edgehaul.deploying.specimen import Specimen, specimen_of
 from edgehaul.paths import StrPath
+from edgehaul.profiling.deployed import require_as_pushed
 from edgehaul.profiling.layers import LayerReport, trace_layers, vendor_profile
 from edgehaul.profiling.options import ProfileOptions
 from edgehaul.profiling.recording import Recording
@@ -58,12 +59,8 @@ def profile(site: Site, model: StrPath, options: ProfileOptions, on_progress: On
 
 
 def _push_options(model: StrPath, options: ProfileOptions) -> PushOptions:
-    if not is_file(model) and (options.backend or options.params or not options.compile):
-        raise errors.UsageError(
-            f"--backend, --params and --no-compile are for a file, and there is none named {str(model)!r}",
-            hint="A deployed model is profiled as it was pushed.",
-        )
     push = PushOptions(backend=options.backend, params=options.params, as_is=not options.compile, images=options.images)
+    require_as_pushed(model, push)
     if len(options.input_shapes) == 1 and not options.batches and options.compile and Path(model).suffix == ".onnx":
         # As in a push, the compiler fixes the shape, which some back ends need.
         return replace(push, compile=CompileOptions(input_shapes=options.input_shapes[0]).validated())

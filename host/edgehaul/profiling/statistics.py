@@ -54,12 +54,12 @@ def ratio_of(baseline_ns: Values, candidate_ns: Values) -> Ratio:
     return _around(centre, math.hypot(_margin(baseline), _margin(candidate)))
 
 
-def paired_ratio(batches: Iterable[Batch], baseline: int = 0, candidate: int = 1) -> Ratio:
-    """Of two subjects that took turns: the median over the rounds, so that a few disturbed ones do not count."""
+def paired_ratio(batches: Iterable[Batch]) -> Ratio:
+    """Of subject 1 to subject 0: the median over their rounds, so that a few disturbed ones do not count."""
     rounds: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for batch in batches:
         rounds[batch.round][batch.subject] += batch.latency_ns
-    pairs = [(one[baseline], one[candidate]) for _, one in sorted(rounds.items()) if one[baseline] and one[candidate]]
+    pairs = [(one[0], one[1]) for _, one in sorted(rounds.items()) if one[0] and one[1]]
     if not pairs:
         raise UsageError("a ratio needs a round in which both the baseline and the candidate ran")
     logs = np.array([np.median(_logs(new)) - np.median(_logs(old)) for old, new in pairs])

@@ -41,7 +41,7 @@ def compare(
     mean: opt.Mean = None,
     std: opt.Std = None,
     bgr: opt.Bgr = False,
-    no_compile: Annotated[bool, typer.Option("--no-compile", help="Send FILE as it is.")] = False,
+    no_compile: Annotated[bool, typer.Option("--no-compile", help="Send the file as it is.")] = False,
     *,
     compiling: CompileOptions,
     as_json: opt.Json = False,
@@ -50,10 +50,6 @@ def compare(
 
     To compare two profiles, use `deploy sessions compare`.
     """
-    from edgehaul.deploying.specimen import is_file
-
-    if not is_file(model) and (backend or no_compile or compiling != CompileOptions().validated()):
-        raise UsageError("a deployed model runs as it was pushed", hint="Give --backend and compile flags with a FILE.")
     if no_compile and compiling.rewrites:
         raise UsageError("--no-compile contradicts the options that change the model", hint="Leave one out.")
     images = opt.image_options(mean, std, bgr)

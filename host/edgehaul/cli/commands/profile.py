@@ -100,7 +100,7 @@ def profile(
 
     def act(target: Device, tell: OnProgress) -> Session:
         def own(path: Path | None) -> Path | None:
-            return path.with_stem(f"{path.stem}-{target.name}") if path and len(selection.names) > 1 else path
+            return path.with_stem(f"{path.stem}.{target.name}") if path and len(selection.names) > 1 else path
 
         session = target.profile(model, replace(options, vendor_profile=own(vendor_profile)), on_progress=tell)
         _export(session, own(trace), own(html))

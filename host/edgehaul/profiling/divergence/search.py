@@ -12,6 +12,7 @@ from onnx import helper
 from edgehaul.compiling.lineage import lineage_between
 from edgehaul.deploying.specimen import Specimen, specimen_of
 from edgehaul.paths import StrPath
+from edgehaul.profiling.deployed import require_as_pushed
 from edgehaul.profiling.divergence.basis import Basis, basis_of
 from edgehaul.profiling.divergence.exposing import Exposable
 from edgehaul.progress import OnProgress, Progress
@@ -70,6 +71,7 @@ class _Value:
 
 def compare_layers(site: Site, model: StrPath, options: PushOptions, on_progress: OnProgress) -> Divergence:
     """Raises UnsupportedModelError where the device runs the model in another format than ONNX."""
+    require_as_pushed(model, options)
     with ExitStack() as resources:
         specimen = resources.enter_context(specimen_of(site, model, options, on_progress))
         basis = basis_of(specimen, options, resources)
