@@ -16,7 +16,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import edgehaul
+from edgehaul.device import reach_of
 from edgehaul.progress import silent
+from edgehaul.releasing.site import Site
 from edgehaul.rollouts.gates import measure
 from edgehaul_core.measuring import Subject
 
@@ -40,7 +42,7 @@ def main() -> int:
             undo.callback(undo.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
         ratios, loads = [], []
         for _ in range(arguments.trials):
-            latency = measure(device._site(), subject, subject, arguments.max_slowdown, silent)
+            latency = measure(Site.of(reach_of(device)), subject, subject, arguments.max_slowdown, silent)
             ratios.append(latency.ratio)
             loads.append(os.getloadavg()[0])
             print(f"{latency}, {latency.rounds} rounds, load {loads[-1]:.1f}", flush=True)

@@ -12,10 +12,12 @@ from collections import Counter
 from pathlib import Path
 
 import edgehaul
-from edgehaul.deploying.specimen import specimen_of
+from edgehaul.device import reach_of
 from edgehaul.profiling.layers import trace_layers
 from edgehaul.progress import silent
 from edgehaul.releasing.options import PushOptions
+from edgehaul.releasing.site import Site
+from edgehaul.releasing.specimen import specimen_of
 from edgehaul_core.headers.onnx.graph import read_wiring
 
 PRODUCT = re.compile("Conv|MatMul|Gemm|Attention")
@@ -28,7 +30,7 @@ def main() -> None:
     arguments = parser.parse_args()
     options = PushOptions(compile=edgehaul.CompileOptions(quantize=arguments.quantize).validated())
     with edgehaul.connect("local") as device:
-        site = device._site()
+        site = Site.of(reach_of(device))
         for model in arguments.models:
             with specimen_of(site, model, options, silent) as specimen, site.bench("tracing", silent) as bench:
                 report = trace_layers(bench, specimen, specimen.subject)

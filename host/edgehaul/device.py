@@ -133,7 +133,7 @@ class Device:
     def inspect(self, model: StrPath, *, backend: str | None = None, params: StrPath | None = None) -> Description:
         """Set the device, load `model`, describe it and reset, in a worker of its own. Nothing is kept."""
         from edgehaul.compiling.formats.source import opened
-        from edgehaul.deploying.specimen import inspect_on
+        from edgehaul.releasing.specimen import inspect_on
 
         with opened(Path(model), optional_path(params)) as source:
             return inspect_on(self._site(), source.path, backend)

@@ -8,11 +8,11 @@ import pytest
 
 import edgehaul
 from edgehaul.compiling.lineage import Lineage, read_lineage, write_lineage
-from edgehaul.deploying.specimen import specimen_of
 from edgehaul.profiling.layers import trace_layers, vendor_profile
 from edgehaul.profiling.layers.report import layer_report
 from edgehaul.progress import silent
 from edgehaul.releasing.options import PushOptions
+from edgehaul.releasing.specimen import specimen_of
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.worker.channel import Load
 from edgehaul_agent.worker.life_cycle import loaded

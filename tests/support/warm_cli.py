@@ -12,7 +12,7 @@ from pathlib import Path
 _IMPORTED_AS_COMMANDS_RUN = (
     "edgehaul.cli.views.answers",
     "edgehaul.cli.views.plans",
-    "edgehaul.deploying.specimen",
+    "edgehaul.releasing.specimen",
     "edgehaul.answers",
     "edgehaul.desired.applying",
     "edgehaul.doctor.walk",

@@ -10,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from edgehaul.cli.commands import push, tune
+from edgehaul.compiling.report import TUNING_KEY
 from edgehaul.compiling.targets import TARGETS
 from edgehaul.progress import silent
 from edgehaul.releasing import stamp
@@ -45,7 +46,7 @@ OrtSession.__init__, OrtSession.run = loading, running
 
 def stamped(path, text):
     model = onnx.load(path)
-    model.metadata_props.add(key=stamp.KEY, value=text)
+    model.metadata_props.add(key=TUNING_KEY, value=text)
     onnx.save(model, path)
     return path
 

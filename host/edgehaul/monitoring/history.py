@@ -25,8 +25,6 @@ from edgehaul.state.database import BusyDatabase, Schema
 from edgehaul.state.home import Home
 from edgehaul_core import readings
 
-__all__ = ["Event", "History", "Series"]
-
 RATE_HZ, P50_MS, P99_MS, FAILURES = "rate_hz", "p50_ms", "p99_ms", "failures"
 MODEL = "model"
 """The source of a model's series is `model/NAME`."""

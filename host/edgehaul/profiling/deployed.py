@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from edgehaul.compiling import CompileOptions
-from edgehaul.deploying.specimen import is_file
 from edgehaul.paths import StrPath
 from edgehaul.releasing.options import PushOptions
+from edgehaul.releasing.specimen import is_file
 from edgehaul_core.errors import UsageError
 
 

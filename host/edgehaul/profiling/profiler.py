@@ -10,7 +10,6 @@ from pathlib import Path
 from statistics import median
 
 from edgehaul.compiling import CompileOptions
-from edgehaul.deploying.specimen import Specimen, specimen_of
 from edgehaul.paths import StrPath
 from edgehaul.profiling.deployed import require_as_pushed
 from edgehaul.profiling.layers import LayerReport, trace_layers, vendor_profile
@@ -23,6 +22,7 @@ from edgehaul.progress import OnProgress, Progress
 from edgehaul.reaching.lab import Bench
 from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.site import Site
+from edgehaul.releasing.specimen import Specimen, specimen_of
 from edgehaul.samples import generated_samples, stream_samples
 from edgehaul_core import errors, readings
 from edgehaul_core.measuring import Loading, Subject

@@ -10,7 +10,7 @@ from pathlib import Path
 import grpc
 
 from edgehaul_core.ascend.atc_options import AtcOptions
-from edgehaul_core.errors import DamagedFileError, VersionMismatchError
+from edgehaul_core.errors import DamagedFileError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.manifest import MAX_TIMEOUT_S, File
 from edgehaul_core.wire import agent_pb2
@@ -35,12 +35,8 @@ class BuilderClient:
         self._translated = translated
 
     def toolkit(self) -> ToolkitInfo:
-        """An agent that is older than this service counts as having no toolkit."""
-        try:
-            with self._translated():
-                answer = self._calls["GetToolkit"](pb.ToolkitRequest(), timeout=_QUERY_TIMEOUT_S)
-        except VersionMismatchError:
-            return ToolkitInfo()
+        with self._translated():
+            answer = self._calls["GetToolkit"](pb.ToolkitRequest(), timeout=_QUERY_TIMEOUT_S)
         return from_message(ToolkitInfo, answer)
 
     def build(self, files: Iterable[File], options: AtcOptions, output: Path) -> None:

@@ -1,1 +1,1 @@
-"""From the file that a user names to a release for one device. Pushing, tuning and publishing start here."""
+"""From the file that a user names to a release for one device. Pushing, measuring and publishing start here."""

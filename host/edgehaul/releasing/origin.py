@@ -18,10 +18,7 @@ from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.stamp import RUN_OPTIONS, Stamp, read_check, read_stamp
 from edgehaul.releasing.workspace import Workspace
 from edgehaul.samples import fingerprint
-from edgehaul_core.errors import (
-    NotFoundError,
-    UsageError,
-)
+from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.files import replacing
 from edgehaul_core.manifest import File, RunOptions, require_model_name
 from edgehaul_core.records import to_data

@@ -19,7 +19,7 @@ from edgehaul_core.records import from_data, to_data
 from edgehaul_core.tensor_bytes import read_npz, write_npz
 from edgehaul_core.tensors import Array, Tensors
 
-KEY, SCHEMA = TUNING_KEY, 1
+SCHEMA = 1
 _METADATA, _ENTRY_KEY, _ENTRY_VALUE = 14, 1, 2
 RUN_OPTIONS = ("threads", "fp16", "fast_math")
 _TELLING_FEATURES = ("avx2", "avx512_vnni", "avx_vnni", "asimddp", "i8mm")
@@ -98,7 +98,7 @@ class Stamp:
             return from_data(cls, data)
         except (ValueError, RecursionError, UsageError) as error:
             raise CorruptModelError(
-                f"the {KEY} metadata of {origin} is malformed: {error}", hint="Tune its source again."
+                f"the {TUNING_KEY} metadata of {origin} is malformed: {error}", hint="Tune its source again."
             ) from error
 
 
@@ -106,7 +106,7 @@ def read_stamp(model: Path) -> Stamp | None:
     """Of an ONNX file; None if it was not tuned."""
     with open_source(model) as source:
         for _, message in Message(source, [(0, source.size_bytes)]).each(_METADATA):
-            if (entry := message.pick(_ENTRY_KEY, _ENTRY_VALUE)).text(_ENTRY_KEY) == KEY:
+            if (entry := message.pick(_ENTRY_KEY, _ENTRY_VALUE)).text(_ENTRY_KEY) == TUNING_KEY:
                 return Stamp.from_json(entry.text(_ENTRY_VALUE), model.name)
     return None
 

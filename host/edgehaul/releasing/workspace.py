@@ -10,12 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from edgehaul.state.scratch import scratch_folder
-from edgehaul_core.errors import (
-    BusyError,
-    CancelledError,
-    EdgehaulError,
-    UnreachableError,
-)
+from edgehaul_core.errors import BusyError, CancelledError, EdgehaulError, UnreachableError
 
 T = TypeVar("T")
 

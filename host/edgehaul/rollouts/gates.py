@@ -15,7 +15,7 @@ from edgehaul.progress import OnProgress, Progress
 from edgehaul.releasing.preference import UNSUITED
 from edgehaul.releasing.site import Site
 from edgehaul.rollouts.conductor import Note
-from edgehaul.rollouts.records import Latency, Soak
+from edgehaul.rollouts.records import LatencyComparison, Soak
 from edgehaul_core.errors import GateFailedError, InvalidInputError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.measuring import MAX_SAMPLES, Batch, Subject, TimingPlan
@@ -55,7 +55,7 @@ def require_fast_enough(site: Site, manifest: Manifest, percent: float, note: No
         )
 
 
-def measure(site: Site, earlier: Subject, new: Subject, percent: float, on_progress: OnProgress) -> Latency:
+def measure(site: Site, earlier: Subject, new: Subject, percent: float, on_progress: OnProgress) -> LatencyComparison:
     """Time both in turns, on the first sample that both accept; failing that, each on its own."""
     pairs = [((_fed(earlier, donor), _fed(new, donor)), True) for donor in (new, earlier) if _has_sample(donor)]
     if _has_sample(earlier) and _has_sample(new):
@@ -75,14 +75,14 @@ def measure(site: Site, earlier: Subject, new: Subject, percent: float, on_progr
     raise GateFailedError(f"latency cannot be compared: {reason}", hint="Pass --inputs, or leave --max-slowdown out.")
 
 
-def until_clear(batches: Iterable[Batch], bound: float, same_inputs: bool) -> Latency:
+def until_clear(batches: Iterable[Batch], bound: float, same_inputs: bool) -> LatencyComparison:
     """Take batches until the interval lies on one side of `bound`, or there are no more."""
     for taken in _looks(batches):
         ratio = paired_ratio(taken)
         if not ratio.low <= bound < ratio.high:
             break
     previous_ms, new_ms = (median(median(b.latency_ns) for b in taken if b.subject == one) / 1e6 for one in (0, 1))
-    return Latency(previous_ms, new_ms, ratio.value, ratio.low, ratio.high, len(taken) // 2, same_inputs)
+    return LatencyComparison(previous_ms, new_ms, ratio.value, ratio.low, ratio.high, len(taken) // 2, same_inputs)
 
 
 def soak(

@@ -14,7 +14,7 @@ PREFLIGHT, CANARY = "preflight", "canary"
 
 
 @dataclass(frozen=True)
-class Latency:
+class LatencyComparison:
     """`ratio` is the new release's time over the earlier one's; `low` and `high` bound it with 95% confidence."""
 
     previous_ms: float
@@ -64,7 +64,7 @@ class Step:
     previous_faults: tuple[str, ...] = ()
     version: int | None = None
     check: str | None = None
-    latency: Latency | None = None
+    latency: LatencyComparison | None = None
     soak: Soak | None = None
     notes: tuple[str, ...] = ()
     error: str | None = None

@@ -14,6 +14,7 @@ from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.graph.walking import remove_where
 from edgehaul.compiling.job import Job
+from edgehaul.compiling.report import TUNING_KEY
 from edgehaul.compiling.stages.pipeline import rewrite
 from edgehaul.compiling.targets import TARGETS
 from edgehaul.progress import OnProgress, Progress
@@ -193,8 +194,8 @@ def _write(
         fast_math=run.fast_math,
     )
     draft = _draft(winner.variant.files[-1])
-    remove_where(draft.model.metadata_props, lambda entry: entry.key == stamp.KEY)
-    draft.model.metadata_props.add(key=stamp.KEY, value=mark.to_json())
+    remove_where(draft.model.metadata_props, lambda entry: entry.key == TUNING_KEY)
+    draft.model.metadata_props.add(key=TUNING_KEY, value=mark.to_json())
     return mark, draft.write(path)
 
 

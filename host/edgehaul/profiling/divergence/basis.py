@@ -13,8 +13,8 @@ from edgehaul.checking.host_runtime import read_onnx_header
 from edgehaul.checking.interface import Interface
 from edgehaul.checking.precision import choose_tolerance, is_quantized, random_operators, snr_budget_db
 from edgehaul.compiling.formats.source import opened
-from edgehaul.deploying.specimen import Specimen
 from edgehaul.releasing.options import PushOptions
+from edgehaul.releasing.specimen import Specimen
 from edgehaul.samples import generated_samples, within_limit
 from edgehaul_core.comparison import Tolerance
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError, UsageError

@@ -10,7 +10,6 @@ from pathlib import Path
 from onnx import helper
 
 from edgehaul.compiling.lineage import lineage_between
-from edgehaul.deploying.specimen import Specimen, specimen_of
 from edgehaul.paths import StrPath
 from edgehaul.profiling.deployed import require_as_pushed
 from edgehaul.profiling.divergence.basis import Basis, basis_of
@@ -20,6 +19,7 @@ from edgehaul.reaching.lab import Bench
 from edgehaul.releasing.model_files import ModelFiles
 from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.site import Site
+from edgehaul.releasing.specimen import Specimen, specimen_of
 from edgehaul.sending.cargo import Cargo
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.comparison import OutputComparison

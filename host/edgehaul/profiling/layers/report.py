@@ -10,7 +10,7 @@ from edgehaul.reaching.lab import Bench
 from edgehaul_core.measuring import LayerTrace, Subject
 
 if TYPE_CHECKING:
-    from edgehaul.deploying.specimen import Specimen
+    from edgehaul.releasing.specimen import Specimen
 
 
 @dataclass(frozen=True)
