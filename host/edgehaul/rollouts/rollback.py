@@ -13,7 +13,7 @@ from edgehaul_core.manifest import Manifest
 from edgehaul_core.reports import History
 
 if TYPE_CHECKING:
-    from edgehaul.deploying.push import Deployment
+    from edgehaul.deploying.deployment import Deployment
 
 
 def roll_back(names: Sequence[str], connect: Callable[[str], Device], model: str) -> list[Outcome[Deployment]]:
