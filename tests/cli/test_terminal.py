@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -35,12 +37,13 @@ def test_a_warning_that_devices_share_is_printed_once(capsys):
 
 
 @pytest.mark.parametrize("answered", [False, True])
-def test_an_interrupted_command_leaves_one_document(monkeypatch, capsys, answered):
+def test_a_cancelled_job_leaves_one_document(request, monkeypatch, capsys, answered):
     def interrupted(**_):
         if answered:
             terminal.print_json({"ok": True})
-        raise KeyboardInterrupt
+        signal.raise_signal(signal.SIGTERM)
 
+    request.addfinalizer(partial(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM)))
     terminal.json_printed.clear()
     monkeypatch.setattr(sys, "argv", ["deploy", "--json"])
     monkeypatch.setattr(cli, "app", interrupted)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import gc
 import os
+import signal
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -44,6 +45,8 @@ def main() -> None:
     """The one handler that turns a failure into a message and an exit code."""
     # gRPC would print each failed handshake beside our own account of it.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # A job that is cancelled ends as after Ctrl-C: with its document printed and its temporary folders removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if _COMPLETING in os.environ:
             _complete()

@@ -1,6 +1,5 @@
 """`dashboard`."""
 
-import signal
 import threading
 from contextlib import suppress
 from typing import Annotated
@@ -48,7 +47,6 @@ def dashboard(
     source = prom.source_of(prometheus, token_file, lost_after_s, device, group, everything)
     interval_s = interval_s or (prom.INTERVAL_S if source else 5.0)
     source, home = source or Selection(device, group, everything, survey=True).source(), Home.from_environment()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
         server.dashboard(home, source, interval_s, access=access, port=port, webhook_url=webhook) as url,
