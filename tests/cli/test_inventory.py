@@ -4,6 +4,7 @@ import pytest
 
 from edgehaul import NotFoundError
 from edgehaul.inventory import DeviceConfig, Inventory
+from edgehaul.inventory.toml_file import read_toml
 from edgehaul.state.home import Home
 from edgehaul_core.errors import ConfigError
 
@@ -51,6 +52,8 @@ def test_a_file_that_notepad_renamed_is_not_passed_over(tmp_path):
     with pytest.raises(ConfigError, match=r"Rename it to npu\.toml\."):
         read(tmp_path, CLEAN, "npu.toml.txt")
     assert Inventory(tmp_path).names() == ["npu"]
+    with pytest.raises(ConfigError, match=r"Did you mean 'npu\.toml\.txt'"):
+        read_toml(tmp_path / "npu.toml", "fleet file", 100)
     assert read(tmp_path, CLEAN).soc == "Ascend310B4"
 
 

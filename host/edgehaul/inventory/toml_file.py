@@ -31,6 +31,9 @@ def read_toml(path: Path, kind: str, max_bytes: int) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         hint = "Give each key once, with plain spaces, text in straight quotes, and paths with forward slashes."
         raise ConfigError(f"{path} is not valid TOML: {error}", hint=hint) from error
+    except FileNotFoundError as error:
+        beside = (other.name for other in path.parent.glob("*.[tT][oO][mM][lL]*"))
+        raise ConfigError(f"{path} cannot be read: {error.strerror}", hint=suggest(path.name, beside)) from error
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}") from error
 
