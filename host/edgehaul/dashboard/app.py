@@ -23,6 +23,7 @@ from edgehaul.monitoring.monitor import Monitor
 from edgehaul.profiling.page import STYLE
 from edgehaul.state.home import Home
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UsageError
+from edgehaul_core.series.text import CONTENT_TYPE
 
 _API, _JSON = "/api", "application/json"
 _FASTEST_REFRESH_S, _SLOWEST_REFRESH_S, _SETTLED_REFRESH_S = 0.5, 2.0, 10.0
@@ -81,7 +82,7 @@ def app_of(home: Home, monitor: Monitor, history: History, access: Access) -> AS
         return HTMLResponse(html_of("error.html", data), status)
 
     def expose(_: Request) -> Response:
-        return Response(metrics.exposition(monitor.sightings()), media_type=metrics.CONTENT_TYPE)
+        return Response(metrics.exposition(monitor.sightings()), media_type=CONTENT_TYPE)
 
     routes = [
         *(Route(prefix + page.path, partial(answer, page)) for page in _PAGES for prefix in ("", _API)),

@@ -16,7 +16,8 @@ from edgehaul.addresses import Address
 from edgehaul.dashboard.access import Access
 from edgehaul.dashboard.app import app_of
 from edgehaul.monitoring.history import History
-from edgehaul.monitoring.monitor import Monitor, Sighting, Source
+from edgehaul.monitoring.monitor import Monitor, Source
+from edgehaul.monitoring.sighting import Sighting
 from edgehaul.monitoring.webhook import Webhook
 from edgehaul.state.home import Home
 from edgehaul_core.errors import ConflictError, UsageError

@@ -8,9 +8,7 @@ from edgehaul.monitoring.sighting import Sighting
 from edgehaul_core.reports import Health
 from edgehaul_core.series.device import Subject, samples_of
 from edgehaul_core.series.families import Sample
-from edgehaul_core.series.text import CONTENT_TYPE, as_text
-
-__all__ = ["CONTENT_TYPE", "exposition"]
+from edgehaul_core.series.text import as_text
 
 
 def exposition(sightings: Iterable[Sighting]) -> bytes:

@@ -13,8 +13,6 @@ from edgehaul.monitoring.sighting import Sighting, worst_first
 from edgehaul.names import suggest
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UsageError, as_expected
 
-__all__ = ["Monitor", "Sighting", "Source"]
-
 log = logging.getLogger(__name__)
 
 _MAX_INTERVAL_S = 3600.0
