@@ -13,7 +13,7 @@ from edgehaul.compiling.targets import TARGETS, X86
 from edgehaul.progress import silent
 from edgehaul.releasing.tune_options import Budget, TuneOptions
 from edgehaul.tuning import report
-from edgehaul.tuning.accuracy import check_snr_db, miss, summarize
+from edgehaul.tuning.accuracy import check_snr_db, miss, summarize, weak_check
 from edgehaul.tuning.report import Accuracy, Speed
 from edgehaul.tuning.search import Tournament
 from edgehaul.tuning.variants import Variant, Workshop
@@ -161,6 +161,12 @@ def test_labels_may_differ_only_as_top1_allows(budget, holds):
 def test_a_senseless_option_is_refused(wrong):
     with pytest.raises(UsageError):
         TuneOptions(**wrong)
+
+
+def test_a_cosine_that_leaves_the_check_toothless_earns_a_warning():
+    scaled = [SampleResult((OutputComparison("y", True, "", 0, 1.7, 0.99),), {})]
+    assert "only to 0.7 dB" in weak_check(check_snr_db(scaled, Budget(min_cosine=0.95)))[0]
+    assert not weak_check(10) and not weak_check(None)
 
 
 def test_neither_an_odd_sample_nor_an_output_without_classes_escapes_judgement():

@@ -73,6 +73,16 @@ def representative(results: Sequence[SampleResult]) -> list[SampleResult]:
     return [result for result in results if lowest_snr_db(result) >= typical_db - _OUTLIER_DB]
 
 
+def weak_check(min_snr_db: float | None) -> list[str]:
+    """A warning where the tolerance from `check_snr_db` is too loose to prove much. A cosine ignores scale."""
+    if min_snr_db is None or min_snr_db >= _CHECKABLE_DB:
+        return []
+    return [
+        f"the chosen variant is so far from its source that a push can hold it only to {min_snr_db:g} dB, "
+        f"where an answer of zeros scores 0; add --min-snr-db {_CHECKABLE_DB:g} or more"
+    ]
+
+
 def check_snr_db(results: Sequence[SampleResult], budget: Budget) -> float:
     """What a push asks of each sample: the budget, unless a sample was below it here, as an average allows."""
     floors = [] if budget.min_snr_db is None else [budget.min_snr_db]

@@ -27,7 +27,7 @@ from edgehaul.releasing.stamp import HardwareKind, Stamp
 from edgehaul.releasing.tune_options import TuneOptions
 from edgehaul.samples import fingerprint
 from edgehaul.state.scratch import scratch_folder
-from edgehaul.tuning.accuracy import check_snr_db, lowest_snr_db, representative
+from edgehaul.tuning.accuracy import check_snr_db, lowest_snr_db, representative, weak_check
 from edgehaul.tuning.report import ORIGINAL, Tuning
 from edgehaul.tuning.search import Tournament, Trial
 from edgehaul.tuning.trials import DeviceTrials
@@ -102,7 +102,7 @@ def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_prog
         candidates=tuple(trial.row for trial in tournament.tried),
         check_snr_db=mark.min_snr_db,
         elapsed_s=round(time.monotonic() - started_s, 1),
-        warnings=(*_caveats(job, split, options), *tournament.warnings),
+        warnings=(*_caveats(job, split, options), *tournament.warnings, *weak_check(mark.min_snr_db)),
     )
 
 
