@@ -10,13 +10,13 @@ from edgehaul_core.errors import BackendError, UsageError
 from support import models
 
 OLD_RUNTIME = """
-from edgehaul_core import ort_limits
+from edgehaul_core.runtimes import ort_limits
 ort_limits.max_ir_version = lambda: 7
 ort_limits.max_opsets = lambda: {"ai.onnx": 13}
 """
 WRONG_IN_INT8 = """
 from edgehaul_agent.backends import cpu
-from edgehaul_core import ort_session
+from edgehaul_core.runtimes import ort_session
 load = ort_session.OrtSession.__init__
 def spoiled(self, model, *arguments):
     load(self, model, *arguments)
