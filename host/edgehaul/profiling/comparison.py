@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,6 +14,7 @@ from edgehaul_core.errors import EdgehaulError
 SLOWER, FASTER, UNCLEAR = "slower", "faster", "no clear difference"
 _OF_THE_WHOLE, _OF_ITSELF = 0.02, 0.1
 """A layer has moved when its change is at least these shares of the model's time and of its own."""
+_UNNAMED = re.compile(r"\w+#\d+")
 
 
 @dataclass(frozen=True)
@@ -111,17 +114,34 @@ def _doubts(session: Session, point: Point) -> Iterator[str]:
         yield f"session {session.id} is {'spoiled' if point.spoiled else 'flagged'}: {kinds}"
 
 
+def _shared_nodes(baseline: Session, candidate: Session) -> set[str]:
+    """A node with no name is known by its place, which means the same only in the same graph."""
+    old, new = ({node for layer in one.layers.layers for node in layer.source_nodes} for one in (baseline, candidate))
+    same_graph = baseline.digest == candidate.digest or old == new
+    return {node for node in old & new if same_graph or not _UNNAMED.fullmatch(node)}
+
+
 def _moved(baseline: Session, candidate: Session) -> tuple[LayerChange, ...]:
-    """Layers pair by their source nodes, which outlast a change of kernel; those with none, by operator."""
-    ops: dict[tuple[tuple[str, ...], str], tuple[str, tuple[str, ...]]] = {}
+    """Layers pair by the source nodes that both sessions have, which outlast quantization and a change of kernel.
+
+    Those with no such node are summed by operator.
+    """
+    shared = _shared_nodes(baseline, candidate)
+    ops: dict[object, str] = {}
+    nodes: dict[object, list[str]] = defaultdict(list)
     times: tuple[dict[object, float], ...] = ({}, {})
     for session, time_ms in zip((baseline, candidate), times, strict=True):
         # The slowest layer of a group comes last, and so names it.
         for layer in sorted(session.layers.layers, key=lambda layer: layer.time_ms):
-            key = (tuple(sorted(layer.source_nodes)), "" if layer.source_nodes else layer.op)
-            ops[key] = (layer.op, layer.source_nodes)
+            known = [node for node in layer.source_nodes if node in shared]
+            key = frozenset(known) or layer.op
+            ops[key] = layer.op
+            nodes[key] += known or layer.source_nodes
             time_ms[key] = time_ms.get(key, 0) + layer.time_ms
     least_ms = _OF_THE_WHOLE * max(sum(time_ms.values()) for time_ms in times)
-    changes = (LayerChange(op, nodes, times[0].get(key), times[1].get(key)) for key, (op, nodes) in ops.items())
+    changes = (
+        LayerChange(op, tuple(dict.fromkeys(nodes[key])), times[0].get(key), times[1].get(key))
+        for key, op in ops.items()
+    )
     moved = [one for one in changes if abs(one.change_ms) > max(least_ms, _OF_ITSELF * (one.baseline_ms or 0))]
     return tuple(sorted(moved, key=lambda one: -abs(one.change_ms)))
