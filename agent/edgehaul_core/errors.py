@@ -21,7 +21,8 @@ class EdgehaulError(Exception):
     @staticmethod
     def from_data(data: dict[str, str]) -> EdgehaulError:
         """The inverse of `to_data`. A kind that this release does not know becomes the base class."""
-        kinds = {kind.__name__: kind for kind in EdgehaulError.__subclasses__() if kind.__module__ == __name__}
+        family = (*EdgehaulError.__subclasses__(), *BackendError.__subclasses__())
+        kinds = {kind.__name__: kind for kind in family if kind.__module__ == __name__}
         return kinds.get(data["kind"], EdgehaulError)(data["message"], hint=data["hint"])
 
 
@@ -75,6 +76,14 @@ class OutOfMemoryError(EdgehaulError):
 
 class BackendError(EdgehaulError):
     """A back end or its runtime is missing or failed."""
+
+
+class DriverError(BackendError):
+    """An accelerator's driver is missing or failed, or does not find the accelerator."""
+
+
+class DriverAccessError(BackendError):
+    """The agent's user may not open the accelerator."""
 
 
 class WorkerCrashedError(EdgehaulError):

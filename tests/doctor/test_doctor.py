@@ -7,7 +7,7 @@ import edgehaul
 from edgehaul.doctor.accelerator import examine
 from edgehaul.inventory import Inventory
 from edgehaul.state.home import Home
-from edgehaul_core.errors import BackendError
+from edgehaul_core.errors import BackendError, DriverAccessError, DriverError, EdgehaulError
 from edgehaul_core.reports import DeviceSettings
 from support.board import deploy, deploy_json, wait_until
 from support.machine import free_port
@@ -60,18 +60,11 @@ def test_faults_on_the_device_are_named_in_order(board):
 
 
 @pytest.mark.parametrize(
-    ("message", "step"),
-    [
-        ("the device has no NVIDIA driver (libcuda.so.1: no such file)", "driver"),
-        ("there is no OpenCL device 3", "driver"),
-        ("the agent's user has no permission on /dev/kfd", "permissions"),
-        ("OpenCL finds no device, and the agent may not open /dev/mali0", "permissions"),
-        ("libOpenCL cannot be loaded", "libraries"),
-    ],
+    ("kind", "step"), [(DriverError, "driver"), (DriverAccessError, "permissions"), (BackendError, "libraries")]
 )
-def test_a_probes_refusal_goes_to_its_step(message, step):
+def test_a_probes_refusal_goes_to_its_step(kind, step):
     def probe(backend, settings):
-        raise BackendError(message, hint="The cure.")
+        raise EdgehaulError.from_data(kind("it failed", hint="The cure.").to_data())
 
     (finding,) = examine(SimpleNamespace(probe=probe), "cuda", DeviceSettings())
     assert (finding.step, finding.verdict, finding.cure) == (step, "broken", "The cure.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from edgehaul.doctor import trial_models
@@ -10,18 +9,14 @@ from edgehaul.doctor.findings import Finding, Verdict
 from edgehaul.reaching.client import AgentClient
 from edgehaul.sending.cargo import Cargo
 from edgehaul.state.scratch import scratch_folder
-from edgehaul_core.errors import CheckFailedError, EdgehaulError, UnreachableError
+from edgehaul_core.errors import CheckFailedError, DriverAccessError, DriverError, EdgehaulError, UnreachableError
 from edgehaul_core.manifest import CheckPlan, File, Manifest, Sample
 from edgehaul_core.reports import PASSED, SERVING, Capabilities, Description, DeviceSettings
 from edgehaul_core.tensor_bytes import write_npz
 
 _TRIAL = "inference"
-# One probe covers three steps, and its words say which of them failed. The first match wins.
-_PROBED_STEPS = (
-    ("permissions", r"permission|may not|not permitted|denied"),
-    ("driver", r"driver|\bindex\b|_index|no (\w+ )?device|/dev/"),
-    ("libraries", r""),
-)
+_PROBED_STEPS: dict[type[EdgehaulError], str] = {DriverAccessError: "permissions", DriverError: "driver"}
+"""One probe covers three steps. Any other failure of it is one of the libraries."""
 
 
 def examine(client: AgentClient, backend: str, settings: DeviceSettings) -> Iterator[Finding]:
@@ -31,8 +26,7 @@ def examine(client: AgentClient, backend: str, settings: DeviceSettings) -> Iter
     except UnreachableError:
         raise
     except EdgehaulError as error:
-        step = next(step for step, words in _PROBED_STEPS if re.search(words, error.message, re.IGNORECASE))
-        yield Finding.of(step, error)
+        yield Finding.of(_PROBED_STEPS.get(type(error), "libraries"), error)
         return
     yield Finding("libraries", Verdict.OK, capabilities.runtime)
     yield from _hardware(capabilities)

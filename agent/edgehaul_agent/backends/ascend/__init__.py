@@ -12,7 +12,7 @@ from edgehaul_agent.backends.ascend.library import Acl, open_runtime
 from edgehaul_agent.backends.ascend.model import AscendModel
 from edgehaul_agent.backends.ascend.signatures import RUN_MODE_DEVICE
 from edgehaul_agent.backends.protocol import ModelFiles
-from edgehaul_core.errors import BackendError, EdgehaulError
+from edgehaul_core.errors import BackendError, DriverError, EdgehaulError
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.reports import Capabilities, DeviceSettings
 
@@ -27,7 +27,7 @@ def probe(settings: DeviceSettings) -> Capabilities:
     if count == 0:
         raise diagnosis.explain(BackendError("AscendCL counts no device", hint=DRIVER_HINT))
     if not 0 <= settings.device_index < count:
-        raise BackendError(
+        raise DriverError(
             f"there is no Ascend device {settings.device_index}: AscendCL counts {count}",
             hint=f"Set device_index to a number from 0 to {count - 1}. It is not npu-smi's card number.",
         )

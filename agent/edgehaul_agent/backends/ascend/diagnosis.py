@@ -9,7 +9,7 @@ from typing import Optional
 
 from edgehaul_agent.backends.ascend.codes import DRIVER_HINT, PERMISSION_HINT
 from edgehaul_core.ascend.toolkit import Toolkit, toolkit_roots
-from edgehaul_core.errors import BackendError, EdgehaulError
+from edgehaul_core.errors import BackendError, DriverAccessError, DriverError, EdgehaulError
 
 DEVICE_FOLDER = Path("/dev")
 
@@ -33,7 +33,7 @@ def unloadable(toolkit: Toolkit, error: OSError) -> BackendError:
     if missing is None:
         return BackendError(message, hint="Install the CANN package that was built for this processor and system.")
     if missing[1].startswith(_DRIVER_LIBRARIES):
-        return BackendError(f"the Ascend driver is missing: AscendCL needs its {missing[1]}", hint=DRIVER_HINT)
+        return DriverError(f"the Ascend driver is missing: AscendCL needs its {missing[1]}", hint=DRIVER_HINT)
     return BackendError(message, hint=f"Install CANN again, or add the folder of {missing[1]} to /etc/ld.so.conf.d.")
 
 
@@ -45,14 +45,14 @@ def require_permission() -> None:
     if not any(map(_usable, chips)):
         closed += chips
     if closed:
-        raise BackendError(f"the agent's user may not open {', '.join(map(str, closed))}", hint=PERMISSION_HINT)
+        raise DriverAccessError(f"the agent's user may not open {', '.join(map(str, closed))}", hint=PERMISSION_HINT)
 
 
 def explain(error: EdgehaulError) -> BackendError:
     """For a failure to reach any chip."""
     if _chip_nodes():
-        return BackendError(error.message, hint=error.hint)
-    return BackendError(
+        return DriverError(error.message, hint=error.hint)
+    return DriverError(
         f"the Ascend driver shows no chip, as there is no {DEVICE_FOLDER}/davinci0 or the like; {error.message}",
         hint=f"{DRIVER_HINT} A container must be given the /dev/davinci* files.",
     )

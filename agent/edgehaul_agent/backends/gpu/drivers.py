@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgehaul_core.errors import BackendError
+from edgehaul_core.errors import DriverAccessError, DriverError
 
 _NAME_BYTES = 256
 
@@ -39,7 +39,7 @@ class Driver:
         self._call(library, "Init", 0)
         self._call(library, self.count_call, ctypes.byref(count))
         if index >= count.value:
-            raise BackendError(
+            raise DriverError(
                 f"device_index is {index}, and the {self.vendor} driver sees {count.value} GPU(s)",
                 hint="Correct it in the device's file; the first is 0.",
             )
@@ -55,19 +55,19 @@ class Driver:
                 return ctypes.CDLL(name)
             except OSError as error:
                 failures.append(error)
-        raise BackendError(f"the device has no {self.vendor} driver ({failures[0]})", hint=self.install_hint)
+        raise DriverError(f"the device has no {self.vendor} driver ({failures[0]})", hint=self.install_hint)
 
     def _call(self, library: ctypes.CDLL, name: str, *arguments: Any) -> None:
         if not (status := getattr(library, self.prefix + name)(*arguments)):
             return
         for node in map(Path, self.nodes):
             if node.exists() and not os.access(node, os.R_OK | os.W_OK):
-                raise BackendError(
+                raise DriverAccessError(
                     f"the agent's user has no permission on {node}",
                     hint=f"Add that user to the group {node.group()}, log in again, and restart the agent.",
                 )
         meaning, hint = _STATUSES.get(status, ("an error", "See the kernel's log, and reboot the device."))
-        raise BackendError(f"the {self.vendor} driver answers {self.prefix}{name} with {meaning} ({status})", hint=hint)
+        raise DriverError(f"the {self.vendor} driver answers {self.prefix}{name} with {meaning} ({status})", hint=hint)
 
 
 _STATUSES = {

@@ -15,7 +15,7 @@ from tinygrad.runtime.autogen import cuda, nvrtc
 
 from edgehaul_agent.backends.tiny import nvrtc_package
 from edgehaul_agent.backends.tiny.device import Hardware, TinyDevice
-from edgehaul_core.errors import BackendError
+from edgehaul_core.errors import DriverError
 
 log = logging.getLogger(__name__)
 
@@ -54,10 +54,10 @@ def find(index: int) -> CudaDevice:
         if 0 <= index < count.value:
             return CudaDevice(index)
     except AttributeError as error:
-        raise BackendError("NVIDIA's driver library, libcuda, cannot be loaded", hint=_DRIVER_HINT) from error
+        raise DriverError("NVIDIA's driver library, libcuda, cannot be loaded", hint=_DRIVER_HINT) from error
     except RuntimeError as error:
-        raise BackendError(f"NVIDIA's driver does not start: {error}", hint=_DRIVER_HINT) from error
-    raise BackendError(f"there is no CUDA device {index}: the driver has {count.value}", hint="Indexes count from 0.")
+        raise DriverError(f"NVIDIA's driver does not start: {error}", hint=_DRIVER_HINT) from error
+    raise DriverError(f"there is no CUDA device {index}: the driver has {count.value}", hint="Indexes count from 0.")
 
 
 def _make_default(index: int) -> None:

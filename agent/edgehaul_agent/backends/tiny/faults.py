@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tinygrad.device import CompileError
 
-from edgehaul_core.errors import BackendError, EdgehaulError, StorageError, UnsupportedModelError
+from edgehaul_core.errors import DriverError, EdgehaulError, StorageError, UnsupportedModelError
 
 OTHER_BACKEND_HINT = "Push it with `--backend cpu`."
 _DRIVER_PREFIXES = ("OpenCL Error", "CUDA Error", "module load failed")
@@ -23,7 +23,7 @@ def driver_faults() -> Iterator[None]:
     except RuntimeError as error:
         if not str(error).startswith(_DRIVER_PREFIXES):
             raise
-        raise BackendError(f"the driver failed: {error}", hint="`dmesg` on the device may say why.") from error
+        raise DriverError(f"the driver failed: {error}", hint="`dmesg` on the device may say why.") from error
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from tinygrad.runtime.autogen import opencl as cl
 from tinygrad.runtime.ops_cl import CLDevice
 
 from edgehaul_agent.backends.tiny.device import Hardware, TinyDevice
-from edgehaul_core.errors import BackendError
+from edgehaul_core.errors import BackendError, DriverAccessError, DriverError
 
 DEV = Path("/dev")
 _GPU_NODES = ("mali*", "dri/renderD*", "kfd")
@@ -29,7 +29,9 @@ class OpenClDevice(TinyDevice):
         name, denied = _text(handle, cl.CL_DEVICE_NAME), _denied_nodes()
         on_cpu = _is_cpu(handle)
         if on_cpu and denied:
-            raise BackendError(f"OpenCL finds only the CPU, and the agent may not open {denied}", hint=_ACCESS_HINT)
+            raise DriverAccessError(
+                f"OpenCL finds only the CPU, and the agent may not open {denied}", hint=_ACCESS_HINT
+            )
         label = f"{name}, a CPU implementation of OpenCL" if on_cpu else name
         options = ("fp16",) if "cl_khr_fp16" in _text(handle, cl.CL_DEVICE_EXTENSIONS).split() else ()
         driver = f"{_text(handle, cl.CL_DEVICE_VERSION)} {_text(handle, cl.CL_DRIVER_VERSION)}"
@@ -62,11 +64,11 @@ def find(index: int) -> OpenClDevice:
         return OpenClDevice(handles[index])
     if handles:
         names = ", ".join(f"{number}: {_text(handle, cl.CL_DEVICE_NAME)}" for number, handle in enumerate(handles))
-        raise BackendError(f"there is no OpenCL device {index}", hint=f"Set device_index to one of {names}.")
+        raise DriverError(f"there is no OpenCL device {index}", hint=f"Set device_index to one of {names}.")
     if denied := _denied_nodes():
-        raise BackendError(f"OpenCL finds no device, and the agent may not open {denied}", hint=_ACCESS_HINT)
+        raise DriverAccessError(f"OpenCL finds no device, and the agent may not open {denied}", hint=_ACCESS_HINT)
     cause = "the installed OpenCL drivers find no device" if platforms else "no OpenCL driver (ICD) is installed"
-    raise BackendError(cause, hint=_DRIVER_HINT)
+    raise DriverError(cause, hint=_DRIVER_HINT)
 
 
 def _listed(function: Any, kind: Any, *arguments: Any) -> list[Any]:
