@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from edgehaul import Progress
 from edgehaul.cli import app, progress
-from edgehaul.profiling.comparison import compare
+from edgehaul.profiling.comparison import LayerChange, compare
 from edgehaul.profiling.layers import Layer, LayerReport
 from edgehaul.profiling.page import page_of
 from edgehaul.profiling.perfetto import trace_of
@@ -119,10 +119,10 @@ def test_a_quantized_layer_pairs_with_its_original_and_places_in_two_graphs_do_n
         report = LayerReport(tuple(Layer("", op, ms, 0, "CPU", tuple(nodes.split())) for op, ms, nodes in layers))
         return replace(session_of(), digest=digest, layers=report)
 
-    original = traced("a", ("Conv", 9, "c1 bn"), ("Add", 1, "Add#3"), ("Add", 5, "Add#4"))
-    tuned = traced("b", ("QLinearConv", 3, "dq c1 q"), ("Add", 5, "Add#3"), ("Add", 1, "Add#7"))
+    original = traced("a", ("Conv", 9, "c1 bn relu"), ("Add", 1, "Add#3"), ("Add", 5, "Add#4"))
+    tuned = traced("b", ("QLinearConv", 2, "dq c1 q"), ("Relu", 1, "relu"), ("Add", 5, "Add#3"), ("Add", 1, "Add#7"))
     (moved,) = compare(original, tuned).layers
-    assert (moved.op, moved.source_nodes, moved.baseline_ms, moved.candidate_ms) == ("QLinearConv", ("c1",), 9, 3)
+    assert moved == LayerChange("QLinearConv", ("c1", "relu"), 9, 3)
 
 
 def test_the_points_of_two_sweeps_pair_by_their_settings():

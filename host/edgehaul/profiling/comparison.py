@@ -121,20 +121,29 @@ def _shared_nodes(baseline: Session, candidate: Session) -> set[str]:
     return {node for node in old & new if same_graph or not _UNNAMED.fullmatch(node)}
 
 
+def _groups(baseline: Session, candidate: Session) -> dict[str, frozenset[str]]:
+    """For each shared node, those whose time either session cannot tell from its own, since they were fused."""
+    groups = {node: frozenset([node]) for node in _shared_nodes(baseline, candidate)}
+    for layer in (*baseline.layers.layers, *candidate.layers.layers):
+        group = frozenset[str]().union(*{groups[node] for node in layer.source_nodes if node in groups})
+        groups |= dict.fromkeys(group, group)
+    return groups
+
+
 def _moved(baseline: Session, candidate: Session) -> tuple[LayerChange, ...]:
     """Layers pair by the source nodes that both sessions have, which outlast quantization and a change of kernel.
 
     Those with no such node are summed by operator.
     """
-    shared = _shared_nodes(baseline, candidate)
+    groups = _groups(baseline, candidate)
     ops: dict[object, str] = {}
     nodes: dict[object, list[str]] = defaultdict(list)
     times: tuple[dict[object, float], ...] = ({}, {})
     for session, time_ms in zip((baseline, candidate), times, strict=True):
         # The slowest layer of a group comes last, and so names it.
         for layer in sorted(session.layers.layers, key=lambda layer: layer.time_ms):
-            known = [node for node in layer.source_nodes if node in shared]
-            key = frozenset(known) or layer.op
+            known = [node for node in layer.source_nodes if node in groups]
+            key = groups[known[0]] if known else layer.op
             ops[key] = layer.op
             nodes[key] += known or layer.source_nodes
             time_ms[key] = time_ms.get(key, 0) + layer.time_ms
