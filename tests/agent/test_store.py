@@ -10,7 +10,8 @@ from edgehaul import NotFoundError, UnreachableError
 from edgehaul_agent.sensors import memory
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.journal import Journal
-from edgehaul_core.errors import DamagedFileError, NotServingError, StorageError
+from edgehaul_core import endpoint
+from edgehaul_core.errors import ConfigError, DamagedFileError, NotServingError, StorageError
 from support import models
 from support.board import Board
 
@@ -92,6 +93,13 @@ def test_only_its_owner_can_reach_the_socket_and_the_store(board):
     socket = Path(board.status().agent.endpoint.removeprefix("unix:"))
     for path in (socket, socket.parent, board.store):
         assert (stat.S_IMODE(path.stat().st_mode) & 0o077, path.stat().st_uid) == (0, os.getuid())
+
+
+def test_no_socket_is_put_in_a_folder_that_others_can_enter(tmp_path, monkeypatch):
+    monkeypatch.setattr(endpoint, "Path", lambda _: tmp_path)
+    tmp_path.chmod(0o755)
+    with pytest.raises(ConfigError, match="not a private folder"):
+        endpoint.runtime_folder()
 
 
 def test_a_store_from_a_newer_release_is_left_alone(board, old):

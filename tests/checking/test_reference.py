@@ -16,6 +16,15 @@ def test_a_model_is_its_own_source(save):
     assert (reference.generated, reference.skip_reason, reference.tolerance) == (True, "", Tolerance(1e-3))
 
 
+def test_the_reference_does_not_rest_on_the_runtimes_rewrites(save):
+    """The runtime would fold the factor into the weights, which rounds differently."""
+    graph = "g (float[1, 3, 8, 8] x) => (float[1, 4, 6, 6] y) { a = Conv(x, w)  y = Mul(a, k) }"
+    weights, factor = np.random.default_rng(0).standard_normal((4, 3, 3, 3), np.float32), np.float32(0.3)
+    scaled = make_reference(save(graph, w=weights, k=factor))
+    plain = make_reference(save(graph, "plain.onnx", w=weights, k=np.float32(1)))
+    np.testing.assert_array_equal(scaled.expected[0]["y"], plain.expected[0]["y"] * factor)
+
+
 def test_another_source_answers_under_the_names_of_the_model(save):
     source = save("g (float[1, 2] x) => (float[1, 2] z) { z = Add(x, x) }", "source.onnx")
     reference = make_reference(save(NEGATE), source=source, inputs=[X, {"x": [3, 4]}])

@@ -79,6 +79,21 @@ def test_a_path_cannot_leave_its_release(path):
         replace(FILE, path=path)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model": "../x"},
+        {"stand_in": "../x"},
+        {"options": RunOptions(tuner_file="../x")},
+        {"check": CheckPlan((Sample("../x"),))},
+        {"check": CheckPlan((Sample(FILE.path, "../x"),))},
+    ],
+)
+def test_a_manifest_names_only_its_own_files(change):
+    with pytest.raises(errors.UsageError, match="not among its files"):
+        replace(MANIFEST, **change)
+
+
 def test_a_long_error_still_fits_in_a_status():
     _, details, metadata = to_status(errors.BackendError("é" * 9000, hint="é" * 9000))
     assert 3 * len(details.encode()) + 4 * len(metadata) // 3 < 8000

@@ -107,6 +107,17 @@ def test_a_change_in_an_outage_is_dated_whatever_the_devices_clock(follower, tag
     assert follower.poll() == ("current", later.digest)
 
 
+def test_every_edition_raises_the_floor_against_replays(follower, tag, old, new):
+    manifests = []
+    for model in (old, new, old):
+        latest = publish(model, tag)
+        manifests.append(follower.repository.manifest())
+        follower.poll()
+    follower.repository.put_manifest(manifests[1])
+    follower.restart()
+    assert follower.poll() == ("refused", latest.digest)
+
+
 def test_a_stage_that_fails_or_widens_ends_no_hold(follower, tag, old, new):
     publish(old, tag)
     follower.poll()
