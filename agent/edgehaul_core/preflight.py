@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Optional, Union
 
-from edgehaul_core.errors import CheckFailedError, UnsupportedModelError
+from edgehaul_core.errors import CheckFailedError, StorageError, UnsupportedModelError
+from edgehaul_core.files import format_size
 from edgehaul_core.headers import ModelHeader, OmHeader, OnnxHeader, OrtHeader
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.reports import PASSED, Capabilities, Release
 
+RESERVE_BYTES = 4 * 2**20
+"""Left free for the catalog and the log, so that a full store can still be managed."""
 _FORMAT_HINTS = {
     "om": "An .om needs an Ascend device or the simulator (--backend ascend-sim); here, push its ONNX source.",
     "onnx": "Push it with --backend cpu. For Ascend, a push that compiles builds the .om with atc, from Huawei's CANN "
@@ -113,4 +116,14 @@ def _require_chip(header: OmHeader, capabilities: Capabilities) -> None:
             f"the model was built for {header.soc}, and the device's chip is {capabilities.soc}",
             hint=f"Push it to a device with that chip, or build it again with atc --soc_version={capabilities.soc}. "
             "Where atc is installed, a push of its ONNX source does that.",
+        )
+
+
+def require_disk(needed_bytes: int, room_bytes: int) -> None:
+    """`room_bytes` is what the device has free, less the reserve."""
+    if needed_bytes > max(room_bytes, 0):
+        raise StorageError(
+            f"the device needs {format_size(needed_bytes)} of disk and has {format_size(max(room_bytes, 0))} to spare, "
+            f"as the agent leaves {format_size(RESERVE_BYTES)} free",
+            hint="Free some space there, or `deploy remove` a model.",
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from edgehaul import NotFoundError, UnreachableError
+from edgehaul import NotFoundError, UnreachableError, roll_out
 from edgehaul_agent.sensors import memory
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.journal import Journal
@@ -64,6 +64,11 @@ def test_too_little_disk_is_refused_before_any_byte(board, old, tmp_path):
         board.push(models.heavy(tmp_path / "net.onnx", 8_000_000), on_progress=steps.append)
     assert not any(step.total_bytes for step in steps)
     assert (board.factor(), board.status().state) == (2, "degraded")
+
+    # This fits the disk but not the agent's reserve, which a rollout must learn before any canary has switched.
+    result = roll_out([board], models.heavy(tmp_path / "net.onnx", 3_000_000))
+    assert "needs 3.0 MB of disk and has 1.8 MB" in result.rollout.reason
+    assert result.rollout.steps[0].stage == "preflight"
 
 
 @pytest.mark.field_report("balena-os/balena-supervisor#674")

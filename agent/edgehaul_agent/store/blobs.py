@@ -14,11 +14,10 @@ from pathlib import Path
 
 from edgehaul_agent.store.partials import Partials
 from edgehaul_core.errors import DamagedFileError, StorageError, UsageError
-from edgehaul_core.files import format_size, read_chunks, sha256_of, sync
+from edgehaul_core.files import read_chunks, sha256_of, sync
 from edgehaul_core.manifest import File
+from edgehaul_core.preflight import RESERVE_BYTES, require_disk
 
-RESERVE_BYTES = 4 * 2**20
-"""Left free for the catalog and the log, so that a full store can still be managed."""
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 
 
@@ -107,12 +106,7 @@ class Blobs:
             self.partials.forget_all()
             self.collect()
         with self._lock:
-            room_bytes = self.room_bytes()
-            if size_bytes > room_bytes:
-                raise StorageError(
-                    f"the device needs {format_size(size_bytes)} of disk and has {format_size(room_bytes)} to spare",
-                    hint="Free some space there, or `deploy remove` a model.",
-                )
+            require_disk(size_bytes, self.room_bytes())
             self._promises.append(left_bytes)
         try:
             yield

@@ -28,13 +28,11 @@ from edgehaul_core.errors import (
     DamagedFileError,
     EdgehaulError,
     NotFoundError,
-    StorageError,
     UnreachableError,
     UsageError,
 )
-from edgehaul_core.files import format_size
 from edgehaul_core.manifest import File, Manifest
-from edgehaul_core.preflight import require_check_kept, require_runnable
+from edgehaul_core.preflight import RESERVE_BYTES, require_check_kept, require_disk, require_runnable
 from edgehaul_core.registry.address import is_address
 from edgehaul_core.reports import LOADING, SERVING, Activation, History, Release
 
@@ -92,11 +90,8 @@ def prepare(site: Site, shipment: Shipment, on_progress: OnProgress) -> None:
     kept = {file.digest for release in (history.releases if history else ()) for file in release.manifest.files}
     needed_bytes = sum({file.digest: file.size_bytes for file in files if file.digest not in kept}.values())
     free_bytes = site.client.health().disk_free_bytes
-    if free_bytes is not None and needed_bytes > free_bytes:
-        raise StorageError(
-            f"the device needs {format_size(needed_bytes)} of disk and has {format_size(free_bytes)} free",
-            hint="Free some space there, or `deploy remove` a model.",
-        )
+    if free_bytes is not None:
+        require_disk(needed_bytes, free_bytes - RESERVE_BYTES)
 
 
 def is_current(site: Site, shipment: Shipment) -> bool:
