@@ -20,7 +20,7 @@ PUSHES = (ADD, UPDATE, LOAD, FINISH)
 
 @dataclass(frozen=True)
 class Change:
-    """One model on one device. `digest` is that of the listed `file`, and `old_digest` that of what the device had.
+    """One model on one device. `digest` is that of the listed `file`, and `previous_digest` what the device had.
 
     `version` is set where the device serves the listed release, and `applied` where this run did the `action`.
     """
@@ -29,8 +29,8 @@ class Change:
     action: str
     file: str | None = None
     digest: str | None = None
-    old_version: int | None = None
-    old_digest: str | None = None
+    previous_version: int | None = None
+    previous_digest: str | None = None
     version: int | None = None
     applied: bool = False
     rollout: str | None = None
@@ -50,7 +50,9 @@ def plan_for(site: Site, shipments: Sequence[Shipment], prune: bool) -> list[Cha
         old = present.pop(shipment.name, None)
         changes.append(change_to(shipment, _action(site, shipment, old), old))
     others = REMOVE if prune else UNLISTED
-    return changes + [Change(m.name, others, old_version=m.version, old_digest=m.digest) for m in present.values()]
+    return changes + [
+        Change(m.name, others, previous_version=m.version, previous_digest=m.digest) for m in present.values()
+    ]
 
 
 def change_to(shipment: Shipment, action: str, old: ModelStatus | None = None) -> Change:

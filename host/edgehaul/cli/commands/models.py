@@ -88,22 +88,6 @@ def history(
 
 
 @app.command()
-def rollback(
-    name: opt.ModelName,
-    device: opt.Devices = None,
-    group: opt.Groups = None,
-    everything: opt.All = False,
-    to: Annotated[int | None, typer.Option(metavar="VERSION", help="A version that `history` lists.")] = None,
-    as_json: opt.Json = False,
-) -> None:
-    """Serve the release that served before; repeated, go further back."""
-    from edgehaul.cli.views.deployments import show_deployment
-
-    outcomes = Selection(device, group, everything).each(lambda target: target.rollback(name, to=to))
-    report(outcomes, as_json, one_by_one(show_deployment))
-
-
-@app.command()
 def load(
     name: opt.ModelName,
     device: opt.Devices = None,

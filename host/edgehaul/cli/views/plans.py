@@ -49,13 +49,13 @@ def _sum_up(title: str, words: Sequence[str]) -> None:
 
 
 def _old(change: Change) -> str | None:
-    return change.old_digest and f"v{change.old_version} {change.old_digest[:_SHORT_DIGEST]}"
+    return change.previous_digest and f"v{change.previous_version} {change.previous_digest[:_SHORT_DIGEST]}"
 
 
 def _new(change: Change) -> str | None:
     if change.digest is None or change.action not in (plan.ADD, plan.UPDATE, plan.PENDING):
         return None
-    if change.digest == change.old_digest:
+    if change.digest == change.previous_digest:
         return "same file, other settings"
     return f"{change.digest[:_SHORT_DIGEST]} {change.file}"
 
@@ -69,4 +69,4 @@ def _result(change: Change) -> str:
 
 
 def _version(change: Change) -> int | None:
-    return change.version if change.applied else change.version or change.old_version
+    return change.version if change.applied else change.version or change.previous_version
