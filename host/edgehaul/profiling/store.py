@@ -27,7 +27,9 @@ CREATE TABLE sessions (
     id INTEGER PRIMARY KEY AUTOINCREMENT, device TEXT NOT NULL, model TEXT NOT NULL, size_bytes INTEGER NOT NULL,
     record TEXT NOT NULL, timings BLOB NOT NULL
 )"""
-_SCHEMA = Schema(1, [_TABLE], "If it is damaged, deleting the file forgets all sessions.", settings=["auto_vacuum = FULL"])
+_SCHEMA = Schema(
+    1, [_TABLE], "If it is damaged, deleting the file forgets all sessions.", settings=["auto_vacuum = FULL"]
+)
 _FORGET_OLDEST = """
 DELETE FROM sessions WHERE id IN (
     SELECT id FROM (SELECT id, count(*) OVER newer AS rank, sum(size_bytes) OVER newer AS total FROM sessions
