@@ -5,9 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from edgehaul.device import Device
+from edgehaul.paths import require_output_file
 from edgehaul.reaching.client import Outputs
 from edgehaul.samples import ImageOptions, Samples, generated_samples, read_samples
-from edgehaul_core.errors import InvalidInputError, NotFoundError, UsageError
+from edgehaul_core.errors import InvalidInputError, UsageError
 from edgehaul_core.files import replacing
 from edgehaul_core.tensor_bytes import write_npz
 from edgehaul_core.tensors import takes_hint
@@ -29,20 +30,19 @@ def run_samples(device: Device, name: str, inputs: Samples | None, images: Image
 
 def save_answers(answers: list[Outputs], path: Path) -> Path:
     """One answer goes to `path`. Several go to a folder of that name less `.npz`, fit for --expected."""
-    if not path.parent.is_dir():
-        raise NotFoundError(f"there is no folder {path.parent}", hint="Create it, or choose another output.")
     files = [path]
     if len(answers) > 1:
         path = path.with_suffix("") if path.suffix.lower() == ".npz" else path
-        path.mkdir(exist_ok=True)
+        if not path.is_dir():
+            require_output_file(path)
+            path.mkdir()
         files = [path / f"{index:04}.npz" for index in range(len(answers))]
         if set(path.iterdir()) - set(files):
             raise UsageError(f"the folder {path} holds other files", hint="Name a new folder for the outputs.")
-    elif path.exists() and not path.is_file():
-        raise UsageError(f"{path} is not a regular file", hint="Name an .npz file for the outputs.")
     elif path.suffix.lower() not in ("", ".npz"):
         raise UsageError(f"outputs are saved as NumPy's .npz, and not as {path.suffix}", hint="Name an .npz file.")
     for file, answer in zip(files, answers, strict=True):
+        require_output_file(file)
         with replacing(file) as draft:
             write_npz(draft, answer)
     return path

@@ -96,7 +96,8 @@ class Device:
         output: StrPath,
         options: TuneOptions | None = None,
         *,
-        inputs: Samples | None,
+        inputs: Samples,
+        input_shapes: Mapping[str, tuple[int, ...]] | None = None,
         backend: str | None = None,
         params: StrPath | None = None,
         images: ImageOptions = PLAIN_IMAGES,
@@ -104,12 +105,14 @@ class Device:
         on_progress: OnProgress = silent,
     ) -> Tuning:
         """Write to `output` the variant of `model` that is fastest here within the budget. Nothing is deployed."""
+        from edgehaul.compiling import CompileOptions
         from edgehaul.releasing.keywords import from_keywords
         from edgehaul.releasing.shipment import Shipment
         from edgehaul.tuning.tuner import tune
 
         given = {"inputs": inputs, "backend": backend, "params": params, "images": images, "threads": threads}
-        with Shipment(model, from_keywords(given | {"tune": options or True}), self._reach.home) as shipment:
+        tuning = {"tune": options or True, "compile": CompileOptions(input_shapes=input_shapes or {})}
+        with Shipment(model, from_keywords(given | tuning), self._reach.home) as shipment:
             return tune(self._site(), shipment, Path(output), on_progress)
 
     def run(

@@ -11,3 +11,10 @@ def test_answers_are_not_saved_under_another_formats_suffix(tmp_path):
     with pytest.raises(UsageError, match=r"\.npz, and not as \.jpg"):
         save_answers([Outputs(y=np.ones(2))], picture)
     assert picture.read_bytes() == b"a cat"
+
+
+def test_a_sources_name_for_an_output_leads_to_the_decorated_one():
+    outputs = Outputs({"Conv_56:0:output1": np.ones(2)})
+    with pytest.raises(KeyError, match=r"no output 'output1'.*Conv_56:0:output1"):
+        outputs["output1"]
+    assert outputs.get("output1") is None

@@ -159,12 +159,16 @@ def test_sessions_are_listed_shown_within_80_columns_and_removed(store):
         ("--batch 0", "at least 1"),
         ("--threads 1,2,3,4,5,6,7,8,9 --batch 1,2,3,4,5,6,7,8", "72 points"),
         ("--fail-if-slower 5", "--against"),
-        ("--html absent/page.html", "cannot write"),
     ],
 )
 def test_wrong_flags_are_refused_before_a_device_is_reached(flags, words):
     with pytest.raises(UsageError, match=words):
         CliRunner().invoke(app, ["profile", "net", "-d", "local", *flags.split()], catch_exceptions=False)
+
+
+def test_a_page_that_cannot_be_written_is_refused_before_a_device_is_reached():
+    with pytest.raises(NotFoundError, match="no folder absent"):
+        CliRunner().invoke(app, ["profile", "net", "-d", "local", "--html", "absent/page.html"], catch_exceptions=False)
 
 
 @pytest.mark.parametrize("runs", [1, 200])

@@ -97,12 +97,12 @@ def test_int8_that_is_right_on_one_cpu_and_wrong_on_another_serves_only_on_the_f
     board, home, monkeypatch, samples, tmp_path
 ):
     """As in https://github.com/microsoft/onnxruntime/issues/5849."""
-    graph = "g (float[1, 32] x) => (float[1, 32] y) { y = MatMul(x, w) }"
+    graph = "g (float[N, 32] x) => (float[N, 32] y) { y = MatMul(x, w) }"
     net = models.save(tmp_path / "net.onnx", graph, w=np.random.default_rng(0).normal(size=(32, 32)).astype("f"))
     (folder := tmp_path / "samples").mkdir()
     for number, sample in enumerate(samples):
         np.savez(folder / f"{number}.npz", **sample)
-    flags = ["--inputs", folder, "--min-snr-db", 25, "--threads", 1, "--max-candidates", 1]
+    flags = ["--inputs", folder, "--min-snr-db", 25, "--threads", 1, "--max-candidates", 1, "--input-shape", "x=1,32"]
 
     def deploy(command, *arguments):
         return CliRunner().invoke(command.app, list(map(str, arguments)), catch_exceptions=False).stdout
@@ -115,6 +115,7 @@ def test_int8_that_is_right_on_one_cpu_and_wrong_on_another_serves_only_on_the_f
         with pytest.raises(InvalidInputError, match="none is left"):
             board.tune(net, tmp_path / "unwritten.onnx", TuneOptions(calibration=samples), inputs=folder)
         assert (board.push(tuned).warnings, board.history("tuned").active.manifest.options.threads) == ((), 1)
+        assert board.describe("tuned").inputs[0].shape == (1, 32)
         with monkeypatch.context() as other, pytest.raises(CheckFailedError, match="needed 25 dB") as refused:
             other.setattr(Site, "hardware_kind", lambda *_: KIND)
             bad.push(tuned)

@@ -13,9 +13,10 @@ from edgehaul.compiling.cache import Cache, key_of
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.job import Job
 from edgehaul.compiling.report import CompileReport
+from edgehaul.paths import require_output_file
 from edgehaul.samples import fingerprint
 from edgehaul_core import __version__
-from edgehaul_core.errors import NotFoundError, StorageError, UsageError
+from edgehaul_core.errors import StorageError, UsageError
 from edgehaul_core.files import sha256_of, sync
 from edgehaul_core.records import to_data
 
@@ -100,13 +101,8 @@ def _facts(job: Job, goal: Goal) -> object:
 
 
 def _require_writable(path: Path, source_files: Iterable[Path]) -> None:
-    if not path.parent.is_dir():
-        raise NotFoundError(f"there is no folder {path.parent}", hint="Create it, or choose another output.")
-    if not path.exists():
-        return
-    if not path.is_file():
-        raise UsageError(f"{path} is not a regular file", hint="Name a file for the output.")
-    if any(path.samefile(file) for file in source_files if file.exists()):
+    require_output_file(path)
+    if path.exists() and any(path.samefile(file) for file in source_files if file.exists()):
         raise UsageError(f"writing {path} would replace the source model", hint="Choose another output name.")
 
 

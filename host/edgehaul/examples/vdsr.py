@@ -13,7 +13,7 @@ from edgehaul import offline
 from edgehaul.compiling import CompileOptions, CompileReport
 from edgehaul.compiling.options import LAYOUTS
 from edgehaul.names import chosen_from
-from edgehaul.paths import StrPath
+from edgehaul.paths import StrPath, require_output_file
 from edgehaul.samples import Samples
 from edgehaul.samples.loading import load_samples
 from edgehaul.state.scratch import scratch_folder
@@ -88,10 +88,7 @@ def build_vdsr(output: StrPath, options: VdsrOptions | None = None) -> VdsrRepor
     path, options = Path(output), (options or VdsrOptions()).validated()
     if path.suffix == ".ort":
         raise UsageError("the example is written as ONNX", hint=f"Then run `deploy compile FILE -o {path}`.")
-    if path.exists() and not path.is_file():
-        raise UsageError(f"{path} is not a regular file", hint="Name a file for the output.")
-    if not path.parent.is_dir():
-        raise NotFoundError(f"there is no folder {path.parent}", hint="Create it, or choose another output.")
+    require_output_file(path)
 
     is_random = options.weights is None
     weights = _random_weights() if options.weights is None else _read_weights(Path(options.weights), options)

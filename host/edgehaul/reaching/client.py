@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import grpc
 
@@ -27,6 +27,7 @@ from edgehaul_core.reports import (
     ModelStatus,
     Network,
 )
+from edgehaul_core.suggestions import suggest
 from edgehaul_core.tensors import MAX_TENSOR_BYTES, Array, Tensors
 from edgehaul_core.wire import agent_pb2 as pb
 from edgehaul_core.wire import inference_pb2
@@ -54,6 +55,10 @@ class Outputs(dict[str, Array]):
     version: int
     simulated: bool
     note: str
+
+    def __missing__(self, name: str) -> NoReturn:
+        # An .om decorates its source's names, which surprises whoever knows only the source.
+        raise KeyError(f"the model has no output {name!r}. {suggest(str(name), self)}")
 
 
 class AgentClient:

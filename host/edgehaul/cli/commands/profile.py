@@ -16,6 +16,7 @@ from edgehaul.cli.reporting import FAILED, Selection, report
 from edgehaul.cli.views import sessions as views
 from edgehaul.device import Device
 from edgehaul.fleet.parallel import Outcome
+from edgehaul.paths import require_output_file
 from edgehaul.profiling.comparison import compare
 from edgehaul.profiling.options import ProfileOptions
 from edgehaul.profiling.page import page_of
@@ -222,8 +223,7 @@ def _export(session: Session, trace: Path | None, html: Path | None) -> None:
 
 def _require_outputs(*paths: Path | None) -> None:
     for path in filter(None, paths):
-        if path.is_dir() or not path.parent.is_dir():
-            raise UsageError(f"cannot write {path}", hint="Name a file in a folder that exists.")
+        require_output_file(path)
 
 
 def _require_percent(percent: float | None) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from edgehaul.cli.flags import common as opt
+from edgehaul.cli.flags.compiling import InputShapes, parse_shapes
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views.tuning import show_tuning
 from edgehaul.releasing.tune_options import CAUTIOUS_SNR_DB, DEFAULT_TIME_LIMIT_S, TuneOptions
@@ -32,6 +33,7 @@ def tune(
     group: opt.Groups = None,
     everything: opt.All = False,
     backend: opt.Backend = None,
+    input_shape: InputShapes = None,
     threads: Annotated[int | None, typer.Option(metavar="N", help="How many threads compute; else tuned too.")] = None,
     min_snr_db: Annotated[
         float | None, typer.Option(metavar="X", help=f"The budget in dB; {CAUTIOUS_SNR_DB:g} if none is given.")
@@ -64,13 +66,14 @@ def tune(
         time_limit_s=time_limit,
         max_candidates=max_candidates,
     )
-    images = opt.image_options(mean, std, bgr)
+    images, shapes = opt.image_options(mean, std, bgr), parse_shapes(input_shape or [])
     outcomes = selection.each_with_progress(
         lambda target, tell: target.tune(
             file,
             output,
             options,
             inputs=inputs,
+            input_shapes=shapes,
             backend=backend,
             params=params,
             images=images,

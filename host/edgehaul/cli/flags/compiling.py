@@ -21,10 +21,13 @@ def _flag(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
 
 
+InputShapes = Annotated[list[str] | None, _flag("x=1,3,224,224", "Fix an input's shape; repeatable.")]
+
+
 def options_as_given(
     target: Annotated[list[str] | None, _flag("T,...", "Targets, in order of preference, such as opencl,arm.")] = None,
     opset: Annotated[int | None, _flag("N", "Convert to this opset.")] = None,
-    input_shape: Annotated[list[str] | None, _flag("x=1,3,224,224", "Fix an input's shape; repeatable.")] = None,
+    input_shape: InputShapes = None,
     layout: Annotated[str, _flag("nchw|nhwc", "With nhwc, 4-D inputs and outputs have their channels last.")] = "nchw",
     train_model: Annotated[bool, typer.Option("--train-model", help="Keep the graph unfused.")] = False,
     quantize: Annotated[str | None, _flag("static|dynamic|weights|fp16", "Lower the precision.")] = None,
