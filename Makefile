@@ -4,14 +4,30 @@ PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iedgehaul_core/wire=prot
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 # The tests start thousands of interpreters, each of which would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
+.DELETE_ON_ERROR:
 
-.PHONY: demo test bench chaos fuzz lint stubs check-stubs check-install pins reference
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.14
+suite = OPENBLAS_NUM_THREADS=1 $(1)/bin/pytest -n 4 --maxschedchunk 1 $(TESTS)
+environment = $(BIN)/uv venv -q --clear --python $(2) $(1) && \
+	$(BIN)/uv pip install -q --python $(1) --compile-bytecode $(3) --all-extras -r pyproject.toml --group dev -e .
+
+.PHONY: demo test test-oldest test-newest bench chaos fuzz lint stubs check-stubs check-install pins reference
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
 
 test: .venv/ready
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 4 --maxschedchunk 1
+	$(call suite,.venv)
+
+# Each library at the lower bound that pyproject.toml states.
+test-oldest: build/lower-bounds.txt
+	$(call environment,.venv-oldest,$(OLDEST_PYTHON),--constraint $<)
+	$(call suite,.venv-oldest)
+
+test-newest: .venv/ready
+	$(call environment,.venv-newest,$(NEWEST_PYTHON),--upgrade)
+	$(call suite,.venv-newest)
 
 bench: .venv/ready
 	PYTHONPATH=benchmarks $(BIN)/python -m peers $(PARTS)
@@ -39,14 +55,19 @@ check-stubs: .venv-protoc/ready
 	$(PROTOC) --python_out=build/stubs --pyi_out=build/stubs protos/*.proto
 	for stub in build/stubs/edgehaul_core/wire/*; do cmp $$stub agent/$${stub#build/stubs/} || exit 1; done
 
-check-install: .venv/ready
-	scripts/check-install $(BIN)
+check-install: build/lower-bounds.txt
+	scripts/check-install $(BIN) $<
 
 reference: .venv/ready
 	$(BIN)/python scripts/reference.py
 
 pins: .venv/ready
 	$(BIN)/uv pip compile -q --no-header --no-annotate --all-extras --group dev pyproject.toml -o requirements-dev.txt
+
+build/lower-bounds.txt: .venv/ready
+	mkdir -p build
+	$(BIN)/uv pip compile -q --all-extras --resolution lowest-direct --only-binary :all: --python-version 3.11 \
+		pyproject.toml > $@
 
 .venv/ready: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv

@@ -85,7 +85,7 @@ def test_a_store_serves_rolls_back_and_knows_its_pushes(release):
         log = deploy_json("logs", "-d", "board", "--lines", "10000")["devices"][0]["lines"]
         assert cut_to(record["log"], log[: len(record["log"])]) == record["log"]
 
-        # A monitor that has told all this before has nothing to tell of the models.
+        # The history remembers which models it has told of, so only one that has gone is news.
         with History(Home.from_environment(), clock=lambda: record["made_unix_s"] + 60) as history:
             series = {f"{one.kind} {one.source}": list(one.values) for one in history.series("board", 0)}
             assert series == record["series"]
@@ -153,7 +153,7 @@ def test_an_artifact_is_followed_pushed_and_promoted(release, registry):
     Identity(store, pytest.fail).remember(Network(), None)
     (entry,) = (ledger := Ledger(store, pytest.fail)).read()
     assert (entry.subscription.address, entry.subscription.login.password) == (release.record["tag"], "test")
-    ledger.write([replace(entry, subscription=replace(entry.subscription, address=tag))])
+    ledger.write([replace(entry, subscription=replace(entry.subscription, address=tag, interval_s=0.1))])
 
     with edgehaul.connect("follower") as follower:
         assert reaches(follower, "current").edition == release.record["edition"]

@@ -74,7 +74,7 @@ class _Walk:
             if base in self._exported or base.__module__ == "builtins":
                 self.facts.add(f"{kind.__name__}: derives from {base.__name__}")
         self._fields(kind)
-        if kind in self._exported:
+        if kind in self._exported and not kind.__name__.endswith("Options"):  # Of options, only the fields are public.
             self._members(kind)
         if built:
             self._constructor(kind)

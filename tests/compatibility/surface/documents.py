@@ -102,7 +102,7 @@ def _records():
     found = set()
     for package in (edgehaul, edgehaul_core):
         for _, name, _ in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            if not name.endswith(("__main__", "_pb2")):
+            if not name.endswith(("__main__", "_pb2")) and ".runtimes." not in name:  # Those may need an extra.
                 found.update(filter(is_dataclass, filter(is_ours, vars(importlib.import_module(name)).values())))
     named = [({field.name for field in fields(record) if field.repr}, record) for record in found]
     return sorted(named, key=lambda pair: (-len(pair[0]), pair[1].__name__, pair[1].__module__))
