@@ -4,6 +4,8 @@ import ast
 import importlib
 import inspect
 import re
+import subprocess
+import sys
 import textwrap
 from collections.abc import Iterator
 from dataclasses import is_dataclass
@@ -18,7 +20,6 @@ from edgehaul.cli.examples import examples_of
 from edgehaul.releasing.keywords import PushKeywords, ReleaseKeywords
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
-_WIDTH = 110
 _HEAD = """# Reference
 
 `make reference` writes this page from the code. [Commands](commands.md) explains exit codes, JSON and completion.
@@ -67,7 +68,8 @@ def page() -> str:
             ("Error", "When"), [(f"`edgehaul.{n}`", getattr(edgehaul, n).__doc__) for n in names if n.endswith("Error")]
         ),
     ]
-    return "\n\n".join(parts) + "\n"
+    formatter = [sys.executable, "-m", "ruff", "format", "--no-cache", "--stdin-filename", PAGE]
+    return subprocess.check_output(formatter, input="\n\n".join(parts) + "\n", encoding="utf-8", timeout=60)
 
 
 def _command(path: str, command: Any) -> Iterator[str]:
@@ -180,17 +182,10 @@ def _stub(node: Any) -> str:
             elif isinstance(member, ast.Expr) and member is not node.body[0]:
                 body.append(f'"""{inspect.cleandoc(ast.literal_eval(member.value))}"""')
     else:
-        head = _signature(node)
+        result = f" -> {ast.unparse(node.returns)}" if node.returns else ""
+        head = f"def {node.name}({ast.unparse(node.args)}){result}:"
     marks = "".join(f"@{ast.unparse(decorator)}\n" for decorator in node.decorator_list)
     return marks + head + ("\n" + textwrap.indent("\n".join(body), "    ") if body else " ...")
-
-
-def _signature(node: ast.FunctionDef) -> str:
-    each = [argument.replace("=", " = ", 1) for argument in re.split(r", (?=\*|\w+: )", ast.unparse(node.args))]
-    result = f" -> {ast.unparse(node.returns)}:" if node.returns else ":"
-    if len(line := f"def {node.name}({', '.join(each)}){result}") <= _WIDTH:
-        return line
-    return "\n".join([f"def {node.name}(", *(f"    {argument}," for argument in each), f"){result}"])
 
 
 def _table(header: tuple[str, str], rows: list[tuple[str, str]]) -> str:
