@@ -13,7 +13,7 @@ from edgehaul_agent import control
 from edgehaul_agent.installing.search_path import without_own_libraries
 from edgehaul_agent.relay import relay
 from edgehaul_core.endpoint import TRIAL_LINK, print_answer, running_pid, socket_path
-from edgehaul_core.errors import ConfigError, EdgehaulError, as_expected
+from edgehaul_core.errors import ConfigError, EdgehaulError, UsageError, as_expected, error_to_data
 
 # gRPC and numpy are imported by the commands that need them; a relay starts with every SSH connection.
 
@@ -89,7 +89,10 @@ def uninstall(store: Path) -> None:
     """remove the installed agent, its service and its models"""
     from edgehaul_agent.installing.installation import Installation
 
-    Installation.of_this_user().remove()
+    installation = Installation.of_this_user()
+    if store != installation.store.resolve():
+        raise UsageError(f"{store} is not the installed agent's store, which is {installation.store}")
+    installation.remove()
     print_answer({})
 
 
@@ -115,7 +118,7 @@ def main() -> None:
     except (EdgehaulError, OSError) as failure:
         if arguments.command is serve:
             sys.exit(str(failure))
-        print_answer({"error": as_expected(failure).to_data()})
+        print_answer({"error": error_to_data(as_expected(failure))})
         sys.exit(1)
 
 

@@ -19,7 +19,7 @@ from edgehaul_agent.store.catalog import read_catalog
 from edgehaul_agent.store.identity import identity_file
 from edgehaul_agent.store.journal import Journal
 from edgehaul_core import __version__
-from edgehaul_core.endpoint import LOCK_NAME, running_pid, socket_path
+from edgehaul_core.endpoint import LOCK_NAME, running_pid
 from edgehaul_core.errors import ConflictError
 from edgehaul_core.files import sync
 from edgehaul_core.reports import ENROLMENT_NAME
@@ -58,7 +58,7 @@ def serve(store: Path) -> None:
             from edgehaul_agent.enrolment import enrol
 
             enrol(parts, store / ENROLMENT_NAME)
-        undo.enter_context(Listeners(parts, socket_path(store)))
+        undo.enter_context(Listeners(parts, store))
         # Another thread may take the signal, and the main one runs its handler only when it wakes.
         while not stopping.wait(0.25):
             pass

@@ -12,7 +12,7 @@ import stat
 from pathlib import Path
 from typing import Any, Optional
 
-from edgehaul_core.errors import ConfigError, EdgehaulError
+from edgehaul_core.errors import ConfigError, error_from_data
 
 LOCK_NAME = "agent.lock"
 TRIAL_LINK = "trial"
@@ -73,5 +73,5 @@ def find_answer(output: bytes) -> Optional[dict[str, Any]]:
         return None
     answer: dict[str, Any] = json.loads(line)
     if "error" in answer:
-        raise EdgehaulError.from_data(answer["error"])
+        raise error_from_data(answer["error"])
     return answer

@@ -14,17 +14,6 @@ class EdgehaulError(Exception):
     def __str__(self) -> str:
         return f"{self.message.rstrip('.')}. {self.hint}" if self.hint else self.message
 
-    def to_data(self) -> dict[str, str]:
-        """The form in which an error crosses from one process to another."""
-        return {"kind": type(self).__name__, "message": self.message, "hint": self.hint}
-
-    @staticmethod
-    def from_data(data: dict[str, str]) -> EdgehaulError:
-        """The inverse of `to_data`. A kind that this release does not know becomes the base class."""
-        family = (*EdgehaulError.__subclasses__(), *BackendError.__subclasses__())
-        kinds = {kind.__name__: kind for kind in family if kind.__module__ == __name__}
-        return kinds.get(data["kind"], EdgehaulError)(data["message"], hint=data["hint"])
-
 
 class UsageError(EdgehaulError):
     """The arguments are malformed or contradict each other."""
@@ -130,6 +119,9 @@ class UnreachableError(EdgehaulError):
     """The device's agent, or a server, does not answer."""
 
 
+KINDS = {kind.__name__: kind for kind in (*EdgehaulError.__subclasses__(), *BackendError.__subclasses__())}
+
+
 def as_expected(error: Exception) -> EdgehaulError:
     """For the few places that catch everything: any failure as one that a user can be shown."""
     if isinstance(error, EdgehaulError):
@@ -137,3 +129,13 @@ def as_expected(error: Exception) -> EdgehaulError:
     if isinstance(error, OSError) and error.strerror:
         return EdgehaulError(f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
     return EdgehaulError(f"unexpected {type(error).__name__}: {error}", hint="This is a fault in Edgehaul.")
+
+
+def error_to_data(error: EdgehaulError) -> dict[str, str]:
+    """The form in which an error crosses from one process to another."""
+    return {"kind": type(error).__name__, "message": error.message, "hint": error.hint}
+
+
+def error_from_data(data: dict[str, str]) -> EdgehaulError:
+    """A kind that this release does not know becomes the base class."""
+    return KINDS.get(data["kind"], EdgehaulError)(data["message"], hint=data["hint"])

@@ -120,7 +120,7 @@ class Hardware:
     os: Optional[str] = None
     kernel: Optional[str] = None
     cores: tuple[CoreGroup, ...] = ()
-    features: tuple[str, ...] = ()
+    cpu_features: tuple[str, ...] = ()
     accelerators: tuple[Accelerator, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)
     power_mode: Optional[str] = None

@@ -93,7 +93,7 @@ class TypeConstraint:
 class Kernel:
     """A runtime's code for one operator, in a range of opsets and for some types."""
 
-    operator: str
+    op: str
     domain: str
     first_opset: int
     last_opset: Optional[int] = None
@@ -161,10 +161,14 @@ class Activation:
 
 @dataclass(frozen=True)
 class History:
-    """The releases that a device keeps of one model, oldest first."""
+    """The releases that a device keeps of one model, oldest first.
+
+    `earlier_versions` are those that repeated rollbacks would serve, in that order.
+    """
 
     releases: tuple[Release, ...]
     active_version: int
+    earlier_versions: tuple[int, ...] = ()
 
     @property
     def active(self) -> Release:

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import ipaddress
 from contextlib import suppress
-from typing import Optional
+from typing import TYPE_CHECKING, Optional
+
+from edgehaul_core.errors import ConfigError
+
+if TYPE_CHECKING:
+    import ssl
 
 
 def is_loopback(host: str) -> bool:
@@ -23,3 +28,16 @@ def date_unix_s(header: Optional[str]) -> Optional[float]:
         if parsed := parsedate_tz(header or ""):
             return mktime_tz(parsed)
     return None
+
+
+def trusting(authority: Optional[str], given_as: str) -> ssl.SSLContext:
+    """The system's authorities, and this one. `given_as` is the flag or key that named it."""
+    import ssl
+
+    context = ssl.create_default_context()
+    try:
+        if authority is not None:
+            context.load_verify_locations(cadata=authority)
+    except (ssl.SSLError, ValueError, TypeError) as error:
+        raise ConfigError(f"the authority of {given_as} is no certificate", hint="Give a PEM file.") from error
+    return context

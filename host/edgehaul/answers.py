@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from edgehaul.device import Device
@@ -28,21 +29,27 @@ def run_samples(device: Device, name: str, inputs: Samples | None, images: Image
     raise InvalidInputError(f"no generated sample will do: {reason}", hint=f"Pass --inputs. {takes_hint(specs)}")
 
 
-def save_answers(answers: list[Outputs], path: Path) -> Path:
-    """One answer goes to `path`. Several go to a folder of that name less `.npz`, fit for --expected."""
-    files = [path]
-    if len(answers) > 1:
-        path = path.with_suffix("") if path.suffix.lower() == ".npz" else path
-        if not path.is_dir():
-            require_output_file(path)
-            path.mkdir()
-        files = [path / f"{index:04}.npz" for index in range(len(answers))]
-        if set(path.iterdir()) - set(files):
-            raise UsageError(f"the folder {path} holds other files", hint="Name a new folder for the outputs.")
-    elif path.suffix.lower() not in ("", ".npz"):
-        raise UsageError(f"outputs are saved as NumPy's .npz, and not as {path.suffix}", hint="Name an .npz file.")
+def answer_files(output: Path, samples: Sequence[Path]) -> list[Path]:
+    """Where the answers go: one to `output`, and several to a folder of that name less `.npz`, fit for --expected."""
+    if len(samples) < 2:
+        require_output_file(output, suffix=".npz", sources=samples)
+        return [output]
+    folder = output.with_suffix("") if output.suffix.lower() == ".npz" else output
+    files = [folder / f"{index:04}.npz" for index in range(len(samples))]
+    if not folder.is_dir():
+        require_output_file(folder)
+        taken = folder.exists()
+    else:
+        taken = folder.samefile(samples[0].parent) or bool(set(folder.iterdir()) - set(files))
+    if taken:
+        raise UsageError(f"{folder} is taken by the samples or other files", hint="Name a new folder for the outputs.")
+    return files
+
+
+def save_answers(answers: list[Outputs], files: list[Path]) -> Path:
+    """Returns the one file, or the folder of several."""
+    files[0].parent.mkdir(exist_ok=True)
     for file, answer in zip(files, answers, strict=True):
-        require_output_file(file)
         with replacing(file) as draft:
             write_npz(draft, answer)
-    return path
+    return files[0].parent if files[1:] else files[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
@@ -65,6 +66,8 @@ class Device:
     It connects on first use, and again after a failure. Every method raises a subclass of EdgehaulError for an
     expected failure.
     """
+
+    name: str
 
     def __init__(self, config: DeviceConfig, home: Home, *, start: bool = True, prompts: Prompts | None = None) -> None:
         self.name = config.name
@@ -180,8 +183,8 @@ class Device:
         return self._client.models()
 
     def describe(self, name: str) -> Description:
-        """The active release's descriptors, as the device's runtime reported them."""
-        description = self.history(name).active.description
+        """The active release's descriptors, as the device's runtime reported them, under the name that it serves by."""
+        description = replace(self.history(name).active.description, name=name)
         self._known_inputs[name] = description.inputs
         return description
 
@@ -207,8 +210,8 @@ class Device:
     ) -> Following:
         """Have the device track the tag at `address`, with no further need of this host.
 
-        It takes only what one of the public `keys` (this host's) has signed. `registry_ca` is a PEM file that vouches
-        for the registry. The defaults are in brackets; the login is by default the user's Docker login.
+        It takes only what one of the public `keys` has signed, by default this host's. `registry_ca` is a PEM file
+        that vouches for the registry. The login is by default the user's Docker login.
         """
         from edgehaul.publishing.following import follow, subscription_for
 

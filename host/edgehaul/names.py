@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from edgehaul_core.errors import UsageError
-from edgehaul_core.suggestions import suggest as suggest
+from edgehaul_core.suggestions import suggest
 
 SIMULATOR = "ascend-sim"
 BACKENDS = ("cpu", "cuda", "tensorrt", "migraphx", "opencl", "litert", "ascend", SIMULATOR)

@@ -102,7 +102,7 @@ def test_health_answers_while_every_slot_of_each_port_is_taken(board, old):
             assert_exhausted(start(), f"{count} {text}")
 
         def claim():
-            return owner["Claim"](kept_open(agent_pb2.ClaimRequest(name=f"m{next(numbers)}", rollout="r")), TIMEOUT_S)
+            return owner["Claim"](kept_open(agent_pb2.ClaimRequest(model=f"m{next(numbers)}", rollout="r")), TIMEOUT_S)
 
         numbers = iter(range(MAX_OTHER_CALLS + 1))
         fill(MAX_OTHER_CALLS, claim, "management")

@@ -91,7 +91,7 @@ def test_a_back_end_reports_the_processor_and_lists_its_kernels_or_says_why_not(
     found = capabilities_of(backend, settings)
     assert (found.machine, found.cpu_features) == (platform.machine(), cpu.features())
     listed = kernels_of(backend, settings, found)
-    assert any(kernel.operator == "Relu" for kernel in listed.kernels) != ("cannot list" in listed.unlisted_reason)
+    assert any(kernel.op == "Relu" for kernel in listed.kernels) != ("cannot list" in listed.unlisted_reason)
 
 
 def keeps_the_contract(device, model, backend):

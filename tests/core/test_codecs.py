@@ -97,7 +97,7 @@ def test_a_manifest_names_only_its_own_files(change):
 def test_a_long_error_still_fits_in_a_status():
     _, details, metadata = to_status(errors.BackendError("é" * 9000, hint="é" * 9000))
     assert 3 * len(details.encode()) + 4 * len(metadata) // 3 < 8000
-    assert type(errors.EdgehaulError.from_data(json.loads(metadata))) is errors.BackendError
+    assert type(errors.error_from_data(json.loads(metadata))) is errors.BackendError
 
 
 def test_references_match_outputs_by_name_and_then_by_position():

@@ -66,7 +66,7 @@ def test_a_model_that_cannot_load_is_refused_by_operator_and_type(save, listed, 
 def test_a_kernel_that_only_the_device_lacks_is_found_in_either_format(save, listed, tmp_path):
     model = save("g (float[2] x) => (float[2] y) { a = Abs(x)  y = Neg(a) }")
     write_ort(model, tmp_path / "flat")
-    older = replace(listed, kernels=tuple(k for k in listed.kernels if k.operator != "Neg" or k.first_opset < 13))
+    older = replace(listed, kernels=tuple(k for k in listed.kernels if k.op != "Neg" or k.first_opset < 13))
     for path in (model, tmp_path / "flat"):
         require(path, listed)
         with pytest.raises(UnsupportedModelError, match=r"for Neg \(opset 17\)\."):
@@ -97,10 +97,10 @@ def test_the_command_asks_the_host_or_a_device(board, save, listed):
     assert (code, "my:Op" in text) == (1, True)
     code, text = kernels(bad, "--device", "board", "--json")
     (entry,) = json.loads(text)["devices"]
-    assert (code, entry["ok"], entry["missing"]) == (1, False, [{"operator": "my:Op", "opset": 1, "types": []}])
+    assert (code, entry["ok"], entry["missing"]) == (1, False, [{"op": "my:Op", "opset": 1, "types": []}])
 
     client = board._client
     assert client.kernels("cpu", DeviceSettings()) == listed
     few = client.kernels("cpu", DeviceSettings(), ["Neg", "com.microsoft:FusedConv"])
-    assert {kernel.operator for kernel in few.kernels} == {"Neg", "FusedConv"}
+    assert {kernel.op for kernel in few.kernels} == {"Neg", "FusedConv"}
     assert "cannot list" in client.kernels("ascend-sim", DeviceSettings()).unlisted_reason

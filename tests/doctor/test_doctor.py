@@ -7,7 +7,13 @@ import edgehaul
 from edgehaul.doctor.accelerator import examine
 from edgehaul.inventory import Inventory
 from edgehaul.state.home import Home
-from edgehaul_core.errors import BackendError, DriverAccessError, DriverError, EdgehaulError
+from edgehaul_core.errors import (
+    BackendError,
+    DriverAccessError,
+    DriverError,
+    error_from_data,
+    error_to_data,
+)
 from edgehaul_core.reports import DeviceSettings
 from support.board import deploy, deploy_json, wait_until
 from support.machine import free_port
@@ -64,7 +70,7 @@ def test_faults_on_the_device_are_named_in_order(board):
 )
 def test_a_probes_refusal_goes_to_its_step(kind, step):
     def probe(backend, settings):
-        raise EdgehaulError.from_data(kind("it failed", hint="The cure.").to_data())
+        raise error_from_data(error_to_data(kind("it failed", hint="The cure.")))
 
     (finding,) = examine(SimpleNamespace(probe=probe), "cuda", DeviceSettings())
     assert (finding.step, finding.verdict, finding.cure) == (step, "broken", "The cure.")

@@ -113,7 +113,7 @@ def test_a_file_is_profiled_with_its_layers_and_leaves_nothing_behind(pi, tmp_pa
 def test_a_sweep_keeps_the_points_that_ran_and_ci_fails_when_one_is_slower(pi):
     first = profile_json("net", "--runs", 20, "--batch", 3, "--threads", 1, "--no-layers")
     before_each_run(pi, "time.sleep(0.01) if len(inputs['x']) == 3 else os._exit(1)")
-    flags = ("--runs", 20, "--batch", "3,5", "--threads", 1, "--no-layers", "--fail-if-slower", 50)
+    flags = ("--runs", 20, "--batch", "3,5", "--threads", 1, "--no-layers", "--max-slowdown", 50)
     second = profile_json("net", *flags, "--against", first["session"], expect=1)
 
     (point,) = second["points"]

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 from edgehaul import Progress
 from edgehaul.cli import app, progress
 from edgehaul.profiling.comparison import LayerChange, compare
-from edgehaul.profiling.layers import Layer, LayerReport
+from edgehaul.profiling.layers import Layer
 from edgehaul.profiling.page import page_of
 from edgehaul.profiling.perfetto import trace_of
 from edgehaul.profiling.statistics import paired_ratio, ratio_of
@@ -106,18 +106,18 @@ def test_a_newer_or_damaged_store_is_named(store):
 def test_a_comparison_says_what_is_clear_and_which_layers_moved(store):
     for session in (session_of(), session_of(seed=1), session_of(12.0, seed=2)):
         store.add(session)
-    assert "no clear difference" in sessions("compare", "1", "2", "--fail-if-slower", "0")
-    assert "faster" in sessions("compare", "3", "1", "--fail-if-slower", "0")
-    assert "conv1" in sessions("compare", "1", "3", "--fail-if-slower", "30")
-    found = json.loads(sessions("compare", "1", "last", "--fail-if-slower", "10", "--json", expect=1))
+    assert "no clear difference" in sessions("compare", "1", "2", "--max-slowdown", "0")
+    assert "faster" in sessions("compare", "3", "1", "--max-slowdown", "0")
+    assert "conv1" in sessions("compare", "1", "3", "--max-slowdown", "30")
+    found = json.loads(sessions("compare", "1", "last", "--max-slowdown", "10", "--json", expect=1))
     assert found["ratio"]["low"] < 1.2 < found["ratio"]["high"] and not found["ok"]
     assert found["layers"] == [{"op": "Conv", "source_nodes": ["conv1"], "baseline_ms": 5, "candidate_ms": 7}]
 
 
 def test_a_quantized_layer_pairs_with_its_original_and_places_in_two_graphs_do_not():
     def traced(digest, *layers):
-        report = LayerReport(tuple(Layer("", op, ms, 0, "CPU", tuple(nodes.split())) for op, ms, nodes in layers))
-        return replace(session_of(), digest=digest, layers=report)
+        traced = tuple(Layer("", op, ms, 0, "CPU", tuple(nodes.split())) for op, ms, nodes in layers)
+        return replace(session_of(), digest=digest, layers=traced)
 
     original = traced("a", ("Conv", 9, "c1 bn relu"), ("Add", 1, "Add#3"), ("Add", 5, "Add#4"))
     tuned = traced("b", ("QLinearConv", 2, "dq c1 q"), ("Relu", 1, "relu"), ("Add", 5, "Add#3"), ("Add", 1, "Add#7"))
@@ -158,7 +158,7 @@ def test_sessions_are_listed_shown_within_80_columns_and_removed(store):
         ("--threads 1,x", "whole numbers"),
         ("--batch 0", "at least 1"),
         ("--threads 1,2,3,4,5,6,7,8,9 --batch 1,2,3,4,5,6,7,8", "72 points"),
-        ("--fail-if-slower 5", "--against"),
+        ("--max-slowdown 5", "--against"),
     ],
 )
 def test_wrong_flags_are_refused_before_a_device_is_reached(flags, words):

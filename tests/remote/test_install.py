@@ -66,7 +66,7 @@ def test_a_bare_arm_board_is_installed_upgraded_saved_from_a_broken_upgrade_and_
         device.remove("flat")
 
         session = device.profile("cnn", edgehaul.ProfileOptions(runs=5, warm_up_runs=1))
-        assert session.points[0].runs == 5 and session.layers.mapped_share > 0.95
+        assert session.points[0].runs == 5 and session.layers_mapped_share > 0.95
         samples = [{"x": np.random.default_rng(seed).random((1, 3, 16, 16))} for seed in range(4)]
         quick = edgehaul.TuneOptions(min_snr_db=20, max_candidates=1)
         tuning = device.tune(tmp_path / "cnn.onnx", tmp_path / "tuned.onnx", quick, inputs=samples, threads=1)

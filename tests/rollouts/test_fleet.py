@@ -95,6 +95,6 @@ def test_a_lost_worker_fails_the_soak_and_each_device_gets_back_what_it_had(home
         options = RolloutOptions(canary=2, soak_s=0.1, max_slowdown_percent=1000)
         rollout = roll_out([bare, used], narrow, options, on_progress=kill_the_worker).rollout
         assert (rollout.state, states(rollout)) == ("stopped", ["returned", "returned"])
-        assert rollout.steps[1].soak.lost_workers == 1 and not rollout.steps[1].latency.same_inputs
+        assert rollout.steps[1].soak.restarts == 1 and not rollout.steps[1].latency.same_inputs
         assert bare.models() == [] and bare.blobs() == set()
         assert used.factor() == 2 and [release.version for release in used.history("net").releases] == [1]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgehaul.profiling.layers import Layer, LayerReport
+from edgehaul.profiling.layers import Layer
 from edgehaul.profiling.recording import Recording
 from edgehaul.profiling.session import Session
 from edgehaul.profiling.sweep import Setting
@@ -30,6 +30,8 @@ def session_of(ms=10.0, runs=200, seed=0, label="", node="conv1", clients=1, sen
         plan=plan,
         round_trip_ms=1.0,
         points=(point,),
-        layers=LayerReport(layers, 1.0),
+        layers=layers,
+        layers_mapped_share=1.0,
+        no_layers_reason=None,
         timings=(timings,),
     )

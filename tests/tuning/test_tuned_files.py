@@ -57,7 +57,7 @@ def parcel_of(path, offered=stamp.RUN_OPTIONS, **options):
 
 
 def test_a_tuned_file_brings_its_options_and_its_check_unless_the_user_or_the_device_says_otherwise(old):
-    digest = stamp.write_check(old, [({"x": models.X}, {"y": 2 * models.X})] * 2)
+    digest = stamp.write_check_file(old, [({"x": models.X}, {"y": 2 * models.X})] * 2)
     mark = Stamp(
         variant="v", hardware=KIND, budget=Budget(40), check_digest=digest, min_snr_db=37.5, threads=3, fast_math=True
     )
@@ -71,7 +71,7 @@ def test_a_tuned_file_brings_its_options_and_its_check_unless_the_user_or_the_de
     assert "without --fast-math" in mark.mismatch(replace(KIND, cores=2), ["threads"])
     assert not mark.mismatch(KIND, [])
 
-    stamp.write_check(old, [({"x": models.X}, {"y": models.X})])
+    stamp.write_check_file(old, [({"x": models.X}, {"y": models.X})])
     alone = parcel_of(old)
     assert alone.manifest.check.generated and "net.onnx.check.npz is missing" in alone.warnings[0]
 

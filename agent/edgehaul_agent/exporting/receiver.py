@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import http.client
 import re
-import ssl
 from dataclasses import dataclass
 from typing import Optional
 from urllib.parse import unquote, unquote_plus
 
 from edgehaul_core import __version__
 from edgehaul_core.connections import cut_after
-from edgehaul_core.errors import ConfigError, UnreachableError
+from edgehaul_core.errors import UnreachableError
 from edgehaul_core.reports import Metrics
 from edgehaul_core.series.settings import receiver_of
-from edgehaul_core.web import date_unix_s
+from edgehaul_core.web import date_unix_s, trusting
 
 TIMEOUT_S = 15.0
 _MAX_ANSWER_BYTES = 16_384
@@ -49,7 +48,12 @@ class Receiver:
         self._secrets = _secrets_in(self._target, metrics.authorization or "")
         self._headers = {**_HEADERS, **({"Authorization": metrics.authorization} if metrics.authorization else {})}
         self._connection = (
-            http.client.HTTPSConnection(self.host, parts.port or 443, timeout=TIMEOUT_S, context=_tls(metrics))
+            http.client.HTTPSConnection(
+                self.host,
+                parts.port or 443,
+                timeout=TIMEOUT_S,
+                context=trusting(metrics.authority or None, "metrics_ca"),
+            )
             if parts.scheme == "https"
             else http.client.HTTPConnection(self.host, parts.port or 80, timeout=TIMEOUT_S)
         )
@@ -99,13 +103,3 @@ def _secrets_in(target: str, authorization: str) -> list[str]:
     forms = {form for piece in pieces for form in (piece, unquote(piece), unquote_plus(piece))}
     secrets = {authorization.partition(" ")[2], *(form for form in forms if len(form) >= _SHORTEST_SECRET)}
     return sorted(filter(None, secrets), key=len, reverse=True)
-
-
-def _tls(metrics: Metrics) -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    try:
-        if metrics.authority:
-            context.load_verify_locations(cadata=metrics.authority)
-    except (ssl.SSLError, TypeError, ValueError) as error:
-        raise ConfigError("the authority for metrics is not a certificate in PEM") from error
-    return context

@@ -10,7 +10,6 @@ from typing import Optional
 
 from edgehaul_agent.following.on_demand import LEDGER_NAME
 from edgehaul_agent.store.sealed import Sealed
-from edgehaul_agent.store.twins import restored
 from edgehaul_core.errors import StorageError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.registry.subscription import Subscription
@@ -98,8 +97,7 @@ class Ledger:
         stored = self._file.read()
         entries = stored.entries if stored else ()
         if self._file.exist() and not self._file.agree():
-            damaged = self._file.set_aside_damaged()
-            for text in map(restored, damaged) if stored else [_LOST]:
+            for text in self._file.set_aside(_LOST):
                 self._report(text)
             with suppress(StorageError):
                 self.write(entries)

@@ -19,13 +19,13 @@ def main() -> None:
 
     from edgehaul_agent.installing.installation import Installation
     from edgehaul_core.endpoint import print_answer
-    from edgehaul_core.errors import EdgehaulError, as_expected
+    from edgehaul_core.errors import EdgehaulError, as_expected, error_to_data
 
     try:
         service = Installation.of_this_user().install(bundle, start=not arguments.no_start)
     except (EdgehaulError, OSError) as failure:
         if arguments.json:
-            print_answer({"error": as_expected(failure).to_data()})
+            print_answer({"error": error_to_data(as_expected(failure))})
         sys.exit(f"error: {as_expected(failure)}")
     if arguments.json:
         print_answer({"service": service.kind, "survives_reboot": service.survives_reboot, "note": service.note})

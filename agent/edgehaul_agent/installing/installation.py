@@ -37,11 +37,11 @@ exec {python} -m edgehaul_agent "$@" --store {store}
 class Installation:
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._store = root / "store"
+        self.store = root / "store"
         self._current = root / "current"
         # While an upgrade is undecided, this links to the one version that may use the store, if any.
         self._trial = root / TRIAL_LINK
-        self._snapshot = Snapshot(self._store, root / "snapshot")
+        self._snapshot = Snapshot(self.store, root / "snapshot")
 
     @classmethod
     def of_this_user(cls) -> Installation:
@@ -52,15 +52,15 @@ class Installation:
         with self._alone(), ExitStack() as undo:
             self._undo_trial()
             earlier = self._current.resolve() if self._current.exists() else None
-            if not self._store.exists():
+            if not self.store.exists():
                 undo.callback(self._remove_all)
             version = self._place(bundle, undo)
             self._test_imports(version)
             if earlier and not start:
                 raise InstallError("an agent is installed already", hint="Upgrade it without --no-start.")
-            self._store.mkdir(mode=0o700, exist_ok=True)
+            self.store.mkdir(mode=0o700, exist_ok=True)
             self._link(self._current, earlier or version)
-            chosen = service.register(self._store)
+            chosen = service.register(self.store)
             if start:
                 self._switch(earlier, version, bundle)
             else:
@@ -87,9 +87,9 @@ class Installation:
             self._remove_all()
 
     def _remove_all(self) -> None:
-        service.unregister(self._store)
-        control.stop(self._store)
-        socket = socket_path(self._store)
+        service.unregister(self.store)
+        control.stop(self.store)
+        socket = socket_path(self.store)
         socket.unlink(missing_ok=True)
         with suppress(OSError):  # Another of the user's agents has a socket there.
             socket.parent.rmdir()
@@ -118,7 +118,7 @@ class Installation:
             # Hard links cost no space; a bundle that the user unpacked may be on another disk.
             ours = self._root.resolve() in source.resolve().parents
             shutil.copytree(source, version / source.name, copy_function=os.link if ours else shutil.copy)
-        values = {"version": version, "python": sys.executable, "store": self._store}
+        values = {"version": version, "python": sys.executable, "store": self.store}
         (version / "agent").write_text(_LAUNCHER.format(**{key: shlex.quote(str(v)) for key, v in values.items()}))
         (version / "agent").chmod(0o700)
         return version
@@ -145,14 +145,14 @@ class Installation:
     def _enrol(self, bundle: Path) -> None:
         """The agent takes the enrolment up when it starts, so each clone of an image does so for itself."""
         if (bundle / ENROLMENT_NAME).exists():
-            write_private(self._store / ENROLMENT_NAME, (bundle / ENROLMENT_NAME).read_text(encoding="utf-8"))
+            write_private(self.store / ENROLMENT_NAME, (bundle / ENROLMENT_NAME).read_text(encoding="utf-8"))
 
     def _switch(self, earlier: Optional[Path], version: Path, bundle: Path) -> None:
         serving = self._serving(earlier)
         self._snapshot.discard()
         try:
             self._link(self._trial, _NOBODY)
-            control.stop(self._store)
+            control.stop(self.store)
             self._snapshot.take()
             self._enrol(bundle)
             self._link(self._trial, version)
@@ -162,7 +162,7 @@ class Installation:
                 if (model := states.get(name, {})).get("state") != "serving":
                     raise InstallError(f"the model {name!r} stopped serving: {model.get('failure') or 'it is gone'}")
         except (EdgehaulError, OSError) as error:
-            service.stop_unit(self._store)
+            service.stop_unit(self.store)
             self._undo_trial()
             if earlier is None:
                 raise
@@ -175,7 +175,7 @@ class Installation:
         """May be interrupted and repeated."""
         if self._trial.is_symlink():
             self._link(self._trial, _NOBODY)
-            control.stop(self._store)
+            control.stop(self.store)
             self._snapshot.restore()
             self._end_trial()
 
@@ -188,7 +188,7 @@ class Installation:
         """The models that must survive the upgrade. An agent that cannot say may well be the reason for it."""
         with suppress(EdgehaulError):
             if version:
-                if running_pid(self._store) is None:
+                if running_pid(self.store) is None:
                     self._ask(version, "start")
                 states = self._ask(version, "models")["models"]
                 return [name for name, model in states.items() if model["state"] == "serving"]

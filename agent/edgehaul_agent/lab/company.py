@@ -33,7 +33,7 @@ class Company:
         cores = None
         if before_s is not None and after_s is not None and elapsed_s >= _LEAST_S:
             cores = max(after_s - before_s, 0) / elapsed_s
-        return Ending(tuple(map(_peak_bytes, self._pids)), served, cores)
+        return Ending(_peaks_bytes(self._pids), served, cores)
 
     def _requests(self) -> dict[object, int]:
         totals = {supervisor: supervisor.statistics.totals for supervisor in self._roster.all()}
@@ -50,8 +50,8 @@ class Company:
         return None
 
 
-def _peak_bytes(pid: int) -> int:
-    with suppress(OSError):
-        if found := re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text()):
-            return int(found[1]) * 1024
-    return 0
+def _peaks_bytes(pids: Sequence[int]) -> tuple[int, ...]:
+    with suppress(OSError, IndexError):
+        statuses = (Path(f"/proc/{pid}/status").read_text() for pid in pids)
+        return tuple(int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024 for status in statuses)
+    return ()

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import queue
 import threading
+import time
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from typing import Optional
+
+import grpc
 
 from edgehaul_agent.sensors import memory
 from edgehaul_core.errors import BusyError, OutOfMemoryError
@@ -19,6 +24,8 @@ THREADS = MAX_INFERENCE_CALLS + MAX_WATCHES + MAX_OTHER_CALLS + 32
 MAX_ARRIVING = 16
 """A request's size is known only once it has been read, so only this many are read at a time."""
 ARRIVAL_PATIENCE_S = 10.0
+STALLED_S = 60.0
+"""A request that has been arriving for this long is cancelled once another has been refused for it."""
 
 MAX_MODEL_REQUESTS = 224
 """Fewer than a port takes, so that one swamped model leaves room for the others."""
@@ -62,6 +69,7 @@ class Lanes:
         self._watches = _Slots(MAX_WATCHES, "health watches open")
         self._others = _Slots(MAX_OTHER_CALLS, "management and metadata calls open")
         self._arriving = _Slots(MAX_ARRIVING, "slow requests arriving", ARRIVAL_PATIENCE_S)
+        self._began: dict[grpc.ServicerContext, float] = {}
 
     def slot_for(self, method: str) -> AbstractContextManager[None]:
         """To hold while a call is open."""
@@ -69,9 +77,21 @@ class Lanes:
             return nullcontext()
         return self._inference if method in _INFERRING else self._watches if method == "Watch" else self._others
 
-    def turn_to_read(self, method: str) -> AbstractContextManager[None]:
-        """To hold while a call's only request is read."""
-        return self._arriving if method in _INFERRING else nullcontext()
+    def read(self, method: str, messages: Iterator[bytes], context: grpc.ServicerContext) -> Optional[bytes]:
+        """A call's only request."""
+        if method not in _INFERRING:
+            return next(messages, None)
+        try:
+            with self._arriving:
+                self._began[context] = time.monotonic()
+                return next(messages, None)
+        except BusyError:
+            for stalled, began in self._began.copy().items():
+                if time.monotonic() - began > STALLED_S:
+                    stalled.cancel()
+            raise
+        finally:
+            self._began.pop(context, None)
 
 
 class Backlog:

@@ -28,7 +28,7 @@ class Lab:
         self._parts = parts
         self._lease = Lease()
 
-    def Hold(self, request: pb.HoldRequest, context: ServicerContext) -> Iterator[pb.LeaseState]:
+    def Lease(self, request: pb.LeaseRequest, context: ServicerContext) -> Iterator[pb.LeaseState]:
         with closing(self._lease.hold(request.holder, request.purpose, context.is_active)) as states:
             yield from (to_message(pb.LeaseState, state) for state in states)
 

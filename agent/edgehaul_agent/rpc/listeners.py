@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Optional
@@ -21,6 +22,7 @@ from edgehaul_agent.rpc.management import Management
 from edgehaul_agent.rpc.readiness import Readiness
 from edgehaul_agent.rpc.server import Binding, Guard
 from edgehaul_agent.serving.supervisor import STOP_GRACE_S
+from edgehaul_core.endpoint import socket_path
 from edgehaul_core.errors import AccessDeniedError, ConflictError, EdgehaulError, as_expected
 from edgehaul_core.reports import Health, Metrics, Network
 from edgehaul_core.trust.clients import OWNER, Client
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_SOCKET, _DIRECT, _INFERENCE = "socket", "direct", "inference"
+_DIRECT, _INFERENCE = "direct", "inference"
 _SOCKET_ONLY = {"GetNetwork", "SetNetwork", "RequestCertificate"}
 _RETRY_S = 5.0
 
@@ -43,13 +45,14 @@ class Listeners:
     address may not have been assigned yet.
     """
 
-    def __init__(self, parts: Parts, socket: Path) -> None:
+    def __init__(self, parts: Parts, store: Path) -> None:
         self.faults: dict[str, str] = {}
         self._parts = parts
         self._builder = Builder(parts.blobs)
         self._lab = Lab(parts)
         self._inference = Inference(parts.roster, Backlog())
-        self._socket = socket
+        self._store = store
+        self._sockets: list[grpc.Server] = []
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._open: dict[str, tuple[Network, grpc.Server]] = {}
@@ -57,14 +60,15 @@ class Listeners:
 
     def __enter__(self) -> Listeners:
         self._restore()
-        self._open[_SOCKET] = (Network(), self._listen(f"unix:{self._socket}", _anyone, manage=True))
+        self._open_socket()
         threading.Thread(target=self._retry, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._closed.set()
-            stopping = [server.stop(STOP_GRACE_S) for _, server in self._open.values()]
+            servers = (*self._sockets, *(server for _, server in self._open.values()))
+            stopping = [server.stop(STOP_GRACE_S) for server in servers]
             if self._exports:
                 self._exports.restore(Metrics())
         for stopped in stopping:
@@ -89,6 +93,13 @@ class Listeners:
         while not self._closed.wait(_RETRY_S):
             if self.faults or (self._exports and self._exports.failing):
                 self._restore()
+            with self._lock, suppress(EdgehaulError, OSError):
+                if not (self._closed.is_set() or socket_path(self._store).exists()):
+                    self._open_socket()
+
+    def _open_socket(self) -> None:
+        """Also after a cleaner of the temporary folder has removed it. The calls on an earlier one go on."""
+        self._sockets.append(self._listen(f"unix:{socket_path(self._store)}", _anyone, manage=True))
 
     def _restore(self) -> None:
         faults = {}

@@ -72,18 +72,18 @@ class Management:
 
     def Claim(self, requests: Iterator[pb.ClaimRequest], context: ServicerContext) -> Iterator[pb.ClaimResponse]:
         request = next(requests, pb.ClaimRequest())
-        with self._manager.claimed(request.name, request.rollout, request.holder, context.is_active):
+        with self._manager.claimed(request.model, request.rollout, request.holder, context.is_active):
             yield pb.ClaimResponse()
             next(requests, None)
 
     def Restore(self, request: pb.RestoreRequest, context: ServicerContext) -> pb.ModelStatus:
         status = self._manager.restore(
-            request.name, request.rollout, request.version, context.is_active, loaded=request.loaded
+            request.model, request.rollout, request.version, context.is_active, loaded=not request.unloaded
         )
         return to_message(pb.ModelStatus, status)
 
     def Settle(self, request: pb.ModelRequest, context: ServicerContext) -> pb.ModelStatus:
-        return to_message(pb.ModelStatus, self._manager.settle(request.name, request.rollout, context.is_active))
+        return to_message(pb.ModelStatus, self._manager.settle(request.model, request.rollout, context.is_active))
 
     def Inspect(self, request: pb.InspectRequest, context: ServicerContext) -> pb.Description:
         manifest, settings = Manifest.from_json(request.manifest), from_message(DeviceSettings, request.settings)
@@ -93,20 +93,20 @@ class Management:
         return self._model_list()
 
     def GetHistory(self, request: pb.ModelRequest, context: ServicerContext) -> pb.History:
-        return to_message(pb.History, self._parts.catalog.history(request.name))
+        return to_message(pb.History, self._parts.catalog.history(request.model))
 
     def Rollback(self, request: pb.RollbackRequest, context: ServicerContext) -> pb.Activation:
         version = request.version if request.HasField("version") else None
-        return to_message(pb.Activation, self._manager.rollback(request.name, version, context.is_active))
+        return to_message(pb.Activation, self._manager.rollback(request.model, version, context.is_active))
 
     def Load(self, request: pb.ModelRequest, context: ServicerContext) -> pb.ModelStatus:
-        return to_message(pb.ModelStatus, self._manager.load(request.name, context.is_active))
+        return to_message(pb.ModelStatus, self._manager.load(request.model, context.is_active))
 
     def Unload(self, request: pb.ModelRequest, context: ServicerContext) -> pb.ModelStatus:
-        return to_message(pb.ModelStatus, self._manager.unload(request.name, context.is_active))
+        return to_message(pb.ModelStatus, self._manager.unload(request.model, context.is_active))
 
     def Remove(self, request: pb.ModelRequest, context: ServicerContext) -> pb.RemoveResponse:
-        self._manager.remove(request.name, context.is_active, request.rollout)
+        self._manager.remove(request.model, context.is_active, request.rollout)
         return pb.RemoveResponse()
 
     def Reset(self, request: pb.ResetRequest, context: ServicerContext) -> pb.ModelList:

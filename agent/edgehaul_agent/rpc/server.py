@@ -40,7 +40,7 @@ class Binding:
 
     def _handler_of(self, method: Method) -> Any:
         behaviour = getattr(self.servicer, method.name)
-        slot, turn = self.lanes.slot_for(method.name), self.lanes.turn_to_read(method.name)
+        slot = self.lanes.slot_for(method.name)
         takes_stream = method.kind.startswith("stream")
 
         def each(messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[Any]:
@@ -51,9 +51,7 @@ class Binding:
         def call(messages: Iterator[bytes], context: grpc.ServicerContext) -> Any:
             if takes_stream:
                 return behaviour(each(messages, context), context)
-            with turn:
-                request = _parse(method, next(messages, None))
-            return behaviour(request, context)
+            return behaviour(_parse(method, self.lanes.read(method.name, messages, context)), context)
 
         def unary(messages: Iterator[bytes], context: grpc.ServicerContext) -> Any:
             try:

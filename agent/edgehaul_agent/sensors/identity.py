@@ -59,7 +59,7 @@ def _read(root: Path, sheet: Sheet) -> None:
         os=_match(r'^PRETTY_NAME="?([^"\n]+)', label(root / "etc/os-release")),
         kernel=platform.release(),
         cores=cpu.core_groups(cpuinfo, root),
-        features=cpu.parse_features(cpuinfo),
+        cpu_features=cpu.parse_features(cpuinfo),
     )
     versions = {name: _match(pattern, label(root / path)) for name, (path, pattern) in _VERSION_FILES.items()}
     versions["l4t"] = parse_tegra_release(label(root / "etc/nv_tegra_release"))

@@ -46,6 +46,10 @@ class Launcher:
             description = from_data(Description, answer["description"])
             return Instance(manifest, folder, process, description, answer["builds"], answer["load_ns"], undo.pop_all())
 
+    def has_files_of(self, manifest: Manifest) -> bool:
+        with self._blobs.holding(manifest.files):
+            return not self._blobs.missing(manifest.files)
+
     def probe(self, backend: str, settings: DeviceSettings, wanted: Wanted) -> tuple[Capabilities, str]:
         """What the back end accepts, and its packed kernels, always as a new worker finds them."""
         self.spare.dismiss()

@@ -138,7 +138,7 @@ class Manager:
     def rollback(self, name: str, version: Optional[int], wanted: Wanted) -> Activation:
         with self._changing(name, wanted) as wanted:
             history = self._catalog.history(name)
-            target = self._catalog.served_before(name) if version is None else version
+            target = next(iter(history.earlier_versions), None) if version is None else version
             return self._held(self._serve_again(history, _kept(history, target), wanted, stepping_back=version is None))
 
     def restore(self, name: str, rollout: str, version: int, wanted: Wanted, *, loaded: bool) -> ModelStatus:
@@ -149,7 +149,7 @@ class Manager:
                 self._serve_again(history, release, wanted, stepping_back=True)
             else:
                 with self._committing(name):
-                    self._catalog.activate(release, stepping_back=True, loaded=False)
+                    self._catalog.activate(_under_present_limit(release, history), stepping_back=True, loaded=False)
                 self._withdraw(name)
             self._followed.changed_by_hand(name)
             self._blobs.collect()
@@ -245,7 +245,7 @@ class Manager:
         only_revived = release is history.active and self._roster.get(name) is not None
 
         def commit(description: Description, check: CheckResult) -> Release:
-            checked = replace(release, description=description, check=check)
+            checked = replace(_under_present_limit(release, history), description=description, check=check)
             with self._committing(name, by_hand=not only_revived):
                 self._catalog.activate(checked, stepping_back=stepping_back)
             return checked
@@ -272,6 +272,11 @@ def _kept(history: History, version: Optional[int]) -> Release:
     lacking = f"no version {version}" if version is not None else "no earlier release to return to"
     name = history.active.manifest.name
     raise NotFoundError(f"{name!r} has {lacking}", hint=f"The device keeps these, for --to: {kept}.")
+
+
+def _under_present_limit(release: Release, history: History) -> Release:
+    """The `keep_releases` that an earlier release was pushed with would delete its successors."""
+    return replace(release, settings=replace(release.settings, keep_releases=history.active.settings.keep_releases))
 
 
 def _same_release(

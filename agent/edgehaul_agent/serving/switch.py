@@ -50,7 +50,7 @@ class Switch:
     def to(self, candidate: Candidate) -> tuple[Release, tuple[str, ...]]:
         """Serve `candidate`, or raise with the old release serving. Also returns warnings for the user."""
         old = self._roster.get(candidate.manifest.name)
-        if old is None or old.worker_pid is None:
+        if old is None:
             return self._beside(candidate), ()
         shortage = _memory_shortage(candidate.manifest)
         if shortage is None:
@@ -58,6 +58,12 @@ class Switch:
                 return self._beside(candidate), ()
             except OutOfMemoryError as error:
                 shortage = error.message
+        if old.worker_pid is not None and not self._launcher.has_files_of(old.release.manifest):
+            raise OutOfMemoryError(
+                f"both releases do not fit in memory ({shortage}), and version {old.release.version} could not be "
+                "loaded again, since a file of it is damaged",
+                hint="Push that version again first, or stop it with `deploy unload`.",
+            )
         warning = (
             f"both releases do not fit in memory ({shortage}), "
             f"so requests waited while version {old.release.version} made room"

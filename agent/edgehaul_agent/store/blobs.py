@@ -39,7 +39,7 @@ class Blobs:
         for folder in (self._folder, self._scratch, self._indexes):
             folder.mkdir(exist_ok=True)
         for leftover in self._scratch.iterdir():
-            shutil.rmtree(leftover)
+            shutil.rmtree(leftover, ignore_errors=True)
         self.collect()
 
     def free_bytes(self) -> int:

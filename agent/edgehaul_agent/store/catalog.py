@@ -17,7 +17,7 @@ from edgehaul_agent.store.twins import restored, too_new
 from edgehaul_core.errors import EdgehaulError, NotFoundError, StorageError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.records import from_data, to_data
-from edgehaul_core.reports import History, Release
+from edgehaul_core.reports import DEFAULT_KEEP_RELEASES, History, Release
 from edgehaul_core.suggestions import suggest
 
 log = logging.getLogger(__name__)
@@ -85,8 +85,8 @@ class Catalog:
         rows = [(turn or 0, _release(manifest, record)) for turn, manifest, record in self._rows(query, name)]
         if not rows:
             return None
-        _, active = max(rows, key=lambda row: row[0])
-        return History(tuple(release for _, release in rows), active.version)
+        active, *earlier = (release.version for turn, release in sorted(rows, key=lambda row: -row[0]) if turn)
+        return History(tuple(release for _, release in rows), active, tuple(earlier))
 
     def history(self, name: str) -> History:
         history = self.find(name)
@@ -94,11 +94,6 @@ class Catalog:
             hint = suggest(name, self.models()) or "Push one with `deploy push`."
             raise NotFoundError(f"the device has no model named {name!r}", hint=hint)
         return history
-
-    def served_before(self, name: str) -> Optional[int]:
-        """The version that served before the active one."""
-        query = "SELECT version FROM releases WHERE model = ? AND turn ORDER BY turn DESC LIMIT 1 OFFSET 1"
-        return next((version for (version,) in self._rows(query, name)), None)
 
     def next_version(self, name: str) -> int:
         query = "SELECT last_version FROM models WHERE name = ? UNION SELECT last_version FROM losses"
@@ -113,7 +108,7 @@ class Catalog:
             "version": release.version,
             "manifest": release.manifest.to_json(),
             "record": json.dumps(record),
-            "keep": max(release.settings.keep_releases, 1) + spare,
+            "keep": (release.settings.keep_releases or DEFAULT_KEEP_RELEASES) + spare,
             "loaded": loaded,
         }
         latest = "(SELECT max(turn) FROM releases WHERE model = :model)"
@@ -134,7 +129,7 @@ class Catalog:
 
     def trim(self, name: str) -> None:
         """Forget a spare release."""
-        keep = max(self.history(name).active.settings.keep_releases, 1)
+        keep = self.history(name).active.settings.keep_releases or DEFAULT_KEEP_RELEASES
         with self._change() as db:
             db.execute(_FORGET_OLDEST, {"model": name, "keep": keep})
 

@@ -69,7 +69,10 @@ class Database:
         with self._changing:
             if not self._behind and self._twins.agree():
                 return []
-            damaged = [] if self._behind else self._twins.set_aside_damaged()
+            try:
+                damaged = [] if self._behind else self._twins.set_aside_damaged()
+            except OSError:  # They cannot be judged just now.
+                return []
             with suppress(StorageError), self.change():
                 pass
             return damaged

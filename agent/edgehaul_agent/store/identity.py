@@ -12,7 +12,6 @@ from types import ModuleType
 from typing import Optional
 
 from edgehaul_agent.store.sealed import Sealed
-from edgehaul_agent.store.twins import restored
 from edgehaul_core.errors import ConfigError, StorageError
 from edgehaul_core.files import write_private
 from edgehaul_core.reports import Network
@@ -53,10 +52,8 @@ class Identity:
         self._adopt(stored or StoredIdentity(secrets.token_hex(16)))
         if self._file.agree():
             return
-        damaged = self._file.set_aside_damaged()
-        if existed:
-            for text in map(restored, damaged) if stored else [_LOST]:
-                report(text)
+        for text in self._file.set_aside(_LOST) if existed else ():
+            report(text)
         with suppress(*[StorageError] * existed):
             self._save(self.network, self.expires_unix_s)
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, Optional, TypeVar
 
-from edgehaul_agent.store.twins import Twins, content_of, too_new
+from edgehaul_agent.store.twins import Twins, content_of, restored, too_new
 from edgehaul_core.errors import EdgehaulError
 from edgehaul_core.records import from_versioned, to_versioned
 
@@ -30,6 +30,11 @@ class Sealed(Twins, Generic[T]):
             if isinstance(schema := _data_of(content_of(path)).get("schema"), int) and schema > self._schema:
                 raise too_new(path, f"its schema is {schema}, not {self._schema}")
         return None
+
+    def set_aside(self, lost: str) -> list[str]:
+        """Sets damaged files aside, and returns what to report: `lost`, if neither was whole."""
+        survives, damaged = self.sound() is not None, self.set_aside_damaged()
+        return list(map(restored, damaged)) if survives else [lost]
 
     def save(self, record: T) -> None:
         """Raises OSError."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from edgehaul_core.files import replacing, sync
 
 Fill = Callable[[Path], object]
 """Writes the whole content to a new file, or raises OSError."""
+_NOT_DAMAGE = (errno.EACCES, errno.EPERM, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class Twins:
@@ -33,7 +35,10 @@ class Twins:
         return next((path for path in self.paths if self._is_whole(path)), None)
 
     def agree(self) -> bool:
-        first, second = map(content_of, self.paths)
+        try:
+            first, second = map(content_of, self.paths)
+        except OSError:
+            return False
         return first == second and self._is_sound(first)
 
     def set_aside_damaged(self) -> list[str]:
@@ -59,13 +64,13 @@ class Twins:
 
     def _copy(self) -> None:
         first, second = self.paths
-        if self._is_whole(first):
-            try:
+        try:
+            if self._is_whole(first):
                 _replace(second, lambda draft: shutil.copyfile(first, draft))
-            except OSError:
-                with suppress(OSError):
-                    second.unlink()
-                    sync(second.parent)
+        except OSError:
+            with suppress(OSError):
+                second.unlink()
+                sync(second.parent)
 
     def _is_whole(self, path: Path) -> bool:
         return self._is_sound(content_of(path))
@@ -84,10 +89,12 @@ def too_new(path: Path, sign: str) -> VersionMismatchError:
 
 
 def content_of(path: Path) -> bytes:
-    """Empty for a file that cannot be read."""
+    """Empty for a file that is missing or damaged. An OSError that says nothing about the file is raised."""
     try:
         return path.read_bytes()
-    except OSError:
+    except OSError as error:
+        if error.errno in _NOT_DAMAGE:
+            raise
         return b""
 
 

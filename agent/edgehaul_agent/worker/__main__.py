@@ -25,7 +25,13 @@ from edgehaul_agent.worker.life_cycle import Loaded, loaded
 from edgehaul_agent.worker.stopwatch import time_burst
 from edgehaul_agent.worker.survey import capabilities_of, kernels_of
 from edgehaul_agent.worker.tracing import run_profiled, trace
-from edgehaul_core.errors import EdgehaulError, InvalidInputError, OutOfMemoryError, UnsupportedModelError
+from edgehaul_core.errors import (
+    EdgehaulError,
+    InvalidInputError,
+    OutOfMemoryError,
+    UnsupportedModelError,
+    error_to_data,
+)
 from edgehaul_core.records import from_data, to_data
 from edgehaul_core.tensors import MAX_TENSOR_BYTES, Tensors, require_fit
 
@@ -46,9 +52,9 @@ def main() -> None:
         try:
             _work(channel, from_data(Job, channel.receive()[0]))
         except MemoryError:
-            channel.send({"error": OutOfMemoryError("the worker ran out of memory").to_data(), "last": True})
+            channel.send({"error": error_to_data(OutOfMemoryError("the worker ran out of memory")), "last": True})
         except EdgehaulError as error:
-            channel.send({"error": error.to_data(), "last": True})
+            channel.send({"error": error_to_data(error), "last": True})
 
 
 def _work(channel: Channel, job: Job) -> None:
@@ -77,7 +83,7 @@ def _work(channel: Channel, job: Job) -> None:
                     fitting = form
                 answer, outputs = _answer(ready, request, inputs)
             except (InvalidInputError, UnsupportedModelError) as error:
-                channel.send({"error": error.to_data(), "last": False})
+                channel.send({"error": error_to_data(error), "last": False})
             else:
                 channel.send(answer, outputs)
 

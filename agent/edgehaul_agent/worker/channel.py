@@ -75,7 +75,7 @@ def unpack_kernels(packed: str, operators: Collection[str]) -> KernelList:
 
     def chosen(item: dict[str, Any]) -> Optional[dict[str, Any]]:
         # Dropped as they are parsed, the others leave no megabytes of scattered memory in the agent.
-        unwanted = wanted and "operator" in item and qualified(item["domain"], item["operator"]) not in wanted
+        unwanted = wanted and "op" in item and qualified(item["domain"], item["op"]) not in wanted
         return None if unwanted else item
 
     data = json.loads(packed, object_hook=chosen)

@@ -23,6 +23,7 @@ from edgehaul_core.errors import (
     OutOfMemoryError,
     TimedOutError,
     WorkerCrashedError,
+    error_from_data,
 )
 from edgehaul_core.tensors import Array, Tensors
 
@@ -99,7 +100,7 @@ class WorkerProcess:
             self.failure = self._cause_of_death(f" while {doing}", oom_kills)
             raise self.failure from error
         if "error" in answer:
-            refusal = EdgehaulError.from_data(answer["error"])
+            refusal = error_from_data(answer["error"])
             raise self._give_up(refusal) if answer["last"] else refusal
         return answer, outputs
 

@@ -14,8 +14,9 @@ from requests.adapters import HTTPAdapter
 from urllib3.exceptions import HTTPError
 
 from edgehaul_core import __version__
-from edgehaul_core.errors import AccessDeniedError, ConfigError, UnreachableError, UnsupportedModelError
+from edgehaul_core.errors import AccessDeniedError, UnreachableError, UnsupportedModelError
 from edgehaul_core.registry.address import Address, Login
+from edgehaul_core.web import trusting
 
 CONNECT_TIMEOUT_S = 10.0
 READ_TIMEOUT_S = 60.0
@@ -135,21 +136,9 @@ class _Trusting(HTTPAdapter):
         self._context: Optional[ssl.SSLContext] = None
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
-        self._context = self._context or trusting(self._authority)
+        self._context = self._context or trusting(self._authority, "--registry-ca")
         host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
         return host, {**pool, "ssl_context": self._context}
-
-
-def trusting(authority: Optional[str]) -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    try:
-        if authority is not None:
-            context.load_verify_locations(cadata=authority)
-    except (ssl.SSLError, ValueError, TypeError) as error:
-        raise ConfigError(
-            "the registry's authority is no certificate", hint="Give --registry-ca a PEM file."
-        ) from error
-    return context
 
 
 def _cause(error: BaseException) -> str:

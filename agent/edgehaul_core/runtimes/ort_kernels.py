@@ -42,4 +42,4 @@ def _constraint(name: str, allowed: tuple[str, ...]) -> TypeConstraint:
 
 
 def _order(kernel: Kernel) -> tuple[object, ...]:
-    return kernel.domain, kernel.operator, kernel.first_opset, [item.allowed for item in kernel.types]
+    return kernel.domain, kernel.op, kernel.first_opset, [item.allowed for item in kernel.types]

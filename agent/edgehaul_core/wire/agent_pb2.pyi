@@ -109,18 +109,18 @@ class TypeConstraint(_message.Message):
     def __init__(self, name: _Optional[str] = ..., allowed: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Kernel(_message.Message):
-    __slots__ = ("operator", "domain", "first_opset", "last_opset", "types")
-    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("op", "domain", "first_opset", "last_opset", "types")
+    OP_FIELD_NUMBER: _ClassVar[int]
     DOMAIN_FIELD_NUMBER: _ClassVar[int]
     FIRST_OPSET_FIELD_NUMBER: _ClassVar[int]
     LAST_OPSET_FIELD_NUMBER: _ClassVar[int]
     TYPES_FIELD_NUMBER: _ClassVar[int]
-    operator: str
+    op: str
     domain: str
     first_opset: int
     last_opset: int
     types: _containers.RepeatedCompositeFieldContainer[TypeConstraint]
-    def __init__(self, operator: _Optional[str] = ..., domain: _Optional[str] = ..., first_opset: _Optional[int] = ..., last_opset: _Optional[int] = ..., types: _Optional[_Iterable[_Union[TypeConstraint, _Mapping]]] = ...) -> None: ...
+    def __init__(self, op: _Optional[str] = ..., domain: _Optional[str] = ..., first_opset: _Optional[int] = ..., last_opset: _Optional[int] = ..., types: _Optional[_Iterable[_Union[TypeConstraint, _Mapping]]] = ...) -> None: ...
 
 class KernelList(_message.Message):
     __slots__ = ("runtime", "kernels", "unlisted_reason")
@@ -239,30 +239,30 @@ class ActivateRequest(_message.Message):
     def __init__(self, manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ...) -> None: ...
 
 class ClaimRequest(_message.Message):
-    __slots__ = ("name", "rollout", "holder")
-    NAME_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("model", "rollout", "holder")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     HOLDER_FIELD_NUMBER: _ClassVar[int]
-    name: str
+    model: str
     rollout: str
     holder: str
-    def __init__(self, name: _Optional[str] = ..., rollout: _Optional[str] = ..., holder: _Optional[str] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., rollout: _Optional[str] = ..., holder: _Optional[str] = ...) -> None: ...
 
 class ClaimResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class RestoreRequest(_message.Message):
-    __slots__ = ("name", "rollout", "version", "loaded")
-    NAME_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("model", "rollout", "version", "unloaded")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
-    LOADED_FIELD_NUMBER: _ClassVar[int]
-    name: str
+    UNLOADED_FIELD_NUMBER: _ClassVar[int]
+    model: str
     rollout: str
     version: int
-    loaded: bool
-    def __init__(self, name: _Optional[str] = ..., rollout: _Optional[str] = ..., version: _Optional[int] = ..., loaded: bool = ...) -> None: ...
+    unloaded: bool
+    def __init__(self, model: _Optional[str] = ..., rollout: _Optional[str] = ..., version: _Optional[int] = ..., unloaded: bool = ...) -> None: ...
 
 class InspectRequest(_message.Message):
     __slots__ = ("manifest", "settings")
@@ -393,28 +393,30 @@ class Activation(_message.Message):
     def __init__(self, release: _Optional[_Union[Release, _Mapping]] = ..., previous_version: _Optional[int] = ..., changed: bool = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ModelRequest(_message.Message):
-    __slots__ = ("name", "rollout")
-    NAME_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("model", "rollout")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
-    name: str
+    model: str
     rollout: str
-    def __init__(self, name: _Optional[str] = ..., rollout: _Optional[str] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., rollout: _Optional[str] = ...) -> None: ...
 
 class RollbackRequest(_message.Message):
-    __slots__ = ("name", "version")
-    NAME_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("model", "version")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
-    name: str
+    model: str
     version: int
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
 class History(_message.Message):
-    __slots__ = ("releases", "active_version")
+    __slots__ = ("releases", "active_version", "earlier_versions")
     RELEASES_FIELD_NUMBER: _ClassVar[int]
     ACTIVE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_VERSIONS_FIELD_NUMBER: _ClassVar[int]
     releases: _containers.RepeatedCompositeFieldContainer[Release]
     active_version: int
-    def __init__(self, releases: _Optional[_Iterable[_Union[Release, _Mapping]]] = ..., active_version: _Optional[int] = ...) -> None: ...
+    earlier_versions: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, releases: _Optional[_Iterable[_Union[Release, _Mapping]]] = ..., active_version: _Optional[int] = ..., earlier_versions: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ModelStatus(_message.Message):
     __slots__ = ("name", "version", "digest", "state", "backend", "provider", "simulated", "check", "worker_pid", "restarts", "last_failure", "pushed_provider", "traffic", "damaged")
@@ -577,7 +579,7 @@ class UnfollowResponse(_message.Message):
     def __init__(self, ended: _Optional[_Iterable[_Union[Following, _Mapping]]] = ...) -> None: ...
 
 class Hardware(_message.Message):
-    __slots__ = ("machine", "board", "soc", "os", "kernel", "cores", "features", "accelerators", "versions", "power_mode")
+    __slots__ = ("machine", "board", "soc", "os", "kernel", "cores", "cpu_features", "accelerators", "versions", "power_mode")
     class VersionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -591,7 +593,7 @@ class Hardware(_message.Message):
     OS_FIELD_NUMBER: _ClassVar[int]
     KERNEL_FIELD_NUMBER: _ClassVar[int]
     CORES_FIELD_NUMBER: _ClassVar[int]
-    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    CPU_FEATURES_FIELD_NUMBER: _ClassVar[int]
     ACCELERATORS_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
     POWER_MODE_FIELD_NUMBER: _ClassVar[int]
@@ -601,11 +603,11 @@ class Hardware(_message.Message):
     os: str
     kernel: str
     cores: _containers.RepeatedCompositeFieldContainer[CoreGroup]
-    features: _containers.RepeatedScalarFieldContainer[str]
+    cpu_features: _containers.RepeatedScalarFieldContainer[str]
     accelerators: _containers.RepeatedCompositeFieldContainer[Accelerator]
     versions: _containers.ScalarMap[str, str]
     power_mode: str
-    def __init__(self, machine: _Optional[str] = ..., board: _Optional[str] = ..., soc: _Optional[str] = ..., os: _Optional[str] = ..., kernel: _Optional[str] = ..., cores: _Optional[_Iterable[_Union[CoreGroup, _Mapping]]] = ..., features: _Optional[_Iterable[str]] = ..., accelerators: _Optional[_Iterable[_Union[Accelerator, _Mapping]]] = ..., versions: _Optional[_Mapping[str, str]] = ..., power_mode: _Optional[str] = ...) -> None: ...
+    def __init__(self, machine: _Optional[str] = ..., board: _Optional[str] = ..., soc: _Optional[str] = ..., os: _Optional[str] = ..., kernel: _Optional[str] = ..., cores: _Optional[_Iterable[_Union[CoreGroup, _Mapping]]] = ..., cpu_features: _Optional[_Iterable[str]] = ..., accelerators: _Optional[_Iterable[_Union[Accelerator, _Mapping]]] = ..., versions: _Optional[_Mapping[str, str]] = ..., power_mode: _Optional[str] = ...) -> None: ...
 
 class CoreGroup(_message.Message):
     __slots__ = ("name", "cores", "max_mhz")

@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 
 from edgehaul_core import errors
-from edgehaul_core.errors import EdgehaulError
+from edgehaul_core.errors import EdgehaulError, error_from_data, error_to_data
 
 METADATA_KEY = "edgehaul-error-bin"
 # gRPC drops an answer whose metadata passes 8 kB, and escaping can triple the message's bytes.
@@ -42,7 +42,7 @@ _CODES: dict[type[EdgehaulError], grpc.StatusCode] = {
 def to_status(error: EdgehaulError) -> tuple[grpc.StatusCode, str, bytes]:
     """The code and text that any client understands, and the metadata from which ours rebuilds the error."""
     short = type(error)(_cut(error.message), hint=_cut(error.hint))
-    metadata = json.dumps(short.to_data(), ensure_ascii=False).encode()
+    metadata = json.dumps(error_to_data(short), ensure_ascii=False).encode()
     return _CODES.get(type(error), _Code.INTERNAL), _cut(str(short)), metadata
 
 
@@ -50,7 +50,7 @@ def from_status(call: Any) -> EdgehaulError:
     """The error for a failed call. A status with no metadata comes from gRPC itself."""
     for key, value in call.trailing_metadata() or ():
         if key == METADATA_KEY:
-            return EdgehaulError.from_data(json.loads(value))
+            return error_from_data(json.loads(value))
     code, details = call.code(), call.details()
     if code is _Code.UNIMPLEMENTED:
         return errors.VersionMismatchError(

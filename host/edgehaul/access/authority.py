@@ -12,11 +12,12 @@ from pathlib import Path
 
 from edgehaul.access import certificates
 from edgehaul.access.credentials import Credentials
-from edgehaul.names import suggest
+from edgehaul.paths import require_output_file
 from edgehaul.state.database import Database, Schema
 from edgehaul.state.home import Home
 from edgehaul_core.errors import ConflictError, NotFoundError, UsageError
 from edgehaul_core.files import write_private
+from edgehaul_core.suggestions import suggest
 from edgehaul_core.trust.clients import MEMBER, OWNER
 from edgehaul_core.trust.keys import new_key
 
@@ -71,6 +72,7 @@ class Authority:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._@+-]{0,62}", name) or not 0 < days <= MAX_GRANT_DAYS:
             hint = f"Use up to 63 letters, digits and ._@+- for the name, and 1 to {MAX_GRANT_DAYS} days."
             raise UsageError(f"access cannot be granted to {name!r} for {days} days", hint=hint)
+        require_output_file(output)
         if output.exists():
             raise ConflictError(f"{output} exists already", hint="Name a new file.")
         with self._transaction() as db:

@@ -33,12 +33,14 @@ class Credentials:
 
     @classmethod
     def read(cls, path: Path) -> Credentials:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            text = "\n".join(line.strip() for line in file.read(_MAX_FILE_CHARACTERS).splitlines())
         try:
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                text = "\n".join(line.strip() for line in file.read(_MAX_FILE_CHARACTERS).splitlines())
             key, certificate, authority = (f"{block}\n" for block in _BLOCK.findall(text))
             expiry_unix_s(certificate, key.encode())
             certificates.parse(authority)
+        except OSError as error:
+            raise ConfigError(f"the credentials {path} cannot be read: {error.strerror}") from error
         except (ValueError, TypeError, EdgehaulError) as error:
             raise ConfigError(f"{path} is not a whole file from `deploy access grant`") from error
         return cls(key, certificate, authority)

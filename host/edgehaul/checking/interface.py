@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from edgehaul.names import suggest
 from edgehaul.samples import ImageOptions, Samples, stream_samples
 from edgehaul_core.errors import InvalidInputError, UsageError
+from edgehaul_core.suggestions import suggest
 from edgehaul_core.tensors import Array, Tensors, TensorSpec, format_shape
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)

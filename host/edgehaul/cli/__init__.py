@@ -15,7 +15,7 @@ import typer
 from edgehaul import __version__
 from edgehaul.cli.index import COMMANDS, LazyGroup, module_of
 from edgehaul.cli.misuse import as_usage_error
-from edgehaul_core.errors import EdgehaulError, as_expected
+from edgehaul_core.errors import CancelledError, EdgehaulError, as_expected
 
 # `--help` needs only Typer, so what prints is imported where it is used.
 
@@ -84,9 +84,9 @@ def _complete() -> None:
 def _leave_interrupted() -> None:
     from edgehaul.cli import terminal
 
-    message = "interrupted; each device serves what it did, or a release that had passed its check"
-    terminal.warn(message)
-    _answer_in_json(message)
+    error = CancelledError("interrupted; each device serves what it did, or a release that had passed its check")
+    terminal.warn(error.message)
+    _answer_in_json(error)
     _leave_at_once(_INTERRUPTED)
 
 
@@ -101,12 +101,12 @@ def _report(error: EdgehaulError) -> int:
     from edgehaul.cli import reporting, terminal
 
     terminal.complain(error)
-    _answer_in_json(str(error))
+    _answer_in_json(error)
     return reporting.exit_code_for([error])
 
 
-def _answer_in_json(error: str) -> None:
-    from edgehaul.cli import terminal
+def _answer_in_json(error: EdgehaulError) -> None:
+    from edgehaul.cli import reporting, terminal
 
     if "--json" in sys.argv and not terminal.json_printed.is_set():
-        terminal.print_json({"ok": False, "error": error, "devices": []})
+        terminal.print_json({**reporting.verdict_of(error), "devices": []})

@@ -20,7 +20,7 @@ _EXAMPLES = {
     "profile": ["detector --device board1 --trace trace.json", "detector.onnx --device board1 --threads 1,2,4"],
     "sessions list": ["--model detector"],
     "sessions show": ["last --html profile.html"],
-    "sessions compare": ["1 last --fail-if-slower 5"],
+    "sessions compare": ["1 last --max-slowdown 5"],
     "sessions remove": ["1 2"],
     "compare": ["detector.onnx --device board1 --layers"],
     "tune": ["detector.onnx --inputs photos/ --device board1 -o tuned.onnx"],

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
@@ -80,6 +81,12 @@ class Selection:
     def open(self, name: str, *, start: bool = True) -> Device:
         return Device(self._inventory.get(name), self._home, start=start, prompts=self._prompts)
 
+    def own_path(self, path: Path | None, device: str, suffix: str = "") -> Path | None:
+        """Where one of several devices writes: OUT.DEVICE, with the suffix of `path` or else this one."""
+        if path is None or len(self.names) == 1:
+            return path
+        return path.with_name(f"{path.stem}.{device}{path.suffix or suffix}")
+
     def backend_of(self, name: str) -> str:
         return self._inventory.get(name).backend
 
@@ -148,6 +155,9 @@ def exit_code_for(errors: Sequence[EdgehaulError]) -> int:
 
 
 def entry_of(outcome: Outcome[T], to_json: Callable[[T], dict[str, Any]]) -> dict[str, Any]:
-    error = {"error": str(outcome.error)} if outcome.error else {}
     value = {} if outcome.value is None else to_json(outcome.value)
-    return {"device": outcome.device, "ok": outcome.error is None, **error, **value}
+    return {"device": outcome.device, **verdict_of(outcome.error), **value}
+
+
+def verdict_of(error: EdgehaulError | None) -> dict[str, Any]:
+    return {"ok": False, "error": str(error), "error_kind": type(error).__name__} if error else {"ok": True}

@@ -43,7 +43,7 @@ def compile_model(
             beside.append(staged.with_name(f"{output.name}.required_operators.config"))
             beside[-1].write_text(tailoring_info(staged), encoding="utf-8")
         for file in beside:
-            _require_writable(output.with_name(file.name), source_files)
+            require_output_file(output.with_name(file.name), sources=source_files)
         put_in_place([*beside, staged], output)
     return replace(
         report,
@@ -67,7 +67,7 @@ def staging(source: Path, output: Path) -> Iterator[Path]:
 
 
 def require_output(output: Path, source_files: Iterable[Path], suffixes: Sequence[str] = SUFFIXES) -> None:
-    _require_writable(output, source_files)
+    require_output_file(output, sources=source_files)
     if output.suffix.lower() not in suffixes:
         raise UsageError(f"the name {output.name} picks no format", hint=f"End it in {' or '.join(suffixes)}.")
 
@@ -98,12 +98,6 @@ def _facts(job: Job, goal: Goal) -> object:
         "judged": to_data([reference.tolerance, reference.generated, reference.skip_reason, job.relative, job.images]),
         "borrowed": job.checks_on_calibration,
     }
-
-
-def _require_writable(path: Path, source_files: Iterable[Path]) -> None:
-    require_output_file(path)
-    if path.exists() and any(path.samefile(file) for file in source_files if file.exists()):
-        raise UsageError(f"writing {path} would replace the source model", hint="Choose another output name.")
 
 
 def put_in_place(files: list[Path], output: Path) -> None:

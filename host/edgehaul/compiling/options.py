@@ -37,10 +37,7 @@ _FOR_ATC = (
 
 @dataclass(frozen=True, kw_only=True)
 class CompileOptions:
-    """Each field has the meaning of the flag of its name, in docs/compiler.md, docs/quantization.md and docs/atc.md.
-
-    `max_fold_growth_bytes` is how much folding one node may add to the model.
-    """
+    """Each field has the meaning of the flag of its name, in docs/compiler.md, docs/quantization.md and docs/atc.md."""
 
     targets: Sequence[str] = ()
     opset: int | None = None
@@ -56,7 +53,6 @@ class CompileOptions:
     min_weight_size: int = 1024
     min_weight_channels: int = 16
     prefer_int8: bool = False
-    max_fold_growth_bytes: int = 1024
     soc: str | None = None
     precision_mode: str | None = None
     dynamic_batch_size: Sequence[int] = ()

@@ -10,10 +10,10 @@ from typing import Any
 
 from edgehaul.fleet.status import DeviceStatus
 from edgehaul.monitoring.sighting import STALE_S, WORST_FIRST, Sighting
-from edgehaul.names import suggest
 from edgehaul_core.errors import UsageError
 from edgehaul_core.readings import GPU, LOAD_PERCENT, NPU, TEMPERATURE_C, Hardware, Telemetry
 from edgehaul_core.reports import ModelStatus
+from edgehaul_core.suggestions import suggest
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,12 @@ from edgehaul.dashboard.plots import deployments_of
 from edgehaul.monitoring.history import MAX_EVENTS, History, Series
 from edgehaul.monitoring.monitor import Monitor
 from edgehaul.monitoring.sighting import WAITING, WORST_FIRST
-from edgehaul.names import suggest
 from edgehaul.profiling.comparison import compare
 from edgehaul.profiling.store import SessionStore
 from edgehaul.rollouts.journal import Journal
 from edgehaul.state.home import Home
 from edgehaul_core.errors import EdgehaulError, NotFoundError, StorageError, UsageError
+from edgehaul_core.suggestions import suggest
 
 T = TypeVar("T")
 Data = dict[str, Any]

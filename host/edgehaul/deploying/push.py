@@ -58,8 +58,10 @@ def push(site: Site, shipment: Shipment, on_progress: OnProgress, before_switch:
         result, passed_over = first_that_works(
             site.targets_for(shipment), lambda target: _push(site, shipment, target, on_progress, before_switch)
         )
-        mismatch = tuning_mismatch(site, shipment, result.backend)
-        return replace(result, warnings=(*passed_over, *result.warnings, *filter(None, [mismatch])))
+        warnings = [*passed_over, *result.warnings]
+        with suppress(EdgehaulError):  # The new release serves, whatever becomes of this last question.
+            warnings += filter(None, [tuning_mismatch(site, shipment, result.backend)])
+        return replace(result, warnings=tuple(warnings))
     except UnreachableError as error:
         hint = "The device serves either the old release or the checked new one; push again to finish."
         raise UnreachableError(error.message, hint=hint) from error
@@ -156,9 +158,13 @@ def _push(site: Site, shipment: Shipment, target: Target, on_progress: OnProgres
         with client.staged(cargo, lambda *counts: on_progress(Progress("sending", *counts))) as sent_bytes:
             activation = activate(parcel.manifest)
         shipment.keep_as_base(parcel)
-        shipment.keep_tuning(activation.release.description.tuning)
         result = deployment_of(activation, sent_bytes)
-        return replace(result, warnings=(*parcel.warnings, *result.warnings))
+        warnings = [*parcel.warnings, *result.warnings]
+        try:
+            shipment.keep_tuning(activation.release.description.tuning)
+        except OSError as error:
+            warnings.append(f"the tuner file {shipment.options.tuner_file} was not written: {error.strerror}")
+        return replace(result, warnings=tuple(warnings))
 
     if shipment.options.tune:
         return deliver(tuned_parcel(site, offer, shipment, on_progress))

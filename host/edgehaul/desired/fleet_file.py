@@ -15,6 +15,7 @@ from edgehaul.releasing.options import PushOptions
 from edgehaul.rollouts.options import RolloutOptions
 from edgehaul_core.errors import ConfigError, UsageError
 from edgehaul_core.manifest import require_model_name
+from edgehaul_core.registry.address import is_address
 
 MAX_FILE_BYTES = 2**20
 
@@ -55,10 +56,18 @@ def read_fleet_file(path: Path, inventory: Inventory) -> list[Entry]:
     return entries
 
 
+def _model_file(folder: Path, value: Any) -> Path:
+    if is_address(text(value)):
+        raise UsageError(
+            "a fleet file names files, not a registry's tags", hint="Use `deploy push` or `deploy follow`."
+        )
+    return existing_path(folder, value)
+
+
 def entry_readers(folder: Path, inventory: Inventory) -> dict[str, Reader]:
     """Every key of a `[[model]]`. Those that choose devices are read as their names."""
     return {
-        "file": partial(existing_path, folder),
+        "file": partial(_model_file, folder),
         "devices": lambda value: [inventory.get(name).name for name in several(text)(value)],
         "groups": lambda value: inventory.select([], several(text)(value), False),
         "all": lambda value: [inventory.get(name).name for name in inventory.select([], [], switch(value))],

@@ -13,7 +13,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from edgehaul.compiling import CompileOptions
 from edgehaul.inventory.toml_file import Reader, integer, path_from, several, text
-from edgehaul.names import backend_named, suggest
+from edgehaul.names import backend_named
 from edgehaul.releasing.keywords import from_flags
 from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.tune_options import TuneOptions
@@ -22,9 +22,9 @@ from edgehaul.samples import ImageOptions
 from edgehaul.sending.rates import parse_rate
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import RunOptions
+from edgehaul_core.suggestions import suggest
 
 _RENAMED = {"targets": "target", "input_shapes": "input-shape", "as_is": "no-compile", "check": "no-check"}
-_WITHOUT_FLAG = ("max_fold_growth_bytes",)
 _UNITS = ("_bytes_per_s", "_s", "_percent")
 # PushOptions comes last: its tuner file is on the host, and that of RunOptions in a release.
 _PUSH_CLASSES = (CompileOptions, RunOptions, ImageOptions, TuneOptions, PushOptions)
@@ -89,7 +89,7 @@ def _arguments(options: type, values: Mapping[str, Any]) -> dict[str, Any]:
 def _flags(options: type) -> dict[str, Any]:
     """The types of the fields that are a flag each, rather than a class of further options."""
     hints = get_type_hints(options)
-    names = [field.name for field in fields(options) if field.name not in _WITHOUT_FLAG]
+    names = [field.name for field in fields(options)]
     return {name: hints[name] for name in names if not any(map(is_dataclass, _alternatives(hints[name])))}
 
 

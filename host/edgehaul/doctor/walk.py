@@ -17,6 +17,7 @@ from edgehaul_core import __version__
 from edgehaul_core.errors import EdgehaulError, UnreachableError
 from edgehaul_core.files import format_size
 from edgehaul_core.reports import Health
+from edgehaul_core.series.reasons import DISK_LOW
 
 _FREE_SPACE = "Free some space on the device; `deploy remove NAME` deletes a model's releases."
 
@@ -66,18 +67,15 @@ def _state(link: Link) -> Iterator[Finding]:
 
 
 def _health(health: Health) -> Iterator[Finding]:
-    """The agent judges what is too little disk, and its reason holds the amount."""
-    reasons = list(health.reasons)
+    """The agent judges what is too little disk."""
     if health.disk_free_bytes is None:
         yield Finding("disk", Verdict.SKIPPED, "the agent cannot read it")
+    elif DISK_LOW in health.reason_codes:
+        yield Finding("disk", Verdict.BROKEN, f"only {format_size(health.disk_free_bytes)} is free", _FREE_SPACE)
     else:
-        free = format_size(health.disk_free_bytes)
-        if short := next((reason for reason in reasons if f"{free} of disk" in reason), None):
-            reasons.remove(short)
-            yield Finding("disk", Verdict.BROKEN, short, _FREE_SPACE)
-        else:
-            yield Finding("disk", Verdict.OK, f"{free} free")
-    if reasons:
-        yield Finding("health", Verdict.WARNING, "; ".join(reasons), "`deploy status` and `deploy logs` say more.")
+        yield Finding("disk", Verdict.OK, f"{format_size(health.disk_free_bytes)} free")
+    if set(health.reason_codes) - {DISK_LOW}:
+        reasons = "; ".join(health.reasons)
+        yield Finding("health", Verdict.WARNING, reasons, "`deploy status` and `deploy logs` say more.")
     else:
         yield Finding("health", Verdict.OK, "the agent reports no other fault")

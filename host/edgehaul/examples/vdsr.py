@@ -86,7 +86,7 @@ class VdsrReport:
 def build_vdsr(output: StrPath, options: VdsrOptions | None = None) -> VdsrReport:
     """Write the network as an ONNX file, whole or not at all. Equal options and weights give equal bytes."""
     path, options = Path(output), (options or VdsrOptions()).validated()
-    if path.suffix == ".ort":
+    if path.suffix.lower() in (".ort", ".om", ".tflite"):
         raise UsageError("the example is written as ONNX", hint=f"Then run `deploy compile FILE -o {path}`.")
     require_output_file(path)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from edgehaul.addresses import DIRECT_PORT, Address
 from edgehaul.inventory.toml_file import Reader, integer, path_from, read_keys, read_toml, several, text, within
-from edgehaul.names import backend_named, suggest
+from edgehaul.names import backend_named, chosen_from
 from edgehaul_core.errors import ConfigError, UsageError
 from edgehaul_core.reports import DEFAULT_KEEP_RELEASES, DeviceSettings
 from edgehaul_core.series.settings import MAX_INTERVAL_S, MIN_INTERVAL_S, receiver_of
@@ -116,10 +116,7 @@ def _address(*, user: bool = False, port: bool = False) -> Callable[[Any], str]:
 
 
 def _transport(value: Any) -> str:
-    name = text(value).casefold()
-    if name not in _TRANSPORTS:
-        raise UsageError(f"{value!r} is no transport", hint=suggest(name, _TRANSPORTS))
-    return name
+    return chosen_from(_TRANSPORTS, text(value), "transport")
 
 
 def _switch(value: Any) -> bool:

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from edgehaul.names import suggest
 from edgehaul_core.errors import ConfigError, EdgehaulError, UsageError
+from edgehaul_core.suggestions import suggest
 
 T = TypeVar("T")
 Reader = Callable[[Any], Any]

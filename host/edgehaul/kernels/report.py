@@ -74,7 +74,7 @@ def _list_on_host(operators: Sequence[str]) -> KernelList:
     except BackendError as error:
         return KernelList(RUNTIME, unlisted_reason=error.message)
     wanted = set(operators)
-    return KernelList(RUNTIME, tuple(k for k in kernels if not wanted or qualified(k.domain, k.operator) in wanted))
+    return KernelList(RUNTIME, tuple(k for k in kernels if not wanted or qualified(k.domain, k.op) in wanted))
 
 
 def _report(lister: _Lister, model: Path | None) -> KernelReport:
@@ -84,7 +84,7 @@ def _report(lister: _Lister, model: Path | None) -> KernelReport:
     header = read_header(model)
     if not isinstance(header, OnnxHeader | OrtHeader):
         raise UnsupportedModelError(
-            f"{model.name} is an .{header.format} model, whose kernels are compiled into it",
+            f"{model.name} is an .{header.format} model, for which no kernels are listed",
             hint="Name an .onnx or .ort model.",
         )
     listed = lister(header.operators)

@@ -13,13 +13,13 @@ from edgehaul_core.reports import Kernel
 class MissingKernel:
     """`types` is empty when the operator has no kernel at all in that opset. `opset` is 0 if the model names none."""
 
-    operator: str
+    op: str
     opset: int
     types: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         opset = f" (opset {self.opset})" if self.opset else ""
-        return f"{self.operator}{opset}" + (f" on {', '.join(self.types)}" if self.types else "")
+        return f"{self.op}{opset}" + (f" on {', '.join(self.types)}" if self.types else "")
 
 
 def split(operator: str) -> tuple[str, str]:
@@ -32,7 +32,7 @@ class KernelTable:
     def __init__(self, kernels: Iterable[Kernel]) -> None:
         self._kernels: dict[str, list[Kernel]] = {}
         for kernel in kernels:
-            self._kernels.setdefault(qualified(kernel.domain, kernel.operator), []).append(kernel)
+            self._kernels.setdefault(qualified(kernel.domain, kernel.op), []).append(kernel)
 
     def covers(self, operator: str, opsets: Mapping[str, int]) -> bool:
         opset = opsets.get(split(operator)[0], 0)

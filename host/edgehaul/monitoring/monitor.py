@@ -10,8 +10,8 @@ from typing import Protocol, Self
 from edgehaul.device import Device
 from edgehaul.monitoring.history import Series
 from edgehaul.monitoring.sighting import Sighting, worst_first
-from edgehaul.names import suggest
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UsageError, as_expected
+from edgehaul_core.suggestions import suggest
 
 log = logging.getLogger(__name__)
 

@@ -53,7 +53,7 @@ class Comparison:
     def slowdown_error(self, allowed_percent: float | None) -> EdgehaulError | None:
         """An error if some point is clearly slower, and by more than is allowed, or could not be judged."""
         if allowed_percent is not None and (obstacle := self._obstacle()):
-            return EdgehaulError(f"session {self.candidate.id} cannot be held to --fail-if-slower: {obstacle}")
+            return EdgehaulError(f"session {self.candidate.id} cannot be held to --max-slowdown: {obstacle}")
         worst = max((p for p in self.points if p.verdict == SLOWER), key=lambda p: p.ratio.value, default=None)
         if worst is None or allowed_percent is None or worst.ratio.value <= 1 + allowed_percent / 100:
             return None
@@ -87,7 +87,7 @@ def compare(baseline: Session, candidate: Session) -> Comparison:
         caveats += [*_doubts(baseline, before), *_doubts(candidate, after)]
         if before.input_shapes != after.input_shapes:
             caveats.append("the inputs have different shapes")
-    traced_alike = baseline.layers.layers and candidate.layers.layers and (pairs or [(0, 0)]).count((0, 0))
+    traced_alike = baseline.layers and candidate.layers and (pairs or [(0, 0)]).count((0, 0))
     layers = _moved(baseline, candidate) if traced_alike else None
     return Comparison(baseline, candidate, tuple(points), layers, tuple(dict.fromkeys(caveats)))
 
@@ -116,7 +116,7 @@ def _doubts(session: Session, point: Point) -> Iterator[str]:
 
 def _shared_nodes(baseline: Session, candidate: Session) -> set[str]:
     """A node with no name is known by its place, which means the same only in the same graph."""
-    old, new = ({node for layer in one.layers.layers for node in layer.source_nodes} for one in (baseline, candidate))
+    old, new = ({node for layer in one.layers for node in layer.source_nodes} for one in (baseline, candidate))
     same_graph = baseline.digest == candidate.digest or old == new
     return {node for node in old & new if same_graph or not _UNNAMED.fullmatch(node)}
 
@@ -124,7 +124,7 @@ def _shared_nodes(baseline: Session, candidate: Session) -> set[str]:
 def _groups(baseline: Session, candidate: Session) -> dict[str, frozenset[str]]:
     """For each shared node, those whose time either session cannot tell from its own, since they were fused."""
     groups = {node: frozenset([node]) for node in _shared_nodes(baseline, candidate)}
-    for layer in (*baseline.layers.layers, *candidate.layers.layers):
+    for layer in (*baseline.layers, *candidate.layers):
         group = frozenset[str]().union(*{groups[node] for node in layer.source_nodes if node in groups})
         groups |= dict.fromkeys(group, group)
     return groups
@@ -141,7 +141,7 @@ def _moved(baseline: Session, candidate: Session) -> tuple[LayerChange, ...]:
     times: tuple[dict[object, float], ...] = ({}, {})
     for session, time_ms in zip((baseline, candidate), times, strict=True):
         # The slowest layer of a group comes last, and so names it.
-        for layer in sorted(session.layers.layers, key=lambda layer: layer.time_ms):
+        for layer in sorted(session.layers, key=lambda layer: layer.time_ms):
             known = [node for node in layer.source_nodes if node in groups]
             key = groups[known[0]] if known else layer.op
             ops[key] = layer.op

@@ -63,14 +63,14 @@ def _sections(session: Session) -> Iterator[str]:
 
 
 def _layers(session: Session) -> Iterator[str]:
-    report = session.layers
     yield f"<h2>Layers{escape(f': {session.points[0].label}') if len(session.points) > 1 else ''}</h2>"
-    if not report.layers:
-        yield _paragraph(f"None: {report.reason}", "faint")
+    if not session.layers:
+        yield _paragraph(f"None: {session.no_layers_reason}", "faint")
         return
-    yield _paragraph(f"From a separate pass. {report.mapped_share:.0%} of the time maps to source nodes.", "faint")
+    mapped = f"{session.layers_mapped_share:.0%} of the time maps to source nodes"
+    yield _paragraph(f"From a separate pass. {mapped}.", "faint")
     headings = ("operator", "ms", "share", "unit", "source nodes")
-    layers = sorted(report.layers, key=lambda layer: -layer.time_ms)
+    layers = sorted(session.layers, key=lambda layer: -layer.time_ms)
     rows = [_layer_cells(layer, layers[0].share or 1) for layer in layers]
     yield _table("layers", headings, rows[:_OPEN_LAYERS])
     if rest := rows[_OPEN_LAYERS:]:

@@ -24,10 +24,10 @@ def trace_of(session: Session) -> dict[str, Any]:
 
 
 def _layers(session: Session) -> Iterator[_Event]:
-    if session.layers.layers:
+    if session.layers:
         yield _process(1, "layers: the time of each in the traced pass, end to end")
     at_ns = 0
-    for layer in session.layers.layers:
+    for layer in session.layers:
         details = {"layer": layer.name, "unit": layer.unit, "share": layer.share, "source_nodes": layer.source_nodes}
         yield _span(1, 1, layer.op, at_ns, time_ns := round(layer.time_ms * 1e6)) | {"cat": "layer", "args": details}
         at_ns += time_ns

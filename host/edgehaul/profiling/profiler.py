@@ -25,6 +25,7 @@ from edgehaul.releasing.site import Site
 from edgehaul.releasing.specimen import Specimen, specimen_of
 from edgehaul.samples import generated_samples, stream_samples
 from edgehaul_core import errors, readings
+from edgehaul_core.headers import read_header
 from edgehaul_core.measuring import Loading, Subject
 from edgehaul_core.preflight import require_honoured
 from edgehaul_core.reports import Capabilities
@@ -51,7 +52,7 @@ def profile(site: Site, model: StrPath, options: ProfileOptions, on_progress: On
         capabilities = site.client.probe(manifest.backend, specimen.subject.settings)
         for threads in options.threads[:1]:
             require_honoured(replace(manifest.options, threads=threads), capabilities)
-        sample, is_on_device = _sample(specimen, options)
+        sample, is_on_device = _sample(model, specimen, options)
         settings = settings_of(options, specimen.inputs, sample)
         with site.bench(f"profiling {manifest.name}", on_progress) as bench:
             work = _Work(bench, specimen, capabilities, options, sample, is_on_device, on_progress)
@@ -61,16 +62,22 @@ def profile(site: Site, model: StrPath, options: ProfileOptions, on_progress: On
 def _push_options(model: StrPath, options: ProfileOptions) -> PushOptions:
     push = PushOptions(backend=options.backend, params=options.params, as_is=not options.compile, images=options.images)
     require_as_pushed(model, push)
-    if len(options.input_shapes) == 1 and not options.batches and options.compile and Path(model).suffix == ".onnx":
-        # As in a push, the compiler fixes the shape, which some back ends need.
+    if _fixes_shape(model, options):
         return replace(push, compile=CompileOptions(input_shapes=options.input_shapes[0]).validated())
     return replace(push, inputs=options.inputs)
 
 
-def _sample(specimen: Specimen, options: ProfileOptions) -> tuple[Tensors, bool]:
+def _fixes_shape(model: StrPath, options: ProfileOptions) -> bool:
+    """As in a push, the compiler fixes a single shape, which some back ends need."""
+    is_onnx = Path(model).suffix.lower() == ".onnx"
+    return is_onnx and options.compile and len(options.input_shapes) == 1 and not options.batches
+
+
+def _sample(model: StrPath, specimen: Specimen, options: ProfileOptions) -> tuple[Tensors, bool]:
     """The inputs to time, and whether they are the ones that the device runs by default."""
     if options.inputs is not None:
-        return next(stream_samples(options.inputs, specimen.inputs, options.images)), False
+        specs = read_header(Path(model)).inputs if _fixes_shape(model, options) else specimen.inputs
+        return next(stream_samples(options.inputs, specs, options.images)), False
     for sample in specimen.subject.manifest.check.samples:
         if copy := specimen.copy_of(sample.inputs):
             return read_npz(copy), True
@@ -98,7 +105,7 @@ class _Work:
                 measured.append(self._time(setting))
             except _MODEL_FAILURES as error:
                 omissions.append(f"{setting.label} was not measured: {error}")
-        layers, vendor_files = self._layers(settings[0]), tuple[Path, ...]()
+        traced, vendor_files = self._layers(settings[0]), tuple[Path, ...]()
         try:
             vendor_files = self._vendor_files(settings[0])
         except (*_MODEL_FAILURES, errors.UsageError) as error:
@@ -119,7 +126,9 @@ class _Work:
             plan=self.options.plan(),
             round_trip_ms=round_trip_ms,
             points=tuple(point for point, _, _ in measured),
-            layers=layers,
+            layers=traced.layers,
+            layers_mapped_share=traced.mapped_share,
+            no_layers_reason=traced.reason or None,
             vendor_files=tuple(map(str, vendor_files)),
             omissions=tuple(omissions),
             timings=tuple(timings for _, timings, _ in measured),

@@ -67,7 +67,7 @@ class Recording:
             first_inference_ms=loading.first_inference_ns / 1e6,
             copy_ms=float(np.median(self._copies)) / 1e6 if self._copies else None,
             compute_ms=float(np.median(self._computes)) / 1e6 if self._computes else None,
-            peak_memory_bytes=ending.peak_memory_bytes[0] or None,
+            peak_memory_bytes=next(iter(ending.peak_memory_bytes), None),
             sensors=tuple(moment_of(sample, self._parts) for sample in self._sensors),
             flags=flags_of(self._plan, timings, self._sensors, ending, self._parts),
         )

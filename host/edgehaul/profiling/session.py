@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import numpy.typing as npt
 
-from edgehaul.profiling.layers import LayerReport
+from edgehaul.profiling.layers import Layer
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.measuring import TimingPlan
 from edgehaul_core.readings import Hardware
@@ -91,7 +91,8 @@ class Point:
 class Session:
     """`version` is unset for a file. `digest` is that of the file that the user named.
 
-    `layers` are the first point's. `timings` has an entry for each point, except in a listing.
+    `layers` are the first point's, in the order of execution; `layers_mapped_share` is the share of their time that has
+    source nodes. `timings` has an entry for each point, except in a listing.
     """
 
     id: str = ""
@@ -109,7 +110,9 @@ class Session:
     plan: TimingPlan
     round_trip_ms: float
     points: tuple[Point, ...]
-    layers: LayerReport
+    layers: tuple[Layer, ...]
+    layers_mapped_share: float
+    no_layers_reason: str | None
     vendor_files: tuple[str, ...] = ()
     omissions: tuple[str, ...] = ()
     timings: tuple[Timings, ...] = field(default=(), compare=False, repr=False)

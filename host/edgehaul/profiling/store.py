@@ -63,8 +63,8 @@ class SessionStore:
 
     def recent(self, limit: int = MAX_SESSIONS, device: str | None = None, model: str | None = None) -> list[Session]:
         """Newest first, without their timings."""
-        query = """SELECT id, record FROM sessions WHERE device = coalesce(?, device) AND model = coalesce(?, model)
-                   ORDER BY id DESC LIMIT ?"""
+        query = """SELECT id, record FROM sessions WHERE device = coalesce(?, device) COLLATE NOCASE
+                   AND model = coalesce(?, model) ORDER BY id DESC LIMIT ?"""
         with self._database.transaction() as db:
             rows = db.execute(query, (device, model, min(limit, MAX_SESSIONS))).fetchall()
         return [_session(number, record, None) for number, record in rows]

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from edgehaul.paths import require_output_file
 from edgehaul.progress import OnProgress, Progress
 from edgehaul.provisioning import archives
 from edgehaul.provisioning.libraries import LIBRARIES
@@ -152,6 +153,7 @@ def write_bundle(
 
     With an `enrolment`, which may hold passwords, only its owner can read it.
     """
+    require_output_file(output)
     libraries = archives.libraries_for(plan_for(platform, backends), home, refresh=False)
     enrolling = [archives.enrolment_archive(enrolment.to_json())] if enrolment else []
     with replacing(output) as draft:

@@ -21,7 +21,7 @@ from edgehaul_core.errors import InstallError
 from edgehaul_core.runtimes.packages import VENDOR_BUILDS
 
 OLDEST_PYTHON = (3, 9)
-_WHEEL_MACHINES = ("aarch64", "x86_64")
+WHEEL_MACHINES = ("aarch64", "x86_64")
 # The manylinux levels that uv can resolve for.
 _GLIBC_MINORS = (17, 28, *range(31, 41))
 
@@ -51,7 +51,7 @@ class Platform:
     @property
     def wheel_tag(self) -> str | None:
         """uv's name for the platform, or None where no wheels are published."""
-        if self.machine not in _WHEEL_MACHINES or self.pointer_bits != 64 or self.glibc is None:
+        if self.machine not in WHEEL_MACHINES or self.pointer_bits != 64 or self.glibc is None:
             return None
         minors = [minor for minor in _GLIBC_MINORS if (2, minor) <= _numbers(self.glibc)]
         return f"{self.machine}-manylinux_2_{minors[-1]}" if minors else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -45,7 +44,7 @@ def subscription_for(
         login = login_for(place, plain_http=plain_http, registry_ca=registry_ca)
     else:
         login = Login(username, password, read_authority(registry_ca), plain_http)
-    trusted = read_public_keys([keys] if isinstance(keys, str | os.PathLike) else keys) or [public_key(home)]
+    trusted = read_public_keys(keys) or [public_key(home)]
     return Subscription(str(place), tuple(trusted), float(interval_s), login, backend, settings or DeviceSettings())
 
 

@@ -18,7 +18,7 @@ from edgehaul.publishing.signing import read_pem
 from edgehaul_core.errors import ConfigError
 from edgehaul_core.registry.address import Address, Login
 from edgehaul_core.registry.client import DOCKER_HUB
-from edgehaul_core.registry.session import trusting
+from edgehaul_core.web import trusting
 
 _HUB_KEY = "https://index.docker.io/v1/"
 _HELPER_TIMEOUT_S = 60
@@ -41,7 +41,7 @@ def login_for(address: Address, *, plain_http: bool = False, registry_ca: StrPat
 def read_authority(path: StrPath | None) -> str | None:
     if path is None:
         return None
-    trusting(pem := read_pem(path))
+    trusting(pem := read_pem(path), "--registry-ca")
     return pem
 
 

@@ -29,7 +29,8 @@ def public_key(home: Home, path: StrPath | None = None) -> str:
     return keys.public_key_of(signing_key(home, path))
 
 
-def read_public_keys(paths: Iterable[StrPath]) -> list[str]:
+def read_public_keys(given: StrPath | Iterable[StrPath]) -> list[str]:
+    paths = [given] if isinstance(given, str | os.PathLike) else given
     hint = "`deploy key` prints a publisher's public key."
     return list(dict.fromkeys(_checked(keys.checked_public_key, read_pem(path), path, hint) for path in paths))
 

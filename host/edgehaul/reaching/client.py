@@ -119,14 +119,14 @@ class AgentClient:
 
     def claim(self, name: str, rollout: str, holder: str) -> Claim:
         with self._translated():
-            return Claim(self._calls["Claim"], pb.ClaimRequest(name=name, rollout=rollout, holder=holder))
+            return Claim(self._calls["Claim"], pb.ClaimRequest(model=name, rollout=rollout, holder=holder))
 
     def restore(self, name: str, rollout: str, version: int, *, loaded: bool) -> None:
-        request = pb.RestoreRequest(name=name, rollout=rollout, version=version, loaded=loaded)
+        request = pb.RestoreRequest(model=name, rollout=rollout, version=version, unloaded=not loaded)
         self._call("Restore", request, WORK_TIMEOUT_S)
 
     def settle(self, name: str, rollout: str) -> None:
-        self._call("Settle", pb.ModelRequest(name=name, rollout=rollout), QUERY_TIMEOUT_S)
+        self._call("Settle", pb.ModelRequest(model=name, rollout=rollout), QUERY_TIMEOUT_S)
 
     def inspect(self, manifest: Manifest, settings: DeviceSettings) -> Description:
         request = pb.InspectRequest(manifest=manifest.to_json(), settings=to_message(pb.DeviceSettings, settings))
@@ -136,20 +136,20 @@ class AgentClient:
         return _statuses(self._call("ListModels", pb.ListModelsRequest(), QUERY_TIMEOUT_S))
 
     def history(self, name: str) -> History:
-        return from_message(History, self._call("GetHistory", pb.ModelRequest(name=name), QUERY_TIMEOUT_S))
+        return from_message(History, self._call("GetHistory", pb.ModelRequest(model=name), QUERY_TIMEOUT_S))
 
     def rollback(self, name: str, version: int | None) -> Activation:
-        request = pb.RollbackRequest(name=name, version=version)
+        request = pb.RollbackRequest(model=name, version=version)
         return from_message(Activation, self._call("Rollback", request, WORK_TIMEOUT_S))
 
     def load(self, name: str) -> ModelStatus:
-        return from_message(ModelStatus, self._call("Load", pb.ModelRequest(name=name), WORK_TIMEOUT_S))
+        return from_message(ModelStatus, self._call("Load", pb.ModelRequest(model=name), WORK_TIMEOUT_S))
 
     def unload(self, name: str) -> ModelStatus:
-        return from_message(ModelStatus, self._call("Unload", pb.ModelRequest(name=name), WORK_TIMEOUT_S))
+        return from_message(ModelStatus, self._call("Unload", pb.ModelRequest(model=name), WORK_TIMEOUT_S))
 
     def remove(self, name: str, rollout: str = "") -> None:
-        self._call("Remove", pb.ModelRequest(name=name, rollout=rollout), WORK_TIMEOUT_S)
+        self._call("Remove", pb.ModelRequest(model=name, rollout=rollout), WORK_TIMEOUT_S)
 
     def reset(self) -> list[ModelStatus]:
         return _statuses(self._call("Reset", pb.ResetRequest(), WORK_TIMEOUT_S))

@@ -13,7 +13,7 @@ from typing import Any
 import grpc
 
 from edgehaul.reaching.link import Reach
-from edgehaul_core.errors import ConflictError, EdgehaulError, UnreachableError
+from edgehaul_core.errors import ConflictError, EdgehaulError, UnreachableError, UsageError
 from edgehaul_core.manifest import MAX_TIMEOUT_S
 from edgehaul_core.wire.services import HEALTH, INFERENCE, SERVER_OPTIONS
 from edgehaul_core.wire.statuses import from_status
@@ -24,6 +24,8 @@ MAX_CALLS = 256
 @contextmanager
 def forwarding(reach: Reach, port: int) -> Iterator[str]:
     """Yields the address. Port 0 takes any that is free. A lost link is made again at the next call."""
+    if not 0 <= port <= 65535:
+        raise UsageError(f"{port} is not a port", hint="Give 1 to 65535, or 0 for any that is free.")
     reach.link()
     handlers = [
         grpc.method_handlers_generic_handler(

@@ -41,7 +41,7 @@ class LabClient:
     @contextmanager
     def held(self, holder: str, purpose: str, on_wait: Callable[[LeaseState], None]) -> Iterator[Bench]:
         """Wait for the device's lease, and keep it for the block."""
-        with closing(self.stream("Hold", pb.HoldRequest(holder=holder, purpose=purpose))) as states:
+        with closing(self.stream("Lease", pb.LeaseRequest(holder=holder, purpose=purpose))) as states:
             for message in states:
                 state = from_message(LeaseState, message)
                 if state.token:

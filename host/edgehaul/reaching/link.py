@@ -165,7 +165,7 @@ class Reach:
         store = self.home.store_of(self.config.name)
 
         def attempt() -> Link:
-            endpoint = local.endpoint_of(store, start=self._start)
+            endpoint = local.endpoint_of(store, start=self._start, python=self.config.keys().get("python"))
             channel = self._link_resources.enter_context(grpc.insecure_channel(endpoint, options=CLIENT_OPTIONS))
             return Link(AgentClient(channel), channel, LOCAL, endpoint)
 

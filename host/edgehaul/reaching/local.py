@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
+import edgehaul_core
 from edgehaul_core.endpoint import find_answer, is_listening, running_pid, socket_path
-from edgehaul_core.errors import UnreachableError
+from edgehaul_core.errors import ConfigError, UnreachableError
 
 _CONTROL_TIMEOUT_S = 150.0
 
 
-def endpoint_of(store: Path, *, start: bool) -> str:
-    """The gRPC target of the store's agent, which is started first if need be and if `start` allows."""
+def endpoint_of(store: Path, *, start: bool, python: str | None = None) -> str:
+    """The gRPC target of the store's agent, which is started first if need be and if `start` allows.
+
+    It runs on the host's interpreter, unless `python` names another, which must have the agent's libraries.
+    """
     if not is_listening(store):
         if not start and running_pid(store) is None:
             raise UnreachableError("the agent is not running", hint="It starts when a command names the device.")
-        _control("start", store)
+        _control("start", store, python)
     return f"unix:{socket_path(store)}"
 
 
@@ -30,14 +35,33 @@ def stop(store: Path) -> int | None:
     return pid
 
 
-def _control(command: str, store: Path) -> Any:
-    # -P keeps a stray edgehaul_agent in the working folder from being imported.
-    arguments = [sys.executable, "-P", "-m", "edgehaul_agent", command, "--store", str(store)]
+def _control(command: str, store: Path, python: str | None = None) -> Any:
+    arguments = [os.path.expanduser(python or sys.executable), "-m", "edgehaul_agent", command, "--store", str(store)]  # noqa: PTH111
     try:
-        done = subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, timeout=_CONTROL_TIMEOUT_S)
+        done = subprocess.run(
+            arguments,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            cwd="/",  # A stray edgehaul_agent in the working folder is not to be imported.
+            env={**os.environ, "PYTHONPATH": _path_with_agent(store)} if python else None,
+            timeout=_CONTROL_TIMEOUT_S,
+        )
+    except OSError as error:
+        hint = "Give the device's `python` as a command or an absolute path."
+        raise ConfigError(f"{error.filename} cannot be used to run the agent: {error.strerror}", hint=hint) from error
     except subprocess.TimeoutExpired as error:
         raise UnreachableError(f"the agent did not {command} within {_CONTROL_TIMEOUT_S:g} s") from error
     answer = find_answer(done.stdout)
     if answer is None:
         raise UnreachableError(f"the agent did not {command}: {done.stderr.decode(errors='replace')[-300:]}")
     return answer
+
+
+def _path_with_agent(store: Path) -> str:
+    """A folder of links to the agent's code alone, since the host's libraries beside it suit only its own Python."""
+    store.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (folder := store / "code").mkdir(exist_ok=True)
+    for package in ("edgehaul_agent", "edgehaul_core"):
+        (folder / package).unlink(missing_ok=True)
+        (folder / package).symlink_to(Path(edgehaul_core.__file__).parents[1] / package)
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))

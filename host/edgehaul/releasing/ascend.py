@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,7 @@ from edgehaul_core.headers import ModelHeader, read_header
 from edgehaul_core.manifest import File
 from edgehaul_core.reports import Capabilities
 
+Load = Callable[[Mapping[File, Path]], Cargo]
 _AIPP_REASON = "the model preprocesses its input (AIPP), which no source does; use --inputs with --expected"
 
 
@@ -39,13 +40,15 @@ class OmRelease:
     reference: Reference
 
 
-def chip_of(client: AgentClient, capabilities: Capabilities, soc: str | None, wanted: Wanted) -> Chip:
+def chip_of(
+    client: AgentClient, capabilities: Capabilities, soc: str | None, wanted: Wanted, load: Load = Cargo
+) -> Chip:
     """A simulator has no CANN, so only the host builds for it."""
     on_host, on_device, version = host_atc(wanted), None, None
     if not capabilities.simulated:
         toolkit = client.builder.toolkit()
         version = toolkit.version
-        on_device = Atc(DEVICE, version, partial(_build_on_device, client)) if toolkit.has_atc else None
+        on_device = Atc(DEVICE, version, partial(_build_on_device, client, load)) if toolkit.has_atc else None
     elif on_host is None:
         raise UnsupportedModelError(
             f"the {capabilities.backend} back end runs .om models, and this host has no atc to build one",
@@ -116,8 +119,8 @@ def _carried(work: OmJob, built: Built, header: ModelHeader) -> Reference:
     )
 
 
-def _build_on_device(client: AgentClient, options: AtcOptions, folder: Path) -> Path:
+def _build_on_device(client: AgentClient, load: Load, options: AtcOptions, folder: Path) -> Path:
     files = {File.of(folder / name, name): folder / name for name in INPUT_FILES if (folder / name).exists()}
-    with client.staged(Cargo(files)):
+    with client.staged(load(files)):
         client.builder.build(files, options, output := folder / "received.om")
     return output

@@ -7,12 +7,12 @@ from dataclasses import fields
 from typing import Any, TypedDict
 
 from edgehaul.compiling import CompileOptions
-from edgehaul.names import suggest
 from edgehaul.paths import StrPath
 from edgehaul.releasing.options import PushOptions, RegistryAccess
 from edgehaul.releasing.tune_options import TuneOptions
 from edgehaul.samples import ImageOptions, Samples
 from edgehaul_core.manifest import RunOptions
+from edgehaul_core.suggestions import suggest
 
 
 class ReleaseKeywords(TypedDict, total=False):

@@ -97,7 +97,7 @@ class Site:
             require_honoured(published.options, capabilities)
             return Offer(target.on(capabilities), capabilities, None)
         if shipment.builds_om(target):
-            chip = ascend.chip_of(self.client, capabilities, shipment.options.compile.soc, self.wanted)
+            chip = ascend.chip_of(self.client, capabilities, shipment.options.compile.soc, self.wanted, shipment.cargo)
         target, run = target.on(capabilities), shipment.run_options(capabilities.run_options)
         require_honoured(replace(run, tuner_file="asked") if shipment.options.tuner_file else run, capabilities)
         # The compiler lowers the versions to the device's, so those are judged afterwards.

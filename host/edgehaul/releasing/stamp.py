@@ -116,7 +116,7 @@ def check_path(model: Path) -> Path:
     return model.with_name(f"{model.name}.check.npz")
 
 
-def write_check(model: Path, samples: Sequence[tuple[Tensors, Tensors]]) -> str:
+def write_check_file(model: Path, samples: Sequence[tuple[Tensors, Tensors]]) -> str:
     """Store pairs of inputs and expected outputs beside `model`, and return the file's digest."""
     arrays = {
         f"{index}.{side}.{name}": array

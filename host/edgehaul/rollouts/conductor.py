@@ -165,7 +165,7 @@ class Conductor:
                 raise GateFailedError(f"the device went away during the soak: {error.message}") from error
             idle = () if soak.requests else ("no traffic came during the soak, so only health was judged",)
             self._note(name, soak=soak, notes=(*self._steps[name].notes, *idle))
-            if soak.errors or soak.lost_workers or soak.faults:
+            if soak.failures or soak.restarts or soak.faults:
                 raise GateFailedError(f"the soak failed: {soak}", hint="`deploy logs` has the device's account.")
         self._note(name, state=r.DONE)
 

@@ -32,19 +32,19 @@ class LatencyComparison:
 
 @dataclass(frozen=True)
 class Soak:
-    """`errors` leaves out the `rejections`, which are the callers' fault. `faults` are new since the switch."""
+    """`failures` leaves out the `rejections`, which are the callers' fault. `faults` are new since the switch."""
 
-    seconds: float
+    duration_s: float
     requests: int
-    errors: int
+    failures: int
     rejections: int
-    lost_workers: int
+    restarts: int
     faults: tuple[str, ...]
 
     def __str__(self) -> str:
-        traffic = f"{self.errors} of {self.requests} requests failed" if self.requests else "no traffic"
-        lost = [f"workers lost: {self.lost_workers}"] if self.lost_workers else []
-        return "; ".join([f"{traffic} in {self.seconds:.0f} s", *lost, *self.faults])
+        traffic = f"{self.failures} of {self.requests} requests failed" if self.requests else "no traffic"
+        lost = [f"workers lost: {self.restarts}"] if self.restarts else []
+        return "; ".join([f"{traffic} in {self.duration_s:.0f} s", *lost, *self.faults])
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from operator import attrgetter
 
+from edgehaul.deploying.deployment import Deployment, deployment_of
 from edgehaul.device import Device
 from edgehaul.fleet.parallel import Outcome, on_each
 from edgehaul_core.manifest import Manifest
-from edgehaul_core.reports import History
-
-if TYPE_CHECKING:
-    from edgehaul.deploying.deployment import Deployment
+from edgehaul_core.reports import Activation, History
 
 
 def roll_back(names: Sequence[str], connect: Callable[[str], Device], model: str) -> list[Outcome[Deployment]]:
@@ -29,7 +28,7 @@ def roll_back(names: Sequence[str], connect: Callable[[str], Device], model: str
         ahead = next((other for other in histories.values() if behind(own, other)), None)
         if ahead is None:
             return devices[name].rollback(model)
-        result = devices[name].rollback(model, to=own.active_version)
+        result = deployment_of(Activation(own.active, own.active_version, changed=False))
         reason = f"not rolled back, as it already serves what came before {ahead.active.manifest.source.path}"
         return replace(result, warnings=(*result.warnings, reason))
 
@@ -42,13 +41,12 @@ def roll_back(names: Sequence[str], connect: Callable[[str], Device], model: str
 
 def behind(own: History, other: History) -> bool:
     """Whether `other` has moved on from the release that `own` serves. Their versions and clocks do not compare."""
-    return _has_replaced(other, own.active.manifest) and not _has_replaced(own, other.active.manifest)
+    return _steps_back_to(other, own.active.manifest) < _steps_back_to(own, other.active.manifest)
 
 
-def _has_replaced(history: History, manifest: Manifest) -> bool:
+def _steps_back_to(history: History, manifest: Manifest) -> float:
     """Files tell releases apart across back ends; only where the file has stayed do the options decide."""
-    active = history.active.manifest
-    older = [release.manifest for release in history.releases if release.version < history.active_version]
-    if manifest.source.digest != active.source.digest:
-        return any(one.source.digest == manifest.source.digest for one in older)
-    return manifest.identity != active.identity and any(one.identity == manifest.identity for one in older)
+    active, kept = history.active.manifest, {release.version: release.manifest for release in history.releases}
+    key = attrgetter("identity" if manifest.source.digest == active.source.digest else "source.digest")
+    earlier = [key(kept[version]) for version in history.earlier_versions]
+    return earlier.index(key(manifest)) if key(manifest) != key(active) and key(manifest) in earlier else math.inf

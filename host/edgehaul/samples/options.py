@@ -14,7 +14,7 @@ Samples = str | os.PathLike[str] | Tensors | Sequence[Tensors]
 """What a user may pass: a file, a folder of files, tensors by name, or several such mappings."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ImageOptions:
     """How pixels become floats: (pixel - mean) / std, with one value or one for each channel of the tensor.
 

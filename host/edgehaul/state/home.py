@@ -1,4 +1,4 @@
-"""Where the host keeps things. The environment is read here and nowhere else."""
+"""Where the host keeps things."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ class Home:
         here = Path("device_configs")
         # Path.is_dir would raise in a working folder that this user cannot enter, as after `sudo -u`.
         devices = os.environ.get("EDGEHAUL_DEVICES") or (here if os.path.isdir(here) else root / "devices")  # noqa: PTH112
-        credentials = os.environ.get("EDGEHAUL_CREDENTIALS")
-        return cls(root.absolute(), Path(devices).expanduser().absolute(), Path(credentials) if credentials else None)
+        credentials = Path(given).expanduser() if (given := os.environ.get("EDGEHAUL_CREDENTIALS")) else None
+        return cls(root.absolute(), Path(devices).expanduser().absolute(), credentials)
 
     def folder(self, name: str) -> Path:
         """A folder under the root that only this user can enter."""

@@ -11,8 +11,8 @@ from typing import Protocol
 from edgehaul.profiling.statistics import paired_ratio
 from edgehaul.reaching.lab import Bench
 from edgehaul.releasing.model_files import ModelFiles
+from edgehaul.releasing.shipment import Shipment
 from edgehaul.releasing.site import Site
-from edgehaul.sending.cargo import Cargo
 from edgehaul.tuning.report import Speed
 from edgehaul.tuning.variants import Variant
 from edgehaul_core.manifest import File, Manifest
@@ -37,6 +37,7 @@ class DeviceTrials:
     """`template` holds the samples. Its files and the original's must be staged meanwhile."""
 
     site: Site
+    shipment: Shipment
     bench: Bench
     template: Manifest
     original: Variant
@@ -53,7 +54,7 @@ class DeviceTrials:
     @contextmanager
     def _staged(self, variant: Variant) -> Iterator[Subject]:
         model = ModelFiles.gather(variant.files[-1], "model")
-        with self.site.client.staged(Cargo(model.files)):
+        with self.site.client.staged(self.shipment.cargo(model.files)):
             yield self._subject(variant, model)
 
     def _subject(self, variant: Variant, model: ModelFiles) -> Subject:

@@ -84,7 +84,7 @@ def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_prog
             site.bench(f"tuning {shipment.name}", on_progress) as bench,
             site.client.staged(shipment.cargo({**samples, **baseline.files}), sending),
         ):
-            trials = DeviceTrials(site, bench, parcel.manifest, original, baseline)
+            trials = DeviceTrials(site, shipment, bench, parcel.manifest, original, baseline)
             tournament = Tournament(trials, options, split.judged, labels, on_progress)
             winner = tournament.run(original, workshop, switches, counts)
         mark, files = _write(winner, job.reference, split, hardware, options, folder / output.name)
@@ -187,7 +187,7 @@ def _write(
         variant=winner.variant.name,
         hardware=hardware,
         budget=budget,
-        check_digest=stamp.write_check(path, checked),
+        check_digest=stamp.write_check_file(path, checked),
         min_snr_db=check_snr_db(winner.results, budget) if winner.variant.lossy else None,
         threads=run.threads,
         fp16=run.fp16,

@@ -2,7 +2,7 @@
 
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
-from edgehaul_core.errors import EdgehaulError
+from edgehaul_core.errors import EdgehaulError, error_to_data
 from edgehaul_core.wire import services, statuses
 
 
@@ -11,8 +11,10 @@ def facts():
     for kind in EdgehaulError.__subclasses__():
         if kind.__module__ == EdgehaulError.__module__:
             error = kind("")
-            found.add(f"errors: the kind {error.to_data()['kind']} has the status {statuses.to_status(error)[0].name}")
-            found.update(f"errors: have the key {key}" for key in error.to_data())
+            found.add(
+                f"errors: the kind {error_to_data(error)['kind']} has the status {statuses.to_status(error)[0].name}"
+            )
+            found.update(f"errors: have the key {key}" for key in error_to_data(error))
     for service in vars(services).values():
         if isinstance(service, services.Service):
             # The descriptor as a message is the same in every version of protobuf; its Python classes are not.

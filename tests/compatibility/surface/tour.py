@@ -122,7 +122,7 @@ def _measuring(tour):
     # Which layers have moved is a matter of chance in a real session, and not in these.
     store = SessionStore(Home.from_environment())
     tour.run("sessions compare", *(store.add(session_of(ms)).id for ms in (10.0, 20.0)))
-    tour.run("sessions compare 1 2 --fail-if-slower 1", expect=1)
+    tour.run("sessions compare 1 2 --max-slowdown 1", expect=1)
     tour.run("profile net -d board --runs 30 --warm-up 0")
     tour.run("sessions show last")
     tour.run("profile net -d board --runs 30 --warm-up 0 --no-layers --against last", case="--against")

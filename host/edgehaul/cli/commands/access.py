@@ -67,7 +67,7 @@ def grant(
     """Write credentials that manage every device of this host's authority."""
     granted = _authority().grant(name, output, days)
     if as_json:
-        terminal.print_json({**asdict(granted), "file": str(output)})
+        terminal.print_json({**asdict(granted), "output": str(output)})
     else:
         terminal.say(f"wrote {output}, valid until {_day(granted.expires_unix_s)}; it holds a private key", "bold")
         terminal.say("  its holder runs `deploy access import FILE`, or sets EDGEHAUL_CREDENTIALS=FILE")

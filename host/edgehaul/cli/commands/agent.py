@@ -1,5 +1,6 @@
 """`agent install|stop|uninstall|bundle`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -13,12 +14,13 @@ from edgehaul.cli.index import Group
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import devices, following
 from edgehaul.device import Device
-from edgehaul.names import backend_named
+from edgehaul.names import backend_named, chosen_from
 from edgehaul.provisioning.archives import TOP
 from edgehaul.provisioning.installer import write_bundle
 from edgehaul.provisioning.libraries import PROVIDERS
-from edgehaul.provisioning.platforms import Platform
+from edgehaul.provisioning.platforms import WHEEL_MACHINES, Platform
 from edgehaul.state.home import Home
+from edgehaul_core.errors import UsageError
 from edgehaul_core.files import format_size
 
 app = typer.Typer(name="agent", help="Manage the agent that runs on a device.", no_args_is_help=True, cls=Group)
@@ -141,9 +143,9 @@ def bundle(
     }
     enrolment = enrolment_for(subscriptions, metrics_for_bundle(metrics_keys))
     platform = Platform(
-        machine.strip().casefold(),
-        python.strip(),
-        glibc.strip(),
+        chosen_from(WHEEL_MACHINES, machine, "machine"),
+        _version("--python", python),
+        _version("--glibc", glibc),
         modules={"onnxruntime": own_onnxruntime},
         providers=tuple(PROVIDERS.values()) if own_onnxruntime else (),
     )
@@ -153,10 +155,16 @@ def bundle(
     if as_json:
         follows = [subscription.address for subscription in subscriptions]
         terminal.print_json(
-            {"file": str(output), "platform": str(platform), "size_bytes": size_bytes, "follows": follows}
+            {"output": str(output), "platform": str(platform), "size_bytes": size_bytes, "follows": follows}
         )
     else:
         terminal.say(f"wrote {output} ({format_size(size_bytes)}) for {platform}", "bold")
         for subscription in subscriptions:
             terminal.say(f"  its agent follows {subscription.address}, every {subscription.interval_s:g} s")
         terminal.say(f"  on the device: tar xzf {output.name} && python3 {TOP}/install.py")
+
+
+def _version(flag: str, text: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,3}){1,2}", text.strip()):
+        raise UsageError(f"{flag} is {text!r}", hint="Give the version that the device has, as X.Y.")
+    return text.strip()

@@ -1,6 +1,5 @@
 """`device add|list|remove`."""
 
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -73,7 +72,12 @@ def add(
 def list_devices(as_json: opt.Json = False) -> None:
     """List the devices, without contacting them."""
     inventory = Inventory(Home.from_environment().devices)
-    report(on_each(inventory.select([LOCAL], [], True), inventory.get), as_json, devices.show_configs, asdict)
+    report(
+        on_each(inventory.select([LOCAL], [], True), inventory.get),
+        as_json,
+        devices.show_configs,
+        devices.config_to_json,
+    )
 
 
 @app.command()

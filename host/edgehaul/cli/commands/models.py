@@ -1,6 +1,5 @@
 """Commands on the models that a device has."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -32,17 +31,18 @@ def run(
     as_json: opt.Json = False,
 ) -> None:
     """Run a model on your samples, or on a generated one."""
-    from edgehaul.answers import run_samples, save_answers
+    from edgehaul.answers import answer_files, run_samples, save_answers
     from edgehaul.cli.views import answers
     from edgehaul.samples.loading import sample_files
 
     selection, images = Selection(device, group, everything), opt.image_options(mean, std, bgr)
 
     def infer(target: Device) -> answers.Run:
+        samples = sample_files(inputs) if inputs else []
+        path = selection.own_path(output, target.name, ".npz")
+        files = answer_files(path, samples) if path else []
         outputs = run_samples(target, name, inputs, images)
-        path = output.with_suffix(f".{target.name}.npz") if output and len(selection.names) > 1 else output
-        files = sample_files(inputs) if inputs else []
-        return answers.Run(name, outputs, files, images, save_answers(outputs, path) if path else None)
+        return answers.Run(name, outputs, samples, images, save_answers(outputs, files) if files else None)
 
     report(selection.each(infer), as_json, one_by_one(answers.show), answers.to_json)
 
@@ -97,7 +97,7 @@ def load(
 ) -> None:
     """Check and serve a model that is unloaded or has failed."""
     outcomes = Selection(device, group, everything).each(lambda target: target.load(name))
-    report(outcomes, as_json, one_by_one(releases.show_state), asdict)
+    report(outcomes, as_json, one_by_one(releases.show_state), releases.state_to_json)
 
 
 @app.command()

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ from edgehaul.cli import candidates, terminal
 from edgehaul.cli.flags import common as opt
 from edgehaul.cli.flags.compiling import parse_shapes
 from edgehaul.cli.index import Group
-from edgehaul.cli.reporting import FAILED, Selection, report
+from edgehaul.cli.reporting import FAILED, Selection, report, verdict_of
 from edgehaul.cli.views import sessions as views
 from edgehaul.device import Device
 from edgehaul.fleet.parallel import Outcome
@@ -26,6 +27,7 @@ from edgehaul.profiling.store import SessionStore
 from edgehaul.progress import OnProgress
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
+from edgehaul_core.files import replacing
 
 app = typer.Typer()
 sessions = typer.Typer(no_args_is_help=True, cls=Group, help="The profiles that this host has stored.")
@@ -34,7 +36,7 @@ app.add_typer(sessions, name="sessions")
 _SESSION = "A session's number, or `last`."
 Trace = Annotated[Path | None, typer.Option("--trace", metavar="OUT.json", help="Write a trace for Perfetto.")]
 Html = Annotated[Path | None, typer.Option("--html", metavar="OUT.html", help="Write a page with charts.")]
-FailIfSlower = Annotated[
+MaxSlowdown = Annotated[
     float | None, typer.Option(metavar="PERCENT", help="Exit with 1 if p50 is clearly slower, by more than this.")
 ]
 
@@ -64,7 +66,7 @@ def profile(
     no_layers: Annotated[bool, typer.Option("--no-layers", help="Leave out the pass that times layers.")] = False,
     vendor_profile: Annotated[Path | None, typer.Option(metavar="DIR", help="Fetch the vendor's profile.")] = None,
     against: Annotated[str | None, typer.Option(metavar="SESSION", help="Compare with an earlier session.")] = None,
-    fail_if_slower: FailIfSlower = None,
+    max_slowdown: MaxSlowdown = None,
     trace: Trace = None,
     html: Html = None,
     backend: opt.Backend = None,
@@ -93,16 +95,14 @@ def profile(
         params=params,
         compile=not no_compile,
     )
-    _require_percent(fail_if_slower)
+    _require_percent(max_slowdown)
     _require_outputs(trace, html)
-    if fail_if_slower is not None and against is None:
-        raise UsageError("--fail-if-slower needs a session to compare with", hint="Pass --against SESSION.")
+    if max_slowdown is not None and against is None:
+        raise UsageError("--max-slowdown needs a session to compare with", hint="Pass --against SESSION.")
     baseline = None if against is None else _store().get(against)
 
     def act(target: Device, tell: OnProgress) -> Session:
-        def own(path: Path | None) -> Path | None:
-            return path.with_stem(f"{path.stem}.{target.name}") if path and len(selection.names) > 1 else path
-
+        own = partial(selection.own_path, device=target.name)
         session = target.profile(model, replace(options, vendor_profile=own(vendor_profile)), on_progress=tell)
         _export(session, own(trace), own(html))
         return session
@@ -112,7 +112,7 @@ def profile(
 
     def judged(outcome: Outcome[Session]) -> Outcome[Session]:
         comparison = compared.get(outcome.value.id) if outcome.value else None
-        return replace(outcome, error=comparison.slowdown_error(fail_if_slower)) if comparison else outcome
+        return replace(outcome, error=comparison.slowdown_error(max_slowdown)) if comparison else outcome
 
     def show(results: list[tuple[str, Session]]) -> None:
         for index, (name, session) in enumerate(results):
@@ -122,7 +122,7 @@ def profile(
             if comparison := compared.get(session.id):
                 terminal.say("")
                 views.show_comparison(comparison)
-                if error := comparison.slowdown_error(fail_if_slower):
+                if error := comparison.slowdown_error(max_slowdown):
                     terminal.complain(error, name)
 
     def to_json(session: Session) -> dict[str, Any]:
@@ -175,16 +175,15 @@ def show_session(
 def compare_sessions(
     baseline: Annotated[str, typer.Argument(help=_SESSION)],
     candidate: Annotated[str, typer.Argument(help=_SESSION)],
-    fail_if_slower: FailIfSlower = None,
+    max_slowdown: MaxSlowdown = None,
     as_json: opt.Json = False,
 ) -> None:
     """Give the ratio of two sessions' latencies, and the layers that moved."""
-    _require_percent(fail_if_slower)
+    _require_percent(max_slowdown)
     comparison = compare(*map(_store().get, (baseline, candidate)))
-    error = comparison.slowdown_error(fail_if_slower)
+    error = comparison.slowdown_error(max_slowdown)
     if as_json:
-        failure = {"error": str(error)} if error else {}
-        terminal.print_json({"ok": error is None, **failure, **views.comparison_json(comparison)})
+        terminal.print_json({**verdict_of(error), **views.comparison_json(comparison)})
     else:
         views.show_comparison(comparison)
     if error:
@@ -216,19 +215,22 @@ def _store() -> SessionStore:
 
 def _export(session: Session, trace: Path | None, html: Path | None) -> None:
     if trace:
-        trace.write_text(json.dumps(trace_of(session), separators=(",", ":")))
+        with replacing(trace) as draft:
+            draft.write_text(json.dumps(trace_of(session), separators=(",", ":")))
     if html:
-        html.write_text(page_of(session), encoding="utf-8", errors="replace")
+        with replacing(html) as draft:
+            draft.write_text(page_of(session), encoding="utf-8", errors="replace")
 
 
-def _require_outputs(*paths: Path | None) -> None:
-    for path in filter(None, paths):
-        require_output_file(path)
+def _require_outputs(trace: Path | None, html: Path | None) -> None:
+    for path, suffix in ((trace, ".json"), (html, ".html")):
+        if path:
+            require_output_file(path, suffix=suffix)
 
 
 def _require_percent(percent: float | None) -> None:
     if percent is not None and not percent >= 0:
-        raise UsageError(f"--fail-if-slower must be 0 or more, not {percent:g}")
+        raise UsageError(f"--max-slowdown must be 0 or more, not {percent:g}")
 
 
 def _counts(flag: str, texts: list[str]) -> list[int]:

@@ -55,7 +55,7 @@ Bgr = Annotated[bool, typer.Option("--bgr", help="Give an image's channels as bl
 
 
 def image_options(mean: str | None, std: str | None, bgr: bool) -> ImageOptions:
-    return ImageOptions(_numbers("--mean", mean), _numbers("--std", std), bgr)
+    return ImageOptions(mean=_numbers("--mean", mean), std=_numbers("--std", std), bgr=bgr)
 
 
 def bytes_per_s(bwlimit: str | None) -> float | None:

@@ -53,7 +53,7 @@ def source_of(
 def _token_in(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            return file.read(_MAX_TOKEN_BYTES).decode(errors="replace").strip()
+            return file.read(_MAX_TOKEN_BYTES).decode("utf-8-sig", errors="replace").strip()
     except OSError as error:
         # Not its name, which may be the token, given by mistake.
         raise UsageError(f"the file of --prometheus-token-file cannot be read: {error.strerror}") from error

@@ -61,7 +61,7 @@ def to_json(run: Run) -> dict[str, Any]:
         "samples": len(run.answers),
         "generated": not run.files,
         "outputs": [{"name": name, "dtype": dtype_name(a), "shape": a.shape} for name, a in first.items()],
-        "file": str(run.saved) if run.saved else None,
+        "output": str(run.saved) if run.saved else None,
     }
 
 

@@ -24,6 +24,10 @@ def show_configs(results: list[tuple[str, DeviceConfig]]) -> None:
     terminal.table(("DEVICE", "WHERE", "DIRECT PORT", "BACKEND", "GROUPS"), rows)
 
 
+def config_to_json(config: DeviceConfig) -> dict[str, Any]:
+    return {key: value for key, value in asdict(config).items() if key != "name"}
+
+
 def _backend(config: DeviceConfig) -> str:
     return f"{config.backend} ({config.soc})" if config.soc else config.backend
 

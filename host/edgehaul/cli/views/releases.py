@@ -21,8 +21,12 @@ def show_unloaded(device: str, done: Unloaded) -> None:
     show_state(device, done.status)
 
 
+def state_to_json(status: ModelStatus) -> dict[str, Any]:
+    return {"model": status.name, **asdict(status)}
+
+
 def unloaded_to_json(done: Unloaded) -> dict[str, Any]:
-    return {**asdict(done.status), "warnings": done.warnings}
+    return {**state_to_json(done.status), "warnings": done.warnings}
 
 
 def show_state(device: str, model: ModelStatus) -> None:

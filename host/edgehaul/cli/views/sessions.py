@@ -83,9 +83,9 @@ def session_json(session: Session) -> dict[str, Any]:
         "plan": asdict(session.plan),
         "round_trip_ms": session.round_trip_ms,
         "points": points,
-        "layers": list(map(asdict, session.layers.layers)),
-        "layers_mapped_share": session.layers.mapped_share,
-        "no_layers_reason": session.layers.reason or None,
+        "layers": list(map(asdict, session.layers)),
+        "layers_mapped_share": session.layers_mapped_share,
+        "no_layers_reason": session.no_layers_reason,
         "vendor_files": session.vendor_files,
         "warnings": session.warnings,
     }
@@ -143,11 +143,10 @@ def _show_histogram(point: Point, timings: Timings) -> None:
 
 
 def _show_layers(session: Session) -> None:
-    report = session.layers
-    if not report.layers:
-        terminal.say(f"No layers: {report.reason}")
+    if not session.layers:
+        terminal.say(f"No layers: {session.no_layers_reason}")
         return
-    layers = sorted(report.layers, key=lambda layer: -layer.time_ms)
+    layers = sorted(session.layers, key=lambda layer: -layer.time_ms)
     rows = [
         [layer.op, number(layer.time_ms), f"{layer.share:.1%}", layer.unit, ", ".join(layer.source_nodes)]
         for layer in layers[:_LAYERS]

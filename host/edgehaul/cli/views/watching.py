@@ -11,8 +11,10 @@ from rich.live import Live
 from rich.text import Text
 
 from edgehaul.cli import terminal
+from edgehaul.cli.reporting import verdict_of
 from edgehaul.cli.views.status import fleet_lines, summary
 from edgehaul.monitoring.sighting import STALE_S, Sighting
+from edgehaul_core.errors import UnreachableError
 
 if TYPE_CHECKING:
     from edgehaul.monitoring.monitor import Monitor
@@ -63,7 +65,8 @@ def _cropped(lines: list[Text], height: int, devices: int) -> list[Text]:
 def entry_of(sighting: Sighting) -> dict[str, Any]:
     """As in `status --json`, with the age of the agent's last answer, and that answer if it gives none now."""
     status = asdict(sighting.status) if sighting.status else {"state": sighting.state, "reasons": []}
-    error = {"error": "; ".join(sighting.status.reasons)} if sighting.status and not sighting.answer else {}
+    lost = sighting.status and not sighting.answer
+    verdict = verdict_of(UnreachableError("; ".join(status["reasons"]))) if lost else {"ok": bool(sighting.answer)}
     last_known = asdict(sighting.last_good) if sighting.last_good and not sighting.answer else None
     seen = {"groups": sighting.groups, "age_s": sighting.age_s, "last_known": last_known}
-    return {"device": sighting.name, "ok": sighting.answer is not None, **error, **status, **seen}
+    return {"device": sighting.name, **verdict, **status, **seen}

@@ -59,8 +59,11 @@ class Draft:
         self._internalize(copy)
         return copy
 
-    def write(self, path: Path) -> list[Path]:
-        """Save the model and return its files, the model last. This uses the draft up."""
+    def write(self, path: Path, *, apart: bool = False) -> list[Path]:
+        """Save the model and return its files, the model last. This uses the draft up.
+
+        With `apart`, the weights go to a data file however small they are.
+        """
         tensors = list(all_tensors(self.model))
         large = []
         for tensor in tensors:
@@ -69,7 +72,7 @@ class Draft:
             elif _is_external(tensor) or tensor.HasField("raw_data"):
                 large.append(tensor)
         files = [path]
-        if large and (self.data_files or sum(map(size_bytes, tensors)) > MAX_INLINE_BYTES):
+        if large and (apart or self.data_files or sum(map(size_bytes, tensors)) > MAX_INLINE_BYTES):
             files.insert(0, data_path(path))
             with data_path(path).open("wb") as file:
                 for tensor in large:

@@ -31,6 +31,8 @@ from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 _NEVER_FOLDED = RANDOM_OPERATORS | {"Dropout", "QuantizeLinear", "DequantizeLinear"}
 """Dropout may be random too, and runtimes pick integer kernels by the quantization nodes that they find."""
 
+# How much folding one node may add to the model.
+MAX_GROWTH_BYTES = 1024
 _UNTRAINED_TYPES = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 
 
@@ -62,7 +64,7 @@ def _fold_graph(graph: GraphProto, outer: Constants | None, draft: Draft, goal: 
         if goal.options.train_model and any(tensor.data_type not in _UNTRAINED_TYPES for tensor in inputs.values()):
             continue
         freed = [name for name in names if name in constants.maps[0] and readers[name] == 1]
-        budget_bytes = goal.options.max_fold_growth_bytes + sum(size_bytes(inputs[name]) for name in freed)
+        budget_bytes = MAX_GROWTH_BYTES + sum(size_bytes(inputs[name]) for name in freed)
         if node.op_type == "Constant":
             results = _constant_value(node)
         else:
