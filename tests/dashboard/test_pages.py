@@ -1,6 +1,7 @@
 """What the pages and their JSON say, over HTTP."""
 
 import html
+import json
 import re
 import threading
 import time
@@ -9,7 +10,9 @@ from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
+from typer.testing import CliRunner
 
+from edgehaul.cli import app
 from edgehaul.dashboard import details
 from edgehaul.dashboard.plots import Deployment, deployments_of, plots
 from edgehaul.monitoring.events import Event
@@ -90,6 +93,27 @@ def test_odd_text_stays_text_on_every_page_and_every_link_leads_somewhere(show):
     for text in pages.values():
         assert "<img" not in text and "&lt;img src=x&gt;" in text
         assert not re.search(r' style="|(href|src)="(\w+:|//)', text)
+
+
+def test_a_session_is_the_same_json_here_and_on_the_command_line(show):
+    shown = show()
+    for ms in (10, 12):
+        SessionStore(shown.home).add(session_of(ms))
+    for path, command, only_there in (
+        ("/sessions", "list", {}),
+        ("/sessions/2", "show 2", {}),
+        ("/compare?baseline=1&candidate=2", "compare 1 2", {"ok": True}),
+    ):
+        done = CliRunner(env={"EDGEHAUL_HOME": str(shown.home.root)}).invoke(app, f"sessions {command} --json")
+        assert shown.api(path) | only_there == json.loads(done.stdout) | {"origin": None, "warning": None}
+    assert "<h1>Sessions</h1>" in shown.page("/sessions") and 'aria-current="page">Sessions' in shown.page(
+        "/sessions/2"
+    )
+
+
+def test_what_only_lays_out_a_page_is_not_in_its_json(fleet):
+    for path in ("/", "/devices/hot", "/rollouts"):
+        assert not {"limit", "spans", "usual_digests", "view"} & fleet.api(path).keys()
 
 
 def test_an_empty_fleet_says_what_to_do_and_a_wrong_address_says_what_is_wrong(show):

@@ -15,7 +15,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from edgehaul.dashboard.access import Access, Guard
-from edgehaul.dashboard.pages import Asked, Data, Pages
+from edgehaul.dashboard.pages import Asked, Data, Pages, document_of
 from edgehaul.dashboard.rendering import html_of, json_of
 from edgehaul.monitoring import metrics
 from edgehaul.monitoring.history import History
@@ -46,9 +46,9 @@ _PAGES = (
     _Page("/models/{name:path}", "Models", Pages.model),
     _Page("/rollouts", "Rollouts", Pages.rollouts),
     _Page("/rollouts/{id}", "Rollouts", Pages.rollout),
-    _Page("/sessions", "Profiles", Pages.sessions, settled=True),
-    _Page("/sessions/{id}", "Profiles", Pages.session, settled=True),
-    _Page("/compare", "Profiles", Pages.compare, settled=True),
+    _Page("/sessions", "Sessions", Pages.sessions, settled=True),
+    _Page("/sessions/{id}", "Sessions", Pages.session, settled=True),
+    _Page("/compare", "Sessions", Pages.compare, settled=True),
 )
 
 
@@ -61,16 +61,16 @@ def app_of(home: Home, monitor: Monitor, history: History, access: Access) -> AS
         return {"origin": origin, "warning": monitor.warning}
 
     def answer(page: _Page, request: Request) -> Response:
-        data = provenance() | page.read(pages, {**request.query_params, **request.path_params})
+        data = page.read(pages, {**request.query_params, **request.path_params})
         if _wants_json(request):
-            return Response(json_of(data), media_type=_JSON)
+            return Response(json_of(provenance() | document_of(data)), media_type=_JSON)
         query = request.scope["query_string"].decode("latin-1")
         frame = {
             "section": page.section,
             "api": _API + quote(request.scope["path"]) + (query and f"?{query}"),
             "refresh_s": _SETTLED_REFRESH_S if page.settled else refresh_s,
         }
-        return HTMLResponse(html_of(f"{page.read.__name__}.html", data | frame))
+        return HTMLResponse(html_of(f"{page.read.__name__}.html", provenance() | data | frame))
 
     def complain(request: Request, error: Exception) -> Response:
         if not isinstance(error, EdgehaulError):

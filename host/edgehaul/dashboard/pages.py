@@ -17,6 +17,7 @@ from edgehaul.monitoring.history import MAX_EVENTS, History, Series
 from edgehaul.monitoring.monitor import Monitor
 from edgehaul.monitoring.sighting import WAITING, WORST_FIRST
 from edgehaul.profiling.comparison import compare
+from edgehaul.profiling.documents import comparison_json, listing_json, session_json
 from edgehaul.profiling.store import SessionStore
 from edgehaul.rollouts.journal import Journal
 from edgehaul.state.home import Home
@@ -31,6 +32,7 @@ Asked = Mapping[str, str]
 SPANS_S = {"1h": 3600, "6h": 21_600, "1d": 86_400, "7d": 604_800, "30d": 2_592_000}
 ROWS_PER_PAGE = 200
 _EVENTS, _ROLLOUTS, _SESSIONS = 15, 20, 100
+_FOR_TEMPLATES = ("limit", "spans", "usual_digests", "view")
 
 
 class Pages:
@@ -114,7 +116,7 @@ class Pages:
         if not (asked.get("baseline") and asked.get("candidate")):
             raise UsageError("a comparison needs two sessions", hint="Give ?baseline=ID&candidate=ID.")
         store = SessionStore(self._home)
-        return _fields_of(compare(store.get(asked["baseline"]), store.get(asked["candidate"])))
+        return {"comparison": compare(store.get(asked["baseline"]), store.get(asked["candidate"]))}
 
     def _series(self, name: str, since_unix_s: float) -> tuple[list[Series], list[str]]:
         """The charts, or why there are none."""
@@ -128,6 +130,18 @@ class Pages:
 
     def _rows(self) -> list[Row]:
         return [row_of(sighting, self._monitor.interval_s) for sighting in self._monitor.sightings()]
+
+
+def document_of(data: Data) -> Data:
+    """What `/api` gives of a page's data. Sessions have the shape that `deploy sessions --json` gives them."""
+    match data:
+        case {"sessions": sessions}:
+            return listing_json(sessions)
+        case {"session": session}:
+            return session_json(session)
+        case {"comparison": comparison}:
+            return comparison_json(comparison)
+    return {key: value for key, value in data.items() if key not in _FOR_TEMPLATES}
 
 
 def _page_of(rows: Sequence[T], asked: Asked) -> tuple[Sequence[T], dict[str, int]]:

@@ -19,6 +19,7 @@ from edgehaul.device import Device
 from edgehaul.fleet.parallel import Outcome
 from edgehaul.paths import require_output_file
 from edgehaul.profiling.comparison import compare
+from edgehaul.profiling.documents import comparison_json, listing_json, session_json
 from edgehaul.profiling.options import ProfileOptions
 from edgehaul.profiling.page import page_of
 from edgehaul.profiling.perfetto import trace_of
@@ -126,8 +127,8 @@ def profile(
                     terminal.complain(error, name)
 
     def to_json(session: Session) -> dict[str, Any]:
-        comparison = {"comparison": views.comparison_json(compared[session.id])} if baseline else {}
-        return views.session_json(session) | comparison
+        comparison = {"comparison": comparison_json(compared[session.id])} if baseline else {}
+        return session_json(session) | comparison
 
     report(list(map(judged, outcomes)), as_json, show, to_json)
 
@@ -147,7 +148,7 @@ def list_sessions(
     """List sessions, newest first."""
     found = _store().recent(limit, device, model)
     if as_json:
-        terminal.print_json({"sessions": list(map(views.listing_json, found))})
+        terminal.print_json(listing_json(found))
     else:
         views.show_sessions(found, filtered=bool(device or model))
 
@@ -164,7 +165,7 @@ def show_session(
     session = _store().get(name)
     _export(session, trace, html)
     if as_json:
-        terminal.print_json(views.session_json(session))
+        terminal.print_json(session_json(session))
     else:
         views.show_session(session)
     for warning in session.warnings:
@@ -183,7 +184,7 @@ def compare_sessions(
     comparison = compare(*map(_store().get, (baseline, candidate)))
     error = comparison.slowdown_error(max_slowdown)
     if as_json:
-        terminal.print_json({**verdict_of(error), **views.comparison_json(comparison)})
+        terminal.print_json({**verdict_of(error), **comparison_json(comparison)})
     else:
         views.show_comparison(comparison)
     if error:

@@ -1,10 +1,8 @@
-"""Profiling sessions and their comparisons, within 80 columns and as JSON."""
+"""Profiling sessions and their comparisons, within 80 columns."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
 
 from edgehaul.cli import terminal
 from edgehaul.cli.views.tables import GAP, named_table, width_of
@@ -68,49 +66,6 @@ def show_comparison(comparison: Comparison) -> None:
         _clipped_table(["OPERATOR", "BASELINE", "CANDIDATE", "SOURCE NODES"], rows)
     for caveat in comparison.caveats:
         terminal.say(f"note: {caveat}", "yellow")
-
-
-def session_json(session: Session) -> dict[str, Any]:
-    """The first point's figures stand at the top level, and every point's under `points`."""
-    points = list(map(_point_json, session.points))
-    return {
-        **listing_json(session),
-        **points[0],
-        "provider": session.provider,
-        "runtime": session.runtime,
-        "agent_version": session.agent_version,
-        "hardware": session.hardware and asdict(session.hardware),
-        "plan": asdict(session.plan),
-        "round_trip_ms": session.round_trip_ms,
-        "points": points,
-        "layers": list(map(asdict, session.layers)),
-        "layers_mapped_share": session.layers_mapped_share,
-        "no_layers_reason": session.no_layers_reason,
-        "vendor_files": session.vendor_files,
-        "warnings": session.warnings,
-    }
-
-
-def listing_json(session: Session) -> dict[str, Any]:
-    names = ("started_unix_s", "device", "model", "version", "digest", "backend", "simulated", "mode")
-    first = {"latency_ms": asdict(session.latency_ms), "spoiled": session.points[0].spoiled}
-    return {"session": session.id, **{name: getattr(session, name) for name in names}, **first}
-
-
-def comparison_json(comparison: Comparison) -> dict[str, Any]:
-    points = list(map(asdict, comparison.points))
-    return {
-        "baseline": comparison.baseline.id,
-        "candidate": comparison.candidate.id,
-        **points[0],
-        "points": points,
-        "layers": None if comparison.layers is None else list(map(asdict, comparison.layers)),
-        "caveats": comparison.caveats,
-    }
-
-
-def _point_json(point: Point) -> dict[str, Any]:
-    return {**asdict(point), "too_few_samples": point.too_few_samples, "spoiled": point.spoiled}
 
 
 def _remarks(session: Session) -> str:
