@@ -7,8 +7,11 @@ matrix product of the source should be behind exactly one layer that computes su
 from __future__ import annotations
 
 import argparse
+import os
 import re
+import tempfile
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 
 import edgehaul
@@ -29,7 +32,10 @@ def main() -> None:
     parser.add_argument("--quantize")
     arguments = parser.parse_args()
     options = PushOptions(compile=edgehaul.CompileOptions(quantize=arguments.quantize).validated())
-    with edgehaul.connect("local") as device:
+    with ExitStack() as undo:
+        os.environ["EDGEHAUL_HOME"] = undo.enter_context(tempfile.TemporaryDirectory())
+        device = undo.enter_context(edgehaul.connect("local"))
+        undo.callback(device.stop_agent)
         site = Site.of(reach_of(device))
         for model in arguments.models:
             with specimen_of(site, model, options, silent) as specimen, site.bench("tracing", silent) as bench:

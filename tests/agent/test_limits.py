@@ -6,8 +6,10 @@ import queue
 import signal
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import grpc
 import numpy as np
@@ -150,6 +152,24 @@ def test_requests_that_are_too_large_slow_or_malformed_harm_nothing(board, old):
         assert sum("not a well-formed ModelInferRequest" in call.details() for call in late) == 3
         assert "no request" in unchecked.future(iter(()), TIMEOUT_S).details()
     assert (board.factor(), board.model().worker_pid) == (2, worker_pid)
+
+
+def test_stalled_requests_are_cancelled_once_they_keep_another_out(monkeypatch):
+    for name, value in (("MAX_ARRIVING", 1), ("ARRIVAL_PATIENCE_S", 0), ("STALLED_S", 0)):
+        monkeypatch.setattr(admission, name, value)
+    lanes, reading, cancelled = admission.Lanes(), threading.Event(), threading.Event()
+
+    def stalled():
+        reading.set()
+        yield cancelled.wait(TIMEOUT_S)
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(lanes.read, "ModelInfer", stalled(), Mock(cancel=cancelled.set))
+        assert reading.wait(TIMEOUT_S)
+        with pytest.raises(BusyError):
+            lanes.read("ModelInfer", iter([b"x"]), Mock())
+        assert first.result()
+    assert lanes.read("ModelInfer", iter([b"x"]), Mock()) == b"x"
 
 
 def test_the_bytes_of_all_models_count_together_but_each_keeps_one_request():

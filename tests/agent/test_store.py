@@ -1,6 +1,9 @@
+import errno
 import os
 import sqlite3
 import stat
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -9,9 +12,10 @@ import pytest
 from edgehaul import NotFoundError, UnreachableError, roll_out
 from edgehaul_agent.sensors import memory
 from edgehaul_agent.store.blobs import Blobs
+from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.store.journal import Journal
 from edgehaul_core import endpoint
-from edgehaul_core.errors import ConfigError, DamagedFileError, NotServingError, StorageError
+from edgehaul_core.errors import ConfigError, DamagedFileError, NotServingError, OutOfMemoryError, StorageError
 from support import models
 from support.board import Board
 
@@ -140,3 +144,57 @@ def test_available_memory_is_the_tightest_of_the_machine_and_the_control_groups(
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert memory.available_bytes(tmp_path) == 1400
+
+
+@pytest.mark.parametrize("number", [errno.EMFILE, errno.EACCES])
+def test_a_catalog_that_cannot_be_opened_is_not_taken_for_damaged(tmp_path, monkeypatch, number):
+    catalog = Catalog(tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    def refuse(path):
+        raise OSError(number, os.strerror(number), str(path))
+
+    with monkeypatch.context() as unreadable:
+        unreadable.setattr(Path, "read_bytes", refuse)
+        assert catalog.faults() == []
+        with pytest.raises(OSError, match=r"catalog\.sqlite"):
+            Catalog(tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_rollback_keeps_as_many_releases_as_the_last_push_asked_for(home, monkeypatch, tmp_path):
+    for factor, keep in ((1, 1), (2, 8), (3, 8)):
+        with Board(home, "board", monkeypatch, f"keep_releases = {keep}") as board:
+            board.push(models.scaling(tmp_path / str(factor) / "net.onnx", factor), compile=False)
+    with board:
+        board.rollback("net", to=1)
+        assert [release.version for release in board.history("net").releases] == [1, 2, 3]
+
+
+def test_a_release_that_could_not_load_again_is_not_stopped_to_make_room(board, old, new):
+    board.inject("agent", "from edgehaul_agent.sensors import memory; memory.available_bytes = lambda: 1000")
+    board.push(old)
+    worker_pid = board.model().worker_pid
+    zero_half(model_blob(board))
+    with pytest.raises(OutOfMemoryError, match="a file of it is damaged"):
+        board.push(new)
+    assert (board.factor(), board.model().worker_pid) == (2, worker_pid)
+    board.push(old)
+    assert board.push(new).version == 2
+
+
+def test_the_agent_outlives_a_cleaner_of_temporary_files_and_its_own_leftovers(board):
+    (board.store / "scratch").mkdir(parents=True)
+    (board.store / "scratch" / "leftover").touch()
+    board.inject("agent", "from edgehaul_agent.rpc import listeners; listeners._RETRY_S = 0.05")
+    pid = board.status().agent.pid
+    board.close()
+    endpoint.socket_path(board.store).unlink()
+    assert board.status().agent.pid == pid
+
+
+def test_uninstalling_needs_the_installed_store(tmp_path):
+    (installed := tmp_path / ".edgehaul").mkdir()
+    command = [sys.executable, "-m", "edgehaul_agent", "uninstall", "--store", tmp_path / "other"]
+    done = subprocess.run(command, env={**os.environ, "HOME": str(tmp_path)}, capture_output=True, text=True)
+    assert "not the installed agent's store" in done.stdout and installed.exists()

@@ -9,7 +9,7 @@ import pytest
 
 import edgehaul
 from edgehaul import CompileOptions
-from edgehaul.cli.flags.compiling import _options
+from edgehaul.cli.flags.compiling import options_as_given
 from edgehaul.compiling.ascend.building import OmJob
 from edgehaul.compiling.ascend.tool import Atc, choose_atc, is_newer
 from edgehaul_core import errors
@@ -103,9 +103,9 @@ def test_what_atc_would_refuse_is_refused_before_it_runs(atc, save, options, sai
 
 
 def test_gear_flags_take_either_spelling():
-    assert _options(dynamic_image_size=["8,6;4x4", "2,2"]).dynamic_image_size == ((8, 6), (4, 4), (2, 2))
+    assert options_as_given(dynamic_image_size=["8,6;4x4", "2,2"]).dynamic_image_size == [(8, 6), (4, 4), (2, 2)]
     with pytest.raises(errors.UsageError, match="whole numbers"):
-        _options(dynamic_batch_size="1,two")
+        options_as_given(dynamic_batch_size="1,two")
 
 
 def test_options_for_atc_are_not_ignored_for_another_format(old):

@@ -5,11 +5,15 @@ from typer.testing import CliRunner
 
 import edgehaul
 from edgehaul.cli import app
+from edgehaul.reaching.client import AgentClient
 from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.shipment import Shipment
 from edgehaul.sending.rates import parse_rate
 from edgehaul.state.home import Home
+from edgehaul.tuning import trials
 from edgehaul_core.errors import UsageError
+from edgehaul_core.measuring import TimingPlan
+from support.models import X
 
 KIB, MIB = 2**10, 2**20
 RATES = {"500K": 500 * KIB, "2M": 2 * MIB, "1.5m": 1.5 * MIB, "2MB": 2e6, "10Mbit": 1.25e6, " 1 ": KIB}
@@ -64,3 +68,18 @@ def test_every_way_to_push_hands_the_limit_to_its_shipment(home, old, monkeypatc
         with pytest.raises(SystemExit):
             edgehaul.roll_out([device], old, bwlimit_bytes_per_s=6 * KIB)
     assert limits == [count * KIB for count in range(1, 7)]
+
+
+def test_the_tuners_candidates_travel_within_the_limit(board, old, monkeypatch):
+    limits, staged = [], AgentClient.staged
+
+    def note(client, cargo, *more):
+        limits.append(cargo.bwlimit_bytes_per_s)
+        return staged(client, cargo, *more)
+
+    monkeypatch.setattr(AgentClient, "staged", note)
+    monkeypatch.setattr(trials, "_QUICK", TimingPlan(runs=1))
+    monkeypatch.setattr(trials, "_THOROUGH", TimingPlan(runs=1))
+    tune = edgehaul.TuneOptions(max_candidates=1)
+    board.push(old, tune=tune, threads=1, inputs=[{"x": X}] * 4, bwlimit_bytes_per_s=MIB)
+    assert len(limits) > 2 and set(limits) == {MIB}

@@ -36,7 +36,8 @@ def test_a_models_life_in_json(old, new, tmp_path):
     releases = only(deploy_json("history", "net", *LOCAL))["releases"]
     assert [(release["version"], release["active"]) for release in releases] == [(1, True), (2, False)]
     assert only(deploy_json("unload", "net", *LOCAL))["state"] == "unloaded"
-    assert "deploy load" in only(deploy_json("run", "net", *LOCAL, expect=1))["error"]
+    refused = only(deploy_json("run", "net", *LOCAL, expect=1))
+    assert "deploy load" in refused["error"] and refused["error_kind"] == "NotServingError"
     assert only(deploy_json("load", "net", *LOCAL))["state"] == "serving"
     np.save(tmp_path / "x.npy", X.astype(np.float64))
     deploy_json("run", "net", *LOCAL, "--inputs", tmp_path / "x.npy", "-o", tmp_path / "out.npz")
@@ -89,7 +90,7 @@ def test_destroying_asks_first(old, home):
     deploy("device", "remove", "a", stdin="n\n", expect=1)
     assert "serving" in deploy("list").stdout
     deploy("device", "remove", "a", stdin="y\n")
-    assert list(home.glob("*/a*")) == []
+    assert not (home / "agents/a").exists() and not (home / "devices/a.toml").exists()
 
 
 @pytest.mark.parametrize(
@@ -152,6 +153,25 @@ def test_a_folder_of_pictures_gives_outputs_that_serve_as_expectations(save, tmp
     deploy("run", "model", *LOCAL, *pictures, "-o", tmp_path / "out.npz")
     assert np.load(tmp_path / "out/0000.npz")["y"].ravel().tolist() == [1, -1, -1]
     assert "2 samples" in deploy("push", path, *LOCAL, *pictures, "--expected", tmp_path / "out").stdout
+
+
+def test_an_output_never_replaces_its_source(old, tmp_path):
+    deploy("push", old, *LOCAL)
+    (folder := tmp_path / "samples").mkdir()
+    for name in ("0000", "0001"):
+        np.savez(folder / name, x=X)
+    before = {path: path.read_bytes() for path in (old, *folder.iterdir())}
+    deploy("run", "net", *LOCAL, "--inputs", folder / "0000.npz", "-o", folder / "0000.npz", expect=2)
+    deploy("run", "net", *LOCAL, "--inputs", folder, "-o", tmp_path / "samples.npz", expect=2)
+    deploy("profile", old, *LOCAL, "--trace", old, expect=2)
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_what_cannot_be_written_or_bundled_is_refused_before_the_work(tmp_path):
+    assert "no folder" in deploy("access", "grant", "ci", "-o", tmp_path / "missing/ci.pem", expect=1).stderr
+    assert "ci" not in deploy("access", "list", "--json").stdout
+    assert "aarch64" in deploy("agent", "bundle", "--machine", "arm64", expect=2).stderr
+    assert "X.Y" in deploy("agent", "bundle", "--python", "/usr/bin/python3", expect=2).stderr
 
 
 def test_compile_reports_what_it_did(save, tmp_path):

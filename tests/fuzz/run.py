@@ -12,7 +12,7 @@ from pathlib import Path
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
 
-CAPS = ["-rss_limit_mb=512", "-malloc_limit_mb=64", "-timeout=5", "-max_len=16384"]
+CAPS = ["-rss_limit_mb=512", "-timeout=5", "-max_len=16384"]
 # libFuzzer sees single allocations only under a sanitizer. This limit catches a huge one that is never touched.
 DATA_BYTES = 2**30
 # On a disk, the store's syncs would take most of the time.

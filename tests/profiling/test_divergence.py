@@ -24,8 +24,10 @@ cpu.OrtSession = faulty
 """
 
 
-def test_a_model_that_is_wrong_only_on_the_board_is_refused_and_its_faulty_layer_found(board, old, save):
+def test_a_model_that_is_wrong_only_on_the_board_is_refused_and_its_faulty_layer_found(board, old, save, monkeypatch):
     """https://github.com/rockchip-linux/rknn-toolkit2/issues/271"""
+    (old.parent / "weights").mkdir()  # `onnx.save` would take it for its data file.
+    monkeypatch.chdir(old.parent)
     board.push(old)
     board.inject("worker", FAULTY_SINE.format(outputs=99))
     wave = save(WAVE, "net.onnx")

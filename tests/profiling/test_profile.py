@@ -189,3 +189,8 @@ def test_ctrl_c_frees_the_device_and_leaves_nothing(pi, new, tmp_path, monkeypat
     with pi._site().bench("testing", print):
         wait_until(lambda: pi.blobs() == blobs and [child.pid for child in pi.agent.children()] == [worker_pid])
     assert len(store.recent()) == stored and not list(scratch.glob("edgehaul-*/*"))
+
+
+def test_a_sample_is_fitted_to_the_one_shape_that_a_file_is_compiled_for(pi, old):
+    options = ProfileOptions(inputs={"x": models.X}, input_shapes=[{"x": (8, 4)}], runs=3, layers=False)
+    assert pi.profile(old, options).points[0].input_shapes == {"x": (8, 4)}

@@ -9,12 +9,13 @@ import pytest
 import edgehaul
 from edgehaul.inventory import Inventory
 from edgehaul.provisioning import archives
+from edgehaul.provisioning.libraries import LIBRARIES
 from edgehaul.provisioning.platforms import Platform, plan_for
 from edgehaul_core.endpoint import running_pid
-from edgehaul_core.errors import BackendError, InstallError, StorageError
+from edgehaul_core.errors import BackendError, ConfigError, InstallError, StorageError
 from edgehaul_core.runtimes.packages import EXTRAS, install_hint
 from support import models, tools
-from support.board import deploy, deploy_json, has_ended, wait_until
+from support.board import Board, deploy, deploy_json, has_ended, wait_until
 from support.machine import STRANGER
 from support.models import X
 from support.om_files import write_om
@@ -103,6 +104,23 @@ def test_the_agent_works_on_the_oldest_and_the_newest_python(machines, old, new,
         if version == "3.9":
             brings_litert_when_told_and_keeps_it(device, write_relu(tmp_path / "relu.tflite"))
         assert device.logs() and device.uninstall_agent()
+
+
+@pytest.mark.timeout(600)
+def test_the_agent_works_with_the_oldest_libraries_that_it_takes_from_a_device(machines, home, monkeypatch, tmp_path):
+    oldest = {library.distribution: library.oldest for library in LIBRARIES if not library.backends}
+    python = tools.python_with("3.9", [f"{name}=={version}.*" for name, version in oldest.items()])
+    first, second = models.layered(tmp_path / "a/net.onnx"), models.layered(tmp_path / "b/net.onnx", retrained=3)
+    machine = machines(python=python)
+    with machine.add(transport="direct") as device:
+        assert device.install_agent().reused.keys() >= {"grpcio", "numpy", "onnxruntime", "cryptography", "zstandard"}
+        whole, change = device.push(first), device.push(second)
+        assert (whole.check, change.check, device.status().agent.transport) == ("passed", "passed", "direct")
+        assert change.sent_bytes < whole.sent_bytes / 2
+    with Board(home, "here", monkeypatch, f'python = "{python}"') as here:
+        assert "ONNX Runtime 1.11" in here.push(first).provider
+    with Board(home, "nowhere", monkeypatch, 'python = "/no/python"') as nowhere, pytest.raises(ConfigError):
+        nowhere.push(first)
 
 
 def brings_litert_when_told_and_keeps_it(device, model):

@@ -32,7 +32,7 @@ def reaches(board, state, saying=""):
 
 def sees(board, published):
     """Wait until the board has dealt with that edition, and polled again."""
-    wait_until(lambda: _state(board).edition == published.number)
+    wait_until(lambda: _state(board).edition == published.edition)
     return polls(board)
 
 

@@ -6,7 +6,9 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
+import zlib
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -61,6 +63,17 @@ def arm_python(architecture="arm64", packages=""):
 def conda_python(version):
     command = [program("micromamba"), "create", "-qy", "-c", "conda-forge", f"python={version}", "-p"]
     return built(f"python-{version}", lambda folder: subprocess.run([*command, folder], check=True)) / "bin/python3"
+
+
+def python_with(version, requirements):
+    """An environment of that Python, with only these libraries."""
+    base, uv = conda_python(version), [sys.executable, "-m", "uv", "-q"]
+
+    def build(folder):
+        subprocess.run([*uv, "venv", "--python", base, folder], check=True)
+        subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", folder, *requirements], check=True)
+
+    return built(f"python-{version}-{zlib.crc32(str(requirements).encode()):x}", build) / "bin/python3"
 
 
 @contextmanager

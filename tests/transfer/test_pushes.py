@@ -30,16 +30,16 @@ def test_a_push_resumes_where_it_was_cut(board, old, tmp_path, victim):
     model = models.layered(tmp_path / "net.onnx")
 
     def cut(progress):
-        if progress.sent_bytes > 1_500_000 and not cut.__dict__.get("done"):
+        if progress.sent_bytes > 500_000 and not cut.__dict__.get("done"):
             cut.done = True
             if victim == "host":
                 raise KeyboardInterrupt
             board.kill_agent()
 
     with pytest.raises(UnreachableError if victim == "agent" else KeyboardInterrupt):
-        board.push(model, bwlimit_bytes_per_s=LINK / 5, on_progress=cut)
+        board.push(model, bwlimit_bytes_per_s=LINK / 25, on_progress=cut)
     assert board.factor() == 2
-    assert 0 < board.push(model).sent_bytes < 700_000
+    assert 0 < board.push(model).sent_bytes < model.stat().st_size - 500_000
 
 
 def test_a_file_that_shrinks_while_it_is_sent_is_named(board, tmp_path):
