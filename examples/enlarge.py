@@ -16,6 +16,7 @@ clone. The checkpoint is a pickle, so loading it runs code from that repository.
 """
 
 import argparse
+import subprocess
 import sys
 import tempfile
 from itertools import product
@@ -25,7 +26,6 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import edgehaul
-from edgehaul.examples import VdsrOptions, build_vdsr
 
 NAME = "vdsr-enlarge"
 BICUBIC = Image.Resampling.BICUBIC
@@ -41,6 +41,13 @@ def to_tensor(luma: Image.Image) -> np.ndarray:
 
 def to_luma(tensor: np.ndarray) -> Image.Image:
     return Image.fromarray(((tensor[0, 0] * 255 - 16) * (255 / 219)).round().clip(0, 255).astype(np.uint8))
+
+
+def build(model: Path, weights: Path) -> None:
+    command = [sys.executable, "-m", "edgehaul", "example", "vdsr", "--weights", weights, "-o", model]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    if done.returncode:
+        sys.exit(done.stderr.strip())
 
 
 def require_trained(model: Path) -> None:
@@ -96,7 +103,7 @@ def main(arguments: list[str]) -> None:
         parser.error(f"{options.picture} has more than 8 bits for each channel")
     with tempfile.TemporaryDirectory() as folder, edgehaul.connect(options.device) as device:
         model = Path(folder, "vdsr.onnx")
-        build_vdsr(model, VdsrOptions(weights=options.weights))
+        build(model, options.weights)
         require_trained(model)
         device.push(model, name=NAME)
         result = enlarge(picture, options.scale, device)
