@@ -1,12 +1,16 @@
 """Statistics, the store, comparisons and exports, on sessions made from seeded samples."""
 
 import json
+import re
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from html.parser import HTMLParser
 from itertools import pairwise
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -18,6 +22,7 @@ from edgehaul.profiling.comparison import LayerChange, compare
 from edgehaul.profiling.layers import Layer
 from edgehaul.profiling.page import page_of
 from edgehaul.profiling.perfetto import trace_of
+from edgehaul.profiling.session import Moment
 from edgehaul.profiling.statistics import paired_ratio, ratio_of
 from edgehaul.profiling.store import SessionStore
 from edgehaul.profiling.sweep import resized
@@ -179,6 +184,34 @@ def test_the_page_loads_nothing_and_shows_names_as_text(runs):
     parser.handle_data = texts.append
     parser.feed(page_of(session_of(runs=runs, node=name, label=name)))
     assert not {"script", "link", "img", "src", "href"} & set(tags) and tags.count("svg") == 2 and name in texts
+
+
+@pytest.mark.parametrize(("ms", "runs"), [(0.004, 3), (10.0, 2000), (90_000.0, 7)])
+def test_the_charts_hold_every_run_and_each_sensor_within_their_frames(ms, runs):
+    session = session_of(ms, runs)
+    moments = (Moment(0.0, 50.0, 1800.0), Moment(ms * runs / 1000, 84.0, 600.0))
+    page = page_of(replace(session, points=(replace(session.points[0], sensors=moments),)))
+    bars, heat, clock = map(ElementTree.fromstring, re.findall("<svg.*?</svg>", page))
+    drawn = sum(int(title.text.split()[0]) for title in bars.findall(".//rect/title"))
+    assert drawn + sum(map(int, re.findall(r"(\d+) slower, up to", page))) == runs
+    assert "p50" in [text.text for text in bars.iter("text")]
+    for svg, style, rises in ((heat, "heat", True), (clock, "clock", False)):
+        heights = [float(y) for y in svg.find(f".//g[@class='{style}']/path").get("d").split()[2::3]]
+        assert (heights[-1] < heights[0]) == rises
+        assert 0 <= min(heights) < max(heights) <= float(svg.get("viewBox").split()[3])
+
+
+def test_the_page_folds_away_all_but_the_slowest_layers_or_says_why_it_has_none():
+    layers = tuple(Layer("", f"Op{ms}", ms, ms / 253, "CPU", ()) for ms in range(1, 23))
+    shown, folded = page_of(replace(session_of(), layers=layers)).split("<summary>2 more</summary>")
+    assert re.findall(r">Op(\d+)<", shown) == [str(ms) for ms in range(22, 2, -1)]
+    assert re.findall(r">Op(\d+)<", folded) == ["2", "1"]
+    assert "None: &lt;why&gt;" in page_of(replace(session_of(), layers=(), no_layers_reason="<why>"))
+
+
+def test_only_a_page_loads_the_libraries_that_make_it():
+    probe = "import sys, edgehaul.cli.commands.profile; print(*{'jinja2', 'leather'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True, timeout=120).split() == []
 
 
 def test_a_trace_gives_concurrent_requests_tracks_on_which_they_do_not_overlap():

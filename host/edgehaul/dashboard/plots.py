@@ -1,4 +1,4 @@
-"""A device's history as small charts, which leather draws as SVG. The style sheet gives them their colours."""
+"""A device's history as small charts."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
-from xml.etree import ElementTree
 
 import leather  # type: ignore[import-untyped]
 from markupsafe import Markup
@@ -15,10 +13,11 @@ from markupsafe import Markup
 from edgehaul.monitoring.events import VERSION, Event
 from edgehaul.monitoring.history import FAILURES, MODEL, P50_MS, P99_MS, RATE_HZ, Series
 from edgehaul.profiling.figures import number
+from edgehaul.profiling.plotting import Line, Linear, Mark, svg_of
 from edgehaul_core import readings
 from edgehaul_core.reports import History
 
-_WIDTH, _HEIGHT, _LABEL_WIDTH, _LEGEND_HEIGHT = 400, 190, 90, 18
+_SIZE = 420, 180
 _LEAST_SPAN_S, _DAY_S = 180, 86_400
 _TICK_STEPS_S = (60, 120, 300, 900, 1800, 3600, 7200, 21_600, 43_200, _DAY_S, 2 * _DAY_S, 7 * _DAY_S)
 _BYTES = "B"
@@ -103,21 +102,10 @@ def _svg(
     label: str, axis: _Clock, times: Sequence[float], lines: Sequence[_Values], deployments: Sequence[Deployment]
 ) -> Markup:
     known = [value for values in lines for value in values if value is not None]
-    chart = leather.Chart()
-    chart.set_x_scale(axis)
-    chart.add_y_scale(min(0, *known), max(*known, 0) or 1)
-    chart.add_y_axis(tick_formatter=lambda value, *_: f"{float(value):g}")
-    for values, (width, dashes) in zip(lines, ((2, None), (1.5, "1 4")), strict=False):
-        # Each point comes twice, so that one between two gaps shows as a dot.
-        points = [point for point in zip(times, values, strict=True) for _ in range(2)]
-        marks = [one for one in deployments if axis.contains(one.unix_s)] if dashes is None else []
-        chart.add_series(leather.Series(points), _Line(width, dashes, marks))
-    root = ElementTree.Element("svg", {"class": "plot time", "role": "img", "aria-label": label})
-    # With several lines, leather keeps a row free for their legend.
-    legend = _LEGEND_HEIGHT if len(lines) > 1 else 0
-    root.set("viewBox", f"0 {legend} {_WIDTH} {_HEIGHT}")
-    root.append(chart.to_svg_group(_WIDTH, _HEIGHT + legend))
-    return Markup(ElementTree.tostring(root, encoding="unicode"))
+    marks = [Mark(one.unix_s, one.label) for one in reversed(deployments)]
+    first, *others = (list(zip(times, values, strict=True)) for values in lines)
+    shapes = [Line(first, "time", marks), *(Line(points, "time dotted") for points in others)]
+    return svg_of(label, _SIZE, axis, Linear(min(0, *known), max(*known, 0) or 1), shapes)
 
 
 class _Clock(leather.Scale):  # type: ignore[misc]
@@ -140,28 +128,3 @@ class _Clock(leather.Scale):  # type: ignore[misc]
 
     def format_tick(self, unix_s: float, *_: int) -> str:
         return time.strftime("%H:%M" if self._step_s < _DAY_S else "%b %d", time.localtime(unix_s))
-
-
-class _Line(leather.Line):  # type: ignore[misc]
-    """A line with no legend, which the caption replaces, and with a rule at each deployment."""
-
-    def __init__(self, width: float, dashes: str | None, deployments: Sequence[Deployment]) -> None:
-        super().__init__("currentColor", width, dashes)
-        self._deployments = deployments
-
-    def legend_to_svg(self, *_: object) -> list[object]:
-        return []
-
-    def to_svg(self, width: float, height: float, x_scale: _Clock, *others: Any) -> ElementTree.Element:
-        group: ElementTree.Element = super().to_svg(width, height, x_scale, *others)
-        taken = math.inf
-        for one in reversed(self._deployments):
-            x = x_scale.project(one.unix_s, 0, width)
-            mark = ElementTree.SubElement(group, "g", {"class": "deployed"})
-            ElementTree.SubElement(mark, "title").text = one.label
-            ElementTree.SubElement(mark, "line", x1=str(x), x2=str(x), y1="-4", y2=str(height))
-            if x + _LABEL_WIDTH < taken:
-                taken, short = x, one.label if len(one.label) <= 16 else f"…{one.label[-15:]}"
-                place = {"x": str(min(max(x, 30), width - 20)), "y": "-8", "text-anchor": "middle"}
-                ElementTree.SubElement(mark, "text", place).text = short
-        return group

@@ -10,13 +10,10 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
-
 from edgehaul.dashboard.plots import plots
 from edgehaul.monitoring.sighting import STALE_S, format_age
 from edgehaul.profiling import figures
-from edgehaul.profiling.page import body_of
+from edgehaul.profiling.page import body_of, templates_of
 from edgehaul.rollouts.records import advice_on
 from edgehaul_core.files import format_size
 
@@ -64,20 +61,13 @@ def _address(view: Mapping[str, str], **changes: str) -> str:
     return "?" + urlencode({name: value for name, value in {**view, **changes}.items() if value})
 
 
-_templates = Environment(
-    loader=PackageLoader("edgehaul.dashboard"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
+_templates = templates_of("edgehaul.dashboard")
 _templates.globals.update(advice_on=advice_on, figures=figures, plots=plots, stale_s=STALE_S)
 _templates.filters.update(
     address=_address,
     age=format_age,
     number=_number,
-    report=lambda session: Markup(body_of(session)),
+    report=body_of,
     segment=lambda name: quote(name, safe=""),
     size=lambda size_bytes: "" if size_bytes is None else format_size(int(size_bytes)),
     tone=lambda word: _TONES.get(word, "idle"),

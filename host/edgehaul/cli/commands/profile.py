@@ -21,7 +21,6 @@ from edgehaul.paths import require_output_file
 from edgehaul.profiling.comparison import compare
 from edgehaul.profiling.documents import comparison_json, listing_json, session_json
 from edgehaul.profiling.options import ProfileOptions
-from edgehaul.profiling.page import page_of
 from edgehaul.profiling.perfetto import trace_of
 from edgehaul.profiling.session import Session
 from edgehaul.profiling.store import SessionStore
@@ -219,6 +218,8 @@ def _export(session: Session, trace: Path | None, html: Path | None) -> None:
         with replacing(trace) as draft:
             draft.write_text(json.dumps(trace_of(session), separators=(",", ":")))
     if html:
+        from edgehaul.profiling.page import page_of
+
         with replacing(html) as draft:
             draft.write_text(page_of(session), encoding="utf-8", errors="replace")
 
