@@ -4,15 +4,14 @@ import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from edgehaul.checking.host_runtime import read_onnx_header
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.outline import infer_shapes
 from edgehaul.compiling.graph.walking import all_nodes
-from edgehaul.compiling.opsets import convert_opset, fit_versions, infer_shapes
+from edgehaul.compiling.opsets import convert_opset, fit_versions
 from edgehaul.compiling.options import CompileOptions
 from edgehaul.compiling.targets import Target
 from edgehaul_core.errors import CorruptModelError, UnsupportedModelError, UsageError
-from edgehaul_core.headers import external_paths
 from support import models
 
 
@@ -28,7 +27,7 @@ def draft_of(text, opset, ir_version=8, **weights):
 
 
 def read(path):
-    return Draft.read(path, external_paths(path, read_onnx_header(path, "")))
+    return Draft.from_file(path)
 
 
 def run(model, feeds):

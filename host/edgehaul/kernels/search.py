@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import onnx
@@ -13,6 +12,9 @@ import onnx.inliner
 
 from edgehaul.checking.onnx_file import read_onnx
 from edgehaul.compiling.formats.flat_format import save_optimized
+from edgehaul.compiling.graph.draft import SMALL_BYTES
+from edgehaul.compiling.graph.outline import stub_of
+from edgehaul.compiling.opsets.schemas import schema_at
 from edgehaul.kernels.table import KernelTable, MissingKernel, split, takes
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.errors import EdgehaulError
@@ -21,7 +23,6 @@ from edgehaul_core.headers.onnx.contents import DEFAULT_DOMAIN, qualified
 
 _ONNX_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError)
 _TYPE_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataType.items() if number}
-_SMALL_WEIGHT_BYTES = 1024
 
 
 def missing_in_flat(
@@ -73,15 +74,8 @@ def _search(path: Path, table: KernelTable) -> set[MissingKernel]:
 def _typed(model: onnx.ModelProto) -> onnx.ModelProto:
     """With local functions inlined and types inferred, as far as `onnx` manages. Large weights are dropped."""
     for weight in model.graph.initializer:
-        if weight.ByteSize() > _SMALL_WEIGHT_BYTES:
-            weight.CopyFrom(
-                onnx.TensorProto(
-                    name=weight.name,
-                    data_type=weight.data_type,
-                    dims=weight.dims,
-                    data_location=onnx.TensorProto.EXTERNAL,
-                )
-            )
+        if weight.ByteSize() > SMALL_BYTES:
+            weight.CopyFrom(stub_of(weight))
     if model.functions:
         with suppress(*_ONNX_ERRORS):
             model = onnx.inliner.inline_local_functions(model)
@@ -101,13 +95,9 @@ def _nodes(graph: onnx.GraphProto, outer: ChainMap[str, int]) -> Iterator[tuple[
                 yield from _nodes(attribute.g, types)
 
 
-@cache
 def _schema(operator: str, opset: int) -> onnx.defs.OpSchema | None:
     domain, name = split(operator)
-    try:
-        return onnx.defs.get_schema(name, opset, "" if domain == DEFAULT_DOMAIN else domain)
-    except (onnx.defs.SchemaError, TypeError):  # The second is for an opset beyond 32 bits.
-        return None
+    return schema_at(name, opset, "" if domain == DEFAULT_DOMAIN else domain)
 
 
 def _expands(schema: onnx.defs.OpSchema) -> bool:

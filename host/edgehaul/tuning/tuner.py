@@ -154,12 +154,6 @@ def _paths(model: ModelFiles) -> tuple[Path, ...]:
     return tuple(reversed(model.files.values()))
 
 
-def _draft(model: Path) -> Draft:
-    files = ModelFiles.gather(model, "model")
-    beside = {file.path.removeprefix("model/"): path for file, path in files.files.items() if file != files.main}
-    return Draft.read(model, beside)
-
-
 def _workshop(job: Job, offer: Offer, split: _Split, scratch: Path) -> Workshop:
     # Told of quantization, the passes make no fused operator that has no integer form.
     goal = Goal(replace(job.options, quantize=STATIC), offer.target)
@@ -167,7 +161,7 @@ def _workshop(job: Job, offer: Offer, split: _Split, scratch: Path) -> Workshop:
     goal = replace(goal, left_out=tuple(step.name for step in rewritten.passes if step.fault))
     reference, first = job.quantized_reference(STATIC), split.judged[0]
     reference = replace(reference, inputs=(reference.inputs[first],), expected=(reference.expected[first],))
-    return Workshop(_draft(rewritten.files[-1]), goal, reference, split.calibration, scratch)
+    return Workshop(Draft.from_file(rewritten.files[-1]), goal, reference, split.calibration, scratch)
 
 
 def _write(
@@ -193,7 +187,7 @@ def _write(
         fp16=run.fp16,
         fast_math=run.fast_math,
     )
-    draft = _draft(winner.variant.files[-1])
+    draft = Draft.from_file(winner.variant.files[-1])
     remove_where(draft.model.metadata_props, lambda entry: entry.key == TUNING_KEY)
     draft.model.metadata_props.add(key=TUNING_KEY, value=mark.to_json())
     return mark, draft.write(path)

@@ -11,16 +11,18 @@ from typing import BinaryIO
 
 from onnx import ModelProto, TensorProto
 
+from edgehaul.checking.host_runtime import read_onnx_header
 from edgehaul.checking.onnx_file import read_onnx
 from edgehaul.compiling.graph.walking import all_tensors, copy_of
 from edgehaul_core.files import CHUNK_BYTES
+from edgehaul_core.headers import external_paths
 from edgehaul_core.headers.onnx.descriptors import element_type
 
 MAX_INLINE_BYTES = 1_900_000_000
 """Weights beyond this go to a data file, since a protobuf message ends at 2 GiB."""
 
-_MIN_EXTERNAL_BYTES = 1024
-"""Smaller tensors stay in the model: shape inference cannot read sizes and axes from a data file."""
+SMALL_BYTES = 1024
+"""Sizes and axes fit in this. Shape inference reads their values, which it cannot do from a data file or a stub."""
 
 _PAGE_BYTES = 4096
 
@@ -50,6 +52,11 @@ class Draft:
     def read(cls, path: Path, data_files: Mapping[str, Path]) -> Draft:
         return cls(read_onnx(path), data_files)
 
+    @classmethod
+    def from_file(cls, path: Path) -> Draft:
+        """With the data files that the model names."""
+        return cls.read(path, external_paths(path, read_onnx_header(path, "")))
+
     def copy(self) -> Draft:
         return Draft(copy_of(self.model), self.data_files)
 
@@ -67,7 +74,7 @@ class Draft:
         tensors = list(all_tensors(self.model))
         large = []
         for tensor in tensors:
-            if size_bytes(tensor) < _MIN_EXTERNAL_BYTES:
+            if size_bytes(tensor) < SMALL_BYTES:
                 self._internalize(tensor)
             elif _is_external(tensor) or tensor.HasField("raw_data"):
                 large.append(tensor)

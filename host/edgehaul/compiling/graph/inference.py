@@ -9,17 +9,13 @@ from dataclasses import dataclass
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from edgehaul.compiling.graph.constants import Constants, fixed_weights, visible_constants
-from edgehaul.compiling.graph.draft import size_bytes
+from edgehaul.compiling.graph.draft import SMALL_BYTES, size_bytes
 from edgehaul.compiling.graph.outline import stub_of, with_shapes
 from edgehaul.compiling.graph.walking import FREE_WEIGHTS_IR_VERSION, copy_of, nested_graphs, weight_names
 from edgehaul_core.errors import CorruptModelError
 
 Shape = tuple[int | str, ...]
 """A string stands for a size that only a run reveals. Equal strings are equal sizes."""
-
-
-_MAX_READ_BYTES = 1024
-"""Inference reads the values of sizes and axes, which are small."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +87,7 @@ def _copy_node(node: NodeProto, copy: NodeProto, constants: Constants) -> None:
 
 
 def _hollow(tensor: TensorProto) -> TensorProto:
-    return tensor if size_bytes(tensor) <= _MAX_READ_BYTES else stub_of(tensor)
+    return tensor if size_bytes(tensor) <= SMALL_BYTES else stub_of(tensor)
 
 
 def _unshaped(values: Iterable[ValueInfoProto]) -> Iterable[ValueInfoProto]:

@@ -8,8 +8,8 @@ from edgehaul.compiling.graph.draft import Draft, size_bytes
 from edgehaul.compiling.graph.walking import all_graphs, all_tensors, copy_of, refill, remove_where
 from edgehaul_core.errors import CorruptModelError
 
-SMALL_BYTES = 4096
-"""Axes, sizes and pads fit in this. Larger tensors are left in the draft."""
+_MAX_COPIED_BYTES = 4096
+"""Larger tensors are left in the draft."""
 
 _STUB_KEY = "edgehaul.original"
 
@@ -36,7 +36,7 @@ class Outline:
         graph.initializer.extend(TensorProto() for _ in source.graph.initializer)
         self._originals = list(all_tensors(source))
         for index, (original, tensor) in enumerate(zip(self._originals, all_tensors(self.model), strict=True)):
-            if size_bytes(original) <= SMALL_BYTES:
+            if size_bytes(original) <= _MAX_COPIED_BYTES:
                 tensor.CopyFrom(draft.loaded(original))
             else:
                 tensor.CopyFrom(stub_of(original))

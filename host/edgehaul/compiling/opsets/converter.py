@@ -25,11 +25,9 @@ from edgehaul_core.errors import UnsupportedModelError, UsageError
 _OLDEST_SOURCE_OPSET = 6
 
 
-def ir_version_of(opset: int, domain: str = "ai.onnx") -> int:
+def ir_version_of(opset: int) -> int:
     """The IR version of the first onnx release that had the opset."""
-    return min(
-        ir for (name, version), ir in helper.OP_SET_ID_VERSION_MAP.items() if name == domain and version >= opset
-    )
+    return helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
 
 
 def model_opset(model: ModelProto) -> int | None:

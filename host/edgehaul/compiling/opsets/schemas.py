@@ -16,7 +16,10 @@ class NoEquivalentError(Exception):
 @cache
 def schema_at(op_type: str, opset: int, domain: str = "") -> OpSchema | None:
     """The definition in force at `opset`, which may be a deprecated one."""
-    return defs.get_schema(op_type, opset, domain) if defs.has(op_type, opset, domain) else None
+    try:
+        return defs.get_schema(op_type, opset, domain)
+    except (defs.SchemaError, TypeError):  # The second is for an opset beyond 32 bits.
+        return None
 
 
 def following(schema: OpSchema, opset: int) -> OpSchema | None:

@@ -23,7 +23,7 @@ from edgehaul.compiling.graph.walking import (
     remove_where,
     subgraphs,
 )
-from edgehaul.compiling.passes.editing.scope import MAX_REWRITTEN_BYTES
+from edgehaul.compiling.passes.scope import MAX_REWRITTEN_BYTES
 from edgehaul_core.errors import CorruptModelError, EdgehaulError
 from edgehaul_core.headers.onnx.descriptors import element_type
 from edgehaul_core.runtimes.ort_session import OrtSession, session_options

@@ -7,7 +7,7 @@ from onnx import NodeProto, TensorProto
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.graph.walking import attribute_of, input_at
-from edgehaul.compiling.passes.editing.scope import Scope, rewrite
+from edgehaul.compiling.passes.scope import Scope, rewrite
 
 _WIDER = {
     TensorProto.FLOAT16: (TensorProto.FLOAT, TensorProto.DOUBLE),

@@ -11,7 +11,7 @@ from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.graph.inference import Shape
 from edgehaul.compiling.graph.walking import attribute_of, is_standard
-from edgehaul.compiling.passes.editing.scope import Scope, rewrite
+from edgehaul.compiling.passes.scope import Scope, rewrite
 from edgehaul_core.tensors import Array
 
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")

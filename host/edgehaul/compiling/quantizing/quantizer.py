@@ -6,15 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from onnx import helper
-
 from edgehaul.checking import Reference
 from edgehaul.checking.precision import is_quantized
 from edgehaul.compiling import passes
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.graph.walking import FREE_WEIGHTS_IR_VERSION, remove_where, standard_opset
-from edgehaul.compiling.opsets import convert_opset, inline_functions
+from edgehaul.compiling.opsets import convert_opset, inline_functions, ir_version_of
 from edgehaul.compiling.quantizing import half, static, uncalibrated
 from edgehaul.compiling.quantizing.budget import Search, places
 from edgehaul.compiling.quantizing.editing import Plan
@@ -113,7 +111,7 @@ def prepared(draft: Draft, goal: Goal, method: str) -> Draft:
 def _raised(source: Draft, goal: Goal, opsets: tuple[int, ...]) -> Draft:
     obstacle = ""
     for opset in opsets:
-        ir_version = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
+        ir_version = ir_version_of(opset)
         if obstacle := _limit_below(goal, opset, ir_version):
             continue
         raised = source.copy()

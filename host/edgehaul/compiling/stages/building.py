@@ -17,7 +17,7 @@ from edgehaul.compiling.report import INT8_NOT_USED, CompileReport
 from edgehaul.compiling.stages.pipeline import rewrite
 from edgehaul.compiling.stages.verifying import verify
 from edgehaul_core.errors import CompileError, UnsupportedModelError
-from edgehaul_core.headers import OnnxHeader, OrtHeader, external_paths, read_header
+from edgehaul_core.headers import OrtHeader, read_header
 from edgehaul_core.headers.onnx.contents import DEFAULT_DOMAIN
 
 _CALIBRATED = "the budget was checked on calibration samples, which flatters it; give others with --inputs"
@@ -29,7 +29,7 @@ def build(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> CompileR
     flat = output.suffix.lower() == ".ort"
     model = output.with_suffix(".onnx") if flat else output
     report, reference = _preferred(job, goal, model, tools)
-    report = replace(report, opset_after=_header(model).opsets.get(DEFAULT_DOMAIN))
+    report = replace(report, opset_after=read_onnx_header(model, "").opsets.get(DEFAULT_DOMAIN))
     if flat:
         unfused = goal.opset_only or goal.options.train_model or (goal.target.name and not goal.target.fused_conv)
         write_ort(model, output, fuse=not unfused)
@@ -95,9 +95,7 @@ def _build_onnx(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tu
     plain, reference = rewritten.files[-1], job.quantized_reference(method)
     calibration = None if goal.options.calibration is None else job.calibration
     goal = replace(goal, left_out=tuple(step.name for step in rewritten.passes if step.fault))
-    draft, quantization = quantize(
-        Draft.read(plain, external_paths(plain, _header(plain))), goal, reference, calibration, scratch
-    )
+    draft, quantization = quantize(Draft.from_file(plain), goal, reference, calibration, scratch)
     nodes_after, files = count_nodes(draft.model), draft.write(output)
     del draft
     report = replace(
@@ -119,7 +117,3 @@ def _compared(report: CompileReport, model: Path, reference: Reference, step: st
     return replace(
         report, comparison=verdict.comparison, skip_reason=verdict.skip_reason_for_noise or verdict.skip_reason
     )
-
-
-def _header(model: Path) -> OnnxHeader:
-    return read_onnx_header(model, "")

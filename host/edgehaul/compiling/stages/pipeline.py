@@ -10,6 +10,7 @@ from pathlib import Path
 from edgehaul.compiling import opsets, passes
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graph.draft import Draft
+from edgehaul.compiling.graph.outline import infer_shapes
 from edgehaul.compiling.graph.walking import count_nodes
 from edgehaul.compiling.job import Job
 from edgehaul.compiling.passes import Pass
@@ -22,7 +23,7 @@ _LAYOUT_PASS = "nhwc-layout"
 
 
 def _infer_shapes(draft: Draft, goal: Goal) -> str:
-    opsets.infer_shapes(draft)
+    infer_shapes(draft)
     return "stored the shapes that can be inferred"
 
 

@@ -12,8 +12,6 @@ from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.graph.names import Names
 from edgehaul.compiling.graph.outline import with_shapes
 from edgehaul.compiling.graph.walking import refill
-from edgehaul_core.headers import OnnxHeader, read_header
-from edgehaul_core.headers.onnx.external_data import external_paths
 from edgehaul_core.tensors import NUMERIC_DTYPES
 
 _CARRIED = {
@@ -27,9 +25,7 @@ class Exposable:
     def __init__(self, model: Path, folder: Path) -> None:
         folder.mkdir()
         self._path = folder / "main.onnx"
-        header = read_header(model)
-        assert isinstance(header, OnnxHeader)
-        Draft.read(model, external_paths(model, header)).write(self._path, apart=True)
+        Draft.from_file(model).write(self._path, apart=True)
         self._model = onnx.load(self._path, load_external_data=False)
 
     def element_types(self) -> dict[str, int]:

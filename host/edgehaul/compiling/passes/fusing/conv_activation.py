@@ -8,7 +8,7 @@ from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.graph.walking import input_at
 from edgehaul.compiling.passes.clips import RELU, RELU6, bounds
-from edgehaul.compiling.passes.editing.scope import Scope, rewrite
+from edgehaul.compiling.passes.scope import Scope, rewrite
 
 _DOMAIN = "com.microsoft"
 

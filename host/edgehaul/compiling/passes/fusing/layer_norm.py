@@ -9,7 +9,7 @@ from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.graph.inference import Shape
 from edgehaul.compiling.graph.walking import attribute_of, input_at, standard_opset
-from edgehaul.compiling.passes.editing.scope import Scope, rewrite
+from edgehaul.compiling.passes.scope import Scope, rewrite
 from edgehaul_core.headers.onnx.contents import DEFAULT_DOMAIN
 
 _FIRST_OPSET = 17

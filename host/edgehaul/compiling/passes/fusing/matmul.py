@@ -12,8 +12,8 @@ from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graph.draft import Draft, size_bytes
 from edgehaul.compiling.graph.inference import Shape
 from edgehaul.compiling.graph.walking import attribute_of, input_at
-from edgehaul.compiling.passes.editing.scope import MAX_REWRITTEN_BYTES, Scope, rewrite
 from edgehaul.compiling.passes.reshapes import reshape_target
+from edgehaul.compiling.passes.scope import MAX_REWRITTEN_BYTES, Scope, rewrite
 
 _GEMM_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 """Runtimes have MatMul for integers too, but not Gemm."""

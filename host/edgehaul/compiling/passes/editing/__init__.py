@@ -1,1 +1,0 @@
-"""What the passes share: an indexed graph to rewrite."""
