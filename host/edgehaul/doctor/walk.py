@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from itertools import chain
 
 from edgehaul.doctor.accelerator import examine
@@ -17,7 +16,7 @@ from edgehaul_core import __version__
 from edgehaul_core.errors import EdgehaulError, UnreachableError
 from edgehaul_core.files import format_size
 from edgehaul_core.reports import Health
-from edgehaul_core.series.reasons import DISK_LOW
+from edgehaul_core.series.reasons import CERTIFICATE_ENDING, CLOCK_WRONG, DISK_LOW
 
 _FREE_SPACE = "Free some space on the device; `deploy remove NAME` deletes a model's releases."
 
@@ -47,12 +46,13 @@ def _broken(found: dict[str, Finding]) -> list[str]:
 def _time(link: Link) -> Iterator[Finding]:
     """A clock that does break the direct port has shown that at the certificate's step."""
     info = link.client.hello()
-    if fault := next(time_faults(replace(info, certificate_expires_unix_s=None)), None):
+    faults = time_faults(info)
+    if fault := faults.get(CLOCK_WRONG):
         cure = "On the device: `sudo timedatectl set-ntp true`, or with no network, `sudo date -s`."
         yield Finding("clock", Verdict.WARNING, fault, cure)
     else:
         yield Finding("clock", Verdict.OK, f"it is {abs(info.clock_unix_s - time.time()):.0f} s from this host's")
-    if link.transport == DIRECT and (fault := next(time_faults(replace(info, clock_unix_s=time.time())), None)):
+    if link.transport == DIRECT and (fault := faults.get(CERTIFICATE_ENDING)):
         yield Finding("certificate", Verdict.WARNING, fault)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -66,7 +65,7 @@ def read_status(reach: Reach) -> DeviceStatus:
     agent = AgentStatus(
         info.pid, info.version, link.endpoint, link.transport, info.device_id, info.hostname, info.machine, info.python
     )
-    faults = dict(_coded_time_faults(info))
+    faults = time_faults(info)
     reasons, codes = (*health.reasons, *faults.values()), (*health.reason_codes, *faults)
     state = DEGRADED if reasons else health.state
     free = (health.disk_free_bytes, health.memory_available_bytes)
@@ -75,17 +74,16 @@ def read_status(reach: Reach) -> DeviceStatus:
     )
 
 
-def time_faults(info: AgentInfo) -> Iterator[str]:
-    return (text for _, text in _coded_time_faults(info))
-
-
-def _coded_time_faults(info: AgentInfo) -> Iterator[tuple[str, str]]:
+def time_faults(info: AgentInfo) -> dict[str, str]:
+    """What is wrong with the device's clock and its certificate's term, by reason code."""
+    faults = {}
     if abs(info.clock_unix_s - time.time()) > MAX_CLOCK_ERROR_S:
         date = date_of(info.clock_unix_s)
-        yield CLOCK_WRONG, f"the device's clock says {date}; set it, or certificates will fail there"
+        faults[CLOCK_WRONG] = f"the device's clock says {date}; set it, or certificates will fail there"
     expires = info.certificate_expires_unix_s
     if expires is not None and expires - time.time() < EXPIRY_WARNING_S:
-        yield CERTIFICATE_ENDING, f"the device's certificate ends on {date_of(expires)}; run `deploy access renew`"
+        faults[CERTIFICATE_ENDING] = f"the device's certificate ends on {date_of(expires)}; run `deploy access renew`"
+    return faults
 
 
 def date_of(unix_s: float) -> str:
