@@ -171,7 +171,7 @@ def test_a_sustained_run_shows_latency_rising_with_temperature(pi):
     moments = session.points[0].sensors
     assert (moments[0].temperature_c, moments[-1].temperature_c) == (50, 84) and moments[-1].at_s >= 1
     assert "84 °C" in spoilers(session)["hot"] and "slower than the first" in spoilers(session)["drift"]
-    assert '<polyline class="heat"' in page_of(session) and '<polyline class="time"' in page_of(session)
+    assert '<g class="heat"><path' in page_of(session) and '<g class="time"><path' in page_of(session)
 
 
 def test_ctrl_c_frees_the_device_and_leaves_nothing(pi, new, tmp_path, monkeypatch):
