@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Optional
@@ -14,10 +15,11 @@ from tinygrad.codegen.opt import KernelOptError, Opt, search
 from tinygrad.codegen.opt.heuristic import hand_coded_optimizations
 from tinygrad.uop import Ops
 
-from edgehaul_core.errors import UsageError
+from edgehaul_core.errors import UsageError, VersionMismatchError
 
 BEAM_WIDTHS = {"none": 0, "rapid": 1, "normal": 2, "exhaustive": 8}
-FORMAT = "edgehaul-tuning-1"
+SCHEMA = 1
+FORMAT = f"edgehaul-tuning-{SCHEMA}"
 
 _TABLE = "edgehaul_tuning"
 _RETUNE_HINT = "Push with `--tuner` and no `--tuner-file` to tune on this device."
@@ -31,6 +33,15 @@ def _spelled(step: Opt) -> str:
 _STEPS = {_spelled(step): step for step in search.actions}
 
 
+def _refuse_newer(name: str) -> None:
+    match = re.fullmatch(r"edgehaul-tuning-([0-9]{1,9})", name)
+    if match and int(match[1]) > SCHEMA:
+        raise VersionMismatchError(
+            f"the tuner file comes from a newer Edgehaul: it is {name}, and this agent reads {FORMAT}",
+            hint="Upgrade Edgehaul on the host, and for a remote device run `deploy agent install`.",
+        )
+
+
 @dataclass(frozen=True)
 class Result:
     """The steps that made one kernel fastest, and the width of the search that found them."""
@@ -42,6 +53,7 @@ class Result:
 class Tuner:
     """Raises UsageError for a `seed` that is damaged, or is for another GPU or tinygrad.
 
+    One in a later format is a VersionMismatchError.
     Only what this device has measured enters its cache, so a seed does not reach other releases.
     """
 
@@ -87,6 +99,7 @@ class Tuner:
     def _read(self, path: Path) -> dict[str, Result]:
         try:
             content = json.loads(path.read_bytes())
+            _refuse_newer(content["format"])
             identity = {name: content[name] for name in self._identity}
             results = {key: Result(entry["width"], tuple(entry["steps"])) for key, entry in content["kernels"].items()}
             known = all(type(result.width) is int and set(result.steps) <= set(_STEPS) for result in results.values())
