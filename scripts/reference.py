@@ -1,25 +1,29 @@
 """Writes docs/reference.md from the command line's declarations and the public API's source."""
 
 import ast
-import importlib
 import inspect
-import re
 import subprocess
 import sys
 import textwrap
 from collections.abc import Iterator
 from dataclasses import is_dataclass
+from enum import Enum
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import typer
 
 import edgehaul
+from compatibility.surface import api
 from edgehaul.cli import app
 from edgehaul.cli.examples import examples_of
 from edgehaul.releasing.keywords import PushKeywords, ReleaseKeywords
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
+_PROPERTIES = {"property", "cached_property"}
 _HEAD = """# Reference
 
 `make reference` writes this page from the code. [Commands](commands.md) explains exit codes, JSON and completion.
@@ -32,7 +36,6 @@ _API = """Each name is imported from `edgehaul`, as is `__version__`. A member t
 | `Samples` | a [file or folder of samples](samples.md), arrays by tensor name, or a list of such mappings |
 | `OnProgress` | a function of one `Progress`; the default, `silent`, does nothing |
 | `OnDeviceProgress` | a function of a device's name and its `Progress` |
-| `PLAIN_IMAGES` | `ImageOptions()` |
 | `PushKeywords`, `ReleaseKeywords` | the [keywords](#keywords) of a push |"""
 
 
@@ -61,7 +64,7 @@ def page() -> str:
         _code("python", "\n\n\n".join(_stub(_definition(kind)) for kind in (ReleaseKeywords, PushKeywords))),
         "### Results",
         "Calls return these, which callers read and never construct. A later release may add fields.",
-        _table(("Result", "Fields"), [(f"`{kind.__name__}`", _fields(kind)) for kind in _results(names)]),
+        _table(("Result", "Fields"), list(map(_result_row, sorted(api.results(), key=attrgetter("__name__"))))),
         "### Errors",
         "Each derives from `EdgehaulError`, which has a `message` and a `hint`, and also catches the rarer kinds.",
         _table(
@@ -109,7 +112,8 @@ def _api_order(name: str) -> tuple[bool, bool, str]:
 
 def _public(name: str) -> Iterator[str]:
     yield f"### edgehaul.{name}"
-    yield _code("python", _stub(_definition(getattr(edgehaul, name))))
+    value = getattr(edgehaul, name)
+    yield _code("python", _stub(_with_values(_definition(value), inspect.getmodule(value))))
 
 
 def _definition(value: Any) -> Any:
@@ -123,48 +127,54 @@ def _is_public(method: str, owner: str) -> bool:
     return owner == "Prompts" or (owner == "Device" and not method.startswith("_"))
 
 
-def _results(names: list[str]) -> list[type]:
-    """The unexported records that can be reached from what the public names give."""
-    exported = [getattr(edgehaul, name) for name in names]
-    found: list[type] = []
-    waiting = [value for value in exported if not value.__name__.endswith(("Options", "Error"))]
-    while waiting:
-        owner = waiting.pop()
-        for _, hint in _given_by(owner):
-            for name in (node.id for node in ast.walk(hint) if isinstance(node, ast.Name)):
-                kind = _resolved(name, owner.__module__)
-                if isinstance(kind, type) and is_dataclass(kind) and kind not in (*found, *exported):
-                    found.append(kind)
-                    waiting.append(kind)
-    return sorted(found, key=lambda kind: (kind.__name__, kind.__module__))
+def _result_row(kind: type) -> tuple[str, str]:
+    if issubclass(kind, Enum):
+        return f"`{kind.__name__}`", f"One of the strings {', '.join(f'`{member.value}`' for member in kind)}."
+    node = _definition(kind)
+    inherited = [f"those of `{base.__name__}`" for base in kind.__bases__ if is_dataclass(base)]
+    own = [f"`{name}: {ast.unparse(_WithoutOptional().visit(hint))}`" for name, hint in _public_fields(node)]
+    return f"`{kind.__name__}`", " ".join([", ".join(inherited + own) + ".", *(ast.get_docstring(node) or "").split()])
 
 
-def _given_by(value: Any) -> Iterator[tuple[str, ast.expr]]:
-    """The annotations of a function's result, or of a class's public fields, properties and methods."""
-    node = _definition(value)
-    for member in node.body if isinstance(node, ast.ClassDef) else [node]:
-        if isinstance(member, ast.AnnAssign) and not (name := ast.unparse(member.target)).startswith("_"):
-            yield name, member.annotation
-        elif isinstance(member, ast.FunctionDef) and member.returns and not member.name.startswith("_"):
-            is_property = "property" in map(ast.unparse, member.decorator_list)
-            if member is node or is_property or _is_public(member.name, node.name):
-                yield member.name, member.returns
+def _public_fields(node: ast.ClassDef) -> Iterator[tuple[str, ast.expr]]:
+    """With its properties."""
+    for member in node.body:
+        if isinstance(member, ast.AnnAssign):
+            name, hint = ast.unparse(member.target), member.annotation
+        elif isinstance(member, ast.FunctionDef) and _PROPERTIES & set(map(ast.unparse, member.decorator_list)):
+            name, hint = member.name, member.returns
+        else:
+            continue
+        if not name.startswith("_") and f"{node.name}.{name}" not in api.INTERNAL:
+            yield name, hint
 
 
-def _resolved(name: str, module_name: str) -> Any:
-    """Also for a name that the module imports only for type checkers."""
-    module = importlib.import_module(module_name)
-    if not hasattr(module, name):
-        for node in ast.walk(ast.parse(inspect.getsource(module))):
-            if isinstance(node, ast.ImportFrom) and node.module and name in (alias.name for alias in node.names):
-                return getattr(importlib.import_module(node.module), name)
-    return getattr(module, name, None)
+class _WithoutOptional(ast.NodeTransformer):
+    """What runs on Python 3.9 writes `Optional[X]`."""
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.generic_visit(node)
+        return ast.BinOp(node.slice, ast.BitOr(), ast.Constant(None)) if ast.unparse(node.value) == "Optional" else node
 
 
-def _fields(kind: type) -> str:
-    hints = {name: re.sub(r"Optional\[(.*)\]", r"\1 | None", ast.unparse(hint)) for name, hint in _given_by(kind)}
-    listed = ", ".join(f"`{name}: {hint}`" for name, hint in hints.items())
-    return " ".join([f"{listed}.", *(ast.get_docstring(_definition(kind)) or "").split()])
+def _with_values(definition: Any, module: Any) -> Any:
+    """A default that names a constant shows its value, since callers cannot import the name."""
+
+    def shown(default: ast.expr | None) -> ast.expr | None:
+        if not isinstance(default, ast.Name | ast.Attribute):
+            return default
+        value = attrgetter(ast.unparse(default))(module)
+        if is_dataclass(value) and value == type(value)():
+            return ast.Name(f"{type(value).__name__}()")
+        return default if callable(value) else ast.parse(repr(value), mode="eval").body
+
+    for node in ast.walk(definition):
+        if isinstance(node, ast.arguments):
+            node.defaults, node.kw_defaults = list(map(shown, node.defaults)), list(map(shown, node.kw_defaults))
+    for node in definition.body if isinstance(definition, ast.ClassDef) else ():
+        if isinstance(node, ast.AnnAssign):
+            node.value = shown(node.value)
+    return definition
 
 
 def _stub(node: Any) -> str:

@@ -181,7 +181,7 @@ LATENCY_BOUNDS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0
 
 @dataclass(frozen=True)
 class Traffic:
-    """A release's requests: totals since it was loaded, and figures for the last TRAFFIC_WINDOW_S."""
+    """A release's requests: totals since it was loaded, and figures for the last minute."""
 
     requests: int = 0
     failures: int = 0
@@ -214,7 +214,10 @@ class ModelStatus:
 
 @dataclass(frozen=True)
 class Following:
-    """How a device fares with one tag of a registry. `state` is one of FOLLOWING_STATES."""
+    """How a device fares with one tag of a registry.
+
+    `state` is waiting, current, held, updating, failed, refused or unreachable.
+    """
 
     address: str
     state: str

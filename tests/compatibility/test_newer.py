@@ -12,8 +12,9 @@ import onnx
 import pytest
 
 import edgehaul
-from compatibility.stored import files_of, versions
+from compatibility.stored import files_of, read_tuner_file, versions
 from edgehaul.access.authority import Authority
+from edgehaul.compiling.lineage import read_lineage
 from edgehaul.monitoring.history import History
 from edgehaul.profiling.store import SessionStore
 from edgehaul.publishing.numbers import Numbers
@@ -111,6 +112,22 @@ def test_a_newer_enrolment_waits_for_a_newer_agent(release):
 def test_a_newer_manifest(release):
     with pytest.raises(VersionMismatchError, match=SAYS_SO):
         Manifest.from_json(later((release / "manifest.json").read_text()))
+
+
+def test_a_newer_lineage_gives_no_source_nodes(release):
+    path = release.file_of("idle", "lineage.json")
+    (fused,) = read_lineage(path).nodes
+    path.write_text(later(path.read_text()))
+    assert read_lineage(path).sources([fused]) == ()
+
+
+def test_a_newer_tuner_file(release):
+    path = release / "tuned/kernels.json"
+    changed = {"format": f"edgehaul-tuning-{LATER}", "kernels": ["of another shape"]}
+    path.write_text(text := json.dumps(json.loads(path.read_text()) | changed))
+    with pytest.raises(VersionMismatchError, match=SAYS_SO):
+        read_tuner_file(path)
+    assert path.read_text() == text
 
 
 def test_a_newer_tuned_model(release):

@@ -7,10 +7,11 @@ from dataclasses import replace
 import pytest
 
 import edgehaul
-from compatibility.stored import RELEASES, files_of, versions
+from compatibility.stored import RELEASES, files_of, read_tuner_file, versions
 from edgehaul.access import certificates
 from edgehaul.access.authority import Authority
 from edgehaul.access.credentials import Credentials
+from edgehaul.compiling.lineage import read_lineage
 from edgehaul.desired.fleet_file import read_fleet_file
 from edgehaul.inventory import Inventory
 from edgehaul.monitoring.history import History
@@ -19,10 +20,8 @@ from edgehaul.publishing.numbers import Numbers
 from edgehaul.releasing.stamp import read_check, read_stamp
 from edgehaul.state.home import Home
 from edgehaul_agent import service
-from edgehaul_agent.backends.tiny.runtime import import_tinygrad
 from edgehaul_agent.following.ledger import Ledger
 from edgehaul_agent.store.identity import Identity
-from edgehaul_core.errors import BackendError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.registry.address import Address
 from edgehaul_core.registry.subscription import Enrolment
@@ -111,6 +110,12 @@ def test_a_manifest_is_read_and_written_with_nothing_lost(release):
     assert cut_to(then, now) | {"schema": then["schema"]} == then
 
 
+def test_a_fused_node_knows_its_source_nodes(release):
+    lineage = read_lineage(release.file_of("idle", "lineage.json"))
+    (fused,) = lineage.nodes
+    assert lineage.sources([fused]) == ("product", "sum")
+
+
 def test_sessions_show_export_and_compare(release):
     assert_same_answers(release, "sessions")
     deploy_json("sessions", "show", "1", "--trace", "again.json")
@@ -193,12 +198,6 @@ def test_a_tuned_model_keeps_its_stamp_and_samples(release):
 
 
 def test_a_tuner_file_is_read_for_its_own_gpu(release):
-    try:
-        import_tinygrad("opencl")
-    except BackendError as error:
-        tools.lacking(error.message)
-    from edgehaul_agent.backends.tiny.tuning import Tuner
-
     then = json.loads((path := release / "tuned/kernels.json").read_text())
     assert then["kernels"]
-    assert json.loads(Tuner(then["runtime"], then["gpu"], None, path).text())["kernels"] == then["kernels"]
+    assert json.loads(read_tuner_file(path).text())["kernels"] == then["kernels"]

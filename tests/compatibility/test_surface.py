@@ -79,6 +79,22 @@ def test_a_result_may_gain_a_field_and_an_option_no_required_one():
     assert breaks(result, with_fields(a=int | None)[0]) == ["no longer true: Record: has a, of type int"]
 
 
+def test_a_result_keeps_its_properties():
+    def with_members(**members):
+        record = make_dataclass("Record", [("a", int)], namespace=members)
+        record.__module__ = "edgehaul"
+
+        def gives() -> record: ...
+
+        return api_of(gives=gives)
+
+    def size(self) -> int: ...
+
+    assert breaks(with_members(size=property(size)), with_members()) == [
+        "no longer true: Record: has size, of type int"
+    ]
+
+
 def test_a_command_may_gain_only_optional_flags():
     def facts_of(function):
         (app := typer.Typer(add_completion=False)).command()(function)
@@ -102,6 +118,13 @@ def test_a_json_key_keeps_its_name_and_type():
     for later in ({"name": "net"}, {"name": "net", "size": "1"}):
         found = breaks(before, documents.facts("list", {"models": [later]}))
         assert found == ["no longer true: list: models[].size is number"]
+
+
+def test_a_key_that_was_null_may_be_filled_but_not_dropped():
+    before = documents.facts("doctor", {"cure": None})
+    for filled in ("text", {"steps": 1}, None):
+        assert not breaks(before, documents.facts("doctor", {"cure": filled}))
+    assert breaks(before, documents.facts("doctor", {"cures": None})) == ["no longer true: doctor: cure is anything"]
 
 
 def test_what_a_machine_lacks_does_not_show_in_the_facts():

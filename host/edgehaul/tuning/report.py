@@ -33,7 +33,10 @@ class Speed:
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
-    """One variant with its run options. `detail` says why it `FAILED`, or how it is `OVER_BUDGET`."""
+    """One variant with its run options.
+
+    `verdict` is "chosen", "beaten", "not clearly faster", "over budget" or "failed". `detail` explains the last two.
+    """
 
     name: str
     verdict: str

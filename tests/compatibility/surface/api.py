@@ -13,9 +13,30 @@ import edgehaul
 from compatibility.surface.hints import alternatives, classes_in, field_hints, hints_of, is_ours, spelled
 
 _PROTOCOLS = ("__enter__", "__exit__", "__iter__", "__len__", "__getitem__", "__call__")
+INTERNAL = {
+    "Manifest.model_files",
+    "RunOptions.demands",
+    "Session.title",
+    "TensorSpec.buffer_shape",
+    "TensorSpec.is_packed",
+}
+"""Properties of results that are neither recorded nor listed in docs/reference.md."""
 
 
 def facts(package=edgehaul):
+    return _walk_of(package).facts
+
+
+def results():
+    """The records and enumerations that are recorded and not exported, for docs/reference.md."""
+    return {kind for kind, _ in _walk_of(edgehaul).seen if _is_result(kind) and kind.__name__ not in edgehaul.__all__}
+
+
+def _is_result(kind):
+    return is_dataclass(kind) or issubclass(kind, Enum)
+
+
+def _walk_of(package):
     exported = {name: getattr(package, name) for name in package.__all__}
     walk = _Walk(exported.values())
     for name, value in exported.items():
@@ -24,7 +45,7 @@ def facts(package=edgehaul):
             walk.visit(value, built=issubclass(value, Exception))
         elif callable(value):
             walk.function(f"{name}()", value)
-    return walk.facts
+    return walk
 
 
 def signature_facts(subject, parameters):
@@ -48,7 +69,7 @@ class _Walk:
     """A class that callers pass in is `built` by them, so its constructor is public. A result may gain fields."""
 
     def __init__(self, exported):
-        self.facts, self._exported, self._seen = set(), list(exported), set()
+        self.facts, self._exported, self.seen = set(), list(exported), set()
 
     def function(self, subject, function, *, bound=False):
         hints, parameters = hints_of(function), {}
@@ -67,15 +88,17 @@ class _Walk:
             self._given(f"{subject}: returns", hints["return"])
 
     def visit(self, kind, *, built):
-        if (kind, built) in self._seen:
+        if (kind, built) in self.seen:
             return
-        self._seen.add((kind, built))
+        self.seen.add((kind, built))
         for base in kind.__mro__[1:-1]:
             if base in self._exported or base.__module__ == "builtins":
                 self.facts.add(f"{kind.__name__}: derives from {base.__name__}")
         self._fields(kind)
-        if kind in self._exported and not kind.__name__.endswith("Options"):  # Of options, only the fields are public.
-            self._members(kind)
+        if kind not in self._exported:
+            self._members(kind, methods=False)
+        elif not kind.__name__.endswith("Options"):  # Of options, only the fields are public.
+            self._members(kind, methods=True)
         if built:
             self._constructor(kind)
         for variant in filter(is_ours, kind.__subclasses__()) if is_dataclass(kind) else ():
@@ -93,17 +116,18 @@ class _Walk:
         elif not is_dataclass(kind) and inspect.isfunction(kind.__init__):
             self.facts.update(f"{kind.__name__}: has {attribute}" for attribute in _assigned(kind.__init__))
 
-    def _members(self, kind):
-        """Its properties and methods, less those of an exported base."""
+    def _members(self, kind, *, methods):
+        """Its properties, and perhaps its methods, less those of an exported base."""
         for name, member in inspect.getmembers_static(kind):
             inherited = any(base in self._exported and name in vars(base) for base in kind.__mro__[1:])
-            if inherited or (name.startswith("_") and name not in _PROTOCOLS):
+            private = (name.startswith("_") and name not in _PROTOCOLS) or f"{kind.__name__}.{name}" in INTERNAL
+            if inherited or private:
                 continue
             function = getattr(member, "__func__", member)
             if isinstance(member, property | cached_property):
                 getter = member.fget if isinstance(member, property) else member.func
                 self._given(f"{kind.__name__}: has {name}, of type", hints_of(getter)["return"])
-            elif inspect.isfunction(function) and function.__module__.startswith("edgehaul"):
+            elif methods and inspect.isfunction(function) and function.__module__.startswith("edgehaul"):
                 self.function(f"{kind.__name__}.{name}()", function, bound=not isinstance(member, staticmethod))
 
     def _constructor(self, kind):

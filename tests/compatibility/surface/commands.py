@@ -11,6 +11,29 @@ from edgehaul.cli import app
 from edgehaul.desired.fleet_file import entry_readers
 from edgehaul.desired.keys import rollout_readers
 from edgehaul.inventory import DeviceConfig, Inventory
+from edgehaul.profiling.options import ProfileOptions
+from edgehaul.releasing.tune_options import CAUTIOUS_SNR_DB
+from edgehaul.rollouts.options import DEFAULT_BATCH, DEFAULT_CANARY
+from edgehaul_core import comparison, manifest
+from edgehaul_core.ascend.atc_options import DEFAULT_PRECISION
+from edgehaul_core.registry import subscription
+from edgehaul_core.series import settings
+
+_WHEN_UNSET = {
+    "--run-timeout": manifest.DEFAULT_RUN_TIMEOUT_S,
+    "--load-timeout": manifest.DEFAULT_LOAD_TIMEOUT_S,
+    "--min-snr-db": comparison.DEFAULT_MIN_SNR_DB,
+    "--min-snr-db of a tuning": CAUTIOUS_SNR_DB,
+    "--tolerance for float32": comparison.FLOAT32_TOLERANCE,
+    "--tolerance for float16": comparison.FLOAT16_TOLERANCE,
+    "--precision-mode": DEFAULT_PRECISION,
+    "--canary": DEFAULT_CANARY,
+    "--batch of a rollout": DEFAULT_BATCH,
+    "--interval of a follower": subscription.DEFAULT_INTERVAL_S,
+    "--runs of a profile": ProfileOptions().plan().runs,
+    "--duration of a profile": ProfileOptions().plan().duration_s,
+}
+"""The defaults of flags that are declared as None, so that giving one can be told from leaving it out."""
 
 
 def commands(command=None, words="deploy"):
@@ -23,6 +46,7 @@ def commands(command=None, words="deploy"):
 
 def facts():
     found = {fact for words, command in commands() for fact in command_facts(words, command)}
+    found.update(f"{flag}: defaults to {default}" for flag, default in _WHEN_UNSET.items())
     for path in Path(edgehaul.__file__).parent.rglob("*.py"):
         names = re.findall(r'"(EDGEHAUL_[A-Z_]+)"', path.read_text(encoding="utf-8"))
         found.update(f"environment: {name} is read" for name in names)
@@ -67,4 +91,5 @@ def fleet_keys():
 
 def file_facts():
     device = {f"device file: {key} defaults to {default!r}" for key, default in device_keys().items()}
+    device.add(f"device file: metrics_interval_s, while unset, is {settings.DEFAULT_INTERVAL_S}")
     return device | {f"fleet file {table}: takes {key}" for table, keys in fleet_keys().items() for key in keys}

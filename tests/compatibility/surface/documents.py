@@ -2,7 +2,7 @@
 
 A run shows only what this machine has: no GPU, no sensor, null where another has text. So where an object holds every
 field of one of the product's dataclasses, with values that fit, the types of those keys and of all below them come
-from its annotations. Other keys are taken as they were seen.
+from its annotations. Other keys are taken as they were seen, but a null shows only that the key exists.
 """
 
 import importlib
@@ -38,6 +38,8 @@ def _seen(path, value):
         # A list of warnings is empty in one run and not in the next, so its words make no fact.
         for item in value:
             yield from _seen(f"{path}[]", item) if isinstance(item, dict) else ()
+    elif value is None:
+        yield path, "anything"
     else:
         yield path, "number" if type(value) is int else _SCALARS[type(value)]
 

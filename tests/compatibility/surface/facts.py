@@ -2,6 +2,7 @@
 
 A fact is a line `SUBJECT: STATEMENT`. Most are promises, which may be added and never withdrawn. One that ends in
 `is required` is a demand on the caller, which may be withdrawn and never added to a subject that was recorded.
+One that ends in `is anything` promises only a key, and holds whatever the type of that key is.
 """
 
 from pathlib import Path
@@ -22,7 +23,8 @@ def subject_of(fact):
 def breaks(before, now):
     """One line for each way in which `now` fails a program that was written against `before`."""
     subjects = set(map(subject_of, before))
-    lost = [f"no longer true: {fact}" for fact in before - now if not fact.endswith(_DEMAND)]
+    keys = {f"{fact.rpartition(' is ')[0]} is anything" for fact in now}
+    lost = [f"no longer true: {fact}" for fact in before - now - keys if not fact.endswith(_DEMAND)]
     demands = [f"newly demanded: {f}" for f in now - before if f.endswith(_DEMAND) and subject_of(f) in subjects]
     return sorted(lost + demands)
 

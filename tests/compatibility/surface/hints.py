@@ -18,8 +18,8 @@ def alternatives(hint):
 
 def classes_in(hint):
     """Those of the product."""
-    if is_ours(hint):
-        yield hint
+    if is_ours(origin := get_origin(hint) or hint):
+        yield origin
     for argument in hint if isinstance(hint, list) else get_args(hint):
         yield from classes_in(argument)
 

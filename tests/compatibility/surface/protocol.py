@@ -2,19 +2,16 @@
 
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
-from edgehaul_core.errors import EdgehaulError, error_to_data
+from edgehaul_core.errors import KINDS, EdgehaulError, error_to_data
 from edgehaul_core.wire import services, statuses
 
 
 def facts():
     found = {f"Hello: the oldest protocol is {services.OLDEST_PROTOCOL}", f"errors: travel in {statuses.METADATA_KEY}"}
-    for kind in EdgehaulError.__subclasses__():
-        if kind.__module__ == EdgehaulError.__module__:
-            error = kind("")
-            found.add(
-                f"errors: the kind {error_to_data(error)['kind']} has the status {statuses.to_status(error)[0].name}"
-            )
-            found.update(f"errors: have the key {key}" for key in error_to_data(error))
+    for kind in (EdgehaulError, *KINDS.values()):
+        data = error_to_data(error := kind(""))
+        found.add(f"errors: the kind {data['kind']} has the status {statuses.to_status(error)[0].name}")
+        found.update(f"errors: have the key {key}" for key in data)
     for service in vars(services).values():
         if isinstance(service, services.Service):
             # The descriptor as a message is the same in every version of protobuf; its Python classes are not.

@@ -97,7 +97,9 @@ def _models(tour):
     tour.metrics_port = free_port()
     (tour.devices / "board.toml").write_text(f'groups = ["line"]\nmetrics_address = "127.0.0.1:{tour.metrics_port}"')
     tour.run("agent install -d board")
-    tour.run("device list")
+    # With a name, an entry is a whole DeviceConfig, whose annotations give the types of the keys that are null here.
+    named = {"devices": [entry | {"name": ""} for entry in tour.run("device list")["devices"]]}
+    tour.facts |= documents.facts("deploy device list", named) - {"deploy device list: devices[].name is string"}
     tour.run("push -d board --threads 1", tour.old)
     tour.run("push -d board --canary 1", tour.new, case="--canary")
     tour.run("inspect -d board", tour.old, case="--device")
@@ -106,6 +108,7 @@ def _models(tour):
     for line in ("describe net", "history net", "unload net", "rollback net", "load net", "list", "reset", "logs"):
         tour.run(f"{line} -d board")
     tour.run("doctor -d board")
+    tour.run("doctor -d away", case="of a broken device", expect=3)
 
 
 def _measuring(tour):
