@@ -1,4 +1,4 @@
-"""The README and the first board's page work from top to bottom, with the local agent in the board's place."""
+"""Pages work from top to bottom, with agents on this machine in the boards' places."""
 
 import re
 
@@ -6,12 +6,15 @@ import numpy as np
 from PIL import Image
 
 import edgehaul
-from support import pages
+from support import models, pages
 from support.board import deploy
 
 RUN = {"example", "push", "doctor", "describe", "run", "rollback", "history"}
 # The first needs a board, and the second lasts until Ctrl-C, so the test opens its endpoint through the API.
 LEFT_OUT = {"device", "forward"}
+GUIDES = ("opsets", "compiler", "quantization", "layers", "profiling", "rollouts")
+# There is one device, and a test neither waits nor judges speed.
+OTHER_VALUES = {"--device": "pi", "--duration": "0.1", "--max-slowdown": "1e9"}
 
 
 def without_figures(text):
@@ -42,3 +45,27 @@ def test_a_new_user_can_follow_the_pages(home, tmp_path, monkeypatch, capsys):
         assert saved["y"].shape == (1, 1, 16, 24)
     with edgehaul.connect("local") as device:
         assert [(model.name, model.version) for model in device.models()] == [("vdsr", 1)]
+
+
+def test_the_commands_of_the_guides_succeed(home, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("model", "net"):
+        models.convolutional(tmp_path / f"{name}.onnx")
+    for folder in ("samples", "pictures"):
+        (tmp_path / folder).mkdir()
+        for seed in range(4):
+            pixels = np.random.default_rng(seed).integers(0, 256, (16, 16, 3), np.uint8)
+            Image.fromarray(pixels).save(f"{folder}/{seed}.png")
+    (home / "devices/pi.toml").write_text('groups = ["line-a"]')
+    with edgehaul.connect("pi") as device:
+        for factor in (2, 3):
+            device.push(models.scaling(tmp_path / str(factor) / "detector.onnx", factor))
+
+    for guide in GUIDES:
+        blocks = pages.blocks(pages.ROOT / f"docs/{guide}.md")
+        shown = [arguments for _, text in blocks for arguments, _ in pages.commands(text)]
+        assert shown, guide
+        for arguments in shown:
+            words = ["1" if word == "12" else word for word in arguments]  # There is no twelfth session.
+            words += ["--runs", "30"] * (words[0] == "profile")
+            deploy(*(OTHER_VALUES.get(flag, word) for flag, word in zip(["", *words], words, strict=False)))
