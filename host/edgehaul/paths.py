@@ -27,4 +27,4 @@ def require_output_file(path: Path, *, suffix: str = "", sources: Iterable[Path]
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a regular file", hint="Name a file for the output.")
     if path.exists() and any(path.samefile(file) for file in sources if file.exists()):
-        raise UsageError(f"writing {path} would replace a source of it", hint="Choose another output name.")
+        raise UsageError(f"writing {path} would replace one of its sources", hint="Choose another output name.")

@@ -225,7 +225,7 @@ def test_linked_external_data_is_copied_beside_the_output(external, tmp_path, li
 
 def test_the_data_of_the_source_is_never_replaced(external):
     renamed = external.rename(external.with_name("renamed.onnx"))
-    with pytest.raises(UsageError, match=r"mnist\.onnx\.data would replace the source"):
+    with pytest.raises(UsageError, match=r"mnist\.onnx\.data would replace one of its sources"):
         compiled(renamed, external)
 
 

@@ -34,6 +34,6 @@ def test_a_soak_blames_the_release_only_for_what_is_new_and_its_own():
         return soak(lambda: Health("", reasons, (model,)), "net", seconds, ["only 90.0 MB of disk is free"], silent)
 
     calm = seen(0, Traffic(9, failures=2, rejections=2), "only 800 kB of disk is free")
-    assert (calm.requests, calm.errors, calm.faults) == (9, 0, ())
-    assert seen(3600, Traffic(9, failures=3, rejections=2)).errors == 1
+    assert (calm.requests, calm.failures, calm.faults) == (9, 0, ())
+    assert seen(3600, Traffic(9, failures=3, rejections=2)).failures == 1
     assert seen(3600, Traffic(), "it is too hot").faults == ("it is too hot",)
