@@ -8,6 +8,7 @@ from edgehaul.checking import make_reference
 from edgehaul_core.comparison import Tolerance
 from edgehaul_core.errors import CheckFailedError, InvalidInputError, UnsupportedModelError
 from support.backends import running
+from support.models import assert_close
 from support.tflite_files import tensor, write_relu, write_tflite
 
 
@@ -33,7 +34,7 @@ def test_every_real_model_is_pushed_checked_and_answers_as_litert_does(board, da
         outputs = board.run(path.stem, inputs)
         assert outputs.keys() == expected.keys()
         for name, array in expected.items():
-            np.testing.assert_allclose(outputs[name], array, atol=1e-6, strict=True)
+            assert_close(outputs[name], array, atol=1e-6)
     np.savez(tmp_path / "in.npz", **inputs)
     np.savez(tmp_path / "out.npz", **{name: ~array for name, array in expected.items()})
     with pytest.raises(CheckFailedError, match=r"signal-to-noise.*still serving"):

@@ -42,7 +42,7 @@ def assert_like_onnx_runtime(model, path, tolerance=1e-5, **inputs):
     outputs = model.run(inputs)
     expected = onnxruntime.InferenceSession(path).run(list(outputs), inputs)
     for got, wanted in zip(outputs.values(), expected, strict=True):
-        np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance, strict=True)
+        models.assert_close(got, wanted, rtol=tolerance, atol=tolerance)
 
 
 def refusal_in_a_new_process(call, then="", **environment):

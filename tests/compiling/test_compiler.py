@@ -93,7 +93,7 @@ def test_the_report_is_json_and_the_bytes_repeat(data, tmp_path):
 def test_transposed_kernels_fail_the_check_on_generated_samples(data, tmp_path):
     model = onnx.load(data / "vdsr/vdsr.onnx")
     for weight in model.graph.initializer:
-        weight.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight).mT, weight.name))
+        weight.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight).swapaxes(2, 3), weight.name))
     onnx.save(model, tmp_path / "wrong.onnx")
     with pytest.raises(CheckFailedError, match=r"wrong\.onnx .*largest difference"):
         compiled(tmp_path / "wrong.onnx", tmp_path / "out.onnx", source=data / "vdsr/vdsr.onnx")

@@ -28,6 +28,7 @@ ort_session.OrtSession.__init__ = spoiled
 
 
 @pytest.mark.field_report("microsoft/onnxruntime#14932")
+@models.knows_opset_29
 def test_opset_and_ir_version_are_lowered_to_what_the_device_accepts(board, data, save, tmp_path):
     board.inject("worker", OLD_RUNTIME)
     gelu = "g (float[1, 4] x) => (float[1, 4] y) { y = Gelu(x) }"

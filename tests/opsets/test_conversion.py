@@ -12,6 +12,7 @@ from edgehaul.compiling.opsets import convert_opset, fit_versions
 from edgehaul.compiling.options import CompileOptions
 from edgehaul.compiling.targets import Target
 from edgehaul_core.errors import CorruptModelError, UnsupportedModelError, UsageError
+from edgehaul_core.runtimes.ort_kernels import VERSION
 from support import models
 
 
@@ -20,6 +21,7 @@ def noise(*shape):
 
 
 X = noise(2, 3, 4, 5)
+RUNS_AN_IDLE_REDUCTION = pytest.mark.skipif(VERSION < (1, 24), reason="this ONNX Runtime cannot run the source")
 
 
 def draft_of(text, opset, ir_version=8, **weights):
@@ -40,7 +42,7 @@ def run(model, feeds):
 
 def assert_close(actual, expected, atol=1e-5):
     for one, other in zip(actual, expected, strict=True):
-        np.testing.assert_allclose(one, other, rtol=1e-4, atol=atol, strict=True)
+        models.assert_close(one, other, rtol=1e-4, atol=atol)
 
 
 def converted(draft, opset, atol=1e-5, **feeds):
@@ -82,6 +84,7 @@ def test_models_that_break_version_converter(data, name, opset):
     assert len(model.functions) == functions
 
 
+@models.knows_opset_29
 def test_newest_opset_is_lowered_to_fit_the_device(data):
     draft, feeds = read(data / "cases/newest_opset.onnx"), {"x": np.load(data / "cases/newest_opset.input.npy")}
     expected = ReferenceEvaluator(draft.model).run(None, feeds)
@@ -115,7 +118,7 @@ def floats(name, *values):
         (11, 10, ints("i", 0, -1) + "y = Gather<axis=-2>(x, i)"),
         (11, 10, "f = Floor(x) m = ReduceMin<axes=[1,2,3], keepdims=0>(f) i = Cast<to=7>(m) y = Gather<axis=3>(x, i)"),
         (18, 7, ints("a", -1, 1) + "y = ReduceMean(x, a)"),
-        (18, 11, "y = ReduceMax<noop_with_empty_axes=1>(x)"),
+        pytest.param(18, 11, "y = ReduceMax<noop_with_empty_axes=1>(x)", marks=RUNS_AN_IDLE_REDUCTION),
         (18, 11, "p, y = Split<axis=-1, num_outputs=2>(x)"),
         (13, 9, ints("a", -1) + "n = Neg(a) u = Unsqueeze(x, n) y = Squeeze(u, n)"),
         (18, 10, ints("p", 1, 2) + ints("a", -1) + 'y = Pad(x, p, "", a)'),
@@ -149,7 +152,7 @@ def test_removed_image_scaler_is_raised():
 
 
 def test_layer_normalization_survives_a_large_mean():
-    draft = draft_of(plain(floats("s", 1) + "y = LayerNormalization(x, s)", 17), 17)
+    draft = draft_of(plain(floats("s", 1, 1, 1, 1, 1) + "y = LayerNormalization(x, s)", 17), 17)
     converted(draft, 11, atol=5e-3, x=X + 1000)
 
 

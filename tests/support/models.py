@@ -3,8 +3,15 @@
 import numpy as np
 import onnx
 import onnx.parser
+import pytest
 
 X = np.array([[1, 2, 3, 4]], np.float32)
+knows_opset_29 = pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="this onnx is older than the model")
+
+
+def assert_close(actual, expected, **tolerance):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_allclose(actual, expected, **tolerance)
 
 
 def parse(graph, ir_version=8, opsets='"": 17', **weights):

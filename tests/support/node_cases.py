@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import onnx
 import onnx.version_converter
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 
 import edgehaul_core  # noqa: F401  Switches ONNX Runtime's telemetry off.
 from edgehaul.compiling.graph.draft import Draft
@@ -23,7 +23,7 @@ RIGHT, WRONG, INVALID, REFUSED, NOT_RUN, RUNTIME = "right", "wrong", "invalid", 
 def all_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = load_model_tests(kind="node")
+        cases = collect_testcases(None)
     return sorted((case for case in cases if not _is_random(case)), key=lambda case: case.name)
 
 
