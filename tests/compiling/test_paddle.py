@@ -15,6 +15,7 @@ from edgehaul_core.errors import (
     UnsupportedModelError,
     UsageError,
 )
+from support.models import converts_paddle
 
 
 @pytest.fixture
@@ -38,6 +39,7 @@ def folder(tmp_path):
     return holding
 
 
+@converts_paddle
 def test_converted_classifier_matches_the_published_onnx_and_is_reproducible(data, tmp_path):
     model, first, second = find_paddle(data / "paddle/ocr_cls"), tmp_path / "a.onnx", tmp_path / "b.onnx"
     to_onnx(model, first)
@@ -105,6 +107,7 @@ def test_damaged_files_are_refused(folder, program, weights, harm, message):
         find_paddle(folder(dict(zip(("model", "params"), harm(program, weights), strict=True))))
 
 
+@converts_paddle
 def test_unsupported_operators_are_named_and_nothing_is_written(folder, program, weights, tmp_path):
     net = folder({"model": program.replace(b"hard_swish", b"hard_twist"), "params": weights})
     with pytest.raises(UnsupportedModelError, match=r"cannot convert: hard_twist\."):
@@ -112,6 +115,7 @@ def test_unsupported_operators_are_named_and_nothing_is_written(folder, program,
     assert list(tmp_path.iterdir()) == [net]
 
 
+@converts_paddle
 def test_converter_that_fails_or_overruns_is_reported(folder, program, tmp_path, monkeypatch):
     model = PaddleModel(folder({"model": program[:3000]}) / "model", None)
     with pytest.raises(CompileError, match="Failed to load"):

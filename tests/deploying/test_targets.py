@@ -77,10 +77,14 @@ def test_int8_is_preferred_only_where_the_devices_check_passes(board, tmp_path):
     assert board.push(source, name="other", compile=options).warnings == pushed.warnings
 
 
-def test_a_compiled_file_takes_no_compile_options_and_a_paddle_folder_is_pushed(board, data, old, tmp_path):
+def test_a_compiled_file_takes_no_compile_options(board, old, tmp_path):
     edgehaul.compile(old, tmp_path / "net.ort")
     with pytest.raises(UsageError, match="cannot be compiled again"):
         board.push(tmp_path / "net.ort", compile=CompileOptions(quantize="fp16"))
     assert (board.push(tmp_path / "net.ort").check, board.factor()) == ("passed", 2)
+
+
+@models.converts_paddle
+def test_a_paddle_folder_is_pushed(board, data):
     pushed = board.push(data / "paddle/ocr_cls")
     assert (pushed.model, pushed.check) == ("ocr_cls", "passed")

@@ -48,12 +48,18 @@ def with_version_converter(model, opset):
         return None
 
 
+def is_valid(model):
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True
+
+
 def judge(case, converted):
     if converted is None:
         return REFUSED
-    try:
-        onnx.checker.check_model(converted, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+    if not is_valid(converted):
         return INVALID
     inputs, expected = ([_plain(value) for value in values] for values in case.data_sets[0])
     outputs = _run(converted, inputs)

@@ -16,6 +16,7 @@ from edgehaul.releasing.shipment import Shipment
 from edgehaul.state.home import Home
 from edgehaul_core.files import sha256_of
 from edgehaul_core.records import to_data
+from support.models import CONVERTS_PADDLE
 
 MNIST = "onnx/mnist_cntk.onnx"
 DIGIT = {"Input3": np.random.default_rng(0).random((1, 1, 28, 28), np.float32)}
@@ -24,13 +25,14 @@ CASES = {
     "plain": (MNIST, {}),
     "subgraphs": ("onnx/silero_vad.onnx", {}),
     "external data": ("onnx/mnist_external/mnist.onnx", {}),
-    "paddle": ("paddle/ocr_cls/inference.pdmodel", {}),
     "opset": (MNIST, {"opset": 21}),
     "static": (MNIST, {"quantize": "static", "calibration": [DIGIT], "min_snr_db": 10}),
     "dynamic": (MNIST, {"quantize": "dynamic", "min_snr_db": 10}),
     "weights": (MNIST, {"quantize": "weights", **SMALL_LAYERS}),
     "fp16": (MNIST, {"quantize": "fp16"}),
 }
+if CONVERTS_PADDLE:
+    CASES["paddle"] = ("paddle/ocr_cls/inference.pdmodel", {})
 
 
 def pretend_cores(count):

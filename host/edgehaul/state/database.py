@@ -53,7 +53,8 @@ class Database:
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
-        with closing(sqlite3.connect(self.path, _LOCK_TIMEOUT_S, isolation_level=None, check_same_thread=False)) as db:
+        db = sqlite3.connect(self.path, timeout=_LOCK_TIMEOUT_S, isolation_level=None, check_same_thread=False)
+        with closing(db):
             if self._is_new(db):
                 self._create(db)
             yield db
