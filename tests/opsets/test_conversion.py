@@ -45,13 +45,13 @@ def assert_close(actual, expected, atol=1e-5):
         models.assert_close(one, other, rtol=1e-4, atol=atol)
 
 
-def converted(draft, opset, atol=1e-5, **feeds):
+def converted(draft, opset, **feeds):
     """The model at `opset`, shown to be valid and to compute what it did."""
     expected = run(draft.model, feeds)
     assert convert_opset(draft, opset)
     assert {entry.version for entry in draft.model.opset_import if not entry.domain} == {opset}
     onnx.checker.check_model(draft.model, full_check=True)
-    assert_close(run(draft.model, feeds), expected, atol)
+    assert_close(run(draft.model, feeds), expected)
     return draft.model
 
 
