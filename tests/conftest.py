@@ -12,6 +12,8 @@ from support.machine import Machine
 
 DATA = Path(os.environ.get("EDGEHAUL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
+os.environ.pop("PYTHONUNBUFFERED", None)  # Containers set it, and devices do not.
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 

@@ -17,7 +17,7 @@ from edgehaul_agent.worker.survey import capabilities_of, kernels_of
 from edgehaul_core.errors import BackendError, CorruptModelError
 from edgehaul_core.reports import DeviceSettings
 from support import models
-from support.backends import running
+from support.backends import need_opencl, running
 from support.models import X
 from support.om_files import write_om
 from support.tflite_files import write_relu
@@ -30,6 +30,8 @@ def case(request, save, tmp_path, monkeypatch):
     """A back end, and what `running` needs to load a Relu in a format that it takes."""
     if "gpu" in MODULES[request.param]:
         request.getfixturevalue("gpus")
+    if request.param == "opencl":
+        need_opencl()
     if request.param == "ascend":
         from support.ascend import install_stand_in
 

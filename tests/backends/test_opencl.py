@@ -16,8 +16,8 @@ from edgehaul_agent.backends.tiny import runtime
 from edgehaul_core.errors import BackendError, EdgehaulError, InvalidInputError, UnsupportedModelError, UsageError
 from edgehaul_core.reports import DeviceSettings
 from edgehaul_core.runtimes.packages import install_hint
-from support import models, tools
-from support.backends import running
+from support import models
+from support.backends import need_opencl, running
 from support.board import Board
 from support.models import X
 
@@ -26,11 +26,7 @@ from support.models import X
 def pocl():
     """Without this setting, PoCL builds each kernel a second time for its work-group size."""
     with mock.patch.dict(os.environ, POCL_WORK_GROUP_SPECIALIZATION="0"):
-        try:
-            capabilities = opencl.probe(DeviceSettings())
-        except BackendError as error:
-            tools.lacking(error.message)
-        yield capabilities
+        yield need_opencl()
 
 
 @pytest.fixture(scope="module")

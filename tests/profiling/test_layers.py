@@ -22,7 +22,7 @@ from edgehaul_core.measuring import TimingPlan
 from edgehaul_core.reports import DeviceSettings
 from support import models
 from support.ascend import install_stand_in
-from support.backends import running
+from support.backends import need_opencl, running
 from support.board import Board
 from support.om_files import write_om
 
@@ -81,6 +81,7 @@ def test_a_loops_body_counts_once_as_part_of_the_loop(tmp_path):
 
 def test_tinygrads_kernels_are_timed_and_claim_no_source_nodes(tmp_path, monkeypatch):
     monkeypatch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    need_opencl()
     report = traced(models.scaling(tmp_path / "net.onnx", 2), {"x": models.X}, tmp_path, backend="opencl")
     assert [(layer.op, layer.share, layer.source_nodes) for layer in report.layers] == [("elementwise", 1, ())]
     assert report.mapped_share == 0

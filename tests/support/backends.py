@@ -5,9 +5,19 @@ from contextlib import contextmanager
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.worker.channel import Load
 from edgehaul_agent.worker.life_cycle import loaded
+from edgehaul_core.errors import BackendError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.reports import DeviceSettings
+from support.tools import lacking
+
+
+def need_opencl():
+    """Returns the back end's capabilities."""
+    try:
+        return import_backend("opencl").probe(DeviceSettings())
+    except BackendError as error:
+        lacking(error.message)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from pathlib import Path
 import onnxruntime as ort
 
 from edgehaul_agent.backends.gpu import drivers
+from support.tools import program
 
 CPU = "CPUExecutionProvider"
 OPTIONS = {
@@ -48,7 +49,8 @@ _RealSession = ort.InferenceSession
 
 def build_driver(folder):
     library = folder / "libstandin.so"
-    subprocess.run(["gcc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=_DRIVER.encode(), check=True)
+    command = [program("cc"), "-shared", "-fPIC", "-xc", "-", "-o", library]
+    subprocess.run(command, input=_DRIVER.encode(), check=True)
     return library
 
 

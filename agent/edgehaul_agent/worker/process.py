@@ -148,7 +148,8 @@ class WorkerProcess:
 
 def _start(descriptors: tuple[int, int], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, "-m", "edgehaul_agent.worker", str(os.getpid()), *map(str, descriptors)],
+        # Unbuffered, so that the log has what a worker printed before it hung or died.
+        [sys.executable, "-u", "-m", "edgehaul_agent.worker", str(os.getpid()), *map(str, descriptors)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
