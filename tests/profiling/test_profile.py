@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from edgehaul.cli import app
 from edgehaul.profiling.comparison import compare
 from edgehaul.profiling.options import ProfileOptions
-from edgehaul.profiling.page import page_of
+from edgehaul.profiling.rendering.page import page_of
 from edgehaul.profiling.store import SessionStore
 from edgehaul_core.errors import InvalidInputError, NotFoundError, UsageError
 from support import models

@@ -20,8 +20,8 @@ from edgehaul import Progress
 from edgehaul.cli import app, progress
 from edgehaul.profiling.comparison import LayerChange, compare
 from edgehaul.profiling.layers import Layer
-from edgehaul.profiling.page import page_of
-from edgehaul.profiling.perfetto import trace_of
+from edgehaul.profiling.rendering.page import page_of
+from edgehaul.profiling.rendering.perfetto import trace_of
 from edgehaul.profiling.session import Moment
 from edgehaul.profiling.statistics import paired_ratio, ratio_of
 from edgehaul.profiling.store import SessionStore

@@ -20,7 +20,7 @@ from edgehaul.dashboard.rendering import html_of, json_of
 from edgehaul.monitoring import metrics
 from edgehaul.monitoring.history import History
 from edgehaul.monitoring.monitor import Monitor
-from edgehaul.profiling.page import STYLE
+from edgehaul.profiling.rendering.page import STYLE
 from edgehaul.state.home import Home
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UsageError
 from edgehaul_core.series.text import CONTENT_TYPE

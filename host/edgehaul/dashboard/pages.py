@@ -17,7 +17,7 @@ from edgehaul.monitoring.history import MAX_EVENTS, History, Series
 from edgehaul.monitoring.monitor import Monitor
 from edgehaul.monitoring.sighting import WAITING, WORST_FIRST
 from edgehaul.profiling.comparison import compare
-from edgehaul.profiling.documents import comparison_json, listing_json, session_json
+from edgehaul.profiling.rendering.documents import comparison_json, listing_json, session_json
 from edgehaul.profiling.store import SessionStore
 from edgehaul.rollouts.journal import Journal
 from edgehaul.state.home import Home

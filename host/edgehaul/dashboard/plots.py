@@ -13,7 +13,7 @@ from markupsafe import Markup
 from edgehaul.monitoring.events import VERSION, Event
 from edgehaul.monitoring.history import FAILURES, MODEL, P50_MS, P99_MS, RATE_HZ, Series
 from edgehaul.profiling.figures import number
-from edgehaul.profiling.plotting import Line, Linear, Mark, svg_of
+from edgehaul.profiling.rendering.plotting import Line, Linear, Mark, svg_of
 from edgehaul_core import readings
 from edgehaul_core.reports import History
 

@@ -13,7 +13,7 @@ from urllib.parse import quote, urlencode
 from edgehaul.dashboard.plots import plots
 from edgehaul.monitoring.sighting import STALE_S, format_age
 from edgehaul.profiling import figures
-from edgehaul.profiling.page import body_of, templates_of
+from edgehaul.profiling.rendering.page import body_of, templates_of
 from edgehaul.rollouts.records import advice_on
 from edgehaul_core.files import format_size
 

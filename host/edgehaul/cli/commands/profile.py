@@ -19,9 +19,9 @@ from edgehaul.device import Device
 from edgehaul.fleet.parallel import Outcome
 from edgehaul.paths import require_output_file
 from edgehaul.profiling.comparison import compare
-from edgehaul.profiling.documents import comparison_json, listing_json, session_json
 from edgehaul.profiling.options import ProfileOptions
-from edgehaul.profiling.perfetto import trace_of
+from edgehaul.profiling.rendering.documents import comparison_json, listing_json, session_json
+from edgehaul.profiling.rendering.perfetto import trace_of
 from edgehaul.profiling.session import Session
 from edgehaul.profiling.store import SessionStore
 from edgehaul.progress import OnProgress
@@ -218,7 +218,7 @@ def _export(session: Session, trace: Path | None, html: Path | None) -> None:
         with replacing(trace) as draft:
             draft.write_text(json.dumps(trace_of(session), separators=(",", ":")))
     if html:
-        from edgehaul.profiling.page import page_of
+        from edgehaul.profiling.rendering.page import page_of
 
         with replacing(html) as draft:
             draft.write_text(page_of(session), encoding="utf-8", errors="replace")

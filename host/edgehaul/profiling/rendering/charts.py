@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element, SubElement
 from markupsafe import Markup
 
 from edgehaul.profiling.figures import Histogram, histogram_of, number, slices_of
-from edgehaul.profiling.plotting import Line, Linear, Mark, Points, Shape, svg_of
+from edgehaul.profiling.rendering.plotting import Line, Linear, Mark, Points, Shape, svg_of
 from edgehaul.profiling.session import Point, Timings
 
 _WIDTH, _BINS, _SLICES = 920, 60, 150

@@ -8,10 +8,11 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from edgehaul.profiling import charts, figures
+from edgehaul.profiling import figures
+from edgehaul.profiling.rendering import charts
 from edgehaul.profiling.session import Session
 
-STYLE = Markup((files("edgehaul.profiling") / "templates" / "report.css").read_text(encoding="utf-8"))
+STYLE = Markup((files("edgehaul.profiling.rendering") / "templates" / "report.css").read_text(encoding="utf-8"))
 
 
 def templates_of(package: str) -> Environment:
@@ -46,4 +47,4 @@ def _provenance(session: Session) -> Iterator[tuple[str, str]]:
         yield from hardware.versions.items()
 
 
-_templates = templates_of("edgehaul.profiling")
+_templates = templates_of("edgehaul.profiling.rendering")

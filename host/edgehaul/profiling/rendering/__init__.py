@@ -1,0 +1,1 @@
+"""A session for others to read: as a page, as JSON, or as a trace."""
