@@ -3,12 +3,12 @@ from unittest import mock
 
 import pytest
 
-from support import gpu
+from support import gpu, tools
 
 
 @pytest.fixture(scope="session")
 def gpu_driver(tmp_path_factory):
-    return gpu.build_driver(tmp_path_factory.mktemp("gpu"))
+    return gpu.build_driver(tools.program("cc"), tmp_path_factory.mktemp("gpu"))
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from pathlib import Path
 import onnxruntime as ort
 
 from edgehaul_agent.backends.gpu import drivers
-from support.tools import program
 
 CPU = "CPUExecutionProvider"
 OPTIONS = {
@@ -47,10 +46,9 @@ DRIVER(hip, GetDeviceCount)
 _RealSession = ort.InferenceSession
 
 
-def build_driver(folder):
+def build_driver(compiler, folder):
     library = folder / "libstandin.so"
-    command = [program("cc"), "-shared", "-fPIC", "-xc", "-", "-o", library]
-    subprocess.run(command, input=_DRIVER.encode(), check=True)
+    subprocess.run([compiler, "-shared", "-fPIC", "-xc", "-", "-o", library], input=_DRIVER.encode(), check=True)
     return library
 
 
