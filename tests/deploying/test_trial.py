@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgehaul.answers import answer_files
+from edgehaul.answers import answer_files, save_answers
 from edgehaul.reaching.client import Outputs
 from edgehaul_core.errors import UsageError
 
@@ -9,7 +9,7 @@ from edgehaul_core.errors import UsageError
 def test_answers_are_not_saved_under_another_formats_suffix(tmp_path):
     (picture := tmp_path / "cat.jpg").write_bytes(b"a cat")
     with pytest.raises(UsageError, match=r"cat\.jpg would be a \.npz file"):
-        answer_files(picture, [])
+        save_answers([Outputs(y=np.ones(2))], answer_files(picture, []))
     assert picture.read_bytes() == b"a cat"
 
 

@@ -153,9 +153,9 @@ def test_removed_image_scaler_is_raised():
 
 def test_layer_normalization_survives_a_large_mean():
     draft = draft_of(plain(floats("s", 1, 1, 1, 1, 1) + "y = LayerNormalization(x, s)", 17), 17)
-    assert convert_opset(draft, 11)
+    model = converted(draft, 11, x=X)
     normalized = (X - X.mean(-1, keepdims=True)) / np.sqrt(X.var(-1, keepdims=True) + np.float32(1e-5))
-    assert_close(run(draft.model, {"x": X + 1000}), [normalized], atol=5e-3)
+    assert_close(run(model, {"x": X + 1000}), [normalized], atol=5e-3)
 
 
 def test_uneven_split_of_a_free_size():
