@@ -14,10 +14,10 @@ from edgehaul_agent.serving.instance import Instance
 from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.errors import BackendError
-from edgehaul_core.headers.reading.source import decode
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S
 from edgehaul_core.measuring import LayerTrace, Subject
 from edgehaul_core.records import from_data
+from edgehaul_core.text import decode
 
 _PIECE_BYTES = 2**20
 

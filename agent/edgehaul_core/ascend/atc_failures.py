@@ -6,7 +6,7 @@ import re
 import signal
 
 from edgehaul_core.errors import CompileError, EdgehaulError, OutOfMemoryError, UnsupportedModelError
-from edgehaul_core.headers.reading.source import printable
+from edgehaul_core.text import printable
 
 _CODED = re.compile(r"^\W*(E[0-9A-Z]\d{4})\b:?[ \t]*(?:\[PID: ?\d+\][ \t]*)?(?:\d{4}-[\d:.-]+[ \t]*)?(.*)$", re.M)
 _NODE = re.compile(r"\b(?:op|node|for) ?\[([^\[\],]+)", re.I)

@@ -8,7 +8,7 @@ import threading
 
 from edgehaul.cli import terminal
 from edgehaul.reaching.prompts import Prompts
-from edgehaul_core.headers.reading.source import printable
+from edgehaul_core.text import printable
 
 
 class TerminalPrompts(Prompts):

@@ -16,7 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from edgehaul_core.errors import EdgehaulError, UsageError
-from edgehaul_core.headers.reading.source import printable
+from edgehaul_core.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Optional
 
 from edgehaul_core.headers.reading.protobuf import Fields, Message
-from edgehaul_core.headers.reading.source import Source, decode
+from edgehaul_core.headers.reading.source import Source
+from edgehaul_core.text import decode
 
 # Field numbers of a map entry, of AttrDef and ListValue (which agree), and of NamedAttrs.
 _KEY, _VALUE = 1, 2

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Optional
 
 from edgehaul_core.errors import UnsupportedModelError
-from edgehaul_core.headers.reading.source import Source, decode, printable
+from edgehaul_core.headers.reading.source import Source
+from edgehaul_core.text import decode, printable
 
 HEADER_BYTES = 256
 MAX_PARTITIONS = 16_384

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Optional
 
 from edgehaul_core.headers.om.graph import Descriptor, ModelDef, Op
-from edgehaul_core.headers.reading.source import Source, printable
+from edgehaul_core.headers.reading.source import Source
 from edgehaul_core.tensors import Dimension, TensorSpec
+from edgehaul_core.text import printable
 
 _INPUT_OPS = frozenset(["Data", "AippData", "AnnData"])
 GEAR_INPUT = "ascend_mbatch_shape_data"

@@ -16,7 +16,8 @@ from edgehaul_core.headers.om.container import (
 )
 from edgehaul_core.headers.om.descriptors import Aipp, Gears, read_interface
 from edgehaul_core.headers.om.graph import ModelDef
-from edgehaul_core.headers.reading.source import Source, printable
+from edgehaul_core.headers.reading.source import Source
+from edgehaul_core.text import printable
 
 _BUNDLE_MODEL_TYPE = 5
 

@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 from edgehaul_core.errors import CorruptModelError, NotFoundError, StorageError, UnsupportedModelError
 from edgehaul_core.headers.onnx.header import OnnxHeader
-from edgehaul_core.headers.reading.source import printable
+from edgehaul_core.text import printable
 
 
 def external_paths(model: Path, header: OnnxHeader) -> dict[str, Path]:

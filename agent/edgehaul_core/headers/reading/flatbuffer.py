@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from typing import Optional
 
 from edgehaul_core.headers.reading.protobuf import MAX_ITEMS, MAX_TEXT_BYTES
-from edgehaul_core.headers.reading.source import Source, decode, printable
+from edgehaul_core.headers.reading.source import Source
+from edgehaul_core.text import decode, printable
 
 _OFFSET_BYTES = 4
 _VTABLE_HEAD_BYTES = 4

@@ -8,7 +8,8 @@ from functools import cache
 from typing import NamedTuple
 
 from edgehaul_core.errors import CorruptModelError
-from edgehaul_core.headers.reading.source import Source, decode, printable
+from edgehaul_core.headers.reading.source import Source
+from edgehaul_core.text import decode, printable
 
 MAX_TEXT_BYTES = 64 * 1024
 MAX_ITEMS = 100_000

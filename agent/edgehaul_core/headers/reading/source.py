@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from edgehaul_core.errors import CorruptModelError, NotFoundError, StorageError, UnsupportedModelError
+from edgehaul_core.text import printable
 
 WINDOW_BYTES = 16 * 1024
 COPY_AGAIN = "Copy, download or compile the model again."
@@ -77,15 +78,3 @@ def open_source(path: Path) -> Iterator[Source]:
         raise StorageError(
             f"{shown} cannot be read: {error.strerror}", hint="Check the path and its permissions."
         ) from error
-
-
-def decode(raw: bytes) -> str:
-    """Text from a file. Bytes that are not UTF-8 are spelled as `\\xff`, so the result always encodes."""
-    return raw.decode("utf-8", "backslashreplace")
-
-
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a file cannot drive the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

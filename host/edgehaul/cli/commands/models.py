@@ -8,7 +8,7 @@ import typer
 from edgehaul.cli import terminal
 from edgehaul.cli.flags import common as opt
 from edgehaul.cli.reporting import Selection, one_by_one, report
-from edgehaul.cli.views import headers, releases
+from edgehaul.cli.views import releases
 from edgehaul.device import Device
 
 app = typer.Typer()
@@ -70,6 +70,8 @@ def describe(
     as_json: opt.Json = False,
 ) -> None:
     """Show a model's inputs and outputs, as the device's runtime reports them."""
+    from edgehaul.cli.views import headers
+
     outcomes = Selection(device, group, everything).each(lambda target: target.history(name).active)
     report(outcomes, as_json, one_by_one(headers.show_release), headers.release_to_json)
 

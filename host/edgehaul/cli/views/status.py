@@ -14,9 +14,9 @@ from rich.text import Text
 from edgehaul.cli import terminal
 from edgehaul.fleet.status import DeviceStatus
 from edgehaul.monitoring.sighting import STALE_S, WORST_FIRST, Sighting, format_age, worst_first
-from edgehaul_core.headers.reading.source import printable
 from edgehaul_core.readings import GPU, LOAD_PERCENT, NPU, TEMPERATURE_C, Hardware, Telemetry
 from edgehaul_core.reports import SERVING, ModelStatus
+from edgehaul_core.text import printable
 
 # A heading has two lines, to keep its column narrow.
 _COLUMNS = _DEVICE, _STATE, _HARDWARE, _TEMP, _LOAD, _MEMORY, _DISK, _MODEL, _RATE, _P50, _P99, _ERRORS, _REASON = (

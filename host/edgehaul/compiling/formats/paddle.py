@@ -23,7 +23,8 @@ from edgehaul_core.errors import (
 )
 from edgehaul_core.files import format_size, replacing
 from edgehaul_core.headers.reading.protobuf import Message
-from edgehaul_core.headers.reading.source import Source, open_source, printable
+from edgehaul_core.headers.reading.source import Source, open_source
+from edgehaul_core.text import printable
 
 TIMEOUT_S = 600
 MAX_BYTES = 2_000_000_000
