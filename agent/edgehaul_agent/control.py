@@ -13,12 +13,18 @@ from pathlib import Path
 from typing import Optional
 
 from edgehaul_agent import service
-from edgehaul_core.endpoint import is_listening, running_pid, socket_path
+from edgehaul_core.endpoint import (
+    POLL_S,
+    START_TIMEOUT_S,
+    is_listening,
+    require_running,
+    running_pid,
+    socket_path,
+    stuck,
+)
 from edgehaul_core.errors import ConflictError, UnreachableError
 
-START_TIMEOUT_S = 120.0
 STOP_TIMEOUT_S = 20.0
-_POLL_S = 0.01
 
 
 def start(store: Path) -> None:
@@ -37,11 +43,8 @@ def start(store: Path) -> None:
             if not asked:
                 process, asked = None if service.start_unit(store) else _spawn(store, output), True
         if time.monotonic() > deadline:
-            raise UnreachableError(
-                f"the agent (process {running_pid(store)}) is not listening after {START_TIMEOUT_S:g} s",
-                hint="End it with `deploy agent stop`, and try again.",
-            )
-        time.sleep(_POLL_S)
+            raise stuck(store)
+        time.sleep(POLL_S)
 
 
 def _spawn(store: Path, output: Path) -> subprocess.Popen[bytes]:
@@ -58,8 +61,10 @@ def _spawn(store: Path, output: Path) -> subprocess.Popen[bytes]:
 
 
 def connect(store: Path, *, start_first: bool) -> socket.socket:
-    if start_first or running_pid(store) is not None:
+    if start_first:
         start(store)
+    else:
+        require_running(store)
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.connect(str(socket_path(store)))
@@ -82,5 +87,5 @@ def stop(store: Path) -> Optional[int]:
         while time.monotonic() < deadline:
             if running_pid(store) != pid:
                 return pid
-            time.sleep(_POLL_S)
+            time.sleep(POLL_S)
     raise ConflictError(f"the agent (process {pid}) survived SIGKILL", hint="Reboot the device.")

@@ -9,11 +9,14 @@ import json
 import os
 import socket
 import stat
+import time
 from pathlib import Path
 from typing import Any, Optional
 
-from edgehaul_core.errors import ConfigError, error_from_data
+from edgehaul_core.errors import ConfigError, UnreachableError, error_from_data
 
+START_TIMEOUT_S = 120.0
+POLL_S = 0.01
 LOCK_NAME = "agent.lock"
 TRIAL_LINK = "trial"
 """Lies beside an installed agent's store while an upgrade is undecided."""
@@ -59,6 +62,24 @@ def is_listening(store: Path) -> bool:
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         return probe.connect_ex(str(socket_path(store))) in (0, errno.EAGAIN)
+
+
+def require_running(store: Path) -> None:
+    """Wait for an agent that is on its way in. One on its way out is not brought back."""
+    deadline = time.monotonic() + START_TIMEOUT_S
+    while not is_listening(store):
+        if running_pid(store) is None:
+            raise UnreachableError("the agent is not running", hint="It starts when a command names the device.")
+        if time.monotonic() > deadline:
+            raise stuck(store)
+        time.sleep(POLL_S)
+
+
+def stuck(store: Path) -> UnreachableError:
+    return UnreachableError(
+        f"the agent (process {running_pid(store)}) is not listening after {START_TIMEOUT_S:g} s",
+        hint="End it with `deploy agent stop`, and try again.",
+    )
 
 
 def print_answer(answer: dict[str, object]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import edgehaul_core
-from edgehaul_core.endpoint import find_answer, is_listening, running_pid, socket_path
+from edgehaul_core.endpoint import find_answer, is_listening, require_running, running_pid, socket_path
 from edgehaul_core.errors import ConfigError, UnreachableError
 
 _CONTROL_TIMEOUT_S = 150.0
@@ -20,9 +20,9 @@ def endpoint_of(store: Path, *, start: bool, python: str | None = None) -> str:
 
     It runs on the host's interpreter, unless `python` names another, which must have the agent's libraries.
     """
-    if not is_listening(store):
-        if not start and running_pid(store) is None:
-            raise UnreachableError("the agent is not running", hint="It starts when a command names the device.")
+    if not start:
+        require_running(store)
+    elif not is_listening(store):
         _control("start", store, python)
     return f"unix:{socket_path(store)}"
 
