@@ -17,6 +17,7 @@ from edgehaul_core.endpoint import (
     POLL_S,
     START_TIMEOUT_S,
     is_listening,
+    not_running,
     require_running,
     running_pid,
     socket_path,
@@ -70,7 +71,7 @@ def connect(store: Path, *, start_first: bool) -> socket.socket:
         connection.connect(str(socket_path(store)))
     except OSError as error:
         connection.close()
-        raise UnreachableError("the agent is not running", hint="It starts when a command names the device.") from error
+        raise not_running() from error
     return connection
 
 

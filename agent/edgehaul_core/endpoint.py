@@ -69,10 +69,14 @@ def require_running(store: Path) -> None:
     deadline = time.monotonic() + START_TIMEOUT_S
     while not is_listening(store):
         if running_pid(store) is None:
-            raise UnreachableError("the agent is not running", hint="It starts when a command names the device.")
+            raise not_running()
         if time.monotonic() > deadline:
             raise stuck(store)
         time.sleep(POLL_S)
+
+
+def not_running() -> UnreachableError:
+    return UnreachableError("the agent is not running", hint="It starts when a command names the device.")
 
 
 def stuck(store: Path) -> UnreachableError:

@@ -13,6 +13,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from edgehaul_core.errors import EdgehaulError, OutOfMemoryError, UnsupportedModelError
 from edgehaul_core.headers import TfliteHeader
 from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Tensors, rejection
+from edgehaul_core.text import decode
 
 RUNTIME = f"LiteRT {ai_edge_litert.__version__}"
 
@@ -117,4 +118,4 @@ def _as_array(value: Any) -> Array:
     array = np.asarray(value)
     if array.dtype.kind not in "OS":
         return array
-    return np.array([item.decode(errors="backslashreplace") for item in array.flat], object).reshape(array.shape)
+    return np.array([decode(item) for item in array.flat], object).reshape(array.shape)
