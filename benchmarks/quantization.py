@@ -22,7 +22,8 @@ from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.options import QUANTIZATIONS, CompileOptions
 from edgehaul.compiling.quantizing.quantizer import quantize
 from edgehaul.compiling.targets import TARGETS
-from edgehaul_core.comparison import FLOAT16_TOLERANCE, Tolerance, compare
+from edgehaul_core.comparison import FLOAT16_TOLERANCE, Tolerance
+from edgehaul_core.comparison.judge import Judge
 from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 
 SIDE, CALIBRATING, ROUNDS = 96, 3, 7
@@ -77,7 +78,7 @@ def main():
             )
             path = draft.write(Path(scratch) / "quantized.onnx")[-1]
             session, size = on_one_thread(path), path.stat().st_size / source.stat().st_size
-        snr_db = min(compare(session.run(x), y, tolerance)[0].snr_db for x, y in zip(samples, expected, strict=True))
+        snr_db = min(Judge(tolerance).add(session.run(x), y)[0].snr_db for x, y in zip(samples, expected, strict=True))
         ratios = [cpu_time_s(original, samples[0]) / cpu_time_s(session, samples[0]) for _ in range(ROUNDS)]
         print(
             f"{method} ({report.scheme}): speed-up {statistics.median(ratios):.2f}, {snr_db:.1f} dB, size {size:.2f}, "

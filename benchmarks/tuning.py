@@ -19,7 +19,8 @@ from quantization import cpu_time_s, on_one_thread
 import edgehaul
 from edgehaul.cli.views.tuning import show_tuning
 from edgehaul.releasing.tune_options import TuneOptions
-from edgehaul_core.comparison import Tolerance, compare
+from edgehaul_core.comparison import Tolerance
+from edgehaul_core.comparison.judge import Judge
 
 ROUNDS, SCALE = 15, 3
 IMAGENET_MEAN, IMAGENET_STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
@@ -79,7 +80,7 @@ def mean_psnr_db(session, folder):
 
 def measure(original, tuned, samples):
     pairs = [(tuned.run(sample), original.run(sample)) for sample in samples]
-    figures = [compare(ours, theirs, Tolerance())[0] for ours, theirs in pairs]
+    figures = [Judge(Tolerance()).add(ours, theirs)[0] for ours, theirs in pairs]
     top1 = [np.mean(ours[name].argmax(-1) == theirs[name].argmax(-1)) for ours, theirs in pairs for name in ours]
     ratios = [cpu_time_s(original, samples[0]) / cpu_time_s(tuned, samples[0]) for _ in range(ROUNDS)]
     return (

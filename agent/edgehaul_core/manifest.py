@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from edgehaul_core.files import sha256_of
 from edgehaul_core.records import UnknownKeyError, from_versioned, to_versioned
 
 SCHEMA = 1
+CHECK_VERSION = 2
 MAX_NAME_LENGTH = 128
 MAX_PATH_LENGTH = 4096
 MAX_FILES = 10_000
@@ -98,25 +100,72 @@ class RunOptions:
 
 @dataclass(frozen=True)
 class Sample:
-    """Paths of `.npz` files in the release. With no expected outputs, the sample only has to run."""
+    """Paths of `.npz` files in the release. With no expected outputs, the sample only has to run.
+
+    With no `bounds`, each output is held to the plan's tolerance as a whole.
+    """
 
     inputs: str
     expected: Optional[str] = None
+    bounds: Optional[str] = None
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return tuple(path for path in (self.inputs, self.expected, self.bounds) if path is not None)
 
 
 @dataclass(frozen=True)
 class CheckPlan:
-    """`generated` says that the samples came from a seed; `waived` that the user asked for no check."""
+    """`generated` says that the samples came from a seed; `waived` that the user asked for no check.
+
+    With a `skip_reason`, agreeing on the samples does not make the check pass. `version` names the rules that the
+    plan was made for; it is unset in those of version 1, which hold no bounds.
+    """
 
     samples: tuple[Sample, ...] = ()
     tolerance: Tolerance = field(default_factory=Tolerance)
     generated: bool = False
     waived: bool = False
     skip_reason: str = ""
+    version: Optional[int] = None
+
+    def __post_init__(self) -> None:
+        if self.version not in (None, CHECK_VERSION):
+            raise UnknownKeyError(f"its check is of version {self.version}, not {CHECK_VERSION}")
 
     @property
     def has_reference(self) -> bool:
         return any(sample.expected for sample in self.samples)
+
+    @property
+    def can_pass(self) -> bool:
+        return self.has_reference and not self.skip_reason
+
+    @property
+    def sample_kind(self) -> Optional[str]:
+        """Whether the samples are "real" or "generated"; None where there are none."""
+        return None if not self.samples else "generated" if self.generated else "real"
+
+
+@dataclass(frozen=True)
+class InputRange:
+    """The values that were assumed for one input when the model was quantized."""
+
+    input: str
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        if not -math.inf < self.low < self.high < math.inf:
+            raise UsageError(f"{self.low} to {self.high} is no range of values")
+
+    @property
+    def warning(self) -> str:
+        return (
+            f"calibration assumed pictures scaled from {self.low:g} to {self.high:g}, so the device refuses values of "
+            f"{self.input!r} far outside that range. If the application scales its pictures otherwise, give --mean "
+            "and --std; `--std 1` confirms this range"
+        )
 
 
 @dataclass(frozen=True)
@@ -127,6 +176,7 @@ class Manifest:
     with one identity are the same push. `model` is the path of the file to load, and `stand_in` that of the
     ONNX from which a simulator computes. `compiled` is the compiler's report, kept as evidence.
     `targets` is the user's order of preference, and `target` the one of them that this release is for.
+    Requests far outside an `assumed_range` are refused.
     """
 
     name: str
@@ -141,6 +191,7 @@ class Manifest:
     compiled: Optional[dict[str, Any]] = None
     targets: Optional[tuple[str, ...]] = None
     target: Optional[str] = None
+    assumed_range: Optional[InputRange] = None
 
     def __post_init__(self) -> None:
         require_model_name(self.name)
@@ -150,7 +201,7 @@ class Manifest:
         ordered = sorted(f"{file.path}/" for file in self.files)
         if any(later.startswith(earlier) for earlier, later in zip(ordered, ordered[1:])):
             raise UsageError("the manifest gives one path to two files")
-        sampled = [path for sample in self.check.samples for path in (sample.inputs, sample.expected)]
+        sampled = [path for sample in self.check.samples for path in sample.paths]
         for path in (self.model, self.stand_in, self.options.tuner_file, *sampled):
             if path is not None and path not in paths:
                 raise UsageError(f"the manifest names {path!r:.200}, which is not among its files")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Optional, Union
+from typing import NoReturn, Optional, Union
 
 from edgehaul_core.errors import CheckFailedError, StorageError, UnsupportedModelError
 from edgehaul_core.files import format_size
@@ -75,6 +75,14 @@ def require_honoured(options: RunOptions, capabilities: Capabilities) -> None:
             f"the {capabilities.backend} back end cannot honour {flags(refused)} on this device",
             hint=offered + " --quantize fp16 converts the model itself." * ("fp16" in refused),
         )
+
+
+def refuse_skipped_check(skip_reason: str) -> NoReturn:
+    """For a check that is required, and would be skipped."""
+    raise CheckFailedError(
+        f"a check is required, and this one would be skipped: {skip_reason}",
+        hint="The requirement comes from --require-check, or from `require_check` in the device's or the fleet's file.",
+    )
 
 
 def require_check_kept(active: Optional[Release], skip_reason: str) -> None:

@@ -63,6 +63,7 @@ class DeviceSettings:
     device_index: int = 0
     soc: Optional[str] = None
     keep_releases: int = DEFAULT_KEEP_RELEASES
+    require_check: Optional[bool] = None
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ class Description:
     encrypted: Optional[bool] = None
     cpu_node_share: Optional[float] = None
     tuning: Optional[str] = None
+    other_inputs: Optional[tuple[TensorSpec, ...]] = None
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,11 @@ class Release:
     pushed_unix_s: float
     pushed_by: str
     rollout: Optional[str] = None
+
+    @property
+    def sample_kind(self) -> Optional[str]:
+        """Whether its check ran on "real" or on "generated" samples; None if it ran on none."""
+        return self.manifest.check.sample_kind if self.check.samples else None
 
 
 @dataclass(frozen=True)
@@ -210,6 +217,7 @@ class ModelStatus:
     pushed_provider: Optional[str] = None
     traffic: Optional[Traffic] = None
     damaged: bool = False
+    check_sample_kind: Optional[str] = None
 
 
 @dataclass(frozen=True)

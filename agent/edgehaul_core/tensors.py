@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, Optional, Union
@@ -114,6 +114,16 @@ def rejection(reason: str, specs: Sequence[TensorSpec], inputs: Tensors) -> Inva
             )
             break
     return InvalidInputError(f"the model rejected its inputs: {reason}", hint=hint)
+
+
+def specs_named(
+    names: Collection[str], specs: Sequence[TensorSpec], others: Sequence[TensorSpec]
+) -> Sequence[TensorSpec]:
+    """`specs`, unless `names` are all among the `others` under which the model takes its inputs too."""
+    if not others or set(names) == {spec.name for spec in specs}:
+        return specs
+    chosen = {spec.name: spec for spec in others if spec.name in names}
+    return list(chosen.values()) if names and len(chosen) == len(names) else specs
 
 
 def require_names(specs: Sequence[TensorSpec], names: Sequence[str]) -> None:

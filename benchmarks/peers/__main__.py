@@ -1,6 +1,7 @@
-"""Measures the chosen parts, prints their tables, and writes each between its markers in docs/performance.md.
+"""Measures the chosen parts, prints their tables, and writes each between its markers in the docs.
 
-A part is a module of this package with `measure() -> list[Row]`. The exit code is 1 if a target is missed.
+A part is a module of this package with `measure() -> list[Row]`. Its page is performance.md, unless it names
+another as `PAGE`. The exit code is 1 if a target is missed.
 """
 
 from __future__ import annotations
@@ -15,8 +16,8 @@ from pathlib import Path
 
 from peers.rounds import Row
 
-PARTS = ("transfer", "bytes", "scale", "serving", "startup")
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "performance.md"
+PARTS = ("transfer", "bytes", "scale", "serving", "startup", "check")
+DOCS = Path(__file__).resolve().parents[2] / "docs"
 HEADINGS = ("Work", "Beside", "Edgehaul", "Peer", "Ratio (min-max)", "Target", "Met", "Note")
 VERDICTS = {True: "yes", False: "**no**", None: ""}
 
@@ -36,11 +37,11 @@ def setting() -> str:
     )
 
 
-def record(part: str, text: str) -> None:
+def record(path: Path, part: str, text: str) -> None:
     opening, closing = f"<!-- {part} -->\n", f"<!-- /{part} -->\n"
-    page = PAGE.read_text()
+    page = path.read_text()
     start, end = page.index(opening) + len(opening), page.index(closing)
-    PAGE.write_text(f"{page[:start]}{text}\n{page[end:]}")
+    path.write_text(f"{page[:start]}{text}\n{page[end:]}")
 
 
 def main() -> int:
@@ -54,11 +55,12 @@ def main() -> int:
     missed = False
     for part in arguments.parts or PARTS:
         machine = setting()
-        rows = importlib.import_module(f"peers.{part}").measure()
+        module = importlib.import_module(f"peers.{part}")
+        rows = module.measure()
         text = f"{table(rows)}\n\n{machine}"
         print(f"## {part}\n\n{text}\n", flush=True)
         if not arguments.no_write:
-            record(part, text)
+            record(DOCS / getattr(module, "PAGE", "performance.md"), part, text)
         missed |= any(row.met is False for row in rows)
     return int(missed)
 

@@ -23,7 +23,7 @@ def published(name: str) -> Path:
     """minilm, distilbert-base or distilbert-sst2."""
     path = cache_folder("models") / f"{name}.onnx"
     if not path.exists():
-        command = [_exporter_python(), "-P", Path(__file__).with_name("exporting.py"), path]
+        command = [exporter_python(), "-P", Path(__file__).with_name("exporting.py"), path]
         subprocess.run(command, env={**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"}, check=True, timeout=_TIMEOUT_S)
     return path
 
@@ -75,7 +75,7 @@ def _save(model: onnx.ModelProto, path: Path) -> None:
     draft.replace(path)
 
 
-def _exporter_python() -> Path:
+def exporter_python() -> Path:
     folder = cache_folder("exporter")
     python = folder / "bin/python"
     if not (folder / "ready").exists():

@@ -17,9 +17,12 @@ from edgehaul_core.tensors import takes_hint
 
 def run_samples(device: Device, name: str, inputs: Samples | None, images: ImageOptions) -> list[Outputs]:
     """One answer for each sample. With no `inputs`, the first generated sample that the model accepts."""
-    specs = device.describe(name).inputs
+    described = device.describe(name)
+    specs = described.inputs
     if inputs is not None:
-        return [device.run(name, sample) for sample in read_samples(inputs, specs, images)]
+        return [
+            device.run(name, sample) for sample in read_samples(inputs, specs, images, described.other_inputs or ())
+        ]
     reason = "inputs of this type or size are not generated"
     for sample in generated_samples(specs):
         try:

@@ -24,7 +24,7 @@ from edgehaul.state.home import Home
 from edgehaul_core.errors import InvalidInputError, UsageError
 from edgehaul_core.manifest import require_model_name
 from edgehaul_core.reports import Description, Following, History, LogLine, ModelStatus
-from edgehaul_core.tensors import TensorSpec
+from edgehaul_core.tensors import specs_named
 
 # A method imports the job that it starts, so that managing a device loads neither the compiler nor NumPy.
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Device:
         self.name = config.name
         self._config = config
         self._reach = Reach(config, home, prompts or Prompts(), start=start)
-        self._known_inputs: dict[str, tuple[TensorSpec, ...]] = {}
+        self._described: dict[str, Description] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -123,18 +123,24 @@ class Device:
     ) -> Outputs:
         """Infer on arrays by input name, or on one sample file. Values are cast where no meaning is lost."""
         if not isinstance(inputs, Mapping):
-            first, *more = samples.read_samples(inputs, self.describe(name).inputs, images)
+            described = self.describe(name)
+            first, *more = samples.read_samples(inputs, described.inputs, images, described.other_inputs or ())
             if more:
                 raise InvalidInputError(f"{inputs} holds {len(more) + 1} samples", hint="Run them one at a time.")
             return self._client.infer(name, first)
-        remembered = self._known_inputs.get(name)
+
+        def infer(described: Description) -> Outputs:
+            specs = specs_named(inputs.keys(), described.inputs, described.other_inputs or ())
+            return self._client.infer(name, samples.fit_inputs(inputs, specs))
+
+        remembered = self._described.get(name)
         try:
-            return self._client.infer(name, samples.fit_inputs(inputs, remembered or self.describe(name).inputs))
+            return infer(remembered or self.describe(name))
         except InvalidInputError:
             # Another push may have changed the model's inputs since they were last read.
-            if not remembered or self.describe(name).inputs == remembered:
+            if not remembered or self.describe(name) == remembered:
                 raise
-        return self._client.infer(name, samples.fit_inputs(inputs, self._known_inputs[name]))
+        return infer(self._described[name])
 
     def inspect(self, model: StrPath, *, backend: str | None = None, params: StrPath | None = None) -> Description:
         """Set the device, load `model`, describe it and reset, in a worker of its own. Nothing is kept."""
@@ -185,7 +191,7 @@ class Device:
     def describe(self, name: str) -> Description:
         """The active release's descriptors, as the device's runtime reported them, under the name that it serves by."""
         description = replace(self.history(name).active.description, name=name)
-        self._known_inputs[name] = description.inputs
+        self._described[name] = description
         return description
 
     def history(self, name: str) -> History:

@@ -17,7 +17,7 @@ from edgehaul.compiling.targets import TARGETS, common_to
 from edgehaul.device import Device, reach_of
 from edgehaul.paths import StrPath, optional_path
 from edgehaul.releasing.site import Site
-from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
+from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, left_out
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 from edgehaul_core.headers import ModelHeader, read_header
@@ -56,7 +56,7 @@ def compile(
             work = OmJob.prepare(source.path, options, inputs=inputs, tolerance=tolerance, images=images)
             require_output(Path(output), work.job.data_files.values(), [".om"])
             report = compile_om(work, chip, Path(output), Cache.of(Home.from_environment()))
-        return replace(report, warnings=(*source.warnings, *report.warnings))
+        return replace(report, warnings=(*source.warnings, *left_out(inputs), *report.warnings))
     if options.atc_flags:
         raise UsageError(f"{', '.join(options.atc_flags)} is for atc", hint="End the output's name in .om.")
     site = Site.of(reach_of(device)) if device else None
@@ -96,4 +96,5 @@ def _write(
         require_output(Path(output), (source.path, *source.originals), SUFFIXES + (".om",) * (not goal.opset_only))
         job = Job.prepare(source.path, goal.options, inputs=inputs, tolerance=tolerance, images=images)
         report = compile_model(job, goal, Path(output), Cache.of(Home.from_environment()), tailoring=tailoring)
-    return replace(report, warnings=(*source.warnings, *report.warnings))
+    unread = left_out(inputs, goal.options.calibration)
+    return replace(report, warnings=(*source.warnings, *unread, *report.warnings))

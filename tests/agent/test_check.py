@@ -11,7 +11,7 @@ from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.store.journal import Journal
 from edgehaul_core.comparison import Tolerance
 from edgehaul_core.errors import CancelledError, CheckFailedError, NotServingError
-from edgehaul_core.manifest import CheckPlan, File, Manifest, Sample
+from edgehaul_core.manifest import CHECK_VERSION, CheckPlan, File, Manifest, Sample
 from edgehaul_core.reports import Description, DeviceSettings
 from edgehaul_core.tensor_bytes import write_npz
 
@@ -33,13 +33,15 @@ class Agent:
             process=SimpleNamespace(failure=None, pid=1, wait=ended.wait, rank_for_oom_killer=lambda _: None),
             run=lambda inputs, *_, **__: ({"x": compute(inputs["x"])}, 0),
             close=ended.set,
+            padded=(),
+            forget_runs=lambda _: None,
         )
 
-    def push(self, *values, wanted=lambda: True, **plan):
+    def push(self, *values, wanted=lambda: True, settings=None, **plan):
         files = [self._stored(value) for value in values]
         samples = tuple(Sample(file.path, file.path) for file in files)
         manifest = Manifest("net", "id", files[0], "cpu", files[0].path, tuple(files), check=CheckPlan(samples, **plan))
-        return self.parts.manager.activate(manifest, DeviceSettings(), "me", wanted).release
+        return self.parts.manager.activate(manifest, settings or DeviceSettings(), "me", wanted).release
 
     def answer(self):
         release, _ = self.parts.roster.infer("net", "", {"x": np.ones(1)}, lambda: True)
@@ -83,6 +85,21 @@ def test_a_quantized_model_is_excused_for_noise_alone(agent, compute):
     agent.compute = compute
     with pytest.raises(CheckFailedError):
         agent.push(1, **QUANTIZED)
+
+
+def test_the_rules_of_version_1_hold_only_for_its_releases(agent):
+    assert agent.push("nan").check.status == "passed"
+    with pytest.raises(CheckFailedError, match="all NaN"):
+        agent.push("-nan", version=CHECK_VERSION)
+    agent.compute = lambda x: x / 2
+    with pytest.raises(CheckFailedError, match="signal-to-noise"):
+        agent.push(2, waived=True, version=CHECK_VERSION, **QUANTIZED)
+
+
+def test_the_device_itself_refuses_a_skipped_check_where_one_is_required(agent):
+    with pytest.raises(CheckFailedError, match=r"a check is required.*blind"):
+        agent.push(1, skip_reason="blind", settings=DeviceSettings(require_check=True))
+    assert agent.push(1, skip_reason="blind").check.status == "skipped"
 
 
 def test_the_device_itself_keeps_a_checked_release_from_an_unchecked_one(agent):

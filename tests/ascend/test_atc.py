@@ -75,7 +75,7 @@ def test_samples_must_be_in_a_gear(save):
         inputs = [{"x": np.ones(shape, np.float32)} for shape in given] or None
         return [sample["x"].shape for sample in OmJob.prepare(model, options, inputs=inputs).job.reference.inputs]
 
-    assert shapes() == [(1, 3, 8, 6)]
+    assert set(shapes()) == {(1, 3, 8, 6)}
     assert shapes((1, 3, 4, 4), (1, 3, 8, 6)) == [(1, 3, 4, 4), (1, 3, 8, 6)]
     with pytest.raises(errors.InvalidInputError):
         shapes((1, 3, 5, 5))

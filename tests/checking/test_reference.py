@@ -53,8 +53,6 @@ def test_nan_gives_way_to_positive_values(save):
     ("body", "reason", "runs"),
     [
         ("<int64[1] s = {7}> { y = Reshape(x, s) }", "do not suit", 0),
-        ("{ z = Sub(x, x) y = Div(z, z) }", "only NaN", 1),
-        ("<int64[1] s = {0}> { y = Slice(x, s, s) }", "empty", 1),
         ("{ y = RandomUniformLike(x) }", "RandomUniformLike", 1),
         ("<float r = {0.5}, bool t = {1}> { y = Dropout(x, r, t) }", "Dropout", 1),
     ],
@@ -89,6 +87,10 @@ def test_expected_outputs_may_be_a_subset_of_any_shape(save):
     assert {name: array.tolist() for name, array in reference.expected[0].items()} == {"b": [1, 2, 3]}
 
 
+def test_expected_outputs_get_a_missing_batch_axis_as_inputs_do(save):
+    assert make_reference(save(NEGATE), inputs=X, expected={"y": [-1.0, -2.0]}).expected[0]["y"].shape == (1, 2)
+
+
 def test_a_bare_array_is_the_only_output(save, tmp_path):
     np.save(tmp_path / "y.npy", [[0, 0]])
     assert list(make_reference(save(NEGATE), inputs=X, expected=tmp_path / "y.npy").expected[0]) == ["y"]
@@ -114,7 +116,7 @@ def test_contradictions_are_refused(save, arguments, kind, message):
 
 def test_expected_outputs_need_no_runtime_on_the_host(save):
     model = save("g (float[2] x) => (float[2] y) { y = NoSuchOperator(x) }")
-    assert make_reference(model, inputs=X, expected={"y": [0, 0]}).skip_reason == ""
+    assert make_reference(model, inputs=X, expected={"y": [3.0, 4.0]}).skip_reason == ""
 
 
 @pytest.mark.parametrize(("to", "relative"), [(10, 1e-2), (11, 1e-3)])

@@ -152,7 +152,7 @@ def test_a_folder_of_pictures_gives_outputs_that_serve_as_expectations(save, tmp
     deploy("push", path, *LOCAL)
     deploy("run", "model", *LOCAL, *pictures, "-o", tmp_path / "out.npz")
     assert np.load(tmp_path / "out/0000.npz")["y"].ravel().tolist() == [1, -1, -1]
-    assert "2 samples" in deploy("push", path, *LOCAL, *pictures, "--expected", tmp_path / "out").stdout
+    assert "2 real samples" in deploy("push", path, *LOCAL, *pictures, "--expected", tmp_path / "out").stdout
 
 
 def test_an_output_never_replaces_its_source(old, tmp_path):

@@ -8,6 +8,7 @@ import json
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import onnx
 import pytest
 
@@ -23,6 +24,7 @@ from edgehaul.rollouts.journal import Journal
 from edgehaul.state.home import Home
 from edgehaul_agent import service
 from edgehaul_agent.store.database import Database
+from edgehaul_core.comparison.bounds import read_bounds
 from edgehaul_core.errors import EdgehaulError, VersionMismatchError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.registry import artifact
@@ -65,6 +67,16 @@ def test_a_newer_database_of_the_host(release, name, journal):
     with pytest.raises(VersionMismatchError, match=SAYS_SO):
         DATABASES[name](Home.from_environment())
     assert files_of(release.home) == before
+
+
+def test_a_newer_check_or_newer_bounds(release, tmp_path):
+    data = json.loads((release / "manifest.json").read_text())
+    with pytest.raises(VersionMismatchError, match=SAYS_SO):
+        Manifest.from_json(json.dumps(data | {"check": data["check"] | {"version": LATER}}))
+    for arrays in ({"rules": json.dumps({"y": {f"rule {LATER}": 1}})}, {"rules": "{}", f"vector {LATER}": 1}):
+        np.savez(tmp_path / "bounds.npz", **arrays)
+        with pytest.raises(VersionMismatchError, match=SAYS_SO):
+            read_bounds(tmp_path / "bounds.npz")
 
 
 def make_later(store, name):

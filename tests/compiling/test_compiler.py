@@ -16,7 +16,7 @@ from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graph import draft
 from edgehaul.compiling.graph.walking import count_nodes
 from edgehaul.compiling.job import Job
-from edgehaul_core.comparison import compare, describe_failures
+from edgehaul_core.comparison import describe_failures
 from edgehaul_core.errors import (
     CheckFailedError,
     CompileError,
@@ -26,6 +26,7 @@ from edgehaul_core.errors import (
 )
 from edgehaul_core.headers import read_header
 from edgehaul_core.runtimes.ort_session import OrtSession, session_options
+from support.comparing import compare
 
 LOADABLE = """dtln_1 fastestdet kws_int8_qdq logreg_iris_zipmap mnist_cntk mnist_external/mnist ppocr_cls
     silero_vad squeezenet_fp16 ultraface_rfb320 upsample_keras yunet_n_dynamic ../vdsr/vdsr"""
@@ -164,15 +165,13 @@ def test_the_cache_drops_what_was_used_longest_ago(source, tmp_path, home, monke
     assert len(list(home.glob("compiled/*"))) == 1
 
 
-def test_a_quantized_model_that_misses_on_generated_samples_is_only_reported(data, tmp_path):
+def test_a_quantized_model_that_misses_on_generated_samples_is_refused(data, tmp_path):
     source, output = data / "onnx/kws_int8_qdq.onnx", tmp_path / "out.onnx"
     job = Job.prepare(source, CompileOptions())
     reference = replace(job.reference, expected=({"Identity": np.ones((1, 12), np.int8)},))
-    report = compile_model(replace(job, reference=reference), Goal(), output)
-    assert not report.comparison[0].passed
-    assert "--inputs" in report.skip_reason
-    with pytest.raises(CheckFailedError, match="signal-to-noise"):
-        compile_model(replace(job, reference=replace(reference, generated=False)), Goal(), output)
+    with pytest.raises(CheckFailedError, match=r"generated samples.*signal-to-noise.*--inputs"):
+        compile_model(replace(job, reference=reference), Goal(), output)
+    assert not output.exists()
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from edgehaul.checking import make_reference
-from edgehaul_core.comparison import Tolerance, compare, worst
+from edgehaul_core.comparison import Tolerance, worst
+from support.comparing import compare
 
 
 def judge(output, reference, **tolerance):
@@ -37,7 +38,7 @@ def test_a_wrong_output_does_not_widen_its_own_tolerance():
 
 
 def test_indices_and_labels_must_be_equal():
-    assert judge([1000, 2, 3], [1001, 2, 4], relative=0.5).detail == "2 of 3 elements differ"
+    assert judge([1000, 2, 3], [1001, 2, 4], relative=0.5).detail == "on sample 1, 2 of 3 elements differ"
     assert not judge(np.array(["a"], object), np.array(["b"], object)).passed
     assert not judge(np.array(["1"], object), [1.0]).passed
 

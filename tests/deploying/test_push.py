@@ -65,7 +65,7 @@ def test_replacing_a_checked_release_with_an_unchecked_one_takes_no_check(board,
     assert "--inputs" in board.push(random, name="fresh").check_reason
 
 
-def test_a_quantized_model_that_is_noisy_on_generated_samples_asks_for_inputs(board, data):
+def test_a_quantized_model_that_the_device_computes_wrongly_is_refused_on_any_samples(board, data):
     board.inject(
         "worker",
         """
@@ -75,8 +75,8 @@ def test_a_quantized_model_that_is_noisy_on_generated_samples_asks_for_inputs(bo
         """,
     )
     path = data / "onnx/kws_int8_qdq.onnx"
-    result = board.push(path)
-    assert result.check == "skipped" and "--inputs" in result.check_reason
+    with pytest.raises(CheckFailedError, match=r"generated samples.*signal-to-noise"):
+        board.push(path)
     with pytest.raises(CheckFailedError, match="signal-to-noise"):
         board.push(path, inputs={"input_1": np.ones((1, 49, 10, 1), np.int8)})
 

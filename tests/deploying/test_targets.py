@@ -66,7 +66,7 @@ def test_int8_is_preferred_only_where_the_devices_check_passes(board, tmp_path):
     samples = [{"x": np.random.default_rng(seed).random((1, 3, 16, 16))} for seed in range(5)]
     options = CompileOptions(prefer_int8=True, calibration=samples, layout="nhwc")
     pushed = board.push(source, compile=options)
-    assert (pushed.check, pushed.check_samples, pushed.compiled["quantization"]["method"]) == ("passed", 4, "static")
+    assert (pushed.check, pushed.check_samples, pushed.compiled["quantization"]["method"]) == ("passed", 5, "static")
     assert board.describe("cnn").inputs[0].shape == (1, 16, 16, 3)
     assert not board.push(source, compile=options).changed
 

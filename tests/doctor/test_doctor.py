@@ -94,3 +94,9 @@ def test_each_way_to_a_remote_agent_is_tried_alone(machines, home):
 
     (home / "devices/off.toml").write_text(f'address = "{closed}"')
     assert "cure for port" in deploy("doctor", "--device", "off", expect=3).stdout
+
+
+def test_a_model_that_the_simulator_cannot_run_proves_no_inference(board, tmp_path):
+    board.push(write_om(tmp_path / "net.om"), backend="ascend-sim")
+    finding = next(step for step in board.doctor(backend="ascend-sim").steps if step.step == "inference")
+    assert finding.verdict == "skipped" and "cannot run it" in finding.detail

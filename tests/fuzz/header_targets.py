@@ -7,6 +7,7 @@ from dataclasses import asdict
 import numpy as np
 import onnx
 
+from edgehaul.checking.picture_range import RANGE_KEY, read_picture_range
 from edgehaul_core.errors import EdgehaulError
 from edgehaul_core.headers import external_paths, read_header
 from edgehaul_core.headers.weights import read_weights
@@ -24,6 +25,7 @@ def read(format, content, folder):
     json.dumps(asdict(header), ensure_ascii=False, allow_nan=False).encode()
     if header.format == "onnx":
         external_paths(path, header)
+        read_picture_range(path, header)
 
 
 def _sources(folder):
@@ -37,6 +39,7 @@ def onnx_seeds(folder):
     model = models.parse("g (float[2] x, float[2] w) => (float[2] y) { y = local.F(x, w) }", w=np.ones(2, np.float32))
     function = '<domain: "local", opset_import: ["": 17]> F (a, b) => (c) { c = Add(a, b) }'
     model.functions.append(onnx.parser.parse_function(function))
+    model.metadata_props.add(key=RANGE_KEY, value='{"input": "x", "low": 0, "high": 1}')
     values, indices = (onnx.numpy_helper.from_array(np.ones(1, kind), "s") for kind in (np.float32, np.int64))
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [4]))
     onnx.save(model, external := folder / "external.onnx", save_as_external_data=True, location="w", size_threshold=0)
@@ -62,12 +65,21 @@ def ort_seeds(folder):
 
 
 def tflite_seeds(folder):
-    from support.tflite_files import schema, tensor, write_relu, write_tflite
+    from support.tflite_files import (
+        schema,
+        tensor,
+        write_accumulator,
+        write_relu,
+        write_ssd,
+        write_tflite,
+        write_two_signatures,
+    )
 
     def add_weight(model):
         model.buffers.append(buffer := schema.BufferT())
         buffer.data, model.subgraphs[0].tensors[1].buffer = [1, 2, 3, 4], 1
 
-    yield write_relu(folder / "relu").read_bytes()
+    for write in (write_relu, write_ssd, write_accumulator, write_two_signatures):
+        yield write(folder / "seed").read_bytes()
     inputs = [tensor("x", (-1, 4), "INT8", [0.5], [3]), tensor("w", (2, 2), "INT8", [0.5, 2.0], [0, 0])]
     yield write_tflite(folder / "custom", "Mine", inputs, [tensor("")], change=add_weight).read_bytes()

@@ -20,7 +20,7 @@ def read(content, folder):
 def seeds(folder):
     paths = ["model/main.onnx", "model/größe", "check/0.npz", "check/1.npz"]
     files = tuple(File(path, f"{number}" * 64, number) for number, path in enumerate(paths))
-    check = CheckPlan((Sample(*paths[2:]),), Tolerance(1, 20.0, {"y": 3}), generated=True)
+    check = CheckPlan((Sample(*paths[2:], paths[1]),), Tolerance(1, 20.0, {"y": 3}), generated=True, version=2)
     options = RunOptions(1.5, 60, 2, True, False, "rapid", paths[1])
     return [
         Manifest("net", "id", files[0], "cpu", paths[0], files[:1]).to_json().encode(),

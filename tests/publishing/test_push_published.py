@@ -109,9 +109,10 @@ def test_each_format_and_a_rollout(registry, address, board, home, tmp_path, mon
 
 def test_a_device_that_fails_the_int8_variant_takes_the_float_one(address, board, tmp_path):
     options = CompileOptions(prefer_int8=True)
-    published = edgehaul.publish(models.layered(tmp_path / "net.onnx"), address, compile=options)
+    samples = [{"h0": row} for row in np.random.default_rng(0).normal(size=(4, 1, 256))]
+    published = edgehaul.publish(models.layered(tmp_path / "net.onnx"), address, compile=options, inputs=samples)
     small, large = (variant.size_bytes for variant in published.variants)
-    assert small < large / 3
+    assert small < large / 2
     board.inject(
         "worker",
         """

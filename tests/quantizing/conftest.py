@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from edgehaul.checking import Reference, load_on_host
+from edgehaul.checking import load_on_host, make_reference
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.graph.walking import all_nodes
@@ -13,7 +13,7 @@ from edgehaul.compiling.options import CompileOptions
 from edgehaul.compiling.quantizing.quantizer import quantize
 from edgehaul.compiling.quantizing.report import QuantizationReport
 from edgehaul.compiling.targets import TARGETS
-from edgehaul_core.comparison import FLOAT16_TOLERANCE, Tolerance, compare, describe_failures
+from edgehaul_core.comparison import describe_failures
 from edgehaul_core.headers import external_paths, read_header
 
 
@@ -41,12 +41,12 @@ def quantized(tmp_path, capfd):
 
     def run(source, samples, method, *, snr_db=26, target=TARGETS["cpu"], calibration=None, **options):
         session = load_on_host(source, optimize=False)
-        expected = tuple(map(session.run, samples))
-        tolerance = Tolerance(FLOAT16_TOLERANCE) if method == "fp16" else Tolerance(min_snr_db=snr_db)
+        reference = make_reference(source, inputs=samples, min_snr_db=None if method == "fp16" else snr_db)
+        reference = reference.at(reference.precision.after(method))
         draft, report = quantize(
             Draft.read(source, external_paths(source, read_header(source))),
             Goal(CompileOptions(quantize=method, **options), target),
-            Reference(tuple(samples), expected, tolerance, generated=False),
+            reference,
             lambda: iter(calibration or samples),
             tmp_path,
         )
@@ -56,11 +56,10 @@ def quantized(tmp_path, capfd):
         result = load_on_host(path, optimize=True)
         for ours, theirs in zip(result.inputs + result.outputs, session.inputs + session.outputs, strict=True):
             assert (ours.name, ours.dtype) == (theirs.name, theirs.dtype)
-        for sample, answer in zip(samples, expected, strict=True):
-            outputs = result.run(sample)
-            assert not describe_failures(compare(outputs, answer, tolerance))
+        answers = list(map(result.run, samples))
+        assert not describe_failures(reference.judge(answers))
         assert capfd.readouterr() == ("", "")
-        return Result(path, report, outputs, answer)
+        return Result(path, report, answers[-1], reference.expected[-1])
 
     return run
 

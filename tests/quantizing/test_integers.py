@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 from edgehaul.checking import Reference
+from edgehaul.checking.precision import Precision
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graph.draft import Draft
 from edgehaul.compiling.options import CompileOptions
@@ -14,7 +15,6 @@ from edgehaul.compiling.quantizing import budget
 from edgehaul.compiling.quantizing.quantizer import quantize
 from edgehaul.compiling.quantizing.report import QuantizationReport
 from edgehaul.compiling.targets import TARGETS, Target
-from edgehaul_core.comparison import Tolerance
 from edgehaul_core.errors import CompileError, UnsupportedModelError
 from edgehaul_core.records import from_data
 from edgehaul_core.runtimes.ort_session import OrtSession, session_options
@@ -191,7 +191,9 @@ def test_a_percentile_ignores_an_outlier_in_any_sample(quantized, product):
     source, samples = product
     calibration = [{"x": noise(64, 32, seed=seed)} for seed in range(4)]
     calibration[2]["x"][0, 0] = 500
-    with pytest.raises(CompileError, match=r"at best, output 'y': signal-to-noise ratio \d\.\d dB, needed 26"):
+    with pytest.raises(
+        CompileError, match=r"at best, output 'y': on sample \d, signal-to-noise ratio \d\.\d dB, needed 26"
+    ):
         quantized(source, samples, "static", calibration=calibration)
     options = {"calibration_ranges": "percentile", "calibration_percentile": 99.95}
     assert quantized(source, samples, "static", calibration=calibration, **options).weight("x_scale") < 0.04
@@ -259,7 +261,7 @@ def test_results_repeat_keep_their_names_and_have_a_report_in_json(quantized, re
 
 
 def test_an_unchecked_budget_is_reported(product, tmp_path):
-    reference = Reference((), (), Tolerance(min_snr_db=26), generated=True, skip_reason="no samples")
+    reference = Reference((), (), Precision(budgeted=True), generated=True, skip_reason="no samples")
     _, report = quantize(
         Draft.read(product[0], {}), Goal(CompileOptions(quantize="dynamic")), reference, None, tmp_path
     )

@@ -75,6 +75,29 @@ def test_every_kind_of_png_gives_its_colour(read, picture, pixel):
     np.testing.assert_allclose(read(picture, (1, 2, 2, 3))[0, 0, 0], pixel, atol=1e-6)
 
 
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize(("ink", "paper"), [(0, 1), (255, 0)], ids=["black", "white"])
+def test_strokes_on_a_transparent_ground_stay_visible(read, mode, ink, paper):
+    drawing = Image.new("RGBA", (4, 4), (ink, ink, ink, 0))
+    drawing.putpixel((1, 2), (ink, ink, ink, 255))
+    expected = np.full((4, 4), paper)
+    expected[2, 1] = 1 - paper
+    np.testing.assert_array_equal(read(drawing.convert(mode), (1, 1, 4, 4))[0, 0], expected)
+
+
+def test_a_folder_may_hold_webp_tiff_and_jfif(tmp_path):
+    for name, kind in {"a.webp": "WEBP", "b.TIF": "TIFF", "c.tiff": "TIFF", "d.jfif": "JPEG"}.items():
+        ORANGE.save(tmp_path / name, kind)
+    colours = [sample["x"][0, 0, 0] for sample in read_samples(tmp_path, [TensorSpec("x", "float32", (1, 2, 2, 3))])]
+    np.testing.assert_allclose(colours, [[1, 0.4, 0]] * 4, atol=0.02)
+
+
+def test_a_tiff_of_floats_is_refused_rather_than_read_as_black(tmp_path):
+    Image.new("F", (4, 4), 0.5).save(tmp_path / "a.tif")
+    with pytest.raises(InvalidInputError, match="no fixed range"):
+        read_samples(tmp_path, [TensorSpec("x", "float32", (1, 1, 4, 4))])
+
+
 def test_free_channels_keep_a_palette_in_colour_and_grey_in_grey(read):
     assert read(ORANGE.quantize(2), None).shape[1] == 3
     assert read(ORANGE.convert("L"), None).shape[1] == 1

@@ -10,8 +10,9 @@ from edgehaul.compiling.options import CompileOptions
 from edgehaul.compiling.passes import FIRST, LAST, REPEATED
 from edgehaul.compiling.targets import Target
 from edgehaul.samples import generated_samples
-from edgehaul_core.comparison import Tolerance, compare, describe_failures
+from edgehaul_core.comparison import Tolerance, describe_failures
 from edgehaul_core.runtimes.ort_session import OrtSession, session_options
+from support.comparing import compare
 from support.models import parse
 
 PASSES = {step.name: step for step in (*FIRST, *REPEATED, *LAST)}

@@ -16,8 +16,10 @@ from edgehaul.tuning import report
 from edgehaul.tuning.accuracy import check_snr_db, miss, summarize, weak_check
 from edgehaul.tuning.report import Accuracy, Speed
 from edgehaul.tuning.search import Tournament
+from edgehaul.tuning.tuner import held_to_parts
 from edgehaul.tuning.variants import Variant, Workshop
-from edgehaul_core.comparison import OutputComparison, Tolerance, compare
+from edgehaul_core.comparison import OutputComparison
+from edgehaul_core.comparison.judge import Judge
 from edgehaul_core.errors import CheckFailedError, UsageError, WorkerCrashedError
 from edgehaul_core.measuring import SampleResult
 from support import models
@@ -40,8 +42,11 @@ class FakeDevice:
         self.now_s += 10
         session = load_on_host(variant.files[-1], optimize=True)
         answers = [{"y": self.distort(variant, session.run(sample)["y"])} for sample in self.reference.inputs]
-        pairs = zip(answers, self.reference.expected, strict=True)
-        return [SampleResult(compare(*pair, Tolerance())) for pair in pairs], self._speed(self.speed_up(variant))
+        judge, cases = (
+            Judge(self.reference.tolerance),
+            zip(answers, self.reference.expected, self.reference.bounds, strict=True),
+        )
+        return [SampleResult(judge.add(*case)) for case in cases], self._speed(self.speed_up(variant))
 
     def confirm(self, variant):
         return self._speed((self.confirmed or self.speed_up)(variant))
@@ -54,7 +59,7 @@ class FakeDevice:
 def search(chain, samples, tmp_path):
     def run(options, *, model=chain, samples=samples, features=(), switches=(), threads=(), **behaviour):
         reference = make_reference(model, inputs=samples)
-        device = FakeDevice(reference, **behaviour)
+        device = FakeDevice(held_to_parts(reference, options.budget), **behaviour)
         goal = Goal(target=replace(TARGETS["cpu"], machine=X86, cpu_features=features))
         workshop = Workshop(Draft.read(model, {}), goal, reference, samples.__iter__, tmp_path)
         tournament = Tournament(device, options, range(len(samples)), (), silent, lambda: device.now_s)
@@ -136,7 +141,7 @@ def test_a_device_that_gets_the_original_wrong_is_an_error(search):
 
 
 def result(label=True, **snr_db):
-    floats = (OutputComparison(name, False, "", 0, figure, 1 - 1 / figure) for name, figure in snr_db.items())
+    floats = (OutputComparison(name, True, "", 0, figure, 1 - 1 / figure) for name, figure in snr_db.items())
     return SampleResult((*floats, OutputComparison("label", label, "differs")), dict.fromkeys(snr_db, 1.0))
 
 

@@ -29,22 +29,36 @@ class LiteRtDevice:
         # Left alone, LiteRT would use one thread.
         threads = claim_cores(options) or len(os.sched_getaffinity(0))
         provider = f"{RUNTIME} on the CPU, {threads} thread{'s' * (threads > 1)}"
-        return LiteRtModel(LiteRtSession(files.path, files.header, threads=threads), provider)
+        return LiteRtModel(LiteRtSession(files.path, files.header, threads=threads), provider, _note(files.header))
 
     def reset(self) -> None:
         """A processor keeps no state beyond the session."""
 
 
 class LiteRtModel:
-    def __init__(self, session: LiteRtSession, provider: str) -> None:
+    def __init__(self, session: LiteRtSession, provider: str, note: str) -> None:
         self._session = session
         self._provider = provider
+        self._note = note
 
     def describe(self) -> Signature:
-        return Signature(self._session.inputs, self._session.outputs, self._provider)
+        session = self._session
+        return Signature(
+            session.inputs,
+            session.outputs,
+            self._provider,
+            self._note,
+            other_inputs=session.other_inputs,
+            padded=session.padded,
+        )
 
     def run(self, inputs: Tensors) -> dict[str, Array]:
         return self._session.run(inputs)
 
     def unload(self) -> None:
         del self._session
+
+
+def _note(header: TfliteHeader) -> str:
+    others = ", ".join(name for name in header.signatures if name != header.signature)
+    return f"it serves the signature {header.signature}; the file also has {others}" if others else ""

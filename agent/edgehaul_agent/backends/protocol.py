@@ -15,6 +15,7 @@ from typing import Literal, Optional, Protocol, runtime_checkable
 from edgehaul_core.headers import ModelHeader
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.measuring import LayerTrace
+from edgehaul_core.padding import PaddedList
 from edgehaul_core.reports import Capabilities, DeviceSettings, Kernel
 from edgehaul_core.tensors import Array, Tensors, TensorSpec
 
@@ -40,7 +41,8 @@ class ModelFiles:
 class Signature:
     """A loaded model's descriptors. `provider` names what really computes; `note` qualifies its results.
 
-    `tuning` is what a kernel tuner has found so far, as the text of a tuner file.
+    `tuning` is what a kernel tuner has found so far, as the text of a tuner file. `other_inputs` has further sets
+    of names under which the model takes its inputs. The `padded` outputs hold zeros past their count.
     """
 
     inputs: tuple[TensorSpec, ...]
@@ -51,6 +53,8 @@ class Signature:
     cpu_node_share: Optional[float] = None
     tuning: Optional[str] = None
     builds_on_first_run: bool = False
+    other_inputs: tuple[tuple[TensorSpec, ...], ...] = ()
+    padded: tuple[PaddedList, ...] = ()
 
 
 class Model(Protocol):

@@ -2,42 +2,74 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from edgehaul_agent.serving.instance import Instance
 from edgehaul_agent.worker.process import Wanted
-from edgehaul_core.comparison import OutputComparison, compare, describe_failures, miss_only_by_noise, worst
+from edgehaul_core.comparison import OutputComparison, describe_failures
+from edgehaul_core.comparison.bounds import read_bounds
+from edgehaul_core.comparison.judge import Judge
 from edgehaul_core.errors import CheckFailedError, InvalidInputError
+from edgehaul_core.manifest import CheckPlan, Sample
+from edgehaul_core.padding import cleared
 from edgehaul_core.reports import PASSED, SKIPPED, CheckResult
 from edgehaul_core.tensor_bytes import read_npz
+from edgehaul_core.tensors import Tensors
 
 
 def run_check(instance: Instance, wanted: Wanted, *, passed_before: bool = False) -> CheckResult:
     """Raises CheckFailedError when an output is wrong, or when a sample that should run does not.
 
-    A quantized model that misses its budget on generated samples is excused, unless it has `passed_before`.
+    The model is left in its initial state. `passed_before` says that this release has passed on this device.
     """
     plan = instance.manifest.check
-    if not instance.description.runnable and not plan.has_reference:
+    if not plan.samples or not (instance.description.runnable or plan.has_reference):
         return CheckResult(SKIPPED, plan.skip_reason)
-    comparisons: list[OutputComparison] = []
+    judge, only_nan, count = Judge(plan.tolerance), dict[str, bool](), 0
     for number, sample in enumerate(plan.samples, 1):
         try:
             outputs, _ = instance.run(read_npz(instance.folder / sample.inputs), wanted, first=True)
         except InvalidInputError as error:
             if plan.generated and not plan.has_reference:
-                return CheckResult(SKIPPED, plan.skip_reason)
-            raise CheckFailedError(f"the check failed on sample {number}: {error.message}", hint=error.hint) from error
+                continue
+            message = f"the check failed on {plan.sample_kind} sample {number}: {error.message}"
+            raise CheckFailedError(message, hint=error.hint) from error
+        count += 1
+        for name, array in outputs.items():
+            if array.dtype.kind == "f" and array.size:
+                only_nan[name] = only_nan.get(name, True) and bool(np.isnan(array).all())
         if sample.expected:
-            comparisons += compare(outputs, read_npz(instance.folder / sample.expected), plan.tolerance)
-    if not comparisons:
-        return CheckResult(SKIPPED, plan.skip_reason, len(plan.samples))
-    failures = describe_failures(worst(comparisons))
+            judge_sample(judge, instance, sample, outputs)
+    instance.forget_runs(wanted)
+    if plan.version and (names := [name for name, always in only_nan.items() if always]):
+        raise CheckFailedError(
+            f"the check failed on the device: output {names[0]!r} is all NaN on every {plan.sample_kind} sample",
+            hint="Look for NaN among the weights. If the model is defined only for some inputs, give such --inputs.",
+        )
+    return _result(plan, judge.verdict(), count, passed_before)
+
+
+def judge_sample(
+    judge: Judge, instance: Instance, sample: Sample, outputs: Tensors
+) -> tuple[Tensors, tuple[OutputComparison, ...]]:
+    """The expected outputs of the sample, and how `outputs` compare with them."""
+    expected = cleared(read_npz(instance.folder / sample.expected), instance.padded) if sample.expected else {}
+    bounds = read_bounds(instance.folder / sample.bounds) if sample.bounds else None
+    return expected, judge.add(outputs, expected, bounds)
+
+
+def _result(plan: CheckPlan, verdict: tuple[OutputComparison, ...], count: int, passed_before: bool) -> CheckResult:
+    failures = describe_failures(verdict)
     if not failures:
-        return CheckResult(PASSED, "", len(plan.samples), worst(comparisons))
-    if plan.generated and not passed_before and miss_only_by_noise(comparisons, plan.tolerance):
+        return CheckResult(PASSED if plan.can_pass else SKIPPED, plan.skip_reason, count, verdict)
+    # A release of version 1 that served although it missed its budget on generated samples must still load.
+    only_noise = plan.tolerance.min_snr_db is not None and all(c.passed or c.snr_db is not None for c in verdict)
+    if not plan.version and plan.generated and only_noise and not passed_before:
         reason = f"a quantized model needs real samples, and on generated ones {failures}. Pass --inputs."
-        return CheckResult(SKIPPED, reason, len(plan.samples), worst(comparisons))
+        return CheckResult(SKIPPED, reason, count, verdict)
+    unlike = " A quantized model is best judged on real --inputs." * (plan.generated and only_noise)
     raise CheckFailedError(
-        f"the check failed on the device: {failures}",
+        f"the check failed on the device, with {plan.sample_kind} samples: {failures}",
         hint="Make sure that the reference belongs to this model; if the difference is harmless, pass --tolerance. "
-        "For an ONNX model, `deploy compare FILE --layers` finds the layer at which it begins.",
+        f"For an ONNX model, `deploy compare FILE --layers` finds the layer at which it begins.{unlike}",
     )

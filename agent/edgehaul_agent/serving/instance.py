@@ -11,6 +11,7 @@ from edgehaul_agent.worker.channel import Burst
 from edgehaul_agent.worker.process import Wanted, WorkerProcess, always
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, Manifest
 from edgehaul_core.measuring import Batch
+from edgehaul_core.padding import PaddedList
 from edgehaul_core.records import from_data, to_data
 from edgehaul_core.reports import Description
 from edgehaul_core.tensors import Array, Tensors
@@ -28,6 +29,7 @@ class Instance:
     description: Description
     builds_on_first_run: bool
     load_ns: int
+    padded: tuple[PaddedList, ...]
     _resources: ExitStack
 
     def run(self, inputs: Tensors, wanted: Wanted = always, *, first: bool = False) -> tuple[dict[str, Array], int]:
@@ -47,6 +49,11 @@ class Instance:
         request = {"time": to_data(burst)}
         answer, _ = self.process.call(request, inputs, doing="timing the model", timeout_s=timeout_s + 1, wanted=wanted)
         return from_data(Batch, answer)
+
+    def forget_runs(self, wanted: Wanted) -> None:
+        """The next request meets the model as it was loaded."""
+        timeout_s = self.manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S
+        self.process.call({"forget": True}, {}, doing="resetting the model", timeout_s=timeout_s, wanted=wanted)
 
     def describe_again(self) -> Description:
         """With what the model has learnt since it was loaded, such as tuning results."""

@@ -13,6 +13,7 @@ from edgehaul_agent.worker.environment import environment_for
 from edgehaul_agent.worker.process import Wanted, WorkerProcess
 from edgehaul_agent.worker.spare import Spare
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
+from edgehaul_core.padding import PaddedList
 from edgehaul_core.records import from_data, to_data
 from edgehaul_core.reports import Capabilities, Description, DeviceSettings
 
@@ -39,12 +40,24 @@ class Launcher:
             process.attribute_to(manifest.name)
             digest = hashlib.sha256("".join(file.digest for file in manifest.model_files).encode()).hexdigest()
             cache = str(blobs.runtime_cache)
-            load = Load(str(folder), manifest.model, cache, digest, manifest.stand_in, manifest.options, trace_folder)
+            load = Load(
+                str(folder),
+                manifest.model,
+                cache,
+                digest,
+                manifest.stand_in,
+                manifest.options,
+                trace_folder,
+                manifest.assumed_range,
+            )
             job = to_data(Job(manifest.backend, settings, load))
             timeout_s = manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S
             answer, _ = process.call(job, {}, doing="loading the model", timeout_s=timeout_s, wanted=wanted)
             description = from_data(Description, answer["description"])
-            return Instance(manifest, folder, process, description, answer["builds"], answer["load_ns"], undo.pop_all())
+            padded = tuple(from_data(PaddedList, entry) for entry in answer["padded"])
+            return Instance(
+                manifest, folder, process, description, answer["builds"], answer["load_ns"], padded, undo.pop_all()
+            )
 
     def has_files_of(self, manifest: Manifest) -> bool:
         with self._blobs.holding(manifest.files):

@@ -22,7 +22,7 @@ from edgehaul_agent.worker.channel import unpack_kernels
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.errors import DamagedFileError, EdgehaulError, NotFoundError
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
-from edgehaul_core.preflight import require_check_kept
+from edgehaul_core.preflight import refuse_skipped_check, require_check_kept
 from edgehaul_core.reports import (
     PASSED,
     Activation,
@@ -124,6 +124,8 @@ class Manager:
                 return self._pushed(Activation(known, known.version, changed=False), by_hand)
 
             def commit(description: Description, check: CheckResult) -> Release:
+                if check.status != PASSED and settings.require_check:
+                    refuse_skipped_check(check.reason)
                 if check.status != PASSED and not manifest.check.waived:
                     require_check_kept(active, check.reason)
                 version = known.version if known else self._catalog.next_version(name)

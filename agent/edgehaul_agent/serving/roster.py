@@ -86,6 +86,7 @@ class Roster:
             pushed_provider=None if provider == release.description.provider else release.description.provider,
             simulated=release.description.simulated,
             check=release.check.status,
+            check_sample_kind=release.sample_kind,
             damaged=any((file.model, file.version) == (name, release.version) for file in self._scrubber.damaged()),
             traffic=supervisor.statistics.traffic() if supervisor else None,
             worker_pid=supervisor.worker_pid if supervisor else None,

@@ -119,7 +119,7 @@ class Switch:
 
 
 def _memory_shortage(manifest: Manifest) -> Optional[str]:
-    samples = {path for sample in manifest.check.samples for path in (sample.inputs, sample.expected)}
+    samples = {path for sample in manifest.check.samples for path in sample.paths}
     model_bytes = sum(file.size_bytes for file in manifest.files if file.path not in samples)
     needed, available = WORKER_BYTES + LOAD_FACTOR * model_bytes, memory.available_bytes()
     if available is None or available >= needed:

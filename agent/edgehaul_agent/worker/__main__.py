@@ -16,7 +16,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.backends.protocol import OpensNoDriver
@@ -32,10 +32,13 @@ from edgehaul_core.errors import (
     UnsupportedModelError,
     error_to_data,
 )
+from edgehaul_core.manifest import InputRange
 from edgehaul_core.records import from_data, to_data
 from edgehaul_core.tensors import MAX_TENSOR_BYTES, Tensors, require_fit
 
 _PR_SET_PDEATHSIG = 1
+_RANGE_MARGIN = 0.3
+"""A bicubic enlargement overshoots a picture's range by less than this share of it."""
 
 
 def main() -> None:
@@ -71,16 +74,20 @@ def _work(channel: Channel, job: Job) -> None:
     with loaded(backend, job.settings, job.load) as ready:
         description = ready.describe()
         logging.info("loaded on %s", description.provider)
-        builds = ready.model.describe().builds_on_first_run
-        channel.send({"description": to_data(description), "builds": builds, "load_ns": ready.load_ns})
+        signature = ready.model.describe()
+        facts = {"builds": signature.builds_on_first_run, "padded": to_data(signature.padded), "load_ns": ready.load_ns}
+        channel.send({"description": to_data(description), **facts})
+        namings = {frozenset(spec.name for spec in specs): specs for specs in signature.other_inputs}
         fitting = None
         while True:
             request, inputs = channel.receive()
             try:
-                form = [(name, array.dtype, array.shape) for name, array in inputs.items()]
-                if form != fitting and "describe" not in request:
-                    require_fit(description.inputs, inputs)
-                    fitting = form
+                if "describe" not in request and "forget" not in request:
+                    form = [(name, array.dtype, array.shape) for name, array in inputs.items()]
+                    if form != fitting:
+                        require_fit(namings.get(frozenset(inputs), description.inputs), inputs)
+                        fitting = form
+                    _require_within(job.load.assumed_range, inputs)
                 answer, outputs = _answer(ready, request, inputs)
             except (InvalidInputError, UnsupportedModelError) as error:
                 channel.send({"error": error_to_data(error), "last": False})
@@ -88,9 +95,26 @@ def _work(channel: Channel, job: Job) -> None:
                 channel.send(answer, outputs)
 
 
+def _require_within(assumed: Optional[InputRange], inputs: Tensors) -> None:
+    """The model would clip such values, and answer wrongly with no error."""
+    if assumed is None or assumed.input not in inputs or not inputs[assumed.input].size:
+        return
+    low, high = inputs[assumed.input].min(), inputs[assumed.input].max()
+    margin = _RANGE_MARGIN * (assumed.high - assumed.low)
+    if low < assumed.low - margin or high > assumed.high + margin:
+        raise InvalidInputError(
+            f"input {assumed.input!r} holds values from {low:.3g} to {high:.3g}, and this model was quantized for "
+            f"pictures that were assumed to be scaled from {assumed.low:g} to {assumed.high:g}",
+            hint="Quantize it again with the application's --mean and --std.",
+        )
+
+
 def _answer(ready: Loaded, request: dict[str, Any], inputs: Tensors) -> tuple[dict[str, Any], Tensors]:
     if "describe" in request:
         return to_data(ready.describe()), {}
+    if "forget" in request:
+        ready.forget_runs()
+        return {}, {}
     if "time" in request:
         return to_data(time_burst(ready.model, inputs, from_data(Burst, request["time"]))), {}
     if "trace" in request:

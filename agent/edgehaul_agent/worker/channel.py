@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, Optional, Union
 
 from edgehaul_core.headers.onnx.contents import qualified
-from edgehaul_core.manifest import RunOptions
+from edgehaul_core.manifest import InputRange, RunOptions
 from edgehaul_core.records import from_data
 from edgehaul_core.reports import DeviceSettings, KernelList
 from edgehaul_core.tensor_bytes import Raw, from_raw, raw_view, to_raw
@@ -38,6 +38,7 @@ class Load:
     stand_in: Optional[str] = None
     options: RunOptions = field(default_factory=RunOptions)
     trace_folder: Optional[str] = None
+    assumed_range: Optional[InputRange] = None
 
 
 @dataclass(frozen=True)

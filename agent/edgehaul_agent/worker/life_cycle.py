@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,18 +13,27 @@ from typing import Optional
 from edgehaul_agent.backends.protocol import Backend, Model, ModelFiles
 from edgehaul_agent.worker.channel import Load
 from edgehaul_core.headers import ModelHeader, OmHeader, OnnxHeader, external_paths, read_header
+from edgehaul_core.headers.state import keeps_state
 from edgehaul_core.preflight import require_honoured, require_runnable
 from edgehaul_core.reports import Capabilities, Description, DeviceSettings
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Loaded:
     model: Model
     header: ModelHeader
     capabilities: Capabilities
     load_ns: int
+    _load: Callable[[], Model]
+    _unload: ExitStack
+
+    def forget_runs(self) -> None:
+        """Put a model that keeps state back into its initial one. Loading it again is what every runtime honours."""
+        if keeps_state(self.header):
+            self._unload.close()
+            self.model = self._load()
 
     def describe(self) -> Description:
         signature = self.model.describe()
@@ -44,6 +53,7 @@ class Loaded:
             encrypted=om.encrypted if om else None,
             cpu_node_share=signature.cpu_node_share,
             tuning=signature.tuning,
+            other_inputs=tuple(spec for specs in signature.other_inputs for spec in specs) or None,
         )
 
 
@@ -67,7 +77,13 @@ def loaded(backend: Backend, settings: DeviceSettings, load: Load) -> Iterator[L
         require_runnable(header, capabilities)
         stand_in, tuner_file = place(load.stand_in), place(load.options.tuner_file)
         files = ModelFiles(path, header, Path(load.cache), load.digest, stand_in, tuner_file, place(load.trace_folder))
+        unload = undo.enter_context(ExitStack())
+
+        def load_model() -> Model:
+            model = device.load(files, load.options)
+            unload.callback(model.unload)
+            return model
+
         started_ns = time.monotonic_ns()
-        model = device.load(files, load.options)
-        undo.callback(model.unload)
-        yield Loaded(model, header, capabilities, time.monotonic_ns() - started_ns)
+        model = load_model()
+        yield Loaded(model, header, capabilities, time.monotonic_ns() - started_ns, load_model, unload)

@@ -38,14 +38,16 @@ class AgentInfo(_message.Message):
     def __init__(self, version: _Optional[str] = ..., protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., pid: _Optional[int] = ..., hostname: _Optional[str] = ..., machine: _Optional[str] = ..., python: _Optional[str] = ..., clock_unix_s: _Optional[float] = ..., device_id: _Optional[str] = ..., certificate_expires_unix_s: _Optional[float] = ...) -> None: ...
 
 class DeviceSettings(_message.Message):
-    __slots__ = ("device_index", "soc", "keep_releases")
+    __slots__ = ("device_index", "soc", "keep_releases", "require_check")
     DEVICE_INDEX_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
     KEEP_RELEASES_FIELD_NUMBER: _ClassVar[int]
+    REQUIRE_CHECK_FIELD_NUMBER: _ClassVar[int]
     device_index: int
     soc: str
     keep_releases: int
-    def __init__(self, device_index: _Optional[int] = ..., soc: _Optional[str] = ..., keep_releases: _Optional[int] = ...) -> None: ...
+    require_check: bool
+    def __init__(self, device_index: _Optional[int] = ..., soc: _Optional[str] = ..., keep_releases: _Optional[int] = ..., require_check: bool = ...) -> None: ...
 
 class ProbeRequest(_message.Message):
     __slots__ = ("backend", "settings")
@@ -301,7 +303,7 @@ class TensorSpec(_message.Message):
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., layout: _Optional[str] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("format", "name", "inputs", "outputs", "backend", "provider", "simulated", "note", "runnable", "soc", "format_version", "encrypted", "cpu_node_share", "tuning")
+    __slots__ = ("format", "name", "inputs", "outputs", "backend", "provider", "simulated", "note", "runnable", "soc", "format_version", "encrypted", "cpu_node_share", "tuning", "other_inputs")
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -316,6 +318,7 @@ class Description(_message.Message):
     ENCRYPTED_FIELD_NUMBER: _ClassVar[int]
     CPU_NODE_SHARE_FIELD_NUMBER: _ClassVar[int]
     TUNING_FIELD_NUMBER: _ClassVar[int]
+    OTHER_INPUTS_FIELD_NUMBER: _ClassVar[int]
     format: str
     name: str
     inputs: _containers.RepeatedCompositeFieldContainer[TensorSpec]
@@ -330,23 +333,26 @@ class Description(_message.Message):
     encrypted: bool
     cpu_node_share: float
     tuning: str
-    def __init__(self, format: _Optional[str] = ..., name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., note: _Optional[str] = ..., runnable: bool = ..., soc: _Optional[str] = ..., format_version: _Optional[str] = ..., encrypted: bool = ..., cpu_node_share: _Optional[float] = ..., tuning: _Optional[str] = ...) -> None: ...
+    other_inputs: _containers.RepeatedCompositeFieldContainer[TensorSpec]
+    def __init__(self, format: _Optional[str] = ..., name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., note: _Optional[str] = ..., runnable: bool = ..., soc: _Optional[str] = ..., format_version: _Optional[str] = ..., encrypted: bool = ..., cpu_node_share: _Optional[float] = ..., tuning: _Optional[str] = ..., other_inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ...) -> None: ...
 
 class OutputComparison(_message.Message):
-    __slots__ = ("name", "passed", "detail", "max_difference", "snr_db", "cosine")
+    __slots__ = ("name", "passed", "detail", "max_difference", "snr_db", "cosine", "bound_share")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PASSED_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     MAX_DIFFERENCE_FIELD_NUMBER: _ClassVar[int]
     SNR_DB_FIELD_NUMBER: _ClassVar[int]
     COSINE_FIELD_NUMBER: _ClassVar[int]
+    BOUND_SHARE_FIELD_NUMBER: _ClassVar[int]
     name: str
     passed: bool
     detail: str
     max_difference: float
     snr_db: float
     cosine: float
-    def __init__(self, name: _Optional[str] = ..., passed: bool = ..., detail: _Optional[str] = ..., max_difference: _Optional[float] = ..., snr_db: _Optional[float] = ..., cosine: _Optional[float] = ...) -> None: ...
+    bound_share: float
+    def __init__(self, name: _Optional[str] = ..., passed: bool = ..., detail: _Optional[str] = ..., max_difference: _Optional[float] = ..., snr_db: _Optional[float] = ..., cosine: _Optional[float] = ..., bound_share: _Optional[float] = ...) -> None: ...
 
 class CheckResult(_message.Message):
     __slots__ = ("status", "reason", "samples", "outputs")
@@ -419,7 +425,7 @@ class History(_message.Message):
     def __init__(self, releases: _Optional[_Iterable[_Union[Release, _Mapping]]] = ..., active_version: _Optional[int] = ..., earlier_versions: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ModelStatus(_message.Message):
-    __slots__ = ("name", "version", "digest", "state", "backend", "provider", "simulated", "check", "worker_pid", "restarts", "last_failure", "pushed_provider", "traffic", "damaged")
+    __slots__ = ("name", "version", "digest", "state", "backend", "provider", "simulated", "check", "worker_pid", "restarts", "last_failure", "pushed_provider", "traffic", "damaged", "check_sample_kind")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -434,6 +440,7 @@ class ModelStatus(_message.Message):
     PUSHED_PROVIDER_FIELD_NUMBER: _ClassVar[int]
     TRAFFIC_FIELD_NUMBER: _ClassVar[int]
     DAMAGED_FIELD_NUMBER: _ClassVar[int]
+    CHECK_SAMPLE_KIND_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     digest: str
@@ -448,7 +455,8 @@ class ModelStatus(_message.Message):
     pushed_provider: str
     traffic: Traffic
     damaged: bool
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., state: _Optional[str] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., check: _Optional[str] = ..., worker_pid: _Optional[int] = ..., restarts: _Optional[int] = ..., last_failure: _Optional[str] = ..., pushed_provider: _Optional[str] = ..., traffic: _Optional[_Union[Traffic, _Mapping]] = ..., damaged: bool = ...) -> None: ...
+    check_sample_kind: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., state: _Optional[str] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., check: _Optional[str] = ..., worker_pid: _Optional[int] = ..., restarts: _Optional[int] = ..., last_failure: _Optional[str] = ..., pushed_provider: _Optional[str] = ..., traffic: _Optional[_Union[Traffic, _Mapping]] = ..., damaged: bool = ..., check_sample_kind: _Optional[str] = ...) -> None: ...
 
 class Traffic(_message.Message):
     __slots__ = ("requests", "failures", "rejections", "latency_sum_s", "latency_counts", "rate_hz", "recent_failures", "p50_ms", "p99_ms")

@@ -31,9 +31,14 @@ def to_fields(record: Any) -> dict[str, Any]:
 def from_message(kind: type[T], message: Message) -> T:
     values = {}
     for name, annotation in field_types(kind).items():
-        absent = get_origin(annotation) is Union and not message.HasField(name)
+        absent = get_origin(annotation) is Union and not _has(message, name, _unwrap(annotation))
         values[name] = None if absent else _decode(_unwrap(annotation), getattr(message, name))
     return kind(**values)
+
+
+def _has(message: Message, name: str, kind: Any) -> bool:
+    """A repeated field cannot tell empty from absent."""
+    return bool(getattr(message, name)) if get_origin(kind) is tuple and kind != _SHAPE else message.HasField(name)
 
 
 def _unwrap(annotation: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -53,6 +53,13 @@ class Interface:
 
     def inward(self, tensors: Tensors, specs: Sequence[TensorSpec]) -> dict[str, Array]:
         return _transposed(tensors, self._turned(specs), TO_NCHW)
+
+    def around(
+        self, run: Callable[[Tensors], Tensors], inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
+    ) -> Callable[[Tensors], Tensors]:
+        """The source's `run`, taking and giving tensors as the compiled model does."""
+        fixed = self.fixed(inputs)
+        return lambda sample: self.outward(run(self.inward(sample, fixed)), outputs)
 
     def stream(self, samples: Samples, inputs: Sequence[TensorSpec], images: ImageOptions) -> Iterator[Tensors]:
         """Samples for the compiled model. Those that fit only the source's layout are transposed."""

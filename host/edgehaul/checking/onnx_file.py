@@ -8,9 +8,9 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
+from edgehaul.checking.traits import REARRANGING
 from edgehaul_core.errors import CorruptModelError
 
-_REARRANGING = {"Identity", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze"}
 _ZERO_POINT_INPUT = {
     "QuantizeLinear": 2,
     **dict.fromkeys(["QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"], 7),
@@ -37,7 +37,7 @@ def output_zero_points(path: Path) -> dict[str, int]:
     found: dict[str, int] = {}
     for output in graph.output:
         node = producers.get(output.name)
-        while node and node.op_type in _REARRANGING:
+        while node and node.op_type in REARRANGING:
             node = producers.get(node.input[0])
         if node and (position := _ZERO_POINT_INPUT.get(node.op_type, len(node.input))) < len(node.input):
             tensor = constants.get(node.input[position])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edgehaul_core.comparison import (
@@ -14,12 +15,12 @@ from edgehaul_core.comparison import (
     MAX_SNR_DB,
     Tolerance,
 )
+from edgehaul_core.errors import UsageError
 from edgehaul_core.headers import ModelHeader, OnnxHeader, OrtHeader, TfliteHeader
+from edgehaul_core.manifest import RunOptions
 
+FLOAT32, FLOAT16, BFLOAT16 = "float32", "float16", "bfloat16"
 _QUANTIZED = re.compile(r"[Qq]uantize|Integer|QLinear|QOrdered|QGemm|QAttention|QEmbed|QMoE|NBits|Bnb4|FpQ4")
-RANDOM_OPERATORS = frozenset(
-    ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"]
-)
 
 
 def is_quantized(header: ModelHeader) -> bool:
@@ -29,29 +30,93 @@ def is_quantized(header: ModelHeader) -> bool:
     return isinstance(header, OnnxHeader | OrtHeader) and any(map(_QUANTIZED.search, header.operators))
 
 
-def random_operators(header: OnnxHeader | OrtHeader) -> list[str]:
-    return [name for name in header.operators if name in RANDOM_OPERATORS]
+@dataclass(frozen=True, kw_only=True)
+class Precision:
+    """How exactly a release can be expected to answer.
+
+    `floats` is the arithmetic of its least exact float operators. `relative` and `min_snr_db` are what the user or the
+    tuner asks for. A `budgeted` release is held to a signal-to-noise ratio: it is quantized, or was given that ratio.
+    One that `needs_real_samples` is quantized while its source is not, so its error depends on the inputs' range.
+    `stored_answers` says that the expected outputs come from the user's file.
+    """
+
+    floats: str = FLOAT32
+    relative: float | None = None
+    min_snr_db: float | None = None
+    budgeted: bool = False
+    needs_real_samples: bool = False
+    keeps_top_class: bool = True
+    stored_answers: bool = False
+    zero_points: Mapping[str, int] | None = field(default=None, hash=False)
+
+    @classmethod
+    def of(cls, tolerance: Tolerance) -> Precision:
+        """That of a stored release, as far as its tolerance tells."""
+        usual = {FLOAT32_TOLERANCE: FLOAT32, FLOAT16_TOLERANCE: FLOAT16}
+        return cls(
+            floats=usual.get(tolerance.relative, FLOAT32),
+            relative=None if tolerance.relative in usual else tolerance.relative,
+            min_snr_db=None if tolerance.min_snr_db == DEFAULT_MIN_SNR_DB else tolerance.min_snr_db,
+            budgeted=tolerance.min_snr_db is not None,
+            zero_points=tolerance.zero_points,
+        )
+
+    def __post_init__(self) -> None:
+        if self.relative is not None and not 0 <= self.relative < math.inf:
+            hint = "Give a share of the largest expected value, such as 0.01."
+            raise UsageError(f"--tolerance is {self.relative}", hint=hint)
+
+    @property
+    def tolerance(self) -> Tolerance:
+        usual = FLOAT32_TOLERANCE if self.floats == FLOAT32 else FLOAT16_TOLERANCE
+        relative = usual if self.relative is None else self.relative
+        return Tolerance(relative, self._budget_db(), dict(self.zero_points) if self.zero_points else None)
+
+    @property
+    def budget_is_given(self) -> bool:
+        return self.relative is not None or self.min_snr_db is not None
+
+    @property
+    def noise_share(self) -> float | None:
+        """The budget as a share of the signal."""
+        budget_db = self._budget_db()
+        return None if budget_db is None else float(10 ** (-max(budget_db, -MAX_SNR_DB) / 20))
+
+    def at_most(self, floats: str) -> Precision:
+        return replace(self, floats=max(self.floats, floats, key=[FLOAT32, FLOAT16, BFLOAT16].index))
+
+    def under(self, run: RunOptions, backend: str) -> Precision:
+        """With the arithmetic that the run options allow: fast math is bfloat16 on a CPU, and TF32 on a GPU."""
+        if run.fast_math and backend == "cpu":
+            return self.at_most(BFLOAT16)
+        return self.at_most(FLOAT16) if run.fp16 or run.fast_math else self
+
+    def after(self, method: str) -> Precision:
+        """Once the compiler has quantized the model by that method."""
+        if method == "fp16":
+            return replace(self.at_most(FLOAT16), budgeted=self.min_snr_db is not None)
+        return replace(self, budgeted=True, needs_real_samples=True)
+
+    def _budget_db(self) -> float | None:
+        if not self.budgeted:
+            return None
+        if self.min_snr_db is not None:
+            return self.min_snr_db
+        if self.relative is None:
+            return DEFAULT_MIN_SNR_DB
+        # The bound limits the noise's share of the signal: 0.05 is the default 26 dB.
+        return min(-20 * math.log10(self.relative), MAX_SNR_DB) if self.relative else MAX_SNR_DB
 
 
-def choose_tolerance(models: Mapping[Path, ModelHeader], relative: float | None, min_snr_db: float | None) -> Tolerance:
-    """The tolerance that the least exact of `models` needs, unless `relative` is given. The first is deployed."""
-    if any(map(is_quantized, models.values())):
+def precision_of(models: Mapping[Path, ModelHeader], relative: float | None, min_snr_db: float | None) -> Precision:
+    """That of the least exact of `models`: the deployed one, and then its source if it has one."""
+    asked = Precision(relative=relative, min_snr_db=min_snr_db)
+    quantized = list(map(is_quantized, models.values()))
+    if any(quantized):
         zero_points = _zero_points(*next(iter(models.items())))
-        bound = FLOAT32_TOLERANCE if relative is None else relative
-        return Tolerance(bound, snr_budget_db(min_snr_db, relative), zero_points)
-    if relative is not None:
-        return Tolerance(relative)
+        return replace(asked, budgeted=True, needs_real_samples=not all(quantized), zero_points=zero_points)
     halved = any(_computes_in_float16(path, header) for path, header in models.items())
-    return Tolerance(FLOAT16_TOLERANCE if halved else FLOAT32_TOLERANCE)
-
-
-def snr_budget_db(min_snr_db: float | None, relative: float | None) -> float:
-    if min_snr_db is not None:
-        return min_snr_db
-    if relative is None:
-        return DEFAULT_MIN_SNR_DB
-    # The bound limits the noise's share of the signal: 0.05 is the default 26 dB.
-    return min(-20 * math.log10(relative), MAX_SNR_DB) if relative else MAX_SNR_DB
+    return asked.at_most(FLOAT16) if halved else asked
 
 
 def _zero_points(path: Path, header: ModelHeader) -> dict[str, int] | None:

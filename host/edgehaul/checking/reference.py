@@ -1,197 +1,136 @@
-"""Choosing a release's samples and the outputs that it must give for them."""
+"""A release's samples, the outputs that it must give for them, and how near it must come."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, islice
-from pathlib import Path
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from edgehaul.checking.host_runtime import has_litert, load_on_host, read_onnx_header
-from edgehaul.checking.interface import UNCHANGED, Interface
-from edgehaul.checking.precision import choose_tolerance, is_quantized, random_operators
-from edgehaul.samples import (
-    PLAIN_IMAGES,
-    ImageOptions,
-    Samples,
-    generated_samples,
-    read_expected,
-    within_limit,
-)
-from edgehaul_core.ascend.pairing import Pairing, pair_signatures
-from edgehaul_core.comparison import Tolerance, compare, describe_failures
-from edgehaul_core.errors import InvalidInputError, OutOfMemoryError, UsageError
-from edgehaul_core.headers import ModelHeader, OnnxHeader, OrtHeader, TfliteHeader, read_header
-from edgehaul_core.runtimes.packages import install_hint
-from edgehaul_core.tensors import Array, Tensors, TensorSpec
+from edgehaul.checking.allowance import derive_bounds
+from edgehaul.checking.blindness import Exercise
+from edgehaul.checking.candidates import are_equal
+from edgehaul.checking.precision import FLOAT32, Precision
+from edgehaul.checking.roles import Listing
+from edgehaul.checking.source import Measurement
+from edgehaul.checking.traits import Traits
+from edgehaul_core.comparison import OutputComparison, Tolerance
+from edgehaul_core.comparison.bounds import Bounds
+from edgehaul_core.comparison.judge import Judge
+from edgehaul_core.tensors import Tensors
 
-_Run = Callable[[Tensors], Tensors]
-_Runnable = OnnxHeader | OrtHeader | TfliteHeader
-_GIVE_INPUTS = "give real samples with --inputs"
+GIVE_INPUTS = "give real samples with --inputs"
+_FLOAT16_HEADROOM = 30_000.0
+_MAX_NAMED_FAULTS = 3
 
 
 @dataclass(frozen=True)
 class Reference:
     """What a device must run, and what it must answer.
 
-    `expected` is empty, or holds one entry for each of `inputs`, under the deployed model's output names.
-    `skip_reason` is set exactly when it is empty; any `inputs` can then still be run once. `generated` says
-    that the user gave no samples.
+    `expected` and `bounds` are empty, or hold one entry for each of `inputs`, under the deployed model's output names.
+    `skip_reason` says why agreeing with them would not make the check pass; disagreeing is a fault all the same.
+    `generated` says that the user gave no samples.
     """
 
     inputs: tuple[Tensors, ...]
     expected: tuple[Tensors, ...]
-    tolerance: Tolerance
+    precision: Precision
     generated: bool
     skip_reason: str = ""
+    bounds: tuple[Mapping[str, Bounds], ...] = ()
+    evidence: Evidence | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def tolerance(self) -> Tolerance:
+        return self.precision.tolerance
+
+    @property
+    def sample_kind(self) -> str | None:
+        return None if not self.expected else "generated" if self.generated else "real"
+
+    def with_bounds(self, change: Callable[[Bounds], Bounds]) -> Reference:
+        bounds = tuple({name: change(entry) for name, entry in sample.items()} for sample in self.bounds)
+        return replace(self, bounds=bounds, evidence=None)
+
+    def at(self, precision: Precision) -> Reference:
+        """The reference for a release that computes with another precision."""
+        if precision == self.precision:
+            return self
+        return self.evidence.reference(precision) if self.evidence else replace(self, precision=precision)
+
+    def only(self, indices: Iterable[int]) -> Reference:
+        chosen = list(indices)
+        inputs, expected, bounds = (
+            tuple(side[index] for index in chosen if side) for side in (self.inputs, self.expected, self.bounds)
+        )
+        return replace(self, inputs=inputs, expected=expected, bounds=bounds, evidence=None)  # type: ignore[arg-type]
+
+    def judge(self, answers: Iterable[Tensors]) -> tuple[OutputComparison, ...]:
+        """The verdict on a model's answers to `inputs`."""
+        judge = Judge(self.tolerance)
+        for expected, bounds, outputs in zip(self.expected, self.bounds, answers, strict=False):
+            judge.add(outputs, expected, bounds)
+        return judge.verdict()
 
 
-def make_reference(
-    model: Path,
-    *,
-    source: Path | None = None,
-    inputs: Samples | None = None,
-    expected: Samples | None = None,
-    tolerance: float | None = None,
-    min_snr_db: float | None = None,
-    images: ImageOptions = PLAIN_IMAGES,
-    interface: Interface = UNCHANGED,
-    exact_integers: bool = False,
-) -> Reference:
-    """The reference for `model`: `expected` if given, else what `source` answers on the host.
+@dataclass
+class Evidence:
+    """All that the host has learnt about a model on its samples, from which a reference at any precision follows.
 
-    The result is for the model that compiling gives `interface`.
-    An ONNX or LiteRT model is its own source by default. Raises UnsupportedModelError when the source's inputs and
-    outputs are not the model's, and what `OrtSession` raises when the source must run and cannot.
+    `noise` was measured at the source's own precision. `measure` does that for a narrower float, where it can be done.
+    `blank` is the model's answer to an input of zeros, if that is known.
     """
-    _require_usable(inputs, expected, tolerance)
-    header = read_header(model)
-    headers: dict[Path, ModelHeader] = {model: header}
-    pairing = None
-    if source is not None:
-        other = headers[source] = read_onnx_header(source, "--source takes the ONNX file behind the model.")
-        if source != model:
-            pairing = pair_signatures(header.inputs, header.outputs, other.inputs, other.outputs)
-    source = source or model
-    source_header = headers[source]
 
-    samples = () if inputs is None else tuple(within_limit(interface.stream(inputs, header.inputs, images)))
-    reference = Reference(samples, (), choose_tolerance(headers, tolerance, min_snr_db), generated=inputs is None)
-    if expected is not None:
-        return _with_expected(reference, read_expected(expected, header.outputs, images))
-    lacks_litert = isinstance(source_header, TfliteHeader) and not has_litert()
-    if lacks_litert or not isinstance(source_header, _Runnable):
-        extra = f". {install_hint('litert')}" if lacks_litert else ""
-        return replace(
-            reference,
-            inputs=samples or tuple(islice(generated_samples(header.inputs), 1)),
-            skip_reason=f"the host cannot run {model.name}; "
-            f"give the ONNX file behind it with --source, or --inputs with --expected{extra}",
-        )
+    inputs: Sequence[Tensors]
+    expected: Sequence[Tensors]
+    generated: bool
+    traits: Traits
+    listings: Sequence[Listing]
+    noise: Measurement
+    measure: Callable[[str], Measurement] | None = None
+    blank: Tensors = field(default_factory=dict)
+    _measured: dict[str, Measurement] = field(default_factory=dict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    run_source, specs = _runner(source, source_header, pairing, exact_integers), interface.fixed(header.inputs)
+    def reference(self, precision: Precision) -> Reference:
+        unlike_real_data = self.generated and precision.needs_real_samples
+        if unlike_real_data:
+            # Generated samples belong to no class, so their top classes are near ties.
+            precision = replace(precision, keeps_top_class=False)
+        measurement = self._measurement(precision)
+        # Values in a range that the model was not made for may overflow float16, in a sound build too.
+        fitting = [index for index, peak in enumerate(measurement.peaks) if peak < _FLOAT16_HEADROOM and self.generated]
+        kept = fitting or range(len(self.inputs))
+        inputs, expected = (tuple(side[index] for index in kept) for side in (self.inputs, self.expected))
+        noise, listings = [measurement.noise[index] for index in kept], [self.listings[index] for index in kept]
+        vary = len(inputs) > 1 and not are_equal(inputs[0], inputs[1])
+        contrasts = [] if unlike_real_data else [*(expected[:2] if vary else ()), self.blank]
+        bounds = derive_bounds(expected, contrasts, noise, listings, self.traits, precision)
+        reference = Reference(inputs, expected, precision, self.generated, "", bounds, self)
+        return replace(reference, skip_reason=self._skip_reason(reference, contrasts))
 
-    def run(sample: Tensors) -> Tensors:
-        return interface.outward(run_source(interface.inward(sample, specs)), header.outputs)
+    def _measurement(self, precision: Precision) -> Measurement:
+        if precision.floats == FLOAT32 or precision.budgeted:
+            return self.noise
+        if self.measure is None:
+            return Measurement([{} for _ in self.inputs])
+        with self._lock:
+            if precision.floats not in self._measured:
+                self._measured[precision.floats] = self.measure(precision.floats)
+        return self._measured[precision.floats]
 
-    if samples:
-        reference = replace(reference, expected=tuple(map(run, samples)))
-    else:
-        narrowest = specs if pairing is None else interface.fixed(_narrowest(pairing))
-        reference = _from_generated(reference, run, interface.specs(narrowest))
-    if reference.expected and (cause := _randomness(source_header, run, reference)):
-        reason = (
-            f"{source.name} draws random numbers ({cause}); "
-            "give --inputs and --expected for the outputs that do not vary"
-        )
-        return replace(reference, expected=(), skip_reason=reason)
-    return reference
-
-
-def _require_usable(inputs: Samples | None, expected: Samples | None, tolerance: float | None) -> None:
-    if expected is not None and inputs is None:
-        raise UsageError("--expected needs --inputs", hint="Give the samples that those outputs belong to.")
-    if tolerance is not None and not 0 <= tolerance < math.inf:
-        raise UsageError(
-            f"--tolerance is {tolerance}", hint="Give a share of the largest expected value, such as 0.01."
-        )
-
-
-def _with_expected(reference: Reference, expected: Sequence[Tensors]) -> Reference:
-    if len(expected) != len(reference.inputs):
-        raise InvalidInputError(
-            f"--inputs holds {len(reference.inputs)} sample(s), but --expected holds {len(expected)}",
-            hint="Give one set of outputs for each sample, in the same order.",
-        )
-    return replace(reference, expected=tuple(expected))
-
-
-def _runner(source: Path, header: _Runnable, pairing: Pairing | None, exact_integers: bool) -> _Run:
-    # With optimization off, a quantized model is computed in floats and rounds unlike any device.
-    session = load_on_host(source, optimize=is_quantized(header), exact_integers=exact_integers)
-    if pairing is None:
-        return session.run
-    return lambda sample: pairing.from_source(session.run(pairing.to_source(sample)))
-
-
-def _narrowest(pairing: Pairing) -> list[TensorSpec]:
-    """The model's inputs, with the sizes that only the source fixes."""
-    specs = []
-    for own, source in pairing.inputs:
-        shape = own.shape if own.shape is not None else source.shape
-        if shape and source.shape and len(shape) == len(source.shape):
-            shape = tuple(
-                theirs if isinstance(theirs, int) and not isinstance(ours, int) else ours
-                for ours, theirs in zip(shape, source.shape, strict=True)
+    def _skip_reason(self, reference: Reference, contrasts: Sequence[Tensors]) -> str:
+        if self.generated and reference.precision.needs_real_samples:
+            return f"generated samples cannot show what quantization costs on real data; {GIVE_INPUTS}"
+        with np.errstate(all="ignore"):
+            faults = list(
+                Exercise(reference.expected, reference.bounds, reference.tolerance, self.traits, contrasts).faults()
             )
-        specs.append(replace(own, shape=shape))
-    return specs
-
-
-def _candidates(specs: Sequence[TensorSpec]) -> Iterator[Tensors]:
-    both = zip(generated_samples(specs), generated_samples(specs, positive=True), strict=True)
-    return chain.from_iterable(both)
-
-
-def _from_generated(blank: Reference, run: _Run, specs: Sequence[TensorSpec]) -> Reference:
-    """The first candidate that puts every output to the test, or else the one that comes closest."""
-    best = replace(blank, skip_reason=f"inputs of this type or size are not generated; {_GIVE_INPUTS}")
-    best_count = -1
-    for attempt, sample in enumerate(_candidates(specs)):
-        try:
-            outputs = run(sample)
-        except (InvalidInputError, OutOfMemoryError) as error:
-            if attempt == 0:
-                reason = f"the generated samples do not suit the model; {_GIVE_INPUTS} ({error.message})"
-                best = replace(blank, skip_reason=reason)
-            continue
-        count = sum(map(_proves_something, outputs.values()))
-        if count > best_count:
-            best, best_count = replace(blank, inputs=(sample,), expected=(outputs,)), count
-        if count == len(outputs):
-            break
-    if best_count == 0:
-        reason = f"generated samples give only NaN, infinite or empty outputs; {_GIVE_INPUTS}"
-        return replace(best, expected=(), skip_reason=reason)
-    return best
-
-
-def _proves_something(output: Array) -> bool:
-    return bool(np.isfinite(output).any() if output.dtype.kind == "f" else output.size)
-
-
-def _randomness(header: _Runnable, run: _Run, reference: Reference) -> str:
-    """The operators that make the model's answers vary, if any."""
-
-    def varies() -> bool:
-        return bool(describe_failures(compare(run(reference.inputs[0]), reference.expected[0], reference.tolerance)))
-
-    if isinstance(header, TfliteHeader):
-        return "or keeps state between runs" if varies() else ""
-    if names := random_operators(header):
-        return ", ".join(names)
-    # Dropout is random only in training mode, which a computed tensor may switch on.
-    return "Dropout in training mode" if "Dropout" in header.operators and varies() else ""
+        if not faults:
+            return ""
+        more = f", and {len(faults) - _MAX_NAMED_FAULTS} more alike" * (len(faults) > _MAX_NAMED_FAULTS)
+        cure = GIVE_INPUTS if self.generated else "give --inputs that make the model respond"
+        origin = "generated" if self.generated else "given"
+        return f"the {origin} samples prove nothing, as {', '.join(faults[:_MAX_NAMED_FAULTS])}{more}; {cure}"

@@ -95,7 +95,7 @@ def _facts(job: Job, goal: Goal) -> object:
         "files": [sha256_of(job.source), {name: sha256_of(path) for name, path in job.data_files.items()}],
         "goal": to_data(replace(goal, options=goal.options.by_content())),
         "samples": [fingerprint(samples) for samples in (reference.inputs, reference.expected) if samples],
-        "judged": to_data([reference.tolerance, reference.generated, reference.skip_reason, job.relative, job.images]),
+        "judged": to_data([reference.precision, reference.generated, reference.skip_reason, job.images]),
         "borrowed": job.checks_on_calibration,
     }
 

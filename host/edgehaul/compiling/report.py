@@ -39,8 +39,8 @@ class CompileReport:
 
     `comparison` holds each output's worst sample, judged by `tolerance`; `comparison_before` holds the same
     before quantization. `skip_reason` is set when the result was not shown to match the reference: nothing
-    could be compared, or a quantized source missed its budget on generated samples. With `atc`, the node
-    counts and the comparison are those of the ONNX model that atc was given.
+    could be compared, or the samples prove nothing. `sample_kind` says whether those were "real" or "generated". With
+    `atc`, the node counts and the comparison are those of the ONNX model that atc was given.
     """
 
     output: str
@@ -60,6 +60,7 @@ class CompileReport:
     comparison_before: tuple[OutputComparison, ...] = ()
     comparison: tuple[OutputComparison, ...]
     skip_reason: str
+    sample_kind: str | None = None
     warnings: tuple[str, ...] = ()
     cached: bool = False
     tools: dict[str, str]

@@ -28,7 +28,7 @@ from edgehaul_core.registry.address import Address
 from edgehaul_core.registry.choice import variants_for
 from edgehaul_core.registry.client import Repository
 
-_LEAVE_THE_RELEASE = ("backend", "bwlimit_bytes_per_s", "registry")
+_LEAVE_THE_RELEASE = ("backend", "bwlimit_bytes_per_s", "registry", "require_check")
 _FLAGS = {
     "as_is": "--no-compile",
     "check": "--no-check",

@@ -31,10 +31,16 @@ from edgehaul_core.errors import (
     UnreachableError,
     UsageError,
 )
-from edgehaul_core.manifest import File, Manifest
-from edgehaul_core.preflight import RESERVE_BYTES, require_check_kept, require_disk, require_runnable
+from edgehaul_core.manifest import CheckPlan, File, Manifest
+from edgehaul_core.preflight import (
+    RESERVE_BYTES,
+    refuse_skipped_check,
+    require_check_kept,
+    require_disk,
+    require_runnable,
+)
 from edgehaul_core.registry.address import is_address
-from edgehaul_core.reports import LOADING, SERVING, Activation, History, Release
+from edgehaul_core.reports import LOADING, PASSED, SERVING, Activation, History, Release
 
 _CHECKING = Progress("loading and checking on the device")
 Gate = Callable[[Manifest], None]
@@ -86,6 +92,7 @@ def prepare(site: Site, shipment: Shipment, on_progress: OnProgress) -> None:
         parcel = _parcel(shipment, offer, on_progress)
         if not (parcel.quantized and shipment.options.compile.prefer_int8):
             _require_fit(site, offer, parcel)
+        _require_checkable(site, shipment, history, parcel.manifest.check)
         return parcel.manifest.files
 
     files, _ = first_that_works(site.targets_for(shipment), attempt)
@@ -119,6 +126,7 @@ def is_same(site: Site, shipment: Shipment, release: Release) -> bool:
         not shipment.awaits_tuning
         and manifest.backend in [TARGETS[name].backend for name in site.targets_for(shipment)]
         and release.settings == site.settings
+        and (release.check.status == PASSED or not _requires_check(site, shipment))
         and manifest.identity == _identity(site, shipment, manifest.backend)
         and shipment.admits_files(manifest)
     )
@@ -140,17 +148,20 @@ def _push(site: Site, shipment: Shipment, target: Target, on_progress: OnProgres
         return client.activate(manifest, site.settings, this_user(), site.rollout)
 
     identity, history = _identity(site, shipment, backend), find_history(client, shipment.name)
-    kept = [release.manifest for release in history.releases] if history else []
+    releases = history.releases if history else ()
+    kept = [each.manifest for each in releases if each.check.status == PASSED or not _requires_check(site, shipment)]
     same = [manifest for manifest in kept if manifest.identity == identity and shipment.admits_files(manifest)]
     if same and not shipment.awaits_tuning:
         # The whole push below repairs a damaged file, and builds anew an .om that the runtime has outgrown.
         with suppress(DamagedFileError, *[BackendError] * shipment.builds_om(target)):
-            return deployment_of(activate(same[-1]))
+            result = deployment_of(activate(same[-1]))
+            return replace(result, warnings=shipment.options.left_out() + result.warnings)
 
     offer = _preflight(site, shipment, target, history, on_progress)
 
     def deliver(parcel: Parcel) -> Deployment:
         _require_fit(site, offer, parcel)
+        _require_checkable(site, shipment, history, parcel.manifest.check)
         on_progress(Progress("asking what the device lacks"))
         old = earlier.find(site.home, history.active.manifest) if history else None
         change = (Model.of(parcel.manifest, parcel.files), old) if old else None
@@ -159,7 +170,7 @@ def _push(site: Site, shipment: Shipment, target: Target, on_progress: OnProgres
             activation = activate(parcel.manifest)
         shipment.keep_as_base(parcel)
         result = deployment_of(activation, sent_bytes)
-        warnings = [*parcel.warnings, *result.warnings]
+        warnings = list(dict.fromkeys([*parcel.warnings, *result.warnings]))
         try:
             shipment.keep_tuning(activation.release.description.tuning)
         except OSError as error:
@@ -193,16 +204,28 @@ def _preflight(
     on_progress(Progress("preflight"))
     offer = site.preflight(shipment, target)
     if published := shipment.published_manifest(target):
-        if not (published.check.has_reference or published.check.waived):
-            try:
-                require_check_kept(history.active if history else None, published.check.skip_reason)
-            except CheckFailedError as error:
-                raise CheckFailedError(error.message, hint="Publish it with a check, or with --no-check.") from error
+        try:
+            _require_checkable(site, shipment, history, published.check)
+        except CheckFailedError as error:
+            cure = "Publish it with a check" + ", or with --no-check" * (not _requires_check(site, shipment))
+            raise CheckFailedError(error.message, hint=f"{cure}.") from error
     elif shipment.options.check:
         on_progress(Progress("computing reference outputs"))
         if reason := shipment.skip_reason(for_om=offer.chip is not None):
-            require_check_kept(history.active if history else None, reason)
+            _require_checkable(site, shipment, history, CheckPlan(skip_reason=reason))
     return offer
+
+
+def _requires_check(site: Site, shipment: Shipment) -> bool:
+    return shipment.options.require_check or bool(site.settings.require_check)
+
+
+def _require_checkable(site: Site, shipment: Shipment, history: History | None, plan: CheckPlan) -> None:
+    """Refuse a plan that cannot pass, where a check is required or the serving release has passed one."""
+    if not plan.can_pass and _requires_check(site, shipment):
+        refuse_skipped_check(plan.skip_reason)
+    if not (plan.can_pass or plan.waived):
+        require_check_kept(history.active if history else None, plan.skip_reason)
 
 
 def _parcel(shipment: Shipment, offer: Offer, on_progress: OnProgress, int8_fault: str = "") -> Parcel:

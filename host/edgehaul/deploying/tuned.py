@@ -46,6 +46,7 @@ def _tune(site: Site, offer: Offer, shipment: Shipment, on_progress: OnProgress,
         files=(*parcel.manifest.files, *lineage),
         options=parcel.manifest.options,
         check=parcel.manifest.check,
+        assumed_range=parcel.manifest.assumed_range,
         compiled={"tuning": to_data(tuning), "warnings": list(tuning.warnings)},
     )
     return replace(parcel, manifest=manifest, files={**parcel.files, **lineage}, warnings=source.warnings)

@@ -77,10 +77,13 @@ def _trial_of_a_release(client: AgentClient, capabilities: Capabilities, setting
     if not serving:
         reason = f"only its vendor's compiler makes an .{capabilities.formats[0]}, and none serves here; push one first"
         return Finding(_TRIAL, Verdict.SKIPPED, reason)
-    model = max(serving, key=lambda model: model.check == PASSED)
+    model = max(serving, key=lambda model: (model.check == PASSED, client.history(model.name).active.check.samples))
     release = client.history(model.name).active
-    result = "passed its check" if model.check == PASSED else "loaded, with no reference to check it against,"
-    return _succeeded(f"{model.name} {result}", client.inspect(release.manifest, settings))
+    description = client.inspect(release.manifest, settings)
+    if not (description.runnable and release.check.samples):
+        cause = description.note if not description.runnable else "it has no sample to run"
+        return Finding(_TRIAL, Verdict.SKIPPED, f"{model.name} loads, and nothing was computed: {cause}")
+    return _succeeded(f"{model.name} {'passed its check' if model.check == PASSED else 'ran, unchecked,'}", description)
 
 
 def _succeeded(what: str, description: Description) -> Finding:

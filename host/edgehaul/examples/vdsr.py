@@ -14,7 +14,7 @@ from edgehaul.compiling import CompileOptions, CompileReport
 from edgehaul.compiling.options import LAYOUTS
 from edgehaul.names import chosen_from
 from edgehaul.paths import StrPath, require_output_file
-from edgehaul.samples import Samples
+from edgehaul.samples import ImageOptions, Samples
 from edgehaul.samples.loading import load_samples
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core import __version__
@@ -202,7 +202,7 @@ def _compiled(model: onnx.ModelProto, options: VdsrOptions) -> tuple[onnx.ModelP
     with scratch_folder() as folder:
         source, result = folder / "vdsr.onnx", folder / "compiled.onnx"
         onnx.save(model, source)
-        report = offline.compile(source, result, compiling, inputs=inputs)
+        report = offline.compile(source, result, compiling, inputs=inputs, images=ImageOptions(std=(1.0,)))
         return onnx.load(result), report
 
 

@@ -30,6 +30,7 @@ class DeviceConfig:
     device_index: int = 0
     soc: str | None = None
     keep_releases: int = DEFAULT_KEEP_RELEASES
+    require_check: bool = False
     groups: tuple[str, ...] = ()
     ssh: str | None = None
     ssh_config: str | None = None
@@ -63,7 +64,7 @@ class DeviceConfig:
 
     @property
     def settings(self) -> DeviceSettings:
-        return DeviceSettings(self.device_index, self.soc, self.keep_releases)
+        return DeviceSettings(self.device_index, self.soc, self.keep_releases, self.require_check or None)
 
     def keys(self) -> dict[str, Any]:
         """What its file must say: the values that are not defaults."""
@@ -136,6 +137,7 @@ _READERS: dict[str, Reader] = {
     "device_index": integer(0, 1023),
     "soc": text,
     "keep_releases": integer(1, 1000),
+    "require_check": _switch,
     "groups": several(text),
     "ssh": _address(user=True),
     "address": _address(),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgehaul.profiling.options import ProfileOptions
-from edgehaul.samples.generating import MAX_FIXED_BYTES
+from edgehaul.samples.shapes import MAX_FIXED_BYTES
 from edgehaul_core.errors import InvalidInputError
 from edgehaul_core.files import format_size
 from edgehaul_core.tensors import Array, Tensors, TensorSpec, require_fit, takes_hint

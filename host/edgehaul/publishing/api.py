@@ -156,7 +156,7 @@ def _warnings(parcel: Parcel) -> Iterator[str]:
     yield from (parcel.manifest.compiled or {}).get("warnings", ())
     if check.waived:
         yield "with --no-check, followers serve it unchecked, even in place of a checked release"
-    elif not check.has_reference:
+    elif not check.can_pass:
         yield (
             "the check will be skipped, so a follower will not replace a checked release with this one: "
             + check.skip_reason

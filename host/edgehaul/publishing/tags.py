@@ -28,7 +28,7 @@ from edgehaul_core.trust import keys
 
 @dataclass(frozen=True)
 class PublishedVariant:
-    """`checked` says that devices will compare its outputs with a reference."""
+    """`checked` says that its check can pass on a device. `sample_kind` is "real" or "generated"."""
 
     target: str
     backend: str
@@ -36,13 +36,22 @@ class PublishedVariant:
     soc: str | None
     size_bytes: int
     checked: bool
+    sample_kind: str | None
 
     @classmethod
     def of(cls, variant: Variant) -> PublishedVariant:
         manifest = variant.manifest
         size_bytes = sum(file.size_bytes for file in manifest.files)
-        checked = manifest.check.has_reference
-        return cls(variant.target, manifest.backend, variant.machine, variant.soc, size_bytes, checked)
+        check = manifest.check
+        return cls(
+            variant.target,
+            manifest.backend,
+            variant.machine,
+            variant.soc,
+            size_bytes,
+            check.can_pass,
+            check.sample_kind,
+        )
 
 
 @dataclass(frozen=True)

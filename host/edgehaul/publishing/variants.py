@@ -11,7 +11,7 @@ from edgehaul.releasing.parcel import Parcel
 from edgehaul.releasing.shipment import Shipment
 from edgehaul_core.errors import UnsupportedModelError, UsageError
 from edgehaul_core.headers import OmHeader
-from edgehaul_core.preflight import require_runnable
+from edgehaul_core.preflight import refuse_skipped_check, require_runnable
 from edgehaul_core.registry.edition import Variant
 from edgehaul_core.reports import Capabilities
 
@@ -50,6 +50,8 @@ def _variants(shipment: Shipment, target: Target, on_progress: OnProgress) -> li
     parcels = [shipment.parcel(target, simulated, on_progress, chip=chip)]
     if parcels[0].quantized and compiling.prefer_int8 and not chip:
         parcels.append(shipment.parcel(target, simulated, on_progress, int8_fault=_INT8_FAULT))
+    if shipment.options.require_check and not parcels[0].manifest.check.can_pass:
+        refuse_skipped_check(parcels[0].manifest.check.skip_reason)
     header = parcels[0].model.header
     soc = header.soc or None if isinstance(header, OmHeader) else None
     return [(Variant(str(target.name), parcel.manifest, target.machine, soc), parcel) for parcel in parcels]

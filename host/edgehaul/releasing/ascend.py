@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from edgehaul.checking import Reference, make_reference
+from edgehaul.checking.precision import FLOAT16
 from edgehaul.compiling import CompileOptions, CompileReport
 from edgehaul.compiling.ascend.building import Built, OmJob, build_om
 from edgehaul.compiling.ascend.tool import DEVICE, Atc, Chip, Wanted, choose_atc, choose_soc, host_atc
@@ -20,7 +21,6 @@ from edgehaul.sending.cargo import Cargo
 from edgehaul_core.ascend.atc import CANN_PAGE
 from edgehaul_core.ascend.atc_options import DEFAULT_PRECISION, EXACT_PRECISION, INPUT_FILES, AtcOptions
 from edgehaul_core.ascend.pairing import Pairing, pair_signatures
-from edgehaul_core.comparison import FLOAT16_TOLERANCE
 from edgehaul_core.errors import CompileError, UnsupportedModelError, UsageError
 from edgehaul_core.headers import ModelHeader, read_header
 from edgehaul_core.manifest import File
@@ -87,7 +87,8 @@ def build_release(work: OmJob, chip: Chip, basis: dict[str, Any], folder: Path, 
     built = build_om(work, chip, folder, cache)
     model = ModelFiles.gather(built.om, "model")
     if work.job.options.aipp:
-        reference = replace(make_reference(built.om, **basis), skip_reason=skip_reason(work, basis))
+        reference = make_reference(built.om, **basis)
+        reference = replace(reference, skip_reason=skip_reason(work, basis) or reference.skip_reason)
         return OmRelease(model, None, built.report, reference)
     return OmRelease(model, ModelFiles.gather(built.onnx, "source"), built.report, _carried(work, built, model.header))
 
@@ -101,8 +102,9 @@ def precision_hint(options: CompileOptions) -> str:
 
 
 def _carried(work: OmJob, built: Built, header: ModelHeader) -> Reference:
-    """The source's reference, with the `.om`'s names and types, and an NPU's tolerance."""
+    """The source's reference, with the `.om`'s names and types, and the bounds of an NPU's float16."""
     reference, source = work.job.reference, read_header(built.onnx)
+    reference = reference.at(reference.precision.at_most(FLOAT16))
     try:
         pairing = pair_signatures(header.inputs, header.outputs, source.inputs, source.outputs)
     except UnsupportedModelError as error:
@@ -110,13 +112,17 @@ def _carried(work: OmJob, built: Built, header: ModelHeader) -> Reference:
             f"atc changed the model's interface: {error.message}",
             hint="Build it with `deploy compile`, and push the .om with --inputs and --expected.",
         ) from error
-    tolerance = reference.tolerance
-    return replace(
-        reference,
-        inputs=tuple(map(Pairing((), pairing.inputs).from_source, reference.inputs)),
-        expected=tuple(map(pairing.from_source, reference.expected)),
-        tolerance=replace(tolerance, relative=FLOAT16_TOLERANCE) if work.job.relative is None else tolerance,
+    expected = tuple(map(pairing.from_source, reference.expected))
+    bounds = tuple(
+        {
+            own.name: before[theirs.name].reshaped(old[theirs.name].shape, new[own.name].shape)
+            for own, theirs in pairing.outputs
+            if theirs.name in before
+        }
+        for before, old, new in zip(reference.bounds, reference.expected, expected, strict=True)
     )
+    inputs = tuple(map(Pairing((), pairing.inputs).from_source, reference.inputs))
+    return replace(reference, inputs=inputs, expected=expected, bounds=bounds, evidence=None)
 
 
 def _build_on_device(client: AgentClient, load: Load, options: AtcOptions, folder: Path) -> Path:

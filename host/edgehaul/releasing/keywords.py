@@ -20,8 +20,8 @@ class ReleaseKeywords(TypedDict, total=False):
 
     The model serves under `name` (its file's stem). The device runs `inputs` (generated samples), and its outputs must
     match `expected` (those of `source`, or of the model itself, on this host) within the relative `tolerance` (that of
-    the model's precision). `check=False` skips that, and may replace a release that was checked. With `compile=False`
-    the file travels as it is.
+    the model's precision). `check=False` skips that, and may replace a release that was checked. `require_check`
+    refuses a release whose check would be skipped. With `compile=False` the file travels as it is.
 
     The run options, from `threads` on, are stored in the release; a back end refuses those it cannot honour. A tuned
     file brings its own run options, samples and tolerance, which those given here override.
@@ -37,6 +37,7 @@ class ReleaseKeywords(TypedDict, total=False):
     images: ImageOptions
     compile: bool | CompileOptions
     check: bool
+    require_check: bool
     threads: int | None
     fp16: bool | None
     fast_math: bool | None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from edgehaul import samples
 from edgehaul.compiling import CompileOptions
 from edgehaul.paths import StrPath
 from edgehaul.releasing.tune_options import TuneOptions
@@ -38,6 +39,7 @@ class PushOptions:
     compile: CompileOptions = field(default_factory=CompileOptions)
     as_is: bool = False
     check: bool = True
+    require_check: bool = False
     run: RunOptions = field(default_factory=RunOptions)
     tuner_file: StrPath | None = None
     tune: TuneOptions | None = None
@@ -47,6 +49,8 @@ class PushOptions:
     def __post_init__(self) -> None:
         if not self.check and (self.expected is not None or self.tolerance is not None):
             raise UsageError("--no-check contradicts --expected and --tolerance", hint="Leave one out.")
+        if self.require_check and not self.check:
+            raise UsageError("--no-check contradicts --require-check", hint="Leave one out.")
         if self.backend and self.compile.targets:
             raise UsageError("--backend and --target both choose where the model runs", hint="Leave one out.")
         if self.as_is and self.compile.rewrites:
@@ -55,6 +59,11 @@ class PushOptions:
             require_rate(self.bwlimit_bytes_per_s)
         if self.tune:
             self._require_tunable()
+
+    def left_out(self) -> tuple[str, ...]:
+        """Warnings of what the folders of samples hold besides."""
+        calibration = self.tune.calibration if self.tune else self.compile.calibration
+        return samples.left_out(self.inputs, self.expected, calibration)
 
     def _require_tunable(self) -> None:
         compiling = self.compile

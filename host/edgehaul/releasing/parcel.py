@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from edgehaul.checking import Reference
 from edgehaul.compiling import CompileReport
 from edgehaul.releasing.model_files import ModelFiles
-from edgehaul_core.manifest import CheckPlan, File, Manifest, Sample
+from edgehaul_core.comparison.bounds import write_bounds
+from edgehaul_core.manifest import CHECK_VERSION, CheckPlan, File, Manifest, Sample
 from edgehaul_core.tensor_bytes import write_npz
-from edgehaul_core.tensors import Tensors
 
+T = TypeVar("T")
 WAIVED = CheckPlan(waived=True, skip_reason="--no-check was given.")
 
 
@@ -32,19 +34,21 @@ def write_check(reference: Reference, folder: Path) -> tuple[CheckPlan, dict[Fil
     """The check that holds a device to `reference`, with its samples written to `folder`."""
     files = {}
 
-    def saved(name: str, tensors: Tensors) -> str:
-        write_npz(path := folder / name, tensors)
+    def saved(name: str, write: Callable[[Path, T], None], content: T) -> str:
+        write(path := folder / name, content)
         files[File.of(path, f"check/{name}")] = path
         return f"check/{name}"
 
-    samples = tuple(
-        Sample(
-            saved(f"{index}.inputs.npz", inputs),
-            saved(f"{index}.expected.npz", reference.expected[index]) if reference.expected else None,
-        )
-        for index, inputs in enumerate(reference.inputs)
-    )
-    return CheckPlan(samples, reference.tolerance, reference.generated, skip_reason=reference.skip_reason), files
+    def sample(index: int) -> Sample:
+        inputs = saved(f"{index}.inputs.npz", write_npz, reference.inputs[index])
+        if not reference.expected:
+            return Sample(inputs)
+        expected = saved(f"{index}.expected.npz", write_npz, reference.expected[index])
+        return Sample(inputs, expected, saved(f"{index}.bounds.npz", write_bounds, reference.bounds[index]))
+
+    samples = tuple(map(sample, range(len(reference.inputs))))
+    plan = CheckPlan(samples, reference.tolerance, reference.generated, False, reference.skip_reason, CHECK_VERSION)
+    return plan, files
 
 
 def evidence(report: CompileReport) -> dict[str, Any]:

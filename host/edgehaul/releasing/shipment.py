@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from edgehaul.checking import Reference, make_reference
+from edgehaul.checking.picture_range import read_picture_range
+from edgehaul.checking.precision import Precision
 from edgehaul.compiling import CompileReport
 from edgehaul.compiling.ascend.building import OmJob
 from edgehaul.compiling.ascend.tool import Chip
@@ -30,9 +32,8 @@ from edgehaul.sending import earlier
 from edgehaul.sending.cargo import Cargo
 from edgehaul.sending.encoder import Encoder
 from edgehaul.state.home import Home
-from edgehaul_core.comparison import FLOAT16_TOLERANCE
 from edgehaul_core.errors import UnsupportedModelError
-from edgehaul_core.manifest import CheckPlan, File, Manifest, RunOptions
+from edgehaul_core.manifest import CheckPlan, File, Manifest
 
 
 class Shipment(Origin):
@@ -116,10 +117,14 @@ class Shipment(Origin):
             lineage = self.work.once(("lineage", model.main), lambda: self.lineage(model))
             if int8_fault:
                 report = replace(report, warnings=(*report.warnings, f"{INT8_NOT_USED}: {int8_fault}"))
-        plan, files = self.work.once(("check", build), lambda: self._check_plan(om.reference if om else None))
         run, tuning = self.run_options(offered), self._tuning()
         stamp = None if report and report.quantization else self.stamp()
-        plan = self._with_tolerance(plan, report, run, stamp)
+        plan, files = WAIVED, dict[File, Path]()
+        if self.options.check:
+            reference = om.reference if om else self.reference()
+            precision = self._precision(reference.precision, report, stamp).under(run, target.backend)
+            writing = partial(self._write_check, reference, precision)
+            plan, files = self.work.once(("check", build, precision), writing)
         stand_in = (om.stand_in if om else self._source()) if simulated else None
         files = {**model.files, **(stand_in.files if stand_in else {}), **tuning, **lineage, **files}
         manifest = Manifest(
@@ -135,27 +140,21 @@ class Shipment(Origin):
             compiled=evidence(report) if report else None,
             targets=tuple(options.targets) or None,
             target=target.name if options.targets else None,
+            assumed_range=read_picture_range(model.files[model.main], model.header),
         )
-        warnings = self._opened().warnings
+        warnings = self._opened().warnings + self.options.left_out()
         if stamp and plan.generated:
             warnings += (f"{check_path(self.path).name} is missing or does not apply, so no real sample checked this",)
         return Parcel(manifest, files, model, bool(report and report.quantization), warnings)
 
-    def _with_tolerance(
-        self, plan: CheckPlan, report: CompileReport | None, run: RunOptions, stamp: Stamp | None
-    ) -> CheckPlan:
-        """`plan`, held to the precision that the compiler, the run options or tuning left the model with."""
-        if report and report.quantization and self.options.check:
-            plan = replace(plan, tolerance=report.tolerance, generated=plan.generated and not plan.has_reference)
-        if self.options.tolerance is not None:
-            return plan
-        if run.fp16 or run.fast_math:
-            plan = replace(plan, tolerance=replace(plan.tolerance, relative=FLOAT16_TOLERANCE))
-        if stamp and stamp.min_snr_db is not None:
-            asked_db = self.options.compile.min_snr_db
-            floor_db = stamp.min_snr_db if asked_db is None else asked_db
-            plan = replace(plan, tolerance=replace(plan.tolerance, min_snr_db=floor_db))
-        return plan
+    def _precision(self, own: Precision, report: CompileReport | None, stamp: Stamp | None) -> Precision:
+        """What the compiler or tuning left a model with, whose `own` precision was that."""
+        if report and report.quantization:
+            return own.after(report.quantization.method)
+        if stamp is None or stamp.min_snr_db is None or own.relative is not None:
+            return own
+        floor_db = stamp.min_snr_db if self.options.compile.min_snr_db is None else self.options.compile.min_snr_db
+        return replace(own, budgeted=True, min_snr_db=floor_db, keeps_top_class=stamp.budget.min_top1 is None)
 
     def _om_job(self) -> OmJob:
         return self.work.once("om job", lambda: ascend.prepare_job(self.readable, self.options.compile, self._basis()))
@@ -169,7 +168,5 @@ class Shipment(Origin):
         report = compile_model(self.job(), goal, output, Cache.of(self._home))
         return ModelFiles.gather(output, "model"), report
 
-    def _check_plan(self, given: Reference | None) -> tuple[CheckPlan, dict[File, Path]]:
-        if not self.options.check:
-            return WAIVED, {}
-        return write_check(given or self.reference(), self.work.new_folder())
+    def _write_check(self, reference: Reference, precision: Precision) -> tuple[CheckPlan, dict[File, Path]]:
+        return write_check(reference.at(precision), self.work.new_folder())

@@ -12,15 +12,13 @@ from edgehaul.compiling.report import TUNING_KEY
 from edgehaul.releasing.tune_options import Budget
 from edgehaul_core.errors import CorruptModelError, UsageError, VersionMismatchError
 from edgehaul_core.files import sha256_of
-from edgehaul_core.headers.reading.protobuf import Message
-from edgehaul_core.headers.reading.source import open_source
+from edgehaul_core.headers.onnx.graph import read_metadata
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.records import from_data, to_data
 from edgehaul_core.tensor_bytes import read_npz, write_npz
 from edgehaul_core.tensors import Array, Tensors
 
 SCHEMA = 1
-_METADATA, _ENTRY_KEY, _ENTRY_VALUE = 14, 1, 2
 RUN_OPTIONS = ("threads", "fp16", "fast_math")
 _TELLING_FEATURES = ("avx2", "avx512_vnni", "avx_vnni", "asimddp", "i8mm")
 
@@ -104,11 +102,8 @@ class Stamp:
 
 def read_stamp(model: Path) -> Stamp | None:
     """Of an ONNX file; None if it was not tuned."""
-    with open_source(model) as source:
-        for _, message in Message(source, [(0, source.size_bytes)]).each(_METADATA):
-            if (entry := message.pick(_ENTRY_KEY, _ENTRY_VALUE)).text(_ENTRY_KEY) == TUNING_KEY:
-                return Stamp.from_json(entry.text(_ENTRY_VALUE), model.name)
-    return None
+    text = read_metadata(model, TUNING_KEY)
+    return None if text is None else Stamp.from_json(text, model.name)
 
 
 def check_path(model: Path) -> Path:

@@ -138,7 +138,7 @@ class Conductor:
                 raise GateFailedError(f"version {standing.version} was switched to, and does not serve")
             self._results[name] = replace(standing.current, previous_version=step.previous_version, changed=True)
             state = r.DONE if step.state == r.DONE else r.SOAKING
-            self._note(name, state=state, version=standing.version, check=standing.current.check, error=None)
+            self._note(name, state=state, version=standing.version, error=None, **_check_of(standing.current))
         elif standing.current:
             self._results[name] = standing.current
             self._put(Step(name, state=r.UNCHANGED, previous_version=standing.version, version=standing.version))
@@ -154,7 +154,7 @@ class Conductor:
         note(stage=stage, state=r.PUSHING, touched=True)
         result = member.push(self._options.max_slowdown_percent, note)
         self._results[name] = replace(result, previous_version=self._steps[name].previous_version, changed=True)
-        note(state=r.SOAKING if self._options.soak_s else r.DONE, version=result.version, check=result.check)
+        note(state=r.SOAKING if self._options.soak_s else r.DONE, version=result.version, **_check_of(result))
 
     def _soak(self, name: str) -> None:
         if self._options.soak_s:
@@ -234,3 +234,7 @@ def _on_all(names: Sequence[str], act: Callable[[str], None]) -> None:
     for outcome in on_each(names, act):
         if outcome.error:
             raise outcome.error
+
+
+def _check_of(result: Deployment) -> dict[str, str | None]:
+    return {"check": result.check, "check_sample_kind": result.check_sample_kind}

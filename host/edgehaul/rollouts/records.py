@@ -64,6 +64,7 @@ class Step:
     previous_faults: tuple[str, ...] = ()
     version: int | None = None
     check: str | None = None
+    check_sample_kind: str | None = None
     latency: LatencyComparison | None = None
     soak: Soak | None = None
     notes: tuple[str, ...] = ()

@@ -66,8 +66,13 @@ def _fitted(array: Array, spec: TensorSpec) -> Array:
         array = _cast(array, spec)
     if spec.fits_shape(array):
         return array.reshape(-1) if spec.is_packed else array
+    return with_batch_axis(array, spec)
+
+
+def with_batch_axis(array: Array, spec: TensorSpec) -> Array:
+    """`array`, with a first axis of 1 if that alone keeps it from fitting."""
     batched = array[np.newaxis]
-    return batched if spec.fits_shape(batched) else array
+    return batched if not spec.fits_shape(array) and spec.fits_shape(batched) else array
 
 
 def _cast(array: Array, spec: TensorSpec) -> Array:

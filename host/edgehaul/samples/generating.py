@@ -4,93 +4,118 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Dimension, TensorSpec
+from edgehaul.samples import patterns
+from edgehaul.samples.shapes import FIRST_SIZES, Shapes, shape_choices
+from edgehaul_core.tensors import STRING, Array, TensorSpec
 
-SEED = 0
-FREE_SIZES = (64, 256, 1)
-"""1 comes last, since a 1x1 image would hide a transposed kernel."""
+UNIT, SIGNED, STANDARDIZED, BYTES = (0.0, 1.0), (-1.0, 1.0), (-2.1, 2.6), (0.0, 255.0)
+"""The ranges in which models take pictures."""
 
-MAX_CHOSEN_BYTES = 64_000_000
-"""The most that a choice of free sizes may grow a sample to."""
-
-MAX_FIXED_BYTES = 1_000_000_000
-"""The largest sample for a model that accepts nothing smaller."""
-
-_WORDS = ("the", "model", "runs", "on", "a", "small", "board", "today")
-_NOT_BATCH = re.compile(r"[hwt]|.*(height|width|seq|time|len).*", re.IGNORECASE)
+_MIN_PICTURE_SIDE = 8
+_MAX_SETTING_SIZE = 8
+"""Beside other inputs, one of so few values may be a setting, such as a length or a scale."""
+_SAMPLE_RATE_HZ = 16_000
+_RATE = re.compile(r"sr|.*rate.*", re.IGNORECASE)
+_LENGTH = re.compile(r"len|size|shape", re.IGNORECASE)
+_FACTOR = re.compile(r"scale|factor|speed|temp", re.IGNORECASE)
 
 
-def generated_samples(specs: Sequence[TensorSpec], *, positive: bool = False) -> Iterator[dict[str, Array]]:
-    """Candidates, best first; a model may reject some. There are none if the inputs cannot be generated.
+@dataclass(frozen=True)
+class Style:
+    """What a sample looks like. Floats span `values`. With `padded`, masks hide the end of each row.
 
-    `positive` avoids zero and negative values, for models that take logarithms or roots, or divide.
+    A `cautious` sample has only ones in integer inputs, which nearly any model accepts.
     """
-    if any(spec.dtype != STRING and spec.dtype not in NUMERIC_DTYPES for spec in specs):
-        return
-    batch_names = _batch_names(specs)
-    choices = dict.fromkeys(tuple(_shape(spec, size, batch_names) for spec in specs) for size in FREE_SIZES)
-    sizes = {shapes: sum(map(_size_bytes, specs, shapes)) for shapes in choices}
-    limit = min(max(MAX_CHOSEN_BYTES, min(sizes.values())), MAX_FIXED_BYTES)
-    for shapes in choices:
-        if sizes[shapes] <= limit:
-            random = np.random.default_rng(SEED)
-            yield {
-                spec.name: _values(spec, math.prod(shape), random, positive).reshape(shape)
-                for spec, shape in zip(specs, shapes, strict=True)
-            }
+
+    pattern: str = patterns.SCENE
+    values: tuple[float, float] = UNIT
+    padded: bool = False
+    cautious: bool = False
+    seed: int = 0
 
 
-def _is_name(size: Dimension) -> bool:
-    """Exporters also write "?" or "None" for free sizes that have nothing to do with each other."""
-    return isinstance(size, str) and size not in ("?", "None", "-1", "")
+def generated_samples(specs: Sequence[TensorSpec]) -> Iterator[dict[str, Array]]:
+    """One sample in each of several sizes, best first, since a model may reject some."""
+    return (generate(specs, shapes, Style(), {}) for shapes in shape_choices(specs, FIRST_SIZES))
 
 
-def _batch_names(specs: Sequence[TensorSpec]) -> set[Dimension]:
-    """Names that say "batch", and those that lead a shape and do not say otherwise."""
-    shapes = [spec.shape for spec in specs if spec.shape]
-    leading = {shape[0] for shape in shapes if len(shape) > 1 and shape.count(shape[0]) == 1}
-    names = {size for shape in shapes for size in shape if _is_name(size)}
-    return {
-        name
-        for name in names
-        if "batch" in str(name).lower() or (name in leading and not _NOT_BATCH.fullmatch(str(name)))
-    }
+def generate(specs: Sequence[TensorSpec], shapes: Shapes, style: Style, tables: Mapping[str, int]) -> dict[str, Array]:
+    """`tables` gives the number of rows for the inputs that index one."""
+    random, sample = np.random.default_rng(style.seed), {}
+    length = max(shapes, key=math.prod, default=())[-1:] or (1,)
+    for spec, shape in zip(specs, shapes, strict=True):
+        is_setting = len(specs) > 1 and math.prod(shape) <= _MAX_SETTING_SIZE and not style.cautious
+        if spec.dtype == STRING:
+            values = np.array(patterns.WORDS, dtype=object)[random.integers(len(patterns.WORDS), size=shape)]
+        elif is_mask(spec):
+            values = _mask(shape, style)
+        elif spec.name in tables:
+            values = _indices(shape, tables[spec.name], random)
+        elif is_setting and (setting := _setting(spec, length[0])):
+            values = np.full(shape, setting)
+        else:
+            values = _values(spec, shape, style, random)
+        sample[spec.name] = np.asarray(values, object if spec.dtype == STRING else spec.dtype, order="C")
+    return sample
 
 
-def _shape(spec: TensorSpec, free_size: int, batch_names: set[Dimension]) -> tuple[int, ...]:
-    declared = (None, None) if spec.buffer_shape is None else spec.buffer_shape
-
-    def chosen(axis: int, size: Dimension) -> int:
-        if isinstance(size, int):
-            return size
-        is_batch = size in batch_names if _is_name(size) else axis == 0 and len(declared) > 1
-        return 1 if is_batch else free_size
-
-    return tuple(chosen(axis, size) for axis, size in enumerate(declared))
+def is_mask(spec: TensorSpec) -> bool:
+    return "mask" in spec.name.lower()
 
 
-def _size_bytes(spec: TensorSpec, shape: tuple[int, ...]) -> int:
-    return math.prod(shape) * np.dtype(object if spec.dtype == STRING else spec.dtype).itemsize
+def _mask(shape: tuple[int, ...], style: Style) -> Array:
+    """Every mask of a sample pads alike, and each row of a batch to another length."""
+    if not style.padded or not shape:
+        return np.ones(shape)
+    kept = np.random.default_rng(style.seed).uniform(0.3, 0.8, (*shape[:-1][:1], *[1] * max(len(shape) - 1, 1)))
+    return np.broadcast_to(np.arange(shape[-1]) < kept * shape[-1], shape)
 
 
-def _values(spec: TensorSpec, count: int, random: np.random.Generator, positive: bool) -> Array:
-    if spec.dtype == STRING:
-        return np.array(_WORDS, dtype=object)[random.integers(len(_WORDS), size=count)]
-    dtype = np.dtype(spec.dtype)
-    if "mask" in spec.name.lower():
-        return np.ones(count, dtype)
-    if dtype.kind == "f":
-        unit = random.random(count, np.float32)
-        return (1 - unit if positive else 2 * unit - 1).astype(dtype, copy=False)
+def _indices(shape: tuple[int, ...], rows: int, random: np.random.Generator) -> Array:
+    """One from each of as many equal parts of the table, with its last row among them."""
+    count = math.prod(shape)
+    indices = ((np.arange(count) + random.random(count)) * rows / max(count, 1)).astype(np.int64)
+    if count > 2:
+        indices[-1] = rows - 1
+    return random.permutation(indices).reshape(shape)
+
+
+def _setting(spec: TensorSpec, length: int) -> int:
+    """What the input's name suggests, or 0."""
+    if np.dtype(spec.dtype).itemsize > 1:
+        for words, value in ((_RATE.fullmatch, _SAMPLE_RATE_HZ), (_FACTOR.search, 1), (_LENGTH.search, length)):
+            if words(spec.name):
+                return value
+    return 0
+
+
+def _values(spec: TensorSpec, shape: tuple[int, ...], style: Style, random: np.random.Generator) -> Array:
+    if np.dtype(spec.dtype).kind == "f":
+        low, high = style.values
+        return low + (high - low) * _unit_values(shape, style, random)
     if spec.dtype in ("int8", "uint8"):
-        limits = np.iinfo(spec.dtype)
-        levels = random.integers(1 if positive else limits.min, limits.max, count, np.int16, endpoint=True)
-        return levels.astype(dtype)
-    # 0 and 1 index any table, even that of token types. A lone integer is often a size or a count.
-    if positive or count == 1:
-        return np.ones(count, dtype)
-    return random.integers(2, size=count, dtype=np.uint8).astype(dtype)
+        levels: Array = np.rint(255 * _unit_values(shape, style, random)) + np.iinfo(spec.dtype).min
+        return np.maximum(levels, 1) if style.cautious else levels
+    # 0 and 1 index any table. A lone integer is often a size or a count.
+    if style.cautious or math.prod(shape) == 1:
+        return np.ones(shape)
+    wide = style.pattern == patterns.NOISE and spec.dtype != "bool"
+    return np.asarray(random.integers(10 if wide else 2, size=shape, dtype=np.uint8))
+
+
+def _unit_values(shape: tuple[int, ...], style: Style, random: np.random.Generator) -> Array:
+    """Pictures where the shape holds some, with channels first or last; otherwise a signal."""
+    if len(shape) >= 3 and all(shape):
+        for channels_first in (True, False):
+            channels, height, width = shape[-3:] if channels_first else (shape[-1], *shape[-3:-1])
+            if channels in (1, 3, 4) and min(height, width) >= _MIN_PICTURE_SIDE:
+                count = int(np.prod(shape[:-3]))
+                pictures = np.stack([patterns.picture(style.pattern, height, width, random) for _ in range(count)])
+                pictures = pictures[..., np.arange(channels) % 3]
+                return (pictures.transpose(0, 3, 1, 2) if channels_first else pictures).reshape(shape)
+    return patterns.signal(style.pattern, shape, random)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +13,11 @@ from edgehaul.samples.options import ImageOptions
 from edgehaul_core.errors import InvalidInputError
 from edgehaul_core.tensors import NUMERIC_DTYPES, Array, Dimension, TensorSpec
 
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
+
 MAX_PIXELS = 80_000_000
+_NEARLY_WHITE = 240
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -75,10 +80,12 @@ def _decode(path: Path, layout: _Layout) -> Array:
         # Pillow warns of odd metadata, and of sizes that MAX_PIXELS refuses anyway.
         with (
             warnings.catch_warnings(action="ignore"),
-            Image.open(path, formats=["PNG", "JPEG", "BMP"]) as file,
+            Image.open(path, formats=["PNG", "JPEG", "BMP", "WEBP", "TIFF"]) as file,
         ):
             if file.width * file.height > MAX_PIXELS:
                 raise ValueError(f"it is {file.width} x {file.height}, and the limit is {MAX_PIXELS:,} pixels")
+            if file.format == "TIFF" and file.mode in ("I", "F"):
+                raise ValueError("its 32-bit or signed values have no fixed range; save them as an .npy")
             picture = ImageOps.exif_transpose(file) or file
             size = (layout.width or picture.width, layout.height or picture.height)
             channels = layout.channels or (1 if Image.getmodebase(picture.mode) == "L" else 3)
@@ -87,10 +94,24 @@ def _decode(path: Path, layout: _Layout) -> Array:
                 grey = Image.fromarray(np.asarray(picture, np.float32) / np.float32(257))
                 plane = np.asarray(grey.resize(size, Image.Resampling.BILINEAR))
                 return np.stack([plane, plane, plane, np.full_like(plane, 255)][:channels], axis=2)
+            if channels != 4 and picture.has_transparency_data:
+                picture = _on_a_background(picture.convert("RGBA"))
             resized = picture.convert(_MODES[channels]).resize(size, Image.Resampling.BILINEAR)
             return np.array(resized, np.float32).reshape(size[1], size[0], channels)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InvalidInputError(f"the picture cannot be read: {error}") from error
+
+
+def _on_a_background(picture: Picture) -> Picture:
+    """White, as viewers show it, unless the drawing itself is white. An even alpha draws nothing, and is dropped."""
+    from PIL import Image
+
+    if len(set(picture.getchannel("A").getextrema())) == 1:
+        return picture
+    shown = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+    if np.asarray(shown).min() < _NEARLY_WHITE:
+        return shown
+    return Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture)
 
 
 def _scaled(pixels: Array, spec: TensorSpec, options: ImageOptions) -> Array:

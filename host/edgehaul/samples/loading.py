@@ -23,10 +23,11 @@ from edgehaul_core.tensors import Array, Tensors
 MAX_BYTES = 2_000_000_000
 """The most that the samples may hold together, once unpacked."""
 
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".tif", ".tiff")
 _SUFFIXES = (".npy", ".npz", *PICTURE_SUFFIXES)
-_KINDS = ".npy, .npz, PNG, JPEG or BMP"
-_PICTURE_MAGIC = (b"\x89PNG", b"\xff\xd8\xff", b"BM")
+_KINDS = ".npy, .npz, PNG, JPEG, BMP, WebP or TIFF"
+_PICTURE_MAGIC = re.compile(rb"\x89PNG|\xff\xd8\xff|BM|RIFF....WEBP|II[*+]\0|MM\0[*+]", re.DOTALL)
+_MAX_NAMED = 3
 # NumPy parses a header as Python source and an archive with zipfile, and lets their errors through.
 _DAMAGE = (
     ValueError,
@@ -73,16 +74,47 @@ def require_within_limit(origin: str, size_bytes: int) -> None:
 
 def sample_files(path: Path) -> list[Path]:
     """The files that `path` stands for, in the order of their samples."""
+    return _listed(path)[0]
+
+
+def left_out(*given: Samples | None) -> tuple[str, ...]:
+    """A warning for each of these folders that holds more than samples. Hidden files do not count."""
+    folders = dict.fromkeys(Path(samples) for samples in given if isinstance(samples, str | os.PathLike))
+    return tuple(_describe_left_out(folder, *found) for folder in folders if (found := _listed(folder))[1])
+
+
+def has_pictures(samples: Samples) -> bool:
+    if not isinstance(samples, str | os.PathLike):
+        return False
+    return any(file.suffix.lower() in PICTURE_SUFFIXES for file in sample_files(Path(samples)))
+
+
+def _listed(path: Path) -> tuple[list[Path], list[Path]]:
+    """The samples, and what else a folder holds."""
     try:
         if not path.is_dir():
-            return [path]
-        visible = [file for file in path.iterdir() if not file.name.startswith(".")]
-        files = [file for file in visible if file.suffix.lower() in _SUFFIXES and not file.is_dir()]
+            return [path], []
+        visible = sorted((file for file in path.iterdir() if not file.name.startswith(".")), key=_natural_order)
+        files = dict.fromkeys(file for file in visible if file.suffix.lower() in _SUFFIXES and not file.is_dir())
     except OSError as error:
         raise InvalidInputError(f"{path} cannot be read: {error.strerror}") from error
+    others = [file for file in visible if file not in files]
     if not files:
-        raise NotFoundError(f"the folder {path} holds no {_KINDS} file")
-    return sorted(files, key=_natural_order)
+        only = f", only {_some(others)}" if others else ""
+        raise NotFoundError(f"the folder {path} holds no {_KINDS} file{only}")
+    return list(files), others
+
+
+def _describe_left_out(folder: Path, files: list[Path], others: list[Path]) -> str:
+    return (
+        f"left out {len(others)} of the {len(files) + len(others)} entries in {folder}: {_some(others)}. "
+        f"Only {_KINDS} files are read, and no subfolder"
+    )
+
+
+def _some(files: list[Path]) -> str:
+    named = ", ".join(file.name + "/" * file.is_dir() for file in files[:_MAX_NAMED])
+    return named + f" and {len(files) - _MAX_NAMED} more" * (len(files) > _MAX_NAMED)
 
 
 def _natural_order(path: Path) -> tuple[list[str | int], str]:
@@ -119,8 +151,8 @@ def _content(path: Path) -> Tensors | Array | Path:
     if path.exists() and not path.is_file():
         raise InvalidInputError(f"{path} is not a regular file")
     with path.open("rb") as file:
-        magic = file.read(8)
-    if magic.startswith(_PICTURE_MAGIC):
+        magic = file.read(12)
+    if _PICTURE_MAGIC.match(magic):
         return path
     if magic.startswith(b"\x93NUMPY"):
         require_within_limit(str(path), path.stat().st_size)

@@ -8,24 +8,34 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from edgehaul.samples.fitting import as_array, fit_inputs
+from edgehaul.samples.fitting import as_array, fit_inputs, with_batch_axis
 from edgehaul.samples.images import read_image
 from edgehaul.samples.loading import RawSample, load_samples, require_within_limit
 from edgehaul.samples.options import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul_core.errors import InvalidInputError, NotFoundError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.tensor_bytes import to_raw
-from edgehaul_core.tensors import Array, Tensors, TensorSpec, dtype_name, match_outputs, takes_hint
+from edgehaul_core.tensors import Array, Tensors, TensorSpec, dtype_name, match_outputs, specs_named, takes_hint
 
 _Sample = TypeVar("_Sample", bound=Tensors)
 _Fit = Callable[[Tensors, Sequence[TensorSpec]], dict[str, Array]]
 
 
 def read_samples(
-    samples: Samples, specs: Sequence[TensorSpec], images: ImageOptions = PLAIN_IMAGES
+    samples: Samples,
+    specs: Sequence[TensorSpec],
+    images: ImageOptions = PLAIN_IMAGES,
+    others: Sequence[TensorSpec] = (),
 ) -> list[dict[str, Array]]:
-    """One or more samples that fit the inputs `specs`. Raises InvalidInputError or NotFoundError."""
-    return list(within_limit(stream_samples(samples, specs, images)))
+    """One or more samples that fit the inputs `specs`, or those of `others` that they name.
+
+    Raises InvalidInputError or NotFoundError.
+    """
+
+    def fit(tensors: Tensors, specs: Sequence[TensorSpec]) -> dict[str, Array]:
+        return fit_inputs(tensors, specs_named(tensors.keys(), specs, others))
+
+    return list(within_limit(_stream(samples, specs, images, fit, takes_hint(specs))))
 
 
 def stream_samples(
@@ -48,7 +58,8 @@ def read_expected(
 ) -> list[dict[str, Array]]:
     """Values for some or all of the outputs `specs`, under the model's names for them.
 
-    Types and shapes stay as they are: whether they agree with the outputs is for the check to say.
+    A missing batch axis is added. Otherwise types and shapes stay as they are: whether they agree with the
+    outputs is for the check to say.
     """
     hint = f"The model gives {'; '.join(map(str, specs))}."
     return list(within_limit(_stream(samples, specs, images, _as_outputs, hint)))
@@ -102,4 +113,7 @@ def _as_outputs(tensors: Tensors, specs: Sequence[TensorSpec]) -> dict[str, Arra
     names = match_outputs([spec.name for spec in specs], list(tensors))
     if names is None or len(set(names.values())) != len(tensors):
         raise InvalidInputError(f"its names ({', '.join(tensors)}) do not match the model's outputs")
-    return {names[name]: as_array(name, value) for name, value in tensors.items()}
+    by_name = {spec.name: spec for spec in specs}
+    return {
+        names[name]: with_batch_axis(as_array(name, value), by_name[names[name]]) for name, value in tensors.items()
+    }

@@ -33,7 +33,10 @@ def summarize(results: Sequence[SampleResult], labels: Collection[str], budget: 
                 agreement[comparison.name].append(float(comparison.passed))
         for name, share in result.top1.items():
             agreement[name].append(share)
-    ratios, cosines, faults = [], [], []
+    ratios, cosines = [], []
+    # A part or a decision that is lost is a fault, however good the ratio of the whole output is.
+    typical = (entry for result in representative(results) for entry in result.outputs)
+    faults = [f"output {e.name!r}: {e.detail}" for e in typical if e.snr_db is not None and not e.passed]
     for name, row in outputs.items():
         if name not in labels or budget.min_top1 is None:
             faults += [f"output {name!r}: {entry.detail}" for entry in row if entry.snr_db is None and not entry.passed]
@@ -85,9 +88,14 @@ def weak_check(min_snr_db: float | None) -> list[str]:
 
 def check_snr_db(results: Sequence[SampleResult], budget: Budget) -> float:
     """What a push asks of each sample: the budget, unless a sample was below it here, as an average allows."""
+    measured = min(map(lowest_snr_db, representative(results))) - _CHECK_MARGIN_DB
+    return math.floor(10 * min(measured, budget_floor_db(budget, otherwise=_ROUNDING_DB))) / 10
+
+
+def budget_floor_db(budget: Budget, otherwise: float = _CHECKABLE_DB) -> float:
+    """The budget as a signal-to-noise ratio. Top-1 agreement gives none."""
     floors = [] if budget.min_snr_db is None else [budget.min_snr_db]
     if budget.min_cosine is not None and budget.min_cosine < 1:
         # For outputs of one length, the noise's share of the power is 2 (1 - cosine).
         floors.append(-10 * math.log10(2 * (1 - budget.min_cosine)))
-    measured = min(map(lowest_snr_db, representative(results))) - _CHECK_MARGIN_DB
-    return math.floor(10 * min(measured, max(floors, default=_ROUNDING_DB))) / 10
+    return max(floors, default=otherwise)

@@ -44,9 +44,12 @@ class Trial:
         return self.row.speed.speed_up if self.row.speed else 0.0
 
     @property
-    def snr_db(self) -> float:
+    def exactness(self) -> tuple[bool, float]:
+        """Orders trials that all miss the budget."""
         accuracy = self.row.accuracy
-        return accuracy.snr_db if accuracy and accuracy.snr_db is not None and not accuracy.fault else float("-inf")
+        if accuracy is None or accuracy.snr_db is None:
+            return False, float("-inf")
+        return not accuracy.fault, accuracy.snr_db
 
 
 class _SpentError(Exception):
@@ -116,7 +119,7 @@ class Tournament:
             if not attempts and trial.row.speed and trial.row.speed.high < to_beat:
                 return attempt, ()
             attempts.append((trial, attempt, plan))
-        _, recipe, plan = max(attempts, key=lambda attempt: attempt[0].snr_db)
+        _, recipe, plan = max(attempts, key=lambda attempt: attempt[0].exactness)
         self._require_time()
         self._on_progress(Progress("ranking the layers by what they lose"))
         ranking_ends_s = self._clock() + self._left_s() / 3

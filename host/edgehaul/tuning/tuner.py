@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgehaul.checking import Reference
+from edgehaul.checking.allowance import without_budget
+from edgehaul.checking.picture_range import record_assumption
 from edgehaul.checking.precision import is_quantized
 from edgehaul.compiling.compiler import put_in_place, require_output, staging
 from edgehaul.compiling.goal import Goal
@@ -20,18 +22,20 @@ from edgehaul.compiling.targets import TARGETS
 from edgehaul.progress import OnProgress, Progress
 from edgehaul.releasing import stamp
 from edgehaul.releasing.model_files import ModelFiles
+from edgehaul.releasing.parcel import write_check
 from edgehaul.releasing.preference import first_that_works
 from edgehaul.releasing.shipment import Shipment
 from edgehaul.releasing.site import Offer, Site
 from edgehaul.releasing.stamp import HardwareKind, Stamp
-from edgehaul.releasing.tune_options import TuneOptions
+from edgehaul.releasing.tune_options import Budget, TuneOptions
 from edgehaul.samples import fingerprint
 from edgehaul.state.scratch import scratch_folder
-from edgehaul.tuning.accuracy import check_snr_db, lowest_snr_db, representative, weak_check
+from edgehaul.tuning.accuracy import budget_floor_db, check_snr_db, lowest_snr_db, representative, weak_check
 from edgehaul.tuning.report import ORIGINAL, Tuning
 from edgehaul.tuning.search import Tournament, Trial
 from edgehaul.tuning.trials import DeviceTrials
 from edgehaul.tuning.variants import STATIC, Variant, Workshop
+from edgehaul_core.comparison import DEFAULT_MIN_SNR_DB
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError, UsageError
 from edgehaul_core.reports import Capabilities
 from edgehaul_core.tensors import Tensors
@@ -77,17 +81,22 @@ def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_prog
     def sending(sent_bytes: int, total_bytes: int) -> None:
         on_progress(Progress("sending", sent_bytes, total_bytes))
 
-    samples = {file: path for file, path in parcel.files.items() if file not in parcel.model.files}
     with staging(shipment.path, output) as folder, scratch_folder() as scratch:
+        plan, samples = write_check(held_to_parts(job.reference, options.budget), shipment.work.new_folder())
+        template = replace(parcel.manifest, check=plan, files=(*baseline.files, *samples))
         workshop = None if is_quantized(job.header) else _workshop(job, offer, split, scratch)
         with (
             site.bench(f"tuning {shipment.name}", on_progress) as bench,
             site.client.staged(shipment.cargo({**samples, **baseline.files}), sending),
         ):
-            trials = DeviceTrials(site, shipment, bench, parcel.manifest, original, baseline)
+            trials = DeviceTrials(site, shipment, bench, template, original, baseline)
             tournament = Tournament(trials, options, split.judged, labels, on_progress)
             winner = tournament.run(original, workshop, switches, counts)
-        mark, files = _write(winner, job.reference, split, hardware, options, folder / output.name)
+        draft, assumption = Draft.from_file(winner.variant.files[-1]), tuple[str, ...]()
+        if winner.variant.name.startswith(STATIC):
+            calibration = shipment.options.inputs if options.calibration is None else options.calibration
+            assumption = record_assumption(draft.model, job.header, calibration, job.images)
+        mark, files = _write(winner, draft, job.reference, split, hardware, options, folder / output.name)
         put_in_place([stamp.check_path(folder / output.name), *files], output)
     return Tuning(
         output=str(output),
@@ -102,7 +111,13 @@ def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_prog
         candidates=tuple(trial.row for trial in tournament.tried),
         check_snr_db=mark.min_snr_db,
         elapsed_s=round(time.monotonic() - started_s, 1),
-        warnings=(*_caveats(job, split, options), *tournament.warnings, *weak_check(mark.min_snr_db)),
+        warnings=(
+            *shipment.options.left_out(),
+            *_caveats(job, split, options),
+            *assumption,
+            *tournament.warnings,
+            *weak_check(mark.min_snr_db),
+        ),
     )
 
 
@@ -118,6 +133,15 @@ def _job(shipment: Shipment, capabilities: Capabilities, on_progress: OnProgress
     if job.reference.skip_reason:
         raise UnsupportedModelError(f"accuracy cannot be measured: {job.reference.skip_reason}")
     return job
+
+
+def held_to_parts(reference: Reference, budget: Budget) -> Reference:
+    """The budget is an average that the host judges. The device judges what that may hide: parts and decisions."""
+    floor_db = min(budget_floor_db(budget), DEFAULT_MIN_SNR_DB)
+    precision = replace(
+        reference.precision, budgeted=True, min_snr_db=floor_db, keeps_top_class=budget.min_top1 is None
+    )
+    return reference.at(precision).with_bounds(without_budget)
 
 
 def _require_measurable(options: TuneOptions, outputs: Tensors) -> None:
@@ -159,22 +183,23 @@ def _workshop(job: Job, offer: Offer, split: _Split, scratch: Path) -> Workshop:
     goal = Goal(replace(job.options, quantize=STATIC), offer.target)
     rewritten = rewrite(job, goal, scratch / "float.onnx")
     goal = replace(goal, left_out=tuple(step.name for step in rewritten.passes if step.fault))
-    reference, first = job.quantized_reference(STATIC), split.judged[0]
-    reference = replace(reference, inputs=(reference.inputs[first],), expected=(reference.expected[first],))
+    reference = job.quantized_reference(STATIC).only(split.judged[:1])
     return Workshop(Draft.from_file(rewritten.files[-1]), goal, reference, split.calibration, scratch)
 
 
 def _write(
-    winner: Trial, reference: Reference, split: _Split, hardware: HardwareKind, options: TuneOptions, path: Path
+    winner: Trial,
+    draft: Draft,
+    reference: Reference,
+    split: _Split,
+    hardware: HardwareKind,
+    options: TuneOptions,
+    path: Path,
 ) -> tuple[Stamp, list[Path]]:
     """The check gets the samples that fared worst, but none whose labels differed, as it wants those equal."""
     results = sorted(zip(split.judged, winner.results, strict=True), key=lambda pair: lowest_snr_db(pair[1]))
     typical = representative(winner.results)
-    usable = [
-        index
-        for index, result in results
-        if result in typical and all(entry.passed or entry.snr_db is not None for entry in result.outputs)
-    ]
+    usable = [index for index, result in results if result in typical and all(entry.passed for entry in result.outputs)]
     checked = [(reference.inputs[index], reference.expected[index]) for index in usable[:CHECKED_SAMPLES]]
     run, budget = winner.variant.run, options.budget
     mark = Stamp(
@@ -187,7 +212,6 @@ def _write(
         fp16=run.fp16,
         fast_math=run.fast_math,
     )
-    draft = Draft.from_file(winner.variant.files[-1])
     remove_where(draft.model.metadata_props, lambda entry: entry.key == TUNING_KEY)
     draft.model.metadata_props.add(key=TUNING_KEY, value=mark.to_json())
     return mark, draft.write(path)

@@ -14,8 +14,11 @@ from compatibility.surface.hints import alternatives, classes_in, field_hints, h
 
 _PROTOCOLS = ("__enter__", "__exit__", "__iter__", "__len__", "__getitem__", "__call__")
 INTERNAL = {
+    "CheckPlan.can_pass",
+    "InputRange.warning",
     "Manifest.model_files",
     "RunOptions.demands",
+    "Sample.paths",
     "Session.title",
     "TensorSpec.buffer_shape",
     "TensorSpec.is_packed",

@@ -1,15 +1,17 @@
-"""The wiring of an ONNX model's main graph, read without its weights."""
+"""The wiring of an ONNX model's main graph, and its metadata, read without its weights."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Optional
 
 from edgehaul_core.headers.reading.protobuf import Message
 from edgehaul_core.headers.reading.source import open_source
 
 # Field numbers, by message.
-_MODEL_GRAPH = 7
+_MODEL_GRAPH, _MODEL_METADATA = 7, 14
+_ENTRY_KEY, _ENTRY_VALUE = 1, 2
 _GRAPH_NODE, _GRAPH_INITIALIZER, _GRAPH_INPUT = 1, 5, 11
 _NODE_INPUT, _NODE_OUTPUT, _NODE_NAME, _NODE_OP_TYPE = 1, 2, 3, 4
 _TENSOR_NAME, _VALUE_NAME = 8, 1
@@ -50,6 +52,14 @@ def read_wiring(path: Path) -> Wiring:
             else:
                 weights.add(item.pick(_TENSOR_NAME).text(_TENSOR_NAME))
     return Wiring(tuple(nodes), frozenset(inputs - weights))
+
+
+def read_metadata(path: Path, key: str) -> Optional[str]:
+    with open_source(path) as source:
+        for _, message in Message(source, [(0, source.size_bytes)]).each(_MODEL_METADATA):
+            if (entry := message.pick(_ENTRY_KEY, _ENTRY_VALUE)).text(_ENTRY_KEY) == key:
+                return entry.text(_ENTRY_VALUE)
+    return None
 
 
 def _node(message: Message, index: int) -> Node:

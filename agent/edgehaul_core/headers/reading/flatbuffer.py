@@ -97,6 +97,10 @@ class Table:
         """The offset and the length of a vector of bytes."""
         return self._vector(slot, 1)
 
+    def data(self, slot: int) -> bytes:
+        """A vector of bytes that is no weight, such as an operator's options."""
+        return bytes(self.integers(slot, "B"))
+
     def text(self, slot: int) -> str:
         return self._string(self._start + self._slots[slot]) if self.has(slot) else ""
 

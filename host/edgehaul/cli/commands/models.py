@@ -33,7 +33,7 @@ def run(
     """Run a model on your samples, or on a generated one."""
     from edgehaul.answers import answer_files, run_samples, save_answers
     from edgehaul.cli.views import answers
-    from edgehaul.samples.loading import sample_files
+    from edgehaul.samples.loading import left_out, sample_files
 
     selection, images = Selection(device, group, everything), opt.image_options(mean, std, bgr)
 
@@ -42,7 +42,9 @@ def run(
         path = selection.own_path(output, target.name, ".npz")
         files = answer_files(path, samples) if path else []
         outputs = run_samples(target, name, inputs, images)
-        return answers.Run(name, outputs, samples, images, save_answers(outputs, files) if files else None)
+        return answers.Run(
+            name, outputs, samples, images, save_answers(outputs, files) if files else None, left_out(inputs)
+        )
 
     report(selection.each(infer), as_json, one_by_one(answers.show), answers.to_json)
 

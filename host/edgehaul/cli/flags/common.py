@@ -39,7 +39,7 @@ Backend = Annotated[
 ]
 Inputs = Annotated[
     Path | None,
-    typer.Option("--inputs", metavar="S", help="Samples: an .npz, .npy, PNG or JPEG file, or a folder of them."),
+    typer.Option("--inputs", metavar="S", help="Samples: an .npz, .npy or picture file, or a folder of them."),
 ]
 Tolerance = Annotated[
     float | None,

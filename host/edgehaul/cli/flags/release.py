@@ -24,6 +24,9 @@ def _values(
     bgr: opt.Bgr = False,
     no_compile: Annotated[bool, typer.Option("--no-compile", help="Send the file as it is.")] = False,
     no_check: Annotated[bool, typer.Option("--no-check", help="Serve it without checking its outputs.")] = False,
+    require_check: Annotated[
+        bool, typer.Option("--require-check", help="Refuse it if its check would be skipped.")
+    ] = False,
     threads: Annotated[int | None, typer.Option(metavar="N", help="How many threads compute.")] = None,
     fp16: Annotated[bool | None, typer.Option(help="Let a GPU compute in float16.")] = None,
     fast_math: Annotated[bool | None, typer.Option(help="Allow bfloat16 or TF32 arithmetic.")] = None,
@@ -62,6 +65,7 @@ def _values(
         "params": params,
         "as_is": no_compile,
         "check": not no_check,
+        "require_check": require_check,
         "threads": threads,
         "fp16": fp16,
         "fast_math": fast_math,

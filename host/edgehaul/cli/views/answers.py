@@ -27,6 +27,7 @@ class Run:
     files: list[Path]
     images: ImageOptions
     saved: Path | None
+    warnings: tuple[str, ...] = ()
 
 
 def show(device: str, run: Run) -> None:

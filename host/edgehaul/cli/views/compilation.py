@@ -41,6 +41,8 @@ def _show_text(report: CompileReport) -> None:
         version = f" (CANN {atc.version})" if atc.version else ""
         rows.append(("  atc", f"for {atc.soc} in {atc.precision_mode}, on the {atc.place}{version}"))
     terminal.table((), [*rows, *(_quantization(report.quantization) if report.quantization else ())])
+    if report.sample_kind:
+        terminal.say(f"  compared with its source on {report.sample_kind} samples")
     before = {output.name: output for output in report.comparison_before}
     for output in report.comparison:
         line = f"  output {output.name}{' before atc' * bool(report.atc)}: {output.detail}"

@@ -42,9 +42,9 @@ def show_deployment(device: str, result: Deployment) -> None:
         terminal.say(f"  quantized {quantization['quantized_nodes']} nodes ({quantization['scheme']}){kept}")
     if tuning and not tuned_now:
         show_choice(tuning)
+    samples = f"{result.check_samples} {result.check_sample_kind} sample{'s' * (result.check_samples != 1)}"
     if result.check == PASSED:
-        count = result.check_samples
-        terminal.say(f"  check passed on the device, with {count} sample{'s' * (count != 1)}", "green")
+        terminal.say(f"  check passed on the device, with {samples}", "green")
         closest = sorted(result.check_outputs, key=lambda output: (output.snr_db is None, output.snr_db))
         for output in closest[:_MAX_OUTPUTS]:
             terminal.say(f"    {output.name}: {output.detail}")
@@ -52,5 +52,7 @@ def show_deployment(device: str, result: Deployment) -> None:
             terminal.say(f"    and {len(closest) - _MAX_OUTPUTS} more outputs")
     else:
         terminal.say(f"  check skipped: {result.check_reason}", "yellow")
+        if result.check_samples:
+            terminal.say(f"    it ran {samples}{', and agreed on them' * bool(result.check_outputs)}")
     if result.note:
         terminal.say(f"  {'simulated' if result.simulated else 'note'}: {result.note}", "yellow")

@@ -21,7 +21,8 @@ def verdict(found: Divergence) -> str:
         return f"{subject} first leaves {found.source} at {place}: {first.comparison.detail}"
     if found.diverged:
         return f"{subject} differs from {found.source}, but no layer shows where: {describe_failures(found.outputs)}"
-    return f"{subject} agrees with {found.source}; {len(found.layers)} layers were compared"
+    compared = f"{len(found.layers)} layers were compared, on {found.sample_kind} samples"
+    return f"{subject} agrees with {found.source}; {compared}"
 
 
 def show(device: str, found: Divergence) -> None:
@@ -39,7 +40,7 @@ def _show(device: str, found: Divergence, layers: Sequence[LayerComparison]) -> 
     terminal.say(f"{device}: {verdict(found)}", "bold red" if found.diverged else "green")
     if found.first:
         outputs = describe_failures(found.outputs) or "the outputs still agree"
-        terminal.say(f"On sample {found.sample}, {outputs}.")
+        terminal.say(f"On {found.sample_kind} sample {found.sample}, {outputs}.")
     if found.note:
         terminal.say(f"Note: {found.note}")
 

@@ -117,6 +117,9 @@ def _tflite_facts(header: TfliteHeader) -> Facts:
     yield "format version", header.format_version
     yield "producer", header.producer
     yield "graphs", header.graph_count if header.graph_count > 1 else None
+    yield "signature", header.signature
+    yield "other signatures", _some([name for name in header.signatures if name != header.signature])
+    yield "keeps state", "yes" if header.stateful else None
     yield "nodes", header.node_count
     yield "weights", format_size(header.weight_bytes)
     yield "quantized", "yes" if header.quantized else "no"

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from edgehaul.cli import terminal
+from edgehaul.cli.views.tables import check_cell
 from edgehaul_core.reports import History, ModelStatus
 
 _SHORT_DIGEST = 12
@@ -41,7 +42,7 @@ def show_models(results: list[tuple[str, list[ModelStatus]]]) -> None:
             m.version,
             m.state,
             m.backend + _simulated(m.simulated),
-            m.check,
+            check_cell(m.check, m.check_sample_kind),
             m.digest[:_SHORT_DIGEST],
         )
         for device, models in results
@@ -72,7 +73,7 @@ def show_histories(results: list[tuple[str, History]]) -> None:
             f"{release.version}{' (active)' * (release.version == history.active_version)}",
             release.manifest.source.path,
             release.manifest.source.digest[:_SHORT_DIGEST],
-            release.check.status + _simulated(release.description.simulated),
+            f"{check_cell(release.check.status, release.sample_kind)}{_simulated(release.description.simulated)}",
             datetime.fromtimestamp(release.pushed_unix_s).strftime("%Y-%m-%d %H:%M"),
             release.pushed_by + (f" (rollout {release.rollout})" if release.rollout else ""),
         )
@@ -92,6 +93,7 @@ def history_to_json(history: History) -> dict[str, Any]:
             "backend": release.manifest.backend,
             "check": release.check.status,
             "check_reason": release.check.reason,
+            "check_sample_kind": release.sample_kind,
             "check_outputs": list(map(asdict, release.check.outputs)),
             "simulated": release.description.simulated,
             "pushed_unix_s": release.pushed_unix_s,

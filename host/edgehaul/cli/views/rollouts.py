@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from edgehaul.cli import terminal
+from edgehaul.cli.views.tables import check_cell
 from edgehaul.rollouts.records import DONE, INTERRUPTED, RUNNING, Rollout, Step, advice_on
 
 _STYLES = {DONE: "bold green", RUNNING: "bold", INTERRUPTED: "bold yellow"}
@@ -27,7 +28,15 @@ def show_rollout(rollout: Rollout) -> None:
     if rollout.reason:
         terminal.say(f"  because {rollout.reason}", "red")
     rows = [
-        (step.device, step.stage, step.state, step.previous_version, step.version, step.check, _figures(step))
+        (
+            step.device,
+            step.stage,
+            step.state,
+            step.previous_version,
+            step.version,
+            check_cell(step.check, step.check_sample_kind),
+            _figures(step),
+        )
         for step in rollout.steps
     ]
     terminal.table(("DEVICE", "STAGE", "STATE", "FROM", "TO", "CHECK", "GATES"), rows)

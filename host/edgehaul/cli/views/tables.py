@@ -34,3 +34,8 @@ def width_of(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
 
 def _widths(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[int]:
     return [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
+
+
+def check_cell(status: str | None, sample_kind: str | None) -> str | None:
+    """Such as "passed (generated)"."""
+    return f"{status} ({sample_kind})" if status and sample_kind else status

@@ -47,7 +47,8 @@ class OmJob:
         shapes = plan_shapes(header.inputs, options)
         if shapes.gears and basis.get("inputs") is not None:
             job = Job.prepare(model, replace(options, input_shapes=shapes.fixed), **basis)
-            if all(_in_a_gear(sample, shapes) for sample in job.source_reference.inputs):
+            samples = (job.interface.inward(sample, header.inputs) for sample in job.reference.inputs)
+            if all(_in_a_gear(sample, shapes) for sample in samples):
                 return cls(job, shapes)
         first = shapes.in_gear(shapes.gears[0] if shapes.gears else ())
         return cls(Job.prepare(model, replace(options, input_shapes=first), **basis), shapes)

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from edgehaul.checking.precision import RANDOM_OPERATORS
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graph.constants import Constants, constant_tensor, fixed_weights, visible_constants
 from edgehaul.compiling.graph.draft import Draft, size_bytes
@@ -26,6 +25,7 @@ from edgehaul.compiling.graph.walking import (
 from edgehaul.compiling.passes.scope import MAX_REWRITTEN_BYTES
 from edgehaul_core.errors import CorruptModelError, EdgehaulError
 from edgehaul_core.headers.onnx.descriptors import element_type
+from edgehaul_core.headers.state import RANDOM_OPERATORS
 from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 
 _NEVER_FOLDED = RANDOM_OPERATORS | {"Dropout", "QuantizeLinear", "DequantizeLinear"}

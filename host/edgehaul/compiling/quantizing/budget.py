@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from edgehaul.checking import Reference
+from edgehaul.checking.allowance import with_scores_held
 from edgehaul.checking.host_runtime import repeatable_options
 from edgehaul.compiling.quantizing.editing import Place, Plan, Site
 from edgehaul.compiling.quantizing.report import LayerLoss
-from edgehaul_core.comparison import MAX_SNR_DB, OutputComparison, Tolerance, compare, describe_failures, worst
+from edgehaul_core.comparison import MAX_BOUND_SHARE, MAX_SNR_DB, OutputComparison, describe_failures
+from edgehaul_core.comparison.judge import Judge
 from edgehaul_core.errors import BackendError, InvalidInputError, UnsupportedModelError
 from edgehaul_core.runtimes.ort_session import OrtSession
 
-_MARGIN_DB = 0.25
+_MARGIN = 0.97
 """The device repeats the comparison, and rounds a little differently."""
 _RUNS_TO_REPORT, _RUNS_TO_RANK, _RUNS_TO_REGAIN = 12, 64, 8
 _PARTS = 4
@@ -24,16 +26,23 @@ _REPORTED = 5
 
 @dataclass(frozen=True)
 class Outcome:
-    """One model on the samples. `snr_db` is of the worst output, and `sample` is where that was."""
+    """One model on the samples. `snr_db` is of the worst output.
+
+    `bound_share` is how much it uses of the tightest bound that the search aims for, and `sample` is where that was.
+    """
 
     failures: str
-    has_margin: bool
+    bound_share: float
     snr_db: float
     sample: int = 0
 
     @property
+    def has_margin(self) -> bool:
+        return self.bound_share <= _MARGIN
+
+    @property
     def noise(self) -> float:
-        return float(10 ** (-self.snr_db / 10))
+        return self.bound_share**2
 
 
 def places(sites: Iterable[Site]) -> frozenset[Place]:
@@ -45,6 +54,7 @@ class Search:
 
     def __init__(self, plan: Plan, reference: Reference, path: Path) -> None:
         self.plan, self._reference, self._path = plan, reference, path
+        self._aim = reference.with_bounds(with_scores_held)
         self._outcomes: dict[tuple[frozenset[Place], int | None], Outcome] = {}
         self._groups: dict[tuple[Site, ...], Outcome] = {}
 
@@ -86,7 +96,7 @@ class Search:
     def best_failure(self) -> str:
         """What is wrong with the model that came closest on all samples."""
         whole = [outcome for (_, sample), outcome in self._outcomes.items() if sample is None and outcome.failures]
-        return max(whole, key=lambda outcome: outcome.snr_db).failures
+        return min(whole, key=lambda outcome: outcome.bound_share).failures
 
     def worst_layers(self) -> tuple[LayerLoss, ...]:
         """Of the sites that were tried alone."""
@@ -122,26 +132,30 @@ class Search:
                 runs -= 1
 
     def _try(self, chosen: frozenset[Place], sample: int | None) -> Outcome:
-        reference = self._reference
-        files = self.plan.build(chosen).write(self._path)
-        stricter = _stricter(reference.tolerance)
-        results: dict[int, tuple[OutputComparison, ...]] = {}
-        has_margin = True
+        indices = range(len(self._reference.inputs)) if sample is None else [sample]
+        check, aim = Judge(self._reference.tolerance), Judge(self._reference.tolerance)
+        files, results = self.plan.build(chosen).write(self._path), {}
         try:
             session = OrtSession(self._path, repeatable_options(optimize=True))
-            for index in range(len(reference.inputs)) if sample is None else [sample]:
-                outputs = session.run(reference.inputs[index])
-                results[index] = compare(outputs, reference.expected[index], reference.tolerance)
-                has_margin &= not describe_failures(compare(outputs, reference.expected[index], stricter))
+            for index in indices:
+                outputs, expected = session.run(self._reference.inputs[index]), self._reference.expected[index]
+                check.add(outputs, expected, self._reference.bounds[index])
+                results[index] = aim.add(outputs, expected, self._aim.bounds[index])
         except (BackendError, InvalidInputError, UnsupportedModelError) as error:
             # A node that the runtime has no kernel for is found and left alone, like one that loses too much.
-            return Outcome(error.message, False, -MAX_SNR_DB)
+            return Outcome(error.message, MAX_BOUND_SHARE, -MAX_SNR_DB)
         finally:
             for file in files:
                 file.unlink()
-        snr_db, index = min((min(map(_snr_db, row), default=MAX_SNR_DB), index) for index, row in results.items())
-        failures = describe_failures(worst(entry for row in results.values() for entry in row))
-        return Outcome(failures, has_margin, snr_db, index)
+        snr_db = min((_snr_db(entry) for row in results.values() for entry in row), default=MAX_SNR_DB)
+        worst = max(results, key=lambda index: _bound_share(results[index]))
+        # One sample says too little about top classes, and would only blur the ranking.
+        share = _bound_share(aim.verdict() if sample is None else results[sample])
+        return Outcome(describe_failures(check.verdict()), share, snr_db, worst)
+
+
+def _bound_share(comparisons: Iterable[OutputComparison]) -> float:
+    return max((entry.bound_share or 0.0 for entry in comparisons), default=0.0)
 
 
 def _snr_db(comparison: OutputComparison) -> float:
@@ -149,9 +163,3 @@ def _snr_db(comparison: OutputComparison) -> float:
     if comparison.snr_db is not None:
         return comparison.snr_db
     return MAX_SNR_DB if comparison.passed else 0.0
-
-
-def _stricter(tolerance: Tolerance) -> Tolerance:
-    if tolerance.min_snr_db is None:
-        return replace(tolerance, relative=tolerance.relative * 10 ** (-_MARGIN_DB / 20))
-    return replace(tolerance, min_snr_db=tolerance.min_snr_db + _MARGIN_DB)

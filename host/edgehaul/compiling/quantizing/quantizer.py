@@ -34,7 +34,7 @@ _REVEALING = ("remove-weight-inputs", "fold-constants", "remove-dead-code")
 def quantize(
     draft: Draft, goal: Goal, reference: Reference, calibration: _Samples | None, scratch: Path
 ) -> tuple[Draft, QuantizationReport]:
-    """A quantized copy of `draft` that meets `reference.tolerance` on the host, if `reference` expects anything.
+    """A quantized copy of `draft` that meets `reference` on the host, if `reference` expects anything.
 
     Raises CompileError when no quantized model does, and UnsupportedModelError for one that is quantized already.
     """
@@ -159,7 +159,7 @@ def _best_search(plans: list[Plan], reference: Reference, path: Path) -> Search:
     first, *others = searches = [Search(plan, reference, path) for plan in plans]
     if not others or first.outcome(first.plan.sites).has_margin:
         return first
-    return max(searches, key=lambda search: search.outcome(search.plan.sites).snr_db)
+    return min(searches, key=lambda search: search.outcome(search.plan.sites).bound_share)
 
 
 def _nothing_to_quantize(method: str, causes: tuple[str, ...]) -> CompileError:

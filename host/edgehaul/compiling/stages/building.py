@@ -7,6 +7,7 @@ from pathlib import Path
 
 from edgehaul.checking import Reference
 from edgehaul.checking.host_runtime import host_limits, read_onnx_header
+from edgehaul.checking.picture_range import record_assumption
 from edgehaul.compiling.formats.flat_format import write_ort
 from edgehaul.compiling.goal import Goal
 from edgehaul.compiling.graph.draft import Draft, data_path
@@ -54,12 +55,12 @@ def _preferred(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tup
     options = goal.options
     if not options.prefer_int8:
         return _build_onnx(job, goal, output, tools)
+    method = "dynamic" if options.calibration is None else "static"
     if goal.target.name and not goal.target.int8:
         reason = f"the target {goal.target.name} has no int8 kernels"
-    elif job.reference.skip_reason:
-        reason = f"it could not be checked: {job.reference.skip_reason}"
+    elif skip_reason := job.quantized_reference(method).skip_reason:
+        reason = f"it could not be checked: {skip_reason}"
     else:
-        method = "dynamic" if options.calibration is None else "static"
         try:
             return _build_onnx(job, replace(goal, options=replace(options, quantize=method)), output, tools)
         except (CompileError, UnsupportedModelError) as error:
@@ -86,6 +87,7 @@ def _build_onnx(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tu
         tolerance=job.reference.tolerance,
         comparison=rewritten.verdict.comparison,
         skip_reason=rewritten.verdict.skip_reason,
+        sample_kind=job.reference.sample_kind,
         warnings=tuple(f"{step.name} was left out: {step.fault}" for step in rewritten.passes if step.fault),
         tools=tools,
     )
@@ -96,6 +98,7 @@ def _build_onnx(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tu
     calibration = None if goal.options.calibration is None else job.calibration
     goal = replace(goal, left_out=tuple(step.name for step in rewritten.passes if step.fault))
     draft, quantization = quantize(Draft.from_file(plain), goal, reference, calibration, scratch)
+    assumption = record_assumption(draft.model, job.header, goal.options.calibration, job.images)
     nodes_after, files = count_nodes(draft.model), draft.write(output)
     del draft
     report = replace(
@@ -105,15 +108,13 @@ def _build_onnx(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tu
         quantization=quantization,
         tolerance=reference.tolerance,
         comparison_before=report.comparison,
-        warnings=(*report.warnings, *quantization.warnings, *[_CALIBRATED] * job.checks_on_calibration),
+        warnings=(*report.warnings, *quantization.warnings, *assumption, *[_CALIBRATED] * job.checks_on_calibration),
     )
     return _compared(report, output, reference, f"{method} quantization"), reference
 
 
 def _compared(report: CompileReport, model: Path, reference: Reference, step: str) -> CompileReport:
     verdict = verify(model, reference)
-    if verdict.fault and not verdict.skip_reason_for_noise:
+    if verdict.fault:
         raise CompileError(f"{step} changed what the model computes, so nothing was written: {verdict.fault}")
-    return replace(
-        report, comparison=verdict.comparison, skip_reason=verdict.skip_reason_for_noise or verdict.skip_reason
-    )
+    return replace(report, comparison=verdict.comparison, skip_reason=verdict.skip_reason)

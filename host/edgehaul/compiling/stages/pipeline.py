@@ -109,7 +109,7 @@ def rewrite(job: Job, goal: Goal, output: Path) -> Rewritten:
                 raise CompileError(
                     f"{failure.culprit.name} went wrong on {job.source.name}, so nothing was written: {failure.fault}",
                     hint="Try real samples with --inputs, since noise can mislead a quantized model."
-                    if job.reference.generated and job.reference.tolerance.min_snr_db is not None
+                    if job.reference.generated and job.reference.precision.budgeted
                     else "Do without that step (a push takes --no-compile), and report this fault of the compiler.",
                 ) from failure
             left_out[failure.culprit.name] = failure.fault
@@ -124,15 +124,16 @@ def _attempt(job: Job, goal: Goal, output: Path, left_out: dict[str, str]) -> Re
     del run  # The runtime is about to load the weights again.
     verdict = verify(output, job.reference)
     if verdict.fault:
-        source = verify(job.source, job.source_reference)
+        source = verify(job.source, job.reference, job)
         if not source.loads:
             verdict = Verdict(skip_reason=f"the host cannot run {job.source.name}: {source.fault}")
-        elif source.skip_reason_for_noise and verdict.skip_reason_for_noise:
-            verdict = Verdict(verdict.comparison, skip_reason=verdict.skip_reason_for_noise)
         elif source.fault:
             raise CheckFailedError(
-                f"{job.source.name} does not give the expected outputs: {source.fault}",
-                hint="Check that --expected or --source belongs to this model, or widen --tolerance.",
+                f"{job.source.name} does not give the expected outputs for the {job.reference.sample_kind} samples: "
+                f"{source.fault}",
+                hint="Check that --expected or --source belongs to this model, or widen --tolerance."
+                + " A quantized model is best judged on real --inputs."
+                * (job.reference.generated and job.reference.precision.budgeted),
             )
         elif not steps:
             raise CompileError(f"{job.source.name} differs once it is saved again: {verdict.fault}")
@@ -150,6 +151,6 @@ def _culprit(job: Job, goal: Goal, output: Path, steps: Sequence[Pass]) -> Pass:
             step.run(draft, goal)
         draft.write(output)
         turned = any(step.name == _LAYOUT_PASS for step in taken)
-        return bool(verify(output, job.reference if turned else job.source_reference).fault)
+        return bool(verify(output, job.reference, None if turned else job).fault)
 
     return steps[bisect_left(range(len(steps) - 1), True, key=wrong_after)]

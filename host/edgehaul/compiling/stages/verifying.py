@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgehaul.checking import Reference, load_on_host
-from edgehaul_core.comparison import OutputComparison, compare, describe_failures, miss_only_by_noise, worst
+from edgehaul.checking.candidates import Run
+from edgehaul.compiling.job import Job
+from edgehaul_core.comparison import OutputComparison, describe_failures
 from edgehaul_core.errors import (
     BackendError,
     CorruptModelError,
@@ -18,35 +20,27 @@ from edgehaul_core.errors import (
 
 @dataclass(frozen=True)
 class Verdict:
-    """`fault` says how the model misses. `skip_reason` says why a model with no fault was not shown to match.
-
-    `skip_reason_for_noise` is set where the fault may be no more than other rounding on generated samples.
-    """
+    """`fault` says how the model misses. `skip_reason` says why a model with no fault was not shown to match."""
 
     comparison: tuple[OutputComparison, ...] = ()
     fault: str = ""
     skip_reason: str = ""
     loads: bool = True
-    skip_reason_for_noise: str = ""
 
 
-def verify(model: Path, reference: Reference) -> Verdict:
-    """Loads the model even when there is nothing to compare, since that alone can fail."""
+def verify(model: Path, reference: Reference, unturned: Job | None = None) -> Verdict:
+    """Loads the model even when there is nothing to compare, since that alone can fail.
+
+    `unturned` is the job of a model that still has its source's layout.
+    """
     try:
         # Optimization is as in the reference run, so that any difference comes from the file.
-        session = load_on_host(model, optimize=reference.tolerance.min_snr_db is not None)
-        comparison = worst(
-            comparison
-            for sample, expected in zip(reference.inputs, reference.expected, strict=False)
-            for comparison in compare(session.run(sample), expected, reference.tolerance)
-        )
+        run: Run = load_on_host(model, optimize=reference.precision.budgeted).run
+        if unturned:
+            run = unturned.interface.around(run, unturned.header.inputs, unturned.header.outputs)
+        comparison = reference.judge(map(run, reference.inputs))
     except (BackendError, OutOfMemoryError, UnsupportedModelError, CorruptModelError) as error:
         return Verdict(fault=error.message, loads=False)
     except InvalidInputError as error:
         return Verdict(fault=error.message)
-    fault = describe_failures(comparison)
-    if fault and reference.generated and miss_only_by_noise(comparison, reference.tolerance):
-        # Noise drives a quantized model far outside the ranges that it was calibrated for.
-        reason = f"generated samples miss the budget ({fault}); give real samples with --inputs"
-        return Verdict(comparison, fault, skip_reason_for_noise=reason)
-    return Verdict(comparison, fault, reference.skip_reason)
+    return Verdict(comparison, describe_failures(comparison), reference.skip_reason)

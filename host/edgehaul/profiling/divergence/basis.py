@@ -1,25 +1,26 @@
-"""What a comparison starts from: the source, the device's model, the samples and the tolerance."""
+"""What a comparison starts from: the source, the device's model, the samples and the precision."""
 
 from __future__ import annotations
 
-import math
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from edgehaul.checking import load_on_host
+from edgehaul.checking import Reference
 from edgehaul.checking.host_runtime import read_onnx_header
 from edgehaul.checking.interface import Interface
-from edgehaul.checking.precision import choose_tolerance, is_quantized, random_operators, snr_budget_db
+from edgehaul.checking.making import reference_on
+from edgehaul.checking.precision import Precision, precision_of
+from edgehaul.checking.source import Source
 from edgehaul.compiling.formats.source import opened
 from edgehaul.releasing.options import PushOptions
 from edgehaul.releasing.specimen import Specimen
 from edgehaul.samples import generated_samples, within_limit
-from edgehaul_core.comparison import Tolerance
-from edgehaul_core.errors import InvalidInputError, UnsupportedModelError, UsageError
+from edgehaul_core.errors import InvalidInputError, UnsupportedModelError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.headers import OnnxHeader, read_header
+from edgehaul_core.headers.state import random_operators
 from edgehaul_core.tensor_bytes import read_npz
 from edgehaul_core.tensors import Tensors
 
@@ -36,13 +37,16 @@ class Basis:
     model: Path
     interface: Interface
     samples: tuple[Tensors, ...]
-    tolerance: Tolerance
+    generated: bool
+    precision: Precision
     warnings: tuple[str, ...]
 
-    def answers(self, source: Path, samples: tuple[Tensors, ...]) -> list[Tensors]:
-        """What the source, or a copy of it with more outputs, answers on the host."""
-        session, turn = load_on_host(source, optimize=is_quantized(self.header)), self.interface
-        return [turn.outward(session.run(turn.inward(it, self.header.inputs)), self.header.outputs) for it in samples]
+    def source_at(self, path: Path) -> Source:
+        """The source, or a copy of it with more outputs."""
+        return Source(path, read_header(path), self.header, interface=self.interface)
+
+    def reference(self, path: Path, samples: tuple[Tensors, ...]) -> Reference:
+        return reference_on(self.source_at(path), samples, self.precision, generated=self.generated)
 
 
 def basis_of(specimen: Specimen, options: PushOptions, resources: ExitStack) -> Basis:
@@ -73,9 +77,15 @@ def basis_of(specimen: Specimen, options: PushOptions, resources: ExitStack) -> 
         raise UnsupportedModelError(f"{name} draws random numbers ({', '.join(random)}), so no two runs agree")
     passes = (manifest.compiled or {}).get("passes", ())
     interface = Interface(nhwc=source != model and any(it["name"] == "nhwc-layout" and it["changed"] for it in passes))
-    tolerance = choose_tolerance({model: own}, None, None) if manifest.check.waived else manifest.check.tolerance
+    precision = (
+        precision_of({model: own}, None, None) if manifest.check.waived else Precision.of(manifest.check.tolerance)
+    )
+    if options.tolerance is not None:
+        precision = replace(precision, relative=options.tolerance, min_snr_db=None)
     samples = _samples(specimen, options, interface, header)
-    return Basis(source, name, header, model, interface, samples, _overridden(tolerance, options.tolerance), warnings)
+    generated = options.inputs is None and manifest.check.sample_kind != "real"
+    precision = precision.under(manifest.options, manifest.backend)
+    return Basis(source, name, header, model, interface, samples, generated, precision, warnings + options.left_out())
 
 
 def _in_working_folder(specimen: Specimen) -> Path | None:
@@ -93,12 +103,3 @@ def _samples(specimen: Specimen, options: PushOptions, interface: Interface, hea
     if not samples:
         raise InvalidInputError("there is no sample to run, and none can be generated", hint="Pass --inputs.")
     return samples
-
-
-def _overridden(tolerance: Tolerance, relative: float | None) -> Tolerance:
-    if relative is None:
-        return tolerance
-    if not 0 <= relative < math.inf:
-        raise UsageError(f"--tolerance is {relative}", hint="Give a share of the largest expected value, such as 0.01.")
-    budget_db = None if tolerance.min_snr_db is None else snr_budget_db(None, relative)
-    return replace(tolerance, relative=relative, min_snr_db=budget_db)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from onnx import helper
 
+from edgehaul.checking import Reference
 from edgehaul.compiling.lineage import lineage_between
 from edgehaul.paths import StrPath
 from edgehaul.profiling.deployed import require_as_pushed
@@ -18,14 +19,13 @@ from edgehaul.progress import OnProgress, Progress
 from edgehaul.reaching.lab import Bench
 from edgehaul.releasing.model_files import ModelFiles
 from edgehaul.releasing.options import PushOptions
+from edgehaul.releasing.parcel import write_check
 from edgehaul.releasing.site import Site
 from edgehaul.releasing.specimen import Specimen, specimen_of
 from edgehaul.sending.cargo import Cargo
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.comparison import OutputComparison
 from edgehaul_core.headers.onnx.graph import read_wiring
-from edgehaul_core.manifest import CheckPlan, File, Sample
-from edgehaul_core.tensor_bytes import write_npz
 from edgehaul_core.tensors import Tensors
 
 PIECE_BYTES = 64 * 2**20
@@ -44,6 +44,7 @@ class LayerComparison:
 @dataclass(frozen=True)
 class Divergence:
     """`outputs` are those of the unchanged model for `sample`, which counts from 1 and is the first that misses.
+    `sample_kind` is "real" or "generated".
 
     `layers` are in the graph's order, and end with the piece that holds `first`, the first to miss. `hidden` says
     that the outputs are wrong, but come right once inner values are exposed; `note` then says which.
@@ -60,6 +61,7 @@ class Divergence:
     outputs: tuple[OutputComparison, ...]
     layers: tuple[LayerComparison, ...]
     warnings: tuple[str, ...] = ()
+    sample_kind: str | None = None
 
 
 @dataclass(frozen=True)
@@ -91,14 +93,15 @@ class _Search:
     def run(self) -> Divergence:
         basis, manifest = self.basis, self.specimen.subject.manifest
         self.on_progress(Progress("comparing the outputs"))
-        results = self._evaluate(basis.model, basis.samples, basis.answers(basis.source, basis.samples))
+        reference = basis.reference(basis.source, basis.samples)
+        results = self._evaluate(basis.model, reference)
         index = next((index for index, found in enumerate(results) if not _all_pass(found)), 0)
         outputs, right = results[index], _all_pass(results[index])
         # Rounding may pass an output's budget in an inner layer, and do no harm.
-        excused = right and basis.tolerance.min_snr_db is not None
+        excused = right and basis.precision.budgeted
         layers: list[LayerComparison] = []
         first, note, hidden = None, "", False
-        for piece, exposed_outputs in self._pieces(basis.samples[index]):
+        for piece, exposed_outputs in self._pieces(reference.inputs[index]):
             layers += piece
             first = None if excused else next((layer for layer in piece if not layer.comparison.passed), None)
             if hidden := not first and not right and _all_pass(exposed_outputs):
@@ -122,7 +125,8 @@ class _Search:
             sample=index + 1,
             outputs=outputs,
             layers=tuple(layers),
-            warnings=basis.warnings,
+            warnings=(*basis.warnings, *filter(None, [reference.skip_reason])),
+            sample_kind=reference.sample_kind,
         )
 
     def _pieces(self, sample: Tensors) -> Iterator[tuple[list[LayerComparison], list[OutputComparison]]]:
@@ -135,7 +139,7 @@ class _Search:
         own_types = types | model.element_types()
         values = [value for value in _shared_values(basis) if value.name in types or value.name in outputs]
         counting, counts = source.counting([value.name for value in values if value.name in types])
-        (sizes,) = basis.answers(counting, (sample,))
+        sizes = basis.source_at(counting).load()(sample)
         sizes_bytes = {
             name: int(sizes[count]) * helper.tensor_dtype_to_np_dtype(types[name]).itemsize
             for name, count in counts.items()
@@ -145,30 +149,18 @@ class _Search:
             self.on_progress(Progress(f"comparing layers {done + 1} to {done + len(piece)} of {len(values)}"))
             done += len(piece)
             inner = [value.name for value in piece if value.name in types]
-            answers = basis.answers(source.exposing({name: types[name] for name in inner}), (sample,))
-            (results,) = self._evaluate(model.exposing({name: own_types[name] for name in inner}), [sample], answers)
+            reference = basis.reference(source.exposing({name: types[name] for name in inner}), (sample,))
+            (results,) = self._evaluate(model.exposing({name: own_types[name] for name in inner}), reference)
             found = {comparison.name: comparison for comparison in results}
             layers = [LayerComparison(it.op, it.source_nodes, found[it.name]) for it in piece if it.name in found]
             if layers:
                 yield layers, [comparison for name, comparison in found.items() if name in outputs]
 
-    def _evaluate(
-        self, model: Path, samples: Sequence[Tensors], answers: Sequence[Tensors]
-    ) -> list[tuple[OutputComparison, ...]]:
+    def _evaluate(self, model: Path, reference: Reference) -> list[tuple[OutputComparison, ...]]:
         """Run `model` in the place of the specimen's own, with the specimen's options."""
         subject, gathered = self.specimen.subject, ModelFiles.gather(model, "model")
-        files = dict(gathered.files)
-
-        def saved(name: str, tensors: Tensors) -> str:
-            write_npz(path := self.folder / name, tensors)
-            files[File.of(path, f"check/{name}")] = path
-            return f"check/{name}"
-
-        pairs = enumerate(zip(samples, answers, strict=True))
-        checked = (
-            Sample(saved(f"{n}.inputs.npz", given), saved(f"{n}.expected.npz", due)) for n, (given, due) in pairs
-        )
-        plan = CheckPlan(tuple(checked), self.basis.tolerance)
+        plan, samples = write_check(reference, self.folder)
+        files = {**gathered.files, **samples}
         tuning = [file for file in subject.manifest.files if file.path == subject.manifest.options.tuner_file]
         manifest = replace(subject.manifest, model=gathered.main.path, files=(*files, *tuning), check=plan)
         with self.specimen.site.client.staged(Cargo(files)):
