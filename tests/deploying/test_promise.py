@@ -12,7 +12,7 @@ import pytest
 from edgehaul import CheckFailedError, CorruptModelError, UnreachableError
 from edgehaul_core.errors import CancelledError, WorkerCrashedError
 from support import models
-from support.board import DEPLOY, wait_until
+from support.board import INTERRUPTIBLE_DEPLOY, wait_until
 from support.models import X
 
 KILL_AT = """
@@ -123,10 +123,7 @@ def test_ctrl_c_leaves_the_old_model_and_frees_the_device(board, old, new):
     board.push(old)
     board.inject("worker", STALL_LOADING)
     with subprocess.Popen(
-        [*DEPLOY, "push", new, "--device", "board"],
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        [*INTERRUPTIBLE_DEPLOY, "push", new, "--device", "board"], stderr=subprocess.PIPE, text=True
     ) as pushing:
         wait_until(lambda: "stalled" in board.log_text())
         pushing.send_signal(signal.SIGINT)

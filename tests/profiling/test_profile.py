@@ -14,7 +14,7 @@ from edgehaul.profiling.rendering.page import page_of
 from edgehaul.profiling.store import SessionStore
 from edgehaul_core.errors import InvalidInputError, NotFoundError, UsageError
 from support import models
-from support.board import DEPLOY, Board, stop_agents, wait_until
+from support.board import INTERRUPTIBLE_DEPLOY, Board, stop_agents, wait_until
 from support.sysfs import Root
 
 ON_A_PI = """
@@ -179,10 +179,8 @@ def test_ctrl_c_frees_the_device_and_leaves_nothing(pi, new, tmp_path, monkeypat
     store, blobs = SessionStore(pi._site().home), pi.blobs()
     stored, worker_pid = len(store.recent()), pi.model().worker_pid
     monkeypatch.setenv("TMPDIR", str(scratch))
-    command = [*DEPLOY, "profile", new, "-d", "pi", "--duration", "600", "--rate", "20"]
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as process:
+    command = [*INTERRUPTIBLE_DEPLOY, "profile", new, "-d", "pi", "--duration", "600", "--rate", "20"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert any("timing" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read() and process.wait() == 130

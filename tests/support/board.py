@@ -80,6 +80,12 @@ def has_ended(pid):
 
 
 DEPLOY = (sys.executable, "-m", "edgehaul")
+INTERRUPTIBLE_DEPLOY = (
+    sys.executable,
+    "-c",
+    "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler); runpy.run_module('edgehaul')",
+)
+"""A shell's background job ignores Ctrl-C. A `preexec_fn` would fork, which gRPC's threads now and then abort."""
 
 
 def deploy(*arguments, expect=0, stdin="", **options):

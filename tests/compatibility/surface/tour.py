@@ -26,7 +26,7 @@ from edgehaul.doctor import trial_models
 from edgehaul.profiling.store import SessionStore
 from edgehaul.state.home import Home
 from support import models, om_files
-from support.board import DEPLOY, deploy, wait_until
+from support.board import INTERRUPTIBLE_DEPLOY, deploy, wait_until
 from support.machine import free_port
 from support.registry import Registry
 from support.sessions import session_of
@@ -203,11 +203,8 @@ def _parting(tour):
 
 @contextmanager
 def _running(*arguments):
-    def heed_interrupts():  # A shell's background job ignores them.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    command = [*DEPLOY, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=heed_interrupts) as process:
+    command = [*INTERRUPTIBLE_DEPLOY, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process
         finally:
