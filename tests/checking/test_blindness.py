@@ -88,10 +88,59 @@ def test_a_source_that_takes_no_batch_still_gets_a_second_size(save):
 
 
 @pytest.mark.parametrize("rows", [2, 1000, 30_522])
-def test_token_ids_span_the_table_whatever_the_input_is_called(save, rows):
-    path = save("g (int64[n, t] x) => (float[] y) { i = Identity(x)  y = Gather(table, i) }", table=normal(rows, 2))
+@pytest.mark.parametrize(
+    ("kind", "index"),
+    [
+        ("int64", "Identity(x)"),
+        ("int64", "Clip(x, zero, last)"),
+        ("int64", "Add(zero, x)"),
+        ("float", "Cast<to = 7>(x)"),
+    ],
+)
+def test_token_ids_span_the_table_whatever_the_input_is_called(save, rows, kind, index):
+    graph = f"g ({kind}[n, t] x) => (float[] y) {{ i = {index}  y = Gather(table, i) }}"
+    path = save(graph, table=normal(rows, 2), zero=np.int64(0), last=np.int64(rows - 1))
     ids = np.concatenate([sample["x"].ravel() for sample in make_reference(path).inputs])
     assert ids.max() == rows - 1 and len(np.unique(ids * 10 // rows)) == min(rows, 10)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "right", "wrong"),
+    [
+        ("float[1, 9] x, bool flag", "n = Neg(x)  y = Where(flag, x, n)", "y = Identity(x)"),
+        ("float[1, 9] x, int64[1] length", "f = Cast<to = 1>(length)  y = Mul(x, f)", "y = Mul(x, nine)"),
+        ("int16[1, 400] x", "y = Cast<to = 1>(x)", "f = Cast<to = 1>(x)  y = Abs(f)"),
+        ("int64[1] x", "y = Gather(table, x)", "y = Gather(short, x)"),
+    ],
+    ids=["a switch", "a length", "audio", "a lone id"],
+)
+def test_every_kind_of_input_varies(save, inputs, right, wrong):
+    weights = {"nine": np.float32(9), "table": normal(100, 4), "short": normal(100, 4) * (np.arange(100) < 80)[:, None]}
+    source, other = (
+        save(f"g ({inputs}) => (float[] y) {{ {body} }}", f"{n}.onnx", **weights)
+        for n, body in enumerate([right, wrong])
+    )
+    assert verdict(make_reference(source), other).startswith("refused")
+
+
+def test_a_label_that_never_changes_proves_nothing_beside_scores_of_something_else(save):
+    body = "<float k = {1e9}> { y = Neg(x)  over = Greater(x, k)  label = Cast<to = 7>(over) }"
+    assert "'label' is constant" in make_reference(model(save, body, "float[] y, int64[] label")).skip_reason
+
+
+@pytest.mark.parametrize("columns", [[14], [4, 7, 10, 13]], ids=["faces", "poses"])
+def test_scores_that_never_rise_are_noticed_in_any_layout(save, columns):
+    graph = """g (float[100, 15] x) => (float[100, 15] y) <float size = {640}, float k = {-10}> {
+        corners = Mul(x, size)  t = Sin(x)  low = Add(t, k)  scores = Sigmoid(low)  y = Where(is_score, scores, corners)
+    }"""
+    path = save(graph, is_score=np.isin(np.arange(15), columns))
+    assert "no score that rises" in reference_of(path, "float16").skip_reason
+
+
+def test_lively_key_points_do_not_make_up_for_a_detection_score_that_never_rises(save):
+    graph = "g (float[100, 11] x) => (float[100, 11] y) { t = Sin(x)  a = Add(t, b)  s = Sigmoid(a)  y = Mul(s, k) }"
+    path = save(graph, b=np.float32([0] * 4 + [-10] + [0] * 6), k=np.float32([640] * 4 + [1] + [640, 640, 1] * 2))
+    assert "no score that rises above the noise in column 4 " in reference_of(path, "float16").skip_reason
 
 
 def test_an_integer_that_is_a_size_stays_small(save):

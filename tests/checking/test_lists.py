@@ -72,3 +72,23 @@ def test_the_rows_of_a_batch_are_no_set(save, last):
     graph = f"g (float[3, 8] x) => (float[3, 6] y) <int64[1] k = {{6}}> {{ z = MatMul(x, w)  {last} }}"
     reference = reference_of(save(graph, w=normal(8, 6)))
     assert verdict(reference, of_rows(lambda rows: rows[::-1])).startswith("refused")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "<int64[1] k = {1}> { gate, expert = TopK(x, k)  y = Mul(x, gate) }",
+        "{ s = Shape(x)  ones = ConstantOfShape<value = float[1] {1}>(s)  n = NonZero(ones)  c = Size(n)"
+        "  f = Cast<to = 1>(c)  y = Mul(x, f) }",
+    ],
+    ids=["routing", "a range"],
+)
+@pytest.mark.parametrize("shape", [[1, 12, 10], [3, 5], [1, 3, 16, 16]])
+def test_a_selection_inside_a_model_does_not_free_the_order_of_its_output(save, body, shape):
+    reference = reference_of(save(f"g (float{shape} x) => (float{shape} y) {body}"))
+    assert verdict(reference, of_rows(lambda y: np.flip(y, int(len(y) == 1)))).startswith("refused")
+
+
+def test_the_best_classes_keep_their_order_where_their_scores_are_not_given(save):
+    model = save("g (float[1, 20] x) => (int64[1, 5] y) <int64[1] k = {5}> { s, y = TopK(x, k) }")
+    assert verdict(reference_of(model), of_rows(lambda best: best[:, ::-1])).startswith("refused")

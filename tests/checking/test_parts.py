@@ -72,6 +72,23 @@ def test_a_mask_hides_nothing(save, precision, mask, where):
     assert verdict(reference, changed(where, lambda masks: 0)).startswith("refused")
 
 
+@each_precision
+@pytest.mark.parametrize(("large", "small"), [(19, 1), (190, 10), (3, 1)])
+@pytest.mark.parametrize("scale", [0.005, 1])
+def test_a_few_small_values_are_judged_in_a_long_row_of_large_ones(save, precision, large, small, scale):
+    weights = normal(16, large + small) * np.float32([640] * large + [scale] * small)
+    reference = reference_of(
+        save("g (float[1, 16] x) => (float[] y) { y = MatMul(x, w) }", w=weights), precision, inputs=rows(1, 16)
+    )
+    assert verdict(reference, changed(np.s_[:, large:], lambda values: 0)).startswith("refused")
+
+
+def test_rounding_an_input_may_turn_a_label(save):
+    reference = reference_of(save("g (float[1, 400] x) => (int32[1, 400] y) { y = Cast<to = 6>(x) }"), "float16")
+    answers = ({"y": sample["x"].astype(np.float16).astype(np.int32)} for sample in reference.inputs)
+    assert verdict(reference, lambda _: next(answers)) == "passed"
+
+
 def test_a_mask_may_be_clamped_to_float16_and_a_large_value_may_not(save):
     def clamped(first):
         graph = "g (float[1, 16] x) => (float[1, 12] y) { y = Gemm(x, w, b) }"

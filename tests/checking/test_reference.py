@@ -91,6 +91,12 @@ def test_expected_outputs_get_a_missing_batch_axis_as_inputs_do(save):
     assert make_reference(save(NEGATE), inputs=X, expected={"y": [-1.0, -2.0]}).expected[0]["y"].shape == (1, 2)
 
 
+def test_an_expected_index_is_held_to_equality_though_it_was_saved_as_a_float(save):
+    model = save("g (int64[2] x) => (int64[2] y) { y = Neg(x) }")
+    reference = make_reference(model, inputs={"x": [5000, 7]}, expected={"y": [-5001.0, -7.0]})
+    assert not reference.judge([{"y": np.array([-5000, -7])}])[0].passed
+
+
 def test_a_bare_array_is_the_only_output(save, tmp_path):
     np.save(tmp_path / "y.npy", [[0, 0]])
     assert list(make_reference(save(NEGATE), inputs=X, expected=tmp_path / "y.npy").expected[0]) == ["y"]

@@ -225,6 +225,14 @@ def test_what_a_folder_holds_besides_samples_is_counted_aloud(board, pictures, t
         assert "left out 2 of the 6 entries" in said and "a.heic, more/" in said
 
 
+def test_outputs_that_expected_leaves_out_are_named_as_not_compared(board, save):
+    path = save("g (float[1, 4] x) => (float[1, 4] y, float[1, 4] z) { y = Neg(x)  z = Abs(x) }")
+    (warning,) = board.push(path, inputs={"x": models.X}, expected={"y": -models.X}).warnings
+    assert "only 'y'" in warning
+    with pytest.raises(InvalidInputError, match="that output is float32"):
+        board.push(path, inputs={"x": models.X}, expected={"y": [["a"] * 4]})
+
+
 def test_a_seeded_generator_starts_anew_after_the_check(board, save):
     path = save("g (float[1, 4] x) => (float[1, 4] y) { y = RandomUniformLike<seed = 3.0>(x) }")
     board.push(path)

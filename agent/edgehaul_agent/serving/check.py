@@ -67,7 +67,7 @@ def _result(plan: CheckPlan, verdict: tuple[OutputComparison, ...], count: int, 
     if not plan.version and plan.generated and only_noise and not passed_before:
         reason = f"a quantized model needs real samples, and on generated ones {failures}. Pass --inputs."
         return CheckResult(SKIPPED, reason, count, verdict)
-    unlike = " A quantized model is best judged on real --inputs." * (plan.generated and only_noise)
+    unlike = " A quantized model is best judged on real --inputs." if plan.generated and only_noise else ""
     raise CheckFailedError(
         f"the check failed on the device, with {plan.sample_kind} samples: {failures}",
         hint="Make sure that the reference belongs to this model; if the difference is harmless, pass --tolerance. "

@@ -35,6 +35,7 @@ class Alignment:
     faults: dict[str, str] = field(default_factory=dict)
 
 
+@np.errstate(all="ignore")
 def align(outputs: Tensors, expected: Tensors, rules: Mapping[str, Rules]) -> Alignment:
     """Outputs that cannot be aligned stay as they are, for the comparison to report."""
     result, groups = Alignment(dict(outputs)), dict[tuple[int, ...], list[str]]()

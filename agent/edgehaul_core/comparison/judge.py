@@ -34,7 +34,8 @@ class Judge:
         self._tolerance = tolerance
         self._samples = 0
         self._worst: tuple[OutputComparison, ...] = ()
-        self._classes: dict[str, tuple[TopClasses, float, list[int]]] = {}
+        self._classes: dict[str, tuple[TopClasses, float, int]] = {}
+        """By output: the counts so far, the leeway, and the first sample on which a top class changed."""
 
     def add(
         self, outputs: Tensors, expected: Tensors, bounds: Optional[Mapping[str, Bounds]] = None
@@ -66,10 +67,10 @@ class Judge:
         """`comparison`, failed if the output's top class has changed too often in the samples so far."""
         if comparison.name not in self._classes or not comparison.passed:
             return comparison
-        classes, leeway, samples = self._classes[comparison.name]
+        classes, leeway, first = self._classes[comparison.name]
         if (share := classes.bound_share(leeway)) <= 1:
             return comparison
-        return replace(comparison, passed=False, detail=f"from sample {samples[0]} on, {classes}", bound_share=share)
+        return replace(comparison, passed=False, detail=f"from sample {first} on, {classes}", bound_share=share)
 
     def _compare(self, name: str, output: Optional[Array], reference: Array, bounds: Bounds) -> OutputComparison:
         if output is None:
@@ -94,8 +95,8 @@ class Judge:
     def _count_classes(self, name: str, output: Array, reference: Array, rules: Rules) -> None:
         assert rules.class_axis is not None
         counted = TopClasses.count(output, reference, rules.class_axis, rules.leeway)
-        total, _, samples = self._classes.get(name, (TopClasses(), 1.0, []))
-        self._classes[name] = total + counted, rules.leeway, samples + [self._samples] * bool(counted.changed)
+        total, _, first = self._classes.get(name, (TopClasses(), 1.0, 0))
+        self._classes[name] = total + counted, rules.leeway, first or (self._samples if counted.changed else 0)
 
 
 def specials(reference: Array, rules: Rules) -> Array:
@@ -111,7 +112,7 @@ def _mismatch(name: str, detail: str) -> OutputComparison:
 def _compare_labels(name: str, output: Array, reference: Array, rules: Rules) -> OutputComparison:
     differing = int(np.count_nonzero((output != reference) & ((output == output) | (reference == reference))))
     allowed = 0 if rules.list_axis is not None else rules.strays
-    detail = f"{differing} of {output.size} elements differ" + f", allowed {allowed}" * bool(allowed)
+    detail = f"{differing} of {output.size} elements differ" + (f", allowed {allowed}" if allowed else "")
     share = differing / (allowed + 0.5)
     return OutputComparison(name, share <= 1, detail if differing else "equal", bound_share=share)
 
@@ -131,23 +132,20 @@ def _compare_numbers(name: str, output: Array, reference: Array, bounds: Bounds)
     difference = np.asarray(np.abs(output - reference))
     largest = float(difference.max(initial=0.0))
     snr_db, cosine = _similarity(output.ravel(), reference.ravel(), largest)
-    overall, *others = _findings(output, reference, difference, snr_db, bounds)
-    share, detail = max([overall, *others], key=lambda finding: finding[0])
-    if share <= 1:
-        detail = overall[1]
-    elif bounds.scores is not None and bounds.scores.any():
+    whole, *parts = _findings(reference, difference, snr_db, bounds)
+    findings = [whole, *parts[:1]]
+    share = max(used for used, _ in findings)
+    # Crossings bind only a quantized model, and help to understand any refusal.
+    if bounds.scores is not None and bounds.scores.any() and (bounds.rules.thresholds or share > 1):
         scores = slices.elements_of(bounds.scores, reference.shape)
-        crossing_share, crossings = threshold_crossings(output[scores], reference[scores], bounds.rules.leeway)
-        located = [words for used, words in others if used > 1 and words != crossings]
-        parts = [overall[1]] * (overall[0] > 1) + located[:1] + [crossings] * (crossing_share > 1)
-        detail = "; ".join(parts)
-    elif overall[0] > 1 and detail != overall[1]:
-        detail = f"{overall[1]}; {detail}"
+        findings.append(threshold_crossings(output[scores], reference[scores], bounds.rules.leeway))
+        share = max(share, findings[-1][0]) if bounds.rules.thresholds else share
+    detail = "; ".join(words for used, words in findings if used > 1) if share > 1 else whole[1]
     return OutputComparison(name, share <= 1, detail, largest, snr_db, cosine, min(share, MAX_BOUND_SHARE))
 
 
-def _findings(output: Array, reference: Array, difference: Array, snr_db: float, bounds: Bounds) -> Iterator[_Finding]:
-    """That of the whole output comes first."""
+def _findings(reference: Array, difference: Array, snr_db: float, bounds: Bounds) -> Iterator[_Finding]:
+    """That of the whole output, and then one for each axis and measure, the worst first."""
     measures = []
     if bounds.largest is not None:
         measures.append(("largest difference", slices.reduced(difference, np.maximum), bounds.largest))
@@ -174,9 +172,6 @@ def _findings(output: Array, reference: Array, difference: Array, snr_db: float,
             place = slices.describe(failed, axis, reference.ndim) if failed.size else ""
             located.append((float(share[index]), f"in {place}, {words(kind, index)}"))
     yield from sorted(located, reverse=True)
-    if bounds.rules.thresholds and bounds.scores is not None and bounds.scores.any():
-        scores = slices.elements_of(bounds.scores, reference.shape)
-        yield threshold_crossings(output[scores], reference[scores], bounds.rules.leeway)
 
 
 def _ratio_db(signal: float, noise: float) -> float:

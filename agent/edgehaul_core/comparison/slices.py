@@ -65,5 +65,5 @@ def describe(indices: Array, axis: int, rank: int) -> str:
     runs = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
     named = [str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs[:_MAX_NAMED_RUNS]]
     rest = sum(map(len, runs[_MAX_NAMED_RUNS:]))
-    noun = {rank - 1: "column", rank - 2: "row"}.get(axis, "slice") + "s" * (len(indices) > 1)
+    noun = {rank - 1: "column", rank - 2: "row"}.get(axis, "slice") + ("s" if len(indices) > 1 else "")
     return f"{noun} {', '.join(named)}{f' and {rest} more' if rest else ''} (axis {axis})"

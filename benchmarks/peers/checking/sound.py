@@ -18,6 +18,9 @@ from peers.checking.models import RealModel
 
 ARM = "arm"
 """The device whose agent runs under emulation."""
+_ON_OPENCL = ("UltraFace", "YuNet", "PP-OCR classifier", "MNIST", "VDSR")
+_TOO_LARGE_FOR_ARM = ("PP-OCR recognizer", "ResNet-18", "VDSR", "MiniLM")
+"""Building kernels and emulating are slow, and tinygrad runs out of memory as it loads FastestDet."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Pushes:
             "ONNX Runtime's float16": self._float16,
             "ONNX Runtime's static int8": lambda: self._int8("static"),
             "ONNX Runtime's dynamic int8": lambda: self._int8("dynamic"),
-            "OpenCL": lambda: iter([self._pushed("OpenCL", self._model.path, None, backend="opencl")]),
+            "OpenCL": self._on_opencl,
             "emulated ARM": self._on_arm,
         }
         for name, attempt in attempts.items():
@@ -78,7 +81,13 @@ class Pushes:
             yield self._pushed(kind, path, INT8, source=model.path, inputs=real, compile=False)
             yield self._pushed("int8, generated samples", path, None, source=model.path, compile=False)
 
+    def _on_opencl(self) -> Iterator[Result]:
+        if self._model.name in _ON_OPENCL:
+            yield self._pushed("OpenCL", self._model.path, None, backend="opencl")
+
     def _on_arm(self) -> Iterator[Result]:
+        if self._model.name in _TOO_LARGE_FOR_ARM:
+            return
         yield self._pushed("emulated ARM", self._model.path, None, ARM)
         if (path := self._folder / "int8.onnx").exists():
             yield self._pushed("emulated ARM", path, None, ARM)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from edgehaul.checking.bounds.lists import listing
 from edgehaul.checking.candidates import RANGES, Candidate, Run, SampleSearch
 from edgehaul.checking.precision import Precision
 from edgehaul.checking.reference import Evidence
-from edgehaul.checking.roles import listing
 from edgehaul.checking.source import Measurement, Source
 from edgehaul.checking.traits import Traits
 from edgehaul.samples.generating import Style

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 
-from edgehaul.checking.blindness import idleness
+from edgehaul.checking.bounds.blindness import idleness
 from edgehaul.checking.traits import Traits
 from edgehaul.samples.generating import BYTES, SIGNED, STANDARDIZED, UNIT, Style, generate, is_mask
 from edgehaul.samples.patterns import NOISE, SCENE, TEXT
@@ -40,14 +41,14 @@ _RESERVE = (
     Style(SCENE, _AUDIO),
 )
 """For an output that the usual samples leave quiet."""
-_WITHOUT_FLOATS = 2
-"""So many of the usual styles are tried where no range applies: token ids cover their table in a few samples."""
+_FEWEST = 2
+_MANY_IDS = 32
+"""Where no range applies, a few samples of so many ids cover their table."""
 _BATCH = 2
-_MIN_LIVELY = 5
 _LIVELY = 0.05
 _MAX_BYTES = 24_000_000
 """Once the samples and their answers hold this much, only necessary ones are added: they all travel."""
-_MAX_ROWS_BITS, _ENDLESS_TABLE_ROWS = 21, 1000
+_MAX_ROWS_BITS, _UNKNOWN_TABLE_ROWS = 21, 1000
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,9 @@ class SampleSearch:
     def __init__(self, specs: Sequence[TensorSpec], run: Run, traits: Traits) -> None:
         self._specs, self._run, self.traits = specs, run, traits
         self._tables: dict[str, int] = {}
-        self._cautious = False
-        self.rejection = ""
         self._known: dict[tuple[Shapes, Style], Candidate | None] = {}
-        self.shapes = self._first_shapes()
+        self.rejection = ""
+        self.shapes, self._cautious = self._first_shapes()
         if self.shapes is not None:
             indexing = [spec.name for spec in specs if spec.name in traits.index_inputs and not is_mask(spec)]
             self._tables = {name: self._rows(name) for name in indexing}
@@ -96,34 +96,44 @@ class SampleSearch:
         styles = [replace(style, values=values or style.values) for style in styles]
         if any(len(shape) > 3 for shape in self.shapes):
             styles = [style for style in styles if style.values != _AUDIO or values]
-        has_ranges = any(spec.dtype.startswith("float") and not is_mask(spec) for spec in self._specs)
-        has_pictures = any(spec.dtype in ("int8", "uint8") for spec in self._specs)
-        usual = len(_USUAL) if has_ranges or has_pictures else _WITHOUT_FLOATS
+        usual = _FEWEST if self._takes_only_tokens() else len(_USUAL)
         kept: list[Candidate] = []
         liveliest: dict[str, tuple[float, Style]] = {}
         for number, style in enumerate(styles):
             needed = not kept or any(level < _LIVELY for level, _ in liveliest.values())
-            wanted = number < usual and (len(kept) < 2 or sum(each.size_bytes for each in kept) < _MAX_BYTES)
+            wanted = number < usual and (len(kept) < _FEWEST or sum(each.size_bytes for each in kept) < _MAX_BYTES)
             if (wanted or needed) and (candidate := self.attempt(self.shapes, style)):
                 levels = candidate.liveliness
                 better = [
                     name for name in levels if name not in liveliest or _improves(levels[name], liveliest[name][0])
                 ]
                 liveliest |= {name: (levels[name], style) for name in better}
-                kept += [candidate] * bool(wanted or better)
+                if wanted or better:
+                    kept.append(candidate)
         if kept:
+            # More of what wakes the quietest output take the places of the samples that show nothing.
             style = min(liveliest.values(), key=lambda entry: entry[0])[1]
-            lacking = min(usual, _MIN_LIVELY) - sum(not each.is_idle for each in kept) if len(kept) >= usual else 0
+            lacking = min(usual, len(kept)) - sum(not each.is_idle for each in kept)
             more = (self.attempt(self.shapes, replace(style, seed=len(styles) + 1 + n)) for n in range(lacking))
             kept += filter(None, more)
             kept += self._in_other_shapes(replace(style, padded=True, seed=len(styles)))
         # A sample that drives a model to NaN, or to its limits, says least about another runtime.
         least_undefined = min((each.undefined_share for each in kept), default=0.0)
         defined = [each for each in kept if each.undefined_share <= least_undefined + 1e-9]
-        return _distinct([each for each in defined if not each.is_idle] or defined[:_WITHOUT_FLOATS])
+        return _distinct([each for each in defined if not each.is_idle] or defined[:_FEWEST])
 
     def attempt(self, shapes: Shapes, style: Style) -> Candidate | None:
-        style = replace(style, cautious=self._cautious)
+        return self._attempt(shapes, replace(style, cautious=self._cautious))
+
+    def _takes_only_tokens(self) -> bool:
+        assert self.shapes is not None
+        sizes = [
+            math.prod(shape) for spec, shape in zip(self._specs, self.shapes, strict=True) if spec.name in self._tables
+        ]
+        only = all(spec.name in self._tables or is_mask(spec) for spec in self._specs)
+        return only and max(sizes, default=0) >= _MANY_IDS
+
+    def _attempt(self, shapes: Shapes, style: Style) -> Candidate | None:
         if (shapes, style) not in self._known:
             self._known[shapes, style] = self._answered(generate(self._specs, shapes, style, self._tables))
         return self._known[shapes, style]
@@ -146,18 +156,20 @@ class SampleSearch:
             return float(np.minimum(output, 1 - output).max())
         return 0.5
 
-    def _first_shapes(self) -> Shapes | None:
-        """The first that the model takes and gives every output for, or else the first that it takes."""
-        taken = None
+    def _first_shapes(self) -> tuple[Shapes | None, bool]:
+        """The first that the model takes and gives every output for, or else the first that it takes.
+
+        The flag says that it takes only cautious samples.
+        """
+        taken: tuple[Shapes | None, bool] | None = None
         for shapes in shape_choices(self._specs, FIRST_SIZES):
-            for self._cautious in (False, True):
-                if candidate := self.attempt(shapes, _USUAL[0]):
+            for cautious in (False, True):
+                if candidate := self._attempt(shapes, replace(_USUAL[0], cautious=cautious)):
                     if all(array.size for array in candidate.outputs.values()):
-                        return shapes
-                    taken = taken or (shapes, self._cautious)
+                        return shapes, cautious
+                    taken = taken or (shapes, cautious)
                     break
-        shapes_taken, self._cautious = taken or (None, False)
-        return shapes_taken
+        return taken or (None, False)
 
     def _rows(self, name: str) -> int:
         """How many rows the table behind an input has: a runtime refuses an index past its end."""
@@ -165,11 +177,13 @@ class SampleSearch:
         style = Style(cautious=self._cautious)
         small = (generate(self._specs, shapes, style, {}) for shapes in shape_choices(self._specs, [(4,)]))
         sample = next(filter(self._answered, small), None) or generate(self._specs, self.shapes, style, {})
-        limit, last = min(np.iinfo(sample[name].dtype).max, 2**_MAX_ROWS_BITS - 1), 0
-        for bit in reversed(range(limit.bit_length())):
+        bits = min(8 * sample[name].itemsize - 1, _MAX_ROWS_BITS)
+        limit, last = 2**bits - 1, 0
+        for bit in reversed(range(bits)):
             if self._answered({**sample, name: np.full_like(sample[name], last + 2**bit)}):
                 last += 2**bit
-        return _ENDLESS_TABLE_ROWS if last == limit else last + 1
+        # A model that clamps its indices takes them all.
+        return min(self.traits.most_rows or _UNKNOWN_TABLE_ROWS, limit + 1) if last == limit else last + 1
 
     def _in_other_shapes(self, style: Style) -> Iterator[Candidate]:
         """One sample if the model takes a larger batch and other sizes at once, and else one for each that it takes."""

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edgehaul.checking.bounds.lists import listing
 from edgehaul.checking.calibrated import samples_for_quantized
 from edgehaul.checking.candidates import Run, SampleSearch
 from edgehaul.checking.host_runtime import has_litert, read_onnx_header
@@ -18,7 +19,6 @@ from edgehaul.checking.interface import UNCHANGED, Interface
 from edgehaul.checking.picture_range import read_picture_range
 from edgehaul.checking.precision import Precision, is_quantized, precision_of
 from edgehaul.checking.reference import GIVE_INPUTS, Evidence, Reference
-from edgehaul.checking.roles import listing
 from edgehaul.checking.source import Measurement, Source, blank_like
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, generated_samples, read_expected, within_limit
 from edgehaul.samples.loading import load_samples
@@ -87,8 +87,8 @@ def make_reference(
             return replace(unchecked, skip_reason=reason if search.rejection else unmade)
         samples = tuple(each.inputs for each in candidates)
         answers = origin.answers(run, samples) if keeps_state(origin.header) else [each.outputs for each in candidates]
-    if cause := ", ".join(random_operators(origin.header)):
-        return replace(unchecked, inputs=samples[:1], skip_reason=_random_reason(origin, cause))
+    if operators := ", ".join(random_operators(origin.header)):
+        return replace(unchecked, inputs=samples[:1], skip_reason=_random_reason(origin, operators))
     reference = _evidence(origin, run, samples, answers, answers, generated=inputs is None).reference(precision)
     if cause := _hidden_randomness(origin, run, reference):
         return replace(unchecked, inputs=samples[:1], skip_reason=_random_reason(origin, cause))
@@ -111,10 +111,11 @@ def _as_the_samples_name_it(header: ModelHeader, inputs: Samples | None) -> Mode
     return header
 
 
-def _obstacle(origin: Source) -> str:
+def _obstacle(origin: Source) -> str | None:
+    """Why the host cannot run the source at all."""
     lacks_litert = isinstance(origin.header, TfliteHeader) and not has_litert()
     if isinstance(origin.header, OnnxHeader | OrtHeader | TfliteHeader) and not lacks_litert:
-        return ""
+        return None
     extra = f". {install_hint('litert')}" if lacks_litert else ""
     cure = "give the ONNX file behind it with --source, or --inputs with --expected"
     return f"the host cannot run {origin.path.name}; {cure}{extra}"
@@ -165,17 +166,17 @@ def _evidence(
     return Evidence(samples, expected, generated, origin.traits, listings, noise, measure, blank)
 
 
-def _hidden_randomness(origin: Source, run: Run, reference: Reference) -> str:
+def _hidden_randomness(origin: Source, run: Run, reference: Reference) -> str | None:
     """Dropout is random only in training mode, which a computed tensor may switch on."""
     header = origin.header
     has_dropout = isinstance(header, OnnxHeader | OrtHeader) and "Dropout" in header.operators
     if not (has_dropout or keeps_state(header)):
-        return ""
+        return None
     again = origin.answers(run, reference.inputs[:1])[0]
     if all(
         np.array_equal(again[name], array, array.dtype.kind == "f") for name, array in reference.expected[0].items()
     ):
-        return ""
+        return None
     return "Dropout in training mode" if has_dropout else "a random operator"
 
 

@@ -20,6 +20,8 @@ from edgehaul_core.headers import ModelHeader, OnnxHeader, OrtHeader, TfliteHead
 from edgehaul_core.manifest import RunOptions
 
 FLOAT32, FLOAT16, BFLOAT16 = "float32", "float16", "bfloat16"
+USUAL_NOISE_SHARE = 0.05
+"""The noise that the default budget of 26 dB allows, as a share of the signal."""
 _QUANTIZED = re.compile(r"[Qq]uantize|Integer|QLinear|QOrdered|QGemm|QAttention|QEmbed|QMoE|NBits|Bnb4|FpQ4")
 
 
@@ -37,7 +39,8 @@ class Precision:
     `floats` is the arithmetic of its least exact float operators. `relative` and `min_snr_db` are what the user or the
     tuner asks for. A `budgeted` release is held to a signal-to-noise ratio: it is quantized, or was given that ratio.
     One that `needs_real_samples` is quantized while its source is not, so its error depends on the inputs' range.
-    `stored_answers` says that the expected outputs come from the user's file.
+    One that `keeps_decisions` is held to its top classes and thresholds. `stored_answers` says that the expected
+    outputs come from the user's file.
     """
 
     floats: str = FLOAT32
@@ -45,7 +48,7 @@ class Precision:
     min_snr_db: float | None = None
     budgeted: bool = False
     needs_real_samples: bool = False
-    keeps_top_class: bool = True
+    keeps_decisions: bool = True
     stored_answers: bool = False
     zero_points: Mapping[str, int] | None = field(default=None, hash=False)
 
@@ -81,6 +84,11 @@ class Precision:
         """The budget as a share of the signal."""
         budget_db = self._budget_db()
         return None if budget_db is None else float(10 ** (-max(budget_db, -MAX_SNR_DB) / 20))
+
+    @property
+    def leeway(self) -> float:
+        """A looser budget than the default also loosens the rules for parts and decisions; a tighter one does not."""
+        return max((self.noise_share or self.relative or 0.0) / USUAL_NOISE_SHARE, 1.0)
 
     def at_most(self, floats: str) -> Precision:
         return replace(self, floats=max(self.floats, floats, key=[FLOAT32, FLOAT16, BFLOAT16].index))

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from edgehaul.checking.allowance import derive_bounds
-from edgehaul.checking.blindness import Exercise
+from edgehaul.checking.bounds.blindness import Exercise
+from edgehaul.checking.bounds.derive import derive_bounds
+from edgehaul.checking.bounds.lists import Listing
 from edgehaul.checking.candidates import are_equal
 from edgehaul.checking.precision import FLOAT32, Precision
-from edgehaul.checking.roles import Listing
 from edgehaul.checking.source import Measurement
 from edgehaul.checking.traits import Traits
 from edgehaul_core.comparison import OutputComparison, Tolerance
@@ -94,11 +94,12 @@ class Evidence:
     _measured: dict[str, Measurement] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
+    @np.errstate(all="ignore")
     def reference(self, precision: Precision) -> Reference:
         unlike_real_data = self.generated and precision.needs_real_samples
         if unlike_real_data:
             # Generated samples belong to no class, so their top classes are near ties.
-            precision = replace(precision, keeps_top_class=False)
+            precision = replace(precision, keeps_decisions=False)
         measurement = self._measurement(precision)
         # Values in a range that the model was not made for may overflow float16, in a sound build too.
         fitting = [index for index, peak in enumerate(measurement.peaks) if peak < _FLOAT16_HEADROOM and self.generated]
@@ -124,13 +125,11 @@ class Evidence:
     def _skip_reason(self, reference: Reference, contrasts: Sequence[Tensors]) -> str:
         if self.generated and reference.precision.needs_real_samples:
             return f"generated samples cannot show what quantization costs on real data; {GIVE_INPUTS}"
-        with np.errstate(all="ignore"):
-            faults = list(
-                Exercise(reference.expected, reference.bounds, reference.tolerance, self.traits, contrasts).faults()
-            )
+        exercise = Exercise(reference.expected, reference.bounds, reference.tolerance, self.traits, contrasts)
+        faults = list(exercise.faults())
         if not faults:
             return ""
-        more = f", and {len(faults) - _MAX_NAMED_FAULTS} more alike" * (len(faults) > _MAX_NAMED_FAULTS)
+        more = f", and {len(faults) - _MAX_NAMED_FAULTS} more alike" if len(faults) > _MAX_NAMED_FAULTS else ""
         cure = GIVE_INPUTS if self.generated else "give --inputs that make the model respond"
         origin = "generated" if self.generated else "given"
         return f"the {origin} samples prove nothing, as {', '.join(faults[:_MAX_NAMED_FAULTS])}{more}; {cure}"

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from edgehaul.checking.bounds.lists import Listing
+from edgehaul.checking.bounds.noise import FLOAT16_STEP, FLOAT32_STEP, INT8_STEP, Noise, noise_between, nudged
 from edgehaul.checking.host_runtime import has_litert, load_on_host
 from edgehaul.checking.interface import UNCHANGED, Interface
-from edgehaul.checking.noise import FLOAT16_STEP, FLOAT32_STEP, INT8_STEP, Noise, noise_between, nudged
 from edgehaul.checking.precision import BFLOAT16, is_quantized
-from edgehaul.checking.roles import Listing
 from edgehaul.checking.traits import Traits, read_traits
 from edgehaul_core.ascend.pairing import Pairing
 from edgehaul_core.errors import EdgehaulError, InvalidInputError, UnsupportedModelError
@@ -26,7 +26,7 @@ _GAIN = 2.0
 """Rounding errors are exaggerated, so that a decision which they could turn does turn."""
 _BFLOAT16_GAIN = 8.0
 _SHIFTS = (1.0, 1.37, 1.73, 1.19, 1.57, 1.91)
-_MIN_RUNS = 12
+_MIN_RUNS = 18
 """Of the rounding model, over all samples, as far as `_SHIFTS` go. An output of few values needs several."""
 
 
@@ -142,21 +142,23 @@ class Source:
     ) -> Measurement:
         if not isinstance(self.header, OnnxHeader):
             raise UnsupportedModelError(f"{self.path.name} has no graph to rewrite")
-        from edgehaul.checking.rounding import RoundingModel
+        from edgehaul.checking.bounds.rounding import RoundingModel
 
         model = RoundingModel(self.path)
         shifts = _SHIFTS[: max(2, -(-_MIN_RUNS // len(samples)))]
 
         def runs(sample: Tensors, listing: Listing) -> Iterator[Tensors]:
             settings = [(shift, gain * (-1) ** number) for number, shift in enumerate(shifts)]
-            for shift, signed_gain in settings + [(1.0, -gain)] * bool(listing.axes):
+            if listing.axes:
+                settings.append((1.0, -gain))  # So that an entry at a threshold is pushed both ways.
+            for shift, signed_gain in settings:
                 yield self._adapted(partial(model.run, shift=shift, gain=signed_gain))(sample)
 
-        noise, peaks = [], []
-        for sample, answer, listing in zip(samples, exact, lists, strict=True):
-            noise.append(noise_between(answer, runs(sample, listing), listing))
-            peaks.append(model.peak)
-        return Measurement(noise, peaks)
+        noise = list(map(noise_between, exact, map(runs, samples, lists), lists))
+        turned = (self.interface.inward(sample, self.interface.fixed(self.deployed.inputs)) for sample in samples)
+        return Measurement(
+            noise, [model.peak(self.pairing.to_source(each) if self.pairing else each) for each in turned]
+        )
 
 
 def blank_like(sample: Tensors) -> Tensors | None:

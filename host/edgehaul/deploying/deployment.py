@@ -73,8 +73,11 @@ def _warnings(release: Release) -> Iterator[str]:
     yield from (manifest.compiled or {}).get("warnings", ())
     if manifest.assumed_range:
         yield manifest.assumed_range.warning
+    if release.check.status == PASSED and len(release.check.outputs) < len(release.description.outputs):
+        checked = ", ".join(repr(output.name) for output in release.check.outputs)
+        yield f"--expected has only {checked}, so the model's other outputs were not compared"
     if release.check.status == PASSED and not manifest.check.version:
         yield (
-            f"version {release.version} was made by Edgehaul 0.1, and keeps that release's weaker check; "
+            f"version {release.version} was made by Edgehaul 0.1.0, and keeps its weaker check; "
             "to check the model anew, push it under another --name, or with other --inputs"
         )

@@ -207,8 +207,8 @@ def _preflight(
         try:
             _require_checkable(site, shipment, history, published.check)
         except CheckFailedError as error:
-            cure = "Publish it with a check" + ", or with --no-check" * (not _requires_check(site, shipment))
-            raise CheckFailedError(error.message, hint=f"{cure}.") from error
+            otherwise = "" if _requires_check(site, shipment) else ", or with --no-check"
+            raise CheckFailedError(error.message, hint=f"Publish it with a check{otherwise}.") from error
     elif shipment.options.check:
         on_progress(Progress("computing reference outputs"))
         if reason := shipment.skip_reason(for_om=offer.chip is not None):

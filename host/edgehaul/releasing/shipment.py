@@ -154,7 +154,7 @@ class Shipment(Origin):
         if stamp is None or stamp.min_snr_db is None or own.relative is not None:
             return own
         floor_db = stamp.min_snr_db if self.options.compile.min_snr_db is None else self.options.compile.min_snr_db
-        return replace(own, budgeted=True, min_snr_db=floor_db, keeps_top_class=stamp.budget.min_top1 is None)
+        return replace(own, budgeted=True, min_snr_db=floor_db, keeps_decisions=stamp.budget.min_top1 is None)
 
     def _om_job(self) -> OmJob:
         return self.work.once("om job", lambda: ascend.prepare_job(self.readable, self.options.compile, self._basis()))

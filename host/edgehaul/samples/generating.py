@@ -19,15 +19,17 @@ UNIT, SIGNED, STANDARDIZED, BYTES = (0.0, 1.0), (-1.0, 1.0), (-2.1, 2.6), (0.0, 
 _MIN_PICTURE_SIDE = 8
 _MAX_SETTING_SIZE = 8
 """Beside other inputs, one of so few values may be a setting, such as a length or a scale."""
+_GOLDEN_SECTION = 0.618
 _SAMPLE_RATE_HZ = 16_000
 _RATE = re.compile(r"sr|.*rate.*", re.IGNORECASE)
-_LENGTH = re.compile(r"len|size|shape", re.IGNORECASE)
+_LENGTH = re.compile(r"len", re.IGNORECASE)
+_SIZE = re.compile(r"size|shape", re.IGNORECASE)
 _FACTOR = re.compile(r"scale|factor|speed|temp", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Style:
-    """What a sample looks like. Floats span `values`. With `padded`, masks hide the end of each row.
+    """What a sample looks like. Floats span `values`. With `padded`, masks and lengths hide each row's end.
 
     A `cautious` sample has only ones in integer inputs, which nearly any model accepts.
     """
@@ -55,8 +57,8 @@ def generate(specs: Sequence[TensorSpec], shapes: Shapes, style: Style, tables: 
         elif is_mask(spec):
             values = _mask(shape, style)
         elif spec.name in tables:
-            values = _indices(shape, tables[spec.name], random)
-        elif is_setting and (setting := _setting(spec, length[0])):
+            values = _indices(shape, tables[spec.name], style, random)
+        elif is_setting and (setting := _setting(spec, length[0], style)):
             values = np.full(shape, setting)
         else:
             values = _values(spec, shape, style, random)
@@ -76,19 +78,27 @@ def _mask(shape: tuple[int, ...], style: Style) -> Array:
     return np.broadcast_to(np.arange(shape[-1]) < kept * shape[-1], shape)
 
 
-def _indices(shape: tuple[int, ...], rows: int, random: np.random.Generator) -> Array:
+def _indices(shape: tuple[int, ...], rows: int, style: Style, random: np.random.Generator) -> Array:
     """One from each of as many equal parts of the table, with its last row among them."""
     count = math.prod(shape)
     indices = ((np.arange(count) + random.random(count)) * rows / max(count, 1)).astype(np.int64)
     if count > 2:
         indices[-1] = rows - 1
+    else:  # The samples share the table out among them, from its end.
+        indices[-1:] = (rows - 1) * (1 - style.seed * _GOLDEN_SECTION % 1)
     return random.permutation(indices).reshape(shape)
 
 
-def _setting(spec: TensorSpec, length: int) -> int:
+def _setting(spec: TensorSpec, length: int, style: Style) -> int:
     """What the input's name suggests, or 0."""
     if np.dtype(spec.dtype).itemsize > 1:
-        for words, value in ((_RATE.fullmatch, _SAMPLE_RATE_HZ), (_FACTOR.search, 1), (_LENGTH.search, length)):
+        filled = max(2 * length // 3, 1) if style.padded else length
+        for words, value in (
+            (_RATE.fullmatch, _SAMPLE_RATE_HZ),
+            (_FACTOR.search, 1),
+            (_LENGTH.search, filled),
+            (_SIZE.search, length),
+        ):
             if words(spec.name):
                 return value
     return 0
@@ -101,6 +111,10 @@ def _values(spec: TensorSpec, shape: tuple[int, ...], style: Style, random: np.r
     if spec.dtype in ("int8", "uint8"):
         levels: Array = np.rint(255 * _unit_values(shape, style, random)) + np.iinfo(spec.dtype).min
         return np.maximum(levels, 1) if style.cautious else levels
+    if spec.dtype == "bool" and math.prod(shape) == 1 and not style.cautious:
+        return np.full(shape, style.seed % 2 == 0)
+    if spec.dtype == "int16" and math.prod(shape) > _MAX_SETTING_SIZE and not style.cautious:
+        return np.asarray((2 * _unit_values(shape, style, random) - 1) * np.iinfo(np.int16).max)
     # 0 and 1 index any table. A lone integer is often a size or a count.
     if style.cautious or math.prod(shape) == 1:
         return np.ones(shape)

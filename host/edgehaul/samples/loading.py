@@ -113,8 +113,8 @@ def _describe_left_out(folder: Path, files: list[Path], others: list[Path]) -> s
 
 
 def _some(files: list[Path]) -> str:
-    named = ", ".join(file.name + "/" * file.is_dir() for file in files[:_MAX_NAMED])
-    return named + f" and {len(files) - _MAX_NAMED} more" * (len(files) > _MAX_NAMED)
+    named = ", ".join(f"{file.name}/" if file.is_dir() else file.name for file in files[:_MAX_NAMED])
+    return f"{named} and {len(files) - _MAX_NAMED} more" if len(files) > _MAX_NAMED else named
 
 
 def _natural_order(path: Path) -> tuple[list[str | int], str]:

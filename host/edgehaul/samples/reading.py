@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from edgehaul.samples.fitting import as_array, fit_inputs, with_batch_axis
 from edgehaul.samples.images import read_image
 from edgehaul.samples.loading import RawSample, load_samples, require_within_limit
@@ -15,7 +17,17 @@ from edgehaul.samples.options import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul_core.errors import InvalidInputError, NotFoundError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.tensor_bytes import to_raw
-from edgehaul_core.tensors import Array, Tensors, TensorSpec, dtype_name, match_outputs, specs_named, takes_hint
+from edgehaul_core.tensors import (
+    NUMERIC_DTYPES,
+    STRING,
+    Array,
+    Tensors,
+    TensorSpec,
+    dtype_name,
+    match_outputs,
+    specs_named,
+    takes_hint,
+)
 
 _Sample = TypeVar("_Sample", bound=Tensors)
 _Fit = Callable[[Tensors, Sequence[TensorSpec]], dict[str, Array]]
@@ -114,6 +126,14 @@ def _as_outputs(tensors: Tensors, specs: Sequence[TensorSpec]) -> dict[str, Arra
     if names is None or len(set(names.values())) != len(tensors):
         raise InvalidInputError(f"its names ({', '.join(tensors)}) do not match the model's outputs")
     by_name = {spec.name: spec for spec in specs}
-    return {
-        names[name]: with_batch_axis(as_array(name, value), by_name[names[name]]) for name, value in tensors.items()
-    }
+    return {names[name]: _as_output(as_array(name, value), by_name[names[name]]) for name, value in tensors.items()}
+
+
+def _as_output(array: Array, spec: TensorSpec) -> Array:
+    """Whether an output holds floats or labels decides how it is compared, so that must not depend on the file."""
+    if (dtype_name(array) == STRING) != (spec.dtype == STRING):
+        raise InvalidInputError(f"{spec.name!r} is {dtype_name(array)}, and that output is {spec.dtype}")
+    if spec.dtype in NUMERIC_DTYPES and (array.dtype.kind == "f") != spec.dtype.startswith("float"):
+        cast = array.astype(spec.dtype) if array.dtype.kind != "f" or np.isfinite(array).all() else array
+        array = cast if np.array_equal(cast, array) else array
+    return with_batch_axis(array, spec)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgehaul.checking import Reference
-from edgehaul.checking.allowance import without_budget
+from edgehaul.checking.bounds.quantized import without_budget
 from edgehaul.checking.picture_range import record_assumption
 from edgehaul.checking.precision import is_quantized
 from edgehaul.compiling.compiler import put_in_place, require_output, staging
@@ -139,7 +139,7 @@ def held_to_parts(reference: Reference, budget: Budget) -> Reference:
     """The budget is an average that the host judges. The device judges what that may hide: parts and decisions."""
     floor_db = min(budget_floor_db(budget), DEFAULT_MIN_SNR_DB)
     precision = replace(
-        reference.precision, budgeted=True, min_snr_db=floor_db, keeps_top_class=budget.min_top1 is None
+        reference.precision, budgeted=True, min_snr_db=floor_db, keeps_decisions=budget.min_top1 is None
     )
     return reference.at(precision).with_bounds(without_budget)
 

@@ -53,6 +53,6 @@ def show_deployment(device: str, result: Deployment) -> None:
     else:
         terminal.say(f"  check skipped: {result.check_reason}", "yellow")
         if result.check_samples:
-            terminal.say(f"    it ran {samples}{', and agreed on them' * bool(result.check_outputs)}")
+            terminal.say(f"    it {'agreed on' if result.check_outputs else 'ran'} {samples}")
     if result.note:
         terminal.say(f"  {'simulated' if result.simulated else 'note'}: {result.note}", "yellow")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgehaul.checking import Reference
-from edgehaul.checking.allowance import with_scores_held
+from edgehaul.checking.bounds.quantized import with_scores_held
 from edgehaul.checking.host_runtime import repeatable_options
 from edgehaul.compiling.quantizing.editing import Place, Plan, Site
 from edgehaul.compiling.quantizing.report import LayerLoss

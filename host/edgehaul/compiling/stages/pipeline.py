@@ -128,12 +128,12 @@ def _attempt(job: Job, goal: Goal, output: Path, left_out: dict[str, str]) -> Re
         if not source.loads:
             verdict = Verdict(skip_reason=f"the host cannot run {job.source.name}: {source.fault}")
         elif source.fault:
+            unlike_real_data = job.reference.generated and job.reference.precision.budgeted
+            cure = "judge this quantized model on real --inputs" if unlike_real_data else "widen --tolerance"
             raise CheckFailedError(
                 f"{job.source.name} does not give the expected outputs for the {job.reference.sample_kind} samples: "
                 f"{source.fault}",
-                hint="Check that --expected or --source belongs to this model, or widen --tolerance."
-                + " A quantized model is best judged on real --inputs."
-                * (job.reference.generated and job.reference.precision.budgeted),
+                hint=f"Check that --expected or --source belongs to this model, or {cure}.",
             )
         elif not steps:
             raise CompileError(f"{job.source.name} differs once it is saved again: {verdict.fault}")

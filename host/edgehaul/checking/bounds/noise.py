@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgehaul.checking.roles import Listing
+from edgehaul.checking.bounds.lists import Listing
 from edgehaul_core.comparison import slices
 from edgehaul_core.comparison.bounds import Rules
 from edgehaul_core.comparison.detections import align

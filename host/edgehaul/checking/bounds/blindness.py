@@ -17,15 +17,14 @@ from edgehaul_core.tensors import Array, Tensors
 _SATURATED = 1e-4
 """So near to 0, 1 or -1, a sigmoid or a tanh has lost what it was given."""
 _MANY = 8
-_MANY_LABELS = 64
 
 
-def idleness(arrays: Sequence[Array], traits: Traits) -> str:
-    """Whether one output is "empty", "not finite", "constant" or "saturated" on all of these samples; else empty."""
+def idleness(arrays: Sequence[Array], traits: Traits) -> str | None:
+    """Whether one output is "empty", "not finite", "constant" or "saturated" on all of these samples."""
     if not any(array.size for array in arrays):
         return "empty"
     if arrays[0].dtype.kind not in "fiu":
-        return "constant" if _is_uniform(arrays) else ""
+        return "constant" if _is_uniform(arrays) else None
     finite = [values for array in arrays if (values := array[np.isfinite(array)]).size]
     if not finite:
         return "not finite"
@@ -34,12 +33,12 @@ def idleness(arrays: Sequence[Array], traits: Traits) -> str:
     if lowest == highest and count > 1:
         return "constant"
     if not traits.saturates:
-        return ""
+        return None
     squashed = arrays[0].dtype.kind == "f" and max(-lowest, highest) < 1 + _SATURATED
     if squashed and all((np.abs(values - np.rint(values)) < _SATURATED).all() for values in finite):
         return "saturated"
     at_the_ends = count >= _MANY and all(((values == lowest) | (values == highest)).all() for values in finite)
-    return "saturated" if at_the_ends else ""
+    return "saturated" if at_the_ends else None
 
 
 @dataclass(frozen=True)
@@ -54,36 +53,29 @@ class Exercise:
 
     def faults(self) -> Iterator[str]:
         """A clause for each output that is not put to the test."""
-        names = dict.fromkeys(name for outputs in self.expected for name in outputs)
-        names = {name: None for name in names if not self.traits.of(name).constant}
-        numbers = [name for name in names if not self._of(name)[0][1].holds_labels]
-        for name in names:
-            rules = self._of(name)[0][1].rules
-            # A list may hold one class only, and always be full.
-            in_a_list = rules.list_axis is not None or rules.counts
-            if (
-                in_a_list
-                and all((array == np.rint(array)).all() for array, _ in self._of(name))
-                and self._has_entries()
-            ):
-                continue
-            if fault := self._number_fault(name) if name in numbers else self._label_fault(name, bool(numbers)):
-                yield f"output {name!r} {fault}"
+        for name in dict.fromkeys(name for outputs in self.expected for name in outputs):
+            if not (self.traits.of(name).constant or self._labels_a_list(name)):
+                holds_labels = self._of(name)[0][1].holds_labels
+                if fault := self._label_fault(name) if holds_labels else self._number_fault(name):
+                    yield f"output {name!r} {fault}"
 
     def _of(self, name: str) -> list[tuple[Array, Bounds]]:
         return [
             (outputs[name], b[name]) for outputs, b in zip(self.expected, self.bounds, strict=True) if name in outputs
         ]
 
-    def _has_entries(self) -> bool:
-        return any(
-            entry.rules.list_axis is not None and outputs[name].any()
+    def _labels_a_list(self, name: str) -> bool:
+        """The classes or the count of a list that has entries. It may hold one class only, and always be full."""
+        pairs = self._of(name)
+        if not any(bounds.rules.list_axis is not None or bounds.rules.counts for _, bounds in pairs):
+            return False
+        return all((array == np.rint(array)).all() for array, _ in pairs) and any(
+            entry.rules.list_axis is not None and outputs[other].any()
             for outputs, bounds in zip(self.expected, self.bounds, strict=True)
-            for name, entry in bounds.items()
+            for other, entry in bounds.items()
         )
 
-    def _label_fault(self, name: str, beside_numbers: bool) -> str:
-        """A few labels may well be the same ones, where scores beside them vary."""
+    def _label_fault(self, name: str) -> str | None:
         pairs = self._of(name)
         arrays = [array for array, _ in pairs]
         count = sum(array.size for array in arrays)
@@ -91,19 +83,37 @@ class Exercise:
             return "is empty"
         if all(bounds.rules.list_axis is None and 2 * bounds.rules.strays >= array.size for array, bounds in pairs):
             return "changes with rounding alone"
-        if _is_uniform(arrays) and (count >= _MANY_LABELS or not beside_numbers):
-            return "is constant"
-        return "is constant" if count == 1 and not beside_numbers and not arrays[0].any() else ""
+        is_constant = _is_uniform(arrays) or (count == 1 and not any(array.any() for array in arrays))
+        return "is constant" if is_constant and not self._is_a_top_class(name) else None
 
-    def _number_fault(self, name: str) -> str:
+    def _is_a_top_class(self, name: str) -> bool:
+        """Whether another output has scores for each of these labels, whose top class does not change either."""
+
+        def top_classes(outputs: Tensors, other: str) -> Array | None:
+            scores = outputs.get(other)
+            if name not in outputs or scores is None or scores.dtype.kind != "f" or scores.size <= outputs[name].size:
+                return None
+            axes = [axis for axis, size in enumerate(scores.shape) if size * outputs[name].size == scores.size]
+            return scores.argmax(axes[-1]).ravel() if axes else None
+
+        for other in self.expected[0]:
+            found = [top for outputs in self.expected if (top := top_classes(outputs, other)) is not None]
+            if len(found) == len(self.expected) and np.ptp(np.concatenate(found)) == 0:
+                return True
+        return False
+
+    def _number_fault(self, name: str) -> str | None:
         pairs = self._of(name)
         if idle := idleness([array for array, _ in pairs], self.traits):
             return f"is {idle}"
         if self._all_pass(name, self._halved_responses(name)):
             return "hardly changes with the input"
-        if (place := _score_block(*pairs[0])) is not None and self._all_pass(name, self._without_scores(name)):
+        scores = _detection_scores(pairs)
+        if scores and self._all_pass(name, self._without(name, *scores)):
+            axis, indices = scores
+            place = "" if axis is None else f" in {slices.describe(indices, axis, pairs[0][0].ndim)}"
             return f"has no score that rises above the noise{place}"
-        return ""
+        return None
 
     def _all_pass(self, name: str, answers: Iterable[tuple[Array, Array, Bounds]]) -> bool:
         """Whether the check would accept every one of these wrong answers."""
@@ -126,10 +136,12 @@ class Exercise:
             finite = array[np.isfinite(array)]
             yield array / 2 + (finite.mean() / 2 if finite.size > 1 else 0), array, bounds
 
-    def _without_scores(self, name: str) -> Iterator[tuple[Array, Array, Bounds]]:
+    def _without(self, name: str, axis: int | None, indices: Array) -> Iterator[tuple[Array, Array, Bounds]]:
+        """Answers with zeros in those slices, or with no `axis`, everywhere."""
         for array, bounds in self._of(name):
-            assert bounds.scores is not None
-            yield np.where(slices.elements_of(bounds.scores, array.shape), 0, array), array, bounds
+            answer = array.copy()
+            answer[... if axis is None else (*[slice(None)] * axis, indices)] = 0
+            yield answer, array, bounds
 
 
 def _is_uniform(arrays: Sequence[Array]) -> bool:
@@ -137,13 +149,20 @@ def _is_uniform(arrays: Sequence[Array]) -> bool:
     return sum(array.size for array in arrays) > 1 and all((array == first).all() for array in arrays)
 
 
-def _score_block(array: Array, bounds: Bounds) -> str | None:
-    """Where a detector keeps its scores: everywhere, or in one run of slices before or after its boxes."""
+def _detection_scores(pairs: Sequence[tuple[Array, Bounds]]) -> tuple[int | None, Array] | None:
+    """The axis and the slices of an output's scores; no axis where it holds nothing else.
+
+    Scores right after a box are those of the detection, and later ones those of its key points. Slices that are always
+    zero may as well be dead channels, unless they lie where a detector keeps its scores.
+    """
+    array, bounds = max(pairs, key=lambda pair: pair[0].size)
     if bounds.scores is None or bounds.scores[0]:
-        return None if bounds.scores is None else ""
+        return None if bounds.scores is None else (None, np.empty(0, int))
     for axis, span in slices.spans(array.shape):
-        indices = np.flatnonzero(bounds.scores[span])
-        is_run = indices.size and indices[-1] - indices[0] + 1 == indices.size
-        if is_run and (indices[0] == BOX_WIDTH or indices[-1] + 1 + BOX_WIDTH == array.shape[axis]):
-            return f" in {slices.describe(indices, axis, array.ndim)}"
+        if (indices := np.flatnonzero(bounds.scores[span])).size:
+            if indices[0] == BOX_WIDTH:
+                return axis, indices[indices - np.arange(len(indices)) == BOX_WIDTH]
+            is_last = indices[0] > BOX_WIDTH and indices[-1] == array.shape[axis] - 1
+            if is_last or any(each.take(indices, axis).any() for each, _ in pairs):
+                return axis, indices
     return None

@@ -32,6 +32,7 @@ _EXACT = REARRANGING | {
     *("Floor", "Ceil", "Round", "Sign", "DepthToSpace", "SpaceToDepth", "If", "Loop", "Scan", "OneHot", "Hardmax"),
 }
 """Their results are values that they were given, or whole numbers."""
+_DECIDING = frozenset(["Cast", "Floor", "Ceil", "Round", "TopK", "Hardmax"])
 _WEIGHTED = frozenset(
     [
         *("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN", "PRelu"),
@@ -57,24 +58,31 @@ class RoundingModel:
         opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
         graph, rewriter = model.graph, _Rewriter(opset)
         weights = {tensor.name for tensor in graph.initializer}
-        rewriter.rewrite(graph, {}, {value.name for value in graph.input} - weights, top=True)
+        inputs = {value.name for value in graph.input} - weights
+        rewriter.rewrite(graph, {}, inputs, inputs, top=True)
         graph.input.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, []) for name in (_SHIFT, _WEIGHT))
         graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in rewriter.peaks)
-        self._peaks = rewriter.peaks
+        self._peaks = set(rewriter.peaks)
         options = repeatable_options(optimize=False)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
         self._session = OrtSession(model.SerializeToString(), options)
-        self.peak = 0.0
 
     def run(self, inputs: Tensors, shift: float, gain: float) -> dict[str, Array]:
-        """The outputs with each rounding error multiplied by `gain`. Sets `peak` to the largest inner value.
+        """The outputs with each rounding error multiplied by `gain`.
 
         A `shift` of 1 rounds as float16 does. Others, up to 2, move the grid, and so draw other errors of that size.
         """
+        outputs = self._run(inputs, shift, gain)
+        return {name: array for name, array in outputs.items() if name not in self._peaks}
+
+    def peak(self, inputs: Tensors) -> float:
+        """The largest magnitude that the inputs cause inside the model."""
+        outputs = self._run(inputs, 1.0, 0.0)
+        return max((float(outputs[name].max(initial=0)) for name in self._peaks), default=0.0)
+
+    def _run(self, inputs: Tensors, shift: float, gain: float) -> dict[str, Array]:
         settings = {_SHIFT: np.array(shift, np.float32), _WEIGHT: np.array(gain / shift, np.float32)}
-        outputs = self._session.run({**inputs, **settings})
-        self.peak = max((float(outputs.pop(name).max(initial=0)) for name in self._peaks), default=0.0)
-        return outputs
+        return self._session.run({**inputs, **settings})
 
 
 class _Rewriter:
@@ -83,22 +91,35 @@ class _Rewriter:
         self._opset = opset
         self._numbers = itertools.count()
 
-    def rewrite(self, graph: GraphProto, outer_types: dict[str, int], varying: set[str], *, top: bool = False) -> None:
-        """`varying` names what depends on the inputs' values. Sizes that pass through floats must stay exact."""
+    def rewrite(
+        self,
+        graph: GraphProto,
+        outer_types: dict[str, int],
+        varying: set[str],
+        unrounded: set[str],
+        *,
+        top: bool = False,
+    ) -> None:
+        """`varying` names what depends on the inputs' values. Sizes that pass through floats must stay exact.
+
+        `unrounded` names those of them that still hold an input's or a weight's own values.
+        """
         types = outer_types | {tensor.name: tensor.data_type for tensor in graph.initializer}
         types |= {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info, *graph.output)}
         floats = {name for name, kind in types.items() if kind in (TensorProto.FLOAT, TensorProto.FLOAT16)}
-        unrounded, nodes = {value.name for value in graph.input}, list[NodeProto]()
-        varying = varying | (set() if top else unrounded)
+        own = set() if top else {value.name for value in graph.input}
+        varying, unrounded, nodes = varying | own, unrounded | own, list[NodeProto]()
         for node in graph.node:
             branches = [entry.g for entry in node.attribute if entry.HasField("g")]
             for branch in branches:
-                self.rewrite(branch, types, varying)
+                self.rewrite(branch, types, varying, unrounded)
             if node.op_type in ("Shape", "Size") or not (branches or varying.intersection(node.input)):
                 nodes.append(node)
                 continue
-            for position, name in enumerate(node.input) if node.op_type in _WEIGHTED else ():
-                if name in floats and (name not in varying or name in unrounded):
+            rounds_inputs = node.op_type in _DECIDING or node.op_type not in _EXACT
+            for position, name in enumerate(node.input):
+                is_weight = name not in varying and node.op_type in _WEIGHTED
+                if name in floats and (is_weight or (rounds_inputs and name in unrounded)):
                     node.input[position] = self._fresh()
                     nodes += self._rounded(name, node.input[position], types[name])
             if node.op_type in ("Sqrt", "Log"):
@@ -108,9 +129,9 @@ class _Rewriter:
             nodes.append(node)
             varying.update(filter(None, node.output))
             for position, name in enumerate(node.output):
-                if name in floats and node.op_type in _EXACT:
+                if node.op_type in _EXACT and (node.op_type == "Gather" or not unrounded.isdisjoint(node.input)):
                     unrounded.add(name)
-                elif name in floats:
+                elif node.op_type not in _EXACT and name in floats:
                     node.output[position] = self._fresh()
                     nodes += self._rounded(node.output[position], name, types[name], top and node.op_type in _GROWING)
         rewritten = GraphProto(node=nodes)
