@@ -140,7 +140,10 @@ class Exercise:
         """Answers with zeros in those slices, or with no `axis`, everywhere."""
         for array, bounds in self._of(name):
             answer = array.copy()
-            answer[... if axis is None else (*[slice(None)] * axis, indices)] = 0
+            if axis is None:
+                answer.fill(0)
+            else:
+                np.moveaxis(answer, axis, 0)[indices] = 0
             yield answer, array, bounds
 
 
