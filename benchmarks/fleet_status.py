@@ -22,7 +22,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgehaul.reaching.client import HELLO_TIMEOUT_S
+from edgehaul.client.agent import HELLO_TIMEOUT_S
 from edgehaul.state.home import Home
 from edgehaul_agent import control
 from edgehaul_core.endpoint import running_pid

@@ -16,11 +16,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import edgehaul
+from edgehaul.common.progress import silent
 from edgehaul.device import reach_of
-from edgehaul.progress import silent
-from edgehaul.releasing.site import Site
-from edgehaul.rollouts.gates import measure
-from edgehaul_core.measuring import Subject
+from edgehaul.fleet.rollouts.gates import measure
+from edgehaul.release.device_context import Site
+from edgehaul_core.measurement import Subject
 
 REQUIRED = 19 / 20
 

@@ -15,13 +15,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import edgehaul
+from edgehaul.common.progress import silent
 from edgehaul.device import reach_of
-from edgehaul.profiling.layers import trace_layers
-from edgehaul.progress import silent
-from edgehaul.releasing.options import PushOptions
-from edgehaul.releasing.site import Site
-from edgehaul.releasing.specimen import specimen_of
-from edgehaul_core.headers.onnx.graph import read_wiring
+from edgehaul.performance.profiling.layers import trace_layers
+from edgehaul.release.device_context import Site
+from edgehaul.release.options import PushOptions
+from edgehaul.release.staged_model import specimen_of
+from edgehaul_core.formats.onnx.graph import read_wiring
 
 PRODUCT = re.compile("Conv|MatMul|Gemm|Attention")
 

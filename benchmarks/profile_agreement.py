@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import edgehaul
-from edgehaul.profiling.options import ProfileOptions
+from edgehaul.performance.profiling.options import ProfileOptions
 from edgehaul.samples import generated_samples
 from edgehaul.state.home import Home
 from edgehaul_agent import control

@@ -16,12 +16,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from edgehaul.checking import Reference
-from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graph.draft import Draft
-from edgehaul.compiling.options import QUANTIZATIONS, CompileOptions
-from edgehaul.compiling.quantizing.quantizer import quantize
-from edgehaul.compiling.targets import TARGETS
+from edgehaul.check import Reference
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.options import QUANTIZATIONS, CompileOptions
+from edgehaul.compiler.quantization.quantizer import quantize
+from edgehaul.compiler.targets import TARGETS
 from edgehaul_core.comparison import FLOAT16_TOLERANCE, Tolerance
 from edgehaul_core.comparison.judge import Judge
 from edgehaul_core.runtimes.ort_session import OrtSession, session_options

@@ -14,13 +14,13 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from quantization import cpu_time_s, on_one_thread
 
 import edgehaul
 from edgehaul.cli.views.tuning import show_tuning
-from edgehaul.releasing.tune_options import TuneOptions
+from edgehaul.release.tune_options import TuneOptions
 from edgehaul_core.comparison import Tolerance
 from edgehaul_core.comparison.judge import Judge
+from quantization import cpu_time_s, on_one_thread
 
 ROUNDS, SCALE = 15, 3
 IMAGENET_MEAN, IMAGENET_STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])

@@ -20,7 +20,7 @@ import edgehaul
 from compatibility.surface import api
 from edgehaul.cli import app
 from edgehaul.cli.examples import examples_of
-from edgehaul.releasing.keywords import PushKeywords, ReleaseKeywords
+from edgehaul.release.keywords import PushKeywords, ReleaseKeywords
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 _PROPERTIES = {"property", "cached_property"}

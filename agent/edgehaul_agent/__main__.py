@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from edgehaul_agent import control
-from edgehaul_agent.installing.search_path import without_own_libraries
+from edgehaul_agent.install.search_path import without_own_libraries
 from edgehaul_agent.relay import relay
 from edgehaul_core.endpoint import TRIAL_LINK, print_answer, running_pid, socket_path
 from edgehaul_core.errors import ConfigError, EdgehaulError, UsageError, as_expected, error_to_data
@@ -26,14 +26,14 @@ def serve(store: Path) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # The runtimes compute, not NumPy, whose BLAS would start a spinning thread for each core in every worker.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from edgehaul_agent import footprint
+    from edgehaul_agent import memory_trim
 
-    footprint.tune_allocator()
-    footprint.import_synchronous_grpc()
+    memory_trim.tune_allocator()
+    memory_trim.import_synchronous_grpc()
     from edgehaul_agent import daemon
 
     if (store.parent / TRIAL_LINK).is_symlink():
-        from edgehaul_agent.installing.installation import Installation
+        from edgehaul_agent.install.installation import Installation
 
         launcher = Installation(store.parent).launcher_to_serve()
         if launcher.parent not in Path(__file__).resolve().parents:
@@ -87,7 +87,7 @@ def connect(store: Path) -> None:
 
 def uninstall(store: Path) -> None:
     """remove the installed agent, its service and its models"""
-    from edgehaul_agent.installing.installation import Installation
+    from edgehaul_agent.install.installation import Installation
 
     installation = Installation.of_this_user()
     if store != installation.store.resolve():

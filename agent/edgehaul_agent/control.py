@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_agent import service
+from edgehaul_agent import autostart
 from edgehaul_core.endpoint import (
     POLL_S,
     START_TIMEOUT_S,
@@ -36,13 +36,13 @@ def start(store: Path) -> None:
         # An agent that holds the store and does not listen is on its way in or out.
         ours_ended = process is not None and process.poll() is not None
         if running_pid(store) is None:
-            if asked and process is None and service.unit_has_failed():
-                raise UnreachableError("the agent did not start", hint=f"See `journalctl --user -u {service.UNIT}`.")
+            if asked and process is None and autostart.unit_has_failed():
+                raise UnreachableError("the agent did not start", hint=f"See `journalctl --user -u {autostart.UNIT}`.")
             if ours_ended:
                 said = output.read_text(errors="replace").strip().rpartition("\n")[2]
                 raise UnreachableError(f"the agent did not start: {said or 'it ended without a word'}")
             if not asked:
-                process, asked = None if service.start_unit(store) else _spawn(store, output), True
+                process, asked = None if autostart.start_unit(store) else _spawn(store, output), True
         if time.monotonic() > deadline:
             raise stuck(store)
         time.sleep(POLL_S)

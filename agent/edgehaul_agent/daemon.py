@@ -12,17 +12,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from edgehaul_agent.following.on_demand import has_ledger
-from edgehaul_agent.parts import Parts
+from edgehaul_agent.components import Parts
+from edgehaul_agent.follower.lazy import has_ledger
 from edgehaul_agent.rpc.listeners import Listeners
 from edgehaul_agent.store.catalog import read_catalog
 from edgehaul_agent.store.identity import identity_file
-from edgehaul_agent.store.journal import Journal
+from edgehaul_agent.store.log import Journal
 from edgehaul_core import __version__
 from edgehaul_core.endpoint import LOCK_NAME, running_pid
 from edgehaul_core.errors import ConflictError
 from edgehaul_core.files import sync
-from edgehaul_core.reports import ENROLMENT_NAME
+from edgehaul_core.messages import ENROLMENT_NAME
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def _refuse_newer(store: Path) -> None:
     read_catalog(store)
     identity_file(store).read()
     if has_ledger(store):
-        from edgehaul_agent.following.ledger import ledger_file
+        from edgehaul_agent.follower.subscription_store import ledger_file
 
         ledger_file(store).read()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from edgehaul_agent.parts import Parts
+from edgehaul_agent.components import Parts
 from edgehaul_core.errors import EdgehaulError, as_expected
 from edgehaul_core.registry.subscription import Enrolment
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from edgehaul_agent.parts import Parts
+from edgehaul_agent.components import Parts
 from edgehaul_agent.sensors import memory
 from edgehaul_agent.serving.supervisor import RECENT_S
 from edgehaul_core.files import format_size
-from edgehaul_core.reports import DEGRADED, FAILED, HEALTHY, SERVING, Health
-from edgehaul_core.series import reasons as why
+from edgehaul_core.messages import DEGRADED, FAILED, HEALTHY, SERVING, Health
+from edgehaul_core.metrics import reasons as why
 
 LOW_DISK_BYTES = 100 * 10**6
 

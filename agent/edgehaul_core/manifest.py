@@ -13,7 +13,7 @@ from typing import Any, Optional
 from edgehaul_core.comparison import Tolerance
 from edgehaul_core.errors import UsageError, VersionMismatchError
 from edgehaul_core.files import sha256_of
-from edgehaul_core.records import UnknownKeyError, from_versioned, to_versioned
+from edgehaul_core.serialization import UnknownKeyError, from_versioned, to_versioned
 
 SCHEMA = 1
 CHECK_VERSION = 2

@@ -7,9 +7,9 @@ from typing import NoReturn, Optional, Union
 
 from edgehaul_core.errors import CheckFailedError, StorageError, UnsupportedModelError
 from edgehaul_core.files import format_size
-from edgehaul_core.headers import ModelHeader, OmHeader, OnnxHeader, OrtHeader
+from edgehaul_core.formats import ModelHeader, OmHeader, OnnxHeader, OrtHeader
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.reports import PASSED, Capabilities, Release
+from edgehaul_core.messages import PASSED, Capabilities, Release
 
 RESERVE_BYTES = 4 * 2**20
 """Left free for the catalog and the log, so that a full store can still be managed."""

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from edgehaul.checking.precision import FLOAT16, FLOAT32
+from edgehaul.check.precision import FLOAT16, FLOAT32
 from peers.checking import catching, sound, timing
 from peers.checking.models import MODELS, ROOT, RealModel
 from peers.rounds import Row, cache_folder

@@ -14,7 +14,7 @@ import tomlkit
 
 import edgehaul
 from edgehaul_core.files import sha256_of
-from edgehaul_core.headers import external_paths
+from edgehaul_core.formats import external_paths
 from peers.rounds import quantity
 
 DEVICE, MODEL = "board", "model"

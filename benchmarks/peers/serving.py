@@ -20,10 +20,10 @@ import onnx.parser
 import psutil
 
 from edgehaul import Device
-from edgehaul.inventory import Inventory
 from edgehaul.state.home import Home
+from edgehaul.state.inventory import Inventory
 from edgehaul_agent import control
-from edgehaul_agent.footprint import TRIM_INTERVAL_S
+from edgehaul_agent.memory_trim import TRIM_INTERVAL_S
 from edgehaul_core.wire import agent_pb2
 from edgehaul_core.wire import inference_pb2 as pb
 from edgehaul_core.wire.inference import encode_tensors

@@ -7,7 +7,7 @@ with edgehaul.connect("board1") as device:
 
 from typing import TYPE_CHECKING
 
-from edgehaul.lazy import exports
+from edgehaul.common.lazy import exports
 from edgehaul_core import __version__
 from edgehaul_core.errors import (
     AccessDeniedError,
@@ -29,35 +29,35 @@ from edgehaul_core.errors import (
 )
 
 if TYPE_CHECKING:
-    from edgehaul.compiling import CompileOptions
-    from edgehaul.deploying.deployment import Deployment
+    from edgehaul.client.agent import Outputs
+    from edgehaul.client.prompts import Prompts
+    from edgehaul.common.progress import Progress
+    from edgehaul.compiler import CompileOptions
+    from edgehaul.deploy.deployment import Deployment
     from edgehaul.device import Device, connect
-    from edgehaul.offline import compile, convert, inspect
-    from edgehaul.profiling.options import ProfileOptions
-    from edgehaul.progress import Progress
-    from edgehaul.publishing.api import promote, public_key, publish
-    from edgehaul.reaching.client import Outputs
-    from edgehaul.reaching.prompts import Prompts
-    from edgehaul.releasing.tune_options import TuneOptions
-    from edgehaul.rollouts.api import roll_out
-    from edgehaul.rollouts.options import RolloutOptions
+    from edgehaul.fleet.rollouts.api import roll_out
+    from edgehaul.fleet.rollouts.options import RolloutOptions
+    from edgehaul.performance.profiling.options import ProfileOptions
+    from edgehaul.registry.api import promote, public_key, publish
+    from edgehaul.release.tune_options import TuneOptions
     from edgehaul.samples import ImageOptions
+    from edgehaul.tools.model_files import compile, convert, inspect
 else:
     __getattr__, __dir__ = exports(
         __name__,
         {
-            "edgehaul.compiling": ["CompileOptions"],
-            "edgehaul.deploying.deployment": ["Deployment"],
+            "edgehaul.compiler": ["CompileOptions"],
+            "edgehaul.deploy.deployment": ["Deployment"],
             "edgehaul.device": ["Device", "connect"],
-            "edgehaul.offline": ["compile", "convert", "inspect"],
-            "edgehaul.profiling.options": ["ProfileOptions"],
-            "edgehaul.progress": ["Progress"],
-            "edgehaul.publishing.api": ["promote", "public_key", "publish"],
-            "edgehaul.reaching.client": ["Outputs"],
-            "edgehaul.reaching.prompts": ["Prompts"],
-            "edgehaul.releasing.tune_options": ["TuneOptions"],
-            "edgehaul.rollouts.api": ["roll_out"],
-            "edgehaul.rollouts.options": ["RolloutOptions"],
+            "edgehaul.tools.model_files": ["compile", "convert", "inspect"],
+            "edgehaul.performance.profiling.options": ["ProfileOptions"],
+            "edgehaul.common.progress": ["Progress"],
+            "edgehaul.registry.api": ["promote", "public_key", "publish"],
+            "edgehaul.client.agent": ["Outputs"],
+            "edgehaul.client.prompts": ["Prompts"],
+            "edgehaul.release.tune_options": ["TuneOptions"],
+            "edgehaul.fleet.rollouts.api": ["roll_out"],
+            "edgehaul.fleet.rollouts.options": ["RolloutOptions"],
             "edgehaul.samples": ["ImageOptions"],
         },
     )

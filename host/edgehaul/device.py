@@ -9,38 +9,38 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
 from edgehaul import samples
-from edgehaul.deploying.deployment import Deployment, deployment_of
-from edgehaul.fleet.status import DeviceStatus, read_status
-from edgehaul.inventory import DeviceConfig, Inventory
-from edgehaul.names import backend_named
-from edgehaul.paths import StrPath, optional_path
-from edgehaul.progress import OnProgress, silent
-from edgehaul.reaching.client import AgentClient, Outputs
-from edgehaul.reaching.forward import forwarding
-from edgehaul.reaching.link import Reach
-from edgehaul.reaching.prompts import Prompts
+from edgehaul.client.agent import AgentClient, Outputs
+from edgehaul.client.connection import Reach
+from edgehaul.client.port_forward import forwarding
+from edgehaul.client.prompts import Prompts
+from edgehaul.client.status import DeviceStatus, read_status
+from edgehaul.common.choices import backend_named
+from edgehaul.common.paths import StrPath, optional_path
+from edgehaul.common.progress import OnProgress, silent
+from edgehaul.deploy.deployment import Deployment, deployment_of
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul.state.home import Home
+from edgehaul.state.inventory import DeviceConfig, Inventory
 from edgehaul_core.errors import InvalidInputError, UsageError
 from edgehaul_core.manifest import require_model_name
-from edgehaul_core.reports import Description, Following, History, LogLine, ModelStatus
+from edgehaul_core.messages import Description, Following, History, LogLine, ModelStatus
 from edgehaul_core.tensors import specs_named
 
 # A method imports the job that it starts, so that managing a device loads neither the compiler nor NumPy.
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from edgehaul.compiling import CompileOptions
+    from edgehaul.compiler import CompileOptions
+    from edgehaul.deploy.kernels.report import KernelReport
     from edgehaul.doctor import Diagnosis
-    from edgehaul.kernels.report import KernelReport
-    from edgehaul.profiling.divergence import Divergence
-    from edgehaul.profiling.options import ProfileOptions
-    from edgehaul.profiling.session import Session
-    from edgehaul.provisioning.installer import Installed
-    from edgehaul.releasing.keywords import PushKeywords
-    from edgehaul.releasing.site import Site
-    from edgehaul.releasing.tune_options import TuneOptions
-    from edgehaul.tuning.report import Tuning
+    from edgehaul.install.installer import Installed
+    from edgehaul.performance.profiling.divergence import Divergence
+    from edgehaul.performance.profiling.options import ProfileOptions
+    from edgehaul.performance.profiling.session import Session
+    from edgehaul.performance.tuning.report import Tuning
+    from edgehaul.release.device_context import Site
+    from edgehaul.release.keywords import PushKeywords
+    from edgehaul.release.tune_options import TuneOptions
 
 _MAX_NUMBER = 2**32 - 1
 
@@ -87,8 +87,8 @@ class Device:
 
     def push(self, model: StrPath, *, on_progress: OnProgress = silent, **keywords: Unpack[PushKeywords]) -> Deployment:
         """Make `model` serve, checked on the device; or raise with the old release still serving."""
-        from edgehaul.deploying.push import push, shipment_of
-        from edgehaul.releasing.keywords import from_keywords
+        from edgehaul.deploy.push import push, shipment_of
+        from edgehaul.release.keywords import from_keywords
 
         with shipment_of(model, from_keywords(keywords), self._reach.home) as shipment:
             return push(self._site(), shipment, on_progress)
@@ -108,10 +108,10 @@ class Device:
         on_progress: OnProgress = silent,
     ) -> Tuning:
         """Write to `output` the variant of `model` that is fastest here within the budget. Nothing is deployed."""
-        from edgehaul.compiling import CompileOptions
-        from edgehaul.releasing.keywords import from_keywords
-        from edgehaul.releasing.shipment import Shipment
-        from edgehaul.tuning.tuner import tune
+        from edgehaul.compiler import CompileOptions
+        from edgehaul.performance.tuning.tuner import tune
+        from edgehaul.release.builder import Shipment
+        from edgehaul.release.keywords import from_keywords
 
         given = {"inputs": inputs, "backend": backend, "params": params, "images": images, "threads": threads}
         tuning = {"tune": options or True, "compile": CompileOptions(input_shapes=input_shapes or {})}
@@ -144,15 +144,15 @@ class Device:
 
     def inspect(self, model: StrPath, *, backend: str | None = None, params: StrPath | None = None) -> Description:
         """Set the device, load `model`, describe it and reset, in a worker of its own. Nothing is kept."""
-        from edgehaul.compiling.formats.source import opened
-        from edgehaul.releasing.specimen import inspect_on
+        from edgehaul.compiler.formats.source import opened
+        from edgehaul.release.staged_model import inspect_on
 
         with opened(Path(model), optional_path(params)) as source:
             return inspect_on(self._site(), source.path, backend)
 
     def kernels(self, model: StrPath | None = None, *, backend: str | None = None) -> KernelReport:
         """The kernels of the device's runtime, or those that `model` needs and lacks. The model is not sent."""
-        from edgehaul.kernels.report import device_kernels
+        from edgehaul.deploy.kernels.report import device_kernels
 
         path = None if model is None else Path(model)
         return device_kernels(self._client, path, self._backend(backend), self._config.settings)
@@ -161,8 +161,8 @@ class Device:
         self, model: StrPath, options: ProfileOptions | None = None, *, on_progress: OnProgress = silent
     ) -> Session:
         """Time a deployed model, or a file that leaves nothing behind, in a worker of its own. The host keeps it."""
-        from edgehaul.profiling.options import ProfileOptions
-        from edgehaul.profiling.profiler import profile
+        from edgehaul.performance.profiling.options import ProfileOptions
+        from edgehaul.performance.profiling.profiler import profile
 
         return profile(self._site(), model, options or ProfileOptions(), on_progress)
 
@@ -179,8 +179,8 @@ class Device:
         on_progress: OnProgress = silent,
     ) -> Divergence:
         """Where this device's numbers first leave the source's, for a deployed model or a file."""
-        from edgehaul.profiling.divergence import compare_layers
-        from edgehaul.releasing.keywords import from_keywords
+        from edgehaul.performance.profiling.divergence import compare_layers
+        from edgehaul.release.keywords import from_keywords
 
         given = {"source": source, "inputs": inputs, "backend": backend, "tolerance": tolerance, "images": images}
         return compare_layers(self._site(), model, from_keywords(given | {"compile": compile}), on_progress)
@@ -219,7 +219,7 @@ class Device:
         It takes only what one of the public `keys` has signed, by default this host's. `registry_ca` is a PEM file
         that vouches for the registry. The login is by default the user's Docker login.
         """
-        from edgehaul.publishing.following import follow, subscription_for
+        from edgehaul.registry.subscribe import follow, subscription_for
 
         subscription = subscription_for(
             self._reach.home,
@@ -237,12 +237,12 @@ class Device:
 
     def unfollow(self, address: str | None = None) -> list[Following]:
         """Stop tracking that tag, or all, and return what was stopped. Models go on serving."""
-        from edgehaul.publishing.following import unfollow
+        from edgehaul.registry.subscribe import unfollow
 
         return unfollow(self._client, address)
 
     def following(self) -> list[Following]:
-        from edgehaul.publishing.following import following
+        from edgehaul.registry.subscribe import following
 
         return following(self._client)
 
@@ -287,20 +287,20 @@ class Device:
 
         It brings the runtimes of the device's own back end, of `backends`, and those that it brought before.
         """
-        from edgehaul.provisioning import installer
+        from edgehaul.install import installer
 
         wanted = [backend_named(name) for name in backends]
         return installer.install(self._reach, on_progress, backends=wanted, refresh=refresh)
 
     def stop_agent(self) -> int | None:
         """End the agent and its workers, and return its pid; None if it was not running. Models stay stored."""
-        from edgehaul.provisioning import installer
+        from edgehaul.install import installer
 
         return installer.stop(self._reach)
 
     def uninstall_agent(self) -> bool:
         """Remove the agent and all its models. False if none was installed."""
-        from edgehaul.provisioning import installer
+        from edgehaul.install import installer
 
         return installer.uninstall(self._reach)
 
@@ -309,12 +309,12 @@ class Device:
 
         `take_over` replaces another host's authority, which locks that host out of the direct port.
         """
-        from edgehaul.provisioning.ports import renew_access
+        from edgehaul.install.ports import renew_access
 
         return renew_access(self._reach, take_over=take_over)
 
     def _site(self) -> Site:
-        from edgehaul.releasing.site import Site
+        from edgehaul.release.device_context import Site
 
         return Site.of(self._reach)
 

@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from edgehaul_agent.parts import Parts
+from edgehaul_agent.components import Parts
 from edgehaul_agent.serving.launcher import Launcher
-from edgehaul_agent.store.journal import Journal
+from edgehaul_agent.store.log import Journal
 from edgehaul_core.comparison import Tolerance
 from edgehaul_core.errors import CancelledError, CheckFailedError, NotServingError
 from edgehaul_core.manifest import CHECK_VERSION, CheckPlan, File, Manifest, Sample
-from edgehaul_core.reports import Description, DeviceSettings
+from edgehaul_core.messages import Description, DeviceSettings
 from edgehaul_core.tensor_bytes import write_npz
 
 QUANTIZED = {"tolerance": Tolerance(min_snr_db=26), "generated": True}

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from edgehaul.reaching import local
+from edgehaul.client import local
 from edgehaul_agent import control
 from edgehaul_core.endpoint import LOCK_NAME, running_pid, socket_path
 from edgehaul_core.errors import UnreachableError

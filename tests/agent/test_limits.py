@@ -17,7 +17,7 @@ import pytest
 
 from edgehaul_agent.rpc import admission
 from edgehaul_agent.rpc.admission import MAX_INFERENCE_CALLS, MAX_MODEL_REQUESTS, MAX_OTHER_CALLS, MAX_WATCHES, Backlog
-from edgehaul_agent.store import journal
+from edgehaul_agent.store import log
 from edgehaul_agent.worker import output
 from edgehaul_agent.worker.channel import Channel, shared_memory
 from edgehaul_core.errors import BusyError
@@ -209,11 +209,11 @@ def test_a_chatty_worker_is_cut_short_but_keeps_its_last_words(tmp_path, caplog)
 
 
 def test_the_log_stays_within_two_files_whatever_is_written(tmp_path):
-    log = journal.Journal(tmp_path)
-    with closing(log.handler()) as handler:
+    agent_log = log.Journal(tmp_path)
+    with closing(agent_log.handler()) as handler:
         for text in ["\0" * 20_000] * 30 + ["first" + "." * 3_000_000 + "last"]:
             handler.handle(logging.makeLogRecord({"msg": text, "levelname": "INFO"}))
-    assert [path.stat().st_size <= journal.MAX_FILE_BYTES for path in tmp_path.iterdir()] == [True, True]
+    assert [path.stat().st_size <= log.MAX_FILE_BYTES for path in tmp_path.iterdir()] == [True, True]
     (line,) = log.tail(1, None)
     assert line.text.startswith("first") and line.text.endswith("last")
 

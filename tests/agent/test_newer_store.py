@@ -7,12 +7,12 @@ import pytest
 
 from edgehaul_agent import control, daemon
 from edgehaul_agent.store.catalog import read_catalog
-from edgehaul_agent.store.journal import Journal
-from edgehaul_agent.store.sealed import Sealed
+from edgehaul_agent.store.checksummed_record import Sealed
+from edgehaul_agent.store.log import Journal
 from edgehaul_core.errors import VersionMismatchError
 from edgehaul_core.manifest import File, Manifest
-from edgehaul_core.records import to_data
-from edgehaul_core.reports import CheckResult, Description, DeviceSettings, Release
+from edgehaul_core.messages import CheckResult, Description, DeviceSettings, Release
+from edgehaul_core.serialization import to_data
 
 FILE = File("net.onnx", "a" * 64, 1)
 MANIFEST = Manifest("net", FILE.digest, FILE, "cpu", FILE.path, (FILE,))

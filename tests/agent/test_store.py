@@ -13,7 +13,7 @@ from edgehaul import NotFoundError, UnreachableError, roll_out
 from edgehaul_agent.sensors import memory
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
-from edgehaul_agent.store.journal import Journal
+from edgehaul_agent.store.log import Journal
 from edgehaul_core import endpoint
 from edgehaul_core.errors import ConfigError, DamagedFileError, NotServingError, OutOfMemoryError, StorageError
 from support import models

@@ -10,8 +10,8 @@ import pytest
 import edgehaul
 from edgehaul import CompileOptions
 from edgehaul.cli.flags.compiling import options_as_given
-from edgehaul.compiling.ascend.building import OmJob
-from edgehaul.compiling.ascend.tool import Atc, choose_atc, is_newer
+from edgehaul.compiler.ascend.atc import Atc, choose_atc, is_newer
+from edgehaul.compiler.ascend.build import OmJob
 from edgehaul_core import errors
 from edgehaul_core.ascend.atc_failures import failure_of
 from edgehaul_core.ascend.atc_options import AtcInput, AtcOptions
@@ -119,7 +119,7 @@ def test_an_input_name_cannot_add_to_the_shapes():
 
 
 def test_with_no_atc_the_error_says_where_to_get_it(old, monkeypatch):
-    monkeypatch.setattr("edgehaul.compiling.ascend.tool.find_toolkit", lambda: None)
+    monkeypatch.setattr("edgehaul.compiler.ascend.atc.find_toolkit", lambda: None)
     with pytest.raises(errors.BackendError, match=r"CANN toolkit \(https://www.hiascend.com"):
         built(old)
 

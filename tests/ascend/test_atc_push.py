@@ -31,7 +31,7 @@ def npu(atc, home, monkeypatch):
 
 
 def hide_the_hosts_atc(monkeypatch):
-    monkeypatch.setattr("edgehaul.compiling.ascend.tool.find_toolkit", lambda: None)
+    monkeypatch.setattr("edgehaul.compiler.ascend.atc.find_toolkit", lambda: None)
 
 
 def cancel(board, atc, model):

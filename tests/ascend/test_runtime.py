@@ -10,7 +10,7 @@ import pytest
 from edgehaul import InvalidInputError, UnsupportedModelError
 from edgehaul_agent.backends.ascend.library import open_runtime
 from edgehaul_core.errors import BackendError, EdgehaulError, OutOfMemoryError
-from edgehaul_core.headers import read_header
+from edgehaul_core.formats import read_header
 from edgehaul_core.tensors import TensorSpec
 from support.ascend import ROUND_TO_FLOAT16, install_stand_in
 from support.backends import running

@@ -7,7 +7,7 @@ import pytest
 
 from edgehaul import InvalidInputError
 from edgehaul_core.errors import BackendError
-from edgehaul_core.headers import read_header
+from edgehaul_core.formats import read_header
 from edgehaul_core.tensors import TensorSpec
 from support.ascend import install_stand_in
 from support.board import Board, has_ended, wait_until

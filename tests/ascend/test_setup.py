@@ -10,7 +10,7 @@ from edgehaul_agent.backends.ascend import diagnosis
 from edgehaul_agent.worker.environment import environment_for
 from edgehaul_core.ascend import toolkit
 from edgehaul_core.errors import BackendError
-from edgehaul_core.reports import DeviceSettings
+from edgehaul_core.messages import DeviceSettings
 from support.ascend import compile_library, install_stand_in
 
 

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import edgehaul
-from edgehaul.names import BACKENDS
+from edgehaul.common.choices import BACKENDS
 from edgehaul.samples import generated_samples
 from edgehaul_agent.backends import MODULES, import_backend
 from edgehaul_agent.sensors import cpu
-from edgehaul_agent.worker.survey import capabilities_of, kernels_of
+from edgehaul_agent.worker.capabilities import capabilities_of, kernels_of
 from edgehaul_core.errors import BackendError, CorruptModelError
-from edgehaul_core.reports import DeviceSettings
+from edgehaul_core.messages import DeviceSettings
 from support import models
 from support.backends import need_opencl, running
 from support.models import X

@@ -9,9 +9,9 @@ import pytest
 from edgehaul import InvalidInputError, UnsupportedModelError
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.sensors import cpu
-from edgehaul_agent.worker.survey import kernels_of
+from edgehaul_agent.worker.capabilities import kernels_of
 from edgehaul_core.errors import BackendError
-from edgehaul_core.reports import DeviceSettings
+from edgehaul_core.messages import DeviceSettings
 from edgehaul_core.tensors import TensorSpec
 from support.backends import running
 from support.om_files import write_om

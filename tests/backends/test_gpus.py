@@ -7,18 +7,18 @@ import pytest
 
 from edgehaul import UnsupportedModelError
 from edgehaul_agent.backends import import_backend
-from edgehaul_agent.backends.gpu import provider
-from edgehaul_agent.worker.survey import capabilities_of
+from edgehaul_agent.backends.ort_gpu import provider
+from edgehaul_agent.worker.capabilities import capabilities_of
 from edgehaul_core.errors import BackendError, InvalidInputError
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.reports import DeviceSettings
+from edgehaul_core.messages import DeviceSettings
 from support import gpu, models
 from support.backends import running
 from support.board import deploy, wait_until
 from support.models import X
 
 NO_DRIVER = """
-from edgehaul_agent.backends.gpu import drivers
+from edgehaul_agent.backends.ort_gpu import drivers
 object.__setattr__(drivers.NVIDIA, "libraries", ("libcuda.absent.so",))
 """
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
-from edgehaul.checking import make_reference
+from edgehaul.check import make_reference
 from edgehaul_core.comparison import Tolerance
 from edgehaul_core.errors import CheckFailedError, InvalidInputError, UnsupportedModelError
 from support.backends import running

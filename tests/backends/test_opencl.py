@@ -12,9 +12,9 @@ import onnxruntime
 import pytest
 
 from edgehaul_agent.backends import opencl
-from edgehaul_agent.backends.tiny import runtime
+from edgehaul_agent.backends.tinygrad import runtime
 from edgehaul_core.errors import BackendError, EdgehaulError, InvalidInputError, UnsupportedModelError, UsageError
-from edgehaul_core.reports import DeviceSettings
+from edgehaul_core.messages import DeviceSettings
 from edgehaul_core.runtimes.packages import install_hint
 from support import models
 from support.backends import need_opencl, running
@@ -46,7 +46,7 @@ def refusal_in_a_new_process(call, then="", **environment):
     code = f"""
 from edgehaul_agent.backends import opencl, tiny
 from edgehaul_core.errors import BackendError
-from edgehaul_core.reports import DeviceSettings
+from edgehaul_core.messages import DeviceSettings
 try:
     {call}(DeviceSettings())
 except BackendError as error:
@@ -89,7 +89,7 @@ def test_replays_follow_the_inputs_and_leave_earlier_outputs_alone(save, cache):
 
 
 def test_an_input_that_is_a_shape_is_read_anew_and_a_bad_one_does_no_harm(save, cache, monkeypatch):
-    monkeypatch.setattr("edgehaul_agent.backends.tiny.model.MAX_PLANS", 2)
+    monkeypatch.setattr("edgehaul_agent.backends.tinygrad.model.MAX_PLANS", 2)
     path = save("g (float[1, 4] x, int64[2] to) => (float[a, b] y) { s = Identity(to)  y = Reshape(x, s) }")
     with running("opencl", path, cache=cache) as (model, _):
         with pytest.raises(InvalidInputError, match="cannot run on these inputs"):
@@ -126,7 +126,7 @@ def test_without_the_extension_float16_is_widened_and_the_option_refused(tmp_pat
 
 def test_fp16_rounds_the_operands_of_products(save, cache, monkeypatch):
     """The driver is made to claim the extension; tinygrad, which knows better, emulates the type."""
-    from edgehaul_agent.backends.tiny import opencl_device
+    from edgehaul_agent.backends.tinygrad import opencl_device
 
     text = opencl_device._text
     monkeypatch.setattr(opencl_device, "_text", lambda *arguments: f"{text(*arguments)} cl_khr_fp16")
@@ -173,7 +173,7 @@ def test_tuning_is_cached_and_seeds_another_device(old, tmp_path, monkeypatch):
     (result,) = json.loads(text)["kernels"].values()
     assert result["width"] == 1
     assert result["steps"]
-    monkeypatch.setattr("edgehaul_agent.backends.tiny.tuning._beam_search", mock.Mock(side_effect=MemoryError))
+    monkeypatch.setattr("edgehaul_agent.backends.tinygrad.tuning._beam_search", mock.Mock(side_effect=MemoryError))
     assert tuned("one", tuner="rapid") == text
     (seed := tmp_path / "tuning.json").write_text(text)
     assert tuned("two", tuner="rapid", tuner_file=str(seed)) == text
@@ -225,7 +225,7 @@ def test_an_unfit_python_or_tinygrad_names_the_command(monkeypatch, name, value,
 
 def test_a_gpu_that_may_not_be_opened_is_named(tmp_path, monkeypatch):
     (tmp_path / "mali0").touch()
-    monkeypatch.setattr("edgehaul_agent.backends.tiny.opencl_device.DEV", tmp_path)
+    monkeypatch.setattr("edgehaul_agent.backends.tinygrad.opencl_device.DEV", tmp_path)
     monkeypatch.setattr("tinygrad.runtime.autogen.opencl.clGetDeviceIDs", lambda *_: -1)
     with mock.patch("os.access", return_value=False), pytest.raises(BackendError, match="mali0") as caught:
         opencl.probe(DeviceSettings())

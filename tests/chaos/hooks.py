@@ -9,8 +9,8 @@ STEPS = {
     "load": "serving.switch:Switch:_load",
     "check": "serving.switch:run_check",
     "record": "store.catalog:Catalog:activate",
-    "copy": "store.twins:Twins:_copy",
-    "switch": "serving.roster:Roster:replace",
+    "copy": "store.mirrored_file:MirroredFile:_copy",
+    "switch": "serving.router:ModelRouter:replace",
     "retire": "serving.supervisor:Supervisor:retire",
 }
 """The steps of an activation, in order, and the function with which each begins."""

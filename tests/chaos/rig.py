@@ -18,12 +18,12 @@ import edgehaul
 from chaos import releases
 from chaos.relay import Relay
 from edgehaul import EdgehaulError
-from edgehaul.access.authority import Authority
-from edgehaul.inventory import Inventory
-from edgehaul.reaching.upkeep import certified
+from edgehaul.client.certificate_renewal import certified
+from edgehaul.client.pki.authority import Authority
 from edgehaul.state.home import Home
+from edgehaul.state.inventory import Inventory
 from edgehaul_agent import control
-from edgehaul_core.reports import Network
+from edgehaul_core.messages import Network
 from support.board import Board
 
 KEEP_RELEASES = 3

@@ -13,7 +13,7 @@ from chaos.rig import Rig
 FAULTS = int(os.environ.get("FAULTS") or len(KINDS))
 RECORD_BEFORE_THE_CHECK = """
     from edgehaul_agent.serving import switch
-    from edgehaul_core.reports import CheckResult
+    from edgehaul_core.messages import CheckResult
     def beside(self, candidate):
         instance = self._load(candidate)
         with switch.closed_on_failure(instance):

@@ -12,7 +12,7 @@ from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.store.identity import Identity
 from edgehaul_core.errors import StorageError, VersionMismatchError
 from edgehaul_core.manifest import File, Manifest
-from edgehaul_core.reports import CheckResult, Description, DeviceSettings, Network, Release
+from edgehaul_core.messages import CheckResult, Description, DeviceSettings, Network, Release
 
 FILE = File("net.onnx", "a" * 64, 1)
 TWINS = ("catalog.sqlite", "catalog.sqlite.copy")

@@ -5,14 +5,14 @@ from typer.testing import CliRunner
 
 import edgehaul
 from edgehaul.cli import app
-from edgehaul.reaching.client import AgentClient
-from edgehaul.releasing.options import PushOptions
-from edgehaul.releasing.shipment import Shipment
-from edgehaul.sending.rates import parse_rate
+from edgehaul.client.agent import AgentClient
+from edgehaul.client.transfer.bandwidth import parse_rate
+from edgehaul.performance.tuning import trials
+from edgehaul.release.builder import Shipment
+from edgehaul.release.options import PushOptions
 from edgehaul.state.home import Home
-from edgehaul.tuning import trials
 from edgehaul_core.errors import UsageError
-from edgehaul_core.measuring import TimingPlan
+from edgehaul_core.measurement import TimingPlan
 from support.models import X
 
 KIB, MIB = 2**10, 2**20

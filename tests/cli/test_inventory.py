@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from edgehaul import NotFoundError
-from edgehaul.inventory import DeviceConfig, Inventory
-from edgehaul.inventory.toml_file import read_toml
 from edgehaul.state.home import Home
+from edgehaul.state.inventory import DeviceConfig, Inventory
+from edgehaul.state.inventory.toml_file import read_toml
 from edgehaul_core.errors import ConfigError
 
 CLEAN = 'backend = "ascend-sim"\nsoc = "Ascend310B4"\ngroups = ["a"]\n'

@@ -7,10 +7,10 @@ import pytest
 
 from edgehaul import ImageOptions, Outputs
 from edgehaul.cli import terminal
-from edgehaul.cli.views import answers, devices, headers, tuning
-from edgehaul.inventory import DeviceConfig
-from edgehaul.tuning.report import CHOSEN, ORIGINAL, OVER_BUDGET, Accuracy, Candidate, Speed, Tuning
-from edgehaul_core.reports import Description
+from edgehaul.cli.views import devices, headers, tuning
+from edgehaul.performance.tuning.report import CHOSEN, ORIGINAL, OVER_BUDGET, Accuracy, Candidate, Speed, Tuning
+from edgehaul.state.inventory import DeviceConfig
+from edgehaul_core.messages import Description
 from edgehaul_core.tensors import TensorSpec
 
 NAME = "/cls_logits/cls_logits.0/Conv:0:output1"
@@ -56,7 +56,7 @@ def test_a_search_that_tried_nothing_does_not_claim_that_nothing_is_faster(lines
 def test_answers_name_their_files_and_say_when_pictures_were_not_normalized(lines, suffix, images, reminded):
     outputs = Outputs(y=np.ones(1))
     outputs.version, outputs.simulated = 1, False
-    answers.show("pi", answers.Run("net", [outputs] * 2, [Path(f"cat{suffix}"), Path(f"dog{suffix}")], images, None))
+    outputs.show("pi", outputs.Run("net", [outputs] * 2, [Path(f"cat{suffix}"), Path(f"dog{suffix}")], images, None))
     shown = lines()
     assert shown[-1].startswith(f"1 dog{suffix}  y") and ("--mean" in shown[1]) == reminded
 

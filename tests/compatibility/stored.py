@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from edgehaul_agent.backends.tiny.runtime import import_tinygrad
+from edgehaul_agent.backends.tinygrad.runtime import import_tinygrad
 from edgehaul_core.errors import BackendError
 from support import tools
 from support.registry import skopeo
@@ -28,7 +28,7 @@ def read_tuner_file(path):
         import_tinygrad("opencl")
     except BackendError as error:
         tools.lacking(error.message)
-    from edgehaul_agent.backends.tiny.tuning import Tuner
+    from edgehaul_agent.backends.tinygrad.tuning import Tuner
 
     content = json.loads(path.read_text())
     return Tuner(content["runtime"], content["gpu"], None, path)

@@ -14,15 +14,15 @@ import pytest
 
 import edgehaul
 from compatibility.stored import files_of, read_tuner_file, versions
-from edgehaul.access.authority import Authority
-from edgehaul.compiling.lineage import read_lineage
-from edgehaul.monitoring.history import History
-from edgehaul.profiling.store import SessionStore
-from edgehaul.publishing.numbers import Numbers
-from edgehaul.releasing.stamp import read_stamp
-from edgehaul.rollouts.journal import Journal
+from edgehaul.client.pki.authority import Authority
+from edgehaul.compiler.lineage import read_lineage
+from edgehaul.fleet.monitoring.history import History
+from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.performance.profiling.store import SessionStore
+from edgehaul.registry.edition_log import Numbers
+from edgehaul.release.tuning_metadata import read_stamp
 from edgehaul.state.home import Home
-from edgehaul_agent import service
+from edgehaul_agent import autostart
 from edgehaul_agent.store.database import Database
 from edgehaul_core.comparison.bounds import read_bounds
 from edgehaul_core.errors import EdgehaulError, VersionMismatchError
@@ -109,7 +109,7 @@ def test_a_newer_record_of_the_service(release):
     path = release / "installed/service.json"
     path.write_text(text := later(path.read_text()))
     with pytest.raises(VersionMismatchError, match=SAYS_SO):
-        service._recorded(path.parent)
+        autostart._recorded(path.parent)
     assert path.read_text() == text
 
 

@@ -8,24 +8,24 @@ import pytest
 
 import edgehaul
 from compatibility.stored import RELEASES, files_of, read_tuner_file, versions
-from edgehaul.access import certificates
-from edgehaul.access.authority import Authority
-from edgehaul.access.credentials import Credentials
-from edgehaul.compiling.lineage import read_lineage
-from edgehaul.desired.fleet_file import read_fleet_file
-from edgehaul.inventory import Inventory
-from edgehaul.monitoring.history import History
-from edgehaul.monitoring.sighting import Sighting
-from edgehaul.publishing.numbers import Numbers
-from edgehaul.releasing.stamp import read_check, read_stamp
+from edgehaul.client.pki import certificates
+from edgehaul.client.pki.authority import Authority
+from edgehaul.client.pki.credentials import Credentials
+from edgehaul.compiler.lineage import read_lineage
+from edgehaul.fleet.fleet_file import read_fleet_file
+from edgehaul.fleet.monitoring.history import History
+from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.registry.edition_log import Numbers
+from edgehaul.release.tuning_metadata import read_check, read_stamp
 from edgehaul.state.home import Home
-from edgehaul_agent import service
-from edgehaul_agent.following.ledger import Ledger
+from edgehaul.state.inventory import Inventory
+from edgehaul_agent import autostart
+from edgehaul_agent.follower.subscription_store import Ledger
 from edgehaul_agent.store.identity import Identity
 from edgehaul_core.manifest import Manifest
+from edgehaul_core.messages import Network
 from edgehaul_core.registry.address import Address
 from edgehaul_core.registry.subscription import Enrolment
-from edgehaul_core.reports import Network
 from support import tools
 from support.board import deploy_json
 from support.following import reaches
@@ -171,7 +171,7 @@ def test_an_artifact_is_followed_pushed_and_promoted(release, registry):
 
 
 def test_what_an_install_left_is_read(release):
-    assert service._recorded(release / "installed") == service.Service("systemd", True, (".config",))
+    assert autostart._recorded(release / "installed") == autostart.Service("systemd", True, (".config",))
     enrolment = Enrolment.from_json((release / "installed/enrolment.json").read_bytes())
     assert [(each.address, each.interval_s) for each in enrolment.subscriptions] == [(release.record["tag"], 300)]
     assert enrolment.metrics.authorization == "Bearer test"

@@ -10,8 +10,8 @@ from hypothesis.extra import numpy as arrays
 
 from edgehaul_core import errors
 from edgehaul_core.manifest import CheckPlan, File, Manifest, RunOptions, Sample
-from edgehaul_core.records import from_data, to_data
-from edgehaul_core.reports import CheckResult, Description, DeviceSettings, Release
+from edgehaul_core.messages import CheckResult, Description, DeviceSettings, Release
+from edgehaul_core.serialization import from_data, to_data
 from edgehaul_core.tensor_bytes import from_raw, read_npz, to_raw, write_npz
 from edgehaul_core.tensors import NUMERIC_DTYPES, TensorSpec, match_outputs
 from edgehaul_core.wire import agent_pb2

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgehaul.checking import make_reference
+from edgehaul.check import make_reference
 from edgehaul_core.comparison import Tolerance, worst
 from support.comparing import compare
 

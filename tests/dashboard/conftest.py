@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from edgehaul.dashboard.access import Access
+from edgehaul.fleet.dashboard.access import Access
 from edgehaul.state.home import Home
 from support.dashboard import Shown
 

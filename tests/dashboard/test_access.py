@@ -4,8 +4,8 @@ from base64 import b64encode
 
 import pytest
 
-from edgehaul.dashboard.access import Access
-from edgehaul.dashboard.server import listen
+from edgehaul.fleet.dashboard.access import Access
+from edgehaul.fleet.dashboard.server import listen
 from edgehaul_core.errors import ConflictError, UsageError
 
 TOKEN = "0123456789abcdef:x"

@@ -13,15 +13,15 @@ import pytest
 from typer.testing import CliRunner
 
 from edgehaul.cli import app
-from edgehaul.dashboard import details
-from edgehaul.dashboard.plots import Deployment, deployments_of, plots
-from edgehaul.monitoring.events import Event
-from edgehaul.monitoring.history import Series
-from edgehaul.monitoring.sighting import Sighting
-from edgehaul.profiling.store import SessionStore
-from edgehaul.rollouts.journal import Journal
-from edgehaul.rollouts.options import RolloutOptions
-from edgehaul.rollouts.records import Rollout, Step
+from edgehaul.fleet.dashboard import details
+from edgehaul.fleet.dashboard.plots import Deployment, deployments_of, plots
+from edgehaul.fleet.monitoring.events import Event
+from edgehaul.fleet.monitoring.history import Series
+from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.rollouts.options import RolloutOptions
+from edgehaul.fleet.rollouts.records import Rollout, Step
+from edgehaul.performance.profiling.store import SessionStore
 from support.dashboard import model, seen
 from support.sessions import session_of
 

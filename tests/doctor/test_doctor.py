@@ -5,8 +5,8 @@ import pytest
 
 import edgehaul
 from edgehaul.doctor.accelerator import examine
-from edgehaul.inventory import Inventory
 from edgehaul.state.home import Home
+from edgehaul.state.inventory import Inventory
 from edgehaul_core.errors import (
     BackendError,
     DriverAccessError,
@@ -14,7 +14,7 @@ from edgehaul_core.errors import (
     error_from_data,
     error_to_data,
 )
-from edgehaul_core.reports import DeviceSettings
+from edgehaul_core.messages import DeviceSettings
 from support.board import deploy, deploy_json, wait_until
 from support.machine import free_port
 from support.om_files import write_om

@@ -6,7 +6,7 @@ import onnx
 import pytest
 from PIL import Image
 
-from edgehaul.examples import VdsrOptions, build_vdsr
+from edgehaul.tools.examples import VdsrOptions, build_vdsr
 from support.tools import ROOT
 
 

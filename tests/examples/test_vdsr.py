@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import edgehaul
-from edgehaul.examples import VdsrOptions, build_vdsr
+from edgehaul.tools.examples import VdsrOptions, build_vdsr
 from edgehaul_core.errors import InvalidInputError, NotFoundError, UsageError
 from support.board import deploy, deploy_json
 

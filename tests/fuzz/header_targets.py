@@ -7,10 +7,10 @@ from dataclasses import asdict
 import numpy as np
 import onnx
 
-from edgehaul.checking.picture_range import RANGE_KEY, read_picture_range
+from edgehaul.check.picture_range import RANGE_KEY, read_picture_range
 from edgehaul_core.errors import EdgehaulError
-from edgehaul_core.headers import external_paths, read_header
-from edgehaul_core.headers.weights import read_weights
+from edgehaul_core.formats import external_paths, read_header
+from edgehaul_core.formats.weights import read_weights
 from edgehaul_core.tensors import TensorSpec
 from support import models
 from support.om_files import om_bytes
@@ -57,7 +57,7 @@ def om_seeds(folder):
 
 
 def ort_seeds(folder):
-    from edgehaul.compiling.formats.flat_format import write_ort
+    from edgehaul.compiler.formats.ort import write_ort
 
     for source in _sources(folder):
         write_ort(source, flat := source.with_suffix(".ort"))

@@ -7,7 +7,7 @@ import pytest
 
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import File, Manifest
-from edgehaul_core.transfer.steps import Offer
+from edgehaul_core.transfer.messages import Offer
 
 MODEL = File("model/main.onnx", "ab" * 32, 1)
 

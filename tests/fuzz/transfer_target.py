@@ -18,7 +18,7 @@ from edgehaul_core.errors import EdgehaulError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.manifest import File
 from edgehaul_core.transfer import chunks, pieces
-from edgehaul_core.transfer.steps import COUNT, Complete, Offer
+from edgehaul_core.transfer.messages import COUNT, Complete, Offer
 
 _NEXT = b"<next>"
 # Which of _FILES are offered, the size of the parts, the steps before the device gives up (0: none), and flags.

@@ -3,11 +3,11 @@ from contextlib import closing
 
 import pytest
 
-from edgehaul.access.authority import Authority
-from edgehaul.monitoring.history import History
-from edgehaul.profiling.store import SessionStore
-from edgehaul.publishing.numbers import Numbers
-from edgehaul.rollouts.journal import Journal
+from edgehaul.client.pki.authority import Authority
+from edgehaul.fleet.monitoring.history import History
+from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.performance.profiling.store import SessionStore
+from edgehaul.registry.edition_log import Numbers
 from edgehaul.state.home import Home
 from edgehaul_core.errors import VersionMismatchError
 from edgehaul_core.registry.address import Address

@@ -5,11 +5,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from edgehaul.monitoring import webhook
-from edgehaul.monitoring.events import Event
-from edgehaul.monitoring.metrics import exposition
-from edgehaul.monitoring.sighting import Sighting
-from edgehaul.monitoring.webhook import Webhook
+from edgehaul.fleet.monitoring import webhook
+from edgehaul.fleet.monitoring.events import Event
+from edgehaul.fleet.monitoring.metrics import exposition
+from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.fleet.monitoring.webhook import Webhook
 from edgehaul_core.errors import UsageError
 from support.board import wait_until
 from support.sightings import TRAFFIC, lost, model, seen

@@ -15,18 +15,18 @@ import requests
 
 from edgehaul.cli import terminal
 from edgehaul.cli.views import watching
-from edgehaul.dashboard import server
-from edgehaul.dashboard.access import Access
-from edgehaul.monitoring.monitor import Monitor
-from edgehaul.monitoring.prometheus import api, source
-from edgehaul.monitoring.prometheus.api import Api
-from edgehaul.monitoring.prometheus.source import Reported
+from edgehaul.fleet.dashboard import server
+from edgehaul.fleet.dashboard.access import Access
+from edgehaul.fleet.monitoring.monitor import Monitor
+from edgehaul.fleet.monitoring.prometheus import api, source
+from edgehaul.fleet.monitoring.prometheus.api import Api
+from edgehaul.fleet.monitoring.prometheus.source import Reported
 from edgehaul.state.home import Home
-from edgehaul_agent.exporting.encoding import STALE, bits_of, write_request
+from edgehaul_agent.metrics.encoding import STALE, bits_of, write_request
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError
-from edgehaul_core.readings import Condition, Hardware, Reading, Telemetry
-from edgehaul_core.reports import Following, Health, Traffic
-from edgehaul_core.series.device import Subject, samples_of
+from edgehaul_core.messages import Following, Health, Traffic
+from edgehaul_core.metrics.device import Subject, samples_of
+from edgehaul_core.telemetry import Condition, Hardware, Reading, Telemetry
 from support.board import deploy, deploy_json, wait_until
 from support.prometheus import Prometheus, free_address
 from support.sightings import model

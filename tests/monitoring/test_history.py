@@ -3,8 +3,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from edgehaul.monitoring import history as module
-from edgehaul.monitoring.history import History
+from edgehaul.fleet.monitoring import history as module
+from edgehaul.fleet.monitoring.history import History
 from edgehaul.state.home import Home
 from edgehaul_core.errors import StorageError, VersionMismatchError
 from support.sightings import TRAFFIC, lost, model, seen

@@ -3,11 +3,11 @@ import threading
 import pytest
 
 from edgehaul import Device
-from edgehaul.inventory import Inventory
-from edgehaul.monitoring.monitor import Monitor
-from edgehaul.monitoring.polling import Polled
-from edgehaul.reaching.prompts import Prompts
+from edgehaul.client.prompts import Prompts
+from edgehaul.fleet.monitoring.monitor import Monitor
+from edgehaul.fleet.monitoring.polling import Polled
 from edgehaul.state.home import Home
+from edgehaul.state.inventory import Inventory
 from edgehaul_core.errors import AccessDeniedError, ConfigError, NotFoundError, UsageError
 from support.board import wait_until
 from support.sightings import lost, seen
@@ -90,7 +90,7 @@ def test_a_connection_that_ended_is_made_anew_before_the_device_counts_as_lost(h
     (home / "devices/a.toml").touch()
     statuses, states = iter([seen().status, lost().status]), []
     monkeypatch.setattr(Device, "status", lambda _: next(statuses, seen().status))
-    monkeypatch.setattr("edgehaul.monitoring.polling._AT_ONCE_S", 60)
+    monkeypatch.setattr("edgehaul.fleet.monitoring.polling._AT_ONCE_S", 60)
     with monitoring(home, on_sighting=lambda sighting: states.append(sighting.state)):
         wait_until(lambda: len(states) > 2)
     assert set(states) == {"healthy"}

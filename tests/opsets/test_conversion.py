@@ -4,13 +4,13 @@ import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graph.draft import Draft
-from edgehaul.compiling.graph.outline import infer_shapes
-from edgehaul.compiling.graph.walking import all_nodes
-from edgehaul.compiling.opsets import convert_opset, fit_versions
-from edgehaul.compiling.options import CompileOptions
-from edgehaul.compiling.targets import Target
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.traversal import all_nodes
+from edgehaul.compiler.graph.weightless import infer_shapes
+from edgehaul.compiler.opsets import convert_opset, fit_versions
+from edgehaul.compiler.options import CompileOptions
+from edgehaul.compiler.targets import Target
 from edgehaul_core.errors import CorruptModelError, UnsupportedModelError, UsageError
 from edgehaul_core.runtimes.ort_kernels import VERSION
 from support import models

@@ -2,10 +2,10 @@ import numpy as np
 import onnx
 import pytest
 
-from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graph.draft import Draft
-from edgehaul.compiling.passes import REPEATED
-from edgehaul.compiling.targets import TARGETS, Target
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.passes import REPEATED
+from edgehaul.compiler.targets import TARGETS, Target
 from support.passes import build, remaining, session, untouched
 
 CPU = TARGETS["cpu"]

@@ -2,9 +2,9 @@ import numpy as np
 import onnx
 import pytest
 
-from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graph.draft import Draft
-from edgehaul.compiling.options import CompileOptions
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.options import CompileOptions
 from edgehaul_core.errors import UsageError
 from support.models import parse
 from support.passes import PASSES, apply, session, untouched

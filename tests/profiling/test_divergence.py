@@ -8,14 +8,14 @@ from typer.testing import CliRunner
 
 from edgehaul import CompileOptions
 from edgehaul.cli.commands.compare import app
-from edgehaul.profiling.divergence import search
+from edgehaul.performance.profiling.divergence import search
 from edgehaul_core.errors import CheckFailedError, UsageError
 from support import models
 
 WAVE = "g (float[1, 4] x) => (float[1, 4] y) { a = Relu(x)  same = Identity(a)  b = Sin(same)  c = Neg(b)  y = Exp(c) }"
 FAULTY_SINE = """
 from edgehaul_agent.backends import cpu
-from edgehaul_core.headers import read_header
+from edgehaul_core.formats import read_header
 load = cpu.OrtSession
 def faulty(path, options):
     data = path.read_bytes()

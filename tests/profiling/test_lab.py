@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from edgehaul_core.errors import CancelledError, ConflictError
-from edgehaul_core.measuring import Batch, Ending, Loading, SensorSample, Subject, TimingPlan
+from edgehaul_core.measurement import Batch, Ending, Loading, SensorSample, Subject, TimingPlan
 from support.board import wait_until
 
 SLEEPS_20_MS = """

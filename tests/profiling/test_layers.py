@@ -7,19 +7,19 @@ import numpy as np
 import pytest
 
 import edgehaul
-from edgehaul.compiling.lineage import Lineage, read_lineage, write_lineage
-from edgehaul.profiling.layers import trace_layers, vendor_profile
-from edgehaul.profiling.layers.report import layer_report
-from edgehaul.progress import silent
-from edgehaul.releasing.options import PushOptions
-from edgehaul.releasing.specimen import specimen_of
+from edgehaul.common.progress import silent
+from edgehaul.compiler.lineage import Lineage, read_lineage, write_lineage
+from edgehaul.performance.profiling.layers import trace_layers, vendor_profile
+from edgehaul.performance.profiling.layers.report import layer_report
+from edgehaul.release.options import PushOptions
+from edgehaul.release.staged_model import specimen_of
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.worker.channel import Load
-from edgehaul_agent.worker.life_cycle import loaded
+from edgehaul_agent.worker.lifecycle import loaded
 from edgehaul_core.errors import BackendError, EdgehaulError, StorageError, UnsupportedModelError
-from edgehaul_core.headers.onnx.graph import read_wiring
-from edgehaul_core.measuring import TimingPlan
-from edgehaul_core.reports import DeviceSettings
+from edgehaul_core.formats.onnx.graph import read_wiring
+from edgehaul_core.measurement import TimingPlan
+from edgehaul_core.messages import DeviceSettings
 from support import models
 from support.ascend import install_stand_in
 from support.backends import need_opencl, running

@@ -8,10 +8,10 @@ import pytest
 from typer.testing import CliRunner
 
 from edgehaul.cli import app
-from edgehaul.profiling.comparison import compare
-from edgehaul.profiling.options import ProfileOptions
-from edgehaul.profiling.rendering.page import page_of
-from edgehaul.profiling.store import SessionStore
+from edgehaul.performance.profiling.comparison import compare
+from edgehaul.performance.profiling.export.page import page_of
+from edgehaul.performance.profiling.options import ProfileOptions
+from edgehaul.performance.profiling.store import SessionStore
 from edgehaul_core.errors import InvalidInputError, NotFoundError, UsageError
 from support import models
 from support.board import INTERRUPTIBLE_DEPLOY, Board, stop_agents, wait_until
@@ -19,7 +19,7 @@ from support.sysfs import Root
 
 ON_A_PI = """
 from pathlib import Path
-from edgehaul_agent.lab import timing
+from edgehaul_agent.measurement import timing
 from edgehaul_agent.sensors.monitor import Sensors
 Sensors.__init__.__defaults__ = (Path({root!r}), None)
 timing.SENSOR_INTERVAL_S = 0.2

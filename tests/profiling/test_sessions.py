@@ -18,18 +18,18 @@ from typer.testing import CliRunner
 
 from edgehaul import Progress
 from edgehaul.cli import app, progress
-from edgehaul.profiling.comparison import LayerChange, compare
-from edgehaul.profiling.layers import Layer
-from edgehaul.profiling.rendering.page import page_of
-from edgehaul.profiling.rendering.perfetto import trace_of
-from edgehaul.profiling.session import Moment
-from edgehaul.profiling.statistics import paired_ratio, ratio_of
-from edgehaul.profiling.store import SessionStore
-from edgehaul.profiling.sweep import resized
+from edgehaul.performance.profiling.comparison import LayerChange, compare
+from edgehaul.performance.profiling.export.page import page_of
+from edgehaul.performance.profiling.export.perfetto import trace_of
+from edgehaul.performance.profiling.layers import Layer
+from edgehaul.performance.profiling.session import Moment
+from edgehaul.performance.profiling.statistics import paired_ratio, ratio_of
+from edgehaul.performance.profiling.store import SessionStore
+from edgehaul.performance.profiling.sweep import resized
 from edgehaul.state.home import Home
 from edgehaul_core.errors import NotFoundError, StorageError, UsageError, VersionMismatchError
-from edgehaul_core.measuring import Batch, SensorSample
-from edgehaul_core.readings import Condition, Telemetry
+from edgehaul_core.measurement import Batch, SensorSample
+from edgehaul_core.telemetry import Condition, Telemetry
 from support.sessions import session_of
 
 

@@ -12,12 +12,12 @@ import pytest
 
 import edgehaul
 from edgehaul import AccessDeniedError, UnreachableError
-from edgehaul.access import certificates
-from edgehaul.access.authority import Authority
-from edgehaul.access.credentials import Credentials
-from edgehaul.addresses import Address
-from edgehaul.reaching import direct
-from edgehaul.reaching.client import AgentClient
+from edgehaul.client import direct
+from edgehaul.client.agent import AgentClient
+from edgehaul.client.pki import certificates
+from edgehaul.client.pki.authority import Authority
+from edgehaul.client.pki.credentials import Credentials
+from edgehaul.common.addresses import Address
 from edgehaul.state.home import Home
 from edgehaul_core.errors import ConfigError
 from edgehaul_core.wire import inference_pb2

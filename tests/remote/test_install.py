@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import edgehaul
-from edgehaul.inventory import Inventory
-from edgehaul.provisioning import archives
-from edgehaul.provisioning.libraries import LIBRARIES
-from edgehaul.provisioning.platforms import Platform, plan_for
+from edgehaul.install import archives
+from edgehaul.install.libraries import LIBRARIES
+from edgehaul.install.platforms import Platform, plan_for
+from edgehaul.state.inventory import Inventory
 from edgehaul_core.endpoint import running_pid
 from edgehaul_core.errors import BackendError, ConfigError, InstallError, StorageError
 from edgehaul_core.runtimes.packages import EXTRAS, install_hint
@@ -256,7 +256,7 @@ def test_an_upgrade_that_is_cut_off_is_undone_at_the_next_start(machines, old, n
     with machine.add() as device:
         device.push(old)
         next_release("edgehaul_agent/daemon.py", WRECK_THE_STORE)
-        with (archives.package_folder("edgehaul_agent") / "installing/installation.py").open("a") as source:
+        with (archives.package_folder("edgehaul_agent") / "install/installation.py").open("a") as source:
             source.write("service.stop_unit = lambda store: os._exit(9)")
         with pytest.raises(InstallError, match="status 9"):
             device.install_agent()
@@ -269,7 +269,7 @@ def test_the_earlier_agent_cannot_slip_in_and_pass_for_the_new_one(machines, old
     with machine.add() as device:
         device.push(old)
         next_release("edgehaul_agent/daemon.py", WRECK_THE_STORE)
-        with (archives.package_folder("edgehaul_agent") / "installing/installation.py").open("a") as source:
+        with (archives.package_folder("edgehaul_agent") / "install/installation.py").open("a") as source:
             start = [str(machine.root / "current/agent"), "start"]
             source.write(f"take = Snapshot.take\nSnapshot.take = lambda self: (take(self), _run({start}, 60))")
         with pytest.raises(InstallError, match="migration failed"):

@@ -14,11 +14,11 @@ import paramiko
 import pytest
 
 from edgehaul import AccessDeniedError, Prompts, UnreachableError
-from edgehaul.addresses import Address
-from edgehaul.reaching.ssh import commands
-from edgehaul.reaching.ssh.commands import ask, script_command
-from edgehaul.reaching.ssh.config import resolve
-from edgehaul.reaching.ssh.connection import connected
+from edgehaul.client.ssh import commands
+from edgehaul.client.ssh.commands import ask, script_command
+from edgehaul.client.ssh.config import resolve
+from edgehaul.client.ssh.connection import connected
+from edgehaul.common.addresses import Address
 from edgehaul_core.endpoint import ANSWER_MARK
 from edgehaul_core.errors import ConfigError, InstallError, TimedOutError, UsageError
 from support import tools

@@ -6,7 +6,7 @@ import tritonclient.grpc as triton
 
 import edgehaul
 from edgehaul import NotFoundError, UnreachableError
-from edgehaul.reaching.client import AgentClient
+from edgehaul.client.agent import AgentClient
 from edgehaul_core.errors import ConflictError, VersionMismatchError
 from support import models, tools
 from support.board import DEPLOY, deploy, deploy_json, wait_until

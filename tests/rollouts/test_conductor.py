@@ -6,10 +6,10 @@ from dataclasses import fields, replace
 import pytest
 
 from edgehaul import Deployment
-from edgehaul.rollouts.conductor import Conductor, Standing
-from edgehaul.rollouts.journal import Journal
-from edgehaul.rollouts.options import RolloutOptions
-from edgehaul.rollouts.records import Rollout, Soak, Step, advice_on
+from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.rollouts.options import RolloutOptions
+from edgehaul.fleet.rollouts.records import Rollout, Soak, Step, advice_on
+from edgehaul.fleet.rollouts.state_machine import Conductor, Standing
 from edgehaul.state.home import Home
 from edgehaul_core.errors import (
     CheckFailedError,

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from edgehaul.rollouts.api import roll_out
-from edgehaul.rollouts.journal import Journal
-from edgehaul.rollouts.options import RolloutOptions
+from edgehaul.fleet.rollouts.api import roll_out
+from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.state.home import Home
 from edgehaul_core.errors import ConflictError
 from support import models

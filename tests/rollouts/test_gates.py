@@ -2,10 +2,10 @@ import itertools
 
 import pytest
 
-from edgehaul.progress import silent
-from edgehaul.rollouts.gates import FIRST_LOOK_ROUNDS, soak, until_clear
-from edgehaul_core.measuring import Batch
-from edgehaul_core.reports import Health, ModelStatus, Traffic
+from edgehaul.common.progress import silent
+from edgehaul.fleet.rollouts.gates import FIRST_LOOK_ROUNDS, soak, until_clear
+from edgehaul_core.measurement import Batch
+from edgehaul_core.messages import Health, ModelStatus, Traffic
 
 
 def rounds(ratios):

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from edgehaul.rollouts.rollback import behind
-from edgehaul_core.reports import History
+from edgehaul.fleet.rollouts.rollback import behind
+from edgehaul_core.messages import History
 from support import models
 from support.board import Board, deploy_json
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from edgehaul.samples import fingerprint, generated_samples
-from edgehaul.samples.generating import SIGNED, Style, generate
+from edgehaul.samples.generate import SIGNED, Style, generate
 from edgehaul.samples.patterns import NOISE, SCENE, TEXT
 from edgehaul.samples.shapes import shape_choices
 from edgehaul_core.tensors import NUMERIC_DTYPES, TensorSpec, require_fit

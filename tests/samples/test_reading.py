@@ -120,7 +120,7 @@ def test_the_fingerprint_follows_content_and_not_place(tmp_path):
 
 def test_heavy_libraries_are_not_imported_until_needed():
     code = (
-        "import sys, edgehaul.samples, edgehaul.checking, edgehaul.compiling\n"
+        "import sys, edgehaul.samples, edgehaul.check, edgehaul.compiler\n"
         "print(sorted({'onnx', 'onnxruntime', 'PIL'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60) == "[]\n"

@@ -9,10 +9,10 @@ from rich.console import Console
 
 from edgehaul.cli import terminal
 from edgehaul.cli.views.status import show_fleet
-from edgehaul.monitoring.sighting import Sighting
-from edgehaul_agent.sensors import monitor, sheet
+from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul_agent.sensors import base, monitor
+from edgehaul_agent.sensors.base import Sensor
 from edgehaul_agent.sensors.monitor import Sensors
-from edgehaul_agent.sensors.sheet import Sensor
 from support.sysfs import causes
 
 
@@ -85,7 +85,7 @@ def test_zones_of_one_name_stay_apart(root):
 def test_a_tool_that_hangs_is_ended(root):
     root.tool("npu-smi", "exec sleep 99")
     with pytest.raises(TimeoutError, match="npu-smi gave no answer"):
-        sheet.run_tool(sheet.find_tool(root.path, "npu-smi"), limit_s=0.1)
+        base.run_tool(base.find_tool(root.path, "npu-smi"), limit_s=0.1)
 
 
 def test_the_first_status_tells_of_a_hot_board_within_80_columns(board, root, capture, monkeypatch):

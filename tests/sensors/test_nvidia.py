@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from edgehaul_agent.sensors.sheet import Sheet
+from edgehaul_agent.sensors.base import Sheet
 from edgehaul_agent.sensors.vendors import nvidia
 from support.sysfs import Root, causes, values
 

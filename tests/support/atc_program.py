@@ -11,7 +11,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from edgehaul_core.headers import external_paths, read_header
+from edgehaul_core.formats import external_paths, read_header
 from support.ascend.tables import ROUND_TO_FLOAT16
 from support.om_files import write_om
 

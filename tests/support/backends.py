@@ -4,11 +4,11 @@ from contextlib import contextmanager
 
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.worker.channel import Load
-from edgehaul_agent.worker.life_cycle import loaded
+from edgehaul_agent.worker.lifecycle import loaded
 from edgehaul_core.errors import BackendError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.reports import DeviceSettings
+from edgehaul_core.messages import DeviceSettings
 from support.tools import lacking
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 
 from edgehaul import Device
-from edgehaul.inventory import Inventory
 from edgehaul.state.home import Home
+from edgehaul.state.inventory import Inventory
 from edgehaul_agent import control
 from edgehaul_core.endpoint import running_pid, socket_path
 from support import warm_cli

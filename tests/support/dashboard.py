@@ -4,14 +4,14 @@ import json
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 
-from edgehaul.dashboard.app import app_of
-from edgehaul.dashboard.server import listen, serving
-from edgehaul.fleet.status import AgentStatus, DeviceStatus
-from edgehaul.monitoring.history import History
-from edgehaul.monitoring.sighting import Sighting
+from edgehaul.client.status import AgentStatus, DeviceStatus
+from edgehaul.fleet.dashboard.app import app_of
+from edgehaul.fleet.dashboard.server import listen, serving
+from edgehaul.fleet.monitoring.history import History
+from edgehaul.fleet.monitoring.snapshot import Sighting
 from edgehaul_core.errors import NotFoundError, UnreachableError
-from edgehaul_core.readings import Hardware, Reading, Telemetry
-from edgehaul_core.reports import ModelStatus
+from edgehaul_core.messages import ModelStatus
+from edgehaul_core.telemetry import Hardware, Reading, Telemetry
 
 
 def model(name="net", digest="a", version=1, simulated=False, **more):

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from edgehaul.publishing.following import subscription_for
+from edgehaul.registry.subscribe import subscription_for
 from edgehaul.state.home import Home
 from support.board import wait_until
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import onnxruntime as ort
 
-from edgehaul_agent.backends.gpu import drivers
+from edgehaul_agent.backends.ort_gpu import drivers
 
 CPU = "CPUExecutionProvider"
 OPTIONS = {

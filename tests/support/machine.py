@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 
 import edgehaul
-from edgehaul.fleet.membership import add_device
-from edgehaul.inventory.device_file import config_from
+from edgehaul.install.membership import add_device
 from edgehaul.state.home import Home
+from edgehaul.state.inventory.device_file import config_from
 from edgehaul_core.endpoint import running_pid, socket_path
 from support import tools
 from support.board import wait_until

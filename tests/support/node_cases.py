@@ -9,10 +9,10 @@ import onnx.version_converter
 from onnx.backend.test.case.node import collect_testcases
 
 import edgehaul_core  # noqa: F401  Switches ONNX Runtime's telemetry off.
-from edgehaul.compiling.graph.draft import Draft
-from edgehaul.compiling.graph.walking import all_nodes
-from edgehaul.compiling.opsets import convert_opset
-from edgehaul.compiling.opsets.converter import model_opset
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.traversal import all_nodes
+from edgehaul.compiler.opsets import convert_opset
+from edgehaul.compiler.opsets.converter import model_opset
 from edgehaul_core.errors import UnsupportedModelError
 
 RIGHT, WRONG, INVALID, REFUSED, NOT_RUN, RUNTIME = "right", "wrong", "invalid", "refused", "not run", "runtime's fault"

@@ -3,12 +3,12 @@
 import numpy as np
 import onnx
 
-from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graph.draft import Draft
-from edgehaul.compiling.graph.walking import all_nodes
-from edgehaul.compiling.options import CompileOptions
-from edgehaul.compiling.passes import FIRST, LAST, REPEATED
-from edgehaul.compiling.targets import Target
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.traversal import all_nodes
+from edgehaul.compiler.options import CompileOptions
+from edgehaul.compiler.passes import FIRST, LAST, REPEATED
+from edgehaul.compiler.targets import Target
 from edgehaul.samples import generated_samples
 from edgehaul_core.comparison import Tolerance, describe_failures
 from edgehaul_core.runtimes.ort_session import OrtSession, session_options

@@ -9,13 +9,13 @@ import onnxruntime
 
 import edgehaul
 from edgehaul import CompileOptions
-from edgehaul.compiling.targets import TARGETS
-from edgehaul.progress import silent
-from edgehaul.releasing.options import PushOptions
-from edgehaul.releasing.shipment import Shipment
+from edgehaul.common.progress import silent
+from edgehaul.compiler.targets import TARGETS
+from edgehaul.release.builder import Shipment
+from edgehaul.release.options import PushOptions
 from edgehaul.state.home import Home
 from edgehaul_core.files import sha256_of
-from edgehaul_core.records import to_data
+from edgehaul_core.serialization import to_data
 from support.models import CONVERTS_PADDLE
 
 MNIST = "onnx/mnist_cntk.onnx"

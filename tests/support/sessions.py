@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from edgehaul.profiling.layers import Layer
-from edgehaul.profiling.recording import Recording
-from edgehaul.profiling.session import Session
-from edgehaul.profiling.sweep import Setting
+from edgehaul.performance.profiling.layers import Layer
+from edgehaul.performance.profiling.recording import Recording
+from edgehaul.performance.profiling.session import Session
+from edgehaul.performance.profiling.sweep import Setting
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.measuring import Batch, Ending, Loading, TimingPlan
+from edgehaul_core.measurement import Batch, Ending, Loading, TimingPlan
 
 
 def session_of(ms=10.0, runs=200, seed=0, label="", node="conv1", clients=1, sensors=()):

@@ -1,9 +1,9 @@
 """Sightings as a monitor would make them, with no agent behind."""
 
-from edgehaul.fleet.status import AgentStatus, DeviceStatus
-from edgehaul.monitoring.sighting import Sighting
-from edgehaul_core.readings import Hardware, Reading, Telemetry
-from edgehaul_core.reports import ModelStatus, Traffic
+from edgehaul.client.status import AgentStatus, DeviceStatus
+from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul_core.messages import ModelStatus, Traffic
+from edgehaul_core.telemetry import Hardware, Reading, Telemetry
 
 AGENT = AgentStatus(1, "1.0", None, "ssh", "id", "host", "aarch64", "3.11")
 TRAFFIC = Traffic(10, 3, 1, 0.035, (1, 0, 6, *[0] * 11), 12.5, 2, 4.1, 48.0)

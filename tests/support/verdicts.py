@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from edgehaul.checking import load_on_host, make_reference
-from edgehaul.checking.precision import FLOAT16
+from edgehaul.check import load_on_host, make_reference
+from edgehaul.check.precision import FLOAT16
 from edgehaul_core.comparison import describe_failures
 
 PRECISIONS = {

@@ -10,15 +10,15 @@ import tempfile
 from pathlib import Path
 
 _IMPORTED_AS_COMMANDS_RUN = (
-    "edgehaul.cli.views.answers",
+    "edgehaul.cli.views.outputs",
     "edgehaul.cli.views.plans",
-    "edgehaul.releasing.specimen",
-    "edgehaul.answers",
-    "edgehaul.desired.applying",
-    "edgehaul.doctor.walk",
-    "edgehaul.examples",
-    "edgehaul.monitoring.monitor",
-    "edgehaul.reaching.builder",
+    "edgehaul.release.staged_model",
+    "edgehaul.tools.run_samples",
+    "edgehaul.fleet.apply",
+    "edgehaul.doctor.checks",
+    "edgehaul.tools.examples",
+    "edgehaul.fleet.monitoring.monitor",
+    "edgehaul.client.builder",
     "edgehaul_core.wire.inference",
     "tomlkit",
 )

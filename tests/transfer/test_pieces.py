@@ -6,8 +6,8 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgehaul.sending.pairing import Pair, Span
-from edgehaul.sending.plan import PIECE_BYTES, Copy, plan
+from edgehaul.client.transfer.plan import PIECE_BYTES, Copy, plan
+from edgehaul.client.transfer.weight_matching import Pair, Span
 from edgehaul_core.errors import DamagedFileError
 from edgehaul_core.transfer import pieces
 from edgehaul_core.transfer.pieces import HEAD, Coding, Piece

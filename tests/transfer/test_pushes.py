@@ -3,10 +3,10 @@ import tempfile
 import pytest
 
 from edgehaul import UnreachableError
-from edgehaul.reaching import pace
+from edgehaul.client import pace
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.errors import DamagedFileError
-from edgehaul_core.transfer.steps import Receipt
+from edgehaul_core.transfer.messages import Receipt
 from support import models
 
 LINK = 20e6

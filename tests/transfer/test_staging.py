@@ -11,19 +11,19 @@ import numpy as np
 import onnx
 import pytest
 
-from edgehaul.sending.cargo import Cargo, packed
-from edgehaul.sending.encoder import Encoder
-from edgehaul.sending.pairing import Model
+from edgehaul.client.transfer.encoder import Encoder
+from edgehaul.client.transfer.stream import Cargo, packed
+from edgehaul.client.transfer.weight_matching import Model
 from edgehaul_agent.store import partials
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.staging import stage
 from edgehaul_core.errors import CancelledError, DamagedFileError, StorageError, UsageError
-from edgehaul_core.headers import read_header
-from edgehaul_core.headers.weights import read_weights
+from edgehaul_core.formats import read_header
+from edgehaul_core.formats.weights import read_weights
 from edgehaul_core.manifest import File, Manifest
 from edgehaul_core.preflight import RESERVE_BYTES
 from edgehaul_core.transfer import chunks, pieces
-from edgehaul_core.transfer.steps import COUNT, Found, Lack, Offer
+from edgehaul_core.transfer.messages import COUNT, Found, Lack, Offer
 from support import models
 
 MB = 1_000_000

@@ -6,22 +6,22 @@ import numpy as np
 import onnx
 import pytest
 
-from edgehaul.checking import load_on_host, make_reference
-from edgehaul.compiling.goal import Goal
-from edgehaul.compiling.graph.draft import Draft
-from edgehaul.compiling.targets import TARGETS, X86
-from edgehaul.progress import silent
-from edgehaul.releasing.tune_options import Budget, TuneOptions
-from edgehaul.tuning import report
-from edgehaul.tuning.accuracy import check_snr_db, miss, summarize, weak_check
-from edgehaul.tuning.report import Accuracy, Speed
-from edgehaul.tuning.search import Tournament
-from edgehaul.tuning.tuner import held_to_parts
-from edgehaul.tuning.variants import Variant, Workshop
+from edgehaul.check import load_on_host, make_reference
+from edgehaul.common.progress import silent
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.targets import TARGETS, X86
+from edgehaul.performance.tuning import report
+from edgehaul.performance.tuning.accuracy import check_snr_db, miss, summarize, weak_check
+from edgehaul.performance.tuning.report import Accuracy, Speed
+from edgehaul.performance.tuning.search import Tournament
+from edgehaul.performance.tuning.tuner import held_to_parts
+from edgehaul.performance.tuning.variants import Variant, Workshop
+from edgehaul.release.tune_options import Budget, TuneOptions
 from edgehaul_core.comparison import OutputComparison
 from edgehaul_core.comparison.judge import Judge
 from edgehaul_core.errors import CheckFailedError, UsageError, WorkerCrashedError
-from edgehaul_core.measuring import SampleResult
+from edgehaul_core.measurement import SampleResult
 from support import models
 
 

@@ -10,15 +10,15 @@ import pytest
 from typer.testing import CliRunner
 
 from edgehaul.cli.commands import push, tune
-from edgehaul.compiling.report import TUNING_KEY
-from edgehaul.compiling.targets import TARGETS
-from edgehaul.progress import silent
-from edgehaul.releasing import stamp
-from edgehaul.releasing.options import PushOptions
-from edgehaul.releasing.shipment import Shipment
-from edgehaul.releasing.site import Site
-from edgehaul.releasing.stamp import HardwareKind, Stamp
-from edgehaul.releasing.tune_options import Budget, TuneOptions
+from edgehaul.common.progress import silent
+from edgehaul.compiler.report import TUNING_KEY
+from edgehaul.compiler.targets import TARGETS
+from edgehaul.release import tuning_metadata
+from edgehaul.release.builder import Shipment
+from edgehaul.release.device_context import Site
+from edgehaul.release.options import PushOptions
+from edgehaul.release.tune_options import Budget, TuneOptions
+from edgehaul.release.tuning_metadata import HardwareKind, Stamp
 from edgehaul.state.home import Home
 from edgehaul_core.errors import CheckFailedError, CorruptModelError, InvalidInputError, VersionMismatchError
 from edgehaul_core.manifest import RunOptions
@@ -51,13 +51,13 @@ def stamped(path, text):
     return path
 
 
-def parcel_of(path, offered=stamp.RUN_OPTIONS, **options):
+def parcel_of(path, offered=tuning_metadata.RUN_OPTIONS, **options):
     with Shipment(path, PushOptions(**options), Home.from_environment()) as shipment:
         return shipment.parcel(TARGETS["cpu"], False, silent, offered=offered)
 
 
 def test_a_tuned_file_brings_its_options_and_its_check_unless_the_user_or_the_device_says_otherwise(old):
-    digest = stamp.write_check_file(old, [({"x": models.X}, {"y": 2 * models.X})] * 2)
+    digest = tuning_metadata.write_check_file(old, [({"x": models.X}, {"y": 2 * models.X})] * 2)
     mark = Stamp(
         variant="v", hardware=KIND, budget=Budget(40), check_digest=digest, min_snr_db=37.5, threads=3, fast_math=True
     )
@@ -71,7 +71,7 @@ def test_a_tuned_file_brings_its_options_and_its_check_unless_the_user_or_the_de
     assert "without --fast-math" in mark.mismatch(replace(KIND, cores=2), ["threads"])
     assert not mark.mismatch(KIND, [])
 
-    stamp.write_check_file(old, [({"x": models.X}, {"y": models.X})])
+    tuning_metadata.write_check_file(old, [({"x": models.X}, {"y": models.X})])
     alone = parcel_of(old)
     assert alone.manifest.check.generated and "net.onnx.check.npz is missing" in alone.warnings[0]
 
@@ -90,7 +90,7 @@ def test_a_tuned_file_brings_its_options_and_its_check_unless_the_user_or_the_de
 def test_a_stamp_that_cannot_be_trusted_is_refused(old, change, error):
     valid = json.loads(Stamp(variant="v", hardware=KIND, budget=Budget(40), check_digest="").to_json())
     with pytest.raises(error, match=r"net\.onnx"):
-        stamp.read_stamp(stamped(old, json.dumps(valid | change)))
+        tuning_metadata.read_stamp(stamped(old, json.dumps(valid | change)))
 
 
 def test_int8_that_is_right_on_one_cpu_and_wrong_on_another_serves_only_on_the_first(

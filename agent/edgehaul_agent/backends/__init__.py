@@ -11,9 +11,9 @@ from edgehaul_core.runtimes.packages import install_hint
 
 MODULES = {
     "cpu": "edgehaul_agent.backends.cpu",
-    "cuda": "edgehaul_agent.backends.gpu.cuda",
-    "tensorrt": "edgehaul_agent.backends.gpu.tensorrt",
-    "migraphx": "edgehaul_agent.backends.gpu.migraphx",
+    "cuda": "edgehaul_agent.backends.ort_gpu.cuda",
+    "tensorrt": "edgehaul_agent.backends.ort_gpu.tensorrt",
+    "migraphx": "edgehaul_agent.backends.ort_gpu.migraphx",
     "opencl": "edgehaul_agent.backends.opencl",
     "litert": "edgehaul_agent.backends.litert",
     "ascend": "edgehaul_agent.backends.ascend",

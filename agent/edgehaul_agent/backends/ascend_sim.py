@@ -11,9 +11,9 @@ from pathlib import Path
 from edgehaul_agent.backends.protocol import ModelFiles, Signature
 from edgehaul_core.ascend.pairing import pair_signatures
 from edgehaul_core.errors import UnsupportedModelError
-from edgehaul_core.headers import ModelHeader
+from edgehaul_core.formats import ModelHeader
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.reports import Capabilities, DeviceSettings
+from edgehaul_core.messages import Capabilities, DeviceSettings
 from edgehaul_core.tensors import Array, Tensors
 
 OPENS_NO_DRIVER = True

@@ -7,8 +7,8 @@ from edgehaul_agent.backends.protocol import ModelFiles, Signature
 from edgehaul_agent.backends.threads import claim_cores
 from edgehaul_agent.sensors import cpu
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.measuring import LayerTrace
-from edgehaul_core.reports import Capabilities, DeviceSettings, Kernel
+from edgehaul_core.measurement import LayerTrace
+from edgehaul_core.messages import Capabilities, DeviceSettings, Kernel
 from edgehaul_core.runtimes import ort_limits
 from edgehaul_core.runtimes.ort_kernels import RUNTIME, VERSION, ort_kernels
 from edgehaul_core.runtimes.ort_session import OrtSession, session_options

@@ -6,9 +6,9 @@ import os
 
 from edgehaul_agent.backends.protocol import ModelFiles, Signature
 from edgehaul_agent.backends.threads import claim_cores
-from edgehaul_core.headers import TfliteHeader
+from edgehaul_core.formats import TfliteHeader
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.reports import Capabilities, DeviceSettings
+from edgehaul_core.messages import Capabilities, DeviceSettings
 from edgehaul_core.runtimes.litert_session import RUNTIME, LiteRtSession
 from edgehaul_core.tensors import Array, Tensors
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from edgehaul_agent.backends.tiny.runtime import import_tinygrad
-from edgehaul_core.reports import Capabilities, DeviceSettings
+from edgehaul_agent.backends.tinygrad.runtime import import_tinygrad
+from edgehaul_core.messages import Capabilities, DeviceSettings
 
 if TYPE_CHECKING:
-    from edgehaul_agent.backends.tiny.device import TinyDevice
+    from edgehaul_agent.backends.tinygrad.device import TinyDevice
 
 
 def probe(settings: DeviceSettings) -> Capabilities:
@@ -17,6 +17,6 @@ def probe(settings: DeviceSettings) -> Capabilities:
 
 def set_device(settings: DeviceSettings) -> TinyDevice:
     import_tinygrad("opencl")
-    from edgehaul_agent.backends.tiny.opencl_device import find
+    from edgehaul_agent.backends.tinygrad.opencl_device import find
 
     return find(settings.device_index)

@@ -13,9 +13,9 @@ from typing import NamedTuple, Optional
 import onnxruntime as ort
 
 from edgehaul_agent.backends.protocol import ModelFiles
-from edgehaul_core.ancestry import origins
-from edgehaul_core.headers.onnx.graph import CONTROL_FLOW, read_wiring
-from edgehaul_core.measuring import LayerTrace, TracedLayer
+from edgehaul_core.formats.onnx.graph import CONTROL_FLOW, read_wiring
+from edgehaul_core.measurement import LayerTrace, TracedLayer
+from edgehaul_core.node_mapping import origins
 from edgehaul_core.runtimes.ort_session import OrtSession
 
 _GRAPH, _WEIGHTS = "optimized.onnx", "weights"

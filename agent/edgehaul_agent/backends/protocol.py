@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Optional, Protocol, runtime_checkable
 
-from edgehaul_core.headers import ModelHeader
+from edgehaul_core.formats import ModelHeader
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.measuring import LayerTrace
+from edgehaul_core.measurement import LayerTrace
+from edgehaul_core.messages import Capabilities, DeviceSettings, Kernel
 from edgehaul_core.padding import PaddedList
-from edgehaul_core.reports import Capabilities, DeviceSettings, Kernel
 from edgehaul_core.tensors import Array, Tensors, TensorSpec
 
 

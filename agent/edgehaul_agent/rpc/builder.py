@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from grpc import ServicerContext
 
-from edgehaul_agent.lab.building import Builds
+from edgehaul_agent.measurement.atc_build import Builds
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_core.ascend.atc_options import AtcOptions
 from edgehaul_core.ascend.toolkit import find_toolkit

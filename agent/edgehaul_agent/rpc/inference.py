@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from grpc import ServicerContext
 
 from edgehaul_agent.rpc.admission import Backlog
-from edgehaul_agent.serving.roster import Roster
+from edgehaul_agent.serving.router import Roster
 from edgehaul_agent.serving.supervisor import Supervisor
 from edgehaul_core import __version__
 from edgehaul_core.errors import EdgehaulError, InvalidInputError
-from edgehaul_core.reports import LOADING, SERVING, Release
+from edgehaul_core.messages import LOADING, SERVING, Release
 from edgehaul_core.tensors import Tensors, TensorSpec
 from edgehaul_core.wire import inference_pb2 as pb
 from edgehaul_core.wire.inference import config_type_of, datatype_of, decode_tensors, dims_of, encode_tensors

@@ -7,14 +7,14 @@ from contextlib import AbstractContextManager, closing
 
 from grpc import ServicerContext
 
-from edgehaul_agent.lab.lease import Lease
-from edgehaul_agent.lab.subjects import evaluate
-from edgehaul_agent.lab.timing import time_subjects
-from edgehaul_agent.lab.tracing import profiler_files, trace_layers
-from edgehaul_agent.parts import Parts
+from edgehaul_agent.components import Parts
+from edgehaul_agent.measurement.lease import Lease
+from edgehaul_agent.measurement.subjects import evaluate
+from edgehaul_agent.measurement.timing import time_subjects
+from edgehaul_agent.measurement.tracing import profiler_files, trace_layers
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.manifest import File
-from edgehaul_core.measuring import TIMING_EVENTS, Subject, TimingPlan
+from edgehaul_core.measurement import TIMING_EVENTS, Subject, TimingPlan
 from edgehaul_core.wire import lab_pb2 as pb
 from edgehaul_core.wire.convert import from_message, to_fields, to_message
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Optional
 
 import grpc
 
+from edgehaul_agent.components import Parts
 from edgehaul_agent.health import assess
-from edgehaul_agent.parts import Parts
 from edgehaul_agent.rpc.admission import THREADS, Backlog, Lanes, largest_message_bytes
 from edgehaul_agent.rpc.builder import Builder
 from edgehaul_agent.rpc.inference import Inference
@@ -24,12 +24,12 @@ from edgehaul_agent.rpc.server import Binding, Guard
 from edgehaul_agent.serving.supervisor import STOP_GRACE_S
 from edgehaul_core.endpoint import socket_path
 from edgehaul_core.errors import AccessDeniedError, ConflictError, EdgehaulError, as_expected
-from edgehaul_core.reports import Health, Metrics, Network
-from edgehaul_core.trust.clients import OWNER, Client
+from edgehaul_core.messages import Health, Metrics, Network
+from edgehaul_core.pki.clients import OWNER, Client
 from edgehaul_core.wire.services import BUILDER, HEALTH, INFERENCE, LAB, MANAGEMENT, SERVER_OPTIONS
 
 if TYPE_CHECKING:
-    from edgehaul_agent.exporting.exports import Exports
+    from edgehaul_agent.metrics.exporters import Exports
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +116,7 @@ class Listeners:
 
     def _exports_for(self, network: Network) -> Optional[Exports]:
         if network.metrics and self._exports is None:
-            from edgehaul_agent.exporting.exports import Exports
+            from edgehaul_agent.metrics.exporters import Exports
 
             self._exports = Exports(self._parts.identity.device_id, self._health)
         return self._exports

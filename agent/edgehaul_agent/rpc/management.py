@@ -11,13 +11,13 @@ from typing import Any, Protocol
 
 from grpc import ServicerContext
 
+from edgehaul_agent.components import Parts
 from edgehaul_agent.health import assess
-from edgehaul_agent.parts import Parts
 from edgehaul_agent.store.staging import stage
 from edgehaul_core import __version__
 from edgehaul_core.manifest import Manifest
-from edgehaul_core.reports import DeviceSettings, Network
-from edgehaul_core.transfer.steps import Offer
+from edgehaul_core.messages import DeviceSettings, Network
+from edgehaul_core.transfer.messages import Offer
 from edgehaul_core.wire import agent_pb2 as pb
 from edgehaul_core.wire.convert import from_message, to_fields, to_message
 from edgehaul_core.wire.services import OLDEST_PROTOCOL, PROTOCOL

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from grpc import ServicerContext
 
-from edgehaul_agent.serving.roster import Roster
+from edgehaul_agent.serving.router import Roster
 from edgehaul_core.errors import NotFoundError
 from edgehaul_core.wire import health_pb2 as pb
 from edgehaul_core.wire.services import INFERENCE

@@ -9,7 +9,7 @@ import grpc
 
 from edgehaul_core.endpoint import socket_path
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S
-from edgehaul_core.reports import LOADING, ModelStatus
+from edgehaul_core.messages import LOADING, ModelStatus
 from edgehaul_core.wire import agent_pb2 as pb
 from edgehaul_core.wire.convert import from_message
 from edgehaul_core.wire.services import CLIENT_OPTIONS, MANAGEMENT

@@ -8,8 +8,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_agent.sensors.sheet import constant, label
-from edgehaul_core.readings import CoreGroup
+from edgehaul_agent.sensors.base import constant, label
+from edgehaul_core.telemetry import CoreGroup
 
 _X86 = r"avx2?|fma|f16c|avx512(?:f|bw|vl|_vnni|_bf16|_fp16)|avx_vnni\w*|amx_\w+"
 _ARM = r"neon|atomics|asimd(?:dp|hp|fhm)?|fphp|i8mm|bf16|sve2?|svei8mm|svebf16|sme2?"

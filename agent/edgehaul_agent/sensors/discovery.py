@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from edgehaul_agent.sensors import identity, system, thermal
-from edgehaul_agent.sensors.sheet import Sensor, Sheet
+from edgehaul_agent.sensors.base import Sensor, Sheet
 from edgehaul_agent.sensors.vendors import amd, ascend, nvidia, raspberry_pi, soc
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Optional
 
 from edgehaul_agent.sensors import cpu
-from edgehaul_agent.sensors.sheet import TOOL_LIMIT_S, Sensor, Sheet, label
-from edgehaul_core.readings import BOARD
+from edgehaul_agent.sensors.base import TOOL_LIMIT_S, Sensor, Sheet, label
+from edgehaul_core.telemetry import BOARD
 
 _REST_S = 60.0
 _RUNTIMES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-migraphx", "ai-edge-litert", "tinygrad", "tensorrt")

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_agent.sensors.sheet import Sensor, Sheet
+from edgehaul_agent.sensors.base import Sensor, Sheet
 from edgehaul_agent.sensors.summary import summarise
-from edgehaul_core import readings as r
+from edgehaul_core import telemetry as t
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Sensors:
         self._starting = False
         self._started = self._discovered = -math.inf
 
-    def latest(self) -> tuple[r.Hardware, r.Telemetry]:
+    def latest(self) -> tuple[t.Hardware, t.Telemetry]:
         """Recent readings; newer ones are taken in the background for the next caller."""
         with self._changed:
             now = time.monotonic()
@@ -61,7 +61,7 @@ class Sensors:
                 self._wait(PATIENCE_S)
             return self._summary()
 
-    def sample(self, patience_s: float = 0.8) -> r.Telemetry:
+    def sample(self, patience_s: float = 0.8) -> t.Telemetry:
         """Readings taken now. A sensor that needs longer than `patience_s` gives its previous ones."""
         with self._changed:
             self._start()
@@ -114,7 +114,7 @@ class Sensors:
         except Exception as error:
             # A driver's output can surprise its parser in any way.
             log.debug("cannot read %s", sensor.source, exc_info=True)
-            sheet.unread.append(r.Unread(sensor.kind, sensor.source, r.FAILED, repr(error)[:200]))
+            sheet.unread.append(t.Unread(sensor.kind, sensor.source, t.FAILED, repr(error)[:200]))
         with self._changed:
             slot.sheet, slot.taken, slot.due = sheet, time.monotonic(), None
             self._changed.notify_all()
@@ -129,15 +129,15 @@ class Sensors:
                 return
             self._changed.wait(until - time.monotonic())
 
-    def _summary(self) -> tuple[r.Hardware, r.Telemetry]:
+    def _summary(self) -> tuple[t.Hardware, t.Telemetry]:
         now, whole, age_s = time.monotonic(), Sheet(), 0.0
         for slot in self._slots.values():
             kind, source = slot.sensor.kind, slot.sensor.source
             if slot.due is not None and now >= slot.due:
-                whole.unread.append(r.Unread(kind, source, r.FAILED, f"no answer within {slot.sensor.limit_s:g} s"))
+                whole.unread.append(t.Unread(kind, source, t.FAILED, f"no answer within {slot.sensor.limit_s:g} s"))
                 whole.conditions += slot.sheet.conditions if slot.sheet else ()
             elif slot.sheet is None:
-                whole.unread.append(r.Unread(kind, source, r.PENDING, "the first answer has not come yet"))
+                whole.unread.append(t.Unread(kind, source, t.PENDING, "the first answer has not come yet"))
             else:
                 whole.extend(slot.sheet)
                 age_s = max(age_s, now - slot.taken if slot.sheet.readings else 0.0)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from edgehaul_agent.sensors.sheet import Sheet
-from edgehaul_core import readings as r
+from edgehaul_agent.sensors.base import Sheet
+from edgehaul_core import telemetry as r
 
 
 def summarise(whole: Sheet, age_s: float) -> tuple[r.Hardware, r.Telemetry]:

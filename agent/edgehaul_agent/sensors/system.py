@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from edgehaul_agent.sensors.sheet import Sensor, Sheet, constant, label, numbered, read_text
-from edgehaul_core import readings as r
+from edgehaul_agent.sensors.base import Sensor, Sheet, constant, label, numbered, read_text
+from edgehaul_core import telemetry as r
 
 _SHORTEST_WINDOW_S, _LONGEST_WINDOW_S = 0.1, 30.0
 _MOST_CLOCKS = 8

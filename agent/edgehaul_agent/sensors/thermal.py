@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_agent.sensors.sheet import Sensor, Sheet, constant, label, numbered, read_text
-from edgehaul_core import readings as r
+from edgehaul_agent.sensors.base import Sensor, Sheet, constant, label, numbered, read_text
+from edgehaul_core import telemetry as r
 
 _PROCESSOR = re.compile(r"cpu|bigcore|littlecore|x86_pkg|coretemp|k10temp|zenpower")
 # Other monitors are left alone: asking a disk for its temperature can wake it.

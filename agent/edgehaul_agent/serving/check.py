@@ -11,8 +11,8 @@ from edgehaul_core.comparison.bounds import read_bounds
 from edgehaul_core.comparison.judge import Judge
 from edgehaul_core.errors import CheckFailedError, InvalidInputError
 from edgehaul_core.manifest import CheckPlan, Sample
+from edgehaul_core.messages import PASSED, SKIPPED, CheckResult
 from edgehaul_core.padding import cleared
-from edgehaul_core.reports import PASSED, SKIPPED, CheckResult
 from edgehaul_core.tensor_bytes import read_npz
 from edgehaul_core.tensors import Tensors
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from edgehaul_agent.worker.channel import Burst
 from edgehaul_agent.worker.process import Wanted, WorkerProcess, always
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, Manifest
-from edgehaul_core.measuring import Batch
+from edgehaul_core.measurement import Batch
+from edgehaul_core.messages import Description
 from edgehaul_core.padding import PaddedList
-from edgehaul_core.records import from_data, to_data
-from edgehaul_core.reports import Description
+from edgehaul_core.serialization import from_data, to_data
 from edgehaul_core.tensors import Array, Tensors
 
 PROBE_TIMEOUT_S = 120.0

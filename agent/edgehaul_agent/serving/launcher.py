@@ -11,11 +11,11 @@ from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.worker.channel import Job, Load
 from edgehaul_agent.worker.environment import environment_for
 from edgehaul_agent.worker.process import Wanted, WorkerProcess
-from edgehaul_agent.worker.spare import Spare
+from edgehaul_agent.worker.standby import Spare
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
+from edgehaul_core.messages import Capabilities, Description, DeviceSettings
 from edgehaul_core.padding import PaddedList
-from edgehaul_core.records import from_data, to_data
-from edgehaul_core.reports import Capabilities, Description, DeviceSettings
+from edgehaul_core.serialization import from_data, to_data
 
 # A traced layer's time would otherwise be that of queueing its kernels.
 _BLOCKING_LAUNCHES = {"CUDA_LAUNCH_BLOCKING": "1", "HIP_LAUNCH_BLOCKING": "1"}

@@ -12,18 +12,17 @@ from typing import Optional, Protocol
 from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.claims import Claims
 from edgehaul_agent.serving.launcher import Launcher
-from edgehaul_agent.serving.roster import Roster
+from edgehaul_agent.serving.model_locks import Turns
+from edgehaul_agent.serving.router import Roster
 from edgehaul_agent.serving.supervisor import Supervisor
 from edgehaul_agent.serving.switch import Candidate, Switch
-from edgehaul_agent.serving.turns import Turns
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.worker.channel import unpack_kernels
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.errors import DamagedFileError, EdgehaulError, NotFoundError
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
-from edgehaul_core.preflight import refuse_skipped_check, require_check_kept
-from edgehaul_core.reports import (
+from edgehaul_core.messages import (
     PASSED,
     Activation,
     Capabilities,
@@ -35,6 +34,7 @@ from edgehaul_core.reports import (
     ModelStatus,
     Release,
 )
+from edgehaul_core.preflight import refuse_skipped_check, require_check_kept
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple, Optional
 
-from edgehaul_core.reports import LATENCY_BOUNDS_S, TRAFFIC_WINDOW_S, Traffic
+from edgehaul_core.messages import LATENCY_BOUNDS_S, TRAFFIC_WINDOW_S, Traffic
 
 _KEPT_LATENCIES = 1000
 

@@ -14,7 +14,7 @@ from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.statistics import Statistics
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.errors import CancelledError, EdgehaulError, InvalidInputError, NotServingError, as_expected
-from edgehaul_core.reports import FAILED, LOADING, PASSED, SERVING, Release
+from edgehaul_core.messages import FAILED, LOADING, PASSED, SERVING, Release
 from edgehaul_core.tensors import Array, Tensors
 
 log = logging.getLogger(__name__)

@@ -12,13 +12,13 @@ from edgehaul_agent.sensors import memory
 from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.instance import Instance, closed_on_failure
 from edgehaul_agent.serving.launcher import Launcher
-from edgehaul_agent.serving.roster import Roster
+from edgehaul_agent.serving.router import Roster
 from edgehaul_agent.serving.supervisor import Supervisor
 from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.errors import CancelledError, EdgehaulError, OutOfMemoryError
 from edgehaul_core.files import format_size
 from edgehaul_core.manifest import Manifest
-from edgehaul_core.reports import CheckResult, Description, DeviceSettings, Release
+from edgehaul_core.messages import CheckResult, Description, DeviceSettings, Release
 
 log = logging.getLogger(__name__)
 

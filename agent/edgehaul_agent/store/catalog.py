@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import NamedTuple, Optional
 
 from edgehaul_agent.store.database import Database
-from edgehaul_agent.store.twins import restored, too_new
+from edgehaul_agent.store.mirrored_file import restored, too_new
 from edgehaul_core.errors import EdgehaulError, NotFoundError, StorageError
 from edgehaul_core.manifest import Manifest
-from edgehaul_core.records import from_data, to_data
-from edgehaul_core.reports import DEFAULT_KEEP_RELEASES, History, Release
+from edgehaul_core.messages import DEFAULT_KEEP_RELEASES, History, Release
+from edgehaul_core.serialization import from_data, to_data
 from edgehaul_core.suggestions import suggest
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from edgehaul_agent.store.twins import Twins, content_of, too_new
+from edgehaul_agent.store.mirrored_file import Twins, content_of, too_new
 from edgehaul_core.errors import StorageError
 
 _SCHEMA_AT, _SEAL_AT = 60, 68

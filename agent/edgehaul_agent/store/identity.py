@@ -11,10 +11,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Optional
 
-from edgehaul_agent.store.sealed import Sealed
+from edgehaul_agent.store.checksummed_record import Sealed
 from edgehaul_core.errors import ConfigError, StorageError
 from edgehaul_core.files import write_private
-from edgehaul_core.reports import Network
+from edgehaul_core.messages import Network
 
 SCHEMA = 1
 _LOST = (
@@ -118,7 +118,7 @@ class Identity:
 
 def _keys() -> ModuleType:
     try:
-        from edgehaul_core.trust import keys
+        from edgehaul_core.pki import keys
     except ImportError as error:
         raise ConfigError(
             "a direct port needs the cryptography package on the device",

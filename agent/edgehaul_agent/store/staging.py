@@ -7,13 +7,13 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import Optional, Union
 
 from edgehaul_agent.store.blobs import Blobs
+from edgehaul_agent.store.chunk_index import find_chunks
 from edgehaul_agent.store.intake import Draft, Intake
-from edgehaul_agent.store.search import find_chunks
 from edgehaul_core.errors import CancelledError
 from edgehaul_core.manifest import File
 from edgehaul_core.transfer import chunks, pieces
+from edgehaul_core.transfer.messages import COUNT, Complete, Found, Lack, Missing, Offer, Receipt
 from edgehaul_core.transfer.pieces import Piece, malformed
-from edgehaul_core.transfer.steps import COUNT, Complete, Found, Lack, Missing, Offer, Receipt
 
 Step = Union[Lack, Found, Receipt, Complete]
 _QUIET_BYTES = 16 * 2**20

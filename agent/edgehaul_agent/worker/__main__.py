@@ -20,10 +20,10 @@ from typing import Any, Optional
 
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.backends.protocol import OpensNoDriver
+from edgehaul_agent.worker.capabilities import capabilities_of, kernels_of
 from edgehaul_agent.worker.channel import Burst, Channel, Job, pack_kernels
-from edgehaul_agent.worker.life_cycle import Loaded, loaded
-from edgehaul_agent.worker.stopwatch import time_burst
-from edgehaul_agent.worker.survey import capabilities_of, kernels_of
+from edgehaul_agent.worker.lifecycle import Loaded, loaded
+from edgehaul_agent.worker.timing import time_burst
 from edgehaul_agent.worker.tracing import run_profiled, trace
 from edgehaul_core.errors import (
     EdgehaulError,
@@ -33,7 +33,7 @@ from edgehaul_core.errors import (
     error_to_data,
 )
 from edgehaul_core.manifest import InputRange
-from edgehaul_core.records import from_data, to_data
+from edgehaul_core.serialization import from_data, to_data
 from edgehaul_core.tensors import MAX_TENSOR_BYTES, Tensors, require_fit
 
 _PR_SET_PDEATHSIG = 1

@@ -13,10 +13,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Optional, Union
 
-from edgehaul_core.headers.onnx.contents import qualified
+from edgehaul_core.formats.onnx.contents import qualified
 from edgehaul_core.manifest import InputRange, RunOptions
-from edgehaul_core.records import from_data
-from edgehaul_core.reports import DeviceSettings, KernelList
+from edgehaul_core.messages import DeviceSettings, KernelList
+from edgehaul_core.serialization import from_data
 from edgehaul_core.tensor_bytes import Raw, from_raw, raw_view, to_raw
 from edgehaul_core.tensors import Array, Tensors, dtype_name
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from edgehaul_agent.backends.protocol import HasProfiler, Model, TimesLayers
 from edgehaul_agent.worker.channel import Burst
-from edgehaul_agent.worker.life_cycle import Loaded
-from edgehaul_agent.worker.stopwatch import time_burst
+from edgehaul_agent.worker.lifecycle import Loaded
+from edgehaul_agent.worker.timing import time_burst
 from edgehaul_core.errors import UnsupportedModelError
-from edgehaul_core.measuring import LayerTrace
+from edgehaul_core.measurement import LayerTrace
 from edgehaul_core.tensors import Tensors
 
 _RUNS = 20

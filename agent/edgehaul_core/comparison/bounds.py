@@ -13,7 +13,7 @@ import numpy as np
 
 from edgehaul_core.comparison import ABSOLUTE_TOLERANCE, Tolerance, slices
 from edgehaul_core.errors import UsageError, VersionMismatchError
-from edgehaul_core.records import UnknownKeyError, from_data, to_data
+from edgehaul_core.serialization import UnknownKeyError, from_data, to_data
 from edgehaul_core.tensor_bytes import read_npz, write_npz
 from edgehaul_core.tensors import Array, dtype_name
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Optional
 
 from edgehaul_core.errors import UsageError
-from edgehaul_core.web import is_loopback
+from edgehaul_core.http_common import is_loopback
 
 SCHEME = "oci://"
 _HOST = r"(?P<host>(?P<name>[a-z0-9]+(?:[.-]+[a-z0-9]+)*|\[[0-9a-f:]+\])(?::(?P<port>[0-9]{1,5}))?)"

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import Any, Optional
 
 from edgehaul_core.errors import SignatureError, UnsupportedModelError, UsageError, VersionMismatchError
-from edgehaul_core.records import UnknownKeyError, from_versioned, to_versioned
+from edgehaul_core.pki import keys as signatures
 from edgehaul_core.registry.client import MANIFEST_TYPE, MAX_MANIFEST_BYTES, Repository, digest_of
 from edgehaul_core.registry.edition import Edition
 from edgehaul_core.registry.session import read_bounded
-from edgehaul_core.trust import keys as signatures
+from edgehaul_core.serialization import UnknownKeyError, from_versioned, to_versioned
 
 SCHEMA = 1
 EDITION_TYPE = "application/vnd.edgehaul.edition.v1+json"

@@ -20,9 +20,9 @@ from oras.auth.utils import get_basic_auth, parse_auth_header
 
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError, NotFoundError, UnreachableError
 from edgehaul_core.files import read_chunks
+from edgehaul_core.http_common import date_unix_s
 from edgehaul_core.registry.address import Address, Login
 from edgehaul_core.registry.session import Session, host_of, origin_of, pieces_of, read_bounded
-from edgehaul_core.web import date_unix_s
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 MAX_MANIFEST_BYTES = 4 * 2**20

@@ -15,8 +15,8 @@ from urllib3.exceptions import HTTPError
 
 from edgehaul_core import __version__
 from edgehaul_core.errors import AccessDeniedError, UnreachableError, UnsupportedModelError
+from edgehaul_core.http_common import trusting
 from edgehaul_core.registry.address import Address, Login
-from edgehaul_core.web import trusting
 
 CONNECT_TIMEOUT_S = 10.0
 READ_TIMEOUT_S = 60.0

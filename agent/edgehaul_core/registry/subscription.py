@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Optional
 
 from edgehaul_core.errors import UsageError
-from edgehaul_core.records import from_versioned, to_versioned
+from edgehaul_core.messages import DeviceSettings, Metrics
 from edgehaul_core.registry.address import Address, Login
-from edgehaul_core.reports import DeviceSettings, Metrics
+from edgehaul_core.serialization import from_versioned, to_versioned
 
 DEFAULT_INTERVAL_S = 60.0
 MIN_INTERVAL_S, MAX_INTERVAL_S = 0.1, 86_400.0

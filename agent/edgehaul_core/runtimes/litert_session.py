@@ -14,9 +14,9 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from flatbuffers import flexbuffers  # type: ignore[import-untyped]
 
 from edgehaul_core.errors import EdgehaulError, OutOfMemoryError, UnsupportedModelError
-from edgehaul_core.headers import TfliteHeader
-from edgehaul_core.headers.reading.source import open_source
-from edgehaul_core.headers.tflite_model import TfliteGraph, read_graphs
+from edgehaul_core.formats import TfliteHeader
+from edgehaul_core.formats.binary.source import open_source
+from edgehaul_core.formats.tflite_model import TfliteGraph, read_graphs
 from edgehaul_core.padding import PaddedList, cleared
 from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Tensors, TensorSpec, rejection
 from edgehaul_core.text import decode

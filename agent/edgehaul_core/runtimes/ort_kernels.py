@@ -8,8 +8,8 @@ from typing import Any
 import onnxruntime as ort
 
 from edgehaul_core.errors import BackendError
-from edgehaul_core.headers.onnx.contents import DEFAULT_DOMAIN
-from edgehaul_core.reports import Kernel, TypeConstraint
+from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN
+from edgehaul_core.messages import Kernel, TypeConstraint
 
 RUNTIME = f"ONNX Runtime {ort.__version__}"
 VERSION = tuple(map(int, ort.__version__.split(".")[:2]))

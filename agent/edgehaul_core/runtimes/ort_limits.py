@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Optional
 
 from edgehaul_core.errors import EdgehaulError
-from edgehaul_core.headers import OrtHeader, read_header
+from edgehaul_core.formats import OrtHeader, read_header
 from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 
 # Every runtime in use accepts these, and none is near the ceiling.

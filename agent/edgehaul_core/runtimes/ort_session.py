@@ -18,8 +18,8 @@ from edgehaul_core.errors import (
     OutOfMemoryError,
     UnsupportedModelError,
 )
-from edgehaul_core.headers import read_header
-from edgehaul_core.headers.formats import is_ort
+from edgehaul_core.formats import read_header
+from edgehaul_core.formats.detect import is_ort
 from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Tensors, TensorSpec, rejection
 
 _FATAL_ONLY = 4

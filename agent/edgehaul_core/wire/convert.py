@@ -8,7 +8,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin
 from google.protobuf.message import Message
 
 from edgehaul_core.manifest import Manifest
-from edgehaul_core.records import field_types
+from edgehaul_core.serialization import field_types
 from edgehaul_core.tensors import Dimension
 from edgehaul_core.wire import agent_pb2
 

@@ -10,7 +10,7 @@ from google.protobuf import descriptor_pb2
 
 from edgehaul_core import __version__
 from edgehaul_core.errors import VersionMismatchError
-from edgehaul_core.reports import AgentInfo
+from edgehaul_core.messages import AgentInfo
 from edgehaul_core.wire import agent_pb2, builder_pb2, health_pb2, inference_pb2, lab_pb2
 
 PROTOCOL = 1

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import onnx
 
-from edgehaul.checking import Reference, make_reference
-from edgehaul.checking.precision import FLOAT16, FLOAT32
+from edgehaul.check import Reference, make_reference
+from edgehaul.check.precision import FLOAT16, FLOAT32
 from edgehaul_core.comparison import describe_failures
 from edgehaul_core.errors import EdgehaulError
 from edgehaul_core.runtimes.ort_session import OrtSession, session_options

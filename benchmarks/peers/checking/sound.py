@@ -9,8 +9,8 @@ from pathlib import Path
 
 import edgehaul
 from edgehaul import CompileOptions
-from edgehaul.checking import make_reference
-from edgehaul.checking.precision import FLOAT16, FLOAT32, is_quantized
+from edgehaul.check import make_reference
+from edgehaul.check.precision import FLOAT16, FLOAT32, is_quantized
 from edgehaul_core.errors import CheckFailedError, CompileError, UnsupportedModelError
 from peers.checking import builds
 from peers.checking.catching import CHECKED, INT8, Run, allclose, is_wrong, load, outcome, random_input

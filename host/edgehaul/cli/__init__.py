@@ -14,7 +14,7 @@ import typer
 
 from edgehaul import __version__
 from edgehaul.cli.index import COMMANDS, LazyGroup, module_of
-from edgehaul.cli.misuse import as_usage_error
+from edgehaul.cli.usage_errors import as_usage_error
 from edgehaul_core.errors import CancelledError, EdgehaulError, as_expected
 
 # `--help` needs only Typer, so what prints is imported where it is used.

@@ -13,7 +13,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from edgehaul.cli import terminal
-from edgehaul.progress import Progress
+from edgehaul.common.progress import Progress
 from edgehaul_core.files import format_size
 
 _LINE_INTERVAL_S = 5.0

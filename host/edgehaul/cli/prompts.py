@@ -7,7 +7,7 @@ import sys
 import threading
 
 from edgehaul.cli import terminal
-from edgehaul.reaching.prompts import Prompts
+from edgehaul.client.prompts import Prompts
 from edgehaul_core.text import printable
 
 

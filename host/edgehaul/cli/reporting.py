@@ -12,16 +12,16 @@ import typer
 
 from edgehaul.cli import terminal
 from edgehaul.cli.prompts import TerminalPrompts
+from edgehaul.client.status import local_if_running
+from edgehaul.common.parallel import MAX_PARALLEL, Outcome, on_each
+from edgehaul.common.progress import OnProgress
 from edgehaul.device import Device
-from edgehaul.fleet.parallel import MAX_PARALLEL, Outcome, on_each
-from edgehaul.fleet.status import local_if_running
-from edgehaul.inventory import Inventory
-from edgehaul.progress import OnProgress
 from edgehaul.state.home import Home
+from edgehaul.state.inventory import Inventory
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError
 
 if TYPE_CHECKING:
-    from edgehaul.monitoring.monitor import Source
+    from edgehaul.fleet.monitoring.monitor import Source
 
 T = TypeVar("T")
 FAILED, WRONG_USAGE, UNREACHABLE = 1, 2, 3
@@ -92,7 +92,7 @@ class Selection:
 
     def source(self) -> Source:
         """Follows the inventory as it changes, and starts only the agents that `--device` names."""
-        from edgehaul.monitoring.polling import Polled
+        from edgehaul.fleet.monitoring.polling import Polled
 
         for name in self._named:
             self._inventory.get(name)  # A mistyped name is an error now, not a dead device for ever.

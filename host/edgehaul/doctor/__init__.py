@@ -2,16 +2,16 @@
 
 from typing import TYPE_CHECKING
 
+from edgehaul.common.lazy import exports
 from edgehaul.doctor.findings import Diagnosis, Finding, Verdict
-from edgehaul.lazy import exports
 
 if TYPE_CHECKING:
-    from edgehaul.doctor.walk import diagnose
+    from edgehaul.doctor.checks import diagnose
 else:
     __getattr__, __dir__ = exports(
         __name__,
         {
-            "edgehaul.doctor.walk": ["diagnose"],
+            "edgehaul.doctor.checks": ["diagnose"],
         },
     )
 

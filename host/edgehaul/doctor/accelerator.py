@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from edgehaul.doctor import trial_models
+from edgehaul.client.agent import AgentClient
+from edgehaul.client.transfer.stream import Cargo
+from edgehaul.doctor import test_models
 from edgehaul.doctor.findings import Finding, Verdict
-from edgehaul.reaching.client import AgentClient
-from edgehaul.sending.cargo import Cargo
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.errors import CheckFailedError, DriverAccessError, DriverError, EdgehaulError, UnreachableError
 from edgehaul_core.manifest import CheckPlan, File, Manifest, Sample
-from edgehaul_core.reports import PASSED, SERVING, Capabilities, Description, DeviceSettings
+from edgehaul_core.messages import PASSED, SERVING, Capabilities, Description, DeviceSettings
 from edgehaul_core.tensor_bytes import write_npz
 
 _TRIAL = "inference"
@@ -54,14 +54,14 @@ def _hardware(capabilities: Capabilities) -> Iterator[Finding]:
 def _trial(client: AgentClient, capabilities: Capabilities, settings: DeviceSettings) -> Finding:
     """In a worker of its own, so that what serves is not touched and nothing is kept."""
     kind = capabilities.formats[0]
-    if kind not in trial_models.BY_FORMAT:
+    if kind not in test_models.BY_FORMAT:
         return _trial_of_a_release(client, capabilities, settings)
-    content, answer = trial_models.BY_FORMAT[kind]()
+    content, answer = test_models.BY_FORMAT[kind]()
     sample = Sample("inputs.npz", "expected.npz")
     with scratch_folder() as folder:
         paths = [folder / name for name in (f"trial.{kind}", "inputs.npz", "expected.npz")]
         paths[0].write_bytes(content)
-        write_npz(paths[1], {"x": trial_models.INPUT})
+        write_npz(paths[1], {"x": test_models.INPUT})
         write_npz(paths[2], {"y": answer})
         files = {File.of(path, path.name): path for path in paths}
         main = next(iter(files))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 
+from edgehaul.client.agent import HELLO_TIMEOUT_S
+from edgehaul.client.connection import DIRECT, SSH, TRY_DIRECT_S, Link, Reach
 from edgehaul.doctor.findings import Finding, Verdict
-from edgehaul.reaching.client import HELLO_TIMEOUT_S
-from edgehaul.reaching.link import DIRECT, SSH, TRY_DIRECT_S, Link, Reach
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError, UnreachableError, VersionMismatchError
 
 

@@ -2,22 +2,22 @@
 
 from typing import TYPE_CHECKING
 
-from edgehaul.lazy import exports
+from edgehaul.common.lazy import exports
 from edgehaul.samples.options import PLAIN_IMAGES, ImageOptions, Samples
 
 if TYPE_CHECKING:
-    from edgehaul.samples.fitting import fit_inputs
-    from edgehaul.samples.generating import generated_samples
-    from edgehaul.samples.loading import left_out
-    from edgehaul.samples.reading import fingerprint, read_expected, read_samples, stream_samples, within_limit
+    from edgehaul.samples.coerce import fit_inputs
+    from edgehaul.samples.generate import generated_samples
+    from edgehaul.samples.load import left_out
+    from edgehaul.samples.read import fingerprint, read_expected, read_samples, stream_samples, within_limit
 else:
     __getattr__, __dir__ = exports(
         __name__,
         {
-            "edgehaul.samples.fitting": ["fit_inputs"],
-            "edgehaul.samples.generating": ["generated_samples"],
-            "edgehaul.samples.loading": ["left_out"],
-            "edgehaul.samples.reading": [
+            "edgehaul.samples.coerce": ["fit_inputs"],
+            "edgehaul.samples.generate": ["generated_samples"],
+            "edgehaul.samples.load": ["left_out"],
+            "edgehaul.samples.read": [
                 "fingerprint",
                 "read_expected",
                 "read_samples",

@@ -8,16 +8,16 @@ import typer
 
 import edgehaul
 from edgehaul.cli import app
-from edgehaul.desired.fleet_file import entry_readers
-from edgehaul.desired.keys import rollout_readers
-from edgehaul.inventory import DeviceConfig, Inventory
-from edgehaul.profiling.options import ProfileOptions
-from edgehaul.releasing.tune_options import CAUTIOUS_SNR_DB
-from edgehaul.rollouts.options import DEFAULT_BATCH, DEFAULT_CANARY
+from edgehaul.fleet.fleet_file import entry_readers
+from edgehaul.fleet.option_keys import rollout_readers
+from edgehaul.fleet.rollouts.options import DEFAULT_BATCH, DEFAULT_CANARY
+from edgehaul.performance.profiling.options import ProfileOptions
+from edgehaul.release.tune_options import CAUTIOUS_SNR_DB
+from edgehaul.state.inventory import DeviceConfig, Inventory
 from edgehaul_core import comparison, manifest
 from edgehaul_core.ascend.atc_options import DEFAULT_PRECISION
+from edgehaul_core.metrics import settings
 from edgehaul_core.registry import subscription
-from edgehaul_core.series import settings
 
 _WHEN_UNSET = {
     "--run-timeout": manifest.DEFAULT_RUN_TIMEOUT_S,

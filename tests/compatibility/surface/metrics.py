@@ -2,11 +2,11 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from edgehaul_core.readings import KINDS, Condition, Hardware, Reading, Telemetry
-from edgehaul_core.reports import LATENCY_BOUNDS_S, Following, Health, ModelStatus, Traffic
-from edgehaul_core.series.device import LIMITS, Subject, samples_of
-from edgehaul_core.series.families import FAMILIES
-from edgehaul_core.series.text import as_text
+from edgehaul_core.messages import LATENCY_BOUNDS_S, Following, Health, ModelStatus, Traffic
+from edgehaul_core.metrics.device import LIMITS, Subject, samples_of
+from edgehaul_core.metrics.families import FAMILIES
+from edgehaul_core.metrics.text import as_text
+from edgehaul_core.telemetry import KINDS, Condition, Hardware, Reading, Telemetry
 
 _WITH_FIXED_VALUES = ("state", "le")
 

@@ -21,9 +21,9 @@ from typer.testing import CliRunner
 from compatibility.surface import documents
 from compatibility.surface.commands import commands
 from edgehaul.cli import app
-from edgehaul.dashboard.app import _PAGES
 from edgehaul.doctor import trial_models
-from edgehaul.profiling.store import SessionStore
+from edgehaul.fleet.dashboard.app import _PAGES
+from edgehaul.performance.profiling.store import SessionStore
 from edgehaul.state.home import Home
 from support import models, om_files
 from support.board import INTERRUPTIBLE_DEPLOY, deploy, wait_until
@@ -88,7 +88,7 @@ def _files(tour):
     for path in (tour.old, folder / "net.ort", folder / "net.tflite", om_files.write_om(folder / "net.om")):
         tour.run("inspect", path, case=f"FILE{path.suffix}")
     # The libraries would come from a package index.
-    with mock.patch("edgehaul.provisioning.archives._resolve", side_effect=lambda plan, work: work):
+    with mock.patch("edgehaul.install.archives._resolve", side_effect=lambda plan, work: work):
         tour.run("agent bundle -o", folder / "agent.tar.gz")
 
 

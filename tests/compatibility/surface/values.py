@@ -1,17 +1,17 @@
 """Facts about the words that options take and answers give, which no signature shows."""
 
-from edgehaul.compiling.options import LAYOUTS, QUANTIZATIONS, RANGES
-from edgehaul.compiling.targets import TARGET_NAMES
-from edgehaul.desired import plan
-from edgehaul.monitoring.sighting import WORST_FIRST
-from edgehaul.names import BACKENDS
-from edgehaul.rollouts import records as r
-from edgehaul.tuning import report as tuning
+from edgehaul.common.choices import BACKENDS
+from edgehaul.compiler.options import LAYOUTS, QUANTIZATIONS, RANGES
+from edgehaul.compiler.targets import TARGET_NAMES
+from edgehaul.fleet import plan
+from edgehaul.fleet.monitoring.snapshot import WORST_FIRST
+from edgehaul.fleet.rollouts import records as r
+from edgehaul.performance.tuning import report as tuning
 from edgehaul_core.ascend.atc_options import PRECISION_MODES
 from edgehaul_core.manifest import TUNERS
-from edgehaul_core.reports import FOLLOWING_STATES, PASSED, SKIPPED
-from edgehaul_core.series.device import DEVICE_STATES, MODEL_STATES
-from edgehaul_core.series.reasons import REASONS
+from edgehaul_core.messages import FOLLOWING_STATES, PASSED, SKIPPED
+from edgehaul_core.metrics.device import DEVICE_STATES, MODEL_STATES
+from edgehaul_core.metrics.reasons import REASONS
 
 _VALUES = {
     "a back end": BACKENDS,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgehaul_core.headers import read_header
+from edgehaul_core.formats import read_header
 
 ROUND_TO_FLOAT16 = b"stand-in: round to float16"
 

@@ -14,7 +14,7 @@ from edgehaul_agent.backends.ascend.signatures import RUN_MODE_DEVICE
 from edgehaul_agent.backends.protocol import ModelFiles
 from edgehaul_core.errors import BackendError, DriverError, EdgehaulError
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.reports import Capabilities, DeviceSettings
+from edgehaul_core.messages import Capabilities, DeviceSettings
 
 
 def probe(settings: DeviceSettings) -> Capabilities:

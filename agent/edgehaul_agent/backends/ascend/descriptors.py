@@ -8,8 +8,8 @@ from typing import Optional
 from edgehaul_agent.backends.ascend.library import Acl
 from edgehaul_agent.backends.ascend.signatures import DTYPES
 from edgehaul_core.errors import BackendError, UnsupportedModelError
-from edgehaul_core.headers import OmHeader
-from edgehaul_core.headers.om.descriptors import GEAR_INPUT
+from edgehaul_core.formats import OmHeader
+from edgehaul_core.formats.om.descriptors import GEAR_INPUT
 from edgehaul_core.tensors import TensorSpec
 
 

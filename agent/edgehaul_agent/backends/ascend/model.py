@@ -13,9 +13,9 @@ from edgehaul_agent.backends.ascend.descriptors import is_dynamic, read_descript
 from edgehaul_agent.backends.ascend.profiler import profiling
 from edgehaul_agent.backends.ascend.shapes import FixedShapes, Gears, Ranges
 from edgehaul_agent.backends.protocol import ModelFiles, Signature
-from edgehaul_agent.backends.steps import run_in_steps
+from edgehaul_agent.backends.split_timer import run_in_steps
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError
-from edgehaul_core.headers import OmHeader
+from edgehaul_core.formats import OmHeader
 from edgehaul_core.tensors import Array, Tensors, takes_hint
 
 _SUBSAMPLED_IMAGES = ("YUV420SP_U8", "YUV422SP_U8", "YUYV_U8")

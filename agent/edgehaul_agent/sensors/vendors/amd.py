@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_agent.sensors.sheet import (
+from edgehaul_agent.sensors.base import (
     TOOL_LIMIT_S,
     Sensor,
     Sheet,
@@ -20,7 +20,7 @@ from edgehaul_agent.sensors.sheet import (
     numbered,
     run_tool,
 )
-from edgehaul_core import readings as r
+from edgehaul_core import telemetry as r
 
 _ALL = "gpu/amd"
 _TOOL_REST_S = 2.0

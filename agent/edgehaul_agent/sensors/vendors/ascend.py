@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_agent.sensors.sheet import TOOL_LIMIT_S, Sensor, Sheet, find_tool, run_tool
-from edgehaul_core import readings as r
+from edgehaul_agent.sensors.base import TOOL_LIMIT_S, Sensor, Sheet, find_tool, run_tool
+from edgehaul_core import telemetry as r
 
 _ALL = "npu/ascend"
 _REST_S = 0.5

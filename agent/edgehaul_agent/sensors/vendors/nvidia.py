@@ -15,9 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Optional
 
-from edgehaul_agent.sensors.sheet import Sensor, Sheet
+from edgehaul_agent.sensors.base import Sensor, Sheet
 from edgehaul_agent.sensors.vendors import nvml_reader
-from edgehaul_core import readings as r
+from edgehaul_core import telemetry as r
 
 LIMIT_S = 20.0
 """With no persistence mode, starting NVML takes seconds for each GPU."""

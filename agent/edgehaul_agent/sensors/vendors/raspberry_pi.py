@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Optional
 
 from edgehaul_agent.sensors import identity, thermal
-from edgehaul_agent.sensors.sheet import Sensor, Sheet, find_tool, read_text, run_tool
-from edgehaul_core import readings as r
+from edgehaul_agent.sensors.base import Sensor, Sheet, find_tool, read_text, run_tool
+from edgehaul_core import telemetry as t
 
 _SLOWS_FROM_C = 80
 _LIMIT_S = 2.0
 _SINCE_BOOT_SHIFT = 16
 _FLAGS = "board/throttling"
 _BITS = (
-    (0x1, r.UNDER_VOLTAGE, r.BOARD, "the supply voltage {} too low", "; use a stronger power supply or a better cable"),
-    (0x2, r.THROTTLED, r.CPU, "the processor's clock {} capped by the firmware", ""),
-    (0x4, r.THROTTLED, r.CPU, "the processor {} throttled", ""),
-    (0x8, r.HOT, r.CPU, "the processor {} at its soft temperature limit", "; cool it"),
+    (0x1, t.UNDER_VOLTAGE, t.BOARD, "the supply voltage {} too low", "; use a stronger power supply or a better cable"),
+    (0x2, t.THROTTLED, t.CPU, "the processor's clock {} capped by the firmware", ""),
+    (0x4, t.THROTTLED, t.CPU, "the processor {} throttled", ""),
+    (0x8, t.HOT, t.CPU, "the processor {} at its soft temperature limit", "; cool it"),
 )
 
 
@@ -28,22 +28,22 @@ def sensors(root: Path) -> Iterator[Sensor]:
     if not (identity.board_name(root) or "").startswith("Raspberry Pi"):
         return
     tool = find_tool(root, "vcgencmd")
-    yield Sensor(r.TEMPERATURE_LIMIT_C, r.CPU, lambda sheet: sheet.add(r.TEMPERATURE_LIMIT_C, r.CPU, _SLOWS_FROM_C))
+    yield Sensor(t.TEMPERATURE_LIMIT_C, t.CPU, lambda sheet: sheet.add(t.TEMPERATURE_LIMIT_C, t.CPU, _SLOWS_FROM_C))
     yield Sensor("", _FLAGS, partial(_read_flags, root, tool), _LIMIT_S + 1)
     if tool:
-        yield Sensor(r.CLOCK_MHZ, "cpu/firmware", partial(_read_clock, tool), _LIMIT_S + 1)
+        yield Sensor(t.CLOCK_MHZ, "cpu/firmware", partial(_read_clock, tool), _LIMIT_S + 1)
     if tool and not any(root.glob("sys/class/thermal/thermal_zone*")):
-        yield Sensor(r.TEMPERATURE_C, r.CPU, partial(_read_temperature, tool), _LIMIT_S + 1)
+        yield Sensor(t.TEMPERATURE_C, t.CPU, partial(_read_temperature, tool), _LIMIT_S + 1)
 
 
-def parse_throttled(text: str) -> list[r.Condition]:
+def parse_throttled(text: str) -> list[t.Condition]:
     """Takes `vcgencmd`'s answer, or the kernel's, which is hexadecimal with no 0x."""
     flags, conditions = int(text.strip().removeprefix("throttled="), 16), []
     for bit, kind, source, words, cure in _BITS:
         if flags & bit:
-            conditions.append(r.Condition(kind, source, words.format("is") + cure))
+            conditions.append(t.Condition(kind, source, words.format("is") + cure))
         elif flags & bit << _SINCE_BOOT_SHIFT:
-            conditions.append(r.Condition(kind, source, f"{words.format('has been')} since boot", now=False))
+            conditions.append(t.Condition(kind, source, f"{words.format('has been')} since boot", now=False))
     return conditions
 
 
@@ -62,11 +62,11 @@ def _number(pattern: str, text: str) -> float:
 
 
 def _read_clock(tool: str, sheet: Sheet) -> None:
-    sheet.add(r.CLOCK_MHZ, r.CPU, parse_clock_mhz(run_tool(tool, "measure_clock", "arm", limit_s=_LIMIT_S)))
+    sheet.add(t.CLOCK_MHZ, t.CPU, parse_clock_mhz(run_tool(tool, "measure_clock", "arm", limit_s=_LIMIT_S)))
 
 
 def _read_temperature(tool: str, sheet: Sheet) -> None:
-    sheet.add(r.TEMPERATURE_C, r.CPU, parse_temperature_c(run_tool(tool, "measure_temp", limit_s=_LIMIT_S)))
+    sheet.add(t.TEMPERATURE_C, t.CPU, parse_temperature_c(run_tool(tool, "measure_temp", limit_s=_LIMIT_S)))
 
 
 def _read_flags(root: Path, tool: Optional[str], sheet: Sheet) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Optional
 
 from edgehaul_agent.sensors import identity, thermal
-from edgehaul_agent.sensors.sheet import (
+from edgehaul_agent.sensors.base import (
     TOOL_LIMIT_S,
     Sensor,
     Sheet,
@@ -19,7 +19,7 @@ from edgehaul_agent.sensors.sheet import (
     read_text,
     run_tool,
 )
-from edgehaul_core import readings as r
+from edgehaul_core import telemetry as r
 
 _GPU_NAMES = {"gpu", "ga10b", "gv11b", "gp10b", "gb10b", "gpu-gpc-0"}
 _POWER_MODE_REST_S = 60.0

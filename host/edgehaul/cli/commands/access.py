@@ -13,12 +13,12 @@ from edgehaul.cli.flags import common as opt
 from edgehaul.cli.index import Group
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.device import Device, reach_of
-from edgehaul.inventory import Inventory
 from edgehaul.state.home import Home
+from edgehaul.state.inventory import Inventory
 from edgehaul_core.errors import UsageError
 
 if TYPE_CHECKING:
-    from edgehaul.access.authority import Authority
+    from edgehaul.client.pki.authority import Authority
 
 app = typer.Typer()
 access = typer.Typer(help="Decide who may manage devices over their direct port.", cls=Group)
@@ -27,7 +27,7 @@ Holder = Annotated[str, typer.Argument(metavar="NAME", help="A teammate or a job
 
 
 def _authority() -> "Authority":
-    from edgehaul.access.authority import Authority  # Importing cryptography would slow every other command.
+    from edgehaul.client.pki.authority import Authority  # Importing cryptography would slow every other command.
 
     return Authority(Home.from_environment())
 
@@ -78,7 +78,7 @@ def import_file(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="What `access grant` wrote.")], as_json: opt.Json = False
 ) -> None:
     """Keep credentials that another host has granted."""
-    from edgehaul.access.credentials import import_credentials
+    from edgehaul.client.pki.credentials import import_credentials
 
     name = import_credentials(Home.from_environment(), file).holder
     terminal.print_json({"name": name}) if as_json else terminal.say(f"imported the access of {name}")

@@ -13,12 +13,12 @@ from edgehaul.cli.flags import registry as registry_flags
 from edgehaul.cli.index import Group
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import devices, following
+from edgehaul.common.choices import backend_named, chosen_from
 from edgehaul.device import Device
-from edgehaul.names import backend_named, chosen_from
-from edgehaul.provisioning.archives import TOP
-from edgehaul.provisioning.installer import write_bundle
-from edgehaul.provisioning.libraries import PROVIDERS
-from edgehaul.provisioning.platforms import WHEEL_MACHINES, Platform
+from edgehaul.install.archives import TOP
+from edgehaul.install.installer import write_bundle
+from edgehaul.install.libraries import PROVIDERS
+from edgehaul.install.platforms import WHEEL_MACHINES, Platform
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 from edgehaul_core.files import format_size
@@ -127,8 +127,8 @@ def bundle(
     as_json: opt.Json = False,
 ) -> None:
     """Write one archive that installs the agent with no network, for closed sites and system images."""
-    from edgehaul.inventory.metrics_keys import metrics_for_bundle
-    from edgehaul.publishing.following import enrolment_for, subscription_for
+    from edgehaul.registry.subscribe import enrolment_for, subscription_for
+    from edgehaul.state.inventory.metrics_keys import metrics_for_bundle
 
     home, backends = Home.from_environment(), [backend_named(name) for name in backend or ()]
     given = follow_flags.given(follow, interval, key, username, password_stdin, plain_http, registry_ca)

@@ -10,9 +10,9 @@ from edgehaul.cli.flags import common as opt
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.reporting import Selection, report
 from edgehaul.cli.views import rollouts
-from edgehaul.desired.fleet_file import read_fleet_file
-from edgehaul.inventory import Inventory
+from edgehaul.fleet.fleet_file import read_fleet_file
 from edgehaul.state.home import Home
+from edgehaul.state.inventory import Inventory
 
 app = typer.Typer()
 
@@ -28,7 +28,7 @@ def apply(
 ) -> None:
     """Make devices run the models that a fleet file lists."""
     from edgehaul.cli.views import plans
-    from edgehaul.desired.applying import planned
+    from edgehaul.fleet.apply import planned
 
     home, limit = Home.from_environment(), opt.bytes_per_s(bwlimit)
     entries = read_fleet_file(file, Inventory(home.devices))

@@ -11,12 +11,12 @@ from edgehaul.cli.flags import common as opt
 from edgehaul.cli.flags.compiling import with_compile_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import divergence as view
-from edgehaul.compiling import CompileOptions
-from edgehaul.fleet.parallel import Outcome
+from edgehaul.common.parallel import Outcome
+from edgehaul.compiler import CompileOptions
 from edgehaul_core.errors import CheckFailedError, UsageError
 
 if TYPE_CHECKING:
-    from edgehaul.profiling.divergence import Divergence
+    from edgehaul.performance.profiling.divergence import Divergence
 
 app = typer.Typer()
 

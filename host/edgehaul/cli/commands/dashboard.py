@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from edgehaul.addresses import Address
 from edgehaul.cli import terminal
 from edgehaul.cli.flags import common as opt
 from edgehaul.cli.flags import prometheus as prom
 from edgehaul.cli.reporting import Selection
+from edgehaul.common.addresses import Address
 from edgehaul.state.home import Home
 
 app = typer.Typer()
@@ -40,8 +40,8 @@ def dashboard(
     as_json: opt.Json = False,
 ) -> None:
     """Show devices in a browser, live, until Ctrl-C; by default all. It only reads."""
-    from edgehaul.dashboard import server
-    from edgehaul.dashboard.access import Access
+    from edgehaul.fleet.dashboard import server
+    from edgehaul.fleet.dashboard.access import Access
 
     access = Access(host.strip("[]"), token)
     source = prom.source_of(prometheus, token_file, lost_after_s, device, group, everything)

@@ -13,12 +13,12 @@ from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.prompts import TerminalPrompts
 from edgehaul.cli.reporting import one_by_one, report
 from edgehaul.cli.views import devices
-from edgehaul.fleet.membership import add_device, remove_device
-from edgehaul.fleet.parallel import Outcome, on_each
-from edgehaul.inventory import LOCAL, Inventory
-from edgehaul.inventory.device_file import config_from
-from edgehaul.names import backend_named
+from edgehaul.common.choices import backend_named
+from edgehaul.common.parallel import Outcome, on_each
+from edgehaul.install.membership import add_device, remove_device
 from edgehaul.state.home import Home
+from edgehaul.state.inventory import LOCAL, Inventory
+from edgehaul.state.inventory.device_file import config_from
 
 app = typer.Typer(name="device", help="Keep the inventory of devices.", no_args_is_help=True, cls=Group)
 DeviceName = Annotated[str, typer.Argument(metavar="NAME", help="The device's name.")]

@@ -7,8 +7,8 @@ import typer
 from edgehaul.cli.flags import common as opt
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views.doctor import diagnosis_to_json, show_diagnosis
+from edgehaul.common.parallel import Outcome
 from edgehaul.doctor import Diagnosis
-from edgehaul.fleet.parallel import Outcome
 from edgehaul_core.errors import EdgehaulError, UnreachableError
 
 app = typer.Typer()

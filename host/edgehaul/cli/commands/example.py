@@ -39,7 +39,7 @@ def vdsr(
     as_json: opt.Json = False,
 ) -> None:
     """Build VDSR, which sharpens the luma of an enlarged picture."""
-    from edgehaul.examples import VdsrOptions, build_vdsr
+    from edgehaul.tools.examples import VdsrOptions, build_vdsr
 
     options = VdsrOptions(
         weights=weights,

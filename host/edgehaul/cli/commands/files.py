@@ -13,7 +13,7 @@ from edgehaul.cli.flags import common as opt
 from edgehaul.cli.flags.compiling import with_compile_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import compilation, headers
-from edgehaul.compiling import CompileOptions
+from edgehaul.compiler import CompileOptions
 
 app = typer.Typer()
 

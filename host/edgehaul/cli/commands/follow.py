@@ -10,12 +10,12 @@ from edgehaul.cli.flags import following as follow_flags
 from edgehaul.cli.flags import registry as registry_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import following as view
+from edgehaul.common.parallel import Outcome
 from edgehaul.device import Device
-from edgehaul.fleet.parallel import Outcome
-from edgehaul.publishing.following import subscription_for
+from edgehaul.registry.subscribe import subscription_for
 from edgehaul.state.home import Home
 from edgehaul_core.errors import EdgehaulError
-from edgehaul_core.reports import FAILED, REFUSED, Following
+from edgehaul_core.messages import FAILED, REFUSED, Following
 
 app = typer.Typer()
 Tag = Annotated[str | None, typer.Argument(metavar="[oci://HOST/REPO:TAG]", help="A tag in an OCI registry.")]

@@ -12,15 +12,15 @@ from edgehaul.cli.flags import prometheus as prom
 from edgehaul.cli.reporting import Selection, exit_code_for, report
 from edgehaul.cli.views import devices, releases, watching
 from edgehaul.cli.views.status import show_fleet
+from edgehaul.client.status import DeviceStatus
+from edgehaul.common.parallel import Outcome
 from edgehaul.device import Device
-from edgehaul.fleet.parallel import Outcome
-from edgehaul.fleet.status import DeviceStatus
-from edgehaul.monitoring.sighting import Sighting, worst_first
+from edgehaul.fleet.monitoring.snapshot import Sighting, worst_first
 from edgehaul_core.errors import EdgehaulError, NotFoundError, NotServingError, UnreachableError
-from edgehaul_core.reports import FAILED, UNREACHABLE, ModelStatus
+from edgehaul_core.messages import FAILED, UNREACHABLE, ModelStatus
 
 if TYPE_CHECKING:
-    from edgehaul.monitoring.monitor import Source
+    from edgehaul.fleet.monitoring.monitor import Source
 
 app = typer.Typer()
 
@@ -92,7 +92,7 @@ def reset(
 
 
 def _watch(source: "Source", interval_s: float, as_json: bool) -> None:
-    from edgehaul.monitoring.monitor import Monitor
+    from edgehaul.fleet.monitoring.monitor import Monitor
 
     with suppress(KeyboardInterrupt), Monitor(source, interval_s=interval_s) as monitor:
         # The first round may ask for a password, which the table would draw over.

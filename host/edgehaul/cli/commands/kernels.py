@@ -10,8 +10,8 @@ from edgehaul.cli import terminal
 from edgehaul.cli.flags import common as opt
 from edgehaul.cli.reporting import FAILED, Selection, one_by_one, report
 from edgehaul.cli.views import kernels as view
-from edgehaul.fleet.parallel import Outcome
-from edgehaul.kernels.report import KernelReport, host_kernels
+from edgehaul.common.parallel import Outcome
+from edgehaul.deploy.kernels.report import KernelReport, host_kernels
 from edgehaul_core.errors import UnsupportedModelError
 
 app = typer.Typer()

@@ -31,22 +31,22 @@ def run(
     as_json: opt.Json = False,
 ) -> None:
     """Run a model on your samples, or on a generated one."""
-    from edgehaul.answers import answer_files, run_samples, save_answers
-    from edgehaul.cli.views import answers
-    from edgehaul.samples.loading import left_out, sample_files
+    from edgehaul.cli.views import outputs
+    from edgehaul.samples.load import left_out, sample_files
+    from edgehaul.tools.run_samples import answer_files, run_samples, save_answers
 
     selection, images = Selection(device, group, everything), opt.image_options(mean, std, bgr)
 
-    def infer(target: Device) -> answers.Run:
+    def infer(target: Device) -> outputs.Run:
         samples = sample_files(inputs) if inputs else []
         path = selection.own_path(output, target.name, ".npz")
         files = answer_files(path, samples) if path else []
-        outputs = run_samples(target, name, inputs, images)
-        return answers.Run(
-            name, outputs, samples, images, save_answers(outputs, files) if files else None, left_out(inputs)
+        responses = run_samples(target, name, inputs, images)
+        return outputs.Run(
+            name, responses, samples, images, save_answers(responses, files) if files else None, left_out(inputs)
         )
 
-    report(selection.each(infer), as_json, one_by_one(answers.show), answers.to_json)
+    report(selection.each(infer), as_json, one_by_one(outputs.show), outputs.to_json)
 
 
 @app.command("list")

@@ -15,16 +15,16 @@ from edgehaul.cli.flags.compiling import parse_shapes
 from edgehaul.cli.index import Group
 from edgehaul.cli.reporting import FAILED, Selection, report, verdict_of
 from edgehaul.cli.views import sessions as views
+from edgehaul.common.parallel import Outcome
+from edgehaul.common.paths import require_output_file
+from edgehaul.common.progress import OnProgress
 from edgehaul.device import Device
-from edgehaul.fleet.parallel import Outcome
-from edgehaul.paths import require_output_file
-from edgehaul.profiling.comparison import compare
-from edgehaul.profiling.options import ProfileOptions
-from edgehaul.profiling.rendering.documents import comparison_json, listing_json, session_json
-from edgehaul.profiling.rendering.perfetto import trace_of
-from edgehaul.profiling.session import Session
-from edgehaul.profiling.store import SessionStore
-from edgehaul.progress import OnProgress
+from edgehaul.performance.profiling.comparison import compare
+from edgehaul.performance.profiling.export.documents import comparison_json, listing_json, session_json
+from edgehaul.performance.profiling.export.perfetto import trace_of
+from edgehaul.performance.profiling.options import ProfileOptions
+from edgehaul.performance.profiling.session import Session
+from edgehaul.performance.profiling.store import SessionStore
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 from edgehaul_core.files import replacing
@@ -218,7 +218,7 @@ def _export(session: Session, trace: Path | None, html: Path | None) -> None:
         with replacing(trace) as draft:
             draft.write_text(json.dumps(trace_of(session), separators=(",", ":")))
     if html:
-        from edgehaul.profiling.rendering.page import page_of
+        from edgehaul.performance.profiling.export.page import page_of
 
         with replacing(html) as draft:
             draft.write_text(page_of(session), encoding="utf-8", errors="replace")

@@ -11,7 +11,7 @@ from edgehaul.cli.flags import registry as flags
 from edgehaul.cli.flags.release import with_release_flags
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.views.publications import show_published
-from edgehaul.releasing.keywords import from_flags
+from edgehaul.release.keywords import from_flags
 from edgehaul.state.home import Home
 
 app = typer.Typer()
@@ -33,7 +33,7 @@ def publish(
     as_json: opt.Json = False,
 ) -> None:
     """Compile a model, sign it, and upload it to a registry for devices that follow the tag."""
-    from edgehaul.publishing import api
+    from edgehaul.registry import api
 
     options = from_flags(release | {"plain_http": plain_http, "registry_ca": registry_ca})
     with showing_progress() as display:
@@ -53,7 +53,7 @@ def promote(
     as_json: opt.Json = False,
 ) -> None:
     """Widen a staged release, call it off with --percent 0, or copy it to another tag."""
-    from edgehaul.publishing import api
+    from edgehaul.registry import api
 
     with showing_progress() as display:
         result = api.promote(
@@ -72,8 +72,8 @@ def promote(
 @app.command()
 def key(signing_key: flags.SigningKey = None, as_json: opt.Json = False) -> None:
     """Print the public key with which devices verify this host's releases."""
-    from edgehaul.publishing.signing import public_key
-    from edgehaul_core.trust.keys import fingerprint
+    from edgehaul.registry.signing import public_key
+    from edgehaul_core.pki.keys import fingerprint
 
     pem = public_key(Home.from_environment(), signing_key)
     if as_json:

@@ -12,9 +12,9 @@ from edgehaul.cli.flags.release import with_release_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views.deployments import show_deployment
 from edgehaul.device import reach_of
-from edgehaul.releasing.keywords import from_flags
-from edgehaul.releasing.tune_options import DEFAULT_TIME_LIMIT_S, TuneOptions
-from edgehaul.rollouts.options import RolloutOptions
+from edgehaul.fleet.rollouts.options import RolloutOptions
+from edgehaul.release.keywords import from_flags
+from edgehaul.release.tune_options import DEFAULT_TIME_LIMIT_S, TuneOptions
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 
@@ -47,8 +47,8 @@ def push(
     as_json: opt.Json = False,
 ) -> None:
     """Compile a model, send it, check it on the device, and serve it."""
-    from edgehaul.deploying import push as pushing
-    from edgehaul.releasing.site import Site
+    from edgehaul.deploy import push as pushing
+    from edgehaul.release.device_context import Site
 
     selection = Selection(device, group, everything)
     tuning: dict[str, Any] = {"min_cosine": min_cosine, "min_top1": min_top1}

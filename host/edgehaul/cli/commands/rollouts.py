@@ -11,14 +11,14 @@ from edgehaul.cli.flags import common as opt
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.reporting import Selection, entry_of, exit_code_for, one_by_one, report, warn_of
 from edgehaul.cli.views.rollouts import show_remarks, show_rollout, show_rollouts
-from edgehaul.rollouts.journal import Journal
-from edgehaul.rollouts.options import DEFAULT_BATCH, DEFAULT_CANARY, RolloutOptions
-from edgehaul.rollouts.rollback import roll_back
+from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.rollouts.options import DEFAULT_BATCH, DEFAULT_CANARY, RolloutOptions
+from edgehaul.fleet.rollouts.rollback import roll_back
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 
 if TYPE_CHECKING:
-    from edgehaul.releasing.shipment import Shipment
+    from edgehaul.release.builder import Shipment
 
 app = typer.Typer()
 
@@ -82,7 +82,7 @@ def rollback(
 
 
 def roll_out_and_report(selection: Selection, shipment: "Shipment", options: RolloutOptions, as_json: bool) -> None:
-    from edgehaul.rollouts.runner import roll_out
+    from edgehaul.fleet.rollouts.runner import roll_out
 
     with ExitStack() as held, showing_progress() as display:
         devices = [held.enter_context(selection.open(name)) for name in selection.names]

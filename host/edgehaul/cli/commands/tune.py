@@ -9,7 +9,7 @@ from edgehaul.cli.flags import common as opt
 from edgehaul.cli.flags.compiling import InputShapes, parse_shapes
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views.tuning import show_tuning
-from edgehaul.releasing.tune_options import CAUTIOUS_SNR_DB, DEFAULT_TIME_LIMIT_S, TuneOptions
+from edgehaul.release.tune_options import CAUTIOUS_SNR_DB, DEFAULT_TIME_LIMIT_S, TuneOptions
 from edgehaul_core.errors import UsageError
 
 app = typer.Typer()

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from edgehaul.cli import candidates
+from edgehaul.client.transfer.bandwidth import parse_rate
 from edgehaul.samples import ImageOptions
-from edgehaul.sending.rates import parse_rate
 from edgehaul_core.errors import UsageError
 
 ModelFile = Annotated[Path, typer.Argument(metavar="FILE", help="A model file, or a Paddle folder.", readable=False)]

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from edgehaul.compiling import CompileOptions
+from edgehaul.compiler import CompileOptions
 from edgehaul_core.errors import UsageError
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ import typer
 from edgehaul_core.errors import UsageError
 
 if TYPE_CHECKING:
-    from edgehaul.monitoring.monitor import Source
+    from edgehaul.fleet.monitoring.monitor import Source
 
 INTERVAL_S = 15.0
 _MAX_TOKEN_BYTES = 16_384
@@ -42,8 +42,8 @@ def source_of(
         if token_file is not None or lost_after_s is not None:
             raise UsageError("--prometheus-token-file and --lost-after need --prometheus URL")
         return None
-    from edgehaul.monitoring.prometheus.api import Api
-    from edgehaul.monitoring.prometheus.source import LOST_AFTER_S, Reported
+    from edgehaul.fleet.monitoring.prometheus.api import Api
+    from edgehaul.fleet.monitoring.prometheus.source import LOST_AFTER_S, Reported
 
     token = _token_in(token_file) if token_file else os.environ.get("EDGEHAUL_PROMETHEUS_TOKEN") or None
     chosen = ((), ()) if everything else (devices or (), groups or ())

@@ -7,7 +7,7 @@ import typer
 
 from edgehaul.cli.flags import common as opt
 from edgehaul.cli.flags.compiling import flags_for, options_as_given
-from edgehaul.compiling import CompileOptions
+from edgehaul.compiler import CompileOptions
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S
 
 

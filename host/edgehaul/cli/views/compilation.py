@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from edgehaul.cli import terminal
-from edgehaul.compiling import CompileReport
-from edgehaul.compiling.quantizing.report import QuantizationReport
+from edgehaul.compiler import CompileReport
+from edgehaul.compiler.quantization.report import QuantizationReport
 from edgehaul_core.files import format_size
 
 _MAX_NAMES = 12

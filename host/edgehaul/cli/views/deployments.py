@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from edgehaul.cli import terminal
 from edgehaul.cli.views.compilation import listed
 from edgehaul.cli.views.tuning import show_choice, show_tuning
-from edgehaul.tuning.report import Tuning
+from edgehaul.performance.tuning.report import Tuning
 from edgehaul_core.files import format_size
-from edgehaul_core.records import from_data
-from edgehaul_core.reports import PASSED
+from edgehaul_core.messages import PASSED
+from edgehaul_core.serialization import from_data
 
 if TYPE_CHECKING:
-    from edgehaul.deploying.deployment import Deployment
+    from edgehaul.deploy.deployment import Deployment
 
 _MAX_OUTPUTS = 4
 

@@ -7,13 +7,13 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from edgehaul.cli import terminal
-from edgehaul.inventory import DeviceConfig
+from edgehaul.state.inventory import DeviceConfig
 from edgehaul_core.files import format_size
-from edgehaul_core.reports import LogLine
+from edgehaul_core.messages import LogLine
 
 if TYPE_CHECKING:
-    from edgehaul.fleet.membership import Added
-    from edgehaul.provisioning.installer import Installed
+    from edgehaul.install.installer import Installed
+    from edgehaul.install.membership import Added
 
 
 def show_configs(results: list[tuple[str, DeviceConfig]]) -> None:

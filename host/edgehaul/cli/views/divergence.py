@@ -9,7 +9,7 @@ from edgehaul.cli import terminal
 from edgehaul_core.comparison import describe_failures
 
 if TYPE_CHECKING:
-    from edgehaul.profiling.divergence import Divergence, LayerComparison
+    from edgehaul.performance.profiling.divergence import Divergence, LayerComparison
 
 _NEIGHBOURS = 2
 

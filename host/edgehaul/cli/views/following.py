@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING
 
 from edgehaul.cli import terminal
-from edgehaul_core.reports import UNREACHABLE, UPDATING, Following
+from edgehaul_core.messages import UNREACHABLE, UPDATING, Following
 
 if TYPE_CHECKING:
     from edgehaul_core.registry.subscription import Subscription

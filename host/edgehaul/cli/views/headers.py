@@ -9,8 +9,8 @@ from typing import Any
 from edgehaul.cli import terminal
 from edgehaul.cli.views.tables import named_table
 from edgehaul_core.files import format_size
-from edgehaul_core.headers import ModelHeader, OmHeader, OnnxHeader, OrtHeader, TfliteHeader
-from edgehaul_core.reports import Description, Release
+from edgehaul_core.formats import ModelHeader, OmHeader, OnnxHeader, OrtHeader, TfliteHeader
+from edgehaul_core.messages import Description, Release
 from edgehaul_core.tensors import TensorSpec, format_shape
 
 Facts = Iterator[tuple[str, object]]

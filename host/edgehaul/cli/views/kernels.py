@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from edgehaul.cli import terminal
-from edgehaul.kernels.report import KernelReport
-from edgehaul_core.reports import Kernel
+from edgehaul.deploy.kernels.report import KernelReport
+from edgehaul_core.messages import Kernel
 
 
 def show(where: str, report: KernelReport) -> None:

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from edgehaul.cli import terminal
-from edgehaul.desired import plan
-from edgehaul.desired.plan import Change, DevicePlan
-from edgehaul.fleet.parallel import Outcome
+from edgehaul.common.parallel import Outcome
+from edgehaul.fleet import plan
+from edgehaul.fleet.plan import Change, DevicePlan
 
 _SHORT_DIGEST = 12
 _DONE = {plan.ADD: "added", plan.UPDATE: "updated", plan.LOAD: "loaded", plan.REMOVE: "removed"}

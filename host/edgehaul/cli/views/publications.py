@@ -9,7 +9,7 @@ from edgehaul.cli import terminal
 from edgehaul_core.files import format_size
 
 if TYPE_CHECKING:
-    from edgehaul.publishing.tags import Published
+    from edgehaul.registry.tags import Published
 
 
 def show_published(result: Published, as_json: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from edgehaul.cli import terminal
 from edgehaul.cli.views.tables import check_cell
-from edgehaul_core.reports import History, ModelStatus
+from edgehaul_core.messages import History, ModelStatus
 
 _SHORT_DIGEST = 12
 

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from edgehaul.cli import terminal
 from edgehaul.cli.views.tables import check_cell
-from edgehaul.rollouts.records import DONE, INTERRUPTED, RUNNING, Rollout, Step, advice_on
+from edgehaul.fleet.rollouts.records import DONE, INTERRUPTED, RUNNING, Rollout, Step, advice_on
 
 _STYLES = {DONE: "bold green", RUNNING: "bold", INTERRUPTED: "bold yellow"}
 

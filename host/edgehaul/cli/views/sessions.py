@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from edgehaul.cli import terminal
 from edgehaul.cli.views.tables import GAP, named_table, width_of
-from edgehaul.profiling import figures
-from edgehaul.profiling.comparison import Comparison
-from edgehaul.profiling.figures import number
-from edgehaul.profiling.session import Point, Session, Timings
+from edgehaul.performance.profiling import summary
+from edgehaul.performance.profiling.comparison import Comparison
+from edgehaul.performance.profiling.session import Point, Session, Timings
+from edgehaul.performance.profiling.summary import number
 
 _BINS, _BAR_COLUMNS, _LAYERS, _COLUMNS = 10, 44, 10, 80
 
@@ -23,7 +23,7 @@ def show_session(session: Session) -> None:
     terminal.say("")
     if is_sweep:
         terminal.say(f"With {first.label}:", "bold")
-    terminal.table([], figures.facts(session, first))
+    terminal.table([], summary.facts(session, first))
     terminal.say("")
     _show_histogram(first, session.timings[0])
     terminal.say("")
@@ -37,7 +37,7 @@ def show_sessions(sessions: Sequence[Session], filtered: bool) -> None:
         terminal.say("No session matches." if filtered else "No sessions. `deploy profile` makes one.")
         return
     rows = (
-        (one.id, figures.when(one), one.title, figures.percentile(one.points[0], "p50"), _remarks(one))
+        (one.id, summary.when(one), one.title, summary.percentile(one.points[0], "p50"), _remarks(one))
         for one in sessions
     )
     terminal.table(["SESSION", "WHEN", "MODEL", "P50 MS", "NOTES"], rows)
@@ -45,7 +45,7 @@ def show_sessions(sessions: Sequence[Session], filtered: bool) -> None:
 
 def show_comparison(comparison: Comparison) -> None:
     for role, session in (("baseline ", comparison.baseline), ("candidate", comparison.candidate)):
-        terminal.say(f"{role}  session {session.id}, {session.title}, {figures.when(session)}")
+        terminal.say(f"{role}  session {session.id}, {session.title}, {summary.when(session)}")
     for point in comparison.points:
         ratio = point.ratio
         terminal.say("")
@@ -76,15 +76,15 @@ def _remarks(session: Session) -> str:
 
 
 def _show_latencies(session: Session) -> None:
-    headings, rows = figures.latency_table(session)
+    headings, rows = summary.latency_table(session)
     names = (0,) if session.points[0].label else ()
     named_table([heading.upper() for heading in headings], rows, names, _columns())
-    if footnote := figures.scarcity(session.points):
+    if footnote := summary.scarcity(session.points):
         terminal.say(footnote, "dim")
 
 
 def _show_histogram(point: Point, timings: Timings) -> None:
-    histogram = figures.histogram_of(timings, _BINS)
+    histogram = summary.histogram_of(timings, _BINS)
     edges, bins = histogram.edges_ms, len(histogram.counts)
     digits = next((n for n in range(3, 7) if len({number(edge, n) for edge in edges}) == len(edges)), 7)
     block, most = "#" if terminal.out.options.ascii_only else "█", max(*histogram.counts, histogram.beyond)

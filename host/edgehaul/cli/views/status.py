@@ -12,10 +12,10 @@ from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
 from edgehaul.cli import terminal
-from edgehaul.fleet.status import DeviceStatus
-from edgehaul.monitoring.sighting import STALE_S, WORST_FIRST, Sighting, format_age, worst_first
-from edgehaul_core.readings import GPU, LOAD_PERCENT, NPU, TEMPERATURE_C, Hardware, Telemetry
-from edgehaul_core.reports import SERVING, ModelStatus
+from edgehaul.client.status import DeviceStatus
+from edgehaul.fleet.monitoring.snapshot import STALE_S, WORST_FIRST, Sighting, format_age, worst_first
+from edgehaul_core.messages import SERVING, ModelStatus
+from edgehaul_core.telemetry import GPU, LOAD_PERCENT, NPU, TEMPERATURE_C, Hardware, Telemetry
 from edgehaul_core.text import printable
 
 # A heading has two lines, to keep its column narrow.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from edgehaul.cli import terminal
 from edgehaul.cli.views.compilation import listed
 from edgehaul.cli.views.tables import named_table
-from edgehaul.tuning.report import FAILED, ORIGINAL, OVER_BUDGET, Accuracy, Candidate, Tuning
+from edgehaul.performance.tuning.report import FAILED, ORIGINAL, OVER_BUDGET, Accuracy, Candidate, Tuning
 from edgehaul_core.comparison import MAX_SNR_DB
 from edgehaul_core.files import format_size
 
@@ -42,7 +42,7 @@ def show_choice(tuning: Tuning) -> None:
 
 
 def _row(candidate: Candidate) -> tuple[object, ...]:
-    from edgehaul.profiling.figures import number
+    from edgehaul.performance.profiling.summary import number
 
     speed, accuracy = candidate.speed, candidate.accuracy or Accuracy()
     interval = f" ({speed.low:.2f}-{speed.high:.2f})" if speed and candidate.name != ORIGINAL else ""

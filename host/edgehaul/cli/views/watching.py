@@ -13,11 +13,11 @@ from rich.text import Text
 from edgehaul.cli import terminal
 from edgehaul.cli.reporting import verdict_of
 from edgehaul.cli.views.status import fleet_lines, summary
-from edgehaul.monitoring.sighting import STALE_S, Sighting
+from edgehaul.fleet.monitoring.snapshot import STALE_S, Sighting
 from edgehaul_core.errors import UnreachableError
 
 if TYPE_CHECKING:
-    from edgehaul.monitoring.monitor import Monitor
+    from edgehaul.fleet.monitoring.monitor import Monitor
 
 _REDRAW_S = 1.0
 

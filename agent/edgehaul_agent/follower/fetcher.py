@@ -1,0 +1,139 @@
+"""From a verified publication to a release that serves: choose, download what is lacking, activate."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Optional
+
+from edgehaul_agent.follower.dependencies import Means
+from edgehaul_agent.follower.state import Track
+from edgehaul_agent.follower.subscription_store import Hold
+from edgehaul_agent.store.intake import Draft, Intake
+from edgehaul_core import errors
+from edgehaul_core.errors import CancelledError, DamagedFileError, EdgehaulError, UnsupportedModelError
+from edgehaul_core.files import format_size
+from edgehaul_core.manifest import Manifest
+from edgehaul_core.messages import Capabilities
+from edgehaul_core.preflight import require_honoured
+from edgehaul_core.registry.client import Repository
+from edgehaul_core.registry.edition import Publication, Variant
+from edgehaul_core.registry.variant_selection import variants_for
+
+PASSING = (
+    errors.UnreachableError,
+    errors.AccessDeniedError,
+    errors.NotFoundError,
+    errors.StorageError,
+    errors.ConflictError,
+    errors.CancelledError,
+)
+"""The failures that can end while the tag stays: an outage, a mirror that lags, a full disk, a rollout's claim."""
+
+
+class Fetcher:
+    """Its work is called off, with CancelledError, when the subscription ends or at a change by hand.
+
+    `hold` is the one that it is to end.
+    """
+
+    def __init__(self, track: Track, means: Means, hold: Optional[Hold] = None) -> None:
+        self._hold = hold
+        self._track = track
+        self._means = means
+        self._subscription = track.subscription
+        self._probed: dict[str, Capabilities] = {}
+
+    def serve_first_that_works(self, repository: Repository, publication: Publication) -> Manifest:
+        """As with the targets of a push, a variant that does not suit or work here passes to the next."""
+        faults = []
+        for variant in variants_for(publication, self._subscription.backend, platform.machine()):
+            try:
+                self._require_suited(variant)
+                self._serve(repository, variant.manifest, publication.published_by)
+                return variant.manifest
+            except (*PASSING, DamagedFileError):
+                raise
+            except EdgehaulError as error:
+                faults.append(f"{variant.target}: {error.message}")
+        targets = ", ".join(variant.target for variant in publication.variants)
+        device = f"{platform.machine()} with the {self._subscription.backend} back end"
+        raise UnsupportedModelError("; ".join(faults) or f"it is for {targets}, and the device is {device}")
+
+    def repair(self, repository: Repository, manifest: Manifest, published_by: str) -> None:
+        # The manager must see the damage, so that it replaces a worker that may have mapped the file.
+        with suppress(DamagedFileError):
+            return self._activate(manifest, published_by)
+        return self._serve(repository, manifest, published_by)
+
+    def _require_suited(self, variant: Variant) -> None:
+        """Spares a download that is certain to be useless. The worker judges the release again."""
+        if {file.digest for file in variant.manifest.files} <= self._means.catalog.digests():
+            return
+        backend = variant.manifest.backend
+        if backend not in self._probed:
+            self._track.activity = f"probing the {backend} back end"
+            self._probed[backend] = self._means.manager.probe(backend, self._subscription.settings, self._wanted)
+        capabilities = self._probed[backend]
+        require_honoured(variant.manifest.options, capabilities)
+        if variant.soc and capabilities.soc and variant.soc.casefold() != capabilities.soc.casefold():
+            raise UnsupportedModelError(f"it was built for {variant.soc}, and the device's chip is {capabilities.soc}")
+        opset, limit = (variant.manifest.compiled or {}).get("opset_after"), capabilities.max_opsets.get("ai.onnx")
+        if isinstance(opset, int) and limit is not None and opset > limit:
+            raise UnsupportedModelError(f"it uses opset {opset}, and {capabilities.runtime} accepts at most {limit}")
+
+    def _serve(self, repository: Repository, manifest: Manifest, published_by: str) -> None:
+        with Intake(self._means.blobs, manifest.name, manifest.files) as intake:
+            with intake.drafts() as drafts:
+                for draft in drafts:
+                    self._download(repository, draft, lambda: sum(each.left_bytes for each in drafts))
+            try:
+                self._activate(manifest, published_by)
+            except EdgehaulError as error:
+                if not isinstance(error, PASSING):
+                    intake.conclude()
+                raise
+            intake.conclude()
+
+    def _activate(self, manifest: Manifest, published_by: str) -> None:
+        self._track.activity = "loading and checking"
+        origin = f"{published_by}, from {self._subscription.address}"
+        self._means.manager.activate(manifest, self._subscription.settings, origin, self._wanted, by_hand=False)
+
+    def _download(self, repository: Repository, draft: Draft, left_bytes: Callable[[], int]) -> None:
+        # What an earlier transfer kept was never synced, so only a download from the start can blame the registry.
+        if draft.kept_bytes:
+            with suppress(DamagedFileError):
+                return self._stream(repository, draft, draft.kept_bytes, left_bytes)
+        return self._stream(repository, draft, 0, left_bytes)
+
+    def _stream(self, repository: Repository, draft: Draft, offset: int, left_bytes: Callable[[], int]) -> None:
+        if offset == draft.file.size_bytes:
+            with draft.writing(resume=True):
+                return
+        self._go_on(left_bytes())
+        with ExitStack() as undo:
+            try:
+                resumed, chunks = undo.enter_context(repository.blob(draft.file.digest, offset))
+            except PASSING:
+                raise
+            except EdgehaulError as error:  # An odd answer, as from a proxy, says nothing about the release.
+                raise errors.UnreachableError(error.message) from error
+            write = undo.enter_context(draft.writing(resume=resumed and offset > 0))
+            lacking_bytes = draft.file.size_bytes - offset * resumed
+            for chunk in chunks:
+                write(chunk)
+                lacking_bytes -= len(chunk)
+                self._track.answered()
+                self._go_on(left_bytes())
+            if lacking_bytes:
+                raise errors.UnreachableError(f"the download of {draft.file.path} broke off")
+
+    def _go_on(self, left_bytes: int) -> None:
+        if not self._wanted():
+            raise CancelledError("the download was called off")
+        self._track.activity = f"downloading, with {format_size(left_bytes)} to go"
+
+    def _wanted(self) -> bool:
+        return not self._track.ended.is_set() and self._track.progress.hold == self._hold

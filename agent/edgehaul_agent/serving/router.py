@@ -1,0 +1,102 @@
+"""Which release answers for each model."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import suppress
+from typing import Optional
+
+from edgehaul_agent.serving.supervisor import RetiredError, Supervisor
+from edgehaul_agent.store.catalog import Catalog
+from edgehaul_agent.store.scrubber import Scrubber
+from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.errors import NotFoundError, NotServingError
+from edgehaul_core.messages import SERVING, UNLOADED, ModelStatus, Release
+from edgehaul_core.tensors import Array, Tensors
+
+
+class Roster:
+    """A `version` argument is the inference protocol's: a decimal number, or empty for the one that serves."""
+
+    def __init__(self, catalog: Catalog, scrubber: Scrubber) -> None:
+        self._scrubber = scrubber
+        self._catalog = catalog
+        self._lock = threading.RLock()
+        self._supervisors: dict[str, Supervisor] = {}
+
+    def get(self, name: str) -> Optional[Supervisor]:
+        return self._supervisors.get(name)
+
+    def all(self) -> list[Supervisor]:
+        with self._lock:
+            return list(self._supervisors.values())
+
+    def replace(self, name: str, supervisor: Optional[Supervisor]) -> Optional[Supervisor]:
+        """Send new requests to `supervisor`, and return the one that had them, for the caller to retire."""
+        with self._lock:
+            old = self._supervisors.pop(name, None)
+            if supervisor:
+                self._supervisors[name] = supervisor
+            return old
+
+    def require(self, name: str, version: str = "") -> Supervisor:
+        with self._lock:
+            supervisor = self.get(name)
+        if supervisor is None:
+            self._catalog.history(name)
+            raise NotServingError(f"{name!r} is unloaded", hint="Load it with `deploy load`.")
+        if version not in ("", str(supervisor.release.version)):
+            raise NotFoundError(f"version {supervisor.release.version} of {name!r} is serving, not {version!r}")
+        return supervisor
+
+    def infer(self, name: str, version: str, inputs: Tensors, wanted: Wanted) -> tuple[Release, dict[str, Array]]:
+        while True:
+            with self._lock:
+                supervisor = self.require(name, version)
+                supervisor.admit()
+            try:
+                return supervisor.release, supervisor.infer(inputs, wanted)
+            except RetiredError:
+                continue
+
+    def is_serving(self, name: str, version: str = "") -> bool:
+        try:
+            return self.require(name, version).state == SERVING
+        except (NotFoundError, NotServingError):
+            return False
+
+    def is_ready(self) -> bool:
+        return all(supervisor.state == SERVING for supervisor in self.all())
+
+    def damage(self) -> list[str]:
+        """What is wrong with the stored releases, whether they serve or not."""
+        return self._scrubber.faults()
+
+    def status(self, name: str) -> ModelStatus:
+        supervisor = self.get(name)
+        release = supervisor.release if supervisor else self._catalog.history(name).active
+        provider = supervisor.provider if supervisor else release.description.provider
+        return ModelStatus(
+            name=name,
+            version=release.version,
+            digest=release.manifest.source.digest,
+            state=supervisor.state if supervisor else UNLOADED,
+            backend=release.manifest.backend,
+            provider=provider,
+            pushed_provider=None if provider == release.description.provider else release.description.provider,
+            simulated=release.description.simulated,
+            check=release.check.status,
+            check_sample_kind=release.sample_kind,
+            damaged=any((file.model, file.version) == (name, release.version) for file in self._scrubber.damaged()),
+            traffic=supervisor.statistics.traffic() if supervisor else None,
+            worker_pid=supervisor.worker_pid if supervisor else None,
+            restarts=supervisor.restarts if supervisor else 0,
+            last_failure=str(supervisor.last_failure) if supervisor and supervisor.last_failure else None,
+        )
+
+    def statuses(self) -> list[ModelStatus]:
+        found = []
+        for name in self._catalog.models():
+            with suppress(NotFoundError):  # Removed meanwhile.
+                found.append(self.status(name))
+        return found

@@ -1,0 +1,89 @@
+"""A model's way onto a device and off it again."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Optional
+
+from edgehaul_agent.backends.protocol import Backend, Model, ModelFiles
+from edgehaul_agent.worker.channel import Load
+from edgehaul_core.formats import ModelHeader, OmHeader, OnnxHeader, external_paths, read_header
+from edgehaul_core.formats.state import keeps_state
+from edgehaul_core.messages import Capabilities, Description, DeviceSettings
+from edgehaul_core.preflight import require_honoured, require_runnable
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Loaded:
+    model: Model
+    header: ModelHeader
+    capabilities: Capabilities
+    load_ns: int
+    _load: Callable[[], Model]
+    _unload: ExitStack
+
+    def forget_runs(self) -> None:
+        """Put a model that keeps state back into its initial one. Loading it again is what every runtime honours."""
+        if keeps_state(self.header):
+            self._unload.close()
+            self.model = self._load()
+
+    def describe(self) -> Description:
+        signature = self.model.describe()
+        om = self.header if isinstance(self.header, OmHeader) else None
+        return Description(
+            format=self.header.format,
+            name=self.header.name,
+            inputs=signature.inputs,
+            outputs=signature.outputs,
+            backend=self.capabilities.backend,
+            provider=signature.provider,
+            simulated=self.capabilities.simulated,
+            note=signature.note,
+            runnable=signature.runnable,
+            soc=om.soc if om else None,
+            format_version=om.format_version if om else None,
+            encrypted=om.encrypted if om else None,
+            cpu_node_share=signature.cpu_node_share,
+            tuning=signature.tuning,
+            other_inputs=tuple(spec for specs in signature.other_inputs for spec in specs) or None,
+        )
+
+
+@contextmanager
+def loaded(backend: Backend, settings: DeviceSettings, load: Load) -> Iterator[Loaded]:
+    """Set the device, parse the header and load. The device is reset on every way out."""
+
+    def place(name: Optional[str]) -> Optional[Path]:
+        return Path(load.folder, name) if name else None
+
+    capabilities, path = backend.probe(settings), Path(load.folder, load.model)
+    require_honoured(load.options, capabilities)
+    with ExitStack() as undo:
+        device = backend.set_device(settings)
+        undo.callback(log.info, "reset device %d", settings.device_index)
+        undo.callback(device.reset)
+        log.info("set device %d of %s", settings.device_index, capabilities.backend)
+        header = read_header(path)
+        if isinstance(header, OnnxHeader):
+            external_paths(path, header)
+        require_runnable(header, capabilities)
+        stand_in, tuner_file = place(load.stand_in), place(load.options.tuner_file)
+        files = ModelFiles(path, header, Path(load.cache), load.digest, stand_in, tuner_file, place(load.trace_folder))
+        unload = undo.enter_context(ExitStack())
+
+        def load_model() -> Model:
+            model = device.load(files, load.options)
+            unload.callback(model.unload)
+            return model
+
+        started_ns = time.monotonic_ns()
+        model = load_model()
+        yield Loaded(model, header, capabilities, time.monotonic_ns() - started_ns, load_model, unload)

@@ -1,0 +1,35 @@
+"""Timing inferences inside the worker, so that no message passes between two of them."""
+
+from __future__ import annotations
+
+import time
+
+from edgehaul_agent.backends.protocol import Model, SplitsTime
+from edgehaul_agent.worker.channel import Burst
+from edgehaul_core.measurement import Batch
+from edgehaul_core.tensors import Tensors
+
+
+def time_burst(model: Model, inputs: Tensors, burst: Burst) -> Batch:
+    for _ in range(burst.unrecorded_runs):
+        model.run(inputs)
+    splitter = model if isinstance(model, SplitsTime) else None
+    starts: list[int] = []
+    latencies: list[int] = []
+    splits: list[tuple[int, int]] = []
+    end_ns, due_ns, backlog_ns = time.monotonic_ns() + burst.span_ns, burst.due_ns, burst.backlog_ns
+    while len(starts) < burst.runs and (not starts or max(time.monotonic_ns(), due_ns) < end_ns):
+        if burst.interval_ns and due_ns > (now_ns := time.monotonic_ns()):
+            time.sleep((due_ns - now_ns) / 1e9)
+        started_ns = time.monotonic_ns()
+        model.run(inputs)
+        latency_ns = time.monotonic_ns() - started_ns
+        if burst.interval_ns:
+            # A request that comes while the last is unanswered waits; an oversleep of ours is not its wait.
+            latency_ns += backlog_ns
+            due_ns, backlog_ns = due_ns + burst.interval_ns, max(latency_ns - burst.interval_ns, 0)
+        starts.append(started_ns)
+        latencies.append(latency_ns)
+        if splitter:
+            splits.append(splitter.last_split_ns())
+    return Batch(0, 0, tuple(starts), tuple(latencies), tuple(s[0] for s in splits), tuple(s[1] for s in splits))

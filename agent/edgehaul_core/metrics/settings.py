@@ -1,0 +1,46 @@
+"""What host and agent both demand of the settings for metrics."""
+
+from __future__ import annotations
+
+import re
+from urllib.parse import SplitResult, urlsplit
+
+from edgehaul_core.errors import UsageError
+from edgehaul_core.http_common import is_loopback
+from edgehaul_core.messages import Metrics
+
+DEFAULT_INTERVAL_S = 60
+MIN_INTERVAL_S, MAX_INTERVAL_S = 1, 120
+"""So that, with jitter, a rate over five minutes always has its two samples."""
+LONGEST_BACK_OFF_S = 60.0
+LONGEST_SILENCE_S = 150.0
+"""How long a writer may take to try again, with its interval, jitter, back-off and one time-out."""
+
+
+def require_sound(metrics: Metrics) -> None:
+    """Raises UsageError, which quotes neither the URL nor the authorization."""
+    if metrics.interval_s is not None and not MIN_INTERVAL_S <= metrics.interval_s <= MAX_INTERVAL_S:
+        raise UsageError(f"the interval for metrics is not from {MIN_INTERVAL_S} to {MAX_INTERVAL_S} seconds")
+    if metrics.authorization and not re.fullmatch(r"[!-~]+ [ -~]{1,8000}", metrics.authorization):
+        raise UsageError(
+            "the authorization for metrics is not a header's value",
+            hint="Write one line, such as `Bearer TOKEN` or `Basic BASE64`.",
+        )
+    if metrics.url is not None:
+        receiver_of(metrics.url, authorized=bool(metrics.authorization))
+
+
+def receiver_of(url: str, *, authorized: bool = False) -> SplitResult:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and parts.username is None
+    except ValueError:
+        usable = False
+    if not (usable and re.fullmatch(r"[!-~]{1,2000}", url)):
+        raise UsageError(
+            "the URL for metrics cannot be used",
+            hint="Give http(s)://HOST[:PORT]/PATH in ASCII, with no space, user name or password.",
+        )
+    if authorized and parts.scheme == "http" and not is_loopback(parts.hostname or ""):
+        raise UsageError(f"the authorization would travel to {parts.hostname} in plain text", hint="Use https.")
+    return parts

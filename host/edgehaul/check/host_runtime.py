@@ -1,0 +1,88 @@
+"""Loading a model in the host's own runtime."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from edgehaul_core.errors import UnsupportedModelError
+from edgehaul_core.formats import OnnxHeader, TfliteHeader, external_paths, read_header
+from edgehaul_core.tensors import Array, Tensors
+
+if TYPE_CHECKING:
+    from onnxruntime import SessionOptions
+
+_THREADS = 4
+"""Kernels split their sums by the number of threads, so following the host's cores would change the last bits."""
+
+
+class HostModel(Protocol):
+    def run(self, inputs: Tensors) -> dict[str, Array]: ...
+
+
+@dataclass(frozen=True)
+class HostLimits:
+    max_ir_version: int
+    max_opsets: dict[str, int]
+
+    def admit(self, header: OnnxHeader) -> bool:
+        opsets_fit = all(opset <= self.max_opsets.get(domain, opset) for domain, opset in header.opsets.items())
+        return opsets_fit and header.ir_version <= self.max_ir_version
+
+
+@cache
+def host_limits() -> HostLimits:
+    from edgehaul_core.runtimes import ort_limits
+
+    return HostLimits(ort_limits.max_ir_version(), ort_limits.max_opsets())
+
+
+def read_onnx_header(path: Path, hint: str) -> OnnxHeader:
+    """Raises UnsupportedModelError, with `hint`, for a model of any other format."""
+    header = read_header(path)
+    if not isinstance(header, OnnxHeader):
+        raise UnsupportedModelError(f"{path.name} is in the {header.format} format, not ONNX", hint=hint)
+    return header
+
+
+def has_litert() -> bool:
+    return find_spec("ai_edge_litert") is not None
+
+
+def repeatable_options(*, optimize: bool) -> SessionOptions:
+    """For a session whose outputs end up in a release."""
+    from edgehaul_core.runtimes.ort_session import session_options
+
+    options = session_options(optimize=optimize)
+    options.intra_op_num_threads = _THREADS
+    # With fewer cores than threads, one that spins holds up one that has work.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def load_on_host(model: Path, *, optimize: bool, exact_integers: bool = False) -> HostModel:
+    """An `.onnx` or `.ort` file, or if `has_litert`, a `.tflite`. Raises what its session raises on loading.
+
+    `exact_integers` keeps int8 sums from saturating, as they may on an x86 without VNNI.
+    """
+    header = read_header(model)
+    if isinstance(header, TfliteHeader):
+        from edgehaul_core.runtimes.litert_session import LiteRtSession
+
+        return LiteRtSession(model, header, optimize=optimize)
+    from edgehaul_core.runtimes.ort_session import OrtSession
+
+    options = repeatable_options(optimize=optimize)
+    if exact_integers:
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    if isinstance(header, OnnxHeader):
+        # This names a missing, short or misplaced data file better than the runtime does.
+        external_paths(model, header)
+        if not host_limits().admit(header):
+            from edgehaul.check.reference_evaluator import load_newer
+
+            return load_newer(model, header, host_limits().max_ir_version, host_limits().max_opsets, options)
+    return OrtSession(model, options)

@@ -1,0 +1,185 @@
+"""Making a model's reference: choosing the samples, and asking the source or the user's file for the answers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from edgehaul.check.bounds.lists import listing
+from edgehaul.check.host_runtime import has_litert, read_onnx_header
+from edgehaul.check.interface import UNCHANGED, Interface
+from edgehaul.check.picture_range import read_picture_range
+from edgehaul.check.precision import Precision, is_quantized, precision_of
+from edgehaul.check.quantized_samples import samples_for_quantized
+from edgehaul.check.reference import GIVE_INPUTS, Evidence, Reference
+from edgehaul.check.reference_model import Measurement, Source, blank_like
+from edgehaul.check.sample_search import Run, SampleSearch
+from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, generated_samples, read_expected, within_limit
+from edgehaul.samples.load import load_samples
+from edgehaul_core.ascend.pairing import pair_signatures
+from edgehaul_core.errors import EdgehaulError, InvalidInputError, UsageError
+from edgehaul_core.formats import ModelHeader, OnnxHeader, OrtHeader, TfliteHeader, read_header
+from edgehaul_core.formats.state import keeps_state, random_operators
+from edgehaul_core.formats.tflite_model import under_tensor_names
+from edgehaul_core.runtimes.packages import install_hint
+from edgehaul_core.tensors import Tensors
+
+
+def make_reference(
+    model: Path,
+    *,
+    source: Path | None = None,
+    inputs: Samples | None = None,
+    expected: Samples | None = None,
+    tolerance: float | None = None,
+    min_snr_db: float | None = None,
+    images: ImageOptions = PLAIN_IMAGES,
+    interface: Interface = UNCHANGED,
+    exact_integers: bool = False,
+) -> Reference:
+    """The reference for `model`: `expected` if given, else what `source` answers on the host.
+
+    The result is for the model that compiling gives `interface`.
+    An ONNX or LiteRT model is its own source by default. Raises UnsupportedModelError when the source's inputs and
+    outputs are not the model's, and what `OrtSession` raises when the source must run and cannot.
+    """
+    if expected is not None and inputs is None:
+        raise UsageError("--expected needs --inputs", hint="Give the samples that those outputs belong to.")
+    header = _as_the_samples_name_it(read_header(model), inputs)
+    headers, pairing = {model: header}, None
+    if source is not None:
+        other = headers[source] = read_onnx_header(source, "--source takes the ONNX file behind the model.")
+        if source != model:
+            pairing = pair_signatures(header.inputs, header.outputs, other.inputs, other.outputs)
+    origin = Source(source or model, headers[source or model], header, pairing, interface, exact_integers)
+    precision = precision_of(headers, tolerance, min_snr_db)
+    samples = () if inputs is None else tuple(within_limit(interface.stream(inputs, header.inputs, images)))
+    if expected is not None:
+        return _from_answers(
+            origin, samples, read_expected(expected, interface.specs(header.outputs), images), precision
+        )
+    unchecked = Reference(samples, (), precision, generated=inputs is None)
+    if obstacle := _obstacle(origin):
+        samples = samples or tuple(islice(generated_samples(header.inputs), 1))
+        return replace(unchecked, inputs=samples, skip_reason=obstacle)
+    run = origin.load()
+    if samples:
+        answers = origin.answers(run, samples)
+    else:
+        search = SampleSearch(origin.input_specs, run, origin.traits)
+        if picture_range := read_picture_range(model, header):
+            candidates = search.choose((picture_range.low, picture_range.high))
+        elif precision.needs_real_samples and is_quantized(header):
+            precision, candidates = samples_for_quantized(
+                search, Source(model, header, header, None, interface), precision
+            )
+        else:
+            candidates = search.choose()
+        if not candidates:
+            reason = f"the generated samples do not suit the model; {GIVE_INPUTS} ({search.rejection})"
+            unmade = f"inputs of this type or size are not generated; {GIVE_INPUTS}"
+            return replace(unchecked, skip_reason=reason if search.rejection else unmade)
+        samples = tuple(each.inputs for each in candidates)
+        answers = origin.answers(run, samples) if keeps_state(origin.header) else [each.outputs for each in candidates]
+    if operators := ", ".join(random_operators(origin.header)):
+        return replace(unchecked, inputs=samples[:1], skip_reason=_random_reason(origin, operators))
+    reference = _evidence(origin, run, samples, answers, answers, generated=inputs is None).reference(precision)
+    if cause := _hidden_randomness(origin, run, reference):
+        return replace(unchecked, inputs=samples[:1], skip_reason=_random_reason(origin, cause))
+    return reference
+
+
+def reference_on(origin: Source, samples: Sequence[Tensors], precision: Precision, *, generated: bool) -> Reference:
+    """What `origin` answers to samples that have been chosen already."""
+    answers = origin.answers(run := origin.load(), samples)
+    return _evidence(origin, run, samples, answers, answers, generated=generated).reference(precision)
+
+
+def _as_the_samples_name_it(header: ModelHeader, inputs: Samples | None) -> ModelHeader:
+    """Samples for a `.tflite` may use its tensors' names in place of its signature's."""
+    if isinstance(header, TfliteHeader) and header.tensor_names and inputs is not None:
+        first, renamed = next(load_samples(inputs)).content, under_tensor_names(header)
+        names = set(first) if isinstance(first, Mapping) else set()
+        if names == {spec.name for spec in renamed.inputs} != {spec.name for spec in header.inputs}:
+            return renamed
+    return header
+
+
+def _obstacle(origin: Source) -> str | None:
+    """Why the host cannot run the source at all."""
+    lacks_litert = isinstance(origin.header, TfliteHeader) and not has_litert()
+    if isinstance(origin.header, OnnxHeader | OrtHeader | TfliteHeader) and not lacks_litert:
+        return None
+    extra = f". {install_hint('litert')}" if lacks_litert else ""
+    cure = "give the ONNX file behind it with --source, or --inputs with --expected"
+    return f"the host cannot run {origin.path.name}; {cure}{extra}"
+
+
+def _from_answers(
+    origin: Source, samples: Sequence[Tensors], given: Sequence[Tensors], precision: Precision
+) -> Reference:
+    """The source, where the host can run it, only shows how much noise to allow."""
+    if len(given) != len(samples):
+        raise InvalidInputError(
+            f"--inputs holds {len(samples)} sample(s), but --expected holds {len(given)}",
+            hint="Give one set of outputs for each sample, in the same order.",
+        )
+    precision, given = replace(precision, stored_answers=True), origin.without_padding(given)
+    with suppress(EdgehaulError):
+        if not (_obstacle(origin) or is_quantized(origin.header)):
+            own = origin.answers(run := origin.load(), samples)
+            if all(
+                ours[name].shape == theirs[name].shape
+                for ours, theirs in zip(own, given, strict=True)
+                for name in theirs
+            ):
+                return _evidence(origin, run, samples, given, own, generated=False).reference(precision)
+    listings = [listing(*pair, origin.traits) for pair in zip(samples, given, strict=True)]
+    return Evidence(samples, given, False, origin.traits, listings, Measurement([{} for _ in given])).reference(
+        precision
+    )
+
+
+def _evidence(
+    origin: Source,
+    run: Run,
+    samples: Sequence[Tensors],
+    expected: Sequence[Tensors],
+    own: Sequence[Tensors],
+    *,
+    generated: bool,
+) -> Evidence:
+    """`own` are the source's answers, which are the `expected` ones unless the user gave those."""
+    listings = [listing(*pair, origin.traits) for pair in zip(samples, own, strict=True)]
+    noise = origin.own_noise(run, samples, own, listings)
+    measure = partial(origin.half_noise, samples=samples, exact=own, lists=listings)
+    blank: Tensors = {}
+    if (len(samples) == 1 or not generated) and (zeros := blank_like(samples[0])):
+        with suppress(EdgehaulError):
+            (blank,) = origin.answers(run, [zeros])
+    return Evidence(samples, expected, generated, origin.traits, listings, noise, measure, blank)
+
+
+def _hidden_randomness(origin: Source, run: Run, reference: Reference) -> str | None:
+    """Dropout is random only in training mode, which a computed tensor may switch on."""
+    header = origin.header
+    has_dropout = isinstance(header, OnnxHeader | OrtHeader) and "Dropout" in header.operators
+    if not (has_dropout or keeps_state(header)):
+        return None
+    again = origin.answers(run, reference.inputs[:1])[0]
+    if all(
+        np.array_equal(again[name], array, array.dtype.kind == "f") for name, array in reference.expected[0].items()
+    ):
+        return None
+    return "Dropout in training mode" if has_dropout else "a random operator"
+
+
+def _random_reason(origin: Source, cause: str) -> str:
+    cure = "give --inputs and --expected for the outputs that do not vary"
+    return f"{origin.path.name} draws random numbers ({cause}); {cure}"

@@ -1,0 +1,42 @@
+"""The range of values that was assumed for calibration pictures, which a quantized ONNX model keeps in its metadata."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgehaul.samples import ImageOptions, Samples
+from edgehaul.samples.load import has_pictures
+from edgehaul_core.errors import CorruptModelError, UsageError
+from edgehaul_core.formats import ModelHeader, OnnxHeader
+from edgehaul_core.formats.onnx.graph import read_metadata
+from edgehaul_core.manifest import InputRange
+from edgehaul_core.serialization import from_data, to_data
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+RANGE_KEY = "edgehaul.assumed_range"
+
+
+def record_assumption(
+    model: ModelProto, header: ModelHeader, calibration: Samples | None, images: ImageOptions
+) -> tuple[str, ...]:
+    """Where calibration pictures became floats and the user did not say how, note that in `model`, and warn of it."""
+    floats = [spec for spec in header.inputs if spec.dtype.startswith("float")]
+    if calibration is None or images.mean or images.std or not floats or not has_pictures(calibration):
+        return ()
+    assumed = InputRange(floats[0].name, 0.0, 1.0)
+    model.metadata_props.add(key=RANGE_KEY, value=json.dumps(to_data(assumed), sort_keys=True))
+    return (assumed.warning,)
+
+
+def read_picture_range(model: Path, header: ModelHeader) -> InputRange | None:
+    text = read_metadata(model, RANGE_KEY) if isinstance(header, OnnxHeader) else None
+    try:
+        return None if text is None else from_data(InputRange, json.loads(text))
+    except (ValueError, RecursionError, UsageError) as error:
+        raise CorruptModelError(
+            f"the {RANGE_KEY} metadata of {model.name} is malformed: {error}", hint="Quantize its source again."
+        ) from error

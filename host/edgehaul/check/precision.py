@@ -1,0 +1,154 @@
+"""How exactly a model can be expected to answer."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from edgehaul_core.comparison import (
+    DEFAULT_MIN_SNR_DB,
+    FLOAT16_TOLERANCE,
+    FLOAT32_TOLERANCE,
+    MAX_SNR_DB,
+    Tolerance,
+)
+from edgehaul_core.errors import UsageError
+from edgehaul_core.formats import ModelHeader, OnnxHeader, OrtHeader, TfliteHeader
+from edgehaul_core.manifest import RunOptions
+
+FLOAT32, FLOAT16, BFLOAT16 = "float32", "float16", "bfloat16"
+USUAL_NOISE_SHARE = 0.05
+"""The noise that the default budget of 26 dB allows, as a share of the signal."""
+_QUANTIZED = re.compile(r"[Qq]uantize|Integer|QLinear|QOrdered|QGemm|QAttention|QEmbed|QMoE|NBits|Bnb4|FpQ4")
+
+
+def is_quantized(header: ModelHeader) -> bool:
+    """Whether the model is in QDQ form, computes on integers, or keeps quantized weights."""
+    if isinstance(header, TfliteHeader):
+        return header.quantized
+    return isinstance(header, OnnxHeader | OrtHeader) and any(map(_QUANTIZED.search, header.operators))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Precision:
+    """How exactly a release can be expected to answer.
+
+    `floats` is the arithmetic of its least exact float operators. `relative` and `min_snr_db` are what the user or the
+    tuner asks for. A `budgeted` release is held to a signal-to-noise ratio: it is quantized, or was given that ratio.
+    One that `needs_real_samples` is quantized while its source is not, so its error depends on the inputs' range.
+    One that `keeps_decisions` is held to its top classes and thresholds. `stored_answers` says that the expected
+    outputs come from the user's file.
+    """
+
+    floats: str = FLOAT32
+    relative: float | None = None
+    min_snr_db: float | None = None
+    budgeted: bool = False
+    needs_real_samples: bool = False
+    keeps_decisions: bool = True
+    stored_answers: bool = False
+    zero_points: Mapping[str, int] | None = field(default=None, hash=False)
+
+    @classmethod
+    def of(cls, tolerance: Tolerance) -> Precision:
+        """That of a stored release, as far as its tolerance tells."""
+        usual = {FLOAT32_TOLERANCE: FLOAT32, FLOAT16_TOLERANCE: FLOAT16}
+        return cls(
+            floats=usual.get(tolerance.relative, FLOAT32),
+            relative=None if tolerance.relative in usual else tolerance.relative,
+            min_snr_db=None if tolerance.min_snr_db == DEFAULT_MIN_SNR_DB else tolerance.min_snr_db,
+            budgeted=tolerance.min_snr_db is not None,
+            zero_points=tolerance.zero_points,
+        )
+
+    def __post_init__(self) -> None:
+        if self.relative is not None and not 0 <= self.relative < math.inf:
+            hint = "Give a share of the largest expected value, such as 0.01."
+            raise UsageError(f"--tolerance is {self.relative}", hint=hint)
+
+    @property
+    def tolerance(self) -> Tolerance:
+        usual = FLOAT32_TOLERANCE if self.floats == FLOAT32 else FLOAT16_TOLERANCE
+        relative = usual if self.relative is None else self.relative
+        return Tolerance(relative, self._budget_db(), dict(self.zero_points) if self.zero_points else None)
+
+    @property
+    def budget_is_given(self) -> bool:
+        return self.relative is not None or self.min_snr_db is not None
+
+    @property
+    def noise_share(self) -> float | None:
+        """The budget as a share of the signal."""
+        budget_db = self._budget_db()
+        return None if budget_db is None else float(10 ** (-max(budget_db, -MAX_SNR_DB) / 20))
+
+    @property
+    def leeway(self) -> float:
+        """A looser budget than the default also loosens the rules for parts and decisions; a tighter one does not."""
+        return max((self.noise_share or self.relative or 0.0) / USUAL_NOISE_SHARE, 1.0)
+
+    def at_most(self, floats: str) -> Precision:
+        return replace(self, floats=max(self.floats, floats, key=[FLOAT32, FLOAT16, BFLOAT16].index))
+
+    def under(self, run: RunOptions, backend: str) -> Precision:
+        """With the arithmetic that the run options allow: fast math is bfloat16 on a CPU, and TF32 on a GPU."""
+        if run.fast_math and backend == "cpu":
+            return self.at_most(BFLOAT16)
+        return self.at_most(FLOAT16) if run.fp16 or run.fast_math else self
+
+    def after(self, method: str) -> Precision:
+        """Once the compiler has quantized the model by that method."""
+        if method == "fp16":
+            return replace(self.at_most(FLOAT16), budgeted=self.min_snr_db is not None)
+        return replace(self, budgeted=True, needs_real_samples=True)
+
+    def _budget_db(self) -> float | None:
+        if not self.budgeted:
+            return None
+        if self.min_snr_db is not None:
+            return self.min_snr_db
+        if self.relative is None:
+            return DEFAULT_MIN_SNR_DB
+        # The bound limits the noise's share of the signal: 0.05 is the default 26 dB.
+        return min(-20 * math.log10(self.relative), MAX_SNR_DB) if self.relative else MAX_SNR_DB
+
+
+def precision_of(models: Mapping[Path, ModelHeader], relative: float | None, min_snr_db: float | None) -> Precision:
+    """That of the least exact of `models`: the deployed one, and then its source if it has one."""
+    asked = Precision(relative=relative, min_snr_db=min_snr_db)
+    quantized = list(map(is_quantized, models.values()))
+    if any(quantized):
+        zero_points = _zero_points(*next(iter(models.items())))
+        return replace(asked, budgeted=True, needs_real_samples=not all(quantized), zero_points=zero_points)
+    halved = any(_computes_in_float16(path, header) for path, header in models.items())
+    return asked.at_most(FLOAT16) if halved else asked
+
+
+def _zero_points(path: Path, header: ModelHeader) -> dict[str, int] | None:
+    if isinstance(header, TfliteHeader):
+        outputs = {spec.name for spec in header.outputs}
+        uniform = (entry for entry in header.quantization if len(set(entry.zero_points)) == 1)
+        return {entry.name: entry.zero_points[0] for entry in uniform if entry.name in outputs} or None
+    if not isinstance(header, OnnxHeader) or not any(spec.dtype in ("int8", "uint8") for spec in header.outputs):
+        return None
+    from edgehaul.check.onnx_file import output_zero_points
+
+    return output_zero_points(path) or None
+
+
+def _computes_in_float16(path: Path, header: ModelHeader) -> bool:
+    if not isinstance(header, OnnxHeader | OrtHeader | TfliteHeader):
+        return True  # An NPU does, whatever types its inputs and outputs have.
+    if any(spec.dtype == "float16" for spec in (*header.inputs, *header.outputs)):
+        return True
+    if isinstance(header, TfliteHeader) or "Cast" not in header.operators:
+        return False
+    if isinstance(header, OrtHeader):
+        return True  # Its casts may well be to float16.
+    # Converters keep float32 inputs and outputs by casting at the edges, which the header does not show.
+    from edgehaul.check.onnx_file import casts_to_float16
+
+    return casts_to_float16(path)

@@ -1,0 +1,178 @@
+"""The model that gives the right answers, on the host, behind the deployed model's inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from edgehaul.check.bounds.lists import Listing
+from edgehaul.check.bounds.noise import FLOAT16_STEP, FLOAT32_STEP, INT8_STEP, Noise, noise_between, nudged
+from edgehaul.check.host_runtime import has_litert, load_on_host
+from edgehaul.check.interface import UNCHANGED, Interface
+from edgehaul.check.precision import BFLOAT16, is_quantized
+from edgehaul.check.traits import Traits, read_traits
+from edgehaul_core.ascend.pairing import Pairing
+from edgehaul_core.errors import EdgehaulError, InvalidInputError, UnsupportedModelError
+from edgehaul_core.formats import ModelHeader, OnnxHeader, TfliteHeader
+from edgehaul_core.formats.state import keeps_state
+from edgehaul_core.padding import cleared
+from edgehaul_core.tensors import Tensors, TensorSpec
+
+_GAIN = 2.0
+"""Rounding errors are exaggerated, so that a decision which they could turn does turn."""
+_BFLOAT16_GAIN = 8.0
+_SHIFTS = (1.0, 1.37, 1.73, 1.19, 1.57, 1.91)
+_MIN_RUNS = 18
+"""Of the rounding model, over all samples, as far as `_SHIFTS` go. An output of few values needs several."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The noise of each sample, and the largest inner value that it caused, where that is known."""
+
+    noise: Sequence[dict[str, Noise]]
+    peaks: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Source:
+    """`deployed` is the header of the model that is pushed, and `pairing` maps its tensors to this file's."""
+
+    path: Path
+    header: ModelHeader
+    deployed: ModelHeader
+    pairing: Pairing | None = None
+    interface: Interface = UNCHANGED
+    exact_integers: bool = False
+
+    @cached_property
+    def traits(self) -> Traits:
+        traits = read_traits(self.path, self.header)
+        if self.pairing is None:
+            return traits
+        sides = (self.pairing.inputs, self.pairing.outputs)
+        return traits.renamed(*({theirs.name: ours.name for ours, theirs in side} for side in sides))
+
+    @property
+    def input_specs(self) -> list[TensorSpec]:
+        """The deployed model's inputs, with the sizes that only the source or the compiler fixes."""
+        specs = (
+            list(self.deployed.inputs) if self.pairing is None else [_narrowest(*pair) for pair in self.pairing.inputs]
+        )
+        return self.interface.specs(self.interface.fixed(specs))
+
+    def load(self) -> Callable[[Tensors], Tensors]:
+        """Raises what the runtime raises on loading."""
+        # With optimization off, a quantized model is computed in floats and rounds unlike any device.
+        optimize = is_quantized(self.header)
+        return self._adapted(load_on_host(self.path, optimize=optimize, exact_integers=self.exact_integers).run)
+
+    def answers(self, run: Callable[[Tensors], Tensors], samples: Sequence[Tensors]) -> list[Tensors]:
+        """As a device gives them: in this order, from a model in its initial state."""
+        return list(map(self.load() if keeps_state(self.header) else run, samples))
+
+    def without_padding(self, answers: Sequence[Tensors]) -> Sequence[Tensors]:
+        """Answers that were saved from LiteRT itself hold leftovers past a detector's count."""
+        if not (isinstance(self.header, TfliteHeader) and self.header.custom_operators and has_litert()):
+            return answers
+        from edgehaul_core.runtimes.litert_session import LiteRtSession
+
+        padded = LiteRtSession(self.path, self.header).padded
+        return [cleared(tensors, padded) for tensors in answers]
+
+    def own_noise(
+        self,
+        run: Callable[[Tensors], Tensors],
+        samples: Sequence[Tensors],
+        exact: Sequence[Tensors],
+        lists: Sequence[Listing],
+    ) -> Measurement:
+        """At the precision of this file, from inputs that differ in their last bits."""
+        if not is_quantized(self.header):
+            return self._nudged(run, samples, exact, lists, FLOAT32_STEP)
+        # Other kernels round the same quantized model differently, and these two sets are at hand.
+        return self._nudged(run, samples, exact, lists, INT8_STEP, self._other_kernels(samples))
+
+    def half_noise(
+        self, floats: str, samples: Sequence[Tensors], exact: Sequence[Tensors], lists: Sequence[Listing]
+    ) -> Measurement:
+        """At float16 or bfloat16. Where the graph cannot be rewritten, only the inputs are rounded."""
+        gain = _BFLOAT16_GAIN if floats == BFLOAT16 else _GAIN
+        try:
+            return self._rounded(samples, exact, lists, gain)
+        except EdgehaulError:
+            return self._nudged(self.load(), samples, exact, lists, 2 * gain * FLOAT16_STEP)
+
+    def _adapted(self, run: Callable[[Tensors], Tensors]) -> Callable[[Tensors], Tensors]:
+        pairing = self.pairing
+        paired = run if pairing is None else lambda sample: pairing.from_source(run(pairing.to_source(sample)))
+        return self.interface.around(paired, self.deployed.inputs, self.deployed.outputs)
+
+    def _other_kernels(self, samples: Sequence[Tensors]) -> list[Tensors] | None:
+        try:
+            return list(map(self._adapted(load_on_host(self.path, optimize=False).run), samples))
+        except EdgehaulError:
+            return None
+
+    def _nudged(
+        self,
+        run: Callable[[Tensors], Tensors],
+        samples: Sequence[Tensors],
+        exact: Sequence[Tensors],
+        lists: Sequence[Listing],
+        step: float,
+        others: list[Tensors] | None = None,
+    ) -> Measurement:
+        runs = [] if others is None else [others]
+        decides = any(listing.axes for listing in lists) or any(a.dtype.kind != "f" for a in exact[0].values())
+        for sign in (1, -1) if decides or step != FLOAT32_STEP else (1,):
+            changed = [nudged(sample, sign * step, seed) for seed, sample in enumerate(samples)]
+            try:
+                runs += [self.answers(run, list(filter(None, changed)))] if all(changed) else []
+            except InvalidInputError:
+                break
+        return Measurement([noise_between(exact[n], (each[n] for each in runs), lists[n]) for n in range(len(exact))])
+
+    def _rounded(
+        self, samples: Sequence[Tensors], exact: Sequence[Tensors], lists: Sequence[Listing], gain: float
+    ) -> Measurement:
+        if not isinstance(self.header, OnnxHeader):
+            raise UnsupportedModelError(f"{self.path.name} has no graph to rewrite")
+        from edgehaul.check.bounds.rounding import RoundingModel
+
+        model = RoundingModel(self.path)
+        shifts = _SHIFTS[: max(2, -(-_MIN_RUNS // len(samples)))]
+
+        def runs(sample: Tensors, listing: Listing) -> Iterator[Tensors]:
+            settings = [(shift, gain * (-1) ** number) for number, shift in enumerate(shifts)]
+            if listing.axes:
+                settings.append((1.0, -gain))  # So that an entry at a threshold is pushed both ways.
+            for shift, signed_gain in settings:
+                yield self._adapted(partial(model.run, shift=shift, gain=signed_gain))(sample)
+
+        noise = list(map(noise_between, exact, map(runs, samples, lists), lists))
+        turned = (self.interface.inward(sample, self.interface.fixed(self.deployed.inputs)) for sample in samples)
+        return Measurement(
+            noise, [model.peak(self.pairing.to_source(each) if self.pairing else each) for each in turned]
+        )
+
+
+def blank_like(sample: Tensors) -> Tensors | None:
+    """The sample with its pictures and signals set to zero; None if it has none. Sizes and ids stay."""
+    signals = {name for name, a in sample.items() if a.dtype.kind == "f" or a.dtype.name in ("int8", "uint8")}
+    signals = {name for name in signals if sample[name].size > 1 or len(sample) == 1}
+    return {name: np.zeros_like(a) if name in signals else a for name, a in sample.items()} if signals else None
+
+
+def _narrowest(own: TensorSpec, source: TensorSpec) -> TensorSpec:
+    shape = own.shape if own.shape is not None else source.shape
+    if shape and source.shape and len(shape) == len(source.shape):
+        shape = tuple(
+            theirs if isinstance(theirs, int) and not isinstance(ours, int) else ours
+            for ours, theirs in zip(shape, source.shape, strict=True)
+        )
+    return replace(own, shape=shape)

@@ -1,0 +1,219 @@
+"""Typed calls to one agent. Generated messages and gRPC errors go no further than here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import grpc
+
+from edgehaul.client.claim import Claim
+from edgehaul_core import __version__
+from edgehaul_core.errors import InvalidInputError, UnreachableError
+from edgehaul_core.manifest import MAX_TIMEOUT_S, Manifest
+from edgehaul_core.messages import (
+    Activation,
+    AgentInfo,
+    Capabilities,
+    Description,
+    DeviceSettings,
+    Following,
+    Health,
+    History,
+    KernelList,
+    LogLine,
+    ModelStatus,
+    Network,
+)
+from edgehaul_core.suggestions import suggest
+from edgehaul_core.tensors import MAX_TENSOR_BYTES, Array, Tensors
+from edgehaul_core.wire import agent_pb2 as pb
+from edgehaul_core.wire import inference_pb2
+from edgehaul_core.wire.convert import from_message, to_message
+from edgehaul_core.wire.services import INFERENCE, MANAGEMENT, PROTOCOL, require_compatible
+from edgehaul_core.wire.statuses import from_status
+
+if TYPE_CHECKING:
+    from edgehaul.client.builder import BuilderClient
+    from edgehaul.client.measurement import LabClient
+    from edgehaul.client.transfer.stream import Cargo
+    from edgehaul_core.registry.subscription import Subscription
+
+HELLO_TIMEOUT_S = 8.0
+QUERY_TIMEOUT_S = 30.0
+# The agent applies a release's own limits to loading and running, and pings notice a dead peer.
+WORK_TIMEOUT_S = MAX_TIMEOUT_S
+_FOLLOW_TIMEOUT_S = 120.0
+"""The agent imports its libraries during the first such call, which takes a slow board long."""
+
+
+class Outputs(dict[str, Array]):
+    """A model's outputs by name, with the `version` that gave them. `note` qualifies a `simulated` answer."""
+
+    version: int
+    simulated: bool
+    note: str
+
+    def __missing__(self, name: str) -> NoReturn:
+        # An .om decorates its source's names, which surprises whoever knows only the source.
+        raise KeyError(f"the model has no output {name!r}. {suggest(str(name), self)}")
+
+
+class AgentClient:
+    """Exchanges versions as it is made. `broken` is set once the agent has failed to answer."""
+
+    def __init__(self, channel: grpc.Channel, timeout_s: float = HELLO_TIMEOUT_S) -> None:
+        self.broken = False
+        self._calls = {**MANAGEMENT.calls(channel), **INFERENCE.calls(channel)}
+        self._channel = channel
+        self.greeting = self.hello(timeout_s)
+        require_compatible(self.greeting)
+
+    @cached_property
+    def builder(self) -> BuilderClient:
+        from edgehaul.client.builder import BuilderClient
+
+        with self._translated():
+            return BuilderClient(self._channel, self._translated)
+
+    @cached_property
+    def lab(self) -> LabClient:
+        from edgehaul.client.measurement import LabClient
+
+        with self._translated():
+            return LabClient(self._channel, self._translated)
+
+    def hello(self, timeout_s: float = HELLO_TIMEOUT_S) -> AgentInfo:
+        request = pb.HelloRequest(version=__version__, protocol=PROTOCOL)
+        return from_message(AgentInfo, self._call("Hello", request, timeout_s))
+
+    def probe(self, backend: str, settings: DeviceSettings) -> Capabilities:
+        request = pb.ProbeRequest(backend=backend, settings=to_message(pb.DeviceSettings, settings))
+        return from_message(Capabilities, self._call("Probe", request, WORK_TIMEOUT_S))
+
+    def kernels(self, backend: str, settings: DeviceSettings, operators: Sequence[str] = ()) -> KernelList:
+        """The kernels of those operators, or with none, of all."""
+        request = pb.KernelRequest(
+            backend=backend, settings=to_message(pb.DeviceSettings, settings), operators=operators
+        )
+        return from_message(KernelList, self._call("ListKernels", request, WORK_TIMEOUT_S))
+
+    @contextmanager
+    def staged(self, cargo: Cargo, on_progress: Callable[[int, int], None] = lambda *_: None) -> Iterator[int]:
+        """Send what the device lacks, and yield how many bytes that took. It keeps all the files meanwhile."""
+        from edgehaul.client.upload import Upload
+
+        with self._translated(), Upload(self._calls["Stage"], cargo, WORK_TIMEOUT_S) as upload:
+            yield upload.send(on_progress)
+
+    def activate(self, manifest: Manifest, settings: DeviceSettings, pushed_by: str, rollout: str = "") -> Activation:
+        request = pb.ActivateRequest(
+            manifest=manifest.to_json(),
+            settings=to_message(pb.DeviceSettings, settings),
+            pushed_by=pushed_by,
+            rollout=rollout,
+        )
+        return from_message(Activation, self._call("Activate", request, WORK_TIMEOUT_S))
+
+    def claim(self, name: str, rollout: str, holder: str) -> Claim:
+        with self._translated():
+            return Claim(self._calls["Claim"], pb.ClaimRequest(model=name, rollout=rollout, holder=holder))
+
+    def restore(self, name: str, rollout: str, version: int, *, loaded: bool) -> None:
+        request = pb.RestoreRequest(model=name, rollout=rollout, version=version, unloaded=not loaded)
+        self._call("Restore", request, WORK_TIMEOUT_S)
+
+    def settle(self, name: str, rollout: str) -> None:
+        self._call("Settle", pb.ModelRequest(model=name, rollout=rollout), QUERY_TIMEOUT_S)
+
+    def inspect(self, manifest: Manifest, settings: DeviceSettings) -> Description:
+        request = pb.InspectRequest(manifest=manifest.to_json(), settings=to_message(pb.DeviceSettings, settings))
+        return from_message(Description, self._call("Inspect", request, WORK_TIMEOUT_S))
+
+    def models(self) -> list[ModelStatus]:
+        return _statuses(self._call("ListModels", pb.ListModelsRequest(), QUERY_TIMEOUT_S))
+
+    def history(self, name: str) -> History:
+        return from_message(History, self._call("GetHistory", pb.ModelRequest(model=name), QUERY_TIMEOUT_S))
+
+    def rollback(self, name: str, version: int | None) -> Activation:
+        request = pb.RollbackRequest(model=name, version=version)
+        return from_message(Activation, self._call("Rollback", request, WORK_TIMEOUT_S))
+
+    def load(self, name: str) -> ModelStatus:
+        return from_message(ModelStatus, self._call("Load", pb.ModelRequest(model=name), WORK_TIMEOUT_S))
+
+    def unload(self, name: str) -> ModelStatus:
+        return from_message(ModelStatus, self._call("Unload", pb.ModelRequest(model=name), WORK_TIMEOUT_S))
+
+    def remove(self, name: str, rollout: str = "") -> None:
+        self._call("Remove", pb.ModelRequest(model=name, rollout=rollout), WORK_TIMEOUT_S)
+
+    def reset(self) -> list[ModelStatus]:
+        return _statuses(self._call("Reset", pb.ResetRequest(), WORK_TIMEOUT_S))
+
+    def health(self) -> Health:
+        return from_message(Health, self._call("GetHealth", pb.HealthRequest(), HELLO_TIMEOUT_S))
+
+    def log(self, lines: int, model: str | None) -> list[LogLine]:
+        answer = self._call("ReadLog", pb.LogRequest(lines=lines, model=model), QUERY_TIMEOUT_S)
+        return [from_message(LogLine, line) for line in answer.lines]
+
+    def follow(self, subscription: Subscription) -> Following:
+        request = to_message(pb.Subscription, subscription)
+        return from_message(Following, self._call("Follow", request, _FOLLOW_TIMEOUT_S))
+
+    def unfollow(self, address: str | None) -> list[Following]:
+        answer = self._call("Unfollow", pb.UnfollowRequest(address=address), QUERY_TIMEOUT_S)
+        return [from_message(Following, ended) for ended in answer.ended]
+
+    def network(self) -> Network:
+        return from_message(Network, self._call("GetNetwork", pb.NetworkRequest(), QUERY_TIMEOUT_S))
+
+    def set_network(self, network: Network) -> None:
+        self._call("SetNetwork", to_message(pb.Network, network), QUERY_TIMEOUT_S)
+
+    def signing_request(self) -> str:
+        return str(self._call("RequestCertificate", pb.CertificateRequest(), QUERY_TIMEOUT_S).request)
+
+    def revoke(self, serials: Sequence[str]) -> None:
+        self._call("Revoke", pb.Revocations(serials=serials), QUERY_TIMEOUT_S)
+
+    def infer(self, name: str, inputs: Tensors) -> Outputs:
+        from edgehaul_core.wire.inference import decode_tensors, encode_tensors  # Management needs no NumPy.
+
+        if sum(array.nbytes for array in inputs.values()) > MAX_TENSOR_BYTES:
+            raise InvalidInputError("the inputs pass the 2 GiB that one request holds", hint="Send less at once.")
+        request = inference_pb2.ModelInferRequest(model_name=name)
+        encode_tensors(inputs, request.inputs, request.raw_input_contents)
+        answer = self._call("ModelInfer", request, WORK_TIMEOUT_S)
+        arrays = decode_tensors(answer.outputs, answer.raw_output_contents)
+        # The decoded arrays are read-only views of the message.
+        outputs = Outputs({output: array.copy() for output, array in arrays.items()})
+        outputs.version = int(answer.model_version)
+        outputs.simulated = answer.parameters["simulated"].bool_param
+        outputs.note = answer.parameters["note"].string_param
+        return outputs
+
+    def _call(self, method: str, request: Any, timeout_s: float) -> Any:
+        with self._translated():
+            return self._calls[method](request, timeout=timeout_s)
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as failure:
+            if "closed channel" not in str(failure):
+                raise
+            raise UnreachableError("the connection to the agent was closed") from None
+        except grpc.RpcError as failure:
+            error = from_status(failure)
+            self.broken |= isinstance(error, UnreachableError)
+            raise error from None
+
+
+def _statuses(answer: pb.ModelList) -> list[ModelStatus]:
+    return [from_message(ModelStatus, model) for model in answer.models]

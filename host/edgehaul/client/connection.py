@@ -1,0 +1,193 @@
+"""The ways to a device's agent, and the choice between them."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import grpc
+
+from edgehaul.client import local
+from edgehaul.client.agent import HELLO_TIMEOUT_S, AgentClient
+from edgehaul.client.prompts import Prompts
+from edgehaul.state.home import Home
+from edgehaul.state.inventory import DeviceConfig
+from edgehaul.state.inventory.metrics_keys import metrics_for
+from edgehaul_core.endpoint import is_listening
+from edgehaul_core.errors import AccessDeniedError, ConfigError, EdgehaulError, StorageError, UnreachableError
+from edgehaul_core.wire.services import CLIENT_OPTIONS
+
+if TYPE_CHECKING:
+    import paramiko
+
+# paramiko and cryptography are imported where they are needed: a local device needs neither.
+
+log = logging.getLogger(__name__)
+
+LOCAL, DIRECT, SSH = "local", "direct", "ssh"
+TRY_DIRECT_S = 2.5
+"""How long the direct port gets when SSH can stand in. With SSH's own limit, a dead device costs under 10 s."""
+
+
+@dataclass(frozen=True)
+class Link:
+    """`endpoint` is a gRPC target that reaches the agent from this host; there is none behind SSH."""
+
+    client: AgentClient
+    channel: grpc.Channel
+    transport: str
+    endpoint: str | None
+
+
+class Reach:
+    """The connections to one device. Each opens on first use, and again after a failure or `close`."""
+
+    def __init__(self, config: DeviceConfig, home: Home, prompts: Prompts, *, start: bool) -> None:
+        self.config = config
+        self.home = home
+        self._prompts = prompts
+        self._start = start
+        self._closings = 0
+        self._lock = threading.RLock()
+        self._link: Link | None = None
+        self._link_resources = ExitStack()
+        self._ssh: paramiko.Transport | None = None
+        self._ssh_resources = ExitStack()
+
+    def close(self) -> None:
+        self._closings += 1
+        self._disconnect()
+
+    def until_closed(self) -> Callable[[], bool]:
+        """True until the next `close`. It is for work on this host, which a dropped connection would not cancel."""
+        closings = self._closings
+        return lambda: self._closings == closings
+
+    def drop_link(self) -> None:
+        with self._lock:
+            self._link = None
+            self._link_resources.close()
+
+    def link(self) -> Link:
+        with self._lock:
+            if self._link and self._link.client.broken:
+                self._disconnect()
+            if self._link is None:
+                try:
+                    self._link = self._choose()
+                except EdgehaulError:
+                    self._disconnect()
+                    raise
+            return self._link
+
+    def ssh(self) -> paramiko.Transport:
+        if self.config.ssh is None:
+            raise ConfigError("this takes SSH, and the device's file has no `ssh` key", hint="Add one.")
+        from edgehaul.client.ssh.connection import connected
+
+        with self._lock:
+            if self._ssh is None or not self._ssh.is_active():
+                self._ssh_resources.close()
+                opening = connected(self.config.ssh, self.config.ssh_config_path, self._prompts)
+                self._ssh = self._ssh_resources.enter_context(opening)
+            return self._ssh
+
+    @contextmanager
+    def over_ssh(self, timeout_s: float = HELLO_TIMEOUT_S) -> Iterator[Link]:
+        from edgehaul.client.ssh.tunnel import tunnel
+
+        with (
+            tunnel(self.ssh(), start=self._start) as target,
+            grpc.insecure_channel(target, options=CLIENT_OPTIONS) as channel,
+        ):
+            yield Link(AgentClient(channel, timeout_s), channel, SSH, None)
+
+    @contextmanager
+    def directly(self, config: DeviceConfig, timeout_s: float, *, explain: bool) -> Iterator[Link]:
+        """With `explain`, a failure takes a second look to name its cause."""
+        from edgehaul.client import tls
+        from edgehaul.client.pki.authority import Authority
+        from edgehaul.client.pki.credentials import granted_to_us
+
+        address, authority = config.direct_address, Authority(self.home)
+        own = [authority.owner()] if authority.exists and not self.home.credentials else []
+        held = [*own, *granted_to_us(self.home)]
+        for credentials in held:
+            with tls.open_channel(config.name, address, credentials) as channel:
+                try:
+                    client = AgentClient(channel, timeout_s / len(held))
+                except UnreachableError:
+                    continue
+                if credentials in own and (serials := authority.revoked_serials()):
+                    with _unless_disk_is_full():
+                        client.revoke(serials)
+                yield Link(client, channel, DIRECT, str(address))
+                return
+        raise tls.diagnose(config.name, address, held) if explain else UnreachableError(f"{address} does not answer")
+
+    def _disconnect(self) -> None:
+        with self._lock:
+            self._ssh = None
+            # SSH goes first: on a dead link, that frees whatever is stuck writing to it.
+            self._ssh_resources.close()
+            self.drop_link()
+
+    def _choose(self) -> Link:
+        config, keep = self.config, self._link_resources.enter_context
+        if config.is_local:
+            link = self._locally()
+            if config.speaks_of_metrics:
+                _set_metrics(link.client, config)
+            return link
+        can_tunnel = config.ssh is not None and config.transport != DIRECT
+        spent_s = 0.0
+        if config.address and config.transport != SSH:
+            try:
+                timeout_s = TRY_DIRECT_S if can_tunnel else HELLO_TIMEOUT_S
+                return keep(self.directly(config, timeout_s, explain=not can_tunnel))
+            except (UnreachableError, AccessDeniedError):
+                if not can_tunnel:
+                    raise
+                spent_s = TRY_DIRECT_S
+        link = keep(self.over_ssh(HELLO_TIMEOUT_S - spent_s))
+        if link.client.greeting.certificate_expires_unix_s is not None:
+            from edgehaul.client.certificate_renewal import keep_up
+
+            with _unless_disk_is_full():
+                keep_up(link.client, config.name, self.home)
+        return link
+
+    def _locally(self) -> Link:
+        store = self.home.store_of(self.config.name)
+
+        def attempt() -> Link:
+            endpoint = local.endpoint_of(store, start=self._start, python=self.config.keys().get("python"))
+            channel = self._link_resources.enter_context(grpc.insecure_channel(endpoint, options=CLIENT_OPTIONS))
+            return Link(AgentClient(channel), channel, LOCAL, endpoint)
+
+        was_listening = is_listening(store)
+        try:
+            return attempt()
+        except UnreachableError:
+            if not was_listening or is_listening(store):
+                raise
+        return attempt()  # The agent was in the middle of dying.
+
+
+def _set_metrics(client: AgentClient, config: DeviceConfig) -> None:
+    """An agent on this machine follows its file at each contact. A busy port must not keep its owner out."""
+    try:
+        client.set_network(replace(client.network(), metrics=metrics_for(config)))
+    except UnreachableError:
+        raise
+    except EdgehaulError as error:
+        log.warning("%s keeps its metrics as they were: %s", config.name, error)
+
+
+def _unless_disk_is_full() -> AbstractContextManager[None]:
+    """Upkeep must not lock out the owner who comes to free space. The next contact repeats it."""
+    return suppress(StorageError)

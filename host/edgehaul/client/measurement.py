@@ -1,0 +1,104 @@
+"""The host's side of the Lab service."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from edgehaul_core.errors import DamagedFileError, UnreachableError
+from edgehaul_core.files import sha256_of
+from edgehaul_core.manifest import MAX_TIMEOUT_S, File
+from edgehaul_core.measurement import (
+    TIMING_EVENTS,
+    LayerTrace,
+    LeaseState,
+    SampleResult,
+    Subject,
+    TimingEvent,
+    TimingPlan,
+)
+from edgehaul_core.wire import agent_pb2
+from edgehaul_core.wire import lab_pb2 as pb
+from edgehaul_core.wire.convert import from_message, to_message
+from edgehaul_core.wire.services import LAB
+
+# The longest measurement, after the longest wait for it. Pings notice a dead peer.
+_TIMEOUT_S = 3 * MAX_TIMEOUT_S
+
+
+class LabClient:
+    """Within `translated`, gRPC's errors become Edgehaul's."""
+
+    def __init__(self, channel: grpc.Channel, translated: Callable[[], AbstractContextManager[None]]) -> None:
+        self._calls = LAB.calls(channel)
+        self._translated = translated
+
+    @contextmanager
+    def held(self, holder: str, purpose: str, on_wait: Callable[[LeaseState], None]) -> Iterator[Bench]:
+        """Wait for the device's lease, and keep it for the block."""
+        with closing(self.stream("Lease", pb.LeaseRequest(holder=holder, purpose=purpose))) as states:
+            for message in states:
+                state = from_message(LeaseState, message)
+                if state.token:
+                    yield Bench(self, state.token)
+                    return
+                on_wait(state)
+        raise UnreachableError("the agent stopped before the device was free")
+
+    def fetch(self, file: File, output: Path) -> None:
+        """Copy a file of one of the device's releases."""
+        request = pb.FetchRequest(file=to_message(agent_pb2.File, file))
+        with output.open("wb") as copy, closing(self.stream("Fetch", request)) as pieces:
+            copy.writelines(piece.content for piece in pieces)
+        if sha256_of(output) != file.digest:
+            raise DamagedFileError(f"{file.path} did not arrive intact", hint="Try again.")
+
+    def stream(self, method: str, request: Any) -> Generator[Any, None, None]:
+        """Closing it cancels the call."""
+        with self._translated():
+            call = self._calls[method](request, timeout=_TIMEOUT_S)
+            try:
+                yield from iter(call.__next__, None)
+            finally:
+                call.cancel()
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A device under lease. A subject's files must be staged, or belong to a release, while it is measured."""
+
+    lab: LabClient
+    token: str
+
+    def time(self, subjects: Sequence[Subject], plan: TimingPlan) -> Generator[TimingEvent, None, None]:
+        """A Loading for each subject, then batches and sensor samples as they come, then one Ending."""
+        request = pb.TimeRequest(
+            token=self.token,
+            subjects=[to_message(pb.Subject, subject) for subject in subjects],
+            plan=to_message(pb.TimingPlan, plan),
+        )
+        with closing(self.lab.stream("Time", request)) as events:
+            for event in events:
+                if (name := event.WhichOneof("event")) in TIMING_EVENTS:
+                    yield from_message(TIMING_EVENTS[name], getattr(event, name))
+
+    def evaluate(self, subject: Subject) -> list[SampleResult]:
+        """One result for each sample of the manifest's check."""
+        request = pb.EvaluateRequest(token=self.token, subject=to_message(pb.Subject, subject))
+        return [from_message(SampleResult, result) for result in self.lab.stream("Evaluate", request)]
+
+    def trace(self, subject: Subject) -> LayerTrace:
+        request = pb.TraceRequest(token=self.token, subject=to_message(pb.Subject, subject))
+        (answer,) = self.lab.stream("Trace", request)
+        return from_message(LayerTrace, answer)
+
+    def profiler_files(self, subject: Subject) -> Generator[tuple[str, bytes], None, None]:
+        """Pieces of what the vendor's profiler wrote, each with its file's path as the device gives it."""
+        request = pb.TraceRequest(token=self.token, subject=to_message(pb.Subject, subject))
+        with closing(self.lab.stream("VendorProfile", request)) as pieces:
+            yield from ((piece.path, piece.content) for piece in pieces)

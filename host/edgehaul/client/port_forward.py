@@ -1,0 +1,71 @@
+"""A loopback port that passes inference, and nothing else, to a device.
+
+Any user of this machine can reach loopback, so it relays calls rather than bytes: management stays out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+
+from edgehaul.client.connection import Reach
+from edgehaul_core.errors import ConflictError, EdgehaulError, UnreachableError, UsageError
+from edgehaul_core.manifest import MAX_TIMEOUT_S
+from edgehaul_core.wire.services import HEALTH, INFERENCE, SERVER_OPTIONS
+from edgehaul_core.wire.statuses import from_status
+
+MAX_CALLS = 256
+
+
+@contextmanager
+def forwarding(reach: Reach, port: int) -> Iterator[str]:
+    """Yields the address. Port 0 takes any that is free. A lost link is made again at the next call."""
+    if not 0 <= port <= 65535:
+        raise UsageError(f"{port} is not a port", hint="Give 1 to 65535, or 0 for any that is free.")
+    reach.link()
+    handlers = [
+        grpc.method_handlers_generic_handler(
+            service.name,
+            {m.name: _handler(reach, f"/{service.name}/{m.name}", m.kind) for m in service.methods()},
+        )
+        for service in (INFERENCE, HEALTH)
+    ]
+    threads = ThreadPoolExecutor(MAX_CALLS)
+    server = grpc.server(threads, handlers, options=SERVER_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
+    try:
+        port = server.add_insecure_port(f"127.0.0.1:{port}")
+    except RuntimeError as error:
+        raise ConflictError(f"port {port} of this machine is not free", hint="Choose another with --port.") from error
+    server.start()
+    try:
+        yield f"127.0.0.1:{port}"
+    finally:
+        server.stop(None).wait()
+
+
+def _handler(reach: Reach, path: str, kind: str) -> Any:
+    def answers(request: Any, context: grpc.ServicerContext) -> Iterator[bytes]:
+        try:
+            link = reach.link()
+        except EdgehaulError as error:
+            context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+        call = getattr(link.channel, kind)(path)
+        timeout_s = min(context.time_remaining(), MAX_TIMEOUT_S)
+        try:
+            if kind == "unary_unary":
+                yield call(request, timeout=timeout_s)
+            else:
+                stream = call(request, timeout=timeout_s)
+                context.add_callback(stream.cancel)
+                yield from stream
+        except grpc.RpcError as failure:
+            lost = failure.code() is grpc.StatusCode.UNAVAILABLE and isinstance(from_status(failure), UnreachableError)
+            link.client.broken |= lost
+            context.abort(failure.code(), failure.details() or "")
+
+    behaviour: Callable[..., Any] = answers if kind.endswith("stream") else lambda *call: next(answers(*call))
+    return getattr(grpc, f"{kind}_rpc_method_handler")(behaviour)

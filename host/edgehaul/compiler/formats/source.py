@@ -1,0 +1,33 @@
+"""The model that a user names, as a file that Edgehaul reads. A Paddle model is converted on the way in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgehaul.compiler.formats.paddle import find_paddle, to_onnx
+from edgehaul.state.scratch import scratch_folder
+
+_CONVERTED = "no Paddle runtime ran, so the reference is the ONNX model that paddle2onnx made of it"
+
+
+@dataclass(frozen=True)
+class Source:
+    """`originals` are the user's files, where `path` was made from them."""
+
+    path: Path
+    originals: tuple[Path, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@contextmanager
+def opened(path: Path, parameters: Path | None = None) -> Iterator[Source]:
+    paddle = find_paddle(path, parameters)
+    if paddle is None:
+        yield Source(path)
+        return
+    with scratch_folder() as folder:
+        to_onnx(paddle, converted := folder / f"{path.absolute().stem}.onnx")
+        yield Source(converted, tuple(filter(None, (paddle.program, paddle.parameters))), (_CONVERTED,))

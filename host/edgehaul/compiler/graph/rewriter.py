@@ -1,0 +1,266 @@
+"""Rewriting graphs by local rules. A rule looks at one node and its neighbours, and edits through a `Scope`."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from functools import cached_property
+
+from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
+
+from edgehaul.compiler.graph.constants import Constants, fixed_weights, values_of, visible_constants
+from edgehaul.compiler.graph.model import Draft, size_bytes
+from edgehaul.compiler.graph.names import Names
+from edgehaul.compiler.graph.shape_inference import Shape, ValueType, infer_types
+from edgehaul.compiler.graph.traversal import (
+    FREE_WEIGHTS_IR_VERSION,
+    attribute_of,
+    defined_names,
+    input_at,
+    is_standard,
+    names_read,
+    nested_graphs,
+    remove_where,
+    rename_reads,
+    standard_opset,
+    subgraphs,
+)
+from edgehaul.compiler.options import OLDEST_OPSET
+from edgehaul_core.tensors import Array
+
+MAX_REWRITTEN_BYTES = 500_000_000
+"""Computing with a weight holds several copies of it."""
+
+Rule = Callable[["Scope", NodeProto], bool]
+"""Says whether it changed the graph."""
+
+
+def rewrite(draft: Draft, verb: str, rules: Mapping[str, Rule]) -> str:
+    """Offer each standard node, in order and in subgraphs too, to the rule for its operator, and say what changed."""
+    # Older operators broadcast by attributes, which no rule reads.
+    if standard_opset(draft.model) < OLDEST_OPSET:
+        return ""
+    counts = Counter(Scope(draft.model.graph, None, _Model(draft)).apply(rules))
+    return f"{verb} {', '.join(f'{count} {name}' for name, count in sorted(counts.items()))}" if counts else ""
+
+
+class _Model:
+    """What the scopes of one pass share. Each part is computed when a rule first asks for it."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.draft.model, first_suffix=1)
+
+    @cached_property
+    def reads(self) -> Counter[str]:
+        graphs = list(nested_graphs(self.draft.model.graph))
+        outputs = Counter(value.name for graph in graphs for value in graph.output)
+        return outputs + Counter(name for graph in graphs for node in graph.node for name in node.input)
+
+    @cached_property
+    def types(self) -> dict[int, tuple[GraphProto, dict[str, ValueType]]]:
+        """By the graph's `id`, which lasts only as long as the graph is held."""
+        pairs = zip(nested_graphs(self.draft.model.graph), infer_types(self.draft.model), strict=True)
+        return {id(graph): (graph, types) for graph, types in pairs}
+
+
+class Scope:
+    """One graph, indexed. Nodes are matched within it; constants and types also come from the graphs around it."""
+
+    def __init__(self, graph: GraphProto, outer: Scope | None, model: _Model) -> None:
+        self.opset = standard_opset(model.draft.model)
+        self._graph, self._outer, self._model = graph, outer, model
+        self._outputs = {value.name for value in graph.output}
+        self._producers: dict[str, NodeProto] = {}
+        self._readers: defaultdict[str, dict[int, NodeProto]] = defaultdict(dict)
+        # The live nodes by their `id`, with the place at which each belongs.
+        self._places: dict[int, tuple[int, int, NodeProto]] = {}
+        self._serials = itertools.count()
+        self._gone: set[str] = set()
+        self._edited = False
+
+    def apply(self, rules: Mapping[str, Rule]) -> Iterator[str]:
+        """Yields the operator of each node whose rule changed the graph."""
+        nodes = list(self._graph.node)
+        for node in nodes:
+            for inner in subgraphs(node):
+                yield from Scope(inner, self, self._model).apply(rules)
+        offered = [node for node in nodes if node.op_type in rules and is_standard(node) and node.input and node.output]
+        if not offered:
+            return
+        for place, node in enumerate(nodes):
+            self._link(node, place)
+        for node in offered:
+            if id(node) in self._places and rules[node.op_type](self, node):
+                yield node.op_type
+        self._settle()
+
+    def producer(self, name: str, *op_types: str) -> NodeProto | None:
+        node = self._producers.get(name)
+        return node if node is not None and node.op_type in op_types and is_standard(node) and node.input else None
+
+    def readers(self, name: str) -> list[NodeProto]:
+        return list(self._readers[name].values())
+
+    def is_output(self, name: str) -> bool:
+        return name in self._outputs
+
+    def is_read(self, name: str) -> bool:
+        return self.is_output(name) or bool(self._readers[name])
+
+    def is_private(self, name: str) -> bool:
+        """Whether one node reads the value, and nothing else does."""
+        if name not in self._own:
+            return self._model.reads[name] == 1
+        return len(self._readers[name]) == 1 and not self.is_output(name)
+
+    def private_producer(self, name: str, *op_types: str) -> NodeProto | None:
+        """The producer, if replacing the value's one reader would make the value needless."""
+        return self.producer(name, *op_types) if name in self._producers and self.is_private(name) else None
+
+    def only_reader(self, name: str, op_type: str) -> NodeProto | None:
+        node = self.readers(name)[0] if self.is_private(name) else None
+        return node if node is not None and node.op_type == op_type and is_standard(node) else None
+
+    def weight(self, name: str) -> TensorProto | None:
+        """The initializer, unless a caller may replace it. It may lack its values: `array` reads them."""
+        return self._constants.get(name)
+
+    def array(self, name: str, max_bytes: int = MAX_REWRITTEN_BYTES) -> Array | None:
+        tensor = self.weight(name)
+        if tensor is None or size_bytes(tensor) > max_bytes:
+            return None
+        return values_of(self._model.draft, tensor)
+
+    def scalar(self, name: str) -> float | None:
+        """The value of a numeric constant of one element."""
+        array = self.array(name, max_bytes=8)
+        return float(array.item()) if array is not None and array.size == 1 and array.dtype.kind in "biuf" else None
+
+    def integers(self, node: NodeProto, attribute: str, index: int) -> list[int] | None:
+        """A list that is an attribute in old opsets and an input in new ones: empty if absent, None if not constant."""
+        if not input_at(node, index):
+            return list(attribute_of(node, attribute, []))
+        array = self.array(node.input[index])
+        return None if array is None else [int(item) for item in array.flat]
+
+    def type_of(self, name: str) -> ValueType:
+        if (tensor := self.weight(name)) is not None:
+            return ValueType(tensor.data_type, tuple(tensor.dims))
+        if name not in self._own and self._outer:
+            return self._outer.type_of(name)
+        return self._types.get(name, ValueType())
+
+    def shape(self, name: str) -> Shape | None:
+        return self.type_of(name).shape
+
+    def fresh(self, hint: str) -> str:
+        return self._model.names.fresh(hint)
+
+    def add_weight(self, array: Array, hint: str) -> str:
+        return self._add_weight(array, self.fresh(hint))
+
+    def replace(self, node: NodeProto, *replacements: NodeProto) -> None:
+        """Put `replacements`, which compute its outputs, in the node's place, and drop what only it needed."""
+        place = self._places[id(node)][0]
+        pending = self._unlink(node)
+        for replacement in replacements:
+            self._graph.node.append(replacement)
+            self._link(self._graph.node[-1], place)
+        while pending:
+            name = pending.pop()
+            if self.is_read(name):
+                continue
+            if self._own.get(name) is not None:
+                self._own[name] = None
+                self._gone.add(name)
+            elif name in self._producers and not any(map(self.is_read, self._producers[name].output)):
+                pending |= self._unlink(self._producers[name])
+
+    def replace_by_weight(self, node: NodeProto, array: Array) -> None:
+        self.replace(node)
+        self._add_weight(array, node.output[0])
+
+    def bypass(self, node: NodeProto, source: str) -> bool:
+        """Remove a node whose first output equals `source`. False where both names must stay."""
+        result = node.output[0]
+        old, new = (source, result) if self.is_output(result) else (result, source)
+        # An output keeps its name, so the source's producer takes that over.
+        producer = self._producers.get(old)
+        if producer is None or self.is_output(old) or new in self._inner_names:
+            return False
+        # Reading `source` keeps it alive while the node, and what only the node needed, go.
+        self._readers[source][0] = node
+        self.replace(node)
+        del self._readers[source][0]
+        if old == source:
+            producer.output[list(producer.output).index(old)] = new
+            self._producers[new] = self._producers.pop(old)
+            self._gone.discard(new)
+            self._gone.add(old)
+        for reader in self._readers.pop(old, {}).values():
+            rename_reads(reader, {old: new})
+            self._readers[new][id(reader)] = reader
+        return True
+
+    @cached_property
+    def _constants(self) -> Constants:
+        outer = self._outer._constants if self._outer else None
+        return visible_constants(self._graph, fixed_weights(self._graph), outer)
+
+    @property
+    def _own(self) -> MutableMapping[str, TensorProto | None]:
+        """Every value of this graph, with its tensor if it is a weight."""
+        return self._constants.maps[0]
+
+    @cached_property
+    def _inner_names(self) -> set[str]:
+        return {name for graph in list(nested_graphs(self._graph))[1:] for name in defined_names(graph)}
+
+    @cached_property
+    def _types(self) -> dict[str, ValueType]:
+        self._settle()
+        return self._model.types[id(self._graph)][1]
+
+    def _add_weight(self, array: Array, name: str) -> str:
+        model = self._model.draft.model
+        model.ir_version = max(model.ir_version, FREE_WEIGHTS_IR_VERSION)
+        self._graph.initializer.append(numpy_helper.from_array(array, name))
+        self._own[name] = self._graph.initializer[-1]
+        self._gone.discard(name)
+        return name
+
+    def _link(self, node: NodeProto, place: int) -> None:
+        self._places[id(node)] = (place, next(self._serials), node)
+        for name in names_read(node):
+            self._readers[name][id(node)] = node
+        for name in filter(None, node.output):
+            self._producers[name] = node
+            self._own.setdefault(name, None)
+            self._gone.discard(name)
+
+    def _unlink(self, node: NodeProto) -> set[str]:
+        """Returns the values that the node read."""
+        self._edited = True
+        del self._places[id(node)]
+        for name in filter(None, node.output):
+            del self._producers[name]
+            self._gone.add(name)
+        names = names_read(node)
+        for name in names:
+            del self._readers[name][id(node)]
+        return names
+
+    def _settle(self) -> None:
+        """Bring the graph in line with the index. Doing so once, not per edit, keeps a pass linear."""
+        if not self._edited:
+            return
+        remove_where(self._graph.node, lambda node: id(node) not in self._places)
+        self._graph.node.sort(key=lambda node: self._places[id(node)][:2])
+        remove_where(self._graph.initializer, lambda tensor: tensor.name in self._gone)
+        remove_where(self._graph.value_info, lambda value: value.name in self._gone)
+        self._edited = False

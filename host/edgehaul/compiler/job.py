@@ -1,0 +1,83 @@
+"""A model to compile, with all that its result is judged by."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from edgehaul.check import Reference, make_reference
+from edgehaul.check.host_runtime import read_onnx_header
+from edgehaul.check.interface import Interface
+from edgehaul.compiler.options import CompileOptions
+from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
+from edgehaul_core.formats import OnnxHeader, external_paths
+from edgehaul_core.tensors import Tensors
+
+CHECKED_CALIBRATION_SAMPLES = 8
+"""How many calibration samples stand in for `--inputs`. They travel with every release."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """`reference` is in the compiled model's layout."""
+
+    source: Path
+    header: OnnxHeader
+    options: CompileOptions
+    reference: Reference
+    images: ImageOptions = PLAIN_IMAGES
+    checks_on_calibration: bool = False
+
+    @classmethod
+    def prepare(
+        cls,
+        model: Path,
+        options: CompileOptions,
+        *,
+        source: Path | None = None,
+        inputs: Samples | None = None,
+        expected: Samples | None = None,
+        tolerance: float | None = None,
+        images: ImageOptions = PLAIN_IMAGES,
+    ) -> Job:
+        """Runs the reference. `options` must be validated."""
+        header = read_onnx_header(model, "Only an ONNX or Paddle model can be compiled.")
+        interface = _interface(options)
+        interface.require_fit(header.inputs)
+        borrows = inputs is None and expected is None and options.calibration is not None
+        if borrows and options.calibration is not None:
+            stream = interface.stream(options.calibration, header.inputs, images)
+            inputs = list(islice(stream, CHECKED_CALIBRATION_SAMPLES))
+        reference = make_reference(
+            model,
+            source=source,
+            inputs=inputs,
+            expected=expected,
+            tolerance=tolerance,
+            min_snr_db=options.min_snr_db,
+            images=images,
+            interface=interface,
+        )
+        return cls(model, header, options, reference, images, borrows)
+
+    @property
+    def data_files(self) -> dict[str, Path]:
+        return external_paths(self.source, self.header)
+
+    @property
+    def interface(self) -> Interface:
+        return _interface(self.options)
+
+    def calibration(self) -> Iterator[Tensors]:
+        assert self.options.calibration is not None
+        return self.interface.stream(self.options.calibration, self.header.inputs, self.images)
+
+    def quantized_reference(self, method: str) -> Reference:
+        """The same samples, with the bounds of that method."""
+        return self.reference.at(self.reference.precision.after(method))
+
+
+def _interface(options: CompileOptions) -> Interface:
+    return Interface(options.input_shapes, options.layout == "nhwc")

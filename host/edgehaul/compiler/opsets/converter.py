@@ -1,0 +1,114 @@
+"""Converting the standard domain of a whole model, or finding out how far it can go."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import suppress
+
+from onnx import ModelProto, defs, helper
+
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.traversal import (
+    FREE_WEIGHTS_IR_VERSION,
+    all_nodes,
+    copy_of,
+    remove_where,
+    standard_version,
+    weight_names,
+)
+from edgehaul.compiler.graph.weightless import Outline, with_shapes
+from edgehaul.compiler.opsets.conversion import BlockedError, Walk
+from edgehaul.compiler.opsets.functions import inline_local_functions
+from edgehaul.compiler.options import OLDEST_OPSET
+from edgehaul_core.errors import UnsupportedModelError, UsageError
+
+_OLDEST_SOURCE_OPSET = 6
+
+
+def ir_version_of(opset: int) -> int:
+    """The IR version of the first onnx release that had the opset."""
+    return helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
+
+
+def model_opset(model: ModelProto) -> int | None:
+    """None if neither the model nor a function of it uses the standard domain."""
+    return standard_version([*model.opset_import, *(entry for f in model.functions for entry in f.opset_import)])
+
+
+def convert_opset(draft: Draft, opset: int) -> str:
+    """Take the standard domain up or down to `opset`, and say what was done; "" if it is there already.
+
+    Raises UnsupportedModelError, and leaves the draft as it was, where a node has no equivalent.
+    The IR version is raised if the opset needs it, and never lowered.
+    """
+    newest, current = defs.onnx_opset_version(), model_opset(draft.model)
+    if not OLDEST_OPSET <= opset <= newest:
+        raise UsageError(
+            f"there is no conversion to opset {opset}: the installed onnx allows {OLDEST_OPSET} to {newest}",
+            hint="Choose an opset in that range, or upgrade onnx for a newer one.",
+        )
+    if current is None or current == opset:
+        return ""
+    if not _OLDEST_SOURCE_OPSET <= current <= newest:
+        raise UnsupportedModelError(
+            f"the model has opset {current}, and only opsets {_OLDEST_SOURCE_OPSET} to {newest} can be converted",
+            hint="Export the model at an opset in that range, or upgrade onnx for a newer one.",
+        )
+
+    outline = Outline(draft)
+    # Only at its call does a function have types, constants and attributes, so the verdict is on the inlined model.
+    flat = _inlined(outline.model)
+    typed = with_shapes(flat)
+    try:
+        walk = Walk(outline, flat, typed, opset)
+    except BlockedError as error:
+        raise _refusal(outline, flat, typed, current, opset, error) from error
+    if outline.model.functions:
+        with suppress(BlockedError):
+            kept = Walk(outline, outline.model, with_shapes(outline.model), opset)
+            # A body that was converted without its types may lack a rewrite that one of its calls needs.
+            if _operators(_inlined(kept.model)) == _operators(walk.model):
+                walk = kept
+
+    done = [f"opset {current} to {opset}"]
+    if walk.rewritten:
+        done.append("rewrote " + ", ".join(f"{count} {name}" for name, count in sorted(walk.rewritten.items())))
+    if outline.model.functions and not walk.model.functions:
+        done.append("inlined the local functions")
+    walk.model.ir_version = max(walk.model.ir_version, ir_version_of(opset))
+    if draft.model.ir_version < FREE_WEIGHTS_IR_VERSION <= walk.model.ir_version:
+        # From this version on, a weight that is listed as an input is no constant.
+        weights = weight_names(walk.model.graph)
+        remove_where(walk.model.graph.input, lambda value: value.name in weights)
+    outline.commit(walk.model)
+    return "; ".join(done)
+
+
+def _inlined(model: ModelProto) -> ModelProto:
+    if model.functions:
+        model = copy_of(model)
+        inline_local_functions(model)
+    return model
+
+
+def _operators(model: ModelProto) -> Counter[str]:
+    return Counter(node.op_type for node in all_nodes(model) if node.op_type != "Constant")
+
+
+def _refusal(
+    outline: Outline, flat: ModelProto, typed: ModelProto, current: int, opset: int, cause: BlockedError
+) -> UnsupportedModelError:
+    """Bisects for the last opset that works, and blames the node that stops the model there."""
+    reached, blocked = current, opset
+    while abs(reached - blocked) > 1:
+        middle = (reached + blocked) // 2
+        try:
+            Walk(outline, flat, typed, middle)
+            reached = middle
+        except BlockedError as error:
+            blocked, cause = middle, error
+    return UnsupportedModelError(
+        f"the model cannot be converted to opset {opset}: {cause}. "
+        f"The {'lowest' if opset < current else 'highest'} opset that it can reach is {reached}",
+        hint=f"Use opset {reached}, with a runtime that takes it, or export the model without that node.",
+    )

@@ -1,0 +1,46 @@
+"""Joining a Conv and its ReLU or ReLU6 into FusedConv, which only ONNX Runtime's CPU provider is known to have."""
+
+from __future__ import annotations
+
+from onnx import NodeProto, TensorProto, helper
+
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.rewriter import Scope, rewrite
+from edgehaul.compiler.graph.traversal import input_at
+from edgehaul.compiler.passes.clips import RELU, RELU6, bounds
+
+_DOMAIN = "com.microsoft"
+
+
+def run(draft: Draft, goal: Goal) -> str:
+    # Quantizers do not know FusedConv, and would leave every such layer in float32.
+    if not goal.target.fused_conv or goal.options.quantize is not None or goal.options.prefer_int8:
+        return ""
+    detail = rewrite(draft, "fused", {"Relu": _fuse, "Clip": _fuse})
+    if detail and all(opset.domain != _DOMAIN for opset in draft.model.opset_import):
+        draft.model.opset_import.add(domain=_DOMAIN, version=1)
+    return detail
+
+
+def _fuse(scope: Scope, node: NodeProto) -> bool:
+    conv = scope.private_producer(node.input[0], "Conv")
+    # A computed weight is usually a dequantized one, whose Conv the runtime turns into an integer kernel.
+    weight = conv and scope.weight(input_at(conv, 1))
+    if not conv or not weight or weight.data_type != TensorProto.FLOAT:
+        return False
+    limits = bounds(scope, node)
+    if limits not in (RELU, RELU6):
+        return False
+    fused = helper.make_node(
+        "FusedConv",
+        conv.input,
+        node.output,
+        conv.name,
+        domain=_DOMAIN,
+        activation="Relu" if limits == RELU else "Clip",
+        activation_params=None if limits == RELU else RELU6,
+    )
+    fused.attribute.extend(conv.attribute)
+    scope.replace(node, fused)
+    return True

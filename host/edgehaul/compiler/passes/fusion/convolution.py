@@ -1,0 +1,145 @@
+"""Folding what surrounds a convolution into its weights and attributes."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper
+
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.rewriter import Scope, rewrite
+from edgehaul.compiler.graph.traversal import attribute_of, input_at
+from edgehaul_core.tensors import Array
+
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
+
+
+def fold_bias(draft: Draft, goal: Goal) -> str:
+    return rewrite(draft, "folded", {"Add": _arithmetic, "Sub": _arithmetic})
+
+
+def fold_scale(draft: Draft, goal: Goal) -> str:
+    return rewrite(draft, "folded", {"Mul": _arithmetic, "Div": _arithmetic})
+
+
+def fold_batch_norm(draft: Draft, goal: Goal) -> str:
+    return rewrite(draft, "folded", {"BatchNormalization": _batch_norm})
+
+
+def fold_pad(draft: Draft, goal: Goal) -> str:
+    return rewrite(draft, "folded the Pad before", {"Conv": _pad})
+
+
+def _convolution(scope: Scope, name: str) -> tuple[NodeProto, TensorProto, int] | None:
+    """The convolution that computes `name` for one reader, its constant weight, and its count of output channels."""
+    conv = scope.private_producer(name, "Conv", "ConvTranspose")
+    weight = conv and scope.weight(input_at(conv, 1))
+    if not conv or not weight or weight.data_type not in _FLOATS or len(weight.dims) < 3 or 0 in weight.dims:
+        return None
+    groups = attribute_of(conv, "group", 1)
+    if groups < 1 or weight.dims[0] % groups:
+        return None
+    return conv, weight, weight.dims[0] if conv.op_type == "Conv" else weight.dims[1] * groups
+
+
+def _arithmetic(scope: Scope, node: NodeProto) -> bool:
+    if len(node.input) != 2:
+        return False
+    swapped = node.op_type in ("Add", "Mul") and scope.weight(node.input[0]) is not None
+    value, constant = reversed(node.input) if swapped else node.input
+    if scope.weight(constant) is None or not (found := _convolution(scope, value)):
+        return False
+    conv, weight, channels = found
+    rank, shape = len(weight.dims), scope.shape(constant) or ()
+    aligned = (1,) * (rank - len(shape)) + shape
+    if aligned not in ((1,) * rank, (1, channels, *(1,) * (rank - 2))) or (array := scope.array(constant)) is None:
+        return False
+    values = np.broadcast_to(array.astype(np.float64).ravel(), channels)
+    if node.op_type in ("Add", "Sub"):
+        return _fold(scope, conv, weight, node, None, values if node.op_type == "Add" else -values)
+    if node.op_type == "Div" and not values.all():
+        return False
+    return _fold(scope, conv, weight, node, values if node.op_type == "Mul" else 1 / values, None)
+
+
+def _batch_norm(scope: Scope, node: NodeProto) -> bool:
+    found = _convolution(scope, node.input[0])
+    if not found or any(node.output[1:]) or attribute_of(node, "training_mode"):
+        return False
+    conv, weight, channels = found
+    arrays = [
+        a.astype(np.float64) for a in map(scope.array, node.input[1:]) if a is not None and a.shape == (channels,)
+    ]
+    if len(arrays) != 4:
+        return False
+    gain, shift, mean, variance = arrays
+    with np.errstate(all="ignore"):
+        scale = gain / np.sqrt(variance + attribute_of(node, "epsilon", 1e-5))
+        return _fold(scope, conv, weight, node, scale, shift - mean * scale)
+
+
+def _fold(
+    scope: Scope, conv: NodeProto, weight: TensorProto, node: NodeProto, scale: Array | None, shift: Array | None
+) -> bool:
+    """Make `conv` compute `node`, which multiplies each channel by `scale` and then adds `shift`."""
+    dtype = helper.tensor_dtype_to_np_dtype(weight.data_type)
+    bias = scope.array(conv.input[2]) if input_at(conv, 2) else None
+    if bias is None and input_at(conv, 2):
+        return False
+    changed = {}
+    with np.errstate(all="ignore"):
+        if scale is not None:
+            # Scaling a shared weight would store it twice.
+            kernel = scope.array(weight.name) if scope.is_private(weight.name) else None
+            if kernel is None:
+                return False
+            changed["weight"] = _scaled(conv, kernel, scale)
+            bias = None if bias is None else bias * scale
+        if shift is not None:
+            bias = shift if bias is None else bias + shift
+        if bias is not None:
+            changed["bias"] = bias.astype(dtype)
+    if not all(np.isfinite(array).all() for array in changed.values()):
+        return False
+    names = {"weight": weight.name}
+    names |= {role: scope.add_weight(array, f"{node.output[0]}_{role}") for role, array in changed.items()}
+    fused = helper.make_node(conv.op_type, [conv.input[0], *names.values()], node.output[:1], conv.name)
+    fused.attribute.extend(conv.attribute)
+    scope.replace(node, fused)
+    return True
+
+
+def _scaled(conv: NodeProto, kernel: Array, scale: Array) -> Array:
+    factors = scale.astype(np.promote_types(kernel.dtype, np.float32))
+    if conv.op_type == "Conv":
+        scaled = kernel.reshape(len(factors), -1) * factors[:, None]
+    else:
+        # ConvTranspose has its input channels first, and within each the output channels of that group alone.
+        groups, outputs = attribute_of(conv, "group", 1), kernel.shape[1]
+        scaled = kernel.reshape(groups, len(kernel) // groups, outputs, -1) * factors.reshape(groups, 1, outputs, 1)
+    return np.asarray(scaled.reshape(kernel.shape), kernel.dtype)
+
+
+def _pad(scope: Scope, conv: NodeProto) -> bool:
+    pad = scope.private_producer(conv.input[0], "Pad")
+    if pad is None or attribute_of(pad, "mode", b"constant") != b"constant" or input_at(pad, 3):
+        return False
+    value = scope.scalar(pad.input[2]) if input_at(pad, 2) else attribute_of(pad, "value", 0)
+    pads = scope.integers(pad, "pads", 1)
+    if (
+        value != 0
+        or not pads
+        or min(pads) < 0
+        or attribute_of(conv, "auto_pad", b"NOTSET") not in (b"NOTSET", b"VALID")
+    ):
+        return False
+    begins, ends = pads[: len(pads) // 2], pads[len(pads) // 2 :]
+    added = begins[2:] + ends[2:]
+    own = attribute_of(conv, "pads", [0] * len(added))
+    if any(begins[:2] + ends[:2]) or not added or len(own) != len(added):
+        return False
+    total = [a + b for a, b in zip(own, added, strict=True)]
+    fused = helper.make_node("Conv", [pad.input[0], *conv.input[1:]], conv.output, conv.name, pads=total)
+    fused.attribute.extend(item for item in conv.attribute if item.name not in ("pads", "auto_pad"))
+    scope.replace(conv, fused)
+    return True

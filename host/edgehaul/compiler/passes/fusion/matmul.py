@@ -1,0 +1,107 @@
+"""Making fewer and larger matrix products."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper
+
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft, size_bytes
+from edgehaul.compiler.graph.rewriter import MAX_REWRITTEN_BYTES, Scope, rewrite
+from edgehaul.compiler.graph.shape_inference import Shape
+from edgehaul.compiler.graph.traversal import attribute_of, input_at
+from edgehaul.compiler.passes.reshapes import reshape_target
+
+_GEMM_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
+"""Runtimes have MatMul for integers too, but not Gemm."""
+
+
+def fuse_gemm(draft: Draft, goal: Goal) -> str:
+    return rewrite(draft, "fused the MatMul before", {"Add": _gemm})
+
+
+def batch(draft: Draft, goal: Goal) -> str:
+    return rewrite(draft, "batched the products before", {"Concat": _batch})
+
+
+def _gemm(scope: Scope, add: NodeProto) -> bool:
+    for product, bias in itertools.permutations(add.input, 2):
+        matmul = scope.private_producer(product, "MatMul")
+        if matmul is None or product == bias or scope.type_of(product).element not in _GEMM_TYPES:
+            continue
+        left, right = (scope.shape(input_at(matmul, index)) or () for index in (0, 1))
+        if len(left) != 2 or len(right) != 2 or scope.shape(bias) not in ((right[1],), (1, right[1])):
+            continue
+        # Quantizers take only a flat bias.
+        if scope.shape(bias) != (right[1],) and (row := scope.array(bias)) is not None:
+            bias = scope.add_weight(row.ravel(), f"{add.output[0]}_bias")
+        scope.replace(add, helper.make_node("Gemm", [*matmul.input, bias], add.output, matmul.name))
+        return True
+    return False
+
+
+def _batch(scope: Scope, concat: NodeProto) -> bool:
+    """Split, a MatMul on each part, and Concat along the same axis."""
+    products = [node for name in concat.input if (node := scope.private_producer(name, "MatMul"))]
+    if len(products) < 2 or len(products) != len(concat.input):
+        return False
+    left = _split(scope, [node.input[0] for node in products])
+    if left is None:
+        return False
+    source, part, axis = left
+    if attribute_of(concat, "axis") not in (axis, axis + len(part)) or axis == -1:
+        return False
+    factors = [input_at(node, 1) for node in products]
+    if right := _split(scope, factors):
+        other, other_part, other_axis = right
+        if axis == -2 or other_axis != axis or len(other_part) != len(part) or other_part[axis] != part[axis]:
+            return False
+        scope.replace(concat, helper.make_node("MatMul", [source, other], concat.output, products[0].name))
+        return True
+    nodes = _stacked(scope, source, part, axis, factors, concat.output[0], products[0].name)
+    if nodes:
+        scope.replace(concat, *nodes)
+    return bool(nodes)
+
+
+def _split(scope: Scope, names: Sequence[str]) -> tuple[str, Shape, int] | None:
+    """If `names` are all the equal parts of one Split, in order: its input, a part's shape, the axis from the end."""
+    split = scope.producer(names[0], "Split")
+    if split is None or list(split.output) != list(names) or not all(map(scope.is_private, names)):
+        return None
+    shapes = [scope.shape(name) or () for name in names]
+    rank = len(shapes[0])
+    if rank < 2 or any(shape != shapes[0] for shape in shapes):
+        return None
+    return split.input[0], shapes[0], attribute_of(split, "axis", 0) % rank - rank
+
+
+def _stacked(
+    scope: Scope, source: str, part: Shape, axis: int, factors: Sequence[str], result: str, name: str
+) -> list[NodeProto]:
+    """The nodes that multiply each part by its own constant matrix at once; none if that cannot be done."""
+    tensors = [tensor for factor in factors if (tensor := scope.weight(factor)) and scope.is_private(factor)]
+    if len(tensors) != len(factors) or sum(map(size_bytes, tensors)) > MAX_REWRITTEN_BYTES:
+        return []
+    if len(tensors[0].dims) != 2 or any(tensor.dims != tensors[0].dims for tensor in tensors):
+        return []
+
+    def stack(inner_axes: int) -> str:
+        matrices = np.stack([array for array in map(scope.array, factors) if array is not None])
+        return scope.add_weight(np.expand_dims(matrices, tuple(range(1, 1 + inner_axes))), f"{result}_weight")
+
+    if part[axis] == 1 and axis < -2:
+        return [helper.make_node("MatMul", [source, stack(-3 - axis)], [result], name)]
+    # Otherwise the parts need an axis of their own.
+    grouped, whole = reshape_target((*part[:axis], len(factors), *part[axis:])), reshape_target(scope.shape(result))
+    if grouped is None or whole is None:
+        return []
+    parts, products = scope.fresh(f"{result}_parts"), scope.fresh(f"{result}_products")
+    return [
+        helper.make_node("Reshape", [source, scope.add_weight(grouped, f"{parts}_shape")], [parts]),
+        helper.make_node("MatMul", [parts, stack(-2 - axis)], [products], name),
+        helper.make_node("Reshape", [products, scope.add_weight(whole, f"{result}_shape")], [result]),
+    ]

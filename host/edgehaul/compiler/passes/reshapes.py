@@ -1,0 +1,94 @@
+"""Shortening chains of nodes that only move elements."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from onnx import NodeProto, helper
+
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.rewriter import Scope, rewrite
+from edgehaul.compiler.graph.shape_inference import Shape
+from edgehaul.compiler.graph.traversal import attribute_of, is_standard
+from edgehaul_core.tensors import Array
+
+_RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
+
+
+def merge_transposes(draft: Draft, goal: Goal) -> str:
+    return rewrite(draft, "merged", {"Transpose": _transpose_pair})
+
+
+def merge_reshapes(draft: Draft, goal: Goal) -> str:
+    return rewrite(draft, "merged", dict.fromkeys(_RESHAPES, _reshape_pair))
+
+
+def merge_shuffles(draft: Draft, goal: Goal) -> str:
+    return rewrite(draft, "merged the channel shuffle before", {"Gather": _shuffle})
+
+
+def reshape_target(shape: Shape | None) -> Array | None:
+    """The constant that makes Reshape give `shape`; there is none for two free sizes, or beside an empty axis."""
+    if shape is None or 0 in shape or sum(isinstance(size, str) for size in shape) > 1:
+        return None
+    return np.array([-1 if isinstance(size, str) else size for size in shape], np.int64)
+
+
+def _transpose_pair(scope: Scope, node: NodeProto) -> bool:
+    first = scope.producer(node.input[0], "Transpose")
+    if first is None:
+        return False
+    inner, outer = attribute_of(first, "perm"), attribute_of(node, "perm")
+    if not inner or not outer or sorted(outer) != list(range(len(inner))):
+        return False
+    order = [inner[axis] for axis in outer]
+    if order == sorted(order) and scope.bypass(node, first.input[0]):
+        return True
+    if not scope.is_private(node.input[0]):
+        return False
+    scope.replace(node, helper.make_node("Transpose", first.input, node.output, node.name, perm=order))
+    return True
+
+
+def _reshape_pair(scope: Scope, node: NodeProto) -> bool:
+    first = scope.private_producer(node.input[0], *_RESHAPES)
+    if first is None or (target := reshape_target(scope.shape(node.output[0]))) is None:
+        return False
+    inputs = [first.input[0], scope.add_weight(target, f"{node.output[0]}_shape")]
+    scope.replace(node, helper.make_node("Reshape", inputs, node.output, node.name))
+    return True
+
+
+def _shuffle(scope: Scope, node: NodeProto) -> bool:
+    """ShuffleNet picks every n-th channel by Reshape, Transpose, Reshape and Gather. One Gather does the same."""
+    last = scope.producer(node.input[0], "Reshape")
+    transpose = last and scope.private_producer(last.input[0], "Transpose")
+    first = transpose and scope.private_producer(transpose.input[0], "Reshape")
+    if not transpose or not first or attribute_of(transpose, "perm") != [1, 0, 2] or scope.is_output(node.input[0]):
+        return False
+    source, grouped = first.input[0], scope.shape(node.input[0])
+    shape = [size for size in scope.shape(source) or () if isinstance(size, int) and size]
+    if len(shape) < 2 or tuple(shape) != scope.shape(source) or not grouped or not isinstance(grouped[0], int):
+        return False
+    (batch, channels, *rest), groups = shape, grouped[0]
+    if grouped != (groups, batch, channels // max(groups, 1), *rest):
+        return False
+    if scope.shape(first.output[0]) != (batch * channels // groups, groups, math.prod(rest)):
+        return False
+    picks = [(reader, _picked(scope, reader)) for reader in scope.readers(node.input[0])]
+    starts = [(reader, pick % groups) for reader, pick in picks if pick is not None and -groups <= pick < groups]
+    if len(starts) != len(picks):
+        return False
+    for reader, start in starts:
+        indices = scope.add_weight(np.arange(start, channels, groups, dtype="i4"), f"{reader.output[0]}_channels")
+        scope.replace(reader, helper.make_node("Gather", [source, indices], reader.output, reader.name, axis=1))
+    return True
+
+
+def _picked(scope: Scope, node: NodeProto) -> int | None:
+    if node.op_type != "Gather" or not is_standard(node) or attribute_of(node, "axis", 0):
+        return None
+    index = scope.array(node.input[1])
+    return int(index) if index is not None and index.ndim == 0 else None

@@ -1,0 +1,36 @@
+"""Putting each node after those that it reads. The standard demands it, yet exporters do not always do so."""
+
+from __future__ import annotations
+
+from onnx import GraphProto
+
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.traversal import names_read, nested_graphs
+
+
+def run(draft: Draft, goal: Goal) -> str:
+    count = sum(map(_sort, list(nested_graphs(draft.model.graph))))
+    return f"sorted {count} graph(s)" if count else ""
+
+
+def _sort(graph: GraphProto) -> bool:
+    """Moves a node only to just before its first reader. A cycle is left for the runtime to refuse."""
+    nodes = list(graph.node)
+    producers = {name: index for index, node in enumerate(nodes) for name in node.output}
+    order: dict[int, None] = {}
+    entered: set[int] = set()
+    pending = list(reversed(range(len(nodes))))
+    while pending:
+        index = pending[-1]
+        if index in entered:
+            order.setdefault(pending.pop())
+            continue
+        entered.add(index)
+        needed = {producers[name] for name in names_read(nodes[index]) if name in producers}
+        pending += sorted(needed - entered, reverse=True)
+    if list(order) == list(range(len(nodes))):
+        return False
+    places = {id(nodes[index]): place for place, index in enumerate(order)}
+    graph.node.sort(key=lambda node: places[id(node)])
+    return True

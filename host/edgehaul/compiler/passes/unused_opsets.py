@@ -1,0 +1,18 @@
+"""Dropping imports of operator sets that no node uses. A runtime refuses a version it lacks, used or not."""
+
+from __future__ import annotations
+
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.traversal import all_nodes, domain_of, remove_where
+
+
+def run(draft: Draft, goal: Goal) -> str:
+    imports = draft.model.opset_import
+    # The standard set always stays: other sets' operators and a runtime's own rewrites expand into it.
+    used = {"", *(domain_of(node.domain) for node in all_nodes(draft.model))}
+    unused = [opset.domain for opset in imports if domain_of(opset.domain) not in used]
+    if len(unused) in (0, len(imports)):
+        return ""
+    remove_where(imports, lambda opset: opset.domain in unused)
+    return f"removed {', '.join(unused)}"

@@ -1,0 +1,17 @@
+"""Removing weights from the inputs. While a caller may replace them, no runtime can fold or fuse them."""
+
+from __future__ import annotations
+
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.traversal import FREE_WEIGHTS_IR_VERSION, remove_where, weight_names
+
+
+def run(draft: Draft, goal: Goal) -> str:
+    model = draft.model
+    weights = weight_names(model.graph)
+    removed = remove_where(model.graph.input, lambda value: value.name in weights)
+    if not removed:
+        return ""
+    model.ir_version = max(model.ir_version, FREE_WEIGHTS_IR_VERSION)
+    return f"removed {removed} weight(s) from the inputs"

@@ -1,0 +1,120 @@
+"""The stages of one compilation: passes, quantization, and the file's format. Each result is compared."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from edgehaul.check import Reference
+from edgehaul.check.host_runtime import host_limits, read_onnx_header
+from edgehaul.check.picture_range import record_assumption
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.formats.ort import write_ort
+from edgehaul.compiler.graph.model import Draft, data_path
+from edgehaul.compiler.graph.traversal import count_nodes
+from edgehaul.compiler.job import Job
+from edgehaul.compiler.pipeline.pass_manager import rewrite
+from edgehaul.compiler.pipeline.verify import verify
+from edgehaul.compiler.quantization.quantizer import quantize
+from edgehaul.compiler.report import INT8_NOT_USED, CompileReport
+from edgehaul_core.errors import CompileError, UnsupportedModelError
+from edgehaul_core.formats import OrtHeader, read_header
+from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN
+
+_CALIBRATED = "the budget was checked on calibration samples, which flatters it; give others with --inputs"
+
+
+def build(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> CompileReport:
+    """Write `output` and its data file, in a scratch folder that is this function's own."""
+    goal = _runnable_here(goal)
+    flat = output.suffix.lower() == ".ort"
+    model = output.with_suffix(".onnx") if flat else output
+    report, reference = _preferred(job, goal, model, tools)
+    report = replace(report, opset_after=read_onnx_header(model, "").opsets.get(DEFAULT_DOMAIN))
+    if flat:
+        unfused = goal.opset_only or goal.options.train_model or (goal.target.name and not goal.target.fused_conv)
+        write_ort(model, output, fuse=not unfused)
+        header = read_header(output)
+        assert isinstance(header, OrtHeader)
+        report = _compared(
+            replace(report, data_file=None, nodes_after=header.node_count), output, reference, "the .ort format"
+        )
+    files = [output, data_path(output)] if report.data_file else [output]
+    return replace(report, size_after_bytes=sum(file.stat().st_size for file in files))
+
+
+def _runnable_here(goal: Goal) -> Goal:
+    """Where neither a device nor the user sets the versions, the host's runtime does."""
+    target, limits = goal.target, host_limits()
+    if target.max_opsets or (goal.options.opset or 0) > limits.max_opsets[DEFAULT_DOMAIN]:
+        return goal
+    return replace(goal, target=replace(target, max_ir_version=limits.max_ir_version, max_opsets=limits.max_opsets))
+
+
+def _preferred(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tuple[CompileReport, Reference]:
+    options = goal.options
+    if not options.prefer_int8:
+        return _build_onnx(job, goal, output, tools)
+    method = "dynamic" if options.calibration is None else "static"
+    if goal.target.name and not goal.target.int8:
+        reason = f"the target {goal.target.name} has no int8 kernels"
+    elif skip_reason := job.quantized_reference(method).skip_reason:
+        reason = f"it could not be checked: {skip_reason}"
+    else:
+        try:
+            return _build_onnx(job, replace(goal, options=replace(options, quantize=method)), output, tools)
+        except (CompileError, UnsupportedModelError) as error:
+            reason = error.message
+    report, reference = _build_onnx(job, goal, output, tools)
+    return replace(report, warnings=(*report.warnings, f"{INT8_NOT_USED}: {reason}")), reference
+
+
+def _build_onnx(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tuple[CompileReport, Reference]:
+    method = goal.options.quantize
+    scratch = output.parent / "float"
+    scratch.mkdir(exist_ok=True)
+    rewritten = rewrite(job, goal, scratch / "float.onnx" if method else output)
+    report = CompileReport(
+        output=output.name,
+        data_file=data_path(output).name if len(rewritten.files) > 1 else None,
+        target=goal.target.name,
+        opset_before=job.header.opsets.get(DEFAULT_DOMAIN),
+        nodes_before=rewritten.nodes_before,
+        nodes_after=rewritten.nodes_after,
+        size_before_bytes=sum(file.stat().st_size for file in {job.source, *job.data_files.values()}),
+        size_after_bytes=0,
+        passes=rewritten.passes,
+        tolerance=job.reference.tolerance,
+        comparison=rewritten.verdict.comparison,
+        skip_reason=rewritten.verdict.skip_reason,
+        sample_kind=job.reference.sample_kind,
+        warnings=tuple(f"{step.name} was left out: {step.fault}" for step in rewritten.passes if step.fault),
+        tools=tools,
+    )
+    if method is None:
+        return report, job.reference
+
+    plain, reference = rewritten.files[-1], job.quantized_reference(method)
+    calibration = None if goal.options.calibration is None else job.calibration
+    goal = replace(goal, left_out=tuple(step.name for step in rewritten.passes if step.fault))
+    draft, quantization = quantize(Draft.from_file(plain), goal, reference, calibration, scratch)
+    assumption = record_assumption(draft.model, job.header, goal.options.calibration, job.images)
+    nodes_after, files = count_nodes(draft.model), draft.write(output)
+    del draft
+    report = replace(
+        report,
+        data_file=data_path(output).name if len(files) > 1 else None,
+        nodes_after=nodes_after,
+        quantization=quantization,
+        tolerance=reference.tolerance,
+        comparison_before=report.comparison,
+        warnings=(*report.warnings, *quantization.warnings, *assumption, *[_CALIBRATED] * job.checks_on_calibration),
+    )
+    return _compared(report, output, reference, f"{method} quantization"), reference
+
+
+def _compared(report: CompileReport, model: Path, reference: Reference, step: str) -> CompileReport:
+    verdict = verify(model, reference)
+    if verdict.fault:
+        raise CompileError(f"{step} changed what the model computes, so nothing was written: {verdict.fault}")
+    return replace(report, comparison=verdict.comparison, skip_reason=verdict.skip_reason)

@@ -1,0 +1,156 @@
+"""Running the passes, and going on without any that changes what the model computes."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from edgehaul.compiler import opsets, passes
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.traversal import count_nodes
+from edgehaul.compiler.graph.weightless import infer_shapes
+from edgehaul.compiler.job import Job
+from edgehaul.compiler.passes import Pass
+from edgehaul.compiler.pipeline.verify import Verdict, verify
+from edgehaul.compiler.report import PassReport
+from edgehaul_core.errors import CheckFailedError, CompileError, EdgehaulError
+
+MAX_ROUNDS = 8
+_LAYOUT_PASS = "nhwc-layout"
+
+
+def _infer_shapes(draft: Draft, goal: Goal) -> str:
+    infer_shapes(draft)
+    return "stored the shapes that can be inferred"
+
+
+_VERSIONS = Pass("convert-opset", opsets.fit_versions, required=True)
+_SHAPES = Pass("infer-shapes", _infer_shapes, required=True)
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """`files` have the model last."""
+
+    files: list[Path]
+    nodes_before: int
+    nodes_after: int
+    passes: tuple[PassReport, ...]
+    verdict: Verdict
+
+
+class _PassFailedError(Exception):
+    def __init__(self, culprit: Pass, fault: str) -> None:
+        self.culprit, self.fault = culprit, fault
+
+
+@dataclass
+class _Run:
+    """One way through the passes. `steps` are those that changed something, in order, with what they said."""
+
+    draft: Draft
+    goal: Goal
+    left_out: dict[str, str]
+    offered: dict[str, None] = field(default_factory=dict)
+    steps: list[tuple[Pass, str]] = field(default_factory=list)
+
+    def everything(self) -> None:
+        if self.goal.opset_only:
+            self.once([_VERSIONS, _SHAPES] if self.goal.infer_shapes else [_VERSIONS])
+            return
+        self.once(passes.FIRST)
+        self.until_settled()
+        if self.once([_VERSIONS]):
+            self.until_settled()
+        self.once(passes.LAST)
+
+    def until_settled(self) -> None:
+        for _ in range(MAX_ROUNDS):
+            if not self.once(passes.REPEATED):
+                return
+
+    def once(self, sequence: Sequence[Pass]) -> bool:
+        count = len(self.steps)
+        for step in sequence:
+            self.offered[step.name] = None
+            if step.name not in self.left_out and (detail := self._apply(step)):
+                self.steps.append((step, detail))
+        return len(self.steps) > count
+
+    def reports(self) -> tuple[PassReport, ...]:
+        details = {name: [detail for step, detail in self.steps if step.name == name] for name in self.offered}
+        return tuple(
+            PassReport(name, bool(said), "; ".join(said), self.left_out.get(name, "")) for name, said in details.items()
+        )
+
+    def _apply(self, step: Pass) -> str:
+        try:
+            return step.run(self.draft, self.goal)
+        except (EdgehaulError, OSError, MemoryError):
+            raise
+        except Exception as error:  # A pass that trips over an odd graph costs an optimization, not the model.
+            raise _PassFailedError(step, f"it failed with {type(error).__name__}: {error}") from error
+
+
+def rewrite(job: Job, goal: Goal, output: Path) -> Rewritten:
+    """Write the rewritten model to `output`, in a scratch folder.
+
+    Raises CompileError for a fault in a required pass, and CheckFailedError if the source misses the reference too.
+    """
+    left_out: dict[str, str] = {}
+    while True:
+        try:
+            return _attempt(job, goal, output, left_out)
+        except _PassFailedError as failure:
+            if failure.culprit.required:
+                raise CompileError(
+                    f"{failure.culprit.name} went wrong on {job.source.name}, so nothing was written: {failure.fault}",
+                    hint="Try real samples with --inputs, since noise can mislead a quantized model."
+                    if job.reference.generated and job.reference.precision.budgeted
+                    else "Do without that step (a push takes --no-compile), and report this fault of the compiler.",
+                ) from failure
+            left_out[failure.culprit.name] = failure.fault
+
+
+def _attempt(job: Job, goal: Goal, output: Path, left_out: dict[str, str]) -> Rewritten:
+    run = _Run(Draft.read(job.source, job.data_files), goal, left_out)
+    nodes_before = count_nodes(run.draft.model)
+    run.everything()
+    nodes_after, reports, steps = count_nodes(run.draft.model), run.reports(), [step for step, _ in run.steps]
+    files = run.draft.write(output)
+    del run  # The runtime is about to load the weights again.
+    verdict = verify(output, job.reference)
+    if verdict.fault:
+        source = verify(job.source, job.reference, job)
+        if not source.loads:
+            verdict = Verdict(skip_reason=f"the host cannot run {job.source.name}: {source.fault}")
+        elif source.fault:
+            unlike_real_data = job.reference.generated and job.reference.precision.budgeted
+            cure = "judge this quantized model on real --inputs" if unlike_real_data else "widen --tolerance"
+            raise CheckFailedError(
+                f"{job.source.name} does not give the expected outputs for the {job.reference.sample_kind} samples: "
+                f"{source.fault}",
+                hint=f"Check that --expected or --source belongs to this model, or {cure}.",
+            )
+        elif not steps:
+            raise CompileError(f"{job.source.name} differs once it is saved again: {verdict.fault}")
+        else:
+            raise _PassFailedError(_culprit(job, goal, output, steps), verdict.fault)
+    return Rewritten(files, nodes_before, nodes_after, reports, verdict)
+
+
+def _culprit(job: Job, goal: Goal, output: Path, steps: Sequence[Pass]) -> Pass:
+    """A step after which the model is wrong, and before which it is right. Passes are deterministic."""
+
+    def wrong_after(last: int) -> bool:
+        draft, taken = Draft.read(job.source, job.data_files), steps[: last + 1]
+        for step in taken:
+            step.run(draft, goal)
+        draft.write(output)
+        turned = any(step.name == _LAYOUT_PASS for step in taken)
+        return bool(verify(output, job.reference, None if turned else job).fault)
+
+    return steps[bisect_left(range(len(steps) - 1), True, key=wrong_after)]

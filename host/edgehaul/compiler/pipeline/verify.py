@@ -1,0 +1,46 @@
+"""Comparing a model file with the reference."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgehaul.check import Reference, load_on_host
+from edgehaul.check.sample_search import Run
+from edgehaul.compiler.job import Job
+from edgehaul_core.comparison import OutputComparison, describe_failures
+from edgehaul_core.errors import (
+    BackendError,
+    CorruptModelError,
+    InvalidInputError,
+    OutOfMemoryError,
+    UnsupportedModelError,
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`fault` says how the model misses. `skip_reason` says why a model with no fault was not shown to match."""
+
+    comparison: tuple[OutputComparison, ...] = ()
+    fault: str = ""
+    skip_reason: str = ""
+    loads: bool = True
+
+
+def verify(model: Path, reference: Reference, unturned: Job | None = None) -> Verdict:
+    """Loads the model even when there is nothing to compare, since that alone can fail.
+
+    `unturned` is the job of a model that still has its source's layout.
+    """
+    try:
+        # Optimization is as in the reference run, so that any difference comes from the file.
+        run: Run = load_on_host(model, optimize=reference.precision.budgeted).run
+        if unturned:
+            run = unturned.interface.around(run, unturned.header.inputs, unturned.header.outputs)
+        comparison = reference.judge(map(run, reference.inputs))
+    except (BackendError, OutOfMemoryError, UnsupportedModelError, CorruptModelError) as error:
+        return Verdict(fault=error.message, loads=False)
+    except InvalidInputError as error:
+        return Verdict(fault=error.message)
+    return Verdict(comparison, describe_failures(comparison), reference.skip_reason)

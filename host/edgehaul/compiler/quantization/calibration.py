@@ -1,0 +1,158 @@
+"""Measuring what a model's values span, in subgraphs too, one sample at a time."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from edgehaul.check.host_runtime import repeatable_options
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.traversal import is_standard, standard_opset, subgraphs
+from edgehaul.compiler.quantization.editor import Editor, Place, regions, rewritten
+from edgehaul_core.runtimes.ort_session import OrtSession
+from edgehaul_core.tensors import Array, Tensors
+
+Value = tuple[int, str]
+"""A value's name, after the number of the region that reads it."""
+
+_BINS = 4096
+_SCAN_WITHOUT_BATCH_OPSET = 9
+
+
+@dataclass(frozen=True)
+class Range:
+    """`size` is the most elements that the value had. The bounds are infinite if it held NaN."""
+
+    low: float
+    high: float
+    size: float
+
+    @property
+    def magnitude(self) -> float:
+        return max(-self.low, self.high)
+
+
+def measure_ranges(draft: Draft, values: Iterable[Value], samples: Iterable[Tensors], path: Path) -> dict[Value, Range]:
+    """The extremes of those float32 `values` that some sample reaches. `path` is for a temporary model."""
+    ranges: dict[Value, Range] = {}
+    for value, summaries in _observe(draft, values, _summary, samples, path):
+        rows = summaries.reshape(-1, 3)
+        rows = rows[rows[:, 2] > 0]
+        if rows.size:
+            low, high = (-math.inf, math.inf) if np.isnan(rows).any() else (rows[:, 0].min(), rows[:, 1].max())
+            old = ranges.get(value, Range(math.inf, -math.inf, 0))
+            size = max(old.size, float(rows[:, 2].sum()))
+            ranges[value] = Range(min(old.low, float(low)), max(old.high, float(high)), size)
+    return ranges
+
+
+def narrow_ranges(
+    draft: Draft, ranges: Mapping[Value, Range], percentile: float, samples: Iterable[Tensors], path: Path
+) -> dict[Value, Range]:
+    """`ranges` without the rarest values at each end. Those in loops stay, as memory would grow with each round."""
+    found = regions(draft.model)
+    looped: set[int] = set()
+    for region in found:
+        if region.owner is not None:
+            outer, index = region.owner
+            if outer in looped or found[outer].graph.node[index].op_type != "If":
+                looped.add(region.number)
+    counts = {
+        value: np.zeros(_BINS, np.int64)
+        for value, span in ranges.items()
+        if value[0] not in looped and math.isfinite(span.magnitude) and span.high - span.low > 1e-3 * span.magnitude
+    }
+    for value, elements in _observe(draft, counts, _flattened, samples, path):
+        counts[value] += np.histogram(elements, _BINS, (ranges[value].low, ranges[value].high))[0]
+    narrowed = dict(ranges)
+    for value, histogram in counts.items():
+        span, rare = ranges[value], histogram.sum() * (1 - percentile / 100)
+        below, above = (int(np.searchsorted(side.cumsum(), rare, "right")) for side in (histogram, histogram[::-1]))
+        width = (span.high - span.low) / _BINS
+        if histogram.any():
+            narrowed[value] = replace(span, low=span.low + below * width, high=span.high - above * width)
+    return narrowed
+
+
+def _flattened(editor: Editor, name: str) -> str:
+    shape = editor.once(("flat",), lambda: editor.store(np.array([-1], np.int64), "flat_shape"))
+    return editor.add("Reshape", [name, shape], f"{name}_flat")
+
+
+def _summary(editor: Editor, name: str) -> str:
+    """Reducing inside the model lets the runtime free each value as usual."""
+    flat = _flattened(editor, name)
+    size = editor.add("Cast", [editor.add("Shape", [flat], f"{name}_size")], f"{name}_count", to=TensorProto.FLOAT)
+    parts = [editor.add("ReduceMin", [flat], f"{name}_min"), editor.add("ReduceMax", [flat], f"{name}_max"), size]
+    return editor.add("Concat", parts, f"{name}_summary", axis=0)
+
+
+def _observe(
+    draft: Draft, values: Iterable[Value], view: Callable[[Editor, str], str], samples: Iterable[Tensors], path: Path
+) -> Iterator[tuple[Value, Array]]:
+    """For each sample and value, the vector that `view` makes of it; in a loop, those of all rounds joined."""
+    wanted: dict[int, list[str]] = defaultdict(list)
+    for number, name in sorted(set(values)):
+        wanted[number].append(name)
+    exported: dict[Place | None, list[tuple[GraphProto, dict[Value, str]]]] = defaultdict(list)
+
+    def rewrite(editor: Editor) -> None:
+        region = editor.region
+        editor.nodes += region.graph.node
+        views = {(region.number, name): view(editor, name) for name in wanted[region.number]}
+        for place, node in region.nodes():
+            for graph, inner in exported[place]:
+                views |= _lift(editor, node, graph, inner)
+        if region.owner is None:
+            region.graph.output.extend(map(_vector, views.values()))
+        elif views:
+            # Until the owner lifts them, nothing reads the views; dead code is removed only at the end.
+            exported[region.owner].append((region.graph, views))
+            return
+        outputs.update(views)
+
+    outputs: dict[Value, str] = {}
+    probe = rewritten(draft, rewrite)
+    if not outputs:
+        return
+    files = probe.write(path)
+    session = OrtSession(path, repeatable_options(optimize=False))
+    for sample in samples:
+        results = session.run(sample)
+        yield from ((value, results.pop(name)) for value, name in outputs.items())
+    for file in files:
+        file.unlink()
+
+
+def _lift(editor: Editor, owner: NodeProto, graph: GraphProto, views: Mapping[Value, str]) -> dict[Value, str]:
+    """Make the vectors of a subgraph outputs of its node."""
+    old_scan = owner.op_type == "Scan" and standard_opset(editor.draft.model) < _SCAN_WITHOUT_BATCH_OPSET
+    if owner.op_type not in ("If", "Loop", "Scan") or not is_standard(owner) or old_scan:
+        return {}
+    lifted = {}
+    for value, name in views.items():
+        owner.output.append(editor.fresh(f"{name}_lifted"))
+        for branch in subgraphs(owner):
+            branch.output.append(_vector(name if branch is graph else _nothing(editor, branch)))
+        for entry in owner.attribute:
+            if entry.name in ("scan_output_axes", "scan_output_directions"):
+                entry.ints.append(0)
+        lifted[value] = _flattened(editor, owner.output[-1])
+    return lifted
+
+
+def _nothing(editor: Editor, branch: GraphProto) -> str:
+    name = editor.fresh("not_reached")
+    branch.node.append(helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.zeros(0, np.float32))))
+    return name
+
+
+def _vector(name: str) -> ValueInfoProto:
+    shape: Sequence[None] = [None]
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)

@@ -1,0 +1,137 @@
+"""The nodes that multiply by a weight, and their forms in integers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper
+
+from edgehaul.compiler.graph.constants import values_of
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.traversal import attribute_of, input_at, is_standard
+from edgehaul.compiler.quantization.editor import Editor, Place, Region, regions
+from edgehaul_core.tensors import Array
+
+PER_CHANNEL_OPSET = 13
+"""Before it, DequantizeLinear takes one scale for the whole tensor."""
+
+_UNSIGNED_ZERO = 128
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A Conv, Gemm or MatMul whose second input is a float32 weight with its output channels along `axis`."""
+
+    place: Place
+    node: NodeProto
+    shape: tuple[int, ...]
+    axis: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def channels(self) -> int:
+        return self.shape[self.axis]
+
+    @property
+    def is_conv(self) -> bool:
+        return self.node.op_type == "Conv"
+
+
+def layer_at(region: Region, place: Place, node: NodeProto) -> Layer | None:
+    if node.op_type not in ("Conv", "Gemm", "MatMul") or not is_standard(node):
+        return None
+    weight = region.weights.get(node.input[1])
+    if weight is None or weight.data_type != TensorProto.FLOAT or len(weight.dims) < 2 or 0 in weight.dims:
+        return None
+    leading = node.op_type == "Conv" or attribute_of(node, "transB", 0)
+    return Layer(place, node, tuple(weight.dims), 0 if leading else len(weight.dims) - 1)
+
+
+def find_layers(draft: Draft) -> Iterator[Layer]:
+    """Those whose weights integers can stand for, which rules out NaN and infinity."""
+    for region in regions(draft.model):
+        for place, node in region.nodes():
+            if layer := layer_at(region, place, node):
+                tensors = (region.weights.get(name) for name in node.input[1:])
+                if all(np.isfinite(values_of(draft, tensor)).all() for tensor in tensors if tensor is not None):
+                    yield layer
+
+
+def round_weight(values: Array, axis: int | None, bits: int, min_scale: Array | float = 0.0) -> tuple[Array, Array]:
+    """Symmetric int8 values and their scale: one for each index of `axis`, or else one for all."""
+    limit = 2 ** (bits - 1) - 1
+    others = tuple(index for index in range(values.ndim) if index != axis)
+    peak = np.abs(values).max(axis=others)
+    scale = np.maximum(peak / limit, np.max(min_scale) if axis is None else min_scale)
+    scale = np.where(scale < np.finfo(np.float32).tiny, 1, scale).astype(np.float32)
+    return np.rint(values / np.expand_dims(scale, others)).clip(-limit, limit).astype(np.int8), scale
+
+
+def dequantized(
+    editor: Editor, name: str, integers: Array, scale: Array, axis: int | None, element: int | None = None
+) -> str:
+    """Store a weight as integers, of the type `element` if given, and return the float that is made from them."""
+    dtype = integers.dtype if element is None else helper.tensor_dtype_to_np_dtype(element)
+    inputs = [
+        editor.store(integers.astype(dtype), f"{name}_quantized"),
+        editor.store(scale, f"{name}_scale"),
+        editor.store(np.zeros(scale.shape, dtype), f"{name}_zero_point"),
+    ]
+    return editor.add("DequantizeLinear", inputs, f"{name}_dequantized", axis=axis)
+
+
+def multiply_in_integers(editor: Editor, layer: Layer, data: tuple[str, str, str], bits: int) -> None:
+    """Replace the layer with one that reads `data` (integers, scale, zero point) and still answers in float32."""
+    node, (integers, scale, zero_point) = layer.node, data
+    output, bias = node.output[0], input_at(node, 2)
+    alpha, beta = attribute_of(node, "alpha", 1.0), attribute_of(node, "beta", 1.0)
+    key = ("integer weight", node.input[1], layer.is_conv, layer.axis, alpha)
+    weight, weight_scale, weight_zero = editor.once(key, lambda: _integer_weight(editor, layer, bits, alpha))
+    if attribute_of(node, "transA", 0):
+        integers = editor.add("Transpose", [integers], f"{integers}_transposed")
+    sums = editor.fresh(f"{output}_integer")
+    op = "ConvInteger" if layer.is_conv else "MatMulInteger"
+    product = helper.make_node(op, [integers, weight, zero_point, weight_zero], [sums], node.name)
+    if layer.is_conv:
+        product.attribute.extend(node.attribute)
+    editor.nodes.append(product)
+    factors = [
+        editor.add("Cast", [sums], f"{output}_unscaled", to=TensorProto.FLOAT),
+        editor.add("Mul", [scale, weight_scale], f"{output}_integer_scale"),
+    ]
+    if not bias:
+        editor.define("Mul", factors, [output])
+        return
+    if layer.is_conv:
+        shape = editor.store(np.array(_along_channels(layer), np.int64), f"{bias}_shape")
+        bias = editor.add("Reshape", [bias, shape], f"{bias}_reshaped")
+    if beta != 1:
+        bias = editor.add("Mul", [bias, editor.store(np.float32(beta), f"{bias}_beta")], f"{bias}_scaled")
+    editor.define("Add", [editor.add("Mul", factors, f"{output}_unbiased"), bias], [output])
+
+
+def _integer_weight(editor: Editor, layer: Layer, bits: int, alpha: float) -> tuple[str, str, str]:
+    name = layer.node.input[1]
+    integers, scale = round_weight(editor.weight(name), layer.axis, 8 if layer.is_conv else bits)
+    zero: np.generic = np.int8(0)
+    if layer.is_conv:
+        # Older runtimes have ConvInteger only for unsigned weights. Its sums are exact on every CPU.
+        integers, zero = (integers.astype(np.int16) + _UNSIGNED_ZERO).astype(np.uint8), np.uint8(_UNSIGNED_ZERO)
+        scale = scale.reshape(_along_channels(layer))
+    elif layer.axis == 0:
+        integers = integers.T
+    return (
+        editor.store(integers, f"{name}_quantized"),
+        editor.store(scale * np.float32(alpha), f"{name}_scale"),
+        editor.store(zero, f"{name}_zero_point"),
+    )
+
+
+def _along_channels(layer: Layer) -> list[int]:
+    return [-1] + [1] * (len(layer.shape) - 2)

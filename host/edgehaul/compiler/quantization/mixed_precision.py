@@ -1,0 +1,165 @@
+"""Choosing which nodes to quantize. Noise from different nodes about adds up, so groups can stand for their members."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgehaul.check import Reference
+from edgehaul.check.bounds.quantized import with_scores_held
+from edgehaul.check.host_runtime import repeatable_options
+from edgehaul.compiler.quantization.editor import Place, Plan, Site
+from edgehaul.compiler.quantization.report import LayerLoss
+from edgehaul_core.comparison import MAX_BOUND_SHARE, MAX_SNR_DB, OutputComparison, describe_failures
+from edgehaul_core.comparison.judge import Judge
+from edgehaul_core.errors import BackendError, InvalidInputError, UnsupportedModelError
+from edgehaul_core.runtimes.ort_session import OrtSession
+
+_MARGIN = 0.97
+"""The device repeats the comparison, and rounds a little differently."""
+_RUNS_TO_REPORT, _RUNS_TO_RANK, _RUNS_TO_REGAIN = 12, 64, 8
+_PARTS = 4
+_REPORTED = 5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One model on the samples. `snr_db` is of the worst output.
+
+    `bound_share` is how much it uses of the tightest bound that the search aims for, and `sample` is where that was.
+    """
+
+    failures: str
+    bound_share: float
+    snr_db: float
+    sample: int = 0
+
+    @property
+    def has_margin(self) -> bool:
+        return self.bound_share <= _MARGIN
+
+    @property
+    def noise(self) -> float:
+        return self.bound_share**2
+
+
+def places(sites: Iterable[Site]) -> frozenset[Place]:
+    return frozenset(site.place for site in sites)
+
+
+class Search:
+    """Tries subsets of a plan's sites on the host, each at most once. `path` is for the models on trial."""
+
+    def __init__(self, plan: Plan, reference: Reference, path: Path) -> None:
+        self.plan, self._reference, self._path = plan, reference, path
+        self._aim = reference.with_bounds(with_scores_held)
+        self._outcomes: dict[tuple[frozenset[Place], int | None], Outcome] = {}
+        self._groups: dict[tuple[Site, ...], Outcome] = {}
+
+    def outcome(self, sites: Sequence[Site], sample: int | None = None) -> Outcome:
+        """With `sites` quantized, on one sample or on all."""
+        key = (places(sites), sample if len(self._reference.inputs) > 1 else None)
+        if key not in self._outcomes:
+            self._outcomes[key] = self._try(*key)
+        return self._outcomes[key]
+
+    def choose(self) -> list[Site]:
+        """The sites that gain most within the budget; none if not even one meets it."""
+        sites = list(self.plan.sites)
+        holds = self.outcome(sites).has_margin
+        self._locate_noise(_RUNS_TO_REPORT if holds else _RUNS_TO_RANK)
+        if holds:
+            return sites
+        noise, order = self._noise(), self._order()
+        good, bad = 0, len(order)
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            good, bad = (middle, bad) if self.outcome(order[:middle]).has_margin else (good, middle)
+        chosen = order[:good]
+        # The order is an estimate, and one loud site bars the quieter ones behind it.
+        hopeful = [site for site in order[good:] if not (alone := self._groups.get((site,))) or not alone.failures]
+        for site in sorted(hopeful, key=lambda site: (-site.gain, noise[site]))[:_RUNS_TO_REGAIN]:
+            if self.outcome([*chosen, site]).has_margin:
+                chosen.append(site)
+        if chosen:
+            return chosen
+        last_resorts = (sites, [min(sites, key=noise.__getitem__)])
+        return next((choice for choice in last_resorts if not self.outcome(choice).failures), [])
+
+    def ranked(self, in_time: Callable[[], bool]) -> list[Site]:
+        """The sites, with those first that lose least for what they gain. It is coarser once `in_time` is false."""
+        self._locate_noise(_RUNS_TO_RANK, in_time)
+        return self._order()
+
+    def best_failure(self) -> str:
+        """What is wrong with the model that came closest on all samples."""
+        whole = [outcome for (_, sample), outcome in self._outcomes.items() if sample is None and outcome.failures]
+        return min(whole, key=lambda outcome: outcome.bound_share).failures
+
+    def worst_layers(self) -> tuple[LayerLoss, ...]:
+        """Of the sites that were tried alone."""
+        alone = sorted((outcome.snr_db, group[0].place, group[0]) for group, outcome in self._singles())
+        return tuple(LayerLoss(site.name, site.op, round(snr_db, 2)) for snr_db, _, site in alone[:_REPORTED])
+
+    def _noise(self) -> dict[Site, float]:
+        return {site: result.noise / len(group) for group, result in self._groups.items() for site in group}
+
+    def _order(self) -> list[Site]:
+        noise = self._noise()
+        return sorted(self.plan.sites, key=lambda site: noise[site] / site.gain)
+
+    def _singles(self) -> list[tuple[tuple[Site, ...], Outcome]]:
+        return [(group, outcome) for group, outcome in self._groups.items() if len(group) == 1]
+
+    def _locate_noise(self, runs: int, in_time: Callable[[], bool] = lambda: True) -> None:
+        """Split the loudest group again and again, on the worst sample. Go on past `runs` until one site is found."""
+        sites = tuple(self.plan.sites)
+        whole = self.outcome(sites)
+        groups = self._groups = {sites: whole}
+        while in_time() and (divisible := [group for group in groups if len(group) > 1]):
+            loudest = max(divisible, key=lambda group: groups[group].noise)
+            if runs <= 0:
+                if self._singles():
+                    return
+                loudest = min(divisible, key=lambda group: (len(group), -groups[group].noise))
+            del groups[loudest]
+            step = 1 if len(loudest) < 2 * _PARTS else math.ceil(len(loudest) / _PARTS)
+            for start in range(0, len(loudest), step):
+                part = loudest[start : start + step]
+                groups[part] = self.outcome(part, whole.sample)
+                runs -= 1
+
+    def _try(self, chosen: frozenset[Place], sample: int | None) -> Outcome:
+        indices = range(len(self._reference.inputs)) if sample is None else [sample]
+        check, aim = Judge(self._reference.tolerance), Judge(self._reference.tolerance)
+        files, results = self.plan.build(chosen).write(self._path), {}
+        try:
+            session = OrtSession(self._path, repeatable_options(optimize=True))
+            for index in indices:
+                outputs, expected = session.run(self._reference.inputs[index]), self._reference.expected[index]
+                check.add(outputs, expected, self._reference.bounds[index])
+                results[index] = aim.add(outputs, expected, self._aim.bounds[index])
+        except (BackendError, InvalidInputError, UnsupportedModelError) as error:
+            # A node that the runtime has no kernel for is found and left alone, like one that loses too much.
+            return Outcome(error.message, MAX_BOUND_SHARE, -MAX_SNR_DB)
+        finally:
+            for file in files:
+                file.unlink()
+        snr_db = min((_snr_db(entry) for row in results.values() for entry in row), default=MAX_SNR_DB)
+        worst = max(results, key=lambda index: _bound_share(results[index]))
+        # One sample says too little about top classes, and would only blur the ranking.
+        share = _bound_share(aim.verdict() if sample is None else results[sample])
+        return Outcome(describe_failures(check.verdict()), share, snr_db, worst)
+
+
+def _bound_share(comparisons: Iterable[OutputComparison]) -> float:
+    return max((entry.bound_share or 0.0 for entry in comparisons), default=0.0)
+
+
+def _snr_db(comparison: OutputComparison) -> float:
+    """An output that has no such ratio counts as exact, or as all noise."""
+    if comparison.snr_db is not None:
+        return comparison.snr_db
+    return MAX_SNR_DB if comparison.passed else 0.0

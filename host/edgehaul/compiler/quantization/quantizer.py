@@ -1,0 +1,170 @@
+"""Quantizing a model within its budget."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from edgehaul.check import Reference
+from edgehaul.check.precision import is_quantized
+from edgehaul.compiler import passes
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.traversal import FREE_WEIGHTS_IR_VERSION, remove_where, standard_opset
+from edgehaul.compiler.opsets import convert_opset, inline_functions, ir_version_of
+from edgehaul.compiler.quantization import fp16, static, uncalibrated
+from edgehaul.compiler.quantization.editor import Plan
+from edgehaul.compiler.quantization.layers import PER_CHANNEL_OPSET, find_layers
+from edgehaul.compiler.quantization.mixed_precision import Search, places
+from edgehaul.compiler.quantization.report import LayerLoss, QuantizationReport
+from edgehaul.compiler.quantization.schemes import SAFE_WEIGHT_BITS, Scheme, scheme_for
+from edgehaul.compiler.report import TUNING_KEY
+from edgehaul_core.errors import CompileError, UnsupportedModelError, UsageError
+from edgehaul_core.formats import read_header
+from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN
+from edgehaul_core.tensors import Tensors
+
+_Samples = Callable[[], Iterator[Tensors]]
+_OPSETS = {"static": (PER_CHANNEL_OPSET, 10), "dynamic": (11,), "weights": (PER_CHANNEL_OPSET, 10)}
+"""For each integer method, the opsets that give it more to work with: the best first, the least it needs last."""
+_REVEALING = ("remove-weight-inputs", "fold-constants", "remove-dead-code")
+
+
+def quantize(
+    draft: Draft, goal: Goal, reference: Reference, calibration: _Samples | None, scratch: Path
+) -> tuple[Draft, QuantizationReport]:
+    """A quantized copy of `draft` that meets `reference` on the host, if `reference` expects anything.
+
+    Raises CompileError when no quantized model does, and UnsupportedModelError for one that is quantized already.
+    """
+    method = goal.options.quantize
+    if method is None or (method == "static" and calibration is None):
+        raise UsageError("quantization needs a method, and static quantization needs calibration samples")
+    _require_float(draft, scratch / "probe.onnx")
+    source = prepared(draft, goal, method)
+    plan, *fallbacks = _plans(source, goal, reference, calibration or (lambda: iter(())), scratch / "probe.onnx")
+    chosen = list(plan.sites)
+    losses: tuple[LayerLoss, ...] = ()
+    warnings = []
+    if chosen and reference.expected:
+        search = _best_search([plan, *fallbacks], reference, scratch / "trial.onnx")
+        plan, chosen = search.plan, search.choose()
+        if not chosen and method != "fp16":
+            raise CompileError(
+                f"no {method} quantization meets the budget; at best, {search.best_failure()}",
+                hint="Lower --min-snr-db, give samples like the real inputs, or try another --quantize method.",
+            )
+        losses = search.worst_layers()
+    elif chosen:
+        warnings.append("nothing could be compared, so the accuracy budget was not checked")
+    if not chosen and method != "fp16":
+        raise _nothing_to_quantize(method, plan.warnings)
+    if not chosen:
+        warnings.append("no node could be converted to float16, so the model is unchanged")
+    elif method in ("static", "dynamic") and goal.target.name and not goal.target.int8:
+        warnings.append(f"the target {goal.target.name} is not known to compute in int8, so this may be no faster")
+    kept = places(plan.sites) - places(chosen)
+    report = QuantizationReport(
+        method,
+        plan.scheme,
+        len(chosen),
+        (*plan.kept_in_float, *(site.name for site in plan.sites if site.place in kept)),
+        losses,
+        (*plan.warnings, *warnings),
+    )
+    return plan.build(places(chosen)) if chosen else draft.copy(), report
+
+
+def _require_float(draft: Draft, path: Path) -> None:
+    files = draft.copy().write(path)
+    header = read_header(path)
+    for file in files:
+        file.unlink()
+    if is_quantized(header):
+        raise UnsupportedModelError(
+            "the model is already quantized",
+            hint="Quantize the float model that it was made from, or leave out --quantize.",
+        )
+
+
+def prepared(draft: Draft, goal: Goal, method: str) -> Draft:
+    """A copy in which every weight is in plain sight, at the opset that suits the method."""
+    if (goal.target.max_ir_version or FREE_WEIGHTS_IR_VERSION) < FREE_WEIGHTS_IR_VERSION:
+        raise CompileError(f"quantization needs IR version {FREE_WEIGHTS_IR_VERSION}, which the target does not load")
+    source = draft.copy()
+    # What tuning measured does not hold for another precision.
+    remove_where(source.model.metadata_props, lambda entry: entry.key == TUNING_KEY)
+    if source.model.functions:
+        inline_functions(source)
+    for step in (*passes.FIRST, *passes.REPEATED):
+        if step.name in _REVEALING and step.name not in goal.left_out:
+            step.run(source, goal)
+    if method == "fp16":
+        return source
+    if not any(find_layers(source)):
+        raise _nothing_to_quantize(method, ())
+    packs = method == "weights" and goal.options.weight_bits <= 4
+    return _raised(source, goal, (uncalibrated.INT4_OPSET,) * packs + _OPSETS[method])
+
+
+def _raised(source: Draft, goal: Goal, opsets: tuple[int, ...]) -> Draft:
+    obstacle = ""
+    for opset in opsets:
+        ir_version = ir_version_of(opset)
+        if obstacle := _limit_below(goal, opset, ir_version):
+            continue
+        raised = source.copy()
+        try:
+            if standard_opset(source.model) < opset:
+                convert_opset(raised, opset)
+        except (CompileError, UnsupportedModelError) as error:
+            obstacle = error.message
+            continue
+        raised.model.ir_version = max(raised.model.ir_version, ir_version)
+        return raised
+    raise CompileError(
+        f"{goal.options.quantize} quantization needs opset {opsets[-1]}, but {obstacle}",
+        hint="Allow a newer opset, or use --quantize fp16.",
+    )
+
+
+def _limit_below(goal: Goal, opset: int, ir_version: int) -> str:
+    limits = (
+        (goal.options.opset, opset, "--opset is"),
+        (goal.target.max_opsets.get(DEFAULT_DOMAIN), opset, "the target's newest opset is"),
+        (goal.target.max_ir_version, ir_version, "the target's newest IR version is"),
+    )
+    return next((f"{words} {limit}" for limit, needed, words in limits if limit and limit < needed), "")
+
+
+def _plans(source: Draft, goal: Goal, reference: Reference, calibration: _Samples, probe: Path) -> list[Plan]:
+    """The plan that suits the target, and any to fall back on."""
+    options = goal.options
+    if options.quantize == "fp16":
+        return [fp16.plan(source, reference.inputs, probe)]
+    if options.quantize == "weights":
+        return [uncalibrated.plan_weights(source, options)]
+    schemes: list[Scheme] = [scheme_for(goal.target)]
+    if schemes[0].weight_bits > SAFE_WEIGHT_BITS:
+        # The host's own CPU may saturate where the target's does not, and the host must pass the model too.
+        schemes.append(replace(schemes[0], weight_bits=SAFE_WEIGHT_BITS))
+    if options.quantize == "dynamic":
+        return [uncalibrated.plan_dynamic(source, scheme) for scheme in schemes]
+    ranges = static.calibrate(source, options, calibration, probe)
+    return [static.plan(source, options, scheme, ranges) for scheme in schemes]
+
+
+def _best_search(plans: list[Plan], reference: Reference, path: Path) -> Search:
+    first, *others = searches = [Search(plan, reference, path) for plan in plans]
+    if not others or first.outcome(first.plan.sites).has_margin:
+        return first
+    return min(searches, key=lambda search: search.outcome(search.plan.sites).bound_share)
+
+
+def _nothing_to_quantize(method: str, causes: tuple[str, ...]) -> CompileError:
+    wanted = "no Conv, Gemm or MatMul with a finite float32 weight"
+    if method == "weights":
+        wanted += " that reaches --min-weight-size and --min-weight-channels"
+    cause = "; ".join(causes) if method == "static" and causes else f"the model has {wanted}"
+    return CompileError(f"nothing was quantized: {cause}", hint="Leave out --quantize, or try --quantize fp16.")

@@ -1,0 +1,95 @@
+"""The integer methods that need no samples: dynamic activations, and weights alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from onnx import TensorProto
+
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.traversal import standard_opset
+from edgehaul.compiler.options import CompileOptions
+from edgehaul.compiler.quantization.editor import Editor, Place, Plan, Site, rewritten
+from edgehaul.compiler.quantization.layers import (
+    PER_CHANNEL_OPSET,
+    Layer,
+    dequantized,
+    find_layers,
+    layer_at,
+    multiply_in_integers,
+    round_weight,
+)
+from edgehaul.compiler.quantization.schemes import Scheme
+
+INT4_OPSET, INT4_IR_VERSION = 21, 10
+
+
+def plan_dynamic(draft: Draft, scheme: Scheme) -> Plan:
+    """ConvInteger is several times slower than Conv, so it is used only where there is nothing else."""
+    layers = list(find_layers(draft))
+    products = [layer for layer in layers if not layer.is_conv]
+
+    def replace(editor: Editor, layer: Layer) -> None:
+        name = layer.node.input[0]
+        data = editor.once(("dynamic", name), lambda: _quantize_at_run_time(editor, name))
+        multiply_in_integers(editor, layer, data, scheme.weight_bits)
+
+    warnings: tuple[str, ...] = ()
+    if convs := len(layers) - len(products):
+        outcome = "stay in float, as they would run" if products else "run"
+        warnings = (f"{convs} Conv node(s) {outcome} no faster in dynamic int8; --quantize static suits them",)
+    name = Scheme(False, scheme.weight_bits).describe("per channel") if products else "u8u8, per channel"
+    return _plan(draft, name, products or layers, replace, warnings)
+
+
+def plan_weights(draft: Draft, options: CompileOptions) -> Plan:
+    model, bits = draft.model, options.weight_bits
+    per_channel = standard_opset(model) >= PER_CHANNEL_OPSET
+    packed = bits <= 4 and standard_opset(model) >= INT4_OPSET and model.ir_version >= INT4_IR_VERSION
+    layers = [
+        layer
+        for layer in find_layers(draft)
+        if layer.size >= options.min_weight_size and layer.channels >= options.min_weight_channels
+    ]
+
+    def replace(editor: Editor, layer: Layer) -> None:
+        name, axis = layer.node.input[1], layer.axis if per_channel else None
+        element = TensorProto.INT4 if packed else TensorProto.INT8
+        layer.node.input[1] = editor.once(
+            ("weight", name, axis),
+            lambda: dequantized(editor, name, *round_weight(editor.weight(name), axis, bits), axis, element),
+        )
+        editor.nodes.append(layer.node)
+
+    warnings = []
+    if not per_channel:
+        warnings.append(f"each weight has one scale, since one per channel needs opset {PER_CHANNEL_OPSET}")
+    if bits <= 4 and not packed:
+        warnings.append(f"each weight takes a whole byte, since int4 needs opset {INT4_OPSET}")
+    scheme = f"{bits}-bit weights in {'int4' if packed else 'int8'}, per {'channel' if per_channel else 'tensor'}"
+    return _plan(draft, scheme, layers, replace, tuple(warnings))
+
+
+def _plan(
+    draft: Draft,
+    scheme: str,
+    layers: Sequence[Layer],
+    replace: Callable[[Editor, Layer], None],
+    warnings: tuple[str, ...],
+) -> Plan:
+    def rewrite(chosen: frozenset[Place], editor: Editor) -> None:
+        for place, node in editor.region.nodes():
+            if place in chosen and (layer := layer_at(editor.region, place, node)):
+                replace(editor, layer)
+            else:
+                editor.nodes.append(node)
+
+    sites = [Site.of(layer.place, layer.node, layer.size) for layer in layers]
+    return Plan(scheme, sites, lambda chosen: rewritten(draft, partial(rewrite, chosen)), warnings=warnings)
+
+
+def _quantize_at_run_time(editor: Editor, name: str) -> tuple[str, ...]:
+    outputs = tuple(editor.fresh(f"{name}_{part}") for part in ("quantized", "scale", "zero_point"))
+    editor.define("DynamicQuantizeLinear", [name], outputs)
+    return outputs

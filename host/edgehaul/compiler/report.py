@@ -1,0 +1,66 @@
+"""What a compilation did. `dataclasses.asdict` makes it JSON."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from edgehaul.compiler.quantization.report import QuantizationReport
+from edgehaul_core.comparison import OutputComparison, Tolerance
+
+INT8_NOT_USED = "int8 was preferred, and is not used"
+TUNING_KEY = "edgehaul.tuning"
+"""The ONNX metadata in which a tuned model says what it was tuned for."""
+
+
+@dataclass(frozen=True)
+class PassReport:
+    """`fault` is set for a pass that was left out, and says what it did wrong."""
+
+    name: str
+    changed: bool
+    detail: str
+    fault: str = ""
+
+
+@dataclass(frozen=True)
+class AtcReport:
+    """How an `.om` was built. `place` is host or device, and `version` that of CANN there."""
+
+    soc: str
+    precision_mode: str
+    place: str
+    version: str | None
+    arguments: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompileReport:
+    """Node counts include subgraphs and leave out Constant nodes. Sizes include external data.
+
+    `comparison` holds each output's worst sample, judged by `tolerance`; `comparison_before` holds the same
+    before quantization. `skip_reason` is set when the result was not shown to match the reference: nothing
+    could be compared, or the samples prove nothing. `sample_kind` says whether those were "real" or "generated". With
+    `atc`, the node counts and the comparison are those of the ONNX model that atc was given.
+    """
+
+    output: str
+    data_file: str | None = None
+    tailoring_file: str | None = None
+    target: str | None = None
+    opset_before: int | None = None
+    opset_after: int | None = None
+    nodes_before: int
+    nodes_after: int
+    size_before_bytes: int
+    size_after_bytes: int
+    passes: tuple[PassReport, ...]
+    quantization: QuantizationReport | None = None
+    atc: AtcReport | None = None
+    tolerance: Tolerance
+    comparison_before: tuple[OutputComparison, ...] = ()
+    comparison: tuple[OutputComparison, ...]
+    skip_reason: str
+    sample_kind: str | None = None
+    warnings: tuple[str, ...] = ()
+    cached: bool = False
+    tools: dict[str, str]

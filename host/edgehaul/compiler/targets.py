@@ -1,0 +1,83 @@
+"""What a model is compiled for: a name from `--target`, or a device that has said what it accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from edgehaul.common.choices import SIMULATOR
+from edgehaul_core.errors import BackendError
+from edgehaul_core.messages import Capabilities
+
+ARM, X86 = "aarch64", "x86_64"
+
+
+@dataclass(frozen=True)
+class Target:
+    """The default is any ONNX runtime. What is None or empty is not known.
+
+    `max_opsets` spells the standard domain ai.onnx.
+    `fused_conv` says that the runtime has ONNX Runtime's FusedConv; `int8` that it computes on 8-bit integers.
+    `symmetric_int8` says that its engine takes only zero points of 0, and only QuantizeLinear and DequantizeLinear.
+    `own_format` is the one format that a back end runs in place of ONNX.
+    """
+
+    name: str | None = None
+    backend: str | None = None
+    machine: str | None = None
+    fused_conv: bool = False
+    int8: bool = False
+    symmetric_int8: bool = False
+    own_format: str | None = None
+    simulated: bool = False
+    cpu_features: tuple[str, ...] = ()
+    max_ir_version: int | None = None
+    max_opsets: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def runs_om(self) -> bool:
+        return self.own_format == "om"
+
+    def on(self, capabilities: Capabilities) -> Target:
+        """This target as one device offers it. Raises BackendError if the device has another architecture."""
+        if self.machine and capabilities.machine != self.machine:
+            raise BackendError(f"the target {self.name} needs {self.machine}, and the device is {capabilities.machine}")
+        return replace(
+            self,
+            machine=capabilities.machine,
+            cpu_features=capabilities.cpu_features,
+            max_ir_version=capabilities.max_ir_version,
+            max_opsets=capabilities.max_opsets,
+        )
+
+
+_CPU = Target("cpu", "cpu", fused_conv=True, int8=True)
+TARGETS = {
+    target.name or "": target
+    for target in (
+        _CPU,
+        replace(_CPU, name="arm", machine=ARM),
+        replace(_CPU, name="x86", machine=X86),
+        Target("cuda", "cuda"),
+        Target("tensorrt", "tensorrt", symmetric_int8=True),
+        Target("migraphx", "migraphx", symmetric_int8=True),
+        Target("opencl", "opencl"),
+        Target("litert", "litert", own_format="tflite"),
+        Target("ascend", "ascend", own_format="om"),
+        Target(SIMULATOR, SIMULATOR, own_format="om", simulated=True),
+    )
+}
+TARGET_NAMES = tuple(TARGETS)
+
+
+def common_to(names: Sequence[str]) -> Target:
+    """What one file may rely on if it must run on each of `names`."""
+    targets = [TARGETS[name] for name in names]
+    if len(targets) < 2:
+        return targets[0] if targets else Target()
+    return Target(
+        ",".join(names),
+        fused_conv=all(target.fused_conv for target in targets),
+        int8=all(target.int8 for target in targets),
+        symmetric_int8=any(target.symmetric_int8 for target in targets),
+    )

@@ -1,0 +1,83 @@
+"""The result of a push or a rollback."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from edgehaul_core.comparison import OutputComparison
+from edgehaul_core.messages import PASSED, Activation, Release
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """What serves after a push or a rollback.
+
+    `check` is passed or skipped, and `check_reason` says why it was skipped. `check_sample_kind` is "real" or
+    "generated", or None if no sample ran. `changed` is false when this very release was serving already.
+    `note` qualifies a `simulated` result. `targets` is the order of preference that
+    was asked for, and `target` the one in use. `compiled` is the compiler's report, as in the manifest.
+    """
+
+    model: str
+    version: int
+    previous_version: int | None
+    changed: bool
+    digest: str
+    backend: str
+    provider: str
+    cpu_node_share: float | None
+    sent_bytes: int
+    check: str
+    check_reason: str
+    check_samples: int
+    check_sample_kind: str | None
+    check_outputs: tuple[OutputComparison, ...]
+    simulated: bool
+    note: str
+    warnings: tuple[str, ...]
+    targets: tuple[str, ...]
+    target: str | None
+    compiled: dict[str, Any] | None
+
+
+def deployment_of(activation: Activation, sent_bytes: int = 0) -> Deployment:
+    release = activation.release
+    return Deployment(
+        model=release.manifest.name,
+        version=release.version,
+        previous_version=activation.previous_version,
+        changed=activation.changed,
+        digest=release.manifest.source.digest,
+        backend=release.manifest.backend,
+        provider=release.description.provider,
+        cpu_node_share=release.description.cpu_node_share,
+        sent_bytes=sent_bytes,
+        check=release.check.status,
+        check_reason=release.check.reason,
+        check_samples=release.check.samples,
+        check_sample_kind=release.sample_kind,
+        check_outputs=release.check.outputs,
+        simulated=release.description.simulated,
+        note=release.description.note,
+        warnings=tuple(dict.fromkeys([*_warnings(release), *activation.warnings])),
+        targets=release.manifest.targets or (),
+        target=release.manifest.target,
+        compiled=release.manifest.compiled,
+    )
+
+
+def _warnings(release: Release) -> Iterator[str]:
+    manifest = release.manifest
+    yield from (manifest.compiled or {}).get("warnings", ())
+    if manifest.assumed_range:
+        yield manifest.assumed_range.warning
+    if release.check.status == PASSED and len(release.check.outputs) < len(release.description.outputs):
+        checked = ", ".join(repr(output.name) for output in release.check.outputs)
+        yield f"--expected has only {checked}, so the model's other outputs were not compared"
+    if release.check.status == PASSED and not manifest.check.version:
+        yield (
+            f"version {release.version} was made by Edgehaul 0.1.0, and keeps its weaker check; "
+            "to check the model anew, push it under another --name, or with other --inputs"
+        )

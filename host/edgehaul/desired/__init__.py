@@ -1,1 +1,0 @@
-"""Making devices run the models that a fleet file lists."""

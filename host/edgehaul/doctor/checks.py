@@ -1,0 +1,81 @@
+"""The doctor's walk, and the steps that the agent answers for itself."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain
+
+from edgehaul.client.connection import DIRECT, Link, Reach
+from edgehaul.client.status import time_faults
+from edgehaul.doctor.accelerator import examine
+from edgehaul.doctor.access import Access
+from edgehaul.doctor.findings import STEPS, Diagnosis, Finding, Verdict
+from edgehaul_core import __version__
+from edgehaul_core.errors import EdgehaulError, UnreachableError
+from edgehaul_core.files import format_size
+from edgehaul_core.messages import Health
+from edgehaul_core.metrics.reasons import CERTIFICATE_ENDING, CLOCK_WRONG, DISK_LOW
+
+_FREE_SPACE = "Free some space on the device; `deploy remove NAME` deletes a model's releases."
+
+
+def diagnose(reach: Reach, backend: str) -> Diagnosis:
+    """Every step has a finding. One that a fault keeps from being tried is skipped."""
+    with ExitStack() as resources:
+        access = Access(reach, resources)
+        found, unreachable = {finding.step: finding for finding in access.findings()}, access.unreachable
+        if link := access.link:
+            try:
+                steps = chain(_time(link), _state(link), examine(link.client, backend, reach.config.settings))
+                for finding in steps:
+                    found[finding.step] = finding
+            except EdgehaulError as error:
+                unreachable = isinstance(error, UnreachableError) and not _broken(found)
+                found["agent"] = Finding.of("agent", error)
+    untried = f"not known until the step `{next(iter(_broken(found)), 'agent')}` is cured"
+    findings = tuple(found.get(step, Finding(step, Verdict.SKIPPED, untried)) for step in STEPS)
+    return Diagnosis(reach.config.name, backend, findings, unreachable)
+
+
+def _broken(found: dict[str, Finding]) -> list[str]:
+    return [step for step in STEPS if step in found and found[step].verdict is Verdict.BROKEN]
+
+
+def _time(link: Link) -> Iterator[Finding]:
+    """A clock that does break the direct port has shown that at the certificate's step."""
+    info = link.client.hello()
+    faults = time_faults(info)
+    if fault := faults.get(CLOCK_WRONG):
+        cure = "On the device: `sudo timedatectl set-ntp true`, or with no network, `sudo date -s`."
+        yield Finding("clock", Verdict.WARNING, fault, cure)
+    else:
+        yield Finding("clock", Verdict.OK, f"it is {abs(info.clock_unix_s - time.time()):.0f} s from this host's")
+    if link.transport == DIRECT and (fault := faults.get(CERTIFICATE_ENDING)):
+        yield Finding("certificate", Verdict.WARNING, fault)
+
+
+def _state(link: Link) -> Iterator[Finding]:
+    info = link.client.greeting
+    versions = f"agent {info.version} on Python {info.python}, host {__version__}"
+    if info.version == __version__:
+        yield Finding("versions", Verdict.OK, versions)
+    else:
+        yield Finding("versions", Verdict.WARNING, versions, "`deploy agent install` gives it this host's version.")
+    yield from _health(link.client.health())
+
+
+def _health(health: Health) -> Iterator[Finding]:
+    """The agent judges what is too little disk."""
+    if health.disk_free_bytes is None:
+        yield Finding("disk", Verdict.SKIPPED, "the agent cannot read it")
+    elif DISK_LOW in health.reason_codes:
+        yield Finding("disk", Verdict.BROKEN, f"only {format_size(health.disk_free_bytes)} is free", _FREE_SPACE)
+    else:
+        yield Finding("disk", Verdict.OK, f"{format_size(health.disk_free_bytes)} free")
+    if set(health.reason_codes) - {DISK_LOW}:
+        reasons = "; ".join(health.reasons)
+        yield Finding("health", Verdict.WARNING, reasons, "`deploy status` and `deploy logs` say more.")
+    else:
+        yield Finding("health", Verdict.OK, "the agent reports no other fault")

@@ -1,0 +1,206 @@
+"""Bringing devices to what a fleet file lists: one rollout for each entry that differs, and then the pruning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from edgehaul.common.parallel import Outcome, on_each
+from edgehaul.deploy.push import prepare
+from edgehaul.device import Device, reach_of
+from edgehaul.fleet.fleet_file import Entry
+from edgehaul.fleet.plan import FINISH, PENDING, PUSHES, REMOVE, UNCHANGED, Change, DevicePlan, change_to, plan_for
+from edgehaul.fleet.rollouts.journal import MAX_ROLLOUTS, Journal
+from edgehaul.fleet.rollouts.records import DONE, Rollout
+from edgehaul.fleet.rollouts.runner import OnDeviceProgress, roll_out
+from edgehaul.release.builder import Shipment
+from edgehaul.release.device_context import Site
+from edgehaul.state.home import Home
+from edgehaul.state.inventory.toml_file import within
+from edgehaul_core.errors import ConfigError, EdgehaulError, UnreachableError
+
+Push = tuple[Entry, Shipment]
+
+
+@contextmanager
+def planned(
+    entries: Sequence[Entry],
+    home: Home,
+    open_device: Callable[[str], Device],
+    prune: bool,
+    bwlimit_bytes_per_s: float | None = None,
+) -> Iterator[Plan]:
+    """Read every model and sample, and then ask the devices. A file that is damaged raises ConfigError.
+
+    `bwlimit_bytes_per_s` overrides that of each entry.
+    """
+    with ExitStack() as held:
+        pushes = []
+        for entry in entries:
+            options = replace(entry.push, bwlimit_bytes_per_s=bwlimit_bytes_per_s or entry.push.bwlimit_bytes_per_s)
+            with within(entry.place, ConfigError):
+                shipment = held.enter_context(Shipment(entry.file, options, home, for_many=True))
+                _ = shipment.compiles, shipment.identity("")  # These read every file, and raise what is wrong.
+                pushes.append((entry, shipment))
+        names = dict.fromkeys(name for entry in entries for name in entry.devices)
+        yield Plan(pushes, {name: held.enter_context(open_device(name)) for name in names}, home, prune)
+
+
+class Plan:
+    """`outcomes` says what is to be done and, after `apply`, what was. `rollouts` are those that it ran."""
+
+    def __init__(self, pushes: Sequence[Push], devices: Mapping[str, Device], home: Home, prune: bool) -> None:
+        self._pushes = pushes
+        self._devices = devices
+        self._home = home
+        self._prunes = prune
+        self._errors: dict[str, EdgehaulError] = {}
+        self._warnings: dict[str, list[str]] = {name: [] for name in devices}
+        self._changes: dict[str, dict[str, Change]] = {}
+        self.rollouts: list[Rollout] = []
+        self._survey()
+        self._mark_unfinished()
+
+    def outcomes(self) -> list[Outcome[DevicePlan]]:
+        return [
+            Outcome(name, DevicePlan(tuple(changes.values()), tuple(self._warnings[name])), self._errors.get(name))
+            for name, changes in self._changes.items()
+        ]
+
+    @property
+    def has_work(self) -> bool:
+        return any(self._with_action(name, *PUSHES, REMOVE) for name in self._devices)
+
+    def removals(self) -> dict[str, list[str]]:
+        """The devices that each model is to be removed from."""
+        found: dict[str, list[str]] = {}
+        for name in self._devices:
+            for change in self._with_action(name, REMOVE):
+                found.setdefault(change.name, []).append(name)
+        return found
+
+    def obstacles(self) -> list[str]:
+        """The rollouts that will stop unless a device returns, in words."""
+        return [
+            f"the rollout of {entry.name} would stop: {', '.join(away)} cannot be reached, "
+            f"and max-unreachable is {entry.rollout.max_unreachable}"
+            for entry, _ in self._due()
+            if entry.rollout.max_unreachable is not None
+            and len(away := [name for name in entry.devices if isinstance(self._errors.get(name), UnreachableError)])
+            > entry.rollout.max_unreachable
+        ]
+
+    def apply(self, on_progress: OnDeviceProgress) -> None:
+        """A failure ends the work. The entries before it stay applied, and nothing is removed."""
+        due = self._due()
+        # Each rollout has a preflight of its own, which for all but the first would come after a change.
+        for push in due[1:]:
+            if not self._refusals():
+                self._preflight(push, on_progress)
+        if refusals := self._refusals():
+            return self._give_up(f"{refusals[0]} failed")
+        for push in due:
+            if not self._roll_out(push, on_progress):
+                return self._give_up(f"the rollout of {push[0].name} stopped")
+        return self._on_each([name for name in self._devices if name not in self._errors], self._prune)
+
+    def _site(self, name: str) -> Site:
+        return Site.of(reach_of(self._devices[name]))
+
+    def _survey(self) -> None:
+        listed: dict[str, list[Shipment]] = {name: [] for name in self._devices}
+        for entry, shipment in self._pushes:
+            for name in entry.devices:
+                listed[name].append(shipment)
+        for outcome in on_each(list(listed), lambda name: plan_for(self._site(name), listed[name], self._prunes)):
+            changes = outcome.value or [change_to(shipment, PENDING) for shipment in listed[outcome.device]]
+            self._changes[outcome.device] = {change.name: change for change in changes}
+            self._fail(outcome.device, outcome.error)
+
+    def _mark_unfinished(self) -> None:
+        """A host that was killed after the last switch leaves every device current, and gates not yet passed."""
+        newest = {
+            (rollout.model, frozenset(step.device for step in rollout.steps)): rollout
+            for rollout in reversed(Journal(self._home).recent(MAX_ROLLOUTS))
+        }
+        for entry, _ in self._pushes:
+            rollout = newest.get((entry.name, frozenset(entry.devices)))
+            for step in rollout.steps if rollout and rollout.ended_unix_s is None else ():
+                if step.touched and self._changes[step.device][entry.name].action == UNCHANGED:
+                    self._note(step.device, entry.name, action=FINISH, version=None)
+
+    def _due(self) -> list[Push]:
+        return [push for push in self._pushes if self._to_push(push[0])]
+
+    def _to_push(self, entry: Entry) -> list[str]:
+        return [name for name in entry.devices if self._changes[name][entry.name].action in PUSHES]
+
+    def _preflight(self, push: Push, on_progress: OnDeviceProgress) -> None:
+        entry, shipment = push
+
+        def attempt(name: str) -> None:
+            try:
+                prepare(self._site(name), shipment, partial(on_progress, name))
+            except EdgehaulError as error:
+                raise type(error)(f"{entry.name}: {error.message}", hint=error.hint) from error
+
+        self._on_each(self._to_push(entry), attempt)
+
+    def _roll_out(self, push: Push, on_progress: OnDeviceProgress) -> bool:
+        entry, shipment = push
+        devices = [self._devices[name] for name in entry.devices]
+        try:
+            result = roll_out(devices, shipment, entry.rollout, self._home, on_progress)
+        except EdgehaulError as error:
+            for name in entry.devices:
+                self._fail(name, error)
+            return False
+        self.rollouts.append(result.rollout)
+        for outcome in result.outcomes:
+            name, served = outcome.device, outcome.value
+            self._fail(name, outcome.error)
+            self._note(name, entry.name, rollout=result.rollout.id, version=served and served.version)
+            if served and served.changed:
+                self._note(name, entry.name, applied=True)
+                self._warnings[name] += (f"{entry.name}: {warning}" for warning in served.warnings)
+            # What it has to prune is not known, since it was away at the survey.
+            if (
+                served
+                and not self._prunes
+                and all(change.version for change in self._changes[name].values() if change.file)
+            ):
+                self._errors.pop(name, None)  # It was away at first, and has caught up since.
+        return result.rollout.state == DONE
+
+    def _prune(self, name: str) -> None:
+        for change in self._with_action(name, REMOVE):
+            self._devices[name].remove(change.name)
+            self._note(name, change.name, applied=True)
+
+    def _give_up(self, reason: str) -> None:
+        # The kind decides the exit code, which is 3 where nothing but unreachable devices stood in the way.
+        kind = EdgehaulError if self._refusals() else UnreachableError
+        for name in self._devices:
+            left = [c.name for c in self._with_action(name, *PUSHES, REMOVE) if not (c.applied or c.version)]
+            if left and name not in self._errors:
+                self._errors[name] = kind(f"nothing was done about {', '.join(left)}, as {reason}")
+
+    def _refusals(self) -> list[str]:
+        return [name for name, error in self._errors.items() if not isinstance(error, UnreachableError)]
+
+    def _on_each(self, names: Sequence[str], action: Callable[[str], None]) -> None:
+        for outcome in on_each(names, action):
+            self._fail(outcome.device, outcome.error)
+
+    def _with_action(self, name: str, *actions: str) -> list[Change]:
+        return [change for change in self._changes[name].values() if change.action in actions]
+
+    def _note(self, name: str, model: str, **changes: Any) -> None:
+        self._changes[name][model] = replace(self._changes[name][model], **changes)
+
+    def _fail(self, name: str, error: EdgehaulError | None) -> None:
+        if error:
+            self._errors[name] = error

@@ -1,0 +1,98 @@
+"""Who may read the dashboard, and what a browser may do with its pages."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import re
+from base64 import b64decode
+from dataclasses import dataclass, field
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from edgehaul.common.addresses import Address
+from edgehaul_core.errors import UsageError
+
+MIN_TOKEN_LENGTH = 16
+_TOKEN_HINT = "Set EDGEHAUL_DASHBOARD_TOKEN, for example to the output of `openssl rand -hex 16`."
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+@dataclass(frozen=True)
+class Access:
+    """`host` is the address to listen on. Any but loopback needs a token, and a token is demanded on any address.
+
+    The token travels only in the Authorization header, never in an address or a cookie: addresses end up in logs, and
+    a cookie goes to every port of its host.
+    """
+
+    host: str = "127.0.0.1"
+    token: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.token is None and not Address(self.host).is_loopback:
+            raise UsageError(f"--host {self.host!r} is open to other machines, so it needs a token", hint=_TOKEN_HINT)
+        if self.token is not None and not re.fullmatch(f"[!-~]{{{MIN_TOKEN_LENGTH},}}", self.token):
+            raise UsageError(f"a token is at least {MIN_TOKEN_LENGTH} ASCII characters, and no space", hint=_TOKEN_HINT)
+
+    def refusal(self, headers: Headers) -> Response | None:
+        # A web page can point its own name at loopback, and then read what answers there.
+        if Address(self.host).is_loopback and not _names_loopback(headers.get("host", "")):
+            return PlainTextResponse("This dashboard answers only to localhost and loopback addresses.\n", 403)
+        if self.token is not None and not _same(_offered(headers.get("authorization", "")), self.token.encode()):
+            return PlainTextResponse(
+                "Give the token as the password, with any user name, or as `Authorization: Bearer TOKEN`.\n",
+                401,
+                {"WWW-Authenticate": 'Basic realm="Edgehaul: the password is the token"'},
+            )
+        return None
+
+
+class Guard:
+    """Middleware that holds every request to `access`, and sets the browser's policies on every answer."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app, self._access = app, access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_policies(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        answer = self._access.refusal(Headers(scope=scope)) or self._app
+        await answer(scope, receive, send_with_policies)
+
+
+def _names_loopback(host: str) -> bool:
+    try:
+        address = Address.parse(host)
+    except UsageError:
+        return False
+    return address.is_loopback and address.user is None
+
+
+def _offered(authorization: str) -> bytes:
+    scheme, _, credentials = authorization.partition(" ")
+    if scheme.lower() == "bearer":
+        return credentials.strip().encode()
+    try:
+        return b64decode(credentials).partition(b":")[2] if scheme.lower() == "basic" else b""
+    except ValueError:
+        return b""
+
+
+def _same(offered: bytes, token: bytes) -> bool:
+    """In constant time. Digests hide the token's length too."""
+    return hmac.compare_digest(hashlib.sha256(offered).digest(), hashlib.sha256(token).digest())

@@ -1,0 +1,98 @@
+"""The dashboard's addresses. Each answers GET and HEAD, and nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from urllib.parse import quote
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from edgehaul.fleet.dashboard.access import Access, Guard
+from edgehaul.fleet.dashboard.pages import Asked, Data, Pages, document_of
+from edgehaul.fleet.dashboard.rendering import html_of, json_of
+from edgehaul.fleet.monitoring import metrics
+from edgehaul.fleet.monitoring.history import History
+from edgehaul.fleet.monitoring.monitor import Monitor
+from edgehaul.performance.profiling.export.page import STYLE
+from edgehaul.state.home import Home
+from edgehaul_core.errors import EdgehaulError, NotFoundError, UsageError
+from edgehaul_core.metrics.text import CONTENT_TYPE
+
+_API, _JSON = "/api", "application/json"
+_FASTEST_REFRESH_S, _SLOWEST_REFRESH_S, _SETTLED_REFRESH_S = 0.5, 2.0, 10.0
+
+
+@dataclass(frozen=True)
+class _Page:
+    """`read` is a method of Pages, and its name that of the template. `settled` pages seldom change."""
+
+    path: str
+    section: str
+    read: Callable[[Pages, Asked], Data]
+    settled: bool = False
+
+
+_PAGES = (
+    _Page("/", "Fleet", Pages.fleet),
+    _Page("/devices/{name:path}", "Fleet", Pages.device),
+    _Page("/models", "Models", Pages.models),
+    _Page("/models/{name:path}", "Models", Pages.model),
+    _Page("/rollouts", "Rollouts", Pages.rollouts),
+    _Page("/rollouts/{id}", "Rollouts", Pages.rollout),
+    _Page("/sessions", "Sessions", Pages.sessions, settled=True),
+    _Page("/sessions/{id}", "Sessions", Pages.session, settled=True),
+    _Page("/compare", "Sessions", Pages.compare, settled=True),
+)
+
+
+def app_of(home: Home, monitor: Monitor, history: History, access: Access) -> ASGIApp:
+    pages = Pages(home, monitor, history)
+    origin = monitor.source.origin
+    refresh_s = min(max(monitor.interval_s, _FASTEST_REFRESH_S), _SETTLED_REFRESH_S if origin else _SLOWEST_REFRESH_S)
+
+    def provenance() -> Data:
+        return {"origin": origin, "warning": monitor.warning}
+
+    def answer(page: _Page, request: Request) -> Response:
+        data = page.read(pages, {**request.query_params, **request.path_params})
+        if _wants_json(request):
+            return Response(json_of(provenance() | document_of(data)), media_type=_JSON)
+        query = request.scope["query_string"].decode("latin-1")
+        frame = {
+            "section": page.section,
+            "api": _API + quote(request.scope["path"]) + (query and f"?{query}"),
+            "refresh_s": _SETTLED_REFRESH_S if page.settled else refresh_s,
+        }
+        return HTMLResponse(html_of(f"{page.read.__name__}.html", provenance() | data | frame))
+
+    def complain(request: Request, error: Exception) -> Response:
+        if not isinstance(error, EdgehaulError):
+            error = NotFoundError(f"there is no page at {request.scope['path']!r:.200}")
+        status = 404 if isinstance(error, NotFoundError) else 400 if isinstance(error, UsageError) else 500
+        if _wants_json(request):
+            return Response(json_of({"error": str(error), **provenance()}), status, media_type=_JSON)
+        data = {"error": str(error), "section": None, "api": None, "refresh_s": refresh_s, **provenance()}
+        return HTMLResponse(html_of("error.html", data), status)
+
+    def expose(_: Request) -> Response:
+        return Response(metrics.exposition(monitor.sightings()), media_type=CONTENT_TYPE)
+
+    routes = [
+        *(Route(prefix + page.path, partial(answer, page)) for page in _PAGES for prefix in ("", _API)),
+        # What came from Prometheus is not offered to it again: a lost device would keep itself alive.
+        *([] if origin else [Route("/metrics", expose)]),
+        Route("/static/report.css", lambda _: Response(STYLE, media_type="text/css")),
+        Mount("/static", StaticFiles(packages=[("edgehaul.fleet.dashboard", "static")])),
+    ]
+    return Guard(Starlette(routes=routes, exception_handlers={EdgehaulError: complain, 404: complain}), access)
+
+
+def _wants_json(request: Request) -> bool:
+    return bool(request.scope["path"].startswith(f"{_API}/"))

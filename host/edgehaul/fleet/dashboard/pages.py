@@ -1,0 +1,161 @@
+"""What each page shows. Its template and its JSON are made from the same data."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from math import ceil
+from typing import Any, TypeVar
+
+from edgehaul.fleet.dashboard.details import DetailReader
+from edgehaul.fleet.dashboard.overview import Row, in_order, last_known, matching, row_of, spreads_of
+from edgehaul.fleet.dashboard.plots import deployments_of
+from edgehaul.fleet.monitoring.history import MAX_EVENTS, History, Series
+from edgehaul.fleet.monitoring.monitor import Monitor
+from edgehaul.fleet.monitoring.snapshot import WAITING, WORST_FIRST
+from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.performance.profiling.comparison import compare
+from edgehaul.performance.profiling.export.documents import comparison_json, listing_json, session_json
+from edgehaul.performance.profiling.store import SessionStore
+from edgehaul.state.home import Home
+from edgehaul_core.errors import EdgehaulError, NotFoundError, StorageError, UsageError
+from edgehaul_core.suggestions import suggest
+
+T = TypeVar("T")
+Data = dict[str, Any]
+Asked = Mapping[str, str]
+"""The parameters of a request's path and query."""
+
+SPANS_S = {"1h": 3600, "6h": 21_600, "1d": 86_400, "7d": 604_800, "30d": 2_592_000}
+ROWS_PER_PAGE = 200
+_EVENTS, _ROLLOUTS, _SESSIONS = 15, 20, 100
+_FOR_TEMPLATES = ("limit", "spans", "usual_digests", "view")
+
+
+class Pages:
+    def __init__(self, home: Home, monitor: Monitor, history: History) -> None:
+        self._home, self._monitor, self._history = home, monitor, history
+        self._details = DetailReader(monitor.source.device)
+
+    def fleet(self, asked: Asked) -> Data:
+        """`counts` and `events` are of the devices that pass the group and text filters."""
+        view = {name: asked.get(name, "") for name in ("q", "group", "state")} | {"sort": asked.get("sort") or "state"}
+        if view["state"] not in ("", *WORST_FIRST):
+            raise UsageError(f"there is no state {view['state']!r:.60}", hint=suggest(view["state"], WORST_FIRST))
+        rows = self._rows()
+        found = matching(rows, view["group"], view["q"])
+        counts, names = Counter(row.state for row in found), {row.name for row in found}
+        try:
+            events, faults = self._history.events(None, MAX_EVENTS), []
+        except StorageError as error:
+            events, faults = [], [str(error)]
+        chosen = in_order((row for row in found if view["state"] in ("", row.state)), view["sort"])
+        devices, paging = _page_of(chosen, asked)
+        return {
+            "view": view,
+            "paging": paging,
+            "total": len(rows),
+            "counts": {state: counts[state] for state in WORST_FIRST if counts[state] or state != WAITING},
+            "groups": sorted({group for row in rows for group in row.groups}),
+            "devices": devices,
+            "usual_digests": _usual_digests(rows),
+            "events": [event for event in events if event.device in names][:_EVENTS],
+            "faults": faults,
+        }
+
+    def device(self, asked: Asked) -> Data:
+        """`status` is the last that the agent gave; `summary` says how the device is now."""
+        sighting, span = self._monitor.sighting(asked["name"]), asked.get("span") or "1h"
+        if span not in SPANS_S:
+            raise UsageError(f"there is no span {span!r:.60}", hint=f"Choose from {', '.join(SPANS_S)}.")
+        name, status, since_unix_s = sighting.name, last_known(sighting), time.time() - SPANS_S[span]
+        models = [model.name for model in status.models]
+        reachable = sighting.answer and not self._monitor.source.origin
+        details = self._details.read(name, models) if reachable else self._details.known(name)
+        series, faults = self._series(name, since_unix_s)
+        events, summary = self._history.events(name, MAX_EVENTS), row_of(sighting, self._monitor.interval_s)
+        return {
+            "summary": summary,
+            "status": status,
+            "details": details,
+            "usual_digests": _usual_digests(self._rows()),
+            "span": span,
+            "spans": list(SPANS_S),
+            "series": series,
+            "faults": faults,
+            "deployments": [one for one in deployments_of(details.histories, events) if one.unix_s >= since_unix_s],
+            "events": events[:_EVENTS],
+        }
+
+    def models(self, asked: Asked) -> Data:
+        return {"models": list(spreads_of(self._rows()).values())}
+
+    def model(self, asked: Asked) -> Data:
+        spreads, name = spreads_of(self._rows()), asked["name"]
+        if name not in spreads:
+            raise NotFoundError(f"no device has a model named {name!r:.200}", hint=suggest(name, spreads))
+        placements, paging = _page_of(spreads[name].placements, asked)
+        return _fields_of(spreads[name]) | {"placements": placements, "paging": paging}
+
+    def rollouts(self, asked: Asked) -> Data:
+        return {"rollouts": Journal(self._home).recent(_ROLLOUTS), "limit": _ROLLOUTS}
+
+    def rollout(self, asked: Asked) -> Data:
+        return {"rollout": Journal(self._home).get(asked["id"])}
+
+    def sessions(self, asked: Asked) -> Data:
+        return {"sessions": SessionStore(self._home).recent(_SESSIONS), "limit": _SESSIONS}
+
+    def session(self, asked: Asked) -> Data:
+        return {"session": SessionStore(self._home).get(asked["id"])}
+
+    def compare(self, asked: Asked) -> Data:
+        if not (asked.get("baseline") and asked.get("candidate")):
+            raise UsageError("a comparison needs two sessions", hint="Give ?baseline=ID&candidate=ID.")
+        store = SessionStore(self._home)
+        return {"comparison": compare(store.get(asked["baseline"]), store.get(asked["candidate"]))}
+
+    def _series(self, name: str, since_unix_s: float) -> tuple[list[Series], list[str]]:
+        """The charts, or why there are none."""
+        if self._monitor.source.origin and self._monitor.fault:
+            return [], ["There are no charts until it answers."]
+        try:
+            kept = self._monitor.source.series(name, since_unix_s)
+        except EdgehaulError as error:
+            return [], [str(error)]
+        return self._history.series(name, since_unix_s) if kept is None else kept, []
+
+    def _rows(self) -> list[Row]:
+        return [row_of(sighting, self._monitor.interval_s) for sighting in self._monitor.sightings()]
+
+
+def document_of(data: Data) -> Data:
+    """What `/api` gives of a page's data. Sessions have the shape that `deploy sessions --json` gives them."""
+    match data:
+        case {"sessions": sessions}:
+            return listing_json(sessions)
+        case {"session": session}:
+            return session_json(session)
+        case {"comparison": comparison}:
+            return comparison_json(comparison)
+    return {key: value for key, value in data.items() if key not in _FOR_TEMPLATES}
+
+
+def _page_of(rows: Sequence[T], asked: Asked) -> tuple[Sequence[T], dict[str, int]]:
+    """A page past the end is the last, since a live list may shrink."""
+    number, pages = asked.get("page") or "1", max(ceil(len(rows) / ROWS_PER_PAGE), 1)
+    if not re.fullmatch("[1-9][0-9]{0,8}", number):
+        raise UsageError(f"there is no page {number!r:.60}", hint=f"Give a number from 1 to {pages}.")
+    page = min(int(number), pages)
+    return rows[(page - 1) * ROWS_PER_PAGE : page * ROWS_PER_PAGE], {"page": page, "pages": pages, "rows": len(rows)}
+
+
+def _usual_digests(rows: list[Row]) -> dict[str, str | None]:
+    return {name: spread.usual for name, spread in spreads_of(rows).items()}
+
+
+def _fields_of(record: Any) -> Data:
+    return {field.name: getattr(record, field.name) for field in fields(record)}

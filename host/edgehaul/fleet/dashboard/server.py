@@ -1,0 +1,93 @@
+"""Watching a fleet and serving its dashboard."""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from edgehaul.common.addresses import Address
+from edgehaul.fleet.dashboard.access import Access
+from edgehaul.fleet.dashboard.app import app_of
+from edgehaul.fleet.monitoring.history import History
+from edgehaul.fleet.monitoring.monitor import Monitor, Source
+from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.fleet.monitoring.webhook import Webhook
+from edgehaul.state.home import Home
+from edgehaul_core.errors import ConflictError, UsageError
+
+_CLOSING_S = 2
+
+
+@contextmanager
+def dashboard(
+    home: Home,
+    source: Source,
+    interval_s: float,
+    *,
+    access: Access,
+    port: int,
+    webhook_url: str | None = None,
+) -> Iterator[str]:
+    """While it is entered, the fleet is polled, and its dashboard is at the URL that this gives.
+
+    Port 0 is any free one. Bad arguments and a port in use are refused before any device is contacted.
+    """
+    with ExitStack() as undo:
+        webhook = undo.enter_context(Webhook(webhook_url)) if webhook_url is not None else None
+        listener = undo.enter_context(listen(access.host, port))
+        history = undo.enter_context(History(home))
+
+        def record(sighting: Sighting) -> None:
+            for event in history.record(sighting, with_figures=source.origin is None):
+                if webhook:
+                    webhook.send(event)
+
+        monitor = undo.enter_context(Monitor(source, interval_s=interval_s, on_sighting=record))
+        yield undo.enter_context(serving(app_of(home, monitor, history, access), listener))
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address, family=family)
+    except (socket.gaierror, UnicodeError) as error:
+        raise UsageError(f"--host {host!r} is no address", hint="Give one of this machine's, with no port.") from error
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            hint = "Another dashboard may be running. Give another --port, or 0 for any free one."
+            raise ConflictError(f"port {port} of {host} is in use", hint=hint) from error
+        reason = os.strerror(error.errno) if error.errno else error
+        hint = "Check --host and --port."
+        raise UsageError(f"cannot listen on {Address(host, port)}: {reason}", hint=hint) from error
+
+
+@contextmanager
+def serving(app: ASGIApp, listener: socket.socket) -> Iterator[str]:
+    """From a thread, so that signals stay the caller's. No request is logged."""
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=_CLOSING_S,
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listener],), name="dashboard", daemon=True)
+    host, port, *_ = listener.getsockname()
+    thread.start()
+    try:
+        yield f"http://{Address(socket.gethostname() if host in ('0.0.0.0', '::') else host, port)}/"
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,100 @@
+"""The fleet file: which models run where."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from edgehaul.fleet.option_keys import (
+    existing_path,
+    push_options,
+    push_readers,
+    rollout_options,
+    rollout_readers,
+    switch,
+)
+from edgehaul.fleet.rollouts.options import RolloutOptions
+from edgehaul.release.options import PushOptions
+from edgehaul.state.inventory import Inventory
+from edgehaul.state.inventory.toml_file import Reader, read_keys, read_toml, several, text, within
+from edgehaul_core.errors import ConfigError, UsageError
+from edgehaul_core.manifest import require_model_name
+from edgehaul_core.registry.address import is_address
+
+MAX_FILE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One `[[model]]`, which is one push. `place` says where it stands, for messages."""
+
+    place: str
+    name: str
+    file: Path
+    devices: tuple[str, ...]
+    push: PushOptions
+    rollout: RolloutOptions
+
+
+def read_fleet_file(path: Path, inventory: Inventory) -> list[Entry]:
+    """The entries, in the file's order. No device is contacted. Raises ConfigError."""
+    document, folder = read_toml(path, "fleet file", MAX_FILE_BYTES), path.absolute().parent
+    readers = entry_readers(folder, inventory)
+    with within(path, ConfigError):
+        sections = read_keys(document, {"rollout": partial(_defaults, folder), "model": several(lambda table: table)})
+        if not sections.get("model"):
+            raise UsageError("it lists no model", hint="Start each with a line that says [[model]].")
+    entries: list[Entry] = []
+    claimed: dict[tuple[str, str], int] = {}
+    for number, table in enumerate(sections["model"], 1):
+        place = f"{path}: [[model]] {number}"
+        with within(place, ConfigError):
+            entry = _entry(place, {**sections.get("rollout", {}), **read_keys(table, readers)})
+            for device in entry.devices:
+                if (first := claimed.setdefault((device, entry.name), number)) != number:
+                    raise UsageError(
+                        f"the device {device!r} gets a model named {entry.name!r} from [[model]] {first} already",
+                        hint="Give one of them another `name`, or other devices.",
+                    )
+        entries.append(entry)
+    return entries
+
+
+def _model_file(folder: Path, value: Any) -> Path:
+    if is_address(text(value)):
+        raise UsageError(
+            "a fleet file names files, not a registry's tags", hint="Use `deploy push` or `deploy follow`."
+        )
+    return existing_path(folder, value)
+
+
+def entry_readers(folder: Path, inventory: Inventory) -> dict[str, Reader]:
+    """Every key of a `[[model]]`. Those that choose devices are read as their names."""
+    return {
+        "file": partial(_model_file, folder),
+        "devices": lambda value: [inventory.get(name).name for name in several(text)(value)],
+        "groups": lambda value: inventory.select([], several(text)(value), False),
+        "all": lambda value: [inventory.get(name).name for name in inventory.select([], [], switch(value))],
+        **push_readers(folder),
+        **rollout_readers(folder),
+    }
+
+
+def _defaults(folder: Path, table: Any) -> dict[str, Any]:
+    values = read_keys(table, rollout_readers(folder))
+    rollout_options(values)
+    return values
+
+
+def _entry(place: str, values: Mapping[str, Any]) -> Entry:
+    if "file" not in values:
+        raise UsageError("the key 'file' is missing", hint='Name the model, as in file = "models/net.onnx".')
+    devices = tuple(dict.fromkeys(name for key in ("devices", "groups", "all") for name in values.get(key, ())))
+    if not devices:
+        raise UsageError("it covers no device", hint="Give `groups`, `devices` or all = true; `local` is this machine.")
+    name = values.get("name", values["file"].stem.strip())
+    require_model_name(name)
+    return Entry(place, name, values["file"], devices, push_options({**values, "name": name}), rollout_options(values))

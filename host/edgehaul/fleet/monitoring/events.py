@@ -1,0 +1,77 @@
+"""What counts as news about a device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from edgehaul.client.status import DeviceStatus
+from edgehaul_core.messages import HEALTHY, SERVING, ModelStatus
+
+STATE, VERSION, RUNTIME = "state", "version", "runtime"
+FLAPPING_CHANGES, FLAPPING_S = 4, 600.0
+_MAX_TEXT = 500
+
+
+@dataclass(frozen=True)
+class Event:
+    """`unix_s` is when the host saw it. `kind` is state, version or runtime."""
+
+    unix_s: float
+    device: str
+    kind: str
+    model: str | None
+    text: str
+
+
+@dataclass
+class Told:
+    """What the events so far have said of one device. `models` is None until its agent first answers."""
+
+    state: str = HEALTHY
+    changes_unix_s: list[float] = field(default_factory=list)
+    models: dict[str, str] | None = None
+    providers: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+
+    def catch_up(self, device: str, status: DeviceStatus, unix_s: float) -> list[Event]:
+        """The events that lead to `status`, which count as told from now on."""
+        news = [(STATE, None, text) for text in self._state_news(status, unix_s)]
+        told = [*news, *(self._software_news(status) if status.agent else ())]
+        return [Event(unix_s, device, kind, model, text[:_MAX_TEXT]) for kind, model, text in told]
+
+    def _state_news(self, status: DeviceStatus, unix_s: float) -> Iterator[str]:
+        recent = [when for when in self.changes_unix_s if 0 <= unix_s - when < FLAPPING_S]
+        if status.state == self.state or len(recent) >= FLAPPING_CHANGES:
+            return
+        self.state, self.changes_unix_s = status.state, [*recent, unix_s]
+        flapping = " (it keeps changing, so the next change may be told late)" * (len(recent) == FLAPPING_CHANGES - 1)
+        yield status.state + flapping + (f": {'; '.join(status.reasons)}" if status.reasons else "")
+
+    def _software_news(self, status: DeviceStatus) -> Iterator[tuple[str, str | None, str]]:
+        before, self.models = self.models, {model.name: _release(model) for model in status.models}
+        if before is not None:
+            for name in sorted(before.keys() - self.models.keys()):
+                self.providers.pop(name, None)
+                yield VERSION, name, f"{name} {before[name]} was removed"
+            for name, release in self.models.items():
+                if before.get(name) != release:
+                    self.providers.pop(name, None)
+                    change = f"replaced {before[name]}" if name in before else "was deployed"
+                    yield VERSION, name, f"{name} {release} {change}"
+        # A model that is not loaded reports the provider of its push, not the one that it would get.
+        for model in (model for model in status.models if model.state == SERVING):
+            earlier = self.providers.get(model.name) or model.pushed_provider or model.provider
+            self.providers[model.name] = model.provider
+            if earlier != model.provider:
+                yield RUNTIME, model.name, f"{model.name} ran on {earlier}, and now runs on {model.provider}"
+        # A version that cannot be read just now has not changed.
+        for name, version in status.hardware.versions.items() if status.hardware else ():
+            earlier, self.versions[name] = self.versions.get(name, version), version
+            if earlier != version:
+                yield RUNTIME, None, f"{name} went from {earlier} to {version}"
+
+
+def _release(model: ModelStatus) -> str:
+    """With the digest, since a model that is removed and pushed anew starts at version 1 again."""
+    return f"v{model.version} ({model.digest[:12]})"

@@ -1,0 +1,204 @@
+"""A fleet's past, in one SQLite file of bounded size.
+
+Each device has three rings of rows, from fine and short to coarse and long. A row holds the worst of each figure
+within its step, so it does not matter how often, or by how many processes, a device is polled.
+"""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+import statistics
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict, astuple, dataclass
+from itertools import islice, pairwise
+from math import isfinite
+from typing import Self
+
+from edgehaul.client.status import DeviceStatus
+from edgehaul.fleet.monitoring.events import Event, Told
+from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.state.database import BusyDatabase, Schema
+from edgehaul.state.home import Home
+from edgehaul_core import telemetry
+
+RATE_HZ, P50_MS, P99_MS, FAILURES = "rate_hz", "p50_ms", "p99_ms", "failures"
+MODEL = "model"
+"""The source of a model's series is `model/NAME`."""
+RINGS = {10: 360, 300: 288, 7200: 360}
+"""How many rows are kept of each step, in seconds: an hour, a day and 30 days."""
+MAX_SERIES, MAX_EVENTS = 128, 500
+"""For each device."""
+EVENTS_KEPT_S = 90 * 86_400
+
+_TABLES = (
+    "CREATE TABLE samples (device TEXT, step_s INT, slot INT, unix_s REAL, figures BLOB, UNIQUE(device, step_s, slot))",
+    "CREATE TABLE events (id INTEGER PRIMARY KEY AUTOINCREMENT, unix_s REAL, device, kind, model, text)",
+    "CREATE INDEX events_by_device ON events (device, id)",
+    "CREATE TABLE told (device TEXT PRIMARY KEY, facts TEXT)",
+)
+_SCHEMA = Schema(1, _TABLES, "If the file is damaged, delete it to start a new history.")
+_EVENTS = "unix_s, device, kind, model, text"
+_PRUNE_EVERY_S = 3600.0
+_GAP_SPACINGS = 3
+_UNCHARTED = (telemetry.UPTIME_S,)
+
+_Figures = dict[str, float]
+"""By kind and source, with a space between."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """A value is None where it was not read. All series of one call share their times."""
+
+    kind: str
+    source: str
+    unix_s: tuple[float, ...]
+    values: tuple[float | None, ...]
+
+
+class History:
+    """Threads may share it, and processes its file. It is open from the start, and a context manager closes it."""
+
+    def __init__(self, home: Home, clock: Callable[[], float] = time.time) -> None:
+        self.path = home.folder("monitoring") / "history.sqlite"
+        self._clock = clock
+        self._pruned_unix_s = 0.0
+        self._returned: dict[str, int] = {}
+        with ExitStack() as undo:
+            self._database = undo.enter_context(closing(BusyDatabase(self.path, _SCHEMA)))
+            with self._database.transaction() as db:
+                (self._newest_at_opening,) = db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()
+            undo.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def record(self, sighting: Sighting, *, with_figures: bool = True) -> list[Event]:
+        """Keep the sighting, and return the device's events that are new since the last call, oldest first.
+
+        An event is stored once, and returned by each History that was open at the time: a dashboard with a webhook
+        must not lose it to one without. Figures are left out where the source keeps them itself.
+        """
+        if sighting.status is None:
+            return []
+        device, figures = sighting.name, dict(islice(_figures(sighting.answer if with_figures else None), MAX_SERIES))
+        with self._database.transaction(writes=True) as db:
+            now = self._clock()
+            if abs(now - self._pruned_unix_s) > _PRUNE_EVERY_S:
+                _prune(db, now)
+                self._pruned_unix_s = now
+            # Even an empty row keeps the device from being pruned.
+            for step_s in RINGS if with_figures else [max(RINGS)]:
+                _merge(db, device, step_s, now, figures)
+            _add_events(db, device, sighting.status, now)
+            rows = db.execute(
+                f"SELECT id, {_EVENTS} FROM events WHERE device = ? AND id > ? ORDER BY id",
+                (device, self._returned.get(device, self._newest_at_opening)),
+            ).fetchall()
+        if rows:
+            self._returned[device] = rows[-1][0]
+        return [Event(*row[1:]) for row in rows]
+
+    def series(self, device: str, since_unix_s: float) -> list[Series]:
+        """From the finest ring that reaches back far enough: at most 360 points, and one for each gap."""
+        with self._database.transaction() as db:
+            query = "SELECT step_s, min(unix_s) FROM samples WHERE device = ? GROUP BY step_s"
+            oldest = dict(db.execute(query, (device,)))
+            needed = max(since_unix_s, min(oldest.values(), default=0))
+            now = self._clock()
+            reach = {step_s: max(oldest.get(step_s, now), now - step_s * rows) for step_s, rows in RINGS.items()}
+            step_s = next((step_s for step_s in RINGS if reach[step_s] <= needed + step_s), max(RINGS))
+            rows = db.execute(
+                "SELECT unix_s, figures FROM samples WHERE device = ? AND step_s = ? AND unix_s >= ? ORDER BY unix_s",
+                (device, step_s, max(since_unix_s, reach[step_s])),
+            ).fetchall()
+        points = _with_gaps([(unix_s, _unpack(packed)) for unix_s, packed in rows], step_s)
+        times = tuple(unix_s for unix_s, _ in points)
+        return [
+            Series(key.partition(" ")[0], key.partition(" ")[2], times, tuple(found.get(key) for _, found in points))
+            for key in sorted({key for _, found in points for key in found})
+        ]
+
+    def events(self, device: str | None = None, limit: int = 100) -> list[Event]:
+        """Newest first."""
+        where, values = ("", ()) if device is None else ("WHERE device = ?", (device,))
+        with self._database.transaction() as db:
+            query = f"SELECT {_EVENTS} FROM events {where} ORDER BY id DESC LIMIT ?"
+            return [Event(*row) for row in db.execute(query, (*values, max(limit, 0)))]
+
+
+def _merge(db: sqlite3.Connection, device: str, step_s: int, now: float, figures: _Figures) -> None:
+    key = (device, step_s, int(now // step_s) % RINGS[step_s])
+    query = "SELECT unix_s, figures FROM samples WHERE device = ? AND step_s = ? AND slot = ?"
+    row = db.execute(query, key).fetchone()
+    if row and row[0] // step_s == now // step_s:
+        kept = _unpack(row[1])
+        now, figures = row[0], _worst(kept, figures)
+        if figures == kept:
+            return
+    packed = zlib.compress(json.dumps(figures, separators=(",", ":")).encode())
+    db.execute("REPLACE INTO samples VALUES (?, ?, ?, ?, ?)", (*key, now, packed))
+
+
+def _add_events(db: sqlite3.Connection, device: str, status: DeviceStatus, now: float) -> None:
+    (before,) = db.execute("SELECT facts FROM told WHERE device = ?", (device,)).fetchone() or ("{}",)
+    told = Told(**json.loads(before))
+    events = told.catch_up(device, status, now)
+    if (after := json.dumps(asdict(told))) != before:
+        db.execute("REPLACE INTO told VALUES (?, ?)", (device, after))
+    if events:
+        db.executemany(f"INSERT INTO events ({_EVENTS}) VALUES (?, ?, ?, ?, ?)", map(astuple, events))
+        surplus = "SELECT id FROM events WHERE device = ? ORDER BY id DESC LIMIT -1 OFFSET ?"
+        db.execute(f"DELETE FROM events WHERE id IN ({surplus})", (device, MAX_EVENTS))
+
+
+def _prune(db: sqlite3.Connection, now: float) -> None:
+    """The rings bound a device that is polled; this clears away those that no longer are."""
+    db.execute("DELETE FROM samples WHERE unix_s < ?", (now - max(RINGS) * RINGS[max(RINGS)],))
+    db.execute("DELETE FROM events WHERE unix_s < ?", (now - EVENTS_KEPT_S,))
+    db.execute("DELETE FROM told WHERE device NOT IN (SELECT device FROM samples)")
+
+
+def _figures(status: DeviceStatus | None) -> Iterator[tuple[str, float]]:
+    if status is None:
+        return
+    sensors = status.telemetry.readings if status.telemetry else ()
+    found: list[tuple[str, str, float | None]] = [(r.kind, r.source, r.value) for r in sensors]
+    for model in status.models:
+        if traffic := model.traffic:
+            values = (traffic.rate_hz, traffic.p50_ms, traffic.p99_ms, traffic.recent_failures)
+            kinds = (RATE_HZ, P50_MS, P99_MS, FAILURES)
+            found += [(kind, f"{MODEL}/{model.name}", value) for kind, value in zip(kinds, values, strict=True)]
+    for kind, source, value in found:
+        if value is not None and isfinite(value) and kind not in _UNCHARTED:
+            yield f"{kind} {source}", float(f"{value:.5g}")
+
+
+def _worst(kept: _Figures, new: _Figures) -> _Figures:
+    """The highest of each figure, but the lowest of a clock, where a dip is what matters."""
+    merged = dict(kept)
+    for key, value in new.items():
+        merged[key] = (min if key.startswith(f"{telemetry.CLOCK_MHZ} ") else max)(value, kept.get(key, value))
+    return dict(islice(merged.items(), MAX_SERIES))
+
+
+def _unpack(packed: bytes) -> _Figures:
+    return dict(json.loads(zlib.decompress(packed)))
+
+
+def _with_gaps(points: list[tuple[float, _Figures]], step_s: int) -> list[tuple[float, _Figures]]:
+    """Adds an empty point wherever nobody polled for much longer than is usual."""
+    spans = list(pairwise(unix_s for unix_s, _ in points))
+    usual_s = max(step_s, statistics.median_low([end - start for start, end in spans] or [0]))
+    gaps = [start + usual_s for start, end in spans if end - start > _GAP_SPACINGS * usual_s]
+    return sorted([*points, *((unix_s, {}) for unix_s in gaps)], key=lambda point: point[0])

@@ -1,0 +1,118 @@
+"""Keeping a fleet in sight, through its agents or through Prometheus."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import Protocol, Self
+
+from edgehaul.device import Device
+from edgehaul.fleet.monitoring.history import Series
+from edgehaul.fleet.monitoring.snapshot import Sighting, worst_first
+from edgehaul_core.errors import EdgehaulError, NotFoundError, UsageError, as_expected
+from edgehaul_core.suggestions import suggest
+
+log = logging.getLogger(__name__)
+
+_MAX_INTERVAL_S = 3600.0
+_CLOSING_S = 1.0
+
+
+class Source(Protocol):
+    """Where sightings come from: started once, refreshed from one thread, read from any, and stopped.
+
+    `origin` names the server that stands between the host and the devices, if one does.
+    """
+
+    origin: str | None
+    intervals_per_refresh: int
+
+    def start(self, interval_s: float, tell: Callable[[Sighting], None]) -> None:
+        """`tell` gets each new sighting until `stop`."""
+
+    def refresh(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def wait_for_first_round(self, timeout_s: float | None) -> bool:
+        """Whether what the first refresh began has ended."""
+
+    def sightings(self) -> list[Sighting]: ...
+
+    def device(self, name: str) -> Device:
+        """The handle that is polled through, which the caller must not close."""
+
+    def series(self, name: str, since_unix_s: float) -> list[Series] | None:
+        """None if the source keeps no past."""
+
+
+class Monitor:
+    """Keeps `source` fresh while it is entered. Threads may share it.
+
+    `on_sighting` is called for each new sighting, on a thread of the source's. `fault` is why the last refresh failed.
+    """
+
+    def __init__(
+        self, source: Source, *, interval_s: float, on_sighting: Callable[[Sighting], object] | None = None
+    ) -> None:
+        if not 0 < interval_s <= _MAX_INTERVAL_S:
+            raise UsageError(f"the interval is {interval_s:g} s", hint="Give more than 0 seconds, and at most an hour.")
+        self.source, self.interval_s = source, interval_s
+        self.fault: EdgehaulError | None = None
+        self._on_sighting = on_sighting
+        self._complaint: str | None = None
+        self._refreshed, self._stopping = threading.Event(), threading.Event()
+        self._refreshing = threading.Thread(target=self._keep_refreshing, name="refreshing", daemon=True)
+
+    def __enter__(self) -> Self:
+        self.source.start(self.interval_s, self._tell)
+        self._refreshing.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        # A server that hangs is not waited for.
+        self._refreshing.join(_CLOSING_S if self.source.origin else None)
+        self.source.stop()
+
+    @property
+    def warning(self) -> str | None:
+        """What a view must say above the fleet, which it would otherwise pass off as current or as empty."""
+        if self.source.origin and not self._refreshed.is_set():
+            return f"{self.source.origin} has not answered yet"
+        return None if (fault := self.fault) is None else str(fault)
+
+    def sightings(self) -> list[Sighting]:
+        """Worst first."""
+        return worst_first(self.source.sightings())
+
+    def sighting(self, name: str) -> Sighting:
+        named = {sighting.name: sighting for sighting in self.source.sightings()}
+        alike = (sighting for other, sighting in named.items() if other.casefold() == name.casefold())
+        if found := named.get(name) or next(alike, None):
+            return found
+        raise NotFoundError(f"no device named {name!r} is watched", hint=suggest(name, named))
+
+    def wait_for_first_round(self, timeout_s: float | None = None) -> bool:
+        """Whether every device, or the server that tells of them, has answered or failed once."""
+        return self._refreshed.wait(timeout_s) and self.source.wait_for_first_round(timeout_s)
+
+    def _keep_refreshing(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                self.source.refresh()
+                self.fault = None
+            except Exception as error:  # noqa: BLE001  An outage or a half-written file must not end the watch.
+                self.fault = as_expected(error)
+            self._refreshed.set()
+            self._stopping.wait(self.interval_s * self.source.intervals_per_refresh)
+
+    def _tell(self, sighting: Sighting) -> None:
+        try:
+            if self._on_sighting:
+                self._on_sighting(sighting)
+        except Exception as error:  # noqa: BLE001  A full disk must not end the polling.
+            if (text := str(as_expected(error))) != self._complaint:
+                self._complaint = text
+                log.warning("cannot record what was seen: %s", text)

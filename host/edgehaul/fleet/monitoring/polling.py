@@ -1,0 +1,193 @@
+"""The monitor's first source: one thread and one kept connection for each device, so that none waits for another."""
+
+from __future__ import annotations
+
+import random
+import threading
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from edgehaul.client.prompts import Prompts
+from edgehaul.client.status import DeviceStatus
+from edgehaul.device import Device
+from edgehaul.fleet.monitoring.history import Series
+from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.state.home import Home
+from edgehaul.state.inventory import DeviceConfig, Inventory
+from edgehaul_core.errors import AccessDeniedError, EdgehaulError, UnreachableError, as_expected
+from edgehaul_core.messages import UNREACHABLE
+
+MAX_BACKOFF_S = 30.0
+_CLOSING_S = 1.0
+_AT_ONCE_S = 1.0
+
+
+class Polled:
+    """The devices that `select` names, as their agents answer.
+
+    A refresh reads `select` and the device files again; if `select` then fails, the names stay. Only the agents of
+    `start` are started. `prompts` is asked during the first round alone, and its secrets are kept for reconnecting.
+    """
+
+    origin: str | None = None
+    intervals_per_refresh = 3
+
+    def __init__(
+        self, home: Home, select: Callable[[], list[str]], *, start: Iterable[str] = (), prompts: Prompts | None = None
+    ) -> None:
+        self._home, self._select, self._prompts = home, select, prompts
+        self._start = {name.casefold() for name in start}
+        # Replaced whole, so that readers need no lock.
+        self._pollers: dict[str, _Poller] = {}
+
+    def start(self, interval_s: float, tell: Callable[[Sighting], None]) -> None:
+        self._interval_s, self._tell = interval_s, tell
+        self._follow(self._select(), self._prompts)
+
+    def refresh(self) -> None:
+        names = [poller.name for poller in self._pollers.values()]
+        try:
+            names = self._select()
+        finally:
+            self._follow(names, None)
+
+    def stop(self) -> None:
+        for poller in self._pollers.values():
+            poller.stop()
+        # A thread that waits for a dead device closes its own connection when that wait ends.
+        deadline = time.monotonic() + _CLOSING_S
+        for poller in self._pollers.values():
+            poller.join(max(deadline - time.monotonic(), 0))
+
+    def wait_for_first_round(self, timeout_s: float | None) -> bool:
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        return all(
+            poller.polled.wait(None if deadline is None else max(deadline - time.monotonic(), 0))
+            for poller in self._pollers.values()
+        )
+
+    def sightings(self) -> list[Sighting]:
+        return [poller.sighting() for poller in self._pollers.values()]
+
+    def device(self, name: str) -> Device:
+        if (poller := self._pollers.get(name.casefold())) is None:
+            raise UnreachableError(f"{name} is no longer watched")
+        return poller.device()
+
+    def series(self, name: str, since_unix_s: float) -> list[Series] | None:
+        return None
+
+    def _follow(self, names: list[str], prompts: Prompts | None) -> None:
+        inventory, before, pollers = Inventory(self._home.devices), self._pollers, {}
+        for key, name in {name.casefold(): name for name in names}.items():
+            poller = before.get(key) or _Poller(
+                name, self._home, self._interval_s, key in self._start, _Asking(prompts), self._tell
+            )
+            try:
+                poller.config = inventory.get(name)
+            except (EdgehaulError, OSError) as error:
+                poller.config = as_expected(error)
+            pollers[key] = poller
+        self._pollers = pollers
+        for key in before.keys() - pollers.keys():
+            before[key].stop()
+        for key in pollers.keys() - before.keys():
+            pollers[key].start()
+
+
+class _Asking(Prompts):
+    """Passes questions on until `person` is taken away; from then on only repeats the secrets that were given."""
+
+    def __init__(self, person: Prompts | None) -> None:
+        super().__init__()
+        self.person = person
+        self.secrets: dict[str, str] = {}
+
+    def trusts(self, host: str, fingerprint: str) -> bool:
+        return self.person is not None and self.person.trusts(host, fingerprint)
+
+    def secret(self, question: str) -> str | None:
+        if self.person and (answer := self.person.secret(question)):
+            self.secrets[question] = answer
+        return self.secrets.get(question)
+
+
+class _Poller(threading.Thread):
+    """Polls one device, one poll at a time. `config` is its file as last read, or why that cannot be read."""
+
+    config: DeviceConfig | EdgehaulError
+
+    def __init__(
+        self, name: str, home: Home, interval_s: float, start: bool, asking: _Asking, tell: Callable[[Sighting], None]
+    ) -> None:
+        super().__init__(name=name, daemon=True)
+        self.polled = threading.Event()
+        self._home, self._interval_s, self._may_start, self._asking, self._tell = home, interval_s, start, asking, tell
+        self._seen: tuple[Sighting, float | None] = (Sighting(name), None)
+        self._kept: tuple[DeviceConfig, Device] | None = None
+        self._opening, self._telling = threading.Lock(), threading.Lock()
+        self._stopping = threading.Event()
+
+    def stop(self) -> None:
+        with self._telling:
+            self._stopping.set()
+
+    def sighting(self) -> Sighting:
+        (seen, answered), config = self._seen, self.config
+        if isinstance(config, DeviceConfig):
+            seen = replace(seen, groups=tuple(config.groups), backend=config.backend)
+        return replace(seen, age_s=None if answered is None else time.monotonic() - answered)
+
+    def device(self) -> Device:
+        with self._opening:
+            config = self.config
+            if self._stopping.is_set():
+                raise UnreachableError(f"{self.name} is no longer watched")
+            if self._kept and self._kept[0] != config:
+                self._close()
+            if isinstance(config, EdgehaulError):
+                # Raising the same error again would lengthen its traceback each time.
+                raise config.with_traceback(None)
+            if self._kept is None:
+                self._kept = (config, Device(config, self._home, start=self._may_start, prompts=self._asking))
+            return self._kept[1]
+
+    def run(self) -> None:
+        pause_s = self._interval_s
+        while not self._stopping.is_set():
+            answered = self._poll()
+            self._asking.person = None
+            with self._telling:
+                if not self._stopping.is_set():
+                    self._tell(self.sighting())
+            self.polled.set()
+            pause_s = self._interval_s if answered else min(pause_s * 1.5, max(MAX_BACKOFF_S, self._interval_s))
+            # Chance spreads the fleet's polls over the interval.
+            self._stopping.wait(pause_s * random.uniform(0.8, 1.0))
+        self.polled.set()
+        with self._opening:
+            self._close()
+
+    def _poll(self) -> bool:
+        (seen, answered), started = self._seen, time.monotonic()
+        try:
+            status = self.device().status()
+            if seen.answer and status.state == UNREACHABLE and time.monotonic() - started < _AT_ONCE_S:
+                # Only the kept connection may have ended, as when the agent restarts. A new one finds out.
+                status = self.device().status()
+        except Exception as error:  # noqa: BLE001  Whatever keeps a device from answering is its state.
+            status = DeviceStatus(UNREACHABLE, (str(as_expected(error)),))
+            if isinstance(error, AccessDeniedError):
+                # Repeating a wrong password gets this host banned.
+                self._asking.secrets.clear()
+        if status.state == UNREACHABLE:
+            self._seen = (replace(seen, status=status), answered)
+            return False
+        self._seen = (replace(seen, status=status, last_good=status), time.monotonic())
+        return True
+
+    def _close(self) -> None:
+        if self._kept:
+            self._kept[1].close()
+        self._kept = None

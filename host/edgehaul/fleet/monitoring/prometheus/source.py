@@ -1,0 +1,189 @@
+"""The monitor's second source: the whole fleet in at most four requests to Prometheus."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import ceil
+
+from edgehaul.client.status import DeviceStatus, date_of
+from edgehaul.common.choices import SIMULATOR
+from edgehaul.device import Device
+from edgehaul.fleet.monitoring.history import Series
+from edgehaul.fleet.monitoring.prometheus import queries
+from edgehaul.fleet.monitoring.prometheus.api import Api
+from edgehaul.fleet.monitoring.prometheus.decode import Report, reports_of, series_of
+from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError
+from edgehaul_core.messages import DEGRADED, UNREACHABLE
+from edgehaul_core.metrics.settings import LONGEST_SILENCE_S
+
+log = logging.getLogger(__name__)
+
+LOST_AFTER_S = 180.0
+MAX_DEVICES = 5000
+MAX_LOOKED_UP = 500
+"""For how many silent devices one refresh searches the past."""
+LOOK_UP_PAUSE_S = 600.0
+"""After a search of the past has failed."""
+_CHART_POINTS, _FINEST_STEP_S = 360, 10
+
+
+class Reported:
+    """The named devices and the members of the groups, or with neither all that Prometheus has heard of lately.
+
+    A device is unreachable once its series have ended, or its last sample is older than `lost_after_s`.
+    """
+
+    intervals_per_refresh = 1
+
+    def __init__(
+        self, api: Api, devices: Sequence[str] = (), groups: Sequence[str] = (), lost_after_s: float = LOST_AFTER_S
+    ) -> None:
+        if not 0 < lost_after_s <= queries.LOOKBACK_S:
+            hint = f"Give more than 0 seconds, and at most the {queries.LOOKBACK_S} that Prometheus looks back."
+            raise UsageError(f"--lost-after is {lost_after_s:g} s", hint=hint)
+        if not all((*devices, *groups)):
+            raise UsageError("the name of a device or group is empty")
+        self.origin: str | None = api.name
+        self._api, self._devices, self._groups, self._lost_after_s = api, devices, groups, lost_after_s
+        self._tell: Callable[[Sighting], None] = lambda _: None
+        self._reports: dict[str, tuple[Report, float]] = {}
+        self._looked_up: set[str] = set()
+        self._next_look_up_s = 0.0
+        self._has_read = self._has_failed = False
+        self._lost: set[str] = set()
+        self._patient_until_s: float | None = None
+        # Replaced whole, so that readers need no lock. Ages are as at the monotonic time beside them.
+        self._seen: tuple[list[Sighting], float] = ([], 0.0)
+
+    def start(self, interval_s: float, tell: Callable[[Sighting], None]) -> None:
+        self._tell = tell
+
+    def refresh(self) -> None:
+        """After a failure no device has a state, only what was last known of it."""
+        try:
+            self._seen = (self._with_patience(self._read()), time.monotonic())
+        except Exception:
+            self._seen = ([replace(seen, status=None) for seen in self._seen[0]], self._seen[1])
+            self._looked_up.clear()
+            self._has_failed = True
+            raise
+        self._has_read, self._has_failed = True, False
+        for sighting in self._seen[0]:
+            if sighting.status:
+                self._tell(sighting)
+
+    def stop(self) -> None:
+        self._tell = lambda _: None
+
+    def wait_for_first_round(self, timeout_s: float | None) -> bool:
+        return True
+
+    def sightings(self) -> list[Sighting]:
+        sightings, read = self._seen
+        since_s = time.monotonic() - read
+        return [seen if seen.age_s is None else replace(seen, age_s=seen.age_s + since_s) for seen in sightings]
+
+    def device(self, name: str) -> Device:
+        raise UnreachableError(f"{name} is known only from {self.origin}")
+
+    def series(self, name: str, since_unix_s: float) -> list[Series] | None:
+        now = int(time.time())
+        step_s = max(ceil((now - since_unix_s) / _CHART_POINTS), _FINEST_STEP_S)
+        times = range(now - step_s * int((now - since_unix_s) // step_s), now + 1, step_s)
+        return series_of(self._api.query_range(queries.charts(queries.one_of("device", [name]), step_s), times), times)
+
+    def _read(self) -> list[Sighting]:
+        names = self._roster()
+        matcher = queries.one_of("device", names) if self._devices or self._groups else queries.EVERY_DEVICE
+        present = reports_of(self._api.query(queries.facts(matcher)), self._api.query(queries.figures(matcher)))
+        self._reports = {name: self._reports[name] for name in names if name in self._reports}
+        self._remember(present)
+        reporting = {name for name, report in present.items() if report.status}
+        self._looked_up &= set(names) - reporting
+        self._look_up(sorted(set(names) - reporting - self._looked_up)[:MAX_LOOKED_UP])
+        return self._chosen([self._sighting(name, present.get(name)) for name in names])
+
+    def _look_up(self, silent: Sequence[str]) -> None:
+        """The heaviest query, and one that the present can do without."""
+        if not silent or time.monotonic() < self._next_look_up_s:
+            return
+        try:
+            self._remember(reports_of(self._api.query(queries.past_facts(queries.one_of("device", silent)))))
+        except EdgehaulError as error:
+            self._next_look_up_s = time.monotonic() + LOOK_UP_PAUSE_S
+            log.warning("the past of silent devices is not shown: %s", error.message)
+        else:
+            self._looked_up.update(silent)
+
+    def _with_patience(self, sightings: list[Sighting]) -> list[Sighting]:
+        """After an outage, devices that it may have silenced have no state until they have had time to write.
+
+        Further failures do not extend that time, or a Prometheus that often fails would hide every death.
+        """
+        if self._has_failed and self._patient_until_s is None:
+            self._patient_until_s = time.monotonic() + LONGEST_SILENCE_S
+        silent = {seen.name for seen in sightings if seen.state == UNREACHABLE}
+        if self._patient_until_s is None or time.monotonic() >= self._patient_until_s:
+            self._patient_until_s, self._lost = None, silent
+        self._lost &= silent
+        excused = silent - self._lost
+        return [replace(seen, status=None) if seen.name in excused else seen for seen in sightings]
+
+    def _roster(self) -> list[str]:
+        selectors = queries.roster(self._devices, self._groups)
+        names = self._api.label_values("device", selectors, time.time() - queries.MEMORY_S)
+        if len(names) > MAX_DEVICES:
+            message = f"{self.origin} has {len(names)} such devices, and at most {MAX_DEVICES} are shown at once"
+            raise EdgehaulError(message, hint="Choose fewer with --group.")
+        return names
+
+    def _remember(self, reports: dict[str, Report]) -> None:
+        """Of two reports the later stays, and of two from the same moment the one with figures."""
+        now = time.monotonic()
+        for name, report in reports.items():
+            kept = self._reports[name][0] if name in self._reports else None
+            if kept is None or kept.unix_s is None or (report.unix_s or 0) > kept.unix_s:
+                self._reports[name] = (report, now)
+
+    def _sighting(self, name: str, present: Report | None) -> Sighting:
+        report, read = self._reports.get(name) or (Report(()), 0.0)
+        age_s = None if report.age_s is None else report.age_s + time.monotonic() - read
+        if present and present.status and (present.age_s or 0) <= self._lost_after_s:
+            report, status, age_s = present, present.status, present.age_s
+            if len(live := sorted(key for key, age in present.ages_s.items() if age <= self._lost_after_s)) > 1:
+                status = _shared(status, live)
+        elif report.unix_s is not None:
+            status = DeviceStatus(UNREACHABLE, (f"it has not reported since {date_of(report.unix_s)}",))
+        elif name in self._looked_up:
+            status = DeviceStatus(UNREACHABLE, (f"it has not reported for {queries.MEMORY_S // 86_400} days, if ever",))
+        else:
+            status = DeviceStatus(UNREACHABLE, ("it has stopped reporting",))
+        backend = SIMULATOR if report.simulated else None
+        return Sighting(name, report.groups, status, report.status, age_s, backend, self._lost_after_s)
+
+    def _chosen(self, sightings: list[Sighting]) -> list[Sighting]:
+        """The index still lists a device under a group that it has left."""
+        devices, groups = ({name.casefold() for name in names} for names in (self._devices, self._groups))
+
+        def groups_of(seen: Sighting) -> set[str]:
+            return set(map(str.casefold, seen.groups)) if seen.name in self._reports else groups
+
+        if devices or groups:
+            sightings = [seen for seen in sightings if seen.name.casefold() in devices or groups & groups_of(seen)]
+        absent = [f"named {name!r}" for name in sorted(devices - {seen.name.casefold() for seen in sightings})]
+        absent += [f"in the group {name!r}" for name in sorted(groups.difference(*map(groups_of, sightings)))]
+        if absent and not self._has_read:  # Later it is no slip of the pen: a group has emptied.
+            raise NotFoundError(f"{self.origin} has no device {absent[0]}", hint="Without a name, all are shown.")
+        return sightings
+
+
+def _shared(status: DeviceStatus, device_ids: Sequence[str]) -> DeviceStatus:
+    some = ", ".join(device_id[:12] for device_id in device_ids[:3])
+    reason = f"{len(device_ids)} devices report under this name, such as {some}; give each its own"
+    return replace(
+        status, state=DEGRADED, reasons=(*status.reasons, reason), reason_codes=(*status.reason_codes, "name_shared")
+    )

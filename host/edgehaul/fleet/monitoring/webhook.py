@@ -1,0 +1,112 @@
+"""Posting events to a URL that the user names."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import logging
+import queue
+import threading
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict
+from typing import Self
+from urllib.parse import urlsplit
+
+from edgehaul.fleet.monitoring.events import Event
+from edgehaul_core import __version__
+from edgehaul_core.deadlines import cut_after
+from edgehaul_core.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_S = 5.0
+RETRY_AFTER_S = (1.0, 5.0, 25.0)
+MAX_WAITING = 1000
+_CONNECTIONS: dict[str, type[http.client.HTTPConnection]] = {
+    "http": http.client.HTTPConnection,
+    "https": http.client.HTTPSConnection,
+}
+_HEADERS = {"Content-Type": "application/json", "User-Agent": f"edgehaul/{__version__}"}
+_TRY_AGAIN = (408, 429)
+
+
+class Webhook:
+    """While it is entered, posts events in order from a thread of its own. Leaving waits `timeout_s` for the rest.
+
+    Chat services put their secret in the URL's path or query, so messages name only its host.
+    """
+
+    def __init__(
+        self, url: str, *, timeout_s: float = TIMEOUT_S, retry_after_s: Sequence[float] = RETRY_AFTER_S
+    ) -> None:
+        try:
+            parts = urlsplit(url)
+            self._connection, self.host, port = _CONNECTIONS[parts.scheme], parts.hostname or "", parts.port
+            usable = self.host and parts.username is None and url.isascii() and url.isprintable() and " " not in url
+        except (KeyError, ValueError):
+            usable = False
+        if not usable:
+            raise UsageError(
+                "the webhook's URL cannot be used",
+                hint="Give http(s)://HOST[:PORT]/PATH in ASCII, with no space, user name or password.",
+            )
+        self._port = port or self._connection.default_port
+        self._target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        self._timeout_s, self._retry_after_s = timeout_s, retry_after_s
+        self._waiting: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        self._overflowing = False
+        self._leaving = threading.Event()
+        self._thread = threading.Thread(target=self._work, name="webhook", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leaving.set()
+        self._waiting.put(None)
+        self._thread.join(self._timeout_s)
+        if self._thread.is_alive():
+            log.warning("some events had not reached the webhook at %s", self.host)
+
+    def send(self, event: Event) -> None:
+        """Returns at once. The event is dropped if MAX_WAITING are waiting."""
+        was_overflowing, self._overflowing = self._overflowing, self._waiting.qsize() >= MAX_WAITING
+        if not self._overflowing:
+            self._waiting.put(event)
+        elif not was_overflowing:
+            log.warning("%d events wait for the webhook at %s, so new ones are dropped", MAX_WAITING, self.host)
+
+    def _work(self) -> None:
+        for event in iter(self._waiting.get, None):
+            # Chat services show `text` alone, and Slack reads what is between angle brackets as a mention or link.
+            line = f"{event.device}: {event.text}".replace("<", "\u2039").replace(">", "\u203a")
+            if failure := self._deliver(json.dumps({**asdict(event), "detail": event.text, "text": line}).encode()):
+                log.warning("an event of %s did not reach the webhook at %s: %s", event.device, self.host, failure)
+
+    def _deliver(self, body: bytes) -> str | None:
+        """Why it failed, if it did."""
+        for pause_s in (*self._retry_after_s, None):
+            try:
+                status = self._post(body)
+            except (OSError, ValueError, http.client.HTTPException) as error:
+                # An error's own words may quote the URL.
+                failure = getattr(error, "strerror", None) or f"no proper answer within {self._timeout_s:g} s"
+            else:
+                if 200 <= status < 300:
+                    return None
+                failure = f"it answered {status}" + ", and redirects are not followed" * (300 <= status < 400)
+                if status < 500 and status not in _TRY_AGAIN:
+                    break
+            if pause_s is None or self._leaving.wait(pause_s):
+                break
+        return failure
+
+    def _post(self, body: bytes) -> int:
+        with closing(self._connection(self.host, self._port, timeout=self._timeout_s)) as connection:
+            connection.connect()
+            with cut_after(self._timeout_s, connection.sock):
+                connection.request("POST", self._target, body, _HEADERS)
+                with connection.getresponse() as response:
+                    return response.status

@@ -1,0 +1,131 @@
+"""The gates beside the output check: latency before the switch, and the soak after it."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from statistics import median
+
+from edgehaul.common.progress import OnProgress, Progress
+from edgehaul.deploy.push import find_history
+from edgehaul.fleet.rollouts.records import LatencyComparison, Soak
+from edgehaul.fleet.rollouts.state_machine import Note
+from edgehaul.performance.profiling.statistics import paired_ratio
+from edgehaul.release.device_context import Site
+from edgehaul.release.fallback import UNSUITED
+from edgehaul_core.errors import GateFailedError, InvalidInputError
+from edgehaul_core.manifest import Manifest
+from edgehaul_core.measurement import MAX_SAMPLES, Batch, Subject, TimingPlan
+from edgehaul_core.messages import FAILED, Health, Traffic
+
+FIRST_LOOK_ROUNDS = 20
+LIMIT_S = 30.0
+"""For one pair of workers, once each has had a turn."""
+_PLAN = TimingPlan(runs=MAX_SAMPLES, limit_s=LIMIT_S, warm_up_runs=3)
+_INPUTS = "measure/inputs.npz"
+_POLL_S = 1.0
+
+
+def require_fast_enough(site: Site, manifest: Manifest, percent: float, note: Note, on_progress: OnProgress) -> None:
+    """Raise GateFailedError if the staged `manifest` is over `percent` slower than the release that serves."""
+    history = find_history(site.client, manifest.name)
+    if history and history.active.rollout == site.rollout:
+        return  # The switch happened, and only its answer was lost.
+    if history is None or any(m.name == manifest.name and m.state == FAILED for m in site.client.models()):
+        note(notes=("latency was not judged, as there is no earlier release that loads",))
+        return
+    earlier = history.active
+    latency = measure(
+        site, Subject(earlier.manifest, earlier.settings), Subject(manifest, site.settings), percent, on_progress
+    )
+    bound = 1 + percent / 100
+    remarks = (
+        (not latency.same_inputs, "the releases take different inputs, so each was timed on its own sample"),
+        (latency.low <= bound < latency.high, "the latency's interval still spans the limit, so its median decided"),
+        (earlier.description.simulated, "the latencies are a simulator's"),
+    )
+    note(latency=latency, notes=tuple(remark for applies, remark in remarks if applies))
+    if latency.ratio > bound:
+        raise GateFailedError(
+            f"the new release is slower than version {earlier.version} by more than {percent:g}%: {latency}",
+            hint="`deploy profile FILE` shows where the time goes. To accept it, raise --max-slowdown.",
+        )
+
+
+def measure(site: Site, earlier: Subject, new: Subject, percent: float, on_progress: OnProgress) -> LatencyComparison:
+    """Time both in turns, on the first sample that both accept; failing that, each on its own."""
+    pairs = [((_fed(earlier, donor), _fed(new, donor)), True) for donor in (new, earlier) if _has_sample(donor)]
+    if _has_sample(earlier) and _has_sample(new):
+        pairs.append(((earlier, new), False))
+    reason = "neither release has a sample"
+    with site.bench("timing a rollout's release", on_progress) as bench:
+        on_progress(Progress("timing it against the release that serves"))
+        for subjects, same_inputs in pairs:
+            try:
+                with closing(bench.time(subjects, _PLAN)) as events:
+                    batches = (event for event in events if isinstance(event, Batch))
+                    return until_clear(batches, 1 + percent / 100, same_inputs)
+            except InvalidInputError as error:
+                reason = error.message
+            except UNSUITED as error:  # Left as it is, this would make the push fall back to another target.
+                raise GateFailedError(f"latency cannot be compared: {error.message}", hint=error.hint) from error
+    raise GateFailedError(f"latency cannot be compared: {reason}", hint="Pass --inputs, or leave --max-slowdown out.")
+
+
+def until_clear(batches: Iterable[Batch], bound: float, same_inputs: bool) -> LatencyComparison:
+    """Take batches until the interval lies on one side of `bound`, or there are no more."""
+    for taken in _looks(batches):
+        ratio = paired_ratio(taken)
+        if not ratio.low <= bound < ratio.high:
+            break
+    previous_ms, new_ms = (median(median(b.latency_ns) for b in taken if b.subject == one) / 1e6 for one in (0, 1))
+    return LatencyComparison(previous_ms, new_ms, ratio.value, ratio.low, ratio.high, len(taken) // 2, same_inputs)
+
+
+def soak(
+    health: Callable[[], Health], model: str, seconds: float, previous_faults: Sequence[str], on_progress: OnProgress
+) -> Soak:
+    """Watch the release that serves for `seconds`, or until something is wrong."""
+    began, known = time.monotonic(), set(map(_kind_of, previous_faults))
+    while True:
+        now, elapsed_s = health(), time.monotonic() - began
+        status = next(status for status in now.models if status.name == model)
+        traffic = status.traffic or Traffic()
+        faults = tuple(fault for fault in now.reasons if _kind_of(fault) not in known)
+        errors = traffic.failures - traffic.rejections
+        seen = Soak(elapsed_s, traffic.requests, errors, traffic.rejections, status.restarts, faults)
+        if errors or status.restarts or faults or elapsed_s >= seconds:
+            return seen
+        on_progress(Progress("soaking", detail=str(seen)))
+        time.sleep(min(_POLL_S, seconds - elapsed_s))
+
+
+def _looks(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
+    """Each look is a chance to stop on a fluke, so there is one only when the rounds have doubled."""
+    taken: list[Batch] = []
+    due = 2 * FIRST_LOOK_ROUNDS
+    for batch in batches:
+        taken.append(batch)
+        if len(taken) == due:
+            due *= 2
+            yield taken
+    yield taken
+
+
+def _has_sample(subject: Subject) -> bool:
+    return bool(subject.manifest.check.samples)
+
+
+def _fed(subject: Subject, donor: Subject) -> Subject:
+    """The device keeps files by their content, so one release can name another's sample."""
+    path = donor.manifest.check.samples[0].inputs
+    sample = next(replace(file, path=_INPUTS) for file in donor.manifest.files if file.path == path)
+    return replace(subject, manifest=replace(subject.manifest, files=(*subject.manifest.files, sample)), inputs=_INPUTS)
+
+
+def _kind_of(fault: str) -> str:
+    """A fault whose figures have moved is no new one."""
+    return re.sub(r"\b\d[\d.]*( [kMG]?B)?", "", fault)

@@ -1,0 +1,99 @@
+"""What is recorded of a rollout. `dataclasses.asdict` makes JSON data of each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from edgehaul.fleet.rollouts.options import RolloutOptions
+
+RUNNING, RETURNING, DONE, STOPPED, INTERRUPTED = "running", "returning", "done", "stopped", "interrupted"
+"""A rollout's states. A step can be RETURNING and DONE too."""
+WAITING, PUSHING, SOAKING, UNCHANGED = "waiting", "pushing", "soaking", "unchanged"
+PENDING, FAILED, RETURNED = "pending", "failed", "returned"
+PREFLIGHT, CANARY = "preflight", "canary"
+
+
+@dataclass(frozen=True)
+class LatencyComparison:
+    """`ratio` is the new release's time over the earlier one's; `low` and `high` bound it with 95% confidence."""
+
+    previous_ms: float
+    new_ms: float
+    ratio: float
+    low: float
+    high: float
+    rounds: int
+    same_inputs: bool
+
+    def __str__(self) -> str:
+        change, low, high = (f"{ratio - 1:+.1%}" for ratio in (self.ratio, self.low, self.high))
+        return f"{self.previous_ms:.3g} ms to {self.new_ms:.3g} ms, {change} (95%: {low} to {high})"
+
+
+@dataclass(frozen=True)
+class Soak:
+    """`failures` leaves out the `rejections`, which are the callers' fault. `faults` are new since the switch."""
+
+    duration_s: float
+    requests: int
+    failures: int
+    rejections: int
+    restarts: int
+    faults: tuple[str, ...]
+
+    def __str__(self) -> str:
+        traffic = f"{self.failures} of {self.requests} requests failed" if self.requests else "no traffic"
+        lost = [f"workers lost: {self.restarts}"] if self.restarts else []
+        return "; ".join([f"{traffic} in {self.duration_s:.0f} s", *lost, *self.faults])
+
+
+@dataclass(frozen=True)
+class Step:
+    """One device's part. `stage` is preflight, canary or "batch N"; `notes` say what a gate could not judge.
+
+    `touched` is set from just before a push until the device is known not to serve it.
+    `previous_faults` are those that its health showed before.
+    """
+
+    device: str
+    stage: str = PREFLIGHT
+    state: str = WAITING
+    touched: bool = False
+    previous_version: int | None = None
+    previous_loaded: bool = True
+    previous_faults: tuple[str, ...] = ()
+    version: int | None = None
+    check: str | None = None
+    check_sample_kind: str | None = None
+    latency: LatencyComparison | None = None
+    soak: Soak | None = None
+    notes: tuple[str, ...] = ()
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """`digest` is that of `file`. `reason` says why it stopped, or is returning its devices."""
+
+    id: str
+    model: str
+    file: str
+    digest: str
+    started_by: str
+    started_unix_s: float
+    options: RolloutOptions
+    state: str = RUNNING
+    ended_unix_s: float | None = None
+    reason: str | None = None
+    steps: tuple[Step, ...] = ()
+
+
+def advice_on(rollout: Rollout) -> str | None:
+    """Where the rollout has left its devices, and what to type next."""
+    if rollout.state == INTERRUPTED:
+        return f"The same command finishes it; `deploy rollouts {rollout.id} --abandon` leaves it as it stands."
+    if rollout.state == STOPPED and not any(step.touched for step in rollout.steps):
+        return "Each device serves what it did before, so none needs a rollback. Mend the cause and push again."
+    if rollout.state == DONE and any(step.state == PENDING for step in rollout.steps):
+        return "The same command brings the pending devices up to date."
+    return None

@@ -1,0 +1,240 @@
+"""The order of a rollout's steps. Each is recorded before it is taken, and may be taken twice."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from edgehaul.common.parallel import Outcome, on_each
+from edgehaul.deploy.deployment import Deployment
+from edgehaul.fleet.rollouts import records as r
+from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.rollouts.records import Rollout, Soak, Step
+from edgehaul_core.errors import EdgehaulError, GateFailedError, UnreachableError, as_expected
+
+T = TypeVar("T")
+Note = Callable[..., None]
+"""Records the fields of a Step that it is given."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A device's active `version`, if any. It is `ours` if this rollout put it there; `current` if it is the push."""
+
+    version: int | None
+    loaded: bool = True
+    faults: tuple[str, ...] = ()
+    ours: bool = False
+    current: Deployment | None = None
+
+
+class Member(Protocol):
+    """What a rollout needs of a device. Each call first claims the model there, unless it has the claim."""
+
+    def standing(self) -> Standing: ...
+
+    def preflight(self) -> None: ...
+
+    def push(self, max_slowdown_percent: float | None, note: Note) -> Deployment: ...
+
+    def soak(self, seconds: float, previous_faults: Sequence[str]) -> Soak: ...
+
+    def restore(self, version: int | None, loaded: bool) -> None:
+        """Return from this rollout's release to `version`, or to no model."""
+
+    def settle(self) -> None:
+        """Let the device drop what it kept for a return."""
+
+
+class Conductor:
+    """What a device serves is asked of the device; the journal says only what it served before."""
+
+    def __init__(self, journal: Journal, rollout: Rollout, members: Mapping[str, Member]) -> None:
+        self._journal = journal
+        self._rollout = rollout
+        self._options = rollout.options
+        self._members = members
+        self._lock = threading.Lock()
+        steps = {step.device: step for step in rollout.steps}
+        self._steps = {name: steps[name] for name in members}
+        self._results: dict[str, Deployment] = {}
+        self._errors: dict[str, EdgehaulError] = {}
+
+    def run(self) -> tuple[Rollout, list[Outcome[Deployment]]]:
+        if self._rollout.state == r.RUNNING:
+            self._record()
+            if reason := self._advance():
+                self._record(state=r.RETURNING, reason=reason)
+            else:
+                self._record(state=r.DONE, ended_unix_s=time.time())
+                changed = [name for name in self._in_state(r.DONE) if self._steps[name].touched]
+                # If this fails, the device's next push drops the spare release.
+                on_each(changed, lambda name: self._members[name].settle())
+        if self._rollout.state == r.RETURNING:
+            self._return_all()
+        state = self._rollout.state if self._rollout.ended_unix_s else r.INTERRUPTED
+        rollout = replace(self._rollout, state=state, steps=tuple(self._steps.values()))
+        return rollout, [self._outcome(name) for name in self._members]
+
+    def _advance(self) -> str | None:
+        """Go as far as the gates allow, and say why if that is not the end."""
+        if reason := self._wave(list(self._members), self._preflight):
+            return reason
+        # Devices that an interrupted run had switched prove themselves before any other changes.
+        if reason := self._wave(self._in_state(r.SOAKING), self._soak):
+            return reason
+        waiting = deque(self._in_state(r.WAITING))
+        number = len({step.stage for step in self._steps.values()} - {r.PREFLIGHT, r.CANARY})
+        while waiting:
+            # A canary that went away has proved nothing, so the next device takes its place.
+            lacking = self._options.canary - len(self._in_state(r.DONE))
+            number += lacking <= 0
+            size = min(lacking if lacking > 0 else len(waiting), self._options.batch, len(waiting))
+            stage = r.CANARY if lacking > 0 else f"batch {number}"
+            names = [waiting.popleft() for _ in range(size)]
+            if reason := self._wave(names, partial(self._push, stage)) or self._lost_in_push(names):
+                return reason
+            if reason := self._wave(self._in_state(r.SOAKING), self._soak):
+                return reason
+        return None
+
+    def _wave(self, names: Sequence[str], action: Callable[[str], None]) -> str | None:
+        def act(name: str) -> None:
+            try:
+                _again_if_cut_off(partial(action, name))
+            except Exception as failure:  # noqa: BLE001  Whatever it was, the other devices must be returned.
+                error = self._errors[name] = as_expected(failure)
+                self._note(name, state=r.PENDING if isinstance(error, UnreachableError) else r.FAILED, error=str(error))
+
+        _on_all(names, act)
+        if failed := self._in_state(r.FAILED):
+            more = f" (and {len(failed) - 1} more failed)" if failed[1:] else ""
+            return f"{failed[0]}: {self._errors[failed[0]].message.rstrip('.')}{more}"
+        pending, limit = self._in_state(r.PENDING), self._options.max_unreachable
+        if limit is not None and len(pending) > limit:
+            return f"{', '.join(pending)} cannot be reached, and --max-unreachable is {limit}"
+        return None
+
+    def _lost_in_push(self, names: Sequence[str]) -> str | None:
+        """The new release may be why a device went away, so that stops a rollout unless the user set a limit."""
+        if self._options.max_unreachable is not None:
+            return None
+        lost = [name for name in self._in_state(r.PENDING) if name in names and self._steps[name].touched]
+        return f"{', '.join(lost)} went away during the push" if lost else None
+
+    def _preflight(self, name: str) -> None:
+        member, step = self._members[name], self._steps[name]
+        if step.state == r.FAILED:
+            raise GateFailedError(str(step.error))
+        standing = member.standing()
+        if standing.ours:
+            if not standing.current:
+                raise GateFailedError(f"version {standing.version} was switched to, and does not serve")
+            self._results[name] = replace(standing.current, previous_version=step.previous_version, changed=True)
+            state = r.DONE if step.state == r.DONE else r.SOAKING
+            self._note(name, state=state, version=standing.version, error=None, **_check_of(standing.current))
+        elif standing.current:
+            self._results[name] = standing.current
+            self._put(Step(name, state=r.UNCHANGED, previous_version=standing.version, version=standing.version))
+        else:
+            self._put(Step(name, previous_version=standing.version))
+            member.preflight()
+
+    def _push(self, stage: str, name: str) -> None:
+        member, note = self._members[name], partial(self._note, name)
+        standing = member.standing()
+        if not standing.ours:
+            note(previous_version=standing.version, previous_loaded=standing.loaded, previous_faults=standing.faults)
+        note(stage=stage, state=r.PUSHING, touched=True)
+        result = member.push(self._options.max_slowdown_percent, note)
+        self._results[name] = replace(result, previous_version=self._steps[name].previous_version, changed=True)
+        note(state=r.SOAKING if self._options.soak_s else r.DONE, version=result.version, **_check_of(result))
+
+    def _soak(self, name: str) -> None:
+        if self._options.soak_s:
+            try:
+                soak = self._members[name].soak(self._options.soak_s, self._steps[name].previous_faults)
+            except UnreachableError as error:
+                # The new release may be the cause, so no other device may get it.
+                raise GateFailedError(f"the device went away during the soak: {error.message}") from error
+            idle = () if soak.requests else ("no traffic came during the soak, so only health was judged",)
+            self._note(name, soak=soak, notes=(*self._steps[name].notes, *idle))
+            if soak.failures or soak.restarts or soak.faults:
+                raise GateFailedError(f"the soak failed: {soak}", hint="`deploy logs` has the device's account.")
+        self._note(name, state=r.DONE)
+
+    def _return_all(self) -> None:
+        def undo(name: str) -> None:
+            member, step = self._members[name], self._steps[name]
+            if member.standing().ours:
+                self._note(name, state=r.RETURNING)
+                member.restore(step.previous_version, step.previous_loaded)
+            elif step.state == r.FAILED and step.version is None:
+                return self._note(name, touched=False)
+            return self._note(name, state=r.RETURNED, touched=False, error=first_errors[name])
+
+        def act(name: str) -> None:
+            try:
+                _again_if_cut_off(partial(undo, name))
+            except EdgehaulError as error:
+                message = f"it may still serve the new release, as the return failed: {error.message}"
+                hint = f"The same command finishes the return; `deploy rollouts {self._rollout.id} --abandon` gives up."
+                self._errors[name] = type(error)(message, hint=hint)
+                self._note(name, state=r.RETURNING, error=str(self._errors[name]))
+
+        first_errors = {name: s.error if s.state == r.FAILED else None for name, s in self._steps.items()}
+        _on_all([name for name, step in self._steps.items() if step.touched], act)
+        if not self._in_state(r.RETURNING):
+            self._record(state=r.STOPPED, ended_unix_s=time.time())
+
+    def _outcome(self, name: str) -> Outcome[Deployment]:
+        step = self._steps[name]
+        if name in self._results and step.state in (r.DONE, r.UNCHANGED):
+            result = self._results[name]
+            return Outcome(name, replace(result, warnings=(*result.warnings, *step.notes)))
+        if name in self._errors:
+            return Outcome(name, error=self._errors[name])
+        # The kind decides the exit code, which is 3 where nothing but unreachable devices stopped the rollout.
+        cut_off = self._errors and all(isinstance(error, UnreachableError) for error in self._errors.values())
+        fate = "was returned to what it served" if step.state == r.RETURNED else "was not changed"
+        kind = UnreachableError if cut_off else GateFailedError
+        return Outcome(name, error=kind(step.error or f"it {fate}, as the rollout stopped: {self._rollout.reason}"))
+
+    def _in_state(self, state: str) -> list[str]:
+        return [name for name, step in self._steps.items() if step.state == state]
+
+    def _note(self, name: str, **changes: Any) -> None:
+        self._put(replace(self._steps[name], **changes))
+
+    def _put(self, step: Step) -> None:
+        with self._lock:
+            self._journal.record_step(self._rollout.id, step)
+            self._steps[step.device] = step
+
+    def _record(self, **changes: Any) -> None:
+        self._rollout = replace(self._rollout, **changes)
+        self._journal.record(self._rollout)
+
+
+def _again_if_cut_off(action: Callable[[], T]) -> T:
+    """A second try connects anew, and starts an agent that has died."""
+    with suppress(UnreachableError):
+        return action()
+    return action()
+
+
+def _on_all(names: Sequence[str], act: Callable[[str], None]) -> None:
+    """`act` records a device's failure. What it raises is the journal's, and no step is taken unrecorded."""
+    for outcome in on_each(names, act):
+        if outcome.error:
+            raise outcome.error
+
+
+def _check_of(result: Deployment) -> dict[str, str | None]:
+    return {"check": result.check, "check_sample_kind": result.check_sample_kind}

@@ -1,0 +1,135 @@
+"""The agent as gzipped tar archives: one of its code, and one of the libraries for a platform.
+
+Archives joined end to end are one archive, so the large, cached one is never packed twice.
+"""
+
+from __future__ import annotations
+
+import gzip
+import hashlib
+import io
+import json
+import subprocess
+import sys
+import tarfile
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO
+
+from edgehaul.install.platforms import Plan
+from edgehaul.state.home import Home
+from edgehaul_core import __version__
+from edgehaul_core.errors import InstallError
+from edgehaul_core.files import replacing
+from edgehaul_core.messages import ENROLMENT_NAME
+
+TOP = "edgehaul-agent"
+_RESOLVE_TIMEOUT_S = 1800.0
+_UNUSED_FOLDERS = {"__pycache__", "tests", "bin"}
+_packing = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Libraries:
+    """`identity` is also stored on the device, so that an upgrade can leave them out."""
+
+    archive: Path
+    identity: str
+    unpacked_bytes: int
+
+
+def package_folder(name: str) -> Path:
+    """Where this very installation keeps a package, so that no checkout and no index is needed."""
+    spec = find_spec(name)
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin).parent
+
+
+def script(name: str) -> bytes:
+    return (package_folder("edgehaul_agent") / "install" / name).read_bytes()
+
+
+def code_archive() -> bytes:
+    """It ends the tar stream, so it goes last."""
+    members = [(f"{TOP}/install.py", script("install.py"))]
+    for package in ("edgehaul_agent", "edgehaul_core"):
+        members += _members(package_folder(package), f"{TOP}/code/{package}")
+    output = io.BytesIO()
+    _pack(members, output, last=True)
+    return output.getvalue()
+
+
+def enrolment_archive(text: str) -> bytes:
+    """It may hold passwords, so it unpacks owner-only."""
+    output = io.BytesIO()
+    _pack([(f"{TOP}/{ENROLMENT_NAME}", text.encode())], output, last=False, mode=0o600)
+    return output.getvalue()
+
+
+def libraries_for(plan: Plan, home: Home, *, refresh: bool) -> Libraries:
+    """Resolve and pack the plan's wheels, unless the cache has them."""
+    platform = plan.platform
+    contents = (plan.requirements, sorted(plan.reused), plan.imports, plan.backends)
+    facts = (__version__, platform.wheel_tag, platform.python, *contents)
+    archive = home.folder("libraries") / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.tar.gz"
+    record = archive.with_suffix(".json")
+    with _packing:
+        if refresh or not (archive.exists() and record.exists()):
+            with tempfile.TemporaryDirectory(dir=archive.parent) as work, replacing(archive) as draft:
+                site = _resolve(plan, Path(work))
+                wheels = sorted(path.name for path in site.glob("*.dist-info"))
+                identity = hashlib.sha256(repr((facts[1:], wheels)).encode()).hexdigest()
+                (site / "ID").write_text(identity)
+                (site / "IMPORTS").write_text("\n".join(plan.imports))
+                (site / "BACKENDS").write_text("\n".join(plan.backends))
+                with draft.open("wb") as output:
+                    unpacked_bytes = _pack(_members(site, f"{TOP}/libraries"), output, last=False)
+            with replacing(record) as draft:
+                draft.write_text(json.dumps({"identity": identity, "unpacked_bytes": unpacked_bytes}))
+        return Libraries(archive, **json.loads(record.read_text()))
+
+
+def _resolve(plan: Plan, work: Path) -> Path:
+    site = work / "site"
+    site.mkdir()
+    if not plan.requirements:
+        return site
+    (work / "reused.txt").write_text("\n".join(plan.reused))
+    command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
+    # Where no wheels are published, the plan holds only what is pure Python, and any platform will do.
+    command += ["--python-version", plan.platform.python, "--python-platform", plan.platform.wheel_tag or "linux"]
+    command += ["--only-binary", ":all:", "--target", "site", "--excludes", "reused.txt", *plan.requirements]
+    try:
+        done = subprocess.run(command, cwd=work, capture_output=True, text=True, timeout=_RESOLVE_TIMEOUT_S)
+    except subprocess.TimeoutExpired as error:
+        raise InstallError(f"fetching wheels took over {_RESOLVE_TIMEOUT_S:g} s") from error
+    if done.returncode:
+        raise InstallError(
+            f"the wheels for {plan.platform} could not be fetched: {' '.join(done.stderr.split())[:600]}",
+            hint="This host needs a package index (UV_DEFAULT_INDEX picks one). If that Python is too new to have "
+            "wheels, name another with --python.",
+        )
+    return site
+
+
+def _members(folder: Path, prefix: str) -> Iterator[tuple[str, bytes]]:
+    for path in sorted(folder.rglob("*")):
+        relative = path.relative_to(folder)
+        if path.is_file() and _UNUSED_FOLDERS.isdisjoint(relative.parts[:-1]) and path.suffix != ".pyi":
+            yield f"{prefix}/{relative.as_posix()}", path.read_bytes()
+
+
+def _pack(members: Iterable[tuple[str, bytes]], output: IO[bytes], *, last: bool, mode: int = 0o644) -> int:
+    """Returns the unpacked size. Written by hand because `tarfile` always ends the stream."""
+    total_bytes = 0
+    with gzip.GzipFile("", "wb", 3, output, mtime=0) as packed:
+        for name, content in members:
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mode = len(content), mode
+            total_bytes += packed.write(entry.tobuf() + content + bytes(-len(content) % tarfile.BLOCKSIZE))
+        packed.write(bytes(tarfile.RECORDSIZE * last))
+    return total_bytes

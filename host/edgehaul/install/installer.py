@@ -1,0 +1,171 @@
+"""Installing, upgrading, stopping and removing a device's agent."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgehaul.client import local
+from edgehaul.client.connection import DIRECT, LOCAL, SSH, Reach
+from edgehaul.common.paths import require_output_file
+from edgehaul.common.progress import OnProgress, Progress
+from edgehaul.install import archives
+from edgehaul.install.libraries import LIBRARIES
+from edgehaul.install.platforms import Platform, plan_for
+from edgehaul.state.home import Home
+from edgehaul_core import __version__
+from edgehaul_core.endpoint import ANSWER_MARK, INSTALL_FOLDER
+from edgehaul_core.errors import InstallError, NotFoundError, StorageError
+from edgehaul_core.files import format_size, read_chunks, replacing
+from edgehaul_core.serialization import from_data
+
+if TYPE_CHECKING:
+    from edgehaul_core.registry.subscription import Enrolment
+
+_COMMAND_TIMEOUT_S = 700.0
+_INSTALL_TIMEOUT_S = 4 * 3600.0
+_SPARE_BYTES = 30 * 10**6
+"""For the agent's code, and the byte code that the first imports write."""
+
+
+@dataclass(frozen=True)
+class Installed:
+    """`service` is systemd, cron or detached. `reused` holds the versions of the device's own libraries."""
+
+    version: str
+    transport: str
+    service: str
+    survives_reboot: bool
+    note: str
+    platform: str | None = None
+    address: str | None = None
+    sent_bytes: int = 0
+    reused: dict[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+
+def install(
+    reach: Reach,
+    on_progress: OnProgress,
+    *,
+    backends: Sequence[str] = (),
+    discover: bool = False,
+    refresh: bool = False,
+) -> Installed:
+    """Install or upgrade, and restart. With `refresh`, wheels are resolved and sent anew.
+
+    It brings the runtimes of the device's back end, of `backends`, and of those that an earlier install named.
+    """
+    if reach.config.is_local:
+        stop(reach)
+        client = reach.link().client
+        # This agent shares the host's libraries, which are the user's to change. A refusal says how.
+        for backend in backends:
+            client.probe(backend, reach.config.settings)
+        return Installed(__version__, LOCAL, "detached", False, "it runs on this machine, and starts on first use")
+    from edgehaul.client.ssh.commands import ask, script_command
+    from edgehaul.install.ports import configure_ports
+
+    ssh, python = reach.ssh(), reach.config.python
+    reach.drop_link()
+    on_progress(Progress("probing"))
+    probe = archives.script("probe.py")
+    command = script_command(python, probe, ANSWER_MARK, INSTALL_FOLDER, *(library.question for library in LIBRARIES))
+    platform = from_data(Platform, ask(ssh, command, _COMMAND_TIMEOUT_S, [probe]))
+    plan = plan_for(platform, backends, reach.config.backend)
+
+    on_progress(Progress(f"preparing libraries for {platform}"))
+    libraries = archives.libraries_for(plan, reach.home, refresh=refresh)
+    sending = refresh or libraries.identity != platform.installed_libraries
+    _require_room(platform, libraries.unpacked_bytes * sending + _SPARE_BYTES)
+    code, unpack = archives.code_archive(), archives.script("unpack.py")
+    total_bytes = libraries.archive.stat().st_size * sending + len(code)
+
+    def stream() -> Iterator[bytes]:
+        yield unpack
+        sent_bytes = 0
+        for chunk in chain(read_chunks(libraries.archive) if sending else (), [code]):
+            on_progress(Progress("sending the agent", sent_bytes, total_bytes))
+            yield chunk
+            sent_bytes += len(chunk)
+        on_progress(Progress("testing and starting the agent"))
+
+    answer = ask(ssh, script_command(python, unpack, INSTALL_FOLDER, "--json"), _INSTALL_TIMEOUT_S, stream())
+    ports = configure_ports(reach, discover=discover)
+    fallback = [f"SSH carries everything, and no port was opened: {ports.reason}"] if ports.reason else []
+    return Installed(
+        version=__version__,
+        transport=DIRECT if ports.address else SSH,
+        platform=str(platform),
+        address=ports.address,
+        sent_bytes=total_bytes,
+        reused=plan.reused,
+        warnings=(*plan.warnings, *fallback),
+        **answer,
+    )
+
+
+def stop(reach: Reach) -> int | None:
+    """End the agent, and return its pid; None if it was not running."""
+    reach.drop_link()
+    if reach.config.is_local:
+        return local.stop(reach.home.store_of(reach.config.name))
+    from edgehaul.client.ssh.commands import agent_command, ask
+
+    pid: int | None = ask(reach.ssh(), agent_command("stop"), _COMMAND_TIMEOUT_S)["pid"]
+    return pid
+
+
+def uninstall(reach: Reach) -> bool:
+    """Remove the agent, its service, its identity and its models. False if there was nothing to remove."""
+    if reach.config.is_local:
+        store = reach.home.store_of(reach.config.name)
+        if existed := store.is_dir():
+            stop(reach)
+            shutil.rmtree(store)
+        return existed
+    from edgehaul.client.ssh.commands import agent_command, ask
+
+    reach.drop_link()
+    try:
+        ask(reach.ssh(), agent_command("uninstall"), _COMMAND_TIMEOUT_S)
+    except NotFoundError as error:
+        look = (
+            f'[ -e "$HOME"/{INSTALL_FOLDER} ] && left=true; printf \'\\n%s{{"left": %s}}\\n\' "$1" "${{left:-false}}"'
+        )
+        if ask(reach.ssh(), ["sh", "-c", look, "sh", ANSWER_MARK], _COMMAND_TIMEOUT_S)["left"]:
+            raise InstallError(
+                f"~/{INSTALL_FOLDER} is on the device, but {error.message}",
+                hint="Repair it with `deploy agent install`, then uninstall.",
+            ) from error
+        return False
+    return True
+
+
+def write_bundle(
+    platform: Platform, home: Home, output: Path, backends: Sequence[str] = (), enrolment: Enrolment | None = None
+) -> None:
+    """One archive that installs the agent on a bare device of that platform. It holds no identity.
+
+    With an `enrolment`, which may hold passwords, only its owner can read it.
+    """
+    require_output_file(output)
+    libraries = archives.libraries_for(plan_for(platform, backends), home, refresh=False)
+    enrolling = [archives.enrolment_archive(enrolment.to_json())] if enrolment else []
+    with replacing(output) as draft:
+        draft.touch(mode=0o600 if enrolment else 0o666, exist_ok=False)
+        with draft.open("wb") as file:
+            file.writelines(chain(read_chunks(libraries.archive), enrolling, [archives.code_archive()]))
+
+
+def _require_room(platform: Platform, needed_bytes: int) -> None:
+    if platform.disk_free_bytes is not None and platform.disk_free_bytes < needed_bytes:
+        raise StorageError(
+            f"the agent needs {format_size(needed_bytes)} in the device's home folder, "
+            f"which has {format_size(platform.disk_free_bytes)}",
+            hint="Free some space there.",
+        )

@@ -1,0 +1,164 @@
+"""What a device's Python is, what it has, and so what must be sent to it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from edgehaul.install.libraries import (
+    LIBRARIES,
+    LITERT,
+    NUMPY,
+    NUMPY_FOR_LITERT,
+    ONNXRUNTIME,
+    PROVIDERS,
+    PYTHON_FOR_TINYGRAD,
+    TINYGRAD,
+    Library,
+)
+from edgehaul_core.errors import InstallError
+from edgehaul_core.runtimes.packages import VENDOR_BUILDS
+
+OLDEST_PYTHON = (3, 9)
+WHEEL_MACHINES = ("aarch64", "x86_64")
+# The manylinux levels that uv can resolve for.
+_GLIBC_MINORS = (17, 28, *range(31, 41))
+
+
+@dataclass(frozen=True)
+class Platform:
+    """The probe's answer. In `modules`, a version is None for what is absent and empty for what does not import.
+
+    `providers` are those of the device's own ONNX Runtime.
+    """
+
+    machine: str
+    python: str
+    glibc: str | None
+    system: str = "Linux"
+    pointer_bits: int = 64
+    disk_free_bytes: int | None = None
+    modules: dict[str, str | None] = field(default_factory=dict)
+    installed_libraries: str | None = None
+    installed_backends: tuple[str, ...] = ()
+    providers: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        libc = f"glibc {self.glibc}" if self.glibc else "no glibc"
+        return f"{self.machine} ({self.pointer_bits}-bit), Python {self.python}, {libc}"
+
+    @property
+    def wheel_tag(self) -> str | None:
+        """uv's name for the platform, or None where no wheels are published."""
+        if self.machine not in WHEEL_MACHINES or self.pointer_bits != 64 or self.glibc is None:
+            return None
+        minors = [minor for minor in _GLIBC_MINORS if (2, minor) <= _numbers(self.glibc)]
+        return f"{self.machine}-manylinux_2_{minors[-1]}" if minors else None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`reused` maps the distributions that the device has to their versions. `imports` must all work there.
+
+    `backends` are those whose runtimes the next upgrade must provide too.
+    """
+
+    platform: Platform
+    requirements: tuple[str, ...]
+    reused: dict[str, str]
+    imports: tuple[str, ...]
+    warnings: tuple[str, ...]
+    backends: tuple[str, ...]
+
+
+def plan_for(platform: Platform, backends: Sequence[str] = (), default_backend: str = "cpu") -> Plan:
+    """Raises InstallError, saying what to install, where the agent or one of `backends` cannot run.
+
+    The default back end and those of earlier installs only cause warnings, so that they block no upgrade.
+    """
+    _require_supported(platform)
+    asked = sorted({*backends, default_backend, *platform.installed_backends})
+    obstacles = {name: error for name in asked if (error := _obstacle(platform, name))}
+    for name in backends:
+        if name in obstacles:
+            raise obstacles[name]
+    provided = {name for name in asked if name not in obstacles and PROVIDERS.get(name) not in platform.providers}
+    used = [library for library in LIBRARIES if not library.backends or provided.intersection(library.backends)]
+    reused = {library: version for library in used if (version := _own_version(platform, library))}
+    if LITERT in used and LITERT not in reused and _numbers(reused.get(NUMPY, "")) < _numbers(NUMPY_FOR_LITERT):
+        reused.pop(NUMPY, None)
+    wanted = [library for library in used if library not in reused]
+    warnings = [str(error) for error in obstacles.values()]
+    if platform.wheel_tag is None:
+        absent = [library for library in wanted if not library.pure]
+        _require_optional(platform, absent)
+        warnings += [f"the device has no {library.distribution}, so {library.lacking}" for library in absent]
+        wanted = [library for library in wanted if library.pure]
+    elif ONNXRUNTIME in wanted and (version := platform.modules.get(ONNXRUNTIME.module)) is not None:
+        fault = f"{version} is too old" if version else "does not import"
+        warnings.append(f"the device's own onnxruntime {fault}, so the agent brings its own")
+    # ONNX Runtime before 1.19 claims to work with NumPy 2, and does not. An old glibc gets no later one.
+    old_glibc = platform.glibc is not None and _numbers(platform.glibc) < (2, 28)
+    capped = _numbers(reused[ONNXRUNTIME]) < (1, 19) if ONNXRUNTIME in reused else old_glibc
+    return Plan(
+        platform,
+        tuple(library.requirement + ",<2" * (capped and library == NUMPY) for library in wanted),
+        {library.distribution: version for library, version in reused.items()},
+        tuple(library.module for library in used if library in reused or library in wanted),
+        tuple(warnings),
+        tuple(name for name in asked if any(name in library.backends for library in LIBRARIES)),
+    )
+
+
+def _require_supported(platform: Platform) -> None:
+    if platform.system != "Linux":
+        raise InstallError(f"the agent runs on Linux, and the device runs {platform.system}")
+    if _numbers(platform.python) < OLDEST_PYTHON:
+        raise InstallError(
+            f"the device has Python {platform.python}, and the agent needs 3.9 or later",
+            hint="Install one there (sudo apt install python3.9), and name it with --python or the `python` key.",
+        )
+
+
+def _own_version(platform: Platform, library: Library) -> str | None:
+    version = platform.modules.get(library.module)
+    if not version or _numbers(version) < _numbers(library.oldest):
+        return None
+    return None if library.below and _numbers(version) >= _numbers(library.below) else version
+
+
+def _obstacle(platform: Platform, backend: str) -> InstallError | None:
+    """Why no install can give the back end its runtime."""
+    if PROVIDERS.get(backend) in platform.providers:
+        return None
+    vendor = backend in VENDOR_BUILDS and f"Install {VENDOR_BUILDS[backend]} there, and run `deploy agent install`."
+    if backend in TINYGRAD.backends:
+        if _numbers(platform.python) >= PYTHON_FOR_TINYGRAD:
+            return None
+        return InstallError(
+            f"the {backend} back end would use tinygrad, which needs Python 3.11, and the device has {platform.python}",
+            hint=vendor or "Install a later one there, and name it with --python or the `python` key.",
+        )
+    if vendor:
+        return InstallError(f"the {backend} back end needs a vendor's runtime, which the device lacks", hint=vendor)
+    if backend in LITERT.backends and platform.wheel_tag is None and not _own_version(platform, LITERT):
+        return InstallError(
+            f"the litert back end needs {LITERT.distribution}, which has no wheels for {platform}",
+            hint="Use a 64-bit system with glibc, or build it for the device's Python.",
+        )
+    return None
+
+
+def _require_optional(platform: Platform, absent: list[Library]) -> None:
+    if needed := [library for library in absent if library.lacking is None]:
+        names = ", ".join(f"{library.distribution} {library.oldest} or later" for library in needed)
+        packages = " ".join(library.debian for library in absent if library.debian)
+        raise InstallError(
+            f"no wheels are published for {platform}, and the device lacks {names}",
+            hint=f"Install them there and try again; on Debian 12: sudo apt install {packages}",
+        )
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))

@@ -1,0 +1,1 @@
+"""Measuring a model on a device, and searching for its fastest variant."""

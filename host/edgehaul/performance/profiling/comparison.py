@@ -1,0 +1,156 @@
+"""Two sessions side by side."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from edgehaul.performance.profiling.session import Point, Session
+from edgehaul.performance.profiling.statistics import Ratio, ratio_of
+from edgehaul_core.errors import EdgehaulError
+
+SLOWER, FASTER, UNCLEAR = "slower", "faster", "no clear difference"
+_OF_THE_WHOLE, _OF_ITSELF = 0.02, 0.1
+"""A layer has moved when its change is at least these shares of the model's time and of its own."""
+_UNNAMED = re.compile(r"\w+#\d+")
+
+
+@dataclass(frozen=True)
+class PointChange:
+    label: str
+    baseline_p50_ms: float
+    candidate_p50_ms: float
+    ratio: Ratio
+    verdict: str
+
+
+@dataclass(frozen=True)
+class LayerChange:
+    """A time is None where that session has no layer for these source nodes."""
+
+    op: str
+    source_nodes: tuple[str, ...]
+    baseline_ms: float | None
+    candidate_ms: float | None
+
+    @property
+    def change_ms(self) -> float:
+        return (self.candidate_ms or 0) - (self.baseline_ms or 0)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`layers` are those that moved, most first; None where they cannot be compared."""
+
+    baseline: Session
+    candidate: Session
+    points: tuple[PointChange, ...]
+    layers: tuple[LayerChange, ...] | None
+    caveats: tuple[str, ...]
+
+    def slowdown_error(self, allowed_percent: float | None) -> EdgehaulError | None:
+        """An error if some point is clearly slower, and by more than is allowed, or could not be judged."""
+        if allowed_percent is not None and (obstacle := self._obstacle()):
+            return EdgehaulError(f"session {self.candidate.id} cannot be held to --max-slowdown: {obstacle}")
+        worst = max((p for p in self.points if p.verdict == SLOWER), key=lambda p: p.ratio.value, default=None)
+        if worst is None or allowed_percent is None or worst.ratio.value <= 1 + allowed_percent / 100:
+            return None
+        where = f" at {worst.label}" if worst.label else ""
+        return EdgehaulError(
+            f"session {self.candidate.id} is {worst.ratio.value - 1:.1%} slower than session {self.baseline.id}"
+            f"{where}, and {allowed_percent:g}% is allowed"
+        )
+
+    def _obstacle(self) -> str:
+        if len(self.candidate.points) < len(self.baseline.points) and self.candidate.omissions:
+            return self.candidate.omissions[0]
+        if any("p50" in point.too_few_samples for point in (*self.baseline.points, *self.candidate.points)):
+            return "there are too few samples for a median; raise --runs"
+        return ""
+
+
+def compare(baseline: Session, candidate: Session) -> Comparison:
+    """Points pair by their settings. Sessions that share none are compared by their first points."""
+    places = {point.label: index for index, point in enumerate(baseline.points)}
+    pairs = [(places[point.label], index) for index, point in enumerate(candidate.points) if point.label in places]
+    caveats, points = list(_differences(baseline, candidate)), []
+    if len(pairs or [0]) < max(len(baseline.points), len(candidate.points)):
+        caveats.append("the sweeps differ, so some of their points are not compared")
+    for old, new in pairs or [(0, 0)]:
+        before, after = baseline.points[old], candidate.points[new]
+        ratio = ratio_of(baseline.timings[old].latency_ns, candidate.timings[new].latency_ns)
+        verdict = SLOWER if ratio.clearly_slower else FASTER if ratio.clearly_faster else UNCLEAR
+        label = after.label if pairs else f"{after.label or 'default'} against {before.label or 'default'}"
+        points.append(PointChange(label, before.latency_ms.p50, after.latency_ms.p50, ratio, verdict))
+        caveats += [*_doubts(baseline, before), *_doubts(candidate, after)]
+        if before.input_shapes != after.input_shapes:
+            caveats.append("the inputs have different shapes")
+    traced_alike = baseline.layers and candidate.layers and (pairs or [(0, 0)]).count((0, 0))
+    layers = _moved(baseline, candidate) if traced_alike else None
+    return Comparison(baseline, candidate, tuple(points), layers, tuple(dict.fromkeys(caveats)))
+
+
+def _differences(baseline: Session, candidate: Session) -> Iterator[str]:
+    for what, old, new in (
+        ("device", baseline.device, candidate.device),
+        ("model file", baseline.digest[:12], candidate.digest[:12]),
+        ("back end", baseline.backend, candidate.backend),
+        ("runtime", baseline.runtime, candidate.runtime),
+        ("mode", baseline.mode, candidate.mode),
+    ):
+        if old != new:
+            yield f"the {what} differs: {old}, then {new}"
+
+
+def _doubts(session: Session, point: Point) -> Iterator[str]:
+    if session.simulated:
+        yield f"session {session.id} is simulated"
+    if "p50" in point.too_few_samples:
+        yield f"session {session.id} has too few samples to show a small difference"
+    if point.flags:
+        kinds = ", ".join(dict.fromkeys(flag.kind.replace("_", " ") for flag in point.flags))
+        yield f"session {session.id} is {'spoiled' if point.spoiled else 'flagged'}: {kinds}"
+
+
+def _shared_nodes(baseline: Session, candidate: Session) -> set[str]:
+    """A node with no name is known by its place, which means the same only in the same graph."""
+    old, new = ({node for layer in one.layers for node in layer.source_nodes} for one in (baseline, candidate))
+    same_graph = baseline.digest == candidate.digest or old == new
+    return {node for node in old & new if same_graph or not _UNNAMED.fullmatch(node)}
+
+
+def _groups(baseline: Session, candidate: Session) -> dict[str, frozenset[str]]:
+    """For each shared node, those whose time either session cannot tell from its own, since they were fused."""
+    groups = {node: frozenset([node]) for node in _shared_nodes(baseline, candidate)}
+    for layer in (*baseline.layers, *candidate.layers):
+        group = frozenset[str]().union(*{groups[node] for node in layer.source_nodes if node in groups})
+        groups |= dict.fromkeys(group, group)
+    return groups
+
+
+def _moved(baseline: Session, candidate: Session) -> tuple[LayerChange, ...]:
+    """Layers pair by the source nodes that both sessions have, which outlast quantization and a change of kernel.
+
+    Those with no such node are summed by operator.
+    """
+    groups = _groups(baseline, candidate)
+    ops: dict[object, str] = {}
+    nodes: dict[object, list[str]] = defaultdict(list)
+    times: tuple[dict[object, float], ...] = ({}, {})
+    for session, time_ms in zip((baseline, candidate), times, strict=True):
+        # The slowest layer of a group comes last, and so names it.
+        for layer in sorted(session.layers, key=lambda layer: layer.time_ms):
+            known = [node for node in layer.source_nodes if node in groups]
+            key = groups[known[0]] if known else layer.op
+            ops[key] = layer.op
+            nodes[key] += known or layer.source_nodes
+            time_ms[key] = time_ms.get(key, 0) + layer.time_ms
+    least_ms = _OF_THE_WHOLE * max(sum(time_ms.values()) for time_ms in times)
+    changes = (
+        LayerChange(op, tuple(dict.fromkeys(nodes[key])), times[0].get(key), times[1].get(key))
+        for key, op in ops.items()
+    )
+    moved = [one for one in changes if abs(one.change_ms) > max(least_ms, _OF_ITSELF * (one.baseline_ms or 0))]
+    return tuple(sorted(moved, key=lambda one: -abs(one.change_ms)))

@@ -1,0 +1,51 @@
+"""Copies of a model that have some of its inner values as further outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+import onnx
+from onnx import NodeProto, TensorProto, helper
+
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.names import Names
+from edgehaul.compiler.graph.traversal import refill
+from edgehaul.compiler.graph.weightless import with_shapes
+from edgehaul_core.tensors import NUMERIC_DTYPES
+
+_CARRIED = {
+    kind for kind in helper.get_all_tensor_dtypes() if helper.tensor_dtype_to_np_dtype(kind).name in NUMERIC_DTYPES
+}
+
+
+class Exposable:
+    """Each copy replaces the last in `folder`. They share one weight file, so a device receives that once."""
+
+    def __init__(self, model: Path, folder: Path) -> None:
+        folder.mkdir()
+        self._path = folder / "main.onnx"
+        Draft.from_file(model).write(self._path, apart=True)
+        self._model = onnx.load(self._path, load_external_data=False)
+
+    def element_types(self) -> dict[str, int]:
+        """Of the inner values that are known to be tensors of a type that a device can answer with."""
+        types = {value.name: value.type.tensor_type.elem_type for value in with_shapes(self._model).graph.value_info}
+        return {name: kind for name, kind in types.items() if kind in _CARRIED}
+
+    def exposing(self, types: Mapping[str, int], nodes: Sequence[NodeProto] = ()) -> Path:
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        graph = model.graph
+        graph.node.extend(nodes)
+        graph.output.extend(helper.make_tensor_value_info(name, kind, None) for name, kind in types.items())
+        refill(graph.value_info, [value for value in graph.value_info if value.name not in types])
+        self._path.write_bytes(model.SerializeToString())
+        return self._path
+
+    def counting(self, values: Collection[str]) -> tuple[Path, dict[str, str]]:
+        """A copy that answers how many elements each value has, and the output that says so for each."""
+        names = Names(self._model)
+        counts = {value: names.fresh(f"{value}_size") for value in values}
+        nodes = [helper.make_node("Size", [value], [count]) for value, count in counts.items()]
+        return self.exposing(dict.fromkeys(counts.values(), TensorProto.INT64), nodes), counts

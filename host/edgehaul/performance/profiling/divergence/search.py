@@ -1,0 +1,195 @@
+"""Comparing a device's inner values with the source's, in the graph's order and in bounded pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from onnx import helper
+
+from edgehaul.check import Reference
+from edgehaul.client.measurement import Bench
+from edgehaul.client.transfer.stream import Cargo
+from edgehaul.common.paths import StrPath
+from edgehaul.common.progress import OnProgress, Progress
+from edgehaul.compiler.lineage import lineage_between
+from edgehaul.performance.profiling.deployed import require_as_pushed
+from edgehaul.performance.profiling.divergence.mark_outputs import Exposable
+from edgehaul.performance.profiling.divergence.setup import Basis, basis_of
+from edgehaul.release.bundle import write_check
+from edgehaul.release.device_context import Site
+from edgehaul.release.model_files import ModelFiles
+from edgehaul.release.options import PushOptions
+from edgehaul.release.staged_model import Specimen, specimen_of
+from edgehaul.state.scratch import scratch_folder
+from edgehaul_core.comparison import OutputComparison
+from edgehaul_core.formats.onnx.graph import read_wiring
+from edgehaul_core.tensors import Tensors
+
+PIECE_BYTES = 64 * 2**20
+"""Of inner values at once. A larger value goes alone."""
+
+
+@dataclass(frozen=True)
+class LayerComparison:
+    """`op` and `source_nodes` are those of the source's node that makes the value, with any that were fused into it."""
+
+    op: str
+    source_nodes: tuple[str, ...]
+    comparison: OutputComparison
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """`outputs` are those of the unchanged model for `sample`, which counts from 1 and is the first that misses.
+    `sample_kind` is "real" or "generated".
+
+    `layers` are in the graph's order, and end with the piece that holds `first`, the first to miss. `hidden` says
+    that the outputs are wrong, but come right once inner values are exposed; `note` then says which.
+    """
+
+    model: str
+    source: str
+    backend: str
+    diverged: bool
+    first: LayerComparison | None
+    hidden: bool
+    note: str
+    sample: int
+    outputs: tuple[OutputComparison, ...]
+    layers: tuple[LayerComparison, ...]
+    warnings: tuple[str, ...] = ()
+    sample_kind: str | None = None
+
+
+@dataclass(frozen=True)
+class _Value:
+    name: str
+    op: str
+    source_nodes: tuple[str, ...]
+
+
+def compare_layers(site: Site, model: StrPath, options: PushOptions, on_progress: OnProgress) -> Divergence:
+    """Raises UnsupportedModelError where the device runs the model in another format than ONNX."""
+    require_as_pushed(model, options)
+    with ExitStack() as resources:
+        specimen = resources.enter_context(specimen_of(site, model, options, on_progress))
+        basis = basis_of(specimen, options, resources)
+        folder = resources.enter_context(scratch_folder())
+        bench = resources.enter_context(site.bench(f"comparing {specimen.subject.manifest.name}", on_progress))
+        return _Search(bench, specimen, basis, folder, on_progress).run()
+
+
+@dataclass(frozen=True)
+class _Search:
+    bench: Bench
+    specimen: Specimen
+    basis: Basis
+    folder: Path
+    on_progress: OnProgress
+
+    def run(self) -> Divergence:
+        basis, manifest = self.basis, self.specimen.subject.manifest
+        self.on_progress(Progress("comparing the outputs"))
+        reference = basis.reference(basis.source, basis.samples)
+        results = self._evaluate(basis.model, reference)
+        index = next((index for index, found in enumerate(results) if not _all_pass(found)), 0)
+        outputs, right = results[index], _all_pass(results[index])
+        # Rounding may pass an output's budget in an inner layer, and do no harm.
+        excused = right and basis.precision.budgeted
+        layers: list[LayerComparison] = []
+        first, note, hidden = None, "", False
+        for piece, exposed_outputs in self._pieces(reference.inputs[index]):
+            layers += piece
+            first = None if excused else next((layer for layer in piece if not layer.comparison.passed), None)
+            if hidden := not first and not right and _all_pass(exposed_outputs):
+                note = (
+                    f"the outputs come right once the values from {piece[0].comparison.name!r} to "
+                    f"{piece[-1].comparison.name!r} are exposed. That switches the runtime's fusions and its reuse "
+                    "of memory off there, so suspect those."
+                )
+            if first or hidden:
+                break
+        if excused and not _all_pass([layer.comparison for layer in layers]):
+            note = "some inner layers are below the budget, which binds only a quantized model's outputs."
+        return Divergence(
+            model=manifest.name,
+            source=basis.source_name,
+            backend=manifest.backend,
+            diverged=bool(first) or not right,
+            first=first,
+            hidden=hidden,
+            note=note,
+            sample=index + 1,
+            outputs=outputs,
+            layers=tuple(layers),
+            warnings=(*basis.warnings, *filter(None, [reference.skip_reason])),
+            sample_kind=reference.sample_kind,
+        )
+
+    def _pieces(self, sample: Tensors) -> Iterator[tuple[list[LayerComparison], list[OutputComparison]]]:
+        """Some layers at a time, with how the model's own outputs fared while those were exposed."""
+        basis = self.basis
+        source, model = Exposable(basis.source, self.folder / "source"), Exposable(basis.model, self.folder / "model")
+        outputs = {spec.name for spec in basis.header.outputs}
+        types = {name: kind for name, kind in source.element_types().items() if name not in outputs}
+        # Types cannot be inferred past a fused operator, and are then the source's.
+        own_types = types | model.element_types()
+        values = [value for value in _shared_values(basis) if value.name in types or value.name in outputs]
+        counting, counts = source.counting([value.name for value in values if value.name in types])
+        sizes = basis.source_at(counting).load()(sample)
+        sizes_bytes = {
+            name: int(sizes[count]) * helper.tensor_dtype_to_np_dtype(types[name]).itemsize
+            for name, count in counts.items()
+        }
+        done = 0
+        for piece in _split(values, sizes_bytes):
+            self.on_progress(Progress(f"comparing layers {done + 1} to {done + len(piece)} of {len(values)}"))
+            done += len(piece)
+            inner = [value.name for value in piece if value.name in types]
+            reference = basis.reference(source.exposing({name: types[name] for name in inner}), (sample,))
+            (results,) = self._evaluate(model.exposing({name: own_types[name] for name in inner}), reference)
+            found = {comparison.name: comparison for comparison in results}
+            layers = [LayerComparison(it.op, it.source_nodes, found[it.name]) for it in piece if it.name in found]
+            if layers:
+                yield layers, [comparison for name, comparison in found.items() if name in outputs]
+
+    def _evaluate(self, model: Path, reference: Reference) -> list[tuple[OutputComparison, ...]]:
+        """Run `model` in the place of the specimen's own, with the specimen's options."""
+        subject, gathered = self.specimen.subject, ModelFiles.gather(model, "model")
+        plan, samples = write_check(reference, self.folder)
+        files = {**gathered.files, **samples}
+        tuning = [file for file in subject.manifest.files if file.path == subject.manifest.options.tuner_file]
+        manifest = replace(subject.manifest, model=gathered.main.path, files=(*files, *tuning), check=plan)
+        with self.specimen.site.client.staged(Cargo(files)):
+            return [result.outputs for result in self.bench.evaluate(replace(subject, manifest=manifest))]
+
+
+def _shared_values(basis: Basis) -> Iterator[_Value]:
+    """The source's computed values that the device's model still has, in its order."""
+    source, model = read_wiring(basis.source), read_wiring(basis.model)
+    makers = {name: node for node in source.nodes if node.op != "Constant" for name in node.outputs}
+    lineage = lineage_between(basis.source, basis.model)
+    for node in model.nodes:
+        for name in filter(makers.__contains__, node.outputs):
+            yield _Value(name, makers[name].op, lineage.sources([node.label]) or (makers[name].label,))
+
+
+def _split(values: Sequence[_Value], sizes_bytes: dict[str, int]) -> Iterator[list[_Value]]:
+    piece: list[_Value] = []
+    total_bytes = 0
+    for value in values:
+        size_bytes = sizes_bytes.get(value.name, 0)
+        if total_bytes and size_bytes and total_bytes + size_bytes > PIECE_BYTES:
+            yield piece
+            piece, total_bytes = [], 0
+        piece.append(value)
+        total_bytes += size_bytes
+    if piece:
+        yield piece
+
+
+def _all_pass(comparisons: Sequence[OutputComparison]) -> bool:
+    return all(comparison.passed for comparison in comparisons)

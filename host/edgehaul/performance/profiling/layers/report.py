@@ -1,0 +1,56 @@
+"""A device's trace, led back through the compiler to the source's nodes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from edgehaul.client.measurement import Bench
+from edgehaul.compiler.lineage import LINEAGE_FILE, Lineage, read_lineage
+from edgehaul_core.measurement import LayerTrace, Subject
+
+if TYPE_CHECKING:
+    from edgehaul.release.staged_model import Specimen
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A node as the runtime executes it. `share` is of all layers' time, from 0 to 1; `unit` is what computed it.
+
+    `source_nodes` holds the names of the source's nodes, or `OpType#index` for one with no name.
+    """
+
+    name: str
+    op: str
+    time_ms: float
+    share: float
+    unit: str
+    source_nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class LayerReport:
+    """`layers` are in the order of execution, and `reason` says why there are none.
+
+    `mapped_share` is the share of their time that has source nodes.
+    """
+
+    layers: tuple[Layer, ...] = ()
+    mapped_share: float = 0.0
+    reason: str = ""
+
+
+def trace_layers(bench: Bench, specimen: Specimen, subject: Subject) -> LayerReport:
+    """A pass of its own, in a worker of its own. `subject` is the specimen's, perhaps with other inputs or options."""
+    return layer_report(bench.trace(subject), read_lineage(specimen.copy_of(LINEAGE_FILE)))
+
+
+def layer_report(trace: LayerTrace, lineage: Lineage) -> LayerReport:
+    total_ns = sum(layer.time_ns for layer in trace.layers) or 1
+    layers = tuple(
+        Layer(it.name, it.op, it.time_ns / 1e6, it.time_ns / total_ns, it.unit, lineage.sources(it.nodes))
+        for it in trace.layers
+    )
+    return LayerReport(
+        layers, min(sum((layer.share for layer in layers if layer.source_nodes), 0.0), 1.0), trace.reason
+    )

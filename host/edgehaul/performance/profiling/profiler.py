@@ -1,0 +1,180 @@
+"""One profile: take the lease, time each setting, trace the layers, and store the session."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+
+from edgehaul.client.measurement import Bench
+from edgehaul.common.paths import StrPath
+from edgehaul.common.progress import OnProgress, Progress
+from edgehaul.compiler import CompileOptions
+from edgehaul.performance.profiling.deployed import require_as_pushed
+from edgehaul.performance.profiling.layers import LayerReport, trace_layers, vendor_profile
+from edgehaul.performance.profiling.options import ProfileOptions
+from edgehaul.performance.profiling.recording import Recording
+from edgehaul.performance.profiling.session import Point, Session, Timings
+from edgehaul.performance.profiling.store import SessionStore
+from edgehaul.performance.profiling.sweep import Setting, resized, settings_of
+from edgehaul.release.device_context import Site
+from edgehaul.release.options import PushOptions
+from edgehaul.release.staged_model import Specimen, specimen_of
+from edgehaul.samples import generated_samples, stream_samples
+from edgehaul_core import errors, telemetry
+from edgehaul_core.formats import read_header
+from edgehaul_core.measurement import Loading, Subject
+from edgehaul_core.messages import Capabilities
+from edgehaul_core.preflight import require_honoured
+from edgehaul_core.tensor_bytes import read_npz
+from edgehaul_core.tensors import Tensors
+
+_PINGS = 9
+_MODEL_FAILURES = (
+    errors.BackendError,
+    errors.InvalidInputError,
+    errors.OutOfMemoryError,
+    errors.TimedOutError,
+    errors.UnsupportedModelError,
+    errors.WorkerCrashedError,
+)
+"""These cost one point or the layers, and leave what was measured before them valid."""
+
+
+def profile(site: Site, model: StrPath, options: ProfileOptions, on_progress: OnProgress) -> Session:
+    """The stored session. An interrupted profile stores nothing."""
+    store = SessionStore(site.home)
+    with specimen_of(site, model, _push_options(model, options), on_progress) as specimen:
+        manifest = specimen.subject.manifest
+        capabilities = site.client.probe(manifest.backend, specimen.subject.settings)
+        for threads in options.threads[:1]:
+            require_honoured(replace(manifest.options, threads=threads), capabilities)
+        sample, is_on_device = _sample(model, specimen, options)
+        settings = settings_of(options, specimen.inputs, sample)
+        with site.bench(f"profiling {manifest.name}", on_progress) as bench:
+            work = _Work(bench, specimen, capabilities, options, sample, is_on_device, on_progress)
+            return store.add(work.session(settings))
+
+
+def _push_options(model: StrPath, options: ProfileOptions) -> PushOptions:
+    push = PushOptions(backend=options.backend, params=options.params, as_is=not options.compile, images=options.images)
+    require_as_pushed(model, push)
+    if _fixes_shape(model, options):
+        return replace(push, compile=CompileOptions(input_shapes=options.input_shapes[0]).validated())
+    return replace(push, inputs=options.inputs)
+
+
+def _fixes_shape(model: StrPath, options: ProfileOptions) -> bool:
+    """As in a push, the compiler fixes a single shape, which some back ends need."""
+    is_onnx = Path(model).suffix.lower() == ".onnx"
+    return is_onnx and options.compile and len(options.input_shapes) == 1 and not options.batches
+
+
+def _sample(model: StrPath, specimen: Specimen, options: ProfileOptions) -> tuple[Tensors, bool]:
+    """The inputs to time, and whether they are the ones that the device runs by default."""
+    if options.inputs is not None:
+        specs = read_header(Path(model)).inputs if _fixes_shape(model, options) else specimen.inputs
+        return next(stream_samples(options.inputs, specs, options.images)), False
+    for sample in specimen.subject.manifest.check.samples:
+        if copy := specimen.copy_of(sample.inputs):
+            return read_npz(copy), True
+    for generated in generated_samples(specimen.inputs):
+        return generated, False
+    raise errors.InvalidInputError("no inputs can be generated for the model", hint="Pass --inputs.")
+
+
+@dataclass(frozen=True)
+class _Work:
+    bench: Bench
+    specimen: Specimen
+    capabilities: Capabilities
+    options: ProfileOptions
+    sample: Tensors
+    sample_is_on_device: bool
+    on_progress: OnProgress
+
+    def session(self, settings: list[Setting]) -> Session:
+        site, manifest = self.specimen.site, self.specimen.subject.manifest
+        started_unix_s, round_trip_ms = time.time(), self._round_trip_ms()
+        measured, omissions = [self._time(settings[0])], []
+        for setting in settings[1:]:
+            try:
+                measured.append(self._time(setting))
+            except _MODEL_FAILURES as error:
+                omissions.append(f"{setting.label} was not measured: {error}")
+        traced, vendor_files = self._layers(settings[0]), tuple[Path, ...]()
+        try:
+            vendor_files = self._vendor_files(settings[0])
+        except (*_MODEL_FAILURES, errors.UsageError) as error:
+            omissions.append(f"there is no vendor profile: {error}")
+        description = measured[0][2].description
+        return Session(
+            started_unix_s=started_unix_s,
+            device=site.name,
+            model=manifest.name,
+            version=self.specimen.version,
+            digest=manifest.source.digest,
+            backend=manifest.backend,
+            provider=description.provider,
+            simulated=description.simulated,
+            runtime=self.capabilities.runtime,
+            agent_version=site.client.hello().version,
+            hardware=site.client.health().hardware,
+            plan=self.options.plan(),
+            round_trip_ms=round_trip_ms,
+            points=tuple(point for point, _, _ in measured),
+            layers=traced.layers,
+            layers_mapped_share=traced.mapped_share,
+            no_layers_reason=traced.reason or None,
+            vendor_files=tuple(map(str, vendor_files)),
+            omissions=tuple(omissions),
+            timings=tuple(timings for _, timings, _ in measured),
+        )
+
+    def _time(self, setting: Setting) -> tuple[Point, Timings, Loading]:
+        plan, step = self.options.plan(), f"timing {setting.label}".strip()
+        recording = Recording(
+            plan, (telemetry.GPU, telemetry.NPU) if self.capabilities.accelerator else (telemetry.CPU,)
+        )
+        self.on_progress(Progress(step))
+        with self._subject(setting) as subject:
+            for event in self.bench.time([subject], plan):
+                recording.add(event)
+                self.on_progress(Progress(step, detail=recording.so_far()))
+        return recording.finished(setting, subject.manifest.options)
+
+    def _layers(self, setting: Setting) -> LayerReport:
+        if not self.options.layers:
+            return LayerReport((), 0.0, "they were not asked for")
+        self.on_progress(Progress("tracing layers"))
+        try:
+            with self._subject(setting) as subject:
+                return trace_layers(self.bench, self.specimen, subject)
+        except _MODEL_FAILURES as error:
+            return LayerReport((), 0.0, f"tracing failed: {error}")
+
+    def _vendor_files(self, setting: Setting) -> tuple[Path, ...]:
+        if self.options.vendor_profile is None:
+            return ()
+        self.on_progress(Progress("running the vendor's profiler"))
+        with self._subject(setting) as subject:
+            return vendor_profile(self.bench, subject, Path(self.options.vendor_profile))
+
+    @contextmanager
+    def _subject(self, setting: Setting) -> Iterator[Subject]:
+        inputs = resized(self.sample, setting.shapes)
+        as_it_is = self.sample_is_on_device and all(inputs[name] is array for name, array in self.sample.items())
+        with nullcontext(self.specimen.subject) if as_it_is else self.specimen.fed(inputs) as subject:
+            run = replace(subject.manifest.options, threads=setting.threads or subject.manifest.options.threads)
+            yield replace(subject, manifest=replace(subject.manifest, options=run))
+
+    def _round_trip_ms(self) -> float:
+        times_ms = []
+        for _ in range(_PINGS):
+            began = time.perf_counter()
+            self.specimen.site.client.hello()
+            times_ms.append((time.perf_counter() - began) * 1e3)
+        return median(times_ms)

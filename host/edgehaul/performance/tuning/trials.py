@@ -1,0 +1,74 @@
+"""Measuring variants on a device that is under lease."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import Protocol
+
+from edgehaul.client.measurement import Bench
+from edgehaul.performance.profiling.statistics import paired_ratio
+from edgehaul.performance.tuning.report import Speed
+from edgehaul.performance.tuning.variants import Variant
+from edgehaul.release.builder import Shipment
+from edgehaul.release.device_context import Site
+from edgehaul.release.model_files import ModelFiles
+from edgehaul_core.manifest import File, Manifest
+from edgehaul_core.measurement import Batch, SampleResult, Subject, TimingPlan
+
+_QUICK = TimingPlan(runs=10, duration_s=1.0, limit_s=20.0, warm_up_runs=2)
+_THOROUGH = TimingPlan(runs=50, duration_s=2.0, limit_s=30.0, warm_up_runs=2)
+
+
+class Trials(Protocol):
+    """What the search needs of a device."""
+
+    def measure(self, variant: Variant) -> tuple[list[SampleResult], Speed]:
+        """A result for each sample, and the speed beside the original's."""
+
+    def confirm(self, variant: Variant) -> Speed:
+        """The speed again, from more runs."""
+
+
+@dataclass(frozen=True)
+class DeviceTrials:
+    """`template` holds the samples. Its files and the original's must be staged meanwhile."""
+
+    site: Site
+    shipment: Shipment
+    bench: Bench
+    template: Manifest
+    original: Variant
+    original_files: ModelFiles
+
+    def measure(self, variant: Variant) -> tuple[list[SampleResult], Speed]:
+        with self._staged(variant) as subject:
+            return self.bench.evaluate(subject), self._time(subject, _QUICK)
+
+    def confirm(self, variant: Variant) -> Speed:
+        with self._staged(variant) as subject:
+            return self._time(subject, _THOROUGH)
+
+    @contextmanager
+    def _staged(self, variant: Variant) -> Iterator[Subject]:
+        model = ModelFiles.gather(variant.files[-1], "model")
+        with self.site.client.staged(self.shipment.cargo(model.files)):
+            yield self._subject(variant, model)
+
+    def _subject(self, variant: Variant, model: ModelFiles) -> Subject:
+        replaced = set(self.template.model_files)
+        files: list[File] = [*model.files, *(file for file in self.template.files if file not in replaced)]
+        manifest = replace(self.template, model=model.main.path, files=tuple(files), options=variant.run)
+        return Subject(manifest, self.site.settings)
+
+    def _time(self, subject: Subject, plan: TimingPlan) -> Speed:
+        baseline = self._subject(self.original, self.original_files)
+        subjects = [baseline] if subject == baseline else [baseline, subject]
+        batches = [event for event in self.bench.time(subjects, plan) if isinstance(event, Batch)]
+        own = [time_ns for batch in batches if batch.subject == len(subjects) - 1 for time_ns in batch.latency_ns]
+        if len(subjects) == 1:
+            return Speed(median(own) / 1e6)
+        ratio = paired_ratio(batches)
+        return Speed(median(own) / 1e6, 1 / ratio.value, 1 / ratio.high, 1 / max(ratio.low, 1e-9))

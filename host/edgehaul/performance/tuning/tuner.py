@@ -1,0 +1,232 @@
+"""Tuning one model on one device, from its samples to the stamped file."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgehaul.check import Reference
+from edgehaul.check.bounds.quantized import without_budget
+from edgehaul.check.picture_range import record_assumption
+from edgehaul.check.precision import is_quantized
+from edgehaul.common.progress import OnProgress, Progress
+from edgehaul.compiler.compiler import put_in_place, require_output, staging
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.traversal import remove_where
+from edgehaul.compiler.job import Job
+from edgehaul.compiler.pipeline.pass_manager import rewrite
+from edgehaul.compiler.report import TUNING_KEY
+from edgehaul.compiler.targets import TARGETS
+from edgehaul.performance.tuning.accuracy import (
+    budget_floor_db,
+    check_snr_db,
+    lowest_snr_db,
+    representative,
+    weak_check,
+)
+from edgehaul.performance.tuning.report import ORIGINAL, Tuning
+from edgehaul.performance.tuning.search import Tournament, Trial
+from edgehaul.performance.tuning.trials import DeviceTrials
+from edgehaul.performance.tuning.variants import STATIC, Variant, Workshop
+from edgehaul.release import tuning_metadata
+from edgehaul.release.builder import Shipment
+from edgehaul.release.bundle import write_check
+from edgehaul.release.device_context import Offer, Site
+from edgehaul.release.fallback import first_that_works
+from edgehaul.release.model_files import ModelFiles
+from edgehaul.release.tune_options import Budget, TuneOptions
+from edgehaul.release.tuning_metadata import HardwareKind, Stamp
+from edgehaul.samples import fingerprint
+from edgehaul.state.scratch import scratch_folder
+from edgehaul_core.comparison import DEFAULT_MIN_SNR_DB
+from edgehaul_core.errors import InvalidInputError, UnsupportedModelError, UsageError
+from edgehaul_core.messages import Capabilities
+from edgehaul_core.tensors import Tensors
+
+MAX_BORROWED_SAMPLES = 32
+CHECKED_SAMPLES = 4
+_FEW_FOR_TOP1 = 50
+
+
+@dataclass(frozen=True)
+class _Split:
+    """`judged` indexes the reference's samples."""
+
+    judged: Sequence[int]
+    calibration: Callable[[], Iterator[Tensors]] | None
+    calibration_count: int
+
+
+def tune(site: Site, shipment: Shipment, output: Path, on_progress: OnProgress) -> Tuning:
+    """Write the fastest variant within the budget to `output`, and what checks it beside that."""
+    require_output(output, [shipment.path, *shipment.model().files.values()], [".onnx"])
+    offer, _ = first_that_works(site.targets_for(shipment), lambda target: site.preflight(shipment, target))
+    return tune_for(site, offer, shipment, output, on_progress)
+
+
+def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_progress: OnProgress) -> Tuning:
+    options, capabilities, started_s = shipment.options.tune, offer.capabilities, time.monotonic()
+    assert options is not None
+    job = _job(shipment, capabilities, on_progress)
+    _require_measurable(options, job.reference.expected[0])
+    split, hardware = _split(job, options), site.hardware_kind(capabilities)
+    parcel = shipment.parcel(offer.target, capabilities.simulated, on_progress)
+    # What a plain push would serve, so that no lossy variant gets the credit for the compiler's gain.
+    run, baseline = parcel.manifest.options, parcel.model
+    original = Variant(
+        ORIGINAL, _paths(baseline), run, lossy=bool(run.fp16 or run.fast_math) or is_quantized(job.header)
+    )
+    undecided = [name for name in capabilities.run_options if getattr(shipment.options.run, name, False) is None]
+    switches = [name for name in ("fp16", "fast_math") if name in undecided]
+    counts = hardware.thread_counts() if offer.target.backend == "cpu" and "threads" in undecided else []
+    labels = {name for name, array in job.reference.expected[0].items() if array.dtype.kind != "f"}
+
+    def sending(sent_bytes: int, total_bytes: int) -> None:
+        on_progress(Progress("sending", sent_bytes, total_bytes))
+
+    with staging(shipment.path, output) as folder, scratch_folder() as scratch:
+        plan, samples = write_check(held_to_parts(job.reference, options.budget), shipment.work.new_folder())
+        template = replace(parcel.manifest, check=plan, files=(*baseline.files, *samples))
+        workshop = None if is_quantized(job.header) else _workshop(job, offer, split, scratch)
+        with (
+            site.bench(f"tuning {shipment.name}", on_progress) as bench,
+            site.client.staged(shipment.cargo({**samples, **baseline.files}), sending),
+        ):
+            trials = DeviceTrials(site, shipment, bench, template, original, baseline)
+            tournament = Tournament(trials, options, split.judged, labels, on_progress)
+            winner = tournament.run(original, workshop, switches, counts)
+        draft, assumption = Draft.from_file(winner.variant.files[-1]), tuple[str, ...]()
+        if winner.variant.name.startswith(STATIC):
+            calibration = shipment.options.inputs if options.calibration is None else options.calibration
+            assumption = record_assumption(draft.model, job.header, calibration, job.images)
+        mark, files = _write(winner, draft, job.reference, split, hardware, options, folder / output.name)
+        put_in_place([tuning_metadata.check_path(folder / output.name), *files], output)
+    return Tuning(
+        output=str(output),
+        check_file=str(tuning_metadata.check_path(output)),
+        tuned_on=site.name,
+        hardware=str(hardware),
+        budget=options.budget,
+        default_budget=not options.has_budget,
+        judged_samples=len(split.judged),
+        calibration_samples=split.calibration_count,
+        chosen=winner.row,
+        candidates=tuple(trial.row for trial in tournament.tried),
+        check_snr_db=mark.min_snr_db,
+        elapsed_s=round(time.monotonic() - started_s, 1),
+        warnings=(
+            *shipment.options.left_out(),
+            *_caveats(job, split, options),
+            *assumption,
+            *tournament.warnings,
+            *weak_check(mark.min_snr_db),
+        ),
+    )
+
+
+def _job(shipment: Shipment, capabilities: Capabilities, on_progress: OnProgress) -> Job:
+    if not shipment.compiles:
+        raise UnsupportedModelError(f"{shipment.path.name} cannot be tuned", hint="Give an ONNX or Paddle model.")
+    if TARGETS[capabilities.backend].runs_om:
+        raise UnsupportedModelError(
+            f"the {capabilities.backend} back end cannot be tuned for", hint="--precision-mode sets atc's precision."
+        )
+    on_progress(Progress("computing reference outputs"))
+    job = shipment.job()
+    if job.reference.skip_reason:
+        raise UnsupportedModelError(f"accuracy cannot be measured: {job.reference.skip_reason}")
+    return job
+
+
+def held_to_parts(reference: Reference, budget: Budget) -> Reference:
+    """The budget is an average that the host judges. The device judges what that may hide: parts and decisions."""
+    floor_db = min(budget_floor_db(budget), DEFAULT_MIN_SNR_DB)
+    precision = replace(
+        reference.precision, budgeted=True, min_snr_db=floor_db, keeps_decisions=budget.min_top1 is None
+    )
+    return reference.at(precision).with_bounds(without_budget)
+
+
+def _require_measurable(options: TuneOptions, outputs: Tensors) -> None:
+    """A budget that nothing can miss would let any variant win."""
+    has_choices = (array.dtype.kind != "f" or (array.ndim and array.shape[-1] > 1) for array in outputs.values())
+    if options.min_top1 is not None and not any(has_choices):
+        raise UsageError(
+            "--min-top1 needs an output with labels, or with several scores along its last axis",
+            hint="Use --min-snr-db or --min-cosine.",
+        )
+
+
+def _split(job: Job, options: TuneOptions) -> _Split:
+    """Samples are told apart by content, so that a copy of one that calibrated does not judge."""
+    samples = job.reference.inputs
+    marks = [fingerprint([sample]) for sample in samples]
+    calibration: Callable[[], Iterator[Tensors]]
+    if options.calibration is None:
+        borrowed = list(dict(zip(marks, samples, strict=True)).values())[1::2][:MAX_BORROWED_SAMPLES]
+        calibration = borrowed.__iter__
+    else:
+        calibration = replace(job, options=replace(job.options, calibration=options.calibration)).calibration
+    used = {fingerprint([sample]) for sample in calibration()}
+    judged = [index for index, mark in enumerate(marks) if mark not in used]
+    if not judged:
+        raise InvalidInputError(
+            "every sample of --inputs is also in --calibration, so none is left to measure accuracy",
+            hint="Give other samples, or leave out --calibration to have --inputs divided.",
+        )
+    return _Split(judged, calibration if used else None, len(used))
+
+
+def _paths(model: ModelFiles) -> tuple[Path, ...]:
+    return tuple(reversed(model.files.values()))
+
+
+def _workshop(job: Job, offer: Offer, split: _Split, scratch: Path) -> Workshop:
+    # Told of quantization, the passes make no fused operator that has no integer form.
+    goal = Goal(replace(job.options, quantize=STATIC), offer.target)
+    rewritten = rewrite(job, goal, scratch / "float.onnx")
+    goal = replace(goal, left_out=tuple(step.name for step in rewritten.passes if step.fault))
+    reference = job.quantized_reference(STATIC).only(split.judged[:1])
+    return Workshop(Draft.from_file(rewritten.files[-1]), goal, reference, split.calibration, scratch)
+
+
+def _write(
+    winner: Trial,
+    draft: Draft,
+    reference: Reference,
+    split: _Split,
+    hardware: HardwareKind,
+    options: TuneOptions,
+    path: Path,
+) -> tuple[Stamp, list[Path]]:
+    """The check gets the samples that fared worst, but none whose labels differed, as it wants those equal."""
+    results = sorted(zip(split.judged, winner.results, strict=True), key=lambda pair: lowest_snr_db(pair[1]))
+    typical = representative(winner.results)
+    usable = [index for index, result in results if result in typical and all(entry.passed for entry in result.outputs)]
+    checked = [(reference.inputs[index], reference.expected[index]) for index in usable[:CHECKED_SAMPLES]]
+    run, budget = winner.variant.run, options.budget
+    mark = Stamp(
+        variant=winner.variant.name,
+        hardware=hardware,
+        budget=budget,
+        check_digest=tuning_metadata.write_check_file(path, checked),
+        min_snr_db=check_snr_db(winner.results, budget) if winner.variant.lossy else None,
+        threads=run.threads,
+        fp16=run.fp16,
+        fast_math=run.fast_math,
+    )
+    remove_where(draft.model.metadata_props, lambda entry: entry.key == TUNING_KEY)
+    draft.model.metadata_props.add(key=TUNING_KEY, value=mark.to_json())
+    return mark, draft.write(path)
+
+
+def _caveats(job: Job, split: _Split, options: TuneOptions) -> Iterator[str]:
+    if is_quantized(job.header):
+        yield "the model is quantized already, so only run options were tried; tune its float source for more"
+    elif split.calibration is None:
+        yield "static int8 was not tried: it needs one sample to calibrate, and another to measure accuracy"
+    if options.min_top1 is not None and len(split.judged) < _FEW_FOR_TOP1:
+        yield f"top-1 agreement rests on {len(split.judged)} sample(s), and may be lower on others"

@@ -1,0 +1,124 @@
+"""Building the variants of one model on the host, with the compiler's quantizer."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from edgehaul.check import Reference
+from edgehaul.compiler.config import Goal
+from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.quantization import fp16, static, uncalibrated
+from edgehaul.compiler.quantization.calibration import Range, Value
+from edgehaul.compiler.quantization.editor import Plan, Site
+from edgehaul.compiler.quantization.layers import find_layers
+from edgehaul.compiler.quantization.mixed_precision import Search, places
+from edgehaul.compiler.quantization.quantizer import prepared
+from edgehaul.compiler.quantization.schemes import SAFE_WEIGHT_BITS, Scheme, scheme_for
+from edgehaul.compiler.targets import X86
+from edgehaul_core.manifest import RunOptions
+from edgehaul_core.tensors import Tensors
+
+STATIC, DYNAMIC, FP16 = "static", "dynamic", "fp16"
+_OPERATORS = {"Conv": ("Conv",), "MatMul": ("MatMul", "Gemm")}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A model's files, the model last, and how to run it. A `lossy` one computes less exactly than its source."""
+
+    name: str
+    files: tuple[Path, ...]
+    run: RunOptions = field(default_factory=RunOptions)
+    lossy: bool = False
+    kept_in_float: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to lower the precision. `only` is a key of `_OPERATORS`."""
+
+    method: str
+    scheme: Scheme
+    ranges: str = "minmax"
+    per_channel: bool = True
+    only: str | None = None
+
+
+class Workshop:
+    """`draft` is the float model. `reference` has the one sample by which layers are ranked."""
+
+    def __init__(
+        self,
+        draft: Draft,
+        goal: Goal,
+        reference: Reference,
+        calibration: Callable[[], Iterator[Tensors]] | None,
+        scratch: Path,
+    ) -> None:
+        self._draft, self._goal, self._reference = draft, goal, reference
+        self._calibration, self._scratch = calibration, scratch
+        self._operators = {"Conv" if layer.is_conv else "MatMul" for layer in find_layers(draft)}
+        self._source: tuple[str, Draft] | None = None
+        self._ranges: dict[str, dict[Value, Range]] = {}
+
+    def recipes(self) -> list[Recipe]:
+        """One for each method that suits the model, the most promising first."""
+        target, scheme = self._goal.target, scheme_for(self._goal.target)
+        methods = [STATIC] if self._operators and self._calibration else []
+        # ConvInteger is several times slower than Conv.
+        if "MatMul" in self._operators and target.int8:
+            methods.insert(len(methods) if "Conv" in self._operators else 0, DYNAMIC)
+        return [Recipe(method, scheme) for method in ([*methods, FP16] if target.int8 else [FP16, *methods])]
+
+    def more_exact(self, recipe: Recipe) -> list[Recipe]:
+        """Those that should be as fast, and may lose less."""
+        others = []
+        if recipe.method != FP16 and self._goal.target.machine == X86 and not recipe.scheme.symmetric:
+            # Whether 8 bits saturate depends on the processor and on the weights, so the device decides.
+            bits = SAFE_WEIGHT_BITS if recipe.scheme.weight_bits == 8 else 8
+            others.append(replace(recipe, scheme=replace(recipe.scheme, weight_bits=bits)))
+        return [*others, replace(recipe, ranges="percentile")] if recipe.method == STATIC else others
+
+    def maybe_faster(self, recipe: Recipe) -> list[Recipe]:
+        """Those that the device may have better kernels for."""
+        if recipe.method != STATIC:
+            return []
+        others = [replace(recipe, only=name) for name in _OPERATORS] if len(self._operators) > 1 else []
+        if not recipe.scheme.symmetric:
+            others.append(replace(recipe, scheme=replace(recipe.scheme, signed=not recipe.scheme.signed)))
+        return [*others, replace(recipe, per_channel=False)] if "Conv" in self._operators else others
+
+    def plan(self, recipe: Recipe) -> Plan:
+        """Raises CompileError if the model cannot be brought to the opset that the method needs."""
+        options = replace(self._goal.options, quantize=recipe.method, calibration_ranges=recipe.ranges)
+        if self._source is None or self._source[0] != recipe.method:
+            self._source = recipe.method, prepared(self._draft, replace(self._goal, options=options), recipe.method)
+        source, probe = self._source[1], self._scratch / "probe.onnx"
+        if recipe.method == FP16:
+            return fp16.plan(source, self._reference.inputs, probe)
+        if recipe.method == DYNAMIC:
+            plan = uncalibrated.plan_dynamic(source, recipe.scheme)
+        else:
+            assert self._calibration is not None
+            if recipe.ranges not in self._ranges:
+                self._ranges[recipe.ranges] = static.calibrate(source, options, self._calibration, probe)
+            plan = static.plan(source, options, recipe.scheme, self._ranges[recipe.ranges], recipe.per_channel)
+        plan = replace(plan, scheme=f"{recipe.method} {plan.scheme}")
+        if recipe.only is None:
+            return plan
+        sites = [site for site in plan.sites if site.op in _OPERATORS[recipe.only]]
+        return replace(plan, scheme=f"{plan.scheme}, {recipe.only} only", sites=sites)
+
+    def ranked(self, plan: Plan, in_time: Callable[[], bool]) -> list[Site]:
+        """The plan's sites, with those first that lose least for what they gain."""
+        return Search(plan, self._reference, self._scratch / "trial.onnx").ranked(in_time)
+
+    def build(self, plan: Plan, sites: Sequence[Site], run: RunOptions) -> Variant:
+        chosen = places(sites)
+        kept = [site.name for site in plan.sites if site.place not in chosen]
+        files = plan.build(chosen).write(Path(tempfile.mkdtemp(dir=self._scratch), "main.onnx"))
+        name = f"{plan.scheme}, {len(kept)} of {len(plan.sites)} in float" if kept else plan.scheme
+        return Variant(name, tuple(files), run, True, (*plan.kept_in_float, *kept))

@@ -1,5 +1,0 @@
-"""Where a device's numbers first leave the source's. Importing this imports `onnx`."""
-
-from edgehaul.profiling.divergence.search import Divergence, LayerComparison, compare_layers
-
-__all__ = ["Divergence", "LayerComparison", "compare_layers"]

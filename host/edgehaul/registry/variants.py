@@ -1,0 +1,57 @@
+"""A shipment's releases for each target, made with no device to ask."""
+
+from __future__ import annotations
+
+from edgehaul.common.choices import backend_named
+from edgehaul.common.progress import OnProgress
+from edgehaul.compiler.ascend.atc import chip_without_device
+from edgehaul.compiler.targets import TARGETS, Target
+from edgehaul.release import ascend
+from edgehaul.release.builder import Shipment
+from edgehaul.release.bundle import Parcel
+from edgehaul_core.errors import UnsupportedModelError, UsageError
+from edgehaul_core.formats import OmHeader
+from edgehaul_core.messages import Capabilities
+from edgehaul_core.preflight import refuse_skipped_check, require_runnable
+from edgehaul_core.registry.edition import Variant
+
+_INT8_FAULT = "the int8 variant did not suit the device"
+
+
+def build_variants(shipment: Shipment, on_progress: OnProgress) -> list[tuple[Variant, Parcel]]:
+    """In the order of preference. With `--prefer-int8`, a float variant follows each int8 one."""
+    options, kind = shipment.options, shipment.model().header.format
+    if shipment.awaits_tuning:
+        raise UsageError("tuning needs a device", hint="Publish what `deploy tune` or a push's --tuner-file wrote.")
+    chosen = [backend_named(options.backend)] if options.backend else options.compile.targets
+    own = [target for target in TARGETS.values() if target.own_format == kind]
+    targets = [TARGETS[name] for name in chosen] or own or [TARGETS["cpu"]]
+    ascend.require_ascend(options.compile, targets)
+    for target in targets:
+        _require_format(shipment, target)
+    return [variant for target in targets for variant in _variants(shipment, target, on_progress)]
+
+
+def _require_format(shipment: Shipment, target: Target) -> None:
+    header, own = shipment.model().header, target.own_format
+    formats = (own,) if own else ("onnx", "ort") if target.backend == "cpu" else ("onnx",)
+    if shipment.builds_om(target):
+        return
+    if header.format not in formats:
+        raise UnsupportedModelError(
+            f"the target {target.name} runs no .{header.format} model", hint="Choose another --target, or leave it out."
+        )
+    require_runnable(header, Capabilities(str(target.backend), formats, "runtime"))
+
+
+def _variants(shipment: Shipment, target: Target, on_progress: OnProgress) -> list[tuple[Variant, Parcel]]:
+    compiling, simulated = shipment.options.compile, target.simulated
+    chip = chip_without_device(compiling.soc) if shipment.builds_om(target) else None
+    parcels = [shipment.parcel(target, simulated, on_progress, chip=chip)]
+    if parcels[0].quantized and compiling.prefer_int8 and not chip:
+        parcels.append(shipment.parcel(target, simulated, on_progress, int8_fault=_INT8_FAULT))
+    if shipment.options.require_check and not parcels[0].manifest.check.can_pass:
+        refuse_skipped_check(parcels[0].manifest.check.skip_reason)
+    header = parcels[0].model.header
+    soc = header.soc or None if isinstance(header, OmHeader) else None
+    return [(Variant(str(target.name), parcel.manifest, target.machine, soc), parcel) for parcel in parcels]

@@ -1,0 +1,151 @@
+"""One device's file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from edgehaul.common.addresses import DIRECT_PORT, Address
+from edgehaul.common.choices import backend_named, chosen_from
+from edgehaul.state.inventory.toml_file import Reader, integer, path_from, read_keys, read_toml, several, text, within
+from edgehaul_core.errors import ConfigError, UsageError
+from edgehaul_core.messages import DEFAULT_KEEP_RELEASES, DeviceSettings
+from edgehaul_core.metrics.settings import MAX_INTERVAL_S, MIN_INTERVAL_S, receiver_of
+
+MAX_FILE_BYTES = 64 * 1024
+_TRANSPORTS = ("auto", "direct", "ssh")
+_PATHS = ("ssh_config", "metrics_authorization_file", "metrics_ca")
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+
+
+@dataclass(frozen=True)
+class DeviceConfig:
+    """A device file's keys, and the device's name. With neither `ssh` nor `address` it is on this machine."""
+
+    name: str
+    backend: str = "cpu"
+    device_index: int = 0
+    soc: str | None = None
+    keep_releases: int = DEFAULT_KEEP_RELEASES
+    require_check: bool = False
+    groups: tuple[str, ...] = ()
+    ssh: str | None = None
+    ssh_config: str | None = None
+    address: str | None = None
+    transport: str = "auto"
+    python: str = "python3"
+    inference_address: str | None = None
+    metrics: bool = True
+    metrics_address: str | None = None
+    metrics_url: str | None = None
+    metrics_interval_s: int | None = None
+    metrics_authorization_file: str | None = None
+    metrics_ca: str | None = None
+
+    @property
+    def speaks_of_metrics(self) -> bool:
+        return not self.metrics or bool(self.metrics_address or self.metrics_url)
+
+    @property
+    def is_local(self) -> bool:
+        return self.ssh is None and self.address is None
+
+    @property
+    def ssh_config_path(self) -> Path | None:
+        return None if self.ssh_config is None else Path(self.ssh_config)
+
+    @property
+    def direct_address(self) -> Address:
+        address = Address.parse(self.address or "")
+        return Address(address.host, address.port or DIRECT_PORT)
+
+    @property
+    def settings(self) -> DeviceSettings:
+        return DeviceSettings(self.device_index, self.soc, self.keep_releases, self.require_check or None)
+
+    def keys(self) -> dict[str, Any]:
+        """What its file must say: the values that are not defaults."""
+        return {f.name: getattr(self, f.name) for f in fields(self)[1:] if getattr(self, f.name) != f.default}
+
+
+def require_device_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise UsageError(
+            f"{name!r} cannot name a device",
+            hint="Use up to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit.",
+        )
+
+
+def read_device_file(name: str, path: Path) -> DeviceConfig:
+    keys = read_toml(path, "device file", MAX_FILE_BYTES)
+    with within(path, ConfigError):
+        config = config_from(name, keys, path.parent)
+        if config.transport == "direct" and config.address is None:
+            raise UsageError('transport = "direct" needs an `address`')
+    return config
+
+
+def config_from(name: str, keys: Mapping[str, Any], folder: Path) -> DeviceConfig:
+    """Validate a file's keys or a command's options, whose paths start from `folder`. Raises UsageError."""
+    require_device_name(name)
+    values = read_keys(keys, _READERS | dict.fromkeys(_PATHS, lambda value: str(path_from(folder, value))))
+    config = DeviceConfig(name, **values)
+    if config.ssh is None and (config.transport == "ssh" or config.ssh_config or config.inference_address):
+        raise UsageError("`ssh_config`, `inference_address` and the ssh transport need an SSH target")
+    if config.speaks_of_metrics and config.ssh is None and not config.is_local:
+        raise UsageError("metrics are set over SSH, so their keys need an SSH target")
+    if config.metrics_url:
+        receiver_of(config.metrics_url, authorized=bool(config.metrics_authorization_file))
+    elif config.metrics_interval_s or config.metrics_authorization_file or config.metrics_ca:
+        raise UsageError("the interval, authorization and authority for metrics need a `metrics_url`")
+    return config
+
+
+def _address(*, user: bool = False, port: bool = False) -> Callable[[Any], str]:
+    """`user` allows a user's name, and `port` demands a port."""
+
+    def read(value: Any) -> str:
+        address = Address.parse(text(value))
+        if (address.user and not user) or (port and not address.port):
+            raise UsageError(f"{value!r} is not host:port")
+        return text(value)
+
+    return read
+
+
+def _transport(value: Any) -> str:
+    return chosen_from(_TRANSPORTS, text(value), "transport")
+
+
+def _switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{value!r:.200} is not true or false")
+    return value
+
+
+def _url(value: Any) -> str:
+    url = value.strip() if isinstance(value, str) else ""
+    receiver_of(url)
+    return url
+
+
+_READERS: dict[str, Reader] = {
+    "backend": lambda value: backend_named(text(value)),
+    "device_index": integer(0, 1023),
+    "soc": text,
+    "keep_releases": integer(1, 1000),
+    "require_check": _switch,
+    "groups": several(text),
+    "ssh": _address(user=True),
+    "address": _address(),
+    "transport": _transport,
+    "python": text,
+    "inference_address": _address(port=True),
+    "metrics": _switch,
+    "metrics_address": _address(port=True),
+    "metrics_url": _url,
+    "metrics_interval_s": integer(MIN_INTERVAL_S, MAX_INTERVAL_S),
+}

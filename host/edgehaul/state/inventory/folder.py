@@ -1,0 +1,115 @@
+"""The inventory folder."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from edgehaul.state.inventory.device_file import DeviceConfig, read_device_file
+from edgehaul_core.errors import ConfigError, ConflictError, NotFoundError
+from edgehaul_core.files import replacing
+from edgehaul_core.suggestions import suggest
+
+LOCAL = "local"
+"""The device that exists without a file."""
+_TEXT = ".txt"
+
+
+class Inventory:
+    """The folder as it was when first read. Device and group names match in any letter case."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def names(self) -> list[str]:
+        return [name_of(path) for paths in self._files.values() for path in paths[:1]]
+
+    def get(self, name: str) -> DeviceConfig:
+        if _key(name) == LOCAL and LOCAL not in self._files:
+            return DeviceConfig(LOCAL)
+        path = self.path_of(name)
+        if path.suffix.casefold() == _TEXT:
+            raise ConfigError(f"{path} has {_TEXT} after .toml", hint=f"Rename it to {path.stem}.")
+        return read_device_file(name_of(path), path)
+
+    def path_of(self, name: str) -> Path:
+        paths = self._files.get(_key(name))
+        if not paths and _key(name) == LOCAL:
+            raise NotFoundError(
+                "`local` is built in and has no device file", hint="`deploy remove` deletes its models."
+            )
+        if not paths:
+            hint = suggest(name, {*self.names(), LOCAL}) + " `deploy device add` adds one."
+            raise NotFoundError(f"there is no device file for {name!r} in {self.folder}", hint=hint)
+        if len(paths) > 1:
+            raise ConfigError(f"{paths[0]} and {paths[1]} name the same device", hint="Rename or delete one.")
+        return paths[0]
+
+    def select(self, devices: Sequence[str], groups: Sequence[str], everything: bool) -> list[str]:
+        """The names, once each. A device that is named but unknown stays in, to fail on its own."""
+        names = [*devices, *(self.names() if everything else ())]
+        configs = self._configs if groups else []
+        for group in groups:
+            members = [config.name for config in configs if _key(group) in map(_key, config.groups)]
+            if not members:
+                known = {group for config in configs for group in config.groups}
+                raise NotFoundError(f"no device is in the group {group!r}", hint=suggest(group, known))
+            names += members
+        spelling = {_key(name): name for name in (LOCAL, *self.names())}
+        return list(dict.fromkeys(spelling.get(_key(name), name) for name in names))
+
+    def with_direct_port(self) -> list[str]:
+        """The devices that have an address, and those whose file is too broken to say."""
+        found = []
+        for name in self.names():
+            with suppress(ConfigError):
+                if self.get(name).address is None:
+                    continue
+            found.append(name)
+        return found
+
+    def require_free(self, name: str) -> None:
+        if _key(name) in self._files:
+            raise ConflictError(f"{self._files[_key(name)][0]} exists already", hint="Edit it, or remove the device.")
+
+    def add(self, config: DeviceConfig) -> Path:
+        import tomlkit  # Only writing needs it.
+
+        self.require_free(config.name)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        path = self.folder / f"{config.name}.toml"
+        with replacing(path) as draft:
+            draft.write_text(tomlkit.dumps({"backend": config.backend, **config.keys()}), encoding="utf-8")
+        self._files[_key(config.name)] = [path]
+        vars(self).pop("_configs", None)
+        return path
+
+    def remove(self, name: str) -> None:
+        self.path_of(name).unlink()
+        del self._files[_key(name)]
+        vars(self).pop("_configs", None)
+
+    @cached_property
+    def _configs(self) -> list[DeviceConfig]:
+        return [self.get(name) for name in self.names()]
+
+    @cached_property
+    def _files(self) -> dict[str, list[Path]]:
+        files: dict[str, list[Path]] = {}
+        for path in sorted(self.folder.glob("[!.]*.[tT][oO][mM][lL]")):
+            files.setdefault(_key(path.stem), []).append(path)
+        # Notepad adds this ending, and Windows hides it. Passing over the file would leave a device out of a rollout.
+        for path in sorted(self.folder.glob("[!.]*.[tT][oO][mM][lL].[tT][xX][tT]")):
+            files.setdefault(_key(name_of(path)), [path])
+        return files
+
+
+def name_of(path: Path) -> str:
+    """The device that a file of the inventory stands for."""
+    return (path.with_suffix("") if path.suffix.casefold() == _TEXT else path).stem.strip()
+
+
+def _key(name: str) -> str:
+    return name.strip().casefold()
