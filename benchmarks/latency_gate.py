@@ -17,10 +17,10 @@ from pathlib import Path
 
 import edgehaul
 from edgehaul.common.progress import silent
-from edgehaul.device import reach_of
+from edgehaul.device import connector_for
 from edgehaul.fleet.rollouts.gates import measure
-from edgehaul.release.device_context import Site
-from edgehaul_core.measurement import Subject
+from edgehaul.release.device_context import DeviceContext
+from edgehaul_core.measurement import MeasuredModel
 
 REQUIRED = 19 / 20
 
@@ -37,12 +37,12 @@ def main() -> int:
         device = undo.enter_context(edgehaul.connect("local"))
         undo.callback(device.stop_agent)
         release = device.history(device.push(arguments.model).model).active
-        subject = Subject(release.manifest, release.settings)
+        subject = MeasuredModel(release.manifest, release.settings)
         for _ in range(arguments.spinners):
             undo.callback(undo.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
         ratios, loads = [], []
         for _ in range(arguments.trials):
-            latency = measure(Site.of(reach_of(device)), subject, subject, arguments.max_slowdown, silent)
+            latency = measure(DeviceContext.of(connector_for(device)), subject, subject, arguments.max_slowdown, silent)
             ratios.append(latency.ratio)
             loads.append(os.getloadavg()[0])
             print(f"{latency}, {latency.rounds} rounds, load {loads[-1]:.1f}", flush=True)

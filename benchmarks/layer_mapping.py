@@ -16,11 +16,11 @@ from pathlib import Path
 
 import edgehaul
 from edgehaul.common.progress import silent
-from edgehaul.device import reach_of
+from edgehaul.device import connector_for
 from edgehaul.performance.profiling.layers import trace_layers
-from edgehaul.release.device_context import Site
+from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.options import PushOptions
-from edgehaul.release.staged_model import specimen_of
+from edgehaul.release.staged_model import stage_model
 from edgehaul_core.formats.onnx.graph import read_wiring
 
 PRODUCT = re.compile("Conv|MatMul|Gemm|Attention")
@@ -36,10 +36,13 @@ def main() -> None:
         os.environ["EDGEHAUL_HOME"] = undo.enter_context(tempfile.TemporaryDirectory())
         device = undo.enter_context(edgehaul.connect("local"))
         undo.callback(device.stop_agent)
-        site = Site.of(reach_of(device))
+        context = DeviceContext.of(connector_for(device))
         for model in arguments.models:
-            with specimen_of(site, model, options, silent) as specimen, site.bench("tracing", silent) as bench:
-                report = trace_layers(bench, specimen, specimen.subject)
+            with (
+                stage_model(context, model, options, silent) as staged_model,
+                context.bench("tracing", silent) as bench,
+            ):
+                report = trace_layers(bench, staged_model, staged_model.subject)
             found = Counter(node for layer in report.layers if PRODUCT.search(layer.op) for node in layer.source_nodes)
             products = [node.label for node in read_wiring(model).nodes if PRODUCT.search(node.op)]
             print(

@@ -17,8 +17,8 @@ import numpy as np
 from PIL import Image
 
 from edgehaul.check import Reference
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.options import QUANTIZATIONS, CompileOptions
 from edgehaul.compiler.quantization.quantizer import quantize
 from edgehaul.compiler.targets import TARGETS
@@ -70,8 +70,8 @@ def main():
         tolerance = Tolerance(FLOAT16_TOLERANCE) if method == "fp16" else Tolerance(min_snr_db=arguments.min_snr_db)
         with tempfile.TemporaryDirectory() as scratch:
             draft, report = quantize(
-                Draft.read(source, {}),
-                Goal(CompileOptions(quantize=method), target),
+                OnnxModel.read(source, {}),
+                CompileConfig(CompileOptions(quantize=method), target),
                 Reference(samples, expected, tolerance, generated=False),
                 lambda: iter(crops[:CALIBRATING]),
                 Path(scratch),

@@ -45,7 +45,7 @@ _NOTES = {
 
 
 @dataclass(frozen=True)
-class Service:
+class Autostart:
     """What was set up, down to what removal must undo. `made_folders` are relative to the home folder."""
 
     kind: str
@@ -61,7 +61,7 @@ class Service:
         return _NOTES[self.kind]
 
 
-def register(store: Path) -> Service:
+def register(store: Path) -> Autostart:
     """Set up the best service that the device offers, unless one that survives a reboot is there already."""
     service = _recorded(store)
     if service.kind == DETACHED:
@@ -97,21 +97,21 @@ def stop_unit(store: Path) -> None:
         _systemctl("stop", UNIT)
 
 
-def _recorded(store: Path) -> Service:
+def _recorded(store: Path) -> Autostart:
     """With a damaged record the agent starts detached, and the next install sets the service up again."""
     try:
-        return from_versioned(Service, json.loads((store / _RECORD).read_bytes()), SCHEMA)
+        return from_versioned(Autostart, json.loads((store / _RECORD).read_bytes()), SCHEMA)
     except UnknownKeyError as error:
         raise too_new(store / _RECORD, str(error)) from error
     except (FileNotFoundError, ValueError):
-        return Service(DETACHED)
+        return Autostart(DETACHED)
 
 
 def _unit_path() -> Path:
     return Path.home() / ".config/systemd/user" / UNIT
 
 
-def _register_unit() -> Optional[Service]:
+def _register_unit() -> Optional[Autostart]:
     if _systemctl("show-environment") is None:
         return None
     # Without lingering, systemd ends a user's units at logout and starts none at boot.
@@ -120,7 +120,7 @@ def _register_unit() -> Optional[Service]:
         return None
     wants = _unit_path().with_name("default.target.wants")
     made = tuple(str(folder.relative_to(Path.home())) for folder in (wants, *wants.parents) if not folder.exists())
-    service = Service(SYSTEMD, not lingered, made)
+    service = Autostart(SYSTEMD, not lingered, made)
     _unit_path().parent.mkdir(parents=True, exist_ok=True)
     _unit_path().write_text(_UNIT_TEXT)
     if _systemctl("daemon-reload") is None or _systemctl("enable", UNIT) is None:
@@ -129,7 +129,7 @@ def _register_unit() -> Optional[Service]:
     return service
 
 
-def _remove_unit(service: Service) -> None:
+def _remove_unit(service: Autostart) -> None:
     _systemctl("disable", "--now", UNIT)
     _unit_path().unlink(missing_ok=True)
     _systemctl("daemon-reload")
@@ -140,9 +140,9 @@ def _remove_unit(service: Service) -> None:
         _run("loginctl", "--no-ask-password", "disable-linger")
 
 
-def _register_cron() -> Optional[Service]:
+def _register_cron() -> Optional[Autostart]:
     others = _other_cron_lines()
-    return Service(CRON) if others is not None and _write_crontab([*others, _CRON_LINE]) else None
+    return Autostart(CRON) if others is not None and _write_crontab([*others, _CRON_LINE]) else None
 
 
 def _other_cron_lines() -> Optional[list[str]]:

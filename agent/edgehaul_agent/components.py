@@ -5,23 +5,23 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgehaul_agent.follower.lazy import OnDemand
+from edgehaul_agent.follower.lazy import LazyFollowers
 from edgehaul_agent.sensors.monitor import Sensors
 from edgehaul_agent.serving.launcher import Launcher
-from edgehaul_agent.serving.manager import Manager
-from edgehaul_agent.serving.router import Roster
+from edgehaul_agent.serving.manager import ModelManager
+from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.store.identity import Identity
-from edgehaul_agent.store.log import Journal
+from edgehaul_agent.store.log import AgentLog
 from edgehaul_agent.store.scrubber import Scrubber
 
 if TYPE_CHECKING:
     from edgehaul_agent.follower.followers import Followers
 
 
-class Parts:
-    def __init__(self, store: Path, journal: Journal) -> None:
+class AgentComponents:
+    def __init__(self, store: Path, journal: AgentLog) -> None:
         self.store = store
         self.journal = journal
         self.catalog = Catalog(store)
@@ -29,9 +29,9 @@ class Parts:
         self.blobs = Blobs(store, self.catalog.digests)
         self.launcher = Launcher(self.blobs)
         self.sensors = Sensors(store)
-        self.roster = Roster(self.catalog, Scrubber(store, self.catalog))
-        self.following = OnDemand(store, self._followers)
-        self.manager = Manager(self.catalog, self.blobs, self.launcher, self.roster, self.following)
+        self.router = ModelRouter(self.catalog, Scrubber(store, self.catalog))
+        self.following = LazyFollowers(store, self._followers)
+        self.manager = ModelManager(self.catalog, self.blobs, self.launcher, self.router, self.following)
 
     def _followers(self) -> Followers:
         from edgehaul_agent.follower.followers import Followers

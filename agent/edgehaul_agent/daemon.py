@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from edgehaul_agent.components import Parts
+from edgehaul_agent.components import AgentComponents
 from edgehaul_agent.follower.lazy import has_ledger
 from edgehaul_agent.rpc.listeners import Listeners
 from edgehaul_agent.store.catalog import read_catalog
 from edgehaul_agent.store.identity import identity_file
-from edgehaul_agent.store.log import Journal
+from edgehaul_agent.store.log import AgentLog
 from edgehaul_core import __version__
 from edgehaul_core.endpoint import LOCK_NAME, running_pid
 from edgehaul_core.errors import ConflictError
@@ -42,12 +42,12 @@ def serve(store: Path) -> None:
     os.chdir(store)
     with ExitStack() as undo:
         undo.enter_context(_sole_agent(store))
-        journal = Journal(store)
+        journal = AgentLog(store)
         # A full disk must not turn every log line into a traceback.
         logging.raiseExceptions = False
         logging.basicConfig(level=logging.INFO, handlers=[journal.handler()])
         log.info("agent %s started as process %d", __version__, os.getpid())
-        parts = Parts(store, journal)
+        parts = AgentComponents(store, journal)
         _tidy(store)
         undo.callback(log.info, "agent stopped")
         undo.callback(parts.manager.stop)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from edgehaul_agent.components import Parts
+from edgehaul_agent.components import AgentComponents
 from edgehaul_core.errors import EdgehaulError, as_expected
 from edgehaul_core.registry.subscription import Enrolment
 
 
-def enrol(parts: Parts, path: Path) -> None:
+def enrol(parts: AgentComponents, path: Path) -> None:
     """The file goes once all of it has taken effect. Until then, each start tries again."""
     try:
         enrolment, identity = Enrolment.from_json(path.read_bytes()), parts.identity

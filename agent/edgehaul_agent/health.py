@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from edgehaul_agent.components import Parts
+from edgehaul_agent.components import AgentComponents
 from edgehaul_agent.sensors import memory
 from edgehaul_agent.serving.supervisor import RECENT_S
 from edgehaul_core.files import format_size
@@ -14,12 +14,12 @@ from edgehaul_core.metrics import reasons as why
 LOW_DISK_BYTES = 100 * 10**6
 
 
-def assess(parts: Parts, port_faults: Iterable[str]) -> Health:
-    roster = parts.roster
+def assess(parts: AgentComponents, port_faults: Iterable[str]) -> Health:
+    router = parts.router
     hardware, telemetry = parts.sensors.latest()
     reasons = [(why.PORT_CLOSED, fault) for fault in port_faults]
-    reasons += [(why.STORE_DAMAGED, fault) for fault in roster.damage()]
-    for supervisor in roster.all():
+    reasons += [(why.STORE_DAMAGED, fault) for fault in router.damage()]
+    for supervisor in router.all():
         name, failure, losses = supervisor.release.manifest.name, supervisor.last_failure, supervisor.recent_losses()
         if supervisor.fell_to_the_cpu:
             reasons.append(
@@ -39,6 +39,6 @@ def assess(parts: Parts, port_faults: Iterable[str]) -> Health:
         reasons.append((why.DISK_LOW, f"only {format_size(disk_free_bytes)} of disk is free"))
     reasons += [(condition.kind, condition.text) for condition in telemetry.conditions if condition.degrading]
     state = DEGRADED if reasons else HEALTHY
-    models, memory_bytes = tuple(roster.statuses()), memory.available_bytes()
+    models, memory_bytes = tuple(router.statuses()), memory.available_bytes()
     texts, codes = tuple(text for _, text in reasons), tuple(sorted({code for code, _ in reasons}))
     return Health(state, texts, models, disk_free_bytes, memory_bytes, hardware, telemetry, following, codes)

@@ -30,7 +30,7 @@ class LeaseState:
 
 
 @dataclass(frozen=True)
-class Subject:
+class MeasuredModel:
     manifest: Manifest
     settings: DeviceSettings
     inputs: Optional[str] = None
@@ -85,18 +85,18 @@ class SensorSample:
 
 
 @dataclass(frozen=True)
-class Ending:
+class InterferenceReport:
     peak_memory_bytes: tuple[int, ...]
     served_requests: int
     other_busy_cores: Optional[float] = None
 
 
-TimingEvent = Union[Loading, Batch, SensorSample, Ending]
+TimingEvent = Union[Loading, Batch, SensorSample, InterferenceReport]
 TIMING_EVENTS: dict[str, type[TimingEvent]] = {
     "loading": Loading,
     "batch": Batch,
     "sensors": SensorSample,
-    "ending": Ending,
+    "ending": InterferenceReport,
 }
 
 

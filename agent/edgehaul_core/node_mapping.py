@@ -35,14 +35,14 @@ _SEARCHED_VALUES = 64
 
 
 @dataclass(frozen=True)
-class Origin:
+class NodeOrigin:
     """Labels in the earlier graph, in its order. An `added` node only serves those, as a change of layout does."""
 
     labels: tuple[str, ...]
     added: bool
 
 
-def origins(before: Wiring, after: Wiring) -> list[Origin]:
+def origins(before: Wiring, after: Wiring) -> list[NodeOrigin]:
     """One for each node of `after`, which must be in the order of execution."""
     return _Matching(before, after).origins()
 
@@ -72,7 +72,7 @@ class _Matching:
         self._claims: list[set[int]] = [set() for _ in self._new]
         self._owner: dict[int, int] = {}
 
-    def origins(self) -> list[Origin]:
+    def origins(self) -> list[NodeOrigin]:
         for new in reversed(range(len(self._new))):
             self._match_by_names(new)
         self._match_by_place()
@@ -82,7 +82,7 @@ class _Matching:
         added = [not claims for claims in self._claims]
         self._lend_to_added()
         return [
-            Origin(tuple(self._old[old].label for old in sorted(claims)), is_added)
+            NodeOrigin(tuple(self._old[old].label for old in sorted(claims)), is_added)
             for claims, is_added in zip(self._claims, added)
         ]
 

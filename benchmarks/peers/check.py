@@ -17,7 +17,7 @@ from peers.checking.models import MODELS, ROOT, RealModel
 from peers.rounds import Row, cache_folder
 
 PAGE = "check.md"
-SEED = int(os.environ.get("SEED", "1"))
+SEED = int(os.environ.get("SEED", "2"))
 _PEER = "`allclose`"
 _TARGETS = {
     FLOAT32: ("float32, generated samples", 0.99),

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Self, Unpack
 
 from edgehaul import samples
 from edgehaul.client.agent import AgentClient, Outputs
-from edgehaul.client.connection import Reach
+from edgehaul.client.connection import Connector
 from edgehaul.client.port_forward import forwarding
 from edgehaul.client.prompts import Prompts
 from edgehaul.client.status import DeviceStatus, read_status
 from edgehaul.common.choices import backend_named
 from edgehaul.common.paths import StrPath, optional_path
 from edgehaul.common.progress import OnProgress, silent
-from edgehaul.deploy.deployment import Deployment, deployment_of
+from edgehaul.deploy.deployment import Deployment, to_deployment
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import DeviceConfig, Inventory
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from edgehaul.performance.profiling.options import ProfileOptions
     from edgehaul.performance.profiling.session import Session
     from edgehaul.performance.tuning.report import Tuning
-    from edgehaul.release.device_context import Site
+    from edgehaul.release.device_context import DeviceContext
     from edgehaul.release.keywords import PushKeywords
     from edgehaul.release.tune_options import TuneOptions
 
@@ -55,9 +55,9 @@ def connect(name: str, *, start: bool = True, prompts: Prompts | None = None) ->
     return Device(Inventory(home.devices).get(name), home, start=start, prompts=prompts)
 
 
-def reach_of(device: Device) -> Reach:
-    """For the host's own work on a device that has no method of its own, such as one shipment for many."""
-    return device._reach
+def connector_for(device: Device) -> Connector:
+    """For the host's own work on a device that has no method of its own, such as one release builder for many."""
+    return device._connector
 
 
 class Device:
@@ -72,7 +72,7 @@ class Device:
     def __init__(self, config: DeviceConfig, home: Home, *, start: bool = True, prompts: Prompts | None = None) -> None:
         self.name = config.name
         self._config = config
-        self._reach = Reach(config, home, prompts or Prompts(), start=start)
+        self._connector = Connector(config, home, prompts or Prompts(), start=start)
         self._described: dict[str, Description] = {}
 
     def __enter__(self) -> Self:
@@ -83,15 +83,15 @@ class Device:
 
     def close(self) -> None:
         """Drop the connection, which cancels calls in progress. The agent goes on serving."""
-        self._reach.close()
+        self._connector.close()
 
     def push(self, model: StrPath, *, on_progress: OnProgress = silent, **keywords: Unpack[PushKeywords]) -> Deployment:
         """Make `model` serve, checked on the device; or raise with the old release still serving."""
-        from edgehaul.deploy.push import push, shipment_of
+        from edgehaul.deploy.push import open_release, push
         from edgehaul.release.keywords import from_keywords
 
-        with shipment_of(model, from_keywords(keywords), self._reach.home) as shipment:
-            return push(self._site(), shipment, on_progress)
+        with open_release(model, from_keywords(keywords), self._connector.home) as builder:
+            return push(self._context(), builder, on_progress)
 
     def tune(
         self,
@@ -110,13 +110,13 @@ class Device:
         """Write to `output` the variant of `model` that is fastest here within the budget. Nothing is deployed."""
         from edgehaul.compiler import CompileOptions
         from edgehaul.performance.tuning.tuner import tune
-        from edgehaul.release.builder import Shipment
+        from edgehaul.release.builder import ReleaseBuilder
         from edgehaul.release.keywords import from_keywords
 
         given = {"inputs": inputs, "backend": backend, "params": params, "images": images, "threads": threads}
         tuning = {"tune": options or True, "compile": CompileOptions(input_shapes=input_shapes or {})}
-        with Shipment(model, from_keywords(given | tuning), self._reach.home) as shipment:
-            return tune(self._site(), shipment, Path(output), on_progress)
+        with ReleaseBuilder(model, from_keywords(given | tuning), self._connector.home) as builder:
+            return tune(self._context(), builder, Path(output), on_progress)
 
     def run(
         self, name: str, inputs: Mapping[str, ArrayLike] | StrPath, *, images: ImageOptions = PLAIN_IMAGES
@@ -148,7 +148,7 @@ class Device:
         from edgehaul.release.staged_model import inspect_on
 
         with opened(Path(model), optional_path(params)) as source:
-            return inspect_on(self._site(), source.path, backend)
+            return inspect_on(self._context(), source.path, backend)
 
     def kernels(self, model: StrPath | None = None, *, backend: str | None = None) -> KernelReport:
         """The kernels of the device's runtime, or those that `model` needs and lacks. The model is not sent."""
@@ -164,7 +164,7 @@ class Device:
         from edgehaul.performance.profiling.options import ProfileOptions
         from edgehaul.performance.profiling.profiler import profile
 
-        return profile(self._site(), model, options or ProfileOptions(), on_progress)
+        return profile(self._context(), model, options or ProfileOptions(), on_progress)
 
     def compare_layers(
         self,
@@ -183,7 +183,7 @@ class Device:
         from edgehaul.release.keywords import from_keywords
 
         given = {"source": source, "inputs": inputs, "backend": backend, "tolerance": tolerance, "images": images}
-        return compare_layers(self._site(), model, from_keywords(given | {"compile": compile}), on_progress)
+        return compare_layers(self._context(), model, from_keywords(given | {"compile": compile}), on_progress)
 
     def models(self) -> list[ModelStatus]:
         return self._client.models()
@@ -201,7 +201,7 @@ class Device:
         """Check and serve version `to`, or the release that served before. Repeated, it goes further back."""
         if to is not None and not 0 < to <= _MAX_NUMBER:
             raise UsageError(f"{to} is not a version", hint="Versions count from 1.")
-        return deployment_of(self._client_for(name).rollback(name, to))
+        return to_deployment(self._client_for(name).rollback(name, to))
 
     def follow(
         self,
@@ -222,7 +222,7 @@ class Device:
         from edgehaul.registry.subscribe import follow, subscription_for
 
         subscription = subscription_for(
-            self._reach.home,
+            self._connector.home,
             address,
             keys=keys,
             interval_s=interval_s,
@@ -268,17 +268,17 @@ class Device:
 
     def status(self) -> DeviceStatus:
         """An agent that does not answer is a state, not an error."""
-        return read_status(self._reach)
+        return read_status(self._connector)
 
     def forward(self, port: int = 0) -> AbstractContextManager[str]:
         """While it is entered, a loopback address at which inference clients reach this device."""
-        return forwarding(self._reach, port)
+        return forwarding(self._connector, port)
 
     def doctor(self, *, backend: str | None = None) -> Diagnosis:
         """Walk the way from this host to the accelerator. What is broken is a finding, not an error."""
         from edgehaul.doctor import diagnose
 
-        return diagnose(self._reach, self._backend(backend))
+        return diagnose(self._connector, self._backend(backend))
 
     def install_agent(
         self, *, backends: Sequence[str] = (), refresh: bool = False, on_progress: OnProgress = silent
@@ -290,19 +290,19 @@ class Device:
         from edgehaul.install import installer
 
         wanted = [backend_named(name) for name in backends]
-        return installer.install(self._reach, on_progress, backends=wanted, refresh=refresh)
+        return installer.install(self._connector, on_progress, backends=wanted, refresh=refresh)
 
     def stop_agent(self) -> int | None:
         """End the agent and its workers, and return its pid; None if it was not running. Models stay stored."""
         from edgehaul.install import installer
 
-        return installer.stop(self._reach)
+        return installer.stop(self._connector)
 
     def uninstall_agent(self) -> bool:
         """Remove the agent and all its models. False if none was installed."""
         from edgehaul.install import installer
 
-        return installer.uninstall(self._reach)
+        return installer.uninstall(self._connector)
 
     def renew_access(self, *, take_over: bool = False) -> str | None:
         """Over SSH, certify the device anew and set its ports as its file says. Returns its direct address, if any.
@@ -311,12 +311,12 @@ class Device:
         """
         from edgehaul.install.ports import renew_access
 
-        return renew_access(self._reach, take_over=take_over)
+        return renew_access(self._connector, take_over=take_over)
 
-    def _site(self) -> Site:
-        from edgehaul.release.device_context import Site
+    def _context(self) -> DeviceContext:
+        from edgehaul.release.device_context import DeviceContext
 
-        return Site.of(self._reach)
+        return DeviceContext.of(self._connector)
 
     def _backend(self, chosen: str | None) -> str:
         return self._config.backend if chosen is None else backend_named(chosen)
@@ -327,4 +327,4 @@ class Device:
 
     @property
     def _client(self) -> AgentClient:
-        return self._reach.link().client
+        return self._connector.link().client

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from edgehaul_agent.components import Parts
+from edgehaul_agent.components import AgentComponents
 from edgehaul_agent.serving.launcher import Launcher
-from edgehaul_agent.store.log import Journal
+from edgehaul_agent.store.log import AgentLog
 from edgehaul_core.comparison import Tolerance
 from edgehaul_core.errors import CancelledError, CheckFailedError, NotServingError
 from edgehaul_core.manifest import CHECK_VERSION, CheckPlan, File, Manifest, Sample
@@ -22,7 +22,7 @@ class Agent:
     """Every release is to answer with its input. `compute` is what new workers answer."""
 
     def __init__(self, store):
-        self.parts, self.compute = Parts(store, Journal(store)), lambda x: x
+        self.parts, self.compute = AgentComponents(store, AgentLog(store)), lambda x: x
 
     def launch(self, manifest, *_):
         ended, compute = threading.Event(), self.compute
@@ -37,14 +37,14 @@ class Agent:
             forget_runs=lambda _: None,
         )
 
-    def push(self, *values, wanted=lambda: True, settings=None, **plan):
+    def push(self, *values, keep_going=lambda: True, settings=None, **plan):
         files = [self._stored(value) for value in values]
         samples = tuple(Sample(file.path, file.path) for file in files)
         manifest = Manifest("net", "id", files[0], "cpu", files[0].path, tuple(files), check=CheckPlan(samples, **plan))
-        return self.parts.manager.activate(manifest, settings or DeviceSettings(), "me", wanted).release
+        return self.parts.manager.activate(manifest, settings or DeviceSettings(), "me", keep_going).release
 
     def answer(self):
-        release, _ = self.parts.roster.infer("net", "", {"x": np.ones(1)}, lambda: True)
+        release, _ = self.parts.router.infer("net", "", {"x": np.ones(1)}, lambda: True)
         return release.version
 
     def _stored(self, value):
@@ -117,5 +117,5 @@ def test_a_caller_that_leaves_as_the_check_ends_switches_nothing(agent):
     left = threading.Event()
     agent.compute = lambda x: left.set() or x
     with pytest.raises(CancelledError):
-        agent.push(2, wanted=lambda: not left.is_set())
+        agent.push(2, keep_going=lambda: not left.is_set())
     assert agent.answer() == 1

@@ -16,7 +16,13 @@ import numpy as np
 import pytest
 
 from edgehaul_agent.rpc import admission
-from edgehaul_agent.rpc.admission import MAX_INFERENCE_CALLS, MAX_MODEL_REQUESTS, MAX_OTHER_CALLS, MAX_WATCHES, Backlog
+from edgehaul_agent.rpc.admission import (
+    MAX_INFERENCE_CALLS,
+    MAX_MODEL_REQUESTS,
+    MAX_OTHER_CALLS,
+    MAX_WATCHES,
+    QueueLimits,
+)
 from edgehaul_agent.store import log
 from edgehaul_agent.worker import output
 from edgehaul_agent.worker.channel import Channel, shared_memory
@@ -157,7 +163,7 @@ def test_requests_that_are_too_large_slow_or_malformed_harm_nothing(board, old):
 def test_stalled_requests_are_cancelled_once_they_keep_another_out(monkeypatch):
     for name, value in (("MAX_ARRIVING", 1), ("ARRIVAL_PATIENCE_S", 0), ("STALLED_S", 0)):
         monkeypatch.setattr(admission, name, value)
-    lanes, reading, cancelled = admission.Lanes(), threading.Event(), threading.Event()
+    lanes, reading, cancelled = admission.CallLimits(), threading.Event(), threading.Event()
 
     def stalled():
         reading.set()
@@ -173,7 +179,7 @@ def test_stalled_requests_are_cancelled_once_they_keep_another_out(monkeypatch):
 
 
 def test_the_bytes_of_all_models_count_together_but_each_keeps_one_request():
-    backlog = Backlog()
+    backlog = QueueLimits()
     backlog.add("large", admission.MAX_HELD_BYTES)
     backlog.add("small", 1)
     with pytest.raises(BusyError, match=r"the agent has 53.* MB of requests queued"):
@@ -209,12 +215,12 @@ def test_a_chatty_worker_is_cut_short_but_keeps_its_last_words(tmp_path, caplog)
 
 
 def test_the_log_stays_within_two_files_whatever_is_written(tmp_path):
-    agent_log = log.Journal(tmp_path)
+    agent_log = log.AgentLog(tmp_path)
     with closing(agent_log.handler()) as handler:
         for text in ["\0" * 20_000] * 30 + ["first" + "." * 3_000_000 + "last"]:
             handler.handle(logging.makeLogRecord({"msg": text, "levelname": "INFO"}))
     assert [path.stat().st_size <= log.MAX_FILE_BYTES for path in tmp_path.iterdir()] == [True, True]
-    (line,) = log.tail(1, None)
+    (line,) = agent_log.tail(1, None)
     assert line.text.startswith("first") and line.text.endswith("last")
 
 

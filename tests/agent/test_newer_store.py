@@ -7,8 +7,8 @@ import pytest
 
 from edgehaul_agent import control, daemon
 from edgehaul_agent.store.catalog import read_catalog
-from edgehaul_agent.store.checksummed_record import Sealed
-from edgehaul_agent.store.log import Journal
+from edgehaul_agent.store.checksummed_record import ChecksummedRecord
+from edgehaul_agent.store.log import AgentLog
 from edgehaul_core.errors import VersionMismatchError
 from edgehaul_core.manifest import File, Manifest
 from edgehaul_core.messages import CheckResult, Description, DeviceSettings, Release
@@ -22,14 +22,14 @@ RECORDS = {"identity.json": {"device_id": "a"}, "following.json": {"entries": []
 
 def seal(path, schema, **data):
     kind = make_dataclass("Later", data)
-    Sealed(path, kind, schema).save(kind(**data))
+    ChecksummedRecord(path, kind, schema).save(kind(**data))
 
 
 def add_release(store, manifest, record):
     data = to_data(Release(1, MANIFEST, DeviceSettings(), DESCRIPTION, CheckResult("passed"), 0.0, "me"))
     del data["manifest"]
     row = json.dumps({**MANIFEST.to_data(), **manifest}), json.dumps({**data, **record})
-    with read_catalog(store).change() as db:
+    with read_catalog(store).transaction() as db:
         db.execute("INSERT INTO releases VALUES ('net', 1, 1, ?, ?)", row)
 
 
@@ -82,4 +82,4 @@ def test_a_newer_service_is_not_started_by_guesswork(tmp_path):
 
 def test_a_newer_log_line_is_still_shown(tmp_path):
     (tmp_path / "agent.log").write_text('{"unix_s": 1, "level": "info", "model": null, "text": "hi", "later": 1}\n')
-    assert [line.text for line in Journal(tmp_path).tail(5, None)] == ["hi"]
+    assert [line.text for line in AgentLog(tmp_path).tail(5, None)] == ["hi"]

@@ -13,7 +13,7 @@ from edgehaul import NotFoundError, UnreachableError, roll_out
 from edgehaul_agent.sensors import memory
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
-from edgehaul_agent.store.log import Journal
+from edgehaul_agent.store.log import AgentLog
 from edgehaul_core import endpoint
 from edgehaul_core.errors import ConfigError, DamagedFileError, NotServingError, OutOfMemoryError, StorageError
 from support import models
@@ -126,8 +126,8 @@ def test_the_log_survives_half_a_line(tmp_path):
     line = '{"unix_s": 1, "level": "info", "model": "a", "text": "%s"}\n'
     (tmp_path / "agent.log.1").write_text(line % "older")
     (tmp_path / "agent.log").write_text(line[:20] + "\n" + line % "newer")
-    assert [line.text for line in Journal(tmp_path).tail(5, "a")] == ["older", "newer"]
-    assert Journal(tmp_path).tail(5, "b") == []
+    assert [line.text for line in AgentLog(tmp_path).tail(5, "a")] == ["older", "newer"]
+    assert AgentLog(tmp_path).tail(5, "b") == []
 
 
 def test_available_memory_is_the_tightest_of_the_machine_and_the_control_groups(tmp_path):

@@ -8,7 +8,7 @@ from edgehaul.cli import app
 from edgehaul.client.agent import AgentClient
 from edgehaul.client.transfer.bandwidth import parse_rate
 from edgehaul.performance.tuning import trials
-from edgehaul.release.builder import Shipment
+from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.options import PushOptions
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
@@ -39,8 +39,8 @@ def test_the_api_refuses_a_bad_limit(rate):
 def test_the_limit_is_no_part_of_the_identity(old):
     home = Home.from_environment()
     with (
-        Shipment(old, PushOptions(), home) as free,
-        Shipment(old, PushOptions(bwlimit_bytes_per_s=KIB), home) as limited,
+        ReleaseBuilder(old, PushOptions(), home) as free,
+        ReleaseBuilder(old, PushOptions(bwlimit_bytes_per_s=KIB), home) as limited,
     ):
         assert free.identity("cpu") == limited.identity("cpu")
 
@@ -48,11 +48,11 @@ def test_the_limit_is_no_part_of_the_identity(old):
 def test_every_way_to_push_hands_the_limit_to_its_shipment(home, old, monkeypatch):
     limits = []
 
-    def note_and_stop(shipment):
-        limits.append(shipment.options.bwlimit_bytes_per_s)
+    def note_and_stop(builder):
+        limits.append(builder.options.bwlimit_bytes_per_s)
         raise SystemExit
 
-    monkeypatch.setattr(Shipment, "__enter__", note_and_stop)
+    monkeypatch.setattr(ReleaseBuilder, "__enter__", note_and_stop)
     fleet = old.with_name("fleet.toml")
     fleet.write_text('[[model]]\nfile = "net.onnx"\ndevices = "local"\nbwlimit = 3')
     for words in (
@@ -73,9 +73,9 @@ def test_every_way_to_push_hands_the_limit_to_its_shipment(home, old, monkeypatc
 def test_the_tuners_candidates_travel_within_the_limit(board, old, monkeypatch):
     limits, staged = [], AgentClient.staged
 
-    def note(client, cargo, *more):
-        limits.append(cargo.bwlimit_bytes_per_s)
-        return staged(client, cargo, *more)
+    def note(client, upload, *more):
+        limits.append(upload.bwlimit_bytes_per_s)
+        return staged(client, upload, *more)
 
     monkeypatch.setattr(AgentClient, "staged", note)
     monkeypatch.setattr(trials, "_QUICK", TimingPlan(runs=1))

@@ -16,11 +16,11 @@ import edgehaul
 from compatibility.stored import files_of, read_tuner_file, versions
 from edgehaul.client.pki.authority import Authority
 from edgehaul.compiler.lineage import read_lineage
-from edgehaul.fleet.monitoring.history import History
-from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.monitoring.history import FleetHistory
+from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.performance.profiling.store import SessionStore
-from edgehaul.registry.edition_log import Numbers
-from edgehaul.release.tuning_metadata import read_stamp
+from edgehaul.registry.edition_log import EditionLog
+from edgehaul.release.tuning_metadata import read_tuning_metadata
 from edgehaul.state.home import Home
 from edgehaul_agent import autostart
 from edgehaul_agent.store.database import Database
@@ -28,7 +28,7 @@ from edgehaul_core.comparison.bounds import read_bounds
 from edgehaul_core.errors import EdgehaulError, VersionMismatchError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.registry import artifact
-from edgehaul_core.registry.address import Address
+from edgehaul_core.registry.address import OciReference
 from support.board import deploy
 
 LATER = 987654
@@ -36,10 +36,12 @@ SAYS_SO = f"(?s)(?=.*{LATER})(?=.*[Uu]pgrade)"
 """The message gives the version that was found, and the cure."""
 DATABASES = {
     "sessions/sessions.sqlite": lambda home: SessionStore(home).recent(),
-    "rollouts/rollouts.sqlite": lambda home: Journal(home).recent(),
-    "monitoring/history.sqlite": History,
+    "rollouts/rollouts.sqlite": lambda home: RolloutStore(home).recent(),
+    "monitoring/history.sqlite": FleetHistory,
     "authority/authority.sqlite": lambda home: Authority(home).owner(),
-    "signing/editions.sqlite": lambda home: Numbers(home, Address.parse("oci://registry.example/net:1")).reserve(0),
+    "signing/editions.sqlite": lambda home: EditionLog(
+        home, OciReference.parse("oci://registry.example/net:1")
+    ).reserve(0),
 }
 
 
@@ -81,7 +83,7 @@ def test_a_newer_check_or_newer_bounds(release, tmp_path):
 
 def make_later(store, name):
     if name.endswith(".sqlite"):
-        with Database(store / name, LATER, "").change() as db:
+        with Database(store / name, LATER, "").transaction() as db:
             db.execute(f"PRAGMA user_version = {LATER}")
         return
     data = json.loads((store / name).read_text())
@@ -149,7 +151,7 @@ def test_a_newer_tuned_model(release):
     onnx.save(model, path)
     before = files_of(path.parent)
     with pytest.raises(VersionMismatchError, match=SAYS_SO):
-        read_stamp(path)
+        read_tuning_metadata(path)
     assert files_of(path.parent) == before
 
 

@@ -13,18 +13,18 @@ from edgehaul.client.pki.authority import Authority
 from edgehaul.client.pki.credentials import Credentials
 from edgehaul.compiler.lineage import read_lineage
 from edgehaul.fleet.fleet_file import read_fleet_file
-from edgehaul.fleet.monitoring.history import History
-from edgehaul.fleet.monitoring.snapshot import Sighting
-from edgehaul.registry.edition_log import Numbers
-from edgehaul.release.tuning_metadata import read_check, read_stamp
+from edgehaul.fleet.monitoring.history import FleetHistory
+from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
+from edgehaul.registry.edition_log import EditionLog
+from edgehaul.release.tuning_metadata import read_check, read_tuning_metadata
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import Inventory
 from edgehaul_agent import autostart
-from edgehaul_agent.follower.subscription_store import Ledger
+from edgehaul_agent.follower.subscription_store import SubscriptionStore
 from edgehaul_agent.store.identity import Identity
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.messages import Network
-from edgehaul_core.registry.address import Address
+from edgehaul_core.registry.address import OciReference
 from edgehaul_core.registry.subscription import Enrolment
 from support import tools
 from support.board import deploy_json
@@ -85,11 +85,11 @@ def test_a_store_serves_rolls_back_and_knows_its_pushes(release):
         assert cut_to(record["log"], log[: len(record["log"])]) == record["log"]
 
         # The history remembers which models it has told of, so only one that has gone is news.
-        with History(Home.from_environment(), clock=lambda: record["made_unix_s"] + 60) as history:
+        with FleetHistory(Home.from_environment(), clock=lambda: record["made_unix_s"] + 60) as history:
             series = {f"{one.kind} {one.source}": list(one.values) for one in history.series("board", 0)}
             assert series == record["series"]
             assert [event.text for event in reversed(history.events("board"))] == record["events"]
-            news = history.record(Sighting("board", (), replace(status, models=status.models[1:]), status, 0.0))
+            news = history.record(DeviceSnapshot("board", (), replace(status, models=status.models[1:]), status, 0.0))
             assert [event.model for event in news if event.kind == "version"] == ["idle"]
 
         assert (board.rollback("net").version, factor_of(board)) == (1, 2)
@@ -147,7 +147,10 @@ def test_the_authority_still_vouches_for_its_devices_and_grants(release):
 
 
 def test_editions_are_numbered_on(release):
-    assert Numbers(Home.from_environment(), Address.parse(release.record["tag"])).placed() == release.record["edition"]
+    assert (
+        EditionLog(Home.from_environment(), OciReference.parse(release.record["tag"])).placed()
+        == release.record["edition"]
+    )
 
 
 def test_an_artifact_is_followed_pushed_and_promoted(release, registry):
@@ -156,9 +159,9 @@ def test_an_artifact_is_followed_pushed_and_promoted(release, registry):
     (release.home / "devices/follower.toml").touch()
     # The ports and the registry of its time may be anybody's now.
     Identity(store, pytest.fail).remember(Network(), None)
-    (entry,) = (ledger := Ledger(store, pytest.fail)).read()
+    (entry,) = (subscriptions := SubscriptionStore(store, pytest.fail)).read()
     assert (entry.subscription.address, entry.subscription.login.password) == (release.record["tag"], "test")
-    ledger.write([replace(entry, subscription=replace(entry.subscription, address=tag, interval_s=0.1))])
+    subscriptions.write([replace(entry, subscription=replace(entry.subscription, address=tag, interval_s=0.1))])
 
     with edgehaul.connect("follower") as follower:
         assert reaches(follower, "current").edition == release.record["edition"]
@@ -171,7 +174,7 @@ def test_an_artifact_is_followed_pushed_and_promoted(release, registry):
 
 
 def test_what_an_install_left_is_read(release):
-    assert autostart._recorded(release / "installed") == autostart.Service("systemd", True, (".config",))
+    assert autostart._recorded(release / "installed") == autostart.Autostart("systemd", True, (".config",))
     enrolment = Enrolment.from_json((release / "installed/enrolment.json").read_bytes())
     assert [(each.address, each.interval_s) for each in enrolment.subscriptions] == [(release.record["tag"], 300)]
     assert enrolment.metrics.authorization == "Bearer test"
@@ -190,7 +193,7 @@ def test_device_and_fleet_files_are_read(release):
 
 
 def test_a_tuned_model_keeps_its_stamp_and_samples(release):
-    stamp = read_stamp(model := release / "tuned/net.onnx")
+    stamp = read_tuning_metadata(model := release / "tuned/net.onnx")
     (inputs,), (expected,) = read_check(model, stamp)
     assert (stamp.hardware.backend, stamp.budget.min_snr_db) == ("cpu", 40)
     assert (inputs["x"] == X).all()

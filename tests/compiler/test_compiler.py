@@ -12,10 +12,10 @@ import edgehaul
 from edgehaul.check import load_on_host, make_reference
 from edgehaul.compiler import CompileOptions, passes
 from edgehaul.compiler.compiler import compile_model
-from edgehaul.compiler.config import Goal
+from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph import model as graph_model
 from edgehaul.compiler.graph.traversal import count_nodes
-from edgehaul.compiler.job import Job
+from edgehaul.compiler.job import CompileJob
 from edgehaul_core.comparison import describe_failures
 from edgehaul_core.errors import (
     CheckFailedError,
@@ -34,7 +34,7 @@ SPEECH = {"input": np.sin(np.arange(512) / 5), "state": np.zeros((2, 1, 128)), "
 
 
 def compiled(model, output, **arguments):
-    return compile_model(Job.prepare(model, CompileOptions(), **arguments), Goal(), output)
+    return compile_model(CompileJob.prepare(model, CompileOptions(), **arguments), CompileConfig(), output)
 
 
 def save(path, body="y = Neg(x)"):
@@ -63,8 +63,8 @@ def external(data, tmp_path):
 @pytest.mark.parametrize("name", LOADABLE.split())
 def test_real_models_compile_and_answer_alike_when_optimized(data, tmp_path, name):
     source, output = data / f"onnx/{name}.onnx", tmp_path / "out.onnx"
-    job = Job.prepare(source, CompileOptions(), inputs=SPEECH if name == "silero_vad" else None)
-    report, reference = compile_model(job, Goal(), output), job.reference
+    job = CompileJob.prepare(source, CompileOptions(), inputs=SPEECH if name == "silero_vad" else None)
+    report, reference = compile_model(job, CompileConfig(), output), job.reference
     assert report.comparison and not report.skip_reason and not report.warnings
     basic = session_options()
     basic.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
@@ -110,7 +110,7 @@ def spoiling(operator, **options):
     def spoil(draft, goal):
         if operator is None:
             raise KeyError("an odd graph")
-        node = model.model.graph.node[-1]
+        node = draft.model.graph.node[-1]
         node.op_type, was = operator, node.op_type
         return "spoiled" * (was != operator)
 
@@ -167,10 +167,10 @@ def test_the_cache_drops_what_was_used_longest_ago(source, tmp_path, home, monke
 
 def test_a_quantized_model_that_misses_on_generated_samples_is_refused(data, tmp_path):
     source, output = data / "onnx/kws_int8_qdq.onnx", tmp_path / "out.onnx"
-    job = Job.prepare(source, CompileOptions())
+    job = CompileJob.prepare(source, CompileOptions())
     reference = replace(job.reference, expected=({"Identity": np.ones((1, 12), np.int8)},))
     with pytest.raises(CheckFailedError, match=r"generated samples.*signal-to-noise.*--inputs"):
-        compile_model(replace(job, reference=reference), Goal(), output)
+        compile_model(replace(job, reference=reference), CompileConfig(), output)
     assert not output.exists()
 
 

@@ -12,6 +12,6 @@ from support.dashboard import Shown
 @pytest.fixture
 def show():
     with ExitStack() as running:
-        yield lambda *sightings, **access: running.enter_context(
-            Shown(Home.from_environment(), sightings, Access(**access))
+        yield lambda *snapshots, **access: running.enter_context(
+            Shown(Home.from_environment(), snapshots, Access(**access))
         )

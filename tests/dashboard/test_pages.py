@@ -14,11 +14,11 @@ from typer.testing import CliRunner
 
 from edgehaul.cli import app
 from edgehaul.fleet.dashboard import details
-from edgehaul.fleet.dashboard.plots import Deployment, deployments_of, plots
+from edgehaul.fleet.dashboard.plots import DeploymentMarker, deployments_of, plots
 from edgehaul.fleet.monitoring.events import Event
 from edgehaul.fleet.monitoring.history import Series
-from edgehaul.fleet.monitoring.snapshot import Sighting
-from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
+from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.fleet.rollouts.records import Rollout, Step
 from edgehaul.performance.profiling.store import SessionStore
@@ -35,7 +35,7 @@ def fleet(show):
         seen("cam-2", model(version=7, pushed_provider="CUDA 1.1"), groups=("line-a",), celsius=0.0),
         seen("hot", model(digest="b"), groups=("line-b",), celsius=90.0, reasons=("throttled",)),
         seen("lost", model("ocr", simulated=True), lost_s=300.0),
-        Sighting("new"),
+        DeviceSnapshot("new"),
     )
 
 
@@ -79,7 +79,9 @@ def test_odd_text_stays_text_on_every_page_and_every_link_leads_somewhere(show):
     for ms in (10, 12):
         SessionStore(shown.home).add(session_of(ms, node=ODD))
     steps = (Step("cam", error=ODD, notes=(ODD,)),)
-    with Journal(shown.home).conducting("push", Rollout("r1", ODD, ODD, "a", ODD, 0.0, RolloutOptions(), steps=steps)):
+    with RolloutStore(shown.home).conducting(
+        "push", Rollout("r1", ODD, ODD, "a", ODD, 0.0, RolloutOptions(), steps=steps)
+    ):
         assert shown.api("/rollouts/r1")["rollout"]["state"] == "running"
     assert "The same command finishes it" in shown.page("/rollouts/r1") and "None" not in shown.page("/rollouts/r1")
     assert shown.api("/compare?baseline=1&candidate=2")["points"][0]["verdict"] == "slower"
@@ -132,7 +134,7 @@ def test_a_chart_breaks_at_a_gap_and_marks_pushes_and_rollbacks_once():
     now = time.time()
     history = SimpleNamespace(releases=[SimpleNamespace(version=2, pushed_unix_s=now - 50)])
     marks = deployments_of({ODD: history}, [Event(now - ago, "cam", "version", ODD, "") for ago in (10, 48)])
-    assert marks == [Deployment(now - 50, f"{ODD} v2"), Deployment(now - 10, f"{ODD} changed")]
+    assert marks == [DeploymentMarker(now - 50, f"{ODD} v2"), DeploymentMarker(now - 10, f"{ODD} changed")]
     hot = Series("temperature_c", "cpu/0", (now - 60, now - 40, now - 20), (50.0, None, 40.0))
     (plot,) = plots([hot, replace(hot, source="cpu/1", values=(45.0, None, 61.0))], marks, now)
     svg = ElementTree.fromstring(plot.svg)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.state.home import Home
 from support.board import Board, deploy, deploy_json, wait_until
 from support.models import X
@@ -51,7 +51,7 @@ def test_a_fleet_follows_its_file(home, monkeypatch, old, new, tmp_path):
         assert actions(deploy_json("apply", fleet)) == caught_up
         assert (a.factor(), b.factor(), a.model().version) == (2, 2, 1)
 
-        journal, workers = Journal(Home.from_environment()), (a.model().worker_pid, b.model().worker_pid)
+        journal, workers = RolloutStore(Home.from_environment()), (a.model().worker_pid, b.model().worker_pid)
         assert "2 unchanged" in deploy("apply", fleet).stdout
         assert (len(journal.recent()), a.model().worker_pid, b.model().worker_pid) == (2, *workers)
 

@@ -8,7 +8,7 @@ from edgehaul.cli.reporting import exit_code_for
 from edgehaul.common.parallel import Outcome
 from edgehaul.fleet import apply
 from edgehaul.fleet.plan import ADD, FINISH, REMOVE, UNCHANGED, Change
-from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.fleet.rollouts.records import DONE, STOPPED, Rollout, Step
 from edgehaul.fleet.rollouts.runner import RolloutResult
@@ -26,25 +26,25 @@ def applied(monkeypatch, action=ADD, unfit=None, wrong=None):
     """The models that were rolled out or removed, in order; the plan's actions; and the exit code."""
     touched = []
 
-    def prepare(site, shipment, tell):
-        if shipment.name == unfit:
+    def prepare(context, builder, tell):
+        if builder.name == unfit:
             raise UnsupportedModelError("unfit")
 
-    def roll_out(devices, shipment, *_):
-        touched.append(shipment.name)
-        if shipment.name == wrong:
+    def roll_out(devices, builder, *_):
+        touched.append(builder.name)
+        if builder.name == wrong:
             return RolloutResult(rollout_of(wrong, state=STOPPED), [Outcome("a", error=CheckFailedError("wrong"))])
         served = SimpleNamespace(version=1, changed=True, warnings=())
-        return RolloutResult(rollout_of(shipment.name, state=DONE), [Outcome("a", served)])
+        return RolloutResult(rollout_of(builder.name, state=DONE), [Outcome("a", served)])
 
     changes = [*(Change(name, action, "file") for name in NAMES), Change("stray", REMOVE)]
     monkeypatch.setattr(apply, "plan_for", lambda *_: changes)
-    monkeypatch.setattr(apply.Plan, "_site", lambda *_: None)
+    monkeypatch.setattr(apply.ApplyPlan, "_context", lambda *_: None)
     monkeypatch.setattr(apply, "prepare", prepare)
     monkeypatch.setattr(apply, "roll_out", roll_out)
     entries = [SimpleNamespace(name=name, devices=("a",), rollout=RolloutOptions()) for name in NAMES]
     device = SimpleNamespace(remove=touched.append)
-    plan = apply.Plan([(entry, entry) for entry in entries], {"a": device}, Home.from_environment(), prune=True)
+    plan = apply.ApplyPlan([(entry, entry) for entry in entries], {"a": device}, Home.from_environment(), prune=True)
     plan.apply(lambda *_: None)
     (outcome,) = plan.outcomes()
     actions = [change.action for change in outcome.value.models]
@@ -60,6 +60,6 @@ def test_nothing_follows_a_failure_and_preflight_precedes_all(monkeypatch, fault
 
 
 def test_a_rollout_that_was_killed_after_its_last_switch_is_finished(monkeypatch):
-    with Journal(Home.from_environment()).conducting("", rollout_of("second", steps=(Step("a", touched=True),))):
+    with RolloutStore(Home.from_environment()).conducting("", rollout_of("second", steps=(Step("a", touched=True),))):
         pass
     assert applied(monkeypatch, UNCHANGED) == (["second", "stray"], [UNCHANGED, FINISH, UNCHANGED, REMOVE], 0)

@@ -15,7 +15,7 @@ from edgehaul.registry.signing import signing_key
 from edgehaul.state.home import Home
 from edgehaul_core.errors import ConfigError, NotFoundError, UsageError
 from edgehaul_core.pki import keys
-from edgehaul_core.registry.address import Address, Login
+from edgehaul_core.registry.address import Login, OciReference
 from edgehaul_core.registry.artifact import read_edition, write_edition
 from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.edition import Variant
@@ -65,11 +65,11 @@ def _offer_good_and_bad(board, registry, old, new, folder):
         return edgehaul.publish(model, address, plain_http=True, **options)
 
     def manifest_of(address):
-        with Repository(Address.parse(address), Login(plain_http=True)) as repository:
+        with Repository(OciReference.parse(address), Login(plain_http=True)) as repository:
             return repository.manifest()
 
     def offer(manifest):
-        with Repository(Address.parse(tag), Login(plain_http=True)) as repository:
+        with Repository(OciReference.parse(tag), Login(plain_http=True)) as repository:
             repository.put_manifest(manifest)
 
     def keeps_serving(state, cause):

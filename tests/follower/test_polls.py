@@ -10,7 +10,7 @@ import pytest
 import edgehaul
 from edgehaul.registry.subscribe import subscription_for
 from edgehaul.state.home import Home
-from edgehaul_agent.follower import followers, holds, track
+from edgehaul_agent.follower import followers, holds, subscription_state
 from edgehaul_agent.follower.poller import Poller
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_core.errors import CheckFailedError, StorageError, UnreachableError
@@ -29,7 +29,7 @@ class Follower:
         store.mkdir()
         self.store, self.repository, self.serving, self.failing = store, repository, None, False
         self.catalog = SimpleNamespace(report=pytest.fail, models=lambda: {"net": True}, digests=set)
-        self.roster = SimpleNamespace(
+        self.router = SimpleNamespace(
             get=lambda _: SimpleNamespace(release=SimpleNamespace(manifest=self.serving)),
             status=lambda _: SimpleNamespace(damaged=False),
             damage=list,
@@ -55,7 +55,7 @@ class Follower:
 
     def poll(self):
         """The state, and the digest of what serves."""
-        (only,) = self.followers._tracks.values()
+        (only,) = self.followers._subscription_states.values()
         only.poll_ended(Poller(only, self, self.followers.pin)._poll(self.repository))
         return only.status().state, self.serving and self.serving.source.digest
 
@@ -94,7 +94,7 @@ def test_a_change_in_an_outage_is_dated_whatever_the_devices_clock(follower, tag
 
     monkeypatch.setattr(followers, "edition_now", lambda _: None)
     clock = SimpleNamespace(time=lambda: time.time() + wrong_s, monotonic=time.monotonic)
-    for module in (holds.__name__, track.__name__, "edgehaul_core.registry.client"):
+    for module in (holds.__name__, subscription_state.__name__, "edgehaul_core.registry.client"):
         monkeypatch.setattr(f"{module}.time", clock)
     publish_at(old, -600)
     follower.poll()

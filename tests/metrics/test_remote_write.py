@@ -13,7 +13,7 @@ from edgehaul_agent.metrics.remote_write_client import TIMEOUT_S
 from edgehaul_core.errors import ConfigError
 from edgehaul_core.messages import Metrics
 from edgehaul_core.metrics import settings
-from edgehaul_core.metrics.families import Sample
+from edgehaul_core.metrics.families import MetricSample
 from support.registry import self_signed
 
 
@@ -23,7 +23,7 @@ class Sender(remote_write.Writer):
 
     def _samples(self, clock_error_s):
         values = {**self.values, "clock_error_seconds": clock_error_s}
-        return [Sample(name, {"device": "a", "empty": ""}, v) for name, v in values.items() if v is not None]
+        return [MetricSample(name, {"device": "a", "empty": ""}, v) for name, v in values.items() if v is not None]
 
     def round(self, **values):
         self.values = values

@@ -15,12 +15,12 @@ from edgehaul_agent.store.mirrored_file import restored
 from edgehaul_core import telemetry as r
 from edgehaul_core.errors import UsageError
 from edgehaul_core.messages import Following, Health
-from edgehaul_core.metrics.device import MAX_LABEL_CHARACTERS, Subject, samples_of
+from edgehaul_core.metrics.device import MAX_LABEL_CHARACTERS, DeviceLabels, samples_of
 from edgehaul_core.metrics.families import FAMILIES
 from edgehaul_core.metrics.reasons import REASONS
 from edgehaul_core.metrics.text import as_text
 from support.prometheus import free_address
-from support.sightings import TRAFFIC, model
+from support.snapshots import TRAFFIC, model
 from support.tools import ROOT, program
 
 
@@ -38,7 +38,7 @@ def crowded(count):
         tuple(Following(name, "refused", "FREE TEXT", name, 1.0) for name in names),
         tuple(REASONS),
     )
-    return samples_of(Subject("a", tuple(names), "id", "1", age_s=1, clock_error_s=0), health)
+    return samples_of(DeviceLabels("a", tuple(names), "id", "1", age_s=1, clock_error_s=0), health)
 
 
 def test_every_family_follows_the_conventions_and_is_in_the_manual():
@@ -69,9 +69,9 @@ def test_the_agents_own_sentences_have_codes():
     parts.sensors.latest.return_value = r.Hardware(), r.Telemetry(conditions=(r.Condition(r.HOT, "cpu", "90 °C"),))
     parts.blobs.free_bytes.return_value = 0
     parts.following.faults.return_value = ["any words"]
-    parts.roster.statuses.return_value = []
-    parts.roster.damage.return_value = [restored("identity.json")]
-    parts.roster.all.return_value = [supervisor("failed"), supervisor("loading"), supervisor("serving", 2, fell=True)]
+    parts.router.statuses.return_value = []
+    parts.router.damage.return_value = [restored("identity.json")]
+    parts.router.all.return_value = [supervisor("failed"), supervisor("loading"), supervisor("serving", 2, fell=True)]
     health = assess(parts, ["any words"])
     of_models = {"accelerator_lost", "model_failed", "model_restarting", "workers_lost"}
     assert set(health.reason_codes) == {*of_models, "disk_low", "store_damaged", "port_closed", "following", "hot"}
@@ -81,7 +81,7 @@ def test_the_agents_own_sentences_have_codes():
 @pytest.fixture
 def served():
     with closing(
-        scrape_server.MetricsPort(free_address(), lambda: samples_of(Subject("a"), Health("healthy", ())))
+        scrape_server.MetricsPort(free_address(), lambda: samples_of(DeviceLabels("a"), Health("healthy", ())))
     ) as server:
         yield server.server_address
 

@@ -4,20 +4,20 @@ from contextlib import closing
 import pytest
 
 from edgehaul.client.pki.authority import Authority
-from edgehaul.fleet.monitoring.history import History
-from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.monitoring.history import FleetHistory
+from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.performance.profiling.store import SessionStore
-from edgehaul.registry.edition_log import Numbers
+from edgehaul.registry.edition_log import EditionLog
 from edgehaul.state.home import Home
 from edgehaul_core.errors import VersionMismatchError
-from edgehaul_core.registry.address import Address
+from edgehaul_core.registry.address import OciReference
 
 USERS = {
     "authority/authority.sqlite": lambda home: Authority(home).owner(),
-    "monitoring/history.sqlite": History,
-    "rollouts/rollouts.sqlite": Journal,
+    "monitoring/history.sqlite": FleetHistory,
+    "rollouts/rollouts.sqlite": RolloutStore,
     "sessions/sessions.sqlite": SessionStore,
-    "signing/editions.sqlite": lambda home: Numbers(home, Address("a.invalid", "net", "v1")).reserve(0),
+    "signing/editions.sqlite": lambda home: EditionLog(home, OciReference("a.invalid", "net", "v1")).reserve(0),
 }
 
 

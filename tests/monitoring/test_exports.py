@@ -8,11 +8,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from edgehaul.fleet.monitoring import webhook
 from edgehaul.fleet.monitoring.events import Event
 from edgehaul.fleet.monitoring.metrics import exposition
-from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
 from edgehaul.fleet.monitoring.webhook import Webhook
 from edgehaul_core.errors import UsageError
 from support.board import wait_until
-from support.sightings import TRAFFIC, lost, model, seen
+from support.snapshots import TRAFFIC, lost, model, seen
 
 EVENT = Event(1.0, "a", "state", None, "degraded: <!channel>")
 DRIP = 0
@@ -77,7 +77,7 @@ def test_a_bad_url_is_refused_without_being_shown(url):
 
 def test_metrics_use_base_units_and_leave_out_what_is_not_known():
     models = [model('a"\nb', traffic=TRAFFIC)]
-    text = exposition([seen("a", models, temperature=None), lost("dead", models), Sighting("new")]).decode()
+    text = exposition([seen("a", models, temperature=None), lost("dead", models), DeviceSnapshot("new")]).decode()
     samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
 
     def of(device):

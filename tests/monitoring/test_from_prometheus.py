@@ -20,16 +20,16 @@ from edgehaul.fleet.dashboard.access import Access
 from edgehaul.fleet.monitoring.monitor import Monitor
 from edgehaul.fleet.monitoring.prometheus import api, source
 from edgehaul.fleet.monitoring.prometheus.api import Api
-from edgehaul.fleet.monitoring.prometheus.source import Reported
+from edgehaul.fleet.monitoring.prometheus.source import PrometheusSource
 from edgehaul.state.home import Home
 from edgehaul_agent.metrics.encoding import STALE, bits_of, write_request
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError
 from edgehaul_core.messages import Following, Health, Traffic
-from edgehaul_core.metrics.device import Subject, samples_of
+from edgehaul_core.metrics.device import DeviceLabels, samples_of
 from edgehaul_core.telemetry import Condition, Hardware, Reading, Telemetry
 from support.board import deploy, deploy_json, wait_until
 from support.prometheus import Prometheus, free_address
-from support.sightings import model
+from support.snapshots import model
 
 ODD = 'a.*"} or up{b="\\ <img src=x> [red]\x1b[2J é/|'
 TAG = "oci://registry.example/net:stable"
@@ -66,25 +66,25 @@ def running(tmp_path_factory):
     with Prometheus(tmp_path_factory.mktemp("prometheus")) as prometheus:
         # Oldest first, as Prometheus refuses what is an hour behind its newest sample.
         for ago_s, version in ((9000, 2), (7200, 1)):
-            write(prometheus, ago_s, Subject("long-gone", ("b",)), health(model(version=version)))
+            write(prometheus, ago_s, DeviceLabels("long-gone", ("b",)), health(model(version=version)))
         for ago_s, version, ended in ((120, 4, False), (100, 3, False), (80, 3, True)):
-            write(prometheus, ago_s, Subject("stopped", ("b",)), health(model(version=version)), ended=ended)
-        write(prometheus, 200, Subject("silent", ("b",)), health(model(), celsius=61.0))
+            write(prometheus, ago_s, DeviceLabels("stopped", ("b",)), health(model(version=version)), ended=ended)
+        write(prometheus, 200, DeviceLabels("silent", ("b",)), health(model(), celsius=61.0))
         for ago_s in range(300, 0, -30):
-            write(prometheus, ago_s, Subject("cam", ("a",), "id", "1.0"), health(model(traffic=busy(400 - ago_s))))
-        write(prometheus, 20, Subject("moved", ("a",)), health(model(version=2), model("gone"), conditions=(HOT,)))
-        write(prometheus, 10, Subject("moved", ("c",)), health(model(version=1, traffic=busy(1))))
-        write(prometheus, 1, Subject(ODD, (ODD,)), health(model(ODD), conditions=(HOT,)))
+            write(prometheus, ago_s, DeviceLabels("cam", ("a",), "id", "1.0"), health(model(traffic=busy(400 - ago_s))))
+        write(prometheus, 20, DeviceLabels("moved", ("a",)), health(model(version=2), model("gone"), conditions=(HOT,)))
+        write(prometheus, 10, DeviceLabels("moved", ("c",)), health(model(version=1, traffic=busy(1))))
+        write(prometheus, 1, DeviceLabels(ODD, (ODD,)), health(model(ODD), conditions=(HOT,)))
         for device_id, ago_s in (("replaced", 100), ("twin-1", 3), ("twin-2", 2)):
-            write(prometheus, ago_s, Subject("twins", ("d",), device_id), health())
-        write(prometheus, 1, Subject("never"), Health("unreachable", ()))
+            write(prometheus, ago_s, DeviceLabels("twins", ("d",), device_id), health())
+        write(prometheus, 1, DeviceLabels("never"), Health("unreachable", ()))
         yield prometheus
 
 
 def read(prometheus, *chosen, **options):
-    reported = Reported(Api(prometheus.url), *chosen, **options)
+    reported = PrometheusSource(Api(prometheus.url), *chosen, **options)
     reported.refresh()
-    return {sighting.name: sighting for sighting in reported.sightings()}
+    return {snapshot.name: snapshot for snapshot in reported.sightings()}
 
 
 def test_a_status_comes_back_as_it_was_sent_with_rates_from_the_counters(running):
@@ -123,7 +123,7 @@ def test_a_refresh_takes_few_requests_and_searches_the_past_once_and_in_portions
     asked, request = [], requests.request
     monkeypatch.setattr(requests, "request", lambda *words, **more: asked.append(words) or request(*words, **more))
     monkeypatch.setattr(source, "MAX_LOOKED_UP", 2)
-    reported, counts = Reported(Api(running.url)), []
+    reported, counts = PrometheusSource(Api(running.url)), []
     for _ in range(3):
         reported.refresh()
         counts.append((len(asked), sum(seen.last_good is None for seen in reported.sightings())))
@@ -137,7 +137,7 @@ def refreshed(reported):
 
 def test_a_failed_search_of_the_past_keeps_the_present_and_is_not_repeated_at_once(running, monkeypatch, caplog):
     monkeypatch.setattr(source.queries, "past_facts", lambda matcher: "not PromQL")
-    reported = Reported(Api(running.url))
+    reported = PrometheusSource(Api(running.url))
     for _ in range(2):
         fleet = refreshed(reported)
         assert (fleet["moved"].state, fleet["long-gone"].status.reasons) == ("healthy", ("it has stopped reporting",))
@@ -145,7 +145,7 @@ def test_a_failed_search_of_the_past_keeps_the_present_and_is_not_repeated_at_on
 
 
 def test_devices_get_time_to_write_again_after_an_outage(running, monkeypatch):
-    reported, told, clock = Reported(Api(running.url), ["cam", "moved", "stopped"]), [], time.monotonic
+    reported, told, clock = PrometheusSource(Api(running.url), ["cam", "moved", "stopped"]), [], time.monotonic
 
     def after_an_outage():
         with monkeypatch.context() as patch, pytest.raises(EdgehaulError):
@@ -171,7 +171,7 @@ def test_a_name_with_several_live_devices_is_degraded(running):
 
 
 def test_a_group_that_empties_does_not_fail_later_refreshes(running, monkeypatch):
-    reported, roster = Reported(Api(running.url), [], ["a", "d"]), source.queries.roster
+    reported, roster = PrometheusSource(Api(running.url), [], ["a", "d"]), source.queries.roster
     assert set(refreshed(reported)) == {"cam", "twins"}
     monkeypatch.setattr(source.queries, "roster", lambda devices, groups: roster(devices, ["a"]))
     assert set(refreshed(reported)) == {"cam"}
@@ -206,7 +206,9 @@ def test_status_shows_the_fleet_with_no_device_file_and_starts_no_agent(running,
 
 
 def test_the_dashboard_shows_the_fleet_and_says_so_when_prometheus_is_gone(running):
-    with server.dashboard(Home.from_environment(), Reported(Api(running.url)), 0.3, access=Access(), port=0) as url:
+    with server.dashboard(
+        Home.from_environment(), PrometheusSource(Api(running.url)), 0.3, access=Access(), port=0
+    ) as url:
 
         def page(path=""):
             return requests.get(url + path, timeout=60)
@@ -244,7 +246,10 @@ def test_watching_a_dead_prometheus_shows_the_error_and_no_empty_fleet(monkeypat
         raise KeyboardInterrupt
 
     monkeypatch.setattr(terminal, "print_json" if as_json else "show", show)
-    with Monitor(Reported(Api(f"http://{free_address()}")), interval_s=60) as monitor, suppress(KeyboardInterrupt):
+    with (
+        Monitor(PrometheusSource(Api(f"http://{free_address()}")), interval_s=60) as monitor,
+        suppress(KeyboardInterrupt),
+    ):
         monitor.wait_for_first_round()
         watching.watch(monitor, as_json)
     assert "does not answer" in shown[0] and "0 devices" not in shown[0]
@@ -298,13 +303,13 @@ def test_a_password_or_a_token_is_sent_and_never_shown(tmp_path, monkeypatch):
 )
 def test_what_is_not_prometheus_is_an_error(answer, words):
     with answering(*answer) as (address, offered), pytest.raises(EdgehaulError, match=words):
-        Reported(Api(f"http://{address}")).refresh()
+        PrometheusSource(Api(f"http://{address}")).refresh()
     assert len(offered) == 1
 
 
 def test_a_prometheus_that_hangs_meets_a_deadline():
     with answering(200, hangs=True) as (address, _), pytest.raises(UnreachableError, match="timed out"):
-        Reported(Api(f"http://{address}", timeout_s=0.05)).refresh()
+        PrometheusSource(Api(f"http://{address}", timeout_s=0.05)).refresh()
 
 
 @pytest.mark.parametrize(

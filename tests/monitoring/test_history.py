@@ -4,10 +4,10 @@ from contextlib import ExitStack, closing
 import pytest
 
 from edgehaul.fleet.monitoring import history as module
-from edgehaul.fleet.monitoring.history import History
+from edgehaul.fleet.monitoring.history import FleetHistory
 from edgehaul.state.home import Home
 from edgehaul_core.errors import StorageError, VersionMismatchError
-from support.sightings import TRAFFIC, lost, model, seen
+from support.snapshots import TRAFFIC, lost, model, seen
 
 START = 7200.0 * 250_000
 
@@ -27,7 +27,7 @@ def clock():
 @pytest.fixture
 def opened(clock):
     with ExitStack() as stack:
-        yield lambda: stack.enter_context(History(Home.from_environment(), clock))
+        yield lambda: stack.enter_context(FleetHistory(Home.from_environment(), clock))
 
 
 def texts(events):
@@ -41,9 +41,9 @@ def values(history, kind="temperature_c", since=START):
 def test_series_keep_the_worst_of_a_step_and_show_gaps_after_a_restart(opened, clock):
     history = opened()
     busy = seen(models=[model(traffic=TRAFFIC)], temperature=60)
-    for second, sighting in [(0, seen(temperature=90)), (2, busy), (10, lost()), (20, busy), (30, busy), (500, busy)]:
+    for second, snapshot in [(0, seen(temperature=90)), (2, busy), (10, lost()), (20, busy), (30, busy), (500, busy)]:
         clock.now = START + second
-        history.record(sighting)
+        history.record(snapshot)
     history.close()
     again = opened()
     assert values(again) == (90, None, 60, 60, None, 60)
@@ -88,8 +88,8 @@ def test_a_flapping_device_is_held_back_and_its_last_state_is_told(opened, clock
 
 def test_deployments_are_events_but_an_outage_removes_no_model(opened):
     history = opened()
-    for sighting in (seen(models=[model()]), lost(), seen(models=[model(version=2, provider="other")]), seen()):
-        history.record(sighting)
+    for snapshot in (seen(models=[model()]), lost(), seen(models=[model(version=2, provider="other")]), seen()):
+        history.record(snapshot)
     assert [(event.kind, event.text) for event in history.events() if event.model == "net"] == [
         ("version", "net v2 (abababababab) was removed"),
         ("version", "net v2 (abababababab) replaced v1 (abababababab)"),

@@ -5,17 +5,17 @@ import pytest
 from edgehaul import Device
 from edgehaul.client.prompts import Prompts
 from edgehaul.fleet.monitoring.monitor import Monitor
-from edgehaul.fleet.monitoring.polling import Polled
+from edgehaul.fleet.monitoring.polling import PollingSource
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import Inventory
 from edgehaul_core.errors import AccessDeniedError, ConfigError, NotFoundError, UsageError
 from support.board import wait_until
-from support.sightings import lost, seen
+from support.snapshots import lost, seen
 
 
-def monitoring(home, interval_s=0.02, on_sighting=None, **options):
-    source = Polled(Home.from_environment(), lambda: Inventory(home / "devices").names(), **options)
-    return Monitor(source, interval_s=interval_s, on_sighting=on_sighting)
+def monitoring(home, interval_s=0.02, on_snapshot=None, **options):
+    source = PollingSource(Home.from_environment(), lambda: Inventory(home / "devices").names(), **options)
+    return Monitor(source, interval_s=interval_s, on_snapshot=on_snapshot)
 
 
 def test_a_real_fleet_is_followed_as_its_agents_and_files_change(home, board):
@@ -29,19 +29,19 @@ def test_a_real_fleet_is_followed_as_its_agents_and_files_change(home, board):
         assert monitor.source.device("BOARD").models() == []
 
         board.kill_agent()
-        wait_until(lambda: monitor.sighting("board").state == "unreachable")
-        assert monitor.sighting("board").last_good.agent == running.answer.agent and monitor.sighting("board").age_s > 0
+        wait_until(lambda: monitor.snapshot("board").state == "unreachable")
+        assert monitor.snapshot("board").last_good.agent == running.answer.agent and monitor.snapshot("board").age_s > 0
         board.status()
-        wait_until(lambda: monitor.sighting("board").answer)
+        wait_until(lambda: monitor.snapshot("board").answer)
 
         (home / "devices/idle.toml").unlink()
         (home / "devices/new.toml").write_text("nonsense")
         wait_until(lambda: {s.name: s.state for s in monitor.sightings()} == {"new": "unreachable", "board": "healthy"})
-        assert "new.toml" in monitor.sighting("new").status.reasons[0]
+        assert "new.toml" in monitor.snapshot("new").status.reasons[0]
         with pytest.raises(ConfigError):
             monitor.source.device("new")
         with pytest.raises(NotFoundError):
-            monitor.sighting("idle")
+            monitor.snapshot("idle")
     wait_until(lambda: not {"board", "idle", "new"} & {thread.name for thread in threading.enumerate()})
 
 
@@ -57,7 +57,7 @@ def test_a_hundred_hanging_devices_and_a_failing_listener_delay_no_other(home, m
         return seen().status
 
     monkeypatch.setattr(Device, "status", status)
-    with monitoring(home, on_sighting=lambda _: 1 / 0) as monitor:
+    with monitoring(home, on_snapshot=lambda _: 1 / 0) as monitor:
         wait_until(lambda: asked.count("well") > 4 and len(set(asked)) == 101)
         assert len(asked) - asked.count("well") == 100 and not monitor.wait_for_first_round(0)
         assert [s.state for s in monitor.sightings()] == ["waiting"] * 100 + ["healthy"]
@@ -74,7 +74,7 @@ def test_a_person_is_asked_in_the_first_round_only_and_a_refused_password_is_dro
             return "word"
 
     def status(device):
-        answers.append(device._reach._prompts.secret("password"))
+        answers.append(device._connector._prompts.secret("password"))
         if len(answers) > 1:
             raise AccessDeniedError("refused")
         return seen().status
@@ -82,7 +82,7 @@ def test_a_person_is_asked_in_the_first_round_only_and_a_refused_password_is_dro
     monkeypatch.setattr(Device, "status", status)
     with monitoring(home, prompts=Person()) as monitor:
         wait_until(lambda: len(answers) > 2)
-        assert monitor.sighting("a").status.reasons == ("refused",)
+        assert monitor.snapshot("a").status.reasons == ("refused",)
     assert (questions, answers[:3]) == (["password"], ["word", "word", None])
 
 
@@ -91,7 +91,7 @@ def test_a_connection_that_ended_is_made_anew_before_the_device_counts_as_lost(h
     statuses, states = iter([seen().status, lost().status]), []
     monkeypatch.setattr(Device, "status", lambda _: next(statuses, seen().status))
     monkeypatch.setattr("edgehaul.fleet.monitoring.polling._AT_ONCE_S", 60)
-    with monitoring(home, on_sighting=lambda sighting: states.append(sighting.state)):
+    with monitoring(home, on_snapshot=lambda snapshot: states.append(snapshot.state)):
         wait_until(lambda: len(states) > 2)
     assert set(states) == {"healthy"}
 

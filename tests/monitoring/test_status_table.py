@@ -10,7 +10,7 @@ from rich.console import Console
 from edgehaul.cli import terminal
 from edgehaul.cli.views import watching
 from edgehaul.cli.views.status import fleet_lines
-from support.sightings import TRAFFIC, lost, model, seen
+from support.snapshots import TRAFFIC, lost, model, seen
 
 FLEET = [
     seen("line-a-01", [model("detector", 12, traffic=TRAFFIC), model("ocr", state="failed")]),

@@ -4,8 +4,8 @@ import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import all_nodes
 from edgehaul.compiler.graph.weightless import infer_shapes
 from edgehaul.compiler.opsets import convert_opset, fit_versions
@@ -25,11 +25,11 @@ RUNS_AN_IDLE_REDUCTION = pytest.mark.skipif(VERSION < (1, 24), reason="this ONNX
 
 
 def draft_of(text, opset, ir_version=8, **weights):
-    return Draft(models.parse(text, ir_version, f'"": {opset}, "local": 1', **weights), {})
+    return OnnxModel(models.parse(text, ir_version, f'"": {opset}, "local": 1', **weights), {})
 
 
 def read(path):
-    return Draft.from_file(path)
+    return OnnxModel.from_file(path)
 
 
 def run(model, feeds):
@@ -88,7 +88,7 @@ def test_models_that_break_version_converter(data, name, opset):
 def test_newest_opset_is_lowered_to_fit_the_device(data):
     draft, feeds = read(data / "cases/newest_opset.onnx"), {"x": np.load(data / "cases/newest_opset.input.npy")}
     expected = ReferenceEvaluator(draft.model).run(None, feeds)
-    goal = Goal(target=Target(max_ir_version=10, max_opsets={"ai.onnx": 17}))
+    goal = CompileConfig(target=Target(max_ir_version=10, max_opsets={"ai.onnx": 17}))
     assert fit_versions(draft, goal) == "opset 29 to 17; IR version 14 to 8"
     assert_close(run(draft.model, feeds), expected)
     assert fit_versions(draft, goal) == ""
@@ -202,7 +202,7 @@ def test_real_models(data, tmp_path, name, opset):
         )
     ]
     feeds = {value.name: array for value, array in zip(inputs, values, strict=True)}
-    assert f"to {opset}" in fit_versions(draft, Goal(CompileOptions(opset=opset)))
+    assert f"to {opset}" in fit_versions(draft, CompileConfig(CompileOptions(opset=opset)))
     assert any(tensor.external_data for tensor in draft.model.graph.initializer) == ("external" in name)
     draft.write(tmp_path / "out.onnx")
     onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
@@ -283,7 +283,7 @@ def test_raising_keeps_the_weights_of_an_old_model_constant():
 
 
 def test_an_opset_above_the_targets_is_refused():
-    goal = Goal(CompileOptions(opset=18), Target(max_opsets={"ai.onnx": 17}))
+    goal = CompileConfig(CompileOptions(opset=18), Target(max_opsets={"ai.onnx": 17}))
     with pytest.raises(UnsupportedModelError, match="accepts up to 17"):
         fit_versions(draft_of(plain("y = Relu(x)", 13), 13), goal)
 
@@ -291,7 +291,8 @@ def test_an_opset_above_the_targets_is_refused():
 def test_functions_are_inlined_for_an_ir_version_without_them():
     draft = draft_of(in_function("y = Relu(x)", 13), 13)
     assert (
-        fit_versions(draft, Goal(target=Target(max_ir_version=7))) == "inlined the local functions; IR version 8 to 7"
+        fit_versions(draft, CompileConfig(target=Target(max_ir_version=7)))
+        == "inlined the local functions; IR version 8 to 7"
     )
     assert_close(run(draft.model, {"x": X}), [np.maximum(X, 0)])
 
@@ -299,13 +300,15 @@ def test_functions_are_inlined_for_an_ir_version_without_them():
 def test_element_type_that_the_ir_version_lacks_is_named():
     draft = draft_of("g (float[4] x) => (float[4] y) { q = Cast<to=22>(x) y = Cast<to=1>(q) }", 21, 10)
     with pytest.raises(UnsupportedModelError, match="int4 in 'q', which needs IR version 10"):
-        fit_versions(draft, Goal(target=Target(max_ir_version=9)))
+        fit_versions(draft, CompileConfig(target=Target(max_ir_version=9)))
 
 
 def test_ml_domain_is_lowered_only_where_no_used_operator_changed():
     def fit(node):
         model = models.parse(f"g (float[4] x) => (float[4] y) {{ {node} }}", 8, '"ai.onnx.ml": 4')
-        return fit_versions(Draft(model, {}), Goal(target=Target(max_opsets={"ai.onnx": 17, "ai.onnx.ml": 3})))
+        return fit_versions(
+            OnnxModel(model, {}), CompileConfig(target=Target(max_opsets={"ai.onnx": 17, "ai.onnx.ml": 3}))
+        )
 
     assert fit("y = ai.onnx.ml.Binarizer(x)") == "ai.onnx.ml opset 4 to 3"
     with pytest.raises(UnsupportedModelError, match=r"LabelEncoder.* is 4\."):

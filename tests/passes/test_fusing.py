@@ -2,8 +2,8 @@ import numpy as np
 import onnx
 import pytest
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.passes import REPEATED
 from edgehaul.compiler.targets import TARGETS, Target
 from support.passes import build, remaining, session, untouched
@@ -107,9 +107,9 @@ def test_external_weights_fold_and_the_convolution_keeps_its_name(tmp_path):
     sample = {"x": np.ones((1, 4, 4, 4), "f")}
     expected = session(model).run(sample)["y"]
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
-    draft = Draft.read(tmp_path / "m.onnx", {"m.data": tmp_path / "m.data"})
+    draft = OnnxModel.read(tmp_path / "m.onnx", {"m.data": tmp_path / "m.data"})
     for step in REPEATED:
-        step.run(draft, Goal())
+        step.run(draft, CompileConfig())
     assert [(node.name, node.op_type) for node in draft.model.graph.node] == [("layer", "Conv")]
     np.testing.assert_allclose(session(draft.model).run(sample)["y"], expected, rtol=1e-5)
 

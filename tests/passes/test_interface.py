@@ -2,8 +2,8 @@ import numpy as np
 import onnx
 import pytest
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.options import CompileOptions
 from edgehaul_core.errors import UsageError
 from support.models import parse
@@ -34,7 +34,7 @@ def test_the_interface_stays_unless_asked(name):
 
 
 def to_nhwc(model):
-    PASSES["nhwc-layout"].run(Draft(model, {}), Goal(CompileOptions(layout="nhwc")))
+    PASSES["nhwc-layout"].run(OnnxModel(model, {}), CompileConfig(CompileOptions(layout="nhwc")))
 
 
 def test_nhwc_transposes_each_input_and_output_of_four_axes():

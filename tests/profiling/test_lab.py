@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from edgehaul_core.errors import CancelledError, ConflictError
-from edgehaul_core.measurement import Batch, Ending, Loading, SensorSample, Subject, TimingPlan
+from edgehaul_core.measurement import Batch, InterferenceReport, Loading, MeasuredModel, SensorSample, TimingPlan
 from support.board import wait_until
 
 SLEEPS_20_MS = """
@@ -29,7 +29,7 @@ with edgehaul.connect("board")._client.lab.held("ana@lab", "profiling net", prin
 
 def subject_of(board):
     release = board.history("net").active
-    return Subject(release.manifest, release.settings)
+    return MeasuredModel(release.manifest, release.settings)
 
 
 def of_kind(events, kind):
@@ -49,7 +49,7 @@ def test_each_mode_keeps_every_sample_beside_the_model_that_serves(board, old):
         for event in bench.time([subject], TimingPlan(runs=30, reload=True)):
             events.append(event)
             assert board.factor() == 2
-        (loading,), (ending,) = of_kind(events, Loading), of_kind(events, Ending)
+        (loading,), (ending,) = of_kind(events, Loading), of_kind(events, InterferenceReport)
         assert loading.first_load_ns and loading.warm_load_ns and loading.first_inference_ns >= 20e6
         assert len(samples(events, "latency_ns")) == 30 and samples(events, "latency_ns").min() >= 20e6
         assert ending.peak_memory_bytes[0] > 10e6 and ending.served_requests and len(of_kind(events, SensorSample)) > 1

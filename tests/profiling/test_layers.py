@@ -12,7 +12,7 @@ from edgehaul.compiler.lineage import Lineage, read_lineage, write_lineage
 from edgehaul.performance.profiling.layers import trace_layers, vendor_profile
 from edgehaul.performance.profiling.layers.report import layer_report
 from edgehaul.release.options import PushOptions
-from edgehaul.release.staged_model import specimen_of
+from edgehaul.release.staged_model import stage_model
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.worker.channel import Load
 from edgehaul_agent.worker.lifecycle import loaded
@@ -95,11 +95,11 @@ def test_a_lineage_that_cannot_be_read_names_no_source(tmp_path, text):
 
 def test_a_release_is_traced_with_the_lineage_that_it_carries(board, save, tmp_path):
     board.push(save("g (float[1, 4] x) => (float[1, 4] y) { same = Identity(x)  y = Sin(same) }", "net.onnx"))
-    site = board._site()
-    with specimen_of(site, "net", PushOptions(), silent) as specimen, site.bench("testing", silent) as bench:
-        (layer,) = trace_layers(bench, specimen, specimen.subject).layers
+    context = board._context()
+    with stage_model(context, "net", PushOptions(), silent) as staged_model, context.bench("testing", silent) as bench:
+        (layer,) = trace_layers(bench, staged_model, staged_model.subject).layers
         with pytest.raises(UnsupportedModelError, match="no vendor's profiler"):
-            vendor_profile(bench, specimen.subject, tmp_path / "profile")
+            vendor_profile(bench, staged_model.subject, tmp_path / "profile")
     assert (layer.op, layer.source_nodes) == ("Sin", ("Identity#0", "Sin#1"))
 
 
@@ -107,11 +107,14 @@ def test_ascend_has_no_layers_but_splits_its_time_and_sends_its_vendors_files(ho
     chip = install_stand_in(tmp_path / "cann", monkeypatch, layout="split")
     model = chip.learn(write_om(tmp_path / "net.om"))
     with Board(home, "npu", monkeypatch, 'backend = "ascend"') as board:
-        site = board._site()
-        with specimen_of(site, model, PushOptions(), silent) as specimen, site.bench("testing", silent) as bench:
-            report = trace_layers(bench, specimen, specimen.subject)
-            runs, done = vendor_profile(bench, specimen.subject, tmp_path / "profile")
-            events = list(bench.time([specimen.subject], TimingPlan()))
+        context = board._context()
+        with (
+            stage_model(context, model, PushOptions(), silent) as staged_model,
+            context.bench("testing", silent) as bench,
+        ):
+            report = trace_layers(bench, staged_model, staged_model.subject)
+            runs, done = vendor_profile(bench, staged_model.subject, tmp_path / "profile")
+            events = list(bench.time([staged_model.subject], TimingPlan()))
         with pytest.raises(UnsupportedModelError, match="only where a device runs ONNX"):
             board.compare_layers(model)
     assert not report.layers and "vendor's profiler" in report.reason

@@ -176,7 +176,7 @@ def test_a_sustained_run_shows_latency_rising_with_temperature(pi):
 
 def test_ctrl_c_frees_the_device_and_leaves_nothing(pi, new, tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
-    store, blobs = SessionStore(pi._site().home), pi.blobs()
+    store, blobs = SessionStore(pi._context().home), pi.blobs()
     stored, worker_pid = len(store.recent()), pi.model().worker_pid
     monkeypatch.setenv("TMPDIR", str(scratch))
     command = [*INTERRUPTIBLE_DEPLOY, "profile", new, "-d", "pi", "--duration", "600", "--rate", "20"]
@@ -184,7 +184,7 @@ def test_ctrl_c_frees_the_device_and_leaves_nothing(pi, new, tmp_path, monkeypat
         assert any("timing" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read() and process.wait() == 130
-    with pi._site().bench("testing", print):
+    with pi._context().bench("testing", print):
         wait_until(lambda: pi.blobs() == blobs and [child.pid for child in pi.agent.children()] == [worker_pid])
     assert len(store.recent()) == stored and not list(scratch.glob("edgehaul-*/*"))
 

@@ -6,8 +6,8 @@ import onnx
 import pytest
 
 from edgehaul.check import load_on_host, make_reference
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import all_nodes
 from edgehaul.compiler.options import CompileOptions
 from edgehaul.compiler.quantization.quantizer import quantize
@@ -44,8 +44,8 @@ def quantized(tmp_path, capfd):
         reference = make_reference(source, inputs=samples, min_snr_db=None if method == "fp16" else snr_db)
         reference = reference.at(reference.precision.after(method))
         draft, report = quantize(
-            Draft.read(source, external_paths(source, read_header(source))),
-            Goal(CompileOptions(quantize=method, **options), target),
+            OnnxModel.read(source, external_paths(source, read_header(source))),
+            CompileConfig(CompileOptions(quantize=method, **options), target),
             reference,
             lambda: iter(calibration or samples),
             tmp_path,

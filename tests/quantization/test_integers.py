@@ -8,8 +8,8 @@ import pytest
 
 from edgehaul.check import Reference
 from edgehaul.check.precision import Precision
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.options import CompileOptions
 from edgehaul.compiler.quantization import mixed_precision
 from edgehaul.compiler.quantization.quantizer import quantize
@@ -265,7 +265,7 @@ def test_results_repeat_keep_their_names_and_have_a_report_in_json(quantized, re
 def test_an_unchecked_budget_is_reported(product, tmp_path):
     reference = Reference((), (), Precision(budgeted=True), generated=True, skip_reason="no samples")
     _, report = quantize(
-        Draft.read(product[0], {}), Goal(CompileOptions(quantize="dynamic")), reference, None, tmp_path
+        OnnxModel.read(product[0], {}), CompileConfig(CompileOptions(quantize="dynamic")), reference, None, tmp_path
     )
     assert report.quantized_nodes == 1
     assert "not checked" in report.warnings[0]

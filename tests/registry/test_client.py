@@ -14,9 +14,9 @@ from urllib3 import HTTPResponse
 from edgehaul.registry.download import download
 from edgehaul_core import errors
 from edgehaul_core.manifest import File
-from edgehaul_core.registry.address import Address, Login
+from edgehaul_core.registry.address import Login, OciReference
 from edgehaul_core.registry.client import Repository
-from edgehaul_core.registry.session import Session
+from edgehaul_core.registry.session import RegistrySession
 from support.machine import free_port
 from support.registry import self_signed
 
@@ -67,7 +67,7 @@ def serve(tmp_path):
 
 
 def client(server):
-    return Repository(Address(server.host, "net", "v1"), Login("me", "secret", server.authority))
+    return Repository(OciReference(server.host, "net", "v1"), Login("me", "secret", server.authority))
 
 
 def guarded(respond):
@@ -142,11 +142,11 @@ def test_a_registry_with_tls_cannot_have_the_password_sent_without(serve):
 
 
 def test_beyond_loopback_plain_http_takes_a_request():
-    address, base = Address("registry.invalid", "net", "v1"), "https://registry.invalid/v2/"
+    address, base = OciReference("registry.invalid", "net", "v1"), "https://registry.invalid/v2/"
     for location in ("http://registry.invalid/x", "http://127.0.0.1/x"):
         with pytest.raises(errors.AccessDeniedError, match="without TLS"):
-            Session(address, Login()).resolve(base, location)
-        assert Session(address, Login(plain_http=True)).resolve(base, location) == location
+            RegistrySession(address, Login()).resolve(base, location)
+        assert RegistrySession(address, Login(plain_http=True)).resolve(base, location) == location
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_a_short_body_is_an_outage_where_urllib3_lets_it_pass(serve, monkeypatch
 
 
 def test_a_closed_port_is_unreachable():
-    repository = Repository(Address(f"127.0.0.1:{free_port()}", "net", "v1"), Login())
+    repository = Repository(OciReference(f"127.0.0.1:{free_port()}", "net", "v1"), Login())
     with repository, pytest.raises(errors.UnreachableError, match=r"does not answer \(Connection refused\)"):
         repository.tag_digest()
 

@@ -11,7 +11,7 @@ from edgehaul.registry.signing import public_key, read_public_keys, signing_key
 from edgehaul.state.home import Home
 from edgehaul_core import errors
 from edgehaul_core.pki import keys
-from edgehaul_core.registry.address import Address
+from edgehaul_core.registry.address import OciReference
 from support import tools
 
 
@@ -38,13 +38,13 @@ def test_key_files_survive_windows(tmp_path, encoding):
     with pytest.raises(errors.ConfigError, match="not a PEM private key"):
         signing_key(Home.from_environment(), public)
     with pytest.raises(errors.ConfigError, match="no certificate"):
-        login_for(Address("a.invalid", "net", "v1"), registry_ca=public)
+        login_for(OciReference("a.invalid", "net", "v1"), registry_ca=public)
 
 
 def test_logins_come_from_dockers_configuration(tmp_path, monkeypatch):
     def login(host, **config):
         (tmp_path / "docker" / "config.json").write_text(json.dumps(config))
-        found = login_for(Address(host, "net", "v1"))
+        found = login_for(OciReference(host, "net", "v1"))
         return found.username, found.password
 
     (tmp_path / "docker").mkdir()

@@ -7,7 +7,7 @@ import pytest
 
 import edgehaul
 from edgehaul import CompileOptions
-from edgehaul.deploy.from_registry import PublishedShipment
+from edgehaul.deploy.from_registry import RegistryRelease
 from edgehaul.deploy.push import is_current
 from edgehaul.registry.signing import signing_key
 from edgehaul.release.options import PushOptions
@@ -81,10 +81,10 @@ def test_a_release_that_was_compiled_anew_is_another_one(registry, address, boar
         manifest = replace(variant.manifest, identity=board.history("net").active.manifest.identity)
         latest = replace(edition.latest, variants=(replace(variant, manifest=manifest),))
         write_edition(repository, replace(edition, latest=latest), signing_key(home))
-    with PublishedShipment(address, PushOptions(), home) as shipment:
-        assert not is_current(board._site(), shipment)
+    with RegistryRelease(address, PushOptions(), home) as builder:
+        assert not is_current(board._context(), builder)
         assert (board.push(address).changed, board.factor()) == (True, 3)
-        assert is_current(board._site(), shipment)
+        assert is_current(board._context(), builder)
 
 
 def test_each_format_and_a_rollout(registry, address, board, home, tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ from edgehaul.client.agent import AgentClient
 from edgehaul.client.pki import certificates
 from edgehaul.client.pki.authority import Authority
 from edgehaul.client.pki.credentials import Credentials
-from edgehaul.common.addresses import Address
+from edgehaul.common.addresses import HostPort
 from edgehaul.state.home import Home
 from edgehaul_core.errors import ConfigError
 from edgehaul_core.wire import inference_pb2
@@ -32,7 +32,7 @@ from support.models import X
 def pi(machines):
     machine = machines()
     machine.add(transport="direct").close()
-    machine.address = Address.parse(machine.added.installed.address)
+    machine.address = HostPort.parse(machine.added.installed.address)
     return machine
 
 
@@ -68,7 +68,7 @@ def test_only_a_client_of_the_same_authority_gets_in(pi, machines, tmp_path):
         hello(pi, replace(foreign, authority=ours.authority))
 
     other = machines("other")
-    with other.add(transport="direct") as device, device._reach.over_ssh() as link:
+    with other.add(transport="direct") as device, device._connector.over_ssh() as link:
         as_device = Credentials(
             (other.root / "store/device.key").read_text(), link.client.network().certificate, ours.authority
         )
@@ -181,7 +181,7 @@ def test_an_expiring_certificate_is_announced_and_renews_over_ssh_with_the_model
 
         with monkeypatch.context() as patched:
             patched.setattr(certificates, "DEVICE_DAYS", -0.5)
-            with device._reach.over_ssh() as link:
+            with device._connector.over_ssh() as link:
                 expired = Authority(Home.from_environment()).certify_device("pi", link.client.signing_request())
                 link.client.set_network(replace(link.client.network(), certificate=expired))
         for transport in ("ssh", "direct"):

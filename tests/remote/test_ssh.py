@@ -18,7 +18,7 @@ from edgehaul.client.ssh import commands
 from edgehaul.client.ssh.commands import ask, script_command
 from edgehaul.client.ssh.config import resolve
 from edgehaul.client.ssh.connection import connected
-from edgehaul.common.addresses import Address
+from edgehaul.common.addresses import HostPort
 from edgehaul_core.endpoint import ANSWER_MARK
 from edgehaul_core.errors import ConfigError, InstallError, TimedOutError, UsageError
 from support import tools
@@ -87,7 +87,7 @@ def test_a_configuration_that_includes_itself_is_refused(tmp_path):
 @pytest.mark.parametrize("target", ["a;b", "-oProxyCommand=x", "$(x)@h", "h:0", "h:99999", "a b", ""])
 def test_a_target_cannot_smuggle_anything_into_a_proxy_command(target):
     with pytest.raises(UsageError):
-        Address.parse(target)
+        HostPort.parse(target)
 
 
 def test_arguments_stay_text_and_a_talkative_login_does_no_harm(machines):

@@ -6,10 +6,10 @@ from dataclasses import fields, replace
 import pytest
 
 from edgehaul import Deployment
-from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.fleet.rollouts.records import Rollout, Soak, Step, advice_on
-from edgehaul.fleet.rollouts.state_machine import Conductor, Standing
+from edgehaul.fleet.rollouts.state_machine import DeviceRolloutState, RolloutStateMachine
 from edgehaul.state.home import Home
 from edgehaul_core.errors import (
     CheckFailedError,
@@ -35,7 +35,7 @@ class Fake:
 
     def standing(self):
         self._meet("standing")
-        return Standing(self.version, ours=self.ours, current=DEPLOYED if self.version == NEW else None)
+        return DeviceRolloutState(self.version, ours=self.ours, current=DEPLOYED if self.version == NEW else None)
 
     def preflight(self):
         self._meet("preflight")
@@ -62,7 +62,7 @@ class Fake:
             raise error
 
 
-class Dying(Journal):
+class Dying(RolloutStore):
     """Takes only so many writes, like a host that is killed after them."""
 
     def __init__(self, writes):
@@ -91,9 +91,9 @@ def fresh(names=(), **options):
 
 
 def run(fakes, journal=None, **options):
-    journal, members = journal or Journal(Home.from_environment()), dict(zip("abcdef", fakes, strict=False))
+    journal, members = journal or RolloutStore(Home.from_environment()), dict(zip("abcdef", fakes, strict=False))
     with journal.conducting("command", fresh(members, **options)) as rollout:
-        return Conductor(journal, rollout, members).run()
+        return RolloutStateMachine(journal, rollout, members).run()
 
 
 def versions(fakes):
@@ -110,7 +110,7 @@ def test_canaries_go_first_and_a_current_device_is_none():
     assert [step.stage for step in rollout.steps] == ["preflight", "canary", "canary", "batch 1", "batch 1", "batch 2"]
     assert [fake.pushes for fake in fakes] == [0, 1, 1, 1, 1, 1]
     assert "no traffic" in outcomes[1].value.warnings[0]
-    assert rollout.state == "done" and rollout == Journal(Home.from_environment()).get("last")
+    assert rollout.state == "done" and rollout == RolloutStore(Home.from_environment()).get("last")
 
 
 def test_a_refusal_in_preflight_changes_no_device():
@@ -170,7 +170,7 @@ def test_a_host_killed_at_any_step_is_finished_by_the_same_command(errors, state
             run(fakes, Dying(writes), soak_s=1)
             break
         except StorageError:
-            left = Journal(Home.from_environment()).get("last")
+            left = RolloutStore(Home.from_environment()).get("last")
         rollout, _ = run(fakes, soak_s=1)
         assert (left.state, rollout.id, rollout.state) == ("interrupted", left.id, state)
         assert versions(fakes) == ending and [fake.pushes for fake in fakes] == [1, 1]
@@ -185,7 +185,7 @@ def test_a_return_leaves_what_another_has_pushed_meanwhile():
 
 
 def test_the_journal_is_bounded_and_a_running_rollout_is_not_taken_over():
-    journal = Journal(Home.from_environment(), max_rollouts=2)
+    journal = RolloutStore(Home.from_environment(), max_rollouts=2)
     with journal.conducting("same", fresh()) as first:
         with pytest.raises(ConflictError, match="running already"), journal.conducting("same", fresh()):
             pass
@@ -209,7 +209,7 @@ def test_options_out_of_range_are_refused(bad):
 
 def test_an_interrupted_rollout_bars_others_from_its_devices_until_it_is_abandoned():
     interrupted, _ = run([Fake(answer=AWAY), Fake()])
-    journal = Journal(Home.from_environment())
+    journal = RolloutStore(Home.from_environment())
     with journal.conducting("elsewhere", fresh("b")):
         pass
     with pytest.raises(ConflictError, match=r"has changed a.*--abandon"), journal.conducting("other", fresh("ab")):

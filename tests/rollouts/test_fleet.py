@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from edgehaul.fleet.rollouts.api import roll_out
-from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.state.home import Home
 from edgehaul_core.errors import ConflictError
@@ -51,7 +51,7 @@ def test_four_devices_end_consistent_whatever_goes_wrong(home, monkeypatch, tmp_
         assert factors(boards) == [2] * 4
 
         # The host dies in the canary's soak. Until then, the model is the rollout's on every device.
-        command, journal = ["push", str(new), "--all", "--canary", "1"], Journal(Home.from_environment())
+        command, journal = ["push", str(new), "--all", "--canary", "1"], RolloutStore(Home.from_environment())
         with subprocess.Popen([*DEPLOY, *command, "--soak", "600"], stderr=subprocess.DEVNULL) as host:
             try:
                 wait_until(lambda: journal.get("last").steps[0].state == "soaking", 120)

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from edgehaul.cli import terminal
 from edgehaul.cli.views.status import show_fleet
-from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
 from edgehaul_agent.sensors import base, monitor
 from edgehaul_agent.sensors.base import Sensor
 from edgehaul_agent.sensors.monitor import Sensors
@@ -108,7 +108,7 @@ def test_the_first_status_tells_of_a_hot_board_within_80_columns(board, root, ca
 
     monkeypatch.setattr(terminal, "out", Console(file=io.StringIO(), width=80))
     older = replace(status, hardware=None, telemetry=None)
-    show_fleet([Sighting("line-a-01", (), status, status), Sighting("older-agent", (), older, older)])
+    show_fleet([DeviceSnapshot("line-a-01", (), status, status), DeviceSnapshot("older-agent", (), older, older)])
     shown = terminal.out.file.getvalue()
     assert max(map(len, shown.splitlines())) <= 80
     assert all(words in " ".join(shown.split()) for words in ("line-a-01 degraded 91 37%", "cool it Orange Pi 5"))

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from edgehaul_agent.sensors.base import Sheet
+from edgehaul_agent.sensors.base import SensorReadings
 from edgehaul_agent.sensors.vendors import nvidia
 from support.sysfs import Root, causes, values
 
@@ -53,7 +53,7 @@ def gpu(tmp_path, monkeypatch):
 
 
 def read(sensor):
-    sheet = Sheet()
+    sheet = SensorReadings()
     sensor.read(sheet)
     return sheet
 

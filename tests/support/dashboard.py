@@ -7,8 +7,8 @@ from http.client import HTTPConnection
 from edgehaul.client.status import AgentStatus, DeviceStatus
 from edgehaul.fleet.dashboard.app import app_of
 from edgehaul.fleet.dashboard.server import listen, serving
-from edgehaul.fleet.monitoring.history import History
-from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.fleet.monitoring.history import FleetHistory
+from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
 from edgehaul_core.errors import NotFoundError, UnreachableError
 from edgehaul_core.messages import ModelStatus
 from edgehaul_core.telemetry import Hardware, Reading, Telemetry
@@ -25,7 +25,7 @@ def seen(name, *models, groups=(), celsius=None, reasons=(), board="Raspberry Pi
     state = "degraded" if reasons else "healthy"
     good = DeviceStatus(state, reasons, agent, models, 20e9, 3e9, Hardware("aarch64", board), telemetry)
     status = DeviceStatus("unreachable", ("no route to host",)) if lost_s else good
-    return Sighting(name, groups, status, good, lost_s or 1.0)
+    return DeviceSnapshot(name, groups, status, good, lost_s or 1.0)
 
 
 class Shown(ExitStack):
@@ -34,21 +34,21 @@ class Shown(ExitStack):
     interval_s = 1.0
     origin = fault = warning = None
 
-    def __init__(self, home, sightings, access):
+    def __init__(self, home, snapshots, access):
         super().__init__()
-        self.home, self.fleet, self.source = home, list(sightings), self
-        self.history = self.enter_context(History(home))
+        self.home, self.fleet, self.source = home, list(snapshots), self
+        self.history = self.enter_context(FleetHistory(home))
         listener = self.enter_context(listen("127.0.0.1", 0))
         self.port = listener.getsockname()[1]
         self.url = self.enter_context(serving(app_of(home, self, self.history, access), listener))
 
-    def sightings(self):
+    def snapshots(self):
         return self.fleet
 
-    def sighting(self, name):
-        for sighting in self.fleet:
-            if sighting.name == name:
-                return sighting
+    def snapshot(self, name):
+        for snapshot in self.fleet:
+            if snapshot.name == name:
+                return snapshot
         raise NotFoundError(f"no device named {name!r} is watched")
 
     def device(self, name):

@@ -9,7 +9,7 @@ import onnx.version_converter
 from onnx.backend.test.case.node import collect_testcases
 
 import edgehaul_core  # noqa: F401  Switches ONNX Runtime's telemetry off.
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import all_nodes
 from edgehaul.compiler.opsets import convert_opset
 from edgehaul.compiler.opsets.converter import model_opset
@@ -33,7 +33,7 @@ def cases_for(opset, upward=False):
 
 
 def with_edgehaul(model, opset):
-    draft = Draft(model, {}).copy()
+    draft = OnnxModel(model, {}).copy()
     try:
         convert_opset(draft, opset)
     except UnsupportedModelError:

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import all_nodes
 from edgehaul.compiler.options import CompileOptions
 from edgehaul.compiler.passes import FIRST, LAST, REPEATED
@@ -24,8 +24,8 @@ def session(model):
 
 def apply(name, model, target=None, **options):
     """Runs one pass, and holds it to the contract of all: valid, equal in effect, honest about changes."""
-    source = Draft(model, {}).copy().model
-    detail = PASSES[name].run(Draft(model, {}), Goal(CompileOptions(**options), target or Target()))
+    source = OnnxModel(model, {}).copy().model
+    detail = PASSES[name].run(OnnxModel(model, {}), CompileConfig(CompileOptions(**options), target or Target()))
     assert bool(detail) == (model != source)
     if detail:
         onnx.checker.check_model(model, full_check=True)

@@ -7,7 +7,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from edgehaul_core.registry.address import Address, Login
+from edgehaul_core.registry.address import Login, OciReference
 from edgehaul_core.registry.client import Repository
 from support import tools
 from support.board import wait_until
@@ -74,7 +74,7 @@ class Registry:
 
     def repository(self, address):
         authority = self.authority and self.authority.read_text()
-        return Repository(Address.parse(address), Login(self.password and self.username, self.password, authority))
+        return Repository(OciReference.parse(address), Login(self.password and self.username, self.password, authority))
 
     def blob_path(self, digest_hex):
         """Where it keeps a blob, for a test to damage."""

@@ -11,7 +11,7 @@ import edgehaul
 from edgehaul import CompileOptions
 from edgehaul.common.progress import silent
 from edgehaul.compiler.targets import TARGETS
-from edgehaul.release.builder import Shipment
+from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.options import PushOptions
 from edgehaul.state.home import Home
 from edgehaul_core.files import sha256_of
@@ -47,10 +47,10 @@ def pretend_cores(count):
 
 
 def release(model, options):
-    with Shipment(model, PushOptions(compile=CompileOptions(**options)), Home.from_environment()) as shipment:
-        parcel = shipment.parcel(TARGETS["cpu"], False, silent)
-        files = {file.path: sha256_of(path) for file, path in parcel.files.items()}
-    return {**files, "manifest": json.dumps(to_data(parcel.manifest))}
+    with ReleaseBuilder(model, PushOptions(compile=CompileOptions(**options)), Home.from_environment()) as builder:
+        bundle = builder.build(TARGETS["cpu"], False, silent)
+        files = {file.path: sha256_of(path) for file, path in bundle.files.items()}
+    return {**files, "manifest": json.dumps(to_data(bundle.manifest))}
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from edgehaul.performance.profiling.recording import Recording
 from edgehaul.performance.profiling.session import Session
 from edgehaul.performance.profiling.sweep import Setting
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.measurement import Batch, Ending, Loading, TimingPlan
+from edgehaul_core.measurement import Batch, InterferenceReport, Loading, TimingPlan
 
 
 def session_of(ms=10.0, runs=200, seed=0, label="", node="conv1", clients=1, sensors=()):
@@ -16,7 +16,12 @@ def session_of(ms=10.0, runs=200, seed=0, label="", node="conv1", clients=1, sen
     starts = (latencies.cumsum() - latencies) // clients
     recording = Recording(plan := TimingPlan(runs=runs, clients=clients), ["cpu"])
     batch = Batch(0, 0, tuple(starts), tuple(latencies), (1_000_000,) * runs, tuple(latencies - 1_000_000))
-    for event in (Loading(0, None, 9_000_000, 3_000_000, 20_000_000), *sensors, batch, Ending((50_000_000,), 0)):
+    for event in (
+        Loading(0, None, 9_000_000, 3_000_000, 20_000_000),
+        *sensors,
+        batch,
+        InterferenceReport((50_000_000,), 0),
+    ):
         recording.add(event)
     point, timings, _ = recording.finished(Setting(label, None, {"x": (1, 4)}), RunOptions())
     layers = (Layer("a", "Conv", ms - 5, 1 - 5 / ms, "CPU", (node,)), Layer("b", "Gemm", 5.0, 5 / ms, "CPU", ("fc",)))

@@ -8,15 +8,15 @@ import pytest
 
 from edgehaul.check import load_on_host, make_reference
 from edgehaul.common.progress import silent
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.targets import TARGETS, X86
 from edgehaul.performance.tuning import report
 from edgehaul.performance.tuning.accuracy import check_snr_db, miss, summarize, weak_check
 from edgehaul.performance.tuning.report import Accuracy, Speed
-from edgehaul.performance.tuning.search import Tournament
+from edgehaul.performance.tuning.search import VariantSearch
 from edgehaul.performance.tuning.tuner import held_to_parts
-from edgehaul.performance.tuning.variants import Variant, Workshop
+from edgehaul.performance.tuning.variants import TuningVariant, VariantBuilder
 from edgehaul.release.tune_options import Budget, TuneOptions
 from edgehaul_core.comparison import OutputComparison
 from edgehaul_core.comparison.judge import Judge
@@ -60,19 +60,19 @@ def search(chain, samples, tmp_path):
     def run(options, *, model=chain, samples=samples, features=(), switches=(), threads=(), **behaviour):
         reference = make_reference(model, inputs=samples)
         device = FakeDevice(held_to_parts(reference, options.budget), **behaviour)
-        goal = Goal(target=replace(TARGETS["cpu"], machine=X86, cpu_features=features))
-        workshop = Workshop(Draft.read(model, {}), goal, reference, samples.__iter__, tmp_path)
-        tournament = Tournament(device, options, range(len(samples)), (), silent, lambda: device.now_s)
-        winner = tournament.run(Variant(report.ORIGINAL, (model,)), workshop, switches, threads)
-        return winner.row, tournament
+        goal = CompileConfig(target=replace(TARGETS["cpu"], machine=X86, cpu_features=features))
+        variant_builder = VariantBuilder(OnnxModel.read(model, {}), goal, reference, samples.__iter__, tmp_path)
+        variant_search = VariantSearch(device, options, range(len(samples)), (), silent, lambda: device.now_s)
+        winner = variant_search.run(TuningVariant(report.ORIGINAL, (model,)), variant_builder, switches, threads)
+        return winner.row, variant_search
 
     return run
 
 
 def test_only_the_sensitive_layer_stays_in_float(search):
-    chosen, tournament = search(TuneOptions(min_snr_db=28))
+    chosen, variant_search = search(TuneOptions(min_snr_db=28))
     assert chosen.kept_in_float == ("c",) and chosen.accuracy.snr_db >= 28 and chosen.speed.speed_up == 3
-    verdicts = [trial.row.verdict for trial in tournament.tried]
+    verdicts = [trial.row.verdict for trial in variant_search.tried]
     assert verdicts[:2] == [report.BEATEN, report.OVER_BUDGET] and verdicts.count(report.CHOSEN) == 1
     assert len(verdicts) < 2**4
 
@@ -100,8 +100,8 @@ def test_weights_that_saturate_on_the_device_give_way_to_narrower_ones(search):
     def saturating(variant, output):
         return output.clip(-0.1, 0.1) if variant.lossy and "7-bit" not in variant.name else output
 
-    chosen, tournament = search(TuneOptions(min_snr_db=28), features=("avx_vnni",), distort=saturating)
-    assert "7-bit" not in tournament.tried[1].row.name and "7-bit" in chosen.name
+    chosen, variant_search = search(TuneOptions(min_snr_db=28), features=("avx_vnni",), distort=saturating)
+    assert "7-bit" not in variant_search.tried[1].row.name and "7-bit" in chosen.name
 
 
 def test_each_kind_of_variant_is_tried_and_one_that_crashes_is_only_reported(search, tmp_path):
@@ -116,7 +116,7 @@ def test_each_kind_of_variant_is_tried_and_one_that_crashes_is_only_reported(sea
         return 1 + ("Conv only" in variant.name) + bool(variant.run.fast_math) / 2 + (variant.run.threads == 2)
 
     pictures = [{"x": random.random((1, 1, 4, 4), np.float32)} for _ in range(2)]
-    chosen, tournament = search(
+    chosen, variant_search = search(
         TuneOptions(min_snr_db=20),
         model=model,
         samples=pictures,
@@ -126,13 +126,15 @@ def test_each_kind_of_variant_is_tried_and_one_that_crashes_is_only_reported(sea
     )
     assert "Conv only" in chosen.name and (chosen.fast_math, chosen.threads) == (True, 2)
     for word in ("static", "dynamic", "float16", "per tensor", "MatMul only"):
-        assert any(word in trial.row.name and trial.row.speed for trial in tournament.tried), word
-    assert [trial.row.detail for trial in tournament.tried if trial.row.verdict == report.FAILED] == ["SIGILL"]
+        assert any(word in trial.row.name and trial.row.speed for trial in variant_search.tried), word
+    assert [trial.row.detail for trial in variant_search.tried if trial.row.verdict == report.FAILED] == ["SIGILL"]
 
 
 def test_the_time_limit_ends_the_search_and_says_so(search):
-    chosen, tournament = search(TuneOptions(min_snr_db=28, time_limit_s=20))
-    assert (chosen.name, len(tournament.tried)) == (report.ORIGINAL, 2) and "time limit" in tournament.warnings[0]
+    chosen, variant_search = search(TuneOptions(min_snr_db=28, time_limit_s=20))
+    assert (chosen.name, len(variant_search.tried)) == (report.ORIGINAL, 2) and "time limit" in variant_search.warnings[
+        0
+    ]
 
 
 def test_a_device_that_gets_the_original_wrong_is_an_error(search):

@@ -14,11 +14,11 @@ from edgehaul.common.progress import silent
 from edgehaul.compiler.report import TUNING_KEY
 from edgehaul.compiler.targets import TARGETS
 from edgehaul.release import tuning_metadata
-from edgehaul.release.builder import Shipment
-from edgehaul.release.device_context import Site
+from edgehaul.release.builder import ReleaseBuilder
+from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.options import PushOptions
 from edgehaul.release.tune_options import Budget, TuneOptions
-from edgehaul.release.tuning_metadata import HardwareKind, Stamp
+from edgehaul.release.tuning_metadata import HardwareKind, TuningMetadata
 from edgehaul.state.home import Home
 from edgehaul_core.errors import CheckFailedError, CorruptModelError, InvalidInputError, VersionMismatchError
 from edgehaul_core.manifest import RunOptions
@@ -51,28 +51,28 @@ def stamped(path, text):
     return path
 
 
-def parcel_of(path, offered=tuning_metadata.RUN_OPTIONS, **options):
-    with Shipment(path, PushOptions(**options), Home.from_environment()) as shipment:
-        return shipment.parcel(TARGETS["cpu"], False, silent, offered=offered)
+def bundle_of(path, offered=tuning_metadata.RUN_OPTIONS, **options):
+    with ReleaseBuilder(path, PushOptions(**options), Home.from_environment()) as builder:
+        return builder.build(TARGETS["cpu"], False, silent, offered=offered)
 
 
 def test_a_tuned_file_brings_its_options_and_its_check_unless_the_user_or_the_device_says_otherwise(old):
     digest = tuning_metadata.write_check_file(old, [({"x": models.X}, {"y": 2 * models.X})] * 2)
-    mark = Stamp(
+    mark = TuningMetadata(
         variant="v", hardware=KIND, budget=Budget(40), check_digest=digest, min_snr_db=37.5, threads=3, fast_math=True
     )
-    plain = parcel_of(stamped(old, mark.to_json())).manifest
+    plain = bundle_of(stamped(old, mark.to_json())).manifest
     assert plain.options == RunOptions(threads=3, fast_math=True) and plain.compiled is None
     assert (plain.check.tolerance.min_snr_db, len(plain.check.samples), plain.check.generated) == (37.5, 2, False)
 
-    told = parcel_of(old, run=RunOptions(threads=1, fast_math=False), tolerance=0.5).manifest
+    told = bundle_of(old, run=RunOptions(threads=1, fast_math=False), tolerance=0.5).manifest
     assert (told.options, told.check.tolerance.min_snr_db) == (RunOptions(threads=1), None)
-    assert parcel_of(old, offered=["threads"]).manifest.options == RunOptions(threads=3)
+    assert bundle_of(old, offered=["threads"]).manifest.options == RunOptions(threads=3)
     assert "without --fast-math" in mark.mismatch(replace(KIND, cores=2), ["threads"])
     assert not mark.mismatch(KIND, [])
 
     tuning_metadata.write_check_file(old, [({"x": models.X}, {"y": models.X})])
-    alone = parcel_of(old)
+    alone = bundle_of(old)
     assert alone.manifest.check.generated and "net.onnx.check.npz is missing" in alone.warnings[0]
 
 
@@ -88,9 +88,9 @@ def test_a_tuned_file_brings_its_options_and_its_check_unless_the_user_or_the_de
     ],
 )
 def test_a_stamp_that_cannot_be_trusted_is_refused(old, change, error):
-    valid = json.loads(Stamp(variant="v", hardware=KIND, budget=Budget(40), check_digest="").to_json())
+    valid = json.loads(TuningMetadata(variant="v", hardware=KIND, budget=Budget(40), check_digest="").to_json())
     with pytest.raises(error, match=r"net\.onnx"):
-        tuning_metadata.read_stamp(stamped(old, json.dumps(valid | change)))
+        tuning_metadata.read_tuning_metadata(stamped(old, json.dumps(valid | change)))
 
 
 def test_int8_that_is_right_on_one_cpu_and_wrong_on_another_serves_only_on_the_first(
@@ -117,25 +117,25 @@ def test_int8_that_is_right_on_one_cpu_and_wrong_on_another_serves_only_on_the_f
         assert (board.push(tuned).warnings, board.history("tuned").active.manifest.options.threads) == ((), 1)
         assert board.describe("tuned").inputs[0].shape == (1, 32)
         with monkeypatch.context() as other, pytest.raises(CheckFailedError, match="needed 25 dB") as refused:
-            other.setattr(Site, "hardware_kind", lambda *_: KIND)
+            other.setattr(DeviceContext, "hardware_kind", lambda *_: KIND)
             bad.push(tuned)
         assert "another kind of hardware" in refused.value.hint
 
         (own := tmp_path / "calibration.npz").write_bytes((folder / "0.npz").read_bytes())
         pushing = (push, net, "--tune", "--json", "--calibration", own, *flags)
-        leases, bench, preflight, tuning = [], Site.bench, Site.preflight, threading.Event()
+        leases, bench, preflight, tuning = [], DeviceContext.bench, DeviceContext.preflight, threading.Event()
 
-        def leasing(site, *arguments):
-            leases.append(site.name)
+        def leasing(context, *arguments):
+            leases.append(context.name)
             tuning.set()
-            return bench(site, *arguments)
+            return bench(context, *arguments)
 
-        def coming_second(site, *arguments):
-            assert site.name == "board" or tuning.wait(60)
-            return preflight(site, *arguments)
+        def coming_second(context, *arguments):
+            assert context.name == "board" or tuning.wait(60)
+            return preflight(context, *arguments)
 
-        monkeypatch.setattr(Site, "bench", leasing)
-        monkeypatch.setattr(Site, "preflight", coming_second)
+        monkeypatch.setattr(DeviceContext, "bench", leasing)
+        monkeypatch.setattr(DeviceContext, "preflight", coming_second)
         results = {entry["device"]: entry for entry in json.loads(deploy(*pushing, "--all"))["devices"]}
         assert (results["board"]["check"], results["board"]["compiled"]["tuning"]["judged_samples"]) == ("passed", 5)
         assert "needed 25 dB" in results["bad"]["error"] and not bad.models()

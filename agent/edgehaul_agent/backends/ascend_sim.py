@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from edgehaul_agent.backends.protocol import ModelFiles, Signature
+from edgehaul_agent.backends.protocol import LoadInputs, Signature
 from edgehaul_core.ascend.pairing import pair_signatures
 from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.formats import ModelHeader
@@ -29,7 +29,7 @@ def set_device(settings: DeviceSettings) -> SimulatedDevice:
 
 
 class SimulatedDevice:
-    def load(self, files: ModelFiles, options: RunOptions) -> DescribedModel | ComputedModel:
+    def load(self, files: LoadInputs, options: RunOptions) -> DescribedModel | ComputedModel:
         if files.stand_in is None:
             return DescribedModel(files.header)
         return ComputedModel(files.header, files.stand_in)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from edgehaul_agent.backends.ort_tracer import Tracer
-from edgehaul_agent.backends.protocol import ModelFiles, Signature
+from edgehaul_agent.backends.protocol import LoadInputs, Signature
 from edgehaul_agent.backends.threads import claim_cores
 from edgehaul_agent.sensors import cpu
 from edgehaul_core.manifest import RunOptions
@@ -43,7 +43,7 @@ def set_device(settings: DeviceSettings) -> CpuDevice:
 
 
 class CpuDevice:
-    def load(self, files: ModelFiles, options: RunOptions) -> CpuModel:
+    def load(self, files: LoadInputs, options: RunOptions) -> CpuModel:
         settings = session_options()
         settings.intra_op_num_threads = claim_cores(options) or 0
         if options.fast_math:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from edgehaul_agent.backends.protocol import ModelFiles, Signature
+from edgehaul_agent.backends.protocol import LoadInputs, Signature
 from edgehaul_agent.backends.threads import claim_cores
 from edgehaul_core.formats import TfliteHeader
 from edgehaul_core.manifest import RunOptions
@@ -24,7 +24,7 @@ def set_device(settings: DeviceSettings) -> LiteRtDevice:
 
 
 class LiteRtDevice:
-    def load(self, files: ModelFiles, options: RunOptions) -> LiteRtModel:
+    def load(self, files: LoadInputs, options: RunOptions) -> LiteRtModel:
         assert isinstance(files.header, TfliteHeader)
         # Left alone, LiteRT would use one thread.
         threads = claim_cores(options) or len(os.sched_getaffinity(0))

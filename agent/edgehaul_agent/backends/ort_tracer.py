@@ -12,7 +12,7 @@ from typing import NamedTuple, Optional
 
 import onnxruntime as ort
 
-from edgehaul_agent.backends.protocol import ModelFiles
+from edgehaul_agent.backends.protocol import LoadInputs
 from edgehaul_core.formats.onnx.graph import CONTROL_FLOW, read_wiring
 from edgehaul_core.measurement import LayerTrace, TracedLayer
 from edgehaul_core.node_mapping import origins
@@ -34,7 +34,7 @@ class _Event(NamedTuple):
 class Tracer:
     """Does nothing unless the files have a `trace_folder`. A graph with engines in it is one that cannot be saved."""
 
-    def __init__(self, files: ModelFiles, *, builds_engines: bool = False) -> None:
+    def __init__(self, files: LoadInputs, *, builds_engines: bool = False) -> None:
         self._files = files
         self._drain: Optional[subprocess.Popen[bytes]] = None
         saves = files.header.format == "onnx" and not builds_engines

@@ -1,7 +1,7 @@
 """What every back end offers. A back end is a module, and is only ever imported in a worker.
 
-The life cycle is GraphEngine's: `set_device`, `Device.load`, `Model.describe`, `Model.run` any number of
-times, `Model.unload`, `Device.reset`. All calls come from one thread. An InvalidInputError or
+The life cycle is GraphEngine's: `set_device`, `BackendDevice.load`, `LoadedModel.describe`, `LoadedModel.run` any
+number of times, `LoadedModel.unload`, `BackendDevice.reset`. All calls come from one thread. An InvalidInputError or
 UnsupportedModelError from `run` leaves the model usable; any other error ends the worker.
 """
 
@@ -21,7 +21,7 @@ from edgehaul_core.tensors import Array, Tensors, TensorSpec
 
 
 @dataclass(frozen=True)
-class ModelFiles:
+class LoadInputs:
     """A model on the disk. `stand_in` is the ONNX from which a simulator computes.
 
     `digest` changes with the model's files. `cache` is for `runtime_cache`. `trace_folder` is set when the model is
@@ -57,7 +57,7 @@ class Signature:
     padded: tuple[PaddedList, ...] = ()
 
 
-class Model(Protocol):
+class LoadedModel(Protocol):
     def describe(self) -> Signature: ...
 
     def run(self, inputs: Tensors) -> dict[str, Array]:
@@ -66,8 +66,8 @@ class Model(Protocol):
     def unload(self) -> None: ...
 
 
-class Device(Protocol):
-    def load(self, files: ModelFiles, options: RunOptions) -> Model: ...
+class BackendDevice(Protocol):
+    def load(self, files: LoadInputs, options: RunOptions) -> LoadedModel: ...
 
     def reset(self) -> None: ...
 
@@ -76,7 +76,7 @@ class Backend(Protocol):
     def probe(self, settings: DeviceSettings) -> Capabilities:
         """Raises BackendError, with the cause and the cure, unless the runtime and that very device can be used."""
 
-    def set_device(self, settings: DeviceSettings) -> Device: ...
+    def set_device(self, settings: DeviceSettings) -> BackendDevice: ...
 
 
 @runtime_checkable

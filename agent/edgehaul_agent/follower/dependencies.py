@@ -5,17 +5,17 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Protocol
 
-from edgehaul_agent.serving.manager import Manager
-from edgehaul_agent.serving.router import Roster
+from edgehaul_agent.serving.manager import ModelManager
+from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.store.identity import Identity
 
 
-class Means(Protocol):
+class FollowerDependencies(Protocol):
     store: Path
     catalog: Catalog
     identity: Identity
     blobs: Blobs
-    roster: Roster
-    manager: Manager
+    router: ModelRouter
+    manager: ModelManager

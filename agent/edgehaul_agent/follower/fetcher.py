@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Optional
 
-from edgehaul_agent.follower.dependencies import Means
-from edgehaul_agent.follower.state import Track
+from edgehaul_agent.follower.dependencies import FollowerDependencies
+from edgehaul_agent.follower.state import SubscriptionState
 from edgehaul_agent.follower.subscription_store import Hold
-from edgehaul_agent.store.intake import Draft, Intake
+from edgehaul_agent.store.intake import IncomingFile, Intake
 from edgehaul_core import errors
 from edgehaul_core.errors import CancelledError, DamagedFileError, EdgehaulError, UnsupportedModelError
 from edgehaul_core.files import format_size
@@ -38,11 +38,13 @@ class Fetcher:
     `hold` is the one that it is to end.
     """
 
-    def __init__(self, track: Track, means: Means, hold: Optional[Hold] = None) -> None:
+    def __init__(
+        self, subscription_state: SubscriptionState, dependencies: FollowerDependencies, hold: Optional[Hold] = None
+    ) -> None:
         self._hold = hold
-        self._track = track
-        self._means = means
-        self._subscription = track.subscription
+        self._subscription_state = subscription_state
+        self._dependencies = dependencies
+        self._subscription = subscription_state.subscription
         self._probed: dict[str, Capabilities] = {}
 
     def serve_first_that_works(self, repository: Repository, publication: Publication) -> Manifest:
@@ -69,12 +71,12 @@ class Fetcher:
 
     def _require_suited(self, variant: Variant) -> None:
         """Spares a download that is certain to be useless. The worker judges the release again."""
-        if {file.digest for file in variant.manifest.files} <= self._means.catalog.digests():
+        if {file.digest for file in variant.manifest.files} <= self._dependencies.catalog.digests():
             return
         backend = variant.manifest.backend
         if backend not in self._probed:
-            self._track.activity = f"probing the {backend} back end"
-            self._probed[backend] = self._means.manager.probe(backend, self._subscription.settings, self._wanted)
+            self._subscription_state.activity = f"probing the {backend} back end"
+            self._probed[backend] = self._dependencies.manager.probe(backend, self._subscription.settings, self._wanted)
         capabilities = self._probed[backend]
         require_honoured(variant.manifest.options, capabilities)
         if variant.soc and capabilities.soc and variant.soc.casefold() != capabilities.soc.casefold():
@@ -84,7 +86,7 @@ class Fetcher:
             raise UnsupportedModelError(f"it uses opset {opset}, and {capabilities.runtime} accepts at most {limit}")
 
     def _serve(self, repository: Repository, manifest: Manifest, published_by: str) -> None:
-        with Intake(self._means.blobs, manifest.name, manifest.files) as intake:
+        with Intake(self._dependencies.blobs, manifest.name, manifest.files) as intake:
             with intake.drafts() as drafts:
                 for draft in drafts:
                     self._download(repository, draft, lambda: sum(each.left_bytes for each in drafts))
@@ -97,18 +99,18 @@ class Fetcher:
             intake.conclude()
 
     def _activate(self, manifest: Manifest, published_by: str) -> None:
-        self._track.activity = "loading and checking"
+        self._subscription_state.activity = "loading and checking"
         origin = f"{published_by}, from {self._subscription.address}"
-        self._means.manager.activate(manifest, self._subscription.settings, origin, self._wanted, by_hand=False)
+        self._dependencies.manager.activate(manifest, self._subscription.settings, origin, self._wanted, by_hand=False)
 
-    def _download(self, repository: Repository, draft: Draft, left_bytes: Callable[[], int]) -> None:
+    def _download(self, repository: Repository, draft: IncomingFile, left_bytes: Callable[[], int]) -> None:
         # What an earlier transfer kept was never synced, so only a download from the start can blame the registry.
         if draft.kept_bytes:
             with suppress(DamagedFileError):
                 return self._stream(repository, draft, draft.kept_bytes, left_bytes)
         return self._stream(repository, draft, 0, left_bytes)
 
-    def _stream(self, repository: Repository, draft: Draft, offset: int, left_bytes: Callable[[], int]) -> None:
+    def _stream(self, repository: Repository, draft: IncomingFile, offset: int, left_bytes: Callable[[], int]) -> None:
         if offset == draft.file.size_bytes:
             with draft.writing(resume=True):
                 return
@@ -125,7 +127,7 @@ class Fetcher:
             for chunk in chunks:
                 write(chunk)
                 lacking_bytes -= len(chunk)
-                self._track.answered()
+                self._subscription_state.answered()
                 self._go_on(left_bytes())
             if lacking_bytes:
                 raise errors.UnreachableError(f"the download of {draft.file.path} broke off")
@@ -133,7 +135,7 @@ class Fetcher:
     def _go_on(self, left_bytes: int) -> None:
         if not self._wanted():
             raise CancelledError("the download was called off")
-        self._track.activity = f"downloading, with {format_size(left_bytes)} to go"
+        self._subscription_state.activity = f"downloading, with {format_size(left_bytes)} to go"
 
     def _wanted(self) -> bool:
-        return not self._track.ended.is_set() and self._track.progress.hold == self._hold
+        return not self._subscription_state.ended.is_set() and self._subscription_state.progress.hold == self._hold

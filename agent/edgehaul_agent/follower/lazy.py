@@ -22,7 +22,7 @@ def has_ledger(store: Path) -> bool:
     return any((store / name).exists() for name in (LEDGER_NAME, f"{LEDGER_NAME}.copy"))
 
 
-class OnDemand:
+class LazyFollowers:
     """`Followers` documents the methods. Life cycle: `start`, use, `stop`."""
 
     def __init__(self, store: Path, load: Callable[[], Followers]) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Optional
 
 from edgehaul_core.errors import EdgehaulError
-from edgehaul_core.registry.address import Address
+from edgehaul_core.registry.address import OciReference
 from edgehaul_core.registry.subscription import Subscription
 
 LOOK_PATIENCE_S = 2.0
@@ -27,7 +27,7 @@ def edition_now(subscription: Subscription) -> Optional[int]:
             from edgehaul_core.registry.artifact import read_edition
             from edgehaul_core.registry.client import Repository
 
-            with Repository(Address.parse(subscription.address), subscription.login) as repository:
+            with Repository(OciReference.parse(subscription.address), subscription.login) as repository:
                 found = read_edition(repository, subscription.keys)
             seen.append(found[1].number if found else 0)
 

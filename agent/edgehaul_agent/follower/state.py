@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, Optional
 
 from edgehaul_agent.follower.manual_overrides import number_at
-from edgehaul_agent.follower.subscription_store import Entry, Hold, Verdict
+from edgehaul_agent.follower.subscription_store import Entry, Hold, PollResult
 from edgehaul_core.messages import CURRENT, FAILED, HELD, REFUSED, UNREACHABLE, UPDATING, WAITING, Following
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ LONG_OUTAGE_INTERVALS = 10
 MIN_LONG_OUTAGE_S = 60.0
 
 
-class Track:
+class SubscriptionState:
     """`progress` is stored, through `save`, and the rest lasts as long as the agent.
 
     `activity` says what a poll is doing, and `setback` why the last one must be repeated.
@@ -30,7 +30,7 @@ class Track:
         self.lock = lock
         self.ended = threading.Event()
         self.activity: Optional[str] = None
-        self.setback: Optional[Verdict] = None
+        self.setback: Optional[PollResult] = None
         self._save = save
         self._polled = False
         self._changed_at_s: dict[str, float] = {}
@@ -69,7 +69,7 @@ class Track:
     def answered(self) -> None:
         self._contact_unix_s = time.time()
 
-    def poll_ended(self, setback: Optional[Verdict]) -> None:
+    def poll_ended(self, setback: Optional[PollResult]) -> None:
         with self.lock:
             before, self.setback = self.setback, setback
             self.activity, self._polled = None, True
@@ -117,18 +117,18 @@ class Track:
             if verdict and verdict.state in degrading
         ]
 
-    def _verdict(self) -> Verdict:
+    def _verdict(self) -> PollResult:
         progress = self.progress
         if self.activity:
-            return Verdict(UPDATING, self.activity)
+            return PollResult(UPDATING, self.activity)
         if self.setback:
             return self.setback
         if progress.verdict and progress.verdict.state != WAITING:
             return progress.verdict
         if hold := self.hold():
-            return Verdict(HELD, hold)
+            return PollResult(HELD, hold)
         if progress.verdict:
             return progress.verdict
         if progress.taken and progress.taken.publication == progress.selected:
-            return Verdict(CURRENT, f"it runs the release for {progress.taken.manifest.backend}")
-        return Verdict(WAITING, "the first poll has not ended")
+            return PollResult(CURRENT, f"it runs the release for {progress.taken.manifest.backend}")
+        return PollResult(WAITING, "the first poll has not ended")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Optional
 
 from edgehaul_agent.follower.lazy import LEDGER_NAME
-from edgehaul_agent.store.checksummed_record import Sealed
+from edgehaul_agent.store.checksummed_record import ChecksummedRecord
 from edgehaul_core.errors import StorageError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.registry.subscription import Subscription
@@ -22,7 +22,7 @@ _LOST = (
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PollResult:
     """A state of `Following`, and why."""
 
     state: str
@@ -51,7 +51,7 @@ class Hold:
 
 
 @dataclass(frozen=True)
-class Progress:
+class SubscriptionProgress:
     """`digest` is what the tag pointed to when it was last dealt with, and `verdict` why nothing came of that.
 
     `floor` is the highest edition so far. `selected` is the publication that is meant for this device now. Until
@@ -61,7 +61,7 @@ class Progress:
     model: Optional[str] = None
     floor: Optional[int] = None
     digest: Optional[str] = None
-    verdict: Optional[Verdict] = None
+    verdict: Optional[PollResult] = None
     selected: Optional[int] = None
     taken: Optional[Taken] = None
     holds: tuple[Hold, ...] = ()
@@ -74,7 +74,7 @@ class Progress:
 @dataclass(frozen=True)
 class Entry:
     subscription: Subscription
-    progress: Progress = field(default_factory=Progress)
+    progress: SubscriptionProgress = field(default_factory=SubscriptionProgress)
 
 
 @dataclass(frozen=True)
@@ -82,11 +82,11 @@ class StoredLedger:
     entries: tuple[Entry, ...]
 
 
-def ledger_file(store: Path) -> Sealed[StoredLedger]:
-    return Sealed(store / LEDGER_NAME, StoredLedger, SCHEMA)
+def ledger_file(store: Path) -> ChecksummedRecord[StoredLedger]:
+    return ChecksummedRecord(store / LEDGER_NAME, StoredLedger, SCHEMA)
 
 
-class Ledger:
+class SubscriptionStore:
     """Damage is told to `report`. The caller holds a lock. The agent's umask keeps the passwords owner-only."""
 
     def __init__(self, store: Path, report: Callable[[str], None]) -> None:

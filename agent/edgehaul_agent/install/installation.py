@@ -47,7 +47,7 @@ class Installation:
     def of_this_user(cls) -> Installation:
         return cls(Path.home() / INSTALL_FOLDER)
 
-    def install(self, bundle: Path, *, start: bool) -> autostart.Service:
+    def install(self, bundle: Path, *, start: bool) -> autostart.Autostart:
         """Switch to the agent in `bundle`, or raise with the earlier agent and its store back in place."""
         with self._alone(), ExitStack() as undo:
             self._undo_trial()

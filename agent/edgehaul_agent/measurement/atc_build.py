@@ -10,10 +10,10 @@ from pathlib import Path
 
 from edgehaul_agent.install.search_path import without_own_libraries
 from edgehaul_agent.store.blobs import Blobs
-from edgehaul_agent.worker.process import Wanted
 from edgehaul_core.ascend.atc import WHERE_TO_GET, run_atc
 from edgehaul_core.ascend.atc_options import INPUT_FILES, AtcOptions
 from edgehaul_core.ascend.toolkit import find_toolkit
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import BackendError, BusyError, UsageError
 from edgehaul_core.manifest import File
 
@@ -31,7 +31,7 @@ class Builds:
         self._building = threading.Lock()
 
     @contextmanager
-    def built(self, files: Sequence[File], options: AtcOptions, wanted: Wanted) -> Iterator[Path]:
+    def built(self, files: Sequence[File], options: AtcOptions, keep_going: KeepGoing) -> Iterator[Path]:
         """Yields the `.om`, which goes when the block ends."""
         if len({file.path for file in files} & set(INPUT_FILES)) < len(files):
             raise UsageError(f"a build takes only {', '.join(INPUT_FILES)}, once each")
@@ -46,7 +46,7 @@ class Builds:
                     raise BusyError("the device is building another model", hint="Try again when that has finished.")
                 try:
                     log.info("running atc %s", " ".join(options.arguments()))
-                    model = run_atc(toolkit.atc, environment, options, folder, wanted)
+                    model = run_atc(toolkit.atc, environment, options, folder, keep_going)
                 finally:
                     self._building.release()
                 yield model

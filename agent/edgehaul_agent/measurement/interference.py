@@ -11,32 +11,32 @@ from pathlib import Path
 from typing import Optional
 
 from edgehaul_agent.sensors.system import parse_stat
-from edgehaul_agent.serving.router import Roster
-from edgehaul_core.measurement import Ending
+from edgehaul_agent.serving.router import ModelRouter
+from edgehaul_core.measurement import InterferenceReport
 
 _LEAST_S = 0.5
 """The kernel counts in ticks of 10 ms, which say little about a shorter time."""
 
 
-class Company:
+class InterferenceMeter:
     """Counts from its making. `pids` are the measurement's own workers."""
 
-    def __init__(self, roster: Roster, pids: Sequence[int]) -> None:
-        self._roster, self._pids = roster, pids
+    def __init__(self, router: ModelRouter, pids: Sequence[int]) -> None:
+        self._router, self._pids = router, pids
         self._began = time.monotonic()
         self._served = self._requests()
         self._others_s = self._others_busy_s()
 
-    def ending(self) -> Ending:
+    def ending(self) -> InterferenceReport:
         served = sum(count - self._served.get(key, 0) for key, count in self._requests().items())
         elapsed_s, before_s, after_s = time.monotonic() - self._began, self._others_s, self._others_busy_s()
         cores = None
         if before_s is not None and after_s is not None and elapsed_s >= _LEAST_S:
             cores = max(after_s - before_s, 0) / elapsed_s
-        return Ending(_peaks_bytes(self._pids), served, cores)
+        return InterferenceReport(_peaks_bytes(self._pids), served, cores)
 
     def _requests(self) -> dict[object, int]:
-        totals = {supervisor: supervisor.statistics.totals for supervisor in self._roster.all()}
+        totals = {supervisor: supervisor.statistics.totals for supervisor in self._router.all()}
         return {supervisor: counts.successes + counts.failures for supervisor, counts in totals.items()}
 
     def _others_busy_s(self) -> Optional[float]:

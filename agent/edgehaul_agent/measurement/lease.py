@@ -8,7 +8,7 @@ import time
 from collections.abc import Generator
 from dataclasses import dataclass, field
 
-from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import BusyError, ConflictError
 from edgehaul_core.measurement import LeaseState
 
@@ -29,15 +29,15 @@ class Lease:
         self._changed = threading.Condition()
         self._claims: list[_Claim] = []
 
-    def hold(self, holder: str, purpose: str, wanted: Wanted) -> Generator[LeaseState, None, None]:
-        """Tell of each change while waiting, then give the token, and keep the lease for as long as it is `wanted`."""
+    def hold(self, holder: str, purpose: str, keep_going: KeepGoing) -> Generator[LeaseState, None, None]:
+        """Yield each change while waiting, and then the token. The lease lasts until `keep_going` returns false."""
         claim, told = _Claim(holder[:200], purpose[:200]), None
         with self._changed:
             if len(self._claims) > MAX_WAITING:
                 raise BusyError(f"{MAX_WAITING} measurements are waiting for the device already", hint="Try later.")
             self._claims.append(claim)
         try:
-            while wanted():
+            while keep_going():
                 with self._changed:
                     if told == self._place_of(claim):
                         self._changed.wait(_POLL_S)
@@ -53,15 +53,15 @@ class Lease:
                 self._claims.remove(claim)
                 self._changed.notify_all()
 
-    def under(self, token: str, wanted: Wanted) -> Wanted:
-        """`wanted`, extended to be false once the lease has ended. Raises ConflictError if it has already."""
+    def under(self, token: str, keep_going: KeepGoing) -> KeepGoing:
+        """`keep_going`, extended to be false once the lease has ended. Raises ConflictError if it has already."""
 
         def held() -> bool:
             return any(claim.token == token for claim in self._claims[:1])
 
         if not held():
             raise ConflictError("the lease on the device has ended", hint="Start the measurement again.")
-        return lambda: wanted() and held()
+        return lambda: keep_going() and held()
 
     def _place_of(self, claim: _Claim) -> tuple[_Claim, int]:
         return self._claims[0], self._claims.index(claim)

@@ -10,15 +10,15 @@ import numpy as np
 from edgehaul_agent.serving.check import judge_sample
 from edgehaul_agent.serving.instance import Instance
 from edgehaul_agent.serving.launcher import Launcher
-from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.comparison.judge import Judge
 from edgehaul_core.errors import InvalidInputError, UsageError
-from edgehaul_core.measurement import SampleResult, Subject
+from edgehaul_core.measurement import MeasuredModel, SampleResult
 from edgehaul_core.tensor_bytes import read_npz
 from edgehaul_core.tensors import Tensors
 
 
-def inputs_of(subject: Subject, instance: Instance) -> Tensors:
+def inputs_of(subject: MeasuredModel, instance: Instance) -> Tensors:
     manifest = subject.manifest
     path = subject.inputs or next((sample.inputs for sample in manifest.check.samples), None)
     if path is None:
@@ -28,13 +28,13 @@ def inputs_of(subject: Subject, instance: Instance) -> Tensors:
     return read_npz(instance.folder / path)
 
 
-def evaluate(launcher: Launcher, subject: Subject, wanted: Wanted) -> Generator[SampleResult, None, None]:
+def evaluate(launcher: Launcher, subject: MeasuredModel, keep_going: KeepGoing) -> Generator[SampleResult, None, None]:
     """The last result also fails an output whose top class has changed too often over all samples."""
     plan = subject.manifest.check
     judge = Judge(plan.tolerance)
-    with closing(launcher.launch(subject.manifest, subject.settings, wanted)) as instance:
+    with closing(launcher.launch(subject.manifest, subject.settings, keep_going)) as instance:
         for sample in plan.samples:
-            outputs, _ = instance.run(read_npz(instance.folder / sample.inputs), wanted, first=True)
+            outputs, _ = instance.run(read_npz(instance.folder / sample.inputs), keep_going, first=True)
             expected, comparisons = judge_sample(judge, instance, sample, outputs)
             if sample is plan.samples[-1]:
                 comparisons = tuple(map(judge.with_top_classes, comparisons))

@@ -11,20 +11,20 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
-from edgehaul_agent.components import Parts
-from edgehaul_agent.measurement.interference import Company
+from edgehaul_agent.components import AgentComponents
+from edgehaul_agent.measurement.interference import InterferenceMeter
 from edgehaul_agent.measurement.subjects import inputs_of
 from edgehaul_agent.serving.instance import Instance
 from edgehaul_agent.worker.channel import Burst
-from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import CancelledError, UsageError
 from edgehaul_core.measurement import (
     MAX_SAMPLES,
     MAX_SUBJECTS,
     Batch,
     Loading,
+    MeasuredModel,
     SensorSample,
-    Subject,
     TimingEvent,
     TimingPlan,
 )
@@ -39,33 +39,37 @@ _BURST_RUNS = 20_000
 
 
 def time_subjects(
-    parts: Parts, subjects: Sequence[Subject], plan: TimingPlan, wanted: Wanted
+    parts: AgentComponents, subjects: Sequence[MeasuredModel], plan: TimingPlan, keep_going: KeepGoing
 ) -> Generator[TimingEvent, None, None]:
     if not 0 < len(subjects) <= (MAX_SUBJECTS if plan.rate_hz is None and plan.clients == 1 else 1):
         raise UsageError(f"one subject is timed at a rate or with clients, and up to {MAX_SUBJECTS} back to back")
     with ExitStack() as undo:
         runners = []
         for index, subject in enumerate(subjects):
-            instance = undo.enter_context(closing(parts.launcher.launch(subject.manifest, subject.settings, wanted)))
+            instance = undo.enter_context(
+                closing(parts.launcher.launch(subject.manifest, subject.settings, keep_going))
+            )
             inputs = inputs_of(subject, instance)
-            _, first_ns = instance.run(inputs, wanted, first=True)
+            _, first_ns = instance.run(inputs, keep_going, first=True)
             first_load_ns, warm_load_ns = instance.load_ns, None
             if plan.reload:
                 instance.close()
                 instance = undo.enter_context(
-                    closing(parts.launcher.launch(subject.manifest, subject.settings, wanted))
+                    closing(parts.launcher.launch(subject.manifest, subject.settings, keep_going))
                 )
                 warm_load_ns = instance.load_ns
             yield Loading(index, instance.description, first_load_ns, warm_load_ns, first_ns)
-            runners.append(_Runner(instance, inputs, plan, wanted, shared=len(subjects) > 1))
+            runners.append(_Runner(instance, inputs, plan, keep_going, shared=len(subjects) > 1))
         for runner in runners:
             runner.warm_up()
-        yield from _rounds(parts, runners, plan, wanted)
+        yield from _rounds(parts, runners, plan, keep_going)
 
 
-def _rounds(parts: Parts, runners: list[_Runner], plan: TimingPlan, wanted: Wanted) -> Iterator[TimingEvent]:
+def _rounds(
+    parts: AgentComponents, runners: list[_Runner], plan: TimingPlan, keep_going: KeepGoing
+) -> Iterator[TimingEvent]:
     yield SensorSample(0.0, parts.sensors.sample())
-    company = Company(parts.roster, [runner.instance.process.pid for runner in runners])
+    meter = InterferenceMeter(parts.router, [runner.instance.process.pid for runner in runners])
     began_ns = time.monotonic_ns()
     with _sampling(parts, began_ns) as samples:
         for number in itertools.count():
@@ -76,30 +80,32 @@ def _rounds(parts: Parts, runners: list[_Runner], plan: TimingPlan, wanted: Want
                 break
             # Whoever runs first may find colder caches, so that alternates.
             for index in sorted(range(len(runners)), reverse=bool(number % 2)):
-                if not wanted():
+                if not keep_going():
                     raise CancelledError("the measurement was cancelled")
                 batch = runners[index].next_batch(min(goal - min(counts), _BURST_RUNS))
                 starts = tuple(max(start - began_ns, 0) for start in batch.start_ns)
                 yield replace(batch, subject=index, round=number, start_ns=starts)
             while not samples.empty():
                 yield samples.get()
-    ending = company.ending()
+    ending = meter.ending()
     yield SensorSample((time.monotonic_ns() - began_ns) / 1e9, parts.sensors.sample())
     yield ending
 
 
 class _Runner:
-    def __init__(self, instance: Instance, inputs: Tensors, plan: TimingPlan, wanted: Wanted, *, shared: bool) -> None:
+    def __init__(
+        self, instance: Instance, inputs: Tensors, plan: TimingPlan, keep_going: KeepGoing, *, shared: bool
+    ) -> None:
         self.instance = instance
         self.count = 0
-        self._inputs, self._plan, self._wanted, self._shared = inputs, plan, wanted, shared
+        self._inputs, self._plan, self._keep_going, self._shared = inputs, plan, keep_going, shared
         self._last_ns = 0
         self._due_ns = self._backlog_ns = 0
         self._asked_ns: deque[int] = deque()
 
     def warm_up(self) -> None:
         for _ in range(self._plan.warm_up_runs):
-            _, self._last_ns = self.instance.run(self._inputs, self._wanted, first=True)
+            _, self._last_ns = self.instance.run(self._inputs, self._keep_going, first=True)
 
     def next_batch(self, runs: int) -> Batch:
         if self._plan.clients > 1:
@@ -116,7 +122,7 @@ class _Runner:
         return batch
 
     def _burst(self, burst: Burst) -> Batch:
-        return self.instance.time(self._inputs, burst, self._wanted)
+        return self.instance.time(self._inputs, burst, self._keep_going)
 
     def _at_rate(self, runs: int, interval_ns: int) -> Batch:
         due_ns = self._due_ns or time.monotonic_ns() + interval_ns
@@ -133,7 +139,7 @@ class _Runner:
         unrecorded = 0 if waiting else self._plan.clients
         waiting.extend([now_ns] * unrecorded)
         while not starts or (len(starts) < runs and now_ns < end_ns):
-            self.instance.run(self._inputs, self._wanted)
+            self.instance.run(self._inputs, self._keep_going)
             asked_ns, now_ns = waiting.popleft(), time.monotonic_ns()
             waiting.append(now_ns)
             if (unrecorded := unrecorded - 1) < 0:
@@ -143,7 +149,7 @@ class _Runner:
 
 
 @contextmanager
-def _sampling(parts: Parts, began_ns: int) -> Iterator[queue.SimpleQueue[SensorSample]]:
+def _sampling(parts: AgentComponents, began_ns: int) -> Iterator[queue.SimpleQueue[SensorSample]]:
     samples: queue.SimpleQueue[SensorSample] = queue.SimpleQueue()
     done = threading.Event()
 

@@ -12,26 +12,28 @@ from typing import Any
 from edgehaul_agent.measurement.subjects import inputs_of
 from edgehaul_agent.serving.instance import Instance
 from edgehaul_agent.serving.launcher import Launcher
-from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import BackendError
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S
-from edgehaul_core.measurement import LayerTrace, Subject
+from edgehaul_core.measurement import LayerTrace, MeasuredModel
 from edgehaul_core.serialization import from_data
 from edgehaul_core.text import decode
 
 _PIECE_BYTES = 2**20
 
 
-def trace_layers(launcher: Launcher, subject: Subject, wanted: Wanted) -> LayerTrace:
-    with closing(launcher.launch(subject.manifest, subject.settings, wanted, traced=True)) as instance:
-        return from_data(LayerTrace, _ask(instance, subject, {"trace": True}, wanted))
+def trace_layers(launcher: Launcher, subject: MeasuredModel, keep_going: KeepGoing) -> LayerTrace:
+    with closing(launcher.launch(subject.manifest, subject.settings, keep_going, traced=True)) as instance:
+        return from_data(LayerTrace, _ask(instance, subject, {"trace": True}, keep_going))
 
 
-def profiler_files(launcher: Launcher, subject: Subject, wanted: Wanted) -> Generator[tuple[str, bytes], None, None]:
+def profiler_files(
+    launcher: Launcher, subject: MeasuredModel, keep_going: KeepGoing
+) -> Generator[tuple[str, bytes], None, None]:
     """Each file's path with its pieces; an empty file has one. Links are left out. Nothing stays on the device."""
-    with closing(launcher.launch(subject.manifest, subject.settings, wanted)) as instance:
+    with closing(launcher.launch(subject.manifest, subject.settings, keep_going)) as instance:
         folder = Path(tempfile.mkdtemp(dir=instance.folder))
-        _ask(instance, subject, {"profile": str(folder)}, wanted)
+        _ask(instance, subject, {"profile": str(folder)}, keep_going)
         paths = sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
         if not (paths := [path for path in paths if path.is_file() and not path.is_symlink()]):
             raise BackendError("the vendor's profiler wrote no files", hint="See `deploy logs`.")
@@ -43,8 +45,10 @@ def profiler_files(launcher: Launcher, subject: Subject, wanted: Wanted) -> Gene
                     yield name, piece
 
 
-def _ask(instance: Instance, subject: Subject, request: dict[str, Any], wanted: Wanted) -> dict[str, Any]:
+def _ask(instance: Instance, subject: MeasuredModel, request: dict[str, Any], keep_going: KeepGoing) -> dict[str, Any]:
     """The first run is among those asked for, and may build kernels, so this gets as long as a load."""
     timeout_s = subject.manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S
     inputs = inputs_of(subject, instance)
-    return instance.process.call(request, inputs, doing="tracing the model", timeout_s=timeout_s, wanted=wanted)[0]
+    return instance.process.call(
+        request, inputs, doing="tracing the model", timeout_s=timeout_s, keep_going=keep_going
+    )[0]

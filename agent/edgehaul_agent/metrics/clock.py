@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 from typing import Optional
 
-from edgehaul_agent.metrics.log_once import Complaint
+from edgehaul_agent.metrics.log_once import LogOnce
 
 TOLERANCE_S = 20.0
 _DRIFT_S = 2.0
@@ -27,7 +27,7 @@ class Clock:
         self.is_set = False
         self.error_s: Optional[float] = None
         self._boot_unix_s = 0.0
-        self._complaint = Complaint()
+        self._complaint = LogOnce()
 
     def set(self, receiver_unix_s: Optional[float]) -> None:
         """From an answer of the receiver's own. One with no date leaves what an earlier one has set."""

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Optional, Protocol
 
-from edgehaul_agent.metrics.log_once import Complaint
+from edgehaul_agent.metrics.log_once import LogOnce
 from edgehaul_core import __version__
 from edgehaul_core.errors import ConfigError, EdgehaulError
 from edgehaul_core.messages import Health, Metrics
-from edgehaul_core.metrics.device import Subject, samples_of
-from edgehaul_core.metrics.families import Sample
+from edgehaul_core.metrics.device import DeviceLabels, samples_of
+from edgehaul_core.metrics.families import MetricSample
 from edgehaul_core.metrics.settings import require_sound
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Exports:
         self._device_id, self._health = device_id, health
         self._metrics = Metrics()
         self._open: dict[str, tuple[Metrics, _Export]] = {}
-        self._complaints = {way: Complaint() for way in (_PORT, _WRITES)}
+        self._complaints = {way: LogOnce() for way in (_PORT, _WRITES)}
 
     @property
     def failing(self) -> bool:
@@ -85,11 +85,13 @@ class Exports:
             ) from error
         return MetricsPort(address, lambda: self._samples(metrics))
 
-    def _samples(self, metrics: Metrics, clock_error_s: Optional[float] = None) -> list[Sample]:
+    def _samples(self, metrics: Metrics, clock_error_s: Optional[float] = None) -> list[MetricSample]:
         health = self._health()
         name = metrics.device or f"{platform.node()}-{self._device_id[:8]}"
         simulated = bool(health.models) and all(model.simulated for model in health.models)
-        subject = Subject(name, metrics.groups, self._device_id, __version__, simulated, clock_error_s=clock_error_s)
+        subject = DeviceLabels(
+            name, metrics.groups, self._device_id, __version__, simulated, clock_error_s=clock_error_s
+        )
         return samples_of(subject, health)
 
 

@@ -8,7 +8,7 @@ from typing import Optional
 log = logging.getLogger(__name__)
 
 
-class Complaint:
+class LogOnce:
     def __init__(self) -> None:
         self.standing: Optional[str] = None
 

@@ -15,11 +15,11 @@ from typing import Optional
 
 from edgehaul_agent.metrics.clock import Clock, uptime_s
 from edgehaul_agent.metrics.encoding import STALE, Series, bits_of, write_request
-from edgehaul_agent.metrics.log_once import Complaint
+from edgehaul_agent.metrics.log_once import LogOnce
 from edgehaul_agent.metrics.remote_write_client import Answer, Receiver
 from edgehaul_core.errors import UnreachableError
 from edgehaul_core.messages import Metrics
-from edgehaul_core.metrics.families import Sample
+from edgehaul_core.metrics.families import MetricSample
 from edgehaul_core.metrics.settings import DEFAULT_INTERVAL_S, LONGEST_BACK_OFF_S
 
 log = logging.getLogger(__name__)
@@ -44,11 +44,11 @@ class Writer:
     """`collect` is given the clock's error. `labels` go on every series, as a scrape would add its own."""
 
     def __init__(
-        self, metrics: Metrics, labels: dict[str, str], collect: Callable[[Optional[float]], Iterable[Sample]]
+        self, metrics: Metrics, labels: dict[str, str], collect: Callable[[Optional[float]], Iterable[MetricSample]]
     ) -> None:
         self._receiver, self._labels, self._collect = Receiver(metrics), labels, collect
         self._interval_s = metrics.interval_s or DEFAULT_INTERVAL_S
-        self._clock, self._complaint = Clock(), Complaint()
+        self._clock, self._complaint = Clock(), LogOnce()
         self._waiting: deque[_Round] = deque(maxlen=MAX_ROUNDS)
         self._known: dict[Series, Series] = {}
         self._live: frozenset[Series] = frozenset()
@@ -133,6 +133,6 @@ class Writer:
             self._clock.set(answer.unix_s)
         return answer
 
-    def _series_of(self, sample: Sample) -> Series:
+    def _series_of(self, sample: MetricSample) -> Series:
         labels = {**self._labels, **sample.labels, "__name__": sample.name}
         return tuple(sorted((name, value) for name, value in labels.items() if value))

@@ -13,10 +13,10 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import urlsplit
 
-from edgehaul_agent.metrics.log_once import Complaint
+from edgehaul_agent.metrics.log_once import LogOnce
 from edgehaul_core.deadlines import cut
 from edgehaul_core.errors import ConflictError, EdgehaulError
-from edgehaul_core.metrics.families import Sample
+from edgehaul_core.metrics.families import MetricSample
 from edgehaul_core.metrics.text import CONTENT_TYPE, as_text
 
 MAX_CONNECTIONS = 4
@@ -35,8 +35,8 @@ class MetricsPort(ThreadingTCPServer):
     block_on_close = False
     request_queue_size = 16
 
-    def __init__(self, address: str, collect: Callable[[], list[Sample]]) -> None:
-        self.collect, self.complaint = collect, Complaint()
+    def __init__(self, address: str, collect: Callable[[], list[MetricSample]]) -> None:
+        self.collect, self.complaint = collect, LogOnce()
         self.heard: set[socket.socket] = set()
         self._deadlines: dict[socket.socket, float] = {}
         self._room = threading.Semaphore(MAX_CONNECTIONS)

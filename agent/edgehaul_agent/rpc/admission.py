@@ -61,7 +61,7 @@ class _Slots:
         self._free.put(None)
 
 
-class Lanes:
+class CallLimits:
     """One port's open calls. Each kind has slots of its own, and health checks need none."""
 
     def __init__(self) -> None:
@@ -94,7 +94,7 @@ class Lanes:
             self._began.pop(context, None)
 
 
-class Backlog:
+class QueueLimits:
     """The inference requests that are running or waiting, from all ports.
 
     A limit on bytes refuses once it has been reached, and never a model's only request. So size alone refuses none.

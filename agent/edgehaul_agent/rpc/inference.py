@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from grpc import ServicerContext
 
-from edgehaul_agent.rpc.admission import Backlog
-from edgehaul_agent.serving.router import Roster
+from edgehaul_agent.rpc.admission import QueueLimits
+from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_agent.serving.supervisor import Supervisor
 from edgehaul_core import __version__
 from edgehaul_core.errors import EdgehaulError, InvalidInputError
@@ -21,24 +21,24 @@ _INDEX_STATES = {SERVING: "READY", LOADING: "LOADING"}
 
 
 class Inference:
-    def __init__(self, roster: Roster, backlog: Backlog) -> None:
-        self._roster = roster
+    def __init__(self, router: ModelRouter, backlog: QueueLimits) -> None:
+        self._router = router
         self._backlog = backlog
 
     def ServerLive(self, request: pb.ServerLiveRequest, context: ServicerContext) -> pb.ServerLiveResponse:
         return pb.ServerLiveResponse(live=True)
 
     def ServerReady(self, request: pb.ServerReadyRequest, context: ServicerContext) -> pb.ServerReadyResponse:
-        return pb.ServerReadyResponse(ready=self._roster.is_ready())
+        return pb.ServerReadyResponse(ready=self._router.is_ready())
 
     def ModelReady(self, request: pb.ModelReadyRequest, context: ServicerContext) -> pb.ModelReadyResponse:
-        return pb.ModelReadyResponse(ready=self._roster.is_serving(request.name, request.version))
+        return pb.ModelReadyResponse(ready=self._router.is_serving(request.name, request.version))
 
     def ServerMetadata(self, request: pb.ServerMetadataRequest, context: ServicerContext) -> pb.ServerMetadataResponse:
         return pb.ServerMetadataResponse(name="edgehaul", version=__version__, extensions=_EXTENSIONS)
 
     def ModelMetadata(self, request: pb.ModelMetadataRequest, context: ServicerContext) -> pb.ModelMetadataResponse:
-        release = self._roster.require(request.name, request.version).release
+        release = self._router.require(request.name, request.version).release
         described = release.description
         return pb.ModelMetadataResponse(
             name=request.name,
@@ -50,7 +50,7 @@ class Inference:
         )
 
     def ModelConfig(self, request: pb.ModelConfigRequest, context: ServicerContext) -> pb.ModelConfigResponse:
-        release = self._roster.require(request.name, request.version).release
+        release = self._router.require(request.name, request.version).release
         config = pb.ModelConfig(name=request.name, platform=_platform(release), backend=release.manifest.backend)
         for entries, specs in (
             (config.input, release.description.inputs),
@@ -66,7 +66,7 @@ class Inference:
         self._backlog.add(name, size_bytes := sum(map(len, raw)) or request.ByteSize())
         try:
             inputs = decode_tensors(request.inputs[:], raw)
-            release, outputs = self._roster.infer(name, request.model_version, inputs, context.is_active)
+            release, outputs = self._router.infer(name, request.model_version, inputs, context.is_active)
         finally:
             self._backlog.remove(name, size_bytes)
         response = pb.ModelInferResponse(model_name=name, model_version=str(release.version), id=request.id)
@@ -90,7 +90,7 @@ class Inference:
     def ModelStatistics(
         self, request: pb.ModelStatisticsRequest, context: ServicerContext
     ) -> pb.ModelStatisticsResponse:
-        chosen = [self._roster.require(request.name, request.version)] if request.name else self._roster.all()
+        chosen = [self._router.require(request.name, request.version)] if request.name else self._router.all()
         return pb.ModelStatisticsResponse(model_stats=map(_statistics, chosen))
 
     def RepositoryIndex(
@@ -104,7 +104,7 @@ class Inference:
                     state=_INDEX_STATES.get(model.state, "UNAVAILABLE"),
                     reason="" if model.state == SERVING else model.last_failure or model.state,
                 )
-                for model in self._roster.statuses()
+                for model in self._router.statuses()
                 if model.state == SERVING or not request.ready
             ]
         )

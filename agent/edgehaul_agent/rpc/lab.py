@@ -7,14 +7,14 @@ from contextlib import AbstractContextManager, closing
 
 from grpc import ServicerContext
 
-from edgehaul_agent.components import Parts
+from edgehaul_agent.components import AgentComponents
 from edgehaul_agent.measurement.lease import Lease
 from edgehaul_agent.measurement.subjects import evaluate
 from edgehaul_agent.measurement.timing import time_subjects
 from edgehaul_agent.measurement.tracing import profiler_files, trace_layers
-from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.manifest import File
-from edgehaul_core.measurement import TIMING_EVENTS, Subject, TimingPlan
+from edgehaul_core.measurement import TIMING_EVENTS, MeasuredModel, TimingPlan
 from edgehaul_core.wire import lab_pb2 as pb
 from edgehaul_core.wire.convert import from_message, to_fields, to_message
 
@@ -24,7 +24,7 @@ _FIELDS = {kind: name for name, kind in TIMING_EVENTS.items()}
 class Lab:
     """One for all of an agent's ports, since they share the lease."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: AgentComponents) -> None:
         self._parts = parts
         self._lease = Lease()
 
@@ -33,32 +33,34 @@ class Lab:
             yield from (to_message(pb.LeaseState, state) for state in states)
 
     def Time(self, request: pb.TimeRequest, context: ServicerContext) -> Iterator[pb.TimingEvent]:
-        subjects = [from_message(Subject, subject) for subject in request.subjects]
+        subjects = [from_message(MeasuredModel, subject) for subject in request.subjects]
         plan = from_message(TimingPlan, request.plan)
         with (
-            self._working(request.token, context) as wanted,
-            closing(time_subjects(self._parts, subjects, plan, wanted)) as events,
+            self._working(request.token, context) as keep_going,
+            closing(time_subjects(self._parts, subjects, plan, keep_going)) as events,
         ):
             for event in events:
                 yield pb.TimingEvent(**{_FIELDS[type(event)]: to_fields(event)})
 
     def Evaluate(self, request: pb.EvaluateRequest, context: ServicerContext) -> Iterator[pb.SampleResult]:
-        subject = from_message(Subject, request.subject)
+        subject = from_message(MeasuredModel, request.subject)
         with (
-            self._working(request.token, context) as wanted,
-            closing(evaluate(self._parts.launcher, subject, wanted)) as results,
+            self._working(request.token, context) as keep_going,
+            closing(evaluate(self._parts.launcher, subject, keep_going)) as results,
         ):
             yield from (to_message(pb.SampleResult, result) for result in results)
 
     def Trace(self, request: pb.TraceRequest, context: ServicerContext) -> Iterator[pb.LayerTrace]:
-        with self._working(request.token, context) as wanted:
-            trace = trace_layers(self._parts.launcher, from_message(Subject, request.subject), wanted)
+        with self._working(request.token, context) as keep_going:
+            trace = trace_layers(self._parts.launcher, from_message(MeasuredModel, request.subject), keep_going)
         yield to_message(pb.LayerTrace, trace)
 
     def VendorProfile(self, request: pb.TraceRequest, context: ServicerContext) -> Iterator[pb.Piece]:
         with (
-            self._working(request.token, context) as wanted,
-            closing(profiler_files(self._parts.launcher, from_message(Subject, request.subject), wanted)) as pieces,
+            self._working(request.token, context) as keep_going,
+            closing(
+                profiler_files(self._parts.launcher, from_message(MeasuredModel, request.subject), keep_going)
+            ) as pieces,
         ):
             yield from (pb.Piece(path=path, content=content) for path, content in pieces)
 
@@ -66,5 +68,5 @@ class Lab:
         with closing(self._parts.blobs.read(from_message(File, request.file))) as chunks:
             yield from (pb.Piece(content=chunk) for chunk in chunks)
 
-    def _working(self, token: str, context: ServicerContext) -> AbstractContextManager[Wanted]:
+    def _working(self, token: str, context: ServicerContext) -> AbstractContextManager[KeepGoing]:
         return self._parts.manager.aside(self._lease.under(token, context.is_active))

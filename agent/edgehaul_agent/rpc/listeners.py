@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Optional
 
 import grpc
 
-from edgehaul_agent.components import Parts
+from edgehaul_agent.components import AgentComponents
 from edgehaul_agent.health import assess
-from edgehaul_agent.rpc.admission import THREADS, Backlog, Lanes, largest_message_bytes
+from edgehaul_agent.rpc.admission import THREADS, CallLimits, QueueLimits, largest_message_bytes
 from edgehaul_agent.rpc.builder import Builder
 from edgehaul_agent.rpc.inference import Inference
 from edgehaul_agent.rpc.lab import Lab
@@ -45,12 +45,12 @@ class Listeners:
     address may not have been assigned yet.
     """
 
-    def __init__(self, parts: Parts, store: Path) -> None:
+    def __init__(self, parts: AgentComponents, store: Path) -> None:
         self.faults: dict[str, str] = {}
         self._parts = parts
         self._builder = Builder(parts.blobs)
         self._lab = Lab(parts)
-        self._inference = Inference(parts.roster, Backlog())
+        self._inference = Inference(parts.router, QueueLimits())
         self._store = store
         self._sockets: list[grpc.Server] = []
         self._lock = threading.Lock()
@@ -146,10 +146,10 @@ class Listeners:
     def _listen(
         self, address: str, guard: Guard, *, manage: bool, tls: Optional[grpc.ServerCredentials] = None
     ) -> grpc.Server:
-        servicers = {INFERENCE: self._inference, HEALTH: Readiness(self._parts.roster)}
+        servicers = {INFERENCE: self._inference, HEALTH: Readiness(self._parts.router)}
         if manage:
             servicers |= {MANAGEMENT: Management(self._parts, self), BUILDER: self._builder, LAB: self._lab}
-        lanes = Lanes()
+        lanes = CallLimits()
         handlers = [Binding(service, servicer, guard, lanes).handler() for service, servicer in servicers.items()]
         options = {**dict(SERVER_OPTIONS), "grpc.max_receive_message_length": largest_message_bytes()}
         server = grpc.server(

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from grpc import ServicerContext
 
-from edgehaul_agent.components import Parts
+from edgehaul_agent.components import AgentComponents
 from edgehaul_agent.health import assess
 from edgehaul_agent.store.staging import stage
 from edgehaul_core import __version__
@@ -30,7 +30,7 @@ class Ports(Protocol):
 
 
 class Management:
-    def __init__(self, parts: Parts, ports: Ports) -> None:
+    def __init__(self, parts: AgentComponents, ports: Ports) -> None:
         self._ports = ports
         self._parts = parts
         self._manager = parts.manager
@@ -151,4 +151,4 @@ class Management:
         return network
 
     def _model_list(self) -> pb.ModelList:
-        return pb.ModelList(models=[to_message(pb.ModelStatus, model) for model in self._parts.roster.statuses()])
+        return pb.ModelList(models=[to_message(pb.ModelStatus, model) for model in self._parts.router.statuses()])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from grpc import ServicerContext
 
-from edgehaul_agent.serving.router import Roster
+from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_core.errors import NotFoundError
 from edgehaul_core.wire import health_pb2 as pb
 from edgehaul_core.wire.services import INFERENCE
@@ -17,8 +17,8 @@ _Response = pb.HealthCheckResponse
 
 
 class Readiness:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, router: ModelRouter) -> None:
+        self._router = router
 
     def Check(self, request: pb.HealthCheckRequest, context: ServicerContext) -> _Response:
         response = self._status(request.service)
@@ -37,4 +37,4 @@ class Readiness:
     def _status(self, service: str) -> _Response:
         if service not in ("", INFERENCE.name):
             return _Response(status=_Response.SERVICE_UNKNOWN)
-        return _Response(status=_Response.SERVING if self._roster.is_ready() else _Response.NOT_SERVING)
+        return _Response(status=_Response.SERVING if self._router.is_ready() else _Response.NOT_SERVING)

@@ -10,7 +10,7 @@ from typing import Any, Optional
 import grpc
 from google.protobuf.message import DecodeError
 
-from edgehaul_agent.rpc.admission import Lanes, require_memory_for
+from edgehaul_agent.rpc.admission import CallLimits, require_memory_for
 from edgehaul_core.errors import EdgehaulError, UsageError, as_expected
 from edgehaul_core.wire.services import Method, Service
 from edgehaul_core.wire.statuses import METADATA_KEY, to_status
@@ -32,7 +32,7 @@ class Binding:
     service: Service
     servicer: object
     guard: Guard
-    lanes: Lanes
+    lanes: CallLimits
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods = {method.name: self._handler_of(method) for method in self.service.methods()}

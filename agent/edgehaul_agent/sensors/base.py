@@ -23,7 +23,7 @@ _UNSUPPORTED = (errno.ENOENT, errno.ENODEV, errno.ENODATA, errno.EOPNOTSUPP)
 
 
 @dataclass
-class Sheet:
+class SensorReadings:
     readings: list[t.Reading] = field(default_factory=list)
     conditions: list[t.Condition] = field(default_factory=list)
     unread: list[t.Unread] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Sheet:
         else:
             self.unread.append(t.Unread(kind, source, t.FAILED, f"the driver gives {value}"))
 
-    def extend(self, other: Sheet) -> None:
+    def extend(self, other: SensorReadings) -> None:
         self.readings += other.readings
         self.conditions += other.conditions
         self.unread += other.unread
@@ -64,7 +64,7 @@ class Sensor:
 
     kind: str
     source: str
-    read: Callable[[Sheet], None]
+    read: Callable[[SensorReadings], None]
     limit_s: float = FILE_LIMIT_S
     rest_s: float = 0.0
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from edgehaul_agent.sensors import identity, system, thermal
-from edgehaul_agent.sensors.base import Sensor, Sheet
+from edgehaul_agent.sensors.base import Sensor, SensorReadings
 from edgehaul_agent.sensors.vendors import amd, ascend, nvidia, raspberry_pi, soc
 
 
@@ -24,9 +24,9 @@ def discover(root: Path, store: Path) -> list[Sensor]:
     }
     found: list[Sensor] = []
     for source, family in families.items():
-        failures = Sheet()
+        failures = SensorReadings()
         with failures.attempt("", source):
             found.extend(family)
         if failures.unread:
-            found.append(Sensor("", source, partial(Sheet.extend, other=failures)))
+            found.append(Sensor("", source, partial(SensorReadings.extend, other=failures)))
     return found

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Optional
 
 from edgehaul_agent.sensors import cpu
-from edgehaul_agent.sensors.base import TOOL_LIMIT_S, Sensor, Sheet, label
+from edgehaul_agent.sensors.base import TOOL_LIMIT_S, Sensor, SensorReadings, label
 from edgehaul_core.telemetry import BOARD
 
 _REST_S = 60.0
@@ -50,7 +50,7 @@ def machine_of(kernel_machine: str, pointer_bytes: int) -> str:
     return narrow.get(kernel_machine, kernel_machine)
 
 
-def _read(root: Path, sheet: Sheet) -> None:
+def _read(root: Path, sheet: SensorReadings) -> None:
     cpuinfo = label(root / "proc/cpuinfo")
     sheet.facts.update(
         machine=machine_of(platform.machine(), struct.calcsize("P")),

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_agent.sensors.base import Sensor, Sheet
+from edgehaul_agent.sensors.base import Sensor, SensorReadings
 from edgehaul_agent.sensors.summary import summarise
 from edgehaul_core import telemetry as t
 
@@ -30,7 +30,7 @@ _REDISCOVER_S = 60.0
 @dataclass
 class _Slot:
     sensor: Sensor
-    sheet: Optional[Sheet] = None
+    sheet: Optional[SensorReadings] = None
     taken: float = -math.inf
     due: Optional[float] = None
     """While the sensor is being read: when it is given up."""
@@ -107,7 +107,7 @@ class Sensors:
             self._slots[key] = known.get(key) or _Slot(sensor)
 
     def _read(self, slot: _Slot) -> None:
-        sheet, sensor = Sheet(), slot.sensor
+        sheet, sensor = SensorReadings(), slot.sensor
         try:
             with sheet.attempt(sensor.kind, sensor.source):
                 sensor.read(sheet)
@@ -130,7 +130,7 @@ class Sensors:
             self._changed.wait(until - time.monotonic())
 
     def _summary(self) -> tuple[t.Hardware, t.Telemetry]:
-        now, whole, age_s = time.monotonic(), Sheet(), 0.0
+        now, whole, age_s = time.monotonic(), SensorReadings(), 0.0
         for slot in self._slots.values():
             kind, source = slot.sensor.kind, slot.sensor.source
             if slot.due is not None and now >= slot.due:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from edgehaul_agent.sensors.base import Sheet
+from edgehaul_agent.sensors.base import SensorReadings
 from edgehaul_core import telemetry as r
 
 
-def summarise(whole: Sheet, age_s: float) -> tuple[r.Hardware, r.Telemetry]:
+def summarise(whole: SensorReadings, age_s: float) -> tuple[r.Hardware, r.Telemetry]:
     """Where two sensors give the same value, the later one is believed."""
     readings = {(reading.kind, reading.source): reading for reading in whole.readings}
     conditions = tuple(dict.fromkeys([*whole.conditions, *_too_hot(readings)]))

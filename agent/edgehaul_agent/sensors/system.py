@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from edgehaul_agent.sensors.base import Sensor, Sheet, constant, label, numbered, read_text
+from edgehaul_agent.sensors.base import Sensor, SensorReadings, constant, label, numbered, read_text
 from edgehaul_core import telemetry as r
 
 _SHORTEST_WINDOW_S, _LONGEST_WINDOW_S = 0.1, 30.0
@@ -40,9 +40,9 @@ def parse_stat(text: str) -> tuple[int, int]:
     return busy, busy + idle + iowait
 
 
-def parse_meminfo(text: str) -> Sheet:
+def parse_meminfo(text: str) -> SensorReadings:
     sizes = {name: int(size) * 1024 for name, size in re.findall(r"^(Mem\w+):\s*(\d+)", text, re.MULTILINE)}
-    sheet, total, available = Sheet(), sizes.get("MemTotal"), sizes.get("MemAvailable")
+    sheet, total, available = SensorReadings(), sizes.get("MemTotal"), sizes.get("MemAvailable")
     sheet.add(r.MEMORY_TOTAL_BYTES, r.MEMORY, total)
     sheet.add(r.MEMORY_USED_BYTES, r.MEMORY, None if total is None or available is None else total - available)
     return sheet
@@ -54,7 +54,7 @@ class _Load:
     def __init__(self, path: Path) -> None:
         self._path, self._ticks, self._taken = path, (0, 0), -math.inf
 
-    def read(self, sheet: Sheet) -> None:
+    def read(self, sheet: SensorReadings) -> None:
         if time.monotonic() - self._taken > _LONGEST_WINDOW_S:
             self._take()
         time.sleep(max(self._taken + _SHORTEST_WINDOW_S - time.monotonic(), 0))
@@ -67,17 +67,17 @@ class _Load:
         self._ticks, self._taken = parse_stat(read_text(self._path)), time.monotonic()
 
 
-def _read_disk(store: Path, sheet: Sheet) -> None:
+def _read_disk(store: Path, sheet: SensorReadings) -> None:
     usage = shutil.disk_usage(store)
     sheet.add(r.DISK_USED_BYTES, r.DISK, usage.used)
     sheet.add(r.DISK_TOTAL_BYTES, r.DISK, usage.total)
 
 
-def _read_uptime(path: Path, sheet: Sheet) -> None:
+def _read_uptime(path: Path, sheet: SensorReadings) -> None:
     sheet.add(r.UPTIME_S, r.BOARD, float(read_text(path).partition(" ")[0]))
 
 
-def _read_clock(source: str, policies: list[Path], sheet: Sheet) -> None:
+def _read_clock(source: str, policies: list[Path], sheet: SensorReadings) -> None:
     if not policies:
         sheet.add(r.CLOCK_MHZ, source, None)
         return

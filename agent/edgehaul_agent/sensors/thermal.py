@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_agent.sensors.base import Sensor, Sheet, constant, label, numbered, read_text
+from edgehaul_agent.sensors.base import Sensor, SensorReadings, constant, label, numbered, read_text
 from edgehaul_core import telemetry as r
 
 _PROCESSOR = re.compile(r"cpu|bigcore|littlecore|x86_pkg|coretemp|k10temp|zenpower")
@@ -64,7 +64,7 @@ def _name(path: Path) -> str:
     return label(path).lower().replace("-", "_")
 
 
-def _read(source: str, path: Path, sheet: Sheet) -> None:
+def _read(source: str, path: Path, sheet: SensorReadings) -> None:
     sheet.add(r.TEMPERATURE_C, source, parse_temperature(read_text(path)))
     if limit := _limit_c(path.parent):
         sheet.add(r.TEMPERATURE_LIMIT_C, source, limit)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from edgehaul_agent.serving.instance import Instance
-from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.comparison import OutputComparison, describe_failures
 from edgehaul_core.comparison.bounds import read_bounds
 from edgehaul_core.comparison.judge import Judge
@@ -17,7 +17,7 @@ from edgehaul_core.tensor_bytes import read_npz
 from edgehaul_core.tensors import Tensors
 
 
-def run_check(instance: Instance, wanted: Wanted, *, passed_before: bool = False) -> CheckResult:
+def run_check(instance: Instance, keep_going: KeepGoing, *, passed_before: bool = False) -> CheckResult:
     """Raises CheckFailedError when an output is wrong, or when a sample that should run does not.
 
     The model is left in its initial state. `passed_before` says that this release has passed on this device.
@@ -28,7 +28,7 @@ def run_check(instance: Instance, wanted: Wanted, *, passed_before: bool = False
     judge, only_nan, count = Judge(plan.tolerance), dict[str, bool](), 0
     for number, sample in enumerate(plan.samples, 1):
         try:
-            outputs, _ = instance.run(read_npz(instance.folder / sample.inputs), wanted, first=True)
+            outputs, _ = instance.run(read_npz(instance.folder / sample.inputs), keep_going, first=True)
         except InvalidInputError as error:
             if plan.generated and not plan.has_reference:
                 continue
@@ -40,7 +40,7 @@ def run_check(instance: Instance, wanted: Wanted, *, passed_before: bool = False
                 only_nan[name] = only_nan.get(name, True) and bool(np.isnan(array).all())
         if sample.expected:
             judge_sample(judge, instance, sample, outputs)
-    instance.forget_runs(wanted)
+    instance.forget_runs(keep_going)
     if plan.version and (names := [name for name, always in only_nan.items() if always]):
         raise CheckFailedError(
             f"the check failed on the device: output {names[0]!r} is all NaN on every {plan.sample_kind} sample",

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgehaul_agent.worker.channel import Burst
-from edgehaul_agent.worker.process import Wanted, WorkerProcess, always
+from edgehaul_agent.worker.process import WorkerProcess
+from edgehaul_core.cancellation import KeepGoing, always
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, Manifest
 from edgehaul_core.measurement import Batch
 from edgehaul_core.messages import Description
@@ -32,7 +33,9 @@ class Instance:
     padded: tuple[PaddedList, ...]
     _resources: ExitStack
 
-    def run(self, inputs: Tensors, wanted: Wanted = always, *, first: bool = False) -> tuple[dict[str, Array], int]:
+    def run(
+        self, inputs: Tensors, keep_going: KeepGoing = always, *, first: bool = False
+    ) -> tuple[dict[str, Array], int]:
         """The outputs, and the nanoseconds that the back end took.
 
         Some runtimes build or tune kernels during the `first` runs, which then get as long as a load.
@@ -41,19 +44,23 @@ class Instance:
         timeout_s = options.run_timeout_s or DEFAULT_RUN_TIMEOUT_S
         if first and (self.builds_on_first_run or "tuner" in options.demands):
             timeout_s = max(timeout_s, options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S)
-        answer, outputs = self.process.call({}, inputs, doing="running the model", timeout_s=timeout_s, wanted=wanted)
+        answer, outputs = self.process.call(
+            {}, inputs, doing="running the model", timeout_s=timeout_s, keep_going=keep_going
+        )
         return outputs, answer["compute_ns"]
 
-    def time(self, inputs: Tensors, burst: Burst, wanted: Wanted) -> Batch:
+    def time(self, inputs: Tensors, burst: Burst, keep_going: KeepGoing) -> Batch:
         timeout_s = 2 * (self.manifest.options.run_timeout_s or DEFAULT_RUN_TIMEOUT_S) + (burst.interval_ns or 0) / 1e9
         request = {"time": to_data(burst)}
-        answer, _ = self.process.call(request, inputs, doing="timing the model", timeout_s=timeout_s + 1, wanted=wanted)
+        answer, _ = self.process.call(
+            request, inputs, doing="timing the model", timeout_s=timeout_s + 1, keep_going=keep_going
+        )
         return from_data(Batch, answer)
 
-    def forget_runs(self, wanted: Wanted) -> None:
+    def forget_runs(self, keep_going: KeepGoing) -> None:
         """The next request meets the model as it was loaded."""
         timeout_s = self.manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S
-        self.process.call({"forget": True}, {}, doing="resetting the model", timeout_s=timeout_s, wanted=wanted)
+        self.process.call({"forget": True}, {}, doing="resetting the model", timeout_s=timeout_s, keep_going=keep_going)
 
     def describe_again(self) -> Description:
         """With what the model has learnt since it was loaded, such as tuning results."""

@@ -8,10 +8,11 @@ from contextlib import ExitStack, closing
 
 from edgehaul_agent.serving.instance import PROBE_TIMEOUT_S, Instance
 from edgehaul_agent.store.blobs import Blobs
-from edgehaul_agent.worker.channel import Job, Load
+from edgehaul_agent.worker.channel import Load, WorkerRequest
 from edgehaul_agent.worker.environment import environment_for
-from edgehaul_agent.worker.process import Wanted, WorkerProcess
-from edgehaul_agent.worker.standby import Spare
+from edgehaul_agent.worker.process import WorkerProcess
+from edgehaul_agent.worker.standby import StandbyWorker
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
 from edgehaul_core.messages import Capabilities, Description, DeviceSettings
 from edgehaul_core.padding import PaddedList
@@ -23,10 +24,12 @@ _BLOCKING_LAUNCHES = {"CUDA_LAUNCH_BLOCKING": "1", "HIP_LAUNCH_BLOCKING": "1"}
 
 class Launcher:
     def __init__(self, blobs: Blobs) -> None:
-        self.spare = Spare()
+        self.spare = StandbyWorker()
         self._blobs = blobs
 
-    def launch(self, manifest: Manifest, settings: DeviceSettings, wanted: Wanted, *, traced: bool = False) -> Instance:
+    def launch(
+        self, manifest: Manifest, settings: DeviceSettings, keep_going: KeepGoing, *, traced: bool = False
+    ) -> Instance:
         """Verify the release's files, and load it in a worker of its own. `traced` has it record each layer."""
         blobs = self._blobs
         with ExitStack() as undo:
@@ -50,9 +53,9 @@ class Launcher:
                 trace_folder,
                 manifest.assumed_range,
             )
-            job = to_data(Job(manifest.backend, settings, load))
+            job = to_data(WorkerRequest(manifest.backend, settings, load))
             timeout_s = manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S
-            answer, _ = process.call(job, {}, doing="loading the model", timeout_s=timeout_s, wanted=wanted)
+            answer, _ = process.call(job, {}, doing="loading the model", timeout_s=timeout_s, keep_going=keep_going)
             description = from_data(Description, answer["description"])
             padded = tuple(from_data(PaddedList, entry) for entry in answer["padded"])
             return Instance(
@@ -63,13 +66,13 @@ class Launcher:
         with self._blobs.holding(manifest.files):
             return not self._blobs.missing(manifest.files)
 
-    def probe(self, backend: str, settings: DeviceSettings, wanted: Wanted) -> tuple[Capabilities, str]:
+    def probe(self, backend: str, settings: DeviceSettings, keep_going: KeepGoing) -> tuple[Capabilities, str]:
         """What the back end accepts, and its packed kernels, always as a new worker finds them."""
         self.spare.dismiss()
         with ExitStack() as undo:
             process = undo.enter_context(closing(WorkerProcess(None, environment_for(backend))))
-            job, doing = to_data(Job(backend, settings)), f"importing and probing the {backend} runtime"
-            answer, _ = process.call(job, {}, doing=doing, timeout_s=PROBE_TIMEOUT_S, wanted=wanted)
+            job, doing = to_data(WorkerRequest(backend, settings)), f"importing and probing the {backend} runtime"
+            answer, _ = process.call(job, {}, doing=doing, timeout_s=PROBE_TIMEOUT_S, keep_going=keep_going)
             if answer["may_load"]:
                 undo.pop_all()
                 self.spare.keep(backend, process)

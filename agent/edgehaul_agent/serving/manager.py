@@ -12,14 +12,14 @@ from typing import Optional, Protocol
 from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.claims import Claims
 from edgehaul_agent.serving.launcher import Launcher
-from edgehaul_agent.serving.model_locks import Turns
-from edgehaul_agent.serving.router import Roster
+from edgehaul_agent.serving.model_locks import ModelLocks
+from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_agent.serving.supervisor import Supervisor
-from edgehaul_agent.serving.switch import Candidate, Switch
+from edgehaul_agent.serving.switch import PendingRelease, Switch
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.worker.channel import unpack_kernels
-from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import DamagedFileError, EdgehaulError, NotFoundError
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
 from edgehaul_core.messages import (
@@ -49,49 +49,53 @@ class Followed(Protocol):
     def require_unfollowed(self, name: str) -> None: ...
 
 
-class Manager:
-    def __init__(self, catalog: Catalog, blobs: Blobs, launcher: Launcher, roster: Roster, followed: Followed) -> None:
+class ModelManager:
+    def __init__(
+        self, catalog: Catalog, blobs: Blobs, launcher: Launcher, router: ModelRouter, followed: Followed
+    ) -> None:
         self._followed = followed
         self._catalog = catalog
         self._blobs = blobs
         self._launcher = launcher
-        self._roster = roster
-        self._turns = Turns()
+        self._router = router
+        self._locks = ModelLocks()
         self._claims = Claims()
-        self._switch = Switch(launcher, roster, self._turns.undisturbed)
+        self._switch = Switch(launcher, router, self._locks.undisturbed)
         self._damaged: set[str] = set()
         self._kernels: dict[tuple[str, int], str] = {}
 
-    def aside(self, wanted: Wanted) -> AbstractContextManager[Wanted]:
+    def aside(self, keep_going: KeepGoing) -> AbstractContextManager[KeepGoing]:
         """For work in throw-away workers, which a reset calls off."""
-        return self._turns.of(object(), wanted)
+        return self._locks.of(object(), keep_going)
 
-    def probe(self, backend: str, settings: DeviceSettings, wanted: Wanted) -> Capabilities:
-        with self.aside(wanted) as wanted:
-            capabilities, kernels = self._launcher.probe(backend, settings, wanted)
+    def probe(self, backend: str, settings: DeviceSettings, keep_going: KeepGoing) -> Capabilities:
+        with self.aside(keep_going) as keep_going:
+            capabilities, kernels = self._launcher.probe(backend, settings, keep_going)
             self._kernels[backend, settings.device_index] = kernels
             return capabilities
 
-    def kernels(self, backend: str, settings: DeviceSettings, operators: Collection[str], wanted: Wanted) -> KernelList:
+    def kernels(
+        self, backend: str, settings: DeviceSettings, operators: Collection[str], keep_going: KeepGoing
+    ) -> KernelList:
         """As the latest probe found them, which spares a push the start of another worker."""
         if (backend, settings.device_index) not in self._kernels:
-            self.probe(backend, settings, wanted)
+            self.probe(backend, settings, keep_going)
         return unpack_kernels(self._kernels[backend, settings.device_index], operators)
 
-    def inspect(self, manifest: Manifest, settings: DeviceSettings, wanted: Wanted) -> Description:
+    def inspect(self, manifest: Manifest, settings: DeviceSettings, keep_going: KeepGoing) -> Description:
         with (
-            self.aside(wanted) as wanted,
-            closing(self._launcher.launch(manifest, settings, wanted)) as instance,
+            self.aside(keep_going) as keep_going,
+            closing(self._launcher.launch(manifest, settings, keep_going)) as instance,
         ):
-            run_check(instance, wanted)
+            run_check(instance, keep_going)
             return instance.description
 
     @contextmanager
-    def claimed(self, name: str, rollout: str, holder: str, wanted: Wanted) -> Iterator[None]:
+    def claimed(self, name: str, rollout: str, holder: str, keep_going: KeepGoing) -> Iterator[None]:
         """Give `rollout` the model to itself for the block, which begins when any change in progress has ended."""
         claim = self._claims.take(name, rollout, holder)
         try:
-            with self._turns.of(name, wanted):
+            with self._locks.of(name, keep_going):
                 log.info("claimed by %s for rollout %s", claim.holder, rollout, extra={"model": name})
             yield
         finally:
@@ -102,24 +106,24 @@ class Manager:
         manifest: Manifest,
         settings: DeviceSettings,
         pushed_by: str,
-        wanted: Wanted,
+        keep_going: KeepGoing,
         rollout: str = "",
         *,
         by_hand: bool = True,
     ) -> Activation:
         name = manifest.name
-        with self._changing(name, wanted, rollout) as wanted, self._blobs.holding(manifest.files):
+        with self._changing(name, keep_going, rollout) as keep_going, self._blobs.holding(manifest.files):
             try:
                 self._blobs.require(manifest.files)
             except DamagedFileError:
                 # A runtime may have mapped the damaged file, so the push that repairs it also gets a new worker.
-                self._damaged.update([name] if self._roster.get(name) else [])
+                self._damaged.update([name] if self._router.get(name) else [])
                 raise
             history = self._catalog.find(name)
             active = history.active if history else None
             # A rollout may have to return to the earlier settings, so other settings make another version.
             known = _same_release(history, manifest, settings if rollout else None)
-            sound = self._roster.is_serving(name) and name not in self._damaged
+            sound = self._router.is_serving(name) and name not in self._damaged
             if known and known is active and known.settings == settings and sound:
                 return self._pushed(Activation(known, known.version, changed=False), by_hand)
 
@@ -135,20 +139,22 @@ class Manager:
                     self._catalog.activate(release, stepping_back=False, spare=bool(rollout))
                 return release
 
-            return self._pushed(self._change(active, Candidate(manifest, settings, commit, wanted)), by_hand)
+            return self._pushed(self._change(active, PendingRelease(manifest, settings, commit, keep_going)), by_hand)
 
-    def rollback(self, name: str, version: Optional[int], wanted: Wanted) -> Activation:
-        with self._changing(name, wanted) as wanted:
+    def rollback(self, name: str, version: Optional[int], keep_going: KeepGoing) -> Activation:
+        with self._changing(name, keep_going) as keep_going:
             history = self._catalog.history(name)
             target = next(iter(history.earlier_versions), None) if version is None else version
-            return self._held(self._serve_again(history, _kept(history, target), wanted, stepping_back=version is None))
+            return self._held(
+                self._serve_again(history, _kept(history, target), keep_going, stepping_back=version is None)
+            )
 
-    def restore(self, name: str, rollout: str, version: int, wanted: Wanted, *, loaded: bool) -> ModelStatus:
-        with self._changing(name, wanted, rollout) as wanted:
+    def restore(self, name: str, rollout: str, version: int, keep_going: KeepGoing, *, loaded: bool) -> ModelStatus:
+        with self._changing(name, keep_going, rollout) as keep_going:
             history = self._catalog.history(name)
             release = _kept(history, version)
             if loaded:
-                self._serve_again(history, release, wanted, stepping_back=True)
+                self._serve_again(history, release, keep_going, stepping_back=True)
             else:
                 with self._committing(name):
                     self._catalog.activate(_under_present_limit(release, history), stepping_back=True, loaded=False)
@@ -156,34 +162,34 @@ class Manager:
             self._followed.changed_by_hand(name)
             self._blobs.collect()
             log.info("rollout %s returned it to version %d", rollout, version, extra={"model": name})
-            return self._roster.status(name)
+            return self._router.status(name)
 
-    def settle(self, name: str, rollout: str, wanted: Wanted) -> ModelStatus:
-        with self._changing(name, wanted, rollout):
+    def settle(self, name: str, rollout: str, keep_going: KeepGoing) -> ModelStatus:
+        with self._changing(name, keep_going, rollout):
             self._catalog.trim(name)
             self._blobs.collect()
-            return self._roster.status(name)
+            return self._router.status(name)
 
-    def load(self, name: str, wanted: Wanted) -> ModelStatus:
-        with self._changing(name, wanted) as wanted:
-            history, was_unloaded = self._catalog.history(name), self._roster.get(name) is None
-            self._serve_again(history, history.active, wanted, stepping_back=False)
+    def load(self, name: str, keep_going: KeepGoing) -> ModelStatus:
+        with self._changing(name, keep_going) as keep_going:
+            history, was_unloaded = self._catalog.history(name), self._router.get(name) is None
+            self._serve_again(history, history.active, keep_going, stepping_back=False)
             if was_unloaded:
                 self._followed.changed_by_hand(name)
-            return self._roster.status(name)
+            return self._router.status(name)
 
-    def unload(self, name: str, wanted: Wanted) -> ModelStatus:
-        with self._changing(name, wanted):
+    def unload(self, name: str, keep_going: KeepGoing) -> ModelStatus:
+        with self._changing(name, keep_going):
             self._catalog.history(name)
             with self._committing(name):
                 self._catalog.set_loaded(name, False)
             self._withdraw(name)
             self._followed.changed_by_hand(name)
             log.info("unloaded", extra={"model": name})
-            return self._roster.status(name)
+            return self._router.status(name)
 
-    def remove(self, name: str, wanted: Wanted, rollout: str = "") -> None:
-        with self._changing(name, wanted, rollout):
+    def remove(self, name: str, keep_going: KeepGoing, rollout: str = "") -> None:
+        with self._changing(name, keep_going, rollout):
             self._catalog.history(name)
             if not rollout:  # A rollout removes only what it has brought.
                 self._followed.require_unfollowed(name)
@@ -194,32 +200,32 @@ class Manager:
 
     def reset(self, patience_s: float = DEFAULT_LOAD_TIMEOUT_S) -> None:
         """End every worker, then load what the catalog says and wait up to `patience_s` for that."""
-        with self._turns.whole_device():
+        with self._locks.whole_device():
             self._launcher.spare.dismiss()
             names = [name for name, loaded in self._catalog.models().items() if loaded]
             fresh = [Supervisor(self._catalog.history(name).active, self._launcher) for name in names]
-            for old in [self._roster.replace(name, new) for name, new in zip(names, fresh)]:
+            for old in [self._router.replace(name, new) for name, new in zip(names, fresh)]:
                 if old:
-                    old.retire(self._turns.undisturbed)
+                    old.retire(self._locks.undisturbed)
             log.info("no worker is running; loading %d active releases", len(fresh))
             for supervisor in fresh:
                 supervisor.start()
         deadline = time.monotonic() + patience_s
         for supervisor in fresh:
-            supervisor.settle(lambda: time.monotonic() < deadline)
+            supervisor.wait_until_loaded(lambda: time.monotonic() < deadline)
 
     def stop(self) -> None:
-        with self._turns.whole_device():
+        with self._locks.whole_device():
             self._launcher.spare.dismiss()
-            for supervisor in self._roster.all():
+            for supervisor in self._router.all():
                 self._withdraw(supervisor.release.manifest.name)
 
     @contextmanager
-    def _changing(self, name: str, wanted: Wanted, rollout: str = "") -> Iterator[Wanted]:
-        with self._turns.of(name, wanted) as wanted, ExitStack() as after:
+    def _changing(self, name: str, keep_going: KeepGoing, rollout: str = "") -> Iterator[KeepGoing]:
+        with self._locks.of(name, keep_going) as keep_going, ExitStack() as after:
             after.callback(self._launcher.spare.dismiss)
             self._claims.require(name, rollout)
-            yield wanted
+            yield keep_going
 
     def _pushed(self, activation: Activation, by_hand: bool) -> Activation:
         """A push, even one that sent nothing, is the cure for damage and the end of interrupted transfers."""
@@ -237,14 +243,16 @@ class Manager:
         return replace(activation, warnings=activation.warnings + warnings)
 
     def _withdraw(self, name: str) -> None:
-        if old := self._roster.replace(name, None):
-            old.retire(self._turns.undisturbed)
+        if old := self._router.replace(name, None):
+            old.retire(self._locks.undisturbed)
 
-    def _serve_again(self, history: History, release: Release, wanted: Wanted, *, stepping_back: bool) -> Activation:
+    def _serve_again(
+        self, history: History, release: Release, keep_going: KeepGoing, *, stepping_back: bool
+    ) -> Activation:
         name = release.manifest.name
-        if release is history.active and self._roster.is_serving(name):
+        if release is history.active and self._router.is_serving(name):
             return Activation(release, release.version, changed=False)
-        only_revived = release is history.active and self._roster.get(name) is not None
+        only_revived = release is history.active and self._router.get(name) is not None
 
         def commit(description: Description, check: CheckResult) -> Release:
             checked = replace(_under_present_limit(release, history), description=description, check=check)
@@ -252,12 +260,14 @@ class Manager:
                 self._catalog.activate(checked, stepping_back=stepping_back)
             return checked
 
-        candidate = Candidate(release.manifest, release.settings, commit, wanted, release.check.status == PASSED)
+        candidate = PendingRelease(
+            release.manifest, release.settings, commit, keep_going, release.check.status == PASSED
+        )
         return self._change(history.active, candidate)
 
-    def _change(self, active: Optional[Release], candidate: Candidate) -> Activation:
+    def _change(self, active: Optional[Release], candidate: PendingRelease) -> Activation:
         try:
-            release, warnings = self._switch.to(candidate)
+            release, warnings = self._switch.activate(candidate)
         except EdgehaulError as error:
             log.warning("not switching: %s", error.message, extra={"model": candidate.manifest.name})
             raise

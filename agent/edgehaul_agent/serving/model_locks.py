@@ -6,13 +6,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import CancelledError
 
 _POLL_S = 0.1
 
 
-class Turns:
+class ModelLocks:
     """A change waits for its model's turn. Taking the whole device calls off every change in progress."""
 
     def __init__(self) -> None:
@@ -25,15 +25,15 @@ class Turns:
         return not self._whole
 
     @contextmanager
-    def of(self, key: object, wanted: Wanted) -> Iterator[Wanted]:
-        """Yields `wanted`, extended to be false once the whole device is claimed."""
+    def of(self, key: object, keep_going: KeepGoing) -> Iterator[KeepGoing]:
+        """Yields `keep_going`, extended to be false once the whole device is claimed."""
         with self._changed:
             while not self._changed.wait_for(lambda: key not in self._taken and not self._whole, _POLL_S):
-                if not wanted():
+                if not keep_going():
                     raise CancelledError("cancelled while waiting for another change")
             self._taken.add(key)
         try:
-            yield lambda: wanted() and not self._whole
+            yield lambda: keep_going() and not self._whole
         except CancelledError as error:
             if self._whole:
                 raise CancelledError(f"{error.message}, as the device was reset or its agent stopped") from error

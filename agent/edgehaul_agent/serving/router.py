@@ -9,13 +9,13 @@ from typing import Optional
 from edgehaul_agent.serving.supervisor import RetiredError, Supervisor
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.store.scrubber import Scrubber
-from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import NotFoundError, NotServingError
 from edgehaul_core.messages import SERVING, UNLOADED, ModelStatus, Release
 from edgehaul_core.tensors import Array, Tensors
 
 
-class Roster:
+class ModelRouter:
     """A `version` argument is the inference protocol's: a decimal number, or empty for the one that serves."""
 
     def __init__(self, catalog: Catalog, scrubber: Scrubber) -> None:
@@ -49,13 +49,15 @@ class Roster:
             raise NotFoundError(f"version {supervisor.release.version} of {name!r} is serving, not {version!r}")
         return supervisor
 
-    def infer(self, name: str, version: str, inputs: Tensors, wanted: Wanted) -> tuple[Release, dict[str, Array]]:
+    def infer(
+        self, name: str, version: str, inputs: Tensors, keep_going: KeepGoing
+    ) -> tuple[Release, dict[str, Array]]:
         while True:
             with self._lock:
                 supervisor = self.require(name, version)
                 supervisor.admit()
             try:
-                return supervisor.release, supervisor.infer(inputs, wanted)
+                return supervisor.release, supervisor.infer(inputs, keep_going)
             except RetiredError:
                 continue
 

@@ -12,7 +12,7 @@ from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.instance import Instance, closed_on_failure
 from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.statistics import Statistics
-from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import CancelledError, EdgehaulError, InvalidInputError, NotServingError, as_expected
 from edgehaul_core.messages import FAILED, LOADING, PASSED, SERVING, Release
 from edgehaul_core.tensors import Array, Tensors
@@ -82,22 +82,22 @@ class Supervisor:
     def start(self) -> None:
         self._thread.start()
 
-    def settle(self, patient: Wanted) -> None:
-        """Wait, while `patient`, until the release is serving, has failed to load, or is retired."""
+    def wait_until_loaded(self, keep_going: KeepGoing) -> None:
+        """Wait, while `keep_going`, until the release is serving, has failed to load, or is retired."""
         with self._changed:
-            while self.state == LOADING and not self._retired and patient():
+            while self.state == LOADING and not self._retired and keep_going():
                 self._changed.wait(_POLL_S)
 
     def admit(self) -> None:
         """Count a request as in flight, so that `retire` waits for it. Its `infer` must follow."""
         self._admitted.append(None)
 
-    def infer(self, inputs: Tensors, wanted: Wanted) -> dict[str, Array]:
+    def infer(self, inputs: Tensors, keep_going: KeepGoing) -> dict[str, Array]:
         arrived_ns = time.perf_counter_ns()
         try:
-            instance = self._take_turn(wanted)
+            instance = self._acquire_instance(keep_going)
             try:
-                if not wanted():
+                if not keep_going():
                     raise CancelledError("the caller left while its request was queued")
                 queue_ns = time.perf_counter_ns() - arrived_ns
                 outputs, compute_ns = instance.run(inputs)
@@ -115,12 +115,12 @@ class Supervisor:
         self.statistics.succeeded(time.perf_counter_ns() - arrived_ns, queue_ns, compute_ns)
         return outputs
 
-    def retire(self, patient: Wanted) -> None:
-        """End the worker once the requests in flight have finished; by force, soon after `patient` turns false."""
+    def retire(self, keep_draining: KeepGoing) -> None:
+        """End the worker once the requests in flight have finished; by force, once `keep_draining` is false."""
         with self._changed:
             self._retired = True
             self._changed.notify_all()
-            while self._admitted and patient():
+            while self._admitted and keep_draining():
                 self._changed.wait(_POLL_S)
             drained = self._changed.wait_for(lambda: not self._admitted, STOP_GRACE_S)
             instance, self._instance = self._instance, None
@@ -136,14 +136,14 @@ class Supervisor:
         instance = self._instance
         return instance if instance and instance.process.failure is None else None
 
-    def _take_turn(self, wanted: Wanted) -> Instance:
+    def _acquire_instance(self, keep_going: KeepGoing) -> Instance:
         """Returns holding the turn. A request waits for a worker on its way; the load's own time-out bounds that."""
         while True:
             self._turn.acquire()
             if instance := self._usable():
                 return instance
             self._turn.release()
-            self.settle(wanted)
+            self.wait_until_loaded(keep_going)
             if self._usable():
                 continue
             name = self.release.manifest.name
@@ -153,7 +153,7 @@ class Supervisor:
                 raise NotServingError(
                     f"{name!r} is not serving: {self.last_failure.message}", hint=self.last_failure.hint
                 )
-            if not wanted():
+            if not keep_going():
                 raise CancelledError(f"the caller left while {name!r} was loading")
 
     def _keep_running(self) -> None:
@@ -172,13 +172,13 @@ class Supervisor:
             delay_s = min(delay_s * 2, MAX_BACK_OFF_S)
 
     def _load(self) -> Optional[Instance]:
-        def wanted() -> bool:
+        def keep_going() -> bool:
             return not self._retired
 
         try:
-            instance = self._launcher.launch(self.release.manifest, self.release.settings, wanted)
+            instance = self._launcher.launch(self.release.manifest, self.release.settings, keep_going)
             with closed_on_failure(instance):
-                run_check(instance, wanted, passed_before=self.release.check.status == PASSED)
+                run_check(instance, keep_going, passed_before=self.release.check.status == PASSED)
                 with self._changed:
                     if self._retired:
                         raise CancelledError("retired while loading")

@@ -12,9 +12,9 @@ from edgehaul_agent.sensors import memory
 from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.instance import Instance, closed_on_failure
 from edgehaul_agent.serving.launcher import Launcher
-from edgehaul_agent.serving.router import Roster
+from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_agent.serving.supervisor import Supervisor
-from edgehaul_agent.worker.process import Wanted
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import CancelledError, EdgehaulError, OutOfMemoryError
 from edgehaul_core.files import format_size
 from edgehaul_core.manifest import Manifest
@@ -29,33 +29,33 @@ LOAD_FACTOR = 2
 
 
 @dataclass(frozen=True)
-class Candidate:
+class PendingRelease:
     """A release that wants to serve. `commit` records it, or refuses; it is the point of no return."""
 
     manifest: Manifest
     settings: DeviceSettings
     commit: Callable[[Description, CheckResult], Release]
-    wanted: Wanted
+    keep_going: KeepGoing
     passed_before: bool = False
 
 
 class Switch:
-    """The caller holds the model's turn. An old release's requests may finish for as long as `patient` holds."""
+    """The caller holds the model's turn. An old release's requests may finish for as long as `keep_draining` holds."""
 
-    def __init__(self, launcher: Launcher, roster: Roster, patient: Wanted) -> None:
-        self._patient = patient
+    def __init__(self, launcher: Launcher, router: ModelRouter, keep_draining: KeepGoing) -> None:
+        self._keep_draining = keep_draining
         self._launcher = launcher
-        self._roster = roster
+        self._router = router
 
-    def to(self, candidate: Candidate) -> tuple[Release, tuple[str, ...]]:
+    def activate(self, candidate: PendingRelease) -> tuple[Release, tuple[str, ...]]:
         """Serve `candidate`, or raise with the old release serving. Also returns warnings for the user."""
-        old = self._roster.get(candidate.manifest.name)
+        old = self._router.get(candidate.manifest.name)
         if old is None:
-            return self._beside(candidate), ()
+            return self._load_alongside(candidate), ()
         shortage = _memory_shortage(candidate.manifest)
         if shortage is None:
             try:
-                return self._beside(candidate), ()
+                return self._load_alongside(candidate), ()
             except OutOfMemoryError as error:
                 shortage = error.message
         if old.worker_pid is not None and not self._launcher.has_files_of(old.release.manifest):
@@ -69,29 +69,29 @@ class Switch:
             f"so requests waited while version {old.release.version} made room"
         )
         log.warning("%s", warning, extra={"model": candidate.manifest.name})
-        return self._instead_of(old, candidate), (warning,)
+        return self._stop_then_load(old, candidate), (warning,)
 
-    def _beside(self, candidate: Candidate) -> Release:
+    def _load_alongside(self, candidate: PendingRelease) -> Release:
         instance = self._load(candidate)
         with closed_on_failure(instance):
-            check = run_check(instance, candidate.wanted, passed_before=candidate.passed_before)
-            if not candidate.wanted():
+            check = run_check(instance, candidate.keep_going, passed_before=candidate.passed_before)
+            if not candidate.keep_going():
                 raise CancelledError("cancelled before the switch")
             tuned = "tuner" in candidate.manifest.options.demands
             release = candidate.commit(instance.describe_again() if tuned else instance.description, check)
         self._serve(release, instance)
         return release
 
-    def _instead_of(self, old: Supervisor, candidate: Candidate) -> Release:
+    def _stop_then_load(self, old: Supervisor, candidate: PendingRelease) -> Release:
         # The stand-by holds requests without a worker. It starts only if the candidate fails.
         stand_by = Supervisor(old.release, self._launcher)
-        self._roster.replace(candidate.manifest.name, stand_by)
+        self._router.replace(candidate.manifest.name, stand_by)
         try:
             with ExitStack() as undo:
-                undo.callback(stand_by.settle, self._patient)
+                undo.callback(stand_by.wait_until_loaded, self._keep_draining)
                 undo.callback(stand_by.start)
-                old.retire(self._patient)
-                release = self._beside(candidate)
+                old.retire(self._keep_draining)
+                release = self._load_alongside(candidate)
                 undo.pop_all()
         except EdgehaulError as error:
             raise type(error)(
@@ -101,13 +101,13 @@ class Switch:
             ) from error
         return release
 
-    def _load(self, candidate: Candidate) -> Instance:
-        return self._launcher.launch(candidate.manifest, candidate.settings, candidate.wanted)
+    def _load(self, candidate: PendingRelease) -> Instance:
+        return self._launcher.launch(candidate.manifest, candidate.settings, candidate.keep_going)
 
     def _serve(self, release: Release, instance: Instance) -> None:
         supervisor = Supervisor(release, self._launcher, instance)
         supervisor.start()
-        old = self._roster.replace(release.manifest.name, supervisor)
+        old = self._router.replace(release.manifest.name, supervisor)
         log.info(
             "serving version %d; its check %s",
             release.version,
@@ -115,7 +115,7 @@ class Switch:
             extra={"model": release.manifest.name},
         )
         if old:
-            old.retire(self._patient)
+            old.retire(self._keep_draining)
 
 
 def _memory_shortage(manifest: Manifest) -> Optional[str]:

@@ -156,7 +156,7 @@ class Catalog:
     def report(self, damage: str) -> None:
         """Log damage to the store, and keep it among the faults until the next push."""
         log.error("%s", damage)
-        with self._database.change(even_unsaved=True) as db:
+        with self._database.transaction(even_unsaved=True) as db:
             db.execute("DELETE FROM damage WHERE text = ?", (damage,))
             db.execute("INSERT INTO damage VALUES (?)", (damage,))
 
@@ -168,19 +168,19 @@ class Catalog:
     def clear_faults(self) -> None:
         self._mend()
         if self._rows("SELECT 1 FROM damage"):
-            with suppress(StorageError), self._database.change() as db:
+            with suppress(StorageError), self._database.transaction() as db:
                 db.execute("DELETE FROM damage")
 
     @contextmanager
     def _change(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
             self._mend()
-            with self._database.change() as db:
+            with self._database.transaction() as db:
                 yield db
             self._files = self._read_files()
 
     def _mend(self) -> None:
-        for name in self._database.mend():
+        for name in self._database.repair():
             self.report(restored(name))
 
     def _begin(self) -> None:
@@ -188,7 +188,7 @@ class Catalog:
         strays = [(blob.name, time.time() + STRAY_S) for blob in self._store.glob("blobs/*")]
         lost, last_version = self._database.existed or strays, max(self._marks(), default=0)
         self._database.set_aside_damaged()
-        with self._database.change(even_unsaved=True) as db:
+        with self._database.transaction(even_unsaved=True) as db:
             db.executemany("INSERT INTO strays VALUES (?, ?)", strays)
             db.execute("INSERT INTO losses VALUES (?)", (last_version,))
         if lost:

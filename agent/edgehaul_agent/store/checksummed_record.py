@@ -1,4 +1,4 @@
-"""A record kept as twins, in JSON that carries its schema and its own checksum."""
+"""A record kept in two copies, in JSON that carries its schema and its own checksum."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, Optional, TypeVar
 
-from edgehaul_agent.store.mirrored_file import Twins, content_of, restored, too_new
+from edgehaul_agent.store.mirrored_file import MirroredFile, content_of, restored, too_new
 from edgehaul_core.errors import EdgehaulError
 from edgehaul_core.serialization import from_versioned, to_versioned
 
 T = TypeVar("T")
 
 
-class Sealed(Twins, Generic[T]):
+class ChecksummedRecord(MirroredFile, Generic[T]):
     def __init__(self, path: Path, kind: type[T], schema: int) -> None:
         super().__init__(path, _is_sealed)
         self._kind = kind

@@ -15,7 +15,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from edgehaul_agent.store.mirrored_file import Twins, content_of, too_new
+from edgehaul_agent.store.mirrored_file import MirroredFile, content_of, too_new
 from edgehaul_core.errors import StorageError
 
 _SCHEMA_AT, _SEAL_AT = 60, 68
@@ -27,15 +27,15 @@ class Database:
     def __init__(self, path: Path, schema: int, tables: str) -> None:
         self._path = path
         self._schema = schema
-        self._twins = Twins(path, self._is_sound)
+        self._mirrored = MirroredFile(path, self._is_sound)
         self._reading = threading.Lock()
         self._changing = threading.RLock()
         self._memory = _in_memory()
         self._behind = False
-        for twin in self._twins.paths:
+        for twin in self._mirrored.paths:
             self._refuse_newer(twin)
-        self.existed = self._twins.exist()
-        source = self._twins.sound()
+        self.existed = self._mirrored.exist()
+        source = self._mirrored.sound()
         self.found = source is not None
         if source:
             with closing(_read_only(source)) as db:
@@ -48,7 +48,7 @@ class Database:
             return self._memory.execute(query, values).fetchall()
 
     @contextmanager
-    def change(self, *, even_unsaved: bool = False) -> Iterator[sqlite3.Connection]:
+    def transaction(self, *, even_unsaved: bool = False) -> Iterator[sqlite3.Connection]:
         """What the block does is on the disk before any reader sees it, or else is not done."""
         with self._changing:
             changed = _in_memory()
@@ -64,22 +64,22 @@ class Database:
             finally:
                 changed.close()
 
-    def mend(self) -> list[str]:
+    def repair(self) -> list[str]:
         """Write the files anew unless both are whole, and return the names of those that were damaged."""
         with self._changing:
-            if not self._behind and self._twins.agree():
+            if not self._behind and self._mirrored.agree():
                 return []
             try:
-                damaged = [] if self._behind else self._twins.set_aside_damaged()
+                damaged = [] if self._behind else self._mirrored.set_aside_damaged()
             except OSError:  # They cannot be judged just now.
                 return []
-            with suppress(StorageError), self.change():
+            with suppress(StorageError), self.transaction():
                 pass
             return damaged
 
     def set_aside_damaged(self) -> None:
         with self._changing:
-            self._twins.set_aside_damaged()
+            self._mirrored.set_aside_damaged()
 
     @property
     def is_saved_twice(self) -> bool:
@@ -88,13 +88,13 @@ class Database:
     def _save(self, db: sqlite3.Connection) -> None:
         self._behind = True
         try:
-            self._twins.write(lambda draft: _dump(db, draft))
+            self._mirrored.write(lambda draft: _dump(db, draft))
         except OSError as error:
             raise StorageError(
                 f"the catalog {self._path} cannot be written: {error.strerror}",
                 hint="Check the device's disk, and free some space.",
             ) from error
-        self._behind = not self._twins.agree()
+        self._behind = not self._mirrored.agree()
 
     def _is_sound(self, content: bytes) -> bool:
         return len(content) > _SEAL_AT and _seal(content) == content[_SEAL_AT : _SEAL_AT + 4]

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Optional
 
-from edgehaul_agent.store.checksummed_record import Sealed
+from edgehaul_agent.store.checksummed_record import ChecksummedRecord
 from edgehaul_core.errors import ConfigError, StorageError
 from edgehaul_core.files import write_private
 from edgehaul_core.messages import Network
@@ -31,8 +31,8 @@ class StoredIdentity:
     revoked: tuple[str, ...] = ()
 
 
-def identity_file(store: Path) -> Sealed[StoredIdentity]:
-    return Sealed(store / "identity.json", StoredIdentity, SCHEMA)
+def identity_file(store: Path) -> ChecksummedRecord[StoredIdentity]:
+    return ChecksummedRecord(store / "identity.json", StoredIdentity, SCHEMA)
 
 
 class Identity:

@@ -17,7 +17,7 @@ _SYNC_INTERVAL_S = 0.05
 _SYNC_BYTES = 4 * 2**20
 
 
-class Draft:
+class IncomingFile:
     """A missing file, and the `kept_bytes` of it that an earlier transfer left."""
 
     def __init__(self, file: File, path: Path, adopt: Callable[[File, Path], None]) -> None:
@@ -85,7 +85,7 @@ class Intake:
         return self
 
     @contextmanager
-    def drafts(self) -> Iterator[list[Draft]]:
+    def drafts(self) -> Iterator[list[IncomingFile]]:
         """One for each file that is missing or damaged. Raises StorageError if they would not fit."""
         partials, missing = self._blobs.partials, self._blobs.missing(self._files)
         with ExitStack() as undo:
@@ -94,7 +94,7 @@ class Intake:
                 undo.callback(partials.release, paths)
                 undo.callback(self._drop_overtaken, dict(zip(paths, missing)))
                 partials.forget(self._model, but={file.digest for file in self._files})
-                drafts = [Draft(file, path, self._adopt) for file, path in zip(missing, paths)]
+                drafts = [IncomingFile(file, path, self._adopt) for file, path in zip(missing, paths)]
             with self._blobs.reserving(lambda: sum(draft.left_bytes for draft in drafts)):
                 yield drafts
 

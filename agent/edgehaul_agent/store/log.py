@@ -26,7 +26,7 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(to_data(LogLine(record.created, record.levelname.lower(), model, text)))
 
 
-class Journal:
+class AgentLog:
     def __init__(self, store: Path) -> None:
         self._path = store / "agent.log"
 

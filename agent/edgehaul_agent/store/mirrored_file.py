@@ -17,7 +17,7 @@ Fill = Callable[[Path], object]
 _NOT_DAMAGE = (errno.EACCES, errno.EPERM, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
-class Twins:
+class MirroredFile:
     """`is_sound` tells a file's bytes from damaged ones. The caller holds a lock.
 
     A change counts once the first file has it. The second is never left behind the first, short of a kill.

@@ -8,7 +8,7 @@ from typing import Optional, Union
 
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.chunk_index import find_chunks
-from edgehaul_agent.store.intake import Draft, Intake
+from edgehaul_agent.store.intake import IncomingFile, Intake
 from edgehaul_core.errors import CancelledError
 from edgehaul_core.manifest import File
 from edgehaul_core.transfer import chunks, pieces
@@ -36,7 +36,7 @@ def stage(blobs: Blobs, offer: Offer, stream: Iterator[bytes]) -> Generator[Step
             intake.conclude()
 
 
-def _lack(blobs: Blobs, offer: Offer, drafts: Sequence[Draft], stored: Sequence[File]) -> Lack:
+def _lack(blobs: Blobs, offer: Offer, drafts: Sequence[IncomingFile], stored: Sequence[File]) -> Lack:
     present = {file.digest for file in stored}
     bases = [file for file in offer.bases if file.digest in present and pieces.can_compress()]
     with blobs.holding(bases):
@@ -58,7 +58,7 @@ class _Receiver:
         self._received_bytes = self._written_bytes = self._reported_bytes = self._decoded_bytes = 0
         self._decoding_s = 0.0
 
-    def receive(self, drafts: Sequence[Draft]) -> Iterator[Step]:
+    def receive(self, drafts: Sequence[IncomingFile]) -> Iterator[Step]:
         (asked,) = COUNT.unpack((yield from self._take(COUNT.size)))
         if asked > chunks.MAX_ASKED or (asked and not chunks.can_cut()):
             raise malformed(f"it asks about {asked} chunks; the limit is {chunks.MAX_ASKED * chunks.can_cut()}")
@@ -70,7 +70,7 @@ class _Receiver:
         if self._unread:
             raise malformed("more bytes came than the offer declared")
 
-    def _fill(self, draft: Draft) -> Iterator[Receipt]:
+    def _fill(self, draft: IncomingFile) -> Iterator[Receipt]:
         (kept_bytes,) = COUNT.unpack((yield from self._take(COUNT.size)))
         if kept_bytes not in (0, draft.kept_bytes):
             raise malformed(f"it resumes {draft.file.path} at byte {kept_bytes}, and the device has {draft.kept_bytes}")

@@ -21,7 +21,7 @@ from typing import Any, Optional
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.backends.protocol import OpensNoDriver
 from edgehaul_agent.worker.capabilities import capabilities_of, kernels_of
-from edgehaul_agent.worker.channel import Burst, Channel, Job, pack_kernels
+from edgehaul_agent.worker.channel import Burst, Channel, WorkerRequest, pack_kernels
 from edgehaul_agent.worker.lifecycle import Loaded, loaded
 from edgehaul_agent.worker.timing import time_burst
 from edgehaul_agent.worker.tracing import run_profiled, trace
@@ -53,14 +53,14 @@ def main() -> None:
     channel = Channel(socket_fd, memory_fd, lending=True)
     with suppress(EOFError, ConnectionError):
         try:
-            _work(channel, from_data(Job, channel.receive()[0]))
+            _work(channel, from_data(WorkerRequest, channel.receive()[0]))
         except MemoryError:
             channel.send({"error": error_to_data(OutOfMemoryError("the worker ran out of memory")), "last": True})
         except EdgehaulError as error:
             channel.send({"error": error_to_data(error), "last": True})
 
 
-def _work(channel: Channel, job: Job) -> None:
+def _work(channel: Channel, job: WorkerRequest) -> None:
     backend = import_backend(job.backend)
     # What the imports made lives to the end, so no collection need pause a request, or the exit, to scan it.
     gc.freeze()
@@ -70,7 +70,7 @@ def _work(channel: Channel, job: Job) -> None:
         may_load = isinstance(backend, OpensNoDriver)
         channel.send({"capabilities": to_data(capabilities), "kernels": pack_kernels(kernels), "may_load": may_load})
         del kernels
-        job = from_data(Job, channel.receive()[0])
+        job = from_data(WorkerRequest, channel.receive()[0])
     with loaded(backend, job.settings, job.load) as ready:
         description = ready.describe()
         logging.info("loaded on %s", description.provider)

@@ -42,7 +42,7 @@ class Load:
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkerRequest:
     """A worker's first message. With no `load`, it probes the back end and awaits another job."""
 
     backend: str

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_agent.backends.protocol import Backend, Model, ModelFiles
+from edgehaul_agent.backends.protocol import Backend, LoadedModel, LoadInputs
 from edgehaul_agent.worker.channel import Load
 from edgehaul_core.formats import ModelHeader, OmHeader, OnnxHeader, external_paths, read_header
 from edgehaul_core.formats.state import keeps_state
@@ -22,11 +22,11 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Loaded:
-    model: Model
+    model: LoadedModel
     header: ModelHeader
     capabilities: Capabilities
     load_ns: int
-    _load: Callable[[], Model]
+    _load: Callable[[], LoadedModel]
     _unload: ExitStack
 
     def forget_runs(self) -> None:
@@ -76,10 +76,10 @@ def loaded(backend: Backend, settings: DeviceSettings, load: Load) -> Iterator[L
             external_paths(path, header)
         require_runnable(header, capabilities)
         stand_in, tuner_file = place(load.stand_in), place(load.options.tuner_file)
-        files = ModelFiles(path, header, Path(load.cache), load.digest, stand_in, tuner_file, place(load.trace_folder))
+        files = LoadInputs(path, header, Path(load.cache), load.digest, stand_in, tuner_file, place(load.trace_folder))
         unload = undo.enter_context(ExitStack())
 
-        def load_model() -> Model:
+        def load_model() -> LoadedModel:
             model = device.load(files, load.options)
             unload.callback(model.unload)
             return model

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any, Optional
 from edgehaul_agent.sensors import memory
 from edgehaul_agent.worker.channel import Channel, shared_memory
 from edgehaul_agent.worker.output import Output
+from edgehaul_core.cancellation import KeepGoing, always
 from edgehaul_core.errors import (
     CancelledError,
     EdgehaulError,
@@ -27,9 +28,6 @@ from edgehaul_core.errors import (
 )
 from edgehaul_core.tensors import Array, Tensors
 
-Wanted = Callable[[], bool]
-"""Asked now and then during long work: does anybody still wait for it?"""
-
 _POLL_S = 0.1
 _EXIT_GRACE_S = 5.0
 _SIGNAL_HINTS = {
@@ -37,10 +35,6 @@ _SIGNAL_HINTS = {
 }
 # The kernel sends a worker its parent-death signal when the *thread* that started it ends.
 _starter = ThreadPoolExecutor(1, thread_name_prefix="worker-starter")
-
-
-def always() -> bool:
-    return True
 
 
 class WorkerProcess:
@@ -79,7 +73,7 @@ class WorkerProcess:
             Path(f"/proc/{self.pid}/oom_score_adj").write_text(str(score))
 
     def call(
-        self, body: dict[str, Any], tensors: Tensors, *, doing: str, timeout_s: float, wanted: Wanted = always
+        self, body: dict[str, Any], tensors: Tensors, *, doing: str, timeout_s: float, keep_going: KeepGoing = always
     ) -> tuple[dict[str, Any], dict[str, Array]]:
         """Send a message and wait for its answer. `doing` completes "the worker died while ..."."""
         deadline, oom_kills = time.monotonic() + timeout_s, None
@@ -88,7 +82,7 @@ class WorkerProcess:
             while not self._channel.wait(min(_POLL_S, timeout_s)):
                 # The counter covers the machine, so only kills during this call count. Quick calls skip it.
                 oom_kills = memory.oom_kills() if oom_kills is None else oom_kills
-                if not wanted():
+                if not keep_going():
                     raise self._give_up(CancelledError(f"cancelled while {doing}"))
                 if time.monotonic() > deadline:
                     message = f"timeout: the worker was still {doing} after {timeout_s:g} s, and was killed"

@@ -10,7 +10,7 @@ from edgehaul_agent.worker.process import WorkerProcess
 WAIT_S = 10.0
 
 
-class Spare:
+class StandbyWorker:
     """Holds at most one worker, which has never seen a model."""
 
     def __init__(self) -> None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 
-from edgehaul_agent.backends.protocol import Model, SplitsTime
+from edgehaul_agent.backends.protocol import LoadedModel, SplitsTime
 from edgehaul_agent.worker.channel import Burst
 from edgehaul_core.measurement import Batch
 from edgehaul_core.tensors import Tensors
 
 
-def time_burst(model: Model, inputs: Tensors, burst: Burst) -> Batch:
+def time_burst(model: LoadedModel, inputs: Tensors, burst: Burst) -> Batch:
     for _ in range(burst.unrecorded_runs):
         model.run(inputs)
     splitter = model if isinstance(model, SplitsTime) else None

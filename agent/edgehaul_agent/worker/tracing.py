@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from edgehaul_agent.backends.protocol import HasProfiler, Model, TimesLayers
+from edgehaul_agent.backends.protocol import HasProfiler, LoadedModel, TimesLayers
 from edgehaul_agent.worker.channel import Burst
 from edgehaul_agent.worker.lifecycle import Loaded
 from edgehaul_agent.worker.timing import time_burst
@@ -36,5 +36,5 @@ def run_profiled(ready: Loaded, inputs: Tensors, folder: Path) -> None:
         _repeat(ready.model, inputs)
 
 
-def _repeat(model: Model, inputs: Tensors) -> None:
+def _repeat(model: LoadedModel, inputs: Tensors) -> None:
     time_burst(model, inputs, Burst(_RUNS, _SPAN_NS))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from edgehaul_core.errors import CorruptModelError, EdgehaulError, UnsupportedModelError
-from edgehaul_core.formats.binary.source import Source, open_source
+from edgehaul_core.formats.binary.source import BoundedReader, open_source
 from edgehaul_core.formats.model import ModelHeader
 from edgehaul_core.formats.om.header import read_om
 from edgehaul_core.formats.onnx.header import holds_onnx, read_onnx
@@ -17,7 +17,7 @@ from edgehaul_core.formats.tflite_model import read_tflite
 
 _SAMPLE_BYTES = 64 * 1024
 
-Reader = Callable[[Source], ModelHeader]
+Reader = Callable[[BoundedReader], ModelHeader]
 
 
 class _Format(NamedTuple):
@@ -29,7 +29,7 @@ class _Format(NamedTuple):
 
 
 def _refusal(error: type[EdgehaulError], what: str, hint: str) -> Reader:
-    def refuse(source: Source) -> NoReturn:
+    def refuse(source: BoundedReader) -> NoReturn:
         raise error(f"{source.name} is {what}", hint=hint)
 
     return refuse
@@ -107,7 +107,7 @@ def is_ort(start: bytes) -> bool:
     return re.match(_ORT, start, re.DOTALL) is not None
 
 
-def _reader_for(source: Source) -> Reader:
+def _reader_for(source: BoundedReader) -> Reader:
     if source.size_bytes == 0:
         raise source.corrupt("is empty")
     sample_bytes = min(source.size_bytes, _SAMPLE_BYTES)

@@ -9,7 +9,7 @@ from typing import Optional
 
 from edgehaul_core.formats.binary.flatbuffer import Table, root_table
 from edgehaul_core.formats.binary.protobuf import MAX_ITEMS, MAX_RANK
-from edgehaul_core.formats.binary.source import Source
+from edgehaul_core.formats.binary.source import BoundedReader
 from edgehaul_core.formats.model import ModelHeader, Weight
 from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN, qualified
 from edgehaul_core.formats.onnx.descriptors import MAX_NESTING, element_type
@@ -53,7 +53,7 @@ class OrtHeader(ModelHeader):
     weight_bytes: int
 
 
-def ort_weights(source: Source) -> list[Weight]:
+def ort_weights(source: BoundedReader) -> list[Weight]:
     """Those of the main graph."""
     return [
         Weight(
@@ -66,7 +66,7 @@ def ort_weights(source: Source) -> list[Weight]:
     ]
 
 
-def read_ort(source: Source) -> OrtHeader:
+def read_ort(source: BoundedReader) -> OrtHeader:
     session = root_table(source)
     format_version = _format_version(session)
     model = session.table(_MODEL)

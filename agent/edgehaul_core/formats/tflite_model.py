@@ -10,7 +10,7 @@ from typing import Optional
 
 from edgehaul_core.formats.binary.flatbuffer import Table, root_table
 from edgehaul_core.formats.binary.protobuf import MAX_ITEMS, MAX_RANK
-from edgehaul_core.formats.binary.source import Source
+from edgehaul_core.formats.binary.source import BoundedReader
 from edgehaul_core.formats.model import ModelHeader, Weight
 from edgehaul_core.tensors import STRING, TensorSpec
 
@@ -100,7 +100,7 @@ class TfliteGraph:
     detections: tuple[DetectionNode, ...]
 
 
-def read_tflite(source: Source) -> TfliteHeader:
+def read_tflite(source: BoundedReader) -> TfliteHeader:
     model = root_table(source)
     graphs, kinds = _graphs(model), _listed(model, _OPERATOR_CODES, "kinds of operator")
     used = {node.integer(_NODE_CODE, "I") for graph in graphs for node in graph.tables(_NODES)}
@@ -131,7 +131,7 @@ def read_tflite(source: Source) -> TfliteHeader:
     )
 
 
-def read_graphs(source: Source) -> list[TfliteGraph]:
+def read_graphs(source: BoundedReader) -> list[TfliteGraph]:
     """The graph that serves, and then the first graph if that is another."""
     model = root_table(source)
     graphs, signatures = _graphs(model), _listed(model, _SIGNATURES, "signatures")
@@ -159,7 +159,7 @@ def under_tensor_names(header: TfliteHeader) -> TfliteHeader:
     )
 
 
-def tflite_weights(source: Source) -> Iterator[Weight]:
+def tflite_weights(source: BoundedReader) -> Iterator[Weight]:
     model = root_table(source)
     ranges = dict(enumerate(map(_buffer_range, _listed(model, _BUFFERS, "buffers"))))
     for graph in model.tables(_GRAPHS):

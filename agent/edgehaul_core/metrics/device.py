@@ -22,7 +22,7 @@ from edgehaul_core.messages import (
     Health,
     ModelStatus,
 )
-from edgehaul_core.metrics.families import SENSORS, Sample
+from edgehaul_core.metrics.families import SENSORS, MetricSample
 from edgehaul_core.telemetry import Hardware, Telemetry
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ MODEL_STATES = (LOADING, SERVING, UNLOADED, FAILED)
 
 
 @dataclass(frozen=True)
-class Subject:
+class DeviceLabels:
     """What the series say of a device beside its health. `age_s` is the host's, and `clock_error_s` the agent's."""
 
     name: str
@@ -46,21 +46,23 @@ class Subject:
     clock_error_s: Optional[float] = None
 
 
-def samples_of(subject: Subject, health: Optional[Health]) -> list[Sample]:
+def samples_of(subject: DeviceLabels, health: Optional[Health]) -> list[MetricSample]:
     """Without `health` the device has only its groups, and if it is unreachable it has no figures."""
     return [
-        Sample(s.family, {k: _bounded(v) for k, v in {"device": subject.name, **s.labels}.items()}, s.value, s.suffix)
+        MetricSample(
+            s.family, {k: _bounded(v) for k, v in {"device": subject.name, **s.labels}.items()}, s.value, s.suffix
+        )
         for s in _device(subject, health)
     ]
 
 
-def _device(subject: Subject, health: Optional[Health]) -> Iterator[Sample]:
+def _device(subject: DeviceLabels, health: Optional[Health]) -> Iterator[MetricSample]:
     groups, omitted = _first("groups", sorted(set(subject.groups)))
-    yield from (Sample("group_info", {"group": group}, 1) for group in groups)
+    yield from (MetricSample("group_info", {"group": group}, 1) for group in groups)
     yield from omitted
     if health is None:
         return
-    yield Sample("up", {}, health.state != UNREACHABLE)
+    yield MetricSample("up", {}, health.state != UNREACHABLE)
     yield from _states("state", {}, DEVICE_STATES, health.state)
     yield from _known("answer_age_seconds", {}, subject.age_s)
     if health.state == UNREACHABLE:
@@ -73,8 +75,8 @@ def _device(subject: Subject, health: Optional[Health]) -> Iterator[Sample]:
         "machine": hardware.machine,
         "simulated": str(subject.simulated).lower(),
     }
-    yield Sample("device_info", facts, 1)
-    yield from (Sample("degraded_reason", {"reason": code}, 1) for code in sorted(set(health.reason_codes)))
+    yield MetricSample("device_info", facts, 1)
+    yield from (MetricSample("degraded_reason", {"reason": code}, 1) for code in sorted(set(health.reason_codes)))
     yield from _known("clock_error_seconds", {}, subject.clock_error_s)
     yield from _known("disk_free_bytes", {}, health.disk_free_bytes)
     yield from _known("memory_available_bytes", {}, health.memory_available_bytes)
@@ -83,65 +85,65 @@ def _device(subject: Subject, health: Optional[Health]) -> Iterator[Sample]:
     yield from _followed(health.following)
 
 
-def _hardware(hardware: Hardware, telemetry: Telemetry) -> Iterator[Sample]:
+def _hardware(hardware: Hardware, telemetry: Telemetry) -> Iterator[MetricSample]:
     runtimes, omitted = _first("runtimes", sorted(hardware.versions.items()))
-    yield from (Sample("runtime_info", {"runtime": name, "version": version}, 1) for name, version in runtimes)
+    yield from (MetricSample("runtime_info", {"runtime": name, "version": version}, 1) for name, version in runtimes)
     yield from omitted
     known = [reading for reading in telemetry.readings if reading.kind in SENSORS]
     # Whole parts come before their details, so that 200 cores do not crowd out the GPU.
     readings, omitted = _first("readings", sorted(known, key=lambda r: (r.source.count("/"), r.source, r.kind)))
     for reading in readings:
         family, factor = SENSORS[reading.kind]
-        yield Sample(family, {"source": reading.source}, reading.value * factor)
+        yield MetricSample(family, {"source": reading.source}, reading.value * factor)
     yield from omitted
     conditions, omitted = _first("conditions", sorted({(c.kind, c.source) for c in telemetry.conditions if c.now}))
-    yield from (Sample("condition", {"kind": kind, "source": source}, 1) for kind, source in conditions)
+    yield from (MetricSample("condition", {"kind": kind, "source": source}, 1) for kind, source in conditions)
     yield from omitted
 
 
-def _models(every: Iterable[ModelStatus]) -> Iterator[Sample]:
+def _models(every: Iterable[ModelStatus]) -> Iterator[MetricSample]:
     models, omitted = _first("models", sorted(every, key=lambda model: (model.state == UNLOADED, model.name)))
     yield from omitted
     for model in models:
         labels = {"model": model.name, "version": str(model.version)}
         facts = {"digest": model.digest, "backend": model.backend, "provider": model.provider, "check": model.check}
-        yield Sample("model_info", {**labels, **facts, "simulated": str(model.simulated).lower()}, 1)
+        yield MetricSample("model_info", {**labels, **facts, "simulated": str(model.simulated).lower()}, 1)
         yield from _states("model_state", labels, MODEL_STATES, model.state)
         if (traffic := model.traffic) is None:
             continue
-        yield Sample("model_restarts", labels, model.restarts, "_total")
-        yield Sample("model_requests", labels, traffic.requests, "_total")
-        yield Sample("model_failures", labels, traffic.failures, "_total")
-        yield Sample("model_rejections", labels, traffic.rejections, "_total")
+        yield MetricSample("model_restarts", labels, model.restarts, "_total")
+        yield MetricSample("model_requests", labels, traffic.requests, "_total")
+        yield MetricSample("model_failures", labels, traffic.failures, "_total")
+        yield MetricSample("model_rejections", labels, traffic.rejections, "_total")
         if len(traffic.latency_counts) == len(LATENCY_BOUNDS_S) + 1:
             for bound, count in zip((*map(str, LATENCY_BOUNDS_S), "+Inf"), accumulate(traffic.latency_counts)):
-                yield Sample("model_latency_seconds", {**labels, "le": bound}, count, "_bucket")
-            yield Sample("model_latency_seconds", labels, sum(traffic.latency_counts), "_count")
-            yield Sample("model_latency_seconds", labels, traffic.latency_sum_s, "_sum")
+                yield MetricSample("model_latency_seconds", {**labels, "le": bound}, count, "_bucket")
+            yield MetricSample("model_latency_seconds", labels, sum(traffic.latency_counts), "_count")
+            yield MetricSample("model_latency_seconds", labels, traffic.latency_sum_s, "_sum")
 
 
-def _followed(every: Iterable[Following]) -> Iterator[Sample]:
+def _followed(every: Iterable[Following]) -> Iterator[MetricSample]:
     followed, omitted = _first("followed", sorted(every, key=lambda following: following.address))
     yield from omitted
     for following in followed:
         labels = {"address": following.address}
-        yield Sample("following_info", {**labels, "model": following.model or ""}, 1)
+        yield MetricSample("following_info", {**labels, "model": following.model or ""}, 1)
         yield from _states("following_state", labels, FOLLOWING_STATES, following.state)
         yield from _known("following_last_contact_timestamp_seconds", labels, following.last_contact_unix_s)
 
 
-def _first(kind: str, items: Sequence[T]) -> tuple[Sequence[T], list[Sample]]:
+def _first(kind: str, items: Sequence[T]) -> tuple[Sequence[T], list[MetricSample]]:
     """The items within the limit of their kind, and a sample that counts the others, if there are any."""
     others = len(items) - LIMITS[kind]
-    return items[: LIMITS[kind]], [Sample("omitted", {"kind": kind}, others)] if others > 0 else []
+    return items[: LIMITS[kind]], [MetricSample("omitted", {"kind": kind}, others)] if others > 0 else []
 
 
-def _states(family: str, labels: dict[str, str], states: Iterable[str], present: str) -> list[Sample]:
-    return [Sample(family, {**labels, "state": state}, state == present) for state in states]
+def _states(family: str, labels: dict[str, str], states: Iterable[str], present: str) -> list[MetricSample]:
+    return [MetricSample(family, {**labels, "state": state}, state == present) for state in states]
 
 
-def _known(family: str, labels: dict[str, str], value: Optional[float]) -> list[Sample]:
-    return [] if value is None else [Sample(family, labels, value)]
+def _known(family: str, labels: dict[str, str], value: Optional[float]) -> list[MetricSample]:
+    return [] if value is None else [MetricSample(family, labels, value)]
 
 
 def _bounded(value: str) -> str:

@@ -11,7 +11,7 @@ GAUGE, COUNTER, HISTOGRAM = "gauge", "counter", "histogram"
 
 
 @dataclass(frozen=True)
-class Sample:
+class MetricSample:
     """`family` is a key of FAMILIES, and `suffix` what a counter or a histogram adds to it."""
 
     family: str

@@ -7,19 +7,19 @@ from collections.abc import Iterable
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from edgehaul_core.metrics.families import FAMILIES, PREFIX, Sample
+from edgehaul_core.metrics.families import FAMILIES, PREFIX, MetricSample
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def as_text(samples: Iterable[Sample]) -> bytes:
+def as_text(samples: Iterable[MetricSample]) -> bytes:
     registry = CollectorRegistry()
     registry.register(_Families(samples))
     return generate_latest(registry)
 
 
 class _Families(Collector):
-    def __init__(self, samples: Iterable[Sample]) -> None:
+    def __init__(self, samples: Iterable[MetricSample]) -> None:
         self._families: dict[str, Metric] = {}
         for sample in samples:
             if sample.family not in self._families:

@@ -21,7 +21,7 @@ def is_address(text: object) -> bool:
 
 
 @dataclass(frozen=True)
-class Address:
+class OciReference:
     """`host` includes any port."""
 
     host: str
@@ -29,7 +29,7 @@ class Address:
     tag: str
 
     @classmethod
-    def parse(cls, text: str) -> Address:
+    def parse(cls, text: str) -> OciReference:
         host, _, rest = text.strip()[len(SCHEME) :].partition("/")
         repository, _, tag = rest.partition(":")
         found = re.fullmatch(_HOST, host.lower()) if is_address(text) and len(text) <= _MAX_LENGTH else None

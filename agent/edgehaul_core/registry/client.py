@@ -21,8 +21,8 @@ from oras.auth.utils import get_basic_auth, parse_auth_header
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError, NotFoundError, UnreachableError
 from edgehaul_core.files import read_chunks
 from edgehaul_core.http_common import date_unix_s
-from edgehaul_core.registry.address import Address, Login
-from edgehaul_core.registry.session import Session, host_of, origin_of, pieces_of, read_bounded
+from edgehaul_core.registry.address import Login, OciReference
+from edgehaul_core.registry.session import RegistrySession, host_of, origin_of, pieces_of, read_bounded
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 MAX_MANIFEST_BYTES = 4 * 2**20
@@ -64,11 +64,11 @@ class Repository:
     `clock_lead_s` is how far the registry's clock was ahead of this one at the last `tag_digest`, to about a second.
     """
 
-    def __init__(self, address: Address, login: Login) -> None:
+    def __init__(self, address: OciReference, login: Login) -> None:
         self.address = address
         self.clock_lead_s = 0.0
         self._login = login
-        self._session = Session(address, login)
+        self._session = RegistrySession(address, login)
         self._authorization: Optional[str] = None
         self._scheme = "http" if login.plain_http else None if address.is_loopback else "https"
         on_hub = address.host in DOCKER_HUB

@@ -16,7 +16,7 @@ from urllib3.exceptions import HTTPError
 from edgehaul_core import __version__
 from edgehaul_core.errors import AccessDeniedError, UnreachableError, UnsupportedModelError
 from edgehaul_core.http_common import trusting
-from edgehaul_core.registry.address import Address, Login
+from edgehaul_core.registry.address import Login, OciReference
 
 CONNECT_TIMEOUT_S = 10.0
 READ_TIMEOUT_S = 60.0
@@ -55,10 +55,10 @@ def read_bounded(pieces: Iterator[bytes], limit_bytes: int, what: str) -> bytes:
     return bytes(data)
 
 
-class Session(requests.Session):
+class RegistrySession(requests.Session):
     """oras fetches its tokens through this too. Outages, 5xx and 429 raise UnreachableError."""
 
-    def __init__(self, address: Address, login: Login) -> None:
+    def __init__(self, address: OciReference, login: Login) -> None:
         super().__init__()
         self._address, self._login = address, login
         # With no `auth`, requests would put what ~/.netrc holds in place of our header.
@@ -101,7 +101,7 @@ class Session(requests.Session):
             scheme, _, _ = origin_of(url)
         except ValueError as error:
             raise UnreachableError(f"{host_of(base)} points to a malformed address") from error
-        local = self._address.is_loopback and Address(host_of(url), "", "").is_loopback
+        local = self._address.is_loopback and OciReference(host_of(url), "", "").is_loopback
         if scheme != "https" and not (scheme == "http" and (local or self._login.plain_http)):
             raise AccessDeniedError(
                 f"{host_of(base)} points to {host_of(url)!r:.100} without TLS", hint="Correct the registry's settings."
@@ -110,7 +110,7 @@ class Session(requests.Session):
 
     def _once(self, method: str, url: str, headers: Any, params: Any, body: Any, wait_s: float) -> requests.Response:
         # A proxy's loopback is not ours.
-        direct = {"no_proxy": urlsplit(url).hostname or ""} if Address(host_of(url), "", "").is_loopback else None
+        direct = {"no_proxy": urlsplit(url).hostname or ""} if OciReference(host_of(url), "", "").is_loopback else None
         # The first time-out also bounds each write of a body.
         timeout = (READ_TIMEOUT_S if body else CONNECT_TIMEOUT_S, wait_s)
         try:

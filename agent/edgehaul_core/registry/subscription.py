@@ -8,7 +8,7 @@ from typing import Optional
 
 from edgehaul_core.errors import UsageError
 from edgehaul_core.messages import DeviceSettings, Metrics
-from edgehaul_core.registry.address import Address, Login
+from edgehaul_core.registry.address import Login, OciReference
 from edgehaul_core.serialization import from_versioned, to_versioned
 
 DEFAULT_INTERVAL_S = 60.0
@@ -28,7 +28,7 @@ class Subscription:
     settings: DeviceSettings = field(default_factory=DeviceSettings)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "address", str(Address.parse(self.address)))
+        object.__setattr__(self, "address", str(OciReference.parse(self.address)))
         if not MIN_INTERVAL_S <= self.interval_s <= MAX_INTERVAL_S:
             raise UsageError(
                 f"--interval must be from {MIN_INTERVAL_S:g} to {MAX_INTERVAL_S:g} seconds, not {self.interval_s:g}"

@@ -18,7 +18,7 @@ from edgehaul.check.picture_range import read_picture_range
 from edgehaul.check.precision import Precision, is_quantized, precision_of
 from edgehaul.check.quantized_samples import samples_for_quantized
 from edgehaul.check.reference import GIVE_INPUTS, Evidence, Reference
-from edgehaul.check.reference_model import Measurement, Source, blank_like
+from edgehaul.check.reference_model import Measurement, ReferenceModel, blank_like
 from edgehaul.check.sample_search import Run, SampleSearch
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, generated_samples, read_expected, within_limit
 from edgehaul.samples.load import load_samples
@@ -57,7 +57,7 @@ def make_reference(
         other = headers[source] = read_onnx_header(source, "--source takes the ONNX file behind the model.")
         if source != model:
             pairing = pair_signatures(header.inputs, header.outputs, other.inputs, other.outputs)
-    origin = Source(source or model, headers[source or model], header, pairing, interface, exact_integers)
+    origin = ReferenceModel(source or model, headers[source or model], header, pairing, interface, exact_integers)
     precision = precision_of(headers, tolerance, min_snr_db)
     samples = () if inputs is None else tuple(within_limit(interface.stream(inputs, header.inputs, images)))
     if expected is not None:
@@ -77,7 +77,7 @@ def make_reference(
             candidates = search.choose((picture_range.low, picture_range.high))
         elif precision.needs_real_samples and is_quantized(header):
             precision, candidates = samples_for_quantized(
-                search, Source(model, header, header, None, interface), precision
+                search, ReferenceModel(model, header, header, None, interface), precision
             )
         else:
             candidates = search.choose()
@@ -95,7 +95,9 @@ def make_reference(
     return reference
 
 
-def reference_on(origin: Source, samples: Sequence[Tensors], precision: Precision, *, generated: bool) -> Reference:
+def reference_on(
+    origin: ReferenceModel, samples: Sequence[Tensors], precision: Precision, *, generated: bool
+) -> Reference:
     """What `origin` answers to samples that have been chosen already."""
     answers = origin.answers(run := origin.load(), samples)
     return _evidence(origin, run, samples, answers, answers, generated=generated).reference(precision)
@@ -111,7 +113,7 @@ def _as_the_samples_name_it(header: ModelHeader, inputs: Samples | None) -> Mode
     return header
 
 
-def _obstacle(origin: Source) -> str | None:
+def _obstacle(origin: ReferenceModel) -> str | None:
     """Why the host cannot run the source at all."""
     lacks_litert = isinstance(origin.header, TfliteHeader) and not has_litert()
     if isinstance(origin.header, OnnxHeader | OrtHeader | TfliteHeader) and not lacks_litert:
@@ -122,7 +124,7 @@ def _obstacle(origin: Source) -> str | None:
 
 
 def _from_answers(
-    origin: Source, samples: Sequence[Tensors], given: Sequence[Tensors], precision: Precision
+    origin: ReferenceModel, samples: Sequence[Tensors], given: Sequence[Tensors], precision: Precision
 ) -> Reference:
     """The source, where the host can run it, only shows how much noise to allow."""
     if len(given) != len(samples):
@@ -147,7 +149,7 @@ def _from_answers(
 
 
 def _evidence(
-    origin: Source,
+    origin: ReferenceModel,
     run: Run,
     samples: Sequence[Tensors],
     expected: Sequence[Tensors],
@@ -166,7 +168,7 @@ def _evidence(
     return Evidence(samples, expected, generated, origin.traits, listings, noise, measure, blank)
 
 
-def _hidden_randomness(origin: Source, run: Run, reference: Reference) -> str | None:
+def _hidden_randomness(origin: ReferenceModel, run: Run, reference: Reference) -> str | None:
     """Dropout is random only in training mode, which a computed tensor may switch on."""
     header = origin.header
     has_dropout = isinstance(header, OnnxHeader | OrtHeader) and "Dropout" in header.operators
@@ -180,6 +182,6 @@ def _hidden_randomness(origin: Source, run: Run, reference: Reference) -> str | 
     return "Dropout in training mode" if has_dropout else "a random operator"
 
 
-def _random_reason(origin: Source, cause: str) -> str:
+def _random_reason(origin: ReferenceModel, cause: str) -> str:
     cure = "give --inputs and --expected for the outputs that do not vary"
     return f"{origin.path.name} draws random numbers ({cause}); {cure}"

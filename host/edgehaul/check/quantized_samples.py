@@ -8,8 +8,8 @@ from functools import partial
 from edgehaul.check.bounds.lists import listing
 from edgehaul.check.precision import Precision
 from edgehaul.check.reference import Evidence
-from edgehaul.check.reference_model import Measurement, Source
-from edgehaul.check.sample_search import RANGES, Candidate, Run, SampleSearch
+from edgehaul.check.reference_model import Measurement, ReferenceModel
+from edgehaul.check.sample_search import RANGES, GeneratedSample, Run, SampleSearch
 from edgehaul.check.traits import Traits
 from edgehaul.samples.generate import Style
 from edgehaul.samples.patterns import SCENE, TEXT
@@ -23,8 +23,8 @@ _CLEARLY = 0.8
 
 
 def samples_for_quantized(
-    search: SampleSearch, model: Source, precision: Precision
-) -> tuple[Precision, list[Candidate]]:
+    search: SampleSearch, model: ReferenceModel, precision: Precision
+) -> tuple[Precision, list[GeneratedSample]]:
     """Samples in the range in which `model` comes nearest to its source, and the precision to hold it to there.
 
     If it agrees on any of them, the others are taken to be unlike its calibration data, and are left out.
@@ -51,7 +51,7 @@ def samples_for_quantized(
     return precision, agreeing or candidates
 
 
-def _bound_shares(run: Run, traits: Traits, precision: Precision, candidates: list[Candidate]) -> list[float]:
+def _bound_shares(run: Run, traits: Traits, precision: Precision, candidates: list[GeneratedSample]) -> list[float]:
     samples, answers = [each.inputs for each in candidates], [each.outputs for each in candidates]
     listings = [listing(*pair, traits) for pair in zip(samples, answers, strict=True)]
     reference = Evidence(samples, answers, True, traits, listings, Measurement([{} for _ in samples])).reference(

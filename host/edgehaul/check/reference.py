@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from edgehaul.check.bounds.blindness import Exercise
+from edgehaul.check.bounds.blindness import SampleCoverage
 from edgehaul.check.bounds.derive import derive_bounds
 from edgehaul.check.bounds.lists import Listing
 from edgehaul.check.precision import FLOAT32, Precision
@@ -125,7 +125,7 @@ class Evidence:
     def _skip_reason(self, reference: Reference, contrasts: Sequence[Tensors]) -> str:
         if self.generated and reference.precision.needs_real_samples:
             return f"generated samples cannot show what quantization costs on real data; {GIVE_INPUTS}"
-        exercise = Exercise(reference.expected, reference.bounds, reference.tolerance, self.traits, contrasts)
+        exercise = SampleCoverage(reference.expected, reference.bounds, reference.tolerance, self.traits, contrasts)
         faults = list(exercise.faults())
         if not faults:
             return ""

@@ -39,7 +39,7 @@ class Measurement:
 
 
 @dataclass(frozen=True)
-class Source:
+class ReferenceModel:
     """`deployed` is the header of the model that is pushed, and `pairing` maps its tensors to this file's."""
 
     path: Path

@@ -41,6 +41,7 @@ _RESERVE = (
     Style(SCENE, _AUDIO),
 )
 """For an output that the usual samples leave quiet."""
+_LARGER = (TEXT, SCENE, TEXT)
 _FEWEST = 2
 _MANY_IDS = 32
 """Where no range applies, a few samples of so many ids cover their table."""
@@ -52,12 +53,20 @@ _MAX_ROWS_BITS, _UNKNOWN_TABLE_ROWS = 21, 1000
 
 
 @dataclass(frozen=True)
-class Candidate:
+class GeneratedSample:
     """`liveliness` says for each output how much it shows, from 0 for nothing to 0.5."""
 
     inputs: Tensors
     outputs: Tensors
     liveliness: dict[str, float]
+
+    @property
+    def shapes(self) -> Shapes:
+        return tuple(array.shape for array in self.inputs.values())
+
+    @property
+    def has_pictures(self) -> bool:
+        return any(len(shape) > 3 for shape in self.shapes)
 
     @property
     def size_bytes(self) -> int:
@@ -79,7 +88,7 @@ class SampleSearch:
     def __init__(self, specs: Sequence[TensorSpec], run: Run, traits: Traits) -> None:
         self._specs, self._run, self.traits = specs, run, traits
         self._tables: dict[str, int] = {}
-        self._known: dict[tuple[Shapes, Style], Candidate | None] = {}
+        self._known: dict[tuple[Shapes, Style], GeneratedSample | None] = {}
         self.rejection = ""
         self.shapes, self._cautious = self._first_shapes()
         if self.shapes is not None:
@@ -88,7 +97,7 @@ class SampleSearch:
             self._known = {} if indexing else self._known
             self.rejection = ""
 
-    def choose(self, values: Range | None = None) -> list[Candidate]:
+    def choose(self, values: Range | None = None) -> list[GeneratedSample]:
         """Several styles, and one sample with a larger batch and other sizes. `values` is the only range to use."""
         if self.shapes is None:
             return []
@@ -97,7 +106,7 @@ class SampleSearch:
         if any(len(shape) > 3 for shape in self.shapes):
             styles = [style for style in styles if style.values != _AUDIO or values]
         usual = _FEWEST if self._takes_only_tokens() else len(_USUAL)
-        kept: list[Candidate] = []
+        kept: list[GeneratedSample] = []
         liveliest: dict[str, tuple[float, Style]] = {}
         for number, style in enumerate(styles):
             needed = not kept or any(level < _LIVELY for level, _ in liveliest.values())
@@ -117,12 +126,19 @@ class SampleSearch:
             more = (self.attempt(self.shapes, replace(style, seed=len(styles) + 1 + n)) for n in range(lacking))
             kept += filter(None, more)
             kept += self._in_other_shapes(replace(style, padded=True, seed=len(styles)))
+            if self.traits.squashes and kept[-1].has_pictures and kept[-1].shapes != self.shapes:
+                # A detector or a recognizer shows more of itself on larger pictures, and its scores hide much.
+                larger = (
+                    self.attempt(kept[-1].shapes, replace(style, pattern=pattern, seed=2 * len(styles) + n))
+                    for n, pattern in enumerate(_LARGER)
+                )
+                kept += list(filter(None, larger))
         # A sample that drives a model to NaN, or to its limits, says least about another runtime.
         least_undefined = min((each.undefined_share for each in kept), default=0.0)
         defined = [each for each in kept if each.undefined_share <= least_undefined + 1e-9]
         return _distinct([each for each in defined if not each.is_idle] or defined[:_FEWEST])
 
-    def attempt(self, shapes: Shapes, style: Style) -> Candidate | None:
+    def attempt(self, shapes: Shapes, style: Style) -> GeneratedSample | None:
         return self._attempt(shapes, replace(style, cautious=self._cautious))
 
     def _takes_only_tokens(self) -> bool:
@@ -133,18 +149,20 @@ class SampleSearch:
         only = all(spec.name in self._tables or is_mask(spec) for spec in self._specs)
         return only and max(sizes, default=0) >= _MANY_IDS
 
-    def _attempt(self, shapes: Shapes, style: Style) -> Candidate | None:
+    def _attempt(self, shapes: Shapes, style: Style) -> GeneratedSample | None:
         if (shapes, style) not in self._known:
             self._known[shapes, style] = self._answered(generate(self._specs, shapes, style, self._tables))
         return self._known[shapes, style]
 
-    def _answered(self, sample: Tensors) -> Candidate | None:
+    def _answered(self, sample: Tensors) -> GeneratedSample | None:
         try:
             outputs = self._run(sample)
         except (InvalidInputError, OutOfMemoryError) as error:
             self.rejection = self.rejection or error.message
             return None
-        return Candidate(sample, outputs, {name: self._liveliness(name, array) for name, array in outputs.items()})
+        return GeneratedSample(
+            sample, outputs, {name: self._liveliness(name, array) for name, array in outputs.items()}
+        )
 
     def _liveliness(self, name: str, output: Array) -> float:
         """Scores show the more, the further they are from 0 and 1."""
@@ -185,7 +203,7 @@ class SampleSearch:
         # A model that clamps its indices takes them all.
         return min(self.traits.most_rows or _UNKNOWN_TABLE_ROWS, limit + 1) if last == limit else last + 1
 
-    def _in_other_shapes(self, style: Style) -> Iterator[Candidate]:
+    def _in_other_shapes(self, style: Style) -> Iterator[GeneratedSample]:
         """One sample if the model takes a larger batch and other sizes at once, and else one for each that it takes."""
         assert self.shapes is not None
         resized = [shapes for shapes in shape_choices(self._specs, second_sizes(self._specs)) if shapes != self.shapes]
@@ -195,7 +213,7 @@ class SampleSearch:
             shapes for shapes in shape_choices(self._specs, second_sizes(self._specs), _BATCH) if shapes not in batched
         ]
 
-        def first(choices: Iterable[Shapes]) -> list[Candidate]:
+        def first(choices: Iterable[Shapes]) -> list[GeneratedSample]:
             attempts = (self.attempt(shapes, style) for shapes in choices)
             return next(([candidate] for candidate in attempts if candidate), [])
 
@@ -206,8 +224,8 @@ def _improves(level: float, best: float) -> bool:
     return best < _LIVELY and level > 2 * best
 
 
-def _distinct(candidates: Sequence[Candidate]) -> list[Candidate]:
-    kept: list[Candidate] = []
+def _distinct(candidates: Sequence[GeneratedSample]) -> list[GeneratedSample]:
+    kept: list[GeneratedSample] = []
     for candidate in candidates:
         if not any(are_equal(candidate.inputs, other.inputs) for other in kept):
             kept.append(candidate)

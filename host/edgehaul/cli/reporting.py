@@ -21,7 +21,7 @@ from edgehaul.state.inventory import Inventory
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError
 
 if TYPE_CHECKING:
-    from edgehaul.fleet.monitoring.monitor import Source
+    from edgehaul.fleet.monitoring.monitor import HealthSource
 
 T = TypeVar("T")
 FAILED, WRONG_USAGE, UNREACHABLE = 1, 2, 3
@@ -90,13 +90,13 @@ class Selection:
     def backend_of(self, name: str) -> str:
         return self._inventory.get(name).backend
 
-    def source(self) -> Source:
+    def source(self) -> HealthSource:
         """Follows the inventory as it changes, and starts only the agents that `--device` names."""
-        from edgehaul.fleet.monitoring.polling import Polled
+        from edgehaul.fleet.monitoring.polling import PollingSource
 
         for name in self._named:
             self._inventory.get(name)  # A mistyped name is an error now, not a dead device for ever.
-        return Polled(
+        return PollingSource(
             self._home,
             lambda: self._select(Inventory(self._home.devices)),
             start=self._named,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import grpc
 
-from edgehaul.client.claim import Claim
+from edgehaul.client.claim import ClaimHandle
 from edgehaul_core import __version__
 from edgehaul_core.errors import InvalidInputError, UnreachableError
 from edgehaul_core.manifest import MAX_TIMEOUT_S, Manifest
@@ -37,8 +37,8 @@ from edgehaul_core.wire.statuses import from_status
 
 if TYPE_CHECKING:
     from edgehaul.client.builder import BuilderClient
-    from edgehaul.client.measurement import LabClient
-    from edgehaul.client.transfer.stream import Cargo
+    from edgehaul.client.measurement import MeasurementClient
+    from edgehaul.client.transfer.stream import UploadStream
     from edgehaul_core.registry.subscription import Subscription
 
 HELLO_TIMEOUT_S = 8.0
@@ -79,11 +79,11 @@ class AgentClient:
             return BuilderClient(self._channel, self._translated)
 
     @cached_property
-    def lab(self) -> LabClient:
-        from edgehaul.client.measurement import LabClient
+    def lab(self) -> MeasurementClient:
+        from edgehaul.client.measurement import MeasurementClient
 
         with self._translated():
-            return LabClient(self._channel, self._translated)
+            return MeasurementClient(self._channel, self._translated)
 
     def hello(self, timeout_s: float = HELLO_TIMEOUT_S) -> AgentInfo:
         request = pb.HelloRequest(version=__version__, protocol=PROTOCOL)
@@ -101,12 +101,12 @@ class AgentClient:
         return from_message(KernelList, self._call("ListKernels", request, WORK_TIMEOUT_S))
 
     @contextmanager
-    def staged(self, cargo: Cargo, on_progress: Callable[[int, int], None] = lambda *_: None) -> Iterator[int]:
+    def staged(self, upload: UploadStream, on_progress: Callable[[int, int], None] = lambda *_: None) -> Iterator[int]:
         """Send what the device lacks, and yield how many bytes that took. It keeps all the files meanwhile."""
         from edgehaul.client.upload import Upload
 
-        with self._translated(), Upload(self._calls["Stage"], cargo, WORK_TIMEOUT_S) as upload:
-            yield upload.send(on_progress)
+        with self._translated(), Upload(self._calls["Stage"], upload, WORK_TIMEOUT_S) as call:
+            yield call.send(on_progress)
 
     def activate(self, manifest: Manifest, settings: DeviceSettings, pushed_by: str, rollout: str = "") -> Activation:
         request = pb.ActivateRequest(
@@ -117,9 +117,9 @@ class AgentClient:
         )
         return from_message(Activation, self._call("Activate", request, WORK_TIMEOUT_S))
 
-    def claim(self, name: str, rollout: str, holder: str) -> Claim:
+    def claim(self, name: str, rollout: str, holder: str) -> ClaimHandle:
         with self._translated():
-            return Claim(self._calls["Claim"], pb.ClaimRequest(model=name, rollout=rollout, holder=holder))
+            return ClaimHandle(self._calls["ClaimHandle"], pb.ClaimRequest(model=name, rollout=rollout, holder=holder))
 
     def restore(self, name: str, rollout: str, version: int, *, loaded: bool) -> None:
         request = pb.RestoreRequest(model=name, rollout=rollout, version=version, unloaded=not loaded)

@@ -15,7 +15,7 @@ from edgehaul_core.wire import agent_pb2 as pb
 _RELEASE_TIMEOUT_S = 2.0
 
 
-class Claim:
+class ClaimHandle:
     """A rollout's hold on one model of one device. It lasts until `release`, or until the connection ends."""
 
     def __init__(self, call: Any, request: pb.ClaimRequest) -> None:

@@ -34,7 +34,7 @@ TRY_DIRECT_S = 2.5
 
 
 @dataclass(frozen=True)
-class Link:
+class AgentConnection:
     """`endpoint` is a gRPC target that reaches the agent from this host; there is none behind SSH."""
 
     client: AgentClient
@@ -43,7 +43,7 @@ class Link:
     endpoint: str | None
 
 
-class Reach:
+class Connector:
     """The connections to one device. Each opens on first use, and again after a failure or `close`."""
 
     def __init__(self, config: DeviceConfig, home: Home, prompts: Prompts, *, start: bool) -> None:
@@ -53,7 +53,7 @@ class Reach:
         self._start = start
         self._closings = 0
         self._lock = threading.RLock()
-        self._link: Link | None = None
+        self._link: AgentConnection | None = None
         self._link_resources = ExitStack()
         self._ssh: paramiko.Transport | None = None
         self._ssh_resources = ExitStack()
@@ -72,7 +72,7 @@ class Reach:
             self._link = None
             self._link_resources.close()
 
-    def link(self) -> Link:
+    def link(self) -> AgentConnection:
         with self._lock:
             if self._link and self._link.client.broken:
                 self._disconnect()
@@ -97,17 +97,17 @@ class Reach:
             return self._ssh
 
     @contextmanager
-    def over_ssh(self, timeout_s: float = HELLO_TIMEOUT_S) -> Iterator[Link]:
+    def over_ssh(self, timeout_s: float = HELLO_TIMEOUT_S) -> Iterator[AgentConnection]:
         from edgehaul.client.ssh.tunnel import tunnel
 
         with (
             tunnel(self.ssh(), start=self._start) as target,
             grpc.insecure_channel(target, options=CLIENT_OPTIONS) as channel,
         ):
-            yield Link(AgentClient(channel, timeout_s), channel, SSH, None)
+            yield AgentConnection(AgentClient(channel, timeout_s), channel, SSH, None)
 
     @contextmanager
-    def directly(self, config: DeviceConfig, timeout_s: float, *, explain: bool) -> Iterator[Link]:
+    def directly(self, config: DeviceConfig, timeout_s: float, *, explain: bool) -> Iterator[AgentConnection]:
         """With `explain`, a failure takes a second look to name its cause."""
         from edgehaul.client import tls
         from edgehaul.client.pki.authority import Authority
@@ -125,7 +125,7 @@ class Reach:
                 if credentials in own and (serials := authority.revoked_serials()):
                     with _unless_disk_is_full():
                         client.revoke(serials)
-                yield Link(client, channel, DIRECT, str(address))
+                yield AgentConnection(client, channel, DIRECT, str(address))
                 return
         raise tls.diagnose(config.name, address, held) if explain else UnreachableError(f"{address} does not answer")
 
@@ -136,7 +136,7 @@ class Reach:
             self._ssh_resources.close()
             self.drop_link()
 
-    def _choose(self) -> Link:
+    def _choose(self) -> AgentConnection:
         config, keep = self.config, self._link_resources.enter_context
         if config.is_local:
             link = self._locally()
@@ -161,13 +161,13 @@ class Reach:
                 keep_up(link.client, config.name, self.home)
         return link
 
-    def _locally(self) -> Link:
+    def _locally(self) -> AgentConnection:
         store = self.home.store_of(self.config.name)
 
-        def attempt() -> Link:
+        def attempt() -> AgentConnection:
             endpoint = local.endpoint_of(store, start=self._start, python=self.config.keys().get("python"))
             channel = self._link_resources.enter_context(grpc.insecure_channel(endpoint, options=CLIENT_OPTIONS))
-            return Link(AgentClient(channel), channel, LOCAL, endpoint)
+            return AgentConnection(AgentClient(channel), channel, LOCAL, endpoint)
 
         was_listening = is_listening(store)
         try:

@@ -17,7 +17,7 @@ _CODING_SHARE = 0.25
 """Each side also reads or writes, hashes and encrypts. Past this share of a core, coding holds the link up."""
 
 
-class Pace:
+class FlowControl:
     """Allows as many unacknowledged bytes as the device took in the last moments, and a little more.
 
     Pings queue behind data. Left alone, gRPC and SSH would buffer megabytes, and a slow link would pass for dead.

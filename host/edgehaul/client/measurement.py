@@ -17,8 +17,8 @@ from edgehaul_core.measurement import (
     TIMING_EVENTS,
     LayerTrace,
     LeaseState,
+    MeasuredModel,
     SampleResult,
-    Subject,
     TimingEvent,
     TimingPlan,
 )
@@ -31,7 +31,7 @@ from edgehaul_core.wire.services import LAB
 _TIMEOUT_S = 3 * MAX_TIMEOUT_S
 
 
-class LabClient:
+class MeasurementClient:
     """Within `translated`, gRPC's errors become Edgehaul's."""
 
     def __init__(self, channel: grpc.Channel, translated: Callable[[], AbstractContextManager[None]]) -> None:
@@ -39,13 +39,13 @@ class LabClient:
         self._translated = translated
 
     @contextmanager
-    def held(self, holder: str, purpose: str, on_wait: Callable[[LeaseState], None]) -> Iterator[Bench]:
+    def held(self, holder: str, purpose: str, on_wait: Callable[[LeaseState], None]) -> Iterator[MeasurementLease]:
         """Wait for the device's lease, and keep it for the block."""
         with closing(self.stream("Lease", pb.LeaseRequest(holder=holder, purpose=purpose))) as states:
             for message in states:
                 state = from_message(LeaseState, message)
                 if state.token:
-                    yield Bench(self, state.token)
+                    yield MeasurementLease(self, state.token)
                     return
                 on_wait(state)
         raise UnreachableError("the agent stopped before the device was free")
@@ -69,13 +69,13 @@ class LabClient:
 
 
 @dataclass(frozen=True)
-class Bench:
+class MeasurementLease:
     """A device under lease. A subject's files must be staged, or belong to a release, while it is measured."""
 
-    lab: LabClient
+    lab: MeasurementClient
     token: str
 
-    def time(self, subjects: Sequence[Subject], plan: TimingPlan) -> Generator[TimingEvent, None, None]:
+    def time(self, subjects: Sequence[MeasuredModel], plan: TimingPlan) -> Generator[TimingEvent, None, None]:
         """A Loading for each subject, then batches and sensor samples as they come, then one Ending."""
         request = pb.TimeRequest(
             token=self.token,
@@ -87,17 +87,17 @@ class Bench:
                 if (name := event.WhichOneof("event")) in TIMING_EVENTS:
                     yield from_message(TIMING_EVENTS[name], getattr(event, name))
 
-    def evaluate(self, subject: Subject) -> list[SampleResult]:
+    def evaluate(self, subject: MeasuredModel) -> list[SampleResult]:
         """One result for each sample of the manifest's check."""
         request = pb.EvaluateRequest(token=self.token, subject=to_message(pb.Subject, subject))
         return [from_message(SampleResult, result) for result in self.lab.stream("Evaluate", request)]
 
-    def trace(self, subject: Subject) -> LayerTrace:
+    def trace(self, subject: MeasuredModel) -> LayerTrace:
         request = pb.TraceRequest(token=self.token, subject=to_message(pb.Subject, subject))
         (answer,) = self.lab.stream("Trace", request)
         return from_message(LayerTrace, answer)
 
-    def profiler_files(self, subject: Subject) -> Generator[tuple[str, bytes], None, None]:
+    def profiler_files(self, subject: MeasuredModel) -> Generator[tuple[str, bytes], None, None]:
         """Pieces of what the vendor's profiler wrote, each with its file's path as the device gives it."""
         request = pb.TraceRequest(token=self.token, subject=to_message(pb.Subject, subject))
         with closing(self.lab.stream("VendorProfile", request)) as pieces:

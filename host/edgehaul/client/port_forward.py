@@ -12,7 +12,7 @@ from typing import Any
 
 import grpc
 
-from edgehaul.client.connection import Reach
+from edgehaul.client.connection import Connector
 from edgehaul_core.errors import ConflictError, EdgehaulError, UnreachableError, UsageError
 from edgehaul_core.manifest import MAX_TIMEOUT_S
 from edgehaul_core.wire.services import HEALTH, INFERENCE, SERVER_OPTIONS
@@ -22,15 +22,15 @@ MAX_CALLS = 256
 
 
 @contextmanager
-def forwarding(reach: Reach, port: int) -> Iterator[str]:
+def forwarding(connector: Connector, port: int) -> Iterator[str]:
     """Yields the address. Port 0 takes any that is free. A lost link is made again at the next call."""
     if not 0 <= port <= 65535:
         raise UsageError(f"{port} is not a port", hint="Give 1 to 65535, or 0 for any that is free.")
-    reach.link()
+    connector.link()
     handlers = [
         grpc.method_handlers_generic_handler(
             service.name,
-            {m.name: _handler(reach, f"/{service.name}/{m.name}", m.kind) for m in service.methods()},
+            {m.name: _handler(connector, f"/{service.name}/{m.name}", m.kind) for m in service.methods()},
         )
         for service in (INFERENCE, HEALTH)
     ]
@@ -47,10 +47,10 @@ def forwarding(reach: Reach, port: int) -> Iterator[str]:
         server.stop(None).wait()
 
 
-def _handler(reach: Reach, path: str, kind: str) -> Any:
+def _handler(connector: Connector, path: str, kind: str) -> Any:
     def answers(request: Any, context: grpc.ServicerContext) -> Iterator[bytes]:
         try:
-            link = reach.link()
+            link = connector.link()
         except EdgehaulError as error:
             context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         call = getattr(link.channel, kind)(path)

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from edgehaul.client.connection import Reach
+from edgehaul.client.connection import Connector
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import LOCAL
 from edgehaul_core.endpoint import running_pid
@@ -56,9 +56,9 @@ def local_if_running(home: Home) -> list[str]:
     return [] if running_pid(home.store_of(LOCAL)) is None else [LOCAL]
 
 
-def read_status(reach: Reach) -> DeviceStatus:
+def read_status(connector: Connector) -> DeviceStatus:
     try:
-        link = reach.link()
+        link = connector.link()
         info, health = link.client.hello(), link.client.health()
     except UnreachableError as error:
         return DeviceStatus(UNREACHABLE, (str(error),))

@@ -12,7 +12,7 @@ from cryptography.exceptions import InvalidSignature
 
 from edgehaul.client.pki import certificates
 from edgehaul.client.pki.credentials import Credentials
-from edgehaul.common.addresses import Address
+from edgehaul.common.addresses import HostPort
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError, UnreachableError
 from edgehaul_core.wire.services import CLIENT_OPTIONS
 
@@ -20,14 +20,14 @@ _LOOK_TIMEOUT_S = 1.5
 _RENEW = "Run `deploy access renew`, which needs SSH."
 
 
-def open_channel(device: str, address: Address, credentials: Credentials) -> grpc.Channel:
+def open_channel(device: str, address: HostPort, credentials: Credentials) -> grpc.Channel:
     parts = (credentials.authority, credentials.key, credentials.certificate)
     tls = grpc.ssl_channel_credentials(*(part.encode() for part in parts))
     options = (*CLIENT_OPTIONS, ("grpc.ssl_target_name_override", certificates.host_name_of(device)))
     return grpc.secure_channel(f"dns:///{address}", tls, options)
 
 
-def diagnose(device: str, address: Address, held: list[Credentials]) -> EdgehaulError:
+def diagnose(device: str, address: HostPort, held: list[Credentials]) -> EdgehaulError:
     """gRPC says little about a failed handshake, so look at the certificate that the port shows."""
     try:
         shown = _certificate_at(address)
@@ -56,7 +56,7 @@ def diagnose(device: str, address: Address, held: list[Credentials]) -> Edgehaul
     )
 
 
-def _certificate_at(address: Address) -> x509.Certificate:
+def _certificate_at(address: HostPort) -> x509.Certificate:
     """Nothing is sent on this connection, and nothing that it shows is trusted before it is verified."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE

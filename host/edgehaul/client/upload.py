@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import grpc
 
-from edgehaul.client.flow_control import Pace
-from edgehaul.client.transfer.stream import Cargo, packed
+from edgehaul.client.flow_control import FlowControl
+from edgehaul.client.transfer.stream import UploadStream, packed
 from edgehaul_core.errors import DamagedFileError, UnreachableError
 from edgehaul_core.transfer.messages import Found, Lack, Receipt
 from edgehaul_core.wire import agent_pb2 as pb
@@ -24,14 +24,14 @@ class Upload:
     After an interruption or a lost link the agent keeps them instead, for the next upload of that model.
     """
 
-    def __init__(self, stage: Any, cargo: Cargo, timeout_s: float) -> None:
-        self._cargo = cargo
-        self._offer = to_message(pb.Offer, cargo.offer())
+    def __init__(self, stage: Any, upload: UploadStream, timeout_s: float) -> None:
+        self._upload = upload
+        self._offer = to_message(pb.Offer, upload.offer())
         self._answers: queue.SimpleQueue[Lack | Found | None] = queue.SimpleQueue()
         self._finished = threading.Event()
         self._complete = self._concluded = False
         self._unreadable: OSError | None = None
-        self._pace = Pace(cargo.bwlimit_bytes_per_s)
+        self._pace = FlowControl(upload.bwlimit_bytes_per_s)
         self._call = stage(self._requests(), timeout=timeout_s)
 
     def __enter__(self) -> Self:
@@ -89,12 +89,12 @@ class Upload:
 
     def _supply(self, lack: Lack) -> Iterator[pb.StageRequest]:
         def compressing() -> bool:
-            return not self._pace.outruns(self._cargo.encoder.encoding_s_per_byte)
+            return not self._pace.outruns(self._upload.encoder.encoding_s_per_byte)
 
-        question = self._cargo.question(lack)
+        question = self._upload.question(lack)
         yield from self._paced([packed(question)])
         if isinstance(found := self._answers.get() if question else Found(()), Found):
-            yield from self._paced(self._cargo.stream(lack, question, found, compressing))
+            yield from self._paced(self._upload.stream(lack, question, found, compressing))
 
     def _paced(self, blocks: Iterable[bytes]) -> Iterator[pb.StageRequest]:
         for part in self._parts(blocks):

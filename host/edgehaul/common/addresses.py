@@ -17,13 +17,13 @@ _ADDRESS = re.compile(
 
 
 @dataclass(frozen=True)
-class Address:
+class HostPort:
     host: str
     port: int | None = None
     user: str | None = None
 
     @classmethod
-    def parse(cls, text: str) -> Address:
+    def parse(cls, text: str) -> HostPort:
         found = _ADDRESS.fullmatch(text.strip().removeprefix("ssh://"))
         if not found or not 0 < int(found["port"] or 1) < 65536:
             raise UsageError(f"{text!r} is not an address", hint="Write [user@]host[:port], with IPv6 in brackets.")

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from edgehaul.common.paths import require_output_file
 from edgehaul.compiler.cache import Cache, key_of
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.job import Job
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.report import CompileReport
 from edgehaul.samples import fingerprint
 from edgehaul_core import __version__
@@ -24,7 +24,7 @@ SUFFIXES = (".onnx", ".ort")
 
 
 def compile_model(
-    job: Job, goal: Goal, output: Path, cache: Cache | None = None, *, tailoring: bool = False
+    job: CompileJob, goal: CompileConfig, output: Path, cache: Cache | None = None, *, tailoring: bool = False
 ) -> CompileReport:
     """Write the compiled model to `output`; external data goes to `<output>.data`.
 
@@ -72,7 +72,7 @@ def require_output(output: Path, source_files: Iterable[Path], suffixes: Sequenc
         raise UsageError(f"the name {output.name} picks no format", hint=f"End it in {' or '.join(suffixes)}.")
 
 
-def _obtain(job: Job, goal: Goal, staged: Path, cache: Cache | None) -> CompileReport:
+def _obtain(job: CompileJob, goal: CompileConfig, staged: Path, cache: Cache | None) -> CompileReport:
     import onnxruntime
 
     tools = {"edgehaul": __version__, "onnx": version("onnx"), "onnxruntime": onnxruntime.__version__}
@@ -89,7 +89,7 @@ def _obtain(job: Job, goal: Goal, staged: Path, cache: Cache | None) -> CompileR
     return report
 
 
-def _facts(job: Job, goal: Goal) -> object:
+def _facts(job: CompileJob, goal: CompileConfig) -> object:
     reference = job.reference
     return {
         "files": [sha256_of(job.source), {name: sha256_of(path) for name, path in job.data_files.items()}],

@@ -9,7 +9,7 @@ from edgehaul.compiler.targets import Target
 
 
 @dataclass(frozen=True)
-class Goal:
+class CompileConfig:
     """`options` are validated. With `opset_only`, no optimization runs. `left_out` names faulty passes."""
 
     options: CompileOptions = field(default_factory=CompileOptions)
@@ -18,7 +18,7 @@ class Goal:
     infer_shapes: bool = False
     left_out: tuple[str, ...] = ()
 
-    def narrowed(self) -> Goal:
+    def narrowed(self) -> CompileConfig:
         """Without what cannot change the result, so that unlike devices share one compilation where they can."""
         if self.options.quantize or self.options.prefer_int8:
             return self

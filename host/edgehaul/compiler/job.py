@@ -20,7 +20,7 @@ CHECKED_CALIBRATION_SAMPLES = 8
 
 
 @dataclass(frozen=True)
-class Job:
+class CompileJob:
     """`reference` is in the compiled model's layout."""
 
     source: Path
@@ -41,7 +41,7 @@ class Job:
         expected: Samples | None = None,
         tolerance: float | None = None,
         images: ImageOptions = PLAIN_IMAGES,
-    ) -> Job:
+    ) -> CompileJob:
         """Runs the reference. `options` must be validated."""
         header = read_onnx_header(model, "Only an ONNX or Paddle model can be compiled.")
         interface = _interface(options)

@@ -42,7 +42,7 @@ class Deployment:
     compiled: dict[str, Any] | None
 
 
-def deployment_of(activation: Activation, sent_bytes: int = 0) -> Deployment:
+def to_deployment(activation: Activation, sent_bytes: int = 0) -> Deployment:
     release = activation.release
     return Deployment(
         model=release.manifest.name,

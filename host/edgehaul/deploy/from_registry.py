@@ -1,4 +1,4 @@
-"""A shipment whose releases were built before, and come from a registry."""
+"""Releases that were built before, and come from a registry."""
 
 from __future__ import annotations
 
@@ -16,15 +16,15 @@ from edgehaul.registry import signing
 from edgehaul.registry.docker_credentials import login_for
 from edgehaul.registry.download import download
 from edgehaul.registry.tags import require_edition
-from edgehaul.release.builder import Shipment
-from edgehaul.release.bundle import Parcel
+from edgehaul.release.builder import ReleaseBuilder
+from edgehaul.release.bundle import ReleaseBundle
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PushOptions
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UnsupportedModelError, UsageError
 from edgehaul_core.formats import read_header
 from edgehaul_core.manifest import File, Manifest
-from edgehaul_core.registry.address import Address
+from edgehaul_core.registry.address import OciReference
 from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.variant_selection import variants_for
 
@@ -38,12 +38,12 @@ _FLAGS = {
 }
 
 
-class PublishedShipment(Shipment):
+class RegistryRelease(ReleaseBuilder):
     """The tag's latest publication, verified as it is opened. Each file is downloaded once, when it is first needed."""
 
     def __init__(self, address: str, options: PushOptions, home: Home, *, for_many: bool = False) -> None:
         _require_unchanged(options)
-        self._address = place = Address.parse(address)
+        self._address = place = OciReference.parse(address)
         access = options.registry
         trusted = signing.read_public_keys(access.keys) or [signing.public_key(home)]
         login = login_for(place, plain_http=access.plain_http, registry_ca=access.registry_ca)
@@ -61,7 +61,7 @@ class PublishedShipment(Shipment):
     def compiles(self) -> bool:
         return False
 
-    def stamp(self) -> None:
+    def tuning_metadata(self) -> None:
         """What tuning found is in the manifest already."""
 
     def source_file(self) -> File:
@@ -89,7 +89,7 @@ class PublishedShipment(Shipment):
     def published_manifest(self, target: Target) -> Manifest:
         return self._manifests(target)[0]
 
-    def parcel(
+    def build(
         self,
         target: Target,
         simulated: bool,
@@ -98,7 +98,7 @@ class PublishedShipment(Shipment):
         int8_fault: str = "",
         chip: Chip | None = None,
         offered: Collection[str] = (),
-    ) -> Parcel:
+    ) -> ReleaseBundle:
         manifests = self._manifests(target)
         manifest = manifests[-1 if int8_fault else 0]
         total_bytes, done_bytes, files = sum(file.size_bytes for file in manifest.files), 0, {}
@@ -111,7 +111,7 @@ class PublishedShipment(Shipment):
         model = ModelFiles(read_header(files[main]), main, {file: files[file] for file in manifest.model_files})
         percent = self._edition.percent
         staged = (f"this is the tag's latest release, which {percent}% of its followers run",) * (percent < 100)
-        return Parcel(manifest, files, model, manifest is not manifests[-1], staged)
+        return ReleaseBundle(manifest, files, model, manifest is not manifests[-1], staged)
 
     def _manifests(self, target: Target) -> list[Manifest]:
         return [variant.manifest for variant in self._variants if variant.target == target.name]

@@ -7,46 +7,50 @@ from functools import partial
 from pathlib import Path
 
 from edgehaul.common.progress import OnProgress, Progress
-from edgehaul.release.builder import Shipment
-from edgehaul.release.bundle import Parcel
-from edgehaul.release.device_context import Offer, Site
+from edgehaul.release.builder import ReleaseBuilder
+from edgehaul.release.bundle import ReleaseBundle
+from edgehaul.release.device_context import DeviceContext, ResolvedTarget
 from edgehaul.release.options import PushOptions
 from edgehaul_core.serialization import to_data
 
 
-def tuned_parcel(site: Site, offer: Offer, shipment: Shipment, on_progress: OnProgress) -> Parcel:
+def tuned_bundle(
+    context: DeviceContext, resolved: ResolvedTarget, builder: ReleaseBuilder, on_progress: OnProgress
+) -> ReleaseBundle:
     """The first device of its kind tunes, while the others of that kind wait. Each checks the result itself."""
     on_progress(Progress("tuning, or waiting for a device of its kind that is"))
-    kind = site.hardware_kind(offer.capabilities)
-    return shipment.work.shared((kind, offer.target.name), partial(_tune, site, offer, shipment, on_progress))
+    kind = context.hardware_kind(resolved.capabilities)
+    return builder.work.shared((kind, resolved.target.name), partial(_tune, context, resolved, builder, on_progress))
 
 
-def tuning_mismatch(site: Site, shipment: Shipment, backend: str) -> str:
+def tuning_mismatch(context: DeviceContext, builder: ReleaseBuilder, backend: str) -> str:
     """A warning for a tuned file that meets other hardware than it was tuned for; else empty."""
-    if not (stamp := shipment.stamp()):
+    if not (metadata := builder.tuning_metadata()):
         return ""
-    capabilities = site.capabilities(backend)
-    return stamp.mismatch(site.hardware_kind(capabilities), capabilities.run_options)
+    capabilities = context.capabilities(backend)
+    return metadata.mismatch(context.hardware_kind(capabilities), capabilities.run_options)
 
 
-def _tune(site: Site, offer: Offer, shipment: Shipment, on_progress: OnProgress, folder: Path) -> Parcel:
+def _tune(
+    context: DeviceContext, resolved: ResolvedTarget, builder: ReleaseBuilder, on_progress: OnProgress, folder: Path
+) -> ReleaseBundle:
     from edgehaul.performance.tuning.tuner import tune_for
 
-    given, output = shipment.options, folder / "tuned.onnx"
-    tuning = replace(tune_for(site, offer, shipment, output, on_progress), output=None, check_file=None)
-    options = PushOptions(name=shipment.name, tolerance=given.tolerance, run=given.run)
-    capabilities = offer.capabilities
-    parcel = shipment.derived(output, options).parcel(
-        offer.target, capabilities.simulated, on_progress, offered=capabilities.run_options
+    given, output = builder.options, folder / "tuned.onnx"
+    tuning = replace(tune_for(context, resolved, builder, output, on_progress), output=None, check_file=None)
+    options = PushOptions(name=builder.name, tolerance=given.tolerance, run=given.run)
+    capabilities = resolved.capabilities
+    bundle = builder.derived(output, options).build(
+        resolved.target, capabilities.simulated, on_progress, offered=capabilities.run_options
     )
-    source = shipment.parcel(offer.target, capabilities.simulated, on_progress)
-    lineage = shipment.lineage(parcel.model)
+    source = builder.build(resolved.target, capabilities.simulated, on_progress)
+    lineage = builder.lineage(bundle.model)
     manifest = replace(
         source.manifest,
-        files=(*parcel.manifest.files, *lineage),
-        options=parcel.manifest.options,
-        check=parcel.manifest.check,
-        assumed_range=parcel.manifest.assumed_range,
+        files=(*bundle.manifest.files, *lineage),
+        options=bundle.manifest.options,
+        check=bundle.manifest.check,
+        assumed_range=bundle.manifest.assumed_range,
         compiled={"tuning": to_data(tuning), "warnings": list(tuning.warnings)},
     )
-    return replace(parcel, manifest=manifest, files={**parcel.files, **lineage}, warnings=source.warnings)
+    return replace(bundle, manifest=manifest, files={**bundle.files, **lineage}, warnings=source.warnings)

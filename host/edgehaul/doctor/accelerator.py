@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from edgehaul.client.agent import AgentClient
-from edgehaul.client.transfer.stream import Cargo
+from edgehaul.client.transfer.stream import UploadStream
 from edgehaul.doctor import test_models
 from edgehaul.doctor.findings import Finding, Verdict
 from edgehaul.state.scratch import scratch_folder
@@ -68,7 +68,7 @@ def _trial(client: AgentClient, capabilities: Capabilities, settings: DeviceSett
         manifest = Manifest(
             "(doctor)", main.digest, main, capabilities.backend, main.path, tuple(files), check=CheckPlan((sample,))
         )
-        with client.staged(Cargo(files)):
+        with client.staged(UploadStream(files)):
             return _succeeded("a small model answered rightly", client.inspect(manifest, settings))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from edgehaul.client.agent import HELLO_TIMEOUT_S
-from edgehaul.client.connection import DIRECT, SSH, TRY_DIRECT_S, Link, Reach
+from edgehaul.client.connection import DIRECT, SSH, TRY_DIRECT_S, AgentConnection, Connector
 from edgehaul.doctor.findings import Finding, Verdict
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError, UnreachableError, VersionMismatchError
 
@@ -13,14 +13,14 @@ from edgehaul_core.errors import AccessDeniedError, EdgehaulError, UnreachableEr
 class Access:
     """`link` is any way that works, and stays open as long as `resources`."""
 
-    def __init__(self, reach: Reach, resources: ExitStack) -> None:
-        self.link: Link | None = None
-        self._reach = reach
+    def __init__(self, connector: Connector, resources: ExitStack) -> None:
+        self.link: AgentConnection | None = None
+        self._connector = connector
         self._resources = resources
         self._errors: dict[str, EdgehaulError] = {}
         self._passed: list[Finding] = []
         self._usable = False
-        if reach.config.is_local:
+        if connector.config.is_local:
             self._locally()
         else:
             # SSH goes first, because it starts an agent that is not running.
@@ -44,32 +44,32 @@ class Access:
         for step in ("ssh", "port", "certificate"):
             self._passed.append(Finding(step, Verdict.SKIPPED, "the agent runs on this machine"))
         try:
-            self._use(nullcontext(self._reach.link()))
+            self._use(nullcontext(self._connector.link()))
         except EdgehaulError as error:
             self._fail("agent", error)
 
     def _over_ssh(self) -> None:
-        config, step = self._reach.config, "ssh"
+        config, step = self._connector.config, "ssh"
         if config.ssh is None:
             self._passed.append(Finding(step, Verdict.SKIPPED, "the device's file has no `ssh` key"))
             return
         try:
-            self._reach.ssh()
+            self._connector.ssh()
             self._passed.append(Finding(step, Verdict.OK, f"logged in to {config.ssh}"))
             step = "agent"
-            self._use(self._reach.over_ssh(), by_commands=config.transport != DIRECT)
+            self._use(self._connector.over_ssh(), by_commands=config.transport != DIRECT)
         except EdgehaulError as error:
             self._fail(step, error)
 
     def _directly(self) -> None:
-        config = self._reach.config
+        config = self._connector.config
         if not config.address or config.transport == SSH:
             for step in ("port", "certificate"):
                 self._passed.append(Finding(step, Verdict.SKIPPED, "SSH carries everything"))
             return
         port = Finding("port", Verdict.OK, f"{config.direct_address} answers")
         try:
-            self._use(self._reach.directly(config, TRY_DIRECT_S if self._usable else HELLO_TIMEOUT_S, explain=True))
+            self._use(self._connector.directly(config, TRY_DIRECT_S if self._usable else HELLO_TIMEOUT_S, explain=True))
             self._passed += [port, Finding("certificate", Verdict.OK, "each side accepts the other's")]
         except AccessDeniedError as error:
             self._passed.append(port)
@@ -80,7 +80,7 @@ class Access:
         except EdgehaulError as error:
             self._fail("port", error)
 
-    def _use(self, opening: AbstractContextManager[Link], *, by_commands: bool = True) -> None:
+    def _use(self, opening: AbstractContextManager[AgentConnection], *, by_commands: bool = True) -> None:
         self.link = self._resources.enter_context(opening)
         self._usable |= by_commands
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain
 
-from edgehaul.client.connection import DIRECT, Link, Reach
+from edgehaul.client.connection import DIRECT, AgentConnection, Connector
 from edgehaul.client.status import time_faults
 from edgehaul.doctor.accelerator import examine
 from edgehaul.doctor.access import Access
@@ -21,14 +21,14 @@ from edgehaul_core.metrics.reasons import CERTIFICATE_ENDING, CLOCK_WRONG, DISK_
 _FREE_SPACE = "Free some space on the device; `deploy remove NAME` deletes a model's releases."
 
 
-def diagnose(reach: Reach, backend: str) -> Diagnosis:
+def diagnose(connector: Connector, backend: str) -> Diagnosis:
     """Every step has a finding. One that a fault keeps from being tried is skipped."""
     with ExitStack() as resources:
-        access = Access(reach, resources)
+        access = Access(connector, resources)
         found, unreachable = {finding.step: finding for finding in access.findings()}, access.unreachable
         if link := access.link:
             try:
-                steps = chain(_time(link), _state(link), examine(link.client, backend, reach.config.settings))
+                steps = chain(_time(link), _state(link), examine(link.client, backend, connector.config.settings))
                 for finding in steps:
                     found[finding.step] = finding
             except EdgehaulError as error:
@@ -36,14 +36,14 @@ def diagnose(reach: Reach, backend: str) -> Diagnosis:
                 found["agent"] = Finding.of("agent", error)
     untried = f"not known until the step `{next(iter(_broken(found)), 'agent')}` is cured"
     findings = tuple(found.get(step, Finding(step, Verdict.SKIPPED, untried)) for step in STEPS)
-    return Diagnosis(reach.config.name, backend, findings, unreachable)
+    return Diagnosis(connector.config.name, backend, findings, unreachable)
 
 
 def _broken(found: dict[str, Finding]) -> list[str]:
     return [step for step in STEPS if step in found and found[step].verdict is Verdict.BROKEN]
 
 
-def _time(link: Link) -> Iterator[Finding]:
+def _time(link: AgentConnection) -> Iterator[Finding]:
     """A clock that does break the direct port has shown that at the certificate's step."""
     info = link.client.hello()
     faults = time_faults(info)
@@ -56,7 +56,7 @@ def _time(link: Link) -> Iterator[Finding]:
         yield Finding("certificate", Verdict.WARNING, fault)
 
 
-def _state(link: Link) -> Iterator[Finding]:
+def _state(link: AgentConnection) -> Iterator[Finding]:
     info = link.client.greeting
     versions = f"agent {info.version} on Python {info.python}, host {__version__}"
     if info.version == __version__:

@@ -10,29 +10,29 @@ from typing import Any
 
 from edgehaul.common.parallel import Outcome, on_each
 from edgehaul.deploy.push import prepare
-from edgehaul.device import Device, reach_of
-from edgehaul.fleet.fleet_file import Entry
+from edgehaul.device import Device, connector_for
+from edgehaul.fleet.fleet_file import FleetEntry
 from edgehaul.fleet.plan import FINISH, PENDING, PUSHES, REMOVE, UNCHANGED, Change, DevicePlan, change_to, plan_for
-from edgehaul.fleet.rollouts.journal import MAX_ROLLOUTS, Journal
+from edgehaul.fleet.rollouts.journal import MAX_ROLLOUTS, RolloutStore
 from edgehaul.fleet.rollouts.records import DONE, Rollout
 from edgehaul.fleet.rollouts.runner import OnDeviceProgress, roll_out
-from edgehaul.release.builder import Shipment
-from edgehaul.release.device_context import Site
+from edgehaul.release.builder import ReleaseBuilder
+from edgehaul.release.device_context import DeviceContext
 from edgehaul.state.home import Home
 from edgehaul.state.inventory.toml_file import within
 from edgehaul_core.errors import ConfigError, EdgehaulError, UnreachableError
 
-Push = tuple[Entry, Shipment]
+Push = tuple[FleetEntry, ReleaseBuilder]
 
 
 @contextmanager
 def planned(
-    entries: Sequence[Entry],
+    entries: Sequence[FleetEntry],
     home: Home,
     open_device: Callable[[str], Device],
     prune: bool,
     bwlimit_bytes_per_s: float | None = None,
-) -> Iterator[Plan]:
+) -> Iterator[ApplyPlan]:
     """Read every model and sample, and then ask the devices. A file that is damaged raises ConfigError.
 
     `bwlimit_bytes_per_s` overrides that of each entry.
@@ -42,14 +42,14 @@ def planned(
         for entry in entries:
             options = replace(entry.push, bwlimit_bytes_per_s=bwlimit_bytes_per_s or entry.push.bwlimit_bytes_per_s)
             with within(entry.place, ConfigError):
-                shipment = held.enter_context(Shipment(entry.file, options, home, for_many=True))
-                _ = shipment.compiles, shipment.identity("")  # These read every file, and raise what is wrong.
-                pushes.append((entry, shipment))
+                builder = held.enter_context(ReleaseBuilder(entry.file, options, home, for_many=True))
+                _ = builder.compiles, builder.identity("")  # These read every file, and raise what is wrong.
+                pushes.append((entry, builder))
         names = dict.fromkeys(name for entry in entries for name in entry.devices)
-        yield Plan(pushes, {name: held.enter_context(open_device(name)) for name in names}, home, prune)
+        yield ApplyPlan(pushes, {name: held.enter_context(open_device(name)) for name in names}, home, prune)
 
 
-class Plan:
+class ApplyPlan:
     """`outcomes` says what is to be done and, after `apply`, what was. `rollouts` are those that it ran."""
 
     def __init__(self, pushes: Sequence[Push], devices: Mapping[str, Device], home: Home, prune: bool) -> None:
@@ -107,16 +107,16 @@ class Plan:
                 return self._give_up(f"the rollout of {push[0].name} stopped")
         return self._on_each([name for name in self._devices if name not in self._errors], self._prune)
 
-    def _site(self, name: str) -> Site:
-        return Site.of(reach_of(self._devices[name]))
+    def _context(self, name: str) -> DeviceContext:
+        return DeviceContext.of(connector_for(self._devices[name]))
 
     def _survey(self) -> None:
-        listed: dict[str, list[Shipment]] = {name: [] for name in self._devices}
-        for entry, shipment in self._pushes:
+        listed: dict[str, list[ReleaseBuilder]] = {name: [] for name in self._devices}
+        for entry, builder in self._pushes:
             for name in entry.devices:
-                listed[name].append(shipment)
-        for outcome in on_each(list(listed), lambda name: plan_for(self._site(name), listed[name], self._prunes)):
-            changes = outcome.value or [change_to(shipment, PENDING) for shipment in listed[outcome.device]]
+                listed[name].append(builder)
+        for outcome in on_each(list(listed), lambda name: plan_for(self._context(name), listed[name], self._prunes)):
+            changes = outcome.value or [change_to(builder, PENDING) for builder in listed[outcome.device]]
             self._changes[outcome.device] = {change.name: change for change in changes}
             self._fail(outcome.device, outcome.error)
 
@@ -124,7 +124,7 @@ class Plan:
         """A host that was killed after the last switch leaves every device current, and gates not yet passed."""
         newest = {
             (rollout.model, frozenset(step.device for step in rollout.steps)): rollout
-            for rollout in reversed(Journal(self._home).recent(MAX_ROLLOUTS))
+            for rollout in reversed(RolloutStore(self._home).recent(MAX_ROLLOUTS))
         }
         for entry, _ in self._pushes:
             rollout = newest.get((entry.name, frozenset(entry.devices)))
@@ -135,25 +135,25 @@ class Plan:
     def _due(self) -> list[Push]:
         return [push for push in self._pushes if self._to_push(push[0])]
 
-    def _to_push(self, entry: Entry) -> list[str]:
+    def _to_push(self, entry: FleetEntry) -> list[str]:
         return [name for name in entry.devices if self._changes[name][entry.name].action in PUSHES]
 
     def _preflight(self, push: Push, on_progress: OnDeviceProgress) -> None:
-        entry, shipment = push
+        entry, builder = push
 
         def attempt(name: str) -> None:
             try:
-                prepare(self._site(name), shipment, partial(on_progress, name))
+                prepare(self._context(name), builder, partial(on_progress, name))
             except EdgehaulError as error:
                 raise type(error)(f"{entry.name}: {error.message}", hint=error.hint) from error
 
         self._on_each(self._to_push(entry), attempt)
 
     def _roll_out(self, push: Push, on_progress: OnDeviceProgress) -> bool:
-        entry, shipment = push
+        entry, builder = push
         devices = [self._devices[name] for name in entry.devices]
         try:
-            result = roll_out(devices, shipment, entry.rollout, self._home, on_progress)
+            result = roll_out(devices, builder, entry.rollout, self._home, on_progress)
         except EdgehaulError as error:
             for name in entry.devices:
                 self._fail(name, error)

@@ -28,7 +28,7 @@ MAX_FILE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class Entry:
+class FleetEntry:
     """One `[[model]]`, which is one push. `place` says where it stands, for messages."""
 
     place: str
@@ -39,7 +39,7 @@ class Entry:
     rollout: RolloutOptions
 
 
-def read_fleet_file(path: Path, inventory: Inventory) -> list[Entry]:
+def read_fleet_file(path: Path, inventory: Inventory) -> list[FleetEntry]:
     """The entries, in the file's order. No device is contacted. Raises ConfigError."""
     document, folder = read_toml(path, "fleet file", MAX_FILE_BYTES), path.absolute().parent
     readers = entry_readers(folder, inventory)
@@ -47,7 +47,7 @@ def read_fleet_file(path: Path, inventory: Inventory) -> list[Entry]:
         sections = read_keys(document, {"rollout": partial(_defaults, folder), "model": several(lambda table: table)})
         if not sections.get("model"):
             raise UsageError("it lists no model", hint="Start each with a line that says [[model]].")
-    entries: list[Entry] = []
+    entries: list[FleetEntry] = []
     claimed: dict[tuple[str, str], int] = {}
     for number, table in enumerate(sections["model"], 1):
         place = f"{path}: [[model]] {number}"
@@ -89,7 +89,7 @@ def _defaults(folder: Path, table: Any) -> dict[str, Any]:
     return values
 
 
-def _entry(place: str, values: Mapping[str, Any]) -> Entry:
+def _entry(place: str, values: Mapping[str, Any]) -> FleetEntry:
     if "file" not in values:
         raise UsageError("the key 'file' is missing", hint='Name the model, as in file = "models/net.onnx".')
     devices = tuple(dict.fromkeys(name for key in ("devices", "groups", "all") for name in values.get(key, ())))
@@ -97,4 +97,6 @@ def _entry(place: str, values: Mapping[str, Any]) -> Entry:
         raise UsageError("it covers no device", hint="Give `groups`, `devices` or all = true; `local` is this machine.")
     name = values.get("name", values["file"].stem.strip())
     require_model_name(name)
-    return Entry(place, name, values["file"], devices, push_options({**values, "name": name}), rollout_options(values))
+    return FleetEntry(
+        place, name, values["file"], devices, push_options({**values, "name": name}), rollout_options(values)
+    )

@@ -20,7 +20,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
-from edgehaul.install.platforms import Plan
+from edgehaul.install.platforms import InstallPlan
 from edgehaul.state.home import Home
 from edgehaul_core import __version__
 from edgehaul_core.errors import InstallError
@@ -70,7 +70,7 @@ def enrolment_archive(text: str) -> bytes:
     return output.getvalue()
 
 
-def libraries_for(plan: Plan, home: Home, *, refresh: bool) -> Libraries:
+def libraries_for(plan: InstallPlan, home: Home, *, refresh: bool) -> Libraries:
     """Resolve and pack the plan's wheels, unless the cache has them."""
     platform = plan.platform
     contents = (plan.requirements, sorted(plan.reused), plan.imports, plan.backends)
@@ -93,7 +93,7 @@ def libraries_for(plan: Plan, home: Home, *, refresh: bool) -> Libraries:
         return Libraries(archive, **json.loads(record.read_text()))
 
 
-def _resolve(plan: Plan, work: Path) -> Path:
+def _resolve(plan: InstallPlan, work: Path) -> Path:
     site = work / "site"
     site.mkdir()
     if not plan.requirements:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgehaul.client import local
-from edgehaul.client.connection import DIRECT, LOCAL, SSH, Reach
+from edgehaul.client.connection import DIRECT, LOCAL, SSH, Connector
 from edgehaul.common.paths import require_output_file
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.install import archives
@@ -49,7 +49,7 @@ class Installed:
 
 
 def install(
-    reach: Reach,
+    connector: Connector,
     on_progress: OnProgress,
     *,
     backends: Sequence[str] = (),
@@ -60,26 +60,26 @@ def install(
 
     It brings the runtimes of the device's back end, of `backends`, and of those that an earlier install named.
     """
-    if reach.config.is_local:
-        stop(reach)
-        client = reach.link().client
+    if connector.config.is_local:
+        stop(connector)
+        client = connector.link().client
         # This agent shares the host's libraries, which are the user's to change. A refusal says how.
         for backend in backends:
-            client.probe(backend, reach.config.settings)
+            client.probe(backend, connector.config.settings)
         return Installed(__version__, LOCAL, "detached", False, "it runs on this machine, and starts on first use")
     from edgehaul.client.ssh.commands import ask, script_command
     from edgehaul.install.ports import configure_ports
 
-    ssh, python = reach.ssh(), reach.config.python
-    reach.drop_link()
+    ssh, python = connector.ssh(), connector.config.python
+    connector.drop_link()
     on_progress(Progress("probing"))
     probe = archives.script("probe.py")
     command = script_command(python, probe, ANSWER_MARK, INSTALL_FOLDER, *(library.question for library in LIBRARIES))
     platform = from_data(Platform, ask(ssh, command, _COMMAND_TIMEOUT_S, [probe]))
-    plan = plan_for(platform, backends, reach.config.backend)
+    plan = plan_for(platform, backends, connector.config.backend)
 
     on_progress(Progress(f"preparing libraries for {platform}"))
-    libraries = archives.libraries_for(plan, reach.home, refresh=refresh)
+    libraries = archives.libraries_for(plan, connector.home, refresh=refresh)
     sending = refresh or libraries.identity != platform.installed_libraries
     _require_room(platform, libraries.unpacked_bytes * sending + _SPARE_BYTES)
     code, unpack = archives.code_archive(), archives.script("unpack.py")
@@ -95,7 +95,7 @@ def install(
         on_progress(Progress("testing and starting the agent"))
 
     answer = ask(ssh, script_command(python, unpack, INSTALL_FOLDER, "--json"), _INSTALL_TIMEOUT_S, stream())
-    ports = configure_ports(reach, discover=discover)
+    ports = configure_ports(connector, discover=discover)
     fallback = [f"SSH carries everything, and no port was opened: {ports.reason}"] if ports.reason else []
     return Installed(
         version=__version__,
@@ -109,35 +109,35 @@ def install(
     )
 
 
-def stop(reach: Reach) -> int | None:
+def stop(connector: Connector) -> int | None:
     """End the agent, and return its pid; None if it was not running."""
-    reach.drop_link()
-    if reach.config.is_local:
-        return local.stop(reach.home.store_of(reach.config.name))
+    connector.drop_link()
+    if connector.config.is_local:
+        return local.stop(connector.home.store_of(connector.config.name))
     from edgehaul.client.ssh.commands import agent_command, ask
 
-    pid: int | None = ask(reach.ssh(), agent_command("stop"), _COMMAND_TIMEOUT_S)["pid"]
+    pid: int | None = ask(connector.ssh(), agent_command("stop"), _COMMAND_TIMEOUT_S)["pid"]
     return pid
 
 
-def uninstall(reach: Reach) -> bool:
+def uninstall(connector: Connector) -> bool:
     """Remove the agent, its service, its identity and its models. False if there was nothing to remove."""
-    if reach.config.is_local:
-        store = reach.home.store_of(reach.config.name)
+    if connector.config.is_local:
+        store = connector.home.store_of(connector.config.name)
         if existed := store.is_dir():
-            stop(reach)
+            stop(connector)
             shutil.rmtree(store)
         return existed
     from edgehaul.client.ssh.commands import agent_command, ask
 
-    reach.drop_link()
+    connector.drop_link()
     try:
-        ask(reach.ssh(), agent_command("uninstall"), _COMMAND_TIMEOUT_S)
+        ask(connector.ssh(), agent_command("uninstall"), _COMMAND_TIMEOUT_S)
     except NotFoundError as error:
         look = (
             f'[ -e "$HOME"/{INSTALL_FOLDER} ] && left=true; printf \'\\n%s{{"left": %s}}\\n\' "$1" "${{left:-false}}"'
         )
-        if ask(reach.ssh(), ["sh", "-c", look, "sh", ANSWER_MARK], _COMMAND_TIMEOUT_S)["left"]:
+        if ask(connector.ssh(), ["sh", "-c", look, "sh", ANSWER_MARK], _COMMAND_TIMEOUT_S)["left"]:
             raise InstallError(
                 f"~/{INSTALL_FOLDER} is on the device, but {error.message}",
                 hint="Repair it with `deploy agent install`, then uninstall.",

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgehaul.client.connection import DIRECT, Reach
+from edgehaul.client.connection import DIRECT, Connector
 from edgehaul.client.prompts import Prompts
 from edgehaul.common.progress import OnProgress
 from edgehaul.install import installer
@@ -35,8 +35,8 @@ def add_device(home: Home, config: DeviceConfig, prompts: Prompts, on_progress: 
     if config.transport == DIRECT and config.is_local:
         raise UsageError("the direct transport needs an SSH target or an address")
     if config.ssh:
-        with closing(Reach(config, home, prompts, start=True)) as reach:
-            installed = installer.install(reach, on_progress, discover=True)
+        with closing(Connector(config, home, prompts, start=True)) as connector:
+            installed = installer.install(connector, on_progress, discover=True)
         config = replace(config, address=installed.address or config.address)
     return Added(inventory.add(config), installed)
 
@@ -45,5 +45,5 @@ def remove_device(home: Home, name: str) -> None:
     """Delete the device's file, and any store that this machine has for it. A remote agent goes on serving."""
     inventory = Inventory(home.devices)
     on_this_machine = DeviceConfig(name_of(inventory.path_of(name)))
-    installer.uninstall(Reach(on_this_machine, home, Prompts(), start=False))
+    installer.uninstall(Connector(on_this_machine, home, Prompts(), start=False))
     inventory.remove(name)

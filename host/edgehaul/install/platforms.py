@@ -58,7 +58,7 @@ class Platform:
 
 
 @dataclass(frozen=True)
-class Plan:
+class InstallPlan:
     """`reused` maps the distributions that the device has to their versions. `imports` must all work there.
 
     `backends` are those whose runtimes the next upgrade must provide too.
@@ -72,7 +72,7 @@ class Plan:
     backends: tuple[str, ...]
 
 
-def plan_for(platform: Platform, backends: Sequence[str] = (), default_backend: str = "cpu") -> Plan:
+def plan_for(platform: Platform, backends: Sequence[str] = (), default_backend: str = "cpu") -> InstallPlan:
     """Raises InstallError, saying what to install, where the agent or one of `backends` cannot run.
 
     The default back end and those of earlier installs only cause warnings, so that they block no upgrade.
@@ -101,7 +101,7 @@ def plan_for(platform: Platform, backends: Sequence[str] = (), default_backend: 
     # ONNX Runtime before 1.19 claims to work with NumPy 2, and does not. An old glibc gets no later one.
     old_glibc = platform.glibc is not None and _numbers(platform.glibc) < (2, 28)
     capped = _numbers(reused[ONNXRUNTIME]) < (1, 19) if ONNXRUNTIME in reused else old_glibc
-    return Plan(
+    return InstallPlan(
         platform,
         tuple(library.requirement + ",<2" * (capped and library == NUMPY) for library in wanted),
         {library.distribution: version for library, version in reused.items()},

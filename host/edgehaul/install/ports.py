@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from edgehaul.client.agent import HELLO_TIMEOUT_S, AgentClient
 from edgehaul.client.certificate_renewal import certified
-from edgehaul.client.connection import DIRECT, SSH, TRY_DIRECT_S, Reach
+from edgehaul.client.connection import DIRECT, SSH, TRY_DIRECT_S, Connector
 from edgehaul.client.pki.authority import Authority
 from edgehaul.client.ssh.config import resolve
-from edgehaul.common.addresses import DIRECT_PORT, Address
+from edgehaul.common.addresses import DIRECT_PORT, HostPort
 from edgehaul.state.inventory import DeviceConfig
 from edgehaul.state.inventory.metrics_keys import metrics_for
 from edgehaul_core.errors import AccessDeniedError, ConfigError, ConflictError, UnreachableError
@@ -27,24 +27,24 @@ class Ports:
     reason: str | None = None
 
 
-def configure_ports(reach: Reach, *, discover: bool, take_over: bool = False) -> Ports:
+def configure_ports(connector: Connector, *, discover: bool, take_over: bool = False) -> Ports:
     """With `discover`, a device whose file has no address is tried at the one that SSH uses.
 
     A direct port stays open only if it answers. Another authority's is left as it is, short of `take_over`.
     """
-    config = reach.config
-    with reach.over_ssh() as link:
+    config = connector.config
+    with connector.over_ssh() as link:
         client, before = link.client, link.client.network()
-        inference = config.inference_address and str(Address.parse(config.inference_address))
+        inference = config.inference_address and str(HostPort.parse(config.inference_address))
         network = replace(before, inference_address=inference, metrics=metrics_for(config, before.metrics))
         candidates = _candidates(config, before) if discover or config.address else []
-        if not candidates and (take_over or not _is_foreign(before, Authority(reach.home))):
+        if not candidates and (take_over or not _is_foreign(before, Authority(connector.home))):
             network = replace(network, direct_address=None)
         client.set_network(network)
         if not candidates:
             return Ports()
         try:
-            return Ports(_open_direct(reach, client, network, candidates, take_over))
+            return Ports(_open_direct(connector, client, network, candidates, take_over))
         except (UnreachableError, AccessDeniedError, ConflictError, ConfigError) as error:
             client.set_network(network)
             if config.transport == DIRECT:
@@ -56,7 +56,7 @@ def _is_foreign(network: Network, authority: Authority) -> bool:
     return bool(network.direct_address) and not (authority.exists and network.authority == authority.owner().authority)
 
 
-def _candidates(config: DeviceConfig, before: Network) -> list[Address]:
+def _candidates(config: DeviceConfig, before: Network) -> list[HostPort]:
     if config.transport == SSH or config.ssh is None:
         return []
     if config.address:
@@ -64,23 +64,23 @@ def _candidates(config: DeviceConfig, before: Network) -> list[Address]:
     destination = resolve(config.ssh, config.ssh_config_path)
     if config.transport != DIRECT and (destination.jumps or destination.proxy_command):
         return []  # From here, that address may be some other machine's.
-    ports = [Address.parse(before.direct_address).port] if before.direct_address else []
-    return [Address(destination.host, port) for port in (*ports, *range(DIRECT_PORT, DIRECT_PORT + _PORTS_TRIED))]
+    ports = [HostPort.parse(before.direct_address).port] if before.direct_address else []
+    return [HostPort(destination.host, port) for port in (*ports, *range(DIRECT_PORT, DIRECT_PORT + _PORTS_TRIED))]
 
 
 def _open_direct(
-    reach: Reach, client: AgentClient, network: Network, candidates: list[Address], take_over: bool
+    connector: Connector, client: AgentClient, network: Network, candidates: list[HostPort], take_over: bool
 ) -> str:
-    authority, address = Authority(reach.home), candidates[0]
+    authority, address = Authority(connector.home), candidates[0]
     if take_over or not _is_foreign(network, authority):
-        address = _listen(client, certified(client, reach.config.name, authority, network), candidates)
-    timeout_s = HELLO_TIMEOUT_S if reach.config.transport == DIRECT else TRY_DIRECT_S
-    with reach.directly(replace(reach.config, address=str(address)), timeout_s, explain=True):
+        address = _listen(client, certified(client, connector.config.name, authority, network), candidates)
+    timeout_s = HELLO_TIMEOUT_S if connector.config.transport == DIRECT else TRY_DIRECT_S
+    with connector.directly(replace(connector.config, address=str(address)), timeout_s, explain=True):
         return str(address)
 
 
-def _listen(client: AgentClient, network: Network, candidates: list[Address]) -> Address:
-    def attempt(address: Address) -> Address:
+def _listen(client: AgentClient, network: Network, candidates: list[HostPort]) -> HostPort:
+    def attempt(address: HostPort) -> HostPort:
         # All interfaces, so that a new DHCP lease needs no change on the device.
         client.set_network(
             replace(network, direct_address=str(address if address.is_loopback else replace(address, host="::")))
@@ -93,10 +93,10 @@ def _listen(client: AgentClient, network: Network, candidates: list[Address]) ->
     return attempt(candidates[-1])
 
 
-def renew_access(reach: Reach, *, take_over: bool) -> str | None:
+def renew_access(connector: Connector, *, take_over: bool) -> str | None:
     """The device's direct address, if it has one."""
-    reach.drop_link()
-    ports = Ports() if reach.config.is_local else configure_ports(reach, discover=False, take_over=take_over)
+    connector.drop_link()
+    ports = Ports() if connector.config.is_local else configure_ports(connector, discover=False, take_over=take_over)
     if ports.reason:
         raise AccessDeniedError(f"the direct port does not work: {ports.reason}", hint="SSH still reaches it.")
     return ports.address

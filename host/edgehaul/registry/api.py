@@ -15,8 +15,8 @@ from edgehaul.registry.docker_credentials import login_for
 from edgehaul.registry.download import download
 from edgehaul.registry.tags import Published, Tag, require_percent, stable_after
 from edgehaul.registry.variants import build_variants
-from edgehaul.release.builder import Shipment
-from edgehaul.release.bundle import Parcel
+from edgehaul.release.builder import ReleaseBuilder
+from edgehaul.release.bundle import ReleaseBundle
 from edgehaul.release.device_context import this_user
 from edgehaul.release.keywords import ReleaseKeywords, from_keywords
 from edgehaul.release.options import PushOptions, RegistryAccess
@@ -24,7 +24,7 @@ from edgehaul.state.home import Home
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import File
-from edgehaul_core.registry.address import Address, is_address
+from edgehaul_core.registry.address import OciReference, is_address
 from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.edition import Edition, Publication
 
@@ -58,24 +58,24 @@ def publish_with(
     signing_key: StrPath | None,
     on_progress: OnProgress,
 ) -> Published:
-    place, home, access = Address.parse(address), Home.from_environment(), options.registry
+    place, home, access = OciReference.parse(address), Home.from_environment(), options.registry
     require_percent(percent)
     with (
-        Shipment(model, options, home) as shipment,
+        ReleaseBuilder(model, options, home) as builder,
         Repository(place, login_for(place, plain_http=access.plain_http, registry_ca=access.registry_ca)) as repository,
     ):
-        shipment.model()
+        builder.model()
         tag = Tag(repository, home, signing.signing_key(home, signing_key))
-        tag.predecessor(shipment.name, percent)  # What is certain to be refused need not be compiled first.
-        variants, parcels = zip(*build_variants(shipment, on_progress), strict=True)
-        paths = {file: path for parcel in parcels for file, path in parcel.files.items()}
+        tag.predecessor(builder.name, percent)  # What is certain to be refused need not be compiled first.
+        variants, bundles = zip(*build_variants(builder, on_progress), strict=True)
+        paths = {file: path for bundle in bundles for file, path in bundle.files.items()}
         tag.upload(paths, lambda file: nullcontext(paths[file]), on_progress)
-        held = tag.predecessor(shipment.name, percent)
+        held = tag.predecessor(builder.name, percent)
         number, stable = tag.numbers.reserve(held.number if held else 0), stable_after(held, percent)
-        edition = Edition(shipment.name, number, Publication(number, this_user(), variants), percent, stable)
+        edition = Edition(builder.name, number, Publication(number, this_user(), variants), percent, stable)
         # A target's second variant is its fallback from int8, whose warning is for the devices that come to need it.
         targets = [variant.target for variant in variants]
-        return tag.move_to(edition, (text for name in targets for text in _warnings(parcels[targets.index(name)])))
+        return tag.move_to(edition, (text for name in targets for text in _warnings(bundles[targets.index(name)])))
 
 
 def promote(
@@ -94,13 +94,13 @@ def promote(
     It is signed anew, but only if the signing key or one of the public `keys` has signed it before, and it is
     no replay.
     """
-    source, home = Address.parse(address), Home.from_environment()
+    source, home = OciReference.parse(address), Home.from_environment()
     destination = source if to is None else _destination(source, to)
     require_percent(percent)
     private_key, trusted = signing.signing_key(home, signing_key), signing.read_public_keys(keys)
 
     @contextmanager
-    def tag_at(place: Address) -> Iterator[Tag]:
+    def tag_at(place: OciReference) -> Iterator[Tag]:
         with Repository(place, login_for(place, plain_http=plain_http, registry_ca=registry_ca)) as repository:
             yield Tag(repository, home, private_key, trusted)
 
@@ -117,8 +117,8 @@ def public_key(signing_key: StrPath | None = None) -> str:
     return signing.public_key(Home.from_environment(), signing_key)
 
 
-def _destination(source: Address, to: str) -> Address:
-    return Address.parse(to if is_address(to) or "/" in to else str(replace(source, tag=to.strip())))
+def _destination(source: OciReference, to: str) -> OciReference:
+    return OciReference.parse(to if is_address(to) or "/" in to else str(replace(source, tag=to.strip())))
 
 
 def _restaged(edition: Edition, percent: int, tag: Tag) -> Edition:
@@ -150,10 +150,10 @@ def _copy(edition: Edition, source: Repository, tag: Tag, percent: int, on_progr
     return tag.move_to(Edition(edition.name, number, latest, percent, stable_after(held, percent)), called_off)
 
 
-def _warnings(parcel: Parcel) -> Iterator[str]:
-    check = parcel.manifest.check
-    yield from parcel.warnings
-    yield from (parcel.manifest.compiled or {}).get("warnings", ())
+def _warnings(bundle: ReleaseBundle) -> Iterator[str]:
+    check = bundle.manifest.check
+    yield from bundle.warnings
+    yield from (bundle.manifest.compiled or {}).get("warnings", ())
     if check.waived:
         yield "with --no-check, followers serve it unchecked, even in place of a checked release"
     elif not check.can_pass:

@@ -17,7 +17,7 @@ from edgehaul.common.paths import StrPath
 from edgehaul.registry.signing import read_pem
 from edgehaul_core.errors import ConfigError
 from edgehaul_core.http_common import trusting
-from edgehaul_core.registry.address import Address, Login
+from edgehaul_core.registry.address import Login, OciReference
 from edgehaul_core.registry.client import DOCKER_HUB
 
 _HUB_KEY = "https://index.docker.io/v1/"
@@ -25,7 +25,7 @@ _HELPER_TIMEOUT_S = 60
 _ANONYMOUS = (None, None)
 
 
-def login_for(address: Address, *, plain_http: bool = False, registry_ca: StrPath | None = None) -> Login:
+def login_for(address: OciReference, *, plain_http: bool = False, registry_ca: StrPath | None = None) -> Login:
     """With no user name if Docker has none for that registry."""
     pem = read_authority(registry_ca)
     path = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "config.json"

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from edgehaul.state.database import Database, Schema
 from edgehaul.state.home import Home
-from edgehaul_core.registry.address import Address
+from edgehaul_core.registry.address import OciReference
 
 _SCHEMA = Schema(
     1,
@@ -18,10 +18,10 @@ _SCHEMA = Schema(
 )
 
 
-class Numbers:
+class EditionLog:
     """For one address: the highest number that was signed, and the highest that is known to have reached the tag."""
 
-    def __init__(self, home: Home, address: Address) -> None:
+    def __init__(self, home: Home, address: OciReference) -> None:
         self._database = Database(home.folder("signing") / "editions.sqlite", _SCHEMA)
         self._address = str(address)
 

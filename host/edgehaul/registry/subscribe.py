@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from edgehaul.common.paths import StrPath
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.messages import DeviceSettings, Following, Metrics
-from edgehaul_core.registry.address import Address, Login
+from edgehaul_core.registry.address import Login, OciReference
 from edgehaul_core.registry.subscription import DEFAULT_INTERVAL_S, Enrolment, Subscription
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def subscription_for(
     from edgehaul.registry.docker_credentials import login_for, read_authority
     from edgehaul.registry.signing import public_key, read_public_keys
 
-    place = Address.parse(address)
+    place = OciReference.parse(address)
     if (username is None) != (password is None) or "" in (username, password):
         raise UsageError("a login takes both a user name and a password", hint="Pass --username and --password-stdin.")
     if username is None:
@@ -68,7 +68,7 @@ def follow(client: AgentClient, subscription: Subscription) -> Following:
 
 def unfollow(client: AgentClient, address: str | None = None) -> list[Following]:
     """End that subscription, or all, and return how they last stood. The models stay."""
-    return client.unfollow(None if address is None else str(Address.parse(address)))
+    return client.unfollow(None if address is None else str(OciReference.parse(address)))
 
 
 def following(client: AgentClient) -> list[Following]:

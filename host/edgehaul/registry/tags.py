@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgehaul.common.progress import OnProgress, Progress
-from edgehaul.registry.edition_log import Numbers
+from edgehaul.registry.edition_log import EditionLog
 from edgehaul.state.home import Home
 from edgehaul_core.errors import (
     ConflictError,
@@ -94,7 +94,7 @@ class Tag:
         other_keys: Sequence[str] = (),
     ) -> None:
         self.repository = repository
-        self.numbers = Numbers(home, repository.address)
+        self.numbers = EditionLog(home, repository.address)
         self._private_key = private_key
         self._trusted = [keys.public_key_of(private_key), *other_keys]
         self._warnings: list[str] = []

@@ -1,4 +1,4 @@
-"""A shipment's releases for each target, made with no device to ask."""
+"""A model's releases for each target, made with no device to ask."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from edgehaul.common.progress import OnProgress
 from edgehaul.compiler.ascend.atc import chip_without_device
 from edgehaul.compiler.targets import TARGETS, Target
 from edgehaul.release import ascend
-from edgehaul.release.builder import Shipment
-from edgehaul.release.bundle import Parcel
+from edgehaul.release.builder import ReleaseBuilder
+from edgehaul.release.bundle import ReleaseBundle
 from edgehaul_core.errors import UnsupportedModelError, UsageError
 from edgehaul_core.formats import OmHeader
 from edgehaul_core.messages import Capabilities
@@ -18,24 +18,24 @@ from edgehaul_core.registry.edition import Variant
 _INT8_FAULT = "the int8 variant did not suit the device"
 
 
-def build_variants(shipment: Shipment, on_progress: OnProgress) -> list[tuple[Variant, Parcel]]:
+def build_variants(builder: ReleaseBuilder, on_progress: OnProgress) -> list[tuple[Variant, ReleaseBundle]]:
     """In the order of preference. With `--prefer-int8`, a float variant follows each int8 one."""
-    options, kind = shipment.options, shipment.model().header.format
-    if shipment.awaits_tuning:
+    options, kind = builder.options, builder.model().header.format
+    if builder.awaits_tuning:
         raise UsageError("tuning needs a device", hint="Publish what `deploy tune` or a push's --tuner-file wrote.")
     chosen = [backend_named(options.backend)] if options.backend else options.compile.targets
     own = [target for target in TARGETS.values() if target.own_format == kind]
     targets = [TARGETS[name] for name in chosen] or own or [TARGETS["cpu"]]
     ascend.require_ascend(options.compile, targets)
     for target in targets:
-        _require_format(shipment, target)
-    return [variant for target in targets for variant in _variants(shipment, target, on_progress)]
+        _require_format(builder, target)
+    return [variant for target in targets for variant in _variants(builder, target, on_progress)]
 
 
-def _require_format(shipment: Shipment, target: Target) -> None:
-    header, own = shipment.model().header, target.own_format
+def _require_format(builder: ReleaseBuilder, target: Target) -> None:
+    header, own = builder.model().header, target.own_format
     formats = (own,) if own else ("onnx", "ort") if target.backend == "cpu" else ("onnx",)
-    if shipment.builds_om(target):
+    if builder.builds_om(target):
         return
     if header.format not in formats:
         raise UnsupportedModelError(
@@ -44,14 +44,14 @@ def _require_format(shipment: Shipment, target: Target) -> None:
     require_runnable(header, Capabilities(str(target.backend), formats, "runtime"))
 
 
-def _variants(shipment: Shipment, target: Target, on_progress: OnProgress) -> list[tuple[Variant, Parcel]]:
-    compiling, simulated = shipment.options.compile, target.simulated
-    chip = chip_without_device(compiling.soc) if shipment.builds_om(target) else None
-    parcels = [shipment.parcel(target, simulated, on_progress, chip=chip)]
-    if parcels[0].quantized and compiling.prefer_int8 and not chip:
-        parcels.append(shipment.parcel(target, simulated, on_progress, int8_fault=_INT8_FAULT))
-    if shipment.options.require_check and not parcels[0].manifest.check.can_pass:
-        refuse_skipped_check(parcels[0].manifest.check.skip_reason)
-    header = parcels[0].model.header
+def _variants(builder: ReleaseBuilder, target: Target, on_progress: OnProgress) -> list[tuple[Variant, ReleaseBundle]]:
+    compiling, simulated = builder.options.compile, target.simulated
+    chip = chip_without_device(compiling.soc) if builder.builds_om(target) else None
+    bundles = [builder.build(target, simulated, on_progress, chip=chip)]
+    if bundles[0].quantized and compiling.prefer_int8 and not chip:
+        bundles.append(builder.build(target, simulated, on_progress, int8_fault=_INT8_FAULT))
+    if builder.options.require_check and not bundles[0].manifest.check.can_pass:
+        refuse_skipped_check(bundles[0].manifest.check.skip_reason)
+    header = bundles[0].model.header
     soc = header.soc or None if isinstance(header, OmHeader) else None
-    return [(Variant(str(target.name), parcel.manifest, target.machine, soc), parcel) for parcel in parcels]
+    return [(Variant(str(target.name), bundle.manifest, target.machine, soc), bundle) for bundle in bundles]

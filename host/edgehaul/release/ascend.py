@@ -11,9 +11,9 @@ from typing import Any
 from edgehaul.check import Reference, make_reference
 from edgehaul.check.precision import FLOAT16
 from edgehaul.client.agent import AgentClient
-from edgehaul.client.transfer.stream import Cargo
+from edgehaul.client.transfer.stream import UploadStream
 from edgehaul.compiler import CompileOptions, CompileReport
-from edgehaul.compiler.ascend.atc import DEVICE, Atc, Chip, Wanted, choose_atc, choose_soc, host_atc
+from edgehaul.compiler.ascend.atc import DEVICE, Atc, Chip, choose_atc, choose_soc, host_atc
 from edgehaul.compiler.ascend.build import Built, OmJob, build_om
 from edgehaul.compiler.cache import Cache
 from edgehaul.compiler.targets import Target
@@ -21,12 +21,13 @@ from edgehaul.release.model_files import ModelFiles
 from edgehaul_core.ascend.atc import CANN_PAGE
 from edgehaul_core.ascend.atc_options import DEFAULT_PRECISION, EXACT_PRECISION, INPUT_FILES, AtcOptions
 from edgehaul_core.ascend.pairing import Pairing, pair_signatures
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import CompileError, UnsupportedModelError, UsageError
 from edgehaul_core.formats import ModelHeader, read_header
 from edgehaul_core.manifest import File
 from edgehaul_core.messages import Capabilities
 
-Load = Callable[[Mapping[File, Path]], Cargo]
+Load = Callable[[Mapping[File, Path]], UploadStream]
 _AIPP_REASON = "the model preprocesses its input (AIPP), which no source does; use --inputs with --expected"
 
 
@@ -41,10 +42,10 @@ class OmRelease:
 
 
 def chip_of(
-    client: AgentClient, capabilities: Capabilities, soc: str | None, wanted: Wanted, load: Load = Cargo
+    client: AgentClient, capabilities: Capabilities, soc: str | None, keep_going: KeepGoing, load: Load = UploadStream
 ) -> Chip:
     """A simulator has no CANN, so only the host builds for it."""
-    on_host, on_device, version = host_atc(wanted), None, None
+    on_host, on_device, version = host_atc(keep_going), None, None
     if not capabilities.simulated:
         toolkit = client.builder.toolkit()
         version = toolkit.version

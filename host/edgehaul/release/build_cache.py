@@ -15,7 +15,7 @@ from edgehaul_core.errors import BusyError, CancelledError, EdgehaulError, Unrea
 T = TypeVar("T")
 
 
-class Workspace:
+class BuildCache:
     """Several threads may use it at once. `close` ends `resources`, and removes `folder`."""
 
     def __init__(self) -> None:

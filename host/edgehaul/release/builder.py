@@ -12,7 +12,7 @@ from edgehaul.check.picture_range import read_picture_range
 from edgehaul.check.precision import Precision
 from edgehaul.client.transfer import delta_bases
 from edgehaul.client.transfer.encoder import Encoder
-from edgehaul.client.transfer.stream import Cargo
+from edgehaul.client.transfer.stream import UploadStream
 from edgehaul.common.paths import StrPath
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler import CompileReport
@@ -20,23 +20,23 @@ from edgehaul.compiler.ascend.atc import Chip
 from edgehaul.compiler.ascend.build import OmJob
 from edgehaul.compiler.cache import Cache
 from edgehaul.compiler.compiler import compile_model
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.job import Job
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.lineage import LINEAGE_FILE, write_lineage
 from edgehaul.compiler.report import INT8_NOT_USED
 from edgehaul.compiler.targets import Target
 from edgehaul.release import ascend
-from edgehaul.release.bundle import WAIVED, Parcel, evidence, write_check
+from edgehaul.release.bundle import WAIVED, ReleaseBundle, portable_report, write_check
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PushOptions
-from edgehaul.release.source import Origin
-from edgehaul.release.tuning_metadata import RUN_OPTIONS, Stamp, check_path
+from edgehaul.release.source import ReleaseSource
+from edgehaul.release.tuning_metadata import RUN_OPTIONS, TuningMetadata, check_path
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.manifest import CheckPlan, File, Manifest
 
 
-class Shipment(Origin):
+class ReleaseBuilder(ReleaseSource):
     """`for_many` devices, it also keeps the pieces that it has encoded."""
 
     def __init__(self, path: StrPath, options: PushOptions, home: Home, *, for_many: bool = False) -> None:
@@ -46,17 +46,19 @@ class Shipment(Origin):
         spool = self.work.folder / "spool"
         self._encoder = Encoder(self.work.resources.enter_context(spool.open("w+b", buffering=0)) if for_many else None)
 
-    def job(self) -> Job:
-        return self.work.once("job", lambda: Job.prepare(self.readable, self.options.compile, **self._basis()))
+    def job(self) -> CompileJob:
+        return self.work.once(
+            "job", lambda: CompileJob.prepare(self.onnx_path, self.options.compile, **self._reference_inputs())
+        )
 
     def lineage(self, compiled: ModelFiles) -> dict[File, Path]:
         model = compiled.files[compiled.main]
-        write_lineage(self.readable, model, path := model.with_name(LINEAGE_FILE))
+        write_lineage(self.onnx_path, model, path := model.with_name(LINEAGE_FILE))
         return {File.of(path, LINEAGE_FILE): path}
 
-    def derived(self, path: Path, options: PushOptions) -> Shipment:
-        """A shipment that ends with this one."""
-        return self.work.resources.enter_context(Shipment(path, options, self._home, for_many=self._for_many))
+    def derived(self, path: Path, options: PushOptions) -> ReleaseBuilder:
+        """A builder that is closed with this one."""
+        return self.work.resources.enter_context(ReleaseBuilder(path, options, self._home, for_many=self._for_many))
 
     def admits_files(self, manifest: Manifest) -> bool:
         """Whether a release of the same identity may stand for this one. Only a signature fixes the compiled files."""
@@ -69,27 +71,29 @@ class Shipment(Origin):
     def published_manifest(self, target: Target) -> Manifest | None:
         return None
 
-    def cargo(self, files: Mapping[File, Path]) -> Cargo:
-        return Cargo(files, bwlimit_bytes_per_s=self.options.bwlimit_bytes_per_s, encoder=self._encoder)
+    def upload_stream(self, files: Mapping[File, Path]) -> UploadStream:
+        return UploadStream(files, bwlimit_bytes_per_s=self.options.bwlimit_bytes_per_s, encoder=self._encoder)
 
-    def keep_as_base(self, parcel: Parcel) -> None:
+    def keep_as_base(self, bundle: ReleaseBundle) -> None:
         """So that the next version can travel as its difference from this one."""
         self.work.shared(
-            ("base", parcel.model.main), lambda _: delta_bases.keep(self._home, parcel.manifest, parcel.files)
+            ("base", bundle.model.main), lambda _: delta_bases.keep(self._home, bundle.manifest, bundle.files)
         )
 
     def reference(self) -> Reference:
         if self.compiles:
             return self.job().reference
         # This host's int8 may be the one that is wrong, for a model that was tuned on other hardware.
-        making = partial(make_reference, min_snr_db=self.options.compile.min_snr_db, exact_integers=bool(self.stamp()))
-        return self.work.once("reference", lambda: making(self.readable, **self._basis()))
+        making = partial(
+            make_reference, min_snr_db=self.options.compile.min_snr_db, exact_integers=bool(self.tuning_metadata())
+        )
+        return self.work.once("reference", lambda: making(self.onnx_path, **self._reference_inputs()))
 
     def skip_reason(self, *, for_om: bool) -> str:
         """Why the device will have no outputs to compare with, if so. This runs the reference."""
-        return ascend.skip_reason(self._om_job(), self._basis()) if for_om else self.reference().skip_reason
+        return ascend.skip_reason(self._om_job(), self._reference_inputs()) if for_om else self.reference().skip_reason
 
-    def parcel(
+    def build(
         self,
         target: Target,
         simulated: bool,
@@ -98,7 +102,7 @@ class Shipment(Origin):
         int8_fault: str = "",
         chip: Chip | None = None,
         offered: Collection[str] = RUN_OPTIONS,
-    ) -> Parcel:
+    ) -> ReleaseBundle:
         """The release for one target; with a `chip`, an `.om`. After an `int8_fault`, `--prefer-int8` is set aside."""
         assert target.backend is not None
         model, report, options = self.model(), None, self.options.compile
@@ -112,7 +116,7 @@ class Shipment(Origin):
             if options.aipp:
                 raise UnsupportedModelError(f"the {target.backend} back end cannot preprocess as --aipp says")
             on_progress(Progress("compiling"))
-            goal = Goal(
+            goal = CompileConfig(
                 replace(options.without_atc(), prefer_int8=options.prefer_int8 and not int8_fault), target
             ).narrowed()
             model, report = self.work.once((repr(goal.target), not int8_fault), lambda: self._compile(goal))
@@ -120,11 +124,11 @@ class Shipment(Origin):
             if int8_fault:
                 report = replace(report, warnings=(*report.warnings, f"{INT8_NOT_USED}: {int8_fault}"))
         run, tuning = self.run_options(offered), self._tuning()
-        stamp = None if report and report.quantization else self.stamp()
+        metadata = None if report and report.quantization else self.tuning_metadata()
         plan, files = WAIVED, dict[File, Path]()
         if self.options.check:
             reference = om.reference if om else self.reference()
-            precision = self._precision(reference.precision, report, stamp).under(run, target.backend)
+            precision = self._precision(reference.precision, report, metadata).under(run, target.backend)
             writing = partial(self._write_check, reference, precision)
             plan, files = self.work.once(("check", build, precision), writing)
         stand_in = (om.stand_in if om else self._source()) if simulated else None
@@ -139,33 +143,35 @@ class Shipment(Origin):
             options=run,
             check=plan,
             stand_in=stand_in.main.path if stand_in else None,
-            compiled=evidence(report) if report else None,
+            compiled=portable_report(report) if report else None,
             targets=tuple(options.targets) or None,
             target=target.name if options.targets else None,
             assumed_range=read_picture_range(model.files[model.main], model.header),
         )
         warnings = self._opened().warnings + self.options.left_out()
-        if stamp and plan.generated:
+        if metadata and plan.generated:
             warnings += (f"{check_path(self.path).name} is missing or does not apply, so no real sample checked this",)
-        return Parcel(manifest, files, model, bool(report and report.quantization), warnings)
+        return ReleaseBundle(manifest, files, model, bool(report and report.quantization), warnings)
 
-    def _precision(self, own: Precision, report: CompileReport | None, stamp: Stamp | None) -> Precision:
+    def _precision(self, own: Precision, report: CompileReport | None, metadata: TuningMetadata | None) -> Precision:
         """What the compiler or tuning left a model with, whose `own` precision was that."""
         if report and report.quantization:
             return own.after(report.quantization.method)
-        if stamp is None or stamp.min_snr_db is None or own.relative is not None:
+        if metadata is None or metadata.min_snr_db is None or own.relative is not None:
             return own
-        floor_db = stamp.min_snr_db if self.options.compile.min_snr_db is None else self.options.compile.min_snr_db
-        return replace(own, budgeted=True, min_snr_db=floor_db, keeps_decisions=stamp.budget.min_top1 is None)
+        floor_db = metadata.min_snr_db if self.options.compile.min_snr_db is None else self.options.compile.min_snr_db
+        return replace(own, budgeted=True, min_snr_db=floor_db, keeps_decisions=metadata.budget.min_top1 is None)
 
     def _om_job(self) -> OmJob:
-        return self.work.once("om job", lambda: ascend.prepare_job(self.readable, self.options.compile, self._basis()))
+        return self.work.once(
+            "om job", lambda: ascend.prepare_job(self.onnx_path, self.options.compile, self._reference_inputs())
+        )
 
     def _build_om(self, chip: Chip) -> ascend.OmRelease:
         folder = self.work.new_folder()
-        return ascend.build_release(self._om_job(), chip, self._basis(), folder, Cache.of(self._home))
+        return ascend.build_release(self._om_job(), chip, self._reference_inputs(), folder, Cache.of(self._home))
 
-    def _compile(self, goal: Goal) -> tuple[ModelFiles, CompileReport]:
+    def _compile(self, goal: CompileConfig) -> tuple[ModelFiles, CompileReport]:
         output = self.work.new_folder() / "main.onnx"
         report = compile_model(self.job(), goal, output, Cache.of(self._home))
         return ModelFiles.gather(output, "model"), report

@@ -20,7 +20,7 @@ WAIVED = CheckPlan(waived=True, skip_reason="--no-check was given.")
 
 
 @dataclass(frozen=True)
-class Parcel:
+class ReleaseBundle:
     """A release, and where its files are on the host. `quantized` says that the compiler did that."""
 
     manifest: Manifest
@@ -51,7 +51,7 @@ def write_check(reference: Reference, folder: Path) -> tuple[CheckPlan, dict[Fil
     return plan, files
 
 
-def evidence(report: CompileReport) -> dict[str, Any]:
+def portable_report(report: CompileReport) -> dict[str, Any]:
     """The report, less what depends on where and when it was made."""
     data = json.loads(json.dumps(asdict(report)))
     return {key: value for key, value in data.items() if key not in ("output", "data_file", "cached")}

@@ -9,18 +9,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from edgehaul.client.agent import AgentClient
-from edgehaul.client.connection import Reach
-from edgehaul.client.measurement import Bench
+from edgehaul.client.connection import Connector
+from edgehaul.client.measurement import MeasurementLease
 from edgehaul.common.choices import backend_named
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler import CompileOptions
-from edgehaul.compiler.ascend.atc import Chip, Wanted
+from edgehaul.compiler.ascend.atc import Chip
 from edgehaul.compiler.targets import TARGETS, Target
 from edgehaul.release import ascend
-from edgehaul.release.builder import Shipment
+from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.fallback import first_that_works
 from edgehaul.release.tuning_metadata import HardwareKind
 from edgehaul.state.home import Home
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import UsageError
 from edgehaul_core.formats import ModelHeader
 from edgehaul_core.measurement import LeaseState
@@ -29,8 +30,8 @@ from edgehaul_core.preflight import require_honoured, require_runnable
 
 
 @dataclass(frozen=True)
-class Offer:
-    """What a device offers a shipment for one target. `chip` is set where an `.om` is to be built."""
+class ResolvedTarget:
+    """What a device offers a release for one target. `chip` is set where an `.om` is to be built."""
 
     target: Target
     capabilities: Capabilities
@@ -38,8 +39,8 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Site:
-    """`backend` is the device's own. `wanted` turns false when the caller closes the device.
+class DeviceContext:
+    """`backend` is the device's own. `keep_going` turns false when the caller closes the device.
 
     `rollout` is the one that holds the claim on the model, if any.
     """
@@ -49,15 +50,22 @@ class Site:
     backend: str
     settings: DeviceSettings
     home: Home
-    wanted: Wanted
+    keep_going: KeepGoing
     rollout: str = ""
     _probed: dict[str, Capabilities] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def of(cls, reach: Reach) -> Site:
+    def of(cls, connector: Connector) -> DeviceContext:
         """This connects."""
-        config = reach.config
-        return cls(config.name, reach.link().client, config.backend, config.settings, reach.home, reach.until_closed())
+        config = connector.config
+        return cls(
+            config.name,
+            connector.link().client,
+            config.backend,
+            config.settings,
+            connector.home,
+            connector.until_closed(),
+        )
 
     def capabilities(self, backend: str) -> Capabilities:
         """A probe starts a worker, so one serves for the whole piece of work."""
@@ -70,11 +78,11 @@ class Site:
             return backend_named(chosen)
         return "litert" if header.format == "tflite" else self.backend
 
-    def targets_for(self, shipment: Shipment) -> list[str]:
-        if published := shipment.published_targets(self.backend, self.client.greeting.machine):
+    def targets_for(self, builder: ReleaseBuilder) -> list[str]:
+        if published := builder.published_targets(self.backend, self.client.greeting.machine):
             return published
-        options = shipment.options
-        targets = list(options.compile.targets) or [self.backend_for(shipment.model().header, options.backend)]
+        options = builder.options
+        targets = list(options.compile.targets) or [self.backend_for(builder.model().header, options.backend)]
         ascend.require_ascend(options.compile, [TARGETS[name] for name in targets])
         return targets
 
@@ -88,23 +96,25 @@ class Site:
         backend = options.targets[0] if options.targets else self.backend
         if not TARGETS[backend].runs_om:
             raise UsageError(f"{self.name} has the {backend} back end, which runs no .om", hint="Give --soc instead.")
-        return ascend.chip_of(self.client, self.capabilities(backend), options.soc, self.wanted)
+        return ascend.chip_of(self.client, self.capabilities(backend), options.soc, self.keep_going)
 
-    def preflight(self, shipment: Shipment, target: Target) -> Offer:
+    def preflight(self, builder: ReleaseBuilder, target: Target) -> ResolvedTarget:
         """Raise what is certain to fail before anything is compiled or sent."""
         capabilities, chip = self.capabilities(str(target.backend)), None
-        if published := shipment.published_manifest(target):
+        if published := builder.published_manifest(target):
             require_honoured(published.options, capabilities)
-            return Offer(target.on(capabilities), capabilities, None)
-        if shipment.builds_om(target):
-            chip = ascend.chip_of(self.client, capabilities, shipment.options.compile.soc, self.wanted, shipment.cargo)
-        target, run = target.on(capabilities), shipment.run_options(capabilities.run_options)
-        require_honoured(replace(run, tuner_file="asked") if shipment.options.tuner_file else run, capabilities)
+            return ResolvedTarget(target.on(capabilities), capabilities, None)
+        if builder.builds_om(target):
+            chip = ascend.chip_of(
+                self.client, capabilities, builder.options.compile.soc, self.keep_going, builder.upload_stream
+            )
+        target, run = target.on(capabilities), builder.run_options(capabilities.run_options)
+        require_honoured(replace(run, tuner_file="asked") if builder.options.tuner_file else run, capabilities)
         # The compiler lowers the versions to the device's, so those are judged afterwards.
-        lenient = replace(capabilities, max_ir_version=None, max_opsets={}) if shipment.compiles else capabilities
+        lenient = replace(capabilities, max_ir_version=None, max_opsets={}) if builder.compiles else capabilities
         if chip is None:
-            require_runnable(shipment.model().header, lenient)
-        return Offer(target, capabilities, chip)
+            require_runnable(builder.model().header, lenient)
+        return ResolvedTarget(target, capabilities, chip)
 
     def hardware_kind(self, capabilities: Capabilities) -> HardwareKind:
         hardware = self.client.health().hardware
@@ -120,7 +130,7 @@ class Site:
         )
 
     @contextmanager
-    def bench(self, purpose: str, on_progress: OnProgress) -> Iterator[Bench]:
+    def bench(self, purpose: str, on_progress: OnProgress) -> Iterator[MeasurementLease]:
         """Wait for the device's lease, saying who holds it, and keep it for the block."""
 
         def on_wait(state: LeaseState) -> None:

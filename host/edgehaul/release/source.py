@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from edgehaul.common.paths import StrPath, optional_path
-from edgehaul.compiler.formats.source import Source, opened
+from edgehaul.compiler.formats.source import SourceModel, opened
 from edgehaul.compiler.targets import Target
-from edgehaul.release.build_cache import Workspace
+from edgehaul.release.build_cache import BuildCache
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PushOptions
-from edgehaul.release.tuning_metadata import RUN_OPTIONS, Stamp, read_check, read_stamp
+from edgehaul.release.tuning_metadata import RUN_OPTIONS, TuningMetadata, read_check, read_tuning_metadata
 from edgehaul.samples import fingerprint
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.files import replacing
@@ -27,7 +27,7 @@ from edgehaul_core.tensors import Tensors
 _TUNER_FILE = "tuning/results.json"
 
 
-class Origin:
+class ReleaseSource:
     """A context manager, as it owns the files in `work`. Several threads may use it at once. It compiles nothing."""
 
     def __init__(self, path: StrPath, options: PushOptions) -> None:
@@ -35,7 +35,7 @@ class Origin:
         self.options = options
         self.name = self.path.absolute().stem.strip() if options.name is None else options.name
         require_model_name(self.name)
-        self.work = Workspace()
+        self.work = BuildCache()
 
     def __enter__(self) -> Self:
         return self
@@ -44,7 +44,7 @@ class Origin:
         self.work.close()
 
     @property
-    def readable(self) -> Path:
+    def onnx_path(self) -> Path:
         """The user's model, or the ONNX that was made of it."""
         return self._opened().path
 
@@ -63,20 +63,22 @@ class Origin:
                 hint="Give those options with its ONNX source.",
             )
         # A tuned model must stay the one that was measured.
-        return kind == "onnx" and not self.options.as_is and (self.options.compile.rewrites or not self.stamp())
+        return (
+            kind == "onnx" and not self.options.as_is and (self.options.compile.rewrites or not self.tuning_metadata())
+        )
 
     def builds_om(self, target: Target) -> bool:
         return target.runs_om and self.compiles
 
-    def stamp(self) -> Stamp | None:
+    def tuning_metadata(self) -> TuningMetadata | None:
         """What tuning wrote into the model, unless it is to be tuned again."""
         if self.options.tune or self.model().header.format != "onnx":
             return None
-        return self.work.once("stamp", lambda: read_stamp(self.readable))
+        return self.work.once("stamp", lambda: read_tuning_metadata(self.onnx_path))
 
     def identity(self, backend: str, soc: str | None = None) -> str:
         """Digests the source files and the options; nothing that the compiler or the check produces."""
-        facts = {"backend": backend, **({"soc": soc} if soc else {}), **self.work.once("facts", self._facts)}
+        facts = {"backend": backend, **({"soc": soc} if soc else {}), **self.work.once("facts", self._identity_fields)}
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
     def run_options(self, offered: Collection[str] = RUN_OPTIONS) -> RunOptions:
@@ -96,7 +98,7 @@ class Origin:
                 with replacing(path) as draft:
                     draft.write_text(tuning, encoding="utf-8")
 
-    def _opened(self) -> Source:
+    def _opened(self) -> SourceModel:
         opening = partial(opened, self.path, optional_path(self.options.params))
         return self.work.once("opened", lambda: self.work.resources.enter_context(opening()))
 
@@ -114,7 +116,7 @@ class Origin:
     def _originals(self) -> list[File]:
         return self.work.once("originals", lambda: [File.of(path, path.name) for path in self._opened().originals])
 
-    def _basis(self) -> dict[str, Any]:
+    def _reference_inputs(self) -> dict[str, Any]:
         """What the reference is made from."""
         given = {name: getattr(self.options, name) for name in ("inputs", "expected", "tolerance", "images")}
         if stored := self.work.once("stored samples", self._stored_samples):
@@ -123,19 +125,19 @@ class Origin:
 
     def _stored_samples(self) -> tuple[list[Tensors], list[Tensors]] | None:
         """Those beside a tuned model, where the user gives none and the model stays as it is."""
-        options, stamp = self.options, self.stamp()
+        options, metadata = self.options, self.tuning_metadata()
         applies = options.inputs is None and options.expected is None and not options.compile.rewrites
-        return read_check(self.path, stamp) if stamp and applies else None
+        return read_check(self.path, metadata) if metadata and applies else None
 
     def _asked_run(self, offered: Collection[str] = RUN_OPTIONS) -> RunOptions:
-        run = stamp.under(self.options.run, offered) if (stamp := self.stamp()) else self.options.run
+        run = metadata.under(self.options.run, offered) if (metadata := self.tuning_metadata()) else self.options.run
         return replace(run, fp16=run.fp16 or None, fast_math=run.fast_math or None)
 
     def _source(self) -> ModelFiles | None:
         source = self.options.source
         return None if source is None else self.work.once("source", lambda: ModelFiles.gather(Path(source), "source"))
 
-    def _facts(self) -> dict[str, Any]:
+    def _identity_fields(self) -> dict[str, Any]:
         options, source = self.options, self._source()
         originals = [file.digest for file in self._originals()]
         facts = {

@@ -8,18 +8,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgehaul.client.transfer.stream import Cargo
+from edgehaul.client.transfer.stream import UploadStream
 from edgehaul.common.paths import StrPath
 from edgehaul.common.progress import OnProgress, Progress
-from edgehaul.release.builder import Shipment
-from edgehaul.release.device_context import Site
+from edgehaul.release.builder import ReleaseBuilder
+from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.fallback import first_that_works
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PushOptions
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.manifest import File, Manifest, require_model_name
-from edgehaul_core.measurement import Subject
+from edgehaul_core.measurement import MeasuredModel
 from edgehaul_core.messages import Description
 from edgehaul_core.preflight import require_runnable
 from edgehaul_core.tensor_bytes import write_npz
@@ -29,11 +29,11 @@ _INPUTS = "measure/inputs.npz"
 
 
 @dataclass(frozen=True)
-class Specimen:
+class StagedModel:
     """`version` is set for a release. `source` is set for a file: the user's model, as Edgehaul reads it."""
 
-    site: Site
-    subject: Subject
+    context: DeviceContext
+    subject: MeasuredModel
     inputs: tuple[TensorSpec, ...]
     version: int | None
     source: Path | None
@@ -41,12 +41,12 @@ class Specimen:
     _scratch: Path
 
     @contextmanager
-    def fed(self, inputs: Tensors) -> Iterator[Subject]:
+    def fed(self, inputs: Tensors) -> Iterator[MeasuredModel]:
         """The subject, with other inputs than its check's."""
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             write_npz(path := Path(folder, "inputs.npz"), inputs)
             file, manifest = File.of(path, _INPUTS), self.subject.manifest
-            with self.site.client.staged(Cargo({file: path})):
+            with self.context.client.staged(UploadStream({file: path})):
                 yield replace(self.subject, manifest=replace(manifest, files=(*manifest.files, file)), inputs=_INPUTS)
 
     def copy_of(self, path: str) -> Path | None:
@@ -56,19 +56,19 @@ class Specimen:
                 copy = self._on_host.get(file) or self._scratch / "fetched" / path
                 if not copy.exists():
                     copy.parent.mkdir(parents=True, exist_ok=True)
-                    self.site.client.lab.fetch(file, copy)
+                    self.context.client.lab.fetch(file, copy)
                 return copy
         return None
 
 
-def inspect_on(site: Site, path: Path, chosen: str | None) -> Description:
+def inspect_on(context: DeviceContext, path: Path, chosen: str | None) -> Description:
     """The file as it is, as the runtime of the `chosen` back end reports it."""
     model = ModelFiles.gather(path, "model")
-    backend = site.backend_for(model.header, chosen)
-    require_runnable(model.header, site.client.probe(backend, site.settings))
+    backend = context.backend_for(model.header, chosen)
+    require_runnable(model.header, context.client.probe(backend, context.settings))
     manifest = Manifest("(inspect)", model.main.digest, model.main, backend, model.main.path, tuple(model.files))
-    with site.client.staged(Cargo(model.files)):
-        return site.client.inspect(manifest, site.settings)
+    with context.client.staged(UploadStream(model.files)):
+        return context.client.inspect(manifest, context.settings)
 
 
 def is_file(model: StrPath) -> bool:
@@ -81,24 +81,28 @@ def is_file(model: StrPath) -> bool:
 
 
 @contextmanager
-def specimen_of(site: Site, model: StrPath, options: PushOptions, on_progress: OnProgress) -> Iterator[Specimen]:
+def stage_model(
+    context: DeviceContext, model: StrPath, options: PushOptions, on_progress: OnProgress
+) -> Iterator[StagedModel]:
     """A file is compiled and sent as a push with `options` would; for a name, `options` do not count."""
     with scratch_folder() as scratch:
         if not is_file(model):
             try:
-                release = site.client.history(str(model)).active
+                release = context.client.history(str(model)).active
             except NotFoundError as error:
                 raise NotFoundError(f"{error.message}, and there is no such file", hint=error.hint) from error
-            subject = Subject(release.manifest, release.settings)
-            yield Specimen(site, subject, release.description.inputs, release.version, None, {}, scratch)
+            subject = MeasuredModel(release.manifest, release.settings)
+            yield StagedModel(context, subject, release.description.inputs, release.version, None, {}, scratch)
             return
-        with Shipment(model, options, site.home) as shipment:
-            offer, _ = first_that_works(site.targets_for(shipment), lambda target: site.preflight(shipment, target))
-            simulated, offered = offer.capabilities.simulated, offer.capabilities.run_options
-            parcel = shipment.parcel(offer.target, simulated, on_progress, chip=offer.chip, offered=offered)
-            require_runnable(parcel.model.header, offer.capabilities)
-            with site.client.staged(
-                shipment.cargo(parcel.files), lambda *counts: on_progress(Progress("sending", *counts))
+        with ReleaseBuilder(model, options, context.home) as builder:
+            resolved, _ = first_that_works(
+                context.targets_for(builder), lambda target: context.preflight(builder, target)
+            )
+            simulated, offered = resolved.capabilities.simulated, resolved.capabilities.run_options
+            bundle = builder.build(resolved.target, simulated, on_progress, chip=resolved.chip, offered=offered)
+            require_runnable(bundle.model.header, resolved.capabilities)
+            with context.client.staged(
+                builder.upload_stream(bundle.files), lambda *counts: on_progress(Progress("sending", *counts))
             ):
-                subject, specs = Subject(parcel.manifest, site.settings), parcel.model.header.inputs
-                yield Specimen(site, subject, specs, None, shipment.readable, parcel.files, scratch)
+                subject, specs = MeasuredModel(bundle.manifest, context.settings), bundle.model.header.inputs
+                yield StagedModel(context, subject, specs, None, builder.onnx_path, bundle.files, scratch)

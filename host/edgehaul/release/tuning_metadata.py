@@ -46,7 +46,7 @@ class HardwareKind:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stamp:
+class TuningMetadata:
     """`min_snr_db` is the check's tolerance, for a model that computes less exactly than its source."""
 
     variant: str
@@ -82,7 +82,7 @@ class Stamp:
         return json.dumps({"schema": SCHEMA, **to_data(self)}, sort_keys=True)
 
     @classmethod
-    def from_json(cls, text: str, origin: str) -> Stamp:
+    def from_json(cls, text: str, origin: str) -> TuningMetadata:
         try:
             data = json.loads(text)
             schema = data.pop("schema", None) if isinstance(data, dict) else None
@@ -100,10 +100,10 @@ class Stamp:
             ) from error
 
 
-def read_stamp(model: Path) -> Stamp | None:
+def read_tuning_metadata(model: Path) -> TuningMetadata | None:
     """Of an ONNX file; None if it was not tuned."""
     text = read_metadata(model, TUNING_KEY)
-    return None if text is None else Stamp.from_json(text, model.name)
+    return None if text is None else TuningMetadata.from_json(text, model.name)
 
 
 def check_path(model: Path) -> Path:
@@ -123,7 +123,7 @@ def write_check_file(model: Path, samples: Sequence[tuple[Tensors, Tensors]]) ->
     return sha256_of(check_path(model))
 
 
-def read_check(model: Path, stamp: Stamp) -> tuple[list[Tensors], list[Tensors]] | None:
+def read_check(model: Path, stamp: TuningMetadata) -> tuple[list[Tensors], list[Tensors]] | None:
     """The inputs and the expected outputs; None unless the very file that tuning wrote is there."""
     path = check_path(model)
     if not path.is_file() or sha256_of(path) != stamp.check_digest:

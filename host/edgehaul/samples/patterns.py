@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import string
+
 import numpy as np
 
 from edgehaul_core.tensors import Array
@@ -24,6 +26,7 @@ WORDS = (
     "17",
 )
 
+_LETTERS = tuple(string.ascii_lowercase * 2 + string.ascii_uppercase + string.digits + ".,-" + " " * 12)
 _ELLIPSES = 120
 _HARMONICS = 12
 _PERIODS = (40, 160)
@@ -52,7 +55,7 @@ def picture(pattern: str, height: int, width: int, random: np.random.Generator) 
         size = max(int(height * 0.7) if height <= 64 else max(height // 10, 20), 4)
         font = ImageFont.load_default(size)
         for top in range(size // 10, max(height - size // 2, size // 10 + 1), size * 8 // 5):
-            line = " ".join(random.choice(WORDS, 2 + width // (2 * size)))
+            line = "".join(random.choice(_LETTERS, 4 + 3 * width // size))
             draw.text((int(random.integers(size // 2)), top), line, fill=colour(0, 70), font=font)
     return np.asarray(np.asarray(canvas) / np.float32(255))
 

@@ -11,12 +11,12 @@ from edgehaul.compiler.ascend.atc import chip_without_device
 from edgehaul.compiler.ascend.build import OmJob, compile_om
 from edgehaul.compiler.cache import Cache
 from edgehaul.compiler.compiler import SUFFIXES, compile_model, require_output
-from edgehaul.compiler.config import Goal
+from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.formats.source import opened
-from edgehaul.compiler.job import Job
+from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.targets import TARGETS, common_to
-from edgehaul.device import Device, reach_of
-from edgehaul.release.device_context import Site
+from edgehaul.device import Device, connector_for
+from edgehaul.release.device_context import DeviceContext
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, left_out
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
@@ -52,16 +52,16 @@ def compile(
             raise UsageError("an .om is for Ascend alone", hint="Leave out --target and --record-tailoring-info.")
         with opened(Path(model), optional_path(params)) as source:
             require_output(Path(output), (source.path, *source.originals), [".om"])
-            chip = Site.of(reach_of(device)).chip(options) if device else chip_without_device(options.soc)
+            chip = DeviceContext.of(connector_for(device)).chip(options) if device else chip_without_device(options.soc)
             work = OmJob.prepare(source.path, options, inputs=inputs, tolerance=tolerance, images=images)
             require_output(Path(output), work.job.data_files.values(), [".om"])
             report = compile_om(work, chip, Path(output), Cache.of(Home.from_environment()))
         return replace(report, warnings=(*source.warnings, *left_out(inputs), *report.warnings))
     if options.atc_flags:
         raise UsageError(f"{', '.join(options.atc_flags)} is for atc", hint="End the output's name in .om.")
-    site = Site.of(reach_of(device)) if device else None
-    target, passed_over = site.first_target(options) if site else (common_to(options.targets), ())
-    goal = Goal(options, target)
+    context = DeviceContext.of(connector_for(device)) if device else None
+    target, passed_over = context.first_target(options) if context else (common_to(options.targets), ())
+    goal = CompileConfig(options, target)
     report = _write(model, output, goal, inputs, tolerance, images, params, record_tailoring_info)
     return replace(report, warnings=(*passed_over, *report.warnings))
 
@@ -78,14 +78,14 @@ def convert(
     params: StrPath | None = None,
 ) -> CompileReport:
     """Like `compile`, but change the opset and nothing else."""
-    goal = Goal(CompileOptions(opset=opset).validated(), opset_only=True, infer_shapes=infer_shapes)
+    goal = CompileConfig(CompileOptions(opset=opset).validated(), opset_only=True, infer_shapes=infer_shapes)
     return _write(model, output, goal, inputs, tolerance, images, params, tailoring=False)
 
 
 def _write(
     model: StrPath,
     output: StrPath,
-    goal: Goal,
+    goal: CompileConfig,
     inputs: Samples | None,
     tolerance: float | None,
     images: ImageOptions,
@@ -94,7 +94,7 @@ def _write(
 ) -> CompileReport:
     with opened(Path(model), optional_path(params)) as source:
         require_output(Path(output), (source.path, *source.originals), SUFFIXES + (".om",) * (not goal.opset_only))
-        job = Job.prepare(source.path, goal.options, inputs=inputs, tolerance=tolerance, images=images)
+        job = CompileJob.prepare(source.path, goal.options, inputs=inputs, tolerance=tolerance, images=images)
         report = compile_model(job, goal, Path(output), Cache.of(Home.from_environment()), tailoring=tailoring)
     unread = left_out(inputs, goal.options.calibration)
     return replace(report, warnings=(*source.warnings, *unread, *report.warnings))

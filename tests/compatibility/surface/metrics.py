@@ -3,7 +3,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 from edgehaul_core.messages import LATENCY_BOUNDS_S, Following, Health, ModelStatus, Traffic
-from edgehaul_core.metrics.device import LIMITS, Subject, samples_of
+from edgehaul_core.metrics.device import LIMITS, DeviceLabels, samples_of
 from edgehaul_core.metrics.families import FAMILIES
 from edgehaul_core.metrics.text import as_text
 from edgehaul_core.telemetry import KINDS, Condition, Hardware, Reading, Telemetry
@@ -25,7 +25,7 @@ def facts():
         following=(Following("address", "current", last_contact_unix_s=1),),
     )
     too_many_groups = tuple(map(str, range(LIMITS["groups"] + 1)))
-    samples = samples_of(Subject("board", too_many_groups, age_s=1, clock_error_s=1), health)
+    samples = samples_of(DeviceLabels("board", too_many_groups, age_s=1, clock_error_s=1), health)
     assert {sample.family for sample in samples} == set(FAMILIES), "give this device what the new series needs"
     found = set()
     for family in text_string_to_metric_families(as_text(samples).decode()):

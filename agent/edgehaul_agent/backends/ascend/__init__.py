@@ -11,7 +11,7 @@ from edgehaul_agent.backends.ascend.codes import DRIVER_HINT
 from edgehaul_agent.backends.ascend.library import Acl, open_runtime
 from edgehaul_agent.backends.ascend.model import AscendModel
 from edgehaul_agent.backends.ascend.signatures import RUN_MODE_DEVICE
-from edgehaul_agent.backends.protocol import ModelFiles
+from edgehaul_agent.backends.protocol import LoadInputs
 from edgehaul_core.errors import BackendError, DriverError, EdgehaulError
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.messages import Capabilities, DeviceSettings
@@ -53,7 +53,7 @@ class AscendDevice:
             self._context = Context(acl, handle, acl.fetch("aclrtGetRunMode").value == RUN_MODE_DEVICE)
             self._undo = undo.pop_all()
 
-    def load(self, files: ModelFiles, options: RunOptions) -> AscendModel:
+    def load(self, files: LoadInputs, options: RunOptions) -> AscendModel:
         return AscendModel(self._context, files, self._provider, self._index)
 
     def reset(self) -> None:

@@ -12,7 +12,7 @@ from edgehaul_agent.backends.ascend.codes import INVALID_ARGUMENT
 from edgehaul_agent.backends.ascend.descriptors import is_dynamic, read_descriptors
 from edgehaul_agent.backends.ascend.profiler import profiling
 from edgehaul_agent.backends.ascend.shapes import FixedShapes, Gears, Ranges
-from edgehaul_agent.backends.protocol import ModelFiles, Signature
+from edgehaul_agent.backends.protocol import LoadInputs, Signature
 from edgehaul_agent.backends.split_timer import run_in_steps
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError
 from edgehaul_core.formats import OmHeader
@@ -24,7 +24,7 @@ _SUBSAMPLED_IMAGES = ("YUV420SP_U8", "YUV422SP_U8", "YUYV_U8")
 class AscendModel:
     """A run is `copy_in`, `execute` and `copy_out`, on one thread. Any thread may do it, one at a time."""
 
-    def __init__(self, context: Context, files: ModelFiles, provider: str, index: int) -> None:
+    def __init__(self, context: Context, files: LoadInputs, provider: str, index: int) -> None:
         header, acl = cast(OmHeader, files.header), context.acl
         _require_drivable(header, files)
         self._context, self._acl, self._provider = context, acl, provider
@@ -97,7 +97,7 @@ class AscendModel:
         return Ranges(*model) if is_dynamic(header) else FixedShapes(*model)
 
 
-def _require_drivable(header: OmHeader, files: ModelFiles) -> None:
+def _require_drivable(header: OmHeader, files: LoadInputs) -> None:
     varying = {spec.name for spec in header.inputs if spec.shape is None or None in spec.shape}
     for aipp in header.aipp:
         if aipp.mode != "static_aipp":

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Optional
 
 from edgehaul_agent.backends.ort_gpu.drivers import NVIDIA
-from edgehaul_agent.backends.protocol import Device
+from edgehaul_agent.backends.protocol import BackendDevice
 from edgehaul_core.errors import BackendError
 from edgehaul_core.messages import Capabilities, DeviceSettings
 from edgehaul_core.runtimes.packages import install_hint
@@ -31,7 +31,7 @@ def self_test(settings: DeviceSettings) -> None:
         provider.self_test(settings)
 
 
-def set_device(settings: DeviceSettings) -> Device:
+def set_device(settings: DeviceSettings) -> BackendDevice:
     if provider := _provider():
         return provider.set_device(settings)
     from edgehaul_agent.backends.tinygrad import set_cuda_device

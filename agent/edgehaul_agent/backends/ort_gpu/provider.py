@@ -15,7 +15,7 @@ import onnxruntime as ort
 
 from edgehaul_agent.backends.ort_gpu.drivers import Driver, Gpu
 from edgehaul_agent.backends.ort_tracer import Tracer
-from edgehaul_agent.backends.protocol import ModelFiles, Signature
+from edgehaul_agent.backends.protocol import LoadInputs, Signature
 from edgehaul_agent.backends.runtime_cache import runtime_cache
 from edgehaul_core.errors import BackendError, EdgehaulError, InvalidInputError, UnsupportedModelError
 from edgehaul_core.manifest import RunOptions
@@ -119,7 +119,7 @@ class GpuDevice:
     index: int
     gpu: Gpu
 
-    def load(self, files: ModelFiles, options: RunOptions) -> GpuModel:
+    def load(self, files: LoadInputs, options: RunOptions) -> GpuModel:
         provider, gpu = self.provider, self.gpu
         # The runtime names an engine by the graph alone, and would reuse it for other weights or another precision.
         tuning = repr((options.fp16, options.fast_math, options.tuner))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tinygrad import helpers
 
-from edgehaul_agent.backends.protocol import ModelFiles
+from edgehaul_agent.backends.protocol import LoadInputs
 from edgehaul_agent.backends.runtime_cache import runtime_cache
 from edgehaul_agent.backends.tinygrad import runtime
 from edgehaul_agent.backends.tinygrad.faults import driver_faults
@@ -56,7 +56,7 @@ class TinyDevice(ABC):
             accelerator=self._hardware.label,
         )
 
-    def load(self, files: ModelFiles, options: RunOptions) -> TinyModel:
+    def load(self, files: LoadInputs, options: RunOptions) -> TinyModel:
         hardware, name = self._hardware, runtime.runtime_name()
         require_supported(files.header)
         tuner = Tuner(name, hardware.name, options.tuner, files.tuner_file)

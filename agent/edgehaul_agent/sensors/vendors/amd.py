@@ -12,7 +12,7 @@ from typing import Optional
 from edgehaul_agent.sensors.base import (
     TOOL_LIMIT_S,
     Sensor,
-    Sheet,
+    SensorReadings,
     constant,
     find_tool,
     label,
@@ -58,13 +58,13 @@ def sensors(root: Path) -> Iterator[Sensor]:
             yield Sensor("", _ALL, partial(_read_tool, parse, command), TOOL_LIMIT_S + 1, _TOOL_REST_S)
 
 
-def parse_monitor(text: str) -> Sheet:
+def parse_monitor(text: str) -> SensorReadings:
     """The first table of `amd-smi monitor`, whose cells end where their titles do."""
     heading, *rows = text.strip("\n").partition("\n\n")[0].split("\n")
     titles = list(re.finditer(r"\S+", heading))
     if not titles or titles[0][0] != "GPU":
         raise ValueError(f"amd-smi answered {text!r:.60}")
-    sheet = Sheet()
+    sheet = SensorReadings()
     for row in rows:
         starts = (0, *(title.end() for title in titles))
         cells = {title[0]: row[start : title.end()] for title, start in zip(titles, starts)}
@@ -77,9 +77,9 @@ def parse_monitor(text: str) -> Sheet:
     return sheet
 
 
-def parse_power(text: str) -> Sheet:
+def parse_power(text: str) -> SensorReadings:
     """The answer to `amd-smi metric -p --json`. Its throttle status is unreliable, and so degrades nothing."""
-    sheet, document = Sheet(), json.loads(text)
+    sheet, document = SensorReadings(), json.loads(text)
     for gpu in document.get("gpu_data", []) if isinstance(document, dict) else document:
         source, power = f"{_ALL}{gpu['gpu']}", gpu["power"] if isinstance(gpu.get("power"), dict) else {}
         drawn = power.get("socket_power")
@@ -94,10 +94,10 @@ def _number(cell: str, scale: float = 1) -> Optional[float]:
     return float(found[1]) * scale * (1024 if cell.endswith("GB") else 1) if found else None
 
 
-def _read_name(source: str, card: Path, sheet: Sheet) -> None:
+def _read_name(source: str, card: Path, sheet: SensorReadings) -> None:
     name = label(card / "product_name") or f"AMD GPU {label(card / 'device')}".strip()
     sheet.accelerators.append(r.Accelerator(source, name, constant(card / "mem_info_vram_total")))
 
 
-def _read_tool(parse: Callable[[str], Sheet], command: tuple[str, ...], sheet: Sheet) -> None:
+def _read_tool(parse: Callable[[str], SensorReadings], command: tuple[str, ...], sheet: SensorReadings) -> None:
     sheet.extend(parse(run_tool(*command)))

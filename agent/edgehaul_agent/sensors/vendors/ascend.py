@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_agent.sensors.base import TOOL_LIMIT_S, Sensor, Sheet, find_tool, run_tool
+from edgehaul_agent.sensors.base import TOOL_LIMIT_S, Sensor, SensorReadings, find_tool, run_tool
 from edgehaul_core import telemetry as r
 
 _ALL = "npu/ascend"
@@ -23,9 +23,9 @@ def sensors(root: Path) -> Iterator[Sensor]:
         yield Sensor("", _ALL, partial(_read, tool), TOOL_LIMIT_S + 1, _REST_S)
 
 
-def parse_info(text: str) -> Sheet:
+def parse_info(text: str) -> SensorReadings:
     """A chip is numbered by its Device or Phy-ID column, or else by its place; the NPU column counts cards."""
-    sheet = Sheet()
+    sheet = SensorReadings()
     if version := re.search(r"npu-smi\s+(\d\S*)", text):
         sheet.versions["npu-smi"] = version[1]
     for place, chip in enumerate(_chips(text)):
@@ -60,7 +60,7 @@ def _usage(cell: Optional[str]) -> Optional[tuple[int, int]]:
     return (int(found[1]) * 2**20, int(found[2]) * 2**20) if found else None
 
 
-def _read(tool: str, sheet: Sheet) -> None:
+def _read(tool: str, sheet: SensorReadings) -> None:
     try:
         sheet.extend(parse_info(run_tool(tool, "info")))
     except TimeoutError as error:

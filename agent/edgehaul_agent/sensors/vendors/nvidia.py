@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Optional
 
-from edgehaul_agent.sensors.base import Sensor, Sheet
+from edgehaul_agent.sensors.base import Sensor, SensorReadings
 from edgehaul_agent.sensors.vendors import nvml_reader
 from edgehaul_core import telemetry as r
 
@@ -52,9 +52,9 @@ def sensors(root: Path) -> Iterator[Sensor]:
         yield Sensor("", _ALL, _Reader().read, LIMIT_S + 1)
 
 
-def parse_answers(text: str) -> Sheet:
+def parse_answers(text: str) -> SensorReadings:
     """The lines of `nvml_reader`. A line that was cut short, or that the library printed, is passed over."""
-    sheet = Sheet()
+    sheet = SensorReadings()
     values: dict[str, dict[str, Any]] = {}
     for line in text.splitlines():
         if line.startswith('{"query"') and line.endswith("}"):
@@ -74,7 +74,7 @@ def parse_answers(text: str) -> Sheet:
     return sheet
 
 
-def _note_error(sheet: Sheet, source: str, answer: dict[str, Any]) -> None:
+def _note_error(sheet: SensorReadings, source: str, answer: dict[str, Any]) -> None:
     query, code = answer["query"], answer["error"]
     kind, suffix, _ = _NUMBERS.get(query, (r.MEMORY_USED_BYTES if query == "memory" else "", "", 1))
     sheet.unread.append(r.Unread(kind, source + suffix, _CAUSES.get(code, r.FAILED), f"{query}: {answer['text']}"))
@@ -82,7 +82,7 @@ def _note_error(sheet: Sheet, source: str, answer: dict[str, Any]) -> None:
         sheet.conditions.append(r.Condition(r.FAULT, source, _FAULTS[code].format(source)))
 
 
-def _note_gpu(sheet: Sheet, source: str, found: dict[str, Any]) -> None:
+def _note_gpu(sheet: SensorReadings, source: str, found: dict[str, Any]) -> None:
     used, total = found.get("memory", (None, None))
     architecture = "sm_{}{}".format(*found["capability"]) if "capability" in found else None
     sheet.accelerators.append(r.Accelerator(source, found.get("name", "NVIDIA GPU"), total, architecture))
@@ -103,7 +103,7 @@ class _Reader:
     def __init__(self) -> None:
         self._process: Optional[subprocess.Popen[bytes]] = None
 
-    def read(self, sheet: Sheet) -> None:
+    def read(self, sheet: SensorReadings) -> None:
         text, status = self._ask()
         if not text and status in (0, -signal.SIGALRM):
             text, status = self._ask()

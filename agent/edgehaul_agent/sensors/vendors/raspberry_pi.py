@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Optional
 
 from edgehaul_agent.sensors import identity, thermal
-from edgehaul_agent.sensors.base import Sensor, Sheet, find_tool, read_text, run_tool
+from edgehaul_agent.sensors.base import Sensor, SensorReadings, find_tool, read_text, run_tool
 from edgehaul_core import telemetry as t
 
 _SLOWS_FROM_C = 80
@@ -61,15 +61,15 @@ def _number(pattern: str, text: str) -> float:
     raise ValueError(f"vcgencmd answered {text!r:.60}")
 
 
-def _read_clock(tool: str, sheet: Sheet) -> None:
+def _read_clock(tool: str, sheet: SensorReadings) -> None:
     sheet.add(t.CLOCK_MHZ, t.CPU, parse_clock_mhz(run_tool(tool, "measure_clock", "arm", limit_s=_LIMIT_S)))
 
 
-def _read_temperature(tool: str, sheet: Sheet) -> None:
+def _read_temperature(tool: str, sheet: SensorReadings) -> None:
     sheet.add(t.TEMPERATURE_C, t.CPU, parse_temperature_c(run_tool(tool, "measure_temp", limit_s=_LIMIT_S)))
 
 
-def _read_flags(root: Path, tool: Optional[str], sheet: Sheet) -> None:
+def _read_flags(root: Path, tool: Optional[str], sheet: SensorReadings) -> None:
     """`vcgencmd` needs the video group. The kernel's copy is deprecated, and its monitor knows only the voltage."""
     if tool:
         with sheet.attempt("", _FLAGS):

@@ -12,7 +12,7 @@ from edgehaul_agent.sensors import identity, thermal
 from edgehaul_agent.sensors.base import (
     TOOL_LIMIT_S,
     Sensor,
-    Sheet,
+    SensorReadings,
     find_tool,
     label,
     number_file,
@@ -69,23 +69,23 @@ def _source_of(names: set[str]) -> Optional[str]:
     return r.GPU if names & _GPU_NAMES else r.NPU if "npu" in names else r.MEMORY if "dmc" in names else None
 
 
-def _announce(accelerator: r.Accelerator, sheet: Sheet) -> None:
+def _announce(accelerator: r.Accelerator, sheet: SensorReadings) -> None:
     sheet.accelerators.append(accelerator)
 
 
-def _read_npu_load(path: Path, sheet: Sheet) -> None:
+def _read_npu_load(path: Path, sheet: SensorReadings) -> None:
     for source, load in parse_npu_load(read_text(path)).items():
         sheet.add(r.LOAD_PERCENT, source, load)
 
 
-def _read_devfreq_load(source: str, path: Path, sheet: Sheet) -> None:
+def _read_devfreq_load(source: str, path: Path, sheet: SensorReadings) -> None:
     sheet.add(r.LOAD_PERCENT, source, int(read_text(path).partition("@")[0]))
 
 
-def _read_rail(source: str, monitor: Path, channel: str, sheet: Sheet) -> None:
+def _read_rail(source: str, monitor: Path, channel: str, sheet: SensorReadings) -> None:
     millivolts, milliamperes = (int(read_text(monitor / f"{name}{channel}_input")) for name in ("in", "curr"))
     sheet.add(r.POWER_W, source, millivolts * milliamperes / 1e6)
 
 
-def _read_power_mode(tool: str, sheet: Sheet) -> None:
+def _read_power_mode(tool: str, sheet: SensorReadings) -> None:
     sheet.facts["power_mode"] = parse_power_mode(run_tool(tool, "-q"))

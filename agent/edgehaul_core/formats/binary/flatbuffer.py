@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Optional
 
 from edgehaul_core.formats.binary.protobuf import MAX_ITEMS, MAX_TEXT_BYTES
-from edgehaul_core.formats.binary.source import Source
+from edgehaul_core.formats.binary.source import BoundedReader
 from edgehaul_core.text import decode, printable
 
 _OFFSET_BYTES = 4
@@ -19,7 +19,7 @@ _VTABLE_HEAD_BYTES = 4
 _MAX_PASSES = 64
 
 
-def root_table(source: Source) -> Table:
+def root_table(source: BoundedReader) -> Table:
     buffer = _Buffer(source)
     return Table(buffer, buffer.follow(0))
 
@@ -27,7 +27,7 @@ def root_table(source: Source) -> Table:
 class _Buffer:
     """Offsets may share a target, so a small file can describe an endless tree. A budget ends such a walk."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: BoundedReader) -> None:
         self.source = source
         self._tables_left = source.size_bytes // _OFFSET_BYTES
         self._bytes_left = source.size_bytes * _MAX_PASSES

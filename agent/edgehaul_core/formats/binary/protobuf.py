@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from edgehaul_core.errors import CorruptModelError
-from edgehaul_core.formats.binary.source import Source
+from edgehaul_core.formats.binary.source import BoundedReader
 from edgehaul_core.text import decode, printable
 
 MAX_TEXT_BYTES = 64 * 1024
@@ -42,7 +42,7 @@ class Message:
     It has several spans when a singular field occurs more than once, since protobuf merges the occurrences.
     """
 
-    def __init__(self, source: Source, spans: Sequence[tuple[int, int]]) -> None:
+    def __init__(self, source: BoundedReader, spans: Sequence[tuple[int, int]]) -> None:
         self.source = source
         self._spans = spans
 
@@ -103,7 +103,7 @@ class Message:
 class Fields:
     """Picked fields. As in protobuf, an absent one reads as zero or empty, and the last occurrence wins."""
 
-    def __init__(self, source: Source, found: dict[int, list[Field]]) -> None:
+    def __init__(self, source: BoundedReader, found: dict[int, list[Field]]) -> None:
         self.source = source
         self._found = found
 
@@ -176,7 +176,7 @@ class Fields:
                 yield value
 
 
-def _varint(source: Source, offset: int, end: int) -> tuple[int, int]:
+def _varint(source: BoundedReader, offset: int, end: int) -> tuple[int, int]:
     """The unsigned value at `offset`, and the offset after it."""
     available = min(_VARINT_BYTES, end - offset)
     buffer, index = source.window(offset, available)
@@ -193,7 +193,7 @@ def _signed(value: int) -> int:
     return value - 2**64 if value >= 2**63 else value
 
 
-def _span(source: Source, field: Field) -> tuple[int, int]:
+def _span(source: BoundedReader, field: Field) -> tuple[int, int]:
     if field.wire_type != _SIZED:
         raise _malformed(source, field.end)
     return field.value, field.end
@@ -204,11 +204,11 @@ def _run_pattern(tag: int) -> re.Pattern[bytes]:
     return re.compile(rb"(?:\x%02x(?:%s))+" % (tag, _SMALL_VALUES[tag & 7]), re.DOTALL)
 
 
-def _malformed(source: Source, offset: int) -> CorruptModelError:
+def _malformed(source: BoundedReader, offset: int) -> CorruptModelError:
     return source.corrupt(f"is damaged: it holds no valid field at byte {offset}")
 
 
-def _overrun(source: Source, offset: int, end: int) -> CorruptModelError:
+def _overrun(source: BoundedReader, offset: int, end: int) -> CorruptModelError:
     if end == source.size_bytes:
         return source.corrupt(f"is truncated: the field at byte {offset} runs past the end, at byte {end}")
     return source.corrupt(f"is damaged: the field at byte {offset} runs past the message that holds it")

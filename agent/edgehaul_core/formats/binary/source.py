@@ -16,7 +16,7 @@ WINDOW_BYTES = 16 * 1024
 COPY_AGAIN = "Copy, download or compile the model again."
 
 
-class Source:
+class BoundedReader:
     """An open model file, and the errors that name it.
 
     Reads go through one small window. A memory map would not fit a 32-bit board's address space, and would
@@ -59,7 +59,7 @@ class Source:
 
 
 @contextmanager
-def open_source(path: Path) -> Iterator[Source]:
+def open_source(path: Path) -> Iterator[BoundedReader]:
     """Open a regular file; any failure of the system, also inside the block, becomes an expected one."""
     shown = printable(str(path))
     if "\0" in str(path):
@@ -71,7 +71,7 @@ def open_source(path: Path) -> Iterator[Source]:
             kind = "a folder" if stat.S_ISDIR(mode) else "a pipe, socket or device"
             raise NotFoundError(f"{shown} is {kind}, not a model file", hint="Name an .onnx or .om file.")
         with path.open("rb") as file:
-            yield Source(file, path.name)
+            yield BoundedReader(file, path.name)
     except (FileNotFoundError, NotADirectoryError) as error:
         raise NotFoundError(f"{shown} does not exist", hint="Check the path.") from error
     except OSError as error:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Optional
 
 from edgehaul_core.formats.binary.protobuf import Fields, Message
-from edgehaul_core.formats.binary.source import Source
+from edgehaul_core.formats.binary.source import BoundedReader
 from edgehaul_core.text import decode
 
 # Field numbers of a map entry, of AttrDef and ListValue (which agree), and of NamedAttrs.
@@ -21,7 +21,7 @@ _MAX_CODE_BYTES = 8
 class Attributes:
     """One map, read on demand. An absent attribute reads as None or as an empty list."""
 
-    def __init__(self, source: Source, entries: Sequence[Message], codebook: Optional[Codebook] = None) -> None:
+    def __init__(self, source: BoundedReader, entries: Sequence[Message], codebook: Optional[Codebook] = None) -> None:
         self._source = source
         self._codebook = codebook
         self._values: dict[str, Message] = {}
@@ -72,7 +72,7 @@ class Attributes:
 class Codebook:
     """The tables, among the model's own attributes, that give the meaning of each code."""
 
-    def __init__(self, source: Source, model: Attributes) -> None:
+    def __init__(self, source: BoundedReader, model: Attributes) -> None:
         self._source = source
         self._names = model.texts("attr_name_enum")
         self._has_coded_text = model.items("attrs_use_string_value").integers(_BOOLEAN)

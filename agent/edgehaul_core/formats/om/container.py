@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Optional
 
 from edgehaul_core.errors import UnsupportedModelError
-from edgehaul_core.formats.binary.source import Source
+from edgehaul_core.formats.binary.source import BoundedReader
 from edgehaul_core.text import decode, printable
 
 HEADER_BYTES = 256
@@ -114,7 +114,7 @@ class Partition:
     size_bytes: int
 
 
-def read_file_header(source: Source) -> FileHeader:
+def read_file_header(source: BoundedReader) -> FileHeader:
     if source.size_bytes < HEADER_BYTES:
         raise source.corrupt(f"is truncated: it holds {source.size_bytes} of its header's {HEADER_BYTES} bytes")
     raw = source.read(0, HEADER_BYTES)
@@ -135,7 +135,7 @@ def read_file_header(source: Source) -> FileHeader:
     return FileHeader(*common, model_num, _text(platform), *rest)
 
 
-def read_partitions(source: Source, header: FileHeader) -> tuple[Partition, ...]:
+def read_partitions(source: BoundedReader, header: FileHeader) -> tuple[Partition, ...]:
     """The partitions of every model, each checked to lie inside the file."""
     _require_declared_size(source, header)
     partitions: list[Partition] = []
@@ -150,7 +150,7 @@ def read_partitions(source: Source, header: FileHeader) -> tuple[Partition, ...]
     return tuple(partitions)
 
 
-def _require_declared_size(source: Source, header: FileHeader) -> None:
+def _require_declared_size(source: BoundedReader, header: FileHeader) -> None:
     # The vendor's loader demands the exact size, so even one appended byte makes a model useless.
     declared, held = header.model_length or header.length, source.size_bytes - HEADER_BYTES
     if held != declared:
@@ -158,7 +158,7 @@ def _require_declared_size(source: Source, header: FileHeader) -> None:
         raise source.corrupt(f"{fault}: it declares {declared} payload bytes but holds {held}")
 
 
-def _read_table(source: Source, header: FileHeader, model_index: int, offset: int) -> list[Partition]:
+def _read_table(source: BoundedReader, header: FileHeader, model_index: int, offset: int) -> list[Partition]:
     head, entry = _TABLES[header.table_bits]
     if offset + head.size > source.size_bytes:
         raise source.corrupt(f"is damaged: it declares {header.model_count} models but holds {model_index}")

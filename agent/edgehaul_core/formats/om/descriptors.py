@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Optional
 
-from edgehaul_core.formats.binary.source import Source
+from edgehaul_core.formats.binary.source import BoundedReader
 from edgehaul_core.formats.om.graph import Descriptor, ModelDef, Op
 from edgehaul_core.tensors import Dimension, TensorSpec
 from edgehaul_core.text import printable
@@ -92,7 +92,7 @@ def _in_input_order(ops: list[Op]) -> list[Op]:
     return [op for _, op in sorted(enumerate(ops), key=position)]
 
 
-def _input(source: Source, op: Op) -> TensorSpec:
+def _input(source: BoundedReader, op: Op) -> TensorSpec:
     if not op.inputs:
         raise source.corrupt(f"is damaged: input {op.name!r} has no descriptor")
     tensor = op.inputs[0]
@@ -137,7 +137,7 @@ def _output(name: str, tensor: Descriptor, dimensions: list[int]) -> TensorSpec:
     return TensorSpec(name, tensor.dtype, _shape(dimensions), tensor.layout, size_bytes)
 
 
-def _geared_output_dimensions(source: Source, sink: Op) -> dict[int, list[int]]:
+def _geared_output_dimensions(source: BoundedReader, sink: Op) -> dict[int, list[int]]:
     """Each output's dimensions, with -1 where the gears disagree."""
     merged: dict[int, list[int]] = {}
     for entry in sink.attributes.texts("_dynamic_output_dims"):
@@ -152,7 +152,7 @@ def _geared_output_dimensions(source: Source, sink: Op) -> dict[int, list[int]]:
     return merged
 
 
-def _gears(source: Source, switch: Op) -> Gears:
+def _gears(source: BoundedReader, switch: Op) -> Gears:
     count = switch.attributes.integer("_batch_num") or 0
     values = []
     for gear in range(count):

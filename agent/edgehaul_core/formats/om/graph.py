@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Sequence
 from typing import Optional
 
 from edgehaul_core.formats.binary.protobuf import MAX_ITEMS, Message
-from edgehaul_core.formats.binary.source import Source
+from edgehaul_core.formats.binary.source import BoundedReader
 from edgehaul_core.formats.om.attributes import Attributes, Codebook
 from edgehaul_core.formats.om.container import Partition
 from edgehaul_core.tensors import STRING
@@ -94,7 +94,7 @@ class Op:
 class ModelDef:
     """The description of one model. Its first graph is the root; the others are the bodies of branches."""
 
-    def __init__(self, source: Source, partition: Partition) -> None:
+    def __init__(self, source: BoundedReader, partition: Partition) -> None:
         span = (partition.offset_bytes, partition.offset_bytes + partition.size_bytes)
         fields = Message(source, [span]).pick(_MODEL_NAME, _MODEL_GRAPH, _MODEL_ATTRIBUTE)
         self.source = source

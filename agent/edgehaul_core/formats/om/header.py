@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Optional
 
 from edgehaul_core.errors import UnsupportedModelError
-from edgehaul_core.formats.binary.source import Source
+from edgehaul_core.formats.binary.source import BoundedReader
 from edgehaul_core.formats.model import ModelHeader
 from edgehaul_core.formats.om.container import (
     MODEL_DEF,
@@ -50,7 +50,7 @@ class OmHeader(ModelHeader):
     partitions: tuple[Partition, ...] = ()
 
 
-def read_om(source: Source) -> OmHeader:
+def read_om(source: BoundedReader) -> OmHeader:
     stored = read_file_header(source)
     outline = _outline(source, stored)
     if outline.encrypted:
@@ -88,7 +88,7 @@ def read_om(source: Source) -> OmHeader:
     )
 
 
-def _outline(source: Source, stored: FileHeader) -> OmHeader:
+def _outline(source: BoundedReader, stored: FileHeader) -> OmHeader:
     return OmHeader(
         format="om",
         name=stored.name,

@@ -8,7 +8,7 @@ from collections.abc import Sized
 from typing import Optional
 
 from edgehaul_core.formats.binary.protobuf import MAX_ITEMS, Message
-from edgehaul_core.formats.binary.source import Source
+from edgehaul_core.formats.binary.source import BoundedReader
 from edgehaul_core.formats.model import Weight
 from edgehaul_core.formats.onnx.descriptors import MAX_NESTING, element_type
 
@@ -34,7 +34,9 @@ class Contents:
     location to the size that its file must have at least. A list of `weights` is filled with their places.
     """
 
-    def __init__(self, source: Source, input_names: frozenset[str], weights: Optional[list[Weight]] = None) -> None:
+    def __init__(
+        self, source: BoundedReader, input_names: frozenset[str], weights: Optional[list[Weight]] = None
+    ) -> None:
         self.node_count = 0
         self.weight_bytes = 0
         self.operators: set[str] = set()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from edgehaul_core.errors import CorruptModelError, UnsupportedModelError
 from edgehaul_core.formats.binary.protobuf import MAX_ITEMS, Field, Fields, Message
-from edgehaul_core.formats.binary.source import Source
+from edgehaul_core.formats.binary.source import BoundedReader
 from edgehaul_core.formats.model import ModelHeader, Weight
 from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN, Contents
 from edgehaul_core.formats.onnx.descriptors import read_value
@@ -43,7 +43,7 @@ class OnnxHeader(ModelHeader):
     external_bytes: dict[str, int]
 
 
-def holds_onnx(source: Source) -> bool:
+def holds_onnx(source: BoundedReader) -> bool:
     """Whether the file is framed as a ModelProto. Protobuf has no signature, and allows any field order."""
     try:
         numbers = {field.number for field in _top_level(source)}
@@ -52,13 +52,13 @@ def holds_onnx(source: Source) -> bool:
     return numbers <= _MODEL_FIELDS and _GRAPH in numbers and not numbers.isdisjoint([_IR_VERSION, _OPSET])
 
 
-def onnx_weights(source: Source) -> list[Weight]:
+def onnx_weights(source: BoundedReader) -> list[Weight]:
     weights: list[Weight] = []
     Contents(source, frozenset(), weights).add_graph(_model_fields(source).message(_GRAPH))
     return weights
 
 
-def read_onnx(source: Source) -> OnnxHeader:
+def read_onnx(source: BoundedReader) -> OnnxHeader:
     model = _model_fields(source)
     graph = model.message(_GRAPH)
     interface = graph.pick(_GRAPH_NAME, _GRAPH_INPUT, _GRAPH_OUTPUT)
@@ -88,18 +88,18 @@ def read_onnx(source: Source) -> OnnxHeader:
     )
 
 
-def _whole(source: Source) -> Message:
+def _whole(source: BoundedReader) -> Message:
     return Message(source, [(0, source.size_bytes)])
 
 
-def _top_level(source: Source) -> Iterator[Field]:
+def _top_level(source: BoundedReader) -> Iterator[Field]:
     for count, field in enumerate(_whole(source).scan(_ANY_FIELD)):
         if count == MAX_ITEMS:
             raise source.over_limit(MAX_ITEMS, "items in one list")
         yield field
 
 
-def _model_fields(source: Source) -> Fields:
+def _model_fields(source: BoundedReader) -> Fields:
     _require_clean_end(source)
     model = _whole(source).pick(_IR_VERSION, _PRODUCER, _PRODUCER_VERSION, _GRAPH, _OPSET, _FUNCTION)
     if not model.has(_GRAPH):
@@ -110,7 +110,7 @@ def _model_fields(source: Source) -> Fields:
     return model
 
 
-def _require_clean_end(source: Source) -> None:
+def _require_clean_end(source: BoundedReader) -> None:
     """Tell bytes that follow a complete model from a break inside it."""
     seen, end = set(), 0
     try:

@@ -42,7 +42,7 @@ def idleness(arrays: Sequence[Array], traits: Traits) -> str | None:
 
 
 @dataclass(frozen=True)
-class Exercise:
+class SampleCoverage:
     """The expected outputs and their bounds. `contrasts` are the answers to a few unlike inputs."""
 
     expected: Sequence[Tensors]

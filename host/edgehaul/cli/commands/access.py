@@ -12,7 +12,7 @@ from edgehaul.cli import terminal
 from edgehaul.cli.flags import common as opt
 from edgehaul.cli.index import Group
 from edgehaul.cli.reporting import Selection, one_by_one, report
-from edgehaul.device import Device, reach_of
+from edgehaul.device import Device, connector_for
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import Inventory
 from edgehaul_core.errors import UsageError
@@ -102,7 +102,7 @@ def revoke(name: Holder, as_json: opt.Json = False) -> None:
     selection = Selection(Inventory(Home.from_environment().devices).with_direct_port(), None, False, may_be_empty=True)
 
     def tell(target: Device) -> bool:
-        reach_of(target).link().client.revoke(_authority().revoked_serials())
+        connector_for(target).link().client.revoke(_authority().revoked_serials())
         return True
 
     outcomes = selection.each(tell)

@@ -15,12 +15,12 @@ from edgehaul.cli.views.status import show_fleet
 from edgehaul.client.status import DeviceStatus
 from edgehaul.common.parallel import Outcome
 from edgehaul.device import Device
-from edgehaul.fleet.monitoring.snapshot import Sighting, worst_first
+from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot, worst_first
 from edgehaul_core.errors import EdgehaulError, NotFoundError, NotServingError, UnreachableError
 from edgehaul_core.messages import FAILED, UNREACHABLE, ModelStatus
 
 if TYPE_CHECKING:
-    from edgehaul.fleet.monitoring.monitor import Source
+    from edgehaul.fleet.monitoring.monitor import HealthSource
 
 app = typer.Typer()
 
@@ -55,7 +55,7 @@ def status(
         return
 
     def show(results: list[tuple[str, DeviceStatus]]) -> None:
-        show_fleet([_sighting(selection, name, found) for name, found in results])
+        show_fleet([_snapshot(selection, name, found) for name, found in results])
 
     # All at once, so that dead devices share one time-out.
     outcomes = selection.each(Device.status, start_unnamed=False, at_once=len(selection.names))
@@ -91,34 +91,34 @@ def reset(
     report(list(map(_failing_if_not_loaded, outcomes)), as_json, releases.show_models, releases.models_to_json)
 
 
-def _watch(source: "Source", interval_s: float, as_json: bool) -> None:
+def _watch(source: "HealthSource", interval_s: float, as_json: bool) -> None:
     from edgehaul.fleet.monitoring.monitor import Monitor
 
     with suppress(KeyboardInterrupt), Monitor(source, interval_s=interval_s) as monitor:
         # The first round may ask for a password, which the table would draw over.
-        if source.origin or monitor.sightings():
+        if source.origin or monitor.snapshots():
             terminal.note(f"Asking {source.origin or 'each device'} once...")
         monitor.wait_for_first_round()
         watching.watch(monitor, as_json)
 
 
-def _read_once(source: "Source", as_json: bool) -> None:
+def _read_once(source: "HealthSource", as_json: bool) -> None:
     source.refresh()
-    sightings = worst_first(source.sightings())
-    if not sightings:
+    snapshots = worst_first(source.snapshots())
+    if not snapshots:
         raise NotFoundError(f"{source.origin} has no series of any device", hint="Let it scrape agents, or them write.")
     if as_json:
-        terminal.print_json({"devices": list(map(watching.entry_of, sightings))})
+        terminal.print_json({"devices": list(map(watching.entry_of, snapshots))})
     else:
-        show_fleet(sightings)
-    raise typer.Exit(exit_code_for([UnreachableError(seen.name) for seen in sightings if not seen.answer]))
+        show_fleet(snapshots)
+    raise typer.Exit(exit_code_for([UnreachableError(seen.name) for seen in snapshots if not seen.answer]))
 
 
-def _sighting(selection: Selection, name: str, status: DeviceStatus) -> Sighting:
-    sighting = Sighting(name, status=status, last_good=status)
+def _snapshot(selection: Selection, name: str, status: DeviceStatus) -> DeviceSnapshot:
+    snapshot = DeviceSnapshot(name, status=status, last_good=status)
     with suppress(EdgehaulError):  # A broken file is the row's reason already.
-        sighting = replace(sighting, backend=selection.backend_of(name))
-    return sighting
+        snapshot = replace(snapshot, backend=selection.backend_of(name))
+    return snapshot
 
 
 def _as_state_and_error(outcome: Outcome[DeviceStatus]) -> Outcome[DeviceStatus]:

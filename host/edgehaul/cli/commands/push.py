@@ -11,7 +11,7 @@ from edgehaul.cli.flags import registry as registry_flags
 from edgehaul.cli.flags.release import with_release_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views.deployments import show_deployment
-from edgehaul.device import reach_of
+from edgehaul.device import connector_for
 from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.release.keywords import from_flags
 from edgehaul.release.tune_options import DEFAULT_TIME_LIMIT_S, TuneOptions
@@ -48,7 +48,7 @@ def push(
 ) -> None:
     """Compile a model, send it, check it on the device, and serve it."""
     from edgehaul.deploy import push as pushing
-    from edgehaul.release.device_context import Site
+    from edgehaul.release.device_context import DeviceContext
 
     selection = Selection(device, group, everything)
     tuning: dict[str, Any] = {"min_cosine": min_cosine, "min_top1": min_top1}
@@ -60,10 +60,10 @@ def push(
     waves = {"canary": canary, "batch": batch, "max_unreachable": max_unreachable}
     gates = {"max_slowdown_percent": max_slowdown, "soak_s": soak}
     given: dict[str, Any] = {key: value for key, value in (waves | gates).items() if value is not None}
-    with pushing.shipment_of(file, options, Home.from_environment(), for_many=len(selection.names) > 1) as shipment:
+    with pushing.open_release(file, options, Home.from_environment(), for_many=len(selection.names) > 1) as builder:
         if given:
-            return rollouts.roll_out_and_report(selection, shipment, RolloutOptions(**given), as_json)
+            return rollouts.roll_out_and_report(selection, builder, RolloutOptions(**given), as_json)
         outcomes = selection.each_with_progress(
-            lambda target, tell: pushing.push(Site.of(reach_of(target)), shipment, tell)
+            lambda target, tell: pushing.push(DeviceContext.of(connector_for(target)), builder, tell)
         )
     return report(outcomes, as_json, one_by_one(show_deployment))

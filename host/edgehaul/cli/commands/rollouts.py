@@ -11,14 +11,14 @@ from edgehaul.cli.flags import common as opt
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.reporting import Selection, entry_of, exit_code_for, one_by_one, report, warn_of
 from edgehaul.cli.views.rollouts import show_remarks, show_rollout, show_rollouts
-from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.options import DEFAULT_BATCH, DEFAULT_CANARY, RolloutOptions
 from edgehaul.fleet.rollouts.rollback import roll_back
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 
 if TYPE_CHECKING:
-    from edgehaul.release.builder import Shipment
+    from edgehaul.release.builder import ReleaseBuilder
 
 app = typer.Typer()
 
@@ -45,7 +45,7 @@ def rollouts(
     as_json: opt.Json = False,
 ) -> None:
     """List this host's rollouts, or show one with its figures."""
-    journal = Journal(Home.from_environment())
+    journal = RolloutStore(Home.from_environment())
     if id is None:
         if abandon:
             raise UsageError("--abandon needs a rollout's id", hint="`deploy rollouts` lists them.")
@@ -81,12 +81,14 @@ def rollback(
     report(outcomes, as_json, one_by_one(show_deployment))
 
 
-def roll_out_and_report(selection: Selection, shipment: "Shipment", options: RolloutOptions, as_json: bool) -> None:
+def roll_out_and_report(
+    selection: Selection, builder: "ReleaseBuilder", options: RolloutOptions, as_json: bool
+) -> None:
     from edgehaul.fleet.rollouts.runner import roll_out
 
     with ExitStack() as held, showing_progress() as display:
         devices = [held.enter_context(selection.open(name)) for name in selection.names]
-        result = roll_out(devices, shipment, options, Home.from_environment(), display.update)
+        result = roll_out(devices, builder, options, Home.from_environment(), display.update)
     if as_json:
         entries = [entry_of(outcome, asdict) for outcome in result.outcomes]
         terminal.print_json({"devices": entries, "rollout": asdict(result.rollout)})

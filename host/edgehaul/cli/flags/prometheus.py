@@ -11,7 +11,7 @@ import typer
 from edgehaul_core.errors import UsageError
 
 if TYPE_CHECKING:
-    from edgehaul.fleet.monitoring.monitor import Source
+    from edgehaul.fleet.monitoring.monitor import HealthSource
 
 INTERVAL_S = 15.0
 _MAX_TOKEN_BYTES = 16_384
@@ -36,18 +36,18 @@ def source_of(
     devices: list[str] | None,
     groups: list[str] | None,
     everything: bool,
-) -> Source | None:
+) -> HealthSource | None:
     """None without --prometheus."""
     if url is None:
         if token_file is not None or lost_after_s is not None:
             raise UsageError("--prometheus-token-file and --lost-after need --prometheus URL")
         return None
     from edgehaul.fleet.monitoring.prometheus.api import Api
-    from edgehaul.fleet.monitoring.prometheus.source import LOST_AFTER_S, Reported
+    from edgehaul.fleet.monitoring.prometheus.source import LOST_AFTER_S, PrometheusSource
 
     token = _token_in(token_file) if token_file else os.environ.get("EDGEHAUL_PROMETHEUS_TOKEN") or None
     chosen = ((), ()) if everything else (devices or (), groups or ())
-    return Reported(Api(url, token), *chosen, LOST_AFTER_S if lost_after_s is None else lost_after_s)
+    return PrometheusSource(Api(url, token), *chosen, LOST_AFTER_S if lost_after_s is None else lost_after_s)
 
 
 def _token_in(path: Path) -> str:

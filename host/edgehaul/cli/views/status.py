@@ -13,7 +13,7 @@ from rich.text import Text
 
 from edgehaul.cli import terminal
 from edgehaul.client.status import DeviceStatus
-from edgehaul.fleet.monitoring.snapshot import STALE_S, WORST_FIRST, Sighting, format_age, worst_first
+from edgehaul.fleet.monitoring.snapshot import STALE_S, WORST_FIRST, DeviceSnapshot, format_age, worst_first
 from edgehaul_core.messages import SERVING, ModelStatus
 from edgehaul_core.telemetry import GPU, LOAD_PERCENT, NPU, TEMPERATURE_C, Hardware, Telemetry
 from edgehaul_core.text import printable
@@ -51,19 +51,19 @@ class _Entry:
     troubled: bool
 
 
-def show_fleet(sightings: Sequence[Sighting]) -> None:
-    terminal.show(fleet_lines(sightings, terminal.out.width))
+def show_fleet(snapshots: Sequence[DeviceSnapshot]) -> None:
+    terminal.show(fleet_lines(snapshots, terminal.out.width))
 
 
-def summary(sightings: Sequence[Sighting]) -> str:
-    states = Counter(sighting.state for sighting in sightings)
+def summary(snapshots: Sequence[DeviceSnapshot]) -> str:
+    states = Counter(snapshot.state for snapshot in snapshots)
     counts = ", ".join(f"{states[state]} {state}" for state in WORST_FIRST if states[state])
-    return f"{len(sightings)} device{'s' * (len(sightings) != 1)}" + (f": {counts}" if counts else "")
+    return f"{len(snapshots)} device{'s' * (len(snapshots) != 1)}" + (f": {counts}" if counts else "")
 
 
-def fleet_lines(sightings: Sequence[Sighting], width: int, stale_s: float = STALE_S) -> list[Text]:
+def fleet_lines(snapshots: Sequence[DeviceSnapshot], width: int, stale_s: float = STALE_S) -> list[Text]:
     """Worst first. Figures that are older than `stale_s`, or than a failed poll, are dim and give their age."""
-    entries = [_entry(sighting, stale_s) for sighting in worst_first(sightings)]
+    entries = [_entry(snapshot, stale_s) for snapshot in worst_first(snapshots)]
     widths, gap = _layout([row for entry in entries for row in entry.rows], width)
     headings = ({column: column[line] for column in _COLUMNS} for line in (0, 1))
     lines = [line for heading in headings for line in _row_lines(heading, widths, gap, "bold")]
@@ -112,18 +112,18 @@ def _fold(cell: str, width: int) -> list[str]:
     return [part for line in textwrap.wrap(cell, width) for part in chop_cells(line, width)]
 
 
-def _entry(sighting: Sighting, stale_s: float) -> _Entry:
-    known = sighting.last_good or DeviceStatus(sighting.state, ())
+def _entry(snapshot: DeviceSnapshot, stale_s: float) -> _Entry:
+    known = snapshot.last_good or DeviceStatus(snapshot.state, ())
     telemetry = known.telemetry or Telemetry()
     hottest, busiest = telemetry.highest(TEMPERATURE_C), telemetry.highest(LOAD_PERCENT, GPU, NPU)
-    stale = sighting.is_stale(stale_s)
-    reasons = sighting.status.reasons if sighting.status else ()
-    age = [f"its figures are {format_age(sighting.age_s or 0)} old"] if stale else []
-    rows = [_model_cells(model, marked=sighting.simulated) for model in known.models] or [_model_cells(None)]
+    stale = snapshot.is_stale(stale_s)
+    reasons = snapshot.status.reasons if snapshot.status else ()
+    age = [f"its figures are {format_age(snapshot.age_s or 0)} old"] if stale else []
+    rows = [_model_cells(model, marked=snapshot.simulated) for model in known.models] or [_model_cells(None)]
     rows[0] |= {
-        _DEVICE: sighting.name + " (sim)" * sighting.simulated,
-        _STATE: sighting.state,
-        _HARDWARE: ", ".join(["simulated"] * sighting.simulated + _hardware(known.hardware)),
+        _DEVICE: snapshot.name + " (sim)" * snapshot.simulated,
+        _STATE: snapshot.state,
+        _HARDWARE: ", ".join(["simulated"] * snapshot.simulated + _hardware(known.hardware)),
         _TEMP: f"{hottest.value:.0f}" if hottest else "-",
         _LOAD: f"{busiest.value:.0f}%" if busiest else "-",
         _MEMORY: _size(known.memory_available_bytes),

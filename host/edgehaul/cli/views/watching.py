@@ -13,7 +13,7 @@ from rich.text import Text
 from edgehaul.cli import terminal
 from edgehaul.cli.reporting import verdict_of
 from edgehaul.cli.views.status import fleet_lines, summary
-from edgehaul.fleet.monitoring.snapshot import STALE_S, Sighting
+from edgehaul.fleet.monitoring.snapshot import STALE_S, DeviceSnapshot
 from edgehaul_core.errors import UnreachableError
 
 if TYPE_CHECKING:
@@ -26,33 +26,33 @@ def watch(monitor: Monitor, as_json: bool) -> None:
     """Goes on until it is interrupted."""
     interval_s, stale_s = monitor.interval_s, monitor.interval_s + STALE_S
     if as_json:
-        for sightings in _rounds(monitor, interval_s):
+        for snapshots in _rounds(monitor, interval_s):
             error = {"error": warning} if (warning := monitor.warning) else {}
-            document = {"unix_s": time.time(), **error, "devices": list(map(entry_of, sightings))}
+            document = {"unix_s": time.time(), **error, "devices": list(map(entry_of, snapshots))}
             terminal.print_json(document, indent=None)
     elif terminal.out.is_interactive:
         with Live(console=terminal.out, auto_refresh=False) as live:
-            for sightings in _rounds(monitor, min(interval_s, _REDRAW_S)):
-                lines = _frame(sightings, stale_s, monitor.warning, terminal.out.height)
-                live.update(Text("\n").join(_cropped(lines, terminal.out.height, len(sightings))), refresh=True)
+            for snapshots in _rounds(monitor, min(interval_s, _REDRAW_S)):
+                lines = _frame(snapshots, stale_s, monitor.warning, terminal.out.height)
+                live.update(Text("\n").join(_cropped(lines, terminal.out.height, len(snapshots))), refresh=True)
     else:
-        for sightings in _rounds(monitor, interval_s):
-            terminal.show([*_frame(sightings, stale_s, monitor.warning), Text()])
+        for snapshots in _rounds(monitor, interval_s):
+            terminal.show([*_frame(snapshots, stale_s, monitor.warning), Text()])
 
 
-def _rounds(monitor: Monitor, pause_s: float) -> Iterator[list[Sighting]]:
+def _rounds(monitor: Monitor, pause_s: float) -> Iterator[list[DeviceSnapshot]]:
     while True:
-        yield monitor.sightings()
+        yield monitor.snapshots()
         time.sleep(pause_s)
 
 
-def _frame(sightings: list[Sighting], stale_s: float, warning: str | None, most: int | None = None) -> list[Text]:
+def _frame(snapshots: list[DeviceSnapshot], stale_s: float, warning: str | None, most: int | None = None) -> list[Text]:
     """Only the first `most` devices are laid out, as thousands would take longer than a redraw."""
-    title = terminal.text(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {summary(sightings)}")
+    title = terminal.text(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {summary(snapshots)}")
     banner = [terminal.text(f"error: {warning}", "bold red")] if warning else []
-    if warning and not sightings:
+    if warning and not snapshots:
         return banner
-    return [*banner, title, *fleet_lines(sightings[:most], terminal.out.width, stale_s)]
+    return [*banner, title, *fleet_lines(snapshots[:most], terminal.out.width, stale_s)]
 
 
 def _cropped(lines: list[Text], height: int, devices: int) -> list[Text]:
@@ -62,11 +62,11 @@ def _cropped(lines: list[Text], height: int, devices: int) -> list[Text]:
     return [*lines[: height - 1], terminal.text(f"{more}; --group shows fewer", "dim")]
 
 
-def entry_of(sighting: Sighting) -> dict[str, Any]:
+def entry_of(snapshot: DeviceSnapshot) -> dict[str, Any]:
     """As in `status --json`, with the age of the agent's last answer, and that answer if it gives none now."""
-    status = asdict(sighting.status) if sighting.status else {"state": sighting.state, "reasons": []}
-    lost = sighting.status and not sighting.answer
-    verdict = verdict_of(UnreachableError("; ".join(status["reasons"]))) if lost else {"ok": bool(sighting.answer)}
-    last_known = asdict(sighting.last_good) if sighting.last_good and not sighting.answer else None
-    seen = {"groups": sighting.groups, "age_s": sighting.age_s, "last_known": last_known}
-    return {"device": sighting.name, **verdict, **status, **seen}
+    status = asdict(snapshot.status) if snapshot.status else {"state": snapshot.state, "reasons": []}
+    lost = snapshot.status and not snapshot.answer
+    verdict = verdict_of(UnreachableError("; ".join(status["reasons"]))) if lost else {"ok": bool(snapshot.answer)}
+    last_known = asdict(snapshot.last_good) if snapshot.last_good and not snapshot.answer else None
+    seen = {"groups": snapshot.groups, "age_s": snapshot.age_s, "last_known": last_known}
+    return {"device": snapshot.name, **verdict, **status, **seen}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import paramiko
 
-from edgehaul.common.addresses import Address
+from edgehaul.common.addresses import HostPort
 from edgehaul_core.errors import ConfigError
 
 MAX_INCLUDE_DEPTH = 16
@@ -39,12 +39,12 @@ class Destination:
     proxy_command: str | None
 
     def __str__(self) -> str:
-        return f"{self.user}@{Address(self.host, None if self.port == 22 else self.port)}"
+        return f"{self.user}@{HostPort(self.host, None if self.port == 22 else self.port)}"
 
 
 def resolve(target: str, config_file: Path | None) -> Destination:
     """`target` is [user@]host[:port]. Like `ssh -F`, a `config_file` replaces both the user's and the system's."""
-    address = Address.parse(target)
+    address = HostPort.parse(target)
     lines = [f"{key} {value}" for key, value in (("User", address.user), ("Port", address.port)) if value]
     user_folder = Path("~/.ssh").expanduser()
     defaults = [(path, path.parent) for path in (user_folder / "config", _SYSTEM_FILE) if path.is_file()]

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from edgehaul.client.transfer.weight_matching import Model
+from edgehaul.client.transfer.weight_matching import WeightIndex
 from edgehaul.state import caches
 from edgehaul.state.home import Home
 from edgehaul_core.manifest import File, Manifest
@@ -34,12 +34,12 @@ def keep(home: Home, manifest: Manifest, files: Mapping[File, Path]) -> None:
         caches.trim(folder)
 
 
-def find(home: Home, manifest: Manifest) -> Model | None:
+def find(home: Home, manifest: Manifest) -> WeightIndex | None:
     """The release's model, if all its files are here. Their content is still to be verified."""
-    model = Model.of(manifest, {file: home.root / _FOLDER / file.digest / "file" for file in manifest.files})
+    model = WeightIndex.of(manifest, {file: home.root / _FOLDER / file.digest / "file" for file in manifest.files})
     return model if all(path.is_file() for path in model.files.values()) else None
 
 
-def forget(model: Model) -> None:
+def forget(model: WeightIndex) -> None:
     for path in model.files.values():
         shutil.rmtree(path.parent, ignore_errors=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, cast
 
 from edgehaul.client.transfer import delta_bases
-from edgehaul.client.transfer.weight_matching import Model, Pair, Span, pair_weights
+from edgehaul.client.transfer.weight_matching import Pair, Span, WeightIndex, pair_weights
 from edgehaul_core.errors import EdgehaulError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.manifest import File
@@ -40,7 +40,7 @@ class Encoder:
     def chunks(self, file: File, path: Path) -> list[Chunk]:
         return self._once(("chunks", file.digest), lambda: list(cut(path)))
 
-    def pairs(self, new: Model, old: Model) -> dict[str, list[Pair]]:
+    def pairs(self, new: WeightIndex, old: WeightIndex) -> dict[str, list[Pair]]:
         """By the digest of the new file, in its order. A damaged copy of `old` gives none, and is removed."""
 
         def make() -> dict[str, list[Pair]]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from edgehaul.client.transfer.encoder import Encoder
 from edgehaul.client.transfer.plan import PIECE_BYTES, Copy, Planned, plan
-from edgehaul.client.transfer.weight_matching import Model, Span
+from edgehaul.client.transfer.weight_matching import Span, WeightIndex
 from edgehaul_core.manifest import File
 from edgehaul_core.transfer import pieces
 from edgehaul_core.transfer.chunks import MAX_ASKED, Chunk
@@ -26,7 +26,7 @@ Question = list[tuple[str, Chunk]]
 
 
 @dataclass(frozen=True)
-class Cargo:
+class UploadStream:
     """With the `name` of a model, an interrupted transfer can be resumed.
 
     `change` is the model among `files`, and an earlier one that the device may have.
@@ -34,7 +34,7 @@ class Cargo:
 
     files: Mapping[File, Path]
     name: str = ""
-    change: tuple[Model, Model] | None = None
+    change: tuple[WeightIndex, WeightIndex] | None = None
     bwlimit_bytes_per_s: float | None = None
     encoder: Encoder = field(default_factory=Encoder)
 

@@ -19,14 +19,14 @@ _SAMPLE_BYTES = 16 * 1024
 
 
 @dataclass(frozen=True)
-class Model:
+class WeightIndex:
     """A model's files, with their places on the host."""
 
     main: File
     files: Mapping[File, Path]
 
     @classmethod
-    def of(cls, manifest: Manifest, files: Mapping[File, Path]) -> Model:
+    def of(cls, manifest: Manifest, files: Mapping[File, Path]) -> WeightIndex:
         main = next(file for file in manifest.files if file.path == manifest.model)
         return cls(main, {file: files[file] for file in manifest.model_files})
 
@@ -65,7 +65,7 @@ class Pair(NamedTuple):
         return Pair(self.new.part(start, size_bytes), self.old.part(start, size_bytes), self.width)
 
 
-def pair_weights(new: Model, old: Model) -> list[Pair]:
+def pair_weights(new: WeightIndex, old: WeightIndex) -> list[Pair]:
     """By name, or by type, shape and order. Exporters number some names, so a sample decides between the two."""
     by_name: dict[tuple[object, ...], Span] = {}
     by_order: defaultdict[tuple[object, ...], list[Span]] = defaultdict(list)
@@ -80,7 +80,7 @@ def pair_weights(new: Model, old: Model) -> list[Pair]:
     return [best for pairs in choices or _whole_files(new, old) if (best := _best(pairs))]
 
 
-def _weights(model: Model) -> Iterator[tuple[Weight, Span]]:
+def _weights(model: WeightIndex) -> Iterator[tuple[Weight, Span]]:
     folder, by_path = posixpath.dirname(model.main.path), {file.path: file for file in model.files}
     for weight in read_weights(model.files[model.main], model.main.path.rpartition(".")[2]):
         file = by_path.get(posixpath.normpath(f"{folder}/{weight.location}")) if weight.location else model.main
@@ -88,7 +88,7 @@ def _weights(model: Model) -> Iterator[tuple[Weight, Span]]:
             yield weight, Span(file.digest, model.files[file], weight.offset, weight.size_bytes)
 
 
-def _whole_files(new: Model, old: Model) -> list[list[Pair]]:
+def _whole_files(new: WeightIndex, old: WeightIndex) -> list[list[Pair]]:
     """For a format that does not say where its weights are: a file that kept its size has kept their places."""
     earlier = {(file.path, file.size_bytes): Span(file.digest, path, 0, 0) for file, path in old.files.items()}
     return [

@@ -10,10 +10,10 @@ from pathlib import Path
 from edgehaul_core.ascend.atc import WHERE_TO_GET, run_atc
 from edgehaul_core.ascend.atc_options import AtcOptions
 from edgehaul_core.ascend.toolkit import find_toolkit
+from edgehaul_core.cancellation import KeepGoing, always
 from edgehaul_core.errors import BackendError, UsageError
 
 HOST, DEVICE = "host", "device"
-Wanted = Callable[[], bool]
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,14 @@ class Chip:
     machine: str | None = None
 
 
-def host_atc(wanted: Wanted = lambda: True) -> Atc | None:
+def host_atc(keep_going: KeepGoing = always) -> Atc | None:
     toolkit = find_toolkit()
     if toolkit is None or toolkit.atc is None:
         return None
     program, environment = toolkit.atc, toolkit.environment()
-    return Atc(HOST, toolkit.version, lambda options, folder: run_atc(program, environment, options, folder, wanted))
+    return Atc(
+        HOST, toolkit.version, lambda options, folder: run_atc(program, environment, options, folder, keep_going)
+    )
 
 
 def chip_without_device(soc: str | None) -> Chip:

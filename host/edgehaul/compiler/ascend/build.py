@@ -13,8 +13,8 @@ from edgehaul.compiler.ascend.atc import Chip
 from edgehaul.compiler.ascend.shapes import Shapes, plan_shapes
 from edgehaul.compiler.cache import Cache, key_of
 from edgehaul.compiler.compiler import compile_model, put_in_place, staging
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.job import Job
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.options import CompileOptions
 from edgehaul.compiler.report import AtcReport, CompileReport
 from edgehaul.compiler.targets import TARGETS
@@ -35,23 +35,23 @@ _NOT_COMPARED = "this host cannot run an .om, so only the ONNX that atc was give
 class OmJob:
     """A job whose samples fit the model that atc will build."""
 
-    job: Job
+    job: CompileJob
     shapes: Shapes
 
     @classmethod
     def prepare(cls, model: Path, options: CompileOptions, **basis: Any) -> OmJob:
-        """`basis` is as for `Job.prepare`. Samples may be in any gear; generated ones are in the first."""
+        """`basis` is as for `CompileJob.prepare`. Samples may be in any gear; generated ones are in the first."""
         if options.quantize:
             raise UnsupportedModelError("--quantize does not apply to an .om", hint="Choose a --precision-mode.")
         header = read_onnx_header(model, "Only an ONNX or Paddle model can be compiled.")
         shapes = plan_shapes(header.inputs, options)
         if shapes.gears and basis.get("inputs") is not None:
-            job = Job.prepare(model, replace(options, input_shapes=shapes.fixed), **basis)
+            job = CompileJob.prepare(model, replace(options, input_shapes=shapes.fixed), **basis)
             samples = (job.interface.inward(sample, header.inputs) for sample in job.reference.inputs)
             if all(_in_a_gear(sample, shapes) for sample in samples):
                 return cls(job, shapes)
         first = shapes.in_gear(shapes.gears[0] if shapes.gears else ())
-        return cls(Job.prepare(model, replace(options, input_shapes=first), **basis), shapes)
+        return cls(CompileJob.prepare(model, replace(options, input_shapes=first), **basis), shapes)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def build_om(work: OmJob, chip: Chip, folder: Path, cache: Cache | None) -> Buil
     target = TARGETS["ascend"]
     if options.opset is None:
         target = replace(target, max_opsets={"ai.onnx": MAX_OPSET}, max_ir_version=MAX_IR_VERSION)
-    goal = Goal(replace(options.without_atc(), input_shapes=work.shapes.fixed), target)
+    goal = CompileConfig(replace(options.without_atc(), input_shapes=work.shapes.fixed), target)
     report = compile_model(work.job, goal, onnx, cache)
     if options.aipp is not None:
         shutil.copyfile(options.aipp, folder / AIPP_FILE)

@@ -23,7 +23,7 @@ from edgehaul_core.errors import (
 )
 from edgehaul_core.files import format_size, replacing
 from edgehaul_core.formats.binary.protobuf import Message
-from edgehaul_core.formats.binary.source import Source, open_source
+from edgehaul_core.formats.binary.source import BoundedReader, open_source
 from edgehaul_core.text import printable
 
 TIMEOUT_S = 600
@@ -167,7 +167,7 @@ def _require_whole(model: PaddleModel) -> None:
             )
 
 
-def _declared_weights(source: Source) -> dict[str, list[int]]:
+def _declared_weights(source: BoundedReader) -> dict[str, list[int]]:
     if not _PROGRAM_START.match(source.read(0, min(source.size_bytes, 32))):
         raise source.corrupt("is not a Paddle inference program")
     weights = {}
@@ -182,7 +182,7 @@ def _declared_weights(source: Source) -> dict[str, list[int]]:
     return weights
 
 
-def _stored_shapes(source: Source) -> Iterator[list[int]]:
+def _stored_shapes(source: BoundedReader) -> Iterator[list[int]]:
     """Each tensor is a version, a count of sequence levels, a version, its description's size, that, and its data."""
     offset = 0
     while offset < source.size_bytes:

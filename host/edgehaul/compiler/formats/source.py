@@ -14,7 +14,7 @@ _CONVERTED = "no Paddle runtime ran, so the reference is the ONNX model that pad
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceModel:
     """`originals` are the user's files, where `path` was made from them."""
 
     path: Path
@@ -23,11 +23,11 @@ class Source:
 
 
 @contextmanager
-def opened(path: Path, parameters: Path | None = None) -> Iterator[Source]:
+def opened(path: Path, parameters: Path | None = None) -> Iterator[SourceModel]:
     paddle = find_paddle(path, parameters)
     if paddle is None:
-        yield Source(path)
+        yield SourceModel(path)
         return
     with scratch_folder() as folder:
         to_onnx(paddle, converted := folder / f"{path.absolute().stem}.onnx")
-        yield Source(converted, tuple(filter(None, (paddle.program, paddle.parameters))), (_CONVERTED,))
+        yield SourceModel(converted, tuple(filter(None, (paddle.program, paddle.parameters))), (_CONVERTED,))

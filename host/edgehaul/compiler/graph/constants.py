@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import defined_names
 from edgehaul_core.tensors import Array
 
@@ -39,5 +39,5 @@ def constant_tensor(node: NodeProto) -> TensorProto | None:
     return numpy_helper.from_array(np.array(helper.get_attribute_value(attribute), dtype)) if dtype else None
 
 
-def values_of(draft: Draft, tensor: TensorProto) -> Array:
+def values_of(draft: OnnxModel, tensor: TensorProto) -> Array:
     return numpy_helper.to_array(draft.loaded(tensor))

@@ -38,7 +38,7 @@ def size_bytes(tensor: TensorProto) -> int:
 
 
 @dataclass(frozen=True)
-class Draft:
+class OnnxModel:
     """A model whose external weights stay in the source's files until they are read or written.
 
     So memory holds little more than the graph, and a model may be larger than a protobuf message.
@@ -49,16 +49,16 @@ class Draft:
     data_files: Mapping[str, Path]
 
     @classmethod
-    def read(cls, path: Path, data_files: Mapping[str, Path]) -> Draft:
+    def read(cls, path: Path, data_files: Mapping[str, Path]) -> OnnxModel:
         return cls(read_onnx(path), data_files)
 
     @classmethod
-    def from_file(cls, path: Path) -> Draft:
+    def from_file(cls, path: Path) -> OnnxModel:
         """With the data files that the model names."""
         return cls.read(path, external_paths(path, read_onnx_header(path, "")))
 
-    def copy(self) -> Draft:
-        return Draft(copy_of(self.model), self.data_files)
+    def copy(self) -> OnnxModel:
+        return OnnxModel(copy_of(self.model), self.data_files)
 
     def loaded(self, tensor: TensorProto) -> TensorProto:
         """A copy of `tensor` that holds its values."""

@@ -9,7 +9,7 @@ from onnx import ModelProto
 from edgehaul.compiler.graph.traversal import all_graphs, defined_names
 
 
-class Names:
+class NameGenerator:
     """Hands out names that no value or node of the model's graphs has, and no value of its functions."""
 
     def __init__(self, model: ModelProto, first_suffix: int = 2) -> None:

@@ -1,4 +1,4 @@
-"""Rewriting graphs by local rules. A rule looks at one node and its neighbours, and edits through a `Scope`."""
+"""Rewriting graphs by local rules. A rule looks at one node and its neighbours, and edits through a `GraphRewriter`."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from functools import cached_property
 from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 
 from edgehaul.compiler.graph.constants import Constants, fixed_weights, values_of, visible_constants
-from edgehaul.compiler.graph.model import Draft, size_bytes
-from edgehaul.compiler.graph.names import Names
+from edgehaul.compiler.graph.model import OnnxModel, size_bytes
+from edgehaul.compiler.graph.names import NameGenerator
 from edgehaul.compiler.graph.shape_inference import Shape, ValueType, infer_types
 from edgehaul.compiler.graph.traversal import (
     FREE_WEIGHTS_IR_VERSION,
@@ -32,28 +32,28 @@ from edgehaul_core.tensors import Array
 MAX_REWRITTEN_BYTES = 500_000_000
 """Computing with a weight holds several copies of it."""
 
-Rule = Callable[["Scope", NodeProto], bool]
+Rule = Callable[["GraphRewriter", NodeProto], bool]
 """Says whether it changed the graph."""
 
 
-def rewrite(draft: Draft, verb: str, rules: Mapping[str, Rule]) -> str:
+def rewrite(draft: OnnxModel, verb: str, rules: Mapping[str, Rule]) -> str:
     """Offer each standard node, in order and in subgraphs too, to the rule for its operator, and say what changed."""
     # Older operators broadcast by attributes, which no rule reads.
     if standard_opset(draft.model) < OLDEST_OPSET:
         return ""
-    counts = Counter(Scope(draft.model.graph, None, _Model(draft)).apply(rules))
+    counts = Counter(GraphRewriter(draft.model.graph, None, _Model(draft)).apply(rules))
     return f"{verb} {', '.join(f'{count} {name}' for name, count in sorted(counts.items()))}" if counts else ""
 
 
 class _Model:
     """What the scopes of one pass share. Each part is computed when a rule first asks for it."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: OnnxModel) -> None:
         self.draft = draft
 
     @cached_property
-    def names(self) -> Names:
-        return Names(self.draft.model, first_suffix=1)
+    def names(self) -> NameGenerator:
+        return NameGenerator(self.draft.model, first_suffix=1)
 
     @cached_property
     def reads(self) -> Counter[str]:
@@ -68,10 +68,10 @@ class _Model:
         return {id(graph): (graph, types) for graph, types in pairs}
 
 
-class Scope:
+class GraphRewriter:
     """One graph, indexed. Nodes are matched within it; constants and types also come from the graphs around it."""
 
-    def __init__(self, graph: GraphProto, outer: Scope | None, model: _Model) -> None:
+    def __init__(self, graph: GraphProto, outer: GraphRewriter | None, model: _Model) -> None:
         self.opset = standard_opset(model.draft.model)
         self._graph, self._outer, self._model = graph, outer, model
         self._outputs = {value.name for value in graph.output}
@@ -88,7 +88,7 @@ class Scope:
         nodes = list(self._graph.node)
         for node in nodes:
             for inner in subgraphs(node):
-                yield from Scope(inner, self, self._model).apply(rules)
+                yield from GraphRewriter(inner, self, self._model).apply(rules)
         offered = [node for node in nodes if node.op_type in rules and is_standard(node) and node.input and node.output]
         if not offered:
             return

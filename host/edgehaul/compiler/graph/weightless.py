@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx import ModelProto, TensorProto, checker, shape_inference
 
-from edgehaul.compiler.graph.model import Draft, size_bytes
+from edgehaul.compiler.graph.model import OnnxModel, size_bytes
 from edgehaul.compiler.graph.traversal import all_graphs, all_tensors, copy_of, refill, remove_where
 from edgehaul_core.errors import CorruptModelError
 
@@ -21,10 +21,10 @@ def stub_of(tensor: TensorProto) -> TensorProto:
     )
 
 
-class Outline:
+class WeightlessModel:
     """`model` is the draft's, with a stub for each large tensor. The draft changes only in `commit`."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: OnnxModel) -> None:
         self._draft = draft
         source = draft.model
         self.model = ModelProto(ir_version=source.ir_version, opset_import=source.opset_import)
@@ -79,9 +79,9 @@ def with_shapes(model: ModelProto, *, data_prop: bool = False) -> ModelProto:
         raise CorruptModelError(f"the model's graph is not valid: {error}", hint="Export the model again.") from error
 
 
-def infer_shapes(draft: Draft) -> None:
+def infer_shapes(draft: OnnxModel) -> None:
     """Record the type and shape of every value for which they can be inferred, in subgraphs too."""
-    inferred = with_shapes(Outline(draft).model)
+    inferred = with_shapes(WeightlessModel(draft).model)
     for graph, typed in zip(all_graphs(draft.model), all_graphs(inferred), strict=True):
         refill(graph.value_info, typed.value_info)
         refill(graph.output, typed.output)

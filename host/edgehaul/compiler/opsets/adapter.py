@@ -10,23 +10,23 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import AttributeProto, NodeProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
-from edgehaul.compiler.graph.names import Names
+from edgehaul.compiler.graph.names import NameGenerator
 from edgehaul.compiler.graph.traversal import copy_of, input_at, remove_where, stem_of
 from edgehaul.compiler.opsets.schemas import NoEquivalentError
-from edgehaul.compiler.opsets.value_info import Dims, Facts
+from edgehaul.compiler.opsets.value_info import Dims, KnownValues
 from edgehaul_core.tensors import Array
 
 _ATTRIBUTE_OF_INPUT = {"constant_value": "value", "K": "k"}
 """Every other input that once was an attribute has kept its name."""
 
 
-class Step:
+class AdapterContext:
     """An adapter either edits `node`, after which the general rule finishes the step, or calls `replace`.
 
     The nodes that it adds belong to the opset that the step leads to.
     """
 
-    def __init__(self, node: NodeProto, schema: OpSchema | None, facts: Facts, names: Names) -> None:
+    def __init__(self, node: NodeProto, schema: OpSchema | None, facts: KnownValues, names: NameGenerator) -> None:
         self.node = copy_of(node)
         self.facts = facts
         self.added: list[NodeProto] = []
@@ -105,7 +105,7 @@ class Step:
         self.replaced = True
 
 
-Adapter = Callable[[Step], None]
+Adapter = Callable[[AdapterContext], None]
 
 
 class Adapters(dict[tuple[str, int], Adapter]):
@@ -124,11 +124,11 @@ def require(condition: object, reason: str) -> None:
         raise NoEquivalentError(reason)
 
 
-def changed_meaning(step: Step) -> None:
+def changed_meaning(step: AdapterContext) -> None:
     raise NoEquivalentError("its inputs mean something else in the other opset")
 
 
-def apply_general_rule(step: Step, source: OpSchema, target: OpSchema) -> None:
+def apply_general_rule(step: AdapterContext, source: OpSchema, target: OpSchema) -> None:
     """Move values between inputs and attributes, and drop attributes that `target` lacks if they are at their default.
 
     This is right wherever a new definition only added to the old one. The adapters cover the other changes.
@@ -155,7 +155,7 @@ def apply_general_rule(step: Step, source: OpSchema, target: OpSchema) -> None:
             names.pop()
 
 
-def _input_to_attribute(step: Step, index: int, attribute: OpSchema.Attribute) -> None:
+def _input_to_attribute(step: AdapterContext, index: int, attribute: OpSchema.Attribute) -> None:
     values = step.constant(index).ravel().tolist()
     if attribute.type in (OpSchema.AttrType.FLOAT, OpSchema.AttrType.FLOATS):
         exact = np.array_equal(np.array(values, np.float32), values, equal_nan=True)
@@ -167,7 +167,9 @@ def _input_to_attribute(step: Step, index: int, attribute: OpSchema.Attribute) -
     step.set_input(index, "")
 
 
-def _attribute_to_input(step: Step, name: str, index: int, formal: OpSchema.FormalParameter, target: OpSchema) -> None:
+def _attribute_to_input(
+    step: AdapterContext, name: str, index: int, formal: OpSchema.FormalParameter, target: OpSchema
+) -> None:
     value = step.attribute(name)
     if formal.type_str == target.inputs[0].type_str:
         dtype: DTypeLike = step.dtype()

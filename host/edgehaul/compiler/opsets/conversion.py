@@ -9,7 +9,7 @@ from contextlib import suppress
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 from onnx.defs import OpSchema
 
-from edgehaul.compiler.graph.names import Names
+from edgehaul.compiler.graph.names import NameGenerator
 from edgehaul.compiler.graph.traversal import (
     FREE_WEIGHTS_IR_VERSION,
     copy_of,
@@ -23,14 +23,14 @@ from edgehaul.compiler.graph.traversal import (
     standard_version,
     subgraphs,
 )
-from edgehaul.compiler.graph.weightless import Outline
-from edgehaul.compiler.opsets.adapter import Adapter, Step, apply_general_rule, require
+from edgehaul.compiler.graph.weightless import WeightlessModel
+from edgehaul.compiler.opsets.adapter import Adapter, AdapterContext, apply_general_rule, require
 from edgehaul.compiler.opsets.downgrade import DOWN
 from edgehaul.compiler.opsets.downgrade.control_flow import require_equal_branches
 from edgehaul.compiler.opsets.functions import expand
 from edgehaul.compiler.opsets.schemas import NoEquivalentError, following, require_signature, schema_at
 from edgehaul.compiler.opsets.upgrade import UP, image_scaler
-from edgehaul.compiler.opsets.value_info import Facts
+from edgehaul.compiler.opsets.value_info import KnownValues
 
 _INTEGER_CONSTANTS_OPSET = 9
 _FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
@@ -40,21 +40,21 @@ class BlockedError(Exception):
     """Names the node of the source that stopped an attempt, and the reason."""
 
 
-class Walk:
+class OpsetConversion:
     """`model` is a converted copy of `source`, of which `typed` is a copy with shapes. Raises BlockedError."""
 
-    def __init__(self, outline: Outline, source: ModelProto, typed: ModelProto, opset: int) -> None:
+    def __init__(self, outline: WeightlessModel, source: ModelProto, typed: ModelProto, opset: int) -> None:
         self.model = model = copy_of(source)
         self.rewritten: Counter[str] = Counter()
         self._load = outline.loaded
         self._opset = opset
-        self._names = Names(model)
+        self._names = NameGenerator(model)
         self._ir_version = model.ir_version
         if (version := standard_version(model.opset_import)) is not None:
             self._graph(model.graph, typed.graph, version, None)
         for function in model.functions:
             if (version := standard_version(function.opset_import)) is not None:
-                nodes = self._body(function.node, function.node, function.output, version, Facts(self._load))
+                nodes = self._body(function.node, function.node, function.output, version, KnownValues(self._load))
                 if any(map(self._needs_initializer, nodes)):
                     raise BlockedError(f"the function {function.name} holds integer constants")
                 refill(function.node, nodes)
@@ -63,8 +63,8 @@ class Walk:
                 if not domain_of(entry.domain):
                     entry.version = opset
 
-    def _graph(self, graph: GraphProto, typed: GraphProto, version: int, outer: Facts | None) -> None:
-        facts = Facts(self._load, outer)
+    def _graph(self, graph: GraphProto, typed: GraphProto, version: int, outer: KnownValues | None) -> None:
+        facts = KnownValues(self._load, outer)
         facts.declare(typed, self._ir_version)
         outputs, before = [value.name for value in graph.output], defined_names(graph)
         nodes = self._body(graph.node, typed.node, outputs, version, facts)
@@ -85,7 +85,12 @@ class Walk:
         return too_old and node.attribute[0].t.data_type not in _FLOATS
 
     def _body(
-        self, nodes: Sequence[NodeProto], typed: Sequence[NodeProto], outputs: Sequence[str], version: int, facts: Facts
+        self,
+        nodes: Sequence[NodeProto],
+        typed: Sequence[NodeProto],
+        outputs: Sequence[str],
+        version: int,
+        facts: KnownValues,
     ) -> list[NodeProto]:
         facts.read = set(outputs).union(*map(names_read, nodes))
         unread_before = {name for node in nodes for name in node.output if name} - facts.read
@@ -110,7 +115,7 @@ class Walk:
                 kept.append(node)
         return kept[::-1]
 
-    def _node(self, node: NodeProto, version: int, facts: Facts) -> list[NodeProto]:
+    def _node(self, node: NodeProto, version: int, facts: KnownValues) -> list[NodeProto]:
         """Nodes of the wanted opset for one of opset `version`, whose subgraphs are converted already."""
         if not is_standard(node):
             return [node]
@@ -139,9 +144,9 @@ class Walk:
                 raise NoEquivalentError(f"{error}{inner}") from inner
 
     def _step(
-        self, node: NodeProto, schema: OpSchema, target: OpSchema | None, adapter: Adapter | None, facts: Facts
+        self, node: NodeProto, schema: OpSchema, target: OpSchema | None, adapter: Adapter | None, facts: KnownValues
     ) -> list[NodeProto]:
-        step = Step(node, schema, facts, self._names)
+        step = AdapterContext(node, schema, facts, self._names)
         try:
             if adapter:
                 adapter(step)
@@ -156,7 +161,7 @@ class Walk:
             require_signature(step.node, target, facts.type)
         return [*step.added, step.node]
 
-    def _expanded(self, node: NodeProto, schema: OpSchema, facts: Facts) -> list[NodeProto]:
+    def _expanded(self, node: NodeProto, schema: OpSchema, facts: KnownValues) -> list[NodeProto]:
         """Raises NoEquivalentError with what there is to add to the reason."""
         expansion = expand(node, schema, facts, self._names)
         if expansion is None:
@@ -172,7 +177,9 @@ class Walk:
             nested = str(error).rpartition("in its definition, ")[2]
             raise NoEquivalentError(f"; in its definition, {nested}") from error
 
-    def _each(self, nodes: list[NodeProto], version: int, facts: Facts, *, checked: bool = False) -> list[NodeProto]:
+    def _each(
+        self, nodes: list[NodeProto], version: int, facts: KnownValues, *, checked: bool = False
+    ) -> list[NodeProto]:
         converted = []
         for node in nodes:
             converted += self._node(node, version, facts)
@@ -181,17 +188,17 @@ class Walk:
                 require_signature(node, schema, facts.type)
         return converted
 
-    def _undefined(self, node: NodeProto, version: int, facts: Facts) -> list[NodeProto]:
+    def _undefined(self, node: NodeProto, version: int, facts: KnownValues) -> list[NodeProto]:
         """ONNX Runtime takes these two in the standard domain, whatever the opset."""
         if node.op_type == "LayerNormalization":
             return self._node(node, 17, facts)
         require(node.op_type == "ImageScaler", f"opset {version} does not define it")
-        step = Step(node, None, facts, self._names)
+        step = AdapterContext(node, None, facts, self._names)
         image_scaler(step)
         return self._each(step.added, 9, facts)
 
 
-def _declare_reshaped_ranks(graph: GraphProto, facts: Facts) -> None:
+def _declare_reshaped_ranks(graph: GraphProto, facts: KnownValues) -> None:
     """Before opset 14, no rank is inferred from a computed shape, and ONNX Runtime's Scan fails without ranks."""
     declared = {value.name for value in (*graph.value_info, *graph.output)}
     for node in graph.node:

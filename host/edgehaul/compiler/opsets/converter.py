@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from onnx import ModelProto, defs, helper
 
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import (
     FREE_WEIGHTS_IR_VERSION,
     all_nodes,
@@ -16,8 +16,8 @@ from edgehaul.compiler.graph.traversal import (
     standard_version,
     weight_names,
 )
-from edgehaul.compiler.graph.weightless import Outline, with_shapes
-from edgehaul.compiler.opsets.conversion import BlockedError, Walk
+from edgehaul.compiler.graph.weightless import WeightlessModel, with_shapes
+from edgehaul.compiler.opsets.conversion import BlockedError, OpsetConversion
 from edgehaul.compiler.opsets.functions import inline_local_functions
 from edgehaul.compiler.options import OLDEST_OPSET
 from edgehaul_core.errors import UnsupportedModelError, UsageError
@@ -35,7 +35,7 @@ def model_opset(model: ModelProto) -> int | None:
     return standard_version([*model.opset_import, *(entry for f in model.functions for entry in f.opset_import)])
 
 
-def convert_opset(draft: Draft, opset: int) -> str:
+def convert_opset(draft: OnnxModel, opset: int) -> str:
     """Take the standard domain up or down to `opset`, and say what was done; "" if it is there already.
 
     Raises UnsupportedModelError, and leaves the draft as it was, where a node has no equivalent.
@@ -55,17 +55,17 @@ def convert_opset(draft: Draft, opset: int) -> str:
             hint="Export the model at an opset in that range, or upgrade onnx for a newer one.",
         )
 
-    outline = Outline(draft)
+    outline = WeightlessModel(draft)
     # Only at its call does a function have types, constants and attributes, so the verdict is on the inlined model.
     flat = _inlined(outline.model)
     typed = with_shapes(flat)
     try:
-        walk = Walk(outline, flat, typed, opset)
+        walk = OpsetConversion(outline, flat, typed, opset)
     except BlockedError as error:
         raise _refusal(outline, flat, typed, current, opset, error) from error
     if outline.model.functions:
         with suppress(BlockedError):
-            kept = Walk(outline, outline.model, with_shapes(outline.model), opset)
+            kept = OpsetConversion(outline, outline.model, with_shapes(outline.model), opset)
             # A body that was converted without its types may lack a rewrite that one of its calls needs.
             if _operators(_inlined(kept.model)) == _operators(walk.model):
                 walk = kept
@@ -96,14 +96,14 @@ def _operators(model: ModelProto) -> Counter[str]:
 
 
 def _refusal(
-    outline: Outline, flat: ModelProto, typed: ModelProto, current: int, opset: int, cause: BlockedError
+    outline: WeightlessModel, flat: ModelProto, typed: ModelProto, current: int, opset: int, cause: BlockedError
 ) -> UnsupportedModelError:
     """Bisects for the last opset that works, and blames the node that stops the model there."""
     reached, blocked = current, opset
     while abs(reached - blocked) > 1:
         middle = (reached + blocked) // 2
         try:
-            Walk(outline, flat, typed, middle)
+            OpsetConversion(outline, flat, typed, middle)
             reached = middle
         except BlockedError as error:
             blocked, cause = middle, error

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, MutableSequence
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TypeProto, helper
 from onnx.defs import OpSchema
 
-from edgehaul.compiler.graph.model import Draft
-from edgehaul.compiler.graph.names import Names
+from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.names import NameGenerator
 from edgehaul.compiler.graph.traversal import (
     copy_of,
     defined_names,
@@ -20,12 +20,14 @@ from edgehaul.compiler.graph.traversal import (
     stem_of,
     subgraphs,
 )
-from edgehaul.compiler.graph.weightless import Outline
-from edgehaul.compiler.opsets.value_info import Facts
+from edgehaul.compiler.graph.weightless import WeightlessModel
+from edgehaul.compiler.opsets.value_info import KnownValues
 from edgehaul_core.errors import CorruptModelError
 
 
-def expand(node: NodeProto, schema: OpSchema, facts: Facts, names: Names) -> tuple[list[NodeProto], int] | None:
+def expand(
+    node: NodeProto, schema: OpSchema, facts: KnownValues, names: NameGenerator
+) -> tuple[list[NodeProto], int] | None:
     """The nodes that define this use of a standard operator, and their opset, if onnx has them."""
     if any(attribute.ref_attr_name for attribute in node.attribute):
         return None
@@ -48,9 +50,9 @@ def expand(node: NodeProto, schema: OpSchema, facts: Facts, names: Names) -> tup
     return _instantiate(function, node, defaults, names), opset
 
 
-def inline_functions(draft: Draft) -> None:
+def inline_functions(draft: OnnxModel) -> None:
     """`inline_local_functions`, without copying any weights."""
-    outline = Outline(draft)
+    outline = WeightlessModel(draft)
     inline_local_functions(outline.model)
     outline.commit(outline.model)
 
@@ -58,7 +60,7 @@ def inline_functions(draft: Draft) -> None:
 def inline_local_functions(model: ModelProto) -> None:
     """Leave the model without local functions. A valid function's operators mean the same in the model's opsets."""
     functions = {(function.domain, function.name, function.overload): function for function in model.functions}
-    names = Names(model)
+    names = NameGenerator(model)
 
     def inlined(nodes: Iterable[NodeProto], callers: tuple[FunctionProto, ...]) -> Iterator[NodeProto]:
         for node in nodes:
@@ -85,7 +87,7 @@ def inline_local_functions(model: ModelProto) -> None:
 
 
 def _instantiate(
-    function: FunctionProto, call: NodeProto, defaults: Mapping[str, AttributeProto], names: Names
+    function: FunctionProto, call: NodeProto, defaults: Mapping[str, AttributeProto], names: NameGenerator
 ) -> list[NodeProto]:
     stem = stem_of(call)
     attributes = {**defaults, **{attribute.name: attribute for attribute in call.attribute}}

@@ -28,10 +28,10 @@ _SIZE_ARITHMETIC = frozenset(
 _MAX_COMPUTED_ELEMENTS = 64
 
 
-class Facts:
+class KnownValues:
     """What is known in one graph or function body, and in the graphs around it. Nodes are noted in their order."""
 
-    def __init__(self, load: Callable[[TensorProto], TensorProto], outer: Facts | None = None) -> None:
+    def __init__(self, load: Callable[[TensorProto], TensorProto], outer: KnownValues | None = None) -> None:
         self._load = load
         self._types: ChainMap[str, TypeProto] = outer._types.new_child() if outer else ChainMap()
         self._tensors: Constants = outer._tensors.new_child() if outer else ChainMap()

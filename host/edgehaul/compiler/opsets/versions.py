@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from onnx import ModelProto, TensorProto, TypeProto
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import (
     FREE_WEIGHTS_IR_VERSION,
     all_graphs,
@@ -32,7 +32,7 @@ _CONTAINER_IR_VERSIONS = {"sequence_type": 6, "sparse_tensor_type": 8, "optional
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
-def fit_versions(draft: Draft, goal: Goal) -> str:
+def fit_versions(draft: OnnxModel, goal: CompileConfig) -> str:
     """Convert to the opset of the options, or else down to the target's, and lower the IR version likewise.
 
     Says what was done, or "". Raises UnsupportedModelError, after which the draft may be partly fitted.

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.passes import (
     clips,
     constant_folding,
@@ -33,11 +33,11 @@ class Pass:
     """A `required` pass acts only where the user or the device demands it, so a fault in it fails the compilation."""
 
     name: str
-    run: Callable[[Draft, Goal], str]
+    run: Callable[[OnnxModel, CompileConfig], str]
     required: bool = False
 
 
-def _fusing(name: str, run: Callable[[Draft, Goal], str]) -> Pass:
+def _fusing(name: str, run: Callable[[OnnxModel, CompileConfig], str]) -> Pass:
     """A pass that a model meant for training must not see."""
     return Pass(name, lambda draft, goal: "" if goal.options.train_model else run(draft, goal))
 

@@ -7,9 +7,9 @@ import math
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
-from edgehaul.compiler.graph.rewriter import Scope, rewrite
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.rewriter import GraphRewriter, rewrite
 from edgehaul.compiler.graph.traversal import attribute_of, input_at
 
 RELU, RELU6 = (0.0, math.inf), (0.0, 6.0)
@@ -17,11 +17,11 @@ RELU, RELU6 = (0.0, math.inf), (0.0, 6.0)
 _BOUNDS_AS_INPUTS_OPSET = 11
 
 
-def run(draft: Draft, goal: Goal) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> str:
     return rewrite(draft, "rewrote", dict.fromkeys(("Clip", "Min", "Max"), _simplify))
 
 
-def bounds(scope: Scope, node: NodeProto) -> tuple[float, float] | None:
+def bounds(scope: GraphRewriter, node: NodeProto) -> tuple[float, float] | None:
     """The range to which a Relu, Clip, Min or Max limits its first input, if that is constant and of a float type."""
     if node.op_type == "Relu":
         return RELU
@@ -41,7 +41,7 @@ def bounds(scope: Scope, node: NodeProto) -> tuple[float, float] | None:
     return low, math.inf if high == float(np.finfo(np.float32).max) else high
 
 
-def _bound(scope: Scope, name: str) -> float | None:
+def _bound(scope: GraphRewriter, name: str) -> float | None:
     tensor = scope.weight(name)
     # Runtimes have Relu for few other types, and a bound with axes could broadcast the result.
     if tensor is None or tensor.dims or tensor.data_type not in (TensorProto.FLOAT, TensorProto.FLOAT16):
@@ -49,7 +49,7 @@ def _bound(scope: Scope, name: str) -> float | None:
     return scope.scalar(name)
 
 
-def _simplify(scope: Scope, node: NodeProto) -> bool:
+def _simplify(scope: GraphRewriter, node: NodeProto) -> bool:
     limits = bounds(scope, node)
     if limits == RELU:
         scope.replace(node, helper.make_node("Relu", node.input[:1], node.output, node.name))

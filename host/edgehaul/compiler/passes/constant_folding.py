@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from edgehaul.compiler.config import Goal
+from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.constants import Constants, constant_tensor, fixed_weights, visible_constants
-from edgehaul.compiler.graph.model import Draft, size_bytes
+from edgehaul.compiler.graph.model import OnnxModel, size_bytes
 from edgehaul.compiler.graph.rewriter import MAX_REWRITTEN_BYTES
 from edgehaul.compiler.graph.traversal import (
     FREE_WEIGHTS_IR_VERSION,
@@ -36,7 +36,7 @@ MAX_GROWTH_BYTES = 1024
 _UNTRAINED_TYPES = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 
 
-def run(draft: Draft, goal: Goal) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> str:
     folded = _fold_graph(draft.model.graph, None, draft, goal)
     if not folded:
         return ""
@@ -44,7 +44,7 @@ def run(draft: Draft, goal: Goal) -> str:
     return "folded " + ", ".join(f"{count} {op_type}" for op_type, count in sorted(folded.items()))
 
 
-def _fold_graph(graph: GraphProto, outer: Constants | None, draft: Draft, goal: Goal) -> Counter[str]:
+def _fold_graph(graph: GraphProto, outer: Constants | None, draft: OnnxModel, goal: CompileConfig) -> Counter[str]:
     """Replace nodes by initializers, and count them by operator."""
     outputs = {value.name for value in graph.output}
     constants = visible_constants(graph, fixed_weights(graph), outer)
@@ -99,7 +99,7 @@ def _constant_value(node: NodeProto) -> list[TensorProto]:
     return [tensor]
 
 
-def _evaluate(node: NodeProto, inputs: Sequence[TensorProto], budget_bytes: int, draft: Draft) -> list[TensorProto]:
+def _evaluate(node: NodeProto, inputs: Sequence[TensorProto], budget_bytes: int, draft: OnnxModel) -> list[TensorProto]:
     """The node's outputs; nothing if they exceed the budget, or the host cannot compute them as tensors."""
     if sum(map(size_bytes, inputs)) > MAX_REWRITTEN_BYTES:
         return []

@@ -6,8 +6,8 @@ from collections import Counter
 
 from onnx import GraphProto, ModelProto
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import (
     defined_names,
     domain_of,
@@ -18,7 +18,7 @@ from edgehaul.compiler.graph.traversal import (
 )
 
 
-def run(draft: Draft, goal: Goal) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> str:
     removed = _prune(draft.model.graph)
     removed["function"] = _prune_functions(draft.model)
     counts = [f"{count} {kind}(s)" for kind, count in sorted(removed.items()) if count]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from onnx import ValueInfoProto
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.shape_inference import infer_types
 from edgehaul.compiler.graph.traversal import nested_graphs
 from edgehaul.compiler.passes import constant_folding, shape_folding
@@ -16,7 +16,7 @@ _MAX_ROUNDS = 64
 """How many computed shapes, each depending on the one before, are followed to the outputs."""
 
 
-def run(draft: Draft, goal: Goal) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> str:
     graph = draft.model.graph
     fixed = []
     for value in graph.input:

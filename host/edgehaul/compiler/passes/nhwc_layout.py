@@ -5,9 +5,9 @@ from __future__ import annotations
 from onnx import GraphProto, ValueInfoProto, helper
 
 from edgehaul.check.interface import TO_NCHW, TO_NHWC
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
-from edgehaul.compiler.graph.names import Names
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.names import NameGenerator
 from edgehaul.compiler.graph.traversal import rename_reads, standard_opset, weight_names
 from edgehaul_core.errors import UsageError
 
@@ -15,7 +15,7 @@ _DEFAULT_OPSET = 13
 """For a model that imports other operator sets only."""
 
 
-def run(draft: Draft, goal: Goal) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> str:
     if goal.options.layout != "nhwc":
         return ""
     graph = draft.model.graph
@@ -27,7 +27,7 @@ def run(draft: Draft, goal: Goal) -> str:
             "--layout nhwc needs an input or output that is declared with four axes, and the model has none",
             hint="Leave --layout out.",
         )
-    fresh = Names(draft.model, first_suffix=1).fresh
+    fresh = NameGenerator(draft.model, first_suffix=1).fresh
     inner = {value.name: fresh(f"{value.name}_nchw") for value in (*inputs, *outputs)}
     _rename(graph, inner)
     entering = dict.fromkeys(value.name for value in inputs)

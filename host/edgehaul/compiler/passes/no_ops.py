@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from onnx import NodeProto, TensorProto
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
-from edgehaul.compiler.graph.rewriter import Scope, rewrite
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.rewriter import GraphRewriter, rewrite
 from edgehaul.compiler.graph.traversal import attribute_of, input_at
 
 _WIDER = {
@@ -21,35 +21,35 @@ _WIDER = {
 """For a type, those that hold each of its values exactly."""
 
 
-def remove_identities(draft: Draft, goal: Goal) -> str:
+def remove_identities(draft: OnnxModel, goal: CompileConfig) -> str:
     rules = {"Identity": _single, "Concat": _single, "Transpose": _transpose, "Reshape": _resize, "Expand": _resize}
     return rewrite(draft, "removed", rules if goal.options.train_model else {**rules, "Dropout": _dropout})
 
 
-def remove_casts(draft: Draft, goal: Goal) -> str:
+def remove_casts(draft: OnnxModel, goal: CompileConfig) -> str:
     return rewrite(draft, "removed", {"Cast": _cast})
 
 
-def _single(scope: Scope, node: NodeProto) -> bool:
+def _single(scope: GraphRewriter, node: NodeProto) -> bool:
     return len(node.input) == 1 and scope.bypass(node, node.input[0])
 
 
-def _transpose(scope: Scope, node: NodeProto) -> bool:
+def _transpose(scope: GraphRewriter, node: NodeProto) -> bool:
     order = attribute_of(node, "perm")
     return bool(order) and order == sorted(order) and scope.bypass(node, node.input[0])
 
 
-def _resize(scope: Scope, node: NodeProto) -> bool:
+def _resize(scope: GraphRewriter, node: NodeProto) -> bool:
     shape = scope.shape(node.input[0])
     return shape is not None and shape == scope.shape(node.output[0]) and scope.bypass(node, node.input[0])
 
 
-def _dropout(scope: Scope, node: NodeProto) -> bool:
+def _dropout(scope: GraphRewriter, node: NodeProto) -> bool:
     trains = bool(input_at(node, 2)) and scope.scalar(node.input[2]) != 0
     return not trains and not any(map(scope.is_read, node.output[1:])) and scope.bypass(node, node.input[0])
 
 
-def _cast(scope: Scope, node: NodeProto) -> bool:
+def _cast(scope: GraphRewriter, node: NodeProto) -> bool:
     wanted = attribute_of(node, "to")
     if scope.type_of(node.input[0]).element == wanted:
         return scope.bypass(node, node.input[0])

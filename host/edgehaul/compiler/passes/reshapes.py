@@ -7,9 +7,9 @@ import math
 import numpy as np
 from onnx import NodeProto, helper
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
-from edgehaul.compiler.graph.rewriter import Scope, rewrite
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.rewriter import GraphRewriter, rewrite
 from edgehaul.compiler.graph.shape_inference import Shape
 from edgehaul.compiler.graph.traversal import attribute_of, is_standard
 from edgehaul_core.tensors import Array
@@ -17,15 +17,15 @@ from edgehaul_core.tensors import Array
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
-def merge_transposes(draft: Draft, goal: Goal) -> str:
+def merge_transposes(draft: OnnxModel, goal: CompileConfig) -> str:
     return rewrite(draft, "merged", {"Transpose": _transpose_pair})
 
 
-def merge_reshapes(draft: Draft, goal: Goal) -> str:
+def merge_reshapes(draft: OnnxModel, goal: CompileConfig) -> str:
     return rewrite(draft, "merged", dict.fromkeys(_RESHAPES, _reshape_pair))
 
 
-def merge_shuffles(draft: Draft, goal: Goal) -> str:
+def merge_shuffles(draft: OnnxModel, goal: CompileConfig) -> str:
     return rewrite(draft, "merged the channel shuffle before", {"Gather": _shuffle})
 
 
@@ -36,7 +36,7 @@ def reshape_target(shape: Shape | None) -> Array | None:
     return np.array([-1 if isinstance(size, str) else size for size in shape], np.int64)
 
 
-def _transpose_pair(scope: Scope, node: NodeProto) -> bool:
+def _transpose_pair(scope: GraphRewriter, node: NodeProto) -> bool:
     first = scope.producer(node.input[0], "Transpose")
     if first is None:
         return False
@@ -52,7 +52,7 @@ def _transpose_pair(scope: Scope, node: NodeProto) -> bool:
     return True
 
 
-def _reshape_pair(scope: Scope, node: NodeProto) -> bool:
+def _reshape_pair(scope: GraphRewriter, node: NodeProto) -> bool:
     first = scope.private_producer(node.input[0], *_RESHAPES)
     if first is None or (target := reshape_target(scope.shape(node.output[0]))) is None:
         return False
@@ -61,7 +61,7 @@ def _reshape_pair(scope: Scope, node: NodeProto) -> bool:
     return True
 
 
-def _shuffle(scope: Scope, node: NodeProto) -> bool:
+def _shuffle(scope: GraphRewriter, node: NodeProto) -> bool:
     """ShuffleNet picks every n-th channel by Reshape, Transpose, Reshape and Gather. One Gather does the same."""
     last = scope.producer(node.input[0], "Reshape")
     transpose = last and scope.private_producer(last.input[0], "Transpose")
@@ -87,7 +87,7 @@ def _shuffle(scope: Scope, node: NodeProto) -> bool:
     return True
 
 
-def _picked(scope: Scope, node: NodeProto) -> int | None:
+def _picked(scope: GraphRewriter, node: NodeProto) -> int | None:
     if node.op_type != "Gather" or not is_standard(node) or attribute_of(node, "axis", 0):
         return None
     index = scope.array(node.input[1])

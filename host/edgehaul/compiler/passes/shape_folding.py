@@ -7,9 +7,9 @@ import math
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
-from edgehaul.compiler.graph.rewriter import Scope, rewrite
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.rewriter import GraphRewriter, rewrite
 from edgehaul.compiler.graph.shape_inference import Shape
 from edgehaul.compiler.graph.traversal import attribute_of, input_at
 from edgehaul_core.tensors import Array
@@ -20,7 +20,7 @@ _MAX_BYTES = 512
 _SIZE_TYPES = (TensorProto.INT32, TensorProto.INT64)
 
 
-def run(draft: Draft, goal: Goal) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> str:
     sizes = _Sizes()
     followed = ("Shape", "Size", "Gather", "Slice", "Cast", "Squeeze", "Unsqueeze", "Concat")
     return rewrite(draft, "folded", {**dict.fromkeys(followed, sizes.follow), "Reshape": sizes.fix_target})
@@ -30,9 +30,9 @@ class _Sizes:
     """Follows sizes through a graph as arrays of objects, in which a string is a size that only a run reveals."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[Scope, str], Array] = {}
+        self._known: dict[tuple[GraphRewriter, str], Array] = {}
 
-    def follow(self, scope: Scope, node: NodeProto) -> bool:
+    def follow(self, scope: GraphRewriter, node: NodeProto) -> bool:
         try:
             result = self._evaluate(scope, node)
         except (IndexError, ValueError):
@@ -47,7 +47,7 @@ class _Sizes:
         scope.replace_by_weight(node, result.astype(np.int64).astype(helper.tensor_dtype_to_np_dtype(kind)))
         return True
 
-    def fix_target(self, scope: Scope, node: NodeProto) -> bool:
+    def fix_target(self, scope: GraphRewriter, node: NodeProto) -> bool:
         """A free size that the input has at the same place is written as 0, which Reshape copies."""
         target = self._known.get((scope, input_at(node, 1)))
         if target is None or target.ndim != 1 or scope.weight(node.input[1]) is not None:
@@ -60,7 +60,7 @@ class _Sizes:
         scope.replace(node, helper.make_node("Reshape", [node.input[0], constant], node.output, node.name))
         return True
 
-    def _evaluate(self, scope: Scope, node: NodeProto) -> Array | None:
+    def _evaluate(self, scope: GraphRewriter, node: NodeProto) -> Array | None:
         if node.op_type in ("Shape", "Size"):
             return _measure(scope.shape(node.input[0]), node)
         if node.op_type == "Concat":
@@ -71,7 +71,7 @@ class _Sizes:
         sizes = self._known.get((scope, node.input[0]))
         return None if sizes is None else _select(scope, node, sizes)
 
-    def _read(self, scope: Scope, name: str) -> Array | None:
+    def _read(self, scope: GraphRewriter, name: str) -> Array | None:
         constant = scope.array(name, _MAX_BYTES)
         return self._known.get((scope, name)) if constant is None else constant.astype(object)
 
@@ -85,7 +85,7 @@ def _measure(shape: Shape | None, node: NodeProto) -> Array | None:
     return np.array(math.prod(fixed), object) if len(fixed) == len(shape) else None
 
 
-def _select(scope: Scope, node: NodeProto, sizes: Array) -> Array | None:
+def _select(scope: GraphRewriter, node: NodeProto, sizes: Array) -> Array | None:
     """The result of a node that picks from `sizes` or rearranges them. No result has more than one axis."""
     if node.op_type == "Cast":
         return sizes if attribute_of(node, "to") in _SIZE_TYPES else None

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from onnx import GraphProto
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import names_read, nested_graphs
 
 
-def run(draft: Draft, goal: Goal) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> str:
     count = sum(map(_sort, list(nested_graphs(draft.model.graph))))
     return f"sorted {count} graph(s)" if count else ""
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import all_nodes, domain_of, remove_where
 
 
-def run(draft: Draft, goal: Goal) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> str:
     imports = draft.model.opset_import
     # The standard set always stays: other sets' operators and a runtime's own rewrites expand into it.
     used = {"", *(domain_of(node.domain) for node in all_nodes(draft.model))}

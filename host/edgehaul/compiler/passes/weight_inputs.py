@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import FREE_WEIGHTS_IR_VERSION, remove_where, weight_names
 
 
-def run(draft: Draft, goal: Goal) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> str:
     model = draft.model
     weights = weight_names(model.graph)
     removed = remove_where(model.graph.input, lambda value: value.name in weights)

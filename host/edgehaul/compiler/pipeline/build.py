@@ -8,11 +8,11 @@ from pathlib import Path
 from edgehaul.check import Reference
 from edgehaul.check.host_runtime import host_limits, read_onnx_header
 from edgehaul.check.picture_range import record_assumption
-from edgehaul.compiler.config import Goal
+from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.formats.ort import write_ort
-from edgehaul.compiler.graph.model import Draft, data_path
+from edgehaul.compiler.graph.model import OnnxModel, data_path
 from edgehaul.compiler.graph.traversal import count_nodes
-from edgehaul.compiler.job import Job
+from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.pipeline.pass_manager import rewrite
 from edgehaul.compiler.pipeline.verify import verify
 from edgehaul.compiler.quantization.quantizer import quantize
@@ -24,7 +24,7 @@ from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN
 _CALIBRATED = "the budget was checked on calibration samples, which flatters it; give others with --inputs"
 
 
-def build(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> CompileReport:
+def build(job: CompileJob, goal: CompileConfig, output: Path, tools: dict[str, str]) -> CompileReport:
     """Write `output` and its data file, in a scratch folder that is this function's own."""
     goal = _runnable_here(goal)
     flat = output.suffix.lower() == ".ort"
@@ -43,7 +43,7 @@ def build(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> CompileR
     return replace(report, size_after_bytes=sum(file.stat().st_size for file in files))
 
 
-def _runnable_here(goal: Goal) -> Goal:
+def _runnable_here(goal: CompileConfig) -> CompileConfig:
     """Where neither a device nor the user sets the versions, the host's runtime does."""
     target, limits = goal.target, host_limits()
     if target.max_opsets or (goal.options.opset or 0) > limits.max_opsets[DEFAULT_DOMAIN]:
@@ -51,7 +51,9 @@ def _runnable_here(goal: Goal) -> Goal:
     return replace(goal, target=replace(target, max_ir_version=limits.max_ir_version, max_opsets=limits.max_opsets))
 
 
-def _preferred(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tuple[CompileReport, Reference]:
+def _preferred(
+    job: CompileJob, goal: CompileConfig, output: Path, tools: dict[str, str]
+) -> tuple[CompileReport, Reference]:
     options = goal.options
     if not options.prefer_int8:
         return _build_onnx(job, goal, output, tools)
@@ -69,7 +71,9 @@ def _preferred(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tup
     return replace(report, warnings=(*report.warnings, f"{INT8_NOT_USED}: {reason}")), reference
 
 
-def _build_onnx(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tuple[CompileReport, Reference]:
+def _build_onnx(
+    job: CompileJob, goal: CompileConfig, output: Path, tools: dict[str, str]
+) -> tuple[CompileReport, Reference]:
     method = goal.options.quantize
     scratch = output.parent / "float"
     scratch.mkdir(exist_ok=True)
@@ -97,7 +101,7 @@ def _build_onnx(job: Job, goal: Goal, output: Path, tools: dict[str, str]) -> tu
     plain, reference = rewritten.files[-1], job.quantized_reference(method)
     calibration = None if goal.options.calibration is None else job.calibration
     goal = replace(goal, left_out=tuple(step.name for step in rewritten.passes if step.fault))
-    draft, quantization = quantize(Draft.from_file(plain), goal, reference, calibration, scratch)
+    draft, quantization = quantize(OnnxModel.from_file(plain), goal, reference, calibration, scratch)
     assumption = record_assumption(draft.model, job.header, goal.options.calibration, job.images)
     nodes_after, files = count_nodes(draft.model), draft.write(output)
     del draft

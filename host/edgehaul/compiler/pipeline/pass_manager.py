@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgehaul.compiler import opsets, passes
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import count_nodes
 from edgehaul.compiler.graph.weightless import infer_shapes
-from edgehaul.compiler.job import Job
+from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.passes import Pass
-from edgehaul.compiler.pipeline.verify import Verdict, verify
+from edgehaul.compiler.pipeline.verify import VerificationResult, verify
 from edgehaul.compiler.report import PassReport
 from edgehaul_core.errors import CheckFailedError, CompileError, EdgehaulError
 
@@ -22,7 +22,7 @@ MAX_ROUNDS = 8
 _LAYOUT_PASS = "nhwc-layout"
 
 
-def _infer_shapes(draft: Draft, goal: Goal) -> str:
+def _infer_shapes(draft: OnnxModel, goal: CompileConfig) -> str:
     infer_shapes(draft)
     return "stored the shapes that can be inferred"
 
@@ -39,7 +39,7 @@ class Rewritten:
     nodes_before: int
     nodes_after: int
     passes: tuple[PassReport, ...]
-    verdict: Verdict
+    verdict: VerificationResult
 
 
 class _PassFailedError(Exception):
@@ -51,28 +51,28 @@ class _PassFailedError(Exception):
 class _Run:
     """One way through the passes. `steps` are those that changed something, in order, with what they said."""
 
-    draft: Draft
-    goal: Goal
+    draft: OnnxModel
+    goal: CompileConfig
     left_out: dict[str, str]
     offered: dict[str, None] = field(default_factory=dict)
     steps: list[tuple[Pass, str]] = field(default_factory=list)
 
-    def everything(self) -> None:
+    def run_all(self) -> None:
         if self.goal.opset_only:
-            self.once([_VERSIONS, _SHAPES] if self.goal.infer_shapes else [_VERSIONS])
+            self.run_once([_VERSIONS, _SHAPES] if self.goal.infer_shapes else [_VERSIONS])
             return
-        self.once(passes.FIRST)
-        self.until_settled()
-        if self.once([_VERSIONS]):
-            self.until_settled()
-        self.once(passes.LAST)
+        self.run_once(passes.FIRST)
+        self.run_to_fixed_point()
+        if self.run_once([_VERSIONS]):
+            self.run_to_fixed_point()
+        self.run_once(passes.LAST)
 
-    def until_settled(self) -> None:
+    def run_to_fixed_point(self) -> None:
         for _ in range(MAX_ROUNDS):
-            if not self.once(passes.REPEATED):
+            if not self.run_once(passes.REPEATED):
                 return
 
-    def once(self, sequence: Sequence[Pass]) -> bool:
+    def run_once(self, sequence: Sequence[Pass]) -> bool:
         count = len(self.steps)
         for step in sequence:
             self.offered[step.name] = None
@@ -95,7 +95,7 @@ class _Run:
             raise _PassFailedError(step, f"it failed with {type(error).__name__}: {error}") from error
 
 
-def rewrite(job: Job, goal: Goal, output: Path) -> Rewritten:
+def rewrite(job: CompileJob, goal: CompileConfig, output: Path) -> Rewritten:
     """Write the rewritten model to `output`, in a scratch folder.
 
     Raises CompileError for a fault in a required pass, and CheckFailedError if the source misses the reference too.
@@ -115,10 +115,10 @@ def rewrite(job: Job, goal: Goal, output: Path) -> Rewritten:
             left_out[failure.culprit.name] = failure.fault
 
 
-def _attempt(job: Job, goal: Goal, output: Path, left_out: dict[str, str]) -> Rewritten:
-    run = _Run(Draft.read(job.source, job.data_files), goal, left_out)
+def _attempt(job: CompileJob, goal: CompileConfig, output: Path, left_out: dict[str, str]) -> Rewritten:
+    run = _Run(OnnxModel.read(job.source, job.data_files), goal, left_out)
     nodes_before = count_nodes(run.draft.model)
-    run.everything()
+    run.run_all()
     nodes_after, reports, steps = count_nodes(run.draft.model), run.reports(), [step for step, _ in run.steps]
     files = run.draft.write(output)
     del run  # The runtime is about to load the weights again.
@@ -126,7 +126,7 @@ def _attempt(job: Job, goal: Goal, output: Path, left_out: dict[str, str]) -> Re
     if verdict.fault:
         source = verify(job.source, job.reference, job)
         if not source.loads:
-            verdict = Verdict(skip_reason=f"the host cannot run {job.source.name}: {source.fault}")
+            verdict = VerificationResult(skip_reason=f"the host cannot run {job.source.name}: {source.fault}")
         elif source.fault:
             unlike_real_data = job.reference.generated and job.reference.precision.budgeted
             cure = "judge this quantized model on real --inputs" if unlike_real_data else "widen --tolerance"
@@ -142,11 +142,11 @@ def _attempt(job: Job, goal: Goal, output: Path, left_out: dict[str, str]) -> Re
     return Rewritten(files, nodes_before, nodes_after, reports, verdict)
 
 
-def _culprit(job: Job, goal: Goal, output: Path, steps: Sequence[Pass]) -> Pass:
+def _culprit(job: CompileJob, goal: CompileConfig, output: Path, steps: Sequence[Pass]) -> Pass:
     """A step after which the model is wrong, and before which it is right. Passes are deterministic."""
 
     def wrong_after(last: int) -> bool:
-        draft, taken = Draft.read(job.source, job.data_files), steps[: last + 1]
+        draft, taken = OnnxModel.read(job.source, job.data_files), steps[: last + 1]
         for step in taken:
             step.run(draft, goal)
         draft.write(output)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from edgehaul.check import Reference, load_on_host
 from edgehaul.check.sample_search import Run
-from edgehaul.compiler.job import Job
+from edgehaul.compiler.job import CompileJob
 from edgehaul_core.comparison import OutputComparison, describe_failures
 from edgehaul_core.errors import (
     BackendError,
@@ -19,7 +19,7 @@ from edgehaul_core.errors import (
 
 
 @dataclass(frozen=True)
-class Verdict:
+class VerificationResult:
     """`fault` says how the model misses. `skip_reason` says why a model with no fault was not shown to match."""
 
     comparison: tuple[OutputComparison, ...] = ()
@@ -28,7 +28,7 @@ class Verdict:
     loads: bool = True
 
 
-def verify(model: Path, reference: Reference, unturned: Job | None = None) -> Verdict:
+def verify(model: Path, reference: Reference, unturned: CompileJob | None = None) -> VerificationResult:
     """Loads the model even when there is nothing to compare, since that alone can fail.
 
     `unturned` is the job of a model that still has its source's layout.
@@ -40,7 +40,7 @@ def verify(model: Path, reference: Reference, unturned: Job | None = None) -> Ve
             run = unturned.interface.around(run, unturned.header.inputs, unturned.header.outputs)
         comparison = reference.judge(map(run, reference.inputs))
     except (BackendError, OutOfMemoryError, UnsupportedModelError, CorruptModelError) as error:
-        return Verdict(fault=error.message, loads=False)
+        return VerificationResult(fault=error.message, loads=False)
     except InvalidInputError as error:
-        return Verdict(fault=error.message)
-    return Verdict(comparison, describe_failures(comparison), reference.skip_reason)
+        return VerificationResult(fault=error.message)
+    return VerificationResult(comparison, describe_failures(comparison), reference.skip_reason)

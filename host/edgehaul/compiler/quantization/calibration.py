@@ -12,7 +12,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from edgehaul.check.host_runtime import repeatable_options
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import is_standard, standard_opset, subgraphs
 from edgehaul.compiler.quantization.editor import Editor, Place, regions, rewritten
 from edgehaul_core.runtimes.ort_session import OrtSession
@@ -38,7 +38,9 @@ class Range:
         return max(-self.low, self.high)
 
 
-def measure_ranges(draft: Draft, values: Iterable[Value], samples: Iterable[Tensors], path: Path) -> dict[Value, Range]:
+def measure_ranges(
+    draft: OnnxModel, values: Iterable[Value], samples: Iterable[Tensors], path: Path
+) -> dict[Value, Range]:
     """The extremes of those float32 `values` that some sample reaches. `path` is for a temporary model."""
     ranges: dict[Value, Range] = {}
     for value, summaries in _observe(draft, values, _summary, samples, path):
@@ -53,7 +55,7 @@ def measure_ranges(draft: Draft, values: Iterable[Value], samples: Iterable[Tens
 
 
 def narrow_ranges(
-    draft: Draft, ranges: Mapping[Value, Range], percentile: float, samples: Iterable[Tensors], path: Path
+    draft: OnnxModel, ranges: Mapping[Value, Range], percentile: float, samples: Iterable[Tensors], path: Path
 ) -> dict[Value, Range]:
     """`ranges` without the rarest values at each end. Those in loops stay, as memory would grow with each round."""
     found = regions(draft.model)
@@ -94,7 +96,11 @@ def _summary(editor: Editor, name: str) -> str:
 
 
 def _observe(
-    draft: Draft, values: Iterable[Value], view: Callable[[Editor, str], str], samples: Iterable[Tensors], path: Path
+    draft: OnnxModel,
+    values: Iterable[Value],
+    view: Callable[[Editor, str], str],
+    samples: Iterable[Tensors],
+    path: Path,
 ) -> Iterator[tuple[Value, Array]]:
     """For each sample and value, the vector that `view` makes of it; in a loop, those of all rounds joined."""
     wanted: dict[int, list[str]] = defaultdict(list)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from edgehaul.compiler.config import Goal
+from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.constants import Constants, values_of, visible_constants
-from edgehaul.compiler.graph.model import Draft
-from edgehaul.compiler.graph.names import Names
+from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.names import NameGenerator
 from edgehaul.compiler.graph.traversal import FREE_WEIGHTS_IR_VERSION, attribute_of, is_standard, label_of, subgraphs
 from edgehaul.compiler.passes import dead_code
 from edgehaul_core.tensors import Array
@@ -22,7 +22,7 @@ Place = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Region:
+class Subgraph:
     """One graph, with the weights that it can see. `owner` is the place of the node that holds it."""
 
     number: int
@@ -35,7 +35,7 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Site:
+class QuantizableNode:
     """A node that can be quantized. `gain` is what that saves, in any unit that one plan's sites share."""
 
     place: Place
@@ -44,24 +44,24 @@ class Site:
     gain: float
 
     @classmethod
-    def of(cls, place: Place, node: NodeProto, gain: float) -> Site:
+    def of(cls, place: Place, node: NodeProto, gain: float) -> QuantizableNode:
         return cls(place, label_of(node), node.op_type, max(gain, 1))
 
 
 @dataclass(frozen=True)
-class Plan:
+class QuantizationPlan:
     """A method, made ready for one model. `build` gives a new draft with only the given places quantized."""
 
     scheme: str
-    sites: Sequence[Site]
-    build: Callable[[frozenset[Place]], Draft]
+    sites: Sequence[QuantizableNode]
+    build: Callable[[frozenset[Place]], OnnxModel]
     kept_in_float: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
 
-def regions(model: ModelProto) -> list[Region]:
+def regions(model: ModelProto) -> list[Subgraph]:
     """Every graph of the model, each before those that it holds."""
-    found: list[Region] = []
+    found: list[Subgraph] = []
 
     def visit(graph: GraphProto, outer: Constants | None, owner: Place | None) -> None:
         own: dict[str, TensorProto | None] = {tensor.name: tensor for tensor in graph.initializer}
@@ -69,7 +69,7 @@ def regions(model: ModelProto) -> list[Region]:
             if node.op_type == "Constant" and is_standard(node):
                 own[node.output[0]] = attribute_of(node, "value")
         weights = visible_constants(graph, own, outer)
-        region = Region(len(found), graph, weights, owner)
+        region = Subgraph(len(found), graph, weights, owner)
         found.append(region)
         for place, node in region.nodes():
             for inner in subgraphs(node):
@@ -83,9 +83,9 @@ def regions(model: ModelProto) -> list[Region]:
 class Editor:
     """Collects the new list of nodes of one region."""
 
-    draft: Draft
-    region: Region
-    names: Names
+    draft: OnnxModel
+    region: Subgraph
+    names: NameGenerator
     nodes: list[NodeProto] = field(default_factory=list)
     _made: dict[tuple[object, ...], Any] = field(default_factory=dict)
 
@@ -119,12 +119,12 @@ class Editor:
         return values_of(self.draft, tensor)
 
 
-def rewritten(source: Draft, rewrite: Callable[[Editor], None]) -> Draft:
+def rewritten(source: OnnxModel, rewrite: Callable[[Editor], None]) -> OnnxModel:
     """A copy of `source` in which each region has the nodes that `rewrite` left in its editor, less unread weights."""
     draft = source.copy()
     draft.model.ir_version = max(draft.model.ir_version, FREE_WEIGHTS_IR_VERSION)
     found = regions(draft.model)
-    names = Names(draft.model)
+    names = NameGenerator(draft.model)
     # Inner graphs go first, since replacing a node copies the graphs that it holds.
     for region in reversed(found):
         editor = Editor(draft, region, names)
@@ -132,5 +132,5 @@ def rewritten(source: Draft, rewrite: Callable[[Editor], None]) -> Draft:
         count = len(region.graph.node)
         region.graph.node.extend(editor.nodes)
         del region.graph.node[:count]
-    dead_code.run(draft, Goal())
+    dead_code.run(draft, CompileConfig())
     return draft

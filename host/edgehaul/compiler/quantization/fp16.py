@@ -12,11 +12,19 @@ import numpy as np
 from onnx import NodeProto, TensorProto, defs
 
 from edgehaul.compiler.graph.constants import values_of
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import is_standard, label_of, names_read, remove_where, standard_opset, subgraphs
-from edgehaul.compiler.graph.weightless import Outline, with_shapes
+from edgehaul.compiler.graph.weightless import WeightlessModel, with_shapes
 from edgehaul.compiler.quantization.calibration import measure_ranges
-from edgehaul.compiler.quantization.editor import Editor, Place, Plan, Region, Site, regions, rewritten
+from edgehaul.compiler.quantization.editor import (
+    Editor,
+    Place,
+    QuantizableNode,
+    QuantizationPlan,
+    Subgraph,
+    regions,
+    rewritten,
+)
 from edgehaul_core.tensors import Tensors
 
 _LARGEST = float(np.finfo(np.float16).max)
@@ -39,7 +47,7 @@ class _Change:
         return [node.input[index] for index in self.inputs] + [node.output[index] for index in self.outputs]
 
 
-def plan(draft: Draft, samples: Sequence[Tensors], path: Path) -> Plan:
+def plan(draft: OnnxModel, samples: Sequence[Tensors], path: Path) -> QuantizationPlan:
     """Ranges are measured, as a CPU computes float16 in float32 and so hides an overflow that a GPU would show."""
     changes = dict(_changes(draft))
     found = regions(draft.model)
@@ -56,9 +64,9 @@ def plan(draft: Draft, samples: Sequence[Tensors], path: Path) -> Plan:
                 unfit.add(value)
     safe = dict.fromkeys(place for place in changes if unfit.isdisjoint(touched[place]))
     unseen = sum(value not in ranges for value in computed)
-    return Plan(
+    return QuantizationPlan(
         "float16",
-        [Site.of(place, nodes[place], 1) for place in safe],
+        [QuantizableNode.of(place, nodes[place], 1) for place in safe],
         lambda chosen: rewritten(draft, partial(_rewrite, {place: changes[place] for place in chosen})),
         tuple(label_of(nodes[place]) for place in changes if place not in safe),
         (f"no sample reached {unseen} value(s), which may overflow float16 unnoticed",) if unseen else (),
@@ -69,11 +77,11 @@ def _fits(magnitude: float, largest: float) -> bool:
     return magnitude == 0 or _SMALLEST <= magnitude <= largest
 
 
-def _changes(draft: Draft) -> Iterator[tuple[Place, _Change]]:
+def _changes(draft: OnnxModel) -> Iterator[tuple[Place, _Change]]:
     opset = standard_opset(draft.model)
     visible: list[ChainMap[str, int]] = []
     sizes: set[str] = set()
-    for region in regions(with_shapes(Outline(draft).model)):
+    for region in regions(with_shapes(WeightlessModel(draft).model)):
         outer = ChainMap[str, int]() if region.owner is None else visible[region.owner[0]]
         visible.append(outer.new_child(_element_types(region)))
         for place, node in region.nodes():
@@ -85,7 +93,7 @@ def _changes(draft: Draft) -> Iterator[tuple[Place, _Change]]:
                 yield place, change
 
 
-def _element_types(region: Region) -> dict[str, int]:
+def _element_types(region: Subgraph) -> dict[str, int]:
     graph = region.graph
     values = (*graph.input, *graph.value_info, *graph.output)
     types = {value.name: value.type.tensor_type.elem_type for value in values}

@@ -10,9 +10,9 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 from edgehaul.compiler.graph.constants import values_of
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import attribute_of, input_at, is_standard
-from edgehaul.compiler.quantization.editor import Editor, Place, Region, regions
+from edgehaul.compiler.quantization.editor import Editor, Place, Subgraph, regions
 from edgehaul_core.tensors import Array
 
 PER_CHANNEL_OPSET = 13
@@ -22,7 +22,7 @@ _UNSIGNED_ZERO = 128
 
 
 @dataclass(frozen=True)
-class Layer:
+class WeightedNode:
     """A Conv, Gemm or MatMul whose second input is a float32 weight with its output channels along `axis`."""
 
     place: Place
@@ -43,17 +43,17 @@ class Layer:
         return self.node.op_type == "Conv"
 
 
-def layer_at(region: Region, place: Place, node: NodeProto) -> Layer | None:
+def layer_at(region: Subgraph, place: Place, node: NodeProto) -> WeightedNode | None:
     if node.op_type not in ("Conv", "Gemm", "MatMul") or not is_standard(node):
         return None
     weight = region.weights.get(node.input[1])
     if weight is None or weight.data_type != TensorProto.FLOAT or len(weight.dims) < 2 or 0 in weight.dims:
         return None
     leading = node.op_type == "Conv" or attribute_of(node, "transB", 0)
-    return Layer(place, node, tuple(weight.dims), 0 if leading else len(weight.dims) - 1)
+    return WeightedNode(place, node, tuple(weight.dims), 0 if leading else len(weight.dims) - 1)
 
 
-def find_layers(draft: Draft) -> Iterator[Layer]:
+def find_layers(draft: OnnxModel) -> Iterator[WeightedNode]:
     """Those whose weights integers can stand for, which rules out NaN and infinity."""
     for region in regions(draft.model):
         for place, node in region.nodes():
@@ -86,7 +86,7 @@ def dequantized(
     return editor.add("DequantizeLinear", inputs, f"{name}_dequantized", axis=axis)
 
 
-def multiply_in_integers(editor: Editor, layer: Layer, data: tuple[str, str, str], bits: int) -> None:
+def multiply_in_integers(editor: Editor, layer: WeightedNode, data: tuple[str, str, str], bits: int) -> None:
     """Replace the layer with one that reads `data` (integers, scale, zero point) and still answers in float32."""
     node, (integers, scale, zero_point) = layer.node, data
     output, bias = node.output[0], input_at(node, 2)
@@ -116,7 +116,7 @@ def multiply_in_integers(editor: Editor, layer: Layer, data: tuple[str, str, str
     editor.define("Add", [editor.add("Mul", factors, f"{output}_unbiased"), bias], [output])
 
 
-def _integer_weight(editor: Editor, layer: Layer, bits: int, alpha: float) -> tuple[str, str, str]:
+def _integer_weight(editor: Editor, layer: WeightedNode, bits: int, alpha: float) -> tuple[str, str, str]:
     name = layer.node.input[1]
     integers, scale = round_weight(editor.weight(name), layer.axis, 8 if layer.is_conv else bits)
     zero: np.generic = np.int8(0)
@@ -133,5 +133,5 @@ def _integer_weight(editor: Editor, layer: Layer, bits: int, alpha: float) -> tu
     )
 
 
-def _along_channels(layer: Layer) -> list[int]:
+def _along_channels(layer: WeightedNode) -> list[int]:
     return [-1] + [1] * (len(layer.shape) - 2)

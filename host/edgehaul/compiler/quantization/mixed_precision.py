@@ -10,7 +10,7 @@ from pathlib import Path
 from edgehaul.check import Reference
 from edgehaul.check.bounds.quantized import with_scores_held
 from edgehaul.check.host_runtime import repeatable_options
-from edgehaul.compiler.quantization.editor import Place, Plan, Site
+from edgehaul.compiler.quantization.editor import Place, QuantizableNode, QuantizationPlan
 from edgehaul.compiler.quantization.report import LayerLoss
 from edgehaul_core.comparison import MAX_BOUND_SHARE, MAX_SNR_DB, OutputComparison, describe_failures
 from edgehaul_core.comparison.judge import Judge
@@ -25,7 +25,7 @@ _REPORTED = 5
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialResult:
     """One model on the samples. `snr_db` is of the worst output.
 
     `bound_share` is how much it uses of the tightest bound that the search aims for, and `sample` is where that was.
@@ -45,27 +45,27 @@ class Outcome:
         return self.bound_share**2
 
 
-def places(sites: Iterable[Site]) -> frozenset[Place]:
+def places(sites: Iterable[QuantizableNode]) -> frozenset[Place]:
     return frozenset(site.place for site in sites)
 
 
-class Search:
+class MixedPrecisionSearch:
     """Tries subsets of a plan's sites on the host, each at most once. `path` is for the models on trial."""
 
-    def __init__(self, plan: Plan, reference: Reference, path: Path) -> None:
+    def __init__(self, plan: QuantizationPlan, reference: Reference, path: Path) -> None:
         self.plan, self._reference, self._path = plan, reference, path
         self._aim = reference.with_bounds(with_scores_held)
-        self._outcomes: dict[tuple[frozenset[Place], int | None], Outcome] = {}
-        self._groups: dict[tuple[Site, ...], Outcome] = {}
+        self._outcomes: dict[tuple[frozenset[Place], int | None], TrialResult] = {}
+        self._groups: dict[tuple[QuantizableNode, ...], TrialResult] = {}
 
-    def outcome(self, sites: Sequence[Site], sample: int | None = None) -> Outcome:
+    def outcome(self, sites: Sequence[QuantizableNode], sample: int | None = None) -> TrialResult:
         """With `sites` quantized, on one sample or on all."""
         key = (places(sites), sample if len(self._reference.inputs) > 1 else None)
         if key not in self._outcomes:
             self._outcomes[key] = self._try(*key)
         return self._outcomes[key]
 
-    def choose(self) -> list[Site]:
+    def choose(self) -> list[QuantizableNode]:
         """The sites that gain most within the budget; none if not even one meets it."""
         sites = list(self.plan.sites)
         holds = self.outcome(sites).has_margin
@@ -88,7 +88,7 @@ class Search:
         last_resorts = (sites, [min(sites, key=noise.__getitem__)])
         return next((choice for choice in last_resorts if not self.outcome(choice).failures), [])
 
-    def ranked(self, in_time: Callable[[], bool]) -> list[Site]:
+    def ranked(self, in_time: Callable[[], bool]) -> list[QuantizableNode]:
         """The sites, with those first that lose least for what they gain. It is coarser once `in_time` is false."""
         self._locate_noise(_RUNS_TO_RANK, in_time)
         return self._order()
@@ -103,14 +103,14 @@ class Search:
         alone = sorted((outcome.snr_db, group[0].place, group[0]) for group, outcome in self._singles())
         return tuple(LayerLoss(site.name, site.op, round(snr_db, 2)) for snr_db, _, site in alone[:_REPORTED])
 
-    def _noise(self) -> dict[Site, float]:
+    def _noise(self) -> dict[QuantizableNode, float]:
         return {site: result.noise / len(group) for group, result in self._groups.items() for site in group}
 
-    def _order(self) -> list[Site]:
+    def _order(self) -> list[QuantizableNode]:
         noise = self._noise()
         return sorted(self.plan.sites, key=lambda site: noise[site] / site.gain)
 
-    def _singles(self) -> list[tuple[tuple[Site, ...], Outcome]]:
+    def _singles(self) -> list[tuple[tuple[QuantizableNode, ...], TrialResult]]:
         return [(group, outcome) for group, outcome in self._groups.items() if len(group) == 1]
 
     def _locate_noise(self, runs: int, in_time: Callable[[], bool] = lambda: True) -> None:
@@ -131,7 +131,7 @@ class Search:
                 groups[part] = self.outcome(part, whole.sample)
                 runs -= 1
 
-    def _try(self, chosen: frozenset[Place], sample: int | None) -> Outcome:
+    def _try(self, chosen: frozenset[Place], sample: int | None) -> TrialResult:
         indices = range(len(self._reference.inputs)) if sample is None else [sample]
         check, aim = Judge(self._reference.tolerance), Judge(self._reference.tolerance)
         files, results = self.plan.build(chosen).write(self._path), {}
@@ -143,7 +143,7 @@ class Search:
                 results[index] = aim.add(outputs, expected, self._aim.bounds[index])
         except (BackendError, InvalidInputError, UnsupportedModelError) as error:
             # A node that the runtime has no kernel for is found and left alone, like one that loses too much.
-            return Outcome(error.message, MAX_BOUND_SHARE, -MAX_SNR_DB)
+            return TrialResult(error.message, MAX_BOUND_SHARE, -MAX_SNR_DB)
         finally:
             for file in files:
                 file.unlink()
@@ -151,7 +151,7 @@ class Search:
         worst = max(results, key=lambda index: _bound_share(results[index]))
         # One sample says too little about top classes, and would only blur the ranking.
         share = _bound_share(aim.verdict() if sample is None else results[sample])
-        return Outcome(describe_failures(check.verdict()), share, snr_db, worst)
+        return TrialResult(describe_failures(check.verdict()), share, snr_db, worst)
 
 
 def _bound_share(comparisons: Iterable[OutputComparison]) -> float:

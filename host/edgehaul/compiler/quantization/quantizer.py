@@ -9,14 +9,14 @@ from pathlib import Path
 from edgehaul.check import Reference
 from edgehaul.check.precision import is_quantized
 from edgehaul.compiler import passes
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import FREE_WEIGHTS_IR_VERSION, remove_where, standard_opset
 from edgehaul.compiler.opsets import convert_opset, inline_functions, ir_version_of
 from edgehaul.compiler.quantization import fp16, static, uncalibrated
-from edgehaul.compiler.quantization.editor import Plan
+from edgehaul.compiler.quantization.editor import QuantizationPlan
 from edgehaul.compiler.quantization.layers import PER_CHANNEL_OPSET, find_layers
-from edgehaul.compiler.quantization.mixed_precision import Search, places
+from edgehaul.compiler.quantization.mixed_precision import MixedPrecisionSearch, places
 from edgehaul.compiler.quantization.report import LayerLoss, QuantizationReport
 from edgehaul.compiler.quantization.schemes import SAFE_WEIGHT_BITS, Scheme, scheme_for
 from edgehaul.compiler.report import TUNING_KEY
@@ -32,8 +32,8 @@ _REVEALING = ("remove-weight-inputs", "fold-constants", "remove-dead-code")
 
 
 def quantize(
-    draft: Draft, goal: Goal, reference: Reference, calibration: _Samples | None, scratch: Path
-) -> tuple[Draft, QuantizationReport]:
+    draft: OnnxModel, goal: CompileConfig, reference: Reference, calibration: _Samples | None, scratch: Path
+) -> tuple[OnnxModel, QuantizationReport]:
     """A quantized copy of `draft` that meets `reference` on the host, if `reference` expects anything.
 
     Raises CompileError when no quantized model does, and UnsupportedModelError for one that is quantized already.
@@ -76,7 +76,7 @@ def quantize(
     return plan.build(places(chosen)) if chosen else draft.copy(), report
 
 
-def _require_float(draft: Draft, path: Path) -> None:
+def _require_float(draft: OnnxModel, path: Path) -> None:
     files = draft.copy().write(path)
     header = read_header(path)
     for file in files:
@@ -88,7 +88,7 @@ def _require_float(draft: Draft, path: Path) -> None:
         )
 
 
-def prepared(draft: Draft, goal: Goal, method: str) -> Draft:
+def prepared(draft: OnnxModel, goal: CompileConfig, method: str) -> OnnxModel:
     """A copy in which every weight is in plain sight, at the opset that suits the method."""
     if (goal.target.max_ir_version or FREE_WEIGHTS_IR_VERSION) < FREE_WEIGHTS_IR_VERSION:
         raise CompileError(f"quantization needs IR version {FREE_WEIGHTS_IR_VERSION}, which the target does not load")
@@ -108,7 +108,7 @@ def prepared(draft: Draft, goal: Goal, method: str) -> Draft:
     return _raised(source, goal, (uncalibrated.INT4_OPSET,) * packs + _OPSETS[method])
 
 
-def _raised(source: Draft, goal: Goal, opsets: tuple[int, ...]) -> Draft:
+def _raised(source: OnnxModel, goal: CompileConfig, opsets: tuple[int, ...]) -> OnnxModel:
     obstacle = ""
     for opset in opsets:
         ir_version = ir_version_of(opset)
@@ -129,7 +129,7 @@ def _raised(source: Draft, goal: Goal, opsets: tuple[int, ...]) -> Draft:
     )
 
 
-def _limit_below(goal: Goal, opset: int, ir_version: int) -> str:
+def _limit_below(goal: CompileConfig, opset: int, ir_version: int) -> str:
     limits = (
         (goal.options.opset, opset, "--opset is"),
         (goal.target.max_opsets.get(DEFAULT_DOMAIN), opset, "the target's newest opset is"),
@@ -138,7 +138,9 @@ def _limit_below(goal: Goal, opset: int, ir_version: int) -> str:
     return next((f"{words} {limit}" for limit, needed, words in limits if limit and limit < needed), "")
 
 
-def _plans(source: Draft, goal: Goal, reference: Reference, calibration: _Samples, probe: Path) -> list[Plan]:
+def _plans(
+    source: OnnxModel, goal: CompileConfig, reference: Reference, calibration: _Samples, probe: Path
+) -> list[QuantizationPlan]:
     """The plan that suits the target, and any to fall back on."""
     options = goal.options
     if options.quantize == "fp16":
@@ -155,8 +157,8 @@ def _plans(source: Draft, goal: Goal, reference: Reference, calibration: _Sample
     return [static.plan(source, options, scheme, ranges) for scheme in schemes]
 
 
-def _best_search(plans: list[Plan], reference: Reference, path: Path) -> Search:
-    first, *others = searches = [Search(plan, reference, path) for plan in plans]
+def _best_search(plans: list[QuantizationPlan], reference: Reference, path: Path) -> MixedPrecisionSearch:
+    first, *others = searches = [MixedPrecisionSearch(plan, reference, path) for plan in plans]
     if not others or first.outcome(first.plan.sites).has_margin:
         return first
     return min(searches, key=lambda search: search.outcome(search.plan.sites).bound_share)

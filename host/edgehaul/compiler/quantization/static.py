@@ -16,7 +16,7 @@ import numpy as np
 from onnx import NodeProto
 
 from edgehaul.compiler.graph.constants import values_of
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import (
     attribute_of,
     count_readers,
@@ -28,10 +28,18 @@ from edgehaul.compiler.graph.traversal import (
 )
 from edgehaul.compiler.options import CompileOptions
 from edgehaul.compiler.quantization.calibration import Range, Value, measure_ranges, narrow_ranges
-from edgehaul.compiler.quantization.editor import Editor, Place, Plan, Region, Site, regions, rewritten
+from edgehaul.compiler.quantization.editor import (
+    Editor,
+    Place,
+    QuantizableNode,
+    QuantizationPlan,
+    Subgraph,
+    regions,
+    rewritten,
+)
 from edgehaul.compiler.quantization.layers import (
     PER_CHANNEL_OPSET,
-    Layer,
+    WeightedNode,
     dequantized,
     find_layers,
     layer_at,
@@ -55,13 +63,13 @@ class _Step:
     """A node that can run in integers. `result` is its output, or that of the clamp that alone reads it."""
 
     node: NodeProto
-    layer: Layer | None
+    layer: WeightedNode | None
     inputs: tuple[str, ...]
     result: str
 
 
 def calibrate(
-    draft: Draft, options: CompileOptions, samples: Callable[[], Iterator[Tensors]], path: Path
+    draft: OnnxModel, options: CompileOptions, samples: Callable[[], Iterator[Tensors]], path: Path
 ) -> dict[Value, Range]:
     values: set[Value] = set()
     for region in regions(draft.model):
@@ -75,8 +83,8 @@ def calibrate(
 
 
 def plan(
-    draft: Draft, options: CompileOptions, scheme: Scheme, measured: Mapping[Value, Range], per_channel: bool = True
-) -> Plan:
+    draft: OnnxModel, options: CompileOptions, scheme: Scheme, measured: Mapping[Value, Range], per_channel: bool = True
+) -> QuantizationPlan:
     ranges = {value: span for value, span in measured.items() if math.isfinite(span.magnitude)}
     steps = {place: step for region in regions(draft.model) for place, step in _steps(region).items()}
     uneven = {place: name for region in regions(draft.model) for place, name in _uneven_heads(draft, region)}
@@ -86,7 +94,7 @@ def plan(
             continue
         step, number = steps[layer.place], layer.place[0]
         if (number, step.inputs[0]) in ranges and (span := ranges.get((number, step.result))):
-            sites.append(Site.of(layer.place, layer.node, span.size * layer.size / layer.channels))
+            sites.append(QuantizableNode.of(layer.place, layer.node, span.size * layer.size / layer.channels))
         else:
             unmeasured.append(label_of(layer.node))
     warnings = []
@@ -97,7 +105,7 @@ def plan(
     if per_channel and standard_opset(draft.model) < PER_CHANNEL_OPSET:
         per_channel = False
         warnings.append(f"each Conv has one scale, since one per channel needs opset {PER_CHANNEL_OPSET}")
-    return Plan(
+    return QuantizationPlan(
         scheme.describe("per channel" if per_channel else "per tensor", options.calibration_ranges),
         sites,
         lambda chosen: rewritten(draft, lambda editor: _Rewriter(editor, scheme, ranges, per_channel).run(chosen)),
@@ -106,7 +114,7 @@ def plan(
     )
 
 
-def _uneven_heads(draft: Draft, region: Region) -> Iterator[tuple[Place, str]]:
+def _uneven_heads(draft: OnnxModel, region: Subgraph) -> Iterator[tuple[Place, str]]:
     """Each last Conv that mixes large and small channels, such as boxes and scores. No budget would notice."""
     feeds_a_layer: set[str] = set()
     for place, node in reversed(list(region.nodes())):
@@ -120,7 +128,7 @@ def _uneven_heads(draft: Draft, region: Region) -> Iterator[tuple[Place, str]]:
                 yield place, label_of(node)
 
 
-def _steps(region: Region) -> dict[Place, _Step]:
+def _steps(region: Subgraph) -> dict[Place, _Step]:
     readers = count_readers(region.graph)
     clamped = {
         node.input[0]: node.output[0]
@@ -231,7 +239,7 @@ class _Rewriter:
         )
         return stored
 
-    def _round_weights(self, layer: Layer) -> None:
+    def _round_weights(self, layer: WeightedNode) -> None:
         editor, node = self._editor, layer.node
         axis = layer.axis if self._per_channel else None
         # Depthwise kernels widen before they multiply, so they cannot saturate.

@@ -7,13 +7,13 @@ from functools import partial
 
 from onnx import TensorProto
 
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import standard_opset
 from edgehaul.compiler.options import CompileOptions
-from edgehaul.compiler.quantization.editor import Editor, Place, Plan, Site, rewritten
+from edgehaul.compiler.quantization.editor import Editor, Place, QuantizableNode, QuantizationPlan, rewritten
 from edgehaul.compiler.quantization.layers import (
     PER_CHANNEL_OPSET,
-    Layer,
+    WeightedNode,
     dequantized,
     find_layers,
     layer_at,
@@ -25,12 +25,12 @@ from edgehaul.compiler.quantization.schemes import Scheme
 INT4_OPSET, INT4_IR_VERSION = 21, 10
 
 
-def plan_dynamic(draft: Draft, scheme: Scheme) -> Plan:
+def plan_dynamic(draft: OnnxModel, scheme: Scheme) -> QuantizationPlan:
     """ConvInteger is several times slower than Conv, so it is used only where there is nothing else."""
     layers = list(find_layers(draft))
     products = [layer for layer in layers if not layer.is_conv]
 
-    def replace(editor: Editor, layer: Layer) -> None:
+    def replace(editor: Editor, layer: WeightedNode) -> None:
         name = layer.node.input[0]
         data = editor.once(("dynamic", name), lambda: _quantize_at_run_time(editor, name))
         multiply_in_integers(editor, layer, data, scheme.weight_bits)
@@ -43,7 +43,7 @@ def plan_dynamic(draft: Draft, scheme: Scheme) -> Plan:
     return _plan(draft, name, products or layers, replace, warnings)
 
 
-def plan_weights(draft: Draft, options: CompileOptions) -> Plan:
+def plan_weights(draft: OnnxModel, options: CompileOptions) -> QuantizationPlan:
     model, bits = draft.model, options.weight_bits
     per_channel = standard_opset(model) >= PER_CHANNEL_OPSET
     packed = bits <= 4 and standard_opset(model) >= INT4_OPSET and model.ir_version >= INT4_IR_VERSION
@@ -53,7 +53,7 @@ def plan_weights(draft: Draft, options: CompileOptions) -> Plan:
         if layer.size >= options.min_weight_size and layer.channels >= options.min_weight_channels
     ]
 
-    def replace(editor: Editor, layer: Layer) -> None:
+    def replace(editor: Editor, layer: WeightedNode) -> None:
         name, axis = layer.node.input[1], layer.axis if per_channel else None
         element = TensorProto.INT4 if packed else TensorProto.INT8
         layer.node.input[1] = editor.once(
@@ -72,12 +72,12 @@ def plan_weights(draft: Draft, options: CompileOptions) -> Plan:
 
 
 def _plan(
-    draft: Draft,
+    draft: OnnxModel,
     scheme: str,
-    layers: Sequence[Layer],
-    replace: Callable[[Editor, Layer], None],
+    layers: Sequence[WeightedNode],
+    replace: Callable[[Editor, WeightedNode], None],
     warnings: tuple[str, ...],
-) -> Plan:
+) -> QuantizationPlan:
     def rewrite(chosen: frozenset[Place], editor: Editor) -> None:
         for place, node in editor.region.nodes():
             if place in chosen and (layer := layer_at(editor.region, place, node)):
@@ -85,8 +85,8 @@ def _plan(
             else:
                 editor.nodes.append(node)
 
-    sites = [Site.of(layer.place, layer.node, layer.size) for layer in layers]
-    return Plan(scheme, sites, lambda chosen: rewritten(draft, partial(rewrite, chosen)), warnings=warnings)
+    sites = [QuantizableNode.of(layer.place, layer.node, layer.size) for layer in layers]
+    return QuantizationPlan(scheme, sites, lambda chosen: rewritten(draft, partial(rewrite, chosen)), warnings=warnings)
 
 
 def _quantize_at_run_time(editor: Editor, name: str) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from edgehaul.common.addresses import Address
+from edgehaul.common.addresses import HostPort
 from edgehaul_core.errors import UsageError
 
 MIN_TOKEN_LENGTH = 16
@@ -41,14 +41,14 @@ class Access:
     token: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if self.token is None and not Address(self.host).is_loopback:
+        if self.token is None and not HostPort(self.host).is_loopback:
             raise UsageError(f"--host {self.host!r} is open to other machines, so it needs a token", hint=_TOKEN_HINT)
         if self.token is not None and not re.fullmatch(f"[!-~]{{{MIN_TOKEN_LENGTH},}}", self.token):
             raise UsageError(f"a token is at least {MIN_TOKEN_LENGTH} ASCII characters, and no space", hint=_TOKEN_HINT)
 
     def refusal(self, headers: Headers) -> Response | None:
         # A web page can point its own name at loopback, and then read what answers there.
-        if Address(self.host).is_loopback and not _names_loopback(headers.get("host", "")):
+        if HostPort(self.host).is_loopback and not _names_loopback(headers.get("host", "")):
             return PlainTextResponse("This dashboard answers only to localhost and loopback addresses.\n", 403)
         if self.token is not None and not _same(_offered(headers.get("authorization", "")), self.token.encode()):
             return PlainTextResponse(
@@ -77,7 +77,7 @@ class Guard:
 
 def _names_loopback(host: str) -> bool:
     try:
-        address = Address.parse(host)
+        address = HostPort.parse(host)
     except UsageError:
         return False
     return address.is_loopback and address.user is None

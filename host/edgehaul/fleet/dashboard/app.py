@@ -18,7 +18,7 @@ from edgehaul.fleet.dashboard.access import Access, Guard
 from edgehaul.fleet.dashboard.pages import Asked, Data, Pages, document_of
 from edgehaul.fleet.dashboard.rendering import html_of, json_of
 from edgehaul.fleet.monitoring import metrics
-from edgehaul.fleet.monitoring.history import History
+from edgehaul.fleet.monitoring.history import FleetHistory
 from edgehaul.fleet.monitoring.monitor import Monitor
 from edgehaul.performance.profiling.export.page import STYLE
 from edgehaul.state.home import Home
@@ -52,7 +52,7 @@ _PAGES = (
 )
 
 
-def app_of(home: Home, monitor: Monitor, history: History, access: Access) -> ASGIApp:
+def app_of(home: Home, monitor: Monitor, history: FleetHistory, access: Access) -> ASGIApp:
     pages = Pages(home, monitor, history)
     origin = monitor.source.origin
     refresh_s = min(max(monitor.interval_s, _FASTEST_REFRESH_S), _SETTLED_REFRESH_S if origin else _SLOWEST_REFRESH_S)
@@ -82,7 +82,7 @@ def app_of(home: Home, monitor: Monitor, history: History, access: Access) -> AS
         return HTMLResponse(html_of("error.html", data), status)
 
     def expose(_: Request) -> Response:
-        return Response(metrics.exposition(monitor.sightings()), media_type=CONTENT_TYPE)
+        return Response(metrics.exposition(monitor.snapshots()), media_type=CONTENT_TYPE)
 
     routes = [
         *(Route(prefix + page.path, partial(answer, page)) for page in _PAGES for prefix in ("", _API)),

@@ -1,4 +1,4 @@
-"""Sightings as the fleet's table and the models' pages show them: summed up, filtered and sorted."""
+"""Snapshots as the fleet's table and the models' pages show them: summed up, filtered and sorted."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgehaul.client.status import DeviceStatus
-from edgehaul.fleet.monitoring.snapshot import STALE_S, WORST_FIRST, Sighting
+from edgehaul.fleet.monitoring.snapshot import STALE_S, WORST_FIRST, DeviceSnapshot
 from edgehaul_core.errors import UsageError
 from edgehaul_core.messages import ModelStatus
 from edgehaul_core.suggestions import suggest
@@ -38,23 +38,23 @@ class Row:
     models: tuple[ModelStatus, ...]
 
 
-def last_known(sighting: Sighting) -> DeviceStatus:
-    return sighting.last_good or sighting.status or DeviceStatus(sighting.state, ())
+def last_known(snapshot: DeviceSnapshot) -> DeviceStatus:
+    return snapshot.last_good or snapshot.status or DeviceStatus(snapshot.state, ())
 
 
-def row_of(sighting: Sighting, interval_s: float) -> Row:
-    known = last_known(sighting)
+def row_of(snapshot: DeviceSnapshot, interval_s: float) -> Row:
+    known = last_known(snapshot)
     telemetry = known.telemetry or Telemetry()
     hottest, busiest = telemetry.highest(TEMPERATURE_C), telemetry.highest(LOAD_PERCENT, GPU, NPU)
     traffic = [model.traffic for model in known.models if model.traffic]
     return Row(
-        name=sighting.name,
-        groups=sighting.groups,
-        state=sighting.state,
-        reasons=sighting.status.reasons if sighting.status else (),
-        stale=sighting.is_stale(STALE_S + interval_s),
-        age_s=sighting.age_s,
-        simulated=sighting.simulated,
+        name=snapshot.name,
+        groups=snapshot.groups,
+        state=snapshot.state,
+        reasons=snapshot.status.reasons if snapshot.status else (),
+        stale=snapshot.is_stale(STALE_S + interval_s),
+        age_s=snapshot.age_s,
+        simulated=snapshot.simulated,
         hardware=_kind_of(known.hardware),
         temperature_c=hottest.value if hottest else None,
         accelerator_load_percent=busiest.value if busiest else None,

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 from edgehaul.fleet.dashboard.details import DetailReader
 from edgehaul.fleet.dashboard.overview import Row, in_order, last_known, matching, row_of, spreads_of
 from edgehaul.fleet.dashboard.plots import deployments_of
-from edgehaul.fleet.monitoring.history import MAX_EVENTS, History, Series
+from edgehaul.fleet.monitoring.history import MAX_EVENTS, FleetHistory, Series
 from edgehaul.fleet.monitoring.monitor import Monitor
 from edgehaul.fleet.monitoring.snapshot import WAITING, WORST_FIRST
-from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.performance.profiling.comparison import compare
 from edgehaul.performance.profiling.export.documents import comparison_json, listing_json, session_json
 from edgehaul.performance.profiling.store import SessionStore
@@ -36,7 +36,7 @@ _FOR_TEMPLATES = ("limit", "spans", "usual_digests", "view")
 
 
 class Pages:
-    def __init__(self, home: Home, monitor: Monitor, history: History) -> None:
+    def __init__(self, home: Home, monitor: Monitor, history: FleetHistory) -> None:
         self._home, self._monitor, self._history = home, monitor, history
         self._details = DetailReader(monitor.source.device)
 
@@ -68,15 +68,15 @@ class Pages:
 
     def device(self, asked: Asked) -> Data:
         """`status` is the last that the agent gave; `summary` says how the device is now."""
-        sighting, span = self._monitor.sighting(asked["name"]), asked.get("span") or "1h"
+        snapshot, span = self._monitor.snapshot(asked["name"]), asked.get("span") or "1h"
         if span not in SPANS_S:
             raise UsageError(f"there is no span {span!r:.60}", hint=f"Choose from {', '.join(SPANS_S)}.")
-        name, status, since_unix_s = sighting.name, last_known(sighting), time.time() - SPANS_S[span]
+        name, status, since_unix_s = snapshot.name, last_known(snapshot), time.time() - SPANS_S[span]
         models = [model.name for model in status.models]
-        reachable = sighting.answer and not self._monitor.source.origin
+        reachable = snapshot.answer and not self._monitor.source.origin
         details = self._details.read(name, models) if reachable else self._details.known(name)
         series, faults = self._series(name, since_unix_s)
-        events, summary = self._history.events(name, MAX_EVENTS), row_of(sighting, self._monitor.interval_s)
+        events, summary = self._history.events(name, MAX_EVENTS), row_of(snapshot, self._monitor.interval_s)
         return {
             "summary": summary,
             "status": status,
@@ -101,10 +101,10 @@ class Pages:
         return _fields_of(spreads[name]) | {"placements": placements, "paging": paging}
 
     def rollouts(self, asked: Asked) -> Data:
-        return {"rollouts": Journal(self._home).recent(_ROLLOUTS), "limit": _ROLLOUTS}
+        return {"rollouts": RolloutStore(self._home).recent(_ROLLOUTS), "limit": _ROLLOUTS}
 
     def rollout(self, asked: Asked) -> Data:
-        return {"rollout": Journal(self._home).get(asked["id"])}
+        return {"rollout": RolloutStore(self._home).get(asked["id"])}
 
     def sessions(self, asked: Asked) -> Data:
         return {"sessions": SessionStore(self._home).recent(_SESSIONS), "limit": _SESSIONS}
@@ -129,7 +129,7 @@ class Pages:
         return self._history.series(name, since_unix_s) if kept is None else kept, []
 
     def _rows(self) -> list[Row]:
-        return [row_of(sighting, self._monitor.interval_s) for sighting in self._monitor.sightings()]
+        return [row_of(snapshot, self._monitor.interval_s) for snapshot in self._monitor.snapshots()]
 
 
 def document_of(data: Data) -> Data:

@@ -37,7 +37,7 @@ _Values = Sequence[float | None]
 
 
 @dataclass(frozen=True)
-class Deployment:
+class DeploymentMarker:
     unix_s: float
     label: str
 
@@ -49,11 +49,11 @@ class Plot:
     svg: Markup
 
 
-def deployments_of(histories: Mapping[str, History], events: Iterable[Event]) -> list[Deployment]:
+def deployments_of(histories: Mapping[str, History], events: Iterable[Event]) -> list[DeploymentMarker]:
     """Pushes, which the device dates, and the changes that only the host saw, such as a rollback. Oldest first."""
     pushes = {model: [one.pushed_unix_s for one in history.releases] for model, history in histories.items()}
     found = [
-        Deployment(release.pushed_unix_s, f"{model} v{release.version}")
+        DeploymentMarker(release.pushed_unix_s, f"{model} v{release.version}")
         for model, history in histories.items()
         for release in history.releases
     ]
@@ -61,12 +61,12 @@ def deployments_of(histories: Mapping[str, History], events: Iterable[Event]) ->
     for event in sorted(events, key=lambda event: event.unix_s):
         if event.kind == VERSION and event.model:
             if not any(previous.get(event.model, 0) < at <= event.unix_s for at in pushes.get(event.model, ())):
-                found.append(Deployment(event.unix_s, f"{event.model} changed"))
+                found.append(DeploymentMarker(event.unix_s, f"{event.model} changed"))
             previous[event.model] = event.unix_s
     return sorted(found, key=lambda one: one.unix_s)
 
 
-def plots(series: Sequence[Series], deployments: Sequence[Deployment], now_unix_s: float) -> Iterator[Plot]:
+def plots(series: Sequence[Series], deployments: Sequence[DeploymentMarker], now_unix_s: float) -> Iterator[Plot]:
     """One for each kind of figure and each model or part. A part with several sensors shows its highest."""
     times = series[0].unix_s if series else ()
     start_s = min([now_unix_s - _LEAST_SPAN_S, *times[:1], *(one.unix_s for one in deployments)])
@@ -99,7 +99,7 @@ def _highest(sensors: Sequence[_Values], divisor: float) -> _Values:
 
 
 def _svg(
-    label: str, axis: _Clock, times: Sequence[float], lines: Sequence[_Values], deployments: Sequence[Deployment]
+    label: str, axis: _Clock, times: Sequence[float], lines: Sequence[_Values], deployments: Sequence[DeploymentMarker]
 ) -> Markup:
     known = [value for values in lines for value in values if value is not None]
     marks = [Mark(one.unix_s, one.label) for one in reversed(deployments)]

@@ -12,12 +12,12 @@ from contextlib import ExitStack, contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
-from edgehaul.common.addresses import Address
+from edgehaul.common.addresses import HostPort
 from edgehaul.fleet.dashboard.access import Access
 from edgehaul.fleet.dashboard.app import app_of
-from edgehaul.fleet.monitoring.history import History
-from edgehaul.fleet.monitoring.monitor import Monitor, Source
-from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.fleet.monitoring.history import FleetHistory
+from edgehaul.fleet.monitoring.monitor import HealthSource, Monitor
+from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
 from edgehaul.fleet.monitoring.webhook import Webhook
 from edgehaul.state.home import Home
 from edgehaul_core.errors import ConflictError, UsageError
@@ -28,7 +28,7 @@ _CLOSING_S = 2
 @contextmanager
 def dashboard(
     home: Home,
-    source: Source,
+    source: HealthSource,
     interval_s: float,
     *,
     access: Access,
@@ -42,14 +42,14 @@ def dashboard(
     with ExitStack() as undo:
         webhook = undo.enter_context(Webhook(webhook_url)) if webhook_url is not None else None
         listener = undo.enter_context(listen(access.host, port))
-        history = undo.enter_context(History(home))
+        history = undo.enter_context(FleetHistory(home))
 
-        def record(sighting: Sighting) -> None:
-            for event in history.record(sighting, with_figures=source.origin is None):
+        def record(snapshot: DeviceSnapshot) -> None:
+            for event in history.record(snapshot, with_figures=source.origin is None):
                 if webhook:
                     webhook.send(event)
 
-        monitor = undo.enter_context(Monitor(source, interval_s=interval_s, on_sighting=record))
+        monitor = undo.enter_context(Monitor(source, interval_s=interval_s, on_snapshot=record))
         yield undo.enter_context(serving(app_of(home, monitor, history, access), listener))
 
 
@@ -65,7 +65,7 @@ def listen(host: str, port: int) -> socket.socket:
             raise ConflictError(f"port {port} of {host} is in use", hint=hint) from error
         reason = os.strerror(error.errno) if error.errno else error
         hint = "Check --host and --port."
-        raise UsageError(f"cannot listen on {Address(host, port)}: {reason}", hint=hint) from error
+        raise UsageError(f"cannot listen on {HostPort(host, port)}: {reason}", hint=hint) from error
 
 
 @contextmanager
@@ -87,7 +87,7 @@ def serving(app: ASGIApp, listener: socket.socket) -> Iterator[str]:
     host, port, *_ = listener.getsockname()
     thread.start()
     try:
-        yield f"http://{Address(socket.gethostname() if host in ('0.0.0.0', '::') else host, port)}/"
+        yield f"http://{HostPort(socket.gethostname() if host in ('0.0.0.0', '::') else host, port)}/"
     finally:
         server.should_exit = True
         thread.join()

@@ -25,7 +25,7 @@ class Event:
 
 
 @dataclass
-class Told:
+class EventState:
     """What the events so far have said of one device. `models` is None until its agent first answers."""
 
     state: str = HEALTHY

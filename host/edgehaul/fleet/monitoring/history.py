@@ -19,8 +19,8 @@ from math import isfinite
 from typing import Self
 
 from edgehaul.client.status import DeviceStatus
-from edgehaul.fleet.monitoring.events import Event, Told
-from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.fleet.monitoring.events import Event, EventState
+from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
 from edgehaul.state.database import BusyDatabase, Schema
 from edgehaul.state.home import Home
 from edgehaul_core import telemetry
@@ -60,7 +60,7 @@ class Series:
     values: tuple[float | None, ...]
 
 
-class History:
+class FleetHistory:
     """Threads may share it, and processes its file. It is open from the start, and a context manager closes it."""
 
     def __init__(self, home: Home, clock: Callable[[], float] = time.time) -> None:
@@ -83,15 +83,15 @@ class History:
     def close(self) -> None:
         self._database.close()
 
-    def record(self, sighting: Sighting, *, with_figures: bool = True) -> list[Event]:
-        """Keep the sighting, and return the device's events that are new since the last call, oldest first.
+    def record(self, snapshot: DeviceSnapshot, *, with_figures: bool = True) -> list[Event]:
+        """Keep the snapshot, and return the device's events that are new since the last call, oldest first.
 
         An event is stored once, and returned by each History that was open at the time: a dashboard with a webhook
         must not lose it to one without. Figures are left out where the source keeps them itself.
         """
-        if sighting.status is None:
+        if snapshot.status is None:
             return []
-        device, figures = sighting.name, dict(islice(_figures(sighting.answer if with_figures else None), MAX_SERIES))
+        device, figures = snapshot.name, dict(islice(_figures(snapshot.answer if with_figures else None), MAX_SERIES))
         with self._database.transaction(writes=True) as db:
             now = self._clock()
             if abs(now - self._pruned_unix_s) > _PRUNE_EVERY_S:
@@ -100,7 +100,7 @@ class History:
             # Even an empty row keeps the device from being pruned.
             for step_s in RINGS if with_figures else [max(RINGS)]:
                 _merge(db, device, step_s, now, figures)
-            _add_events(db, device, sighting.status, now)
+            _add_events(db, device, snapshot.status, now)
             rows = db.execute(
                 f"SELECT id, {_EVENTS} FROM events WHERE device = ? AND id > ? ORDER BY id",
                 (device, self._returned.get(device, self._newest_at_opening)),
@@ -152,7 +152,7 @@ def _merge(db: sqlite3.Connection, device: str, step_s: int, now: float, figures
 
 def _add_events(db: sqlite3.Connection, device: str, status: DeviceStatus, now: float) -> None:
     (before,) = db.execute("SELECT facts FROM told WHERE device = ?", (device,)).fetchone() or ("{}",)
-    told = Told(**json.loads(before))
+    told = EventState(**json.loads(before))
     events = told.catch_up(device, status, now)
     if (after := json.dumps(asdict(told))) != before:
         db.execute("REPLACE INTO told VALUES (?, ?)", (device, after))

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
 from edgehaul_core.messages import Health
-from edgehaul_core.metrics.device import Subject, samples_of
-from edgehaul_core.metrics.families import Sample
+from edgehaul_core.metrics.device import DeviceLabels, samples_of
+from edgehaul_core.metrics.families import MetricSample
 from edgehaul_core.metrics.text import as_text
 
 
-def exposition(sightings: Iterable[Sighting]) -> bytes:
-    return as_text(sample for sighting in sightings for sample in _samples(sighting))
+def exposition(snapshots: Iterable[DeviceSnapshot]) -> bytes:
+    return as_text(sample for snapshot in snapshots for sample in _samples(snapshot))
 
 
-def _samples(sighting: Sighting) -> list[Sample]:
-    status = sighting.status
+def _samples(snapshot: DeviceSnapshot) -> list[MetricSample]:
+    status = snapshot.status
     if status is None:
-        return samples_of(Subject(sighting.name, sighting.groups), None)
+        return samples_of(DeviceLabels(snapshot.name, snapshot.groups), None)
     agent = (status.agent.device_id, status.agent.version) if status.agent else ("", "")
-    subject = Subject(sighting.name, sighting.groups, *agent, sighting.simulated, sighting.age_s)
+    subject = DeviceLabels(snapshot.name, snapshot.groups, *agent, snapshot.simulated, snapshot.age_s)
     health = Health(
         status.state,
         status.reasons,

@@ -9,7 +9,7 @@ from typing import Protocol, Self
 
 from edgehaul.device import Device
 from edgehaul.fleet.monitoring.history import Series
-from edgehaul.fleet.monitoring.snapshot import Sighting, worst_first
+from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot, worst_first
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UsageError, as_expected
 from edgehaul_core.suggestions import suggest
 
@@ -19,8 +19,8 @@ _MAX_INTERVAL_S = 3600.0
 _CLOSING_S = 1.0
 
 
-class Source(Protocol):
-    """Where sightings come from: started once, refreshed from one thread, read from any, and stopped.
+class HealthSource(Protocol):
+    """Where snapshots come from: started once, refreshed from one thread, read from any, and stopped.
 
     `origin` names the server that stands between the host and the devices, if one does.
     """
@@ -28,8 +28,8 @@ class Source(Protocol):
     origin: str | None
     intervals_per_refresh: int
 
-    def start(self, interval_s: float, tell: Callable[[Sighting], None]) -> None:
-        """`tell` gets each new sighting until `stop`."""
+    def start(self, interval_s: float, tell: Callable[[DeviceSnapshot], None]) -> None:
+        """`tell` gets each new snapshot until `stop`."""
 
     def refresh(self) -> None: ...
 
@@ -38,7 +38,7 @@ class Source(Protocol):
     def wait_for_first_round(self, timeout_s: float | None) -> bool:
         """Whether what the first refresh began has ended."""
 
-    def sightings(self) -> list[Sighting]: ...
+    def snapshots(self) -> list[DeviceSnapshot]: ...
 
     def device(self, name: str) -> Device:
         """The handle that is polled through, which the caller must not close."""
@@ -50,17 +50,17 @@ class Source(Protocol):
 class Monitor:
     """Keeps `source` fresh while it is entered. Threads may share it.
 
-    `on_sighting` is called for each new sighting, on a thread of the source's. `fault` is why the last refresh failed.
+    `on_snapshot` is called for each new snapshot, on a thread of the source's. `fault` is why the last refresh failed.
     """
 
     def __init__(
-        self, source: Source, *, interval_s: float, on_sighting: Callable[[Sighting], object] | None = None
+        self, source: HealthSource, *, interval_s: float, on_snapshot: Callable[[DeviceSnapshot], object] | None = None
     ) -> None:
         if not 0 < interval_s <= _MAX_INTERVAL_S:
             raise UsageError(f"the interval is {interval_s:g} s", hint="Give more than 0 seconds, and at most an hour.")
         self.source, self.interval_s = source, interval_s
         self.fault: EdgehaulError | None = None
-        self._on_sighting = on_sighting
+        self._on_snapshot = on_snapshot
         self._complaint: str | None = None
         self._refreshed, self._stopping = threading.Event(), threading.Event()
         self._refreshing = threading.Thread(target=self._keep_refreshing, name="refreshing", daemon=True)
@@ -83,13 +83,13 @@ class Monitor:
             return f"{self.source.origin} has not answered yet"
         return None if (fault := self.fault) is None else str(fault)
 
-    def sightings(self) -> list[Sighting]:
+    def snapshots(self) -> list[DeviceSnapshot]:
         """Worst first."""
-        return worst_first(self.source.sightings())
+        return worst_first(self.source.snapshots())
 
-    def sighting(self, name: str) -> Sighting:
-        named = {sighting.name: sighting for sighting in self.source.sightings()}
-        alike = (sighting for other, sighting in named.items() if other.casefold() == name.casefold())
+    def snapshot(self, name: str) -> DeviceSnapshot:
+        named = {snapshot.name: snapshot for snapshot in self.source.snapshots()}
+        alike = (snapshot for other, snapshot in named.items() if other.casefold() == name.casefold())
         if found := named.get(name) or next(alike, None):
             return found
         raise NotFoundError(f"no device named {name!r} is watched", hint=suggest(name, named))
@@ -108,10 +108,10 @@ class Monitor:
             self._refreshed.set()
             self._stopping.wait(self.interval_s * self.source.intervals_per_refresh)
 
-    def _tell(self, sighting: Sighting) -> None:
+    def _tell(self, snapshot: DeviceSnapshot) -> None:
         try:
-            if self._on_sighting:
-                self._on_sighting(sighting)
+            if self._on_snapshot:
+                self._on_snapshot(snapshot)
         except Exception as error:  # noqa: BLE001  A full disk must not end the polling.
             if (text := str(as_expected(error))) != self._complaint:
                 self._complaint = text

@@ -12,7 +12,7 @@ from edgehaul.client.prompts import Prompts
 from edgehaul.client.status import DeviceStatus
 from edgehaul.device import Device
 from edgehaul.fleet.monitoring.history import Series
-from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import DeviceConfig, Inventory
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError, UnreachableError, as_expected
@@ -23,7 +23,7 @@ _CLOSING_S = 1.0
 _AT_ONCE_S = 1.0
 
 
-class Polled:
+class PollingSource:
     """The devices that `select` names, as their agents answer.
 
     A refresh reads `select` and the device files again; if `select` then fails, the names stay. Only the agents of
@@ -41,7 +41,7 @@ class Polled:
         # Replaced whole, so that readers need no lock.
         self._pollers: dict[str, _Poller] = {}
 
-    def start(self, interval_s: float, tell: Callable[[Sighting], None]) -> None:
+    def start(self, interval_s: float, tell: Callable[[DeviceSnapshot], None]) -> None:
         self._interval_s, self._tell = interval_s, tell
         self._follow(self._select(), self._prompts)
 
@@ -67,8 +67,8 @@ class Polled:
             for poller in self._pollers.values()
         )
 
-    def sightings(self) -> list[Sighting]:
-        return [poller.sighting() for poller in self._pollers.values()]
+    def snapshots(self) -> list[DeviceSnapshot]:
+        return [poller.snapshot() for poller in self._pollers.values()]
 
     def device(self, name: str) -> Device:
         if (poller := self._pollers.get(name.casefold())) is None:
@@ -119,12 +119,18 @@ class _Poller(threading.Thread):
     config: DeviceConfig | EdgehaulError
 
     def __init__(
-        self, name: str, home: Home, interval_s: float, start: bool, asking: _Asking, tell: Callable[[Sighting], None]
+        self,
+        name: str,
+        home: Home,
+        interval_s: float,
+        start: bool,
+        asking: _Asking,
+        tell: Callable[[DeviceSnapshot], None],
     ) -> None:
         super().__init__(name=name, daemon=True)
         self.polled = threading.Event()
         self._home, self._interval_s, self._may_start, self._asking, self._tell = home, interval_s, start, asking, tell
-        self._seen: tuple[Sighting, float | None] = (Sighting(name), None)
+        self._seen: tuple[DeviceSnapshot, float | None] = (DeviceSnapshot(name), None)
         self._kept: tuple[DeviceConfig, Device] | None = None
         self._opening, self._telling = threading.Lock(), threading.Lock()
         self._stopping = threading.Event()
@@ -133,7 +139,7 @@ class _Poller(threading.Thread):
         with self._telling:
             self._stopping.set()
 
-    def sighting(self) -> Sighting:
+    def snapshot(self) -> DeviceSnapshot:
         (seen, answered), config = self._seen, self.config
         if isinstance(config, DeviceConfig):
             seen = replace(seen, groups=tuple(config.groups), backend=config.backend)
@@ -160,7 +166,7 @@ class _Poller(threading.Thread):
             self._asking.person = None
             with self._telling:
                 if not self._stopping.is_set():
-                    self._tell(self.sighting())
+                    self._tell(self.snapshot())
             self.polled.set()
             pause_s = self._interval_s if answered else min(pause_s * 1.5, max(MAX_BACKOFF_S, self._interval_s))
             # Chance spreads the fleet's polls over the interval.

@@ -17,7 +17,7 @@ STALE_S = 15.0
 
 
 @dataclass(frozen=True)
-class Sighting:
+class DeviceSnapshot:
     """`status` is the latest poll's, or None before the first has ended.
 
     `last_good` is the latest that the agent itself gave, and `age_s` its age by the host's clock.
@@ -59,5 +59,5 @@ def format_age(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
-def worst_first(sightings: Iterable[Sighting]) -> list[Sighting]:
-    return sorted(sightings, key=lambda sighting: (WORST_FIRST.index(sighting.state), sighting.name.casefold()))
+def worst_first(snapshots: Iterable[DeviceSnapshot]) -> list[DeviceSnapshot]:
+    return sorted(snapshots, key=lambda snapshot: (WORST_FIRST.index(snapshot.state), snapshot.name.casefold()))

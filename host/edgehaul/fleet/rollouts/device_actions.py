@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from edgehaul.client.claim import Claim
+from edgehaul.client.claim import ClaimHandle
 from edgehaul.common.progress import OnProgress, Progress
-from edgehaul.deploy.deployment import Deployment, deployment_of
+from edgehaul.deploy.deployment import Deployment, to_deployment
 from edgehaul.deploy.push import current_release, find_history, prepare, push
-from edgehaul.device import Device, reach_of
+from edgehaul.device import Device, connector_for
 from edgehaul.fleet.rollouts import gates
 from edgehaul.fleet.rollouts.records import Soak
-from edgehaul.fleet.rollouts.state_machine import Note, Standing
-from edgehaul.release.builder import Shipment
-from edgehaul.release.device_context import Site, this_user
+from edgehaul.fleet.rollouts.state_machine import DeviceRolloutState, Note
+from edgehaul.release.builder import ReleaseBuilder
+from edgehaul.release.device_context import DeviceContext, this_user
 from edgehaul_core.errors import CancelledError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.messages import FAILED, UNLOADED, Activation, Health
@@ -23,12 +23,12 @@ from edgehaul_core.messages import FAILED, UNLOADED, Activation, Health
 class DeviceMember:
     """It holds the device's claim on the model from its first call until `close`."""
 
-    def __init__(self, device: Device, shipment: Shipment, rollout: str, on_progress: OnProgress) -> None:
+    def __init__(self, device: Device, builder: ReleaseBuilder, rollout: str, on_progress: OnProgress) -> None:
         self._device = device
-        self._shipment = shipment
+        self._builder = builder
         self._rollout = rollout
         self._tell = on_progress
-        self._held: tuple[Site, Claim] | None = None
+        self._held: tuple[DeviceContext, ClaimHandle] | None = None
         self._closed = False
 
     def close(self) -> None:
@@ -36,47 +36,47 @@ class DeviceMember:
         if self._held:
             self._held[1].release()
 
-    def standing(self) -> Standing:
-        site, name = self._site(), self._shipment.name
-        history, health = find_history(site.client, name), site.client.health()
+    def standing(self) -> DeviceRolloutState:
+        context, name = self._context(), self._builder.name
+        history, health = find_history(context.client, name), context.client.health()
         if history is None:
-            return Standing(None, faults=health.reasons)
-        release = current_release(site, self._shipment)
-        return Standing(
+            return DeviceRolloutState(None, faults=health.reasons)
+        release = current_release(context, self._builder)
+        return DeviceRolloutState(
             history.active_version,
             loaded=not any(model.name == name and model.state in (UNLOADED, FAILED) for model in health.models),
             faults=health.reasons,
             ours=history.active.rollout == self._rollout,
-            current=deployment_of(Activation(release, release.version, changed=False)) if release else None,
+            current=to_deployment(Activation(release, release.version, changed=False)) if release else None,
         )
 
     def preflight(self) -> None:
-        prepare(self._site(), self._shipment, self._tell)
+        prepare(self._context(), self._builder, self._tell)
         self._tell(Progress("ready, and waiting for its turn"))
 
     def push(self, max_slowdown_percent: float | None, note: Note) -> Deployment:
-        site = self._site()
+        context = self._context()
 
         def gate(manifest: Manifest) -> None:
             if max_slowdown_percent is not None:
-                gates.require_fast_enough(site, manifest, max_slowdown_percent, note, self._tell)
+                gates.require_fast_enough(context, manifest, max_slowdown_percent, note, self._tell)
 
-        result = push(site, self._shipment, self._tell, before_switch=gate)
+        result = push(context, self._builder, self._tell, before_switch=gate)
         self._tell(Progress(f"serving version {result.version}"))
         return result
 
     def soak(self, seconds: float, previous_faults: Sequence[str]) -> Soak:
         assert self._held
-        site, claim = self._held
+        context, claim = self._held
 
         def health() -> Health:
             claim.require()  # An agent that has started anew counts from zero, and would hide what happened.
-            return site.client.health()
+            return context.client.health()
 
-        return gates.soak(health, self._shipment.name, seconds, previous_faults, self._tell)
+        return gates.soak(health, self._builder.name, seconds, previous_faults, self._tell)
 
     def restore(self, version: int | None, loaded: bool) -> None:
-        client, name = self._site().client, self._shipment.name
+        client, name = self._context().client, self._builder.name
         self._tell(Progress("removing the model again" if version is None else f"returning to version {version}"))
         if version is None:
             client.remove(name, self._rollout)
@@ -84,12 +84,12 @@ class DeviceMember:
             client.restore(name, self._rollout, version, loaded=loaded)
 
     def settle(self) -> None:
-        self._site().client.settle(self._shipment.name, self._rollout)
+        self._context().client.settle(self._builder.name, self._rollout)
 
-    def _site(self) -> Site:
+    def _context(self) -> DeviceContext:
         if self._closed:
             raise CancelledError("the rollout was interrupted")
         if not self._held or self._held[0].client.broken or not self._held[1].held:
-            site = replace(Site.of(reach_of(self._device)), rollout=self._rollout)
-            self._held = site, site.client.claim(self._shipment.name, self._rollout, this_user())
+            context = replace(DeviceContext.of(connector_for(self._device)), rollout=self._rollout)
+            self._held = context, context.client.claim(self._builder.name, self._rollout, this_user())
         return self._held[0]

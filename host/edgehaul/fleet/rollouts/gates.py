@@ -14,11 +14,11 @@ from edgehaul.deploy.push import find_history
 from edgehaul.fleet.rollouts.records import LatencyComparison, Soak
 from edgehaul.fleet.rollouts.state_machine import Note
 from edgehaul.performance.profiling.statistics import paired_ratio
-from edgehaul.release.device_context import Site
+from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.fallback import UNSUITED
 from edgehaul_core.errors import GateFailedError, InvalidInputError
 from edgehaul_core.manifest import Manifest
-from edgehaul_core.measurement import MAX_SAMPLES, Batch, Subject, TimingPlan
+from edgehaul_core.measurement import MAX_SAMPLES, Batch, MeasuredModel, TimingPlan
 from edgehaul_core.messages import FAILED, Health, Traffic
 
 FIRST_LOOK_ROUNDS = 20
@@ -29,17 +29,23 @@ _INPUTS = "measure/inputs.npz"
 _POLL_S = 1.0
 
 
-def require_fast_enough(site: Site, manifest: Manifest, percent: float, note: Note, on_progress: OnProgress) -> None:
+def require_fast_enough(
+    context: DeviceContext, manifest: Manifest, percent: float, note: Note, on_progress: OnProgress
+) -> None:
     """Raise GateFailedError if the staged `manifest` is over `percent` slower than the release that serves."""
-    history = find_history(site.client, manifest.name)
-    if history and history.active.rollout == site.rollout:
+    history = find_history(context.client, manifest.name)
+    if history and history.active.rollout == context.rollout:
         return  # The switch happened, and only its answer was lost.
-    if history is None or any(m.name == manifest.name and m.state == FAILED for m in site.client.models()):
+    if history is None or any(m.name == manifest.name and m.state == FAILED for m in context.client.models()):
         note(notes=("latency was not judged, as there is no earlier release that loads",))
         return
     earlier = history.active
     latency = measure(
-        site, Subject(earlier.manifest, earlier.settings), Subject(manifest, site.settings), percent, on_progress
+        context,
+        MeasuredModel(earlier.manifest, earlier.settings),
+        MeasuredModel(manifest, context.settings),
+        percent,
+        on_progress,
     )
     bound = 1 + percent / 100
     remarks = (
@@ -55,13 +61,15 @@ def require_fast_enough(site: Site, manifest: Manifest, percent: float, note: No
         )
 
 
-def measure(site: Site, earlier: Subject, new: Subject, percent: float, on_progress: OnProgress) -> LatencyComparison:
+def measure(
+    context: DeviceContext, earlier: MeasuredModel, new: MeasuredModel, percent: float, on_progress: OnProgress
+) -> LatencyComparison:
     """Time both in turns, on the first sample that both accept; failing that, each on its own."""
     pairs = [((_fed(earlier, donor), _fed(new, donor)), True) for donor in (new, earlier) if _has_sample(donor)]
     if _has_sample(earlier) and _has_sample(new):
         pairs.append(((earlier, new), False))
     reason = "neither release has a sample"
-    with site.bench("timing a rollout's release", on_progress) as bench:
+    with context.bench("timing a rollout's release", on_progress) as bench:
         on_progress(Progress("timing it against the release that serves"))
         for subjects, same_inputs in pairs:
             try:
@@ -115,11 +123,11 @@ def _looks(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
     yield taken
 
 
-def _has_sample(subject: Subject) -> bool:
+def _has_sample(subject: MeasuredModel) -> bool:
     return bool(subject.manifest.check.samples)
 
 
-def _fed(subject: Subject, donor: Subject) -> Subject:
+def _fed(subject: MeasuredModel, donor: MeasuredModel) -> MeasuredModel:
     """The device keeps files by their content, so one release can name another's sample."""
     path = donor.manifest.check.samples[0].inputs
     sample = next(replace(file, path=_INPUTS) for file in donor.manifest.files if file.path == path)

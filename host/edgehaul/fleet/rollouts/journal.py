@@ -26,7 +26,7 @@ _TABLES = (
 _SCHEMA = Schema(1, _TABLES, "Deleting the file forgets all rollouts, and changes no device.")
 
 
-class Journal:
+class RolloutStore:
     """Past `max_rollouts`, the oldest are forgotten. One whose process is gone reads as interrupted."""
 
     def __init__(self, home: Home, max_rollouts: int = MAX_ROLLOUTS) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from operator import attrgetter
 
 from edgehaul.common.parallel import Outcome, on_each
-from edgehaul.deploy.deployment import Deployment, deployment_of
+from edgehaul.deploy.deployment import Deployment, to_deployment
 from edgehaul.device import Device
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.messages import Activation, History
@@ -28,7 +28,7 @@ def roll_back(names: Sequence[str], connect: Callable[[str], Device], model: str
         ahead = next((other for other in histories.values() if behind(own, other)), None)
         if ahead is None:
             return devices[name].rollback(model)
-        result = deployment_of(Activation(own.active, own.active_version, changed=False))
+        result = to_deployment(Activation(own.active, own.active_version, changed=False))
         reason = f"not rolled back, as it already serves what came before {ahead.active.manifest.source.path}"
         return replace(result, warnings=(*result.warnings, reason))
 

@@ -1,4 +1,4 @@
-"""Rolling a shipment out to devices."""
+"""Rolling a release out to devices."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from edgehaul.common.progress import Progress
 from edgehaul.deploy.deployment import Deployment
 from edgehaul.device import Device
 from edgehaul.fleet.rollouts.device_actions import DeviceMember
-from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.fleet.rollouts.records import Rollout, Step
-from edgehaul.fleet.rollouts.state_machine import Conductor
-from edgehaul.release.builder import Shipment
+from edgehaul.fleet.rollouts.state_machine import RolloutStateMachine
+from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.device_context import this_user
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
@@ -37,27 +37,31 @@ class RolloutResult:
 
 
 def roll_out(
-    devices: Sequence[Device], shipment: Shipment, options: RolloutOptions, home: Home, on_progress: OnDeviceProgress
+    devices: Sequence[Device],
+    builder: ReleaseBuilder,
+    options: RolloutOptions,
+    home: Home,
+    on_progress: OnDeviceProgress,
 ) -> RolloutResult:
     """Raises only for what no device is to blame for, such as a file that is no model.
 
-    With the same shipment and the same devices, this finishes a rollout that was interrupted. So pass them all:
-    those that serve the shipment already are left as they are.
+    With the same release and the same devices, this finishes a rollout that was interrupted. So pass them all:
+    those that serve the release already are left as they are.
     """
     names = [device.name for device in devices]
     if not names or len(set(names)) < len(names):
         raise UsageError("a rollout needs at least one device, and each only once")
-    source, steps = shipment.source_file(), tuple(map(Step, names))
-    fresh = Rollout(secrets.token_hex(4), shipment.name, source.path, source.digest, this_user(), time.time(), options)
-    command = json.dumps([shipment.name, shipment.identity(shipment.options.backend or ""), sorted(names)])
-    journal = Journal(home)
+    source, steps = builder.source_file(), tuple(map(Step, names))
+    fresh = Rollout(secrets.token_hex(4), builder.name, source.path, source.digest, this_user(), time.time(), options)
+    command = json.dumps([builder.name, builder.identity(builder.options.backend or ""), sorted(names)])
+    journal = RolloutStore(home)
     with ExitStack() as held:
         key = hashlib.sha256(command.encode()).hexdigest()
         rollout = held.enter_context(journal.conducting(key, replace(fresh, steps=steps)))
         members = {
             device.name: held.enter_context(
-                closing(DeviceMember(device, shipment, rollout.id, partial(on_progress, device.name)))
+                closing(DeviceMember(device, builder, rollout.id, partial(on_progress, device.name)))
             )
             for device in devices
         }
-        return RolloutResult(*Conductor(journal, replace(rollout, options=options), members).run())
+        return RolloutResult(*RolloutStateMachine(journal, replace(rollout, options=options), members).run())

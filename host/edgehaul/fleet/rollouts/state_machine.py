@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar
 from edgehaul.common.parallel import Outcome, on_each
 from edgehaul.deploy.deployment import Deployment
 from edgehaul.fleet.rollouts import records as r
-from edgehaul.fleet.rollouts.journal import Journal
+from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.records import Rollout, Soak, Step
 from edgehaul_core.errors import EdgehaulError, GateFailedError, UnreachableError, as_expected
 
@@ -24,7 +24,7 @@ Note = Callable[..., None]
 
 
 @dataclass(frozen=True)
-class Standing:
+class DeviceRolloutState:
     """A device's active `version`, if any. It is `ours` if this rollout put it there; `current` if it is the push."""
 
     version: int | None
@@ -37,7 +37,7 @@ class Standing:
 class Member(Protocol):
     """What a rollout needs of a device. Each call first claims the model there, unless it has the claim."""
 
-    def standing(self) -> Standing: ...
+    def standing(self) -> DeviceRolloutState: ...
 
     def preflight(self) -> None: ...
 
@@ -52,10 +52,10 @@ class Member(Protocol):
         """Let the device drop what it kept for a return."""
 
 
-class Conductor:
+class RolloutStateMachine:
     """What a device serves is asked of the device; the journal says only what it served before."""
 
-    def __init__(self, journal: Journal, rollout: Rollout, members: Mapping[str, Member]) -> None:
+    def __init__(self, journal: RolloutStore, rollout: Rollout, members: Mapping[str, Member]) -> None:
         self._journal = journal
         self._rollout = rollout
         self._options = rollout.options

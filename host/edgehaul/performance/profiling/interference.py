@@ -10,7 +10,7 @@ import numpy as np
 from edgehaul.performance.profiling.session import SAMPLES_NEEDED, Flag, Moment, Timings
 from edgehaul.performance.profiling.statistics import ratio_of
 from edgehaul_core import telemetry as t
-from edgehaul_core.measurement import MAX_SAMPLES, Ending, SensorSample, TimingPlan
+from edgehaul_core.measurement import MAX_SAMPLES, InterferenceReport, SensorSample, TimingPlan
 
 _BUSY_CORES = 0.5
 _CLOCK_KEPT = 0.85
@@ -24,13 +24,17 @@ def moment_of(sample: SensorSample, parts: Sequence[str]) -> Moment:
     clocks = [
         reading.value
         for reading in telemetry.readings
-        if reading.kind == t.CLOCK_MHZ and r.part_of(reading.source) in parts and not reading.source.endswith("/memory")
+        if reading.kind == t.CLOCK_MHZ and t.part_of(reading.source) in parts and not reading.source.endswith("/memory")
     ]
     return Moment(sample.at_s, hottest.value if hottest else None, max(clocks, default=None))
 
 
 def flags_of(
-    plan: TimingPlan, timings: Timings, sensors: Sequence[SensorSample], ending: Ending, parts: Sequence[str]
+    plan: TimingPlan,
+    timings: Timings,
+    sensors: Sequence[SensorSample],
+    ending: InterferenceReport,
+    parts: Sequence[str],
 ) -> tuple[Flag, ...]:
     flags = [*_conditions(sensors, {t.CPU, t.BOARD, *parts})]
     if plan.rate_hz is None:
@@ -50,7 +54,7 @@ def _conditions(sensors: Sequence[SensorSample], parts: set[str]) -> Iterator[Fl
     for sample in sensors:
         for condition in sample.telemetry.conditions:
             counts = condition.now or condition not in earlier
-            if counts and condition.kind in t.DEGRADING and r.part_of(condition.source) in parts:
+            if counts and condition.kind in t.DEGRADING and t.part_of(condition.source) in parts:
                 flag = Flag(condition.kind, f"{condition.text} (seen at {sample.at_s:.0f} s)", spoils=True)
                 found.setdefault((condition.kind, condition.source), flag)
     return iter(found.values())
@@ -89,7 +93,7 @@ def _drift(timings: Timings) -> Iterator[Flag]:
         yield Flag("drift", f"{text}; try a longer --warm-up", spoils=True)
 
 
-def _company(ending: Ending) -> Iterator[Flag]:
+def _company(ending: InterferenceReport) -> Iterator[Flag]:
     others = [f"its models answered {ending.served_requests} requests"] if ending.served_requests else []
     if (ending.other_busy_cores or 0) >= _BUSY_CORES:
         others.append(f"other processes kept {ending.other_busy_cores:.1f} cores busy")

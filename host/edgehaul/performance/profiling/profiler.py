@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from edgehaul.client.measurement import Bench
+from edgehaul.client.measurement import MeasurementLease
 from edgehaul.common.paths import StrPath
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler import CompileOptions
@@ -20,13 +20,13 @@ from edgehaul.performance.profiling.recording import Recording
 from edgehaul.performance.profiling.session import Point, Session, Timings
 from edgehaul.performance.profiling.store import SessionStore
 from edgehaul.performance.profiling.sweep import Setting, resized, settings_of
-from edgehaul.release.device_context import Site
+from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.options import PushOptions
-from edgehaul.release.staged_model import Specimen, specimen_of
+from edgehaul.release.staged_model import StagedModel, stage_model
 from edgehaul.samples import generated_samples, stream_samples
 from edgehaul_core import errors, telemetry
 from edgehaul_core.formats import read_header
-from edgehaul_core.measurement import Loading, Subject
+from edgehaul_core.measurement import Loading, MeasuredModel
 from edgehaul_core.messages import Capabilities
 from edgehaul_core.preflight import require_honoured
 from edgehaul_core.tensor_bytes import read_npz
@@ -44,18 +44,18 @@ _MODEL_FAILURES = (
 """These cost one point or the layers, and leave what was measured before them valid."""
 
 
-def profile(site: Site, model: StrPath, options: ProfileOptions, on_progress: OnProgress) -> Session:
+def profile(context: DeviceContext, model: StrPath, options: ProfileOptions, on_progress: OnProgress) -> Session:
     """The stored session. An interrupted profile stores nothing."""
-    store = SessionStore(site.home)
-    with specimen_of(site, model, _push_options(model, options), on_progress) as specimen:
-        manifest = specimen.subject.manifest
-        capabilities = site.client.probe(manifest.backend, specimen.subject.settings)
+    store = SessionStore(context.home)
+    with stage_model(context, model, _push_options(model, options), on_progress) as staged_model:
+        manifest = staged_model.subject.manifest
+        capabilities = context.client.probe(manifest.backend, staged_model.subject.settings)
         for threads in options.threads[:1]:
             require_honoured(replace(manifest.options, threads=threads), capabilities)
-        sample, is_on_device = _sample(model, specimen, options)
-        settings = settings_of(options, specimen.inputs, sample)
-        with site.bench(f"profiling {manifest.name}", on_progress) as bench:
-            work = _Work(bench, specimen, capabilities, options, sample, is_on_device, on_progress)
+        sample, is_on_device = _sample(model, staged_model, options)
+        settings = settings_of(options, staged_model.inputs, sample)
+        with context.bench(f"profiling {manifest.name}", on_progress) as bench:
+            work = _Work(bench, staged_model, capabilities, options, sample, is_on_device, on_progress)
             return store.add(work.session(settings))
 
 
@@ -73,23 +73,23 @@ def _fixes_shape(model: StrPath, options: ProfileOptions) -> bool:
     return is_onnx and options.compile and len(options.input_shapes) == 1 and not options.batches
 
 
-def _sample(model: StrPath, specimen: Specimen, options: ProfileOptions) -> tuple[Tensors, bool]:
+def _sample(model: StrPath, staged_model: StagedModel, options: ProfileOptions) -> tuple[Tensors, bool]:
     """The inputs to time, and whether they are the ones that the device runs by default."""
     if options.inputs is not None:
-        specs = read_header(Path(model)).inputs if _fixes_shape(model, options) else specimen.inputs
+        specs = read_header(Path(model)).inputs if _fixes_shape(model, options) else staged_model.inputs
         return next(stream_samples(options.inputs, specs, options.images)), False
-    for sample in specimen.subject.manifest.check.samples:
-        if copy := specimen.copy_of(sample.inputs):
+    for sample in staged_model.subject.manifest.check.samples:
+        if copy := staged_model.copy_of(sample.inputs):
             return read_npz(copy), True
-    for generated in generated_samples(specimen.inputs):
+    for generated in generated_samples(staged_model.inputs):
         return generated, False
     raise errors.InvalidInputError("no inputs can be generated for the model", hint="Pass --inputs.")
 
 
 @dataclass(frozen=True)
 class _Work:
-    bench: Bench
-    specimen: Specimen
+    bench: MeasurementLease
+    staged_model: StagedModel
     capabilities: Capabilities
     options: ProfileOptions
     sample: Tensors
@@ -97,7 +97,7 @@ class _Work:
     on_progress: OnProgress
 
     def session(self, settings: list[Setting]) -> Session:
-        site, manifest = self.specimen.site, self.specimen.subject.manifest
+        context, manifest = self.staged_model.context, self.staged_model.subject.manifest
         started_unix_s, round_trip_ms = time.time(), self._round_trip_ms()
         measured, omissions = [self._time(settings[0])], []
         for setting in settings[1:]:
@@ -113,16 +113,16 @@ class _Work:
         description = measured[0][2].description
         return Session(
             started_unix_s=started_unix_s,
-            device=site.name,
+            device=context.name,
             model=manifest.name,
-            version=self.specimen.version,
+            version=self.staged_model.version,
             digest=manifest.source.digest,
             backend=manifest.backend,
             provider=description.provider,
             simulated=description.simulated,
             runtime=self.capabilities.runtime,
-            agent_version=site.client.hello().version,
-            hardware=site.client.health().hardware,
+            agent_version=context.client.hello().version,
+            hardware=context.client.health().hardware,
             plan=self.options.plan(),
             round_trip_ms=round_trip_ms,
             points=tuple(point for point, _, _ in measured),
@@ -152,7 +152,7 @@ class _Work:
         self.on_progress(Progress("tracing layers"))
         try:
             with self._subject(setting) as subject:
-                return trace_layers(self.bench, self.specimen, subject)
+                return trace_layers(self.bench, self.staged_model, subject)
         except _MODEL_FAILURES as error:
             return LayerReport((), 0.0, f"tracing failed: {error}")
 
@@ -164,10 +164,10 @@ class _Work:
             return vendor_profile(self.bench, subject, Path(self.options.vendor_profile))
 
     @contextmanager
-    def _subject(self, setting: Setting) -> Iterator[Subject]:
+    def _subject(self, setting: Setting) -> Iterator[MeasuredModel]:
         inputs = resized(self.sample, setting.shapes)
         as_it_is = self.sample_is_on_device and all(inputs[name] is array for name, array in self.sample.items())
-        with nullcontext(self.specimen.subject) if as_it_is else self.specimen.fed(inputs) as subject:
+        with nullcontext(self.staged_model.subject) if as_it_is else self.staged_model.fed(inputs) as subject:
             run = replace(subject.manifest.options, threads=setting.threads or subject.manifest.options.threads)
             yield replace(subject, manifest=replace(subject.manifest, options=run))
 
@@ -175,6 +175,6 @@ class _Work:
         times_ms = []
         for _ in range(_PINGS):
             began = time.perf_counter()
-            self.specimen.site.client.hello()
+            self.staged_model.context.client.hello()
             times_ms.append((time.perf_counter() - began) * 1e3)
         return median(times_ms)

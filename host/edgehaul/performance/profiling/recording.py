@@ -13,7 +13,7 @@ from edgehaul.performance.profiling.summary import number
 from edgehaul.performance.profiling.sweep import Setting
 from edgehaul_core.errors import UnreachableError
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.measurement import Batch, Ending, Loading, SensorSample, TimingEvent, TimingPlan
+from edgehaul_core.measurement import Batch, InterferenceReport, Loading, SensorSample, TimingEvent, TimingPlan
 
 _RECENT_RUNS = 500
 
@@ -26,7 +26,7 @@ class Recording:
         self._starts, self._latencies, self._copies, self._computes = (array("q") for _ in range(4))
         self._sensors: list[SensorSample] = []
         self._loading: Loading | None = None
-        self._ending: Ending | None = None
+        self._ending: InterferenceReport | None = None
 
     def add(self, event: TimingEvent) -> None:
         if isinstance(event, Batch):

@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from edgehaul.common.progress import OnProgress, Progress
-from edgehaul.compiler.quantization.editor import Plan, Site
+from edgehaul.compiler.quantization.editor import QuantizableNode, QuantizationPlan
 from edgehaul.performance.tuning import report
 from edgehaul.performance.tuning.accuracy import miss, summarize
 from edgehaul.performance.tuning.report import Candidate, Speed
 from edgehaul.performance.tuning.trials import Trials
-from edgehaul.performance.tuning.variants import Recipe, Variant, Workshop
+from edgehaul.performance.tuning.variants import Recipe, TuningVariant, VariantBuilder
 from edgehaul.release.fallback import UNSUITED
 from edgehaul.release.tune_options import TuneOptions
 from edgehaul_core.errors import CheckFailedError, InvalidInputError
@@ -31,7 +31,7 @@ _UNUSABLE = (*UNSUITED, InvalidInputError)
 class Trial:
     """A variant and what the device made of it. `results` are those of the samples that did not calibrate."""
 
-    variant: Variant
+    variant: TuningVariant
     row: Candidate
     results: Sequence[SampleResult] = ()
 
@@ -56,7 +56,7 @@ class _SpentError(Exception):
     """The time, or the number of candidates."""
 
 
-class Tournament:
+class VariantSearch:
     """`judged` indexes the samples that did not calibrate. `labels` names the outputs that are not floats."""
 
     def __init__(
@@ -76,8 +76,8 @@ class Tournament:
 
     def run(
         self,
-        original: Variant,
-        workshop: Workshop | None,
+        original: TuningVariant,
+        variant_builder: VariantBuilder | None,
         switches: Sequence[str],
         threads: Sequence[int],
     ) -> Trial:
@@ -93,27 +93,27 @@ class Tournament:
             )
         self.tried.append(first)
         with suppress(_SpentError):
-            self._variants(workshop)
+            self._variants(variant_builder)
         self._share = 1.0
         with suppress(_SpentError):
             self._run_options(switches, threads)
         return self._winner()
 
-    def _variants(self, workshop: Workshop | None) -> None:
-        fitted = [self._fit(workshop, recipe) for recipe in workshop.recipes()] if workshop else []
+    def _variants(self, variant_builder: VariantBuilder | None) -> None:
+        fitted = [self._fit(variant_builder, recipe) for recipe in variant_builder.recipes()] if variant_builder else []
         for recipe, kept in fitted:
-            assert workshop is not None
-            for other in workshop.maybe_faster(recipe):
-                if plan := self._plan(workshop, other):
-                    self._try_sites(workshop, plan, [site for site in plan.sites if site.name not in kept])
+            assert variant_builder is not None
+            for other in variant_builder.maybe_faster(recipe):
+                if plan := self._plan(variant_builder, other):
+                    self._try_sites(variant_builder, plan, [site for site in plan.sites if site.name not in kept])
 
-    def _fit(self, workshop: Workshop, recipe: Recipe) -> tuple[Recipe, Collection[str]]:
+    def _fit(self, variant_builder: VariantBuilder, recipe: Recipe) -> tuple[Recipe, Collection[str]]:
         """Bring a method within the budget, if it is fast enough to matter. Returns the layers that that left out."""
         to_beat = max(self._leader().speed_up, CLEAR_GAIN)
-        attempts: list[tuple[Trial, Recipe, Plan]] = []
-        for attempt in (recipe, *workshop.more_exact(recipe)):
-            plan = self._plan(workshop, attempt)
-            trial = plan and self._try_sites(workshop, plan, plan.sites)
+        attempts: list[tuple[Trial, Recipe, QuantizationPlan]] = []
+        for attempt in (recipe, *variant_builder.more_exact(recipe)):
+            plan = self._plan(variant_builder, attempt)
+            trial = plan and self._try_sites(variant_builder, plan, plan.sites)
             if not plan or not trial or trial.holds:
                 return attempt, ()
             if not attempts and trial.row.speed and trial.row.speed.high < to_beat:
@@ -123,12 +123,12 @@ class Tournament:
         self._require_time()
         self._on_progress(Progress("ranking the layers by what they lose"))
         ranking_ends_s = self._clock() + self._left_s() / 3
-        order = workshop.ranked(plan, lambda: self._clock() < ranking_ends_s)
+        order = variant_builder.ranked(plan, lambda: self._clock() < ranking_ends_s)
         good, bad = 0, len(order)
         while bad - good > 1:
             # A few layers usually make most of the noise, so the first cut is near the top.
             middle = max((good + bad) // 2, bad - max(2, bad // 8)) if bad == len(order) else (good + bad) // 2
-            trial = self._try_sites(workshop, plan, order[:middle])
+            trial = self._try_sites(variant_builder, plan, order[:middle])
             good, bad = (middle, bad) if trial and trial.holds else (good, middle)
         return recipe, {site.name for site in order[good:]}
 
@@ -169,27 +169,29 @@ class Tournament:
         faster = [trial for trial in self.tried if trial.row.verdict == report.BEATEN]
         return max(faster, key=lambda trial: trial.speed_up, default=self.tried[0])
 
-    def _plan(self, workshop: Workshop, recipe: Recipe) -> Plan | None:
+    def _plan(self, variant_builder: VariantBuilder, recipe: Recipe) -> QuantizationPlan | None:
         self._require_time()
         self._on_progress(Progress(f"building a variant: {recipe.method}"))
         try:
-            return workshop.plan(recipe)
+            return variant_builder.plan(recipe)
         except _UNUSABLE as error:
             self._warn(f"no {recipe.method} variant could be built: {error.message}")
             return None
 
-    def _try_sites(self, workshop: Workshop, plan: Plan, sites: Sequence[Site]) -> Trial | None:
+    def _try_sites(
+        self, variant_builder: VariantBuilder, plan: QuantizationPlan, sites: Sequence[QuantizableNode]
+    ) -> Trial | None:
         if not sites:
             return None
         self._require_time()
-        variant = workshop.build(plan, sites, self.tried[0].variant.run)
+        variant = variant_builder.build(plan, sites, self.tried[0].variant.run)
         trial = self._try(variant)
         if not trial.holds or trial.speed_up < CLEAR_GAIN:
             for file in variant.files:
                 file.unlink()
         return trial
 
-    def _try(self, variant: Variant) -> Trial:
+    def _try(self, variant: TuningVariant) -> Trial:
         self._require_time()
         try:
             trial = self._measure(variant)
@@ -198,7 +200,7 @@ class Tournament:
         self.tried.append(trial)
         return trial
 
-    def _measure(self, variant: Variant) -> Trial:
+    def _measure(self, variant: TuningVariant) -> Trial:
         self._on_progress(Progress(f"measuring {variant.name}"))
         results, speed = self._trials.measure(variant)
         judged, budget = [results[index] for index in self._judged], self._options.budget
@@ -230,7 +232,7 @@ def _by_speed(speed: Speed) -> str:
     return report.BEATEN if speed.low > 1 and speed.speed_up >= CLEAR_GAIN else report.NOT_CLEARLY_FASTER
 
 
-def _row(variant: Variant, verdict: str) -> Candidate:
+def _row(variant: TuningVariant, verdict: str) -> Candidate:
     return Candidate(
         name=variant.name,
         verdict=verdict,

@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Protocol
 
-from edgehaul.client.measurement import Bench
+from edgehaul.client.measurement import MeasurementLease
 from edgehaul.performance.profiling.statistics import paired_ratio
 from edgehaul.performance.tuning.report import Speed
-from edgehaul.performance.tuning.variants import Variant
-from edgehaul.release.builder import Shipment
-from edgehaul.release.device_context import Site
+from edgehaul.performance.tuning.variants import TuningVariant
+from edgehaul.release.builder import ReleaseBuilder
+from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.model_files import ModelFiles
 from edgehaul_core.manifest import File, Manifest
-from edgehaul_core.measurement import Batch, SampleResult, Subject, TimingPlan
+from edgehaul_core.measurement import Batch, MeasuredModel, SampleResult, TimingPlan
 
 _QUICK = TimingPlan(runs=10, duration_s=1.0, limit_s=20.0, warm_up_runs=2)
 _THOROUGH = TimingPlan(runs=50, duration_s=2.0, limit_s=30.0, warm_up_runs=2)
@@ -25,10 +25,10 @@ _THOROUGH = TimingPlan(runs=50, duration_s=2.0, limit_s=30.0, warm_up_runs=2)
 class Trials(Protocol):
     """What the search needs of a device."""
 
-    def measure(self, variant: Variant) -> tuple[list[SampleResult], Speed]:
+    def measure(self, variant: TuningVariant) -> tuple[list[SampleResult], Speed]:
         """A result for each sample, and the speed beside the original's."""
 
-    def confirm(self, variant: Variant) -> Speed:
+    def confirm(self, variant: TuningVariant) -> Speed:
         """The speed again, from more runs."""
 
 
@@ -36,34 +36,34 @@ class Trials(Protocol):
 class DeviceTrials:
     """`template` holds the samples. Its files and the original's must be staged meanwhile."""
 
-    site: Site
-    shipment: Shipment
-    bench: Bench
+    context: DeviceContext
+    builder: ReleaseBuilder
+    bench: MeasurementLease
     template: Manifest
-    original: Variant
+    original: TuningVariant
     original_files: ModelFiles
 
-    def measure(self, variant: Variant) -> tuple[list[SampleResult], Speed]:
+    def measure(self, variant: TuningVariant) -> tuple[list[SampleResult], Speed]:
         with self._staged(variant) as subject:
             return self.bench.evaluate(subject), self._time(subject, _QUICK)
 
-    def confirm(self, variant: Variant) -> Speed:
+    def confirm(self, variant: TuningVariant) -> Speed:
         with self._staged(variant) as subject:
             return self._time(subject, _THOROUGH)
 
     @contextmanager
-    def _staged(self, variant: Variant) -> Iterator[Subject]:
+    def _staged(self, variant: TuningVariant) -> Iterator[MeasuredModel]:
         model = ModelFiles.gather(variant.files[-1], "model")
-        with self.site.client.staged(self.shipment.cargo(model.files)):
+        with self.context.client.staged(self.builder.upload_stream(model.files)):
             yield self._subject(variant, model)
 
-    def _subject(self, variant: Variant, model: ModelFiles) -> Subject:
+    def _subject(self, variant: TuningVariant, model: ModelFiles) -> MeasuredModel:
         replaced = set(self.template.model_files)
         files: list[File] = [*model.files, *(file for file in self.template.files if file not in replaced)]
         manifest = replace(self.template, model=model.main.path, files=tuple(files), options=variant.run)
-        return Subject(manifest, self.site.settings)
+        return MeasuredModel(manifest, self.context.settings)
 
-    def _time(self, subject: Subject, plan: TimingPlan) -> Speed:
+    def _time(self, subject: MeasuredModel, plan: TimingPlan) -> Speed:
         baseline = self._subject(self.original, self.original_files)
         subjects = [baseline] if subject == baseline else [baseline, subject]
         batches = [event for event in self.bench.time(subjects, plan) if isinstance(event, Batch)]

@@ -13,10 +13,10 @@ from edgehaul.check.picture_range import record_assumption
 from edgehaul.check.precision import is_quantized
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler.compiler import put_in_place, require_output, staging
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import remove_where
-from edgehaul.compiler.job import Job
+from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.pipeline.pass_manager import rewrite
 from edgehaul.compiler.report import TUNING_KEY
 from edgehaul.compiler.targets import TARGETS
@@ -28,17 +28,17 @@ from edgehaul.performance.tuning.accuracy import (
     weak_check,
 )
 from edgehaul.performance.tuning.report import ORIGINAL, Tuning
-from edgehaul.performance.tuning.search import Tournament, Trial
+from edgehaul.performance.tuning.search import Trial, VariantSearch
 from edgehaul.performance.tuning.trials import DeviceTrials
-from edgehaul.performance.tuning.variants import STATIC, Variant, Workshop
+from edgehaul.performance.tuning.variants import STATIC, TuningVariant, VariantBuilder
 from edgehaul.release import tuning_metadata
-from edgehaul.release.builder import Shipment
+from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.bundle import write_check
-from edgehaul.release.device_context import Offer, Site
+from edgehaul.release.device_context import DeviceContext, ResolvedTarget
 from edgehaul.release.fallback import first_that_works
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.tune_options import Budget, TuneOptions
-from edgehaul.release.tuning_metadata import HardwareKind, Stamp
+from edgehaul.release.tuning_metadata import HardwareKind, TuningMetadata
 from edgehaul.samples import fingerprint
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.comparison import DEFAULT_MIN_SNR_DB
@@ -60,82 +60,84 @@ class _Split:
     calibration_count: int
 
 
-def tune(site: Site, shipment: Shipment, output: Path, on_progress: OnProgress) -> Tuning:
+def tune(context: DeviceContext, builder: ReleaseBuilder, output: Path, on_progress: OnProgress) -> Tuning:
     """Write the fastest variant within the budget to `output`, and what checks it beside that."""
-    require_output(output, [shipment.path, *shipment.model().files.values()], [".onnx"])
-    offer, _ = first_that_works(site.targets_for(shipment), lambda target: site.preflight(shipment, target))
-    return tune_for(site, offer, shipment, output, on_progress)
+    require_output(output, [builder.path, *builder.model().files.values()], [".onnx"])
+    resolved, _ = first_that_works(context.targets_for(builder), lambda target: context.preflight(builder, target))
+    return tune_for(context, resolved, builder, output, on_progress)
 
 
-def tune_for(site: Site, offer: Offer, shipment: Shipment, output: Path, on_progress: OnProgress) -> Tuning:
-    options, capabilities, started_s = shipment.options.tune, offer.capabilities, time.monotonic()
+def tune_for(
+    context: DeviceContext, resolved: ResolvedTarget, builder: ReleaseBuilder, output: Path, on_progress: OnProgress
+) -> Tuning:
+    options, capabilities, started_s = builder.options.tune, resolved.capabilities, time.monotonic()
     assert options is not None
-    job = _job(shipment, capabilities, on_progress)
+    job = _job(builder, capabilities, on_progress)
     _require_measurable(options, job.reference.expected[0])
-    split, hardware = _split(job, options), site.hardware_kind(capabilities)
-    parcel = shipment.parcel(offer.target, capabilities.simulated, on_progress)
+    split, hardware = _split(job, options), context.hardware_kind(capabilities)
+    bundle = builder.build(resolved.target, capabilities.simulated, on_progress)
     # What a plain push would serve, so that no lossy variant gets the credit for the compiler's gain.
-    run, baseline = parcel.manifest.options, parcel.model
-    original = Variant(
+    run, baseline = bundle.manifest.options, bundle.model
+    original = TuningVariant(
         ORIGINAL, _paths(baseline), run, lossy=bool(run.fp16 or run.fast_math) or is_quantized(job.header)
     )
-    undecided = [name for name in capabilities.run_options if getattr(shipment.options.run, name, False) is None]
+    undecided = [name for name in capabilities.run_options if getattr(builder.options.run, name, False) is None]
     switches = [name for name in ("fp16", "fast_math") if name in undecided]
-    counts = hardware.thread_counts() if offer.target.backend == "cpu" and "threads" in undecided else []
+    counts = hardware.thread_counts() if resolved.target.backend == "cpu" and "threads" in undecided else []
     labels = {name for name, array in job.reference.expected[0].items() if array.dtype.kind != "f"}
 
     def sending(sent_bytes: int, total_bytes: int) -> None:
         on_progress(Progress("sending", sent_bytes, total_bytes))
 
-    with staging(shipment.path, output) as folder, scratch_folder() as scratch:
-        plan, samples = write_check(held_to_parts(job.reference, options.budget), shipment.work.new_folder())
-        template = replace(parcel.manifest, check=plan, files=(*baseline.files, *samples))
-        workshop = None if is_quantized(job.header) else _workshop(job, offer, split, scratch)
+    with staging(builder.path, output) as folder, scratch_folder() as scratch:
+        plan, samples = write_check(held_to_parts(job.reference, options.budget), builder.work.new_folder())
+        template = replace(bundle.manifest, check=plan, files=(*baseline.files, *samples))
+        variant_builder = None if is_quantized(job.header) else _variant_builder(job, resolved, split, scratch)
         with (
-            site.bench(f"tuning {shipment.name}", on_progress) as bench,
-            site.client.staged(shipment.cargo({**samples, **baseline.files}), sending),
+            context.bench(f"tuning {builder.name}", on_progress) as bench,
+            context.client.staged(builder.upload_stream({**samples, **baseline.files}), sending),
         ):
-            trials = DeviceTrials(site, shipment, bench, template, original, baseline)
-            tournament = Tournament(trials, options, split.judged, labels, on_progress)
-            winner = tournament.run(original, workshop, switches, counts)
-        draft, assumption = Draft.from_file(winner.variant.files[-1]), tuple[str, ...]()
+            trials = DeviceTrials(context, builder, bench, template, original, baseline)
+            variant_search = VariantSearch(trials, options, split.judged, labels, on_progress)
+            winner = variant_search.run(original, variant_builder, switches, counts)
+        draft, assumption = OnnxModel.from_file(winner.variant.files[-1]), tuple[str, ...]()
         if winner.variant.name.startswith(STATIC):
-            calibration = shipment.options.inputs if options.calibration is None else options.calibration
+            calibration = builder.options.inputs if options.calibration is None else options.calibration
             assumption = record_assumption(draft.model, job.header, calibration, job.images)
         mark, files = _write(winner, draft, job.reference, split, hardware, options, folder / output.name)
         put_in_place([tuning_metadata.check_path(folder / output.name), *files], output)
     return Tuning(
         output=str(output),
         check_file=str(tuning_metadata.check_path(output)),
-        tuned_on=site.name,
+        tuned_on=context.name,
         hardware=str(hardware),
         budget=options.budget,
         default_budget=not options.has_budget,
         judged_samples=len(split.judged),
         calibration_samples=split.calibration_count,
         chosen=winner.row,
-        candidates=tuple(trial.row for trial in tournament.tried),
+        candidates=tuple(trial.row for trial in variant_search.tried),
         check_snr_db=mark.min_snr_db,
         elapsed_s=round(time.monotonic() - started_s, 1),
         warnings=(
-            *shipment.options.left_out(),
+            *builder.options.left_out(),
             *_caveats(job, split, options),
             *assumption,
-            *tournament.warnings,
+            *variant_search.warnings,
             *weak_check(mark.min_snr_db),
         ),
     )
 
 
-def _job(shipment: Shipment, capabilities: Capabilities, on_progress: OnProgress) -> Job:
-    if not shipment.compiles:
-        raise UnsupportedModelError(f"{shipment.path.name} cannot be tuned", hint="Give an ONNX or Paddle model.")
+def _job(builder: ReleaseBuilder, capabilities: Capabilities, on_progress: OnProgress) -> CompileJob:
+    if not builder.compiles:
+        raise UnsupportedModelError(f"{builder.path.name} cannot be tuned", hint="Give an ONNX or Paddle model.")
     if TARGETS[capabilities.backend].runs_om:
         raise UnsupportedModelError(
             f"the {capabilities.backend} back end cannot be tuned for", hint="--precision-mode sets atc's precision."
         )
     on_progress(Progress("computing reference outputs"))
-    job = shipment.job()
+    job = builder.job()
     if job.reference.skip_reason:
         raise UnsupportedModelError(f"accuracy cannot be measured: {job.reference.skip_reason}")
     return job
@@ -160,7 +162,7 @@ def _require_measurable(options: TuneOptions, outputs: Tensors) -> None:
         )
 
 
-def _split(job: Job, options: TuneOptions) -> _Split:
+def _split(job: CompileJob, options: TuneOptions) -> _Split:
     """Samples are told apart by content, so that a copy of one that calibrated does not judge."""
     samples = job.reference.inputs
     marks = [fingerprint([sample]) for sample in samples]
@@ -184,31 +186,31 @@ def _paths(model: ModelFiles) -> tuple[Path, ...]:
     return tuple(reversed(model.files.values()))
 
 
-def _workshop(job: Job, offer: Offer, split: _Split, scratch: Path) -> Workshop:
+def _variant_builder(job: CompileJob, resolved: ResolvedTarget, split: _Split, scratch: Path) -> VariantBuilder:
     # Told of quantization, the passes make no fused operator that has no integer form.
-    goal = Goal(replace(job.options, quantize=STATIC), offer.target)
+    goal = CompileConfig(replace(job.options, quantize=STATIC), resolved.target)
     rewritten = rewrite(job, goal, scratch / "float.onnx")
     goal = replace(goal, left_out=tuple(step.name for step in rewritten.passes if step.fault))
     reference = job.quantized_reference(STATIC).only(split.judged[:1])
-    return Workshop(Draft.from_file(rewritten.files[-1]), goal, reference, split.calibration, scratch)
+    return VariantBuilder(OnnxModel.from_file(rewritten.files[-1]), goal, reference, split.calibration, scratch)
 
 
 def _write(
     winner: Trial,
-    draft: Draft,
+    draft: OnnxModel,
     reference: Reference,
     split: _Split,
     hardware: HardwareKind,
     options: TuneOptions,
     path: Path,
-) -> tuple[Stamp, list[Path]]:
+) -> tuple[TuningMetadata, list[Path]]:
     """The check gets the samples that fared worst, but none whose labels differed, as it wants those equal."""
     results = sorted(zip(split.judged, winner.results, strict=True), key=lambda pair: lowest_snr_db(pair[1]))
     typical = representative(winner.results)
     usable = [index for index, result in results if result in typical and all(entry.passed for entry in result.outputs)]
     checked = [(reference.inputs[index], reference.expected[index]) for index in usable[:CHECKED_SAMPLES]]
     run, budget = winner.variant.run, options.budget
-    mark = Stamp(
+    mark = TuningMetadata(
         variant=winner.variant.name,
         hardware=hardware,
         budget=budget,
@@ -223,7 +225,7 @@ def _write(
     return mark, draft.write(path)
 
 
-def _caveats(job: Job, split: _Split, options: TuneOptions) -> Iterator[str]:
+def _caveats(job: CompileJob, split: _Split, options: TuneOptions) -> Iterator[str]:
     if is_quantized(job.header):
         yield "the model is quantized already, so only run options were tried; tune its float source for more"
     elif split.calibration is None:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edgehaul.check import Reference
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.quantization import fp16, static, uncalibrated
 from edgehaul.compiler.quantization.calibration import Range, Value
-from edgehaul.compiler.quantization.editor import Plan, Site
+from edgehaul.compiler.quantization.editor import QuantizableNode, QuantizationPlan
 from edgehaul.compiler.quantization.layers import find_layers
-from edgehaul.compiler.quantization.mixed_precision import Search, places
+from edgehaul.compiler.quantization.mixed_precision import MixedPrecisionSearch, places
 from edgehaul.compiler.quantization.quantizer import prepared
 from edgehaul.compiler.quantization.schemes import SAFE_WEIGHT_BITS, Scheme, scheme_for
 from edgehaul.compiler.targets import X86
@@ -26,7 +26,7 @@ _OPERATORS = {"Conv": ("Conv",), "MatMul": ("MatMul", "Gemm")}
 
 
 @dataclass(frozen=True)
-class Variant:
+class TuningVariant:
     """A model's files, the model last, and how to run it. A `lossy` one computes less exactly than its source."""
 
     name: str
@@ -47,13 +47,13 @@ class Recipe:
     only: str | None = None
 
 
-class Workshop:
+class VariantBuilder:
     """`draft` is the float model. `reference` has the one sample by which layers are ranked."""
 
     def __init__(
         self,
-        draft: Draft,
-        goal: Goal,
+        draft: OnnxModel,
+        goal: CompileConfig,
         reference: Reference,
         calibration: Callable[[], Iterator[Tensors]] | None,
         scratch: Path,
@@ -61,7 +61,7 @@ class Workshop:
         self._draft, self._goal, self._reference = draft, goal, reference
         self._calibration, self._scratch = calibration, scratch
         self._operators = {"Conv" if layer.is_conv else "MatMul" for layer in find_layers(draft)}
-        self._source: tuple[str, Draft] | None = None
+        self._source: tuple[str, OnnxModel] | None = None
         self._ranges: dict[str, dict[Value, Range]] = {}
 
     def recipes(self) -> list[Recipe]:
@@ -91,7 +91,7 @@ class Workshop:
             others.append(replace(recipe, scheme=replace(recipe.scheme, signed=not recipe.scheme.signed)))
         return [*others, replace(recipe, per_channel=False)] if "Conv" in self._operators else others
 
-    def plan(self, recipe: Recipe) -> Plan:
+    def plan(self, recipe: Recipe) -> QuantizationPlan:
         """Raises CompileError if the model cannot be brought to the opset that the method needs."""
         options = replace(self._goal.options, quantize=recipe.method, calibration_ranges=recipe.ranges)
         if self._source is None or self._source[0] != recipe.method:
@@ -112,13 +112,13 @@ class Workshop:
         sites = [site for site in plan.sites if site.op in _OPERATORS[recipe.only]]
         return replace(plan, scheme=f"{plan.scheme}, {recipe.only} only", sites=sites)
 
-    def ranked(self, plan: Plan, in_time: Callable[[], bool]) -> list[Site]:
+    def ranked(self, plan: QuantizationPlan, in_time: Callable[[], bool]) -> list[QuantizableNode]:
         """The plan's sites, with those first that lose least for what they gain."""
-        return Search(plan, self._reference, self._scratch / "trial.onnx").ranked(in_time)
+        return MixedPrecisionSearch(plan, self._reference, self._scratch / "trial.onnx").ranked(in_time)
 
-    def build(self, plan: Plan, sites: Sequence[Site], run: RunOptions) -> Variant:
+    def build(self, plan: QuantizationPlan, sites: Sequence[QuantizableNode], run: RunOptions) -> TuningVariant:
         chosen = places(sites)
         kept = [site.name for site in plan.sites if site.place not in chosen]
         files = plan.build(chosen).write(Path(tempfile.mkdtemp(dir=self._scratch), "main.onnx"))
         name = f"{plan.scheme}, {len(kept)} of {len(plan.sites)} in float" if kept else plan.scheme
-        return Variant(name, tuple(files), run, True, (*plan.kept_in_float, *kept))
+        return TuningVariant(name, tuple(files), run, True, (*plan.kept_in_float, *kept))

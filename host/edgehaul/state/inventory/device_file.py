@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from edgehaul.common.addresses import DIRECT_PORT, Address
+from edgehaul.common.addresses import DIRECT_PORT, HostPort
 from edgehaul.common.choices import backend_named, chosen_from
 from edgehaul.state.inventory.toml_file import Reader, integer, path_from, read_keys, read_toml, several, text, within
 from edgehaul_core.errors import ConfigError, UsageError
@@ -58,9 +58,9 @@ class DeviceConfig:
         return None if self.ssh_config is None else Path(self.ssh_config)
 
     @property
-    def direct_address(self) -> Address:
-        address = Address.parse(self.address or "")
-        return Address(address.host, address.port or DIRECT_PORT)
+    def direct_address(self) -> HostPort:
+        address = HostPort.parse(self.address or "")
+        return HostPort(address.host, address.port or DIRECT_PORT)
 
     @property
     def settings(self) -> DeviceSettings:
@@ -108,7 +108,7 @@ def _address(*, user: bool = False, port: bool = False) -> Callable[[Any], str]:
     """`user` allows a user's name, and `port` demands a port."""
 
     def read(value: Any) -> str:
-        address = Address.parse(text(value))
+        address = HostPort.parse(text(value))
         if (address.user and not user) or (port and not address.port):
             raise UsageError(f"{value!r} is not host:port")
         return text(value)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edgehaul.common.addresses import Address
+from edgehaul.common.addresses import HostPort
 from edgehaul.state.inventory.device_file import DeviceConfig, config_from
 from edgehaul_core.errors import ConfigError, UsageError
 from edgehaul_core.messages import Metrics
@@ -26,7 +26,7 @@ def metrics_for(config: DeviceConfig, present: Metrics | None = None) -> Metrics
     if not config.speaks_of_metrics:
         return present
     metrics = Metrics(
-        address=config.metrics_address and str(Address.parse(config.metrics_address)),
+        address=config.metrics_address and str(HostPort.parse(config.metrics_address)),
         url=config.metrics_url,
         # Blank drops the agent's present one, which an absent one would keep.
         authorization=_content(config.metrics_authorization_file) or "",

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from edgehaul.tools import model_files
 from edgehaul.common.choices import chosen_from
 from edgehaul.common.paths import StrPath, require_output_file
 from edgehaul.compiler import CompileOptions, CompileReport
@@ -17,6 +16,7 @@ from edgehaul.compiler.options import LAYOUTS
 from edgehaul.samples import ImageOptions, Samples
 from edgehaul.samples.load import load_samples
 from edgehaul.state.scratch import scratch_folder
+from edgehaul.tools import model_files
 from edgehaul_core import __version__
 from edgehaul_core.errors import InvalidInputError, NotFoundError, StorageError, UsageError
 from edgehaul_core.files import replacing

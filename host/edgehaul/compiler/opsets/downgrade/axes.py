@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from edgehaul.compiler.opsets.adapter import Adapters, Step, require
+from edgehaul.compiler.opsets.adapter import AdapterContext, Adapters, require
 
 DOWN = Adapters()
 
@@ -12,7 +12,7 @@ _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 
 
 @DOWN.at(13, *_SOFTMAXES)
-def _softmax(step: Step) -> None:
+def _softmax(step: AdapterContext) -> None:
     """Before 13, these work on all axes from `axis` on at once."""
     axis = step.attribute("axis")
     if axis == -1 or all(size == 1 for size in step.dims()[axis:][1:]):
@@ -26,7 +26,7 @@ def _softmax(step: Step) -> None:
 
 @DOWN.at(11, *_SOFTMAXES, *_PLAIN_REDUCTIONS, *_COMPOSED_REDUCTIONS, "ReduceSum", "ArgMax", "ArgMin")
 @DOWN.at(11, "Concat", "Split", "Squeeze", "Unsqueeze", "Flatten", "Compress")
-def _negative_axes(step: Step) -> None:
+def _negative_axes(step: AdapterContext) -> None:
     if (axis := step.attribute("axis", 0)) < 0:
         step.set("axis", step.from_front(axis))
     if axes := step.attribute("axes"):
@@ -36,7 +36,7 @@ def _negative_axes(step: Step) -> None:
 
 @DOWN.at(18, *_PLAIN_REDUCTIONS, *_COMPOSED_REDUCTIONS)
 @DOWN.at(13, "ReduceSum")
-def _reduction(step: Step) -> None:
+def _reduction(step: AdapterContext) -> None:
     if step.attribute("noop_with_empty_axes") and not (step.input(1) and step.constant(1).size):
         require(step.node.op_type not in _COMPOSED_REDUCTIONS, "older opsets cannot reduce over no axes")
         step.replace("Identity", step.input(0))
@@ -44,6 +44,6 @@ def _reduction(step: Step) -> None:
 
 
 @DOWN.at(20, "DFT")
-def _dft(step: Step) -> None:
+def _dft(step: AdapterContext) -> None:
     step.set("axis", step.from_front(step.constant(2).item() if step.input(2) else -2))
     step.set_input(2, "")

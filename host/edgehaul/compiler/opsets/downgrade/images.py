@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from edgehaul.compiler.opsets.adapter import Adapters, Step, require
+from edgehaul.compiler.opsets.adapter import AdapterContext, Adapters, require
 
 DOWN = Adapters()
 
 
 @DOWN.at(22, "AveragePool", "MaxPool")
-def _last_window(step: Step) -> None:
+def _last_window(step: AdapterContext) -> None:
     """From 22 on, ceil_mode leaves out a window that starts in the padding. ONNX Runtime does so in any opset."""
     dims = step.facts.dims(step.input(0))
     if not step.attribute("ceil_mode") or step.attribute("auto_pad") != "NOTSET" or not dims or not all(dims[2:]):
@@ -27,13 +27,13 @@ def _last_window(step: Step) -> None:
 
 
 @DOWN.at(19, "Resize")
-def _resize_mode(step: Step) -> None:
+def _resize_mode(step: AdapterContext) -> None:
     mode = step.attribute("coordinate_transformation_mode")
     require(mode != "half_pixel_symmetric", f"before opset 19, it has no {mode}")
 
 
 @DOWN.at(18, "Resize")
-def _resize_axes(step: Step) -> None:
+def _resize_axes(step: AdapterContext) -> None:
     if not (axes := step.attribute("axes")):
         return
     require(step.attribute("coordinate_transformation_mode") != "tf_crop_and_resize", "it crops only some axes")
@@ -48,14 +48,14 @@ def _resize_axes(step: Step) -> None:
 
 
 @DOWN.at(13, "Resize")
-def _resize_inputs(step: Step) -> None:
+def _resize_inputs(step: AdapterContext) -> None:
     for index in (1, 2):
         if not step.input(index):
             step.set_input(index, step.tensor([], np.float32))
 
 
 @DOWN.at(11, "Resize")
-def _resize_coordinates(step: Step) -> None:
+def _resize_coordinates(step: AdapterContext) -> None:
     """Opset 10 has asymmetric coordinates, and rounds down when it enlarges."""
     mode, coordinates = step.attribute("mode"), step.attribute("coordinate_transformation_mode")
     require(not step.input(3), "before opset 11, it takes scales and no sizes")
@@ -69,20 +69,20 @@ def _resize_coordinates(step: Step) -> None:
 
 
 @DOWN.at(10, "Resize")
-def _upsample(step: Step) -> None:
+def _upsample(step: AdapterContext) -> None:
     require((step.constant(1) >= 1).all(), "before opset 10, an image can only be enlarged")
     step.replace("Upsample", *step.node.input, mode=step.attribute("mode"))
 
 
 @DOWN.at(16, "RoiAlign")
-def _roi_align(step: Step) -> None:
+def _roi_align(step: AdapterContext) -> None:
     mode = step.attribute("coordinate_transformation_mode")
     require(mode == "output_half_pixel", f"before opset 16, it has no {mode} coordinates")
     step.drop("coordinate_transformation_mode")
 
 
 @DOWN.at(20, "GridSample")
-def _grid_sample(step: Step) -> None:
+def _grid_sample(step: AdapterContext) -> None:
     require(len(step.dims()) == 4, "before opset 20, it samples only images")
     mode = step.attribute("mode")
     step.set("mode", {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode))

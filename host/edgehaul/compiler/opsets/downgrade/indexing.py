@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from edgehaul.compiler.opsets.adapter import Adapters, Step, require
+from edgehaul.compiler.opsets.adapter import AdapterContext, Adapters, require
 
 DOWN = Adapters()
 
@@ -13,7 +13,7 @@ _END = np.iinfo(np.int64).max
 
 
 @DOWN.at(11, "Gather")
-def _gather(step: Step) -> None:
+def _gather(step: AdapterContext) -> None:
     """Before 11, an index cannot count from the end."""
     indices, axis = step.facts.constant(step.input(1)), step.attribute("axis")
     if indices is not None and (indices >= 0).all():
@@ -29,26 +29,26 @@ def _gather(step: Step) -> None:
 
 
 @DOWN.at(11, "OneHot")
-def _one_hot(step: Step) -> None:
+def _one_hot(step: AdapterContext) -> None:
     require((step.constant(0) >= 0).all(), "before opset 11, its indices cannot be negative")
     if (axis := step.attribute("axis")) < -1:
         step.set("axis", step.from_front(axis, 1))
 
 
 @DOWN.at(11, "Slice")
-def _slice_axes(step: Step) -> None:
+def _slice_axes(step: AdapterContext) -> None:
     if step.input(3) and ((axes := step.constant(3)) < 0).any():
         step.set_input(3, step.tensor(axes % len(step.dims()), axes.dtype))
 
 
 @DOWN.at(10, "Slice")
-def _slice_steps(step: Step) -> None:
+def _slice_steps(step: AdapterContext) -> None:
     require(not step.input(4) or (step.constant(4) == 1).all(), "before opset 10, it has no steps")
     step.set_input(4, "")
 
 
 @DOWN.at(18, "Split")
-def _split(step: Step) -> None:
+def _split(step: AdapterContext) -> None:
     """Only `num_outputs` lets the last part be smaller."""
     parts, axis = step.attribute("num_outputs"), step.attribute("axis")
     step.drop("num_outputs")
@@ -67,14 +67,14 @@ def _split(step: Step) -> None:
 
 
 @DOWN.at(15, "Shape")
-def _shape(step: Step) -> None:
+def _shape(step: AdapterContext) -> None:
     start, end = step.attribute("start"), step.attribute("end", _END)
     if (start, end) != (0, _END):
         step.replace("Slice", step.add("Shape", step.input(0)), step.tensor([start]), step.tensor([end]))
 
 
 @DOWN.at(14, "Reshape")
-def _reshape(step: Step) -> None:
+def _reshape(step: AdapterContext) -> None:
     if step.attribute("allowzero"):
         dims = step.facts.dims(step.input(0))
         never_empty = dims is not None and all(dims)
@@ -83,12 +83,12 @@ def _reshape(step: Step) -> None:
 
 
 @DOWN.at(19, "Pad")
-def _pad_mode(step: Step) -> None:
+def _pad_mode(step: AdapterContext) -> None:
     require(step.attribute("mode") != "wrap", "before opset 19, it has no mode wrap")
 
 
 @DOWN.at(18, "Pad")
-def _pad_axes(step: Step) -> None:
+def _pad_axes(step: AdapterContext) -> None:
     if step.input(3):
         sides = [step.spread(side, step.constant(3), 0) for side in step.constant(1).reshape(2, -1)]
         step.set_input(1, step.tensor(np.concatenate(sides)))
@@ -96,12 +96,12 @@ def _pad_axes(step: Step) -> None:
 
 
 @DOWN.at(18, "ScatterElements", "ScatterND")
-def _scatter(step: Step) -> None:
+def _scatter(step: AdapterContext) -> None:
     require(step.attribute("reduction") not in ("max", "min"), "before opset 18, it cannot reduce by max or min")
 
 
 @DOWN.at(14, "Trilu")
-def _triangle(step: Step) -> None:
+def _triangle(step: AdapterContext) -> None:
     require(step.element_type() != TensorProto.STRING, "it holds strings")
     shape, zero, one = step.add("Shape", step.input(0)), step.tensor(0), step.tensor(1)
     rows, columns = (step.add("Range", zero, step.add("Gather", shape, step.tensor(axis)), one) for axis in (-2, -1))

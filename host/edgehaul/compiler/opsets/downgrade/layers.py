@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto, helper
 
-from edgehaul.compiler.opsets.adapter import Adapters, Step, changed_meaning, require
+from edgehaul.compiler.opsets.adapter import AdapterContext, Adapters, changed_meaning, require
 from edgehaul.compiler.opsets.schemas import NoEquivalentError
 
 DOWN = Adapters({("GroupNormalization", 21): changed_meaning, ("Attention", 24): changed_meaning})
 
 
 @DOWN.at(12, "Dropout")
-def _dropout(step: Step) -> None:
+def _dropout(step: AdapterContext) -> None:
     require(not (step.input(2) and step.constant(2)), "before opset 12, it has no training mode")
     del step.node.input[1:]
     step.drop("seed")
@@ -24,12 +24,12 @@ def _dropout(step: Step) -> None:
 
 
 @DOWN.at(29, "MeanVarianceNormalization")
-def _epsilon(step: Step) -> None:
+def _epsilon(step: AdapterContext) -> None:
     raise NoEquivalentError("before opset 29, ONNX Runtime adds no epsilon and gives NaN for a constant input")
 
 
 @DOWN.at(17, "LayerNormalization")
-def _layer_normalization(step: Step) -> None:
+def _layer_normalization(step: AdapterContext) -> None:
     """The function body takes the variance as E[x²] - E[x]², which cancels when the mean is large."""
     require(not step.facts.read.intersection(step.node.output[1:]), "its mean or deviation is used")
     axis, stash = step.attribute("axis"), step.attribute("stash_type")

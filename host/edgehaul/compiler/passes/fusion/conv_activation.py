@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from onnx import NodeProto, TensorProto, helper
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
-from edgehaul.compiler.graph.rewriter import Scope, rewrite
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.rewriter import GraphRewriter, rewrite
 from edgehaul.compiler.graph.traversal import input_at
 from edgehaul.compiler.passes.clips import RELU, RELU6, bounds
 
 _DOMAIN = "com.microsoft"
 
 
-def run(draft: Draft, goal: Goal) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> str:
     # Quantizers do not know FusedConv, and would leave every such layer in float32.
     if not goal.target.fused_conv or goal.options.quantize is not None or goal.options.prefer_int8:
         return ""
@@ -23,7 +23,7 @@ def run(draft: Draft, goal: Goal) -> str:
     return detail
 
 
-def _fuse(scope: Scope, node: NodeProto) -> bool:
+def _fuse(scope: GraphRewriter, node: NodeProto) -> bool:
     conv = scope.private_producer(node.input[0], "Conv")
     # A computed weight is usually a dequantized one, whose Conv the runtime turns into an integer kernel.
     weight = conv and scope.weight(input_at(conv, 1))

@@ -5,32 +5,32 @@ from __future__ import annotations
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
-from edgehaul.compiler.graph.rewriter import Scope, rewrite
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.rewriter import GraphRewriter, rewrite
 from edgehaul.compiler.graph.traversal import attribute_of, input_at
 from edgehaul_core.tensors import Array
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 
 
-def fold_bias(draft: Draft, goal: Goal) -> str:
+def fold_bias(draft: OnnxModel, goal: CompileConfig) -> str:
     return rewrite(draft, "folded", {"Add": _arithmetic, "Sub": _arithmetic})
 
 
-def fold_scale(draft: Draft, goal: Goal) -> str:
+def fold_scale(draft: OnnxModel, goal: CompileConfig) -> str:
     return rewrite(draft, "folded", {"Mul": _arithmetic, "Div": _arithmetic})
 
 
-def fold_batch_norm(draft: Draft, goal: Goal) -> str:
+def fold_batch_norm(draft: OnnxModel, goal: CompileConfig) -> str:
     return rewrite(draft, "folded", {"BatchNormalization": _batch_norm})
 
 
-def fold_pad(draft: Draft, goal: Goal) -> str:
+def fold_pad(draft: OnnxModel, goal: CompileConfig) -> str:
     return rewrite(draft, "folded the Pad before", {"Conv": _pad})
 
 
-def _convolution(scope: Scope, name: str) -> tuple[NodeProto, TensorProto, int] | None:
+def _convolution(scope: GraphRewriter, name: str) -> tuple[NodeProto, TensorProto, int] | None:
     """The convolution that computes `name` for one reader, its constant weight, and its count of output channels."""
     conv = scope.private_producer(name, "Conv", "ConvTranspose")
     weight = conv and scope.weight(input_at(conv, 1))
@@ -42,7 +42,7 @@ def _convolution(scope: Scope, name: str) -> tuple[NodeProto, TensorProto, int] 
     return conv, weight, weight.dims[0] if conv.op_type == "Conv" else weight.dims[1] * groups
 
 
-def _arithmetic(scope: Scope, node: NodeProto) -> bool:
+def _arithmetic(scope: GraphRewriter, node: NodeProto) -> bool:
     if len(node.input) != 2:
         return False
     swapped = node.op_type in ("Add", "Mul") and scope.weight(node.input[0]) is not None
@@ -62,7 +62,7 @@ def _arithmetic(scope: Scope, node: NodeProto) -> bool:
     return _fold(scope, conv, weight, node, values if node.op_type == "Mul" else 1 / values, None)
 
 
-def _batch_norm(scope: Scope, node: NodeProto) -> bool:
+def _batch_norm(scope: GraphRewriter, node: NodeProto) -> bool:
     found = _convolution(scope, node.input[0])
     if not found or any(node.output[1:]) or attribute_of(node, "training_mode"):
         return False
@@ -79,7 +79,12 @@ def _batch_norm(scope: Scope, node: NodeProto) -> bool:
 
 
 def _fold(
-    scope: Scope, conv: NodeProto, weight: TensorProto, node: NodeProto, scale: Array | None, shift: Array | None
+    scope: GraphRewriter,
+    conv: NodeProto,
+    weight: TensorProto,
+    node: NodeProto,
+    scale: Array | None,
+    shift: Array | None,
 ) -> bool:
     """Make `conv` compute `node`, which multiplies each channel by `scale` and then adds `shift`."""
     dtype = helper.tensor_dtype_to_np_dtype(weight.data_type)
@@ -120,7 +125,7 @@ def _scaled(conv: NodeProto, kernel: Array, scale: Array) -> Array:
     return np.asarray(scaled.reshape(kernel.shape), kernel.dtype)
 
 
-def _pad(scope: Scope, conv: NodeProto) -> bool:
+def _pad(scope: GraphRewriter, conv: NodeProto) -> bool:
     pad = scope.private_producer(conv.input[0], "Pad")
     if pad is None or attribute_of(pad, "mode", b"constant") != b"constant" or input_at(pad, 3):
         return False

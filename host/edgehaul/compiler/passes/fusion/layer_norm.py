@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft
-from edgehaul.compiler.graph.rewriter import Scope, rewrite
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.rewriter import GraphRewriter, rewrite
 from edgehaul.compiler.graph.shape_inference import Shape
 from edgehaul.compiler.graph.traversal import attribute_of, input_at, standard_opset
 from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN
@@ -15,7 +15,7 @@ from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN
 _FIRST_OPSET = 17
 
 
-def run(draft: Draft, goal: Goal) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> str:
     # Lowering the opset would expand the operator again.
     opsets = (standard_opset(draft.model), goal.options.opset, goal.target.max_opsets.get(DEFAULT_DOMAIN))
     if any(opset is not None and opset < _FIRST_OPSET for opset in opsets):
@@ -23,7 +23,7 @@ def run(draft: Draft, goal: Goal) -> str:
     return rewrite(draft, "fused the normalization at", {"Div": _fuse})
 
 
-def _fuse(scope: Scope, div: NodeProto) -> bool:
+def _fuse(scope: GraphRewriter, div: NodeProto) -> bool:
     if not (found := _standardized(scope, div)):
         return False
     source, axis, epsilon = found
@@ -53,7 +53,7 @@ def _spans(weight: TensorProto | None, sizes: Shape) -> bool:
     return all(own == size or (isinstance(size, str) and own > 1) for own, size in zip(weight.dims, sizes, strict=True))
 
 
-def _standardized(scope: Scope, div: NodeProto) -> tuple[str, int, float] | None:
+def _standardized(scope: GraphRewriter, div: NodeProto) -> tuple[str, int, float] | None:
     """The input, first axis and epsilon, if `div` ends a standardization whose steps nothing else reads."""
     sub = scope.producer(div.input[0], "Sub")
     root = scope.private_producer(input_at(div, 1), "Sqrt")
@@ -82,7 +82,7 @@ def _standardized(scope: Scope, div: NodeProto) -> tuple[str, int, float] | None
     return None if any(len(scope.shape(name) or ()) > rank for name in (small, factor)) else (source, axis, epsilon)
 
 
-def _first_axis(scope: Scope, mean: NodeProto, rank: int) -> int | None:
+def _first_axis(scope: GraphRewriter, mean: NodeProto, rank: int) -> int | None:
     """Counted from the end; None unless the mean is over the last axes and keeps them."""
     axes = sorted(axis % rank - rank for axis in scope.integers(mean, "axes", 1) or ())
     return axes[0] if axes and axes == list(range(-len(axes), 0)) and attribute_of(mean, "keepdims", 1) else None

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from edgehaul.compiler.config import Goal
-from edgehaul.compiler.graph.model import Draft, size_bytes
-from edgehaul.compiler.graph.rewriter import MAX_REWRITTEN_BYTES, Scope, rewrite
+from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.graph.model import OnnxModel, size_bytes
+from edgehaul.compiler.graph.rewriter import MAX_REWRITTEN_BYTES, GraphRewriter, rewrite
 from edgehaul.compiler.graph.shape_inference import Shape
 from edgehaul.compiler.graph.traversal import attribute_of, input_at
 from edgehaul.compiler.passes.reshapes import reshape_target
@@ -19,15 +19,15 @@ _GEMM_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 """Runtimes have MatMul for integers too, but not Gemm."""
 
 
-def fuse_gemm(draft: Draft, goal: Goal) -> str:
+def fuse_gemm(draft: OnnxModel, goal: CompileConfig) -> str:
     return rewrite(draft, "fused the MatMul before", {"Add": _gemm})
 
 
-def batch(draft: Draft, goal: Goal) -> str:
+def batch(draft: OnnxModel, goal: CompileConfig) -> str:
     return rewrite(draft, "batched the products before", {"Concat": _batch})
 
 
-def _gemm(scope: Scope, add: NodeProto) -> bool:
+def _gemm(scope: GraphRewriter, add: NodeProto) -> bool:
     for product, bias in itertools.permutations(add.input, 2):
         matmul = scope.private_producer(product, "MatMul")
         if matmul is None or product == bias or scope.type_of(product).element not in _GEMM_TYPES:
@@ -43,7 +43,7 @@ def _gemm(scope: Scope, add: NodeProto) -> bool:
     return False
 
 
-def _batch(scope: Scope, concat: NodeProto) -> bool:
+def _batch(scope: GraphRewriter, concat: NodeProto) -> bool:
     """Split, a MatMul on each part, and Concat along the same axis."""
     products = [node for name in concat.input if (node := scope.private_producer(name, "MatMul"))]
     if len(products) < 2 or len(products) != len(concat.input):
@@ -67,7 +67,7 @@ def _batch(scope: Scope, concat: NodeProto) -> bool:
     return bool(nodes)
 
 
-def _split(scope: Scope, names: Sequence[str]) -> tuple[str, Shape, int] | None:
+def _split(scope: GraphRewriter, names: Sequence[str]) -> tuple[str, Shape, int] | None:
     """If `names` are all the equal parts of one Split, in order: its input, a part's shape, the axis from the end."""
     split = scope.producer(names[0], "Split")
     if split is None or list(split.output) != list(names) or not all(map(scope.is_private, names)):
@@ -80,7 +80,7 @@ def _split(scope: Scope, names: Sequence[str]) -> tuple[str, Shape, int] | None:
 
 
 def _stacked(
-    scope: Scope, source: str, part: Shape, axis: int, factors: Sequence[str], result: str, name: str
+    scope: GraphRewriter, source: str, part: Shape, axis: int, factors: Sequence[str], result: str, name: str
 ) -> list[NodeProto]:
     """The nodes that multiply each part by its own constant matrix at once; none if that cannot be done."""
     tensors = [tensor for factor in factors if (tensor := scope.weight(factor)) and scope.is_private(factor)]

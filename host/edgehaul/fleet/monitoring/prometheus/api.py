@@ -29,7 +29,7 @@ _LOGIN_HINT = "Put USER:PASSWORD@ in the URL, set EDGEHAUL_PROMETHEUS_TOKEN, or 
 
 
 @dataclass(frozen=True)
-class Point:
+class SeriesPoint:
     """One series of an instant query. `unix_s` is when the query was evaluated, by Prometheus's clock."""
 
     labels: Labels
@@ -70,9 +70,9 @@ class Api:
         form = {"match[]": selectors, "start": since_unix_s}
         return self._ask("GET", f"label/{label}/values", form, lambda data: list(map(str, data or ())))
 
-    def query(self, expression: str) -> list[Point]:
-        def parse(data: Any) -> list[Point]:
-            return [Point(dict(one["metric"]), *map(float, one["value"])) for one in data["result"]]
+    def query(self, expression: str) -> list[SeriesPoint]:
+        def parse(data: Any) -> list[SeriesPoint]:
+            return [SeriesPoint(dict(one["metric"]), *map(float, one["value"])) for one in data["result"]]
 
         return self._ask("POST", "query", {"query": expression, "timeout": self._timeout_s}, parse)
 

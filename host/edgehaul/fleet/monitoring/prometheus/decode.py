@@ -9,7 +9,7 @@ from math import ceil, isfinite
 
 from edgehaul.client.status import AgentStatus, DeviceStatus
 from edgehaul.fleet.monitoring.history import FAILURES, MODEL, P50_MS, P99_MS, RATE_HZ, Series
-from edgehaul.fleet.monitoring.prometheus.api import Labels, Point
+from edgehaul.fleet.monitoring.prometheus.api import Labels, SeriesPoint
 from edgehaul.fleet.monitoring.prometheus.queries import SERIES
 from edgehaul_core.messages import DEGRADED, HEALTHY, UNREACHABLE, Following, ModelStatus, Traffic
 from edgehaul_core.metrics.families import PREFIX, SENSORS
@@ -37,7 +37,7 @@ class Report:
     ages_s: dict[str, float] = field(default_factory=dict)
 
 
-def reports_of(facts: Iterable[Point], figures: Iterable[Point] = ()) -> dict[str, Report]:
+def reports_of(facts: Iterable[SeriesPoint], figures: Iterable[SeriesPoint] = ()) -> dict[str, Report]:
     """By device. A fact's value is the time of its sample."""
     figures_of = _by_device(figures)
     return {name: _report(own, figures_of.get(name, [])) for name, own in _by_device(facts).items()}
@@ -60,12 +60,12 @@ def series_of(found: Iterable[tuple[Labels, dict[int, float]]], times: Sequence[
 class _Points:
     """One device's points, by name and labels."""
 
-    def __init__(self, points: Iterable[Point]) -> None:
-        self.named: dict[str, list[Point]] = defaultdict(list)
+    def __init__(self, points: Iterable[SeriesPoint]) -> None:
+        self.named: dict[str, list[SeriesPoint]] = defaultdict(list)
         for point in points:
             self.named[_name_of(point.labels)].append(point)
 
-    def first(self, name: str, **labels: str) -> Point | None:
+    def first(self, name: str, **labels: str) -> SeriesPoint | None:
         return next((point for point in self.named[name] if labels.items() <= point.labels.items()), None)
 
     def value(self, name: str, **labels: str) -> float | None:
@@ -81,7 +81,7 @@ class _Points:
         return sorted({tuple(point.labels.get(label, "") for label in labels) for point in self.named[name]})
 
 
-def _by_device(points: Iterable[Point]) -> dict[str, list[Point]]:
+def _by_device(points: Iterable[SeriesPoint]) -> dict[str, list[SeriesPoint]]:
     found = defaultdict(list)
     for point in points:
         if isfinite(point.value):
@@ -93,7 +93,7 @@ def _name_of(labels: Labels) -> str:
     return labels.get(SERIES) or labels.get("__name__", "").removeprefix(PREFIX)
 
 
-def _report(facts: Sequence[Point], figures: Sequence[Point]) -> Report:
+def _report(facts: Sequence[SeriesPoint], figures: Sequence[SeriesPoint]) -> Report:
     infos = [point for point in facts if _name_of(point.labels) == "device_info"]
     newest = max(infos or facts, key=lambda point: point.value)
     # All samples of one scrape or write share their time.

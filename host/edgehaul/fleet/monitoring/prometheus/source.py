@@ -15,7 +15,7 @@ from edgehaul.fleet.monitoring.history import Series
 from edgehaul.fleet.monitoring.prometheus import queries
 from edgehaul.fleet.monitoring.prometheus.api import Api
 from edgehaul.fleet.monitoring.prometheus.decode import Report, reports_of, series_of
-from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError
 from edgehaul_core.messages import DEGRADED, UNREACHABLE
 from edgehaul_core.metrics.settings import LONGEST_SILENCE_S
@@ -31,7 +31,7 @@ LOOK_UP_PAUSE_S = 600.0
 _CHART_POINTS, _FINEST_STEP_S = 360, 10
 
 
-class Reported:
+class PrometheusSource:
     """The named devices and the members of the groups, or with neither all that Prometheus has heard of lately.
 
     A device is unreachable once its series have ended, or its last sample is older than `lost_after_s`.
@@ -49,7 +49,7 @@ class Reported:
             raise UsageError("the name of a device or group is empty")
         self.origin: str | None = api.name
         self._api, self._devices, self._groups, self._lost_after_s = api, devices, groups, lost_after_s
-        self._tell: Callable[[Sighting], None] = lambda _: None
+        self._tell: Callable[[DeviceSnapshot], None] = lambda _: None
         self._reports: dict[str, tuple[Report, float]] = {}
         self._looked_up: set[str] = set()
         self._next_look_up_s = 0.0
@@ -57,9 +57,9 @@ class Reported:
         self._lost: set[str] = set()
         self._patient_until_s: float | None = None
         # Replaced whole, so that readers need no lock. Ages are as at the monotonic time beside them.
-        self._seen: tuple[list[Sighting], float] = ([], 0.0)
+        self._seen: tuple[list[DeviceSnapshot], float] = ([], 0.0)
 
-    def start(self, interval_s: float, tell: Callable[[Sighting], None]) -> None:
+    def start(self, interval_s: float, tell: Callable[[DeviceSnapshot], None]) -> None:
         self._tell = tell
 
     def refresh(self) -> None:
@@ -72,9 +72,9 @@ class Reported:
             self._has_failed = True
             raise
         self._has_read, self._has_failed = True, False
-        for sighting in self._seen[0]:
-            if sighting.status:
-                self._tell(sighting)
+        for snapshot in self._seen[0]:
+            if snapshot.status:
+                self._tell(snapshot)
 
     def stop(self) -> None:
         self._tell = lambda _: None
@@ -82,10 +82,10 @@ class Reported:
     def wait_for_first_round(self, timeout_s: float | None) -> bool:
         return True
 
-    def sightings(self) -> list[Sighting]:
-        sightings, read = self._seen
+    def snapshots(self) -> list[DeviceSnapshot]:
+        snapshots, read = self._seen
         since_s = time.monotonic() - read
-        return [seen if seen.age_s is None else replace(seen, age_s=seen.age_s + since_s) for seen in sightings]
+        return [seen if seen.age_s is None else replace(seen, age_s=seen.age_s + since_s) for seen in snapshots]
 
     def device(self, name: str) -> Device:
         raise UnreachableError(f"{name} is known only from {self.origin}")
@@ -96,7 +96,7 @@ class Reported:
         times = range(now - step_s * int((now - since_unix_s) // step_s), now + 1, step_s)
         return series_of(self._api.query_range(queries.charts(queries.one_of("device", [name]), step_s), times), times)
 
-    def _read(self) -> list[Sighting]:
+    def _read(self) -> list[DeviceSnapshot]:
         names = self._roster()
         matcher = queries.one_of("device", names) if self._devices or self._groups else queries.EVERY_DEVICE
         present = reports_of(self._api.query(queries.facts(matcher)), self._api.query(queries.figures(matcher)))
@@ -105,7 +105,7 @@ class Reported:
         reporting = {name for name, report in present.items() if report.status}
         self._looked_up &= set(names) - reporting
         self._look_up(sorted(set(names) - reporting - self._looked_up)[:MAX_LOOKED_UP])
-        return self._chosen([self._sighting(name, present.get(name)) for name in names])
+        return self._chosen([self._snapshot(name, present.get(name)) for name in names])
 
     def _look_up(self, silent: Sequence[str]) -> None:
         """The heaviest query, and one that the present can do without."""
@@ -119,19 +119,19 @@ class Reported:
         else:
             self._looked_up.update(silent)
 
-    def _with_patience(self, sightings: list[Sighting]) -> list[Sighting]:
+    def _with_patience(self, snapshots: list[DeviceSnapshot]) -> list[DeviceSnapshot]:
         """After an outage, devices that it may have silenced have no state until they have had time to write.
 
         Further failures do not extend that time, or a Prometheus that often fails would hide every death.
         """
         if self._has_failed and self._patient_until_s is None:
             self._patient_until_s = time.monotonic() + LONGEST_SILENCE_S
-        silent = {seen.name for seen in sightings if seen.state == UNREACHABLE}
+        silent = {seen.name for seen in snapshots if seen.state == UNREACHABLE}
         if self._patient_until_s is None or time.monotonic() >= self._patient_until_s:
             self._patient_until_s, self._lost = None, silent
         self._lost &= silent
         excused = silent - self._lost
-        return [replace(seen, status=None) if seen.name in excused else seen for seen in sightings]
+        return [replace(seen, status=None) if seen.name in excused else seen for seen in snapshots]
 
     def _roster(self) -> list[str]:
         selectors = queries.roster(self._devices, self._groups)
@@ -149,7 +149,7 @@ class Reported:
             if kept is None or kept.unix_s is None or (report.unix_s or 0) > kept.unix_s:
                 self._reports[name] = (report, now)
 
-    def _sighting(self, name: str, present: Report | None) -> Sighting:
+    def _snapshot(self, name: str, present: Report | None) -> DeviceSnapshot:
         report, read = self._reports.get(name) or (Report(()), 0.0)
         age_s = None if report.age_s is None else report.age_s + time.monotonic() - read
         if present and present.status and (present.age_s or 0) <= self._lost_after_s:
@@ -163,22 +163,22 @@ class Reported:
         else:
             status = DeviceStatus(UNREACHABLE, ("it has stopped reporting",))
         backend = SIMULATOR if report.simulated else None
-        return Sighting(name, report.groups, status, report.status, age_s, backend, self._lost_after_s)
+        return DeviceSnapshot(name, report.groups, status, report.status, age_s, backend, self._lost_after_s)
 
-    def _chosen(self, sightings: list[Sighting]) -> list[Sighting]:
+    def _chosen(self, snapshots: list[DeviceSnapshot]) -> list[DeviceSnapshot]:
         """The index still lists a device under a group that it has left."""
         devices, groups = ({name.casefold() for name in names} for names in (self._devices, self._groups))
 
-        def groups_of(seen: Sighting) -> set[str]:
+        def groups_of(seen: DeviceSnapshot) -> set[str]:
             return set(map(str.casefold, seen.groups)) if seen.name in self._reports else groups
 
         if devices or groups:
-            sightings = [seen for seen in sightings if seen.name.casefold() in devices or groups & groups_of(seen)]
-        absent = [f"named {name!r}" for name in sorted(devices - {seen.name.casefold() for seen in sightings})]
-        absent += [f"in the group {name!r}" for name in sorted(groups.difference(*map(groups_of, sightings)))]
+            snapshots = [seen for seen in snapshots if seen.name.casefold() in devices or groups & groups_of(seen)]
+        absent = [f"named {name!r}" for name in sorted(devices - {seen.name.casefold() for seen in snapshots})]
+        absent += [f"in the group {name!r}" for name in sorted(groups.difference(*map(groups_of, snapshots)))]
         if absent and not self._has_read:  # Later it is no slip of the pen: a group has emptied.
             raise NotFoundError(f"{self.origin} has no device {absent[0]}", hint="Without a name, all are shown.")
-        return sightings
+        return snapshots
 
 
 def _shared(status: DeviceStatus, device_ids: Sequence[str]) -> DeviceStatus:

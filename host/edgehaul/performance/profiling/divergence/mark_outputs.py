@@ -8,8 +8,8 @@ from pathlib import Path
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
-from edgehaul.compiler.graph.model import Draft
-from edgehaul.compiler.graph.names import Names
+from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.names import NameGenerator
 from edgehaul.compiler.graph.traversal import refill
 from edgehaul.compiler.graph.weightless import with_shapes
 from edgehaul_core.tensors import NUMERIC_DTYPES
@@ -25,7 +25,7 @@ class Exposable:
     def __init__(self, model: Path, folder: Path) -> None:
         folder.mkdir()
         self._path = folder / "main.onnx"
-        Draft.from_file(model).write(self._path, apart=True)
+        OnnxModel.from_file(model).write(self._path, apart=True)
         self._model = onnx.load(self._path, load_external_data=False)
 
     def element_types(self) -> dict[str, int]:
@@ -45,7 +45,7 @@ class Exposable:
 
     def counting(self, values: Collection[str]) -> tuple[Path, dict[str, str]]:
         """A copy that answers how many elements each value has, and the output that says so for each."""
-        names = Names(self._model)
+        names = NameGenerator(self._model)
         counts = {value: names.fresh(f"{value}_size") for value in values}
         nodes = [helper.make_node("Size", [value], [count]) for value, count in counts.items()]
         return self.exposing(dict.fromkeys(counts.values(), TensorProto.INT64), nodes), counts

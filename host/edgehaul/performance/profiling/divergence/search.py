@@ -10,19 +10,19 @@ from pathlib import Path
 from onnx import helper
 
 from edgehaul.check import Reference
-from edgehaul.client.measurement import Bench
-from edgehaul.client.transfer.stream import Cargo
+from edgehaul.client.measurement import MeasurementLease
+from edgehaul.client.transfer.stream import UploadStream
 from edgehaul.common.paths import StrPath
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler.lineage import lineage_between
 from edgehaul.performance.profiling.deployed import require_as_pushed
 from edgehaul.performance.profiling.divergence.mark_outputs import Exposable
-from edgehaul.performance.profiling.divergence.setup import Basis, basis_of
+from edgehaul.performance.profiling.divergence.setup import ComparisonSetup, prepare_comparison
 from edgehaul.release.bundle import write_check
-from edgehaul.release.device_context import Site
+from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PushOptions
-from edgehaul.release.staged_model import Specimen, specimen_of
+from edgehaul.release.staged_model import StagedModel, stage_model
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.comparison import OutputComparison
 from edgehaul_core.formats.onnx.graph import read_wiring
@@ -71,34 +71,34 @@ class _Value:
     source_nodes: tuple[str, ...]
 
 
-def compare_layers(site: Site, model: StrPath, options: PushOptions, on_progress: OnProgress) -> Divergence:
+def compare_layers(context: DeviceContext, model: StrPath, options: PushOptions, on_progress: OnProgress) -> Divergence:
     """Raises UnsupportedModelError where the device runs the model in another format than ONNX."""
     require_as_pushed(model, options)
     with ExitStack() as resources:
-        specimen = resources.enter_context(specimen_of(site, model, options, on_progress))
-        basis = basis_of(specimen, options, resources)
+        staged_model = resources.enter_context(stage_model(context, model, options, on_progress))
+        setup = prepare_comparison(staged_model, options, resources)
         folder = resources.enter_context(scratch_folder())
-        bench = resources.enter_context(site.bench(f"comparing {specimen.subject.manifest.name}", on_progress))
-        return _Search(bench, specimen, basis, folder, on_progress).run()
+        bench = resources.enter_context(context.bench(f"comparing {staged_model.subject.manifest.name}", on_progress))
+        return _Search(bench, staged_model, setup, folder, on_progress).run()
 
 
 @dataclass(frozen=True)
 class _Search:
-    bench: Bench
-    specimen: Specimen
-    basis: Basis
+    bench: MeasurementLease
+    staged_model: StagedModel
+    setup: ComparisonSetup
     folder: Path
     on_progress: OnProgress
 
     def run(self) -> Divergence:
-        basis, manifest = self.basis, self.specimen.subject.manifest
+        setup, manifest = self.setup, self.staged_model.subject.manifest
         self.on_progress(Progress("comparing the outputs"))
-        reference = basis.reference(basis.source, basis.samples)
-        results = self._evaluate(basis.model, reference)
+        reference = setup.reference(setup.source, setup.samples)
+        results = self._evaluate(setup.model, reference)
         index = next((index for index, found in enumerate(results) if not _all_pass(found)), 0)
         outputs, right = results[index], _all_pass(results[index])
         # Rounding may pass an output's budget in an inner layer, and do no harm.
-        excused = right and basis.precision.budgeted
+        excused = right and setup.precision.budgeted
         layers: list[LayerComparison] = []
         first, note, hidden = None, "", False
         for piece, exposed_outputs in self._pieces(reference.inputs[index]):
@@ -116,7 +116,7 @@ class _Search:
             note = "some inner layers are below the budget, which binds only a quantized model's outputs."
         return Divergence(
             model=manifest.name,
-            source=basis.source_name,
+            source=setup.source_name,
             backend=manifest.backend,
             diverged=bool(first) or not right,
             first=first,
@@ -125,21 +125,21 @@ class _Search:
             sample=index + 1,
             outputs=outputs,
             layers=tuple(layers),
-            warnings=(*basis.warnings, *filter(None, [reference.skip_reason])),
+            warnings=(*setup.warnings, *filter(None, [reference.skip_reason])),
             sample_kind=reference.sample_kind,
         )
 
     def _pieces(self, sample: Tensors) -> Iterator[tuple[list[LayerComparison], list[OutputComparison]]]:
         """Some layers at a time, with how the model's own outputs fared while those were exposed."""
-        basis = self.basis
-        source, model = Exposable(basis.source, self.folder / "source"), Exposable(basis.model, self.folder / "model")
-        outputs = {spec.name for spec in basis.header.outputs}
+        setup = self.setup
+        source, model = Exposable(setup.source, self.folder / "source"), Exposable(setup.model, self.folder / "model")
+        outputs = {spec.name for spec in setup.header.outputs}
         types = {name: kind for name, kind in source.element_types().items() if name not in outputs}
         # Types cannot be inferred past a fused operator, and are then the source's.
         own_types = types | model.element_types()
-        values = [value for value in _shared_values(basis) if value.name in types or value.name in outputs]
+        values = [value for value in _shared_values(setup) if value.name in types or value.name in outputs]
         counting, counts = source.counting([value.name for value in values if value.name in types])
-        sizes = basis.source_at(counting).load()(sample)
+        sizes = setup.source_at(counting).load()(sample)
         sizes_bytes = {
             name: int(sizes[count]) * helper.tensor_dtype_to_np_dtype(types[name]).itemsize
             for name, count in counts.items()
@@ -149,7 +149,7 @@ class _Search:
             self.on_progress(Progress(f"comparing layers {done + 1} to {done + len(piece)} of {len(values)}"))
             done += len(piece)
             inner = [value.name for value in piece if value.name in types]
-            reference = basis.reference(source.exposing({name: types[name] for name in inner}), (sample,))
+            reference = setup.reference(source.exposing({name: types[name] for name in inner}), (sample,))
             (results,) = self._evaluate(model.exposing({name: own_types[name] for name in inner}), reference)
             found = {comparison.name: comparison for comparison in results}
             layers = [LayerComparison(it.op, it.source_nodes, found[it.name]) for it in piece if it.name in found]
@@ -157,21 +157,21 @@ class _Search:
                 yield layers, [comparison for name, comparison in found.items() if name in outputs]
 
     def _evaluate(self, model: Path, reference: Reference) -> list[tuple[OutputComparison, ...]]:
-        """Run `model` in the place of the specimen's own, with the specimen's options."""
-        subject, gathered = self.specimen.subject, ModelFiles.gather(model, "model")
+        """Run `model` in the place of the staged model's own, with the staged model's options."""
+        subject, gathered = self.staged_model.subject, ModelFiles.gather(model, "model")
         plan, samples = write_check(reference, self.folder)
         files = {**gathered.files, **samples}
         tuning = [file for file in subject.manifest.files if file.path == subject.manifest.options.tuner_file]
         manifest = replace(subject.manifest, model=gathered.main.path, files=(*files, *tuning), check=plan)
-        with self.specimen.site.client.staged(Cargo(files)):
+        with self.staged_model.context.client.staged(UploadStream(files)):
             return [result.outputs for result in self.bench.evaluate(replace(subject, manifest=manifest))]
 
 
-def _shared_values(basis: Basis) -> Iterator[_Value]:
+def _shared_values(setup: ComparisonSetup) -> Iterator[_Value]:
     """The source's computed values that the device's model still has, in its order."""
-    source, model = read_wiring(basis.source), read_wiring(basis.model)
+    source, model = read_wiring(setup.source), read_wiring(setup.model)
     makers = {name: node for node in source.nodes if node.op != "Constant" for name in node.outputs}
-    lineage = lineage_between(basis.source, basis.model)
+    lineage = lineage_between(setup.source, setup.model)
     for node in model.nodes:
         for name in filter(makers.__contains__, node.outputs):
             yield _Value(name, makers[name].op, lineage.sources([node.label]) or (makers[name].label,))

@@ -8,6 +8,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from edgehaul.performance.profiling import summary
 from edgehaul.performance.profiling.export import charts
 from edgehaul.performance.profiling.session import Session
 

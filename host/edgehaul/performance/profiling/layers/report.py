@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from edgehaul.client.measurement import Bench
+from edgehaul.client.measurement import MeasurementLease
 from edgehaul.compiler.lineage import LINEAGE_FILE, Lineage, read_lineage
-from edgehaul_core.measurement import LayerTrace, Subject
+from edgehaul_core.measurement import LayerTrace, MeasuredModel
 
 if TYPE_CHECKING:
-    from edgehaul.release.staged_model import Specimen
+    from edgehaul.release.staged_model import StagedModel
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ class LayerReport:
     reason: str = ""
 
 
-def trace_layers(bench: Bench, specimen: Specimen, subject: Subject) -> LayerReport:
-    """A pass of its own, in a worker of its own. `subject` is the specimen's, perhaps with other inputs or options."""
-    return layer_report(bench.trace(subject), read_lineage(specimen.copy_of(LINEAGE_FILE)))
+def trace_layers(bench: MeasurementLease, staged_model: StagedModel, subject: MeasuredModel) -> LayerReport:
+    """Runs in a separate worker. `subject` is the staged model's, perhaps with other inputs or options."""
+    return layer_report(bench.trace(subject), read_lineage(staged_model.copy_of(LINEAGE_FILE)))
 
 
 def layer_report(trace: LayerTrace, lineage: Lineage) -> LayerReport:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import closing
 from pathlib import Path
 
-from edgehaul.client.measurement import Bench
+from edgehaul.client.measurement import MeasurementLease
 from edgehaul_core.errors import BackendError, StorageError
-from edgehaul_core.measurement import MAX_PROFILER_BYTES, MAX_PROFILER_FILES, Subject
+from edgehaul_core.measurement import MAX_PROFILER_BYTES, MAX_PROFILER_FILES, MeasuredModel
 
 
-def vendor_profile(bench: Bench, subject: Subject, folder: Path) -> tuple[Path, ...]:
+def vendor_profile(bench: MeasurementLease, subject: MeasuredModel, folder: Path) -> tuple[Path, ...]:
     """Run `subject` under the vendor's profiler, and write its files below `folder`, over none that is there.
 
     Raises UnsupportedModelError for a back end that has no such profiler. After a failure, no file is left.

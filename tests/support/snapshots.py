@@ -1,7 +1,7 @@
 """Sightings as a monitor would make them, with no agent behind."""
 
 from edgehaul.client.status import AgentStatus, DeviceStatus
-from edgehaul.fleet.monitoring.snapshot import Sighting
+from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
 from edgehaul_core.messages import ModelStatus, Traffic
 from edgehaul_core.telemetry import Hardware, Reading, Telemetry
 
@@ -19,8 +19,10 @@ def seen(name="a", models=(), temperature=50.0, reasons=(), versions=None, age_s
     hardware = Hardware(board="NVIDIA Jetson Orin Nano", versions=versions or {})
     state = "degraded" if reasons else "healthy"
     status = DeviceStatus(state, tuple(reasons), AGENT, tuple(models), 23 * 10**9, 850 * 10**6, hardware, telemetry)
-    return Sighting(name, ("line",), status, status, age_s)
+    return DeviceSnapshot(name, ("line",), status, status, age_s)
 
 
 def lost(name="a", models=(), age_s=42.0):
-    return Sighting(name, ("line",), DeviceStatus("unreachable", ("no answer",)), seen(name, models).status, age_s)
+    return DeviceSnapshot(
+        name, ("line",), DeviceStatus("unreachable", ("no answer",)), seen(name, models).status, age_s
+    )
