@@ -13,11 +13,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from edgehaul_agent.components import AgentComponents
-from edgehaul_agent.follower.lazy import has_ledger
 from edgehaul_agent.rpc.listeners import Listeners
 from edgehaul_agent.store.catalog import read_catalog
 from edgehaul_agent.store.identity import identity_file
 from edgehaul_agent.store.log import AgentLog
+from edgehaul_agent.store.subscription_file import has_subscription_file
 from edgehaul_core import __version__
 from edgehaul_core.endpoint import LOCK_NAME, running_pid
 from edgehaul_core.errors import ConflictError
@@ -68,10 +68,10 @@ def _refuse_newer(store: Path) -> None:
     """Before anything is written: what this agent cannot read, it would take for damage, and mend or collect."""
     read_catalog(store)
     identity_file(store).read()
-    if has_ledger(store):
-        from edgehaul_agent.follower.subscription_store import ledger_file
+    if has_subscription_file(store):
+        from edgehaul_agent.follower.subscription_store import subscription_record
 
-        ledger_file(store).read()
+        subscription_record(store).read()
 
 
 def _tidy(store: Path) -> None:

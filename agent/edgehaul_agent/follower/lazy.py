@@ -8,18 +8,13 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Optional
 
+from edgehaul_agent.store.subscription_file import has_subscription_file
 from edgehaul_core.errors import NotFoundError
 from edgehaul_core.messages import Following
 
 if TYPE_CHECKING:
     from edgehaul_agent.follower.followers import Followers
     from edgehaul_core.registry.subscription import Subscription
-
-LEDGER_NAME = "following.json"
-
-
-def has_ledger(store: Path) -> bool:
-    return any((store / name).exists() for name in (LEDGER_NAME, f"{LEDGER_NAME}.copy"))
 
 
 class LazyFollowers:
@@ -32,7 +27,7 @@ class LazyFollowers:
         self._followers: Optional[Followers] = None
 
     def start(self) -> None:
-        if has_ledger(self._store):
+        if has_subscription_file(self._store):
             self._loaded()
 
     def stop(self) -> None:

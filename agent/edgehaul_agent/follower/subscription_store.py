@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_agent.follower.lazy import LEDGER_NAME
 from edgehaul_agent.store.checksummed_record import ChecksummedRecord
+from edgehaul_agent.store.subscription_file import SUBSCRIPTION_FILE_NAME
 from edgehaul_core.errors import StorageError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.registry.subscription import Subscription
 
 SCHEMA = 1
 _LOST = (
-    f"{LEDGER_NAME} and its copy were damaged, so the device follows nothing; "
+    f"{SUBSCRIPTION_FILE_NAME} and its copy were damaged, so the device follows nothing; "
     "check the disk, and run `deploy follow` again"
 )
 
@@ -82,15 +82,15 @@ class StoredLedger:
     entries: tuple[Entry, ...]
 
 
-def ledger_file(store: Path) -> ChecksummedRecord[StoredLedger]:
-    return ChecksummedRecord(store / LEDGER_NAME, StoredLedger, SCHEMA)
+def subscription_record(store: Path) -> ChecksummedRecord[StoredLedger]:
+    return ChecksummedRecord(store / SUBSCRIPTION_FILE_NAME, StoredLedger, SCHEMA)
 
 
 class SubscriptionStore:
     """Damage is told to `report`. The caller holds a lock. The agent's umask keeps the passwords owner-only."""
 
     def __init__(self, store: Path, report: Callable[[str], None]) -> None:
-        self._file = ledger_file(store)
+        self._file = subscription_record(store)
         self._report = report
 
     def read(self) -> tuple[Entry, ...]:
