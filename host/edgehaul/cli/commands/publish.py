@@ -52,7 +52,7 @@ def promote(
     registry_ca: flags.RegistryCa = None,
     as_json: opt.Json = False,
 ) -> None:
-    """Widen a staged release, call it off with --percent 0, or copy it to another tag."""
+    """Widen a staged release, cancel it with --percent 0, or copy it to another tag."""
     from edgehaul.registry import api
 
     with showing_progress() as display:
