@@ -119,7 +119,7 @@ class AgentClient:
 
     def claim(self, name: str, rollout: str, holder: str) -> ClaimHandle:
         with self._translated():
-            return ClaimHandle(self._calls["ClaimHandle"], pb.ClaimRequest(model=name, rollout=rollout, holder=holder))
+            return ClaimHandle(self._calls["Claim"], pb.ClaimRequest(model=name, rollout=rollout, holder=holder))
 
     def restore(self, name: str, rollout: str, version: int, *, loaded: bool) -> None:
         request = pb.RestoreRequest(model=name, rollout=rollout, version=version, unloaded=not loaded)
