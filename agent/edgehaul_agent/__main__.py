@@ -1,4 +1,4 @@
-"""`python -m edgehaul_agent COMMAND --store FOLDER`. Every command but `serve` answers with a line of JSON."""
+"""`python -m edgehaul_agent COMMAND --store FOLDER`. Every command except `serve` prints one line of JSON."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from edgehaul_agent.relay import relay
 from edgehaul_core.endpoint import TRIAL_LINK, print_answer, running_pid, socket_path
 from edgehaul_core.errors import ConfigError, EdgehaulError, UsageError, as_expected, error_to_data
 
-# gRPC and numpy are imported by the commands that need them; a relay starts with every SSH connection.
+# gRPC and numpy are imported only by the commands that need them, because every SSH connection starts a relay.
 
 
 def serve(store: Path) -> None:
@@ -24,7 +24,7 @@ def serve(store: Path) -> None:
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     # Otherwise every refused handshake would be printed, without limit.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    # The runtimes compute, not NumPy, whose BLAS would start a spinning thread for each core in every worker.
+    # NumPy does no heavy computing here, yet its BLAS would start a spinning thread for each core in every worker.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from edgehaul_agent import memory_trim
 
@@ -44,7 +44,7 @@ def serve(store: Path) -> None:
 
 
 def _log_stray_failures() -> None:
-    """Python would print them to `agent.out`, which unlike the log has no bound."""
+    """Log uncaught exceptions and warnings. Python would print them to `agent.out`, which has no size limit."""
     import logging
     import threading
 

@@ -46,7 +46,7 @@ _NOTES = {
 
 @dataclass(frozen=True)
 class Autostart:
-    """What was set up, down to what removal must undo. `made_folders` are relative to the home folder."""
+    """What was set up, including all that removal must undo. `made_folders` are relative to the home folder."""
 
     kind: str
     enabled_linger: bool = False
@@ -80,7 +80,7 @@ def unregister(store: Path) -> None:
 
 
 def start_unit(store: Path) -> bool:
-    """Whether systemd took on starting the agent of `store`."""
+    """Ask systemd to start the agent of `store`, and return whether it accepted."""
     if _recorded(store).kind != SYSTEMD:
         return False
     _systemctl("reset-failed", UNIT)
@@ -98,7 +98,7 @@ def stop_unit(store: Path) -> None:
 
 
 def _recorded(store: Path) -> Autostart:
-    """With a damaged record the agent starts detached, and the next install sets the service up again."""
+    """Read the service record. If it is damaged, the agent starts detached until the next install."""
     try:
         return from_versioned(Autostart, json.loads((store / _RECORD).read_bytes()), SCHEMA)
     except UnknownKeyError as error:

@@ -1,4 +1,4 @@
-"""The agent's parts, wired to one store."""
+"""Creates the agent's components for one store, and connects them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The agent's life, from taking its store to a clean stop."""
+"""The agent's life cycle, from locking its store to a clean stop."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from edgehaul_core.messages import ENROLMENT_NAME
 log = logging.getLogger(__name__)
 
 RESTORE_PATIENCE_S = 5.0
-"""Models that load within this time are serving before the first caller is let in."""
+"""How long the agent waits for its models to load before it accepts the first call."""
 _LOCK_PATIENCE_S = 0.5
 
 
@@ -65,7 +65,10 @@ def serve(store: Path) -> None:
 
 
 def _refuse_newer(store: Path) -> None:
-    """Before anything is written: what this agent cannot read, it would take for damage, and mend or collect."""
+    """Refuse a newer agent's store before writing to it.
+
+    This agent would otherwise treat the data that it cannot read as damage, and repair or delete it.
+    """
     read_catalog(store)
     identity_file(store).read()
     if has_subscription_file(store):
@@ -75,7 +78,7 @@ def _refuse_newer(store: Path) -> None:
 
 
 def _tidy(store: Path) -> None:
-    """Remove the drafts of a killed agent, and make a new store's folders outlast a power cut."""
+    """Remove temporary files left by a killed agent, and sync a new store's folders so they survive a power cut."""
     with suppress(OSError):
         for draft in store.glob(f".{'[0-9a-f]' * 12}.*"):
             draft.unlink()
@@ -87,7 +90,7 @@ def _tidy(store: Path) -> None:
 def _sole_agent(store: Path) -> Iterator[None]:
     descriptor = os.open(store / LOCK_NAME, os.O_RDWR | os.O_CREAT)
     try:
-        # `running_pid` takes the lock for an instant, which is no rival.
+        # Retry briefly, because `running_pid` also takes the lock for an instant.
         deadline = time.monotonic() + _LOCK_PATIENCE_S
         while not _try_lock(descriptor):
             if time.monotonic() > deadline:

@@ -1,4 +1,4 @@
-"""Taking up what a bundle left in the store for an agent that no host will reach."""
+"""Applies the settings that an install bundle left in the store, for an agent that no host connects to."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from edgehaul_core.registry.subscription import Enrolment
 
 
 def enrol(parts: AgentComponents, path: Path) -> None:
-    """The file goes once all of it has taken effect. Until then, each start tries again."""
+    """Apply the enrolment file, and delete it once all of it has taken effect. Until then, every start retries."""
     try:
         enrolment, identity = Enrolment.from_json(path.read_bytes()), parts.identity
         if enrolment.metrics:

@@ -1,4 +1,4 @@
-"""Whether the device is well, and if not, why."""
+"""Decides whether the device is healthy or degraded, and gives the reasons."""
 
 from __future__ import annotations
 

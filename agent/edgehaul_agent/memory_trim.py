@@ -19,7 +19,7 @@ def tune_allocator() -> None:
     libc = ctypes.CDLL(None)
     if not hasattr(libc, "malloc_trim"):
         return
-    # The interpreter runs one thread at a time, so more arenas would only strand more memory.
+    # The interpreter runs one thread at a time, so more arenas would only waste memory.
     libc.mallopt(_M_ARENA_MAX, 1)
     # Otherwise each copy of an image is faulted in anew, page by page.
     libc.mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
@@ -34,7 +34,7 @@ def tune_allocator() -> None:
 
 
 def import_synchronous_grpc() -> None:
-    """Import gRPC, but put off its asynchronous half, which brings asyncio and ssl and which the agent never uses."""
+    """Import gRPC without its asynchronous API, which imports asyncio and ssl and which the agent never uses."""
     postponed = [_Postponed(name) for name in ("asyncio", "grpc.aio") if name not in sys.modules]
     sys.modules.update({module.__name__: module for module in postponed})
     try:
@@ -45,9 +45,9 @@ def import_synchronous_grpc() -> None:
 
 
 class _Postponed(ModuleType):
-    """Stands for a module, and imports it if some release of gRPC uses it after all.
+    """A placeholder that imports the real module on first use, in case some release of gRPC needs it.
 
-    importlib's LazyLoader will not do: an `import` statement asks a module for its `__spec__`, which would load it.
+    importlib's LazyLoader does not work here: an `import` statement reads the module's `__spec__`, which would load it.
     """
 
     def step_aside(self) -> None:

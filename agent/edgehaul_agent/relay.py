@@ -1,6 +1,6 @@
-"""Joins standard input and output to the agent's socket, which is how gRPC travels through SSH.
+"""Connects standard input and output to the agent's socket, which is how gRPC travels through SSH.
 
-A command needs no forwarding permission from sshd, and no port on the device.
+Unlike port forwarding, running a command needs no forwarding permission from sshd and no port on the device.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ _BLOCK_BYTES = 256 * 1024
 
 
 def relay(connection: socket.socket) -> None:
-    """Return when either side has gone."""
+    """Copy data in both directions until either side closes."""
 
     def inward() -> None:
         with suppress(OSError):

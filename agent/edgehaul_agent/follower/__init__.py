@@ -1,1 +1,1 @@
-"""Tracking a registry's tags. An agent that follows nothing imports only `on_demand`."""
+"""Follows tags in a registry. An agent that follows nothing imports only `lazy`."""

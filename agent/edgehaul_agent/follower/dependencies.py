@@ -1,4 +1,4 @@
-"""What following needs of the rest of the agent."""
+"""The parts of the agent that the follower uses."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which publications came before a change by hand. The device's clock is the last thing to be asked."""
+"""Works out which publications are older than a manual change. The device's clock is used only as a last resort."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ _DATE_ACCURACY_S = 2.0
 
 
 def edition_now(subscription: Subscription) -> Optional[int]:
-    """The number of the tag's edition, 0 for an empty tag, or None if that is not to be had at once.
+    """Return the tag's edition number, 0 for an empty tag, or None if it cannot be read quickly.
 
-    The subscription's own thread may be stuck in a download, so another one looks.
+    The tag is read in a new thread, because the subscription's own thread may be stuck in a download.
     """
     seen: list[int] = []
 
@@ -37,6 +37,9 @@ def edition_now(subscription: Subscription) -> Optional[int]:
 
 
 def number_at(age_s: float, registry_lead_s: float) -> int:
-    """What a publication made `age_s` ago would be numbered: by the registry's clock, unless this one agrees."""
+    """Return the number that a publication made `age_s` ago would have.
+
+    The registry's clock is used, unless the device's agrees with it to within the accuracy of an HTTP date.
+    """
     lead_s = registry_lead_s if abs(registry_lead_s) > _DATE_ACCURACY_S else 0.0
     return int((time.time() + lead_s - max(age_s, 0.0)) * 1000)

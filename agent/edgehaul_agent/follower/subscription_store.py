@@ -1,4 +1,4 @@
-"""The subscriptions, and how far each has come, as the store keeps them."""
+"""The stored form of the subscriptions and their progress."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _LOST = (
 
 @dataclass(frozen=True)
 class PollResult:
-    """A state of `Following`, and why."""
+    """One of the states of `Following`, and the reason for it."""
 
     state: str
     detail: str
@@ -31,7 +31,7 @@ class PollResult:
 
 @dataclass(frozen=True)
 class Taken:
-    """The variant that a follower last made serve, from the publication of that number."""
+    """The variant that the follower last activated, and the number of the publication that it came from."""
 
     publication: int
     published_by: str
@@ -40,9 +40,9 @@ class Taken:
 
 @dataclass(frozen=True)
 class Hold:
-    """A change by hand, made at `unix_s` by the device's clock. Only a publication numbered above `after` ends it.
+    """A manual change to a model, which pauses updates. It was made at `unix_s` by the device's clock.
 
-    `after` is None until the registry has been asked.
+    Only a publication with a number above `after` ends the hold. `after` is None until the registry has been asked.
     """
 
     model: str
@@ -52,10 +52,11 @@ class Hold:
 
 @dataclass(frozen=True)
 class SubscriptionProgress:
-    """`digest` is what the tag pointed to when it was last dealt with, and `verdict` why nothing came of that.
+    """What the follower has seen and done for one subscription.
 
-    `floor` is the highest edition so far. `selected` is the publication that is meant for this device now. Until
-    the tag has named its `model`, a change to any model is among the `holds`.
+    `digest` is the tag's digest when it was last processed, and `verdict` says why that led to no update. `floor` is
+    the highest edition seen so far. `selected` is the number of the publication that is now meant for this device.
+    While `model` is still unknown, `holds` records manual changes to every model.
     """
 
     model: Optional[str] = None
@@ -87,7 +88,10 @@ def subscription_record(store: Path) -> ChecksummedRecord[StoredLedger]:
 
 
 class SubscriptionStore:
-    """Damage is told to `report`. The caller holds a lock. The agent's umask keeps the passwords owner-only."""
+    """Reads and writes the subscriptions, and passes any damage to `report`. The caller holds a lock.
+
+    The file contains passwords; the agent's umask makes it readable only by its owner.
+    """
 
     def __init__(self, store: Path, report: Callable[[str], None]) -> None:
         self._file = subscription_record(store)
@@ -104,7 +108,7 @@ class SubscriptionStore:
         return entries
 
     def write(self, entries: Sequence[Entry]) -> None:
-        """With no entries nothing stays, not even a damaged file's password."""
+        """Save `entries`. If there are none, delete the files, including damaged ones that may hold a password."""
         try:
             self._file.save(StoredLedger(tuple(entries)))
             for path in () if entries else reversed(self._file.paths):

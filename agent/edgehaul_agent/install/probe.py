@@ -1,7 +1,7 @@
-"""What the host must know to install the agent. It runs alone, under whatever Python 3 the device has.
+"""Reports what the host must know to install the agent. It is a standalone script for any Python 3.
 
-The interpreter is asked, never `uname`: a 64-bit kernel may run a 32-bit system. The syntax is that of
-Python 3.6, so that an interpreter that is too old can still say so.
+It asks the interpreter for the architecture, never `uname`, because a 64-bit kernel may run a 32-bit system. It uses
+Python 3.6 syntax, so that an interpreter that is too old can still report its version.
 """
 
 import json
@@ -32,9 +32,10 @@ def _glibc() -> "str | None":
 
 
 def _look_at(questions: "tuple[str, ...]") -> "dict[str, list[str]]":
-    """For each module that is there, its version and, for ONNX Runtime, its providers.
+    """Return the version of each installed module and, for ONNX Runtime, its providers.
 
-    The version is empty if it does not import. `module=distribution` is not imported.
+    The version is empty if the import fails. For `module=distribution`, the version is read from the distribution's
+    metadata, and the module is not imported.
     """
     pairs = [question.partition("=")[::2] for question in questions if find_spec(re.split("[.=]", question)[0])]
     found = _imported([module for module, distribution in pairs if not distribution])
@@ -48,7 +49,7 @@ def _look_at(questions: "tuple[str, ...]") -> "dict[str, list[str]]":
 
 
 def _imported(modules: "list[str]") -> "dict[str, list[str]]":
-    """A crash costs only a child. One child does for all, unless it fails."""
+    """Import the modules in a child process, which may safely crash. If it fails, try each in its own child."""
     try:
         command = [sys.executable, "-B", "-c", _ASK, *modules]
         output = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=120).decode(errors="replace")
@@ -59,7 +60,7 @@ def _imported(modules: "list[str]") -> "dict[str, list[str]]":
 
 def main(mark: str, install_folder: str, *questions: str) -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    # What happens to lie in the login folder will not be on the agent's path.
+    # Ignore modules in the login folder, which will not be on the agent's path.
     sys.path[:] = [entry for entry in sys.path if entry]
     os.chdir("/")
     libraries = Path.home() / install_folder / "current" / "libraries"

@@ -10,7 +10,7 @@ _TRANSIENT = shutil.ignore_patterns("scratch", "cache", "chunks", "partial", "ag
 
 
 class Snapshot:
-    """Taken and restored while no agent runs. Model files are hard links: they cost nothing, and never change."""
+    """Taken and restored while no agent runs. Model files never change, so they are hard links that take no space."""
 
     def __init__(self, store: Path, folder: Path) -> None:
         self._store = store
@@ -23,7 +23,7 @@ class Snapshot:
         self._partial.replace(self._folder)
 
     def restore(self) -> None:
-        """May be interrupted and repeated. The log stays, since it says what went wrong."""
+        """Restore the store; it is safe to interrupt and repeat this. The log is kept, as it says what went wrong."""
         if not self._folder.exists():
             return
         names = [entry.name for entry in self._store.iterdir()]

@@ -1,4 +1,4 @@
-"""Unpacks the agent's archive from standard input and runs its installer. It runs alone, before any install."""
+"""Unpacks the agent's archive from standard input and runs its installer. A standalone script, run before install."""
 
 import gzip
 import runpy

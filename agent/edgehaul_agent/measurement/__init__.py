@@ -1,1 +1,1 @@
-"""Work beside the models that serve: the lease, timing, accuracy, layers, and builds by atc."""
+"""Work that runs alongside the serving models: the lease, timing, accuracy, layer traces, and atc builds."""

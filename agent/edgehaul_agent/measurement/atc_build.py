@@ -24,7 +24,7 @@ _FRUGAL = {"TE_PARALLEL_COMPILER": "1", "MAX_COMPILE_CORE_NUMBER": "1"}
 
 
 class Builds:
-    """One at a time."""
+    """Runs one build at a time."""
 
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
@@ -32,7 +32,7 @@ class Builds:
 
     @contextmanager
     def built(self, files: Sequence[File], options: AtcOptions, keep_going: KeepGoing) -> Iterator[Path]:
-        """Yields the `.om`, which goes when the block ends."""
+        """Yield the `.om` file, which is deleted when the block ends."""
         if len({file.path for file in files} & set(INPUT_FILES)) < len(files):
             raise UsageError(f"a build takes only {', '.join(INPUT_FILES)}, once each")
         toolkit = find_toolkit()

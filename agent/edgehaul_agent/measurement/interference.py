@@ -15,11 +15,11 @@ from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_core.measurement import InterferenceReport
 
 _LEAST_S = 0.5
-"""The kernel counts in ticks of 10 ms, which say little about a shorter time."""
+"""The kernel counts CPU time in ticks of 10 ms, which is too coarse for a shorter measurement."""
 
 
 class InterferenceMeter:
-    """Counts from its making. `pids` are the measurement's own workers."""
+    """Measures other load from the moment it is constructed. `pids` are the measurement's own workers."""
 
     def __init__(self, router: ModelRouter, pids: Sequence[int]) -> None:
         self._router, self._pids = router, pids

@@ -1,4 +1,4 @@
-"""One measurement at a time, in the order of asking."""
+"""The lease, which allows one measurement at a time, first come, first served."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Lease:
         self._claims: list[_Claim] = []
 
     def hold(self, holder: str, purpose: str, keep_going: KeepGoing) -> Generator[LeaseState, None, None]:
-        """Yield each change while waiting, and then the token. The lease lasts until `keep_going` returns false."""
+        """Yield each change of the queue while waiting, then the token. The lease lasts while `keep_going` is true."""
         claim, told = _Claim(holder[:200], purpose[:200]), None
         with self._changed:
             if len(self._claims) > MAX_WAITING:
@@ -54,7 +54,7 @@ class Lease:
                 self._changed.notify_all()
 
     def under(self, token: str, keep_going: KeepGoing) -> KeepGoing:
-        """`keep_going`, extended to be false once the lease has ended. Raises ConflictError if it has already."""
+        """Extend `keep_going` to return false once the lease ends. Raises ConflictError if it has ended already."""
 
         def held() -> bool:
             return any(claim.token == token for claim in self._claims[:1])

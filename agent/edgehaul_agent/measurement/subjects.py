@@ -1,4 +1,4 @@
-"""A subject's worker and its samples."""
+"""Runs a measured model on its samples."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def inputs_of(subject: MeasuredModel, instance: Instance) -> Tensors:
 
 
 def evaluate(launcher: Launcher, subject: MeasuredModel, keep_going: KeepGoing) -> Generator[SampleResult, None, None]:
-    """The last result also fails an output whose top class has changed too often over all samples."""
+    """Yield each sample's result. The last also fails an output whose top class differed on too many samples."""
     plan = subject.manifest.check
     judge = Judge(plan.tolerance)
     with closing(launcher.launch(subject.manifest, subject.settings, keep_going)) as instance:

@@ -1,4 +1,4 @@
-"""A subject's layers, and the files of its vendor's profiler."""
+"""Traces a measured model's layers, and collects the files of the vendor's profiler."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ def trace_layers(launcher: Launcher, subject: MeasuredModel, keep_going: KeepGoi
 def profiler_files(
     launcher: Launcher, subject: MeasuredModel, keep_going: KeepGoing
 ) -> Generator[tuple[str, bytes], None, None]:
-    """Each file's path with its pieces; an empty file has one. Links are left out. Nothing stays on the device."""
+    """Yield the path and content of each file, piece by piece.
+
+    An empty file yields one empty piece, and symbolic links are skipped. The files are deleted afterwards.
+    """
     with closing(launcher.launch(subject.manifest, subject.settings, keep_going)) as instance:
         folder = Path(tempfile.mkdtemp(dir=instance.folder))
         _ask(instance, subject, {"profile": str(folder)}, keep_going)
@@ -46,7 +49,7 @@ def profiler_files(
 
 
 def _ask(instance: Instance, subject: MeasuredModel, request: dict[str, Any], keep_going: KeepGoing) -> dict[str, Any]:
-    """The first run is among those asked for, and may build kernels, so this gets as long as a load."""
+    """Send `request` with the load time-out, because it includes the first run, which may build kernels."""
     timeout_s = subject.manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S
     inputs = inputs_of(subject, instance)
     return instance.process.call(

@@ -1,1 +1,1 @@
-"""Offering the device's series to Prometheus. An agent that is not told to imports none of this."""
+"""Exports the device's metrics to Prometheus. The agent imports this package only if metrics are configured."""

@@ -1,7 +1,7 @@
-"""The time that samples carry.
+"""The time stamps of metric samples.
 
-Prometheus refuses samples from the past. It takes those from the future, and then refuses everybody else's. So a
-device whose clock is wrong, as that of a board with no battery often is, goes by the receiver's.
+Prometheus refuses old samples. It accepts samples from the future, but then refuses those of every other sender. A
+device whose clock is wrong, as is common on boards with no battery, therefore uses the receiver's clock.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ _DRIFT_S = 2.0
 
 
 def uptime_s() -> float:
-    """Never jumps, and goes on while the device is suspended."""
+    """Return the time since boot, which never jumps and includes time spent suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
@@ -30,7 +30,7 @@ class Clock:
         self._complaint = LogOnce()
 
     def set(self, receiver_unix_s: Optional[float]) -> None:
-        """From an answer of the receiver's own. One with no date leaves what an earlier one has set."""
+        """Set the clock from the date in the receiver's response. A response with no date keeps an earlier setting."""
         if receiver_unix_s is None and self.error_s is not None:
             return
         now = time.time()

@@ -15,7 +15,7 @@ except ImportError:
 Series = tuple[tuple[str, str], ...]
 """Labels, sorted by name."""
 STALE = 0x7FF0000000000002
-"""The bits that say that a series has ended."""
+"""The bit pattern of Prometheus's stale marker, which ends a series."""
 _LITERAL_BYTES = 2**16
 
 
@@ -39,7 +39,7 @@ def write_request(points: Mapping[Series, Sequence[tuple[int, int]]]) -> bytes:
 
 
 def _as_literals(content: bytes) -> bytes:
-    """Valid Snappy that compresses nothing: the length as a varint, then pieces with their lengths less one."""
+    """Encode as uncompressed Snappy: the total length as a varint, then literals, each after its length minus one."""
     block, length = bytearray(), len(content)
     while length >= 0x80:
         block.append(length & 0x7F | 0x80)

@@ -1,4 +1,4 @@
-"""Keeps the metrics port and the remote writes as the settings say."""
+"""Starts and stops the metrics port and remote write to match the settings."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class _Export(Protocol):
 
 
 class Exports:
-    """For one thread at a time. An export that fails is logged, and never makes the device degraded."""
+    """Not thread-safe. An export that fails is logged, and never makes the device degraded."""
 
     def __init__(self, device_id: str, health: Callable[[], Health]) -> None:
         self._device_id, self._health = device_id, health
@@ -36,18 +36,18 @@ class Exports:
 
     @property
     def failing(self) -> bool:
-        """Whether `restore` has left something to try again."""
+        """Whether an export has failed, so that `restore` should be called again."""
         return any(complaint.standing for complaint in self._complaints.values())
 
     def apply(self, metrics: Metrics) -> None:
-        """Raises if `metrics` cannot be followed. What was failing before, and is unchanged, may go on failing."""
+        """Apply `metrics`, or raise. An export that was already failing and whose settings are unchanged is skipped."""
         require_sound(metrics)
         for way, complaint in self._complaints.items():
             if not (complaint.standing and _share(way, metrics) == _share(way, self._metrics)):
                 self._apply(way, metrics)
 
     def restore(self, metrics: Metrics) -> None:
-        """Follow as much of the stored `metrics` as can be."""
+        """Apply as much of the stored `metrics` as possible, and log what fails."""
         self._metrics = metrics
         for way, complaint in self._complaints.items():
             try:
@@ -96,7 +96,7 @@ class Exports:
 
 
 def _share(way: str, metrics: Metrics) -> Metrics:
-    """The settings that concern one way."""
+    """Return only the settings that concern one export: the port or remote write."""
     if way == _WRITES:
         return replace(metrics, address=None)
     return Metrics(metrics.address, device=metrics.device, groups=metrics.groups)

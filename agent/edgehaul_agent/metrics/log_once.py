@@ -1,4 +1,4 @@
-"""A trouble that lasts is logged once."""
+"""Logs a lasting problem only once."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ class LogOnce:
         self.standing: Optional[str] = None
 
     def make(self, text: str, kind: str = "") -> None:
-        """Logs `text` unless the standing complaint is of the same `kind`, which is by default the text."""
+        """Log `text` unless the current problem is of the same `kind`, which defaults to the text."""
         if self.standing != (kind or text):
             log.warning("%s", text)
         self.standing = kind or text

@@ -1,4 +1,4 @@
-"""Sending the series by Prometheus remote write 1.0, with a short memory for outages."""
+"""Sends metrics by Prometheus remote write 1.0, and buffers them through short outages."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class _Round:
 
 
 class Writer:
-    """`collect` is given the clock's error. `labels` go on every series, as a scrape would add its own."""
+    """`collect` is called with the clock's error. `labels` are added to every series, as a scrape would do."""
 
     def __init__(
         self, metrics: Metrics, labels: dict[str, str], collect: Callable[[Optional[float]], Iterable[MetricSample]]
@@ -60,18 +60,18 @@ class Writer:
         self._thread.start()
 
     def close(self) -> None:
-        """Ends all series, if the receiver is quick about it."""
+        """Stop, and mark all series as stale if the receiver responds quickly enough."""
         self._closing.set()
         self._thread.join(_FAREWELL_S)
 
     def sample(self) -> None:
         values = {self._series_of(s): bits_of(s.value) for s in self._collect(self._clock.error_s)}
-        # Waiting rounds share their labels, and so cost 16 bytes a sample.
+        # Buffered rounds share their labels, so each sample takes only 16 bytes.
         self._known = {series: self._known.get(series, series) for series in values}
         self._waiting.append(_Round(uptime_s(), tuple(self._known.values()), array("Q", values.values())))
 
     def flush(self) -> bool:
-        """Send what waits, oldest first. False if some has to wait on."""
+        """Send the buffered rounds, oldest first. Return False if some could not be sent."""
         try:
             if not self._clock.is_set:
                 self._post(write_request({}))
@@ -95,7 +95,7 @@ class Writer:
                         longer_s = min(2 * back_off_s or self._interval_s / 2, LONGEST_BACK_OFF_S)
                         back_off_s = 0.0 if self.flush() else longer_s
                         next_try_s = uptime_s() + back_off_s
-                except Exception as error:  # noqa: BLE001  Nobody would start this thread again.
+                except Exception as error:  # noqa: BLE001  Nothing would restart this thread.
                     self._complaint.make(f"metrics cannot be sent: {error!r:.200}")
                 pause_s = self._interval_s * random.uniform(1 - _JITTER, 1 + _JITTER)
             if self._live and not back_off_s:

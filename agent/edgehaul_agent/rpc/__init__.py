@@ -1,1 +1,1 @@
-"""The gRPC edge. Each handler decodes, calls one method, and encodes."""
+"""The gRPC services. Each handler decodes the request, calls one method, and encodes the response."""

@@ -1,4 +1,4 @@
-"""How much the agent takes on at once. Past each limit, a call is refused rather than left to wait."""
+"""Limits on concurrent calls and queued requests. Beyond a limit, a call is refused instead of being queued."""
 
 from __future__ import annotations
 
@@ -20,21 +20,21 @@ MAX_INFERENCE_CALLS = 256
 MAX_WATCHES = 64
 MAX_OTHER_CALLS = 128
 THREADS = MAX_INFERENCE_CALLS + MAX_WATCHES + MAX_OTHER_CALLS + 32
-"""For one port. Those that no slot can take answer health checks, and refuse."""
+"""The threads of one listener. Those beyond the call limits respond to health checks and refuse excess calls."""
 MAX_ARRIVING = 16
 """A request's size is known only once it has been read, so only this many are read at a time."""
 ARRIVAL_PATIENCE_S = 10.0
 STALLED_S = 60.0
-"""A request that has been arriving for this long is cancelled once another has been refused for it."""
+"""A request that has been arriving for this long is cancelled when another is refused for lack of a slot."""
 
 MAX_MODEL_REQUESTS = 224
-"""Fewer than a port takes, so that one swamped model leaves room for the others."""
+"""Lower than a listener's limit, so that one overloaded model leaves room for the others."""
 MAX_MODEL_BYTES = 256 * 2**20
 MAX_HELD_BYTES = 512 * 2**20
 
 _UNCHECKED_BYTES = 2 * 2**20
 _COPIES = 4
-"""Of a request that was read: the parsed message, its tensors, the shared memory and the worker's."""
+"""The copies of a request in memory: the parsed message, its tensors, the shared memory and the worker's copy."""
 _RESERVE_BYTES = 32 * 2**20
 
 _INFERRING = {"ModelInfer", "ModelStreamInfer"}
@@ -62,7 +62,7 @@ class _Slots:
 
 
 class CallLimits:
-    """One port's open calls. Each kind has slots of its own, and health checks need none."""
+    """Limits the open calls of one listener. Each kind of call has its own slots, and health checks need none."""
 
     def __init__(self) -> None:
         self._inference = _Slots(MAX_INFERENCE_CALLS, "inference calls open")
@@ -72,13 +72,13 @@ class CallLimits:
         self._began: dict[grpc.ServicerContext, float] = {}
 
     def slot_for(self, method: str) -> AbstractContextManager[None]:
-        """To hold while a call is open."""
+        """Return the slot to hold while a call of `method` is open."""
         if method in _HEALTH_CHECKS:
             return nullcontext()
         return self._inference if method in _INFERRING else self._watches if method == "Watch" else self._others
 
     def read(self, method: str, messages: Iterator[bytes], context: grpc.ServicerContext) -> Optional[bytes]:
-        """A call's only request."""
+        """Read the single request of a unary call."""
         if method not in _INFERRING:
             return next(messages, None)
         try:
@@ -95,9 +95,10 @@ class CallLimits:
 
 
 class QueueLimits:
-    """The inference requests that are running or waiting, from all ports.
+    """Limits the inference requests that are running or waiting, across all listeners.
 
-    A limit on bytes refuses once it has been reached, and never a model's only request. So size alone refuses none.
+    A byte limit applies only once it has been reached, and never to a model's only request. A request is therefore
+    never refused here for its size alone.
     """
 
     def __init__(self) -> None:
@@ -129,13 +130,16 @@ class QueueLimits:
 
 
 def largest_message_bytes() -> int:
-    """gRPC reads a whole message before we see its size, so it must itself refuse one that would kill the agent."""
+    """Return gRPC's message size limit.
+
+    gRPC reads a whole message before we see its size, so gRPC itself must refuse one that would exhaust the memory.
+    """
     available = memory.available_bytes()
     return MAX_MESSAGE_BYTES if available is None else min(max(available // _COPIES, 64 * 2**20), MAX_MESSAGE_BYTES)
 
 
 def require_memory_for(request_bytes: int) -> None:
-    """Refuse a request that the kernel would otherwise answer by killing a worker."""
+    """Refuse a request that needs so much memory that the kernel would kill a worker."""
     if request_bytes <= _UNCHECKED_BYTES:
         return
     needed, available = _COPIES * request_bytes + _RESERVE_BYTES, memory.available_bytes()

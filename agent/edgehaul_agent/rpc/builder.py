@@ -17,7 +17,7 @@ from edgehaul_core.wire.convert import from_message
 
 
 class Builder:
-    """One for all the ports, so that only one atc runs."""
+    """All listeners share one instance, so that only one atc runs at a time."""
 
     def __init__(self, blobs: Blobs) -> None:
         self._builds = Builds(blobs)

@@ -1,4 +1,4 @@
-"""The Open Inference Protocol, as `protos/inference.proto` gives it."""
+"""The Open Inference Protocol, as defined in `protos/inference.proto`."""
 
 from __future__ import annotations
 
@@ -144,7 +144,7 @@ def _statistics(supervisor: Supervisor) -> pb.ModelStatistics:
             fail=pb.StatisticDuration(count=totals.failures, ns=totals.failure_ns),
             queue=per_success(totals.queue_ns),
             compute_infer=per_success(totals.compute_ns),
-            # These are not timed apart, but perf_analyzer aborts unless the three counts agree.
+            # These are not timed separately, but perf_analyzer aborts unless the three counts agree.
             compute_input=per_success(0),
             compute_output=per_success(0),
         ),

@@ -22,7 +22,7 @@ _FIELDS = {kind: name for name, kind in TIMING_EVENTS.items()}
 
 
 class Lab:
-    """One for all of an agent's ports, since they share the lease."""
+    """All listeners share one instance, and so one lease."""
 
     def __init__(self, parts: AgentComponents) -> None:
         self._parts = parts

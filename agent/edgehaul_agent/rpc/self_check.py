@@ -19,7 +19,7 @@ _CALL_TIMEOUT_S = 30.0
 
 
 def settled_models(store: Path) -> list[ModelStatus]:
-    """The models, once none is loading."""
+    """Return the models' statuses once no model is loading."""
     deadline = time.monotonic() + DEFAULT_LOAD_TIMEOUT_S
     with grpc.insecure_channel(f"unix:{socket_path(store)}", options=CLIENT_OPTIONS) as channel:
         health = MANAGEMENT.calls(channel)["GetHealth"]

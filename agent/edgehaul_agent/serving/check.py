@@ -1,4 +1,4 @@
-"""The check: a release runs its samples on this device before it may serve."""
+"""The on-device check: a release must run its samples correctly before it may serve."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def run_check(instance: Instance, keep_going: KeepGoing, *, passed_before: bool 
 def judge_sample(
     judge: Judge, instance: Instance, sample: Sample, outputs: Tensors
 ) -> tuple[Tensors, tuple[OutputComparison, ...]]:
-    """The expected outputs of the sample, and how `outputs` compare with them."""
+    """Return the sample's expected outputs, and how `outputs` compare with them."""
     expected = cleared(read_npz(instance.folder / sample.expected), instance.padded) if sample.expected else {}
     bounds = read_bounds(instance.folder / sample.bounds) if sample.bounds else None
     return expected, judge.add(outputs, expected, bounds)
@@ -62,7 +62,8 @@ def _result(plan: CheckPlan, verdict: tuple[OutputComparison, ...], count: int, 
     failures = describe_failures(verdict)
     if not failures:
         return CheckResult(PASSED if plan.can_pass else SKIPPED, plan.skip_reason, count, verdict)
-    # A release of version 1 that served although it missed its budget on generated samples must still load.
+    # Under version 1 of the check plan, a quantized model could serve although it missed its error budget on generated
+    # samples. Such a release must still load.
     only_noise = plan.tolerance.min_snr_db is not None and all(c.passed or c.snr_db is not None for c in verdict)
     if not plan.version and plan.generated and only_noise and not passed_before:
         reason = f"a quantized model needs real samples, and on generated ones {failures}. Pass --inputs."

@@ -1,4 +1,4 @@
-"""Which rollout has a model to itself."""
+"""Claims, which give one rollout the exclusive right to change a model."""
 
 from __future__ import annotations
 
@@ -18,14 +18,20 @@ class Claim:
 
 
 class Claims:
-    """Nothing is stored: a claim ends with the call that made it, so a host that has vanished blocks nobody."""
+    """The current claims, kept only in memory.
+
+    A claim ends with the RPC that made it, so a host that disappears does not block the others.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._claims: dict[str, Claim] = {}
 
     def take(self, model: str, rollout: str, holder: str) -> Claim:
-        """A rollout takes over its own claim, whose connection may be dead and not yet known to be."""
+        """Claim the model for `rollout`, or raise ConflictError if another rollout has claimed it.
+
+        A rollout may replace its own claim, because its earlier connection may have died unnoticed.
+        """
         if not 0 < len(rollout) <= _MAX_TEXT:
             raise UsageError(f"a claim needs a rollout's id of up to {_MAX_TEXT} characters")
         with self._lock:
@@ -40,7 +46,7 @@ class Claims:
                 del self._claims[claim.model]
 
     def require(self, model: str, rollout: str) -> None:
-        """Raise ConflictError unless `rollout` may change the model. It is empty for a change that is part of none."""
+        """Raise ConflictError unless `rollout` may change the model. `rollout` is empty outside a rollout."""
         claim = self._claims.get(model)
         if claim and claim.rollout != rollout:
             raise ConflictError(

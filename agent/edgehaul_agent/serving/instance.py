@@ -22,7 +22,7 @@ PROBE_TIMEOUT_S = 120.0
 
 @dataclass(frozen=True)
 class Instance:
-    """`folder` holds the release's files. Closing it unloads the model and resets the device."""
+    """A loaded release, whose files are in `folder`. Closing it unloads the model and resets the device."""
 
     manifest: Manifest
     folder: Path
@@ -36,9 +36,9 @@ class Instance:
     def run(
         self, inputs: Tensors, keep_going: KeepGoing = always, *, first: bool = False
     ) -> tuple[dict[str, Array], int]:
-        """The outputs, and the nanoseconds that the back end took.
+        """Return the outputs, and the nanoseconds that the back end took.
 
-        Some runtimes build or tune kernels during the `first` runs, which then get as long as a load.
+        Some runtimes build or tune kernels during their first runs. With `first`, those get the load time-out.
         """
         options = self.manifest.options
         timeout_s = options.run_timeout_s or DEFAULT_RUN_TIMEOUT_S
@@ -58,12 +58,12 @@ class Instance:
         return from_data(Batch, answer)
 
     def forget_runs(self, keep_going: KeepGoing) -> None:
-        """The next request meets the model as it was loaded."""
+        """Reset the model to the state that it had right after loading."""
         timeout_s = self.manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S
         self.process.call({"forget": True}, {}, doing="resetting the model", timeout_s=timeout_s, keep_going=keep_going)
 
     def describe_again(self) -> Description:
-        """With what the model has learnt since it was loaded, such as tuning results."""
+        """Return a new description, which includes what has changed since loading, such as tuning results."""
         answer, _ = self.process.call({"describe": True}, {}, doing="describing the model", timeout_s=PROBE_TIMEOUT_S)
         return from_data(Description, answer)
 

@@ -18,7 +18,7 @@ from edgehaul_core.messages import Capabilities, Description, DeviceSettings
 from edgehaul_core.padding import PaddedList
 from edgehaul_core.serialization import from_data, to_data
 
-# A traced layer's time would otherwise be that of queueing its kernels.
+# Without blocking launches, a trace would measure how long it takes to queue a layer's kernels, not to run them.
 _BLOCKING_LAUNCHES = {"CUDA_LAUNCH_BLOCKING": "1", "HIP_LAUNCH_BLOCKING": "1"}
 
 
@@ -30,7 +30,7 @@ class Launcher:
     def launch(
         self, manifest: Manifest, settings: DeviceSettings, keep_going: KeepGoing, *, traced: bool = False
     ) -> Instance:
-        """Verify the release's files, and load it in a worker of its own. `traced` has it record each layer."""
+        """Verify the release's files and load it in its own worker. With `traced`, the worker records each layer."""
         blobs = self._blobs
         with ExitStack() as undo:
             with blobs.holding(manifest.files):
@@ -67,7 +67,7 @@ class Launcher:
             return not self._blobs.missing(manifest.files)
 
     def probe(self, backend: str, settings: DeviceSettings, keep_going: KeepGoing) -> tuple[Capabilities, str]:
-        """What the back end accepts, and its packed kernels, always as a new worker finds them."""
+        """Return the back end's capabilities and its packed kernel list. Every probe starts a new worker."""
         self.spare.dismiss()
         with ExitStack() as undo:
             process = undo.enter_context(closing(WorkerProcess(None, environment_for(backend))))

@@ -1,4 +1,4 @@
-"""One change to a model at a time."""
+"""Locks that allow one change to a model at a time."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _POLL_S = 0.1
 
 
 class ModelLocks:
-    """A change waits for its model's turn. Taking the whole device calls off every change in progress."""
+    """A lock for each model, and one for the whole device. Locking the device cancels every change in progress."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -21,12 +21,12 @@ class ModelLocks:
         self._whole = False
 
     def undisturbed(self) -> bool:
-        """False while the whole device is claimed."""
+        """Return False while the whole device is locked."""
         return not self._whole
 
     @contextmanager
     def of(self, key: object, keep_going: KeepGoing) -> Iterator[KeepGoing]:
-        """Yields `keep_going`, extended to be false once the whole device is claimed."""
+        """Hold the lock of `key`. Yields `keep_going`, extended to return false once the whole device is locked."""
         with self._changed:
             while not self._changed.wait_for(lambda: key not in self._taken and not self._whole, _POLL_S):
                 if not keep_going():

@@ -1,4 +1,4 @@
-"""Which release answers for each model."""
+"""Routes each inference request to the release that serves its model."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from edgehaul_core.tensors import Array, Tensors
 
 
 class ModelRouter:
-    """A `version` argument is the inference protocol's: a decimal number, or empty for the one that serves."""
+    """As in the inference protocol, a `version` argument is a decimal number, or empty for the serving version."""
 
     def __init__(self, catalog: Catalog, scrubber: Scrubber) -> None:
         self._scrubber = scrubber
@@ -32,7 +32,7 @@ class ModelRouter:
             return list(self._supervisors.values())
 
     def replace(self, name: str, supervisor: Optional[Supervisor]) -> Optional[Supervisor]:
-        """Send new requests to `supervisor`, and return the one that had them, for the caller to retire."""
+        """Send new requests to `supervisor`, and return the previous supervisor, which the caller must retire."""
         with self._lock:
             old = self._supervisors.pop(name, None)
             if supervisor:
@@ -71,7 +71,7 @@ class ModelRouter:
         return all(supervisor.state == SERVING for supervisor in self.all())
 
     def damage(self) -> list[str]:
-        """What is wrong with the stored releases, whether they serve or not."""
+        """Describe the damage to stored releases, including those that are not serving."""
         return self._scrubber.faults()
 
     def status(self, name: str) -> ModelStatus:
@@ -99,6 +99,6 @@ class ModelRouter:
     def statuses(self) -> list[ModelStatus]:
         found = []
         for name in self._catalog.models():
-            with suppress(NotFoundError):  # Removed meanwhile.
+            with suppress(NotFoundError):  # The model was removed in the meantime.
                 found.append(self.status(name))
         return found

@@ -1,4 +1,4 @@
-"""One release's requests: running totals, and the last minute."""
+"""Request statistics of one release: running totals, and figures for the last minute."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Statistics:
             self._latencies.append((self._count().number, total_ns))
 
     def failed(self, total_ns: int, *, rejected: bool) -> None:
-        """A request is `rejected` when the fault is its caller's."""
+        """Count a failed request. `rejected` means that the caller was at fault."""
         with self._lock:
             old = self.totals
             self.totals = old._replace(

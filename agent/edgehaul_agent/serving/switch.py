@@ -23,14 +23,17 @@ from edgehaul_core.messages import CheckResult, Description, DeviceSettings, Rel
 log = logging.getLogger(__name__)
 
 WORKER_BYTES = 64 * 2**20
-"""An interpreter with a runtime, before any model."""
+"""The memory of an interpreter and a runtime with no model loaded."""
 LOAD_FACTOR = 2
 """While a runtime loads, it holds the file and its own copy of the weights."""
 
 
 @dataclass(frozen=True)
 class PendingRelease:
-    """A release that wants to serve. `commit` records it, or refuses; it is the point of no return."""
+    """A release that is about to be activated.
+
+    `commit` records it, or refuses it by raising. Once `commit` returns, the switch can no longer be undone.
+    """
 
     manifest: Manifest
     settings: DeviceSettings
@@ -40,7 +43,10 @@ class PendingRelease:
 
 
 class Switch:
-    """The caller holds the model's turn. An old release's requests may finish for as long as `keep_draining` holds."""
+    """Replaces the release that serves a model. The caller holds the model's lock.
+
+    The old release may finish its requests for as long as `keep_draining` returns true.
+    """
 
     def __init__(self, launcher: Launcher, router: ModelRouter, keep_draining: KeepGoing) -> None:
         self._keep_draining = keep_draining
@@ -83,7 +89,7 @@ class Switch:
         return release
 
     def _stop_then_load(self, old: Supervisor, candidate: PendingRelease) -> Release:
-        # The stand-by holds requests without a worker. It starts only if the candidate fails.
+        # The stand-by supervisor queues requests and has no worker. It is started only if the candidate fails.
         stand_by = Supervisor(old.release, self._launcher)
         self._router.replace(candidate.manifest.name, stand_by)
         try:

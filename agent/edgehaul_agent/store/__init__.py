@@ -1,1 +1,1 @@
-"""What survives a restart: files by digest, the catalog of releases, and the log."""
+"""The agent's persistent state: files stored by digest, the catalog of releases, and the log."""

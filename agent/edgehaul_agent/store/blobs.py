@@ -1,4 +1,4 @@
-"""Files by digest. A file appears under its digest only when it is whole and on the disk."""
+"""Content-addressed file storage. A file appears under its digest only once it is complete and synced to disk."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 
 
 class Blobs:
-    """`named` gives the digests that releases name; any other file lives while it is held or may be resumed."""
+    """The stored files. `named` returns the digests that releases refer to.
+
+    Any other file is kept only while it is held or belongs to a transfer that can be resumed.
+    """
 
     def __init__(self, store: Path, named: Callable[[], set[str]]) -> None:
         self._folder = store / "blobs"
@@ -49,12 +52,12 @@ class Blobs:
         return self._folder / digest
 
     def index_of(self, digest: str) -> Path:
-        """Where the list of a file's chunks may be kept. It goes with the file."""
+        """Return the path of a file's chunk index, which may not exist. The index is deleted with the file."""
         return self._indexes / digest
 
     @contextmanager
     def all_pinned(self) -> Iterator[list[File]]:
-        """What is there, damaged or not. None of it is collected during the block."""
+        """Yield all stored files, including damaged ones, and keep them from being collected during the block."""
         files = []
         with self._lock:
             for blob in self._folder.iterdir():
@@ -69,7 +72,7 @@ class Blobs:
 
     @contextmanager
     def holding(self, files: Sequence[File]) -> Iterator[None]:
-        """Keep `files` from being collected. While they are held, each is read for its digest only once."""
+        """Keep `files` from being collected. While a file is held, its digest is verified only once."""
         digests = Counter({file.digest for file in files})
         with self._lock:
             self._held += digests
@@ -82,7 +85,10 @@ class Blobs:
             self.collect()
 
     def missing(self, files: Sequence[File]) -> list[File]:
-        """Of held `files`, those that are absent or damaged, once each. Content decides, not size."""
+        """Return the held `files` that are absent or damaged, without duplicates.
+
+        Digests are verified, not just sizes.
+        """
         distinct = {file.digest: file for file in reversed(files)}
         return [file for file in reversed(distinct.values()) if not self._is_intact(file)]
 
@@ -100,7 +106,10 @@ class Blobs:
 
     @contextmanager
     def reserving(self, left_bytes: Callable[[], int]) -> Iterator[None]:
-        """Refuse a transfer that would not fit beside the others in progress. Interrupted ones make way."""
+        """Reserve disk space for a transfer, or refuse it if it does not fit beside the transfers in progress.
+
+        Interrupted transfers are deleted if that makes enough room.
+        """
         size_bytes = left_bytes()
         if 0 < size_bytes - self.room_bytes() <= self._resumable_bytes():
             self.partials.forget_all()
@@ -128,8 +137,11 @@ class Blobs:
 
     @contextmanager
     def checked_out(self, files: Sequence[File]) -> Iterator[Path]:
-        """A folder that has `files` under their paths. Hard links cost no space and outlast collection."""
-        # What cannot be removed now goes at the next start.
+        """Yield a folder with `files` at their paths.
+
+        They are hard links, which take no space and survive collection.
+        """
+        # Anything that cannot be removed now is removed when the agent next starts.
         with disk_errors(), ExitStack() as undo:
             folder = Path(tempfile.mkdtemp(dir=self._scratch))
             undo.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -145,7 +157,7 @@ class Blobs:
             kept = named | set(self._held) | set(self._pinned) | self.partials.whole()
             for path in (*self._folder.iterdir(), *self._indexes.iterdir()):
                 if path.name not in kept:
-                    with suppress(OSError):  # On a disk that has turned read-only, the models still serve.
+                    with suppress(OSError):  # Models must keep serving on a disk that has become read-only.
                         path.unlink()
 
     def _is_intact(self, file: File) -> bool:

@@ -22,7 +22,10 @@ class ChecksummedRecord(MirroredFile, Generic[T]):
         self._schema = schema
 
     def read(self) -> Optional[T]:
-        """None if neither file is whole. Changes nothing, and raises VersionMismatchError for a newer agent's file."""
+        """Return the record, or None if neither copy is intact.
+
+        Changes nothing on disk. Raises VersionMismatchError if a newer agent wrote the file.
+        """
         records = [self._parse(path) for path in self.paths if self._is_whole(path)]
         if records:
             return records[0]
@@ -32,12 +35,12 @@ class ChecksummedRecord(MirroredFile, Generic[T]):
         return None
 
     def set_aside(self, lost: str) -> list[str]:
-        """Sets damaged files aside, and returns what to report: `lost`, if neither was whole."""
+        """Set damaged copies aside and return the messages to report, or `[lost]` if neither copy was intact."""
         survives, damaged = self.sound() is not None, self.set_aside_damaged()
         return list(map(restored, damaged)) if survives else [lost]
 
     def save(self, record: T) -> None:
-        """Raises OSError."""
+        """Write both copies, or raise OSError."""
         data = to_versioned(record, self._schema)
         self.write(lambda draft: draft.write_text(json.dumps({**data, "seal": _seal(data)}, indent=1)))
 
@@ -46,7 +49,7 @@ class ChecksummedRecord(MirroredFile, Generic[T]):
         data.pop("seal", None)
         try:
             return from_versioned(self._kind, data, self._schema)
-        except (ValueError, EdgehaulError) as error:  # The seal holds, so this is no damage.
+        except (ValueError, EdgehaulError) as error:  # The checksum is correct, so the file is newer, not damaged.
             raise too_new(path, str(error)) from error
 
 

@@ -1,4 +1,4 @@
-"""Finding chunks among the stored files. Only an index is kept beside them, so nothing is stored twice."""
+"""Finds chunks in the stored files. Only an index is kept for each file, so no data is stored twice."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _ENTRY = struct.Struct(f"<I{HASH_BYTES}s")
 
 
 def find_chunks(blobs: Blobs, stored: Sequence[File], hashes: bytes) -> tuple[Run, ...]:
-    """Each chunk is read and hashed before it is offered, so a damaged file still gives its sound parts."""
+    """Locate the chunks with these hashes. Each is verified, so the intact parts of a damaged file can be used."""
     asked = [hashes[start : start + HASH_BYTES] for start in range(0, len(hashes), HASH_BYTES)]
     wanted = set(asked)
     places: dict[bytes, tuple[str, Chunk]] = {}
@@ -44,7 +44,7 @@ def find_chunks(blobs: Blobs, stored: Sequence[File], hashes: bytes) -> tuple[Ru
 
 
 def _chunks(blob: Path, index: Path, size_bytes: int) -> Iterator[Chunk]:
-    """From the index, which is made when first needed, and again when it does not add up."""
+    """Yield a file's chunks from its index. The index is built on first use, and rebuilt if its sizes are wrong."""
     entries = b""
     with suppress(OSError):
         entries = index.read_bytes()

@@ -1,7 +1,7 @@
-"""A SQLite database that survives damage: it is read from memory, and each change is saved to two sealed files.
+"""A SQLite database that survives damage: it is read from memory, and each change is saved to two checksummed files.
 
-SQLite has no checksums, so a flipped byte in a row would pass for data. The seal is the CRC-32 of the whole file,
-in the header's `application_id`.
+SQLite has no checksums of its own, so it would not notice a flipped byte in a row. The checksum, called the seal, is
+the CRC-32 of the whole file, stored in the header's `application_id`.
 """
 
 from __future__ import annotations
@@ -22,7 +22,10 @@ _SCHEMA_AT, _SEAL_AT = 60, 68
 
 
 class Database:
-    """`existed` says whether there was a file, and `found` whether one was whole. If not, `tables` begin empty."""
+    """`existed` says whether a file was there, and `found` whether one was intact.
+
+    If none was, `tables` start empty.
+    """
 
     def __init__(self, path: Path, schema: int, tables: str) -> None:
         self._path = path
@@ -49,7 +52,7 @@ class Database:
 
     @contextmanager
     def transaction(self, *, even_unsaved: bool = False) -> Iterator[sqlite3.Connection]:
-        """What the block does is on the disk before any reader sees it, or else is not done."""
+        """Run the block as a transaction. Its changes reach the disk before any reader sees them, or are discarded."""
         with self._changing:
             changed = _in_memory()
             try:
@@ -65,13 +68,13 @@ class Database:
                 changed.close()
 
     def repair(self) -> list[str]:
-        """Write the files anew unless both are whole, and return the names of those that were damaged."""
+        """Rewrite the files unless both are intact, and return the names of those that were damaged."""
         with self._changing:
             if not self._behind and self._mirrored.agree():
                 return []
             try:
                 damaged = [] if self._behind else self._mirrored.set_aside_damaged()
-            except OSError:  # They cannot be judged just now.
+            except OSError:  # The files cannot be read right now, which does not mean that they are damaged.
                 return []
             with suppress(StorageError), self.transaction():
                 pass
@@ -103,7 +106,7 @@ class Database:
         content = content_of(path)
         schema = int.from_bytes(content[_SCHEMA_AT : _SCHEMA_AT + 4], "big")
         if schema <= self._schema or self._is_sound(_with(content, _SCHEMA_AT, self._schema.to_bytes(4, "big"))):
-            return  # In the second case the file is one of ours, damaged in that very number.
+            return  # In the second case the file has our schema, and only its schema number is damaged.
         with suppress(sqlite3.Error), closing(_read_only(path)) as db:
             db.execute("SELECT count(*) FROM sqlite_master").fetchone()
             raise too_new(path, f"it has schema {schema}, and this agent reads up to {self._schema}")

@@ -1,4 +1,4 @@
-"""Who the device is, and whom it admits. Nothing here exists before the agent's first start."""
+"""The device's id, key, network settings and revoked clients. They are created no earlier than the first start."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def identity_file(store: Path) -> ChecksummedRecord[StoredIdentity]:
 
 
 class Identity:
-    """Damage is told to `report`. A device that has lost its list of revoked clients opens no port."""
+    """Damage is passed to `report`. A device that has lost its list of revoked clients opens no port."""
 
     device_id: str
     network: Network
@@ -58,9 +58,10 @@ class Identity:
             self._save(self.network, self.expires_unix_s)
 
     def completed(self, network: Network) -> Network:
-        """Callers never see the authorization for metrics, so an absent one stands for the stored one.
+        """Return `network` with the stored metrics authorization filled in if it has none.
 
-        That goes to no receiver but the one it was given for. A blank one drops it.
+        Callers can never read the authorization, so they cannot send it back. The stored one is reused only for the
+        receiver that it was given for. An empty authorization deletes it.
         """
         metrics, stored = network.metrics, self.network.metrics
         if metrics is None or metrics.authorization:
@@ -85,7 +86,10 @@ class Identity:
             return str(_keys().signing_request(self.key()))
 
     def expiry_of(self, network: Network) -> Optional[float]:
-        """Raises ConfigError if `network` asks for a direct port and cannot secure it."""
+        """Return when the certificate expires.
+
+        Raises ConfigError if the direct port is requested but cannot use TLS.
+        """
         if network.direct_address is None:
             return None
         if not (network.certificate and network.authority and self._key_path.exists()):
@@ -98,7 +102,7 @@ class Identity:
 
     def revoke(self, serials: Iterable[str]) -> None:
         with self._lock:
-            self.revoked = self.revoked.union(serials)  # At once, even if the disk is full.
+            self.revoked = self.revoked.union(serials)  # Takes effect at once, even if the disk is full.
             if self.revoked != self._saved_revoked:
                 self._save(self.network, self.expires_unix_s)
 

@@ -1,4 +1,4 @@
-"""The one way by which files enter the store, from a host or from a registry."""
+"""Receives files into the store. Every file enters this way, whether it comes from a host or from a registry."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _SYNC_BYTES = 4 * 2**20
 
 
 class IncomingFile:
-    """A missing file, and the `kept_bytes` of it that an earlier transfer left."""
+    """A file that is being received. An earlier transfer already delivered its first `kept_bytes`."""
 
     def __init__(self, file: File, path: Path, adopt: Callable[[File, Path], None]) -> None:
         self.file = file
@@ -35,7 +35,7 @@ class IncomingFile:
 
     @contextmanager
     def writing(self, *, resume: bool) -> Iterator[Callable[[bytes], None]]:
-        """Yield a function that appends. When the block ends, the file is in the store, or DamagedFileError says no."""
+        """Yield a function that appends data. After the block, store the file or raise DamagedFileError."""
         resume = resume and self.kept_bytes > 0
         digest = self._digest if resume else hashlib.sha256()
         try:
@@ -67,9 +67,9 @@ class IncomingFile:
 
 
 class Intake:
-    """Life cycle: enter, write what `drafts` yields, use the files, `conclude`, leave.
+    """One transfer's files. Life cycle: enter, write what `drafts` yields, use the files, `conclude`, exit.
 
-    The files are held throughout. If it is interrupted, what has arrived stays for the model's next intake.
+    The files are held throughout. After an interruption, what has arrived is kept for the model's next transfer.
     """
 
     def __init__(self, blobs: Blobs, model: str, files: Sequence[File]) -> None:
@@ -86,7 +86,7 @@ class Intake:
 
     @contextmanager
     def drafts(self) -> Iterator[list[IncomingFile]]:
-        """One for each file that is missing or damaged. Raises StorageError if they would not fit."""
+        """Yield a draft for each file that is missing or damaged. Raises StorageError if they would not fit."""
         partials, missing = self._blobs.partials, self._blobs.missing(self._files)
         with ExitStack() as undo:
             with disk_errors():
@@ -99,7 +99,7 @@ class Intake:
                 yield drafts
 
     def conclude(self) -> None:
-        """The files have been used, or refused: none will be asked for again."""
+        """Mark the files as used or refused, so that nothing is kept for resuming the transfer."""
         self._resumable = False
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
@@ -111,7 +111,7 @@ class Intake:
         self._blobs.adopt(file, path)
 
     def _drop_overtaken(self, starts: dict[Path, File]) -> None:
-        """Another transfer may have brought a file meanwhile."""
+        """Delete partial files that another transfer has completed in the meantime."""
         for path, file in starts.items():
             with suppress(OSError):
                 if path.exists() and not self._blobs.missing([file]):
@@ -124,7 +124,7 @@ class Intake:
 
 @contextmanager
 def _synced_behind(path: Path) -> Iterator[None]:
-    """Let the disk work while bytes arrive, so that the last sync is short and dirty pages do not pile up."""
+    """Sync in the background while bytes arrive, so that the final sync is short and dirty pages do not pile up."""
     done, failures = threading.Event(), []
 
     def keep_syncing() -> None:

@@ -21,7 +21,7 @@ class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         model, text = getattr(record, "model", None), super().format(record)
         if len(text) > MAX_LINE_CHARACTERS:
-            # A traceback names its cause last.
+            # Keep the end too, because a traceback names its cause last.
             text = f"{text[: MAX_LINE_CHARACTERS // 2]} [...] {text[-MAX_LINE_CHARACTERS // 2 :]}"
         return json.dumps(to_data(LogLine(record.created, record.levelname.lower(), model, text)))
 
@@ -40,7 +40,7 @@ class AgentLog:
         for path in (self._path.with_suffix(".log.1"), self._path):
             with suppress(FileNotFoundError), path.open("rb") as file:
                 for text in file:
-                    # A power cut or a full disk leaves half a line.
+                    # A power cut or a full disk can leave an incomplete line.
                     with suppress(ValueError):
                         line = from_data(LogLine, json.loads(text), skip_unknown=True)
                         if model in (None, line.model):

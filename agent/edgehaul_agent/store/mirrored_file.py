@@ -1,4 +1,4 @@
-"""A small file that the store cannot do without, kept twice."""
+"""A small, essential file of the store, kept in two copies."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ _NOT_DAMAGE = (errno.EACCES, errno.EPERM, errno.EMFILE, errno.ENFILE, errno.ENOM
 
 
 class MirroredFile:
-    """`is_sound` tells a file's bytes from damaged ones. The caller holds a lock.
+    """`is_sound` says whether a file's content is intact. The caller holds a lock.
 
-    A change counts once the first file has it. The second is never left behind the first, short of a kill.
+    A change is committed once the first copy has it. The second copy is older than the first only after a crash.
     """
 
     def __init__(self, path: Path, is_sound: Callable[[bytes], bool]) -> None:
@@ -31,7 +31,7 @@ class MirroredFile:
         return any(path.exists() for path in self.paths)
 
     def sound(self) -> Optional[Path]:
-        """The newest file that is whole."""
+        """Return the newest intact copy, if there is one."""
         return next((path for path in self.paths if self._is_whole(path)), None)
 
     def agree(self) -> bool:
@@ -42,7 +42,7 @@ class MirroredFile:
         return first == second and self._is_sound(first)
 
     def set_aside_damaged(self) -> list[str]:
-        """Returns the names of the files that are damaged or missing. The latest damaged one of each is kept."""
+        """Rename damaged copies to `*.damaged`, replacing older ones. Return the names of damaged or missing copies."""
         damaged = [path for path in self.paths if not self._is_whole(path)]
         for path in damaged:
             with suppress(OSError):
@@ -54,7 +54,7 @@ class MirroredFile:
         try:
             _replace(first, fill)
         except OSError:
-            # On a full disk the second file makes room, so that a model can still be removed or rolled back.
+            # On a full disk, delete the second copy to make room, so that a model can still be removed or rolled back.
             if not self._is_whole(first):
                 raise
             second.unlink(missing_ok=True)
@@ -77,7 +77,7 @@ class MirroredFile:
 
 
 def restored(name: str) -> str:
-    """What to report about one damaged file of the two."""
+    """Return the message that reports that one of the two copies was damaged."""
     return f"{name} was damaged, and is restored with nothing lost; check the disk, and push again to clear this"
 
 
@@ -89,7 +89,7 @@ def too_new(path: Path, sign: str) -> VersionMismatchError:
 
 
 def content_of(path: Path) -> bytes:
-    """Empty for a file that is missing or damaged. An OSError that says nothing about the file is raised."""
+    """Return the content, or nothing if the file is missing or damaged. Other errors, such as EMFILE, are raised."""
     try:
         return path.read_bytes()
     except OSError as error:

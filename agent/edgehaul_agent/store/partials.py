@@ -1,4 +1,4 @@
-"""What interrupted transfers have brought, kept so that they can be resumed."""
+"""The data of interrupted transfers, kept so that they can be resumed."""
 
 from __future__ import annotations
 
@@ -27,9 +27,9 @@ class _Entry(NamedTuple):
 
 
 class Partials:
-    """An entry is the start of a file, or an empty mark for a blob that arrived whole and is in no release yet.
+    """Each entry is a partial file, or an empty marker for a complete blob that no release refers to yet.
 
-    Nothing here is synced or trusted: what a file starts with is compared by digest before it is used.
+    Entries are neither synced nor trusted: a partial file is verified by digest before it is used.
     """
 
     def __init__(self, store: Path) -> None:
@@ -39,7 +39,7 @@ class Partials:
         self._busy: set[Path] = set()
 
     def take(self, model: str, digests: list[str], room_bytes: int) -> list[Path]:
-        """For each digest a path that is the caller's until `release`. It holds the longest start that there is."""
+        """Return a path for each digest, reserved until `release`. It holds the longest partial file available."""
         paths = [self._path(model, digest, secrets.token_hex(4)) for digest in digests]
         borrowed = []
         with self._lock:
@@ -51,7 +51,8 @@ class Partials:
                 elif start:
                     start.rename(path)
             self._busy.update(paths)
-        # A transfer whose link was cut may not know it yet. Another host's may be alive.
+        # A partial file that is in use is copied, not taken. Its transfer may have lost its link without noticing yet,
+        # but it may also be another host's and still running.
         for start, path in borrowed if sum(_size(start) for start, _ in borrowed) <= room_bytes else ():
             try:
                 shutil.copyfile(start, path)
@@ -87,7 +88,7 @@ class Partials:
     def _discard(self, unwanted: Callable[[_Entry], bool]) -> None:
         with self._lock:
             for entry in self._entries():
-                # What a failing disk keeps now goes at a later turn, and must not hide the failure's own message.
+                # Ignore errors, which would hide the original failure of the disk. A later call deletes the file.
                 with suppress(OSError):
                     if entry.path not in self._busy and unwanted(entry):
                         entry.path.unlink()
@@ -106,5 +107,5 @@ def _owner(model: str) -> str:
 def _size(path: Path) -> int:
     try:
         return path.stat().st_size
-    except FileNotFoundError:  # Its transfer has just completed it.
+    except FileNotFoundError:  # Its transfer has just finished and moved it.
         return 0

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 _PASS_INTERVAL_S = 3600.0
 _TRUST_S = 86_400.0
-"""A failing disk changes no time stamp, so a file is read again after this long."""
+"""A file is read again after this long, because a failing disk corrupts data without changing time stamps."""
 _PATIENCE_S = 0.25
 
 _Stamp = Optional[tuple[int, int, int]]
@@ -28,7 +28,7 @@ class _Verdict(NamedTuple):
 
 
 class Scrubber:
-    """Reads each file that a release names, in a thread of its own: when it is new or has changed, and daily."""
+    """Verifies the files of all releases in a background thread: when a file is new or has changed, and daily."""
 
     def __init__(self, store: Path, catalog: Catalog) -> None:
         self._folder = store / "blobs"
@@ -39,7 +39,7 @@ class Scrubber:
         threading.Thread(target=self._keep_reading, daemon=True).start()
 
     def faults(self) -> list[str]:
-        """What is wrong with the store, and the cure. A large file's verdict may come with a later call."""
+        """Describe the damage to the store and how to fix it. A large file may be reported only by a later call."""
         with self._changed:
             if self._due():
                 self._asked = True
@@ -48,7 +48,7 @@ class Scrubber:
         return [*self._catalog.faults(), *self._damage()]
 
     def damaged(self) -> list[NamedFile]:
-        """As far as is known."""
+        """Return the files that are known to be damaged, without reading any."""
         verdicts = self._verdicts.copy()
         damaged = {key for key, verdict in verdicts.items() if not verdict.intact and verdict.stamp == self._stamp(key)}
         return [file for file in self._catalog.files() if file.digest in damaged]

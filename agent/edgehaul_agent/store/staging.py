@@ -17,18 +17,18 @@ from edgehaul_core.transfer.pieces import Piece, malformed
 
 Step = Union[Lack, Found, Receipt, Complete]
 _QUIET_BYTES = 16 * 2**20
-"""A receipt follows at the latest when this much was written, as copies need hardly any of the stream."""
+"""Send a receipt at least once per this many bytes written, since pieces copied on the device use little stream."""
 
 
 def stage(blobs: Blobs, offer: Offer, stream: Iterator[bytes]) -> Generator[Step, None, None]:
-    """Make what is missing from `stream`, and then hold the files until it ends. An empty part concludes it."""
+    """Build the missing files from `stream`, then hold all files until it ends. An empty part marks completion."""
     with Intake(blobs, offer.model, offer.files) as intake:
         with intake.drafts() as drafts, blobs.all_pinned() as stored:
             yield _lack(blobs, offer, drafts, stored if drafts else ())
             if drafts:
                 yield from _Receiver(blobs, stored, stream).receive(drafts)
         yield Complete()
-        # gRPC can end a cancelled stream as if it were complete, so its end alone concludes nothing.
+        # gRPC can end a cancelled stream as if it were complete, so only an explicit empty part counts as completion.
         last = next(stream, None)
         if last:
             raise malformed("more bytes came than the offer declared")
@@ -102,7 +102,7 @@ class _Receiver:
             return source.read(piece.size_bytes)
 
     def _take(self, size_bytes: int) -> Generator[Receipt, None, bytes]:
-        """The next bytes of the stream. Each part is acknowledged as it comes, since the host waits for that."""
+        """Return the stream's next bytes. Each part is acknowledged on arrival, because the host waits for that."""
         while len(self._unread) < size_bytes:
             part = next(self._stream, None)
             if not part:

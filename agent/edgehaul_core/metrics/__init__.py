@@ -1,1 +1,1 @@
-"""A device as Prometheus series: one definition for the agent, for the host's /metrics, and for reading them back."""
+"""A device's Prometheus series, defined once for the agent, the host's /metrics, and the code that queries them."""

@@ -1,4 +1,4 @@
-"""The samples of one device. What was not read is absent, and no device has more than a bounded number."""
+"""The metric samples of one device. A value that was not read has no sample, and the number of series is bounded."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ MODEL_STATES = (LOADING, SERVING, UNLOADED, FAILED)
 
 @dataclass(frozen=True)
 class DeviceLabels:
-    """What the series say of a device beside its health. `age_s` is the host's, and `clock_error_s` the agent's."""
+    """What the series report besides health. The host supplies `age_s`, and the agent supplies `clock_error_s`."""
 
     name: str
     groups: tuple[str, ...] = ()
@@ -47,7 +47,7 @@ class DeviceLabels:
 
 
 def samples_of(subject: DeviceLabels, health: Optional[Health]) -> list[MetricSample]:
-    """Without `health` the device has only its groups, and if it is unreachable it has no figures."""
+    """Return the samples. Without `health` they give only the groups; an unreachable device has no measurements."""
     return [
         MetricSample(
             s.family, {k: _bounded(v) for k, v in {"device": subject.name, **s.labels}.items()}, s.value, s.suffix
@@ -90,7 +90,7 @@ def _hardware(hardware: Hardware, telemetry: Telemetry) -> Iterator[MetricSample
     yield from (MetricSample("runtime_info", {"runtime": name, "version": version}, 1) for name, version in runtimes)
     yield from omitted
     known = [reading for reading in telemetry.readings if reading.kind in SENSORS]
-    # Whole parts come before their details, so that 200 cores do not crowd out the GPU.
+    # Whole components sort before their parts, so that 200 cores do not crowd out the GPU.
     readings, omitted = _first("readings", sorted(known, key=lambda r: (r.source.count("/"), r.source, r.kind)))
     for reading in readings:
         family, factor = SENSORS[reading.kind]
@@ -133,7 +133,7 @@ def _followed(every: Iterable[Following]) -> Iterator[MetricSample]:
 
 
 def _first(kind: str, items: Sequence[T]) -> tuple[Sequence[T], list[MetricSample]]:
-    """The items within the limit of their kind, and a sample that counts the others, if there are any."""
+    """Return the items up to the limit for their kind, and a sample that counts the omitted ones, if any."""
     others = len(items) - LIMITS[kind]
     return items[: LIMITS[kind]], [MetricSample("omitted", {"kind": kind}, others)] if others > 0 else []
 
@@ -147,7 +147,7 @@ def _known(family: str, labels: dict[str, str], value: Optional[float]) -> list[
 
 
 def _bounded(value: str) -> str:
-    """A long value ends in its own hash, so that two which start alike stay two series."""
+    """Truncate a long value and append its hash, so that two values with the same prefix stay separate series."""
     encoded = value.encode(errors="replace")
     if len(value) <= MAX_LABEL_CHARACTERS:
         return encoded.decode()

@@ -65,4 +65,4 @@ FAMILIES = {
     "following_state": (GAUGE, "1 for the follower's state"),
     "following_last_contact_timestamp_seconds": (GAUGE, "When the registry last answered, by the device's clock"),
 }
-"""The type and the meaning of each."""
+"""The type and help text of each family."""

@@ -1,4 +1,4 @@
-"""Why a device is degraded, as one of a few codes. The sentences themselves are no labels."""
+"""The codes for why a device is degraded. Labels carry these few codes, never the free-text reasons."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What host and agent both demand of the settings for metrics."""
+"""Validation of the metrics settings, shared by host and agent."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from edgehaul_core.messages import Metrics
 
 DEFAULT_INTERVAL_S = 60
 MIN_INTERVAL_S, MAX_INTERVAL_S = 1, 120
-"""So that, with jitter, a rate over five minutes always has its two samples."""
+"""The maximum ensures that, even with jitter, a five-minute rate always has two samples."""
 LONGEST_BACK_OFF_S = 60.0
 LONGEST_SILENCE_S = 150.0
-"""How long a writer may take to try again, with its interval, jitter, back-off and one time-out."""
+"""The longest that a writer may take to retry, counting its interval, jitter, back-off and one time-out."""
 
 
 def require_sound(metrics: Metrics) -> None:
-    """Raises UsageError, which quotes neither the URL nor the authorization."""
+    """Raise UsageError for invalid settings. The message quotes neither the URL nor the authorization."""
     if metrics.interval_s is not None and not MIN_INTERVAL_S <= metrics.interval_s <= MAX_INTERVAL_S:
         raise UsageError(f"the interval for metrics is not from {MIN_INTERVAL_S} to {MAX_INTERVAL_S} seconds")
     if metrics.authorization and not re.fullmatch(r"[!-~]+ [ -~]{1,8000}", metrics.authorization):

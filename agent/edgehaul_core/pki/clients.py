@@ -1,4 +1,4 @@
-"""How a client certificate says who holds it."""
+"""How a client certificate identifies its holder."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _URI = re.compile(f"edgehaul://client/({OWNER}|{MEMBER})/([0-9a-f]+)")
 
 @dataclass(frozen=True)
 class Client:
-    """Role and serial number travel as a URI among the certificate's names, where gRPC shows them to the agent."""
+    """Role and serial number are stored as a URI in the subject alternative names, which gRPC shows to the agent."""
 
     role: str
     serial: str
@@ -24,5 +24,5 @@ class Client:
 
     @classmethod
     def among(cls, names: Iterable[str]) -> Optional[Client]:
-        """None for a certificate that is not a client's, such as a device's."""
+        """Find the client in a certificate's names. Return None for another kind of certificate, such as a device's."""
         return next((cls(*found.groups()) for name in names if (found := _URI.fullmatch(name))), None)

@@ -29,17 +29,17 @@ def load_key(pem: bytes) -> Any:
 
 
 def signing_request(key: bytes) -> str:
-    """It proves only that the key is held; the authority chooses the names."""
+    """Return a signing request with no names. It only proves possession of the key; the authority sets the names."""
     builder = x509.CertificateSigningRequestBuilder().subject_name(x509.Name([]))
     return builder.sign(load_key(key), hashes.SHA256()).public_bytes(PEM).decode()
 
 
 def expiry_unix_s(certificate: str, key: bytes) -> float:
-    """Raises ConfigError unless `certificate` is for `key`."""
+    """Return when the certificate expires. Raises ConfigError unless `certificate` is for `key`."""
     parsed: Any = x509.load_pem_x509_certificate(certificate.encode())
     if parsed.public_key().public_numbers() != load_key(key).public_key().public_numbers():
         raise ConfigError("the certificate is not for this key")
-    # Boards' own packages predate the attribute that has a time zone.
+    # The cryptography packages of boards' own systems are too old to have the attribute with a time zone.
     expires = getattr(parsed, "not_valid_after_utc", None) or parsed.not_valid_after.replace(tzinfo=timezone.utc)
     return float(expires.timestamp())
 
@@ -49,7 +49,7 @@ def public_key_of(private_key: str) -> str:
 
 
 def checked_public_key(pem: str) -> str:
-    """The key in its one spelling. Raises ConfigError unless it can verify releases."""
+    """Return the key as canonical PEM. Raises ConfigError unless it can verify releases."""
     return _public_pem(_verifier(pem))
 
 

@@ -1,1 +1,1 @@
-"""Releases in an OCI registry. docs/registry.md describes the artifact. Only `address` needs no further library."""
+"""Releases in an OCI registry, as docs/registry.md describes. `address` can be imported without extra libraries."""

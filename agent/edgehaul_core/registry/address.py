@@ -1,4 +1,4 @@
-"""Where a release is published, and what it takes to get in there."""
+"""The address of a tag in a registry, and the credentials for accessing it."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class OciReference:
 
 @dataclass(frozen=True)
 class Login:
-    """`authority` is the PEM of one to trust beside the system's. Loopback may speak plain HTTP without asking."""
+    """`authority` is a PEM certificate to trust besides the system's. Loopback may always use plain HTTP."""
 
     username: Optional[str] = None
     password: Optional[str] = field(default=None, repr=False)

@@ -24,11 +24,11 @@ _PURPOSE = b"edgehaul edition v1\n"
 
 
 class UntrustedKeyError(SignatureError):
-    """There is a signature, and none of the keys made it."""
+    """The edition is signed, but not by any of the trusted keys."""
 
 
 class WrongBytesError(SignatureError):
-    """The manifest is sound, and the registry answers with another edition than it names."""
+    """The manifest is valid, but the registry returned a different edition from the one that it names."""
 
 
 def read_edition(repository: Repository, keys: Sequence[str]) -> Optional[tuple[str, Edition]]:
@@ -38,7 +38,7 @@ def read_edition(repository: Repository, keys: Sequence[str]) -> Optional[tuple[
 
 
 def edition_of(manifest: bytes, repository: Repository, keys: Sequence[str]) -> Edition:
-    """Nothing more is fetched or parsed before one of the public `keys` has vouched for the edition."""
+    """Verify the signature against the public `keys`, and only then fetch and parse the edition."""
     digest, size_bytes = _signed_config(manifest, keys, repository)
     with repository.blob(digest.partition(":")[2]) as (_, pieces):
         try:
@@ -51,7 +51,7 @@ def edition_of(manifest: bytes, repository: Repository, keys: Sequence[str]) -> 
 
 
 def write_edition(repository: Repository, edition: Edition, private_key: str) -> tuple[str, int]:
-    """Move the tag to `edition`, whose files must be there. Returns the manifest's digest and the edition's size."""
+    """Point the tag at `edition`, whose files are uploaded. Return the manifest's digest and the edition's size."""
     data = _compact(to_versioned(edition, SCHEMA))
     digest = digest_of(data)
     signature = signatures.sign(private_key, _PURPOSE + digest.encode())

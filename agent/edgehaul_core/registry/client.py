@@ -1,7 +1,7 @@
-"""One tag of a repository, by the OCI distribution protocol.
+"""A client for one tag of a repository, using the OCI distribution protocol.
 
-oras reads challenges and fetches tokens. Its own requests go unused: they have no deadline, retry for minutes, hold
-whole files in memory, and give credentials to any host that a registry points to.
+oras is used only to parse challenges and fetch tokens. Its own requests have no deadline, retry for minutes, hold whole
+files in memory, and send credentials to any host that a registry points to.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _ACCEPTED = {
     "Accept": f"{MANIFEST_TYPE}, application/vnd.oci.image.index.v1+json, "
     "application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json"
 }
-# A registry may move a blob to its final place before it answers.
+# A registry may move a blob to its final place before it responds.
 _COMMIT_TIMEOUT_S = 600.0
 
 
@@ -41,7 +41,7 @@ def digest_of(data: bytes) -> str:
 
 
 class _Stream:
-    """A file as a request's body, of known length. It starts anew for a request that is sent again."""
+    """A file as a request body of known length. It restarts from the beginning when the request is resent."""
 
     def __init__(self, path: Path, on_bytes: Callable[[int], None]) -> None:
         self._path, self._on_bytes = path, on_bytes
@@ -102,7 +102,10 @@ class Repository:
 
     @contextmanager
     def blob(self, digest_hex: str, offset: int = 0) -> Iterator[tuple[bool, Iterator[bytes]]]:
-        """Whether the bytes start at `offset`, and not at 0; and the bytes, which the caller bounds and verifies."""
+        """Yield whether the data starts at `offset` (otherwise it starts at 0), and the data.
+
+        The caller must limit its size and verify it.
+        """
         path, headers = f"blobs/sha256:{digest_hex}", {"Range": f"bytes={offset}-"} if offset else {}
         response = self._call("GET", path, (200, 404, *(206, 416) * bool(offset)), headers=headers, stream=True)
         resumed = response.status_code == 206 and response.headers.get("Content-Range", "").startswith(
@@ -123,7 +126,7 @@ class Repository:
         self.put_blob(digest_hex, _Stream(path, on_bytes) or b"")
 
     def put_blob(self, digest_hex: str, content: Union[bytes, _Stream]) -> None:
-        """The registry verifies the digest."""
+        """Upload a blob. The registry verifies the digest."""
         opened = self._call("POST", "blobs/uploads/", (202,))
         self._call(
             "PUT",
@@ -139,7 +142,10 @@ class Repository:
         self._call("PUT", f"manifests/{self.address.tag}", (201,), headers={"Content-Type": MANIFEST_TYPE}, data=data)
 
     def _call(self, method: str, place: str, expected: tuple[int, ...], **options: Any) -> requests.Response:
-        """`place` is a path in the repository, or a URL. A challenge is answered once, which also renews a token."""
+        """Send a request to `place`, which is a path in the repository or a URL.
+
+        After an authentication challenge the request is repeated once, which also renews an expired token.
+        """
         response = self._send(method, place, **options)
         if response.status_code == 401 and self._is_registry(response.url):
             response.close()
@@ -165,7 +171,10 @@ class Repository:
         return self._session.request(method, url, **options)
 
     def _find_scheme(self, method: str, path: str, **options: Any) -> requests.Response:
-        """Loopback may speak either. No credentials go yet, and a TLS server meets plain HTTP with 400 or a reset."""
+        """Find out whether a loopback registry speaks HTTP or HTTPS, before any credentials are sent.
+
+        HTTP is tried first. A TLS server responds to it with status 400 or by resetting the connection.
+        """
         failure = None
         try:
             response = self._session.request(method, f"http://{self._root}{path}", **options)
@@ -188,7 +197,7 @@ class Repository:
         return origin_of(url) == origin_of(f"{self._scheme}://{self._root}")
 
     def _answer(self, refusal: requests.Response) -> bool:
-        """Whether there is something to try."""
+        """Get credentials for the challenge in `refusal`, and return whether there are any to retry with."""
         challenge, login = refusal.headers.get("WWW-Authenticate", ""), self._login
         self._authorization = None
         if challenge.lower().startswith("bearer"):

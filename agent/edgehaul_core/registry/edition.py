@@ -1,4 +1,4 @@
-"""What a tag says, and all that a signature covers."""
+"""The edition: the content of a tag, all of which is covered by the signature."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class Publication:
-    """The work of one `publish`, with its variants in the order of preference. `number` is its first edition's."""
+    """The result of one `publish`, with its variants in order of preference. `number` is that of its first edition."""
 
     number: int
     published_by: str
@@ -33,7 +33,7 @@ class Publication:
 class Edition:
     """`latest` is for `percent` of the followers, and `stable`, if there is one, for the others.
 
-    `number` grows with every change to a tag, so that an earlier edition is known for a replay.
+    `number` grows with every change to the tag, so a device can recognize an earlier edition as a replay.
     """
 
     name: str
@@ -50,11 +50,11 @@ class Edition:
 
     @property
     def files(self) -> tuple[File, ...]:
-        """Once for each digest."""
+        """The files of all variants, once for each digest."""
         return tuple({file.digest: file for variant in self._variants for file in variant.manifest.files}.values())
 
     def publication_for(self, device_id: str) -> Optional[Publication]:
-        """A device keeps its place among the hundred, so a wider share includes every narrower one."""
+        """Choose by the device's fixed bucket from 0 to 99, so that raising the percentage only ever adds devices."""
         place = int(hashlib.sha256(f"{self.name}\0{device_id}".encode()).hexdigest(), 16) % 100
         return self.latest if place < self.percent else self.stable
 

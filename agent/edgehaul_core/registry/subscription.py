@@ -1,4 +1,4 @@
-"""What a device is told in order to follow a tag: by a call, or by the bundle that installs its agent."""
+"""The settings for following a tag. A device gets them in an RPC, or from the bundle that installs its agent."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Subscription:
 
 @dataclass(frozen=True)
 class Enrolment:
-    """What an agent takes up at its first start after an install."""
+    """The settings that an agent applies at its first start after an install."""
 
     subscriptions: tuple[Subscription, ...] = ()
     metrics: Optional[Metrics] = None
@@ -49,7 +49,7 @@ class Enrolment:
 
     @classmethod
     def from_json(cls, content: bytes) -> Enrolment:
-        """The error quotes nothing, as the file may hold passwords."""
+        """Parse an enrolment. The error quotes nothing from it, because it may contain passwords."""
         try:
             return from_versioned(cls, json.loads(content), ENROLMENT_SCHEMA)
         except ValueError:

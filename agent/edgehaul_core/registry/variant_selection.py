@@ -8,9 +8,10 @@ _SIMULATOR = "ascend-sim"
 
 
 def variants_for(publication: Publication, default_backend: str, machine: str) -> list[Variant]:
-    """In the order to try: the publisher's, except that a device whose back end is not `cpu` takes its own first.
+    """Return the suitable variants in the order in which to try them.
 
-    The simulator is only for a device whose back end it is, and there it stands in for Ascend.
+    That is the publisher's order, except that a device whose back end is not `cpu` tries its own back end first. A
+    simulator variant is used only if the simulator is the device's back end, where it replaces the Ascend variant.
     """
     backends = {variant.manifest.backend for variant in publication.variants}
     excluded = "ascend" if default_backend == _SIMULATOR and _SIMULATOR in backends else _SIMULATOR

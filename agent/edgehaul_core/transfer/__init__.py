@@ -1,1 +1,1 @@
-"""How files travel to a device. docs/transfer.md describes the conversation and the stream."""
+"""The protocol by which files are sent to a device. docs/transfer.md describes its messages and its stream."""

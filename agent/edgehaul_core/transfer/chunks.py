@@ -1,4 +1,4 @@
-"""Content-defined chunks, by which host and device find the bytes that both have."""
+"""Content-defined chunking, which host and device use to find the data that both already have."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import NamedTuple, Union
 HASH_BYTES = 16
 MAX_CHUNK_BYTES = 256 * 1024
 MAX_ASKED = 2**18
-"""Chunks in one question, which covers about 20 GB. What lies beyond is sent unasked."""
+"""The most chunks that the host may ask about, which covers about 20 GB. Data beyond that is simply sent."""
 _AVERAGE_BYTES = 48 * 1024
 
 

@@ -1,4 +1,4 @@
-"""What the two sides of a transfer tell each other, beside the stream of bytes."""
+"""The control messages of a transfer, which accompany its stream of bytes."""
 
 from __future__ import annotations
 
@@ -8,12 +8,16 @@ from dataclasses import dataclass
 from edgehaul_core.manifest import File, require_within_limits
 
 COUNT = struct.Struct("<Q")
-"""In the stream: how many chunk hashes follow, and before each file, how many of its bytes are kept."""
+"""A count in the stream: the number of chunk hashes that follow, or before each file, the bytes to keep of it."""
 
 
 @dataclass(frozen=True)
 class Offer:
-    """An interrupted transfer can be resumed if it names a `model`. `bases` are files that both sides may have."""
+    """The files that the host wants the device to have.
+
+    An interrupted transfer can be resumed only if it names a `model`. `bases` are earlier files that both sides may
+    have.
+    """
 
     files: tuple[File, ...]
     model: str = ""
@@ -26,7 +30,7 @@ class Offer:
 
 @dataclass(frozen=True)
 class Missing:
-    """A file that the device lacks. `kept_digest` is that of the `kept_bytes` which an earlier transfer left."""
+    """A file that the device lacks. An earlier transfer left `kept_bytes` of it, whose digest is `kept_digest`."""
 
     file: File
     kept_bytes: int
@@ -35,7 +39,10 @@ class Missing:
 
 @dataclass(frozen=True)
 class Lack:
-    """`bases` are the digests of those that the device has intact. `searches` invites a question about chunks."""
+    """The device's response to an offer.
+
+    `bases` are the digests of the offered bases that it has intact. With `searches`, the host may ask it for chunks.
+    """
 
     missing: tuple[Missing, ...]
     bases: tuple[str, ...]
@@ -45,7 +52,7 @@ class Lack:
 
 @dataclass(frozen=True)
 class Run:
-    """`count` chunks of the question, from number `first` on, lie in a row at `offset` of a stored file."""
+    """`count` of the requested chunks, starting at number `first`, lie consecutively at `offset` of a stored file."""
 
     first: int
     count: int
@@ -60,7 +67,7 @@ class Found:
 
 @dataclass(frozen=True)
 class Receipt:
-    """Totals so far: of the stream, of the files made from it, and what decoding costs the device."""
+    """The stream bytes received and the file bytes written so far, and the device's decoding time per byte."""
 
     received_bytes: int
     written_bytes: int
@@ -69,4 +76,4 @@ class Receipt:
 
 @dataclass(frozen=True)
 class Complete:
-    """Every offered file has matched its digest, and is on the disk."""
+    """Every offered file has matched its digest and is on the disk."""

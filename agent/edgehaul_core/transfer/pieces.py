@@ -1,4 +1,4 @@
-"""The lossless codings of one piece of a file."""
+"""The lossless encodings of one piece of a file."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Coding(IntEnum):
 
 @dataclass(frozen=True)
 class Piece:
-    """The head of a piece, which `payload_bytes` follow. `width` is the number of byte planes.
+    """The header of a piece, which is followed by `payload_bytes`. `width` is the number of byte planes.
 
     A copy and a difference refer to `size_bytes` at `offset` of the stored file whose digest is `source`.
     """
@@ -71,7 +71,7 @@ def plain(data: bytes) -> bytes:
 
 
 def compressed(data: bytes) -> bytes:
-    """As planes where that suits weights, whole where it suits text, and plain where a sample gains nothing."""
+    """Compress as byte planes (for weights) or as a whole (for text). Encode plainly if a sample does not shrink."""
     sample = sample_of(data)
     size_bytes, width = min((len(_squeeze(sample, width)), width) for width in (1, _WEIGHT_WIDTH))
     if size_bytes > _WORTHWHILE * len(sample) or len(payload := _squeeze(data, width)) >= len(data):
@@ -80,7 +80,7 @@ def compressed(data: bytes) -> bytes:
 
 
 def difference(data: bytes, base: bytes, width: int, source: str, offset: int) -> bytes:
-    """Subtracts the bit patterns of elements of `width` bytes. Floats that are near give small integers."""
+    """Encode the differences of `width`-byte elements' bit patterns, which are small integers for nearby floats."""
     steps = np.frombuffer(data, f"<i{width}") - np.frombuffer(base, f"<i{width}")
     payload = _squeeze(((steps << 1) ^ (steps >> (8 * width - 1))).astype(steps.dtype).tobytes(), width, planar=True)
     if len(payload) >= len(data):
@@ -89,7 +89,7 @@ def difference(data: bytes, base: bytes, width: int, source: str, offset: int) -
 
 
 def decode(piece: Piece, payload: bytes, base: Optional[bytes]) -> bytes:
-    """`base` is what a piece that has a source refers to."""
+    """Return the piece's data. For a piece that has a source, `base` is the data that it refers to."""
     if piece.coding in (Coding.PLAIN, Coding.COPY):
         data = payload if base is None else base
     elif base is None:
@@ -106,7 +106,7 @@ def decode(piece: Piece, payload: bytes, base: Optional[bytes]) -> bytes:
 
 
 def sample_of(data: bytes) -> bytes:
-    """From the middle, at an offset that keeps elements whole."""
+    """Return a sample from the middle of `data`, aligned so that no element is split."""
     start = max(len(data) - _SAMPLE_BYTES, 0) // (2 * max(WIDTHS)) * max(WIDTHS)
     return data[start : start + _SAMPLE_BYTES]
 
@@ -120,7 +120,8 @@ def _squeeze(data: bytes, width: int, *, planar: bool = False) -> bytes:
 
     if width == 1 and not planar:
         return zstandard.ZstdCompressor(level=3).compress(data)
-    # Planes of weights are skewed but have no repeats. Hardly seeking any is twice as fast, and smaller.
+    # Byte planes of weights have skewed statistics but no repeats. Barely searching for matches is twice as fast, and
+    # gives smaller output.
     parameters = zstandard.ZstdCompressionParameters.from_level(
         1, min_match=7, hash_log=6, chain_log=6, search_log=1, strategy=zstandard.STRATEGY_FAST
     )

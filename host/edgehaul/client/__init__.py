@@ -1,1 +1,1 @@
-"""Reaching a device: a channel to its agent, and typed calls over that channel."""
+"""Connecting to a device: a channel to its agent, and typed calls over that channel."""

@@ -1,4 +1,4 @@
-"""Typed calls to one agent. Generated messages and gRPC errors go no further than here."""
+"""Typed calls to one agent. Callers see neither generated messages nor gRPC errors."""
 
 from __future__ import annotations
 
@@ -43,10 +43,10 @@ if TYPE_CHECKING:
 
 HELLO_TIMEOUT_S = 8.0
 QUERY_TIMEOUT_S = 30.0
-# The agent applies a release's own limits to loading and running, and pings notice a dead peer.
+# The agent applies a release's own time-outs to loading and running, and keep-alive pings detect a dead peer.
 WORK_TIMEOUT_S = MAX_TIMEOUT_S
 _FOLLOW_TIMEOUT_S = 120.0
-"""The agent imports its libraries during the first such call, which takes a slow board long."""
+"""The agent imports its registry libraries during the first Follow call, which is slow on a small board."""
 
 
 class Outputs(dict[str, Array]):
@@ -57,12 +57,12 @@ class Outputs(dict[str, Array]):
     note: str
 
     def __missing__(self, name: str) -> NoReturn:
-        # An .om decorates its source's names, which surprises whoever knows only the source.
+        # An .om alters the output names of its source model, which surprises users who know only the source.
         raise KeyError(f"the model has no output {name!r}. {suggest(str(name), self)}")
 
 
 class AgentClient:
-    """Exchanges versions as it is made. `broken` is set once the agent has failed to answer."""
+    """Checks the agent's version on construction. `broken` is set once the agent has failed to respond."""
 
     def __init__(self, channel: grpc.Channel, timeout_s: float = HELLO_TIMEOUT_S) -> None:
         self.broken = False
@@ -94,7 +94,7 @@ class AgentClient:
         return from_message(Capabilities, self._call("Probe", request, WORK_TIMEOUT_S))
 
     def kernels(self, backend: str, settings: DeviceSettings, operators: Sequence[str] = ()) -> KernelList:
-        """The kernels of those operators, or with none, of all."""
+        """Return the kernels of `operators`, or of all operators if none are given."""
         request = pb.KernelRequest(
             backend=backend, settings=to_message(pb.DeviceSettings, settings), operators=operators
         )
@@ -102,7 +102,7 @@ class AgentClient:
 
     @contextmanager
     def staged(self, upload: UploadStream, on_progress: Callable[[int, int], None] = lambda *_: None) -> Iterator[int]:
-        """Send what the device lacks, and yield how many bytes that took. It keeps all the files meanwhile."""
+        """Send what the device lacks, and yield the number of bytes sent. The device keeps the files for the block."""
         from edgehaul.client.upload import Upload
 
         with self._translated(), Upload(self._calls["Stage"], upload, WORK_TIMEOUT_S) as call:

@@ -28,7 +28,7 @@ class ToolkitInfo:
 
 
 class BuilderClient:
-    """Within `translated`, gRPC's errors become Edgehaul's."""
+    """`translated` is a context that converts gRPC errors to Edgehaul's."""
 
     def __init__(self, channel: grpc.Channel, translated: Callable[[], AbstractContextManager[None]]) -> None:
         self._calls = BUILDER.calls(channel)
@@ -40,7 +40,7 @@ class BuilderClient:
         return from_message(ToolkitInfo, answer)
 
     def build(self, files: Iterable[File], options: AtcOptions, output: Path) -> None:
-        """Write what the device's atc makes of the staged `files`."""
+        """Run the device's atc on the staged `files`, and write the resulting model to `output`."""
         request = pb.BuildRequest(
             files=[to_message(agent_pb2.File, file) for file in files], options=to_message(pb.AtcOptions, options)
         )

@@ -1,4 +1,4 @@
-"""Keeping a device's certificate and its list of revoked clients current. Both take a link over SSH."""
+"""Keeps a device's certificate and its list of revoked clients up to date. Both need a connection over SSH."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from edgehaul_core.messages import Network
 
 
 def certified(client: AgentClient, device: str, authority: Authority, network: Network) -> Network:
-    """`network` with a fresh certificate from `authority`. The device learns of revocations first."""
+    """Send the device the revoked clients, then return `network` with a new certificate from `authority`."""
     client.revoke(authority.revoked_serials())
     certificate = authority.certify_device(device, client.signing_request())
     return replace(network, certificate=certificate, authority=authority.owner().authority)

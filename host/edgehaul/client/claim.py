@@ -16,11 +16,11 @@ _RELEASE_TIMEOUT_S = 2.0
 
 
 class ClaimHandle:
-    """A rollout's hold on one model of one device. It lasts until `release`, or until the connection ends."""
+    """A rollout's claim on one model of one device. It lasts until `release`, or until the connection ends."""
 
     def __init__(self, call: Any, request: pb.ClaimRequest) -> None:
         self._released = threading.Event()
-        # No deadline: a rollout takes as long as its soaks, and pings notice a dead peer.
+        # There is no deadline: a rollout lasts as long as its soaks, and keep-alive pings detect a dead peer.
         self._call = call(self._requests(request))
         self._call.add_done_callback(lambda _: self._released.set())
         if next(self._call, None) is None:
@@ -35,7 +35,7 @@ class ClaimHandle:
             raise UnreachableError("the connection to the agent was lost")
 
     def release(self) -> None:
-        """Waits for the agent, so that the next command finds the model free."""
+        """Release the claim and wait for the agent to confirm, so that the next command finds the model free."""
         self._released.set()
         with suppress(grpc.FutureTimeoutError, grpc.FutureCancelledError):
             self._call.exception(_RELEASE_TIMEOUT_S)

@@ -1,4 +1,4 @@
-"""The ways to a device's agent, and the choice between them."""
+"""Connects to a device's agent, choosing between a local socket, the direct port and SSH."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 LOCAL, DIRECT, SSH = "local", "direct", "ssh"
 TRY_DIRECT_S = 2.5
-"""How long the direct port gets when SSH can stand in. With SSH's own limit, a dead device costs under 10 s."""
+"""The direct port's time-out when SSH is a fallback. With SSH's time-out, a dead device fails in under 10 s."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,10 @@ class Connector:
         self._disconnect()
 
     def until_closed(self) -> Callable[[], bool]:
-        """True until the next `close`. It is for work on this host, which a dropped connection would not cancel."""
+        """Return a function that is true until the next `close`.
+
+        It is for cancelling work on this host, which closing the connection would not stop.
+        """
         closings = self._closings
         return lambda: self._closings == closings
 
@@ -108,7 +111,7 @@ class Connector:
 
     @contextmanager
     def directly(self, config: DeviceConfig, timeout_s: float, *, explain: bool) -> Iterator[AgentConnection]:
-        """With `explain`, a failure takes a second look to name its cause."""
+        """Connect to the direct port. With `explain`, a failure is diagnosed with a second connection."""
         from edgehaul.client import tls
         from edgehaul.client.pki.authority import Authority
         from edgehaul.client.pki.credentials import granted_to_us
@@ -132,7 +135,7 @@ class Connector:
     def _disconnect(self) -> None:
         with self._lock:
             self._ssh = None
-            # SSH goes first: on a dead link, that frees whatever is stuck writing to it.
+            # Close SSH first: on a dead link, that unblocks any thread that is stuck writing to it.
             self._ssh_resources.close()
             self.drop_link()
 
@@ -175,11 +178,14 @@ class Connector:
         except UnreachableError:
             if not was_listening or is_listening(store):
                 raise
-        return attempt()  # The agent was in the middle of dying.
+        return attempt()  # The agent was exiting during the first attempt.
 
 
 def _set_metrics(client: AgentClient, config: DeviceConfig) -> None:
-    """An agent on this machine follows its file at each contact. A busy port must not keep its owner out."""
+    """Apply the device file's metrics settings to a local agent, as is done on every connection.
+
+    A failure, such as a busy port, is only logged, so that it cannot lock the owner out.
+    """
     try:
         client.set_network(replace(client.network(), metrics=metrics_for(config)))
     except UnreachableError:
@@ -189,5 +195,5 @@ def _set_metrics(client: AgentClient, config: DeviceConfig) -> None:
 
 
 def _unless_disk_is_full() -> AbstractContextManager[None]:
-    """Upkeep must not lock out the owner who comes to free space. The next contact repeats it."""
+    """Skip maintenance on a full disk, so that the owner can connect to free space. The next connection retries."""
     return suppress(StorageError)

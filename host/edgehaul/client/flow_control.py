@@ -1,4 +1,4 @@
-"""How fast a transfer goes, and how much of it may be under way at once."""
+"""Limits a transfer's rate, and the amount of data in flight."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ _HORIZON_S = 1.5
 _SHORTEST_MEASURE_S = 0.05
 _LIMITED_PART_S = 0.05
 _CODING_SHARE = 0.25
-"""Each side also reads or writes, hashes and encrypts. Past this share of a core, coding holds the link up."""
+"""Each side also does I/O, hashing and encryption. Beyond this share of a core, compression slows the transfer."""
 
 
 class FlowControl:
-    """Allows as many unacknowledged bytes as the device took in the last moments, and a little more.
+    """Allows as many unacknowledged bytes as the device received within `_HORIZON_S`, plus a small minimum.
 
-    Pings queue behind data. Left alone, gRPC and SSH would buffer megabytes, and a slow link would pass for dead.
+    Keep-alive pings queue behind data. Without this limit, gRPC and SSH would buffer megabytes, and a slow link would
+    be mistaken for a dead one.
     """
 
     def __init__(self, bwlimit_bytes_per_s: float | None = None) -> None:
@@ -39,7 +40,7 @@ class FlowControl:
             return int(min(CHUNK_BYTES, self._window() // 4, limited))
 
     def admit(self, size_bytes: int) -> bool:
-        """Wait until a part may go. False says that the transfer is over."""
+        """Wait until a part may be sent. Return False if the transfer is over."""
         with self._changed:
             self._changed.wait_for(lambda: self._released or self.sent_bytes - self._taken_bytes() < self._window())
             if self._limit:
@@ -58,7 +59,7 @@ class FlowControl:
             self._changed.notify()
 
     def outruns(self, encoding_s_per_byte: float) -> bool:
-        """Whether the link takes bytes faster than the slower side can well code them."""
+        """Whether the link is so fast that encoding or decoding, whichever is slower, would hold it up."""
         with self._changed:
             elapsed_s = self._acknowledged[-1][0] - self._acknowledged[0][0] if self._acknowledged else 0.0
             coding_s = self._recent_bytes() * max(encoding_s_per_byte, self._decoding_s_per_byte)

@@ -16,7 +16,7 @@ _CONTROL_TIMEOUT_S = 150.0
 
 
 def endpoint_of(store: Path, *, start: bool, python: str | None = None) -> str:
-    """The gRPC target of the store's agent, which is started first if need be and if `start` allows.
+    """Return the gRPC target of the store's agent. If the agent is not running and `start` allows, start it first.
 
     It runs on the host's interpreter, unless `python` names another, which must have the agent's libraries.
     """
@@ -42,7 +42,7 @@ def _control(command: str, store: Path, python: str | None = None) -> Any:
             arguments,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            cwd="/",  # A stray edgehaul_agent in the working folder is not to be imported.
+            cwd="/",  # So that a stray edgehaul_agent in the working folder is not imported.
             env={**os.environ, "PYTHONPATH": _path_with_agent(store)} if python else None,
             timeout=_CONTROL_TIMEOUT_S,
         )
@@ -58,7 +58,7 @@ def _control(command: str, store: Path, python: str | None = None) -> Any:
 
 
 def _path_with_agent(store: Path) -> str:
-    """A folder of links to the agent's code alone, since the host's libraries beside it suit only its own Python."""
+    """Return a PYTHONPATH with links to only the agent's code. The host's libraries suit only the host's Python."""
     store.mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder := store / "code").mkdir(exist_ok=True)
     for package in ("edgehaul_agent", "edgehaul_core"):

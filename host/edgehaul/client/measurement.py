@@ -27,12 +27,12 @@ from edgehaul_core.wire import lab_pb2 as pb
 from edgehaul_core.wire.convert import from_message, to_message
 from edgehaul_core.wire.services import LAB
 
-# The longest measurement, after the longest wait for it. Pings notice a dead peer.
+# Covers the longest wait for the lease plus the longest measurement. Keep-alive pings detect a dead peer.
 _TIMEOUT_S = 3 * MAX_TIMEOUT_S
 
 
 class MeasurementClient:
-    """Within `translated`, gRPC's errors become Edgehaul's."""
+    """`translated` is a context that converts gRPC errors to Edgehaul's."""
 
     def __init__(self, channel: grpc.Channel, translated: Callable[[], AbstractContextManager[None]]) -> None:
         self._calls = LAB.calls(channel)
@@ -59,7 +59,7 @@ class MeasurementClient:
             raise DamagedFileError(f"{file.path} did not arrive intact", hint="Try again.")
 
     def stream(self, method: str, request: Any) -> Generator[Any, None, None]:
-        """Closing it cancels the call."""
+        """Yield the responses of a streaming call. Closing the generator cancels the call."""
         with self._translated():
             call = self._calls[method](request, timeout=_TIMEOUT_S)
             try:
@@ -70,13 +70,13 @@ class MeasurementClient:
 
 @dataclass(frozen=True)
 class MeasurementLease:
-    """A device under lease. A subject's files must be staged, or belong to a release, while it is measured."""
+    """A leased device. While a model is measured, its files must be staged or belong to a release."""
 
     lab: MeasurementClient
     token: str
 
     def time(self, subjects: Sequence[MeasuredModel], plan: TimingPlan) -> Generator[TimingEvent, None, None]:
-        """A Loading for each subject, then batches and sensor samples as they come, then one Ending."""
+        """Yield a Loading for each model, then batches and sensor samples as they come, then an InterferenceReport."""
         request = pb.TimeRequest(
             token=self.token,
             subjects=[to_message(pb.Subject, subject) for subject in subjects],
@@ -98,7 +98,7 @@ class MeasurementLease:
         return from_message(LayerTrace, answer)
 
     def profiler_files(self, subject: MeasuredModel) -> Generator[tuple[str, bytes], None, None]:
-        """Pieces of what the vendor's profiler wrote, each with its file's path as the device gives it."""
+        """Yield the vendor profiler's files piece by piece, each piece with the path that the device reports."""
         request = pb.TraceRequest(token=self.token, subject=to_message(pb.Subject, subject))
         with closing(self.lab.stream("VendorProfile", request)) as pieces:
             yield from ((piece.path, piece.content) for piece in pieces)

@@ -1,6 +1,6 @@
-"""A loopback port that passes inference, and nothing else, to a device.
+"""A loopback port that forwards only inference to a device.
 
-Any user of this machine can reach loopback, so it relays calls rather than bytes: management stays out.
+Any user of this machine can reach loopback, so it relays individual calls, not bytes, and never management calls.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ MAX_CALLS = 256
 
 @contextmanager
 def forwarding(connector: Connector, port: int) -> Iterator[str]:
-    """Yields the address. Port 0 takes any that is free. A lost link is made again at the next call."""
+    """Yield the local address. Port 0 picks a free port. A lost connection is reopened at the next call."""
     if not 0 <= port <= 65535:
         raise UsageError(f"{port} is not a port", hint="Give 1 to 65535, or 0 for any that is free.")
     connector.link()

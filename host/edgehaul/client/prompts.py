@@ -1,4 +1,4 @@
-"""Questions that reaching a device may raise."""
+"""The questions that connecting to a device may need to ask the user."""
 
 from __future__ import annotations
 

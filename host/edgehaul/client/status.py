@@ -1,4 +1,4 @@
-"""How a device is: what its agent reports, and what only the host can see."""
+"""A device's status: what its agent reports, plus the faults that only the host can detect."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def read_status(connector: Connector) -> DeviceStatus:
 
 
 def time_faults(info: AgentInfo) -> dict[str, str]:
-    """What is wrong with the device's clock and its certificate's term, by reason code."""
+    """Return the faults of the device's clock and of its certificate's expiry date, by reason code."""
     faults = {}
     if abs(info.clock_unix_s - time.time()) > MAX_CLOCK_ERROR_S:
         date = date_of(info.clock_unix_s)

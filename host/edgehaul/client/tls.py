@@ -1,4 +1,4 @@
-"""The direct port: gRPC under mutual TLS, and an account of why it failed."""
+"""Connects to the direct port with mutual TLS, and diagnoses a failed connection."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def open_channel(device: str, address: HostPort, credentials: Credentials) -> gr
 
 
 def diagnose(device: str, address: HostPort, held: list[Credentials]) -> EdgehaulError:
-    """gRPC says little about a failed handshake, so look at the certificate that the port shows."""
+    """Find the cause of a failed handshake, which gRPC hardly reports, from the certificate that the port presents."""
     try:
         shown = _certificate_at(address)
     except (OSError, ValueError) as error:
@@ -57,7 +57,7 @@ def diagnose(device: str, address: HostPort, held: list[Credentials]) -> Edgehau
 
 
 def _certificate_at(address: HostPort) -> x509.Certificate:
-    """Nothing is sent on this connection, and nothing that it shows is trusted before it is verified."""
+    """Fetch the port's certificate unverified. No data is sent, and the caller must verify the certificate."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.set_alpn_protocols(["h2"])

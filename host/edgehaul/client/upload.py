@@ -19,7 +19,7 @@ from edgehaul_core.wire.convert import from_message, to_message
 
 
 class Upload:
-    """Life cycle: enter, `send`, use the files on the device, leave. Leaving lets the agent collect them.
+    """Life cycle: enter, `send`, use the files on the device, exit. After that, the agent may delete unused files.
 
     After an interruption or a lost link the agent keeps them instead, for the next upload of that model.
     """
@@ -38,7 +38,7 @@ class Upload:
         return self
 
     def send(self, on_progress: Callable[[int, int], None]) -> int:
-        """Returns the bytes sent. Progress counts those that the device has written, of the files that it lacked."""
+        """Return the number of bytes sent. Progress counts the bytes of missing files that the device has written."""
         total_bytes = 0
         try:
             for answer in self._call:
@@ -70,7 +70,7 @@ class Upload:
         self._pace.release()
         self._answers.put(None)
         if self._concluded:
-            # The work is decided by now; this only waits for the agent to tidy up.
+            # The outcome is already decided; this only waits for the agent to clean up.
             with suppress(grpc.RpcError):
                 next(self._call, None)
         self._call.cancel()

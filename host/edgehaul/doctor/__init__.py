@@ -1,4 +1,4 @@
-"""Walking the way from this host to a device's accelerator, and naming what is broken."""
+"""Checks each step from this host to a device's accelerator, and reports what is broken."""
 
 from typing import TYPE_CHECKING
 

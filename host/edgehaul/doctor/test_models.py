@@ -1,4 +1,4 @@
-"""Tiny models with known answers. Each takes `x` and gives `y`."""
+"""Tiny models with known outputs. Each has an input `x` and an output `y`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _RELU = 19
 
 
 def _onnx() -> tuple[bytes, Array]:
-    """A product, as that makes a GPU runtime load its BLAS library."""
+    """The model has a matrix product, because that makes a GPU runtime load its BLAS library."""
     from onnx import TensorProto, helper, numpy_helper
 
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, INPUT.shape) for name in "xy")
@@ -28,7 +28,7 @@ def _onnx() -> tuple[bytes, Array]:
 
 
 def _tflite() -> tuple[bytes, Array]:
-    """Written out here, as the host need not have LiteRT and its schema."""
+    """The FlatBuffer is built directly, because the host may not have LiteRT and its schema."""
     tensors = [{0: INPUT.shape, 3: name} for name in (b"x", b"y")]  # Shape and name.
     node = {1: (0,), 2: (1,)}  # Inputs and outputs.
     graph = {0: tensors, 1: (0,), 2: (1,), 3: [node]}
@@ -59,4 +59,4 @@ def _append(buffer: bytearray, value: Any, referrer: int) -> None:
 
 
 BY_FORMAT: dict[str, Callable[[], tuple[bytes, Array]]] = {"onnx": _onnx, "tflite": _tflite}
-"""Makers of a model's file, and of its answer to `INPUT`."""
+"""For each format, a function that returns the model's file and its expected output for `INPUT`."""

@@ -1,4 +1,4 @@
-"""The bound on the host's caches."""
+"""The size limit of the host's caches."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import shutil
 from pathlib import Path
 
 MAX_BYTES = 4 * 10**9
-"""Of each cache. Past this, the entries that were used longest ago go. A larger entry is not kept."""
+"""The limit of each cache. Beyond it, the least recently used entries are deleted. A larger entry is not kept."""
 
 
 def trim(folder: Path) -> None:
-    """Each entry is a folder of files, whose time of change says when it was last used."""
+    """Trim a cache to the limit. Each entry is a folder, whose modification time says when it was last used."""
     total_bytes = 0
     for place in sorted(folder.iterdir(), key=lambda place: -place.stat().st_mtime):
         total_bytes += sum(file.stat().st_size for file in place.iterdir())

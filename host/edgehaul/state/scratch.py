@@ -15,9 +15,9 @@ _PREFIX = "edgehaul-work-"
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """It is locked while in use. Those of this user that nobody has locked any more are removed first."""
+    """Yield a temporary folder, locked while in use. This user's unlocked leftover folders are removed first."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        # An empty one may be about to be locked.
+        # Skip an empty folder, which another process may have just created and not yet locked.
         with suppress(OSError), ExitStack() as undo:
             if folder.lstat().st_uid == os.getuid() and any(folder.iterdir()):
                 undo.enter_context(_locked(folder, fcntl.LOCK_NB))

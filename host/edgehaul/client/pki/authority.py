@@ -43,7 +43,7 @@ class Grant:
 
 
 class Authority:
-    """It comes into being when something is first signed. Several processes may use it at once."""
+    """The authority is created when it first signs something. Several processes may use it at once."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -82,7 +82,7 @@ class Authority:
             parsed = certificates.parse(certificate)
             grant = Grant(f"{parsed.serial_number:x}", name, parsed.not_valid_after_utc.timestamp(), False)
             db.execute("INSERT INTO grants VALUES (?, ?, ?, 0)", (grant.serial, name, grant.expires_unix_s))
-        # Recorded first, so that no credentials exist that cannot be revoked.
+        # The grant is recorded first, so that all credentials that exist can be revoked.
         write_private(output, Credentials(their_key, certificate, authority).pem)
         return grant
 
@@ -94,7 +94,7 @@ class Authority:
             return [Grant(serial, name, expires, bool(revoked)) for serial, name, expires, revoked in rows]
 
     def revoke(self, name: str) -> None:
-        """Record that all of `name`'s grants are void. A device learns of it when this host next reaches it."""
+        """Revoke all of `name`'s grants. Each device is told when this host next connects to it."""
         names = {grant.name for grant in self.grants()}
         if name.casefold() not in map(str.casefold, names):
             raise NotFoundError(f"no access was granted to {name!r}", hint=suggest(name, names))

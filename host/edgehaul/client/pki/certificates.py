@@ -1,4 +1,4 @@
-"""The three kinds of certificate. Their key usages keep any one from passing for another."""
+"""Certificates for the authority, devices and clients. Key usages keep one kind from being used as another."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _CLOCK_ALLOWANCE = timedelta(days=1)
 
 
 def host_name_of(device: str) -> str:
-    """The name in a device's certificate. It is no address, so a new DHCP lease changes nothing."""
+    """Return the name in a device's certificate. It does not depend on the address, so DHCP cannot invalidate it."""
     name = device.casefold()
     label = re.sub("[^a-z0-9]", "-", name)[:30]
     return f"{label}-{hashlib.sha256(name.encode()).hexdigest()[:16]}.device.edgehaul.invalid"
@@ -46,7 +46,7 @@ def for_authority(key: str, name: str) -> str:
 
 
 def for_device(authority_key: str, authority: str, device: str, request: str) -> str:
-    """Of the device's request, only the key is used."""
+    """Issue a device's certificate. Only the public key of the signing request is used."""
     parsed = x509.load_pem_x509_csr(request.encode())
     if not parsed.is_signature_valid:
         raise AccessDeniedError("the device's signing request is not signed by its key")

@@ -47,7 +47,7 @@ class Credentials:
 
 
 def import_credentials(home: Home, path: Path) -> Credentials:
-    """Keep a teammate's grant, in place of any earlier one from the same authority."""
+    """Store credentials that a teammate granted, replacing any earlier ones from the same authority."""
     credentials = Credentials.read(path)
     name = hashlib.sha256(credentials.authority.encode()).hexdigest()[:16]
     write_private(home.folder("credentials") / f"{name}.pem", credentials.pem)

@@ -1,4 +1,4 @@
-"""SSH, as `ssh` would do it for the same user."""
+"""An SSH client that behaves as `ssh` would for the same user."""
 
 import logging
 

@@ -17,7 +17,7 @@ from edgehaul_core.endpoint import ANSWER_MARK, INSTALL_FOLDER, find_answer
 from edgehaul_core.errors import InstallError, NotFoundError, TimedOutError, UnreachableError
 
 SILENCE_S = 8.0
-"""A device that neither speaks, takes data nor answers a ping for this long is dead."""
+"""A device is considered dead if it sends nothing, accepts no data and responds to no ping for this long."""
 _PING_INTERVAL_S = 2.0
 _KEPT_BYTES = 2**20
 _NOT_FOUND = 127
@@ -28,20 +28,20 @@ def agent_command(name: str) -> list[str]:
 
 
 def script_command(python: str, script: bytes, *arguments: str) -> list[str]:
-    """Runs `script`, which must come first on standard input; the rest of the input is the script's own."""
+    """Return a command that reads `script` from standard input and runs it. The script gets the remaining input."""
     return [python.removeprefix("~/"), "-c", f"import sys; exec(sys.stdin.buffer.read({len(script)}))", *arguments]
 
 
 def ask(
     transport: paramiko.Transport, command: Sequence[str], timeout_s: float, stdin: Iterable[bytes] = ()
 ) -> dict[str, Any]:
-    """Run a command of ours to its end, and return its answer."""
+    """Run one of Edgehaul's commands to completion, and return its JSON response."""
     with closing(RemoteCommand(transport, command, timeout_s, stdin)) as running:
         return running.answer(to_the_end=True)
 
 
 class RemoteCommand:
-    """With no `stdin`, the input stays open, and `channel` is the caller's once the command has answered."""
+    """With no `stdin`, the input stays open, and the caller may use `channel` once the command has responded."""
 
     def __init__(
         self, transport: paramiko.Transport, command: Sequence[str], timeout_s: float, stdin: Iterable[bytes] | None
@@ -66,7 +66,10 @@ class RemoteCommand:
             threading.Thread(target=self._feed, args=(stdin,), daemon=True).start()
 
     def answer(self, *, to_the_end: bool = False) -> dict[str, Any]:
-        """The command's line of JSON. Raises the error that it reports, or says why there was none."""
+        """Return the command's line of JSON.
+
+        Raise the error that it reports, or one that says why there was no line.
+        """
         deadline = time.monotonic() + self._timeout_s
         try:
             while not self._drain() and (to_the_end or find_answer(bytes(self._output)) is None):
@@ -80,7 +83,7 @@ class RemoteCommand:
         return answer
 
     def after_answer(self) -> bytes:
-        """What was read beyond the answer's line."""
+        """Return the output that was read after the line of JSON."""
         return bytes(self._output).partition(b"\n")[2]
 
     def close(self) -> None:
@@ -89,11 +92,11 @@ class RemoteCommand:
             self.channel.close()
 
     def _drain(self) -> bool:
-        """Take what has come, after a short wait. True once the command has ended."""
+        """Wait briefly, and read the available output. Return True once the command has ended."""
         channel = self.channel
         ended = channel.closed or (channel.eof_received and channel.exit_status_ready())
         if not channel.recv_ready() and not channel.recv_stderr_ready():
-            # Unlike select, poll takes the high descriptors of a host with many devices.
+            # Unlike select, poll accepts the high descriptor numbers of a host with many devices.
             waiting = select.poll()
             waiting.register(channel.fileno(), select.POLLIN)
             waiting.poll(100)

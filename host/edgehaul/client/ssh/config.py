@@ -22,7 +22,7 @@ _SETTING = re.compile(r"\s*(\w+)(?:\s*=\s*|\s+)(.*)")
 
 @dataclass(frozen=True)
 class Destination:
-    """`known_as` is its name in known_hosts. New keys go to `new_keys`, if anywhere."""
+    """`known_as` is the host's name in known_hosts. New host keys are written to `new_keys`, if it is set."""
 
     host: str
     port: int
@@ -63,7 +63,7 @@ def _lookup(lines: list[str], host: str) -> paramiko.SSHConfigDict:
 
 
 def _flatten(path: Path, folder: Path, host: str, before: list[str], depth: int) -> list[str]:
-    """The file's lines, with the files that it includes for `host` in place. paramiko has no Include."""
+    """Return the file's lines with the Includes for `host` expanded, because paramiko does not support Include."""
     if depth > MAX_INCLUDE_DEPTH:
         raise ValueError(f"{path} is included more than {MAX_INCLUDE_DEPTH} levels deep")
     lines, block = ["Host *"], "Host *"
@@ -97,7 +97,7 @@ def _destination(options: paramiko.SSHConfigDict, alias: str) -> Destination:
 
     host, port, user = options["hostname"], int(setting("port", "22")), setting("user") or getpass.getuser()
     own_files = paths("userknownhostsfile", "~/.ssh/known_hosts ~/.ssh/known_hosts2")
-    # Of the two kinds of proxy, the one that is given first counts.
+    # If both ProxyJump and ProxyCommand are set, the first one applies.
     proxy = next((key for key in options if key in ("proxyjump", "proxycommand")), "")
     route = "" if setting(proxy).casefold() == "none" else setting(proxy)
     return Destination(

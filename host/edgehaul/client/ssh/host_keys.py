@@ -1,4 +1,4 @@
-"""Whether a host is the one that known_hosts remembers."""
+"""Verifies host keys against known_hosts."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class _Entry:
 
 
 def preferred_kinds(destination: Destination, offered: tuple[str, ...]) -> list[str]:
-    """`offered`, with the kinds of key that are known for the host first; another kind would look like a change."""
+    """Sort `offered` so that the host's known key types come first. Another type would look like a changed key."""
     known = {entry.kind for entry in _entries(destination) if not entry.revoked}
     return sorted(offered, key=lambda kind: ("ssh-rsa" if kind.startswith("rsa-") else kind) not in known)
 
@@ -35,7 +35,7 @@ def preferred_kinds(destination: Destination, offered: tuple[str, ...]) -> list[
 def verify(destination: Destination, key: paramiko.PKey, prompts: Prompts) -> None:
     """Accept a known key, ask about a new host, and refuse a changed or revoked key."""
     name, fingerprint = destination.known_as, f"{key.algorithm_name} {key.fingerprint}"
-    # Devices behind one jump host must not each ask about it.
+    # The lock keeps devices that share a jump host from each prompting for its key.
     with _deciding:
         entries = list(_entries(destination))
         matching = [entry for entry in entries if entry.key == key.get_base64()]
@@ -69,7 +69,7 @@ def verify(destination: Destination, key: paramiko.PKey, prompts: Prompts) -> No
 
 
 def _entries(destination: Destination) -> Iterator[_Entry]:
-    # paramiko's own reader knows neither patterns nor markers.
+    # paramiko's own reader supports neither patterns nor markers.
     for file in destination.known_hosts:
         with suppress(FileNotFoundError):
             for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines():

@@ -75,7 +75,7 @@ def _public_half(path: Path) -> str | None:
 
 
 class _Agent(AgentSSH):
-    """paramiko's own class knows only SSH_AUTH_SOCK, and has no time-out."""
+    """paramiko's own class supports only SSH_AUTH_SOCK, and has no time-out."""
 
     def __init__(self, connection: socket.socket) -> None:
         super().__init__()

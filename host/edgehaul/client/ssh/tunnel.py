@@ -1,4 +1,4 @@
-"""A private socket on the host whose connections come out at the device's agent."""
+"""A private socket on the host that is tunnelled through SSH to the device's agent."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ _BLOCK_BYTES = 32 * 1024
 
 @contextmanager
 def tunnel(transport: paramiko.Transport, *, start: bool) -> Iterator[str]:
-    """Yields a gRPC target that takes one connection. A link that loses it is made anew, SSH included."""
+    """Yield a gRPC target that accepts one connection. If that is lost, the tunnel and SSH must both be reopened."""
     with ExitStack() as resources:
         command = agent_command("connect" if start else "attach")
         relay = resources.enter_context(closing(RemoteCommand(transport, command, _START_TIMEOUT_S, None)))
         relay.answer()
-        # The agent speaks first, and its greeting may have come with the answer.
+        # The agent sends first, and its first bytes may have been read along with the relay's response.
         early = relay.after_answer()
         path = runtime_folder() / f"ssh-{secrets.token_hex(8)}.sock"
         listener = resources.enter_context(socket.socket(socket.AF_UNIX))

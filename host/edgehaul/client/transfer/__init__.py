@@ -1,1 +1,1 @@
-"""Deciding how files travel to a device, and encoding them."""
+"""Plans and encodes the transfer of files to a device."""

@@ -18,7 +18,7 @@ _BYTES_IN = {"": 1024.0, "b": 1.0, "bit": 1 / 8} | {
 
 
 def parse_rate(text: str) -> float:
-    """Bytes per second, from such as `500K`, `2MB` or `10Mbit`."""
+    """Parse a rate such as `500K`, `2MB` or `10Mbit` into bytes per second."""
     match = _RATE.fullmatch(text.lower())
     if not match or match[2] not in _BYTES_IN:
         raise UsageError(

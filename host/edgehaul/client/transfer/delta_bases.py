@@ -1,4 +1,4 @@
-"""The host's copies of models that it has pushed. A difference can only be taken from bytes that both sides have."""
+"""The host's copies of models that it has pushed. A delta can only be computed from data that both sides have."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _FOLDER = "pushed"
 
 
 def keep(home: Home, manifest: Manifest, files: Mapping[File, Path]) -> None:
-    """Only ever saves bytes later, so a failure does not count. They are copies, as users overwrite their files."""
+    """Keep a copy of the model, since users overwrite their files. A failure only costs bandwidth, so it is ignored."""
     if not MIN_BYTES <= sum(file.size_bytes for file in manifest.model_files) <= caches.MAX_BYTES:
         return
     with suppress(OSError):
@@ -35,7 +35,7 @@ def keep(home: Home, manifest: Manifest, files: Mapping[File, Path]) -> None:
 
 
 def find(home: Home, manifest: Manifest) -> WeightIndex | None:
-    """The release's model, if all its files are here. Their content is still to be verified."""
+    """Return the release's model if all its files are cached. Their content has not been verified yet."""
     model = WeightIndex.of(manifest, {file: home.root / _FOLDER / file.digest / "file" for file in manifest.files})
     return model if all(path.is_file() for path in model.files.values()) else None
 

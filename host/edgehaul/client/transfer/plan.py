@@ -50,7 +50,7 @@ def _new_bytes(file: Span, start: int, end: int, pairs: Sequence[Pair]) -> Itera
 
 
 def _cut(start: int, end: int) -> Iterator[tuple[int, int]]:
-    """On a fixed grid, so that devices which start at different bytes share their later pieces."""
+    """Cut on a fixed grid, so that devices that start at different offsets share their later pieces."""
     while start < end:
         size_bytes = min(end, (start // PIECE_BYTES + 1) * PIECE_BYTES) - start
         yield start, size_bytes

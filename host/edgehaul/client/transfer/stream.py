@@ -1,4 +1,4 @@
-"""Files on their way to one device, as the stream from which it makes those that it lacks."""
+"""Produces the stream from which one device builds the files that it lacks."""
 
 from __future__ import annotations
 
@@ -19,17 +19,17 @@ from edgehaul_core.transfer.chunks import MAX_ASKED, Chunk
 from edgehaul_core.transfer.messages import COUNT, Found, Lack, Missing, Offer
 
 _MIN_ASKED_BYTES = 32 * 1024
-"""A smaller file is not worth the round trip of a question."""
+"""For a smaller file, asking the device which chunks it has is not worth the round trip."""
 _PIECES_AHEAD = 4
 Question = list[tuple[str, Chunk]]
-"""Chunks, each with the digest of its file."""
+"""The chunks that the host asks the device about, each with the digest of its file."""
 
 
 @dataclass(frozen=True)
 class UploadStream:
-    """With the `name` of a model, an interrupted transfer can be resumed.
+    """The files to send to one device. If `name` gives the model's name, an interrupted transfer can be resumed.
 
-    `change` is the model among `files`, and an earlier one that the device may have.
+    `change` is a pair: the new model in `files`, and an earlier model that the device may have.
     """
 
     files: Mapping[File, Path]
@@ -48,7 +48,7 @@ class UploadStream:
         return list(islice(chunks, MAX_ASKED))
 
     def stream(self, lack: Lack, question: Question, found: Found, compressing: Callable[[], bool]) -> Iterator[bytes]:
-        """What follows the question. Pieces are read and encoded in a thread, a few ahead of the one being sent."""
+        """Yield the stream after the chunk query. A thread reads and encodes a few pieces ahead of the sender."""
 
         def encode(piece: Planned | bytes) -> bytes:
             if isinstance(piece, Copy):
@@ -95,7 +95,7 @@ def _copies(question: Question, found: Found) -> dict[str, list[Copy]]:
 
 
 def _starts_alike(file: Span, missing: Missing) -> bool:
-    """After a power cut, what the device kept may have its length and not its content."""
+    """Verify the device's partial file. After a power cut, it may have the right length but the wrong content."""
     digest = hashlib.sha256()
     for start in range(0, missing.kept_bytes, PIECE_BYTES):
         digest.update(file.part(start, min(PIECE_BYTES, missing.kept_bytes - start)).read())

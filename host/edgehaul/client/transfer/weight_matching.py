@@ -20,7 +20,7 @@ _SAMPLE_BYTES = 16 * 1024
 
 @dataclass(frozen=True)
 class WeightIndex:
-    """A model's files, with their places on the host."""
+    """A model's files, with their paths on the host."""
 
     main: File
     files: Mapping[File, Path]
@@ -66,7 +66,10 @@ class Pair(NamedTuple):
 
 
 def pair_weights(new: WeightIndex, old: WeightIndex) -> list[Pair]:
-    """By name, or by type, shape and order. Exporters number some names, so a sample decides between the two."""
+    """Match weights by name, or by type, shape and order.
+
+    Exporters renumber some names, so where the two matches differ, the one whose sample encodes smaller is used.
+    """
     by_name: dict[tuple[object, ...], Span] = {}
     by_order: defaultdict[tuple[object, ...], list[Span]] = defaultdict(list)
     for weight, span in reversed(list(_weights(old))):
@@ -89,7 +92,10 @@ def _weights(model: WeightIndex) -> Iterator[tuple[Weight, Span]]:
 
 
 def _whole_files(new: WeightIndex, old: WeightIndex) -> list[list[Pair]]:
-    """For a format that does not say where its weights are: a file that kept its size has kept their places."""
+    """Pair whole files, for a format that does not locate its weights.
+
+    An unchanged size implies an unchanged layout.
+    """
     earlier = {(file.path, file.size_bytes): Span(file.digest, path, 0, 0) for file, path in old.files.items()}
     return [
         [Pair(Span(file.digest, path, 0, 0), same, width).part(0, file.size_bytes // 4 * 4) for width in (1, 2, 4)]
@@ -99,7 +105,7 @@ def _whole_files(new: WeightIndex, old: WeightIndex) -> list[list[Pair]]:
 
 
 def _best(pairs: list[Pair]) -> Pair | None:
-    """None where the weight is smaller by itself."""
+    """Return the pair with the smallest delta, or None if compressing the weight alone gives less."""
     if not pairs:
         return None
     size_bytes = min(pairs[0].new.size_bytes, _SAMPLE_BYTES)

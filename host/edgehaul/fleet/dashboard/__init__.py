@@ -1,1 +1,1 @@
-"""The fleet in a browser. It only reads."""
+"""A read-only web dashboard of the fleet."""

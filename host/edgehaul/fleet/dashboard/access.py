@@ -31,10 +31,10 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Access:
-    """`host` is the address to listen on. Any but loopback needs a token, and a token is demanded on any address.
+    """`host` is the address to listen on. Any address but loopback needs a token; a token that is set always applies.
 
-    The token travels only in the Authorization header, never in an address or a cookie: addresses end up in logs, and
-    a cookie goes to every port of its host.
+    The token is sent only in the Authorization header, never in a URL or a cookie: URLs end up in logs, and a cookie is
+    sent to every port of its host.
     """
 
     host: str = "127.0.0.1"
@@ -47,7 +47,7 @@ class Access:
             raise UsageError(f"a token is at least {MIN_TOKEN_LENGTH} ASCII characters, and no space", hint=_TOKEN_HINT)
 
     def refusal(self, headers: Headers) -> Response | None:
-        # A web page can point its own name at loopback, and then read what answers there.
+        # Prevent DNS rebinding, by which a web page points its own name at loopback and reads the responses.
         if HostPort(self.host).is_loopback and not _names_loopback(headers.get("host", "")):
             return PlainTextResponse("This dashboard answers only to localhost and loopback addresses.\n", 403)
         if self.token is not None and not _same(_offered(headers.get("authorization", "")), self.token.encode()):
@@ -60,7 +60,7 @@ class Access:
 
 
 class Guard:
-    """Middleware that holds every request to `access`, and sets the browser's policies on every answer."""
+    """Middleware that checks every request against `access`, and sets the security headers on every response."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
@@ -94,5 +94,5 @@ def _offered(authorization: str) -> bytes:
 
 
 def _same(offered: bytes, token: bytes) -> bool:
-    """In constant time. Digests hide the token's length too."""
+    """Compare in constant time. Comparing digests also hides the token's length."""
     return hmac.compare_digest(hashlib.sha256(offered).digest(), hashlib.sha256(token).digest())

@@ -1,4 +1,4 @@
-"""The dashboard's addresses. Each answers GET and HEAD, and nothing else."""
+"""The dashboard's routes. They accept only GET and HEAD."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _FASTEST_REFRESH_S, _SLOWEST_REFRESH_S, _SETTLED_REFRESH_S = 0.5, 2.0, 10.0
 
 @dataclass(frozen=True)
 class _Page:
-    """`read` is a method of Pages, and its name that of the template. `settled` pages seldom change."""
+    """`read` is a method of Pages, and the template has the same name. `settled` pages seldom change."""
 
     path: str
     section: str
@@ -86,7 +86,7 @@ def app_of(home: Home, monitor: Monitor, history: FleetHistory, access: Access) 
 
     routes = [
         *(Route(prefix + page.path, partial(answer, page)) for page in _PAGES for prefix in ("", _API)),
-        # What came from Prometheus is not offered to it again: a lost device would keep itself alive.
+        # Data from Prometheus is not exported back to it, or a lost device would keep appearing alive.
         *([] if origin else [Route("/metrics", expose)]),
         Route("/static/report.css", lambda _: Response(STYLE, media_type="text/css")),
         Mount("/static", StaticFiles(packages=[("edgehaul.fleet.dashboard", "static")])),

@@ -1,4 +1,4 @@
-"""What a device's page needs beyond its status, fetched only while somebody looks at it."""
+"""What a device's page needs beyond its status. It is fetched only while the page is being viewed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _PATIENCE_S = 1.5
 
 @dataclass(frozen=True)
 class Details:
-    """As they were at `read_unix_s`, which is None if they never came. `error` is why the last attempt failed."""
+    """The details as of `read_unix_s`, which is None if none were ever read. `error` is why the last attempt failed."""
 
     histories: dict[str, History] = field(default_factory=dict)
     logs: tuple[LogLine, ...] = ()
@@ -26,7 +26,7 @@ class Details:
 
 
 class DetailReader:
-    """A device that hangs holds one thread, and never a page: that gets what was read before."""
+    """A device that hangs blocks one background thread, never a page. The page then gets the earlier details."""
 
     def __init__(self, device: Callable[[str], Device]) -> None:
         self._device = device

@@ -94,7 +94,7 @@ _SORT_KEYS: dict[str, Callable[[Row], Any]] = {
 
 
 def in_order(rows: Iterable[Row], sort: str) -> list[Row]:
-    """By a column, and downwards if its name has a leading minus. Ties go by name, and what has no value comes last."""
+    """Sort by a column, descending if its name starts with a minus. Ties sort by name, and missing values last."""
     column = sort.removeprefix("-")
     if column not in _SORT_KEYS:
         raise UsageError(f"there is no column {column!r:.60} to sort by", hint=suggest(column, _SORT_KEYS))
@@ -131,9 +131,10 @@ class Placement:
 
 @dataclass(frozen=True)
 class Spread:
-    """Where a model is. `files` counts devices by digest, most first; `usual` is None where the first two tie.
+    """The devices that have a model.
 
-    Each device numbers its own versions, so only digests compare across devices.
+    `files` counts devices by digest, most common first. `usual` is the most common digest, or None on a tie. Each
+    device numbers its own versions, so only digests can be compared across devices.
     """
 
     name: str
@@ -143,7 +144,7 @@ class Spread:
 
 
 def spreads_of(rows: Sequence[Row]) -> dict[str, Spread]:
-    """By model name. Drifted devices come first."""
+    """Return each model's spread, by name. Within a spread, drifted devices come first."""
     found: dict[str, list[tuple[Row, ModelStatus]]] = {}
     for row in in_order(rows, "name"):
         for model in row.models:

@@ -67,7 +67,7 @@ class Pages:
         }
 
     def device(self, asked: Asked) -> Data:
-        """`status` is the last that the agent gave; `summary` says how the device is now."""
+        """`status` is the last one that the agent reported; `summary` gives the device's current state."""
         snapshot, span = self._monitor.snapshot(asked["name"]), asked.get("span") or "1h"
         if span not in SPANS_S:
             raise UsageError(f"there is no span {span!r:.60}", hint=f"Choose from {', '.join(SPANS_S)}.")
@@ -133,7 +133,7 @@ class Pages:
 
 
 def document_of(data: Data) -> Data:
-    """What `/api` gives of a page's data. Sessions have the shape that `deploy sessions --json` gives them."""
+    """Return a page's data as `/api` serves it. Sessions have the same shape as in `deploy sessions --json`."""
     match data:
         case {"sessions": sessions}:
             return listing_json(sessions)
@@ -145,7 +145,7 @@ def document_of(data: Data) -> Data:
 
 
 def _page_of(rows: Sequence[T], asked: Asked) -> tuple[Sequence[T], dict[str, int]]:
-    """A page past the end is the last, since a live list may shrink."""
+    """Return one page of rows. A page number past the end gives the last page, because a live list may shrink."""
     number, pages = asked.get("page") or "1", max(ceil(len(rows) / ROWS_PER_PAGE), 1)
     if not re.fullmatch("[1-9][0-9]{0,8}", number):
         raise UsageError(f"there is no page {number!r:.60}", hint=f"Give a number from 1 to {pages}.")

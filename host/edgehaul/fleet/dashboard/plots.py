@@ -50,7 +50,7 @@ class Plot:
 
 
 def deployments_of(histories: Mapping[str, History], events: Iterable[Event]) -> list[DeploymentMarker]:
-    """Pushes, which the device dates, and the changes that only the host saw, such as a rollback. Oldest first."""
+    """Return the pushes that the device recorded and the changes that only the host saw (rollbacks), oldest first."""
     pushes = {model: [one.pushed_unix_s for one in history.releases] for model, history in histories.items()}
     found = [
         DeploymentMarker(release.pushed_unix_s, f"{model} v{release.version}")

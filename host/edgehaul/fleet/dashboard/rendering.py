@@ -34,7 +34,7 @@ def json_of(data: Mapping[str, Any]) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Fields that a record keeps out of its repr, such as a secret, stay out of its JSON."""
+    """Convert to JSON values. Fields that a dataclass omits from its repr, such as secrets, are omitted here too."""
     if is_dataclass(value):
         return {field.name: _plain(getattr(value, field.name)) for field in fields(value) if field.repr}
     if isinstance(value, Mapping):

@@ -35,9 +35,9 @@ def dashboard(
     port: int,
     webhook_url: str | None = None,
 ) -> Iterator[str]:
-    """While it is entered, the fleet is polled, and its dashboard is at the URL that this gives.
+    """Poll the fleet and serve its dashboard during the block. Yields the dashboard's URL.
 
-    Port 0 is any free one. Bad arguments and a port in use are refused before any device is contacted.
+    Port 0 picks a free port. Bad arguments and a port in use are refused before any device is contacted.
     """
     with ExitStack() as undo:
         webhook = undo.enter_context(Webhook(webhook_url)) if webhook_url is not None else None
@@ -70,7 +70,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def serving(app: ASGIApp, listener: socket.socket) -> Iterator[str]:
-    """From a thread, so that signals stay the caller's. No request is logged."""
+    """Serve `app` from a background thread, so that the caller keeps handling signals. Requests are not logged."""
     config = uvicorn.Config(
         app,
         lifespan="off",

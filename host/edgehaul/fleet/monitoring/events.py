@@ -1,4 +1,4 @@
-"""What counts as news about a device."""
+"""Derives events from the changes in a device's status."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Event:
 
 @dataclass
 class EventState:
-    """What the events so far have said of one device. `models` is None until its agent first answers."""
+    """What the events so far have reported about one device. `models` is None until its agent first responds."""
 
     state: str = HEALTHY
     changes_unix_s: list[float] = field(default_factory=list)
@@ -35,7 +35,7 @@ class EventState:
     versions: dict[str, str] = field(default_factory=dict)
 
     def catch_up(self, device: str, status: DeviceStatus, unix_s: float) -> list[Event]:
-        """The events that lead to `status`, which count as told from now on."""
+        """Return the events between the recorded state and `status`, and record them as reported."""
         news = [(STATE, None, text) for text in self._state_news(status, unix_s)]
         told = [*news, *(self._software_news(status) if status.agent else ())]
         return [Event(unix_s, device, kind, model, text[:_MAX_TEXT]) for kind, model, text in told]
@@ -73,5 +73,5 @@ class EventState:
 
 
 def _release(model: ModelStatus) -> str:
-    """With the digest, since a model that is removed and pushed anew starts at version 1 again."""
+    """Include the digest, because a model that is removed and pushed again restarts at version 1."""
     return f"v{model.version} ({model.digest[:12]})"

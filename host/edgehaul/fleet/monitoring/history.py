@@ -1,7 +1,8 @@
-"""A fleet's past, in one SQLite file of bounded size.
+"""A fleet's history, in one SQLite file of bounded size.
 
-Each device has three rings of rows, from fine and short to coarse and long. A row holds the worst of each figure
-within its step, so it does not matter how often, or by how many processes, a device is polled.
+Each device has three ring buffers of rows, from a short one with fine steps to a long one with coarse steps. A row
+holds the worst value of each figure within its step, so it does not matter how often, or by how many processes, a
+device is polled.
 """
 
 from __future__ import annotations
@@ -29,9 +30,9 @@ RATE_HZ, P50_MS, P99_MS, FAILURES = "rate_hz", "p50_ms", "p99_ms", "failures"
 MODEL = "model"
 """The source of a model's series is `model/NAME`."""
 RINGS = {10: 360, 300: 288, 7200: 360}
-"""How many rows are kept of each step, in seconds: an hour, a day and 30 days."""
+"""The number of rows kept for each step length in seconds. They cover an hour, a day and 30 days."""
 MAX_SERIES, MAX_EVENTS = 128, 500
-"""For each device."""
+"""These limits apply to each device."""
 EVENTS_KEPT_S = 90 * 86_400
 
 _TABLES = (
@@ -47,7 +48,7 @@ _GAP_SPACINGS = 3
 _UNCHARTED = (telemetry.UPTIME_S,)
 
 _Figures = dict[str, float]
-"""By kind and source, with a space between."""
+"""The key is the kind and the source, separated by a space."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Series:
 
 
 class FleetHistory:
-    """Threads may share it, and processes its file. It is open from the start, and a context manager closes it."""
+    """Safe to share between threads, and its file between processes. It opens on construction, and closes on exit."""
 
     def __init__(self, home: Home, clock: Callable[[], float] = time.time) -> None:
         self.path = home.folder("monitoring") / "history.sqlite"
@@ -84,10 +85,10 @@ class FleetHistory:
         self._database.close()
 
     def record(self, snapshot: DeviceSnapshot, *, with_figures: bool = True) -> list[Event]:
-        """Keep the snapshot, and return the device's events that are new since the last call, oldest first.
+        """Store the snapshot, and return the device's events that are new since the last call, oldest first.
 
-        An event is stored once, and returned by each History that was open at the time: a dashboard with a webhook
-        must not lose it to one without. Figures are left out where the source keeps them itself.
+        An event is stored once, but returned by every FleetHistory that was open at the time, so that a dashboard with
+        a webhook gets it even if another dashboard stored it. Figures are left out if the source stores them itself.
         """
         if snapshot.status is None:
             return []
@@ -110,7 +111,7 @@ class FleetHistory:
         return [Event(*row[1:]) for row in rows]
 
     def series(self, device: str, since_unix_s: float) -> list[Series]:
-        """From the finest ring that reaches back far enough: at most 360 points, and one for each gap."""
+        """Read from the finest ring that reaches back far enough: at most 360 points, plus one for each gap."""
         with self._database.transaction() as db:
             query = "SELECT step_s, min(unix_s) FROM samples WHERE device = ? GROUP BY step_s"
             oldest = dict(db.execute(query, (device,)))
@@ -163,7 +164,7 @@ def _add_events(db: sqlite3.Connection, device: str, status: DeviceStatus, now: 
 
 
 def _prune(db: sqlite3.Connection, now: float) -> None:
-    """The rings bound a device that is polled; this clears away those that no longer are."""
+    """Delete the rows of devices that are no longer polled. The rings already bound the other devices."""
     db.execute("DELETE FROM samples WHERE unix_s < ?", (now - max(RINGS) * RINGS[max(RINGS)],))
     db.execute("DELETE FROM events WHERE unix_s < ?", (now - EVENTS_KEPT_S,))
     db.execute("DELETE FROM told WHERE device NOT IN (SELECT device FROM samples)")
@@ -185,7 +186,7 @@ def _figures(status: DeviceStatus | None) -> Iterator[tuple[str, float]]:
 
 
 def _worst(kept: _Figures, new: _Figures) -> _Figures:
-    """The highest of each figure, but the lowest of a clock, where a dip is what matters."""
+    """Keep the highest value of each figure, but the lowest of a clock rate, where a dip is what matters."""
     merged = dict(kept)
     for key, value in new.items():
         merged[key] = (min if key.startswith(f"{telemetry.CLOCK_MHZ} ") else max)(value, kept.get(key, value))
@@ -197,7 +198,7 @@ def _unpack(packed: bytes) -> _Figures:
 
 
 def _with_gaps(points: list[tuple[float, _Figures]], step_s: int) -> list[tuple[float, _Figures]]:
-    """Adds an empty point wherever nobody polled for much longer than is usual."""
+    """Add an empty point wherever the device was not polled for much longer than usual."""
     spans = list(pairwise(unix_s for unix_s, _ in points))
     usual_s = max(step_s, statistics.median_low([end - start for start, end in spans] or [0]))
     gaps = [start + usual_s for start, end in spans if end - start > _GAP_SPACINGS * usual_s]

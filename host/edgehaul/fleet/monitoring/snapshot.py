@@ -10,18 +10,18 @@ from edgehaul.common.choices import SIMULATOR
 from edgehaul_core.messages import DEGRADED, HEALTHY, UNREACHABLE
 
 WAITING = "waiting"
-"""The state of a device whose first poll has not ended, or whose source does not answer."""
+"""The state of a device whose first poll has not finished, or whose source does not respond."""
 WORST_FIRST = (UNREACHABLE, DEGRADED, WAITING, HEALTHY)
 STALE_S = 15.0
-"""How late figures may be before a view gives their age."""
+"""How old figures may be before a view shows their age."""
 
 
 @dataclass(frozen=True)
 class DeviceSnapshot:
-    """`status` is the latest poll's, or None before the first has ended.
+    """`status` is the result of the latest poll, or None before the first has finished.
 
-    `last_good` is the latest that the agent itself gave, and `age_s` its age by the host's clock.
-    `backend` is that of the device's file. `lag_s` is how old a source's answers may be when all is well.
+    `last_good` is the latest status that the agent itself reported, and `age_s` is its age by the host's clock.
+    `backend` comes from the device's file. `lag_s` is how old the source's data may be in normal operation.
     """
 
     name: str
@@ -42,7 +42,7 @@ class DeviceSnapshot:
         return None if self.state == UNREACHABLE else self.status
 
     def is_stale(self, after_s: float) -> bool:
-        """Whether `last_good` is older than `after_s`, or than a failed poll."""
+        """Whether `last_good` is older than `after_s`, or a poll has failed since."""
         return self.age_s is not None and (self.answer is None or self.age_s > after_s + self.lag_s)
 
     @property

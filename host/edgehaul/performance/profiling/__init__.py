@@ -1,1 +1,1 @@
-"""Where the time goes on a device, and where its numbers leave the source's."""
+"""Profiles a model on a device: where its time goes, and where its outputs diverge from the source model's."""

@@ -13,7 +13,7 @@ from edgehaul_core.errors import EdgehaulError
 
 SLOWER, FASTER, UNCLEAR = "slower", "faster", "no clear difference"
 _OF_THE_WHOLE, _OF_ITSELF = 0.02, 0.1
-"""A layer has moved when its change is at least these shares of the model's time and of its own."""
+"""A layer counts as changed when its difference exceeds these shares of the model's time and of its own."""
 _UNNAMED = re.compile(r"\w+#\d+")
 
 
@@ -42,7 +42,7 @@ class LayerChange:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`layers` are those that moved, most first; None where they cannot be compared."""
+    """`layers` are those whose time changed, largest change first. It is None if the layers cannot be compared."""
 
     baseline: Session
     candidate: Session
@@ -72,7 +72,7 @@ class Comparison:
 
 
 def compare(baseline: Session, candidate: Session) -> Comparison:
-    """Points pair by their settings. Sessions that share none are compared by their first points."""
+    """Pair the sessions' points by their settings. If no settings match, compare the first point of each."""
     places = {point.label: index for index, point in enumerate(baseline.points)}
     pairs = [(places[point.label], index) for index, point in enumerate(candidate.points) if point.label in places]
     caveats, points = list(_differences(baseline, candidate)), []
@@ -115,14 +115,14 @@ def _doubts(session: Session, point: Point) -> Iterator[str]:
 
 
 def _shared_nodes(baseline: Session, candidate: Session) -> set[str]:
-    """A node with no name is known by its place, which means the same only in the same graph."""
+    """Return the nodes of both sessions. An unnamed node is identified by position, so only in the same graph."""
     old, new = ({node for layer in one.layers for node in layer.source_nodes} for one in (baseline, candidate))
     same_graph = baseline.digest == candidate.digest or old == new
     return {node for node in old & new if same_graph or not _UNNAMED.fullmatch(node)}
 
 
 def _groups(baseline: Session, candidate: Session) -> dict[str, frozenset[str]]:
-    """For each shared node, those whose time either session cannot tell from its own, since they were fused."""
+    """Map each shared node to the nodes that either session fused it with, whose times cannot be separated."""
     groups = {node: frozenset([node]) for node in _shared_nodes(baseline, candidate)}
     for layer in (*baseline.layers, *candidate.layers):
         group = frozenset[str]().union(*{groups[node] for node in layer.source_nodes if node in groups})
@@ -131,16 +131,17 @@ def _groups(baseline: Session, candidate: Session) -> dict[str, frozenset[str]]:
 
 
 def _moved(baseline: Session, candidate: Session) -> tuple[LayerChange, ...]:
-    """Layers pair by the source nodes that both sessions have, which outlast quantization and a change of kernel.
+    """Return the layers whose time changed.
 
-    Those with no such node are summed by operator.
+    Layers are paired by the source nodes that both sessions have, because those survive quantization and a change of
+    kernel. Layers with no such node are summed by operator.
     """
     groups = _groups(baseline, candidate)
     ops: dict[object, str] = {}
     nodes: dict[object, list[str]] = defaultdict(list)
     times: tuple[dict[object, float], ...] = ({}, {})
     for session, time_ms in zip((baseline, candidate), times, strict=True):
-        # The slowest layer of a group comes last, and so names it.
+        # The slowest layer of a group comes last, so the group gets its operator's name.
         for layer in sorted(session.layers, key=lambda layer: layer.time_ms):
             known = [node for node in layer.source_nodes if node in groups]
             key = groups[known[0]] if known else layer.op

@@ -10,7 +10,7 @@ from edgehaul_core.errors import UsageError
 
 
 def require_as_pushed(model: StrPath, options: PushOptions) -> None:
-    """Raises UsageError where `model` is no file, and `options` would change how it runs."""
+    """Raise UsageError if `model` names a deployed model, not a file, and `options` would change how it runs."""
     compiles = options.compile.validated() != CompileOptions().validated()
     if not is_file(model) and (options.backend or options.params or options.as_is or compiles):
         raise UsageError(

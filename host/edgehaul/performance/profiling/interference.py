@@ -1,4 +1,4 @@
-"""Judging a run by what happened around it: other work, heat, the supply, the clock, and its own drift."""
+"""Flags what may have distorted a measurement: other load, heat, the power supply, the clock rate, and drift."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _DRIFT = 1.1
 
 
 def moment_of(sample: SensorSample, parts: Sequence[str]) -> Moment:
-    """`parts` compute. Many boards have one thermometer for the whole chip, so any will do where they have none."""
+    """Read the sensors of `parts`, which compute. If they have no thermometer use any, as many chips have just one."""
     telemetry = sample.telemetry
     hottest = telemetry.highest(t.TEMPERATURE_C, *parts) or telemetry.highest(t.TEMPERATURE_C)
     clocks = [
@@ -38,7 +38,7 @@ def flags_of(
 ) -> tuple[Flag, ...]:
     flags = [*_conditions(sensors, {t.CPU, t.BOARD, *parts})]
     if plan.rate_hz is None:
-        # A part that rests between requests lowers its clock by design, as it does before and after the run.
+        # An idle part lowers its clock by design, so skip rate-limited runs and the samples before and after a run.
         flags += _clock_drop([moment_of(sample, parts) for sample in sensors[1:-1]])
     flags += [*_overload(plan, timings)] or _drift(timings)
     if len(timings.latency_ns) >= MAX_SAMPLES > plan.runs:
@@ -48,7 +48,7 @@ def flags_of(
 
 
 def _conditions(sensors: Sequence[SensorSample], parts: set[str]) -> Iterator[Flag]:
-    """What was over before the run does not count. What enters the record during it does, however brief."""
+    """Flag conditions that held during the run, however briefly. Those that had ended before it do not count."""
     earlier = set(sensors[0].telemetry.conditions) if sensors else set()
     found: dict[tuple[str, str], Flag] = {}
     for sample in sensors:

@@ -1,4 +1,4 @@
-"""What a user can say about a profile."""
+"""The options of a profile."""
 
 from __future__ import annotations
 

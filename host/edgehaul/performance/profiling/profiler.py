@@ -41,11 +41,11 @@ _MODEL_FAILURES = (
     errors.UnsupportedModelError,
     errors.WorkerCrashedError,
 )
-"""These cost one point or the layers, and leave what was measured before them valid."""
+"""These errors lose only one point or the layer trace. What was measured before them stays valid."""
 
 
 def profile(context: DeviceContext, model: StrPath, options: ProfileOptions, on_progress: OnProgress) -> Session:
-    """The stored session. An interrupted profile stores nothing."""
+    """Profile the model, and return the stored session. An interrupted profile stores nothing."""
     store = SessionStore(context.home)
     with stage_model(context, model, _push_options(model, options), on_progress) as staged_model:
         manifest = staged_model.subject.manifest
@@ -68,7 +68,7 @@ def _push_options(model: StrPath, options: ProfileOptions) -> PushOptions:
 
 
 def _fixes_shape(model: StrPath, options: ProfileOptions) -> bool:
-    """As in a push, the compiler fixes a single shape, which some back ends need."""
+    """Whether to compile for one fixed input shape, as a push does. Some back ends need a fixed shape."""
     is_onnx = Path(model).suffix.lower() == ".onnx"
     return is_onnx and options.compile and len(options.input_shapes) == 1 and not options.batches
 

@@ -19,7 +19,7 @@ _RECENT_RUNS = 500
 
 
 class Recording:
-    """`parts` are those of the device that compute."""
+    """`parts` are the parts of the device that run the model, such as its CPU or GPU."""
 
     def __init__(self, plan: TimingPlan, parts: Sequence[str]) -> None:
         self._plan, self._parts = plan, parts
@@ -42,7 +42,7 @@ class Recording:
             self._ending = event
 
     def so_far(self) -> str:
-        """A few words on the latest samples."""
+        """Return a short progress text about the latest samples."""
         if not self._latencies:
             return "warming up"
         heat = moment_of(self._sensors[-1], self._parts).temperature_c if self._sensors else None
@@ -77,5 +77,5 @@ class Recording:
         if self._plan.rate_hz:
             span_ns = int(timings.start_ns[-1] - timings.start_ns[0])
             return (len(timings.start_ns) - 1) * 1e9 / span_ns if span_ns else self._plan.rate_hz
-        # By Little's law, which leaves out the pauses in which the worker reports.
+        # Use Little's law, which excludes the pauses in which the worker sends its results.
         return self._plan.clients * 1e9 / max(float(timings.latency_ns.mean()), 1)

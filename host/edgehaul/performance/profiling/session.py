@@ -1,4 +1,4 @@
-"""What one profile found."""
+"""The results of one profile."""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
 """Ratios of latencies, with 95% confidence intervals.
 
-Neighbouring samples share the device's heat and its other work, so they are not independent. Every interval here
-comes from how whole blocks of consecutive samples differ, and so does not shrink merely because samples are many.
+Consecutive samples share the device's temperature and background load, so they are not independent. Every interval here
+is computed from the variation between blocks of consecutive samples, so it does not shrink merely because there are
+many samples.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ _BLOCKS = len(_STUDENT_95) + 1
 _PAIRED_BLOCKS = 20
 _MAX_CORRELATION = 0.8
 _UNKNOWN = math.log(1000)
-"""The margin where one sample says nothing of the spread. It is finite, so that JSON can hold it."""
+"""The margin when a single sample gives no estimate of the spread. It is finite so that JSON can hold it."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Ratio:
 
 
 def ratio_of(baseline_ns: Values, candidate_ns: Values) -> Ratio:
-    """Of the medians of two separate runs, each in the order of its taking."""
+    """Return the ratio of the medians of two separate runs. Each run's samples must be in the order measured."""
     if not (len(baseline_ns) and len(candidate_ns)):
         raise UsageError("a ratio needs samples of both the baseline and the candidate")
     baseline, candidate = _logs(baseline_ns), _logs(candidate_ns)
@@ -55,7 +56,7 @@ def ratio_of(baseline_ns: Values, candidate_ns: Values) -> Ratio:
 
 
 def paired_ratio(batches: Iterable[Batch]) -> Ratio:
-    """Of subject 1 to subject 0: the median over their rounds, so that a few disturbed ones do not count."""
+    """Return the ratio of subject 1 to subject 0, as the median over rounds, which ignores a few disturbed ones."""
     rounds: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for batch in batches:
         rounds[batch.round][batch.subject] += batch.latency_ns
@@ -84,7 +85,7 @@ def _block_medians(values: npt.NDArray[np.float64], count: int) -> npt.NDArray[n
 
 
 def _margin(logs: npt.NDArray[np.float64]) -> float:
-    """Student's interval over the blocks, widened where neighbouring blocks still resemble each other."""
+    """Return Student's interval over the blocks, widened for the correlation between neighbouring blocks."""
     blocks = _block_medians(logs, _BLOCKS)
     if (count := len(blocks)) < 2:
         return _UNKNOWN
@@ -92,7 +93,7 @@ def _margin(logs: npt.NDArray[np.float64]) -> float:
     if not (squares := float(offsets @ offsets)):
         return 0.0
     measured = float(offsets[1:] @ offsets[:-1]) / squares
-    # From so few blocks the correlation comes out too low, by about this much.
+    # Correct the bias: with so few blocks, the measured correlation is too low by about this much.
     correlation = min(max(measured + (1 + 3 * measured) / count, 0), _MAX_CORRELATION)
     variance = squares / (count - 1) / count * (1 + correlation) / (1 - correlation)
     return _STUDENT_95[count - 2] * math.sqrt(variance)

@@ -21,7 +21,7 @@ from edgehaul_core.serialization import UnknownKeyError, from_data, to_data
 MAX_SESSIONS = 1000
 MAX_BYTES = 500_000_000
 LAST = "last"
-# AUTOINCREMENT never gives a removed session's number to another.
+# With AUTOINCREMENT, a removed session's number is never reused.
 _TABLE = """
 CREATE TABLE sessions (
     id INTEGER PRIMARY KEY AUTOINCREMENT, device TEXT NOT NULL, model TEXT NOT NULL, size_bytes INTEGER NOT NULL,
@@ -47,7 +47,7 @@ class SessionStore:
         self._database.require_usable()
 
     def add(self, session: Session) -> Session:
-        """The session, with its number."""
+        """Store the session, and return it with its number."""
         record, timings = json.dumps(to_data(replace(session, timings=()))), _packed(session.timings)
         row = (session.device, session.model, len(record) + len(timings), record, timings)
         with self._database.transaction(writes=True) as db:
@@ -70,7 +70,7 @@ class SessionStore:
         return [_session(number, record, None) for number, record in rows]
 
     def remove(self, names: Sequence[str] | None) -> list[str]:
-        """All of them or none; None names every session. Gives their numbers."""
+        """Remove the named sessions atomically, or every session if `names` is None. Return their numbers."""
         with self._database.transaction(writes=True) as db:
             if names is None:
                 numbers = {number for (number,) in db.execute("SELECT id FROM sessions")}
@@ -92,7 +92,7 @@ def _number(db: sqlite3.Connection, name: str) -> int:
 
 
 def _packed(timings: Sequence[Timings]) -> bytes:
-    """Starts are kept as the steps between them, which compress well."""
+    """Start times are stored as differences, which compress well."""
     buffer = io.BytesIO()
     np.savez_compressed(buffer, *(np.stack([np.diff(one.start_ns, prepend=0), one.latency_ns]) for one in timings))
     return buffer.getvalue()

@@ -1,4 +1,4 @@
-"""A session's figures in words, and its samples in bins, for any way of showing them."""
+"""Formats a session's figures and bins its samples, independently of how they are displayed."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from edgehaul_core.files import format_size
 
 @dataclass(frozen=True)
 class Histogram:
-    """`counts` lie between `edges_ms`. `beyond` are slower still: drawn to scale, they would squeeze the rest."""
+    """`counts` are the bins between `edges_ms`. `beyond` counts slower samples, which would squeeze the chart."""
 
     edges_ms: tuple[float, ...]
     counts: tuple[int, ...]
@@ -50,18 +50,18 @@ def slices_of(timings: Timings, count: int) -> list[Slice]:
 
 
 def number(value: float, digits: int = 3) -> str:
-    """At least that many significant digits, and never an exponent."""
+    """Format with at least `digits` significant digits, and never with an exponent."""
     decimals = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
     return f"{value:.{max(decimals, 0)}f}"
 
 
 def percentile(point: Point, name: str) -> str:
-    """In milliseconds, with a star where `scarcity` applies."""
+    """Format a percentile in milliseconds, with a star if it has too few samples."""
     return number(getattr(point.latency_ms, name)) + ("*" if name in point.too_few_samples else "")
 
 
 def scarcity(points: Sequence[Point]) -> str:
-    """The footnote for `percentile`, or nothing."""
+    """Return the footnote for the stars of `percentile`, or an empty string."""
     names = [name for name in SAMPLES_NEEDED if any(name in point.too_few_samples for point in points)]
     needs = ", ".join(f"{name} needs {SAMPLES_NEEDED[name]}" for name in names)
     return needs and f"* too few samples: {needs}; raise --runs"

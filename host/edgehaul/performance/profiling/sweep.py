@@ -26,7 +26,7 @@ class Setting:
 
 
 def settings_of(options: ProfileOptions, specs: Sequence[TensorSpec], sample: Tensors) -> list[Setting]:
-    """Raises InvalidInputError for any that the model cannot take, so that none is timed in vain."""
+    """Return the settings to time. Raises InvalidInputError before any is timed if the model cannot take one."""
     settings: dict[str, Setting] = {}
     unset: list[int | None] = [None]
     for given, batch, threads in itertools.product(

@@ -1,1 +1,1 @@
-"""A fleet as Prometheus holds it. Nothing here contacts a device."""
+"""Reads a fleet's state from Prometheus. Nothing here contacts a device."""

@@ -23,10 +23,10 @@ _KINDS = {family: (kind, factor) for kind, (family, factor) in SENSORS.items()}
 
 @dataclass(frozen=True)
 class Report:
-    """The last that a device said of itself, at `unix_s` by Prometheus's clock, which was `age_s` before the query.
+    """A device's last report, made at `unix_s` by Prometheus's clock, which was `age_s` before the query.
 
-    All three are None for a device that only a host has told of, as not answering. `ages_s` has the age of the
-    last report under this name for each device id.
+    `status`, `unix_s` and `age_s` are None for a device that is known only because a host reported it as unreachable.
+    `ages_s` gives, for each device id that has used this name, the age of its last report.
     """
 
     groups: tuple[str, ...]
@@ -38,7 +38,7 @@ class Report:
 
 
 def reports_of(facts: Iterable[SeriesPoint], figures: Iterable[SeriesPoint] = ()) -> dict[str, Report]:
-    """By device. A fact's value is the time of its sample."""
+    """Return the reports by device name. The value of each of the `facts` is the time of its sample."""
     figures_of = _by_device(figures)
     return {name: _report(own, figures_of.get(name, [])) for name, own in _by_device(facts).items()}
 
@@ -96,7 +96,7 @@ def _name_of(labels: Labels) -> str:
 def _report(facts: Sequence[SeriesPoint], figures: Sequence[SeriesPoint]) -> Report:
     infos = [point for point in facts if _name_of(point.labels) == "device_info"]
     newest = max(infos or facts, key=lambda point: point.value)
-    # All samples of one scrape or write share their time.
+    # All samples of one scrape or write have the same time stamp.
     points = _Points([*(point for point in facts if point.value == newest.value), *figures])
     groups = tuple(group for (group,) in points.distinct("group_info", "group"))
     if not infos:
@@ -143,7 +143,7 @@ def _telemetry(points: _Points) -> Telemetry | None:
 
 
 def _models(points: _Points) -> tuple[ModelStatus, ...]:
-    """Where a coarse step holds two releases of a model, the later version counts."""
+    """If one coarse time step contains two releases of a model, the later version is used."""
     releases = [point.labels for point in points.named["model_info"] if point.labels.get("version", "").isdecimal()]
     latest = {info.get("model", ""): info for info in sorted(releases, key=lambda info: int(info["version"][:18]))}
     return tuple(_model(name, latest[name], points) for name in sorted(latest))

@@ -1,7 +1,7 @@
-"""The PromQL. Each query covers all chosen devices, and names what it computes in the label SERIES.
+"""The PromQL queries. Each covers all chosen devices, and names what it computes in the label SERIES.
 
-Prometheus goes on showing a remotely written series for five minutes after its last sample, so a replaced release
-would stay beside its successor. Facts are therefore asked for with their time, and the reader keeps the newest.
+Prometheus keeps returning a remotely written series for five minutes after its last sample, so a replaced release would
+appear beside its successor. Facts are therefore queried with their time stamps, and the reader keeps the newest.
 """
 
 from __future__ import annotations
@@ -72,7 +72,7 @@ def figures(matcher: str) -> str:
 
 
 def charts(matcher: str, step_s: int) -> str:
-    """A model's line goes on across its releases."""
+    """Return the query for a device's charts. All releases of a model are summed into one line."""
     return f"{_families(_SENSORS, matcher)} or {_named(_traffic(matcher, max(step_s, RATE_WINDOW_S)))}"
 
 
