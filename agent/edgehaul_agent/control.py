@@ -29,18 +29,18 @@ STOP_TIMEOUT_S = 20.0
 
 
 def start(store: Path) -> None:
-    """Return once an agent listens, starting one that outlives the caller if need be."""
+    """Return once an agent is listening. If none runs, start one that outlives the caller."""
     output, process, asked = store / "agent.out", None, False
     deadline = time.monotonic() + START_TIMEOUT_S
     while not is_listening(store):
-        # An agent that holds the store and does not listen is on its way in or out.
+        # An agent that holds the store's lock but does not listen is starting or stopping.
         ours_ended = process is not None and process.poll() is not None
         if running_pid(store) is None:
             if asked and process is None and autostart.unit_has_failed():
                 raise UnreachableError("the agent did not start", hint=f"See `journalctl --user -u {autostart.UNIT}`.")
             if ours_ended:
                 said = output.read_text(errors="replace").strip().rpartition("\n")[2]
-                raise UnreachableError(f"the agent did not start: {said or 'it ended without a word'}")
+                raise UnreachableError(f"the agent did not start: {said or 'it exited with no output'}")
             if not asked:
                 process, asked = None if autostart.start_unit(store) else _spawn(store, output), True
         if time.monotonic() > deadline:
@@ -76,7 +76,7 @@ def connect(store: Path, *, start_first: bool) -> socket.socket:
 
 
 def stop(store: Path) -> Optional[int]:
-    """End the agent, by force if it does not go. Returns its pid, or None if none ran."""
+    """Stop the agent, by force if necessary. Return its pid, or None if none was running."""
     pid = running_pid(store)
     if pid is None:
         return None

@@ -10,7 +10,7 @@ import pytest
 import edgehaul
 from edgehaul.registry.subscribe import subscription_for
 from edgehaul.state.home import Home
-from edgehaul_agent.follower import followers, holds, subscription_state
+from edgehaul_agent.follower import followers, manual_overrides, state
 from edgehaul_agent.follower.poller import Poller
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_core.errors import CheckFailedError, StorageError, UnreachableError
@@ -41,7 +41,7 @@ class Follower:
     def probe(self, backend, *_):
         return Capabilities(backend, ("onnx",), "runtime")
 
-    def activate(self, manifest, *_, by_hand):
+    def activate(self, manifest, *_, manual):
         if self.failing:
             raise CheckFailedError("the outputs differ")
         self.serving = manifest
@@ -51,7 +51,7 @@ class Follower:
 
     def push(self):
         self.serving = SimpleNamespace(identity="by hand", files=(), source=SimpleNamespace(digest="by hand"))
-        self.followers.changed_by_hand("net")
+        self.followers.on_manual_change("net")
 
     def poll(self):
         """The state, and the digest of what serves."""
@@ -63,7 +63,7 @@ class Follower:
 @pytest.fixture
 def follower(registry, tag, tmp_path, monkeypatch):
     monkeypatch.setattr(followers.Followers, "_start", lambda *_: None)
-    monkeypatch.setattr(holds, "LOOK_PATIENCE_S", 60)
+    monkeypatch.setattr(manual_overrides, "LOOK_PATIENCE_S", 60)
     with registry.repository(tag) as repository:
         yield Follower(tmp_path / "store", tag, repository)
 
@@ -94,7 +94,7 @@ def test_a_change_in_an_outage_is_dated_whatever_the_devices_clock(follower, tag
 
     monkeypatch.setattr(followers, "edition_now", lambda _: None)
     clock = SimpleNamespace(time=lambda: time.time() + wrong_s, monotonic=time.monotonic)
-    for module in (holds.__name__, subscription_state.__name__, "edgehaul_core.registry.client"):
+    for module in (manual_overrides.__name__, state.__name__, "edgehaul_core.registry.client"):
         monkeypatch.setattr(f"{module}.time", clock)
     publish_at(old, -600)
     follower.poll()
@@ -148,11 +148,11 @@ def test_narrowing_a_stage_returns_to_the_stable_release_if_there_is_one(followe
 def test_other_files_hold_and_a_change_that_is_not_recorded_does_not(follower, tag, old):
     digest = publish(old, tag).digest
     follower.poll()
-    with pytest.raises(StorageError), follower.followers.committing_by_hand("net"):
+    with pytest.raises(StorageError), follower.followers.committing_manual_change("net"):
         raise StorageError("the disk is full")
     assert follower.poll() == ("current", digest)
     follower.serving = replace(follower.serving, files=(*follower.serving.files, File("more", "0" * 64, 1)))
-    assert follower.followers.changed_by_hand("net")
+    assert follower.followers.on_manual_change("net")
 
 
 def test_junk_and_short_answers_condemn_no_release(follower, tag, old, monkeypatch):

@@ -1,4 +1,4 @@
-"""From a verified publication to a release that serves: choose, download what is lacking, activate."""
+"""Deploys a verified publication: chooses a variant, downloads the missing files, and activates it."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ PASSING = (
     errors.ConflictError,
     errors.CancelledError,
 )
-"""The failures that can end while the tag stays: an outage, a mirror that lags, a full disk, a rollout's claim."""
+"""Failures that can clear up with no new release: an outage, a lagging mirror, a full disk, a rollout's claim."""
 
 
 class Fetcher:
-    """Its work is called off, with CancelledError, when the subscription ends or at a change by hand.
+    """Downloads and activates one update. `hold` is the hold that this update ends, if there is one.
 
-    `hold` is the one that it is to end.
+    Raises CancelledError if the subscription ends or the model is changed manually in the meantime.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class Fetcher:
         self._probed: dict[str, Capabilities] = {}
 
     def serve_first_that_works(self, repository: Repository, publication: Publication) -> Manifest:
-        """As with the targets of a push, a variant that does not suit or work here passes to the next."""
+        """Try the variants in order, as a push tries its targets, and serve the first that works on this device."""
         faults = []
         for variant in variants_for(publication, self._subscription.backend, platform.machine()):
             try:
@@ -70,7 +70,7 @@ class Fetcher:
         return self._serve(repository, manifest, published_by)
 
     def _require_suited(self, variant: Variant) -> None:
-        """Spares a download that is certain to be useless. The worker judges the release again."""
+        """Reject a variant that cannot run here before downloading it. The worker checks the release again later."""
         if {file.digest for file in variant.manifest.files} <= self._dependencies.catalog.digests():
             return
         backend = variant.manifest.backend
@@ -101,10 +101,11 @@ class Fetcher:
     def _activate(self, manifest: Manifest, published_by: str) -> None:
         self._subscription_state.activity = "loading and checking"
         origin = f"{published_by}, from {self._subscription.address}"
-        self._dependencies.manager.activate(manifest, self._subscription.settings, origin, self._wanted, by_hand=False)
+        self._dependencies.manager.activate(manifest, self._subscription.settings, origin, self._wanted, manual=False)
 
     def _download(self, repository: Repository, draft: IncomingFile, left_bytes: Callable[[], int]) -> None:
-        # What an earlier transfer kept was never synced, so only a download from the start can blame the registry.
+        # Bytes kept from an earlier transfer were never synced and may be corrupt. A wrong digest is therefore the
+        # registry's fault only after a download from the start.
         if draft.kept_bytes:
             with suppress(DamagedFileError):
                 return self._stream(repository, draft, draft.kept_bytes, left_bytes)
@@ -120,7 +121,7 @@ class Fetcher:
                 resumed, chunks = undo.enter_context(repository.blob(draft.file.digest, offset))
             except PASSING:
                 raise
-            except EdgehaulError as error:  # An odd answer, as from a proxy, says nothing about the release.
+            except EdgehaulError as error:  # An unexpected response, as from a proxy, is not the release's fault.
                 raise errors.UnreachableError(error.message) from error
             write = undo.enter_context(draft.writing(resume=resumed and offset > 0))
             lacking_bytes = draft.file.size_bytes - offset * resumed
@@ -134,7 +135,7 @@ class Fetcher:
 
     def _go_on(self, left_bytes: int) -> None:
         if not self._wanted():
-            raise CancelledError("the download was called off")
+            raise CancelledError("the download was cancelled")
         self._subscription_state.activity = f"downloading, with {format_size(left_bytes)} to go"
 
     def _wanted(self) -> bool:

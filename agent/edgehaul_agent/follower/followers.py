@@ -1,4 +1,4 @@
-"""Everything that a device follows, and how that bears on changes by hand."""
+"""All the subscriptions of a device, and how manual changes to models affect them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Followers:
-    """Takes up the stored subscriptions as it is made. Each has a thread, for which nobody ever waits."""
+    """Resumes the stored subscriptions when it is constructed. Each runs in its own thread, which is never joined."""
 
     def __init__(self, dependencies: FollowerDependencies) -> None:
         self._dependencies = dependencies
@@ -37,7 +37,11 @@ class Followers:
             self._start(subscription_state, first_delay_s(subscription_state.subscription.interval_s))
 
     def follow(self, subscription: Subscription) -> Following:
-        """Following an address again ends a hold and forgets a failure. The model and the replay floor stay."""
+        """Start following an address.
+
+        Following the same address again ends a hold and clears a failure, but keeps the model's name and the highest
+        edition seen, which protects against replays.
+        """
         _require_libraries()
         with self._lock:
             earlier = self._subscription_states.get(subscription.address)
@@ -82,8 +86,11 @@ class Followers:
             return [*faults, *filter(None, [self._unsaved])]
 
     @contextmanager
-    def committing_by_hand(self, name: str) -> Iterator[None]:
-        """Around the catalog's write, so that no kill leaves a change by hand without its hold."""
+    def committing_manual_change(self, name: str) -> Iterator[None]:
+        """Record a hold before the block writes the catalog, and withdraw the hold if the block fails.
+
+        In this order, a crash cannot leave a manual change without its hold.
+        """
         with ExitStack() as undo:
             with self._lock:
                 for subscription_state in self._concerned(name):
@@ -92,8 +99,8 @@ class Followers:
             yield
             undo.pop_all()
 
-    def changed_by_hand(self, name: str) -> tuple[str, ...]:
-        """Hold the change, unless it leaves the followed release serving. Returns warnings for whoever made it."""
+    def on_manual_change(self, name: str) -> tuple[str, ...]:
+        """Pause updates after a manual change, unless the followed release still serves. Return warnings."""
         with self._lock:
             subscription_states = self._concerned(name)
             for subscription_state in subscription_states:
@@ -101,13 +108,13 @@ class Followers:
                     subscription_state.note(holds=())
                     return ()
                 subscription_state.begin_hold(name)
-        # Before the change is answered, so that whatever its maker publishes next counts as later.
+        # Read the tag before responding, so that anything the user publishes next counts as later than the change.
         for subscription_state in subscription_states:
             away = subscription_state.setback and subscription_state.setback.state == UNREACHABLE
             if not away and (edition := edition_now(subscription_state.subscription)) is not None:
                 subscription_state.place_hold(name, edition)
         if owner := self._owner(name):
-            owner.log(logging.INFO, "a change by hand holds")
+            owner.log(logging.INFO, "updates are paused: the model was changed manually")
             return tuple(filter(None, [owner.hold()]))
         return ()
 
@@ -119,7 +126,7 @@ class Followers:
             )
 
     def pin(self, subscription_state: SubscriptionState, name: str) -> None:
-        """Give the model's name to `subscription_state`, or raise ConflictError if another subscription has it."""
+        """Assign the model to `subscription_state`, or raise ConflictError if another subscription has it."""
         with self._lock:
             if (owner := self._owner(name)) and owner.subscription.address != subscription_state.subscription.address:
                 raise ConflictError(
@@ -131,7 +138,7 @@ class Followers:
             )
 
     def _concerned(self, name: str) -> list[SubscriptionState]:
-        """A subscription that has seen no release yet may turn out to be for any model."""
+        """Return the subscription of this model or, if it has none, all whose model is not known yet."""
         owner = self._owner(name)
         return (
             [owner]
@@ -164,14 +171,14 @@ class Followers:
         return SubscriptionState(entry, self._lock, self._save)
 
     def _replace(self, subscription_states: dict[str, SubscriptionState]) -> None:
-        """Nothing changes if it cannot be saved."""
+        """Replace the subscriptions. If the new ones cannot be saved, raise and keep the old ones."""
         self._write(subscription_states)
         for subscription_state in set(self._subscription_states.values()) - set(subscription_states.values()):
             subscription_state.ended.set()
         self._subscription_states = subscription_states
 
     def _save(self) -> None:
-        """On a full disk, progress counts all the same, and is saved later."""
+        """Save the progress. If the disk is full, the progress stays in effect in memory and is saved later."""
         try:
             self._write(self._subscription_states)
         except StorageError as error:

@@ -1,4 +1,4 @@
-"""The rest of the agent's view of following, which is loaded by the first subscription."""
+"""The agent's interface to the follower. It imports the follower only once there is a subscription."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class LazyFollowers:
-    """`Followers` documents the methods. Life cycle: `start`, use, `stop`."""
+    """A lazy proxy for `Followers`, which documents the methods. Life cycle: `start`, use, `stop`."""
 
     def __init__(self, store: Path, load: Callable[[], Followers]) -> None:
         self._store = store
@@ -38,7 +38,7 @@ class LazyFollowers:
         return self._loaded().follow(subscription)
 
     def unfollow(self, address: Optional[str]) -> list[Following]:
-        """End that subscription, or all, and return how they last stood."""
+        """End the subscription to `address`, or all subscriptions if it is None. Return their last statuses."""
         followed = {status.address: status for status in self.statuses()}
         if address is not None and address not in followed:
             hint = f"It follows {', '.join(followed)}." if followed else "It follows nothing."
@@ -54,11 +54,11 @@ class LazyFollowers:
     def faults(self) -> list[str]:
         return self._followers.faults() if self._followers else []
 
-    def committing_by_hand(self, name: str) -> AbstractContextManager[None]:
-        return self._followers.committing_by_hand(name) if self._followers else nullcontext()
+    def committing_manual_change(self, name: str) -> AbstractContextManager[None]:
+        return self._followers.committing_manual_change(name) if self._followers else nullcontext()
 
-    def changed_by_hand(self, name: str) -> tuple[str, ...]:
-        return self._followers.changed_by_hand(name) if self._followers else ()
+    def on_manual_change(self, name: str) -> tuple[str, ...]:
+        return self._followers.on_manual_change(name) if self._followers else ()
 
     def require_unfollowed(self, name: str) -> None:
         if self._followers:

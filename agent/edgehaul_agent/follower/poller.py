@@ -1,4 +1,4 @@
-"""One subscription's polls: what the tag holds, and whether to take it."""
+"""Polls one subscription's tag, and decides whether to deploy the release that it holds."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _SETBACKS = {errors.UnreachableError: UNREACHABLE, errors.AccessDeniedError: REF
 
 
 class Poller:
-    """What a tag points to is dealt with once. Only a setback, which is not the release's fault, is tried again."""
+    """Processes each digest of the tag once. Only a setback, a failure that is not the release's fault, is retried."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Poller:
         self._pin = pin
 
     def run(self, delay_s: float) -> None:
-        """Until the subscription ends. One connection, and its token, serve for as long as nothing goes wrong."""
+        """Poll until the subscription ends. The connection and its token are reused until an error occurs."""
         subscription, failures = self._subscription_state.subscription, 0
         repository: Optional[Repository] = None
         with ExitStack() as connection:
@@ -50,7 +50,7 @@ class Poller:
                     setback = self._poll(repository)
                 except CancelledError:
                     setback = None
-                except Exception as failure:  # noqa: BLE001  Nobody may be there to start this thread again.
+                except Exception as failure:  # noqa: BLE001  Nothing would restart this thread.
                     error = as_expected(failure)
                     setback = PollResult(_SETBACKS.get(type(error), FAILED), str(error))
                     connection.close()
@@ -60,13 +60,13 @@ class Poller:
                 delay_s = next_delay_s(subscription.interval_s, failures)
 
     def _poll(self, repository: Repository) -> Optional[PollResult]:
-        """Returns or raises a setback."""
+        """Poll once. A setback is either returned or raised."""
         subscription_state = self._subscription_state
         if (
             subscription_state.progress.hold
             and subscription_state.progress.model not in self._dependencies.catalog.models()
         ):
-            subscription_state.note(holds=(), digest=None)  # What was held is lost.
+            subscription_state.note(holds=(), digest=None)  # The manually changed model no longer exists.
         try:
             digest = repository.tag_digest()
             subscription_state.answered()
@@ -76,10 +76,14 @@ class Poller:
                 return self._deal_with(repository)
             return None
         finally:
-            self._repair(repository)  # Even in an outage: the files of a lost catalog are still here.
+            self._repair(repository)  # Also during an outage: if only the catalog was lost, the files are still here.
 
     def _deal_with(self, repository: Repository) -> Optional[PollResult]:
-        """A verdict is on the bytes that came, which need not be those that the `HEAD` announced."""
+        """Process the tag's manifest.
+
+        The result is recorded under the digest of the bytes received, which may differ from the digest that the `HEAD`
+        request returned.
+        """
         manifest = repository.manifest()
         if manifest is None:
             return _EMPTY
@@ -136,7 +140,7 @@ class Poller:
             raise
         except EdgehaulError as error:
             if subscription_state.progress.hold != hold:
-                raise CancelledError("a change by hand came between") from error
+                raise CancelledError("update cancelled: the model was changed manually") from error
             return PollResult(FAILED, f"the release of edition {publication.number} was not taken: {error.message}")
         with subscription_state.lock:
             later = tuple(each for each in subscription_state.progress.holds if each != hold)
@@ -149,7 +153,7 @@ class Poller:
             self._subscription_state.log(logging.INFO if verdict.state == WAITING else logging.WARNING, verdict.detail)
 
     def _repair(self, repository: Repository) -> None:
-        """The manifest was verified when it was taken, so this works whatever the tag holds now."""
+        """Restore a damaged or lost release from its stored, already verified manifest, whatever the tag holds now."""
         subscription_state, taken = self._subscription_state, self._subscription_state.progress.taken
         if taken is None or subscription_state.progress.hold or not self._is_harmed(taken.manifest.name):
             return
@@ -164,5 +168,5 @@ class Poller:
             )
 
     def _is_harmed(self, name: str) -> bool:
-        self._dependencies.router.damage()  # Has the scrubber read what has changed.
+        self._dependencies.router.damage()  # Makes the scrubber read the files that have changed.
         return name not in self._dependencies.catalog.models() or self._dependencies.router.status(name).damaged

@@ -1,4 +1,4 @@
-"""One subscription's state, which its thread, changes by hand and health reports share."""
+"""The state of one subscription, shared by its polling thread, manual changes and health reports."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ MIN_LONG_OUTAGE_S = 60.0
 
 
 class SubscriptionState:
-    """`progress` is stored, through `save`, and the rest lasts as long as the agent.
+    """`progress` is stored by calling `save`; everything else is kept only in memory.
 
-    `activity` says what a poll is doing, and `setback` why the last one must be repeated.
+    `activity` says what the current poll is doing, and `setback` why the last poll must be repeated.
     """
 
     def __init__(self, entry: Entry, lock: threading.RLock, save: Callable[[], None]) -> None:
@@ -38,31 +38,36 @@ class SubscriptionState:
         self._outage_since_s: Optional[float] = None
 
     def note(self, **changes: Any) -> None:
-        """Change the progress. A subscription that has ended keeps none."""
+        """Update the progress, and save it unless the subscription has ended."""
         with self.lock:
             before, self.progress = self.progress, replace(self.progress, **changes)
             if self.progress != before and not self.ended.is_set():
                 self._save()
 
     def begin_hold(self, name: str) -> None:
-        """Whoever stepped in has dealt with a release that failed. A refusal is found again by the next poll."""
+        """Record a manual change to the model, and clear the last verdict.
+
+        The user is taken to have dealt with a release that failed. A refused release is detected again by the next
+        poll.
+        """
         with self.lock:
             self._changed_at_s[name], self.activity = time.monotonic(), None
             others = (hold for hold in self.progress.holds if hold.model != name)
             self.note(holds=(*others, Hold(name, time.time())), verdict=None, digest=None)
 
     def place_hold(self, name: str, edition: int) -> None:
-        """`edition` is what the tag held at the change. One below the floor is a replay, and tells nothing."""
+        """Record that the tag held `edition` at the manual change. An edition below the floor is an ignored replay."""
         with self.lock:
             if edition >= (self.progress.floor or 0):
                 holds = (replace(hold, after=edition) if hold.model == name else hold for hold in self.progress.holds)
                 self.note(holds=tuple(holds), digest=None)
 
     def date_hold(self, registry_lead_s: float) -> None:
-        """Place a hold by its age, where the tag could not be seen at the change."""
+        """If the tag could not be read at the manual change, estimate its edition from the age of the hold."""
         with self.lock:
             if (hold := self.progress.hold) and hold.after is None:
-                changed_at_s = self._changed_at_s.get(hold.model)  # Unlike the date, this is never set anew.
+                # The monotonic clock is preferred, because unlike the date it is never adjusted.
+                changed_at_s = self._changed_at_s.get(hold.model)
                 age_s = time.time() - hold.unix_s if changed_at_s is None else time.monotonic() - changed_at_s
                 self.place_hold(hold.model, max(number_at(age_s, registry_lead_s), self.progress.floor or 0))
 
@@ -102,12 +107,15 @@ class SubscriptionState:
         if not self.progress.hold:
             return None
         return (
-            f"{self.progress.model!r} follows {self.subscription.address}; the change by hand holds until "
+            f"{self.progress.model!r} follows {self.subscription.address}; the manual change holds until "
             "a new release is published there for this device, or `deploy follow` is run again"
         )
 
     def faults(self) -> list[str]:
-        """A short outage is none. One lasts until a whole poll gets through, with its downloads."""
+        """Return the faults for the health report.
+
+        Only a long outage is a fault. An outage lasts until a whole poll succeeds, including its downloads.
+        """
         long_s = max(LONG_OUTAGE_INTERVALS * self.subscription.interval_s, MIN_LONG_OUTAGE_S)
         since_s = self._outage_since_s
         degrading = [FAILED, REFUSED, *[UNREACHABLE] * (since_s is not None and time.monotonic() - since_s > long_s)]

@@ -39,7 +39,7 @@ class Installation:
         self._root = root
         self.store = root / "store"
         self._current = root / "current"
-        # While an upgrade is undecided, this links to the one version that may use the store, if any.
+        # While an upgrade is on trial, this links to the only version that may use the store, if any.
         self._trial = root / TRIAL_LINK
         self._snapshot = Snapshot(self.store, root / "snapshot")
 
@@ -72,7 +72,10 @@ class Installation:
             return chosen
 
     def launcher_to_serve(self) -> Path:
-        """Which version may start now. An upgrade whose installer died, as in a power cut, is undone first."""
+        """Return the launcher of the version that may start now.
+
+        An upgrade whose installer died, as in a power cut, is undone first.
+        """
         try:
             with self._alone():
                 self._undo_trial()
@@ -112,7 +115,7 @@ class Installation:
         (self._root / "versions").mkdir(exist_ok=True)
         version = Path(tempfile.mkdtemp(prefix=f"{__version__}-", dir=self._root / "versions")).resolve()
         undo.callback(shutil.rmtree, version, ignore_errors=True)
-        # An archive leaves out libraries that are the same as the current version's.
+        # An archive omits the libraries if they are the same as the current version's.
         libraries = next(path for path in (bundle / "libraries", self._current / "libraries") if path.is_dir())
         for source in (bundle / "code", libraries):
             # Hard links cost no space; a bundle that the user unpacked may be on another disk.
@@ -131,10 +134,10 @@ class Installation:
             command = [sys.executable, "-c", f"import edgehaul_core, {', '.join(names)}"]
             return _run(command, _IMPORT_TIMEOUT_S, cwd=version, env={**os.environ, "PYTHONPATH": path})
 
-        # An interpreter starts slowly on a board, so modules are tried alone only to find the one at fault.
+        # An interpreter starts slowly on a board, so modules are imported one by one only after a failure.
         for module in modules if importing(*modules).returncode else ():
             if (done := importing(module)).returncode:
-                cause = _last_words(done)
+                cause = _failure_cause(done)
                 hint = (
                     "Its wheel needs a newer C library than the device has; install the system's own package for it."
                     if "GLIBC" in cause
@@ -143,7 +146,7 @@ class Installation:
                 raise InstallError(f"{module} does not import on the device, so nothing changed: {cause}", hint=hint)
 
     def _enrol(self, bundle: Path) -> None:
-        """The agent takes the enrolment up when it starts, so each clone of an image does so for itself."""
+        """Copy the enrolment into the store. The agent applies it at start, so each clone of an image enrols itself."""
         if (bundle / ENROLMENT_NAME).exists():
             write_private(self.store / ENROLMENT_NAME, (bundle / ENROLMENT_NAME).read_text(encoding="utf-8"))
 
@@ -172,7 +175,7 @@ class Installation:
         self._end_trial()
 
     def _undo_trial(self) -> None:
-        """May be interrupted and repeated."""
+        """Undo an unfinished upgrade. It is safe to interrupt this and run it again."""
         if self._trial.is_symlink():
             self._link(self._trial, _NOBODY)
             control.stop(self.store)
@@ -185,7 +188,10 @@ class Installation:
         self._snapshot.discard()
 
     def _serving(self, version: Optional[Path]) -> list[str]:
-        """The models that must survive the upgrade. An agent that cannot say may well be the reason for it."""
+        """Return the models that must still serve after the upgrade.
+
+        If the old agent does not respond, there are none: the upgrade may be meant to fix that.
+        """
         with suppress(EdgehaulError):
             if version:
                 if running_pid(self.store) is None:
@@ -195,7 +201,7 @@ class Installation:
         return []
 
     def _link(self, link: Path, version: Path) -> None:
-        # What was written must be on the disk before a link that survives a power cut relies on it.
+        # Sync first, so that after a power cut the link never points to files that were not written.
         os.sync()
         draft = self._root / "link.new"
         draft.unlink(missing_ok=True)
@@ -207,7 +213,7 @@ class Installation:
         done = _run(["/bin/sh", str(version / "agent"), command], _COMMAND_TIMEOUT_S)
         answer = find_answer(done.stdout)
         if answer is None:
-            raise InstallError(f"`agent {command}` failed: {_last_words(done)}")
+            raise InstallError(f"`agent {command}` failed: {_failure_cause(done)}")
         return answer
 
 
@@ -218,7 +224,7 @@ def _run(command: list[str], timeout_s: float, **options: Any) -> subprocess.Com
         raise InstallError(f"{shlex.join(command)} did not end within {timeout_s:g} s") from error
 
 
-def _last_words(done: subprocess.CompletedProcess[bytes]) -> str:
+def _failure_cause(done: subprocess.CompletedProcess[bytes]) -> str:
     if done.returncode < 0:
         return f"killed by {signal.Signals(-done.returncode).name}"
     return done.stderr.decode(errors="replace").strip().rpartition("\n")[2]

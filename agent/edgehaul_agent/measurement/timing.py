@@ -1,4 +1,4 @@
-"""Timing subjects in turns, with the sensors read beside them."""
+"""Times models in alternating bursts, and reads the sensors meanwhile."""
 
 from __future__ import annotations
 
@@ -31,10 +31,10 @@ from edgehaul_core.measurement import (
 from edgehaul_core.tensors import Tensors
 
 SENSOR_INTERVAL_S = 1.0
-_ALONE_NS = 250_000_000
-"""How often a lone subject reports."""
-_TURN_NS = 30_000_000
-"""Short turns let several subjects meet the same heat and the same other work."""
+_SOLO_BURST_NS = 250_000_000
+"""The length of a burst, and so the time between reports, when only one model is timed."""
+_SHARED_BURST_NS = 30_000_000
+"""With several models, short bursts expose them all to the same temperature and the same background load."""
 _BURST_RUNS = 20_000
 
 
@@ -78,7 +78,7 @@ def _rounds(
             counts = [runner.count for runner in runners]
             if min(counts) >= goal or max(counts) >= MAX_SAMPLES or (number and elapsed_s >= (plan.limit_s or 1e99)):
                 break
-            # Whoever runs first may find colder caches, so that alternates.
+            # The model that runs first may find colder caches, so the order alternates.
             for index in sorted(range(len(runners)), reverse=bool(number % 2)):
                 if not keep_going():
                     raise CancelledError("the measurement was cancelled")
@@ -113,10 +113,10 @@ class _Runner:
         elif self._plan.rate_hz:
             batch = self._at_rate(runs, round(1e9 / self._plan.rate_hz))
         elif self._shared:
-            # Another subject has just had the caches; a long inference does not notice.
-            batch = self._burst(Burst(runs, _TURN_NS, unrecorded_runs=int(self._last_ns < _TURN_NS)))
+            # Another model has just filled the caches, so discard one run, unless runs are too long for that to matter.
+            batch = self._burst(Burst(runs, _SHARED_BURST_NS, unrecorded_runs=int(self._last_ns < _SHARED_BURST_NS)))
         else:
-            batch = self._burst(Burst(runs, _ALONE_NS))
+            batch = self._burst(Burst(runs, _SOLO_BURST_NS))
         self.count += len(batch.latency_ns)
         self._last_ns = batch.latency_ns[-1]
         return batch
@@ -126,16 +126,19 @@ class _Runner:
 
     def _at_rate(self, runs: int, interval_ns: int) -> Batch:
         due_ns = self._due_ns or time.monotonic_ns() + interval_ns
-        batch = self._burst(Burst(runs, _ALONE_NS, 0, interval_ns, due_ns, self._backlog_ns))
+        batch = self._burst(Burst(runs, _SOLO_BURST_NS, 0, interval_ns, due_ns, self._backlog_ns))
         self._due_ns = due_ns + interval_ns * len(batch.latency_ns)
         self._backlog_ns = max(batch.latency_ns[-1] - interval_ns, 0)
         return batch
 
     def _with_clients(self, runs: int) -> Batch:
-        """Each client asks again as soon as it is answered. The worker takes one request at a time, in order."""
+        """Simulate clients that each send a new request on every response.
+
+        The worker runs them one by one, in order.
+        """
         now_ns, starts, latencies = time.monotonic_ns(), list[int](), list[int]()
-        end_ns, waiting = now_ns + _ALONE_NS, self._asked_ns
-        # Until every client has been answered once, the queue is shorter than it will stay.
+        end_ns, waiting = now_ns + _SOLO_BURST_NS, self._asked_ns
+        # Until every client has had one response, the queue is shorter than in the steady state.
         unrecorded = 0 if waiting else self._plan.clients
         waiting.extend([now_ns] * unrecorded)
         while not starts or (len(starts) < runs and now_ns < end_ns):

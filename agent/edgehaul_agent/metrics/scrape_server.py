@@ -1,4 +1,4 @@
-"""The port that serves /metrics, and nothing else, to anybody."""
+"""The HTTP port that serves only /metrics, with no authentication."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ from edgehaul_core.metrics.text import CONTENT_TYPE, as_text
 
 MAX_CONNECTIONS = 4
 DEADLINE_S = 10.0
-_TURN_S = 0.25
+_SLOT_WAIT_S = 0.25
 _MAX_REQUEST_BYTES = 16 * 1024
 
 
 class MetricsPort(ThreadingTCPServer):
-    """Serves from when it is made until `close`, one request a connection.
+    """Serves from construction until `close`, one request per connection.
 
-    When all connections are taken, a silent one gives way to the next, so idle callers cannot keep Prometheus out.
+    When all connections are in use, an idle one is closed for the next, so idle clients cannot lock Prometheus out.
     """
 
     allow_reuse_address = daemon_threads = True
@@ -64,10 +64,10 @@ class MetricsPort(ThreadingTCPServer):
                 cut(connection)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        if not self._room.acquire(timeout=_TURN_S):
+        if not self._room.acquire(timeout=_SLOT_WAIT_S):
             for connection in [c for c in self._deadlines.copy() if c not in self.heard][:1]:
                 cut(connection)
-            if not self._room.acquire(timeout=_TURN_S):
+            if not self._room.acquire(timeout=_SLOT_WAIT_S):
                 return False
         self._deadlines[request] = time.monotonic() + DEADLINE_S
         return True
@@ -79,11 +79,11 @@ class MetricsPort(ThreadingTCPServer):
             self._room.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A caller that leaves, or talks nonsense, is no news."""
+        """Ignore clients that disconnect or send malformed requests."""
 
 
-class _Rationed:
-    """A request's lines, up to a total size."""
+class _BoundedReader:
+    """Reads a request's lines, up to a limit on their total size."""
 
     def __init__(self, stream: Any) -> None:
         self._stream, self._left_bytes = stream, _MAX_REQUEST_BYTES
@@ -104,7 +104,7 @@ class _Scrape(BaseHTTPRequestHandler):
 
     def setup(self) -> None:
         super().setup()
-        self.rfile = _Rationed(self.rfile)
+        self.rfile = _BoundedReader(self.rfile)
 
     def do_GET(self) -> None:
         self.server.heard.add(self.request)
@@ -128,4 +128,4 @@ class _Scrape(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, *_: Any) -> None:
-        """Scrapes would crowd everything else out of the log."""
+        """Log nothing, because scrapes would crowd everything else out of the log."""

@@ -1,4 +1,4 @@
-"""The agent's three doors, who may do what at each, and its metrics."""
+"""The agent's listeners (Unix socket, mutual-TLS port and inference port), their access rules, and metrics export."""
 
 from __future__ import annotations
 
@@ -41,8 +41,8 @@ _RETRY_S = 5.0
 class Listeners:
     """A context manager. The owner-only socket is always open; the ports follow the stored network settings.
 
-    A port that cannot be opened at start is a fault that health reports, and is tried again: at boot, its
-    address may not have been assigned yet.
+    A port that cannot be opened at start is reported as a health fault and retried, because at boot its address may not
+    have been assigned yet.
     """
 
     def __init__(self, parts: AgentComponents, store: Path) -> None:
@@ -75,13 +75,13 @@ class Listeners:
             stopped.wait()
 
     def configure(self, network: Network) -> None:
-        """Apply and remember `network`, or raise and keep the present one."""
+        """Apply and save `network`, or raise and keep the current settings."""
         identity = self._parts.identity
         network, expires_unix_s = identity.completed(network), identity.expiry_of(network)
         try:
             with self._lock:
-                for door in (_DIRECT, _INFERENCE):
-                    self._apply(door, network)
+                for listener in (_DIRECT, _INFERENCE):
+                    self._apply(listener, network)
                 if exports := self._exports_for(network):
                     exports.apply(network.metrics or Metrics())
                 if network != identity.network:
@@ -98,17 +98,17 @@ class Listeners:
                     self._open_socket()
 
     def _open_socket(self) -> None:
-        """Also after a cleaner of the temporary folder has removed it. The calls on an earlier one go on."""
+        """Open the Unix socket, or reopen it after a temporary-file cleaner removed it. Open calls continue."""
         self._sockets.append(self._listen(f"unix:{socket_path(self._store)}", _anyone, manage=True))
 
     def _restore(self) -> None:
         faults = {}
         with self._lock:
-            for door in () if self._closed.is_set() else (_DIRECT, _INFERENCE):
+            for listener in () if self._closed.is_set() else (_DIRECT, _INFERENCE):
                 try:
-                    self._apply(door, self._parts.identity.network)
+                    self._apply(listener, self._parts.identity.network)
                 except (EdgehaulError, OSError) as error:
-                    faults[door] = f"the {door} port is closed: {as_expected(error).message}"
+                    faults[listener] = f"the {listener} port is closed: {as_expected(error).message}"
             self.faults = faults
             network = self._parts.identity.network
             if not self._closed.is_set() and (exports := self._exports_for(network)):
@@ -124,24 +124,24 @@ class Listeners:
     def _health(self) -> Health:
         return assess(self._parts, self.faults.values())
 
-    def _apply(self, door: str, network: Network) -> None:
-        direct = door == _DIRECT
+    def _apply(self, listener: str, network: Network) -> None:
+        direct = listener == _DIRECT
         address = network.direct_address if direct else network.inference_address
         wanted = (
             replace(network, inference_address=None, metrics=None) if direct else Network(inference_address=address)
         )
-        if door in self._open:
-            if self._open[door][0] == wanted:
+        if listener in self._open:
+            if self._open[listener][0] == wanted:
                 return
-            self._open.pop(door)[1].stop(STOP_GRACE_S).wait()
+            self._open.pop(listener)[1].stop(STOP_GRACE_S).wait()
         if address and direct:
             pair = (self._parts.identity.key(), (network.certificate or "").encode())
             tls = grpc.ssl_server_credentials([pair], (network.authority or "").encode(), require_client_auth=True)
-            self._open[door] = (wanted, self._listen(address, self._clients_only, manage=True, tls=tls))
+            self._open[listener] = (wanted, self._listen(address, self._clients_only, manage=True, tls=tls))
         elif address:
-            self._open[door] = (wanted, self._listen(address, _anyone, manage=False))
+            self._open[listener] = (wanted, self._listen(address, _anyone, manage=False))
         if address:
-            log.info("the %s port is open at %s", door, address)
+            log.info("the %s port is open at %s", listener, address)
 
     def _listen(
         self, address: str, guard: Guard, *, manage: bool, tls: Optional[grpc.ServerCredentials] = None
@@ -149,14 +149,14 @@ class Listeners:
         servicers = {INFERENCE: self._inference, HEALTH: Readiness(self._parts.router)}
         if manage:
             servicers |= {MANAGEMENT: Management(self._parts, self), BUILDER: self._builder, LAB: self._lab}
-        lanes = CallLimits()
-        handlers = [Binding(service, servicer, guard, lanes).handler() for service, servicer in servicers.items()]
+        limits = CallLimits()
+        handlers = [Binding(service, servicer, guard, limits).handler() for service, servicer in servicers.items()]
         options = {**dict(SERVER_OPTIONS), "grpc.max_receive_message_length": largest_message_bytes()}
         server = grpc.server(
             ThreadPoolExecutor(THREADS, thread_name_prefix="rpc"), handlers, options=[*options.items()]
         )
         try:
-            # Older releases of gRPC answer 0 where newer ones raise.
+            # Older releases of gRPC return 0 where newer ones raise.
             bound = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
         except RuntimeError:
             bound = 0
@@ -179,4 +179,4 @@ class Listeners:
 
 
 def _anyone(method: str, context: grpc.ServicerContext) -> None:
-    """The socket's folder, or the user's choice of an open port, has decided already."""
+    """Allow every call: the socket is protected by its folder's permissions, and the user chose to open the port."""

@@ -18,21 +18,21 @@ from edgehaul_core.wire.statuses import METADATA_KEY, to_status
 log = logging.getLogger(__name__)
 
 Guard = Callable[[str, grpc.ServicerContext], None]
-"""Given a method's name before each call and each streamed request; it refuses by raising."""
+"""Called with the method's name before each call and each streamed request. It refuses by raising."""
 
 
 @dataclass(frozen=True)
 class Binding:
-    """A servicer on one port.
+    """A servicer bound to one listener.
 
-    gRPC is told that every method takes a stream, which is the same on the wire. It then leaves the reading to us, so
-    a call that is refused never has its request held in memory.
+    Every method is registered with gRPC as taking a stream, which looks the same on the wire. gRPC then leaves the
+    reading to us, so the request of a refused call is never held in memory.
     """
 
     service: Service
     servicer: object
     guard: Guard
-    lanes: CallLimits
+    limits: CallLimits
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods = {method.name: self._handler_of(method) for method in self.service.methods()}
@@ -40,7 +40,7 @@ class Binding:
 
     def _handler_of(self, method: Method) -> Any:
         behaviour = getattr(self.servicer, method.name)
-        slot = self.lanes.slot_for(method.name)
+        slot = self.limits.slot_for(method.name)
         takes_stream = method.kind.startswith("stream")
 
         def each(messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[Any]:
@@ -51,7 +51,7 @@ class Binding:
         def call(messages: Iterator[bytes], context: grpc.ServicerContext) -> Any:
             if takes_stream:
                 return behaviour(each(messages, context), context)
-            return behaviour(_parse(method, self.lanes.read(method.name, messages, context)), context)
+            return behaviour(_parse(method, self.limits.read(method.name, messages, context)), context)
 
         def unary(messages: Iterator[bytes], context: grpc.ServicerContext) -> Any:
             try:

@@ -1,4 +1,4 @@
-"""Every change to what a device serves."""
+"""The model manager, which makes every change to what a device serves."""
 
 from __future__ import annotations
 
@@ -40,11 +40,14 @@ log = logging.getLogger(__name__)
 
 
 class Followed(Protocol):
-    """The models that follow a registry. It is called during a model's turn, so no follower's change comes between."""
+    """How the manager tells the registry follower about manual changes.
 
-    def committing_by_hand(self, name: str) -> AbstractContextManager[None]: ...
+    The manager calls these methods with the model's lock held, so the follower cannot change the model in between.
+    """
 
-    def changed_by_hand(self, name: str) -> tuple[str, ...]: ...
+    def committing_manual_change(self, name: str) -> AbstractContextManager[None]: ...
+
+    def on_manual_change(self, name: str) -> tuple[str, ...]: ...
 
     def require_unfollowed(self, name: str) -> None: ...
 
@@ -65,7 +68,7 @@ class ModelManager:
         self._kernels: dict[tuple[str, int], str] = {}
 
     def aside(self, keep_going: KeepGoing) -> AbstractContextManager[KeepGoing]:
-        """For work in throw-away workers, which a reset calls off."""
+        """Return a context for work in temporary workers. A device reset cancels that work."""
         return self._locks.of(object(), keep_going)
 
     def probe(self, backend: str, settings: DeviceSettings, keep_going: KeepGoing) -> Capabilities:
@@ -77,7 +80,7 @@ class ModelManager:
     def kernels(
         self, backend: str, settings: DeviceSettings, operators: Collection[str], keep_going: KeepGoing
     ) -> KernelList:
-        """As the latest probe found them, which spares a push the start of another worker."""
+        """Return the kernels that the latest probe found, so that a push need not start another worker."""
         if (backend, settings.device_index) not in self._kernels:
             self.probe(backend, settings, keep_going)
         return unpack_kernels(self._kernels[backend, settings.device_index], operators)
@@ -92,7 +95,7 @@ class ModelManager:
 
     @contextmanager
     def claimed(self, name: str, rollout: str, holder: str, keep_going: KeepGoing) -> Iterator[None]:
-        """Give `rollout` the model to itself for the block, which begins when any change in progress has ended."""
+        """Reserve the model for `rollout` during the block, which starts once any change in progress has ended."""
         claim = self._claims.take(name, rollout, holder)
         try:
             with self._locks.of(name, keep_going):
@@ -109,7 +112,7 @@ class ModelManager:
         keep_going: KeepGoing,
         rollout: str = "",
         *,
-        by_hand: bool = True,
+        manual: bool = True,
     ) -> Activation:
         name = manifest.name
         with self._changing(name, keep_going, rollout) as keep_going, self._blobs.holding(manifest.files):
@@ -121,11 +124,11 @@ class ModelManager:
                 raise
             history = self._catalog.find(name)
             active = history.active if history else None
-            # A rollout may have to return to the earlier settings, so other settings make another version.
+            # A rollout may have to restore the earlier settings, so there new settings make a new version.
             known = _same_release(history, manifest, settings if rollout else None)
             sound = self._router.is_serving(name) and name not in self._damaged
             if known and known is active and known.settings == settings and sound:
-                return self._pushed(Activation(known, known.version, changed=False), by_hand)
+                return self._pushed(Activation(known, known.version, changed=False), manual)
 
             def commit(description: Description, check: CheckResult) -> Release:
                 if check.status != PASSED and settings.require_check:
@@ -135,11 +138,11 @@ class ModelManager:
                 version = known.version if known else self._catalog.next_version(name)
                 origin = (time.time(), pushed_by, rollout or None)
                 release = Release(version, manifest, settings, description, check, *origin)
-                with self._committing(name, by_hand):
+                with self._committing(name, manual):
                     self._catalog.activate(release, stepping_back=False, spare=bool(rollout))
                 return release
 
-            return self._pushed(self._change(active, PendingRelease(manifest, settings, commit, keep_going)), by_hand)
+            return self._pushed(self._change(active, PendingRelease(manifest, settings, commit, keep_going)), manual)
 
     def rollback(self, name: str, version: Optional[int], keep_going: KeepGoing) -> Activation:
         with self._changing(name, keep_going) as keep_going:
@@ -159,7 +162,7 @@ class ModelManager:
                 with self._committing(name):
                     self._catalog.activate(_under_present_limit(release, history), stepping_back=True, loaded=False)
                 self._withdraw(name)
-            self._followed.changed_by_hand(name)
+            self._followed.on_manual_change(name)
             self._blobs.collect()
             log.info("rollout %s returned it to version %d", rollout, version, extra={"model": name})
             return self._router.status(name)
@@ -175,7 +178,7 @@ class ModelManager:
             history, was_unloaded = self._catalog.history(name), self._router.get(name) is None
             self._serve_again(history, history.active, keep_going, stepping_back=False)
             if was_unloaded:
-                self._followed.changed_by_hand(name)
+                self._followed.on_manual_change(name)
             return self._router.status(name)
 
     def unload(self, name: str, keep_going: KeepGoing) -> ModelStatus:
@@ -184,14 +187,14 @@ class ModelManager:
             with self._committing(name):
                 self._catalog.set_loaded(name, False)
             self._withdraw(name)
-            self._followed.changed_by_hand(name)
+            self._followed.on_manual_change(name)
             log.info("unloaded", extra={"model": name})
             return self._router.status(name)
 
     def remove(self, name: str, keep_going: KeepGoing, rollout: str = "") -> None:
         with self._changing(name, keep_going, rollout):
             self._catalog.history(name)
-            if not rollout:  # A rollout removes only what it has brought.
+            if not rollout:  # A rollout removes only a model that it added itself.
                 self._followed.require_unfollowed(name)
             self._catalog.remove(name)
             self._withdraw(name)
@@ -199,7 +202,7 @@ class ModelManager:
             log.info("removed", extra={"model": name})
 
     def reset(self, patience_s: float = DEFAULT_LOAD_TIMEOUT_S) -> None:
-        """End every worker, then load what the catalog says and wait up to `patience_s` for that."""
+        """Stop every worker, reload the models that the catalog marks as loaded, and wait up to `patience_s`."""
         with self._locks.whole_device():
             self._launcher.spare.dismiss()
             names = [name for name, loaded in self._catalog.models().items() if loaded]
@@ -227,19 +230,19 @@ class ModelManager:
             self._claims.require(name, rollout)
             yield keep_going
 
-    def _pushed(self, activation: Activation, by_hand: bool) -> Activation:
-        """A push, even one that sent nothing, is the cure for damage and the end of interrupted transfers."""
+    def _pushed(self, activation: Activation, manual: bool) -> Activation:
+        """Finish a push. Even a push that sent nothing clears reported damage and discards interrupted transfers."""
         name = activation.release.manifest.name
         self._damaged.discard(name)
         self._catalog.clear_faults()
         self._blobs.partials.forget(name)
-        return self._held(activation) if by_hand else activation
+        return self._held(activation) if manual else activation
 
-    def _committing(self, name: str, by_hand: bool = True) -> AbstractContextManager[None]:
-        return self._followed.committing_by_hand(name) if by_hand else nullcontext()
+    def _committing(self, name: str, manual: bool = True) -> AbstractContextManager[None]:
+        return self._followed.committing_manual_change(name) if manual else nullcontext()
 
     def _held(self, activation: Activation) -> Activation:
-        warnings = self._followed.changed_by_hand(activation.release.manifest.name)
+        warnings = self._followed.on_manual_change(activation.release.manifest.name)
         return replace(activation, warnings=activation.warnings + warnings)
 
     def _withdraw(self, name: str) -> None:
@@ -256,7 +259,7 @@ class ModelManager:
 
         def commit(description: Description, check: CheckResult) -> Release:
             checked = replace(_under_present_limit(release, history), description=description, check=check)
-            with self._committing(name, by_hand=not only_revived):
+            with self._committing(name, manual=not only_revived):
                 self._catalog.activate(checked, stepping_back=stepping_back)
             return checked
 
@@ -287,7 +290,7 @@ def _kept(history: History, version: Optional[int]) -> Release:
 
 
 def _under_present_limit(release: Release, history: History) -> Release:
-    """The `keep_releases` that an earlier release was pushed with would delete its successors."""
+    """Give `release` the current `keep_releases`, because its own older limit could delete newer releases."""
     return replace(release, settings=replace(release.settings, keep_releases=history.active.settings.keep_releases))
 
 

@@ -22,16 +22,16 @@ log = logging.getLogger(__name__)
 FIRST_BACK_OFF_S = 0.1
 MAX_BACK_OFF_S = 60.0
 STABLE_S = 60.0
-"""A worker that lived this long, or answered a request, starts the back-off afresh."""
+"""The back-off is reset once a worker has lived this long or has completed a request."""
 STOP_GRACE_S = 5.0
-"""What requests in flight get when the device is reset or the agent stops."""
+"""How long requests in flight may still take when the device is reset or the agent stops."""
 RECENT_S = 600.0
 _POLL_S = 0.1
 _SERVING_OOM_SCORE = 500
 
 
 class RetiredError(NotServingError):
-    """The release was taken out of service while the request waited; its successor may answer."""
+    """The release was taken out of service while the request waited. The next release may handle the request."""
 
 
 class Supervisor:
@@ -48,7 +48,7 @@ class Supervisor:
         self._launcher = launcher
         self._log = logging.LoggerAdapter(log, {"model": release.manifest.name})
         self._changed = threading.Condition()
-        self._turn = threading.Lock()
+        self._run_lock = threading.Lock()
         self._instance = instance
         self._cannot_load = False
         self._retired = False
@@ -67,7 +67,7 @@ class Supervisor:
 
     @property
     def provider(self) -> str:
-        """What computes now. A runtime may have been upgraded since the push."""
+        """The provider in use now. It can differ from the one at the push if the runtime was upgraded since."""
         return (self._usable() or self.release).description.provider
 
     @property
@@ -102,7 +102,7 @@ class Supervisor:
                 queue_ns = time.perf_counter_ns() - arrived_ns
                 outputs, compute_ns = instance.run(inputs)
             finally:
-                self._turn.release()
+                self._run_lock.release()
         except EdgehaulError as error:
             rejected = isinstance(error, (InvalidInputError, CancelledError))
             self.statistics.failed(time.perf_counter_ns() - arrived_ns, rejected=rejected)
@@ -116,7 +116,7 @@ class Supervisor:
         return outputs
 
     def retire(self, keep_draining: KeepGoing) -> None:
-        """End the worker once the requests in flight have finished; by force, once `keep_draining` is false."""
+        """Stop the worker once the requests in flight have finished, or by force once `keep_draining` is false."""
         with self._changed:
             self._retired = True
             self._changed.notify_all()
@@ -127,7 +127,7 @@ class Supervisor:
         if instance:
             if not drained:
                 instance.process.kill()
-            with self._turn:
+            with self._run_lock:
                 instance.close()
         if self._thread.is_alive():
             self._thread.join()
@@ -137,12 +137,15 @@ class Supervisor:
         return instance if instance and instance.process.failure is None else None
 
     def _acquire_instance(self, keep_going: KeepGoing) -> Instance:
-        """Returns holding the turn. A request waits for a worker on its way; the load's own time-out bounds that."""
+        """Return the running instance with the run lock held.
+
+        If a worker is still loading, wait for it. The load's own time-out limits that wait.
+        """
         while True:
-            self._turn.acquire()
+            self._run_lock.acquire()
             if instance := self._usable():
                 return instance
-            self._turn.release()
+            self._run_lock.release()
             self.wait_until_loaded(keep_going)
             if self._usable():
                 continue
@@ -184,7 +187,7 @@ class Supervisor:
                         raise CancelledError("retired while loading")
                     self._instance, self._cannot_load = instance, False
                     self._changed.notify_all()
-        except Exception as error:  # noqa: BLE001  Whatever it was, such as a moment without memory, try again.
+        except Exception as error:  # noqa: BLE001  Retry after any failure, such as a brief lack of memory.
             with self._changed:
                 self.last_failure, self._cannot_load = as_expected(error), True
                 self._changed.notify_all()
@@ -193,7 +196,7 @@ class Supervisor:
         return instance
 
     def _watch(self, instance: Instance) -> None:
-        """Return when the worker has ended. Whoever takes the instance away closes it."""
+        """Return when the worker has ended. The thread that clears `_instance` is the one that closes it."""
         instance.process.rank_for_oom_killer(_SERVING_OOM_SCORE)
         cause = instance.process.wait()
         with self._changed:
@@ -202,5 +205,5 @@ class Supervisor:
             self._instance, self.last_failure = None, cause
             self.restarts += 1
             self._losses.append(time.monotonic())
-        with self._turn:
+        with self._run_lock:
             instance.close()

@@ -1,4 +1,4 @@
-"""The catalog of releases. Each change is saved whole or not at all, so a kill leaves it whole."""
+"""The catalog of releases. Each change is saved atomically, so a crash cannot corrupt it."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ log = logging.getLogger(__name__)
 SCHEMA = 1
 STRAY_S = 7 * 86_400.0
 """How long the files of a lost catalog are kept, so that pushing their models again sends nothing."""
-# `turn` orders a model's releases by when they last began to serve. The highest is active. A release that
-# was rolled back from has none, so a further rollback passes over it. `losses` has the highest version that a
-# lost catalog had given out.
+# `turn` orders a model's releases by when they last started to serve; the release with the highest is active. It is
+# NULL for a release that was rolled back from, so a further rollback skips that release. `losses` holds the highest
+# version that a lost catalog had assigned.
 _TABLES = """
 CREATE TABLE models (name TEXT PRIMARY KEY, loaded INTEGER NOT NULL, last_version INTEGER NOT NULL);
 CREATE TABLE releases (
@@ -53,13 +53,13 @@ class NamedFile(NamedTuple):
 
 
 def read_catalog(store: Path) -> Database:
-    """Changes nothing, and raises VersionMismatchError for a newer agent's catalog."""
+    """Open the catalog without changing it. Raises VersionMismatchError if a newer agent wrote it."""
     path = store / "catalog.sqlite"
     database = Database(path, SCHEMA, _TABLES)
     try:
         for manifest, record in database.rows("SELECT manifest, record FROM releases"):
             _release(manifest, record)
-    except (ValueError, EdgehaulError) as error:  # The seal holds, so this is no damage.
+    except (ValueError, EdgehaulError) as error:  # The checksum is correct, so the file is newer, not damaged.
         raise too_new(path, str(error.__cause__ or error)) from error
     return database
 
@@ -72,12 +72,12 @@ class Catalog:
         self._rows = self._database.rows
         self._files = self._read_files()
         if self._database.found:
-            self._mend()
+            self._repair()
         else:
             self._begin()
 
     def models(self) -> dict[str, bool]:
-        """Each model's name, in order, and whether it should be loaded."""
+        """Return each model's name, sorted, and whether the model should be loaded."""
         return {name: bool(loaded) for name, loaded in self._rows("SELECT name, loaded FROM models ORDER BY 1")}
 
     def find(self, name: str) -> Optional[History]:
@@ -100,7 +100,7 @@ class Catalog:
         return max((int(version) for (version,) in self._rows(query, name)), default=0) + 1
 
     def activate(self, release: Release, *, stepping_back: bool, spare: bool = False, loaded: bool = True) -> None:
-        """Record `release` as the active one, and forget those that served longest ago, less a `spare` one."""
+        """Record `release` as active, and forget the least recently served ones. With `spare`, keep one extra."""
         record = to_data(release)
         del record["manifest"]
         values = {
@@ -128,7 +128,7 @@ class Catalog:
             db.execute(_FORGET_OLDEST, values)
 
     def trim(self, name: str) -> None:
-        """Forget a spare release."""
+        """Forget the extra release that `activate` kept for `spare`."""
         keep = self.history(name).active.settings.keep_releases or DEFAULT_KEEP_RELEASES
         with self._change() as db:
             db.execute(_FORGET_OLDEST, {"model": name, "keep": keep})
@@ -138,7 +138,7 @@ class Catalog:
             db.execute("UPDATE models SET loaded = ? WHERE name = ?", (loaded, name))
 
     def remove(self, name: str) -> None:
-        """Whoever removes a model wants room, so the files of a lost catalog go too."""
+        """Remove a model. The user wants disk space, so the files of a lost catalog are released too."""
         with self._change() as db:
             db.execute("DELETE FROM releases WHERE model = ?", (name,))
             db.execute("DELETE FROM models WHERE name = ?", (name,))
@@ -148,7 +148,7 @@ class Catalog:
         return self._files
 
     def digests(self) -> set[str]:
-        """Every file that must be kept."""
+        """Return the digest of every file that must be kept."""
         with self._lock:
             strays = self._rows("SELECT digest FROM strays WHERE until_unix_s > ?", time.time())
             return {file.digest for file in self._files} | {digest for (digest,) in strays}
@@ -161,12 +161,12 @@ class Catalog:
             db.execute("INSERT INTO damage VALUES (?)", (damage,))
 
     def faults(self) -> list[str]:
-        self._mend()
+        self._repair()
         unsaved = [] if self._database.is_saved_twice else ["the catalog cannot be saved twice; free some disk"]
         return [*(text for (text,) in self._rows("SELECT text FROM damage")), *unsaved]
 
     def clear_faults(self) -> None:
-        self._mend()
+        self._repair()
         if self._rows("SELECT 1 FROM damage"):
             with suppress(StorageError), self._database.transaction() as db:
                 db.execute("DELETE FROM damage")
@@ -174,17 +174,17 @@ class Catalog:
     @contextmanager
     def _change(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
-            self._mend()
+            self._repair()
             with self._database.transaction() as db:
                 yield db
             self._files = self._read_files()
 
-    def _mend(self) -> None:
+    def _repair(self) -> None:
         for name in self._database.repair():
             self.report(restored(name))
 
     def _begin(self) -> None:
-        """Start from nothing, as the store is new or both files are lost."""
+        """Create an empty catalog, because the store is new or both copies of the catalog are lost."""
         strays = [(blob.name, time.time() + STRAY_S) for blob in self._store.glob("blobs/*")]
         lost, last_version = self._database.existed or strays, max(self._marks(), default=0)
         self._database.set_aside_damaged()
@@ -198,7 +198,7 @@ class Catalog:
             )
 
     def _mark(self, version: int) -> None:
-        """The highest version of any model is the name of an empty file, which outlasts the catalog."""
+        """Record the highest version of any model in the name of an empty file, which survives a lost catalog."""
         last_version, mark = max(self._marks(), default=0), self._store / f"{_MARK}{version}"
         with suppress(OSError):
             if not last_version:

@@ -1,4 +1,4 @@
-"""The steps on the device's back end: whether it starts, and whether it computes."""
+"""The checks of the device's back end: whether it starts, and whether it computes correctly."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from edgehaul_core.tensor_bytes import write_npz
 
 _TRIAL = "inference"
 _PROBED_STEPS: dict[type[EdgehaulError], str] = {DriverAccessError: "permissions", DriverError: "driver"}
-"""One probe covers three steps. Any other failure of it is one of the libraries."""
+"""One probe covers the driver, permissions and libraries steps. Any error not listed here counts for libraries."""
 
 
 def examine(client: AgentClient, backend: str, settings: DeviceSettings) -> Iterator[Finding]:
-    """Raises UnreachableError if the agent is lost on the way."""
+    """Yield the back end's findings. Raises UnreachableError if the connection to the agent is lost."""
     try:
         capabilities = client.probe(backend, settings)
     except UnreachableError:
@@ -35,8 +35,8 @@ def examine(client: AgentClient, backend: str, settings: DeviceSettings) -> Iter
     except UnreachableError:
         raise
     except CheckFailedError as error:
-        cure = f"The runtime starts and computes wrongly: upgrade {capabilities.runtime} and any driver under it."
-        yield Finding(_TRIAL, Verdict.BROKEN, error.message, cure)
+        hint = f"The runtime starts and computes wrongly: upgrade {capabilities.runtime} and any driver under it."
+        yield Finding(_TRIAL, Verdict.BROKEN, error.message, hint)
     except EdgehaulError as error:
         yield Finding.of(_TRIAL, error)
 
@@ -52,7 +52,7 @@ def _hardware(capabilities: Capabilities) -> Iterator[Finding]:
 
 
 def _trial(client: AgentClient, capabilities: Capabilities, settings: DeviceSettings) -> Finding:
-    """In a worker of its own, so that what serves is not touched and nothing is kept."""
+    """Run a test model in its own worker, which leaves the serving models alone and stores nothing."""
     kind = capabilities.formats[0]
     if kind not in test_models.BY_FORMAT:
         return _trial_of_a_release(client, capabilities, settings)

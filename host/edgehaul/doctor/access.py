@@ -1,4 +1,4 @@
-"""The steps up to the agent. Each way is tried alone, as an ordinary link would hide a fault by falling back."""
+"""The checks up to the agent. Each transport is tried separately, because falling back would hide a fault."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from edgehaul_core.errors import AccessDeniedError, EdgehaulError, UnreachableEr
 
 
 class Access:
-    """`link` is any way that works, and stays open as long as `resources`."""
+    """`link` is any connection that works. It stays open until `resources` is closed."""
 
     def __init__(self, connector: Connector, resources: ExitStack) -> None:
         self.link: AgentConnection | None = None
@@ -32,7 +32,7 @@ class Access:
         return self.link is None and all(isinstance(error, UnreachableError) for error in self._errors.values())
 
     def findings(self) -> list[Finding]:
-        """A fault is only a warning while commands have another way."""
+        """Return the findings. A fault is only a warning if commands can use another transport."""
         verdict = Verdict.WARNING if self._usable else Verdict.BROKEN
         found = [*self._passed, *(Finding.of(step, error, verdict) for step, error in self._errors.items())]
         if self.link and "agent" not in self._errors:
@@ -75,8 +75,8 @@ class Access:
             self._passed.append(port)
             self._fail("certificate", error)
         except UnreachableError as error:
-            cure = "Check the `address` key and any firewall; `deploy access renew` opens the port again."
-            self._fail("port", UnreachableError(error.message, hint=cure) if self.link else error)
+            hint = "Check the `address` key and any firewall; `deploy access renew` opens the port again."
+            self._fail("port", UnreachableError(error.message, hint=hint) if self.link else error)
         except EdgehaulError as error:
             self._fail("port", error)
 

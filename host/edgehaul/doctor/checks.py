@@ -1,4 +1,4 @@
-"""The doctor's walk, and the steps that the agent answers for itself."""
+"""Runs all of the doctor's steps, and implements those that use the agent's own reports."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _FREE_SPACE = "Free some space on the device; `deploy remove NAME` deletes a mod
 
 
 def diagnose(connector: Connector, backend: str) -> Diagnosis:
-    """Every step has a finding. One that a fault keeps from being tried is skipped."""
+    """Return a finding for every step. A step that an earlier fault prevents is marked as skipped."""
     with ExitStack() as resources:
         access = Access(connector, resources)
         found, unreachable = {finding.step: finding for finding in access.findings()}, access.unreachable
@@ -34,7 +34,7 @@ def diagnose(connector: Connector, backend: str) -> Diagnosis:
             except EdgehaulError as error:
                 unreachable = isinstance(error, UnreachableError) and not _broken(found)
                 found["agent"] = Finding.of("agent", error)
-    untried = f"not known until the step `{next(iter(_broken(found)), 'agent')}` is cured"
+    untried = f"not known until the step `{next(iter(_broken(found)), 'agent')}` is fixed"
     findings = tuple(found.get(step, Finding(step, Verdict.SKIPPED, untried)) for step in STEPS)
     return Diagnosis(connector.config.name, backend, findings, unreachable)
 
@@ -44,12 +44,12 @@ def _broken(found: dict[str, Finding]) -> list[str]:
 
 
 def _time(link: AgentConnection) -> Iterator[Finding]:
-    """A clock that does break the direct port has shown that at the certificate's step."""
+    """A wrong clock is only a warning here. If it breaks the direct port, the certificate step has reported that."""
     info = link.client.hello()
     faults = time_faults(info)
     if fault := faults.get(CLOCK_WRONG):
-        cure = "On the device: `sudo timedatectl set-ntp true`, or with no network, `sudo date -s`."
-        yield Finding("clock", Verdict.WARNING, fault, cure)
+        hint = "On the device: `sudo timedatectl set-ntp true`, or with no network, `sudo date -s`."
+        yield Finding("clock", Verdict.WARNING, fault, hint)
     else:
         yield Finding("clock", Verdict.OK, f"it is {abs(info.clock_unix_s - time.time()):.0f} s from this host's")
     if link.transport == DIRECT and (fault := faults.get(CERTIFICATE_ENDING)):
@@ -67,7 +67,7 @@ def _state(link: AgentConnection) -> Iterator[Finding]:
 
 
 def _health(health: Health) -> Iterator[Finding]:
-    """The agent judges what is too little disk."""
+    """The agent, not the host, decides whether disk space is low."""
     if health.disk_free_bytes is None:
         yield Finding("disk", Verdict.SKIPPED, "the agent cannot read it")
     elif DISK_LOW in health.reason_codes:

@@ -1,4 +1,4 @@
-"""The one way in which the host opens SQLite."""
+"""Opens the host's SQLite databases. All host code uses SQLite through this module."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ _LOCK_TIMEOUT_S = 60.0
 
 @dataclass(frozen=True)
 class Schema:
-    """`settings` are the pragmas that a new file gets before its `tables`. `cure` is the hint for a damaged file."""
+    """`settings` are the pragmas that a new file gets before its `tables`. `hint` says how to fix a damaged file."""
 
     version: int
     tables: Sequence[str]
-    cure: str
+    hint: str
     settings: Sequence[str] = ()
 
 
 class Database:
-    """Threads may share it, and processes its file, which the first transaction creates.
+    """Safe to share between threads, and its file between processes. The first transaction creates the file.
 
     A file with a newer schema raises VersionMismatchError, and is not written to. Other faults raise StorageError.
     """
@@ -36,7 +36,10 @@ class Database:
 
     @contextmanager
     def transaction(self, *, writes: bool = False) -> Iterator[sqlite3.Connection]:
-        """It commits unless the block raises. One that `writes` holds the lock from its start."""
+        """Run the block as a transaction, which commits unless it raises.
+
+        `writes` takes the write lock at the start.
+        """
         try:
             with self._connection() as db, db:
                 db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
@@ -49,7 +52,7 @@ class Database:
             pass
 
     def failure(self, cause: Exception) -> StorageError:
-        return StorageError(f"cannot use {self.path}: {cause}", hint=f"Check the disk. {self._schema.cure}")
+        return StorageError(f"cannot use {self.path}: {cause}", hint=f"Check the disk. {self._schema.hint}")
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
@@ -79,7 +82,7 @@ class Database:
 
 
 class BusyDatabase(Database):
-    """For many small writes, of which a power cut may lose the last. One connection serves until `close`."""
+    """A database for many small writes, the last of which a power cut may lose. It keeps one connection open."""
 
     def __init__(self, path: Path, schema: Schema) -> None:
         super().__init__(path, schema)

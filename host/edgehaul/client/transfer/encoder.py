@@ -1,4 +1,4 @@
-"""The work of a transfer that is the same for every device, done once."""
+"""Chunks, pairs and encodes files once, and shares the results among all the devices of a push."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ T = TypeVar("T")
 
 
 class Encoder:
-    """Several threads may use it at once. With a `spool`, encoded pieces wait in that file for the next device."""
+    """Thread-safe. With a `spool` file, encoded pieces are stored there and reused for the next device."""
 
     def __init__(self, spool: BinaryIO | None = None) -> None:
         self._spool = spool
         self._lock = threading.Lock()
-        self._turns: defaultdict[Hashable, threading.Lock] = defaultdict(threading.Lock)
+        self._key_locks: defaultdict[Hashable, threading.Lock] = defaultdict(threading.Lock)
         self._results: dict[Hashable, Any] = {}
         self._spooled_bytes = self._encoded_bytes = 0
         self._encoding_s = 0.0
@@ -41,7 +41,10 @@ class Encoder:
         return self._once(("chunks", file.digest), lambda: list(cut(path)))
 
     def pairs(self, new: WeightIndex, old: WeightIndex) -> dict[str, list[Pair]]:
-        """By the digest of the new file, in its order. A damaged copy of `old` gives none, and is removed."""
+        """Return the weight pairs by the new file's digest, in file order.
+
+        A damaged `old` is removed and gives none.
+        """
 
         def make() -> dict[str, list[Pair]]:
             pairs = defaultdict(list)
@@ -56,7 +59,7 @@ class Encoder:
         return self._once(("pairs", *new.files, *old.files), make)
 
     def encode(self, piece: Pair | Span) -> bytes:
-        with self._turn(piece):
+        with self._lock_for(piece):
             if self._spool and piece in self._results:
                 return os.pread(self._spool.fileno(), *self._results[piece])
             encoded = self._compress(piece) if isinstance(piece, Span) else _difference(piece)
@@ -78,18 +81,18 @@ class Encoder:
         return encoded
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
-        with self._turn(key):
+        with self._lock_for(key):
             if key not in self._results:
                 self._results[key] = make()
             return cast(T, self._results[key])
 
-    def _turn(self, key: Hashable) -> threading.Lock:
+    def _lock_for(self, key: Hashable) -> threading.Lock:
         with self._lock:
-            return self._turns[key]
+            return self._key_locks[key]
 
 
 def _difference(pair: Pair) -> bytes:
     try:
         return pair.encode()
-    except FileNotFoundError:  # Another push has trimmed the earlier model away.
+    except FileNotFoundError:  # Another push has evicted the earlier model from the cache.
         return pieces.compressed(pair.new.read())

@@ -1,4 +1,4 @@
-"""Keeping a fleet in sight, through its agents or through Prometheus."""
+"""Monitors a fleet, through its agents or through Prometheus."""
 
 from __future__ import annotations
 
@@ -28,29 +28,30 @@ class HealthSource(Protocol):
     origin: str | None
     intervals_per_refresh: int
 
-    def start(self, interval_s: float, tell: Callable[[DeviceSnapshot], None]) -> None:
-        """`tell` gets each new snapshot until `stop`."""
+    def start(self, interval_s: float, on_snapshot: Callable[[DeviceSnapshot], None]) -> None:
+        """Call `on_snapshot` with each new snapshot until `stop`."""
 
     def refresh(self) -> None: ...
 
     def stop(self) -> None: ...
 
     def wait_for_first_round(self, timeout_s: float | None) -> bool:
-        """Whether what the first refresh began has ended."""
+        """Wait for the work that the first refresh started, and return whether it has finished."""
 
     def snapshots(self) -> list[DeviceSnapshot]: ...
 
     def device(self, name: str) -> Device:
-        """The handle that is polled through, which the caller must not close."""
+        """Return the handle used for polling the device. The caller must not close it."""
 
     def series(self, name: str, since_unix_s: float) -> list[Series] | None:
-        """None if the source keeps no past."""
+        """Return the device's past series, or None if the source stores no history."""
 
 
 class Monitor:
-    """Keeps `source` fresh while it is entered. Threads may share it.
+    """A context manager that refreshes `source` periodically. It is thread-safe.
 
-    `on_snapshot` is called for each new snapshot, on a thread of the source's. `fault` is why the last refresh failed.
+    `on_snapshot` is called for each new snapshot, on one of the source's threads. `fault` is why the last refresh
+    failed.
     """
 
     def __init__(
@@ -66,19 +67,19 @@ class Monitor:
         self._refreshing = threading.Thread(target=self._keep_refreshing, name="refreshing", daemon=True)
 
     def __enter__(self) -> Self:
-        self.source.start(self.interval_s, self._tell)
+        self.source.start(self.interval_s, self._notify)
         self._refreshing.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
-        # A server that hangs is not waited for.
+        # Do not wait long for a server that hangs.
         self._refreshing.join(_CLOSING_S if self.source.origin else None)
         self.source.stop()
 
     @property
     def warning(self) -> str | None:
-        """What a view must say above the fleet, which it would otherwise pass off as current or as empty."""
+        """A warning that views must show, without which stale or missing data would look like the fleet's state."""
         if self.source.origin and not self._refreshed.is_set():
             return f"{self.source.origin} has not answered yet"
         return None if (fault := self.fault) is None else str(fault)
@@ -95,7 +96,7 @@ class Monitor:
         raise NotFoundError(f"no device named {name!r} is watched", hint=suggest(name, named))
 
     def wait_for_first_round(self, timeout_s: float | None = None) -> bool:
-        """Whether every device, or the server that tells of them, has answered or failed once."""
+        """Wait until every device, or the server that reports on them, has responded or failed once."""
         return self._refreshed.wait(timeout_s) and self.source.wait_for_first_round(timeout_s)
 
     def _keep_refreshing(self) -> None:
@@ -108,7 +109,7 @@ class Monitor:
             self._refreshed.set()
             self._stopping.wait(self.interval_s * self.source.intervals_per_refresh)
 
-    def _tell(self, snapshot: DeviceSnapshot) -> None:
+    def _notify(self, snapshot: DeviceSnapshot) -> None:
         try:
             if self._on_snapshot:
                 self._on_snapshot(snapshot)

@@ -1,4 +1,4 @@
-"""The monitor's first source: one thread and one kept connection for each device, so that none waits for another."""
+"""Polls agents directly. Each device has its own thread and persistent connection, so none waits for another."""
 
 from __future__ import annotations
 
@@ -24,10 +24,11 @@ _AT_ONCE_S = 1.0
 
 
 class PollingSource:
-    """The devices that `select` names, as their agents answer.
+    """Polls the agents of the devices that `select` names.
 
-    A refresh reads `select` and the device files again; if `select` then fails, the names stay. Only the agents of
-    `start` are started. `prompts` is asked during the first round alone, and its secrets are kept for reconnecting.
+    A refresh calls `select` and reads the device files again; if `select` fails, the previous names are kept. Only the
+    agents named in `start` are started. `prompts` is used only during the first round, and the secrets that it gives
+    are kept for reconnecting.
     """
 
     origin: str | None = None
@@ -38,11 +39,11 @@ class PollingSource:
     ) -> None:
         self._home, self._select, self._prompts = home, select, prompts
         self._start = {name.casefold() for name in start}
-        # Replaced whole, so that readers need no lock.
+        # The dictionary is replaced, never modified, so that readers need no lock.
         self._pollers: dict[str, _Poller] = {}
 
-    def start(self, interval_s: float, tell: Callable[[DeviceSnapshot], None]) -> None:
-        self._interval_s, self._tell = interval_s, tell
+    def start(self, interval_s: float, on_snapshot: Callable[[DeviceSnapshot], None]) -> None:
+        self._interval_s, self._on_snapshot = interval_s, on_snapshot
         self._follow(self._select(), self._prompts)
 
     def refresh(self) -> None:
@@ -82,7 +83,7 @@ class PollingSource:
         inventory, before, pollers = Inventory(self._home.devices), self._pollers, {}
         for key, name in {name.casefold(): name for name in names}.items():
             poller = before.get(key) or _Poller(
-                name, self._home, self._interval_s, key in self._start, _Asking(prompts), self._tell
+                name, self._home, self._interval_s, key in self._start, _Asking(prompts), self._on_snapshot
             )
             try:
                 poller.config = inventory.get(name)
@@ -97,7 +98,7 @@ class PollingSource:
 
 
 class _Asking(Prompts):
-    """Passes questions on until `person` is taken away; from then on only repeats the secrets that were given."""
+    """Asks `person` while it is set. After that, it only repeats the secrets that were already given."""
 
     def __init__(self, person: Prompts | None) -> None:
         super().__init__()
@@ -125,18 +126,19 @@ class _Poller(threading.Thread):
         interval_s: float,
         start: bool,
         asking: _Asking,
-        tell: Callable[[DeviceSnapshot], None],
+        on_snapshot: Callable[[DeviceSnapshot], None],
     ) -> None:
         super().__init__(name=name, daemon=True)
         self.polled = threading.Event()
-        self._home, self._interval_s, self._may_start, self._asking, self._tell = home, interval_s, start, asking, tell
+        self._home, self._interval_s, self._may_start = home, interval_s, start
+        self._asking, self._on_snapshot = asking, on_snapshot
         self._seen: tuple[DeviceSnapshot, float | None] = (DeviceSnapshot(name), None)
         self._kept: tuple[DeviceConfig, Device] | None = None
-        self._opening, self._telling = threading.Lock(), threading.Lock()
+        self._opening, self._notifying = threading.Lock(), threading.Lock()
         self._stopping = threading.Event()
 
     def stop(self) -> None:
-        with self._telling:
+        with self._notifying:
             self._stopping.set()
 
     def snapshot(self) -> DeviceSnapshot:
@@ -164,12 +166,12 @@ class _Poller(threading.Thread):
         while not self._stopping.is_set():
             answered = self._poll()
             self._asking.person = None
-            with self._telling:
+            with self._notifying:
                 if not self._stopping.is_set():
-                    self._tell(self.snapshot())
+                    self._on_snapshot(self.snapshot())
             self.polled.set()
             pause_s = self._interval_s if answered else min(pause_s * 1.5, max(MAX_BACKOFF_S, self._interval_s))
-            # Chance spreads the fleet's polls over the interval.
+            # Jitter spreads the fleet's polls over the interval.
             self._stopping.wait(pause_s * random.uniform(0.8, 1.0))
         self.polled.set()
         with self._opening:
@@ -180,9 +182,9 @@ class _Poller(threading.Thread):
         try:
             status = self.device().status()
             if seen.answer and status.state == UNREACHABLE and time.monotonic() - started < _AT_ONCE_S:
-                # Only the kept connection may have ended, as when the agent restarts. A new one finds out.
+                # Perhaps only the persistent connection was lost, as when the agent restarts, so try a new one.
                 status = self.device().status()
-        except Exception as error:  # noqa: BLE001  Whatever keeps a device from answering is its state.
+        except Exception as error:  # noqa: BLE001  Any failure is reported as the device's state.
             status = DeviceStatus(UNREACHABLE, (str(as_expected(error)),))
             if isinstance(error, AccessDeniedError):
                 # Repeating a wrong password gets this host banned.

@@ -1,4 +1,4 @@
-"""The monitor's second source: the whole fleet in at most four requests to Prometheus."""
+"""A source for the monitor that reads the whole fleet from Prometheus in at most four requests."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ log = logging.getLogger(__name__)
 LOST_AFTER_S = 180.0
 MAX_DEVICES = 5000
 MAX_LOOKED_UP = 500
-"""For how many silent devices one refresh searches the past."""
+"""The most silent devices whose history one refresh looks up."""
 LOOK_UP_PAUSE_S = 600.0
-"""After a search of the past has failed."""
+"""How long to wait after a failed look-up before trying another."""
 _CHART_POINTS, _FINEST_STEP_S = 360, 10
 
 
 class PrometheusSource:
-    """The named devices and the members of the groups, or with neither all that Prometheus has heard of lately.
+    """Watches the named devices and groups or, with neither, every device that has recently reported to Prometheus.
 
     A device is unreachable once its series have ended, or its last sample is older than `lost_after_s`.
     """
@@ -49,21 +49,21 @@ class PrometheusSource:
             raise UsageError("the name of a device or group is empty")
         self.origin: str | None = api.name
         self._api, self._devices, self._groups, self._lost_after_s = api, devices, groups, lost_after_s
-        self._tell: Callable[[DeviceSnapshot], None] = lambda _: None
+        self._on_snapshot: Callable[[DeviceSnapshot], None] = lambda _: None
         self._reports: dict[str, tuple[Report, float]] = {}
         self._looked_up: set[str] = set()
         self._next_look_up_s = 0.0
         self._has_read = self._has_failed = False
         self._lost: set[str] = set()
         self._patient_until_s: float | None = None
-        # Replaced whole, so that readers need no lock. Ages are as at the monotonic time beside them.
+        # Replaced, never modified, so that readers need no lock. The ages are as of the monotonic time in the pair.
         self._seen: tuple[list[DeviceSnapshot], float] = ([], 0.0)
 
-    def start(self, interval_s: float, tell: Callable[[DeviceSnapshot], None]) -> None:
-        self._tell = tell
+    def start(self, interval_s: float, on_snapshot: Callable[[DeviceSnapshot], None]) -> None:
+        self._on_snapshot = on_snapshot
 
     def refresh(self) -> None:
-        """After a failure no device has a state, only what was last known of it."""
+        """Read the fleet. After a failure, each device has no current status and keeps only its last known data."""
         try:
             self._seen = (self._with_patience(self._read()), time.monotonic())
         except Exception:
@@ -74,10 +74,10 @@ class PrometheusSource:
         self._has_read, self._has_failed = True, False
         for snapshot in self._seen[0]:
             if snapshot.status:
-                self._tell(snapshot)
+                self._on_snapshot(snapshot)
 
     def stop(self) -> None:
-        self._tell = lambda _: None
+        self._on_snapshot = lambda _: None
 
     def wait_for_first_round(self, timeout_s: float | None) -> bool:
         return True
@@ -108,7 +108,7 @@ class PrometheusSource:
         return self._chosen([self._snapshot(name, present.get(name)) for name in names])
 
     def _look_up(self, silent: Sequence[str]) -> None:
-        """The heaviest query, and one that the present can do without."""
+        """Look up the last reports of silent devices. This is the heaviest query, and its failure is only logged."""
         if not silent or time.monotonic() < self._next_look_up_s:
             return
         try:
@@ -120,9 +120,9 @@ class PrometheusSource:
             self._looked_up.update(silent)
 
     def _with_patience(self, snapshots: list[DeviceSnapshot]) -> list[DeviceSnapshot]:
-        """After an outage, devices that it may have silenced have no state until they have had time to write.
+        """After an outage of Prometheus, give newly silent devices no state until they have had time to write again.
 
-        Further failures do not extend that time, or a Prometheus that often fails would hide every death.
+        Further failures do not extend that time. Otherwise a Prometheus that fails often would hide every dead device.
         """
         if self._has_failed and self._patient_until_s is None:
             self._patient_until_s = time.monotonic() + LONGEST_SILENCE_S
@@ -142,7 +142,7 @@ class PrometheusSource:
         return names
 
     def _remember(self, reports: dict[str, Report]) -> None:
-        """Of two reports the later stays, and of two from the same moment the one with figures."""
+        """Keep each device's latest report. On a tie, keep the one already stored, which has the figures."""
         now = time.monotonic()
         for name, report in reports.items():
             kept = self._reports[name][0] if name in self._reports else None
@@ -166,7 +166,7 @@ class PrometheusSource:
         return DeviceSnapshot(name, report.groups, status, report.status, age_s, backend, self._lost_after_s)
 
     def _chosen(self, snapshots: list[DeviceSnapshot]) -> list[DeviceSnapshot]:
-        """The index still lists a device under a group that it has left."""
+        """Filter by the current groups, because Prometheus's index still lists a device under a group it has left."""
         devices, groups = ({name.casefold() for name in names} for names in (self._devices, self._groups))
 
         def groups_of(seen: DeviceSnapshot) -> set[str]:
@@ -176,7 +176,7 @@ class PrometheusSource:
             snapshots = [seen for seen in snapshots if seen.name.casefold() in devices or groups & groups_of(seen)]
         absent = [f"named {name!r}" for name in sorted(devices - {seen.name.casefold() for seen in snapshots})]
         absent += [f"in the group {name!r}" for name in sorted(groups.difference(*map(groups_of, snapshots)))]
-        if absent and not self._has_read:  # Later it is no slip of the pen: a group has emptied.
+        if absent and not self._has_read:  # Only at first is this a likely typo; later, a group has become empty.
             raise NotFoundError(f"{self.origin} has no device {absent[0]}", hint="Without a name, all are shown.")
         return snapshots
 
