@@ -49,6 +49,22 @@ def places(sites: Iterable[QuantizableNode]) -> frozenset[Place]:
     return frozenset(site.place for site in sites)
 
 
+def longest_passing_prefix(
+    order: Sequence[QuantizableNode], passes: Callable[[Sequence[QuantizableNode]], bool], *, cut_near_end: bool = False
+) -> int:
+    """Bisect for how many of the first nodes can be quantized together, given that all of them cannot.
+
+    `cut_near_end` starts near the end of `order`. That saves trials when a few nodes make most of the noise.
+    """
+    good, bad = 0, len(order)
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        if cut_near_end and bad == len(order):
+            middle = max(middle, bad - max(2, bad // 8))
+        good, bad = (middle, bad) if passes(order[:middle]) else (good, middle)
+    return good
+
+
 class MixedPrecisionSearch:
     """Tries subsets of a plan's sites on the host, each at most once. `path` is for the models on trial."""
 
@@ -73,10 +89,7 @@ class MixedPrecisionSearch:
         if holds:
             return sites
         noise, order = self._noise(), self._order()
-        good, bad = 0, len(order)
-        while bad - good > 1:
-            middle = (good + bad) // 2
-            good, bad = (middle, bad) if self.outcome(order[:middle]).has_margin else (good, middle)
+        good = longest_passing_prefix(order, lambda prefix: self.outcome(prefix).has_margin)
         chosen = order[:good]
         # The order is an estimate, and one loud site bars the quieter ones behind it.
         hopeful = [site for site in order[good:] if not (alone := self._groups.get((site,))) or not alone.failures]

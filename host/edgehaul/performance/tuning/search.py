@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler.quantization.editor import QuantizableNode, QuantizationPlan
+from edgehaul.compiler.quantization.mixed_precision import longest_passing_prefix
 from edgehaul.performance.tuning import report
 from edgehaul.performance.tuning.accuracy import miss, summarize
 from edgehaul.performance.tuning.report import Candidate, Speed
@@ -120,17 +121,21 @@ class VariantSearch:
                 return attempt, ()
             attempts.append((trial, attempt, plan))
         _, recipe, plan = max(attempts, key=lambda attempt: attempt[0].exactness)
+        return recipe, self._keep_in_float(variant_builder, plan)
+
+    def _keep_in_float(self, variant_builder: VariantBuilder, plan: QuantizationPlan) -> set[str]:
+        """The names of the layers that must stay in float for the plan to meet the budget on the device."""
         self._require_time()
         self._on_progress(Progress("ranking the layers by what they lose"))
         ranking_ends_s = self._clock() + self._left_s() / 3
         order = variant_builder.ranked(plan, lambda: self._clock() < ranking_ends_s)
-        good, bad = 0, len(order)
-        while bad - good > 1:
-            # A few layers usually make most of the noise, so the first cut is near the top.
-            middle = max((good + bad) // 2, bad - max(2, bad // 8)) if bad == len(order) else (good + bad) // 2
-            trial = self._try_sites(variant_builder, plan, order[:middle])
-            good, bad = (middle, bad) if trial and trial.holds else (good, middle)
-        return recipe, {site.name for site in order[good:]}
+
+        def holds(nodes: Sequence[QuantizableNode]) -> bool:
+            trial = self._try_sites(variant_builder, plan, nodes)
+            return trial is not None and trial.holds
+
+        good = longest_passing_prefix(order, holds, cut_near_end=True)
+        return {site.name for site in order[good:]}
 
     def _run_options(self, switches: Sequence[str], threads: Sequence[int]) -> None:
         for switch in switches:
