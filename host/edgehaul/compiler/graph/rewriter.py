@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from functools import cached_property
+from typing import Any, Self
 
-from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
+import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto
 
-from edgehaul.compiler.graph.constants import Constants, fixed_weights, values_of, visible_constants
+from edgehaul.compiler.graph.editor import GraphEditor
 from edgehaul.compiler.graph.model import OnnxModel, size_bytes
-from edgehaul.compiler.graph.names import NameGenerator
 from edgehaul.compiler.graph.shape_inference import Shape, ValueType, infer_types
 from edgehaul.compiler.graph.traversal import (
-    FREE_WEIGHTS_IR_VERSION,
     attribute_of,
     defined_names,
     input_at,
@@ -41,39 +41,20 @@ def rewrite(draft: OnnxModel, verb: str, rules: Mapping[str, Rule]) -> str:
     # Older operators broadcast by attributes, which no rule reads.
     if standard_opset(draft.model) < OLDEST_OPSET:
         return ""
-    counts = Counter(GraphRewriter(draft.model.graph, None, _Model(draft)).apply(rules))
+    counts = Counter(GraphRewriter(draft, draft.model.graph).apply(rules))
     return f"{verb} {', '.join(f'{count} {name}' for name, count in sorted(counts.items()))}" if counts else ""
 
 
-class _Model:
-    """What the scopes of one pass share. Each part is computed when a rule first asks for it."""
+class GraphRewriter(GraphEditor):
+    """An editor that indexes the producers and readers of one graph's values.
 
-    def __init__(self, draft: OnnxModel) -> None:
-        self.draft = draft
+    Nodes are matched within that graph. Weights and types also come from the enclosing graphs.
+    """
 
-    @cached_property
-    def names(self) -> NameGenerator:
-        return NameGenerator(self.draft.model, first_suffix=1)
+    FIRST_SUFFIX = 1
 
-    @cached_property
-    def reads(self) -> Counter[str]:
-        graphs = list(nested_graphs(self.draft.model.graph))
-        outputs = Counter(value.name for graph in graphs for value in graph.output)
-        return outputs + Counter(name for graph in graphs for node in graph.node for name in node.input)
-
-    @cached_property
-    def types(self) -> dict[int, tuple[GraphProto, dict[str, ValueType]]]:
-        """By the graph's `id`, which lasts only as long as the graph is held."""
-        pairs = zip(nested_graphs(self.draft.model.graph), infer_types(self.draft.model), strict=True)
-        return {id(graph): (graph, types) for graph, types in pairs}
-
-
-class GraphRewriter:
-    """One graph, indexed. Nodes are matched within it; constants and types also come from the graphs around it."""
-
-    def __init__(self, graph: GraphProto, outer: GraphRewriter | None, model: _Model) -> None:
-        self.opset = standard_opset(model.draft.model)
-        self._graph, self._outer, self._model = graph, outer, model
+    def __init__(self, onnx_model: OnnxModel, graph: GraphProto, outer: Self | None = None) -> None:
+        super().__init__(onnx_model, graph, outer)
         self._outputs = {value.name for value in graph.output}
         self._producers: dict[str, NodeProto] = {}
         self._readers: defaultdict[str, dict[int, NodeProto]] = defaultdict(dict)
@@ -85,10 +66,10 @@ class GraphRewriter:
 
     def apply(self, rules: Mapping[str, Rule]) -> Iterator[str]:
         """Yields the operator of each node whose rule changed the graph."""
-        nodes = list(self._graph.node)
+        nodes = list(self.graph.node)
         for node in nodes:
             for inner in subgraphs(node):
-                yield from GraphRewriter(inner, self, self._model).apply(rules)
+                yield from GraphRewriter(self.onnx_model, inner, self).apply(rules)
         offered = [node for node in nodes if node.op_type in rules and is_standard(node) and node.input and node.output]
         if not offered:
             return
@@ -115,7 +96,7 @@ class GraphRewriter:
     def is_private(self, name: str) -> bool:
         """Whether one node reads the value, and nothing else does."""
         if name not in self._own:
-            return self._model.reads[name] == 1
+            return self._model_reads[name] == 1
         return len(self._readers[name]) == 1 and not self.is_output(name)
 
     def private_producer(self, name: str, *op_types: str) -> NodeProto | None:
@@ -126,15 +107,9 @@ class GraphRewriter:
         node = self.readers(name)[0] if self.is_private(name) else None
         return node if node is not None and node.op_type == op_type and is_standard(node) else None
 
-    def weight(self, name: str) -> TensorProto | None:
-        """The initializer, unless a caller may replace it. It may lack its values: `array` reads them."""
-        return self._constants.get(name)
-
     def array(self, name: str, max_bytes: int = MAX_REWRITTEN_BYTES) -> Array | None:
         tensor = self.weight(name)
-        if tensor is None or size_bytes(tensor) > max_bytes:
-            return None
-        return values_of(self._model.draft, tensor)
+        return None if tensor is None or size_bytes(tensor) > max_bytes else self.values(name)
 
     def scalar(self, name: str) -> float | None:
         """The value of a numeric constant of one element."""
@@ -151,26 +126,26 @@ class GraphRewriter:
     def type_of(self, name: str) -> ValueType:
         if (tensor := self.weight(name)) is not None:
             return ValueType(tensor.data_type, tuple(tensor.dims))
-        if name not in self._own and self._outer:
-            return self._outer.type_of(name)
+        if name not in self._own and self.outer:
+            return self.outer.type_of(name)
         return self._types.get(name, ValueType())
 
     def shape(self, name: str) -> Shape | None:
         return self.type_of(name).shape
 
-    def fresh(self, hint: str) -> str:
-        return self._model.names.fresh(hint)
+    def replace(self, node: NodeProto, op_type: str, inputs: Iterable[str], **attributes: Any) -> None:
+        """Replace `node` by a new node that takes over its first output, and its name unless `name` is given."""
+        self.take_over(node, op_type, inputs, **attributes)
+        self.commit(node)
 
-    def add_weight(self, array: Array, hint: str) -> str:
-        return self._add_weight(array, self.fresh(hint))
-
-    def replace(self, node: NodeProto, *replacements: NodeProto) -> None:
-        """Put `replacements`, which compute its outputs, in the node's place, and drop what only it needed."""
+    def commit(self, node: NodeProto) -> None:
+        """Put the nodes added so far, which compute its outputs, in place of `node`. Remove what only it needed."""
         place = self._places[id(node)][0]
         pending = self._unlink(node)
-        for replacement in replacements:
-            self._graph.node.append(replacement)
-            self._link(self._graph.node[-1], place)
+        for replacement in self.nodes:
+            self.graph.node.append(replacement)
+            self._link(self.graph.node[-1], place)
+        self.nodes.clear()
         while pending:
             name = pending.pop()
             if self.is_read(name):
@@ -182,8 +157,8 @@ class GraphRewriter:
                 pending |= self._unlink(self._producers[name])
 
     def replace_by_weight(self, node: NodeProto, array: Array) -> None:
-        self.replace(node)
-        self._add_weight(array, node.output[0])
+        self.commit(node)
+        self._define_weight(array, node.output[0])
 
     def bypass(self, node: NodeProto, source: str) -> bool:
         """Remove a node whose first output equals `source`. False where both names must stay."""
@@ -195,7 +170,7 @@ class GraphRewriter:
             return False
         # Reading `source` keeps it alive while the node, and what only the node needed, go.
         self._readers[source][0] = node
-        self.replace(node)
+        self.commit(node)
         del self._readers[source][0]
         if old == source:
             producer.output[list(producer.output).index(old)] = new
@@ -207,32 +182,40 @@ class GraphRewriter:
             self._readers[new][id(reader)] = reader
         return True
 
-    @cached_property
-    def _constants(self) -> Constants:
-        outer = self._outer._constants if self._outer else None
-        return visible_constants(self._graph, fixed_weights(self._graph), outer)
-
     @property
     def _own(self) -> MutableMapping[str, TensorProto | None]:
         """Every value of this graph, with its tensor if it is a weight."""
-        return self._constants.maps[0]
+        return self.weights.maps[0]
 
     @cached_property
     def _inner_names(self) -> set[str]:
-        return {name for graph in list(nested_graphs(self._graph))[1:] for name in defined_names(graph)}
+        return {name for graph in list(nested_graphs(self.graph))[1:] for name in defined_names(graph)}
 
     @cached_property
     def _types(self) -> dict[str, ValueType]:
         self._settle()
-        return self._model.types[id(self._graph)][1]
+        return self._model_types[id(self.graph)][1]
 
-    def _add_weight(self, array: Array, name: str) -> str:
-        model = self._model.draft.model
-        model.ir_version = max(model.ir_version, FREE_WEIGHTS_IR_VERSION)
-        self._graph.initializer.append(numpy_helper.from_array(array, name))
-        self._own[name] = self._graph.initializer[-1]
+    @cached_property
+    def _model_reads(self) -> Counter[str]:
+        """How often each value is read in the whole model."""
+        if self.outer:
+            return self.outer._model_reads
+        graphs = list(nested_graphs(self.graph))
+        outputs = Counter(value.name for graph in graphs for value in graph.output)
+        return outputs + Counter(name for graph in graphs for node in graph.node for name in node.input)
+
+    @cached_property
+    def _model_types(self) -> dict[int, tuple[GraphProto, dict[str, ValueType]]]:
+        """The types in every graph, by the graph's `id`. Holding the graph keeps that `id` valid."""
+        if self.outer:
+            return self.outer._model_types
+        pairs = zip(nested_graphs(self.graph), infer_types(self.onnx_model.model), strict=True)
+        return {id(graph): (graph, types) for graph, types in pairs}
+
+    def _define_weight(self, array: Array | np.generic, name: str) -> str:
         self._gone.discard(name)
-        return name
+        return super()._define_weight(array, name)
 
     def _link(self, node: NodeProto, place: int) -> None:
         self._places[id(node)] = (place, next(self._serials), node)
@@ -259,8 +242,8 @@ class GraphRewriter:
         """Bring the graph in line with the index. Doing so once, not per edit, keeps a pass linear."""
         if not self._edited:
             return
-        remove_where(self._graph.node, lambda node: id(node) not in self._places)
-        self._graph.node.sort(key=lambda node: self._places[id(node)][:2])
-        remove_where(self._graph.initializer, lambda tensor: tensor.name in self._gone)
-        remove_where(self._graph.value_info, lambda value: value.name in self._gone)
+        remove_where(self.graph.node, lambda node: id(node) not in self._places)
+        self.graph.node.sort(key=lambda node: self._places[id(node)][:2])
+        remove_where(self.graph.initializer, lambda tensor: tensor.name in self._gone)
+        remove_where(self.graph.value_info, lambda value: value.name in self._gone)
         self._edited = False

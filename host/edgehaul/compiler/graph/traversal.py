@@ -14,6 +14,11 @@ FREE_WEIGHTS_IR_VERSION = 4
 """Before this version, every initializer had to be listed as an input too."""
 
 
+def allow_free_weights(model: ModelProto) -> None:
+    """Raise the IR version, if necessary, so that initializers need not be inputs."""
+    model.ir_version = max(model.ir_version, FREE_WEIGHTS_IR_VERSION)
+
+
 def domain_of(name: str) -> str:
     """The standard domain has two spellings; this gives the empty one."""
     return "" if name == "ai.onnx" else name

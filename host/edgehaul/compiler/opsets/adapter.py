@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import AttributeProto, NodeProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
+from edgehaul.compiler.graph.editor import NodeBuilder
 from edgehaul.compiler.graph.names import NameGenerator
 from edgehaul.compiler.graph.traversal import copy_of, input_at, remove_where, stem_of
 from edgehaul.compiler.opsets.schemas import NoEquivalentError
@@ -20,19 +21,18 @@ _ATTRIBUTE_OF_INPUT = {"constant_value": "value", "K": "k"}
 """Every other input that once was an attribute has kept its name."""
 
 
-class AdapterContext:
+class AdapterContext(NodeBuilder):
     """An adapter either edits `node`, after which the general rule finishes the step, or calls `replace`.
 
     The nodes that it adds belong to the opset that the step leads to.
     """
 
     def __init__(self, node: NodeProto, schema: OpSchema | None, facts: KnownValues, names: NameGenerator) -> None:
+        super().__init__(names.fresh)
         self.node = copy_of(node)
         self.facts = facts
-        self.added: list[NodeProto] = []
         self.replaced = False
         self._schema = schema
-        self._names = names
         self._stem = stem_of(node)
 
     def attribute(self, name: str, default: Any = None) -> Any:
@@ -94,14 +94,12 @@ class AdapterContext:
             return self.add("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
 
     def add(self, op_type: str, *inputs: str, **attributes: Any) -> str:
-        """Add a node, and return the name of its output."""
-        name = self._names.fresh(f"{self._stem}/{op_type}")
-        self.added.append(helper.make_node(op_type, inputs, [name], **attributes))
-        return name
+        """Add a node whose output is named after the converted node, and return that name."""
+        return self.add_node(op_type, inputs, f"{self._stem}/{op_type}", **attributes)
 
     def replace(self, op_type: str, *inputs: str, **attributes: Any) -> None:
         """Add the node that takes over the name and the first output."""
-        self.added.append(helper.make_node(op_type, inputs, self.node.output[:1], self.node.name or None, **attributes))
+        self.take_over(self.node, op_type, inputs, **attributes)
         self.replaced = True
 
 

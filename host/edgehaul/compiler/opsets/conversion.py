@@ -11,7 +11,7 @@ from onnx.defs import OpSchema
 
 from edgehaul.compiler.graph.names import NameGenerator
 from edgehaul.compiler.graph.traversal import (
-    FREE_WEIGHTS_IR_VERSION,
+    allow_free_weights,
     copy_of,
     defined_names,
     domain_of,
@@ -73,7 +73,7 @@ class OpsetConversion:
         for node in filter(self._needs_initializer, nodes):
             graph.initializer.append(node.attribute[0].t)
             graph.initializer[-1].name = node.output[0]
-            self.model.ir_version = max(self.model.ir_version, FREE_WEIGHTS_IR_VERSION)
+            allow_free_weights(self.model)
         refill(graph.node, [node for node in nodes if not self._needs_initializer(node)])
         gone = before - defined_names(graph)
         remove_where(graph.value_info, lambda value: value.name in gone)
@@ -151,7 +151,7 @@ class OpsetConversion:
             if adapter:
                 adapter(step)
             if step.replaced:
-                return step.added
+                return step.nodes
             if target is None or target.deprecated:
                 raise NoEquivalentError(f"opset {self._opset} has no {node.op_type}")
             apply_general_rule(step, schema, target)
@@ -159,7 +159,7 @@ class OpsetConversion:
             raise NoEquivalentError(f"its attributes or inputs are not valid ({error})") from error
         if node.op_type != "Constant" or target.since_version >= _INTEGER_CONSTANTS_OPSET:
             require_signature(step.node, target, facts.type)
-        return [*step.added, step.node]
+        return [*step.nodes, step.node]
 
     def _expanded(self, node: NodeProto, schema: OpSchema, facts: KnownValues) -> list[NodeProto]:
         """Raises NoEquivalentError with what there is to add to the reason."""
@@ -195,7 +195,7 @@ class OpsetConversion:
         require(node.op_type == "ImageScaler", f"opset {version} does not define it")
         step = AdapterContext(node, None, facts, self._names)
         image_scaler(step)
-        return self._each(step.added, 9, facts)
+        return self._each(step.nodes, 9, facts)
 
 
 def _declare_reshaped_ranks(graph: GraphProto, facts: KnownValues) -> None:

@@ -52,16 +52,17 @@ def _bound(scope: GraphRewriter, name: str) -> float | None:
 def _simplify(scope: GraphRewriter, node: NodeProto) -> bool:
     limits = bounds(scope, node)
     if limits == RELU:
-        scope.replace(node, helper.make_node("Relu", node.input[:1], node.output, node.name))
+        scope.replace(node, "Relu", node.input[:1])
         return True
     first = scope.private_producer(node.input[0], "Relu")
     if first is None or limits is None or limits[0] > 0 or limits[1] != RELU6[1]:
         return False
-    clip = helper.make_node("Clip", first.input, node.output, node.name)
     if scope.opset < _BOUNDS_AS_INPUTS_OPSET:
+        clip = scope.take_over(node, "Clip", first.input)
         clip.attribute.extend(map(helper.make_attribute, ("min", "max"), RELU6))
     else:
         dtype = helper.tensor_dtype_to_np_dtype(scope.type_of(node.input[-1]).element)
-        clip.input.extend([scope.add_weight(np.zeros((), dtype), f"{node.output[0]}_min"), node.input[-1]])
-    scope.replace(node, clip)
+        low = scope.add_weight(np.zeros((), dtype), f"{node.output[0]}_min")
+        scope.take_over(node, "Clip", [*first.input, low, node.input[-1]])
+    scope.commit(node)
     return True

@@ -15,6 +15,7 @@ from edgehaul.compiler.graph.model import OnnxModel, size_bytes
 from edgehaul.compiler.graph.rewriter import MAX_REWRITTEN_BYTES
 from edgehaul.compiler.graph.traversal import (
     FREE_WEIGHTS_IR_VERSION,
+    allow_free_weights,
     copy_of,
     count_readers,
     domain_of,
@@ -40,7 +41,7 @@ def run(draft: OnnxModel, goal: CompileConfig) -> str:
     folded = _fold_graph(draft.model.graph, None, draft, goal)
     if not folded:
         return ""
-    draft.model.ir_version = max(draft.model.ir_version, FREE_WEIGHTS_IR_VERSION)
+    allow_free_weights(draft.model)
     return "folded " + ", ".join(f"{count} {op_type}" for op_type, count in sorted(folded.items()))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import NodeProto
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
@@ -48,7 +48,7 @@ def _transpose_pair(scope: GraphRewriter, node: NodeProto) -> bool:
         return True
     if not scope.is_private(node.input[0]):
         return False
-    scope.replace(node, helper.make_node("Transpose", first.input, node.output, node.name, perm=order))
+    scope.replace(node, "Transpose", first.input, perm=order)
     return True
 
 
@@ -57,7 +57,7 @@ def _reshape_pair(scope: GraphRewriter, node: NodeProto) -> bool:
     if first is None or (target := reshape_target(scope.shape(node.output[0]))) is None:
         return False
     inputs = [first.input[0], scope.add_weight(target, f"{node.output[0]}_shape")]
-    scope.replace(node, helper.make_node("Reshape", inputs, node.output, node.name))
+    scope.replace(node, "Reshape", inputs)
     return True
 
 
@@ -83,7 +83,7 @@ def _shuffle(scope: GraphRewriter, node: NodeProto) -> bool:
         return False
     for reader, start in starts:
         indices = scope.add_weight(np.arange(start, channels, groups, dtype="i4"), f"{reader.output[0]}_channels")
-        scope.replace(reader, helper.make_node("Gather", [source, indices], reader.output, reader.name, axis=1))
+        scope.replace(reader, "Gather", [source, indices], axis=1)
     return True
 
 

@@ -57,7 +57,7 @@ class _Sizes:
         if any(isinstance(size, str) for size in sizes) or (attribute_of(node, "allowzero") and 0 in list(target)):
             return False
         constant = scope.add_weight(np.array(sizes, np.int64), f"{node.output[0]}_shape")
-        scope.replace(node, helper.make_node("Reshape", [node.input[0], constant], node.output, node.name))
+        scope.replace(node, "Reshape", [node.input[0], constant])
         return True
 
     def _evaluate(self, scope: GraphRewriter, node: NodeProto) -> Array | None:

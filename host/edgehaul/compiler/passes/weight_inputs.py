@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
-from edgehaul.compiler.graph.traversal import FREE_WEIGHTS_IR_VERSION, remove_where, weight_names
+from edgehaul.compiler.graph.traversal import allow_free_weights, remove_where, weight_names
 
 
 def run(draft: OnnxModel, goal: CompileConfig) -> str:
@@ -13,5 +13,5 @@ def run(draft: OnnxModel, goal: CompileConfig) -> str:
     removed = remove_where(model.graph.input, lambda value: value.name in weights)
     if not removed:
         return ""
-    model.ir_version = max(model.ir_version, FREE_WEIGHTS_IR_VERSION)
+    allow_free_weights(model)
     return f"removed {removed} weight(s) from the inputs"

@@ -13,13 +13,13 @@ from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 
 from edgehaul.check.host_runtime import repeatable_options
 from edgehaul.compiler.graph.model import OnnxModel
-from edgehaul.compiler.graph.traversal import is_standard, standard_opset, subgraphs
-from edgehaul.compiler.quantization.editor import Editor, Place, regions, rewritten
+from edgehaul.compiler.graph.traversal import is_standard, subgraphs
+from edgehaul.compiler.quantization.editor import Place, Subgraph, all_subgraphs, rewritten
 from edgehaul_core.runtimes.ort_session import OrtSession
 from edgehaul_core.tensors import Array, Tensors
 
 Value = tuple[int, str]
-"""A value's name, after the number of the region that reads it."""
+"""A value's name, after the number of the subgraph that reads it."""
 
 _BINS = 4096
 _SCAN_WITHOUT_BATCH_OPSET = 9
@@ -58,13 +58,13 @@ def narrow_ranges(
     draft: OnnxModel, ranges: Mapping[Value, Range], percentile: float, samples: Iterable[Tensors], path: Path
 ) -> dict[Value, Range]:
     """`ranges` without the rarest values at each end. Those in loops stay, as memory would grow with each round."""
-    found = regions(draft.model)
+    found = all_subgraphs(draft)
     looped: set[int] = set()
-    for region in found:
-        if region.owner is not None:
-            outer, index = region.owner
+    for subgraph in found:
+        if subgraph.owner is not None:
+            outer, index = subgraph.owner
             if outer in looped or found[outer].graph.node[index].op_type != "If":
-                looped.add(region.number)
+                looped.add(subgraph.number)
     counts = {
         value: np.zeros(_BINS, np.int64)
         for value, span in ranges.items()
@@ -82,23 +82,29 @@ def narrow_ranges(
     return narrowed
 
 
-def _flattened(editor: Editor, name: str) -> str:
-    shape = editor.once(("flat",), lambda: editor.store(np.array([-1], np.int64), "flat_shape"))
-    return editor.add("Reshape", [name, shape], f"{name}_flat")
+def _flattened(editor: Subgraph, name: str) -> str:
+    shape = editor.once(("flat",), lambda: editor.add_weight(np.array([-1], np.int64), "flat_shape"))
+    return editor.add_node("Reshape", [name, shape], f"{name}_flat")
 
 
-def _summary(editor: Editor, name: str) -> str:
+def _summary(editor: Subgraph, name: str) -> str:
     """Reducing inside the model lets the runtime free each value as usual."""
     flat = _flattened(editor, name)
-    size = editor.add("Cast", [editor.add("Shape", [flat], f"{name}_size")], f"{name}_count", to=TensorProto.FLOAT)
-    parts = [editor.add("ReduceMin", [flat], f"{name}_min"), editor.add("ReduceMax", [flat], f"{name}_max"), size]
-    return editor.add("Concat", parts, f"{name}_summary", axis=0)
+    size = editor.add_node(
+        "Cast", [editor.add_node("Shape", [flat], f"{name}_size")], f"{name}_count", to=TensorProto.FLOAT
+    )
+    parts = [
+        editor.add_node("ReduceMin", [flat], f"{name}_min"),
+        editor.add_node("ReduceMax", [flat], f"{name}_max"),
+        size,
+    ]
+    return editor.add_node("Concat", parts, f"{name}_summary", axis=0)
 
 
 def _observe(
     draft: OnnxModel,
     values: Iterable[Value],
-    view: Callable[[Editor, str], str],
+    view: Callable[[Subgraph, str], str],
     samples: Iterable[Tensors],
     path: Path,
 ) -> Iterator[tuple[Value, Array]]:
@@ -108,18 +114,17 @@ def _observe(
         wanted[number].append(name)
     exported: dict[Place | None, list[tuple[GraphProto, dict[Value, str]]]] = defaultdict(list)
 
-    def rewrite(editor: Editor) -> None:
-        region = editor.region
-        editor.nodes += region.graph.node
-        views = {(region.number, name): view(editor, name) for name in wanted[region.number]}
-        for place, node in region.nodes():
+    def rewrite(editor: Subgraph) -> None:
+        editor.nodes += editor.graph.node
+        views = {(editor.number, name): view(editor, name) for name in wanted[editor.number]}
+        for place, node in editor.placed_nodes():
             for graph, inner in exported[place]:
                 views |= _lift(editor, node, graph, inner)
-        if region.owner is None:
-            region.graph.output.extend(map(_vector, views.values()))
+        if editor.owner is None:
+            editor.graph.output.extend(map(_vector, views.values()))
         elif views:
             # Until the owner lifts them, nothing reads the views; dead code is removed only at the end.
-            exported[region.owner].append((region.graph, views))
+            exported[editor.owner].append((editor.graph, views))
             return
         outputs.update(views)
 
@@ -136,9 +141,9 @@ def _observe(
         file.unlink()
 
 
-def _lift(editor: Editor, owner: NodeProto, graph: GraphProto, views: Mapping[Value, str]) -> dict[Value, str]:
+def _lift(editor: Subgraph, owner: NodeProto, graph: GraphProto, views: Mapping[Value, str]) -> dict[Value, str]:
     """Make the vectors of a subgraph outputs of its node."""
-    old_scan = owner.op_type == "Scan" and standard_opset(editor.draft.model) < _SCAN_WITHOUT_BATCH_OPSET
+    old_scan = owner.op_type == "Scan" and editor.opset < _SCAN_WITHOUT_BATCH_OPSET
     if owner.op_type not in ("If", "Loop", "Scan") or not is_standard(owner) or old_scan:
         return {}
     lifted = {}
@@ -153,7 +158,7 @@ def _lift(editor: Editor, owner: NodeProto, graph: GraphProto, views: Mapping[Va
     return lifted
 
 
-def _nothing(editor: Editor, branch: GraphProto) -> str:
+def _nothing(editor: Subgraph, branch: GraphProto) -> str:
     name = editor.fresh("not_reached")
     branch.node.append(helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.zeros(0, np.float32))))
     return name

@@ -2,36 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
-import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto
 
 from edgehaul.compiler.config import CompileConfig
-from edgehaul.compiler.graph.constants import Constants, values_of, visible_constants
+from edgehaul.compiler.graph.editor import GraphEditor
 from edgehaul.compiler.graph.model import OnnxModel
-from edgehaul.compiler.graph.names import NameGenerator
-from edgehaul.compiler.graph.traversal import FREE_WEIGHTS_IR_VERSION, attribute_of, is_standard, label_of, subgraphs
+from edgehaul.compiler.graph.traversal import allow_free_weights, attribute_of, is_standard, label_of, subgraphs
 from edgehaul.compiler.passes import dead_code
-from edgehaul_core.tensors import Array
 
 Place = tuple[int, int]
 """The number of a region and of a node in it, which hold in every copy of a model."""
-
-
-@dataclass(frozen=True)
-class Subgraph:
-    """One graph, with the weights that it can see. `owner` is the place of the node that holds it."""
-
-    number: int
-    graph: GraphProto
-    weights: Mapping[str, TensorProto | None]
-    owner: Place | None
-
-    def nodes(self) -> Iterator[tuple[Place, NodeProto]]:
-        return (((self.number, index), node) for index, node in enumerate(self.graph.node))
 
 
 @dataclass(frozen=True)
@@ -59,78 +43,63 @@ class QuantizationPlan:
     warnings: tuple[str, ...] = ()
 
 
-def regions(model: ModelProto) -> list[Subgraph]:
-    """Every graph of the model, each before those that it holds."""
-    found: list[Subgraph] = []
+class Subgraph(GraphEditor):
+    """An editor for one numbered graph of a model. `owner` is the place of the node that holds the graph.
 
-    def visit(graph: GraphProto, outer: Constants | None, owner: Place | None) -> None:
-        own: dict[str, TensorProto | None] = {tensor.name: tensor for tensor in graph.initializer}
-        for node in graph.node:
-            if node.op_type == "Constant" and is_standard(node):
-                own[node.output[0]] = attribute_of(node, "value")
-        weights = visible_constants(graph, own, outer)
-        region = Subgraph(len(found), graph, weights, owner)
-        found.append(region)
-        for place, node in region.nodes():
-            for inner in subgraphs(node):
-                visit(inner, weights, place)
+    Constant nodes, and initializers that are also inputs, count as weights here. Every added node gets a name.
+    """
 
-    visit(model.graph, None, None)
-    return found
+    def __init__(
+        self, onnx_model: OnnxModel, graph: GraphProto, outer: Self | None, number: int, owner: Place | None
+    ) -> None:
+        super().__init__(onnx_model, graph, outer)
+        self.number, self.owner = number, owner
+        self._made: dict[tuple[object, ...], Any] = {}
 
+    def placed_nodes(self) -> Iterator[tuple[Place, NodeProto]]:
+        return (((self.number, index), node) for index, node in enumerate(self.graph.node))
 
-@dataclass
-class Editor:
-    """Collects the new list of nodes of one region."""
-
-    draft: OnnxModel
-    region: Subgraph
-    names: NameGenerator
-    nodes: list[NodeProto] = field(default_factory=list)
-    _made: dict[tuple[object, ...], Any] = field(default_factory=dict)
-
-    def fresh(self, wanted: str) -> str:
-        return self.names.fresh(wanted)
-
-    def add(self, op: str, inputs: Sequence[str], wanted: str, **attributes: Any) -> str:
-        """Append a node, and return the name of its output."""
-        output = self.fresh(wanted)
-        self.define(op, inputs, [output], **attributes)
-        return output
-
-    def define(self, op: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: Any) -> None:
-        """Append a node whose outputs have their names already."""
-        self.nodes.append(helper.make_node(op, inputs, outputs, self.fresh(f"{outputs[0]}_{op}"), **attributes))
-
-    def store(self, values: Array | np.generic, wanted: str) -> str:
-        name = self.fresh(wanted)
-        self.region.graph.initializer.append(numpy_helper.from_array(np.asarray(values), name))
-        return name
+    def define(self, op_type: str, inputs: Iterable[str], outputs: Iterable[str], **attributes: Any) -> NodeProto:
+        node = super().define(op_type, inputs, outputs, **attributes)
+        if "name" not in attributes:
+            node.name = self.fresh(f"{node.output[0]}_{op_type}")
+        return node
 
     def once(self, key: tuple[object, ...], make: Callable[[], Any]) -> Any:
-        """What `make` gave the first time for `key`, so that readers of one value share its conversion."""
+        """Call `make` once for each `key` and keep its result, so that readers of one value share its conversion."""
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]
 
-    def weight(self, name: str) -> Array:
-        tensor = self.region.weights[name]
-        assert tensor is not None
-        return values_of(self.draft, tensor)
+    def _own_weights(self) -> Mapping[str, TensorProto | None]:
+        constants = (node for node in self.graph.node if node.op_type == "Constant" and is_standard(node))
+        initializers = {tensor.name: tensor for tensor in self.graph.initializer}
+        return initializers | {node.output[0]: attribute_of(node, "value") for node in constants}
 
 
-def rewritten(source: OnnxModel, rewrite: Callable[[Editor], None]) -> OnnxModel:
-    """A copy of `source` in which each region has the nodes that `rewrite` left in its editor, less unread weights."""
-    draft = source.copy()
-    draft.model.ir_version = max(draft.model.ir_version, FREE_WEIGHTS_IR_VERSION)
-    found = regions(draft.model)
-    names = NameGenerator(draft.model)
+def all_subgraphs(onnx_model: OnnxModel) -> list[Subgraph]:
+    """The main graph and every nested graph, each before the graphs that it holds."""
+    found: list[Subgraph] = []
+
+    def visit(graph: GraphProto, outer: Subgraph | None, owner: Place | None) -> None:
+        found.append(subgraph := Subgraph(onnx_model, graph, outer, len(found), owner))
+        for place, node in subgraph.placed_nodes():
+            for inner in subgraphs(node):
+                visit(inner, subgraph, place)
+
+    visit(onnx_model.model.graph, None, None)
+    return found
+
+
+def rewritten(source: OnnxModel, rewrite: Callable[[Subgraph], None]) -> OnnxModel:
+    """A copy of `source` in which each graph has the nodes that `rewrite` put in `nodes`. Dead code is removed."""
+    copy = source.copy()
+    allow_free_weights(copy.model)
     # Inner graphs go first, since replacing a node copies the graphs that it holds.
-    for region in reversed(found):
-        editor = Editor(draft, region, names)
-        rewrite(editor)
-        count = len(region.graph.node)
-        region.graph.node.extend(editor.nodes)
-        del region.graph.node[:count]
-    dead_code.run(draft, CompileConfig())
-    return draft
+    for subgraph in reversed(all_subgraphs(copy)):
+        rewrite(subgraph)
+        count = len(subgraph.graph.node)
+        subgraph.graph.node.extend(subgraph.nodes)
+        del subgraph.graph.node[:count]
+    dead_code.run(copy, CompileConfig())
+    return copy

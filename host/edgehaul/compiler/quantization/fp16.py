@@ -17,12 +17,11 @@ from edgehaul.compiler.graph.traversal import is_standard, label_of, names_read,
 from edgehaul.compiler.graph.weightless import WeightlessModel, with_shapes
 from edgehaul.compiler.quantization.calibration import measure_ranges
 from edgehaul.compiler.quantization.editor import (
-    Editor,
     Place,
     QuantizableNode,
     QuantizationPlan,
     Subgraph,
-    regions,
+    all_subgraphs,
     rewritten,
 )
 from edgehaul_core.tensors import Tensors
@@ -50,10 +49,10 @@ class _Change:
 def plan(draft: OnnxModel, samples: Sequence[Tensors], path: Path) -> QuantizationPlan:
     """Ranges are measured, as a CPU computes float16 in float32 and so hides an overflow that a GPU would show."""
     changes = dict(_changes(draft))
-    found = regions(draft.model)
+    found = all_subgraphs(draft)
     nodes = {place: found[place[0]].graph.node[place[1]] for place in changes}
     touched = {place: [(place[0], name) for name in change.names(nodes[place])] for place, change in changes.items()}
-    weights = {value: found[value[0]].weights.get(value[1]) for values in touched.values() for value in values}
+    weights = {value: found[value[0]].weight(value[1]) for values in touched.values() for value in values}
     computed = [value for value, tensor in weights.items() if tensor is None]
     ranges = measure_ranges(draft, computed, samples, path)
     unfit = {value for value, span in ranges.items() if not _fits(span.magnitude, _LARGEST / _HEADROOM)}
@@ -81,11 +80,11 @@ def _changes(draft: OnnxModel) -> Iterator[tuple[Place, _Change]]:
     opset = standard_opset(draft.model)
     visible: list[ChainMap[str, int]] = []
     sizes: set[str] = set()
-    for region in regions(with_shapes(WeightlessModel(draft).model)):
-        outer = ChainMap[str, int]() if region.owner is None else visible[region.owner[0]]
-        visible.append(outer.new_child(_element_types(region)))
-        for place, node in region.nodes():
-            computed = [name for name in node.input if name and region.weights.get(name) is None]
+    for subgraph in all_subgraphs(OnnxModel(with_shapes(WeightlessModel(draft).model), {})):
+        outer = ChainMap[str, int]() if subgraph.owner is None else visible[subgraph.owner[0]]
+        visible.append(outer.new_child(_element_types(subgraph)))
+        for place, node in subgraph.placed_nodes():
+            computed = [name for name in node.input if name and subgraph.weight(name) is None]
             # Sizes that pass through floats must stay exact, and float16 counts only to 2048.
             if node.op_type in ("Shape", "Size") or (computed and sizes.issuperset(computed)):
                 sizes.update(node.output)
@@ -93,8 +92,8 @@ def _changes(draft: OnnxModel) -> Iterator[tuple[Place, _Change]]:
                 yield place, change
 
 
-def _element_types(region: Subgraph) -> dict[str, int]:
-    graph = region.graph
+def _element_types(subgraph: Subgraph) -> dict[str, int]:
+    graph = subgraph.graph
     values = (*graph.input, *graph.value_info, *graph.output)
     types = {value.name: value.type.tensor_type.elem_type for value in values}
     return types | {tensor.name: tensor.data_type for tensor in graph.initializer}
@@ -123,16 +122,15 @@ def _change(node: NodeProto, opset: int, types: Mapping[str, int]) -> _Change | 
     return _Change(tuple(inputs), tuple(outputs)) if outputs else None
 
 
-def _rewrite(changes: Mapping[Place, _Change], editor: Editor) -> None:
-    region = editor.region
-    read_in_float = {value.name for value in region.graph.output}
-    for place, node in region.nodes():
+def _rewrite(changes: Mapping[Place, _Change], editor: Subgraph) -> None:
+    read_in_float = {value.name for value in editor.graph.output}
+    for place, node in editor.placed_nodes():
         if change := changes.get(place):
             read_in_float.update(name for index, name in enumerate(node.input) if index not in change.inputs)
         else:
             read_in_float |= names_read(node)
     halves: dict[str, str] = {}
-    for place, node in region.nodes():
+    for place, node in editor.placed_nodes():
         change = changes.get(place, _Change((), ()))
         for index in change.inputs:
             name = node.input[index]
@@ -145,10 +143,10 @@ def _rewrite(changes: Mapping[Place, _Change], editor: Editor) -> None:
             if name in read_in_float:
                 halves[name] = node.output[index] = editor.fresh(f"{name}_fp16")
                 editor.define("Cast", [halves[name]], [name], to=TensorProto.FLOAT)
-    remove_where(region.graph.value_info, lambda value: halves.get(value.name) == value.name)
+    remove_where(editor.graph.value_info, lambda value: halves.get(value.name) == value.name)
 
 
-def _halved(editor: Editor, name: str) -> str:
-    if editor.region.weights.get(name) is None:
-        return editor.add("Cast", [name], f"{name}_fp16", to=TensorProto.FLOAT16)
-    return editor.store(editor.weight(name).astype(np.float16), f"{name}_fp16")
+def _halved(editor: Subgraph, name: str) -> str:
+    if editor.weight(name) is None:
+        return editor.add_node("Cast", [name], f"{name}_fp16", to=TensorProto.FLOAT16)
+    return editor.add_weight(editor.values(name).astype(np.float16), f"{name}_fp16")

@@ -12,7 +12,7 @@ from onnx import NodeProto, TensorProto, helper
 from edgehaul.compiler.graph.constants import values_of
 from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import attribute_of, input_at, is_standard
-from edgehaul.compiler.quantization.editor import Editor, Place, Subgraph, regions
+from edgehaul.compiler.quantization.editor import Place, Subgraph, all_subgraphs
 from edgehaul_core.tensors import Array
 
 PER_CHANNEL_OPSET = 13
@@ -43,10 +43,10 @@ class WeightedNode:
         return self.node.op_type == "Conv"
 
 
-def layer_at(region: Subgraph, place: Place, node: NodeProto) -> WeightedNode | None:
+def layer_at(subgraph: Subgraph, place: Place, node: NodeProto) -> WeightedNode | None:
     if node.op_type not in ("Conv", "Gemm", "MatMul") or not is_standard(node):
         return None
-    weight = region.weights.get(node.input[1])
+    weight = subgraph.weight(node.input[1])
     if weight is None or weight.data_type != TensorProto.FLOAT or len(weight.dims) < 2 or 0 in weight.dims:
         return None
     leading = node.op_type == "Conv" or attribute_of(node, "transB", 0)
@@ -55,10 +55,10 @@ def layer_at(region: Subgraph, place: Place, node: NodeProto) -> WeightedNode | 
 
 def find_layers(draft: OnnxModel) -> Iterator[WeightedNode]:
     """Those whose weights integers can stand for, which rules out NaN and infinity."""
-    for region in regions(draft.model):
-        for place, node in region.nodes():
-            if layer := layer_at(region, place, node):
-                tensors = (region.weights.get(name) for name in node.input[1:])
+    for subgraph in all_subgraphs(draft):
+        for place, node in subgraph.placed_nodes():
+            if layer := layer_at(subgraph, place, node):
+                tensors = (subgraph.weight(name) for name in node.input[1:])
                 if all(np.isfinite(values_of(draft, tensor)).all() for tensor in tensors if tensor is not None):
                     yield layer
 
@@ -74,19 +74,19 @@ def round_weight(values: Array, axis: int | None, bits: int, min_scale: Array | 
 
 
 def dequantized(
-    editor: Editor, name: str, integers: Array, scale: Array, axis: int | None, element: int | None = None
+    editor: Subgraph, name: str, integers: Array, scale: Array, axis: int | None, element: int | None = None
 ) -> str:
     """Store a weight as integers, of the type `element` if given, and return the float that is made from them."""
     dtype = integers.dtype if element is None else helper.tensor_dtype_to_np_dtype(element)
     inputs = [
-        editor.store(integers.astype(dtype), f"{name}_quantized"),
-        editor.store(scale, f"{name}_scale"),
-        editor.store(np.zeros(scale.shape, dtype), f"{name}_zero_point"),
+        editor.add_weight(integers.astype(dtype), f"{name}_quantized"),
+        editor.add_weight(scale, f"{name}_scale"),
+        editor.add_weight(np.zeros(scale.shape, dtype), f"{name}_zero_point"),
     ]
-    return editor.add("DequantizeLinear", inputs, f"{name}_dequantized", axis=axis)
+    return editor.add_node("DequantizeLinear", inputs, f"{name}_dequantized", axis=axis)
 
 
-def multiply_in_integers(editor: Editor, layer: WeightedNode, data: tuple[str, str, str], bits: int) -> None:
+def multiply_in_integers(editor: Subgraph, layer: WeightedNode, data: tuple[str, str, str], bits: int) -> None:
     """Replace the layer with one that reads `data` (integers, scale, zero point) and still answers in float32."""
     node, (integers, scale, zero_point) = layer.node, data
     output, bias = node.output[0], input_at(node, 2)
@@ -94,31 +94,30 @@ def multiply_in_integers(editor: Editor, layer: WeightedNode, data: tuple[str, s
     key = ("integer weight", node.input[1], layer.is_conv, layer.axis, alpha)
     weight, weight_scale, weight_zero = editor.once(key, lambda: _integer_weight(editor, layer, bits, alpha))
     if attribute_of(node, "transA", 0):
-        integers = editor.add("Transpose", [integers], f"{integers}_transposed")
+        integers = editor.add_node("Transpose", [integers], f"{integers}_transposed")
     sums = editor.fresh(f"{output}_integer")
     op = "ConvInteger" if layer.is_conv else "MatMulInteger"
-    product = helper.make_node(op, [integers, weight, zero_point, weight_zero], [sums], node.name)
+    product = editor.define(op, [integers, weight, zero_point, weight_zero], [sums], name=node.name)
     if layer.is_conv:
         product.attribute.extend(node.attribute)
-    editor.nodes.append(product)
     factors = [
-        editor.add("Cast", [sums], f"{output}_unscaled", to=TensorProto.FLOAT),
-        editor.add("Mul", [scale, weight_scale], f"{output}_integer_scale"),
+        editor.add_node("Cast", [sums], f"{output}_unscaled", to=TensorProto.FLOAT),
+        editor.add_node("Mul", [scale, weight_scale], f"{output}_integer_scale"),
     ]
     if not bias:
         editor.define("Mul", factors, [output])
         return
     if layer.is_conv:
-        shape = editor.store(np.array(_along_channels(layer), np.int64), f"{bias}_shape")
-        bias = editor.add("Reshape", [bias, shape], f"{bias}_reshaped")
+        shape = editor.add_weight(np.array(_along_channels(layer), np.int64), f"{bias}_shape")
+        bias = editor.add_node("Reshape", [bias, shape], f"{bias}_reshaped")
     if beta != 1:
-        bias = editor.add("Mul", [bias, editor.store(np.float32(beta), f"{bias}_beta")], f"{bias}_scaled")
-    editor.define("Add", [editor.add("Mul", factors, f"{output}_unbiased"), bias], [output])
+        bias = editor.add_node("Mul", [bias, editor.add_weight(np.float32(beta), f"{bias}_beta")], f"{bias}_scaled")
+    editor.define("Add", [editor.add_node("Mul", factors, f"{output}_unbiased"), bias], [output])
 
 
-def _integer_weight(editor: Editor, layer: WeightedNode, bits: int, alpha: float) -> tuple[str, str, str]:
+def _integer_weight(editor: Subgraph, layer: WeightedNode, bits: int, alpha: float) -> tuple[str, str, str]:
     name = layer.node.input[1]
-    integers, scale = round_weight(editor.weight(name), layer.axis, 8 if layer.is_conv else bits)
+    integers, scale = round_weight(editor.values(name), layer.axis, 8 if layer.is_conv else bits)
     zero: np.generic = np.int8(0)
     if layer.is_conv:
         # Older runtimes have ConvInteger only for unsigned weights. Its sums are exact on every CPU.
@@ -127,9 +126,9 @@ def _integer_weight(editor: Editor, layer: WeightedNode, bits: int, alpha: float
     elif layer.axis == 0:
         integers = integers.T
     return (
-        editor.store(integers, f"{name}_quantized"),
-        editor.store(scale * np.float32(alpha), f"{name}_scale"),
-        editor.store(zero, f"{name}_zero_point"),
+        editor.add_weight(integers, f"{name}_quantized"),
+        editor.add_weight(scale * np.float32(alpha), f"{name}_scale"),
+        editor.add_weight(zero, f"{name}_zero_point"),
     )
 
 

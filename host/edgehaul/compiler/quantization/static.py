@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 from onnx import NodeProto
 
-from edgehaul.compiler.graph.constants import values_of
 from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import (
     attribute_of,
@@ -29,12 +28,11 @@ from edgehaul.compiler.graph.traversal import (
 from edgehaul.compiler.options import CompileOptions
 from edgehaul.compiler.quantization.calibration import Range, Value, measure_ranges, narrow_ranges
 from edgehaul.compiler.quantization.editor import (
-    Editor,
     Place,
     QuantizableNode,
     QuantizationPlan,
     Subgraph,
-    regions,
+    all_subgraphs,
     rewritten,
 )
 from edgehaul.compiler.quantization.layers import (
@@ -72,10 +70,10 @@ def calibrate(
     draft: OnnxModel, options: CompileOptions, samples: Callable[[], Iterator[Tensors]], path: Path
 ) -> dict[Value, Range]:
     values: set[Value] = set()
-    for region in regions(draft.model):
-        steps = _steps(region)
+    for subgraph in all_subgraphs(draft):
+        steps = _steps(subgraph)
         for step in _integer_steps(steps, {place for place, step in steps.items() if step.layer}).values():
-            values.update((region.number, name) for name in (*step.inputs, step.result))
+            values.update((subgraph.number, name) for name in (*step.inputs, step.result))
     ranges = measure_ranges(draft, values, samples(), path)
     if options.calibration_ranges == "percentile":
         return narrow_ranges(draft, ranges, options.calibration_percentile, samples(), path)
@@ -86,8 +84,8 @@ def plan(
     draft: OnnxModel, options: CompileOptions, scheme: Scheme, measured: Mapping[Value, Range], per_channel: bool = True
 ) -> QuantizationPlan:
     ranges = {value: span for value, span in measured.items() if math.isfinite(span.magnitude)}
-    steps = {place: step for region in regions(draft.model) for place, step in _steps(region).items()}
-    uneven = {place: name for region in regions(draft.model) for place, name in _uneven_heads(draft, region)}
+    steps = {place: step for subgraph in all_subgraphs(draft) for place, step in _steps(subgraph).items()}
+    uneven = {place: name for subgraph in all_subgraphs(draft) for place, name in _uneven_heads(subgraph)}
     sites, unmeasured = [], []
     for layer in find_layers(draft):
         if layer.place in uneven:
@@ -114,30 +112,30 @@ def plan(
     )
 
 
-def _uneven_heads(draft: OnnxModel, region: Subgraph) -> Iterator[tuple[Place, str]]:
+def _uneven_heads(subgraph: Subgraph) -> Iterator[tuple[Place, str]]:
     """Each last Conv that mixes large and small channels, such as boxes and scores. No budget would notice."""
     feeds_a_layer: set[str] = set()
-    for place, node in reversed(list(region.nodes())):
-        layer, last = layer_at(region, place, node), feeds_a_layer.isdisjoint(node.output)
+    for place, node in reversed(list(subgraph.placed_nodes())):
+        layer, last = layer_at(subgraph, place, node), feeds_a_layer.isdisjoint(node.output)
         if layer or not last:
             feeds_a_layer |= names_read(node)
-        if layer and layer.is_conv and last and (tensor := region.weights[node.input[1]]):
-            peaks = np.abs(values_of(draft, tensor)).reshape(layer.channels, -1).max(axis=1)
+        if layer and layer.is_conv and last:
+            peaks = np.abs(subgraph.values(node.input[1])).reshape(layer.channels, -1).max(axis=1)
             alive = peaks[peaks > 1e-6 * peaks.max()]
             if alive.size and alive.max() > _MAX_CHANNEL_RATIO * alive.min():
                 yield place, label_of(node)
 
 
-def _steps(region: Subgraph) -> dict[Place, _Step]:
-    readers = count_readers(region.graph)
+def _steps(subgraph: Subgraph) -> dict[Place, _Step]:
+    readers = count_readers(subgraph.graph)
     clamped = {
         node.input[0]: node.output[0]
-        for node in region.graph.node
+        for node in subgraph.graph.node
         if node.op_type in _CLAMPING and is_standard(node) and readers[node.input[0]] == 1
     }
     steps = {}
-    for place, node in region.nodes():
-        layer = layer_at(region, place, node)
+    for place, node in subgraph.placed_nodes():
+        layer = layer_at(subgraph, place, node)
         if layer or (is_standard(node) and node.op_type in _MOVING | _COMBINING and len(node.output) == 1):
             inputs = tuple(node.input if node.op_type in _COMBINING else node.input[:1])
             output = node.output[0]
@@ -168,18 +166,18 @@ def _integer_steps(steps: Mapping[Place, _Step], chosen: set[Place] | frozenset[
 
 
 class _Rewriter:
-    def __init__(self, editor: Editor, scheme: Scheme, ranges: Mapping[Value, Range], per_channel: bool) -> None:
+    def __init__(self, editor: Subgraph, scheme: Scheme, ranges: Mapping[Value, Range], per_channel: bool) -> None:
         self._editor, self._scheme, self._ranges, self._per_channel = editor, scheme, ranges, per_channel
         self._moved_from: dict[str, str] = {}
         self._rounded: set[str] = set()
 
     def run(self, chosen: frozenset[Place]) -> None:
         editor = self._editor
-        steps = _steps(editor.region)
+        steps = _steps(editor)
         active = _integer_steps({place: step for place, step in steps.items() if self._is_measured(step)}, chosen)
         results = {step.result for step in active.values() if not step.layer or step.layer.is_conv}
         downstream: dict[str, bool] = defaultdict(bool, dict.fromkeys(results, True))
-        for place, node in editor.region.nodes():
+        for place, node in editor.placed_nodes():
             step = active.get(place)
             if step and step.layer and not step.layer.is_conv and not self._scheme.symmetric:
                 data = (self._quantized(node.input[0]), *self._parameters(node.input[0]))
@@ -191,13 +189,13 @@ class _Rewriter:
                 downstream[node.output[0]] |= downstream[node.input[0]]
             elif node.op_type in ("Conv", "ConvTranspose", "Gemm") and downstream[node.input[0]]:
                 # ONNX Runtime quantizes the weights of a float layer that stands right between quantized values.
-                node.input[0] = editor.add("Sum", [node.input[0]], f"{node.input[0]}_kept_in_float")
+                node.input[0] = editor.add_node("Sum", [node.input[0]], f"{node.input[0]}_kept_in_float")
             editor.nodes.append(node)
             if node.output and node.output[0] in results:
                 self._round_result(node)
 
     def _is_measured(self, step: _Step) -> bool:
-        return all((self._editor.region.number, name) in self._ranges for name in (*step.inputs, step.result))
+        return all((self._editor.number, name) in self._ranges for name in (*step.inputs, step.result))
 
     def _read_integers(self, step: _Step) -> None:
         if step.layer:
@@ -211,7 +209,7 @@ class _Rewriter:
         """A rounded twin, which leaves the exact value to readers in float."""
         inputs = [self._quantized(name), *self._parameters(name)]
         return str(
-            self._editor.once(("twin", name), lambda: self._editor.add("DequantizeLinear", inputs, f"{name}_dq"))
+            self._editor.once(("twin", name), lambda: self._editor.add_node("DequantizeLinear", inputs, f"{name}_dq"))
         )
 
     def _round_result(self, node: NodeProto) -> None:
@@ -225,17 +223,19 @@ class _Rewriter:
 
     def _quantized(self, name: str, source: str = "") -> str:
         editor, inputs = self._editor, [source or name, *self._parameters(name)]
-        return str(editor.once(("integers", name), lambda: editor.add("QuantizeLinear", inputs, f"{name}_quantized")))
+        return str(
+            editor.once(("integers", name), lambda: editor.add_node("QuantizeLinear", inputs, f"{name}_quantized"))
+        )
 
     def _numbers(self, name: str) -> tuple[np.float32, np.generic]:
-        span = self._ranges[self._editor.region.number, self._moved_from.get(name, name)]
+        span = self._ranges[self._editor.number, self._moved_from.get(name, name)]
         return self._scheme.parameters(span.low, span.high)
 
     def _parameters(self, name: str) -> tuple[str, str]:
         editor, (scale, zero) = self._editor, self._numbers(name)
         stored: tuple[str, str] = editor.once(
             ("parameters", self._moved_from.get(name, name)),
-            lambda: (editor.store(scale, f"{name}_scale"), editor.store(zero, f"{name}_zero_point")),
+            lambda: (editor.add_weight(scale, f"{name}_scale"), editor.add_weight(zero, f"{name}_zero_point")),
         )
         return stored
 
@@ -246,15 +246,15 @@ class _Rewriter:
         depthwise = layer.is_conv and layer.shape[1] == 1 and attribute_of(node, "group", 1) == layer.channels > 1
         bits = 8 if depthwise else self._scheme.weight_bits
         name, bias_name = node.input[1], input_at(node, 2)
-        if self._scheme.symmetric or editor.region.weights.get(bias_name) is None:
+        if self._scheme.symmetric or editor.weight(bias_name) is None:
             node.input[1] = editor.once(
                 ("weight", name, axis, bits),
-                lambda: dequantized(editor, name, *round_weight(editor.weight(name), axis, bits), axis),
+                lambda: dequantized(editor, name, *round_weight(editor.values(name), axis, bits), axis),
             )
             return
-        bias, input_scale = editor.weight(bias_name).astype(np.float64), self._numbers(node.input[0])[0]
+        bias, input_scale = editor.values(bias_name).astype(np.float64), self._numbers(node.input[0])[0]
         # A channel of tiny weights needs a coarser scale, or its bias would not fit in int32.
-        integers, scale = round_weight(editor.weight(name), axis, bits, np.abs(bias) / input_scale / _MAX_BIAS)
+        integers, scale = round_weight(editor.values(name), axis, bits, np.abs(bias) / input_scale / _MAX_BIAS)
         key = ("weight", name, scale.tobytes())
         node.input[1] = editor.once(key, lambda: dequantized(editor, name, integers, scale, axis))
         bias_scale = np.maximum(scale * input_scale, np.finfo(np.float32).tiny)

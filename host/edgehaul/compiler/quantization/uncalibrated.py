@@ -10,7 +10,7 @@ from onnx import TensorProto
 from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import standard_opset
 from edgehaul.compiler.options import CompileOptions
-from edgehaul.compiler.quantization.editor import Editor, Place, QuantizableNode, QuantizationPlan, rewritten
+from edgehaul.compiler.quantization.editor import Place, QuantizableNode, QuantizationPlan, Subgraph, rewritten
 from edgehaul.compiler.quantization.layers import (
     PER_CHANNEL_OPSET,
     WeightedNode,
@@ -30,7 +30,7 @@ def plan_dynamic(draft: OnnxModel, scheme: Scheme) -> QuantizationPlan:
     layers = list(find_layers(draft))
     products = [layer for layer in layers if not layer.is_conv]
 
-    def replace(editor: Editor, layer: WeightedNode) -> None:
+    def replace(editor: Subgraph, layer: WeightedNode) -> None:
         name = layer.node.input[0]
         data = editor.once(("dynamic", name), lambda: _quantize_at_run_time(editor, name))
         multiply_in_integers(editor, layer, data, scheme.weight_bits)
@@ -53,12 +53,12 @@ def plan_weights(draft: OnnxModel, options: CompileOptions) -> QuantizationPlan:
         if layer.size >= options.min_weight_size and layer.channels >= options.min_weight_channels
     ]
 
-    def replace(editor: Editor, layer: WeightedNode) -> None:
+    def replace(editor: Subgraph, layer: WeightedNode) -> None:
         name, axis = layer.node.input[1], layer.axis if per_channel else None
         element = TensorProto.INT4 if packed else TensorProto.INT8
         layer.node.input[1] = editor.once(
             ("weight", name, axis),
-            lambda: dequantized(editor, name, *round_weight(editor.weight(name), axis, bits), axis, element),
+            lambda: dequantized(editor, name, *round_weight(editor.values(name), axis, bits), axis, element),
         )
         editor.nodes.append(layer.node)
 
@@ -75,12 +75,12 @@ def _plan(
     draft: OnnxModel,
     scheme: str,
     layers: Sequence[WeightedNode],
-    replace: Callable[[Editor, WeightedNode], None],
+    replace: Callable[[Subgraph, WeightedNode], None],
     warnings: tuple[str, ...],
 ) -> QuantizationPlan:
-    def rewrite(chosen: frozenset[Place], editor: Editor) -> None:
-        for place, node in editor.region.nodes():
-            if place in chosen and (layer := layer_at(editor.region, place, node)):
+    def rewrite(chosen: frozenset[Place], editor: Subgraph) -> None:
+        for place, node in editor.placed_nodes():
+            if place in chosen and (layer := layer_at(editor, place, node)):
                 replace(editor, layer)
             else:
                 editor.nodes.append(node)
@@ -89,7 +89,7 @@ def _plan(
     return QuantizationPlan(scheme, sites, lambda chosen: rewritten(draft, partial(rewrite, chosen)), warnings=warnings)
 
 
-def _quantize_at_run_time(editor: Editor, name: str) -> tuple[str, ...]:
+def _quantize_at_run_time(editor: Subgraph, name: str) -> tuple[str, ...]:
     outputs = tuple(editor.fresh(f"{name}_{part}") for part in ("quantized", "scale", "zero_point"))
     editor.define("DynamicQuantizeLinear", [name], outputs)
     return outputs

@@ -19,7 +19,7 @@ def _dropout(step: AdapterContext) -> None:
     for mask in step.facts.read.intersection(step.node.output[1:]) - {""}:
         # Before 12, the mask is undefined outside training.
         shape, true = step.add("Shape", step.input(0)), helper.make_tensor("", TensorProto.BOOL, [1], [True])
-        step.added.append(helper.make_node("ConstantOfShape", [shape], [mask], value=true))
+        step.define("ConstantOfShape", [shape], [mask], value=true)
     del step.node.output[1:]
 
 

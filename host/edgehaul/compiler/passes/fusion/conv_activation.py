@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
@@ -32,15 +32,10 @@ def _fuse(scope: GraphRewriter, node: NodeProto) -> bool:
     limits = bounds(scope, node)
     if limits not in (RELU, RELU6):
         return False
-    fused = helper.make_node(
-        "FusedConv",
-        conv.input,
-        node.output,
-        conv.name,
-        domain=_DOMAIN,
-        activation="Relu" if limits == RELU else "Clip",
-        activation_params=None if limits == RELU else RELU6,
+    activation, params = ("Relu", None) if limits == RELU else ("Clip", RELU6)
+    fused = scope.take_over(
+        node, "FusedConv", conv.input, name=conv.name, domain=_DOMAIN, activation=activation, activation_params=params
     )
     fused.attribute.extend(conv.attribute)
-    scope.replace(node, fused)
+    scope.commit(node)
     return True

@@ -108,9 +108,9 @@ def _fold(
         return False
     names = {"weight": weight.name}
     names |= {role: scope.add_weight(array, f"{node.output[0]}_{role}") for role, array in changed.items()}
-    fused = helper.make_node(conv.op_type, [conv.input[0], *names.values()], node.output[:1], conv.name)
+    fused = scope.take_over(node, conv.op_type, [conv.input[0], *names.values()], name=conv.name)
     fused.attribute.extend(conv.attribute)
-    scope.replace(node, fused)
+    scope.commit(node)
     return True
 
 
@@ -144,7 +144,7 @@ def _pad(scope: GraphRewriter, conv: NodeProto) -> bool:
     if any(begins[:2] + ends[:2]) or not added or len(own) != len(added):
         return False
     total = [a + b for a, b in zip(own, added, strict=True)]
-    fused = helper.make_node("Conv", [pad.input[0], *conv.input[1:]], conv.output, conv.name, pads=total)
+    fused = scope.take_over(conv, "Conv", [pad.input[0], *conv.input[1:]], pads=total)
     fused.attribute.extend(item for item in conv.attribute if item.name not in ("pads", "auto_pad"))
-    scope.replace(conv, fused)
+    scope.commit(conv)
     return True

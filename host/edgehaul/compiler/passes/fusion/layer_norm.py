@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
@@ -41,8 +41,7 @@ def _fuse(scope: GraphRewriter, div: NodeProto) -> bool:
         if len(sizes) != 1 or not isinstance(sizes[0], int):
             return False
         inputs.append(scope.add_weight(np.ones(sizes[0], np.float32), f"{div.output[0]}_scale"))
-    fused = helper.make_node("LayerNormalization", inputs, last.output, last.name, axis=axis, epsilon=epsilon)
-    scope.replace(last, fused)
+    scope.replace(last, "LayerNormalization", inputs, axis=axis, epsilon=epsilon)
     return True
 
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel, size_bytes
@@ -38,7 +38,7 @@ def _gemm(scope: GraphRewriter, add: NodeProto) -> bool:
         # Quantizers take only a flat bias.
         if scope.shape(bias) != (right[1],) and (row := scope.array(bias)) is not None:
             bias = scope.add_weight(row.ravel(), f"{add.output[0]}_bias")
-        scope.replace(add, helper.make_node("Gemm", [*matmul.input, bias], add.output, matmul.name))
+        scope.replace(add, "Gemm", [*matmul.input, bias], name=matmul.name)
         return True
     return False
 
@@ -59,12 +59,9 @@ def _batch(scope: GraphRewriter, concat: NodeProto) -> bool:
         other, other_part, other_axis = right
         if axis == -2 or other_axis != axis or len(other_part) != len(part) or other_part[axis] != part[axis]:
             return False
-        scope.replace(concat, helper.make_node("MatMul", [source, other], concat.output, products[0].name))
+        scope.replace(concat, "MatMul", [source, other], name=products[0].name)
         return True
-    nodes = _stacked(scope, source, part, axis, factors, concat.output[0], products[0].name)
-    if nodes:
-        scope.replace(concat, *nodes)
-    return bool(nodes)
+    return _stack(scope, concat, source, part, axis, factors, products[0].name)
 
 
 def _split(scope: GraphRewriter, names: Sequence[str]) -> tuple[str, Shape, int] | None:
@@ -79,29 +76,30 @@ def _split(scope: GraphRewriter, names: Sequence[str]) -> tuple[str, Shape, int]
     return split.input[0], shapes[0], attribute_of(split, "axis", 0) % rank - rank
 
 
-def _stacked(
-    scope: GraphRewriter, source: str, part: Shape, axis: int, factors: Sequence[str], result: str, name: str
-) -> list[NodeProto]:
-    """The nodes that multiply each part by its own constant matrix at once; none if that cannot be done."""
+def _stack(
+    scope: GraphRewriter, concat: NodeProto, source: str, part: Shape, axis: int, factors: Sequence[str], name: str
+) -> bool:
+    """Replace `concat` by one MatMul that multiplies each part by its own constant matrix, if that is possible."""
+    result = concat.output[0]
     tensors = [tensor for factor in factors if (tensor := scope.weight(factor)) and scope.is_private(factor)]
     if len(tensors) != len(factors) or sum(map(size_bytes, tensors)) > MAX_REWRITTEN_BYTES:
-        return []
+        return False
     if len(tensors[0].dims) != 2 or any(tensor.dims != tensors[0].dims for tensor in tensors):
-        return []
+        return False
 
     def stack(inner_axes: int) -> str:
         matrices = np.stack([array for array in map(scope.array, factors) if array is not None])
         return scope.add_weight(np.expand_dims(matrices, tuple(range(1, 1 + inner_axes))), f"{result}_weight")
 
     if part[axis] == 1 and axis < -2:
-        return [helper.make_node("MatMul", [source, stack(-3 - axis)], [result], name)]
+        scope.replace(concat, "MatMul", [source, stack(-3 - axis)], name=name)
+        return True
     # Otherwise the parts need an axis of their own.
     grouped, whole = reshape_target((*part[:axis], len(factors), *part[axis:])), reshape_target(scope.shape(result))
     if grouped is None or whole is None:
-        return []
-    parts, products = scope.fresh(f"{result}_parts"), scope.fresh(f"{result}_products")
-    return [
-        helper.make_node("Reshape", [source, scope.add_weight(grouped, f"{parts}_shape")], [parts]),
-        helper.make_node("MatMul", [parts, stack(-2 - axis)], [products], name),
-        helper.make_node("Reshape", [products, scope.add_weight(whole, f"{result}_shape")], [result]),
-    ]
+        return False
+    parts = scope.fresh(f"{result}_parts")
+    scope.define("Reshape", [source, scope.add_weight(grouped, f"{parts}_shape")], [parts])
+    products = scope.add_node("MatMul", [parts, stack(-2 - axis)], f"{result}_products", name=name)
+    scope.replace(concat, "Reshape", [products, scope.add_weight(whole, f"{result}_shape")], name=None)
+    return True
