@@ -14,6 +14,7 @@ from edgehaul.compiler import CompileOptions, passes
 from edgehaul.compiler.compiler import compile_model
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph import model as graph_model
+from edgehaul.compiler.graph.result import PassResult
 from edgehaul.compiler.graph.traversal import count_nodes
 from edgehaul.compiler.job import CompileJob
 from edgehaul_core.comparison import describe_failures
@@ -112,7 +113,7 @@ def spoiling(operator, **options):
             raise KeyError("an odd graph")
         node = draft.model.graph.node[-1]
         node.op_type, was = operator, node.op_type
-        return "spoiled" * (was != operator)
+        return PassResult(was != operator, "spoiled")
 
     return passes.Pass("spoil", spoil, **options)
 

@@ -7,6 +7,7 @@ import pytest
 
 from edgehaul import CheckFailedError, InvalidInputError, NotFoundError, UnsupportedModelError
 from edgehaul.compiler import passes
+from edgehaul.compiler.graph.result import changed
 from edgehaul_core.errors import UsageError, VersionMismatchError
 from edgehaul_core.tensors import TensorSpec
 from support import models
@@ -29,7 +30,7 @@ def test_a_repeated_push_keeps_its_version_and_sends_nothing_whatever_the_compil
 
     def stamp(draft, options):
         draft.model.doc_string = "a newer compiler"
-        return "stamped"
+        return changed("stamped")
 
     monkeypatch.setattr(passes, "LAST", [passes.Pass("sign", stamp)])
     again = board.push(shutil.copy(old, old.with_name("renamed.onnx")), name="net")

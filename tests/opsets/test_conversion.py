@@ -48,7 +48,7 @@ def assert_close(actual, expected, atol=1e-5):
 def converted(draft, opset, **feeds):
     """The model at `opset`, shown to be valid and to compute what it did."""
     expected = run(draft.model, feeds)
-    assert convert_opset(draft, opset)
+    assert convert_opset(draft, opset).modified
     assert {entry.version for entry in draft.model.opset_import if not entry.domain} == {opset}
     onnx.checker.check_model(draft.model, full_check=True)
     assert_close(run(draft.model, feeds), expected)
@@ -89,9 +89,9 @@ def test_newest_opset_is_lowered_to_fit_the_device(data):
     draft, feeds = read(data / "cases/newest_opset.onnx"), {"x": np.load(data / "cases/newest_opset.input.npy")}
     expected = ReferenceEvaluator(draft.model).run(None, feeds)
     goal = CompileConfig(target=Target(max_ir_version=10, max_opsets={"ai.onnx": 17}))
-    assert fit_versions(draft, goal) == "opset 29 to 17; IR version 14 to 8"
+    assert fit_versions(draft, goal).detail == "opset 29 to 17; IR version 14 to 8"
     assert_close(run(draft.model, feeds), expected)
-    assert fit_versions(draft, goal) == ""
+    assert not fit_versions(draft, goal).modified
 
 
 @everywhere
@@ -202,7 +202,7 @@ def test_real_models(data, tmp_path, name, opset):
         )
     ]
     feeds = {value.name: array for value, array in zip(inputs, values, strict=True)}
-    assert f"to {opset}" in fit_versions(draft, CompileConfig(CompileOptions(opset=opset)))
+    assert f"to {opset}" in fit_versions(draft, CompileConfig(CompileOptions(opset=opset))).detail
     assert any(tensor.external_data for tensor in draft.model.graph.initializer) == ("external" in name)
     draft.write(tmp_path / "out.onnx")
     onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
@@ -258,7 +258,7 @@ def test_external_weights_are_not_read():
     weight = draft.model.graph.initializer.add(name="w", dims=[40000, 40000], data_type=1, data_location=1)
     weight.external_data.add(key="location", value="absent.data")
     before = weight.SerializeToString()
-    assert convert_opset(draft, 11) == "opset 20 to 11; rewrote 1 Gelu"
+    assert convert_opset(draft, 11).detail == "opset 20 to 11; rewrote 1 Gelu"
     infer_shapes(draft)
     assert [tensor.SerializeToString() for tensor in draft.model.graph.initializer] == [before]
     shapes = {
@@ -273,7 +273,7 @@ def test_result_is_repeatable_and_keeps_names():
     assert convert_opset(first, 11) == convert_opset(second, 11)
     assert first.model == second.model
     assert {name.split("/")[0] for node in all_nodes(first.model) for name in node.output} == {"h", "y"}
-    assert convert_opset(first, 11) == ""
+    assert not convert_opset(first, 11).modified
 
 
 def test_raising_keeps_the_weights_of_an_old_model_constant():
@@ -291,7 +291,7 @@ def test_an_opset_above_the_targets_is_refused():
 def test_functions_are_inlined_for_an_ir_version_without_them():
     draft = draft_of(in_function("y = Relu(x)", 13), 13)
     assert (
-        fit_versions(draft, CompileConfig(target=Target(max_ir_version=7)))
+        fit_versions(draft, CompileConfig(target=Target(max_ir_version=7))).detail
         == "inlined the local functions; IR version 8 to 7"
     )
     assert_close(run(draft.model, {"x": X}), [np.maximum(X, 0)])
@@ -310,6 +310,6 @@ def test_ml_domain_is_lowered_only_where_no_used_operator_changed():
             OnnxModel(model, {}), CompileConfig(target=Target(max_opsets={"ai.onnx": 17, "ai.onnx.ml": 3}))
         )
 
-    assert fit("y = ai.onnx.ml.Binarizer(x)") == "ai.onnx.ml opset 4 to 3"
+    assert fit("y = ai.onnx.ml.Binarizer(x)").detail == "ai.onnx.ml opset 4 to 3"
     with pytest.raises(UnsupportedModelError, match=r"LabelEncoder.* is 4\."):
         fit("y = ai.onnx.ml.LabelEncoder<keys_floats=[1.0], values_floats=[2.0]>(x)")

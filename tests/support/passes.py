@@ -25,9 +25,9 @@ def session(model):
 def apply(name, model, target=None, **options):
     """Runs one pass, and holds it to the contract of all: valid, equal in effect, honest about changes."""
     source = OnnxModel(model, {}).copy().model
-    detail = PASSES[name].run(OnnxModel(model, {}), CompileConfig(CompileOptions(**options), target or Target()))
-    assert bool(detail) == (model != source)
-    if detail:
+    result = PASSES[name].run(OnnxModel(model, {}), CompileConfig(CompileOptions(**options), target or Target()))
+    assert result.modified == bool(result.detail) == (model != source)
+    if result.modified:
         onnx.checker.check_model(model, full_check=True)
         old, new = session(source), session(model)
         sample = next(generated_samples(new.inputs))

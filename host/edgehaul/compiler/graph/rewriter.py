@@ -13,6 +13,7 @@ from onnx import GraphProto, NodeProto, TensorProto
 
 from edgehaul.compiler.graph.editor import GraphEditor
 from edgehaul.compiler.graph.model import OnnxModel, size_bytes
+from edgehaul.compiler.graph.result import UNCHANGED, PassResult, counted
 from edgehaul.compiler.graph.shape_inference import Shape, ValueType, infer_types
 from edgehaul.compiler.graph.traversal import (
     attribute_of,
@@ -36,13 +37,12 @@ Rule = Callable[["GraphRewriter", NodeProto], bool]
 """Says whether it changed the graph."""
 
 
-def rewrite(draft: OnnxModel, verb: str, rules: Mapping[str, Rule]) -> str:
+def rewrite(draft: OnnxModel, verb: str, rules: Mapping[str, Rule]) -> PassResult:
     """Offer each standard node, in order and in subgraphs too, to the rule for its operator, and say what changed."""
     # Older operators broadcast by attributes, which no rule reads.
     if standard_opset(draft.model) < OLDEST_OPSET:
-        return ""
-    counts = Counter(GraphRewriter(draft, draft.model.graph).apply(rules))
-    return f"{verb} {', '.join(f'{count} {name}' for name, count in sorted(counts.items()))}" if counts else ""
+        return UNCHANGED
+    return counted(verb, Counter(GraphRewriter(draft, draft.model.graph).apply(rules)))
 
 
 class GraphRewriter(GraphEditor):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from onnx import ModelProto, defs, helper
 
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import UNCHANGED, PassResult, changed, counted
 from edgehaul.compiler.graph.traversal import (
     FREE_WEIGHTS_IR_VERSION,
     all_nodes,
@@ -35,8 +36,8 @@ def model_opset(model: ModelProto) -> int | None:
     return standard_version([*model.opset_import, *(entry for f in model.functions for entry in f.opset_import)])
 
 
-def convert_opset(draft: OnnxModel, opset: int) -> str:
-    """Take the standard domain up or down to `opset`, and say what was done; "" if it is there already.
+def convert_opset(draft: OnnxModel, opset: int) -> PassResult:
+    """Take the standard domain up or down to `opset`.
 
     Raises UnsupportedModelError, and leaves the draft as it was, where a node has no equivalent.
     The IR version is raised if the opset needs it, and never lowered.
@@ -48,7 +49,7 @@ def convert_opset(draft: OnnxModel, opset: int) -> str:
             hint="Choose an opset in that range, or upgrade onnx for a newer one.",
         )
     if current is None or current == opset:
-        return ""
+        return UNCHANGED
     if not _OLDEST_SOURCE_OPSET <= current <= newest:
         raise UnsupportedModelError(
             f"the model has opset {current}, and only opsets {_OLDEST_SOURCE_OPSET} to {newest} can be converted",
@@ -72,7 +73,7 @@ def convert_opset(draft: OnnxModel, opset: int) -> str:
 
     done = [f"opset {current} to {opset}"]
     if walk.rewritten:
-        done.append("rewrote " + ", ".join(f"{count} {name}" for name, count in sorted(walk.rewritten.items())))
+        done.append(counted("rewrote", walk.rewritten).detail)
     if outline.model.functions and not walk.model.functions:
         done.append("inlined the local functions")
     walk.model.ir_version = max(walk.model.ir_version, ir_version_of(opset))
@@ -81,7 +82,7 @@ def convert_opset(draft: OnnxModel, opset: int) -> str:
         weights = weight_names(walk.model.graph)
         remove_where(walk.model.graph.input, lambda value: value.name in weights)
     outline.commit(walk.model)
-    return "; ".join(done)
+    return changed("; ".join(done))
 
 
 def _inlined(model: ModelProto) -> ModelProto:

@@ -8,6 +8,7 @@ from onnx import ModelProto, TensorProto, TypeProto
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import UNCHANGED, PassResult, changed
 from edgehaul.compiler.graph.traversal import (
     FREE_WEIGHTS_IR_VERSION,
     all_graphs,
@@ -32,10 +33,10 @@ _CONTAINER_IR_VERSIONS = {"sequence_type": 6, "sparse_tensor_type": 8, "optional
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
-def fit_versions(draft: OnnxModel, goal: CompileConfig) -> str:
+def fit_versions(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     """Convert to the opset of the options, or else down to the target's, and lower the IR version likewise.
 
-    Says what was done, or "". Raises UnsupportedModelError, after which the draft may be partly fitted.
+    Raises UnsupportedModelError, after which the draft may be partly fitted.
     """
     model, limits = draft.model, goal.target.max_opsets
     current, wanted, limit = model_opset(model), goal.options.opset, limits.get(DEFAULT_DOMAIN)
@@ -46,7 +47,7 @@ def fit_versions(draft: OnnxModel, goal: CompileConfig) -> str:
         )
     if wanted is None and current is not None and limit is not None and current > limit:
         wanted = limit
-    done = ["" if wanted is None else convert_opset(draft, wanted), _lower_ml(model, limits.get(_ML))]
+    done = ["" if wanted is None else convert_opset(draft, wanted).detail, _lower_ml(model, limits.get(_ML))]
 
     before, ir_limit = model.ir_version, goal.target.max_ir_version or model.ir_version
     ir_version = min(before, ir_limit)
@@ -64,7 +65,7 @@ def fit_versions(draft: OnnxModel, goal: CompileConfig) -> str:
             )
         model.ir_version = min(before, max(ir_version, needed))
         done.append(f"IR version {before} to {model.ir_version}" if model.ir_version < before else "")
-    return "; ".join(filter(None, done))
+    return changed("; ".join(filter(None, done))) if any(done) else UNCHANGED
 
 
 def _lower_ml(model: ModelProto, limit: int | None) -> str:

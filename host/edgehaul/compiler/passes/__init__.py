@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import UNCHANGED, PassResult
 from edgehaul.compiler.passes import (
     clips,
     constant_folding,
@@ -33,13 +34,13 @@ class Pass:
     """A `required` pass acts only where the user or the device demands it, so a fault in it fails the compilation."""
 
     name: str
-    run: Callable[[OnnxModel, CompileConfig], str]
+    run: Callable[[OnnxModel, CompileConfig], PassResult]
     required: bool = False
 
 
-def _fusing(name: str, run: Callable[[OnnxModel, CompileConfig], str]) -> Pass:
+def _fusing(name: str, run: Callable[[OnnxModel, CompileConfig], PassResult]) -> Pass:
     """A pass that a model meant for training must not see."""
-    return Pass(name, lambda draft, goal: "" if goal.options.train_model else run(draft, goal))
+    return Pass(name, lambda draft, goal: UNCHANGED if goal.options.train_model else run(draft, goal))
 
 
 FIRST: list[Pass] = [

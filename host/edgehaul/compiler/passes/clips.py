@@ -9,6 +9,7 @@ from onnx import NodeProto, TensorProto, helper
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import PassResult
 from edgehaul.compiler.graph.rewriter import GraphRewriter, rewrite
 from edgehaul.compiler.graph.traversal import attribute_of, input_at
 
@@ -17,7 +18,7 @@ RELU, RELU6 = (0.0, math.inf), (0.0, 6.0)
 _BOUNDS_AS_INPUTS_OPSET = 11
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     return rewrite(draft, "rewrote", dict.fromkeys(("Clip", "Min", "Max"), _simplify))
 
 

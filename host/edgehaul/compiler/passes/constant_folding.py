@@ -12,6 +12,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.constants import Constants, constant_tensor, fixed_weights, visible_constants
 from edgehaul.compiler.graph.model import OnnxModel, size_bytes
+from edgehaul.compiler.graph.result import PassResult, counted
 from edgehaul.compiler.graph.rewriter import MAX_REWRITTEN_BYTES
 from edgehaul.compiler.graph.traversal import (
     FREE_WEIGHTS_IR_VERSION,
@@ -37,12 +38,11 @@ MAX_GROWTH_BYTES = 1024
 _UNTRAINED_TYPES = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     folded = _fold_graph(draft.model.graph, None, draft, goal)
-    if not folded:
-        return ""
-    allow_free_weights(draft.model)
-    return "folded " + ", ".join(f"{count} {op_type}" for op_type, count in sorted(folded.items()))
+    if folded:
+        allow_free_weights(draft.model)
+    return counted("folded", folded)
 
 
 def _fold_graph(graph: GraphProto, outer: Constants | None, draft: OnnxModel, goal: CompileConfig) -> Counter[str]:

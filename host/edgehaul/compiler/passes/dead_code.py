@@ -8,6 +8,7 @@ from onnx import GraphProto, ModelProto
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import PassResult, counted
 from edgehaul.compiler.graph.traversal import (
     defined_names,
     domain_of,
@@ -18,11 +19,10 @@ from edgehaul.compiler.graph.traversal import (
 )
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     removed = _prune(draft.model.graph)
     removed["function"] = _prune_functions(draft.model)
-    counts = [f"{count} {kind}(s)" for kind, count in sorted(removed.items()) if count]
-    return f"removed {', '.join(counts)}" if counts else ""
+    return counted("removed", {f"{kind}(s)": count for kind, count in removed.items()})
 
 
 def _prune(graph: GraphProto) -> Counter[str]:

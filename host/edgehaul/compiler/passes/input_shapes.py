@@ -8,6 +8,7 @@ from onnx import ValueInfoProto
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import UNCHANGED, PassResult, changed
 from edgehaul.compiler.graph.shape_inference import infer_types
 from edgehaul.compiler.graph.traversal import nested_graphs
 from edgehaul.compiler.passes import constant_folding, shape_folding
@@ -16,7 +17,7 @@ _MAX_ROUNDS = 64
 """How many computed shapes, each depending on the one before, are followed to the outputs."""
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     graph = draft.model.graph
     fixed = []
     for value in graph.input:
@@ -24,10 +25,11 @@ def run(draft: OnnxModel, goal: CompileConfig) -> str:
         if sizes is not None and _declare(value, sizes):
             fixed.append(f"{value.name} to {'x'.join(map(str, sizes))}")
     if not fixed:
-        return ""
+        return UNCHANGED
     trial = draft.copy()
     for _ in range(_MAX_ROUNDS):
-        if not constant_folding.run(trial, goal) + shape_folding.run(trial, goal):
+        results = constant_folding.run(trial, goal), shape_folding.run(trial, goal)
+        if not any(result.modified for result in results):
             break
     types = infer_types(trial.model)[0]
     for value in graph.output:
@@ -39,7 +41,7 @@ def run(draft: OnnxModel, goal: CompileConfig) -> str:
         for value in inner.value_info:
             if value.type.HasField("tensor_type"):
                 value.type.tensor_type.ClearField("shape")  # It may be that of the sizes at export.
-    return f"fixed {', '.join(fixed)}"
+    return changed(f"fixed {', '.join(fixed)}")
 
 
 def _declare(value: ValueInfoProto, sizes: Sequence[int | str]) -> bool:

@@ -8,6 +8,7 @@ from edgehaul.check.interface import TO_NCHW, TO_NHWC
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.names import NameGenerator
+from edgehaul.compiler.graph.result import UNCHANGED, PassResult, changed
 from edgehaul.compiler.graph.traversal import rename_reads, standard_opset, weight_names
 from edgehaul_core.errors import UsageError
 
@@ -15,9 +16,9 @@ _DEFAULT_OPSET = 13
 """For a model that imports other operator sets only."""
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     if goal.options.layout != "nhwc":
-        return ""
+        return UNCHANGED
     graph = draft.model.graph
     weights = weight_names(graph)
     inputs = [value for value in graph.input if _is_image(value) and value.name not in weights]
@@ -42,7 +43,7 @@ def run(draft: OnnxModel, goal: CompileConfig) -> str:
         del dims[1]
     if not standard_opset(draft.model):
         draft.model.opset_import.add(domain="", version=_DEFAULT_OPSET)
-    return f"transposed {', '.join(inner)}"
+    return changed(f"transposed {', '.join(inner)}")
 
 
 def _is_image(value: ValueInfoProto) -> bool:

@@ -6,6 +6,7 @@ from onnx import NodeProto, TensorProto
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import PassResult
 from edgehaul.compiler.graph.rewriter import GraphRewriter, rewrite
 from edgehaul.compiler.graph.traversal import attribute_of, input_at
 
@@ -21,12 +22,12 @@ _WIDER = {
 """For a type, those that hold each of its values exactly."""
 
 
-def remove_identities(draft: OnnxModel, goal: CompileConfig) -> str:
+def remove_identities(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     rules = {"Identity": _single, "Concat": _single, "Transpose": _transpose, "Reshape": _resize, "Expand": _resize}
     return rewrite(draft, "removed", rules if goal.options.train_model else {**rules, "Dropout": _dropout})
 
 
-def remove_casts(draft: OnnxModel, goal: CompileConfig) -> str:
+def remove_casts(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     return rewrite(draft, "removed", {"Cast": _cast})
 
 

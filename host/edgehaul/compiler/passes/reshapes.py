@@ -9,6 +9,7 @@ from onnx import NodeProto
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import PassResult
 from edgehaul.compiler.graph.rewriter import GraphRewriter, rewrite
 from edgehaul.compiler.graph.shape_inference import Shape
 from edgehaul.compiler.graph.traversal import attribute_of, is_standard
@@ -17,15 +18,15 @@ from edgehaul_core.tensors import Array
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
-def merge_transposes(draft: OnnxModel, goal: CompileConfig) -> str:
+def merge_transposes(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     return rewrite(draft, "merged", {"Transpose": _transpose_pair})
 
 
-def merge_reshapes(draft: OnnxModel, goal: CompileConfig) -> str:
+def merge_reshapes(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     return rewrite(draft, "merged", dict.fromkeys(_RESHAPES, _reshape_pair))
 
 
-def merge_shuffles(draft: OnnxModel, goal: CompileConfig) -> str:
+def merge_shuffles(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     return rewrite(draft, "merged the channel shuffle before", {"Gather": _shuffle})
 
 

@@ -9,6 +9,7 @@ from onnx import NodeProto, TensorProto, helper
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import PassResult
 from edgehaul.compiler.graph.rewriter import GraphRewriter, rewrite
 from edgehaul.compiler.graph.shape_inference import Shape
 from edgehaul.compiler.graph.traversal import attribute_of, input_at
@@ -20,7 +21,7 @@ _MAX_BYTES = 512
 _SIZE_TYPES = (TensorProto.INT32, TensorProto.INT64)
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     sizes = _Sizes()
     followed = ("Shape", "Size", "Gather", "Slice", "Cast", "Squeeze", "Unsqueeze", "Concat")
     return rewrite(draft, "folded", {**dict.fromkeys(followed, sizes.follow), "Reshape": sizes.fix_target})

@@ -6,12 +6,13 @@ from onnx import GraphProto
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import PassResult, counted
 from edgehaul.compiler.graph.traversal import names_read, nested_graphs
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     count = sum(map(_sort, list(nested_graphs(draft.model.graph))))
-    return f"sorted {count} graph(s)" if count else ""
+    return counted("sorted", {"graph(s)": count})
 
 
 def _sort(graph: GraphProto) -> bool:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import UNCHANGED, PassResult, changed
 from edgehaul.compiler.graph.traversal import allow_free_weights, remove_where, weight_names
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     model = draft.model
     weights = weight_names(model.graph)
     removed = remove_where(model.graph.input, lambda value: value.name in weights)
     if not removed:
-        return ""
+        return UNCHANGED
     allow_free_weights(model)
-    return f"removed {removed} weight(s) from the inputs"
+    return changed(f"removed {removed} weight(s) from the inputs")

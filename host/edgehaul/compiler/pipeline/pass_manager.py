@@ -10,6 +10,7 @@ from pathlib import Path
 from edgehaul.compiler import opsets, passes
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import PassResult, changed
 from edgehaul.compiler.graph.traversal import count_nodes
 from edgehaul.compiler.graph.weightless import infer_shapes
 from edgehaul.compiler.job import CompileJob
@@ -22,9 +23,9 @@ MAX_ROUNDS = 8
 _LAYOUT_PASS = "nhwc-layout"
 
 
-def _infer_shapes(draft: OnnxModel, goal: CompileConfig) -> str:
+def _infer_shapes(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     infer_shapes(draft)
-    return "stored the shapes that can be inferred"
+    return changed("stored the shapes that can be inferred")
 
 
 _VERSIONS = Pass("convert-opset", opsets.fit_versions, required=True)
@@ -76,8 +77,8 @@ class _Run:
         count = len(self.steps)
         for step in sequence:
             self.offered[step.name] = None
-            if step.name not in self.left_out and (detail := self._apply(step)):
-                self.steps.append((step, detail))
+            if step.name not in self.left_out and (result := self._apply(step)).modified:
+                self.steps.append((step, result.detail))
         return len(self.steps) > count
 
     def reports(self) -> tuple[PassReport, ...]:
@@ -86,7 +87,7 @@ class _Run:
             PassReport(name, bool(said), "; ".join(said), self.left_out.get(name, "")) for name, said in details.items()
         )
 
-    def _apply(self, step: Pass) -> str:
+    def _apply(self, step: Pass) -> PassResult:
         try:
             return step.run(self.draft, self.goal)
         except (EdgehaulError, OSError, MemoryError):

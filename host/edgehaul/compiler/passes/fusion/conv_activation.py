@@ -6,6 +6,7 @@ from onnx import NodeProto, TensorProto
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import UNCHANGED, PassResult
 from edgehaul.compiler.graph.rewriter import GraphRewriter, rewrite
 from edgehaul.compiler.graph.traversal import input_at
 from edgehaul.compiler.passes.clips import RELU, RELU6, bounds
@@ -13,14 +14,14 @@ from edgehaul.compiler.passes.clips import RELU, RELU6, bounds
 _DOMAIN = "com.microsoft"
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     # Quantizers do not know FusedConv, and would leave every such layer in float32.
     if not goal.target.fused_conv or goal.options.quantize is not None or goal.options.prefer_int8:
-        return ""
-    detail = rewrite(draft, "fused", {"Relu": _fuse, "Clip": _fuse})
-    if detail and all(opset.domain != _DOMAIN for opset in draft.model.opset_import):
+        return UNCHANGED
+    result = rewrite(draft, "fused", {"Relu": _fuse, "Clip": _fuse})
+    if result.modified and all(opset.domain != _DOMAIN for opset in draft.model.opset_import):
         draft.model.opset_import.add(domain=_DOMAIN, version=1)
-    return detail
+    return result
 
 
 def _fuse(scope: GraphRewriter, node: NodeProto) -> bool:

@@ -7,6 +7,7 @@ from onnx import NodeProto, TensorProto, helper
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import PassResult
 from edgehaul.compiler.graph.rewriter import GraphRewriter, rewrite
 from edgehaul.compiler.graph.traversal import attribute_of, input_at
 from edgehaul_core.tensors import Array
@@ -14,19 +15,19 @@ from edgehaul_core.tensors import Array
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 
 
-def fold_bias(draft: OnnxModel, goal: CompileConfig) -> str:
+def fold_bias(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     return rewrite(draft, "folded", {"Add": _arithmetic, "Sub": _arithmetic})
 
 
-def fold_scale(draft: OnnxModel, goal: CompileConfig) -> str:
+def fold_scale(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     return rewrite(draft, "folded", {"Mul": _arithmetic, "Div": _arithmetic})
 
 
-def fold_batch_norm(draft: OnnxModel, goal: CompileConfig) -> str:
+def fold_batch_norm(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     return rewrite(draft, "folded", {"BatchNormalization": _batch_norm})
 
 
-def fold_pad(draft: OnnxModel, goal: CompileConfig) -> str:
+def fold_pad(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     return rewrite(draft, "folded the Pad before", {"Conv": _pad})
 
 

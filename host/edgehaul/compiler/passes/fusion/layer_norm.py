@@ -7,6 +7,7 @@ from onnx import NodeProto, TensorProto
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
+from edgehaul.compiler.graph.result import UNCHANGED, PassResult
 from edgehaul.compiler.graph.rewriter import GraphRewriter, rewrite
 from edgehaul.compiler.graph.shape_inference import Shape
 from edgehaul.compiler.graph.traversal import attribute_of, input_at, standard_opset
@@ -15,11 +16,11 @@ from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN
 _FIRST_OPSET = 17
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> str:
+def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     # Lowering the opset would expand the operator again.
     opsets = (standard_opset(draft.model), goal.options.opset, goal.target.max_opsets.get(DEFAULT_DOMAIN))
     if any(opset is not None and opset < _FIRST_OPSET for opset in opsets):
-        return ""
+        return UNCHANGED
     return rewrite(draft, "fused the normalization at", {"Div": _fuse})
 
 

@@ -10,6 +10,7 @@ from onnx import NodeProto, TensorProto
 
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel, size_bytes
+from edgehaul.compiler.graph.result import PassResult
 from edgehaul.compiler.graph.rewriter import MAX_REWRITTEN_BYTES, GraphRewriter, rewrite
 from edgehaul.compiler.graph.shape_inference import Shape
 from edgehaul.compiler.graph.traversal import attribute_of, input_at
@@ -19,11 +20,11 @@ _GEMM_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 """Runtimes have MatMul for integers too, but not Gemm."""
 
 
-def fuse_gemm(draft: OnnxModel, goal: CompileConfig) -> str:
+def fuse_gemm(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     return rewrite(draft, "fused the MatMul before", {"Add": _gemm})
 
 
-def batch(draft: OnnxModel, goal: CompileConfig) -> str:
+def batch(draft: OnnxModel, goal: CompileConfig) -> PassResult:
     return rewrite(draft, "batched the products before", {"Concat": _batch})
 
 
