@@ -30,7 +30,7 @@ def fixed_weights(graph: GraphProto) -> dict[str, TensorProto]:
 
 
 def constant_tensor(node: NodeProto) -> TensorProto | None:
-    """The value of a Constant node in any dense spelling."""
+    """The value of a Constant node in whichever attribute holds it; None if it is sparse or set by a caller."""
     if len(node.attribute) != 1 or (attribute := node.attribute[0]).ref_attr_name:
         return None
     if attribute.name == "value":
@@ -39,5 +39,5 @@ def constant_tensor(node: NodeProto) -> TensorProto | None:
     return numpy_helper.from_array(np.array(helper.get_attribute_value(attribute), dtype)) if dtype else None
 
 
-def values_of(draft: OnnxModel, tensor: TensorProto) -> Array:
-    return numpy_helper.to_array(draft.loaded(tensor))
+def values_of(onnx_model: OnnxModel, tensor: TensorProto) -> Array:
+    return numpy_helper.to_array(onnx_model.loaded(tensor))

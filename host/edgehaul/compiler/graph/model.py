@@ -1,4 +1,4 @@
-"""The model that the passes rewrite, and its way from and to the disk."""
+"""The ONNX model that the passes rewrite, with the code that reads and writes it."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class OnnxModel:
 
     @classmethod
     def from_file(cls, path: Path) -> OnnxModel:
-        """With the data files that the model names."""
+        """Read a model, and find the external data files that it names."""
         return cls.read(path, external_paths(path, read_onnx_header(path, "")))
 
     def copy(self) -> OnnxModel:
@@ -67,7 +67,7 @@ class OnnxModel:
         return copy
 
     def write(self, path: Path, *, apart: bool = False) -> list[Path]:
-        """Save the model and return its files, the model last. This uses the draft up.
+        """Save the model and return its files, the model last. The object cannot be used afterwards.
 
         With `apart`, the weights go to a data file however small they are.
         """

@@ -31,18 +31,18 @@ from edgehaul.compiler.options import OLDEST_OPSET
 from edgehaul_core.tensors import Array
 
 MAX_REWRITTEN_BYTES = 500_000_000
-"""Computing with a weight holds several copies of it."""
+"""Larger weights are not rewritten, since computing with a weight holds several copies of it in memory."""
 
 Rule = Callable[["GraphRewriter", NodeProto], bool]
-"""Says whether it changed the graph."""
+"""A rule returns whether it changed the graph."""
 
 
-def rewrite(draft: OnnxModel, verb: str, rules: Mapping[str, Rule]) -> PassResult:
-    """Offer each standard node, in order and in subgraphs too, to the rule for its operator, and say what changed."""
+def rewrite(onnx_model: OnnxModel, verb: str, rules: Mapping[str, Rule]) -> PassResult:
+    """Apply each operator's rule to its standard nodes, in order and in subgraphs too. `verb` starts the detail."""
     # Older operators broadcast by attributes, which no rule reads.
-    if standard_opset(draft.model) < OLDEST_OPSET:
+    if standard_opset(onnx_model.model) < OLDEST_OPSET:
         return UNCHANGED
-    return counted(verb, Counter(GraphRewriter(draft, draft.model.graph).apply(rules)))
+    return counted(verb, Counter(GraphRewriter(onnx_model, onnx_model.model.graph).apply(rules)))
 
 
 class GraphRewriter(GraphEditor):
@@ -100,7 +100,7 @@ class GraphRewriter(GraphEditor):
         return len(self._readers[name]) == 1 and not self.is_output(name)
 
     def private_producer(self, name: str, *op_types: str) -> NodeProto | None:
-        """The producer, if replacing the value's one reader would make the value needless."""
+        """The producer, if replacing the value's one reader would leave the value unused."""
         return self.producer(name, *op_types) if name in self._producers and self.is_private(name) else None
 
     def only_reader(self, name: str, op_type: str) -> NodeProto | None:
@@ -161,7 +161,7 @@ class GraphRewriter(GraphEditor):
         self._define_weight(array, node.output[0])
 
     def bypass(self, node: NodeProto, source: str) -> bool:
-        """Remove a node whose first output equals `source`. False where both names must stay."""
+        """Remove a node whose first output equals `source`. Returns False if both names must stay."""
         result = node.output[0]
         old, new = (source, result) if self.is_output(result) else (result, source)
         # An output keeps its name, so the source's producer takes that over.

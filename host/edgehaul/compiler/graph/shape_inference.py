@@ -20,7 +20,7 @@ Shape = tuple[int | str, ...]
 
 @dataclass(frozen=True)
 class ValueType:
-    """What is 0 or None is not known."""
+    """An `element` of 0 and a `shape` of None mean unknown."""
 
     element: int = 0
     shape: Shape | None = None

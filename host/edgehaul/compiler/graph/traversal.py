@@ -43,7 +43,7 @@ def stem_of(node: NodeProto) -> str:
 
 
 def label_of(node: NodeProto) -> str:
-    """What a message calls the node."""
+    """The node's name for use in messages."""
     return node.name or stem_of(node)
 
 

@@ -9,7 +9,7 @@ from edgehaul.compiler.graph.traversal import all_graphs, all_tensors, copy_of, 
 from edgehaul_core.errors import CorruptModelError
 
 _MAX_COPIED_BYTES = 4096
-"""Larger tensors are left in the draft."""
+"""Larger tensors stay in the original model."""
 
 _STUB_KEY = "edgehaul.original"
 
@@ -22,11 +22,11 @@ def stub_of(tensor: TensorProto) -> TensorProto:
 
 
 class WeightlessModel:
-    """`model` is the draft's, with a stub for each large tensor. The draft changes only in `commit`."""
+    """`model` is a copy of the original with a stub for each large tensor. Only `commit` changes the original."""
 
-    def __init__(self, draft: OnnxModel) -> None:
-        self._draft = draft
-        source = draft.model
+    def __init__(self, onnx_model: OnnxModel) -> None:
+        self._onnx_model = onnx_model
+        source = onnx_model.model
         self.model = ModelProto(ir_version=source.ir_version, opset_import=source.opset_import)
         refill(self.model.functions, source.functions)
         graph = self.model.graph
@@ -37,19 +37,19 @@ class WeightlessModel:
         self._originals = list(all_tensors(source))
         for index, (original, tensor) in enumerate(zip(self._originals, all_tensors(self.model), strict=True)):
             if size_bytes(original) <= _MAX_COPIED_BYTES:
-                tensor.CopyFrom(draft.loaded(original))
+                tensor.CopyFrom(onnx_model.loaded(original))
             else:
                 tensor.CopyFrom(stub_of(original))
                 tensor.external_data.add(key=_STUB_KEY, value=str(index))
-        self.model = copy_of(self.model)  # A message frees the memory of cleared fields only when it goes itself.
+        self.model = copy_of(self.model)  # A message frees the memory of cleared fields only when it is freed.
 
     def loaded(self, tensor: TensorProto) -> TensorProto:
         original = self._original(tensor)
-        return tensor if original is None else self._draft.loaded(original)
+        return tensor if original is None else self._onnx_model.loaded(original)
 
     def commit(self, model: ModelProto) -> None:
-        """Make the draft what `model`, a rewritten copy of the outline, describes. Its weights stay in place."""
-        target = self._draft.model
+        """Apply `model`, a rewritten copy of `self.model`, to the original. The original's weights stay in place."""
+        target = self._onnx_model.model
         wanted = {tensor.name: tensor for tensor in model.graph.initializer}
         remove_where(target.graph.initializer, lambda tensor: wanted.pop(tensor.name, None) is None)
         refill(model.graph.initializer, list(wanted.values()))
@@ -79,9 +79,9 @@ def with_shapes(model: ModelProto, *, data_prop: bool = False) -> ModelProto:
         raise CorruptModelError(f"the model's graph is not valid: {error}", hint="Export the model again.") from error
 
 
-def infer_shapes(draft: OnnxModel) -> None:
+def infer_shapes(onnx_model: OnnxModel) -> None:
     """Record the type and shape of every value for which they can be inferred, in subgraphs too."""
-    inferred = with_shapes(WeightlessModel(draft).model)
-    for graph, typed in zip(all_graphs(draft.model), all_graphs(inferred), strict=True):
+    inferred = with_shapes(WeightlessModel(onnx_model).model)
+    for graph, typed in zip(all_graphs(onnx_model.model), all_graphs(inferred), strict=True):
         refill(graph.value_info, typed.value_info)
         refill(graph.output, typed.output)

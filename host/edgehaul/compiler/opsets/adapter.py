@@ -1,4 +1,4 @@
-"""One node on its way from one definition of its operator to the next, and the rule that serves most operators."""
+"""Converting one node to the next or previous version of its operator, and the general rule for most operators."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ _ATTRIBUTE_OF_INPUT = {"constant_value": "value", "K": "k"}
 class AdapterContext(NodeBuilder):
     """An adapter either edits `node`, after which the general rule finishes the step, or calls `replace`.
 
-    The nodes that it adds belong to the opset that the step leads to.
+    A step converts one node by one version of its operator. The nodes that it adds belong to the resulting opset.
     """
 
-    def __init__(self, node: NodeProto, schema: OpSchema | None, facts: KnownValues, names: NameGenerator) -> None:
+    def __init__(self, node: NodeProto, schema: OpSchema | None, values: KnownValues, names: NameGenerator) -> None:
         super().__init__(names.fresh)
         self.node = copy_of(node)
-        self.facts = facts
+        self.values = values
         self.replaced = False
         self._schema = schema
         self._stem = stem_of(node)
@@ -59,13 +59,13 @@ class AdapterContext(NodeBuilder):
         self.node.input[index] = name
 
     def constant(self, index: int) -> Array:
-        value = self.facts.constant(self.input(index))
+        value = self.values.constant(self.input(index))
         if value is None:
             raise NoEquivalentError(f"its input {self.input(index)!r} is known only at run time")
         return value
 
     def dims(self, index: int = 0) -> Dims:
-        dims = self.facts.dims(self.input(index))
+        dims = self.values.dims(self.input(index))
         if dims is None:
             raise NoEquivalentError(f"the rank of its input {self.input(index)!r} is unknown")
         return dims
@@ -81,7 +81,7 @@ class AdapterContext(NodeBuilder):
         return full
 
     def element_type(self, index: int = 0) -> int:
-        kind = self.facts.type(self.input(index))
+        kind = self.values.type(self.input(index))
         if kind is None or not kind.tensor_type.elem_type:
             raise NoEquivalentError(f"the type of its input {self.input(index)!r} is unknown")
         return kind.tensor_type.elem_type

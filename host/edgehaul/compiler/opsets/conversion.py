@@ -1,4 +1,4 @@
-"""One attempt to take every node of an outline to one opset."""
+"""One attempt to convert every node of a weightless model to one opset."""
 
 from __future__ import annotations
 
@@ -41,12 +41,12 @@ class BlockedError(Exception):
 
 
 class OpsetConversion:
-    """`model` is a converted copy of `source`, of which `typed` is a copy with shapes. Raises BlockedError."""
+    """Converts a copy of `source` into `model`, or raises BlockedError. `typed` is `source` with inferred shapes."""
 
-    def __init__(self, outline: WeightlessModel, source: ModelProto, typed: ModelProto, opset: int) -> None:
+    def __init__(self, weightless: WeightlessModel, source: ModelProto, typed: ModelProto, opset: int) -> None:
         self.model = model = copy_of(source)
         self.rewritten: Counter[str] = Counter()
-        self._load = outline.loaded
+        self._load = weightless.loaded
         self._opset = opset
         self._names = NameGenerator(model)
         self._ir_version = model.ir_version
@@ -64,11 +64,11 @@ class OpsetConversion:
                     entry.version = opset
 
     def _graph(self, graph: GraphProto, typed: GraphProto, version: int, outer: KnownValues | None) -> None:
-        facts = KnownValues(self._load, outer)
-        facts.declare(typed, self._ir_version)
+        values = KnownValues(self._load, outer)
+        values.declare(typed, self._ir_version)
         outputs, before = [value.name for value in graph.output], defined_names(graph)
-        nodes = self._body(graph.node, typed.node, outputs, version, facts)
-        unread = facts.read.difference(outputs, (value.name for value in graph.input), *map(names_read, nodes))
+        nodes = self._body(graph.node, typed.node, outputs, version, values)
+        unread = values.read.difference(outputs, (value.name for value in graph.input), *map(names_read, nodes))
         remove_where(graph.initializer, lambda tensor: tensor.name in unread)
         for node in filter(self._needs_initializer, nodes):
             graph.initializer.append(node.attribute[0].t)
@@ -78,7 +78,7 @@ class OpsetConversion:
         gone = before - defined_names(graph)
         remove_where(graph.value_info, lambda value: value.name in gone)
         if self._opset < 14 <= version:
-            _declare_reshaped_ranks(graph, facts)
+            _declare_reshaped_ranks(graph, values)
 
     def _needs_initializer(self, node: NodeProto) -> bool:
         too_old = self._opset < _INTEGER_CONSTANTS_OPSET and node.op_type == "Constant" and is_standard(node)
@@ -90,24 +90,24 @@ class OpsetConversion:
         typed: Sequence[NodeProto],
         outputs: Sequence[str],
         version: int,
-        facts: KnownValues,
+        values: KnownValues,
     ) -> list[NodeProto]:
-        facts.read = set(outputs).union(*map(names_read, nodes))
-        unread_before = {name for node in nodes for name in node.output if name} - facts.read
+        values.read = set(outputs).union(*map(names_read, nodes))
+        unread_before = {name for node in nodes for name in node.output if name} - values.read
         converted = []
         for node, twin in zip(nodes, typed, strict=True):
             for graph, typed_graph in zip(subgraphs(node), subgraphs(twin), strict=True):
-                self._graph(graph, typed_graph, version, facts)
+                self._graph(graph, typed_graph, version, values)
             try:
                 if node.op_type == "If" and self._opset < 11 <= version:
                     require_equal_branches(twin)
-                result = self._node(node, version, facts)
+                result = self._node(node, version, values)
             except NoEquivalentError as error:
                 raise BlockedError(f"the {node.op_type} node {label_of(node)!r} has no equivalent: {error}") from error
             if node.op_type != "Constant" and result != [node]:
                 self.rewritten[node.op_type] += 1
             converted += result
-        # What only fed an input that is an attribute now goes, as do the unused parts of function bodies.
+        # Drop the nodes that only fed an input that has become an attribute, and unused parts of function bodies.
         needed, kept = unread_before.union(outputs), []
         for node in reversed(converted):
             if needed.intersection(node.output) or not any(node.output):
@@ -115,14 +115,14 @@ class OpsetConversion:
                 kept.append(node)
         return kept[::-1]
 
-    def _node(self, node: NodeProto, version: int, facts: KnownValues) -> list[NodeProto]:
+    def _node(self, node: NodeProto, version: int, values: KnownValues) -> list[NodeProto]:
         """Nodes of the wanted opset for one of opset `version`, whose subgraphs are converted already."""
         if not is_standard(node):
             return [node]
-        facts.note(node, version)
+        values.note(node, version)
         schema = schema_at(node.op_type, version)
         if schema is None:
-            return self._undefined(node, version, facts)
+            return self._undefined(node, version, values)
         if schema.since_version > self._opset:
             changed, direction, reached = schema.since_version, DOWN, schema.since_version - 1
             target = schema_at(node.op_type, reached)
@@ -134,19 +134,19 @@ class OpsetConversion:
         if adapter is None and schema_at(node.op_type, self._opset) is None:
             # Its own definition is closer to the node than an earlier one, which would have to be expanded too.
             with suppress(NoEquivalentError):
-                return self._expanded(node, schema, facts)
+                return self._expanded(node, schema, values)
         try:
-            return self._each(self._step(node, schema, target, adapter, facts), reached, facts)
+            return self._each(self._step(node, schema, target, adapter, values), reached, values)
         except NoEquivalentError as error:
             try:
-                return self._expanded(node, schema, facts)
+                return self._expanded(node, schema, values)
             except NoEquivalentError as inner:
                 raise NoEquivalentError(f"{error}{inner}") from inner
 
     def _step(
-        self, node: NodeProto, schema: OpSchema, target: OpSchema | None, adapter: Adapter | None, facts: KnownValues
+        self, node: NodeProto, schema: OpSchema, target: OpSchema | None, adapter: Adapter | None, values: KnownValues
     ) -> list[NodeProto]:
-        step = AdapterContext(node, schema, facts, self._names)
+        step = AdapterContext(node, schema, values, self._names)
         try:
             if adapter:
                 adapter(step)
@@ -158,52 +158,52 @@ class OpsetConversion:
         except (IndexError, ValueError, TypeError) as error:
             raise NoEquivalentError(f"its attributes or inputs are not valid ({error})") from error
         if node.op_type != "Constant" or target.since_version >= _INTEGER_CONSTANTS_OPSET:
-            require_signature(step.node, target, facts.type)
+            require_signature(step.node, target, values.type)
         return [*step.nodes, step.node]
 
-    def _expanded(self, node: NodeProto, schema: OpSchema, facts: KnownValues) -> list[NodeProto]:
-        """Raises NoEquivalentError with what there is to add to the reason."""
-        expansion = expand(node, schema, facts, self._names)
+    def _expanded(self, node: NodeProto, schema: OpSchema, values: KnownValues) -> list[NodeProto]:
+        """Convert the operator's function body instead. A NoEquivalentError holds a suffix for the caller's reason."""
+        expansion = expand(node, schema, values, self._names)
         if expansion is None:
             raise NoEquivalentError("")
         nodes, version = expansion
-        facts.read.update(*map(names_read, nodes))
+        values.read.update(*map(names_read, nodes))
         try:
             if not any(subgraphs(node)):
                 for graph in (graph for inner in nodes for graph in subgraphs(inner)):
-                    self._graph(graph, copy_of(graph), version, facts)
-            return self._each(nodes, version, facts, checked=True)
+                    self._graph(graph, copy_of(graph), version, values)
+            return self._each(nodes, version, values, checked=True)
         except (NoEquivalentError, BlockedError) as error:
             nested = str(error).rpartition("in its definition, ")[2]
             raise NoEquivalentError(f"; in its definition, {nested}") from error
 
     def _each(
-        self, nodes: list[NodeProto], version: int, facts: KnownValues, *, checked: bool = False
+        self, nodes: list[NodeProto], version: int, values: KnownValues, *, checked: bool = False
     ) -> list[NodeProto]:
         converted = []
         for node in nodes:
-            converted += self._node(node, version, facts)
+            converted += self._node(node, version, values)
             schema = schema_at(node.op_type, version)
             if schema and node.op_type != "Constant" and (checked or len(nodes) > 1):
-                require_signature(node, schema, facts.type)
+                require_signature(node, schema, values.type)
         return converted
 
-    def _undefined(self, node: NodeProto, version: int, facts: KnownValues) -> list[NodeProto]:
-        """ONNX Runtime takes these two in the standard domain, whatever the opset."""
+    def _undefined(self, node: NodeProto, version: int, values: KnownValues) -> list[NodeProto]:
+        """ONNX Runtime accepts LayerNormalization and ImageScaler in the standard domain of any opset."""
         if node.op_type == "LayerNormalization":
-            return self._node(node, 17, facts)
+            return self._node(node, 17, values)
         require(node.op_type == "ImageScaler", f"opset {version} does not define it")
-        step = AdapterContext(node, None, facts, self._names)
+        step = AdapterContext(node, None, values, self._names)
         image_scaler(step)
-        return self._each(step.nodes, 9, facts)
+        return self._each(step.nodes, 9, values)
 
 
-def _declare_reshaped_ranks(graph: GraphProto, facts: KnownValues) -> None:
+def _declare_reshaped_ranks(graph: GraphProto, values: KnownValues) -> None:
     """Before opset 14, no rank is inferred from a computed shape, and ONNX Runtime's Scan fails without ranks."""
     declared = {value.name for value in (*graph.value_info, *graph.output)}
     for node in graph.node:
         if node.op_type == "Reshape" and is_standard(node) and node.output[0] not in declared:
-            kind, length = facts.type(node.input[0]), facts.dims(node.input[-1])
+            kind, length = values.type(node.input[0]), values.dims(node.input[-1])
             if kind is not None and kind.tensor_type.elem_type and length and length[0]:
                 rank_only = [None] * length[0]
                 graph.value_info.append(

@@ -36,13 +36,13 @@ def model_opset(model: ModelProto) -> int | None:
     return standard_version([*model.opset_import, *(entry for f in model.functions for entry in f.opset_import)])
 
 
-def convert_opset(draft: OnnxModel, opset: int) -> PassResult:
+def convert_opset(onnx_model: OnnxModel, opset: int) -> PassResult:
     """Take the standard domain up or down to `opset`.
 
-    Raises UnsupportedModelError, and leaves the draft as it was, where a node has no equivalent.
+    Raises UnsupportedModelError, and leaves the model unchanged, where a node has no equivalent.
     The IR version is raised if the opset needs it, and never lowered.
     """
-    newest, current = defs.onnx_opset_version(), model_opset(draft.model)
+    newest, current = defs.onnx_opset_version(), model_opset(onnx_model.model)
     if not OLDEST_OPSET <= opset <= newest:
         raise UsageError(
             f"there is no conversion to opset {opset}: the installed onnx allows {OLDEST_OPSET} to {newest}",
@@ -56,32 +56,32 @@ def convert_opset(draft: OnnxModel, opset: int) -> PassResult:
             hint="Export the model at an opset in that range, or upgrade onnx for a newer one.",
         )
 
-    outline = WeightlessModel(draft)
-    # Only at its call does a function have types, constants and attributes, so the verdict is on the inlined model.
-    flat = _inlined(outline.model)
+    weightless = WeightlessModel(onnx_model)
+    # A function has types, constants and attributes only where it is called, so the inlined model decides.
+    flat = _inlined(weightless.model)
     typed = with_shapes(flat)
     try:
-        walk = OpsetConversion(outline, flat, typed, opset)
+        conversion = OpsetConversion(weightless, flat, typed, opset)
     except BlockedError as error:
-        raise _refusal(outline, flat, typed, current, opset, error) from error
-    if outline.model.functions:
+        raise _refusal(weightless, flat, typed, current, opset, error) from error
+    if weightless.model.functions:
         with suppress(BlockedError):
-            kept = OpsetConversion(outline, outline.model, with_shapes(outline.model), opset)
+            kept = OpsetConversion(weightless, weightless.model, with_shapes(weightless.model), opset)
             # A body that was converted without its types may lack a rewrite that one of its calls needs.
-            if _operators(_inlined(kept.model)) == _operators(walk.model):
-                walk = kept
+            if _operators(_inlined(kept.model)) == _operators(conversion.model):
+                conversion = kept
 
     done = [f"opset {current} to {opset}"]
-    if walk.rewritten:
-        done.append(counted("rewrote", walk.rewritten).detail)
-    if outline.model.functions and not walk.model.functions:
+    if conversion.rewritten:
+        done.append(counted("rewrote", conversion.rewritten).detail)
+    if weightless.model.functions and not conversion.model.functions:
         done.append("inlined the local functions")
-    walk.model.ir_version = max(walk.model.ir_version, ir_version_of(opset))
-    if draft.model.ir_version < FREE_WEIGHTS_IR_VERSION <= walk.model.ir_version:
+    conversion.model.ir_version = max(conversion.model.ir_version, ir_version_of(opset))
+    if onnx_model.model.ir_version < FREE_WEIGHTS_IR_VERSION <= conversion.model.ir_version:
         # From this version on, a weight that is listed as an input is no constant.
-        weights = weight_names(walk.model.graph)
-        remove_where(walk.model.graph.input, lambda value: value.name in weights)
-    outline.commit(walk.model)
+        weights = weight_names(conversion.model.graph)
+        remove_where(conversion.model.graph.input, lambda value: value.name in weights)
+    weightless.commit(conversion.model)
     return changed("; ".join(done))
 
 
@@ -97,14 +97,14 @@ def _operators(model: ModelProto) -> Counter[str]:
 
 
 def _refusal(
-    outline: WeightlessModel, flat: ModelProto, typed: ModelProto, current: int, opset: int, cause: BlockedError
+    weightless: WeightlessModel, flat: ModelProto, typed: ModelProto, current: int, opset: int, cause: BlockedError
 ) -> UnsupportedModelError:
     """Bisects for the last opset that works, and blames the node that stops the model there."""
     reached, blocked = current, opset
     while abs(reached - blocked) > 1:
         middle = (reached + blocked) // 2
         try:
-            OpsetConversion(outline, flat, typed, middle)
+            OpsetConversion(weightless, flat, typed, middle)
             reached = middle
         except BlockedError as error:
             blocked, cause = middle, error

@@ -26,7 +26,7 @@ from edgehaul_core.errors import CorruptModelError
 
 
 def expand(
-    node: NodeProto, schema: OpSchema, facts: KnownValues, names: NameGenerator
+    node: NodeProto, schema: OpSchema, values: KnownValues, names: NameGenerator
 ) -> tuple[list[NodeProto], int] | None:
     """The nodes that define this use of a standard operator, and their opset, if onnx has them."""
     if any(attribute.ref_attr_name for attribute in node.attribute):
@@ -34,7 +34,7 @@ def expand(
     # The type stubs of onnx lack these members.
     fixed, built = (getattr(schema, f"{kind}function_opset_versions") for kind in ("", "context_dependent_"))
     if built:
-        types = [facts.type(name) if name else TypeProto() for name in node.input]
+        types = [values.type(name) if name else TypeProto() for name in node.input]
         if None in types:
             return None
         serialized = [kind.SerializeToString() for kind in types if kind is not None]
@@ -50,11 +50,11 @@ def expand(
     return _instantiate(function, node, defaults, names), opset
 
 
-def inline_functions(draft: OnnxModel) -> None:
+def inline_functions(onnx_model: OnnxModel) -> None:
     """`inline_local_functions`, without copying any weights."""
-    outline = WeightlessModel(draft)
-    inline_local_functions(outline.model)
-    outline.commit(outline.model)
+    weightless = WeightlessModel(onnx_model)
+    inline_local_functions(weightless.model)
+    weightless.commit(weightless.model)
 
 
 def inline_local_functions(model: ModelProto) -> None:

@@ -1,4 +1,4 @@
-"""Questions to onnx's table of operator definitions."""
+"""Look-ups in onnx's table of operator definitions."""
 
 from __future__ import annotations
 

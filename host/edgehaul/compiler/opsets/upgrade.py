@@ -12,7 +12,7 @@ UP = Adapters({("Scan", 9): changed_meaning, ("GroupNormalization", 21): changed
 @UP.at(13, "Softmax", "LogSoftmax", "Hardmax")
 def _softmax(step: AdapterContext) -> None:
     """Before 13, these work on all axes from `axis` on at once."""
-    axis, dims = step.attribute("axis"), step.facts.dims(step.input(0))
+    axis, dims = step.attribute("axis"), step.values.dims(step.input(0))
     if axis == -1 or (dims and all(size == 1 for size in dims[axis:][1:])):
         step.set("axis", axis)
         return
@@ -45,7 +45,7 @@ def _slope_per_channel(step: AdapterContext) -> None:
 @UP.at(12, "Dropout")
 @UP.at(14, "BatchNormalization")
 def _training_outputs(step: AdapterContext) -> None:
-    require(not step.facts.read.intersection(step.node.output[1:]), "its outputs for training changed, and are used")
+    require(not step.values.read.intersection(step.node.output[1:]), "its outputs for training changed, and are used")
     require(step.node.op_type == "Dropout" or not any(step.node.output[1:]), "it is in training mode")
     del step.node.output[1:]
 
@@ -65,7 +65,7 @@ def _resize_coordinates(step: AdapterContext) -> None:
     """Opset 10 has asymmetric coordinates. ONNX Runtime rounds them down to enlarge, and up to shrink."""
     image, scales, roi = step.input(0), step.input(1), step.tensor([], np.float32)
     common = {"mode": step.attribute("mode"), "coordinate_transformation_mode": "asymmetric"}
-    known = step.facts.constant(scales)
+    known = step.values.constant(scales)
     if common["mode"] == "nearest" and (known is None or (known < 1).any()):
         one = step.tensor(1, np.float32)
         image = step.add("Resize", image, roi, step.add("Min", scales, one), nearest_mode="ceil", **common)

@@ -33,13 +33,13 @@ _CONTAINER_IR_VERSIONS = {"sequence_type": 6, "sparse_tensor_type": 8, "optional
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
-def fit_versions(draft: OnnxModel, goal: CompileConfig) -> PassResult:
+def fit_versions(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
     """Convert to the opset of the options, or else down to the target's, and lower the IR version likewise.
 
-    Raises UnsupportedModelError, after which the draft may be partly fitted.
+    Raises UnsupportedModelError, after which the model may be partly converted.
     """
-    model, limits = draft.model, goal.target.max_opsets
-    current, wanted, limit = model_opset(model), goal.options.opset, limits.get(DEFAULT_DOMAIN)
+    model, limits = onnx_model.model, config.target.max_opsets
+    current, wanted, limit = model_opset(model), config.options.opset, limits.get(DEFAULT_DOMAIN)
     if wanted is not None and limit is not None and wanted > limit:
         raise UnsupportedModelError(
             f"opset {wanted} was asked for, but the runtime accepts up to {limit}",
@@ -47,15 +47,15 @@ def fit_versions(draft: OnnxModel, goal: CompileConfig) -> PassResult:
         )
     if wanted is None and current is not None and limit is not None and current > limit:
         wanted = limit
-    done = ["" if wanted is None else convert_opset(draft, wanted).detail, _lower_ml(model, limits.get(_ML))]
+    done = ["" if wanted is None else convert_opset(onnx_model, wanted).detail, _lower_ml(model, limits.get(_ML))]
 
-    before, ir_limit = model.ir_version, goal.target.max_ir_version or model.ir_version
+    before, ir_limit = model.ir_version, config.target.max_ir_version or model.ir_version
     ir_version = min(before, ir_limit)
     if wanted is not None and current is not None and wanted < current:
         ir_version = min(ir_version, max(ir_version_of(wanted), FREE_WEIGHTS_IR_VERSION))
     if ir_version < before:
         if any(needed > ir_version for needed, _ in _function_features(model)):
-            inline_functions(draft)
+            inline_functions(onnx_model)
             done.append("inlined the local functions")
         needed, feature = max(_features(model), default=(0, ""))
         if needed > ir_limit:

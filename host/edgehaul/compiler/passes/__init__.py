@@ -1,8 +1,8 @@
 """The passes, in order.
 
-A pass is a function of the draft and the goal that rewrites the draft in place and returns what it changed, or
-"" if nothing. Each leaves a valid model and relies on no other pass having run. A value that survives keeps its
-name, and a node that replaces several takes over the outputs of the last, so that names lead back to the source.
+A pass takes an `OnnxModel` and a `CompileConfig`, rewrites the model in place and returns a `PassResult`. Each pass
+leaves a valid model and does not rely on any other pass. A value that survives keeps its name, and a node that
+replaces several nodes takes over the outputs of the last one, so that names can be traced back to the source model.
 """
 
 from __future__ import annotations
@@ -39,8 +39,8 @@ class Pass:
 
 
 def _fusing(name: str, run: Callable[[OnnxModel, CompileConfig], PassResult]) -> Pass:
-    """A pass that a model meant for training must not see."""
-    return Pass(name, lambda draft, goal: UNCHANGED if goal.options.train_model else run(draft, goal))
+    """A pass that is skipped with `--train-model`."""
+    return Pass(name, lambda onnx_model, config: UNCHANGED if config.options.train_model else run(onnx_model, config))
 
 
 FIRST: list[Pass] = [

@@ -38,14 +38,16 @@ MAX_GROWTH_BYTES = 1024
 _UNTRAINED_TYPES = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
-    folded = _fold_graph(draft.model.graph, None, draft, goal)
+def run(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
+    folded = _fold_graph(onnx_model.model.graph, None, onnx_model, config)
     if folded:
-        allow_free_weights(draft.model)
+        allow_free_weights(onnx_model.model)
     return counted("folded", folded)
 
 
-def _fold_graph(graph: GraphProto, outer: Constants | None, draft: OnnxModel, goal: CompileConfig) -> Counter[str]:
+def _fold_graph(
+    graph: GraphProto, outer: Constants | None, onnx_model: OnnxModel, config: CompileConfig
+) -> Counter[str]:
     """Replace nodes by initializers, and count them by operator."""
     outputs = {value.name for value in graph.output}
     constants = visible_constants(graph, fixed_weights(graph), outer)
@@ -56,20 +58,20 @@ def _fold_graph(graph: GraphProto, outer: Constants | None, draft: OnnxModel, go
 
     for node in graph.node:
         for inner in subgraphs(node):
-            folded += _fold_graph(inner, constants, draft, goal)
+            folded += _fold_graph(inner, constants, onnx_model, config)
         names = [name for name in dict.fromkeys(node.input) if name]
         inputs = {name: tensor for name in names if (tensor := constants.get(name)) is not None}
         # Not every runtime lets an initializer be an output.
         if not _is_foldable(node) or outputs.intersection(node.output) or len(inputs) < len(names):
             continue
-        if goal.options.train_model and any(tensor.data_type not in _UNTRAINED_TYPES for tensor in inputs.values()):
+        if config.options.train_model and any(tensor.data_type not in _UNTRAINED_TYPES for tensor in inputs.values()):
             continue
         freed = [name for name in names if name in constants.maps[0] and readers[name] == 1]
         budget_bytes = MAX_GROWTH_BYTES + sum(size_bytes(inputs[name]) for name in freed)
         if node.op_type == "Constant":
             results = _constant_value(node)
         else:
-            results = _evaluate(node, list(inputs.values()), budget_bytes, draft)
+            results = _evaluate(node, list(inputs.values()), budget_bytes, onnx_model)
         if not results:
             continue
         for result in results:
@@ -100,11 +102,13 @@ def _constant_value(node: NodeProto) -> list[TensorProto]:
     return [tensor]
 
 
-def _evaluate(node: NodeProto, inputs: Sequence[TensorProto], budget_bytes: int, draft: OnnxModel) -> list[TensorProto]:
+def _evaluate(
+    node: NodeProto, inputs: Sequence[TensorProto], budget_bytes: int, onnx_model: OnnxModel
+) -> list[TensorProto]:
     """The node's outputs; nothing if they exceed the budget, or the host cannot compute them as tensors."""
     if sum(map(size_bytes, inputs)) > MAX_REWRITTEN_BYTES:
         return []
-    model = _alone(node, [draft.loaded(tensor) for tensor in inputs], draft.model)
+    model = _alone(node, [onnx_model.loaded(tensor) for tensor in inputs], onnx_model.model)
     declared = [value.type for value in model.graph.output]
     # Judging by the inferred shapes first keeps a huge Tile or Expand from ever being computed.
     if not all(kind.tensor_type.elem_type for kind in declared) or sum(map(_least_bytes, declared)) > budget_bytes:

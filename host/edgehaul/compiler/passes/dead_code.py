@@ -19,9 +19,9 @@ from edgehaul.compiler.graph.traversal import (
 )
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
-    removed = _prune(draft.model.graph)
-    removed["function"] = _prune_functions(draft.model)
+def run(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
+    removed = _prune(onnx_model.model.graph)
+    removed["function"] = _prune_functions(onnx_model.model)
     return counted("removed", {f"{kind}(s)": count for kind, count in removed.items()})
 
 

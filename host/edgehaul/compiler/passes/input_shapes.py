@@ -17,18 +17,18 @@ _MAX_ROUNDS = 64
 """How many computed shapes, each depending on the one before, are followed to the outputs."""
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
-    graph = draft.model.graph
+def run(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
+    graph = onnx_model.model.graph
     fixed = []
     for value in graph.input:
-        sizes = goal.options.input_shapes.get(value.name)
+        sizes = config.options.input_shapes.get(value.name)
         if sizes is not None and _declare(value, sizes):
             fixed.append(f"{value.name} to {'x'.join(map(str, sizes))}")
     if not fixed:
         return UNCHANGED
-    trial = draft.copy()
+    trial = onnx_model.copy()
     for _ in range(_MAX_ROUNDS):
-        results = constant_folding.run(trial, goal), shape_folding.run(trial, goal)
+        results = constant_folding.run(trial, config), shape_folding.run(trial, config)
         if not any(result.modified for result in results):
             break
     types = infer_types(trial.model)[0]

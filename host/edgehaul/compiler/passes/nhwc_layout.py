@@ -16,10 +16,10 @@ _DEFAULT_OPSET = 13
 """For a model that imports other operator sets only."""
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
-    if goal.options.layout != "nhwc":
+def run(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
+    if config.options.layout != "nhwc":
         return UNCHANGED
-    graph = draft.model.graph
+    graph = onnx_model.model.graph
     weights = weight_names(graph)
     inputs = [value for value in graph.input if _is_image(value) and value.name not in weights]
     outputs = [value for value in graph.output if _is_image(value)]
@@ -28,7 +28,7 @@ def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
             "--layout nhwc needs an input or output that is declared with four axes, and the model has none",
             hint="Leave --layout out.",
         )
-    fresh = NameGenerator(draft.model, first_suffix=1).fresh
+    fresh = NameGenerator(onnx_model.model, first_suffix=1).fresh
     inner = {value.name: fresh(f"{value.name}_nchw") for value in (*inputs, *outputs)}
     _rename(graph, inner)
     entering = dict.fromkeys(value.name for value in inputs)
@@ -41,8 +41,8 @@ def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
         dims = value.type.tensor_type.shape.dim
         dims.append(dims[1])
         del dims[1]
-    if not standard_opset(draft.model):
-        draft.model.opset_import.add(domain="", version=_DEFAULT_OPSET)
+    if not standard_opset(onnx_model.model):
+        onnx_model.model.opset_import.add(domain="", version=_DEFAULT_OPSET)
     return changed(f"transposed {', '.join(inner)}")
 
 

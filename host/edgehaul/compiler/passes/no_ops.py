@@ -22,39 +22,39 @@ _WIDER = {
 """For a type, those that hold each of its values exactly."""
 
 
-def remove_identities(draft: OnnxModel, goal: CompileConfig) -> PassResult:
+def remove_identities(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
     rules = {"Identity": _single, "Concat": _single, "Transpose": _transpose, "Reshape": _resize, "Expand": _resize}
-    return rewrite(draft, "removed", rules if goal.options.train_model else {**rules, "Dropout": _dropout})
+    return rewrite(onnx_model, "removed", rules if config.options.train_model else {**rules, "Dropout": _dropout})
 
 
-def remove_casts(draft: OnnxModel, goal: CompileConfig) -> PassResult:
-    return rewrite(draft, "removed", {"Cast": _cast})
+def remove_casts(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
+    return rewrite(onnx_model, "removed", {"Cast": _cast})
 
 
-def _single(scope: GraphRewriter, node: NodeProto) -> bool:
-    return len(node.input) == 1 and scope.bypass(node, node.input[0])
+def _single(rewriter: GraphRewriter, node: NodeProto) -> bool:
+    return len(node.input) == 1 and rewriter.bypass(node, node.input[0])
 
 
-def _transpose(scope: GraphRewriter, node: NodeProto) -> bool:
+def _transpose(rewriter: GraphRewriter, node: NodeProto) -> bool:
     order = attribute_of(node, "perm")
-    return bool(order) and order == sorted(order) and scope.bypass(node, node.input[0])
+    return bool(order) and order == sorted(order) and rewriter.bypass(node, node.input[0])
 
 
-def _resize(scope: GraphRewriter, node: NodeProto) -> bool:
-    shape = scope.shape(node.input[0])
-    return shape is not None and shape == scope.shape(node.output[0]) and scope.bypass(node, node.input[0])
+def _resize(rewriter: GraphRewriter, node: NodeProto) -> bool:
+    shape = rewriter.shape(node.input[0])
+    return shape is not None and shape == rewriter.shape(node.output[0]) and rewriter.bypass(node, node.input[0])
 
 
-def _dropout(scope: GraphRewriter, node: NodeProto) -> bool:
-    trains = bool(input_at(node, 2)) and scope.scalar(node.input[2]) != 0
-    return not trains and not any(map(scope.is_read, node.output[1:])) and scope.bypass(node, node.input[0])
+def _dropout(rewriter: GraphRewriter, node: NodeProto) -> bool:
+    trains = bool(input_at(node, 2)) and rewriter.scalar(node.input[2]) != 0
+    return not trains and not any(map(rewriter.is_read, node.output[1:])) and rewriter.bypass(node, node.input[0])
 
 
-def _cast(scope: GraphRewriter, node: NodeProto) -> bool:
+def _cast(rewriter: GraphRewriter, node: NodeProto) -> bool:
     wanted = attribute_of(node, "to")
-    if scope.type_of(node.input[0]).element == wanted:
-        return scope.bypass(node, node.input[0])
-    first = scope.producer(node.input[0], "Cast")
+    if rewriter.type_of(node.input[0]).element == wanted:
+        return rewriter.bypass(node, node.input[0])
+    first = rewriter.producer(node.input[0], "Cast")
     if first is None or attribute_of(first, "to") not in _WIDER.get(wanted, ()):
         return False
-    return scope.type_of(first.input[0]).element == wanted and scope.bypass(node, first.input[0])
+    return rewriter.type_of(first.input[0]).element == wanted and rewriter.bypass(node, first.input[0])

@@ -21,10 +21,10 @@ _MAX_BYTES = 512
 _SIZE_TYPES = (TensorProto.INT32, TensorProto.INT64)
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
+def run(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
     sizes = _Sizes()
     followed = ("Shape", "Size", "Gather", "Slice", "Cast", "Squeeze", "Unsqueeze", "Concat")
-    return rewrite(draft, "folded", {**dict.fromkeys(followed, sizes.follow), "Reshape": sizes.fix_target})
+    return rewrite(onnx_model, "folded", {**dict.fromkeys(followed, sizes.follow), "Reshape": sizes.fix_target})
 
 
 class _Sizes:
@@ -33,48 +33,48 @@ class _Sizes:
     def __init__(self) -> None:
         self._known: dict[tuple[GraphRewriter, str], Array] = {}
 
-    def follow(self, scope: GraphRewriter, node: NodeProto) -> bool:
+    def follow(self, rewriter: GraphRewriter, node: NodeProto) -> bool:
         try:
-            result = self._evaluate(scope, node)
+            result = self._evaluate(rewriter, node)
         except (IndexError, ValueError):
-            return False  # The node would fail in a run too, and that is the runtime's to say.
+            return False  # The node would also fail at run time, so the runtime reports it.
         if result is None or result.size > _MAX_BYTES // 8:
             return False
         name = node.output[0]
-        self._known[scope, name] = result
-        kind = scope.type_of(name).element
-        if any(isinstance(size, str) for size in result.flat) or scope.is_output(name) or kind not in _SIZE_TYPES:
+        self._known[rewriter, name] = result
+        kind = rewriter.type_of(name).element
+        if any(isinstance(size, str) for size in result.flat) or rewriter.is_output(name) or kind not in _SIZE_TYPES:
             return False
-        scope.replace_by_weight(node, result.astype(np.int64).astype(helper.tensor_dtype_to_np_dtype(kind)))
+        rewriter.replace_by_weight(node, result.astype(np.int64).astype(helper.tensor_dtype_to_np_dtype(kind)))
         return True
 
-    def fix_target(self, scope: GraphRewriter, node: NodeProto) -> bool:
+    def fix_target(self, rewriter: GraphRewriter, node: NodeProto) -> bool:
         """A free size that the input has at the same place is written as 0, which Reshape copies."""
-        target = self._known.get((scope, input_at(node, 1)))
-        if target is None or target.ndim != 1 or scope.weight(node.input[1]) is not None:
+        target = self._known.get((rewriter, input_at(node, 1)))
+        if target is None or target.ndim != 1 or rewriter.weight(node.input[1]) is not None:
             return False
-        shape = scope.shape(node.input[0]) or ()
+        shape = rewriter.shape(node.input[0]) or ()
         sizes = [0 if isinstance(size, str) and shape[i : i + 1] == (size,) else size for i, size in enumerate(target)]
         if any(isinstance(size, str) for size in sizes) or (attribute_of(node, "allowzero") and 0 in list(target)):
             return False
-        constant = scope.add_weight(np.array(sizes, np.int64), f"{node.output[0]}_shape")
-        scope.replace(node, "Reshape", [node.input[0], constant])
+        constant = rewriter.add_weight(np.array(sizes, np.int64), f"{node.output[0]}_shape")
+        rewriter.replace(node, "Reshape", [node.input[0], constant])
         return True
 
-    def _evaluate(self, scope: GraphRewriter, node: NodeProto) -> Array | None:
+    def _evaluate(self, rewriter: GraphRewriter, node: NodeProto) -> Array | None:
         if node.op_type in ("Shape", "Size"):
-            return _measure(scope.shape(node.input[0]), node)
+            return _measure(rewriter.shape(node.input[0]), node)
         if node.op_type == "Concat":
-            if not any((scope, name) in self._known for name in node.input):
+            if not any((rewriter, name) in self._known for name in node.input):
                 return None
-            parts = [part for name in node.input if (part := self._read(scope, name)) is not None and part.ndim == 1]
+            parts = [part for name in node.input if (part := self._read(rewriter, name)) is not None and part.ndim == 1]
             return np.concatenate(parts) if len(parts) == len(node.input) else None
-        sizes = self._known.get((scope, node.input[0]))
-        return None if sizes is None else _select(scope, node, sizes)
+        sizes = self._known.get((rewriter, node.input[0]))
+        return None if sizes is None else _select(rewriter, node, sizes)
 
-    def _read(self, scope: GraphRewriter, name: str) -> Array | None:
-        constant = scope.array(name, _MAX_BYTES)
-        return self._known.get((scope, name)) if constant is None else constant.astype(object)
+    def _read(self, rewriter: GraphRewriter, name: str) -> Array | None:
+        constant = rewriter.array(name, _MAX_BYTES)
+        return self._known.get((rewriter, name)) if constant is None else constant.astype(object)
 
 
 def _measure(shape: Shape | None, node: NodeProto) -> Array | None:
@@ -86,18 +86,18 @@ def _measure(shape: Shape | None, node: NodeProto) -> Array | None:
     return np.array(math.prod(fixed), object) if len(fixed) == len(shape) else None
 
 
-def _select(scope: GraphRewriter, node: NodeProto, sizes: Array) -> Array | None:
+def _select(rewriter: GraphRewriter, node: NodeProto, sizes: Array) -> Array | None:
     """The result of a node that picks from `sizes` or rearranges them. No result has more than one axis."""
     if node.op_type == "Cast":
         return sizes if attribute_of(node, "to") in _SIZE_TYPES else None
     if node.op_type == "Unsqueeze":
-        return sizes.reshape(1) if sizes.ndim == 0 and scope.integers(node, "axes", 1) in ([0], [-1]) else None
+        return sizes.reshape(1) if sizes.ndim == 0 and rewriter.integers(node, "axes", 1) in ([0], [-1]) else None
     if sizes.ndim != 1:
         return None
     if node.op_type == "Squeeze":
         return sizes.reshape(()) if sizes.size == 1 else None
     if node.op_type == "Gather":
-        indices = scope.array(node.input[1], _MAX_BYTES)
+        indices = rewriter.array(node.input[1], _MAX_BYTES)
         return None if indices is None or indices.ndim > 1 else np.array(sizes[indices], object)
-    starts, ends = scope.integers(node, "starts", 1), scope.integers(node, "ends", 2)
-    return sizes[starts[0] : ends[0]] if starts and ends and scope.integers(node, "steps", 4) in ([], [1]) else None
+    starts, ends = rewriter.integers(node, "starts", 1), rewriter.integers(node, "ends", 2)
+    return sizes[starts[0] : ends[0]] if starts and ends and rewriter.integers(node, "steps", 4) in ([], [1]) else None

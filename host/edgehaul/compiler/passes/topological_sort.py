@@ -10,8 +10,8 @@ from edgehaul.compiler.graph.result import PassResult, counted
 from edgehaul.compiler.graph.traversal import names_read, nested_graphs
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
-    count = sum(map(_sort, list(nested_graphs(draft.model.graph))))
+def run(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
+    count = sum(map(_sort, list(nested_graphs(onnx_model.model.graph))))
     return counted("sorted", {"graph(s)": count})
 
 

@@ -8,8 +8,8 @@ from edgehaul.compiler.graph.result import UNCHANGED, PassResult, changed
 from edgehaul.compiler.graph.traversal import allow_free_weights, remove_where, weight_names
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
-    model = draft.model
+def run(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
+    model = onnx_model.model
     weights = weight_names(model.graph)
     removed = remove_where(model.graph.input, lambda value: value.name in weights)
     if not removed:

@@ -39,11 +39,11 @@ class Range:
 
 
 def measure_ranges(
-    draft: OnnxModel, values: Iterable[Value], samples: Iterable[Tensors], path: Path
+    onnx_model: OnnxModel, values: Iterable[Value], samples: Iterable[Tensors], path: Path
 ) -> dict[Value, Range]:
     """The extremes of those float32 `values` that some sample reaches. `path` is for a temporary model."""
     ranges: dict[Value, Range] = {}
-    for value, summaries in _observe(draft, values, _summary, samples, path):
+    for value, summaries in _observe(onnx_model, values, _summary, samples, path):
         rows = summaries.reshape(-1, 3)
         rows = rows[rows[:, 2] > 0]
         if rows.size:
@@ -55,10 +55,10 @@ def measure_ranges(
 
 
 def narrow_ranges(
-    draft: OnnxModel, ranges: Mapping[Value, Range], percentile: float, samples: Iterable[Tensors], path: Path
+    onnx_model: OnnxModel, ranges: Mapping[Value, Range], percentile: float, samples: Iterable[Tensors], path: Path
 ) -> dict[Value, Range]:
     """`ranges` without the rarest values at each end. Those in loops stay, as memory would grow with each round."""
-    found = all_subgraphs(draft)
+    found = all_subgraphs(onnx_model)
     looped: set[int] = set()
     for subgraph in found:
         if subgraph.owner is not None:
@@ -70,7 +70,7 @@ def narrow_ranges(
         for value, span in ranges.items()
         if value[0] not in looped and math.isfinite(span.magnitude) and span.high - span.low > 1e-3 * span.magnitude
     }
-    for value, elements in _observe(draft, counts, _flattened, samples, path):
+    for value, elements in _observe(onnx_model, counts, _flattened, samples, path):
         counts[value] += np.histogram(elements, _BINS, (ranges[value].low, ranges[value].high))[0]
     narrowed = dict(ranges)
     for value, histogram in counts.items():
@@ -102,7 +102,7 @@ def _summary(editor: Subgraph, name: str) -> str:
 
 
 def _observe(
-    draft: OnnxModel,
+    onnx_model: OnnxModel,
     values: Iterable[Value],
     view: Callable[[Subgraph, str], str],
     samples: Iterable[Tensors],
@@ -129,7 +129,7 @@ def _observe(
         outputs.update(views)
 
     outputs: dict[Value, str] = {}
-    probe = rewritten(draft, rewrite)
+    probe = rewritten(onnx_model, rewrite)
     if not outputs:
         return
     files = probe.write(path)

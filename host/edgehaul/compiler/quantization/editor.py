@@ -1,4 +1,4 @@
-"""What the methods share: finding nodes and weights in nested graphs, and rewriting a copy of them."""
+"""What the quantization methods share: plans, and rewriting a copy of a model one graph at a time."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from edgehaul.compiler.graph.traversal import allow_free_weights, attribute_of, 
 from edgehaul.compiler.passes import dead_code
 
 Place = tuple[int, int]
-"""The number of a region and of a node in it, which hold in every copy of a model."""
+"""The number of a subgraph and the index of a node in it. Both are the same in every copy of a model."""
 
 
 @dataclass(frozen=True)
 class QuantizableNode:
-    """A node that can be quantized. `gain` is what that saves, in any unit that one plan's sites share."""
+    """A node that can be quantized. `gain` is what that saves, in any unit that one plan's nodes share."""
 
     place: Place
     name: str
@@ -34,10 +34,10 @@ class QuantizableNode:
 
 @dataclass(frozen=True)
 class QuantizationPlan:
-    """A method, made ready for one model. `build` gives a new draft with only the given places quantized."""
+    """A quantization method prepared for one model. `build` returns a copy with only the given places quantized."""
 
     scheme: str
-    sites: Sequence[QuantizableNode]
+    nodes: Sequence[QuantizableNode]
     build: Callable[[frozenset[Place]], OnnxModel]
     kept_in_float: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

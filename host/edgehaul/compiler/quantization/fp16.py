@@ -46,19 +46,19 @@ class _Change:
         return [node.input[index] for index in self.inputs] + [node.output[index] for index in self.outputs]
 
 
-def plan(draft: OnnxModel, samples: Sequence[Tensors], path: Path) -> QuantizationPlan:
+def plan(onnx_model: OnnxModel, samples: Sequence[Tensors], path: Path) -> QuantizationPlan:
     """Ranges are measured, as a CPU computes float16 in float32 and so hides an overflow that a GPU would show."""
-    changes = dict(_changes(draft))
-    found = all_subgraphs(draft)
+    changes = dict(_changes(onnx_model))
+    found = all_subgraphs(onnx_model)
     nodes = {place: found[place[0]].graph.node[place[1]] for place in changes}
     touched = {place: [(place[0], name) for name in change.names(nodes[place])] for place, change in changes.items()}
     weights = {value: found[value[0]].weight(value[1]) for values in touched.values() for value in values}
     computed = [value for value, tensor in weights.items() if tensor is None]
-    ranges = measure_ranges(draft, computed, samples, path)
+    ranges = measure_ranges(onnx_model, computed, samples, path)
     unfit = {value for value, span in ranges.items() if not _fits(span.magnitude, _LARGEST / _HEADROOM)}
     for value, tensor in weights.items():
         if tensor is not None:
-            magnitudes = np.abs(values_of(draft, tensor))
+            magnitudes = np.abs(values_of(onnx_model, tensor))
             if not _fits(float(magnitudes.max(initial=0, where=np.isfinite(magnitudes))), _LARGEST):
                 unfit.add(value)
     safe = dict.fromkeys(place for place in changes if unfit.isdisjoint(touched[place]))
@@ -66,7 +66,7 @@ def plan(draft: OnnxModel, samples: Sequence[Tensors], path: Path) -> Quantizati
     return QuantizationPlan(
         "float16",
         [QuantizableNode.of(place, nodes[place], 1) for place in safe],
-        lambda chosen: rewritten(draft, partial(_rewrite, {place: changes[place] for place in chosen})),
+        lambda chosen: rewritten(onnx_model, partial(_rewrite, {place: changes[place] for place in chosen})),
         tuple(label_of(nodes[place]) for place in changes if place not in safe),
         (f"no sample reached {unseen} value(s), which may overflow float16 unnoticed",) if unseen else (),
     )
@@ -76,11 +76,11 @@ def _fits(magnitude: float, largest: float) -> bool:
     return magnitude == 0 or _SMALLEST <= magnitude <= largest
 
 
-def _changes(draft: OnnxModel) -> Iterator[tuple[Place, _Change]]:
-    opset = standard_opset(draft.model)
+def _changes(onnx_model: OnnxModel) -> Iterator[tuple[Place, _Change]]:
+    opset = standard_opset(onnx_model.model)
     visible: list[ChainMap[str, int]] = []
     sizes: set[str] = set()
-    for subgraph in all_subgraphs(OnnxModel(with_shapes(WeightlessModel(draft).model), {})):
+    for subgraph in all_subgraphs(OnnxModel(with_shapes(WeightlessModel(onnx_model).model), {})):
         outer = ChainMap[str, int]() if subgraph.owner is None else visible[subgraph.owner[0]]
         visible.append(outer.new_child(_element_types(subgraph)))
         for place, node in subgraph.placed_nodes():

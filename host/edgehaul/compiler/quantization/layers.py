@@ -53,13 +53,13 @@ def layer_at(subgraph: Subgraph, place: Place, node: NodeProto) -> WeightedNode 
     return WeightedNode(place, node, tuple(weight.dims), 0 if leading else len(weight.dims) - 1)
 
 
-def find_layers(draft: OnnxModel) -> Iterator[WeightedNode]:
-    """Those whose weights integers can stand for, which rules out NaN and infinity."""
-    for subgraph in all_subgraphs(draft):
+def find_layers(onnx_model: OnnxModel) -> Iterator[WeightedNode]:
+    """The weighted nodes whose weights are all finite, since integers cannot represent NaN or infinity."""
+    for subgraph in all_subgraphs(onnx_model):
         for place, node in subgraph.placed_nodes():
             if layer := layer_at(subgraph, place, node):
                 tensors = (subgraph.weight(name) for name in node.input[1:])
-                if all(np.isfinite(values_of(draft, tensor)).all() for tensor in tensors if tensor is not None):
+                if all(np.isfinite(values_of(onnx_model, tensor)).all() for tensor in tensors if tensor is not None):
                     yield layer
 
 
@@ -87,7 +87,7 @@ def dequantized(
 
 
 def multiply_in_integers(editor: Subgraph, layer: WeightedNode, data: tuple[str, str, str], bits: int) -> None:
-    """Replace the layer with one that reads `data` (integers, scale, zero point) and still answers in float32."""
+    """Replace the layer with one that reads `data` (integers, scale, zero point) and still outputs float32."""
     node, (integers, scale, zero_point) = layer.node, data
     output, bias = node.output[0], input_at(node, 2)
     alpha, beta = attribute_of(node, "alpha", 1.0), attribute_of(node, "beta", 1.0)

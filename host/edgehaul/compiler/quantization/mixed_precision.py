@@ -1,4 +1,4 @@
-"""Choosing which nodes to quantize. Noise from different nodes about adds up, so groups can stand for their members."""
+"""Choosing which nodes to quantize. The noise of different nodes roughly adds up, so nodes are measured in groups."""
 
 from __future__ import annotations
 
@@ -45,8 +45,8 @@ class TrialResult:
         return self.bound_share**2
 
 
-def places(sites: Iterable[QuantizableNode]) -> frozenset[Place]:
-    return frozenset(site.place for site in sites)
+def places(nodes: Iterable[QuantizableNode]) -> frozenset[Place]:
+    return frozenset(node.place for node in nodes)
 
 
 def longest_passing_prefix(
@@ -66,7 +66,7 @@ def longest_passing_prefix(
 
 
 class MixedPrecisionSearch:
-    """Tries subsets of a plan's sites on the host, each at most once. `path` is for the models on trial."""
+    """Tries subsets of a plan's nodes on the host, each at most once. `path` is for the models on trial."""
 
     def __init__(self, plan: QuantizationPlan, reference: Reference, path: Path) -> None:
         self.plan, self._reference, self._path = plan, reference, path
@@ -74,35 +74,35 @@ class MixedPrecisionSearch:
         self._outcomes: dict[tuple[frozenset[Place], int | None], TrialResult] = {}
         self._groups: dict[tuple[QuantizableNode, ...], TrialResult] = {}
 
-    def outcome(self, sites: Sequence[QuantizableNode], sample: int | None = None) -> TrialResult:
-        """With `sites` quantized, on one sample or on all."""
-        key = (places(sites), sample if len(self._reference.inputs) > 1 else None)
+    def outcome(self, nodes: Sequence[QuantizableNode], sample: int | None = None) -> TrialResult:
+        """The result of quantizing `nodes`, on one sample or on all."""
+        key = (places(nodes), sample if len(self._reference.inputs) > 1 else None)
         if key not in self._outcomes:
             self._outcomes[key] = self._try(*key)
         return self._outcomes[key]
 
     def choose(self) -> list[QuantizableNode]:
-        """The sites that gain most within the budget; none if not even one meets it."""
-        sites = list(self.plan.sites)
-        holds = self.outcome(sites).has_margin
+        """The nodes that gain most within the budget; none if not even one meets it."""
+        nodes = list(self.plan.nodes)
+        holds = self.outcome(nodes).has_margin
         self._locate_noise(_RUNS_TO_REPORT if holds else _RUNS_TO_RANK)
         if holds:
-            return sites
+            return nodes
         noise, order = self._noise(), self._order()
         good = longest_passing_prefix(order, lambda prefix: self.outcome(prefix).has_margin)
         chosen = order[:good]
-        # The order is an estimate, and one loud site bars the quieter ones behind it.
-        hopeful = [site for site in order[good:] if not (alone := self._groups.get((site,))) or not alone.failures]
-        for site in sorted(hopeful, key=lambda site: (-site.gain, noise[site]))[:_RUNS_TO_REGAIN]:
-            if self.outcome([*chosen, site]).has_margin:
-                chosen.append(site)
+        # The order is an estimate, and one noisy node keeps out the less noisy ones after it.
+        hopeful = [node for node in order[good:] if not (alone := self._groups.get((node,))) or not alone.failures]
+        for node in sorted(hopeful, key=lambda node: (-node.gain, noise[node]))[:_RUNS_TO_REGAIN]:
+            if self.outcome([*chosen, node]).has_margin:
+                chosen.append(node)
         if chosen:
             return chosen
-        last_resorts = (sites, [min(sites, key=noise.__getitem__)])
+        last_resorts = (nodes, [min(nodes, key=noise.__getitem__)])
         return next((choice for choice in last_resorts if not self.outcome(choice).failures), [])
 
     def ranked(self, in_time: Callable[[], bool]) -> list[QuantizableNode]:
-        """The sites, with those first that lose least for what they gain. It is coarser once `in_time` is false."""
+        """The nodes in order of rising noise per gain. The ranking stops being refined once `in_time` is false."""
         self._locate_noise(_RUNS_TO_RANK, in_time)
         return self._order()
 
@@ -112,25 +112,25 @@ class MixedPrecisionSearch:
         return min(whole, key=lambda outcome: outcome.bound_share).failures
 
     def worst_layers(self) -> tuple[LayerLoss, ...]:
-        """Of the sites that were tried alone."""
+        """The nodes that lose most accuracy, among those that were tried alone."""
         alone = sorted((outcome.snr_db, group[0].place, group[0]) for group, outcome in self._singles())
-        return tuple(LayerLoss(site.name, site.op, round(snr_db, 2)) for snr_db, _, site in alone[:_REPORTED])
+        return tuple(LayerLoss(node.name, node.op, round(snr_db, 2)) for snr_db, _, node in alone[:_REPORTED])
 
     def _noise(self) -> dict[QuantizableNode, float]:
-        return {site: result.noise / len(group) for group, result in self._groups.items() for site in group}
+        return {node: result.noise / len(group) for group, result in self._groups.items() for node in group}
 
     def _order(self) -> list[QuantizableNode]:
         noise = self._noise()
-        return sorted(self.plan.sites, key=lambda site: noise[site] / site.gain)
+        return sorted(self.plan.nodes, key=lambda node: noise[node] / node.gain)
 
     def _singles(self) -> list[tuple[tuple[QuantizableNode, ...], TrialResult]]:
         return [(group, outcome) for group, outcome in self._groups.items() if len(group) == 1]
 
     def _locate_noise(self, runs: int, in_time: Callable[[], bool] = lambda: True) -> None:
-        """Split the loudest group again and again, on the worst sample. Go on past `runs` until one site is found."""
-        sites = tuple(self.plan.sites)
-        whole = self.outcome(sites)
-        groups = self._groups = {sites: whole}
+        """Repeatedly split the noisiest group, on the worst sample. Exceed `runs` until one node was tried alone."""
+        nodes = tuple(self.plan.nodes)
+        whole = self.outcome(nodes)
+        groups = self._groups = {nodes: whole}
         while in_time() and (divisible := [group for group in groups if len(group) > 1]):
             loudest = max(divisible, key=lambda group: groups[group].noise)
             if runs <= 0:

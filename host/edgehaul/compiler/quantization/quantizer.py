@@ -32,19 +32,19 @@ _REVEALING = ("remove-weight-inputs", "fold-constants", "remove-dead-code")
 
 
 def quantize(
-    draft: OnnxModel, goal: CompileConfig, reference: Reference, calibration: _Samples | None, scratch: Path
+    onnx_model: OnnxModel, config: CompileConfig, reference: Reference, calibration: _Samples | None, scratch: Path
 ) -> tuple[OnnxModel, QuantizationReport]:
-    """A quantized copy of `draft` that meets `reference` on the host, if `reference` expects anything.
+    """A quantized copy of `onnx_model` that meets `reference` on the host, if `reference` expects anything.
 
     Raises CompileError when no quantized model does, and UnsupportedModelError for one that is quantized already.
     """
-    method = goal.options.quantize
+    method = config.options.quantize
     if method is None or (method == "static" and calibration is None):
         raise UsageError("quantization needs a method, and static quantization needs calibration samples")
-    _require_float(draft, scratch / "probe.onnx")
-    source = prepared(draft, goal, method)
-    plan, *fallbacks = _plans(source, goal, reference, calibration or (lambda: iter(())), scratch / "probe.onnx")
-    chosen = list(plan.sites)
+    _require_float(onnx_model, scratch / "probe.onnx")
+    source = prepared(onnx_model, config, method)
+    plan, *fallbacks = _plans(source, config, reference, calibration or (lambda: iter(())), scratch / "probe.onnx")
+    chosen = list(plan.nodes)
     losses: tuple[LayerLoss, ...] = ()
     warnings = []
     if chosen and reference.expected:
@@ -62,22 +62,22 @@ def quantize(
         raise _nothing_to_quantize(method, plan.warnings)
     if not chosen:
         warnings.append("no node could be converted to float16, so the model is unchanged")
-    elif method in ("static", "dynamic") and goal.target.name and not goal.target.int8:
-        warnings.append(f"the target {goal.target.name} is not known to compute in int8, so this may be no faster")
-    kept = places(plan.sites) - places(chosen)
+    elif method in ("static", "dynamic") and config.target.name and not config.target.int8:
+        warnings.append(f"the target {config.target.name} is not known to compute in int8, so this may be no faster")
+    kept = places(plan.nodes) - places(chosen)
     report = QuantizationReport(
         method,
         plan.scheme,
         len(chosen),
-        (*plan.kept_in_float, *(site.name for site in plan.sites if site.place in kept)),
+        (*plan.kept_in_float, *(node.name for node in plan.nodes if node.place in kept)),
         losses,
         (*plan.warnings, *warnings),
     )
-    return plan.build(places(chosen)) if chosen else draft.copy(), report
+    return plan.build(places(chosen)) if chosen else onnx_model.copy(), report
 
 
-def _require_float(draft: OnnxModel, path: Path) -> None:
-    files = draft.copy().write(path)
+def _require_float(onnx_model: OnnxModel, path: Path) -> None:
+    files = onnx_model.copy().write(path)
     header = read_header(path)
     for file in files:
         file.unlink()
@@ -88,31 +88,31 @@ def _require_float(draft: OnnxModel, path: Path) -> None:
         )
 
 
-def prepared(draft: OnnxModel, goal: CompileConfig, method: str) -> OnnxModel:
-    """A copy in which every weight is in plain sight, at the opset that suits the method."""
-    if (goal.target.max_ir_version or FREE_WEIGHTS_IR_VERSION) < FREE_WEIGHTS_IR_VERSION:
+def prepared(onnx_model: OnnxModel, config: CompileConfig, method: str) -> OnnxModel:
+    """A copy with functions inlined and constants folded into initializers, at the opset that suits the method."""
+    if (config.target.max_ir_version or FREE_WEIGHTS_IR_VERSION) < FREE_WEIGHTS_IR_VERSION:
         raise CompileError(f"quantization needs IR version {FREE_WEIGHTS_IR_VERSION}, which the target does not load")
-    source = draft.copy()
+    source = onnx_model.copy()
     # What tuning measured does not hold for another precision.
     remove_where(source.model.metadata_props, lambda entry: entry.key == TUNING_KEY)
     if source.model.functions:
         inline_functions(source)
     for step in (*passes.FIRST, *passes.REPEATED):
-        if step.name in _REVEALING and step.name not in goal.left_out:
-            step.run(source, goal)
+        if step.name in _REVEALING and step.name not in config.left_out:
+            step.run(source, config)
     if method == "fp16":
         return source
     if not any(find_layers(source)):
         raise _nothing_to_quantize(method, ())
-    packs = method == "weights" and goal.options.weight_bits <= 4
-    return _raised(source, goal, (uncalibrated.INT4_OPSET,) * packs + _OPSETS[method])
+    packs = method == "weights" and config.options.weight_bits <= 4
+    return _raised(source, config, (uncalibrated.INT4_OPSET,) * packs + _OPSETS[method])
 
 
-def _raised(source: OnnxModel, goal: CompileConfig, opsets: tuple[int, ...]) -> OnnxModel:
+def _raised(source: OnnxModel, config: CompileConfig, opsets: tuple[int, ...]) -> OnnxModel:
     obstacle = ""
     for opset in opsets:
         ir_version = ir_version_of(opset)
-        if obstacle := _limit_below(goal, opset, ir_version):
+        if obstacle := _limit_below(config, opset, ir_version):
             continue
         raised = source.copy()
         try:
@@ -124,30 +124,30 @@ def _raised(source: OnnxModel, goal: CompileConfig, opsets: tuple[int, ...]) -> 
         raised.model.ir_version = max(raised.model.ir_version, ir_version)
         return raised
     raise CompileError(
-        f"{goal.options.quantize} quantization needs opset {opsets[-1]}, but {obstacle}",
+        f"{config.options.quantize} quantization needs opset {opsets[-1]}, but {obstacle}",
         hint="Allow a newer opset, or use --quantize fp16.",
     )
 
 
-def _limit_below(goal: CompileConfig, opset: int, ir_version: int) -> str:
+def _limit_below(config: CompileConfig, opset: int, ir_version: int) -> str:
     limits = (
-        (goal.options.opset, opset, "--opset is"),
-        (goal.target.max_opsets.get(DEFAULT_DOMAIN), opset, "the target's newest opset is"),
-        (goal.target.max_ir_version, ir_version, "the target's newest IR version is"),
+        (config.options.opset, opset, "--opset is"),
+        (config.target.max_opsets.get(DEFAULT_DOMAIN), opset, "the target's newest opset is"),
+        (config.target.max_ir_version, ir_version, "the target's newest IR version is"),
     )
     return next((f"{words} {limit}" for limit, needed, words in limits if limit and limit < needed), "")
 
 
 def _plans(
-    source: OnnxModel, goal: CompileConfig, reference: Reference, calibration: _Samples, probe: Path
+    source: OnnxModel, config: CompileConfig, reference: Reference, calibration: _Samples, probe: Path
 ) -> list[QuantizationPlan]:
     """The plan that suits the target, and any to fall back on."""
-    options = goal.options
+    options = config.options
     if options.quantize == "fp16":
         return [fp16.plan(source, reference.inputs, probe)]
     if options.quantize == "weights":
         return [uncalibrated.plan_weights(source, options)]
-    schemes: list[Scheme] = [scheme_for(goal.target)]
+    schemes: list[Scheme] = [scheme_for(config.target)]
     if schemes[0].weight_bits > SAFE_WEIGHT_BITS:
         # The host's own CPU may saturate where the target's does not, and the host must pass the model too.
         schemes.append(replace(schemes[0], weight_bits=SAFE_WEIGHT_BITS))
@@ -159,9 +159,9 @@ def _plans(
 
 def _best_search(plans: list[QuantizationPlan], reference: Reference, path: Path) -> MixedPrecisionSearch:
     first, *others = searches = [MixedPrecisionSearch(plan, reference, path) for plan in plans]
-    if not others or first.outcome(first.plan.sites).has_margin:
+    if not others or first.outcome(first.plan.nodes).has_margin:
         return first
-    return min(searches, key=lambda search: search.outcome(search.plan.sites).bound_share)
+    return min(searches, key=lambda search: search.outcome(search.plan.nodes).bound_share)
 
 
 def _nothing_to_quantize(method: str, causes: tuple[str, ...]) -> CompileError:

@@ -1,7 +1,8 @@
 """Int8 activations and weights, with ranges from calibration samples.
 
-Only layers lose precision of their own accord. What lies between two of them joins in, so that the runtime need
-not return to float there. What follows the last one never does: boxes and scores would share one scale.
+Only weighted nodes (layers) are chosen for quantization. The nodes between two chosen layers are quantized too, so
+that the runtime need not convert to float there. The nodes after the last layer stay in float, because boxes and
+scores would otherwise share one scale.
 """
 
 from __future__ import annotations
@@ -67,32 +68,36 @@ class _Step:
 
 
 def calibrate(
-    draft: OnnxModel, options: CompileOptions, samples: Callable[[], Iterator[Tensors]], path: Path
+    onnx_model: OnnxModel, options: CompileOptions, samples: Callable[[], Iterator[Tensors]], path: Path
 ) -> dict[Value, Range]:
     values: set[Value] = set()
-    for subgraph in all_subgraphs(draft):
+    for subgraph in all_subgraphs(onnx_model):
         steps = _steps(subgraph)
         for step in _integer_steps(steps, {place for place, step in steps.items() if step.layer}).values():
             values.update((subgraph.number, name) for name in (*step.inputs, step.result))
-    ranges = measure_ranges(draft, values, samples(), path)
+    ranges = measure_ranges(onnx_model, values, samples(), path)
     if options.calibration_ranges == "percentile":
-        return narrow_ranges(draft, ranges, options.calibration_percentile, samples(), path)
+        return narrow_ranges(onnx_model, ranges, options.calibration_percentile, samples(), path)
     return ranges
 
 
 def plan(
-    draft: OnnxModel, options: CompileOptions, scheme: Scheme, measured: Mapping[Value, Range], per_channel: bool = True
+    onnx_model: OnnxModel,
+    options: CompileOptions,
+    scheme: Scheme,
+    measured: Mapping[Value, Range],
+    per_channel: bool = True,
 ) -> QuantizationPlan:
     ranges = {value: span for value, span in measured.items() if math.isfinite(span.magnitude)}
-    steps = {place: step for subgraph in all_subgraphs(draft) for place, step in _steps(subgraph).items()}
-    uneven = {place: name for subgraph in all_subgraphs(draft) for place, name in _uneven_heads(subgraph)}
-    sites, unmeasured = [], []
-    for layer in find_layers(draft):
+    steps = {place: step for subgraph in all_subgraphs(onnx_model) for place, step in _steps(subgraph).items()}
+    uneven = {place: name for subgraph in all_subgraphs(onnx_model) for place, name in _uneven_heads(subgraph)}
+    nodes, unmeasured = [], []
+    for layer in find_layers(onnx_model):
         if layer.place in uneven:
             continue
         step, number = steps[layer.place], layer.place[0]
         if (number, step.inputs[0]) in ranges and (span := ranges.get((number, step.result))):
-            sites.append(QuantizableNode.of(layer.place, layer.node, span.size * layer.size / layer.channels))
+            nodes.append(QuantizableNode.of(layer.place, layer.node, span.size * layer.size / layer.channels))
         else:
             unmeasured.append(label_of(layer.node))
     warnings = []
@@ -100,20 +105,20 @@ def plan(
         warnings.append(f"no calibration sample gave finite values to {', '.join(unmeasured)}; left in float")
     if uneven:
         warnings.append(f"the output channels of {', '.join(uneven.values())} are too unlike to share a scale")
-    if per_channel and standard_opset(draft.model) < PER_CHANNEL_OPSET:
+    if per_channel and standard_opset(onnx_model.model) < PER_CHANNEL_OPSET:
         per_channel = False
         warnings.append(f"each Conv has one scale, since one per channel needs opset {PER_CHANNEL_OPSET}")
     return QuantizationPlan(
         scheme.describe("per channel" if per_channel else "per tensor", options.calibration_ranges),
-        sites,
-        lambda chosen: rewritten(draft, lambda editor: _Rewriter(editor, scheme, ranges, per_channel).run(chosen)),
+        nodes,
+        lambda chosen: rewritten(onnx_model, lambda editor: _Rewriter(editor, scheme, ranges, per_channel).run(chosen)),
         tuple(uneven.values()),
         tuple(warnings),
     )
 
 
 def _uneven_heads(subgraph: Subgraph) -> Iterator[tuple[Place, str]]:
-    """Each last Conv that mixes large and small channels, such as boxes and scores. No budget would notice."""
+    """Each last Conv that mixes large and small channels, such as boxes and scores. The budget misses that loss."""
     feeds_a_layer: set[str] = set()
     for place, node in reversed(list(subgraph.placed_nodes())):
         layer, last = layer_at(subgraph, place, node), feeds_a_layer.isdisjoint(node.output)
@@ -206,7 +211,7 @@ class _Rewriter:
             step.node.input[position] = name if name in self._rounded else self._round_input(name)
 
     def _round_input(self, name: str) -> str:
-        """A rounded twin, which leaves the exact value to readers in float."""
+        """Add a quantized and dequantized copy of the value. Readers that stay in float keep the exact value."""
         inputs = [self._quantized(name), *self._parameters(name)]
         return str(
             self._editor.once(("twin", name), lambda: self._editor.add_node("DequantizeLinear", inputs, f"{name}_dq"))

@@ -25,9 +25,9 @@ from edgehaul.compiler.quantization.schemes import Scheme
 INT4_OPSET, INT4_IR_VERSION = 21, 10
 
 
-def plan_dynamic(draft: OnnxModel, scheme: Scheme) -> QuantizationPlan:
+def plan_dynamic(onnx_model: OnnxModel, scheme: Scheme) -> QuantizationPlan:
     """ConvInteger is several times slower than Conv, so it is used only where there is nothing else."""
-    layers = list(find_layers(draft))
+    layers = list(find_layers(onnx_model))
     products = [layer for layer in layers if not layer.is_conv]
 
     def replace(editor: Subgraph, layer: WeightedNode) -> None:
@@ -40,16 +40,16 @@ def plan_dynamic(draft: OnnxModel, scheme: Scheme) -> QuantizationPlan:
         outcome = "stay in float, as they would run" if products else "run"
         warnings = (f"{convs} Conv node(s) {outcome} no faster in dynamic int8; --quantize static suits them",)
     name = Scheme(False, scheme.weight_bits).describe("per channel") if products else "u8u8, per channel"
-    return _plan(draft, name, products or layers, replace, warnings)
+    return _plan(onnx_model, name, products or layers, replace, warnings)
 
 
-def plan_weights(draft: OnnxModel, options: CompileOptions) -> QuantizationPlan:
-    model, bits = draft.model, options.weight_bits
+def plan_weights(onnx_model: OnnxModel, options: CompileOptions) -> QuantizationPlan:
+    model, bits = onnx_model.model, options.weight_bits
     per_channel = standard_opset(model) >= PER_CHANNEL_OPSET
     packed = bits <= 4 and standard_opset(model) >= INT4_OPSET and model.ir_version >= INT4_IR_VERSION
     layers = [
         layer
-        for layer in find_layers(draft)
+        for layer in find_layers(onnx_model)
         if layer.size >= options.min_weight_size and layer.channels >= options.min_weight_channels
     ]
 
@@ -68,11 +68,11 @@ def plan_weights(draft: OnnxModel, options: CompileOptions) -> QuantizationPlan:
     if bits <= 4 and not packed:
         warnings.append(f"each weight takes a whole byte, since int4 needs opset {INT4_OPSET}")
     scheme = f"{bits}-bit weights in {'int4' if packed else 'int8'}, per {'channel' if per_channel else 'tensor'}"
-    return _plan(draft, scheme, layers, replace, tuple(warnings))
+    return _plan(onnx_model, scheme, layers, replace, tuple(warnings))
 
 
 def _plan(
-    draft: OnnxModel,
+    onnx_model: OnnxModel,
     scheme: str,
     layers: Sequence[WeightedNode],
     replace: Callable[[Subgraph, WeightedNode], None],
@@ -85,8 +85,10 @@ def _plan(
             else:
                 editor.nodes.append(node)
 
-    sites = [QuantizableNode.of(layer.place, layer.node, layer.size) for layer in layers]
-    return QuantizationPlan(scheme, sites, lambda chosen: rewritten(draft, partial(rewrite, chosen)), warnings=warnings)
+    nodes = [QuantizableNode.of(layer.place, layer.node, layer.size) for layer in layers]
+    return QuantizationPlan(
+        scheme, nodes, lambda chosen: rewritten(onnx_model, partial(rewrite, chosen)), warnings=warnings
+    )
 
 
 def _quantize_at_run_time(editor: Subgraph, name: str) -> tuple[str, ...]:

@@ -23,14 +23,14 @@ from edgehaul_core.measurement import SampleResult
 CLEAR_GAIN = 1.05
 """A smaller speed-up is not worth any loss, and two loads of one model can differ by nearly as much."""
 _VARIANTS_SHARE = 0.8
-"""Of the time limit. The rest is for the run options."""
+"""The share of the time limit that model variants get. The rest is for the run options."""
 _FINALISTS = 3
 _UNUSABLE = (*UNSUITED, InvalidInputError)
 
 
 @dataclass
 class Trial:
-    """A variant and what the device made of it. `results` are those of the samples that did not calibrate."""
+    """A variant and its measurements on the device. `results` are those of the samples that did not calibrate."""
 
     variant: TuningVariant
     row: Candidate
@@ -54,7 +54,7 @@ class Trial:
 
 
 class _SpentError(Exception):
-    """The time, or the number of candidates."""
+    """The time limit or the limit on candidates is reached."""
 
 
 class VariantSearch:
@@ -78,7 +78,7 @@ class VariantSearch:
     def run(
         self,
         original: TuningVariant,
-        variant_builder: VariantBuilder | None,
+        builder: VariantBuilder | None,
         switches: Sequence[str],
         threads: Sequence[int],
     ) -> Trial:
@@ -94,48 +94,48 @@ class VariantSearch:
             )
         self.tried.append(first)
         with suppress(_SpentError):
-            self._variants(variant_builder)
+            self._variants(builder)
         self._share = 1.0
         with suppress(_SpentError):
             self._run_options(switches, threads)
         return self._winner()
 
-    def _variants(self, variant_builder: VariantBuilder | None) -> None:
-        fitted = [self._fit(variant_builder, recipe) for recipe in variant_builder.recipes()] if variant_builder else []
+    def _variants(self, builder: VariantBuilder | None) -> None:
+        fitted = [self._fit(builder, recipe) for recipe in builder.recipes()] if builder else []
         for recipe, kept in fitted:
-            assert variant_builder is not None
-            for other in variant_builder.maybe_faster(recipe):
-                if plan := self._plan(variant_builder, other):
-                    self._try_sites(variant_builder, plan, [site for site in plan.sites if site.name not in kept])
+            assert builder is not None
+            for other in builder.maybe_faster(recipe):
+                if plan := self._plan(builder, other):
+                    self._try_nodes(builder, plan, [node for node in plan.nodes if node.name not in kept])
 
-    def _fit(self, variant_builder: VariantBuilder, recipe: Recipe) -> tuple[Recipe, Collection[str]]:
-        """Bring a method within the budget, if it is fast enough to matter. Returns the layers that that left out."""
+    def _fit(self, builder: VariantBuilder, recipe: Recipe) -> tuple[Recipe, Collection[str]]:
+        """Bring a method within the budget, if it is fast enough to matter. Also returns the layers kept in float."""
         to_beat = max(self._leader().speed_up, CLEAR_GAIN)
         attempts: list[tuple[Trial, Recipe, QuantizationPlan]] = []
-        for attempt in (recipe, *variant_builder.more_exact(recipe)):
-            plan = self._plan(variant_builder, attempt)
-            trial = plan and self._try_sites(variant_builder, plan, plan.sites)
+        for attempt in (recipe, *builder.more_exact(recipe)):
+            plan = self._plan(builder, attempt)
+            trial = plan and self._try_nodes(builder, plan, plan.nodes)
             if not plan or not trial or trial.holds:
                 return attempt, ()
             if not attempts and trial.row.speed and trial.row.speed.high < to_beat:
                 return attempt, ()
             attempts.append((trial, attempt, plan))
         _, recipe, plan = max(attempts, key=lambda attempt: attempt[0].exactness)
-        return recipe, self._keep_in_float(variant_builder, plan)
+        return recipe, self._keep_in_float(builder, plan)
 
-    def _keep_in_float(self, variant_builder: VariantBuilder, plan: QuantizationPlan) -> set[str]:
+    def _keep_in_float(self, builder: VariantBuilder, plan: QuantizationPlan) -> set[str]:
         """The names of the layers that must stay in float for the plan to meet the budget on the device."""
         self._require_time()
         self._on_progress(Progress("ranking the layers by what they lose"))
         ranking_ends_s = self._clock() + self._left_s() / 3
-        order = variant_builder.ranked(plan, lambda: self._clock() < ranking_ends_s)
+        order = builder.ranked(plan, lambda: self._clock() < ranking_ends_s)
 
         def holds(nodes: Sequence[QuantizableNode]) -> bool:
-            trial = self._try_sites(variant_builder, plan, nodes)
+            trial = self._try_nodes(builder, plan, nodes)
             return trial is not None and trial.holds
 
         good = longest_passing_prefix(order, holds, cut_near_end=True)
-        return {site.name for site in order[good:]}
+        return {node.name for node in order[good:]}
 
     def _run_options(self, switches: Sequence[str], threads: Sequence[int]) -> None:
         for switch in switches:
@@ -149,7 +149,7 @@ class VariantSearch:
             self._try(replace(variant, name=f"{variant.name}, --threads {count}", run=run))
 
     def _winner(self) -> Trial:
-        """The best of many short timings flatters, and noise can hide a gain, so a longer one decides."""
+        """Choose by a longer timing: the best of many short ones is too optimistic, and noise can hide a gain."""
         winner = original = self.tried[0]
         hopeful = [trial for trial in self.tried[1:] if trial.holds and trial.speed_up >= CLEAR_GAIN]
         hopeful.sort(key=lambda trial: (trial.row.verdict == report.BEATEN, trial.speed_up), reverse=True)
@@ -174,22 +174,22 @@ class VariantSearch:
         faster = [trial for trial in self.tried if trial.row.verdict == report.BEATEN]
         return max(faster, key=lambda trial: trial.speed_up, default=self.tried[0])
 
-    def _plan(self, variant_builder: VariantBuilder, recipe: Recipe) -> QuantizationPlan | None:
+    def _plan(self, builder: VariantBuilder, recipe: Recipe) -> QuantizationPlan | None:
         self._require_time()
         self._on_progress(Progress(f"building a variant: {recipe.method}"))
         try:
-            return variant_builder.plan(recipe)
+            return builder.plan(recipe)
         except _UNUSABLE as error:
             self._warn(f"no {recipe.method} variant could be built: {error.message}")
             return None
 
-    def _try_sites(
-        self, variant_builder: VariantBuilder, plan: QuantizationPlan, sites: Sequence[QuantizableNode]
+    def _try_nodes(
+        self, builder: VariantBuilder, plan: QuantizationPlan, nodes: Sequence[QuantizableNode]
     ) -> Trial | None:
-        if not sites:
+        if not nodes:
             return None
         self._require_time()
-        variant = variant_builder.build(plan, sites, self.tried[0].variant.run)
+        variant = builder.build(plan, nodes, self.tried[0].variant.run)
         trial = self._try(variant)
         if not trial.holds or trial.speed_up < CLEAR_GAIN:
             for file in variant.files:

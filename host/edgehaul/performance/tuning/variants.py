@@ -48,25 +48,25 @@ class Recipe:
 
 
 class VariantBuilder:
-    """`draft` is the float model. `reference` has the one sample by which layers are ranked."""
+    """`onnx_model` is the float model. `reference` has the one sample by which layers are ranked."""
 
     def __init__(
         self,
-        draft: OnnxModel,
-        goal: CompileConfig,
+        onnx_model: OnnxModel,
+        config: CompileConfig,
         reference: Reference,
         calibration: Callable[[], Iterator[Tensors]] | None,
         scratch: Path,
     ) -> None:
-        self._draft, self._goal, self._reference = draft, goal, reference
+        self._onnx_model, self._config, self._reference = onnx_model, config, reference
         self._calibration, self._scratch = calibration, scratch
-        self._operators = {"Conv" if layer.is_conv else "MatMul" for layer in find_layers(draft)}
+        self._operators = {"Conv" if layer.is_conv else "MatMul" for layer in find_layers(onnx_model)}
         self._source: tuple[str, OnnxModel] | None = None
         self._ranges: dict[str, dict[Value, Range]] = {}
 
     def recipes(self) -> list[Recipe]:
-        """One for each method that suits the model, the most promising first."""
-        target, scheme = self._goal.target, scheme_for(self._goal.target)
+        """One recipe for each method that suits the model, the most promising first."""
+        target, scheme = self._config.target, scheme_for(self._config.target)
         methods = [STATIC] if self._operators and self._calibration else []
         # ConvInteger is several times slower than Conv.
         if "MatMul" in self._operators and target.int8:
@@ -74,16 +74,16 @@ class VariantBuilder:
         return [Recipe(method, scheme) for method in ([*methods, FP16] if target.int8 else [FP16, *methods])]
 
     def more_exact(self, recipe: Recipe) -> list[Recipe]:
-        """Those that should be as fast, and may lose less."""
+        """Recipes that should be as fast as `recipe`, and may be more accurate."""
         others = []
-        if recipe.method != FP16 and self._goal.target.machine == X86 and not recipe.scheme.symmetric:
+        if recipe.method != FP16 and self._config.target.machine == X86 and not recipe.scheme.symmetric:
             # Whether 8 bits saturate depends on the processor and on the weights, so the device decides.
             bits = SAFE_WEIGHT_BITS if recipe.scheme.weight_bits == 8 else 8
             others.append(replace(recipe, scheme=replace(recipe.scheme, weight_bits=bits)))
         return [*others, replace(recipe, ranges="percentile")] if recipe.method == STATIC else others
 
     def maybe_faster(self, recipe: Recipe) -> list[Recipe]:
-        """Those that the device may have better kernels for."""
+        """Recipes that the device may have better kernels for."""
         if recipe.method != STATIC:
             return []
         others = [replace(recipe, only=name) for name in _OPERATORS] if len(self._operators) > 1 else []
@@ -93,9 +93,12 @@ class VariantBuilder:
 
     def plan(self, recipe: Recipe) -> QuantizationPlan:
         """Raises CompileError if the model cannot be brought to the opset that the method needs."""
-        options = replace(self._goal.options, quantize=recipe.method, calibration_ranges=recipe.ranges)
+        options = replace(self._config.options, quantize=recipe.method, calibration_ranges=recipe.ranges)
         if self._source is None or self._source[0] != recipe.method:
-            self._source = recipe.method, prepared(self._draft, replace(self._goal, options=options), recipe.method)
+            self._source = (
+                recipe.method,
+                prepared(self._onnx_model, replace(self._config, options=options), recipe.method),
+            )
         source, probe = self._source[1], self._scratch / "probe.onnx"
         if recipe.method == FP16:
             return fp16.plan(source, self._reference.inputs, probe)
@@ -109,16 +112,16 @@ class VariantBuilder:
         plan = replace(plan, scheme=f"{recipe.method} {plan.scheme}")
         if recipe.only is None:
             return plan
-        sites = [site for site in plan.sites if site.op in _OPERATORS[recipe.only]]
-        return replace(plan, scheme=f"{plan.scheme}, {recipe.only} only", sites=sites)
+        nodes = [node for node in plan.nodes if node.op in _OPERATORS[recipe.only]]
+        return replace(plan, scheme=f"{plan.scheme}, {recipe.only} only", nodes=nodes)
 
     def ranked(self, plan: QuantizationPlan, in_time: Callable[[], bool]) -> list[QuantizableNode]:
-        """The plan's sites, with those first that lose least for what they gain."""
+        """The plan's nodes in order of rising noise per gain."""
         return MixedPrecisionSearch(plan, self._reference, self._scratch / "trial.onnx").ranked(in_time)
 
-    def build(self, plan: QuantizationPlan, sites: Sequence[QuantizableNode], run: RunOptions) -> TuningVariant:
-        chosen = places(sites)
-        kept = [site.name for site in plan.sites if site.place not in chosen]
+    def build(self, plan: QuantizationPlan, nodes: Sequence[QuantizableNode], run: RunOptions) -> TuningVariant:
+        chosen = places(nodes)
+        kept = [node.name for node in plan.nodes if node.place not in chosen]
         files = plan.build(chosen).write(Path(tempfile.mkdtemp(dir=self._scratch), "main.onnx"))
-        name = f"{plan.scheme}, {len(kept)} of {len(plan.sites)} in float" if kept else plan.scheme
+        name = f"{plan.scheme}, {len(kept)} of {len(plan.nodes)} in float" if kept else plan.scheme
         return TuningVariant(name, tuple(files), run, True, (*plan.kept_in_float, *kept))

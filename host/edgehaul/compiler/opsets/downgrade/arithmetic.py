@@ -34,7 +34,7 @@ def _power(step: AdapterContext) -> None:
 
 @DOWN.at(12, "Max", "Min")
 def _integer_extreme(step: AdapterContext) -> None:
-    if step.facts.type(step.input(0)) is None or _is_float(step):
+    if step.values.type(step.input(0)) is None or _is_float(step):
         return
     best = step.input(0)
     for other in step.node.input[1:]:

@@ -12,7 +12,7 @@ DOWN = Adapters()
 @DOWN.at(22, "AveragePool", "MaxPool")
 def _last_window(step: AdapterContext) -> None:
     """From 22 on, ceil_mode leaves out a window that starts in the padding. ONNX Runtime does so in any opset."""
-    dims = step.facts.dims(step.input(0))
+    dims = step.values.dims(step.input(0))
     if not step.attribute("ceil_mode") or step.attribute("auto_pad") != "NOTSET" or not dims or not all(dims[2:]):
         return
     rank = len(dims) - 2

@@ -15,10 +15,10 @@ _END = np.iinfo(np.int64).max
 @DOWN.at(11, "Gather")
 def _gather(step: AdapterContext) -> None:
     """Before 11, an index cannot count from the end."""
-    indices, axis = step.facts.constant(step.input(1)), step.attribute("axis")
+    indices, axis = step.values.constant(step.input(1)), step.attribute("axis")
     if indices is not None and (indices >= 0).all():
         return
-    dims = step.facts.dims(step.input(0))
+    dims = step.values.dims(step.input(0))
     if indices is not None and dims and (known := dims[axis]):
         step.set_input(1, step.tensor(indices.astype(np.int64) % known))
         return
@@ -54,7 +54,7 @@ def _split(step: AdapterContext) -> None:
     step.drop("num_outputs")
     if not parts:
         return
-    dims = step.facts.dims(step.input(0))
+    dims = step.values.dims(step.input(0))
     if dims and (size := dims[axis]) is not None:
         if size % parts:
             part = size // parts + 1
@@ -76,7 +76,7 @@ def _shape(step: AdapterContext) -> None:
 @DOWN.at(14, "Reshape")
 def _reshape(step: AdapterContext) -> None:
     if step.attribute("allowzero"):
-        dims = step.facts.dims(step.input(0))
+        dims = step.values.dims(step.input(0))
         never_empty = dims is not None and all(dims)
         require(never_empty or step.constant(1).all(), "before opset 14, a size of 0 means the input's size")
     step.drop("allowzero")

@@ -16,7 +16,7 @@ def _dropout(step: AdapterContext) -> None:
     require(not (step.input(2) and step.constant(2)), "before opset 12, it has no training mode")
     del step.node.input[1:]
     step.drop("seed")
-    for mask in step.facts.read.intersection(step.node.output[1:]) - {""}:
+    for mask in step.values.read.intersection(step.node.output[1:]) - {""}:
         # Before 12, the mask is undefined outside training.
         shape, true = step.add("Shape", step.input(0)), helper.make_tensor("", TensorProto.BOOL, [1], [True])
         step.define("ConstantOfShape", [shape], [mask], value=true)
@@ -31,7 +31,7 @@ def _epsilon(step: AdapterContext) -> None:
 @DOWN.at(17, "LayerNormalization")
 def _layer_normalization(step: AdapterContext) -> None:
     """The function body takes the variance as E[x²] - E[x]², which cancels when the mean is large."""
-    require(not step.facts.read.intersection(step.node.output[1:]), "its mean or deviation is used")
+    require(not step.values.read.intersection(step.node.output[1:]), "its mean or deviation is used")
     axis, stash = step.attribute("axis"), step.attribute("stash_type")
     axes = list(range(axis, 0 if axis < 0 else len(step.dims())))
     require(stash == TensorProto.FLOAT, "it does not compute in float32")

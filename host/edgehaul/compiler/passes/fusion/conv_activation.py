@@ -14,29 +14,29 @@ from edgehaul.compiler.passes.clips import RELU, RELU6, bounds
 _DOMAIN = "com.microsoft"
 
 
-def run(draft: OnnxModel, goal: CompileConfig) -> PassResult:
+def run(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
     # Quantizers do not know FusedConv, and would leave every such layer in float32.
-    if not goal.target.fused_conv or goal.options.quantize is not None or goal.options.prefer_int8:
+    if not config.target.fused_conv or config.options.quantize is not None or config.options.prefer_int8:
         return UNCHANGED
-    result = rewrite(draft, "fused", {"Relu": _fuse, "Clip": _fuse})
-    if result.modified and all(opset.domain != _DOMAIN for opset in draft.model.opset_import):
-        draft.model.opset_import.add(domain=_DOMAIN, version=1)
+    result = rewrite(onnx_model, "fused", {"Relu": _fuse, "Clip": _fuse})
+    if result.modified and all(opset.domain != _DOMAIN for opset in onnx_model.model.opset_import):
+        onnx_model.model.opset_import.add(domain=_DOMAIN, version=1)
     return result
 
 
-def _fuse(scope: GraphRewriter, node: NodeProto) -> bool:
-    conv = scope.private_producer(node.input[0], "Conv")
+def _fuse(rewriter: GraphRewriter, node: NodeProto) -> bool:
+    conv = rewriter.private_producer(node.input[0], "Conv")
     # A computed weight is usually a dequantized one, whose Conv the runtime turns into an integer kernel.
-    weight = conv and scope.weight(input_at(conv, 1))
+    weight = conv and rewriter.weight(input_at(conv, 1))
     if not conv or not weight or weight.data_type != TensorProto.FLOAT:
         return False
-    limits = bounds(scope, node)
+    limits = bounds(rewriter, node)
     if limits not in (RELU, RELU6):
         return False
     activation, params = ("Relu", None) if limits == RELU else ("Clip", RELU6)
-    fused = scope.take_over(
+    fused = rewriter.take_over(
         node, "FusedConv", conv.input, name=conv.name, domain=_DOMAIN, activation=activation, activation_params=params
     )
     fused.attribute.extend(conv.attribute)
-    scope.commit(node)
+    rewriter.commit(node)
     return True

@@ -20,57 +20,57 @@ _GEMM_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 """Runtimes have MatMul for integers too, but not Gemm."""
 
 
-def fuse_gemm(draft: OnnxModel, goal: CompileConfig) -> PassResult:
-    return rewrite(draft, "fused the MatMul before", {"Add": _gemm})
+def fuse_gemm(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
+    return rewrite(onnx_model, "fused the MatMul before", {"Add": _gemm})
 
 
-def batch(draft: OnnxModel, goal: CompileConfig) -> PassResult:
-    return rewrite(draft, "batched the products before", {"Concat": _batch})
+def batch(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
+    return rewrite(onnx_model, "batched the products before", {"Concat": _batch})
 
 
-def _gemm(scope: GraphRewriter, add: NodeProto) -> bool:
+def _gemm(rewriter: GraphRewriter, add: NodeProto) -> bool:
     for product, bias in itertools.permutations(add.input, 2):
-        matmul = scope.private_producer(product, "MatMul")
-        if matmul is None or product == bias or scope.type_of(product).element not in _GEMM_TYPES:
+        matmul = rewriter.private_producer(product, "MatMul")
+        if matmul is None or product == bias or rewriter.type_of(product).element not in _GEMM_TYPES:
             continue
-        left, right = (scope.shape(input_at(matmul, index)) or () for index in (0, 1))
-        if len(left) != 2 or len(right) != 2 or scope.shape(bias) not in ((right[1],), (1, right[1])):
+        left, right = (rewriter.shape(input_at(matmul, index)) or () for index in (0, 1))
+        if len(left) != 2 or len(right) != 2 or rewriter.shape(bias) not in ((right[1],), (1, right[1])):
             continue
         # Quantizers take only a flat bias.
-        if scope.shape(bias) != (right[1],) and (row := scope.array(bias)) is not None:
-            bias = scope.add_weight(row.ravel(), f"{add.output[0]}_bias")
-        scope.replace(add, "Gemm", [*matmul.input, bias], name=matmul.name)
+        if rewriter.shape(bias) != (right[1],) and (row := rewriter.array(bias)) is not None:
+            bias = rewriter.add_weight(row.ravel(), f"{add.output[0]}_bias")
+        rewriter.replace(add, "Gemm", [*matmul.input, bias], name=matmul.name)
         return True
     return False
 
 
-def _batch(scope: GraphRewriter, concat: NodeProto) -> bool:
+def _batch(rewriter: GraphRewriter, concat: NodeProto) -> bool:
     """Split, a MatMul on each part, and Concat along the same axis."""
-    products = [node for name in concat.input if (node := scope.private_producer(name, "MatMul"))]
+    products = [node for name in concat.input if (node := rewriter.private_producer(name, "MatMul"))]
     if len(products) < 2 or len(products) != len(concat.input):
         return False
-    left = _split(scope, [node.input[0] for node in products])
+    left = _split(rewriter, [node.input[0] for node in products])
     if left is None:
         return False
     source, part, axis = left
     if attribute_of(concat, "axis") not in (axis, axis + len(part)) or axis == -1:
         return False
     factors = [input_at(node, 1) for node in products]
-    if right := _split(scope, factors):
+    if right := _split(rewriter, factors):
         other, other_part, other_axis = right
         if axis == -2 or other_axis != axis or len(other_part) != len(part) or other_part[axis] != part[axis]:
             return False
-        scope.replace(concat, "MatMul", [source, other], name=products[0].name)
+        rewriter.replace(concat, "MatMul", [source, other], name=products[0].name)
         return True
-    return _stack(scope, concat, source, part, axis, factors, products[0].name)
+    return _stack(rewriter, concat, source, part, axis, factors, products[0].name)
 
 
-def _split(scope: GraphRewriter, names: Sequence[str]) -> tuple[str, Shape, int] | None:
+def _split(rewriter: GraphRewriter, names: Sequence[str]) -> tuple[str, Shape, int] | None:
     """If `names` are all the equal parts of one Split, in order: its input, a part's shape, the axis from the end."""
-    split = scope.producer(names[0], "Split")
-    if split is None or list(split.output) != list(names) or not all(map(scope.is_private, names)):
+    split = rewriter.producer(names[0], "Split")
+    if split is None or list(split.output) != list(names) or not all(map(rewriter.is_private, names)):
         return None
-    shapes = [scope.shape(name) or () for name in names]
+    shapes = [rewriter.shape(name) or () for name in names]
     rank = len(shapes[0])
     if rank < 2 or any(shape != shapes[0] for shape in shapes):
         return None
@@ -78,29 +78,29 @@ def _split(scope: GraphRewriter, names: Sequence[str]) -> tuple[str, Shape, int]
 
 
 def _stack(
-    scope: GraphRewriter, concat: NodeProto, source: str, part: Shape, axis: int, factors: Sequence[str], name: str
+    rewriter: GraphRewriter, concat: NodeProto, source: str, part: Shape, axis: int, factors: Sequence[str], name: str
 ) -> bool:
     """Replace `concat` by one MatMul that multiplies each part by its own constant matrix, if that is possible."""
     result = concat.output[0]
-    tensors = [tensor for factor in factors if (tensor := scope.weight(factor)) and scope.is_private(factor)]
+    tensors = [tensor for factor in factors if (tensor := rewriter.weight(factor)) and rewriter.is_private(factor)]
     if len(tensors) != len(factors) or sum(map(size_bytes, tensors)) > MAX_REWRITTEN_BYTES:
         return False
     if len(tensors[0].dims) != 2 or any(tensor.dims != tensors[0].dims for tensor in tensors):
         return False
 
     def stack(inner_axes: int) -> str:
-        matrices = np.stack([array for array in map(scope.array, factors) if array is not None])
-        return scope.add_weight(np.expand_dims(matrices, tuple(range(1, 1 + inner_axes))), f"{result}_weight")
+        matrices = np.stack([array for array in map(rewriter.array, factors) if array is not None])
+        return rewriter.add_weight(np.expand_dims(matrices, tuple(range(1, 1 + inner_axes))), f"{result}_weight")
 
     if part[axis] == 1 and axis < -2:
-        scope.replace(concat, "MatMul", [source, stack(-3 - axis)], name=name)
+        rewriter.replace(concat, "MatMul", [source, stack(-3 - axis)], name=name)
         return True
     # Otherwise the parts need an axis of their own.
-    grouped, whole = reshape_target((*part[:axis], len(factors), *part[axis:])), reshape_target(scope.shape(result))
+    grouped, whole = reshape_target((*part[:axis], len(factors), *part[axis:])), reshape_target(rewriter.shape(result))
     if grouped is None or whole is None:
         return False
-    parts = scope.fresh(f"{result}_parts")
-    scope.define("Reshape", [source, scope.add_weight(grouped, f"{parts}_shape")], [parts])
-    products = scope.add_node("MatMul", [parts, stack(-2 - axis)], f"{result}_products", name=name)
-    scope.replace(concat, "Reshape", [products, scope.add_weight(whole, f"{result}_shape")], name=None)
+    parts = rewriter.fresh(f"{result}_parts")
+    rewriter.define("Reshape", [source, rewriter.add_weight(grouped, f"{parts}_shape")], [parts])
+    products = rewriter.add_node("MatMul", [parts, stack(-2 - axis)], f"{result}_products", name=name)
+    rewriter.replace(concat, "Reshape", [products, rewriter.add_weight(whole, f"{result}_shape")], name=None)
     return True
