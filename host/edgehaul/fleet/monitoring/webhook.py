@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import http.client
 import json
 import logging
 import queue
@@ -14,20 +13,15 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from edgehaul.fleet.monitoring.events import Event
-from edgehaul_core import __version__
-from edgehaul_core.deadlines import cut_after
-from edgehaul_core.errors import UsageError
+from edgehaul_core.errors import UnreachableError, UsageError
+from edgehaul_core.http_poster import HttpPoster
 
 log = logging.getLogger(__name__)
 
 TIMEOUT_S = 5.0
 RETRY_AFTER_S = (1.0, 5.0, 25.0)
 MAX_WAITING = 1000
-_CONNECTIONS: dict[str, type[http.client.HTTPConnection]] = {
-    "http": http.client.HTTPConnection,
-    "https": http.client.HTTPSConnection,
-}
-_HEADERS = {"Content-Type": "application/json", "User-Agent": f"edgehaul/{__version__}"}
+_HEADERS = {"Content-Type": "application/json"}
 _TRY_AGAIN = (408, 429)
 
 
@@ -42,17 +36,17 @@ class Webhook:
     ) -> None:
         try:
             parts = urlsplit(url)
-            self._connection, self.host, port = _CONNECTIONS[parts.scheme], parts.hostname or "", parts.port
-            usable = self.host and parts.username is None and url.isascii() and url.isprintable() and " " not in url
-        except (KeyError, ValueError):
+            self.host, _ = parts.hostname or "", parts.port  # Reading a malformed port raises ValueError.
+            plain = url.isascii() and url.isprintable() and " " not in url
+            usable = parts.scheme in ("http", "https") and self.host and parts.username is None and plain
+        except ValueError:
             usable = False
         if not usable:
             raise UsageError(
                 "the webhook's URL cannot be used",
                 hint="Give http(s)://HOST[:PORT]/PATH in ASCII, with no space, user name or password.",
             )
-        self._port = port or self._connection.default_port
-        self._target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        self._poster = HttpPoster(parts, _HEADERS, timeout_s)
         self._timeout_s, self._retry_after_s = timeout_s, retry_after_s
         self._waiting: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._overflowing = False
@@ -86,13 +80,13 @@ class Webhook:
                 log.warning("an event of %s did not reach the webhook at %s: %s", event.device, self.host, failure)
 
     def _deliver(self, body: bytes) -> str | None:
-        """Why it failed, if it did."""
+        """Post with retries. Returns the reason if that failed."""
         for pause_s in (*self._retry_after_s, None):
             try:
-                status = self._post(body)
-            except (OSError, ValueError, http.client.HTTPException) as error:
-                # An error's own words may quote the URL.
-                failure = getattr(error, "strerror", None) or f"no proper answer within {self._timeout_s:g} s"
+                with closing(self._poster), self._poster.post(body) as response:
+                    status = response.status
+            except UnreachableError as error:
+                failure = error.message
             else:
                 if 200 <= status < 300:
                     return None
@@ -102,11 +96,3 @@ class Webhook:
             if pause_s is None or self._leaving.wait(pause_s):
                 break
         return failure
-
-    def _post(self, body: bytes) -> int:
-        with closing(self._connection(self.host, self._port, timeout=self._timeout_s)) as connection:
-            connection.connect()
-            with cut_after(self._timeout_s, connection.sock):
-                connection.request("POST", self._target, body, _HEADERS)
-                with connection.getresponse() as response:
-                    return response.status
