@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NoReturn, Optional, Union
 
+from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import CheckFailedError, StorageError, UnsupportedModelError
 from edgehaul_core.files import format_size
 from edgehaul_core.formats import ModelHeader, OmHeader, OnnxHeader, OrtHeader
@@ -119,7 +120,11 @@ def _require_ascend_model(header: OmHeader) -> None:
 
 def _require_chip(header: OmHeader, capabilities: Capabilities) -> None:
     # Like GraphEngine, accept a model that names no chip.
-    if header.soc and capabilities.soc and header.soc.casefold() != capabilities.soc.casefold():
+    if (
+        header.soc
+        and capabilities.soc
+        and not BACKENDS[capabilities.backend].chip_matches(header.soc, capabilities.soc)
+    ):
         raise UnsupportedModelError(
             f"the model was built for {header.soc}, and the device's chip is {capabilities.soc}",
             hint=f"Push it to a device with that chip, or build it again with atc --soc_version={capabilities.soc}. "

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 import edgehaul
-from edgehaul.common.choices import BACKENDS
+from edgehaul.compiler.targets import TARGETS
 from edgehaul.samples import generated_samples
-from edgehaul_agent.backends import MODULES, import_backend
+from edgehaul_agent.backends import import_backend
 from edgehaul_agent.sensors import cpu
 from edgehaul_agent.worker.capabilities import capabilities_of, kernels_of
+from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import BackendError, CorruptModelError
 from edgehaul_core.messages import DeviceSettings
 from support import models
@@ -25,10 +26,10 @@ from support.tflite_files import write_relu
 NAME = "edgehaul-contract"
 
 
-@pytest.fixture(params=sorted(MODULES))
+@pytest.fixture(params=sorted(BACKENDS))
 def case(request, save, tmp_path, monkeypatch):
     """A back end, and what `running` needs to load a Relu in a format that it takes."""
-    if "gpu" in MODULES[request.param]:
+    if "gpu" in BACKENDS[request.param].module:
         request.getfixturevalue("gpus")
     if request.param == "opencl":
         need_opencl()
@@ -44,7 +45,13 @@ def case(request, save, tmp_path, monkeypatch):
 
 
 def test_host_and_agent_know_the_same_back_ends():
-    assert set(BACKENDS) == set(MODULES)
+    assert {target.backend for target in TARGETS.values()} == set(BACKENDS)
+
+
+def test_a_back_end_runs_the_formats_that_its_specification_names(case):
+    capabilities = case[0].probe(DeviceSettings())
+    spec = BACKENDS[capabilities.backend]
+    assert set(spec.formats) <= set(capabilities.formats) and capabilities.simulated == bool(spec.simulates)
 
 
 def test_a_back_end_describes_and_runs(case):

@@ -13,7 +13,7 @@ from edgehaul.install.platforms import Platform, plan_for
 from edgehaul.state.inventory import Inventory
 from edgehaul_core.endpoint import running_pid
 from edgehaul_core.errors import BackendError, ConfigError, InstallError, StorageError
-from edgehaul_core.runtimes.packages import EXTRAS, install_hint
+from edgehaul_core.runtimes.packages import install_hint
 from support import models, tools
 from support.board import Board, deploy, deploy_json, has_ended, wait_until
 from support.machine import STRANGER
@@ -21,6 +21,7 @@ from support.models import X
 from support.om_files import write_om
 from support.tflite_files import write_relu
 
+EXTRAS = {"litert": "ai-edge-litert>=1.2", "opencl": "tinygrad>=0.14,<0.15"}
 NEWEST_PYTHON = "3.14"
 """The newest for which ONNX Runtime has wheels."""
 WRECK_THE_STORE = """
@@ -108,7 +109,7 @@ def test_the_agent_works_on_the_oldest_and_the_newest_python(machines, old, new,
 
 @pytest.mark.timeout(600)
 def test_the_agent_works_with_the_oldest_libraries_that_it_takes_from_a_device(machines, home, monkeypatch, tmp_path):
-    oldest = {library.distribution: library.oldest for library in LIBRARIES if not library.backends}
+    oldest = {library.distribution: library.oldest for library in LIBRARIES}
     python = tools.python_with("3.9", [f"{name}=={version}.*" for name, version in oldest.items()])
     first, second = models.layered(tmp_path / "a/net.onnx"), models.layered(tmp_path / "b/net.onnx", retrained=3)
     machine = machines(python=python)

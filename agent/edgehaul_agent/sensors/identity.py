@@ -12,10 +12,14 @@ from typing import Optional
 
 from edgehaul_agent.sensors import cpu
 from edgehaul_agent.sensors.base import TOOL_LIMIT_S, Sensor, SensorReadings, label
+from edgehaul_core.backend_specs import BUILT_IN
 from edgehaul_core.telemetry import BOARD
 
 _REST_S = 60.0
-_RUNTIMES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-migraphx", "ai-edge-litert", "tinygrad", "tensorrt")
+_RUNTIMES = dict.fromkeys(
+    [name for spec in BUILT_IN.values() for name in spec.reported_versions]
+    + [library.distribution for spec in BUILT_IN.values() for library in spec.libraries]
+)
 _TREES = ("sys/firmware/devicetree/base", "proc/device-tree")
 _UNFILLED = re.compile(r"to be filled|default string|system product name|system manufacturer", re.IGNORECASE)
 _VERSION_FILES = {

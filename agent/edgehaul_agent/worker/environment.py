@@ -1,12 +1,12 @@
-"""A worker's environment. The loader reads its paths at exec, and a service has not read `.bashrc`."""
+"""A worker's environment."""
 
 from __future__ import annotations
 
 import os
 
-from edgehaul_core.ascend.toolkit import find_toolkit
+from edgehaul_core.backend_specs import BACKENDS
 
 
 def environment_for(backend: str) -> dict[str, str]:
-    toolkit = find_toolkit() if backend == "ascend" else None
-    return toolkit.environment() if toolkit else dict(os.environ)
+    """A back end that is not known gets the agent's own, and its worker then refuses the name."""
+    return BACKENDS[backend].worker_environment() if backend in BACKENDS else dict(os.environ)

@@ -6,32 +6,25 @@ import shlex
 import sys
 from pathlib import Path
 
-EXTRAS = {"litert": "ai-edge-litert>=1.2", "opencl": "tinygrad>=0.14,<0.15"}
-"""What each extra installs. Hints name that, as the name `edgehaul` on a package index is not this project's."""
-
-VENDOR_BUILDS = {
-    "cuda": "NVIDIA's build of ONNX Runtime (onnxruntime-gpu; on a Jetson, the wheel for its JetPack)",
-    "tensorrt": "NVIDIA's build of ONNX Runtime (onnxruntime-gpu; on a Jetson, the wheel for its JetPack)",
-    "migraphx": "AMD's build of ONNX Runtime (onnxruntime-migraphx, for the device's ROCm)",
-}
+from edgehaul_core.backend_specs import BACKENDS
 
 
 def install_hint(backend: str) -> str:
-    """The cure for a missing runtime, in the very installation that calls this."""
-    if backend == "ascend":
-        return "Install Huawei's CANN toolkit, or its runtime nnrt, on the device."
-    installed = _was_installed_from_a_host()
-    if backend in ("tensorrt", "migraphx"):
+    """How to get a missing runtime, in the very installation that calls this."""
+    spec, installed = BACKENDS[backend], _was_installed_from_a_host()
+    if spec.install_hint:
+        return spec.install_hint
+    if spec.vendor_build and not spec.libraries:
         after = ", and run `deploy agent install`" if installed else ", in place of onnxruntime"
-        return f"Install {VENDOR_BUILDS[backend]} in the agent's Python{after}."
+        return f"Install {spec.vendor_build.description} in the agent's Python{after}."
     if installed:
         return f"Run `deploy agent install --backend {backend}` for this device."
-    extra = "opencl" if backend == "cuda" else backend
-    command = shlex.join([sys.executable, "-m", "pip", "install", EXTRAS.get(extra, "onnxruntime")])
-    if extra not in EXTRAS:
-        return f"Run `{command}`."
-    other = f" Or install {VENDOR_BUILDS[backend]}." if backend in VENDOR_BUILDS else ""
-    return f"Add Edgehaul's `{extra}` extra on this host: `{command}`.{other}"
+    # The hint names the libraries, as the name `edgehaul` on a package index is not this project's.
+    requirements = [library.requirement for library in spec.libraries] or ["onnxruntime"]
+    command = shlex.join([sys.executable, "-m", "pip", "install", *requirements])
+    extra = next((library.extra for library in spec.libraries if library.extra), None)
+    hint = f"Add Edgehaul's `{extra}` extra on this host: `{command}`." if extra else f"Run `{command}`."
+    return f"{hint} Or install {spec.vendor_build.description}." if spec.vendor_build else hint
 
 
 def _was_installed_from_a_host() -> bool:

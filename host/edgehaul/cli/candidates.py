@@ -7,9 +7,9 @@ from threading import Thread
 
 import typer
 
-from edgehaul.common.choices import BACKENDS
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import LOCAL, Inventory
+from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import EdgehaulError
 
 _MAX_ASKED = 8

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
+from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import UsageError
 from edgehaul_core.suggestions import suggest
 
 SIMULATOR = "ascend-sim"
-BACKENDS = ("cpu", "cuda", "tensorrt", "migraphx", "opencl", "litert", "ascend", SIMULATOR)
 
 
-def chosen_from(known: Sequence[str], text: str, kind: str) -> str:
+def chosen_from(known: Collection[str], text: str, kind: str) -> str:
     """The one of `known` that the user means."""
     name = text.strip().casefold()
     if name not in known:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from edgehaul.common.choices import SIMULATOR
+from edgehaul_core.backend_specs import BACKENDS, MACHINE_TARGETS
 from edgehaul_core.errors import BackendError
 from edgehaul_core.messages import Capabilities
 
-ARM, X86 = "aarch64", "x86_64"
+ARM, X86 = MACHINE_TARGETS["arm"], MACHINE_TARGETS["x86"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,15 @@ class Target:
     max_opsets: Mapping[str, int] = field(default_factory=dict)
 
     @property
+    def formats(self) -> tuple[str, ...]:
+        return BACKENDS[self.backend].formats if self.backend else ("onnx",)
+
+    @property
+    def vendor_compiler(self) -> str | None:
+        """The host module that builds the back end's own format from ONNX."""
+        return BACKENDS[self.backend].vendor_compiler if self.backend else None
+
+    @property
     def runs_om(self) -> bool:
         return self.own_format == "om"
 
@@ -51,23 +60,34 @@ class Target:
         )
 
 
-_CPU = Target("cpu", "cpu", fused_conv=True, int8=True)
-TARGETS = {
-    target.name or "": target
-    for target in (
-        _CPU,
-        replace(_CPU, name="arm", machine=ARM),
-        replace(_CPU, name="x86", machine=X86),
-        Target("cuda", "cuda"),
-        Target("tensorrt", "tensorrt", symmetric_int8=True),
-        Target("migraphx", "migraphx", symmetric_int8=True),
-        Target("opencl", "opencl"),
-        Target("litert", "litert", own_format="tflite"),
-        Target("ascend", "ascend", own_format="om"),
-        Target(SIMULATOR, SIMULATOR, own_format="om", simulated=True),
-    )
-}
-TARGET_NAMES = tuple(TARGETS)
+class _Targets(Mapping[str, Target]):
+    """One target for each back end, and those of `MACHINE_TARGETS`."""
+
+    def __getitem__(self, name: str) -> Target:
+        spec = BACKENDS["cpu" if name in MACHINE_TARGETS else name]
+        return Target(
+            name,
+            spec.name,
+            MACHINE_TARGETS.get(name),
+            fused_conv=spec.fused_conv,
+            int8=spec.int8,
+            symmetric_int8=spec.symmetric_int8,
+            own_format=None if "onnx" in spec.formats else spec.formats[0],
+            simulated=spec.simulates is not None,
+        )
+
+    def __contains__(self, name: object) -> bool:
+        return name in MACHINE_TARGETS or name in BACKENDS
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys(["cpu", *MACHINE_TARGETS, *BACKENDS]))
+
+    def __len__(self) -> int:
+        return len(MACHINE_TARGETS) + len(BACKENDS)
+
+
+TARGETS: Mapping[str, Target] = _Targets()
+TARGET_NAMES = TARGETS.keys()
 
 
 def common_to(names: Sequence[str]) -> Target:

@@ -14,7 +14,7 @@ from edgehaul.client.connection import DIRECT, LOCAL, SSH, Connector
 from edgehaul.common.paths import require_output_file
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.install import archives
-from edgehaul.install.libraries import LIBRARIES
+from edgehaul.install.libraries import probe_questions
 from edgehaul.install.platforms import Platform, plan_for
 from edgehaul.state.home import Home
 from edgehaul_core import __version__
@@ -74,7 +74,7 @@ def install(
     connector.drop_link()
     on_progress(Progress("probing"))
     probe = archives.script("probe.py")
-    command = script_command(python, probe, ANSWER_MARK, INSTALL_FOLDER, *(library.question for library in LIBRARIES))
+    command = script_command(python, probe, ANSWER_MARK, INSTALL_FOLDER, *probe_questions())
     platform = from_data(Platform, ask(ssh, command, _COMMAND_TIMEOUT_S, [probe]))
     plan = plan_for(platform, backends, connector.config.backend)
 

@@ -2,40 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-
-@dataclass(frozen=True)
-class Library:
-    """The agent works with versions from `oldest`, and before `below`.
-
-    `lacking` says what an optional one's absence costs. One with `backends` is brought only for those.
-    A `pure` one is Python alone, with no dependencies, and so fits every platform.
-    """
-
-    distribution: str
-    module: str
-    oldest: str
-    debian: str | None = None
-    lacking: str | None = None
-    below: str | None = None
-    backends: tuple[str, ...] = ()
-    pure: bool = False
-
-    @property
-    def requirement(self) -> str:
-        return f"{self.distribution}>={self.oldest}" + (f",<{self.below}" if self.below else "")
-
-    @property
-    def question(self) -> str:
-        """For the probe, which reads a named distribution's version without importing it."""
-        return f"{self.module}={self.distribution}" if self.pure or self.backends else self.module
-
+from edgehaul_core.backend_specs import BACKENDS, BUILT_IN, Library
 
 NUMPY = Library("numpy", "numpy", "1.21", "python3-numpy")
 ONNXRUNTIME = Library("onnxruntime", "onnxruntime", "1.11", lacking="it cannot run ONNX models")
-LITERT = Library("ai-edge-litert", "ai_edge_litert.interpreter", "1.2", backends=("litert",))
-TINYGRAD = Library("tinygrad", "tinygrad", "0.14", below="0.15", backends=("opencl", "cuda"), pure=True)
 
 LIBRARIES = (
     Library("grpcio", "grpc", "1.51", "python3-grpcio"),
@@ -50,15 +20,17 @@ LIBRARIES = (
     Library("pyfastcdc", "pyfastcdc", "0.3", lacking="it does not look for chunks that it has already"),
     ONNXRUNTIME,
     Library("nvidia-ml-py", "pynvml", "12", lacking="it reports nothing of NVIDIA GPUs", pure=True),
-    LITERT,
-    TINYGRAD,
 )
+"""Every agent gets these. A back end's own libraries are in its specification."""
 
-NUMPY_FOR_LITERT = "1.23.2"
-PYTHON_FOR_TINYGRAD = (3, 11)
-PROVIDERS = {
-    "cuda": "CUDAExecutionProvider",
-    "tensorrt": "TensorrtExecutionProvider",
-    "migraphx": "MIGraphXExecutionProvider",
-}
+PROVIDERS = {spec.name: spec.vendor_build.provider for spec in BUILT_IN.values() if spec.vendor_build}
 """What the device's own ONNX Runtime must offer for a back end."""
+
+
+def probe_questions() -> list[str]:
+    """For `probe.py`, which imports a plain module, and only reads the version of a `module=distribution`."""
+    runtimes = dict.fromkeys(library for spec in BACKENDS.values() for library in spec.libraries)
+    return [
+        f"{library.module}={library.distribution}" if library.pure or library in runtimes else library.module
+        for library in (*LIBRARIES, *runtimes)
+    ]

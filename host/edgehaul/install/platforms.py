@@ -6,19 +6,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from edgehaul.install.libraries import (
-    LIBRARIES,
-    LITERT,
-    NUMPY,
-    NUMPY_FOR_LITERT,
-    ONNXRUNTIME,
-    PROVIDERS,
-    PYTHON_FOR_TINYGRAD,
-    TINYGRAD,
-    Library,
-)
+from edgehaul.install.libraries import LIBRARIES, NUMPY, ONNXRUNTIME
+from edgehaul_core.backend_specs import BACKENDS, BackendSpec, Library
 from edgehaul_core.errors import InstallError
-from edgehaul_core.runtimes.packages import VENDOR_BUILDS
 
 OLDEST_PYTHON = (3, 9)
 WHEEL_MACHINES = ("aarch64", "x86_64")
@@ -83,10 +73,12 @@ def plan_for(platform: Platform, backends: Sequence[str] = (), default_backend: 
     for name in backends:
         if name in obstacles:
             raise obstacles[name]
-    provided = {name for name in asked if name not in obstacles and PROVIDERS.get(name) not in platform.providers}
-    used = [library for library in LIBRARIES if not library.backends or provided.intersection(library.backends)]
+    specs = [BACKENDS[name] for name in asked if name not in obstacles]
+    runtimes = [library for spec in specs if not _has_vendor_build(platform, spec) for library in spec.libraries]
+    used = list(dict.fromkeys([*LIBRARIES, *runtimes]))
     reused = {library: version for library in used if (version := _own_version(platform, library))}
-    if LITERT in used and LITERT not in reused and _numbers(reused.get(NUMPY, "")) < _numbers(NUMPY_FOR_LITERT):
+    own_numpy = _numbers(reused.get(NUMPY, ""))
+    if any(own_numpy < _numbers(library.oldest_numpy) for library in runtimes if library not in reused):
         reused.pop(NUMPY, None)
     wanted = [library for library in used if library not in reused]
     warnings = [str(error) for error in obstacles.values()]
@@ -107,7 +99,7 @@ def plan_for(platform: Platform, backends: Sequence[str] = (), default_backend: 
         {library.distribution: version for library, version in reused.items()},
         tuple(library.module for library in used if library in reused or library in wanted),
         tuple(warnings),
-        tuple(name for name in asked if any(name in library.backends for library in LIBRARIES)),
+        tuple(name for name in asked if (spec := BACKENDS.get(name)) and spec.libraries),
     )
 
 
@@ -128,25 +120,32 @@ def _own_version(platform: Platform, library: Library) -> str | None:
     return None if library.below and _numbers(version) >= _numbers(library.below) else version
 
 
+def _has_vendor_build(platform: Platform, spec: BackendSpec) -> bool:
+    return spec.vendor_build is not None and spec.vendor_build.provider in platform.providers
+
+
 def _obstacle(platform: Platform, backend: str) -> InstallError | None:
     """Why no install can give the back end its runtime."""
-    if PROVIDERS.get(backend) in platform.providers:
+    spec = BACKENDS.get(backend)
+    if spec is None:
+        return InstallError(f"this host has no working {backend} back end", hint="Install or repair its plug-in here.")
+    if _has_vendor_build(platform, spec):
         return None
-    vendor = backend in VENDOR_BUILDS and f"Install {VENDOR_BUILDS[backend]} there, and run `deploy agent install`."
-    if backend in TINYGRAD.backends:
-        if _numbers(platform.python) >= PYTHON_FOR_TINYGRAD:
-            return None
-        return InstallError(
-            f"the {backend} back end would use tinygrad, which needs Python 3.11, and the device has {platform.python}",
-            hint=vendor or "Install a later one there, and name it with --python or the `python` key.",
-        )
-    if vendor:
+    vendor = spec.vendor_build and f"Install {spec.vendor_build.description} there, and run `deploy agent install`."
+    if vendor and not spec.libraries:
         return InstallError(f"the {backend} back end needs a vendor's runtime, which the device lacks", hint=vendor)
-    if backend in LITERT.backends and platform.wheel_tag is None and not _own_version(platform, LITERT):
-        return InstallError(
-            f"the litert back end needs {LITERT.distribution}, which has no wheels for {platform}",
-            hint="Use a 64-bit system with glibc, or build it for the device's Python.",
-        )
+    for library in spec.libraries:
+        if _numbers(platform.python) < _numbers(library.oldest_python):
+            return InstallError(
+                f"the {backend} back end would use {library.distribution}, which needs Python {library.oldest_python}, "
+                f"and the device has {platform.python}",
+                hint=vendor or "Install a later one there, and name it with --python or the `python` key.",
+            )
+        if not library.pure and platform.wheel_tag is None and not _own_version(platform, library):
+            return InstallError(
+                f"the {backend} back end needs {library.distribution}, which has no wheels for {platform}",
+                hint="Use a 64-bit system with glibc, or build it for the device's Python.",
+            )
     return None
 
 

@@ -33,8 +33,7 @@ def build_variants(builder: ReleaseBuilder, on_progress: OnProgress) -> list[tup
 
 
 def _require_format(builder: ReleaseBuilder, target: Target) -> None:
-    header, own = builder.model().header, target.own_format
-    formats = (own,) if own else ("onnx", "ort") if target.backend == "cpu" else ("onnx",)
+    header, formats = builder.model().header, target.formats
     if builder.builds_om(target):
         return
     if header.format not in formats:

@@ -21,6 +21,7 @@ from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.fallback import first_that_works
 from edgehaul.release.tuning_metadata import HardwareKind
 from edgehaul.state.home import Home
+from edgehaul_core.backend_specs import backend_for_format
 from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import UsageError
 from edgehaul_core.formats import ModelHeader
@@ -76,7 +77,7 @@ class DeviceContext:
     def backend_for(self, header: ModelHeader, chosen: str | None) -> str:
         if chosen is not None:
             return backend_named(chosen)
-        return "litert" if header.format == "tflite" else self.backend
+        return backend_for_format(header.format, self.backend)
 
     def targets_for(self, builder: ReleaseBuilder) -> list[str]:
         if published := builder.published_targets(self.backend, self.client.greeting.machine):

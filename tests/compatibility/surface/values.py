@@ -1,6 +1,5 @@
 """Facts about the words that options take and answers give, which no signature shows."""
 
-from edgehaul.common.choices import BACKENDS
 from edgehaul.compiler.options import LAYOUTS, QUANTIZATIONS, RANGES
 from edgehaul.compiler.targets import TARGET_NAMES
 from edgehaul.fleet import plan
@@ -8,6 +7,7 @@ from edgehaul.fleet.monitoring.snapshot import WORST_FIRST
 from edgehaul.fleet.rollouts import records as r
 from edgehaul.performance.tuning import report as tuning
 from edgehaul_core.ascend.atc_options import PRECISION_MODES
+from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.manifest import TUNERS
 from edgehaul_core.messages import FOLLOWING_STATES, PASSED, SKIPPED
 from edgehaul_core.metrics.device import DEVICE_STATES, MODEL_STATES

@@ -1,0 +1,157 @@
+"""One specification for each back end. Host and agent derive everything that they know of back ends from these."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Optional
+
+MACHINE_TARGETS = {"arm": "aarch64", "x86": "x86_64"}
+"""Further targets of the `cpu` back end, each for one architecture."""
+
+
+@dataclass(frozen=True)
+class Library:
+    """A wheel that `agent install` brings. The agent works with versions from `oldest`, and before `below`.
+
+    `lacking` says what an optional one's absence costs. A `pure` one is Python alone, with no dependencies, and so
+    fits every platform. `extra` is the extra of Edgehaul that installs it on a host.
+    """
+
+    distribution: str
+    module: str
+    oldest: str
+    debian: Optional[str] = None
+    lacking: Optional[str] = None
+    below: Optional[str] = None
+    pure: bool = False
+    extra: Optional[str] = None
+    oldest_python: str = "3.9"
+    oldest_numpy: str = "0"
+
+    @property
+    def requirement(self) -> str:
+        return f"{self.distribution}>={self.oldest}" + (f",<{self.below}" if self.below else "")
+
+
+@dataclass(frozen=True)
+class VendorBuild:
+    """A build of ONNX Runtime that the user installs. A device that has its `provider` needs no other library."""
+
+    provider: str
+    description: str
+
+
+def _inherited_environment() -> dict[str, str]:
+    return dict(os.environ)
+
+
+def _same_chip(built_for: str, on_device: str) -> bool:
+    return built_for.casefold() == on_device.casefold()
+
+
+@dataclass(frozen=True)
+class BackendSpec:
+    """What host and agent must know of a back end without importing its runtime."""
+
+    name: str
+    module: str
+    """Implements `edgehaul_agent.backends.protocol.Backend`. Only a worker imports it."""
+    formats: tuple[str, ...] = ("onnx",)
+    default_for: tuple[str, ...] = ()
+    """Formats that go to this back end when the device's own does not run them. Only for built-in back ends."""
+
+    fused_conv: bool = False
+    """The runtime has ONNX Runtime's FusedConv."""
+    int8: bool = False
+    """The runtime computes on 8-bit integers."""
+    symmetric_int8: bool = False
+    """Its engine takes only zero points of 0, and only QuantizeLinear and DequantizeLinear."""
+    simulates: Optional[str] = None
+    """The back end that this one stands in for."""
+    vendor_compiler: Optional[str] = None
+    """The host module that builds the vendor's format from ONNX."""
+    chip_matches: Callable[[str, str], bool] = _same_chip
+    """Whether a model that was built for the first chip runs on the second."""
+
+    libraries: tuple[Library, ...] = ()
+    vendor_build: Optional[VendorBuild] = None
+    install_hint: Optional[str] = None
+    """How to get a runtime that is neither a wheel nor a build of ONNX Runtime."""
+    reported_versions: tuple[str, ...] = ()
+    """Distributions besides `libraries` whose versions a device reports. Only for built-in back ends."""
+    worker_environment: Callable[[], dict[str, str]] = _inherited_environment
+    """A worker's whole environment. The loader reads its paths at exec, and a service has not read `.bashrc`."""
+
+
+def _ascend_environment() -> dict[str, str]:
+    from edgehaul_core.ascend.toolkit import find_toolkit
+
+    toolkit = find_toolkit()
+    return toolkit.environment() if toolkit else dict(os.environ)
+
+
+_NVIDIA_BUILD = "NVIDIA's build of ONNX Runtime (onnxruntime-gpu; on a Jetson, the wheel for its JetPack)"
+_AMD_BUILD = "AMD's build of ONNX Runtime (onnxruntime-migraphx, for the device's ROCm)"
+_TINYGRAD = Library("tinygrad", "tinygrad", "0.14", below="0.15", pure=True, extra="opencl", oldest_python="3.11")
+_LITERT = Library("ai-edge-litert", "ai_edge_litert.interpreter", "1.2", extra="litert", oldest_numpy="1.23.2")
+
+_SPECS = (
+    BackendSpec(
+        "cpu",
+        "edgehaul_agent.backends.cpu",
+        formats=("onnx", "ort"),
+        fused_conv=True,
+        int8=True,
+        reported_versions=("onnxruntime",),
+    ),
+    BackendSpec(
+        "cuda",
+        "edgehaul_agent.backends.ort_gpu.cuda",
+        libraries=(_TINYGRAD,),
+        vendor_build=VendorBuild("CUDAExecutionProvider", _NVIDIA_BUILD),
+        reported_versions=("onnxruntime-gpu",),
+    ),
+    BackendSpec(
+        "tensorrt",
+        "edgehaul_agent.backends.ort_gpu.tensorrt",
+        symmetric_int8=True,
+        vendor_build=VendorBuild("TensorrtExecutionProvider", _NVIDIA_BUILD),
+        reported_versions=("onnxruntime-gpu", "tensorrt"),
+    ),
+    BackendSpec(
+        "migraphx",
+        "edgehaul_agent.backends.ort_gpu.migraphx",
+        symmetric_int8=True,
+        vendor_build=VendorBuild("MIGraphXExecutionProvider", _AMD_BUILD),
+        reported_versions=("onnxruntime-migraphx",),
+    ),
+    BackendSpec("opencl", "edgehaul_agent.backends.opencl", libraries=(_TINYGRAD,)),
+    BackendSpec(
+        "litert", "edgehaul_agent.backends.litert", formats=("tflite",), default_for=("tflite",), libraries=(_LITERT,)
+    ),
+    BackendSpec(
+        "ascend",
+        "edgehaul_agent.backends.ascend",
+        formats=("om",),
+        vendor_compiler="edgehaul.release.ascend",
+        install_hint="Install Huawei's CANN toolkit, or its runtime nnrt, on the device.",
+        worker_environment=_ascend_environment,
+    ),
+    BackendSpec(
+        "ascend-sim",
+        "edgehaul_agent.backends.ascend_sim",
+        formats=("om",),
+        simulates="ascend",
+        vendor_compiler="edgehaul.release.ascend",
+    ),
+)
+BUILT_IN: Mapping[str, BackendSpec] = {spec.name: spec for spec in _SPECS}
+BACKENDS = BUILT_IN
+
+
+def backend_for_format(format: str, device_backend: str) -> str:
+    """The back end for a model whose push names none."""
+    default = next((spec.name for spec in _SPECS if format in spec.default_for), None)
+    return device_backend if default is None or format in BACKENDS[device_backend].formats else default
