@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Optional
+from typing import TYPE_CHECKING, Optional
+
+from edgehaul_core.errors import BackendError
+
+if TYPE_CHECKING:
+    from edgehaul_core.backend_plugins import Plugin
 
 MACHINE_TARGETS = {"arm": "aarch64", "x86": "x86_64"}
 """Further targets of the `cpu` back end, each for one architecture."""
@@ -148,7 +154,73 @@ _SPECS = (
     ),
 )
 BUILT_IN: Mapping[str, BackendSpec] = {spec.name: spec for spec in _SPECS}
-BACKENDS = BUILT_IN
+
+
+def load_plugin(name: str, plugins: Sequence[Plugin]) -> BackendSpec:
+    """The specification that `plugins` offer under `name`. Raises BackendError if they clash, or it is broken."""
+    owners = sorted(plugin.distribution_name for plugin in plugins)
+    if len(owners) > 1:
+        raise BackendError(f"the plug-ins {' and '.join(owners)} both add the back end {name}", hint="Uninstall one.")
+
+    def broken(cause: str) -> BackendError:
+        message = f"the plug-in {owners[0]} cannot add the back end {name}: {cause}"
+        return BackendError(message, hint="Upgrade or uninstall that distribution.")
+
+    if name in BUILT_IN or name in MACHINE_TARGETS:
+        raise broken("that name is built in")
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
+        raise broken("a name holds only lower-case letters, digits, hyphens and underscores")
+    entry_point = plugins[0].entry_point
+    try:
+        spec = entry_point.load()
+    except (Exception, SystemExit) as error:  # Importing another distribution's code may raise anything.
+        raise broken(f"importing {entry_point.value} raised {type(error).__name__}: {error}") from error
+    if not isinstance(spec, BackendSpec):
+        raise broken(f"{entry_point.value} is not a BackendSpec")
+    if spec.name != name:
+        raise broken(f"its specification is named {spec.name!r}")
+    if not spec.formats:
+        raise broken("its specification names no format")
+    return spec
+
+
+def _find_plugins() -> dict[str, list[Plugin]]:
+    from edgehaul_core.backend_plugins import find_plugins
+
+    return find_plugins()
+
+
+class _Backends(Mapping[str, BackendSpec]):
+    """The built-in back ends, and those of plug-ins, which are sought only for another name or to list them all.
+
+    A broken plug-in's name is `in` here, so that using it raises its BackendError. `get` and iteration leave it out.
+    """
+
+    def __init__(self) -> None:
+        self._loaded = dict(BUILT_IN)
+
+    def __getitem__(self, name: str) -> BackendSpec:
+        if name not in self._loaded:
+            self._loaded[name] = load_plugin(name, _find_plugins()[name])
+        return self._loaded[name]
+
+    def get(self, name: str, default: Optional[BackendSpec] = None) -> Optional[BackendSpec]:  # type: ignore[override]
+        try:
+            return self[name]
+        except (KeyError, BackendError):
+            return default
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._loaded or name in _find_plugins()
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.get, dict.fromkeys([*BUILT_IN, *_find_plugins()]))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+BACKENDS: Mapping[str, BackendSpec] = _Backends()
 
 
 def backend_for_format(format: str, device_backend: str) -> str:

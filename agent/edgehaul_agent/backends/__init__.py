@@ -13,7 +13,10 @@ from edgehaul_core.runtimes.packages import install_hint
 
 def import_backend(name: str) -> Backend:
     if name not in BACKENDS:
-        raise BackendError(f"this agent has no back end named {name!r}", hint=f"It has {', '.join(BACKENDS)}.")
+        raise BackendError(
+            f"this agent has no back end named {name!r}",
+            hint=f"It has {', '.join(BACKENDS)}. `deploy agent install` brings it the plug-ins of this host.",
+        )
     try:
         return cast(Backend, importlib.import_module(BACKENDS[name].module))
     except ImportError as error:

@@ -8,5 +8,6 @@ from edgehaul_core.backend_specs import BACKENDS
 
 
 def environment_for(backend: str) -> dict[str, str]:
-    """A back end that is not known gets the agent's own, and its worker then refuses the name."""
-    return BACKENDS[backend].worker_environment() if backend in BACKENDS else dict(os.environ)
+    """A back end that is unknown or broken gets the agent's own, and its worker then says what is wrong."""
+    spec = BACKENDS.get(backend)
+    return spec.worker_environment() if spec else dict(os.environ)

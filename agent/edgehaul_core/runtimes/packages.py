@@ -6,7 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from edgehaul_core.backend_specs import BACKENDS
+from edgehaul_core.backend_specs import BACKENDS, BUILT_IN
 
 
 def install_hint(backend: str) -> str:
@@ -17,6 +17,8 @@ def install_hint(backend: str) -> str:
     if spec.vendor_build and not spec.libraries:
         after = ", and run `deploy agent install`" if installed else ", in place of onnxruntime"
         return f"Install {spec.vendor_build.description} in the agent's Python{after}."
+    if backend not in BUILT_IN and not spec.libraries:
+        return f"Check the plug-in that provides {spec.module}: its specification names no library to install."
     if installed:
         return f"Run `deploy agent install --backend {backend}` for this device."
     # The hint names the libraries, as the name `edgehaul` on a package index is not this project's.

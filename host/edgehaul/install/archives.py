@@ -14,7 +14,7 @@ import sys
 import tarfile
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -53,9 +53,10 @@ def script(name: str) -> bytes:
     return (package_folder("edgehaul_agent") / "install" / name).read_bytes()
 
 
-def code_archive() -> bytes:
+def code_archive(plugin_files: Mapping[str, bytes]) -> bytes:
     """It ends the tar stream, so it goes last."""
     members = [(f"{TOP}/install.py", script("install.py"))]
+    members += [(f"{TOP}/code/{name}", content) for name, content in plugin_files.items()]
     for package in ("edgehaul_agent", "edgehaul_core"):
         members += _members(package_folder(package), f"{TOP}/code/{package}")
     output = io.BytesIO()

@@ -68,8 +68,10 @@ def install(
             client.probe(backend, connector.config.settings)
         return Installed(__version__, LOCAL, "detached", False, "it runs on this machine, and starts on first use")
     from edgehaul.client.ssh.commands import ask, script_command
+    from edgehaul.install.plugins import gather_plugins
     from edgehaul.install.ports import configure_ports
 
+    plugins = gather_plugins(backends)
     ssh, python = connector.ssh(), connector.config.python
     connector.drop_link()
     on_progress(Progress("probing"))
@@ -82,7 +84,7 @@ def install(
     libraries = archives.libraries_for(plan, connector.home, refresh=refresh)
     sending = refresh or libraries.identity != platform.installed_libraries
     _require_room(platform, libraries.unpacked_bytes * sending + _SPARE_BYTES)
-    code, unpack = archives.code_archive(), archives.script("unpack.py")
+    code, unpack = archives.code_archive(plugins.files), archives.script("unpack.py")
     total_bytes = libraries.archive.stat().st_size * sending + len(code)
 
     def stream() -> Iterator[bytes]:
@@ -104,7 +106,7 @@ def install(
         address=ports.address,
         sent_bytes=total_bytes,
         reused=plan.reused,
-        warnings=(*plan.warnings, *fallback),
+        warnings=(*plugins.warnings, *plan.warnings, *fallback),
         **answer,
     )
 
@@ -153,13 +155,16 @@ def write_bundle(
 
     With an `enrolment`, which may hold passwords, only its owner can read it.
     """
+    from edgehaul.install.plugins import gather_plugins
+
     require_output_file(output)
+    code = archives.code_archive(gather_plugins(backends).files)
     libraries = archives.libraries_for(plan_for(platform, backends), home, refresh=False)
     enrolling = [archives.enrolment_archive(enrolment.to_json())] if enrolment else []
     with replacing(output) as draft:
         draft.touch(mode=0o600 if enrolment else 0o666, exist_ok=False)
         with draft.open("wb") as file:
-            file.writelines(chain(read_chunks(libraries.archive), enrolling, [archives.code_archive()]))
+            file.writelines(chain(read_chunks(libraries.archive), enrolling, [code]))
 
 
 def _require_room(platform: Platform, needed_bytes: int) -> None:
