@@ -12,8 +12,7 @@ from typing import Optional
 
 from edgehaul_agent.backends.protocol import Backend, LoadedModel, LoadInputs
 from edgehaul_agent.worker.channel import Load
-from edgehaul_core.formats import ModelHeader, OmHeader, OnnxHeader, external_paths, read_header
-from edgehaul_core.formats.state import keeps_state
+from edgehaul_core.formats import ModelHeader, read_header
 from edgehaul_core.messages import Capabilities, Description, DeviceSettings
 from edgehaul_core.preflight import require_honoured, require_runnable
 
@@ -31,13 +30,12 @@ class Loaded:
 
     def forget_runs(self) -> None:
         """Put a model that keeps state back into its initial one. Loading it again is what every runtime honours."""
-        if keeps_state(self.header):
+        if self.header.keeps_state():
             self._unload.close()
             self.model = self._load()
 
     def describe(self) -> Description:
         signature = self.model.describe()
-        om = self.header if isinstance(self.header, OmHeader) else None
         return Description(
             format=self.header.format,
             name=self.header.name,
@@ -48,12 +46,10 @@ class Loaded:
             simulated=self.capabilities.simulated,
             note=signature.note,
             runnable=signature.runnable,
-            soc=om.soc if om else None,
-            format_version=om.format_version if om else None,
-            encrypted=om.encrypted if om else None,
             cpu_node_share=signature.cpu_node_share,
             tuning=signature.tuning,
             other_inputs=tuple(spec for specs in signature.other_inputs for spec in specs) or None,
+            **self.header.description_fields(),
         )
 
 
@@ -72,8 +68,7 @@ def loaded(backend: Backend, settings: DeviceSettings, load: Load) -> Iterator[L
         undo.callback(device.reset)
         log.info("set device %d of %s", settings.device_index, capabilities.backend)
         header = read_header(path)
-        if isinstance(header, OnnxHeader):
-            external_paths(path, header)
+        header.require_side_files(path)
         require_runnable(header, capabilities)
         stand_in, tuner_file = place(load.stand_in), place(load.options.tuner_file)
         files = LoadInputs(path, header, Path(load.cache), load.digest, stand_in, tuner_file, place(load.trace_folder))

@@ -5,15 +5,20 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from itertools import islice
-from typing import Optional
+from typing import TYPE_CHECKING, Optional
 
+from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.formats.binary.flatbuffer import Table, root_table
 from edgehaul_core.formats.binary.protobuf import MAX_ITEMS, MAX_RANK
 from edgehaul_core.formats.binary.source import BoundedReader
-from edgehaul_core.formats.model import ModelHeader, Weight
+from edgehaul_core.formats.model import Facts, Weight
 from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN, qualified
 from edgehaul_core.formats.onnx.descriptors import MAX_NESTING, element_type
+from edgehaul_core.formats.onnx.graph_header import GraphHeader
 from edgehaul_core.tensors import Dimension, TensorSpec
+
+if TYPE_CHECKING:
+    from edgehaul_core.messages import Capabilities
 
 # Slots, by table.
 _FORMAT_VERSION, _MODEL = 0, 1
@@ -37,7 +42,7 @@ _FIRST_FORMAT = re.compile(r"1\.\d+\.\d+")
 
 
 @dataclass(frozen=True)
-class OrtHeader(ModelHeader):
+class OrtHeader(GraphHeader):
     """An `.ort` model. The file holds no name, and does not say which runtime wrote it.
 
     `operators` and `weight_bytes` also cover subgraphs. The runtime stores an opset for every domain that it
@@ -51,6 +56,28 @@ class OrtHeader(ModelHeader):
     node_count: int
     operators: tuple[str, ...]
     weight_bytes: int
+
+    def require_fit(self, capabilities: Capabilities) -> None:
+        """The runtime does not look at an `.ort`'s IR version."""
+        limit = capabilities.max_ort_format_version
+        if limit is not None and self.format_version > limit:
+            raise UnsupportedModelError(
+                f"the .ort has format version {self.format_version}, "
+                f"and the device's {capabilities.runtime} reads at most {limit}",
+                hint="Push the ONNX model that it was made from, or upgrade the device's runtime.",
+            )
+        super().require_fit(capabilities)
+
+    def wrong_backend_hint(self) -> str:
+        return "Push it with --backend cpu."
+
+    def computes_in_float16(self) -> Optional[bool]:
+        """Its casts may well be to float16."""
+        return self._has_float16_tensors() or "Cast" in self.operators
+
+    def facts(self) -> Facts:
+        yield "format version", self.format_version
+        yield from super().facts()
 
 
 def ort_weights(source: BoundedReader) -> list[Weight]:

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Optional
 
+from edgehaul_core.files import format_size
 from edgehaul_core.formats.binary.flatbuffer import Table, root_table
 from edgehaul_core.formats.binary.protobuf import MAX_ITEMS, MAX_RANK
 from edgehaul_core.formats.binary.source import BoundedReader
-from edgehaul_core.formats.model import ModelHeader, Weight
+from edgehaul_core.formats.model import Facts, ModelHeader, Tables, Weight, abridged
 from edgehaul_core.tensors import STRING, TensorSpec
 
 # Slots, by table.
@@ -69,6 +70,62 @@ class TfliteHeader(ModelHeader):
     signatures: tuple[str, ...] = ()
     tensor_names: tuple[str, ...] = ()
     stateful: bool = False
+
+    def wrong_backend_hint(self) -> str:
+        return "Push it with --backend litert."
+
+    def host_backend(self) -> Optional[str]:
+        return "litert"
+
+    def named_operators(self) -> tuple[str, ...]:
+        return self.custom_operators
+
+    def keeps_state(self) -> bool:
+        return self.stateful
+
+    def is_quantized(self) -> bool:
+        return self.quantized
+
+    def output_zero_points(self) -> Optional[dict[str, int]]:
+        outputs = {spec.name for spec in self.outputs}
+        uniform = (entry for entry in self.quantization if len(set(entry.zero_points)) == 1)
+        return {entry.name: entry.zero_points[0] for entry in uniform if entry.name in outputs}
+
+    def computes_in_float16(self) -> Optional[bool]:
+        return self._has_float16_tensors()
+
+    def under_other_names(self) -> Optional[ModelHeader]:
+        """With the tensors' own names in place of the signature's."""
+        if not self.tensor_names:
+            return None
+        specs = (*self.inputs, *self.outputs)
+        renamed = [replace(spec, name=name) for spec, name in zip(specs, self.tensor_names)]
+        names = {spec.name: name for spec, name in zip(specs, self.tensor_names)}
+        return replace(
+            self,
+            inputs=tuple(renamed[: len(self.inputs)]),
+            outputs=tuple(renamed[len(self.inputs) :]),
+            quantization=tuple(replace(entry, name=names[entry.name]) for entry in self.quantization),
+        )
+
+    def facts(self) -> Facts:
+        yield "format version", self.format_version
+        yield "producer", self.producer
+        yield "graphs", self.graph_count if self.graph_count > 1 else None
+        yield "signature", self.signature
+        yield "other signatures", abridged([name for name in self.signatures if name != self.signature])
+        yield "keeps state", "yes" if self.stateful else None
+        yield "nodes", self.node_count
+        yield "weights", format_size(self.weight_bytes)
+        yield "quantized", "yes" if self.quantized else "no"
+        yield "custom operators", abridged(self.custom_operators)
+
+    def tables(self) -> Tables:
+        rows = [
+            (q.name, abridged([f"{x:.9g}" for x in q.scales]), abridged([*map(str, q.zero_points)]), q.axis)
+            for q in self.quantization
+        ]
+        yield ("QUANTIZED", "SCALE", "ZERO POINT", "AXIS"), rows
 
 
 @dataclass(frozen=True)
@@ -144,19 +201,6 @@ def read_graphs(source: BoundedReader) -> list[TfliteGraph]:
         raise source.corrupt(f"is damaged: a signature is of graph {index}, and it holds {len(graphs)} graphs")
     served = _graph(graphs[index], index, signature, custom)
     return [served, _graph(graphs[0], 0, None, custom)] if index else [served]
-
-
-def under_tensor_names(header: TfliteHeader) -> TfliteHeader:
-    """The header of a model that has `tensor_names`, as if it had no signature."""
-    specs = (*header.inputs, *header.outputs)
-    renamed = [replace(spec, name=name) for spec, name in zip(specs, header.tensor_names)]
-    names = {spec.name: name for spec, name in zip(specs, header.tensor_names)}
-    return replace(
-        header,
-        inputs=tuple(renamed[: len(header.inputs)]),
-        outputs=tuple(renamed[len(header.inputs) :]),
-        quantization=tuple(replace(entry, name=names[entry.name]) for entry in header.quantization),
-    )
 
 
 def tflite_weights(source: BoundedReader) -> Iterator[Weight]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import edgehaul
 from edgehaul import CompileOptions
 from edgehaul.check import make_reference
-from edgehaul.check.precision import FLOAT16, FLOAT32, is_quantized
+from edgehaul.check.precision import FLOAT16, FLOAT32
 from edgehaul_core.errors import CheckFailedError, CompileError, UnsupportedModelError
 from peers.checking import builds
 from peers.checking.catching import CHECKED, INT8, Run, allclose, is_wrong, load, outcome, random_input
@@ -74,7 +74,7 @@ class Pushes:
     def _int8(self, method: str) -> Iterator[Result]:
         model, real = self._model, self._model.samples[:CHECKED]
         path = builds.int8(model, self._folder / f"their-{method}.onnx", method)
-        if is_quantized(edgehaul.inspect(path)):
+        if edgehaul.inspect(path).is_quantized():
             builds.require_decisions(model, path)
             moved = is_wrong(load(path), real, map(self._source, real))
             kind = "int8 that moves an output by a tenth" if moved else "int8, real samples"

@@ -15,7 +15,7 @@ from edgehaul.check.bounds.lists import listing
 from edgehaul.check.host_runtime import has_litert, read_onnx_header
 from edgehaul.check.interface import UNCHANGED, Interface
 from edgehaul.check.picture_range import read_picture_range
-from edgehaul.check.precision import Precision, is_quantized, precision_of
+from edgehaul.check.precision import Precision, precision_of
 from edgehaul.check.quantized_samples import samples_for_quantized
 from edgehaul.check.reference import GIVE_INPUTS, Evidence, Reference
 from edgehaul.check.reference_model import Measurement, ReferenceModel, blank_like
@@ -24,9 +24,7 @@ from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, generated_samp
 from edgehaul.samples.load import load_samples
 from edgehaul_core.ascend.pairing import pair_signatures
 from edgehaul_core.errors import EdgehaulError, InvalidInputError, UsageError
-from edgehaul_core.formats import ModelHeader, OnnxHeader, OrtHeader, TfliteHeader, read_header
-from edgehaul_core.formats.state import keeps_state, random_operators
-from edgehaul_core.formats.tflite_model import under_tensor_names
+from edgehaul_core.formats import ModelHeader, read_header
 from edgehaul_core.runtimes.packages import install_hint
 from edgehaul_core.tensors import Tensors
 
@@ -75,7 +73,7 @@ def make_reference(
         search = SampleSearch(origin.input_specs, run, origin.traits)
         if picture_range := read_picture_range(model, header):
             candidates = search.choose((picture_range.low, picture_range.high))
-        elif precision.needs_real_samples and is_quantized(header):
+        elif precision.needs_real_samples and header.is_quantized():
             precision, candidates = samples_for_quantized(
                 search, ReferenceModel(model, header, header, None, interface), precision
             )
@@ -86,8 +84,8 @@ def make_reference(
             unmade = f"inputs of this type or size are not generated; {GIVE_INPUTS}"
             return replace(unchecked, skip_reason=reason if search.rejection else unmade)
         samples = tuple(each.inputs for each in candidates)
-        answers = origin.answers(run, samples) if keeps_state(origin.header) else [each.outputs for each in candidates]
-    if operators := ", ".join(random_operators(origin.header)):
+        answers = origin.answers(run, samples) if origin.header.keeps_state() else [each.outputs for each in candidates]
+    if operators := ", ".join(origin.header.random_operators()):
         return replace(unchecked, inputs=samples[:1], skip_reason=_random_reason(origin, operators))
     reference = _evidence(origin, run, samples, answers, answers, generated=inputs is None).reference(precision)
     if cause := _hidden_randomness(origin, run, reference):
@@ -105,8 +103,8 @@ def reference_on(
 
 def _as_the_samples_name_it(header: ModelHeader, inputs: Samples | None) -> ModelHeader:
     """Samples for a `.tflite` may use its tensors' names in place of its signature's."""
-    if isinstance(header, TfliteHeader) and header.tensor_names and inputs is not None:
-        first, renamed = next(load_samples(inputs)).content, under_tensor_names(header)
+    if inputs is not None and (renamed := header.under_other_names()):
+        first = next(load_samples(inputs)).content
         names = set(first) if isinstance(first, Mapping) else set()
         if names == {spec.name for spec in renamed.inputs} != {spec.name for spec in header.inputs}:
             return renamed
@@ -115,8 +113,9 @@ def _as_the_samples_name_it(header: ModelHeader, inputs: Samples | None) -> Mode
 
 def _obstacle(origin: ReferenceModel) -> str | None:
     """Why the host cannot run the source at all."""
-    lacks_litert = isinstance(origin.header, TfliteHeader) and not has_litert()
-    if isinstance(origin.header, OnnxHeader | OrtHeader | TfliteHeader) and not lacks_litert:
+    backend = origin.header.host_backend()
+    lacks_litert = backend == "litert" and not has_litert()
+    if backend and not lacks_litert:
         return None
     extra = f". {install_hint('litert')}" if lacks_litert else ""
     cure = "give the ONNX file behind it with --source, or --inputs with --expected"
@@ -134,7 +133,7 @@ def _from_answers(
         )
     precision, given = replace(precision, stored_answers=True), origin.without_padding(given)
     with suppress(EdgehaulError):
-        if not (_obstacle(origin) or is_quantized(origin.header)):
+        if not (_obstacle(origin) or origin.header.is_quantized()):
             own = origin.answers(run := origin.load(), samples)
             if all(
                 ours[name].shape == theirs[name].shape
@@ -171,8 +170,8 @@ def _evidence(
 def _hidden_randomness(origin: ReferenceModel, run: Run, reference: Reference) -> str | None:
     """Dropout is random only in training mode, which a computed tensor may switch on."""
     header = origin.header
-    has_dropout = isinstance(header, OnnxHeader | OrtHeader) and "Dropout" in header.operators
-    if not (has_dropout or keeps_state(header)):
+    has_dropout = "Dropout" in (header.onnx_operators() or ())
+    if not (has_dropout or header.keeps_state()):
         return None
     again = origin.answers(run, reference.inputs[:1])[0]
     if all(

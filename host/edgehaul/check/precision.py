@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,20 +15,12 @@ from edgehaul_core.comparison import (
     Tolerance,
 )
 from edgehaul_core.errors import UsageError
-from edgehaul_core.formats import ModelHeader, OnnxHeader, OrtHeader, TfliteHeader
+from edgehaul_core.formats import ModelHeader
 from edgehaul_core.manifest import RunOptions
 
 FLOAT32, FLOAT16, BFLOAT16 = "float32", "float16", "bfloat16"
 USUAL_NOISE_SHARE = 0.05
 """The noise that the default budget of 26 dB allows, as a share of the signal."""
-_QUANTIZED = re.compile(r"[Qq]uantize|Integer|QLinear|QOrdered|QGemm|QAttention|QEmbed|QMoE|NBits|Bnb4|FpQ4")
-
-
-def is_quantized(header: ModelHeader) -> bool:
-    """Whether the model is in QDQ form, computes on integers, or keeps quantized weights."""
-    if isinstance(header, TfliteHeader):
-        return header.quantized
-    return isinstance(header, OnnxHeader | OrtHeader) and any(map(_QUANTIZED.search, header.operators))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +110,7 @@ class Precision:
 def precision_of(models: Mapping[Path, ModelHeader], relative: float | None, min_snr_db: float | None) -> Precision:
     """That of the least exact of `models`: the deployed one, and then its source if it has one."""
     asked = Precision(relative=relative, min_snr_db=min_snr_db)
-    quantized = list(map(is_quantized, models.values()))
+    quantized = [header.is_quantized() for header in models.values()]
     if any(quantized):
         zero_points = _zero_points(*next(iter(models.items())))
         return replace(asked, budgeted=True, needs_real_samples=not all(quantized), zero_points=zero_points)
@@ -128,27 +119,16 @@ def precision_of(models: Mapping[Path, ModelHeader], relative: float | None, min
 
 
 def _zero_points(path: Path, header: ModelHeader) -> dict[str, int] | None:
-    if isinstance(header, TfliteHeader):
-        outputs = {spec.name for spec in header.outputs}
-        uniform = (entry for entry in header.quantization if len(set(entry.zero_points)) == 1)
-        return {entry.name: entry.zero_points[0] for entry in uniform if entry.name in outputs} or None
-    if not isinstance(header, OnnxHeader) or not any(spec.dtype in ("int8", "uint8") for spec in header.outputs):
-        return None
+    if (stated := header.output_zero_points()) is not None:
+        return stated or None
     from edgehaul.check.onnx_file import output_zero_points
 
     return output_zero_points(path) or None
 
 
 def _computes_in_float16(path: Path, header: ModelHeader) -> bool:
-    if not isinstance(header, OnnxHeader | OrtHeader | TfliteHeader):
-        return True  # An NPU does, whatever types its inputs and outputs have.
-    if any(spec.dtype == "float16" for spec in (*header.inputs, *header.outputs)):
-        return True
-    if isinstance(header, TfliteHeader) or "Cast" not in header.operators:
-        return False
-    if isinstance(header, OrtHeader):
-        return True  # Its casts may well be to float16.
-    # Converters keep float32 inputs and outputs by casting at the edges, which the header does not show.
+    if (stated := header.computes_in_float16()) is not None:
+        return stated
     from edgehaul.check.onnx_file import casts_to_float16
 
     return casts_to_float16(path)

@@ -13,12 +13,11 @@ from edgehaul.check.bounds.lists import Listing
 from edgehaul.check.bounds.noise import FLOAT16_STEP, FLOAT32_STEP, INT8_STEP, Noise, noise_between, nudged
 from edgehaul.check.host_runtime import has_litert, load_on_host
 from edgehaul.check.interface import UNCHANGED, Interface
-from edgehaul.check.precision import BFLOAT16, is_quantized
+from edgehaul.check.precision import BFLOAT16
 from edgehaul.check.traits import Traits, read_traits
 from edgehaul_core.ascend.pairing import Pairing
 from edgehaul_core.errors import EdgehaulError, InvalidInputError, UnsupportedModelError
 from edgehaul_core.formats import ModelHeader, OnnxHeader, TfliteHeader
-from edgehaul_core.formats.state import keeps_state
 from edgehaul_core.padding import cleared
 from edgehaul_core.tensors import Tensors, TensorSpec
 
@@ -68,12 +67,12 @@ class ReferenceModel:
     def load(self) -> Callable[[Tensors], Tensors]:
         """Raises what the runtime raises on loading."""
         # With optimization off, a quantized model is computed in floats and rounds unlike any device.
-        optimize = is_quantized(self.header)
+        optimize = self.header.is_quantized()
         return self._adapted(load_on_host(self.path, optimize=optimize, exact_integers=self.exact_integers).run)
 
     def answers(self, run: Callable[[Tensors], Tensors], samples: Sequence[Tensors]) -> list[Tensors]:
         """As a device gives them: in this order, from a model in its initial state."""
-        return list(map(self.load() if keeps_state(self.header) else run, samples))
+        return list(map(self.load() if self.header.keeps_state() else run, samples))
 
     def without_padding(self, answers: Sequence[Tensors]) -> Sequence[Tensors]:
         """Answers that were saved from LiteRT itself hold leftovers past a detector's count."""
@@ -92,7 +91,7 @@ class ReferenceModel:
         lists: Sequence[Listing],
     ) -> Measurement:
         """At the precision of this file, from inputs that differ in their last bits."""
-        if not is_quantized(self.header):
+        if not self.header.is_quantized():
             return self._nudged(run, samples, exact, lists, FLOAT32_STEP)
         # Other kernels round the same quantized model differently, and these two sets are at hand.
         return self._nudged(run, samples, exact, lists, INT8_STEP, self._other_kernels(samples))

@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from edgehaul_core.errors import CorruptModelError
-from edgehaul_core.formats import ModelHeader, OnnxHeader, OrtHeader, TfliteHeader
+from edgehaul_core.formats import ModelHeader, OnnxHeader
 from edgehaul_core.formats.onnx.graph import CONTROL_FLOW, Node, read_wiring
 from edgehaul_core.formats.weights import read_weights
 
@@ -84,15 +84,14 @@ def read_traits(path: Path, header: ModelHeader) -> Traits:
     """Only an ONNX model shows its wiring. Of another, the names and the kinds of operator must do."""
     integers = [spec for spec in header.inputs if spec.dtype in ("int16", "int32", "int64", "uint16", "uint32")]
     indices = {spec.name for spec in integers if _INDEX_NAME.search(spec.name)}
-    operators = header.operators if isinstance(header, OnnxHeader | OrtHeader) else None
+    operators = header.onnx_operators()
     if isinstance(header, OnnxHeader):
         nodes = read_wiring(path).nodes
         outputs = _wired_outputs(nodes, header)
         indices |= _looked_up(nodes, _INDEX_ARITHMETIC) & {spec.name for spec in integers}
         indices |= _looked_up(nodes, _PASSING_ON) & {spec.name for spec in header.inputs if spec.dtype == "float32"}
     else:
-        known = header.custom_operators if isinstance(header, TfliteHeader) else operators or ()
-        filtered = any(map(_SUPPRESSING.search, known))
+        filtered = any(map(_SUPPRESSING.search, header.named_operators()))
         outputs = {spec.name: OutputTraits(filtered=filtered, logits=_by_name(spec.name)) for spec in header.outputs}
         indices |= {spec.name for spec in integers if len(spec.shape or ()) > 1}
     squashes, saturates = (operators is None or any(map(kind.search, operators)) for kind in (_SQUASHING, _LIMITING))

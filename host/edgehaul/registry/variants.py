@@ -10,7 +10,6 @@ from edgehaul.release import ascend
 from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.bundle import ReleaseBundle
 from edgehaul_core.errors import UnsupportedModelError, UsageError
-from edgehaul_core.formats import OmHeader
 from edgehaul_core.messages import Capabilities
 from edgehaul_core.preflight import refuse_skipped_check, require_runnable
 from edgehaul_core.registry.edition import Variant
@@ -51,6 +50,5 @@ def _variants(builder: ReleaseBuilder, target: Target, on_progress: OnProgress) 
         bundles.append(builder.build(target, simulated, on_progress, int8_fault=_INT8_FAULT))
     if builder.options.require_check and not bundles[0].manifest.check.can_pass:
         refuse_skipped_check(bundles[0].manifest.check.skip_reason)
-    header = bundles[0].model.header
-    soc = header.soc or None if isinstance(header, OmHeader) else None
+    soc = bundles[0].model.header.chip()
     return [(Variant(str(target.name), bundle.manifest, target.machine, soc), bundle) for bundle in bundles]

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgehaul_core.errors import NotFoundError
-from edgehaul_core.formats import ModelHeader, OmHeader, OnnxHeader, external_paths, read_header
+from edgehaul_core.formats import ModelHeader, read_header
 from edgehaul_core.manifest import File
 
 
@@ -24,19 +23,5 @@ class ModelFiles:
         header = read_header(path)
         # One name for every model keeps a push's identity independent of what the file is called.
         main = File.of(path, f"{folder}/main.{header.format}")
-        beside = {File.of(file, f"{folder}/{name}"): file for name, file in _beside(path, header).items()}
+        beside = {File.of(file, f"{folder}/{name}"): file for name, file in header.side_files(path).items()}
         return cls(header, main, {main: path, **beside})
-
-
-def _beside(path: Path, header: ModelHeader) -> dict[str, Path]:
-    if isinstance(header, OnnxHeader):
-        return external_paths(path, header)
-    if isinstance(header, OmHeader) and header.external_weights:
-        weights = {f"weight/{file.name}": file for file in sorted(path.parent.glob("weight/*")) if file.is_file()}
-        if not weights:
-            raise NotFoundError(
-                f"{path.name} keeps its weights in a folder named weight, and there is none beside it",
-                hint="Copy that folder from where atc wrote the model.",
-            )
-        return weights
-    return {}

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Optional
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Optional
 
-from edgehaul_core.errors import UnsupportedModelError
+from edgehaul_core.backend_specs import BACKENDS
+from edgehaul_core.errors import NotFoundError, UnsupportedModelError
+from edgehaul_core.files import format_size
 from edgehaul_core.formats.binary.source import BoundedReader
-from edgehaul_core.formats.model import ModelHeader
+from edgehaul_core.formats.model import Facts, ModelHeader, Tables
 from edgehaul_core.formats.om.container import (
     MODEL_DEF,
     FileHeader,
@@ -17,7 +20,11 @@ from edgehaul_core.formats.om.container import (
 )
 from edgehaul_core.formats.om.descriptors import Aipp, Gears, read_interface
 from edgehaul_core.formats.om.graph import ModelDef
+from edgehaul_core.tensors import format_shape
 from edgehaul_core.text import printable
+
+if TYPE_CHECKING:
+    from edgehaul_core.messages import Capabilities
 
 _BUNDLE_MODEL_TYPE = 5
 
@@ -48,6 +55,75 @@ class OmHeader(ModelHeader):
     aipp: tuple[Aipp, ...] = ()
     gears: Optional[Gears] = None
     partitions: tuple[Partition, ...] = ()
+
+    def require_deployable(self) -> None:
+        if self.encrypted:
+            raise UnsupportedModelError(
+                "the .om's header marks it as encrypted, so its inputs and outputs cannot be read",
+                hint="Build it again without encryption.",
+            )
+        if self.hiai:
+            raise UnsupportedModelError(
+                "this .om is a HiAI model for Kirin phones, which AscendCL cannot load",
+                hint="Build the source model with atc for an Ascend chip.",
+            )
+
+    def require_fit(self, capabilities: Capabilities) -> None:
+        # Like GraphEngine, accept a model that names no chip.
+        soc = capabilities.soc
+        if self.soc and soc and not BACKENDS[capabilities.backend].chip_matches(self.soc, soc):
+            raise UnsupportedModelError(
+                f"the model was built for {self.soc}, and the device's chip is {soc}",
+                hint="Push it to a device with that chip, or build it again with "
+                f"atc --soc_version={soc}. Where atc is installed, a push of its ONNX source does that.",
+            )
+
+    def wrong_backend_hint(self) -> str:
+        return "An .om needs an Ascend device or the simulator (--backend ascend-sim); here, push its ONNX source."
+
+    def chip(self) -> Optional[str]:
+        return self.soc or None
+
+    def side_files(self, path: Path) -> dict[str, Path]:
+        if not self.external_weights:
+            return {}
+        weights = {f"weight/{file.name}": file for file in sorted(path.parent.glob("weight/*")) if file.is_file()}
+        if not weights:
+            raise NotFoundError(
+                f"{path.name} keeps its weights in a folder named weight, and there is none beside it",
+                hint="Copy that folder from where atc wrote the model.",
+            )
+        return weights
+
+    def description_fields(self) -> dict[str, Any]:
+        return {"soc": self.soc, "format_version": self.format_version, "encrypted": self.encrypted}
+
+    def facts(self) -> Facts:
+        yield "format version", f"{self.format_version} (generation {self.generation})"
+        yield "encrypted", "yes, so nothing more can be read" if self.encrypted else "no"
+        if self.encrypted:
+            return
+        yield (
+            "chip",
+            "Kirin (a HiAI phone model, which cannot be pushed)" if self.hiai else self.soc or "not stated",
+        )
+        yield "compiler", self.compiler_version and f"atc {self.compiler_version}"
+        yield "built from", self.framework
+        yield "needs host", self.required_host
+        yield "working memory", None if self.memory_bytes is None else format_size(self.memory_bytes)
+        yield "weights", None if self.weight_bytes is None else format_size(self.weight_bytes)
+        yield "external weights", "in the folder weight/" if self.external_weights else None
+        yield "models", self.model_count if self.model_count > 1 else None
+        yield "dynamic shapes", "yes" if self.dynamic_shape else None
+        for aipp in self.aipp:
+            size = f", {aipp.width_pixels}x{aipp.height_pixels}" if aipp.width_pixels else ""
+            yield "AIPP", f"{aipp.input}: {aipp.mode}, {aipp.image_format or 'any format'}{size}"
+        if self.gears:
+            yield "gears", f"{self.gears.kind}: {' '.join(map(format_shape, self.gears.values))}"
+
+    def tables(self) -> Tables:
+        rows = [(p.type_name, p.type, p.model_index, p.offset_bytes, p.size_bytes) for p in self.partitions]
+        yield ("PARTITION", "TYPE", "MODEL", "OFFSET", "BYTES"), rows
 
 
 def read_om(source: BoundedReader) -> OmHeader:

@@ -6,10 +6,13 @@ import os
 import posixpath
 import stat
 from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING
 
 from edgehaul_core.errors import CorruptModelError, NotFoundError, StorageError, UnsupportedModelError
-from edgehaul_core.formats.onnx.header import OnnxHeader
 from edgehaul_core.text import printable
+
+if TYPE_CHECKING:
+    from edgehaul_core.formats.onnx.header import OnnxHeader
 
 
 def external_paths(model: Path, header: OnnxHeader) -> dict[str, Path]:

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Optional
 
 from edgehaul_core.errors import CorruptModelError, UnsupportedModelError
 from edgehaul_core.formats.binary.protobuf import MAX_ITEMS, Field, Fields, Message
 from edgehaul_core.formats.binary.source import BoundedReader
-from edgehaul_core.formats.model import ModelHeader, Weight
+from edgehaul_core.formats.model import Facts, Weight, abridged
 from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN, Contents
 from edgehaul_core.formats.onnx.descriptors import read_value
+from edgehaul_core.formats.onnx.external_data import external_paths
+from edgehaul_core.formats.onnx.graph_header import GraphHeader
+
+if TYPE_CHECKING:
+    from edgehaul_core.messages import Capabilities
 
 # Field numbers of ModelProto, OperatorSetIdProto and GraphProto.
 _IR_VERSION, _PRODUCER, _PRODUCER_VERSION, _GRAPH, _OPSET, _FUNCTION = 1, 2, 3, 7, 8, 25
@@ -23,7 +30,7 @@ _FIRST_IR_WITH_OPSETS = 3
 
 
 @dataclass(frozen=True)
-class OnnxHeader(ModelHeader):
+class OnnxHeader(GraphHeader):
     """An ONNX model. `name` and `node_count` are the main graph's.
 
     `operators`, `weight_bytes` and `external_files` also cover subgraphs and local functions. An operator
@@ -41,6 +48,40 @@ class OnnxHeader(ModelHeader):
     weight_bytes: int
     external_files: tuple[str, ...]
     external_bytes: dict[str, int]
+
+    def require_fit(self, capabilities: Capabilities) -> None:
+        super().require_fit(capabilities)
+        limit = capabilities.max_ir_version
+        if limit is not None and self.ir_version > limit:
+            raise UnsupportedModelError(
+                f"the model has IR version {self.ir_version}, "
+                f"and the device's {capabilities.runtime} accepts at most {limit}",
+                hint=f"Save it with ir_version = {limit}, or upgrade the device's runtime.",
+            )
+
+    def wrong_backend_hint(self) -> str:
+        return (
+            "Push it with --backend cpu. For Ascend, a push that compiles builds the .om with atc, from Huawei's CANN "
+            "toolkit (https://www.hiascend.com/software/cann); or push an .om with --source."
+        )
+
+    def side_files(self, path: Path) -> dict[str, Path]:
+        return external_paths(path, self)
+
+    def require_side_files(self, path: Path) -> None:
+        external_paths(path, self)
+
+    def output_zero_points(self) -> Optional[dict[str, int]]:
+        return None if any(spec.dtype in ("int8", "uint8") for spec in self.outputs) else {}
+
+    def computes_in_float16(self) -> Optional[bool]:
+        # Converters keep float32 inputs and outputs by casting at the edges, which the header does not show.
+        return self._has_float16_tensors() or (None if "Cast" in self.operators else False)
+
+    def facts(self) -> Facts:
+        yield from super().facts()
+        yield "weights as inputs", abridged(self.weights_listed_as_inputs)
+        yield "external data", abridged(self.external_files)
 
 
 def holds_onnx(source: BoundedReader) -> bool:

@@ -27,7 +27,7 @@ from edgehaul.compiler.graph.traversal import (
 from edgehaul.compiler.graph.weightless import with_shapes
 from edgehaul_core.errors import CorruptModelError, EdgehaulError
 from edgehaul_core.formats.onnx.descriptors import element_type
-from edgehaul_core.formats.state import RANDOM_OPERATORS
+from edgehaul_core.formats.onnx.graph_header import RANDOM_OPERATORS
 from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 
 _NEVER_FOLDED = RANDOM_OPERATORS | {"Dropout", "QuantizeLinear", "DequantizeLinear"}

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgehaul.check import Reference
-from edgehaul.check.precision import is_quantized
 from edgehaul.compiler import passes
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
@@ -81,7 +80,7 @@ def _require_float(onnx_model: OnnxModel, path: Path) -> None:
     header = read_header(path)
     for file in files:
         file.unlink()
-    if is_quantized(header):
+    if header.is_quantized():
         raise UnsupportedModelError(
             "the model is already quantized",
             hint="Quantize the float model that it was made from, or leave out --quantize.",

@@ -10,7 +10,6 @@ from pathlib import Path
 from edgehaul.check import Reference
 from edgehaul.check.bounds.quantized import without_budget
 from edgehaul.check.picture_range import record_assumption
-from edgehaul.check.precision import is_quantized
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler.compiler import put_in_place, require_output, staging
 from edgehaul.compiler.config import CompileConfig
@@ -79,7 +78,7 @@ def tune_for(
     # What a plain push would serve, so that no lossy variant gets the credit for the compiler's gain.
     run, baseline = bundle.manifest.options, bundle.model
     original = TuningVariant(
-        ORIGINAL, _paths(baseline), run, lossy=bool(run.fp16 or run.fast_math) or is_quantized(job.header)
+        ORIGINAL, _paths(baseline), run, lossy=bool(run.fp16 or run.fast_math) or job.header.is_quantized()
     )
     undecided = [name for name in capabilities.run_options if getattr(builder.options.run, name, False) is None]
     switches = [name for name in ("fp16", "fast_math") if name in undecided]
@@ -92,7 +91,7 @@ def tune_for(
     with staging(builder.path, output) as folder, scratch_folder() as scratch:
         plan, samples = write_check(held_to_parts(job.reference, options.budget), builder.work.new_folder())
         template = replace(bundle.manifest, check=plan, files=(*baseline.files, *samples))
-        variant_builder = None if is_quantized(job.header) else _variant_builder(job, resolved, split, scratch)
+        variant_builder = None if job.header.is_quantized() else _variant_builder(job, resolved, split, scratch)
         with (
             context.bench(f"tuning {builder.name}", on_progress) as bench,
             context.client.staged(builder.upload_stream({**samples, **baseline.files}), sending),
@@ -226,7 +225,7 @@ def _write(
 
 
 def _caveats(job: CompileJob, split: _Split, options: TuneOptions) -> Iterator[str]:
-    if is_quantized(job.header):
+    if job.header.is_quantized():
         yield "the model is quantized already, so only run options were tried; tune its float source for more"
     elif split.calibration is None:
         yield "static int8 was not tried: it needs one sample to calibrate, and another to measure accuracy"

@@ -20,7 +20,6 @@ from edgehaul.samples import generated_samples, within_limit
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.formats import OnnxHeader, read_header
-from edgehaul_core.formats.state import random_operators
 from edgehaul_core.tensor_bytes import read_npz
 from edgehaul_core.tensors import Tensors
 
@@ -73,7 +72,7 @@ def prepare_comparison(staged_model: StagedModel, options: PushOptions, resource
     header = read_onnx_header(source, _SOURCE_HINT)
     if {spec.name for spec in header.inputs} != {spec.name for spec in own.inputs}:
         raise UnsupportedModelError(f"{name} has other inputs than {manifest.name}", hint=_SOURCE_HINT)
-    if random := random_operators(header):
+    if random := header.random_operators():
         raise UnsupportedModelError(f"{name} draws random numbers ({', '.join(random)}), so no two runs agree")
     passes = (manifest.compiled or {}).get("passes", ())
     interface = Interface(nhwc=source != model and any(it["name"] == "nhwc-layout" and it["changed"] for it in passes))
