@@ -44,9 +44,9 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def rows(page):
+def rows(text):
     """The cells of each row of its tables, without the headers."""
-    found = re.findall(r"^\| (.+) \|$(?!\n\|-)", pages.prose(page), re.MULTILINE)
+    found = re.findall(r"^\| (.+) \|$(?!\n\|-)", text, re.MULTILINE)
     assert found
     return [row.split(" | ") for row in found]
 
@@ -83,12 +83,13 @@ def test_every_link_resolves():
 
 
 def test_the_readme_lists_every_page():
-    listed = {ROOT / link for _, cell in rows(README) for link in links(cell)}
+    listed = {ROOT / link for _, cell in rows(pages.prose(README)) for link in links(cell)}
     assert listed == set(PAGES) - {README}
 
 
 def test_the_counterparts_of_other_tools_flags_exist():
-    named = {flag for _, ours in rows(ROOT / "docs/migrating.md") for flag in re.findall(r"--\w[\w-]*", ours)}
+    counterparts = rows(pages.prose(ROOT / "docs/migrating.md"))
+    named = {flag for _, ours in counterparts for flag in re.findall(r"--\w[\w-]*", ours)}
     assert named
     assert not named.difference(*(flags_of(command_named(name)) for name in COMMANDS))
 
@@ -96,6 +97,7 @@ def test_the_counterparts_of_other_tools_flags_exist():
 def test_troubleshooting_quotes_real_messages():
     source = "\n".join(path.read_text() for part in ("host", "agent") for path in (ROOT / part).rglob("*.py"))
     source = re.sub(r'"\n\s*f?"', "", source)  # A message may be written over several lines.
-    quoted = [message.strip("`") for message, _, _ in rows(ROOT / "docs/troubleshooting.md")]
+    tables = re.findall(r"^\| Message \|.*?\n\n", pages.prose(ROOT / "docs/troubleshooting.md"), re.M | re.DOTALL)
+    quoted = [message.strip("`") for message, _, _ in rows("".join(tables))]
     patterns = {message: r"\{.+\}".join(map(re.escape, message.split("…"))) for message in quoted}
     assert not [message for message, pattern in patterns.items() if not re.search(pattern, source)]

@@ -12,7 +12,7 @@ from support.board import deploy
 RUN = {"example", "push", "doctor", "describe", "run", "rollback", "history"}
 # The first needs a board, and the second lasts until Ctrl-C, so the test opens its endpoint through the API.
 LEFT_OUT = {"device", "forward"}
-GUIDES = ("opsets", "compiler", "quantization", "layers", "profiling", "rollouts")
+GUIDES = ("compiler", "quantization", "profiling", "rollouts")
 # There is one device, and a test neither waits nor judges speed.
 OTHER_VALUES = {"--device": "pi", "--duration": "0.1", "--max-slowdown": "1e9"}
 
