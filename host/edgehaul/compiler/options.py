@@ -37,7 +37,7 @@ _FOR_ATC = (
 
 @dataclass(frozen=True, kw_only=True)
 class CompileOptions:
-    """Each field has the meaning of the flag of its name, in docs/compiler.md, docs/quantization.md and docs/ascend.md."""
+    """Each field has the meaning of its flag, in docs/compiler.md, docs/quantization.md and docs/ascend.md."""
 
     targets: Sequence[str] = ()
     opset: int | None = None
