@@ -44,7 +44,7 @@ def assert_like_onnx_runtime(model, path, tolerance=1e-5, **inputs):
 def refusal_in_a_new_process(call, then="", **environment):
     """Loaders read their environment once."""
     code = f"""
-from edgehaul_agent.backends import opencl, tiny
+from edgehaul_agent.backends import opencl, tinygrad as tiny
 from edgehaul_core.errors import BackendError
 from edgehaul_core.messages import DeviceSettings
 try:

@@ -31,8 +31,8 @@ _DISK_BYTES = 160 * 2**20
 _IN_AGENT = """
 hooks.pause_at_steps({folder!r})
 power.watch_syncs({folder!r} + '/synced')
-from edgehaul_agent.worker import spare
-spare.WAIT_S = 1  # The search for leaks waits for it to leave.
+from edgehaul_agent.worker import standby
+standby.WAIT_S = 1  # The search for leaks waits for it to leave.
 """
 _IN_WORKER = "hooks.starve({folder!r})"
 

@@ -18,10 +18,10 @@ RECORD_BEFORE_THE_CHECK = """
         instance = self._load(candidate)
         with switch.closed_on_failure(instance):
             release = candidate.commit(instance.description, CheckResult("passed"))
-            switch.run_check(instance, candidate.wanted)
+            switch.run_check(instance, candidate.keep_going)
         self._serve(release, instance)
         return release
-    switch.Switch._beside = beside
+    switch.Switch._load_alongside = beside
 """
 NEVER_SYNC_THE_FOLDER_OF_BLOBS = """
     import os

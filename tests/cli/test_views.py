@@ -7,7 +7,7 @@ import pytest
 
 from edgehaul import ImageOptions, Outputs
 from edgehaul.cli import terminal
-from edgehaul.cli.views import devices, headers, tuning
+from edgehaul.cli.views import devices, headers, outputs, tuning
 from edgehaul.performance.tuning.report import CHOSEN, ORIGINAL, OVER_BUDGET, Accuracy, Candidate, Speed, Tuning
 from edgehaul.state.inventory import DeviceConfig
 from edgehaul_core.messages import Description
@@ -54,9 +54,9 @@ def test_a_search_that_tried_nothing_does_not_claim_that_nothing_is_faster(lines
     [(".JPG", ImageOptions(), True), (".jpg", ImageOptions(bgr=True), False), (".npy", ImageOptions(), False)],
 )
 def test_answers_name_their_files_and_say_when_pictures_were_not_normalized(lines, suffix, images, reminded):
-    outputs = Outputs(y=np.ones(1))
-    outputs.version, outputs.simulated = 1, False
-    outputs.show("pi", outputs.Run("net", [outputs] * 2, [Path(f"cat{suffix}"), Path(f"dog{suffix}")], images, None))
+    answer = Outputs(y=np.ones(1))
+    answer.version, answer.simulated = 1, False
+    outputs.show("pi", outputs.Run("net", [answer] * 2, [Path(f"cat{suffix}"), Path(f"dog{suffix}")], images, None))
     shown = lines()
     assert shown[-1].startswith(f"1 dog{suffix}  y") and ("--mean" in shown[1]) == reminded
 

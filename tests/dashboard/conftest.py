@@ -1,4 +1,4 @@
-"""A dashboard over real HTTP, of a fleet whose sightings the test supplies."""
+"""A dashboard over real HTTP, of a fleet whose snapshots the test supplies."""
 
 from contextlib import ExitStack
 

@@ -3,7 +3,7 @@
 import threading
 from types import SimpleNamespace
 
-from edgehaul_agent.follower import subscription_state
+from edgehaul_agent.follower import state as subscription_state
 from edgehaul_agent.follower.subscription_store import PollResult, SubscriptionProgress
 from edgehaul_core.registry.subscription import Subscription
 
@@ -17,7 +17,7 @@ def test_downloads_that_always_fail_degrade_although_the_tag_answers(monkeypatch
         subscription=Subscription("oci://127.0.0.1/net:v1", ("key",)), progress=SubscriptionProgress()
     )
     follower, broken = (
-        subscription_state.Track(entry, threading.RLock(), lambda: None),
+        subscription_state.SubscriptionState(entry, threading.RLock(), lambda: None),
         PollResult("unreachable", "no blob"),
     )
 

@@ -65,9 +65,9 @@ def test_a_full_disk_and_a_long_outage_degrade_the_device_while_they_last(board,
         "agent",
         f"""
         import os
-        from edgehaul_agent.follower import track
+        from edgehaul_agent.follower import state
         from edgehaul_agent.store.blobs import Blobs
-        track.MIN_LONG_OUTAGE_S = 0
+        state.MIN_LONG_OUTAGE_S = 0
         Blobs.room_bytes = lambda _: 0 if os.path.exists({str(full)!r}) else 10**9
         """,
     )

@@ -84,7 +84,7 @@ def running(tmp_path_factory):
 def read(prometheus, *chosen, **options):
     reported = PrometheusSource(Api(prometheus.url), *chosen, **options)
     reported.refresh()
-    return {snapshot.name: snapshot for snapshot in reported.sightings()}
+    return {snapshot.name: snapshot for snapshot in reported.snapshots()}
 
 
 def test_a_status_comes_back_as_it_was_sent_with_rates_from_the_counters(running):
@@ -126,13 +126,13 @@ def test_a_refresh_takes_few_requests_and_searches_the_past_once_and_in_portions
     reported, counts = PrometheusSource(Api(running.url)), []
     for _ in range(3):
         reported.refresh()
-        counts.append((len(asked), sum(seen.last_good is None for seen in reported.sightings())))
+        counts.append((len(asked), sum(seen.last_good is None for seen in reported.snapshots())))
     assert counts == [(4, 2), (8, 1), (11, 1)]
 
 
 def refreshed(reported):
     reported.refresh()
-    return {seen.name: seen for seen in reported.sightings()}
+    return {seen.name: seen for seen in reported.snapshots()}
 
 
 def test_a_failed_search_of_the_past_keeps_the_present_and_is_not_repeated_at_once(running, monkeypatch, caplog):

@@ -23,7 +23,7 @@ def test_a_real_fleet_is_followed_as_its_agents_and_files_change(home, board):
     (home / "devices/idle.toml").write_text('groups = ["line"]')
     with monitoring(home) as monitor:
         assert monitor.wait_for_first_round()
-        idle, running = monitor.sightings()
+        idle, running = monitor.snapshots()
         assert (idle.name, idle.state, idle.groups, idle.last_good) == ("idle", "unreachable", ("line",), None)
         assert running.answer.agent.pid == board.agent.pid and not (home / "agents/idle").exists()
         assert monitor.source.device("BOARD").models() == []
@@ -36,7 +36,7 @@ def test_a_real_fleet_is_followed_as_its_agents_and_files_change(home, board):
 
         (home / "devices/idle.toml").unlink()
         (home / "devices/new.toml").write_text("nonsense")
-        wait_until(lambda: {s.name: s.state for s in monitor.sightings()} == {"new": "unreachable", "board": "healthy"})
+        wait_until(lambda: {s.name: s.state for s in monitor.snapshots()} == {"new": "unreachable", "board": "healthy"})
         assert "new.toml" in monitor.snapshot("new").status.reasons[0]
         with pytest.raises(ConfigError):
             monitor.source.device("new")
@@ -60,7 +60,7 @@ def test_a_hundred_hanging_devices_and_a_failing_listener_delay_no_other(home, m
     with monitoring(home, on_snapshot=lambda _: 1 / 0) as monitor:
         wait_until(lambda: asked.count("well") > 4 and len(set(asked)) == 101)
         assert len(asked) - asked.count("well") == 100 and not monitor.wait_for_first_round(0)
-        assert [s.state for s in monitor.sightings()] == ["waiting"] * 100 + ["healthy"]
+        assert [s.state for s in monitor.snapshots()] == ["waiting"] * 100 + ["healthy"]
         released.set()
 
 

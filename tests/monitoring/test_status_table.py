@@ -20,8 +20,8 @@ FLEET = [
 ]
 
 
-def shown(sightings, width):
-    lines = [line.plain for line in fleet_lines(sightings, width)]
+def shown(snapshots, width):
+    lines = [line.plain for line in fleet_lines(snapshots, width)]
     assert max(map(cell_len, lines)) <= width
     return [" ".join(line.split()) for line in lines]
 
@@ -57,13 +57,13 @@ def test_long_names_fold_and_a_late_poll_shows_its_age():
 def watch_twice(as_json=False):
     rounds = [FLEET, FLEET]
 
-    def sightings():
+    def snapshots():
         if not rounds:
             raise KeyboardInterrupt
         return rounds.pop()
 
     with pytest.raises(KeyboardInterrupt):
-        watching.watch(SimpleNamespace(interval_s=0, sightings=sightings, warning=None), as_json)
+        watching.watch(SimpleNamespace(interval_s=0, snapshots=snapshots, warning=None), as_json)
 
 
 def test_watching_in_json_is_one_line_for_each_round(capsys):

@@ -12,7 +12,7 @@ import pytest
 
 import edgehaul
 from edgehaul import AccessDeniedError, UnreachableError
-from edgehaul.client import direct
+from edgehaul.client import tls
 from edgehaul.client.agent import AgentClient
 from edgehaul.client.pki import certificates
 from edgehaul.client.pki.authority import Authority
@@ -37,7 +37,7 @@ def pi(machines):
 
 
 def hello(machine, credentials, name="pi"):
-    with direct.open_channel(name, machine.address, credentials) as channel:
+    with tls.open_channel(name, machine.address, credentials) as channel:
         return AgentClient(channel).greeting
 
 
@@ -102,7 +102,7 @@ def test_a_teammate_is_granted_access_and_loses_it_even_mid_stream(pi, old, tmp_
         deploy("access", "import", file)
         deploy("push", old, "--device", "pi")
 
-    with direct.open_channel("pi", pi.address, Credentials.read(file)) as channel:
+    with tls.open_channel("pi", pi.address, Credentials.read(file)) as channel:
         client = AgentClient(channel)
         for forbidden in (client.network, client.signing_request, lambda: client.revoke(["1"])):
             with pytest.raises(AccessDeniedError):

@@ -258,7 +258,7 @@ def test_an_upgrade_that_is_cut_off_is_undone_at_the_next_start(machines, old, n
         device.push(old)
         next_release("edgehaul_agent/daemon.py", WRECK_THE_STORE)
         with (archives.package_folder("edgehaul_agent") / "install/installation.py").open("a") as source:
-            source.write("service.stop_unit = lambda store: os._exit(9)")
+            source.write("autostart.stop_unit = lambda store: os._exit(9)")
         with pytest.raises(InstallError, match="status 9"):
             device.install_agent()
         assert (machine.root / "store/catalog.sqlite").read_bytes() == b"half migrated"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgehaul.samples import fingerprint, loading, read_samples
+from edgehaul.samples import fingerprint, load, read_samples
 from edgehaul_core.errors import InvalidInputError, NotFoundError
 from edgehaul_core.tensors import TensorSpec
 
@@ -78,7 +78,7 @@ def test_another_kind_of_archive_is_refused(tmp_path):
 
 
 def test_the_size_limit_counts_unpacked_bytes(tmp_path, monkeypatch):
-    monkeypatch.setattr(loading, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(load, "MAX_BYTES", 10_000)
     np.savez_compressed(tmp_path / "s.npz", x=np.zeros(10_000))
     with pytest.raises(InvalidInputError, match=r"80\.1 kB; the limit is 10\.0 kB"):
         read_samples(tmp_path / "s.npz", X)

@@ -1,4 +1,4 @@
-"""A dashboard on loopback, which shows the sightings that it is given."""
+"""A dashboard on loopback, which shows the snapshots that it is given."""
 
 import json
 from contextlib import ExitStack, closing

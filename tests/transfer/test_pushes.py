@@ -3,7 +3,7 @@ import tempfile
 import pytest
 
 from edgehaul import UnreachableError
-from edgehaul.client import pace
+from edgehaul.client import flow_control
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.errors import DamagedFileError
 from edgehaul_core.transfer.messages import Receipt
@@ -65,8 +65,8 @@ class Clock:
     [(12e6, 900e6, 100e6, False), (1e9, 900e6, 1e10, True), (110e6, 900e6, 100e6, True)],
 )
 def test_compressing_stops_where_the_link_outruns_either_side(monkeypatch, link, encoding, decoding, outruns):
-    monkeypatch.setattr(pace, "time", clock := Clock())
-    gauge = pace.Pace()
+    monkeypatch.setattr(flow_control, "time", clock := Clock())
+    gauge = flow_control.FlowControl()
     for tick in range(10):
         clock.now += 0.1
         gauge.acknowledge(Receipt(int(link * tick / 10), 0, 1 / decoding))
@@ -74,8 +74,8 @@ def test_compressing_stops_where_the_link_outruns_either_side(monkeypatch, link,
 
 
 def test_parts_wait_for_the_limit(monkeypatch):
-    monkeypatch.setattr(pace, "time", clock := Clock())
-    gauge = pace.Pace(bwlimit_bytes_per_s=100_000)
+    monkeypatch.setattr(flow_control, "time", clock := Clock())
+    gauge = flow_control.FlowControl(bwlimit_bytes_per_s=100_000)
 
     def wait_for(condition, timeout=0):
         clock.now += max(timeout, 0)

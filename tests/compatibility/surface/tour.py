@@ -21,7 +21,7 @@ from typer.testing import CliRunner
 from compatibility.surface import documents
 from compatibility.surface.commands import commands
 from edgehaul.cli import app
-from edgehaul.doctor import trial_models
+from edgehaul.doctor import test_models
 from edgehaul.fleet.dashboard.app import _PAGES
 from edgehaul.performance.profiling.store import SessionStore
 from edgehaul.state.home import Home
@@ -84,7 +84,7 @@ def _files(tour):
     tour.run("example vdsr -o", folder / "vdsr.onnx")
     tour.run("kernels", tour.old)
     tour.run("key")
-    (folder / "net.tflite").write_bytes(trial_models.BY_FORMAT["tflite"]()[0])
+    (folder / "net.tflite").write_bytes(test_models.BY_FORMAT["tflite"]()[0])
     for path in (tour.old, folder / "net.ort", folder / "net.tflite", om_files.write_om(folder / "net.om")):
         tour.run("inspect", path, case=f"FILE{path.suffix}")
     # The libraries would come from a package index.
