@@ -76,8 +76,6 @@ class BackendSpec:
     """Its engine takes only zero points of 0, and only QuantizeLinear and DequantizeLinear."""
     simulates: Optional[str] = None
     """The back end that this one stands in for."""
-    vendor_compiler: Optional[str] = None
-    """The host module that builds the vendor's format from ONNX."""
     chip_matches: Callable[[str, str], bool] = _same_chip
     """Whether a model that was built for the first chip runs on the second."""
 
@@ -141,7 +139,6 @@ _SPECS = (
         "ascend",
         "edgehaul_agent.backends.ascend",
         formats=("om",),
-        vendor_compiler="edgehaul.release.ascend",
         install_hint="Install Huawei's CANN toolkit, or its runtime nnrt, on the device.",
         worker_environment=_ascend_environment,
     ),
@@ -150,7 +147,6 @@ _SPECS = (
         "edgehaul_agent.backends.ascend_sim",
         formats=("om",),
         simulates="ascend",
-        vendor_compiler="edgehaul.release.ascend",
     ),
 )
 BUILT_IN: Mapping[str, BackendSpec] = {spec.name: spec for spec in _SPECS}

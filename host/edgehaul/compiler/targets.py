@@ -39,11 +39,6 @@ class Target:
         return BACKENDS[self.backend].formats if self.backend else ("onnx",)
 
     @property
-    def vendor_compiler(self) -> str | None:
-        """The host module that builds the back end's own format from ONNX."""
-        return BACKENDS[self.backend].vendor_compiler if self.backend else None
-
-    @property
     def runs_om(self) -> bool:
         return self.own_format == "om"
 

@@ -116,10 +116,10 @@ class ReleaseBuilder(ReleaseSource):
             if options.aipp:
                 raise UnsupportedModelError(f"the {target.backend} back end cannot preprocess as --aipp says")
             on_progress(Progress("compiling"))
-            goal = CompileConfig(
+            config = CompileConfig(
                 replace(options.without_atc(), prefer_int8=options.prefer_int8 and not int8_fault), target
             ).narrowed()
-            model, report = self.work.once((repr(goal.target), not int8_fault), lambda: self._compile(goal))
+            model, report = self.work.once((repr(config.target), not int8_fault), lambda: self._compile(config))
             lineage = self.work.once(("lineage", model.main), lambda: self.lineage(model))
             if int8_fault:
                 report = replace(report, warnings=(*report.warnings, f"{INT8_NOT_USED}: {int8_fault}"))
@@ -171,9 +171,9 @@ class ReleaseBuilder(ReleaseSource):
         folder = self.work.new_folder()
         return ascend.build_release(self._om_job(), chip, self._reference_inputs(), folder, Cache.of(self._home))
 
-    def _compile(self, goal: CompileConfig) -> tuple[ModelFiles, CompileReport]:
+    def _compile(self, config: CompileConfig) -> tuple[ModelFiles, CompileReport]:
         output = self.work.new_folder() / "main.onnx"
-        report = compile_model(self.job(), goal, output, Cache.of(self._home))
+        report = compile_model(self.job(), config, output, Cache.of(self._home))
         return ModelFiles.gather(output, "model"), report
 
     def _write_check(self, reference: Reference, precision: Precision) -> tuple[CheckPlan, dict[File, Path]]:
