@@ -27,7 +27,9 @@ def facts_of(part: str) -> set[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
-    parser.add_argument("--allow-breaks", action="store_true", help="also drop facts; only for what was never released")
+    parser.add_argument(
+        "--allow-breaks", action="store_true", help="also drop facts; for a break that CHANGELOG.md explains"
+    )
     arguments, refused = parser.parse_args(), False
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {', '.join(sorted(unknown))}")
@@ -37,7 +39,7 @@ def main() -> None:
         print(f"{part}: {len(now - before)} new, {len(breaks)} broken", *breaks, sep="\n  ")
         refused |= bool(breaks) and not arguments.allow_breaks
     if refused:
-        sys.exit("A part with broken facts was not written. Keep the old form working beside the new one.")
+        sys.exit("A part with broken facts was not written. Undo the break, or see docs/compatibility.md.")
 
 
 if __name__ == "__main__":
