@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -28,21 +28,15 @@ from edgehaul_core.registry.address import OciReference
 from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.variant_selection import variants_for
 
-_LEAVE_THE_RELEASE = ("backend", "bwlimit_bytes_per_s", "registry", "require_check")
-_FLAGS = {
-    "as_is": "--no-compile",
-    "check": "--no-check",
-    "compile": "the compiler's options",
-    "images": "--mean, --std or --bgr",
-    "run": "run options",
-}
-
 
 class RegistryRelease(ReleaseBuilder):
     """The tag's latest publication, verified as it is opened. Each file is downloaded once, when it is first needed."""
 
     def __init__(self, address: str, options: PushOptions, home: Home, *, for_many: bool = False) -> None:
-        _require_unchanged(options)
+        if flags := ", ".join(options.flags_that_change_a_release()):
+            raise UsageError(
+                f"a published release is signed, so {flags} cannot change it", hint="Tell `deploy publish`."
+            )
         self._address = place = OciReference.parse(address)
         access = options.registry
         trusted = signing.read_public_keys(access.keys) or [signing.public_key(home)]
@@ -130,16 +124,3 @@ class RegistryRelease(ReleaseBuilder):
             (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
             (folder / file.path).hardlink_to(blob)
         return {file: folder / file.path for file in blobs}
-
-
-def _require_unchanged(options: PushOptions) -> None:
-    plain = PushOptions()
-
-    def differs(name: str) -> bool:
-        given, default = getattr(options, name), getattr(plain, name)
-        return given is not None if default is None else bool(given != default)
-
-    names = [field.name for field in fields(options) if field.name not in _LEAVE_THE_RELEASE and differs(field.name)]
-    if names:
-        flags = ", ".join(_FLAGS.get(name, f"--{name.replace('_', '-')}") for name in names)
-        raise UsageError(f"a published release is signed, so {flags} cannot change it", hint="Tell `deploy publish`.")

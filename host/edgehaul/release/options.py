@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from edgehaul import samples
 from edgehaul.client.transfer.bandwidth import require_rate
@@ -13,6 +14,16 @@ from edgehaul.release.tune_options import TuneOptions
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import RunOptions
+from edgehaul_core.serialization import to_data
+
+_LEAVE_THE_RELEASE = ("backend", "bwlimit_bytes_per_s", "registry", "require_check")
+_FLAGS = {
+    "as_is": "--no-compile",
+    "check": "--no-check",
+    "compile": "the compiler's options",
+    "images": "--mean, --std or --bgr",
+    "run": "run options",
+}
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,30 @@ class PushOptions:
         calibration = self.tune.calibration if self.tune else self.compile.calibration
         return samples.left_out(self.inputs, self.expected, calibration)
 
+    def identity_fields(self) -> dict[str, Any]:
+        """What the options add to a release's identity. A value of None does not count."""
+        return {
+            "inputs": None if self.inputs is None else samples.fingerprint(self.inputs),
+            "expected": None if self.expected is None else samples.fingerprint(self.expected),
+            "tolerance": self.tolerance,
+            "images": _chosen(self.images) or None,
+            "compile": _chosen(self.compile.by_content()),
+            "as_is": self.as_is or None,
+            "check": self.check,
+            "run": _chosen(self.run) or None,
+            "tune": self.tune and to_data(self.tune.by_content()),
+        }
+
+    def flags_that_change_a_release(self) -> list[str]:
+        plain = PushOptions()
+
+        def differs(name: str) -> bool:
+            given, default = getattr(self, name), getattr(plain, name)
+            return given is not None if default is None else bool(given != default)
+
+        names = [each.name for each in fields(self) if each.name not in _LEAVE_THE_RELEASE and differs(each.name)]
+        return [_FLAGS.get(name, f"--{name.replace('_', '-')}") for name in names]
+
     def _require_tunable(self) -> None:
         compiling = self.compile
         if self.inputs is None:
@@ -80,3 +115,9 @@ class PushOptions:
         ):
             if given:
                 raise UsageError(f"--tune contradicts {flag}", hint="Leave one out.")
+
+
+def _chosen(options: Any) -> dict[str, Any]:
+    """Only what differs from the defaults, so that a new option leaves earlier identities as they are."""
+    defaults = to_data(type(options)())
+    return {key: value for key, value in to_data(options).items() if value != defaults.get(key)}

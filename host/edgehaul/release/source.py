@@ -17,7 +17,6 @@ from edgehaul.release.build_cache import BuildCache
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PushOptions
 from edgehaul.release.tuning_metadata import RUN_OPTIONS, TuningMetadata, read_check, read_tuning_metadata
-from edgehaul.samples import fingerprint
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.files import replacing
 from edgehaul_core.manifest import File, RunOptions, require_model_name
@@ -138,26 +137,11 @@ class ReleaseSource:
         return None if source is None else self.work.once("source", lambda: ModelFiles.gather(Path(source), "source"))
 
     def _identity_fields(self) -> dict[str, Any]:
-        options, source = self.options, self._source()
-        originals = [file.digest for file in self._originals()]
+        source, originals = self._source(), [file.digest for file in self._originals()]
         facts = {
+            **replace(self.options, run=self._asked_run()).identity_fields(),
             "files": to_data([*(originals or self.model().files), *(source.files if source else ())]),
-            "inputs": None if options.inputs is None else fingerprint(options.inputs),
-            "expected": None if options.expected is None else fingerprint(options.expected),
-            "tolerance": options.tolerance,
-            "images": _chosen(options.images) or None,
-            "compile": _chosen(options.compile.by_content()),
-            "as_is": options.as_is or None,
-            "check": options.check,
-            "run": _chosen(self._asked_run()) or None,
-            "tune": options.tune and to_data(options.tune.by_content()),
             "stored samples": bool(self.work.once("stored samples", self._stored_samples)) or None,
             "tuning": to_data(list(self._tuning())) or None,
         }
         return {key: value for key, value in facts.items() if value is not None}
-
-
-def _chosen(options: Any) -> dict[str, Any]:
-    """Only what differs from the defaults, so that a new option leaves earlier identities as they are."""
-    defaults = to_data(type(options)())
-    return {key: value for key, value in to_data(options).items() if value != defaults.get(key)}
