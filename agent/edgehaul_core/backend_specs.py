@@ -76,6 +76,8 @@ class BackendSpec:
     """Its engine takes only zero points of 0, and only QuantizeLinear and DequantizeLinear."""
     simulates: Optional[str] = None
     """The back end that this one stands in for."""
+    vendor_compiler: Optional[str] = None
+    """`module:name` of the `VendorCompiler` that builds the first of `formats` from ONNX. Only the host imports it."""
     chip_matches: Callable[[str, str], bool] = _same_chip
     """Whether a model that was built for the first chip runs on the second."""
 
@@ -98,6 +100,7 @@ def _ascend_environment() -> dict[str, str]:
 
 _NVIDIA_BUILD = "NVIDIA's build of ONNX Runtime (onnxruntime-gpu; on a Jetson, the wheel for its JetPack)"
 _AMD_BUILD = "AMD's build of ONNX Runtime (onnxruntime-migraphx, for the device's ROCm)"
+_ATC = "edgehaul.release.vendors.ascend:ATC"
 _TINYGRAD = Library("tinygrad", "tinygrad", "0.14", below="0.15", pure=True, extra="opencl", oldest_python="3.11")
 _LITERT = Library("ai-edge-litert", "ai_edge_litert.interpreter", "1.2", extra="litert", oldest_numpy="1.23.2")
 
@@ -139,6 +142,7 @@ _SPECS = (
         "ascend",
         "edgehaul_agent.backends.ascend",
         formats=("om",),
+        vendor_compiler=_ATC,
         install_hint="Install Huawei's CANN toolkit, or its runtime nnrt, on the device.",
         worker_environment=_ascend_environment,
     ),
@@ -146,6 +150,7 @@ _SPECS = (
         "ascend-sim",
         "edgehaul_agent.backends.ascend_sim",
         formats=("om",),
+        vendor_compiler=_ATC,
         simulates="ascend",
     ),
 )

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NoReturn, Optional
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NoReturn, Optional
 
+from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import CheckFailedError, StorageError, UnsupportedModelError
 from edgehaul_core.files import format_size
 from edgehaul_core.formats import ModelHeader
-from edgehaul_core.manifest import RunOptions
+from edgehaul_core.manifest import CheckPlan, RunOptions
 from edgehaul_core.messages import PASSED, Capabilities, Release
+
+if TYPE_CHECKING:
+    from edgehaul_core.registry.edition import Variant
 
 RESERVE_BYTES = 4 * 2**20
 """Left free for the catalog and the log, so that a full store can still be managed."""
@@ -39,6 +44,36 @@ def require_honoured(options: RunOptions, capabilities: Capabilities) -> None:
             f"the {capabilities.backend} back end cannot honour {flags(refused)} on this device",
             hint=offered + " --quantize fp16 converts the model itself." * ("fp16" in refused),
         )
+
+
+def require_suited(variant: Variant, capabilities: Capabilities) -> None:
+    """Raise UnsupportedModelError for a published release that cannot run on the device, before it is downloaded."""
+    manifest, soc = variant.manifest, capabilities.soc
+    require_honoured(manifest.options, capabilities)
+    if variant.soc and soc and not BACKENDS[manifest.backend].chip_matches(variant.soc, soc):
+        raise UnsupportedModelError(f"the model was built for {variant.soc}, and the device's chip is {soc}")
+    opset, limit = (manifest.compiled or {}).get("opset_after"), capabilities.max_opsets.get("ai.onnx")
+    if isinstance(opset, int) and limit is not None and opset > limit:
+        raise UnsupportedModelError(f"the model uses opset {opset}, and {capabilities.runtime} accepts at most {limit}")
+
+
+@dataclass(frozen=True)
+class CheckPolicy:
+    """Which checks one device accepts for a model. `active` is the release that serves there."""
+
+    required: bool
+    active: Optional[Release]
+
+    def require(self, plan: CheckPlan) -> None:
+        """Refuse a plan that cannot pass, where a check is required or the active release has passed one."""
+        if not plan.can_pass and self.required:
+            refuse_skipped_check(plan.skip_reason)
+        if not (plan.can_pass or plan.waived):
+            require_check_kept(self.active, plan.skip_reason)
+
+    def accepts(self, release: Release) -> bool:
+        """Whether a release that the device keeps may serve again."""
+        return release.check.status == PASSED or not self.required
 
 
 def refuse_skipped_check(skip_reason: str) -> NoReturn:

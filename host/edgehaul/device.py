@@ -87,11 +87,12 @@ class Device:
 
     def push(self, model: StrPath, *, on_progress: OnProgress = silent, **keywords: Unpack[PushKeywords]) -> Deployment:
         """Make `model` serve, checked on the device; or raise with the old release still serving."""
-        from edgehaul.deploy.push import open_release, push
+        from edgehaul.deploy.providers import open_release
+        from edgehaul.deploy.push import push
         from edgehaul.release.keywords import from_keywords
 
-        with open_release(model, from_keywords(keywords), self._connector.home) as builder:
-            return push(self._context(), builder, on_progress)
+        with open_release(model, from_keywords(keywords), self._connector.home) as provider:
+            return push(self._context(), provider, on_progress)
 
     def tune(
         self,

@@ -42,10 +42,10 @@ def test_the_limit_is_no_part_of_the_identity(old):
         ReleaseBuilder(old, PushOptions(), home) as free,
         ReleaseBuilder(old, PushOptions(bwlimit_bytes_per_s=KIB), home) as limited,
     ):
-        assert free.identity("cpu") == limited.identity("cpu")
+        assert free.identity() == limited.identity()
 
 
-def test_every_way_to_push_hands_the_limit_to_its_shipment(home, old, monkeypatch):
+def test_every_way_to_push_hands_the_limit_to_its_release(home, old, monkeypatch):
     limits = []
 
     def note_and_stop(builder):

@@ -53,9 +53,9 @@ def test_targets_are_tried_in_order_and_a_fallback_is_shown_and_recorded(board, 
     here, other = ("x86", "arm") if board.status().agent.machine == "x86_64" else ("arm", "x86")
     pushed = board.push(old, compile=CompileOptions(targets=["cuda", other, here]))
     assert (pushed.backend, pushed.target, pushed.targets) == ("cpu", here, ("cuda", other, here))
-    assert "cuda was passed over" in pushed.warnings[0] and f"{other} needs" in pushed.warnings[1]
+    assert "cuda was skipped" in pushed.warnings[0] and f"{other} needs" in pushed.warnings[1]
     assert board.history("net").active.manifest.targets == ("cuda", other, here)
-    with pytest.raises(BackendError, match=rf"cuda was passed over.*{other} needs.*still serving"):
+    with pytest.raises(BackendError, match=rf"cuda was skipped.*{other} needs.*still serving"):
         board.push(new, compile=CompileOptions(targets=["cuda", other]))
     with pytest.raises(UsageError, match="Leave one out"):
         board.push(new, backend="cpu", compile=CompileOptions(targets=["arm"]))

@@ -7,8 +7,8 @@ import pytest
 
 import edgehaul
 from edgehaul import CompileOptions
-from edgehaul.deploy.from_registry import RegistryRelease
-from edgehaul.deploy.push import is_current
+from edgehaul.deploy.providers import open_release
+from edgehaul.deploy.push import current_release
 from edgehaul.registry.signing import signing_key
 from edgehaul.release.options import PushOptions
 from edgehaul.state.home import Home
@@ -81,10 +81,10 @@ def test_a_release_that_was_compiled_anew_is_another_one(registry, address, boar
         manifest = replace(variant.manifest, identity=board.history("net").active.manifest.identity)
         latest = replace(edition.latest, variants=(replace(variant, manifest=manifest),))
         write_edition(repository, replace(edition, latest=latest), signing_key(home))
-    with RegistryRelease(address, PushOptions(), home) as builder:
-        assert not is_current(board._context(), builder)
+    with open_release(address, PushOptions(), home) as builder:
+        assert not current_release(board._context(), builder)
         assert (board.push(address).changed, board.factor()) == (True, 3)
-        assert is_current(board._context(), builder)
+        assert current_release(board._context(), builder)
 
 
 def test_each_format_and_a_rollout(registry, address, board, home, tmp_path, monkeypatch):
@@ -105,6 +105,15 @@ def test_each_format_and_a_rollout(registry, address, board, home, tmp_path, mon
         assert board.factor() == npu.factor() == 5
         fetched = [line.split()[6] for line in registry.log.read_text()[earlier:].splitlines() if '] "GET ' in line]
         assert len(fetched) == len(set(fetched)) > 3
+
+
+def test_a_release_for_another_chip_is_refused_before_it_is_downloaded(registry, address, home, tmp_path, monkeypatch):
+    published = edgehaul.publish(write_om(tmp_path / "net.om", soc="Ascend310P3"), address)
+    registry.blob_path(published.digest).write_bytes(b"A download would find this damaged.")
+    with Board(home, "npu", monkeypatch, 'backend = "ascend-sim"\nsoc = "Ascend310B4"') as npu:
+        with pytest.raises(errors.UnsupportedModelError, match=r"built for Ascend310P3.*chip is Ascend310B4"):
+            npu.push(address)
+        assert not npu.models()
 
 
 def test_a_device_that_fails_the_int8_variant_takes_the_float_one(address, board, tmp_path):

@@ -12,6 +12,7 @@ from edgehaul import CompileOptions
 from edgehaul.common.progress import silent
 from edgehaul.compiler.targets import TARGETS
 from edgehaul.release.builder import ReleaseBuilder
+from edgehaul.release.device_context import ResolvedTarget
 from edgehaul.release.options import PushOptions
 from edgehaul.state.home import Home
 from edgehaul_core.files import sha256_of
@@ -48,7 +49,7 @@ def pretend_cores(count):
 
 def release(model, options):
     with ReleaseBuilder(model, PushOptions(compile=CompileOptions(**options)), Home.from_environment()) as builder:
-        bundle = builder.build(TARGETS["cpu"], False, silent)
+        bundle = builder.build_for(ResolvedTarget.without_device(TARGETS["cpu"]), silent)
         files = {file.path: sha256_of(path) for file, path in bundle.files.items()}
     return {**files, "manifest": json.dumps(to_data(bundle.manifest))}
 

@@ -15,13 +15,14 @@ from edgehaul.compiler.report import TUNING_KEY
 from edgehaul.compiler.targets import TARGETS
 from edgehaul.release import tuning_metadata
 from edgehaul.release.builder import ReleaseBuilder
-from edgehaul.release.device_context import DeviceContext
+from edgehaul.release.device_context import DeviceContext, ResolvedTarget
 from edgehaul.release.options import PushOptions
 from edgehaul.release.tune_options import Budget, TuneOptions
 from edgehaul.release.tuning_metadata import HardwareKind, TuningMetadata
 from edgehaul.state.home import Home
 from edgehaul_core.errors import CheckFailedError, CorruptModelError, InvalidInputError, VersionMismatchError
 from edgehaul_core.manifest import RunOptions
+from edgehaul_core.messages import Capabilities
 from support import models
 from support.board import Board
 
@@ -53,7 +54,8 @@ def stamped(path, text):
 
 def bundle_of(path, offered=tuning_metadata.RUN_OPTIONS, **options):
     with ReleaseBuilder(path, PushOptions(**options), Home.from_environment()) as builder:
-        return builder.build(TARGETS["cpu"], False, silent, offered=offered)
+        capabilities = Capabilities("cpu", ("onnx",), "runtime", run_options=tuple(offered))
+        return builder.build_for(ResolvedTarget(TARGETS["cpu"], capabilities), silent)
 
 
 def test_a_tuned_file_brings_its_options_and_its_check_unless_the_user_or_the_device_says_otherwise(old):
@@ -123,19 +125,19 @@ def test_int8_that_is_right_on_one_cpu_and_wrong_on_another_serves_only_on_the_f
 
         (own := tmp_path / "calibration.npz").write_bytes((folder / "0.npz").read_bytes())
         pushing = (push, net, "--tune", "--json", "--calibration", own, *flags)
-        leases, bench, preflight, tuning = [], DeviceContext.bench, DeviceContext.preflight, threading.Event()
+        leases, bench, preflight, tuning = [], DeviceContext.bench, ReleaseBuilder.preflight, threading.Event()
 
         def leasing(context, *arguments):
             leases.append(context.name)
             tuning.set()
             return bench(context, *arguments)
 
-        def coming_second(context, *arguments):
+        def coming_second(builder, context, *arguments):
             assert context.name == "board" or tuning.wait(60)
-            return preflight(context, *arguments)
+            return preflight(builder, context, *arguments)
 
         monkeypatch.setattr(DeviceContext, "bench", leasing)
-        monkeypatch.setattr(DeviceContext, "preflight", coming_second)
+        monkeypatch.setattr(ReleaseBuilder, "preflight", coming_second)
         results = {entry["device"]: entry for entry in json.loads(deploy(*pushing, "--all"))["devices"]}
         assert (results["board"]["check"], results["board"]["compiled"]["tuning"]["judged_samples"]) == ("passed", 5)
         assert "needed 25 dB" in results["bad"]["error"] and not bad.models()

@@ -13,15 +13,16 @@ from edgehaul_agent.follower.subscription_store import Hold
 from edgehaul_agent.store.intake import IncomingFile, Intake
 from edgehaul_core import errors
 from edgehaul_core.errors import CancelledError, DamagedFileError, EdgehaulError, UnsupportedModelError
+from edgehaul_core.fallback import first_that_works
 from edgehaul_core.files import format_size
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.messages import Capabilities
-from edgehaul_core.preflight import require_honoured
+from edgehaul_core.preflight import require_suited
 from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.edition import Publication, Variant
 from edgehaul_core.registry.variant_selection import variants_for
 
-PASSING = (
+TRANSIENT = (
     errors.UnreachableError,
     errors.AccessDeniedError,
     errors.NotFoundError,
@@ -49,19 +50,18 @@ class Fetcher:
 
     def serve_first_that_works(self, repository: Repository, publication: Publication) -> Manifest:
         """Try the variants in order, as a push tries its targets, and serve the first that works on this device."""
-        faults = []
-        for variant in variants_for(publication, self._subscription.backend, platform.machine()):
-            try:
-                self._require_suited(variant)
-                self._serve(repository, variant.manifest, publication.published_by)
-                return variant.manifest
-            except (*PASSING, DamagedFileError):
-                raise
-            except EdgehaulError as error:
-                faults.append(f"{variant.target}: {error.message}")
-        targets = ", ".join(variant.target for variant in publication.variants)
-        device = f"{platform.machine()} with the {self._subscription.backend} back end"
-        raise UnsupportedModelError("; ".join(faults) or f"it is for {targets}, and the device is {device}")
+        variants = variants_for(publication, self._subscription.backend, platform.machine())
+        if not variants:
+            targets = ", ".join(variant.target for variant in publication.variants)
+            device = f"{platform.machine()} with the {self._subscription.backend} back end"
+            raise UnsupportedModelError(f"it is for {targets}, and the device is {device}")
+
+        def serve(variant: Variant) -> Manifest:
+            self._preflight(variant)
+            self._serve(repository, variant.manifest, publication.published_by)
+            return variant.manifest
+
+        return first_that_works(variants, serve, lambda variant: variant.target, name_last=True)[0]
 
     def repair(self, repository: Repository, manifest: Manifest, published_by: str) -> None:
         # The manager must see the damage, so that it replaces a worker that may have mapped the file.
@@ -69,21 +69,17 @@ class Fetcher:
             return self._activate(manifest, published_by)
         return self._serve(repository, manifest, published_by)
 
-    def _require_suited(self, variant: Variant) -> None:
+    def _preflight(self, variant: Variant) -> None:
         """Reject a variant that cannot run here before downloading it. The worker checks the release again later."""
         if {file.digest for file in variant.manifest.files} <= self._dependencies.catalog.digests():
             return
         backend = variant.manifest.backend
         if backend not in self._probed:
             self._subscription_state.activity = f"probing the {backend} back end"
-            self._probed[backend] = self._dependencies.manager.probe(backend, self._subscription.settings, self._wanted)
-        capabilities = self._probed[backend]
-        require_honoured(variant.manifest.options, capabilities)
-        if variant.soc and capabilities.soc and variant.soc.casefold() != capabilities.soc.casefold():
-            raise UnsupportedModelError(f"it was built for {variant.soc}, and the device's chip is {capabilities.soc}")
-        opset, limit = (variant.manifest.compiled or {}).get("opset_after"), capabilities.max_opsets.get("ai.onnx")
-        if isinstance(opset, int) and limit is not None and opset > limit:
-            raise UnsupportedModelError(f"it uses opset {opset}, and {capabilities.runtime} accepts at most {limit}")
+            self._probed[backend] = self._dependencies.manager.probe(
+                backend, self._subscription.settings, self._keep_going
+            )
+        require_suited(variant, self._probed[backend])
 
     def _serve(self, repository: Repository, manifest: Manifest, published_by: str) -> None:
         with Intake(self._dependencies.blobs, manifest.name, manifest.files) as intake:
@@ -93,7 +89,7 @@ class Fetcher:
             try:
                 self._activate(manifest, published_by)
             except EdgehaulError as error:
-                if not isinstance(error, PASSING):
+                if not isinstance(error, TRANSIENT):
                     intake.conclude()
                 raise
             intake.conclude()
@@ -101,7 +97,9 @@ class Fetcher:
     def _activate(self, manifest: Manifest, published_by: str) -> None:
         self._subscription_state.activity = "loading and checking"
         origin = f"{published_by}, from {self._subscription.address}"
-        self._dependencies.manager.activate(manifest, self._subscription.settings, origin, self._wanted, manual=False)
+        self._dependencies.manager.activate(
+            manifest, self._subscription.settings, origin, self._keep_going, manual=False
+        )
 
     def _download(self, repository: Repository, draft: IncomingFile, left_bytes: Callable[[], int]) -> None:
         # Bytes kept from an earlier transfer were never synced and may be corrupt. A wrong digest is therefore the
@@ -119,7 +117,7 @@ class Fetcher:
         with ExitStack() as undo:
             try:
                 resumed, chunks = undo.enter_context(repository.blob(draft.file.digest, offset))
-            except PASSING:
+            except TRANSIENT:
                 raise
             except EdgehaulError as error:  # An unexpected response, as from a proxy, is not the release's fault.
                 raise errors.UnreachableError(error.message) from error
@@ -134,9 +132,9 @@ class Fetcher:
                 raise errors.UnreachableError(f"the download of {draft.file.path} broke off")
 
     def _go_on(self, left_bytes: int) -> None:
-        if not self._wanted():
+        if not self._keep_going():
             raise CancelledError("the download was cancelled")
         self._subscription_state.activity = f"downloading, with {format_size(left_bytes)} to go"
 
-    def _wanted(self) -> bool:
+    def _keep_going(self) -> bool:
         return not self._subscription_state.ended.is_set() and self._subscription_state.progress.hold == self._hold

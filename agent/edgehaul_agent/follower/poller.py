@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import Optional
 
 from edgehaul_agent.follower.dependencies import FollowerDependencies
-from edgehaul_agent.follower.fetcher import PASSING, Fetcher
+from edgehaul_agent.follower.fetcher import TRANSIENT, Fetcher
 from edgehaul_agent.follower.schedule import next_delay_s
 from edgehaul_agent.follower.state import SubscriptionState
 from edgehaul_agent.follower.subscription_store import PollResult, Taken
@@ -136,7 +136,7 @@ class Poller:
             manifest = Fetcher(subscription_state, self._dependencies, hold).serve_first_that_works(
                 repository, publication
             )
-        except PASSING:
+        except TRANSIENT:
             raise
         except EdgehaulError as error:
             if subscription_state.progress.hold != hold:
@@ -160,7 +160,7 @@ class Poller:
         subscription_state.log(logging.WARNING, "the release is damaged or lost, and is fetched again")
         try:
             Fetcher(subscription_state, self._dependencies).repair(repository, taken.manifest, taken.published_by)
-        except PASSING:
+        except TRANSIENT:
             raise
         except EdgehaulError as error:
             subscription_state.note(

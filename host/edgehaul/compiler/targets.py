@@ -38,10 +38,6 @@ class Target:
     def formats(self) -> tuple[str, ...]:
         return BACKENDS[self.backend].formats if self.backend else ("onnx",)
 
-    @property
-    def runs_om(self) -> bool:
-        return self.own_format == "om"
-
     def on(self, capabilities: Capabilities) -> Target:
         """This target as one device offers it. Raises BackendError if the device has another architecture."""
         if self.machine and capabilities.machine != self.machine:

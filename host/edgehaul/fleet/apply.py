@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from edgehaul.common.parallel import Outcome, on_each
+from edgehaul.deploy.providers import open_release
 from edgehaul.deploy.push import prepare
 from edgehaul.device import Device, connector_for
 from edgehaul.fleet.fleet_file import FleetEntry
@@ -16,13 +17,13 @@ from edgehaul.fleet.plan import FINISH, PENDING, PUSHES, REMOVE, UNCHANGED, Chan
 from edgehaul.fleet.rollouts.journal import MAX_ROLLOUTS, RolloutStore
 from edgehaul.fleet.rollouts.records import DONE, Rollout
 from edgehaul.fleet.rollouts.runner import OnDeviceProgress, roll_out
-from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.device_context import DeviceContext
+from edgehaul.release.provider import ReleaseProvider
 from edgehaul.state.home import Home
 from edgehaul.state.inventory.toml_file import within
 from edgehaul_core.errors import ConfigError, EdgehaulError, UnreachableError
 
-Push = tuple[FleetEntry, ReleaseBuilder]
+Push = tuple[FleetEntry, ReleaseProvider]
 
 
 @contextmanager
@@ -42,9 +43,9 @@ def planned(
         for entry in entries:
             options = replace(entry.push, bwlimit_bytes_per_s=bwlimit_bytes_per_s or entry.push.bwlimit_bytes_per_s)
             with within(entry.place, ConfigError):
-                builder = held.enter_context(ReleaseBuilder(entry.file, options, home, for_many=True))
-                _ = builder.compiles, builder.identity("")  # These read every file, and raise what is wrong.
-                pushes.append((entry, builder))
+                provider = held.enter_context(open_release(entry.file, options, home, for_many=True))
+                provider.identity()  # This reads every file, and raises what is wrong.
+                pushes.append((entry, provider))
         names = dict.fromkeys(name for entry in entries for name in entry.devices)
         yield ApplyPlan(pushes, {name: held.enter_context(open_device(name)) for name in names}, home, prune)
 
@@ -111,12 +112,12 @@ class ApplyPlan:
         return DeviceContext.of(connector_for(self._devices[name]))
 
     def _survey(self) -> None:
-        listed: dict[str, list[ReleaseBuilder]] = {name: [] for name in self._devices}
-        for entry, builder in self._pushes:
+        listed: dict[str, list[ReleaseProvider]] = {name: [] for name in self._devices}
+        for entry, provider in self._pushes:
             for name in entry.devices:
-                listed[name].append(builder)
+                listed[name].append(provider)
         for outcome in on_each(list(listed), lambda name: plan_for(self._context(name), listed[name], self._prunes)):
-            changes = outcome.value or [change_to(builder, PENDING) for builder in listed[outcome.device]]
+            changes = outcome.value or [change_to(provider, PENDING) for provider in listed[outcome.device]]
             self._changes[outcome.device] = {change.name: change for change in changes}
             self._fail(outcome.device, outcome.error)
 
@@ -139,21 +140,21 @@ class ApplyPlan:
         return [name for name in entry.devices if self._changes[name][entry.name].action in PUSHES]
 
     def _preflight(self, push: Push, on_progress: OnDeviceProgress) -> None:
-        entry, builder = push
+        entry, provider = push
 
         def attempt(name: str) -> None:
             try:
-                prepare(self._context(name), builder, partial(on_progress, name))
+                prepare(self._context(name), provider, partial(on_progress, name))
             except EdgehaulError as error:
                 raise type(error)(f"{entry.name}: {error.message}", hint=error.hint) from error
 
         self._on_each(self._to_push(entry), attempt)
 
     def _roll_out(self, push: Push, on_progress: OnDeviceProgress) -> bool:
-        entry, builder = push
+        entry, provider = push
         devices = [self._devices[name] for name in entry.devices]
         try:
-            result = roll_out(devices, builder, entry.rollout, self._home, on_progress)
+            result = roll_out(devices, provider, entry.rollout, self._home, on_progress)
         except EdgehaulError as error:
             for name in entry.devices:
                 self._fail(name, error)

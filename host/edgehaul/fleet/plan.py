@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgehaul.deploy.push import is_current, is_same
-from edgehaul.release.builder import ReleaseBuilder
+from edgehaul.deploy.push import current_release, is_same
 from edgehaul.release.device_context import DeviceContext
+from edgehaul.release.provider import ReleaseProvider
 from edgehaul_core.messages import LOADING, SERVING, ModelStatus
 
 ADD, UPDATE, LOAD, UNCHANGED, PENDING = "add", "update", "load", "unchanged", "pending"
@@ -42,30 +42,30 @@ class DevicePlan:
     warnings: tuple[str, ...] = ()
 
 
-def plan_for(context: DeviceContext, builders: Sequence[ReleaseBuilder], prune: bool) -> list[Change]:
+def plan_for(context: DeviceContext, providers: Sequence[ReleaseProvider], prune: bool) -> list[Change]:
     """The listed models in their order, and then the device's others."""
     present = {model.name: model for model in context.client.models()}
     changes = []
-    for builder in builders:
-        old = present.pop(builder.name, None)
-        changes.append(change_to(builder, _action(context, builder, old), old))
+    for provider in providers:
+        old = present.pop(provider.name, None)
+        changes.append(change_to(provider, _action(context, provider, old), old))
     others = REMOVE if prune else UNLISTED
     return changes + [
         Change(m.name, others, previous_version=m.version, previous_digest=m.digest) for m in present.values()
     ]
 
 
-def change_to(builder: ReleaseBuilder, action: str, old: ModelStatus | None = None) -> Change:
-    source = builder.source_file()
+def change_to(provider: ReleaseProvider, action: str, old: ModelStatus | None = None) -> Change:
+    source = provider.source_file()
     if old is None:
-        return Change(builder.name, action, source.path, source.digest)
+        return Change(provider.name, action, source.path, source.digest)
     version = old.version if action == UNCHANGED else None
-    return Change(builder.name, action, source.path, source.digest, old.version, old.digest, version)
+    return Change(provider.name, action, source.path, source.digest, old.version, old.digest, version)
 
 
-def _action(context: DeviceContext, builder: ReleaseBuilder, old: ModelStatus | None) -> str:
+def _action(context: DeviceContext, provider: ReleaseProvider, old: ModelStatus | None) -> str:
     if old is None:
         return ADD
     if old.state in (SERVING, LOADING):
-        return UNCHANGED if is_current(context, builder) else UPDATE
-    return LOAD if is_same(context, builder, context.client.history(builder.name).active) else UPDATE
+        return UNCHANGED if current_release(context, provider) else UPDATE
+    return LOAD if is_same(context, provider, context.client.history(provider.name).active) else UPDATE

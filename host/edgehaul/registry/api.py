@@ -64,7 +64,7 @@ def publish_with(
         ReleaseBuilder(model, options, home) as builder,
         Repository(place, login_for(place, plain_http=access.plain_http, registry_ca=access.registry_ca)) as repository,
     ):
-        builder.model()
+        builder.source.model()
         tag = Tag(repository, home, signing.signing_key(home, signing_key))
         tag.predecessor(builder.name, percent)  # What is certain to be refused need not be compiled first.
         variants, bundles = zip(*build_variants(builder, on_progress), strict=True)

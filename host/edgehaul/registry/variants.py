@@ -3,52 +3,52 @@
 from __future__ import annotations
 
 from edgehaul.common.choices import backend_named
+from edgehaul.common.parallel import on_each
 from edgehaul.common.progress import OnProgress
-from edgehaul.compiler.ascend.atc import chip_without_device
 from edgehaul.compiler.targets import TARGETS, Target
-from edgehaul.release import ascend
+from edgehaul.release import vendors
 from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.bundle import ReleaseBundle
+from edgehaul.release.device_context import ResolvedTarget
 from edgehaul_core.errors import UnsupportedModelError, UsageError
-from edgehaul_core.messages import Capabilities
-from edgehaul_core.preflight import refuse_skipped_check, require_runnable
+from edgehaul_core.preflight import CheckPolicy, require_runnable
 from edgehaul_core.registry.edition import Variant
 
 _INT8_FAULT = "the int8 variant did not suit the device"
 
 
 def build_variants(builder: ReleaseBuilder, on_progress: OnProgress) -> list[tuple[Variant, ReleaseBundle]]:
-    """In the order of preference. With `--prefer-int8`, a float variant follows each int8 one."""
-    options, kind = builder.options, builder.model().header.format
-    if builder.awaits_tuning:
+    """Compile the targets side by side, and return them in order. With `--prefer-int8`, float follows each int8."""
+    options, kind = builder.options, builder.source.model().header.format
+    if builder.source.awaits_tuner_file:
         raise UsageError("tuning needs a device", hint="Publish what `deploy tune` or a push's --tuner-file wrote.")
     chosen = [backend_named(options.backend)] if options.backend else options.compile.targets
-    own = [target for target in TARGETS.values() if target.own_format == kind]
-    targets = [TARGETS[name] for name in chosen] or own or [TARGETS["cpu"]]
-    ascend.require_ascend(options.compile, targets)
-    for target in targets:
-        _require_format(builder, target)
-    return [variant for target in targets for variant in _variants(builder, target, on_progress)]
+    names = chosen or [name for name, target in TARGETS.items() if target.own_format == kind] or ["cpu"]
+    vendors.require_flags_used(options.compile, [TARGETS[name] for name in names])
+    resolved = {name: _resolve(builder, TARGETS[name]) for name in names}
+    outcomes = on_each(names, lambda name: _variants(builder, resolved[name], on_progress))
+    if error := next((outcome.error for outcome in outcomes if outcome.error), None):
+        raise error
+    return [variant for outcome in outcomes for variant in outcome.value or ()]
 
 
-def _require_format(builder: ReleaseBuilder, target: Target) -> None:
-    header, formats = builder.model().header, target.formats
-    if builder.builds_om(target):
-        return
-    if header.format not in formats:
+def _resolve(builder: ReleaseBuilder, target: Target) -> ResolvedTarget:
+    if vendor := builder.vendor_compiler(target.backend):
+        return ResolvedTarget.without_device(target, vendor.find_toolchain(builder.options.compile, None))
+    header, resolved = builder.source.model().header, ResolvedTarget.without_device(target)
+    if header.format not in target.formats:
         raise UnsupportedModelError(
             f"the target {target.name} runs no .{header.format} model", hint="Choose another --target, or leave it out."
         )
-    require_runnable(header, Capabilities(str(target.backend), formats, "runtime"))
+    require_runnable(header, resolved.capabilities)
+    return resolved
 
 
-def _variants(builder: ReleaseBuilder, target: Target, on_progress: OnProgress) -> list[tuple[Variant, ReleaseBundle]]:
-    compiling, simulated = builder.options.compile, target.simulated
-    chip = chip_without_device(compiling.soc) if builder.builds_om(target) else None
-    bundles = [builder.build(target, simulated, on_progress, chip=chip)]
-    if bundles[0].quantized and compiling.prefer_int8 and not chip:
-        bundles.append(builder.build(target, simulated, on_progress, int8_fault=_INT8_FAULT))
-    if builder.options.require_check and not bundles[0].manifest.check.can_pass:
-        refuse_skipped_check(bundles[0].manifest.check.skip_reason)
-    soc = bundles[0].model.header.chip()
+def _variants(
+    builder: ReleaseBuilder, resolved: ResolvedTarget, on_progress: OnProgress
+) -> list[tuple[Variant, ReleaseBundle]]:
+    target, preferred = resolved.target, builder.build_for(resolved, on_progress)
+    CheckPolicy(builder.options.require_check, None).require(preferred.manifest.check)
+    bundles = [preferred, preferred.fallback(_INT8_FAULT)] if preferred.fallback else [preferred]
+    soc = preferred.model.header.chip()
     return [(Variant(str(target.name), bundle.manifest, target.machine, soc), bundle) for bundle in bundles]

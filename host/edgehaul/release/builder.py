@@ -1,180 +1,257 @@
-"""Turns a model and its options into releases, doing each piece of work once for any number of devices."""
+"""Compiles the user's model into releases, and writes the check that each one carries."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any, Self
 
 from edgehaul.check import Reference, make_reference
 from edgehaul.check.picture_range import read_picture_range
 from edgehaul.check.precision import Precision
-from edgehaul.client.transfer import delta_bases
-from edgehaul.client.transfer.encoder import Encoder
-from edgehaul.client.transfer.stream import UploadStream
 from edgehaul.common.paths import StrPath
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler import CompileReport
-from edgehaul.compiler.ascend.atc import Chip
-from edgehaul.compiler.ascend.build import OmJob
 from edgehaul.compiler.cache import Cache
 from edgehaul.compiler.compiler import compile_model
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.lineage import LINEAGE_FILE, write_lineage
 from edgehaul.compiler.report import INT8_NOT_USED
-from edgehaul.compiler.targets import Target
-from edgehaul.release import ascend
+from edgehaul.compiler.targets import TARGETS, Target
+from edgehaul.release import vendors
+from edgehaul.release.build_cache import BuildCache, cached
 from edgehaul.release.bundle import WAIVED, ReleaseBundle, portable_report, write_check
+from edgehaul.release.device_context import DeviceContext, ResolvedTarget, Toolchain
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PushOptions
+from edgehaul.release.provider import ReleaseProvider
 from edgehaul.release.source import ReleaseSource
-from edgehaul.release.tuning_metadata import RUN_OPTIONS, TuningMetadata, check_path
+from edgehaul.release.uploads import Uploads
 from edgehaul.state.home import Home
-from edgehaul_core.errors import UnsupportedModelError
-from edgehaul_core.manifest import CheckPlan, File, Manifest
+from edgehaul_core.errors import EdgehaulError
+from edgehaul_core.fallback import first_that_works
+from edgehaul_core.manifest import CheckPlan, File, Manifest, RunOptions
+from edgehaul_core.messages import Release
+from edgehaul_core.preflight import CheckPolicy, require_honoured, require_runnable
+
+_MAX_PARALLEL_COMPILES = 4
+"""Each compilation holds several copies of the model in memory."""
 
 
-class ReleaseBuilder(ReleaseSource):
-    """`for_many` devices, it also keeps the pieces that it has encoded."""
+@dataclass(frozen=True)
+class ReleaseContents:
+    """What a device gets, before it is given a name and an identity. `files` are those beside the model's."""
+
+    model: ModelFiles
+    stand_in: ModelFiles | None
+    files: dict[File, Path]
+    run: RunOptions
+    check: CheckPlan
+    report: dict[str, Any] | None
+    check_hint: str
+
+
+class ReleaseBuilder(ReleaseProvider):
+    """A context manager, because it owns the files in `cache`."""
 
     def __init__(self, path: StrPath, options: PushOptions, home: Home, *, for_many: bool = False) -> None:
-        super().__init__(path, options)
+        self.source = ReleaseSource(path, options)
+        self.name, self.options = self.source.name, options
+        self.cache: BuildCache = self.source.cache
+        self.uploads = Uploads(self.cache, home, options.bwlimit_bytes_per_s, for_many=for_many)
         self._home = home
-        self._for_many = for_many
-        spool = self.work.folder / "spool"
-        self._encoder = Encoder(self.work.resources.enter_context(spool.open("w+b", buffering=0)) if for_many else None)
+        self._compile_slots = threading.Semaphore(_MAX_PARALLEL_COMPILES)
 
-    def job(self) -> CompileJob:
-        return self.work.once(
-            "job", lambda: CompileJob.prepare(self.onnx_path, self.options.compile, **self._reference_inputs())
-        )
+    def __enter__(self) -> Self:
+        return self
 
-    def lineage(self, compiled: ModelFiles) -> dict[File, Path]:
-        model = compiled.files[compiled.main]
-        write_lineage(self.onnx_path, model, path := model.with_name(LINEAGE_FILE))
-        return {File.of(path, LINEAGE_FILE): path}
+    def __exit__(self, *_: object) -> None:
+        self.cache.close()
 
-    def derived(self, path: Path, options: PushOptions) -> ReleaseBuilder:
-        """A builder that is closed with this one."""
-        return self.work.resources.enter_context(ReleaseBuilder(path, options, self._home, for_many=self._for_many))
+    def source_file(self) -> File:
+        return self.source.file()
 
-    def admits_files(self, manifest: Manifest) -> bool:
-        """Whether a release of the same identity may stand for this one. Only a signature fixes the compiled files."""
-        return True
+    def identity(self) -> str:
+        return self.source.identity(self.options.backend or "")
 
-    def published_targets(self, backend: str, machine: str) -> list[str]:
-        """For releases that were built before, those that suit such a device, in the order to try."""
-        return []
+    def targets_for(self, context: DeviceContext) -> list[str]:
+        options = self.options
+        names = list(options.compile.targets) or [context.backend_for(self.source.model().header, options.backend)]
+        vendors.require_flags_used(options.compile, [TARGETS[name] for name in names])
+        return names
 
-    def published_manifest(self, target: Target) -> Manifest | None:
-        return None
+    def matches(self, context: DeviceContext, manifest: Manifest) -> bool:
+        backend, soc = manifest.backend, None
+        if self.vendor_compiler(backend):
+            soc = context.capabilities(backend).soc or self.options.compile.soc
+        return not self.source.awaits_tuner_file and manifest.identity == self.source.identity(backend, soc)
 
-    def upload_stream(self, files: Mapping[File, Path]) -> UploadStream:
-        return UploadStream(files, bwlimit_bytes_per_s=self.options.bwlimit_bytes_per_s, encoder=self._encoder)
-
-    def keep_as_base(self, bundle: ReleaseBundle) -> None:
-        """So that the next version can travel as its difference from this one."""
-        self.work.shared(
-            ("base", bundle.model.main), lambda _: delta_bases.keep(self._home, bundle.manifest, bundle.files)
-        )
-
-    def reference(self) -> Reference:
-        if self.compiles:
-            return self.job().reference
-        # This host's int8 may be the one that is wrong, for a model that was tuned on other hardware.
-        making = partial(
-            make_reference, min_snr_db=self.options.compile.min_snr_db, exact_integers=bool(self.tuning_metadata())
-        )
-        return self.work.once("reference", lambda: making(self.onnx_path, **self._reference_inputs()))
-
-    def skip_reason(self, *, for_om: bool) -> str:
-        """Why the device will have no outputs to compare with, if so. This runs the reference."""
-        return ascend.skip_reason(self._om_job(), self._reference_inputs()) if for_om else self.reference().skip_reason
-
-    def build(
-        self,
-        target: Target,
-        simulated: bool,
-        on_progress: OnProgress,
-        *,
-        int8_fault: str = "",
-        chip: Chip | None = None,
-        offered: Collection[str] = RUN_OPTIONS,
-    ) -> ReleaseBundle:
-        """The release for one target; with a `chip`, an `.om`. After an `int8_fault`, `--prefer-int8` is set aside."""
-        assert target.backend is not None
-        model, report, options = self.model(), None, self.options.compile
-        lineage: dict[File, Path] = {}
-        om, build = None, chip and (chip.soc, chip.machine, chip.atc.place, chip.atc.version)
-        if chip:
-            on_progress(Progress(f"compiling with atc on the {chip.atc.place}"))
-            om = self.work.once(("om", build), partial(self._build_om, chip))
-            model, report = om.model, om.report
-        elif self.compiles:
-            if options.aipp:
-                raise UnsupportedModelError(f"the {target.backend} back end cannot preprocess as --aipp says")
-            on_progress(Progress("compiling"))
-            config = CompileConfig(
-                replace(options.without_atc(), prefer_int8=options.prefer_int8 and not int8_fault), target
-            ).narrowed()
-            model, report = self.work.once((repr(config.target), not int8_fault), lambda: self._compile(config))
-            lineage = self.work.once(("lineage", model.main), lambda: self.lineage(model))
-            if int8_fault:
-                report = replace(report, warnings=(*report.warnings, f"{INT8_NOT_USED}: {int8_fault}"))
-        run, tuning = self.run_options(offered), self._tuning()
-        metadata = None if report and report.quantization else self.tuning_metadata()
-        plan, files = WAIVED, dict[File, Path]()
+    def preflight(
+        self, context: DeviceContext, target: Target, policy: CheckPolicy, on_progress: OnProgress
+    ) -> ResolvedTarget:
+        resolved = self._resolve(context, target)
         if self.options.check:
-            reference = om.reference if om else self.reference()
-            precision = self._precision(reference.precision, report, metadata).under(run, target.backend)
-            writing = partial(self._write_check, reference, precision)
-            plan, files = self.work.once(("check", build, precision), writing)
-        stand_in = (om.stand_in if om else self._source()) if simulated else None
-        files = {**model.files, **(stand_in.files if stand_in else {}), **tuning, **lineage, **files}
+            on_progress(Progress("computing reference outputs"))
+            vendor = self.vendor_compiler(target.backend)
+            if reason := vendor.skip_reason(self._vendor_job(vendor)) if vendor else self._reference().skip_reason:
+                policy.require(CheckPlan(skip_reason=reason))
+        return resolved
+
+    def build(self, context: DeviceContext, resolved: ResolvedTarget, on_progress: OnProgress) -> ReleaseBundle:
+        bundle = self.build_for(resolved, on_progress)
+        mismatch = self._hardware_mismatch(context, str(resolved.target.backend))
+        return replace(bundle, check_hint=f"Note that {mismatch}.") if mismatch else bundle
+
+    def finish(self, context: DeviceContext, release: Release) -> list[str]:
+        warnings = list(self.options.left_out())
+        try:
+            self.source.keep_tuner_file(release.description.tuning)
+        except OSError as error:
+            warnings.append(f"the tuner file {self.options.tuner_file} was not written: {error.strerror}")
+        return [*warnings, *filter(None, [self._hardware_mismatch(context, release.manifest.backend)])]
+
+    def first_target(self, context: DeviceContext) -> ResolvedTarget:
+        """The first target that the device can run, for work that measures a model and does not serve it."""
+        return first_that_works(self.targets_for(context), lambda name: self._resolve(context, TARGETS[name]))[0]
+
+    def vendor_compiler(self, backend: str | None) -> vendors.AnyCompiler | None:
+        """The vendor's compiler that builds this model for `backend`, if one does."""
+        return vendors.compiler_of(backend) if self.source.compiles else None
+
+    @cached
+    def job(self) -> CompileJob:
+        return CompileJob.prepare(self.source.onnx_path, self.options.compile, **self.source.reference_inputs())
+
+    def build_for(self, resolved: ResolvedTarget, on_progress: OnProgress, int8_fault: str = "") -> ReleaseBundle:
+        """Build with no device at hand. After an `int8_fault`, `--prefer-int8` is set aside."""
+        contents = self.contents(resolved, on_progress, int8_fault)
+        bundle = self.bundle(resolved, contents)
+        if self.options.compile.prefer_int8 and contents.report and contents.report["quantization"]:
+            return replace(bundle, fallback=partial(self.build_for, resolved, on_progress))
+        return bundle
+
+    def contents(self, resolved: ResolvedTarget, on_progress: OnProgress, int8_fault: str = "") -> ReleaseContents:
+        source, backend, capabilities = self.source, str(resolved.target.backend), resolved.capabilities
+        model, report, built = source.model(), None, None
+        if (vendor := self.vendor_compiler(backend)) and resolved.toolchain:
+            on_progress(Progress(f"compiling with {resolved.toolchain}"))
+            built = self._build_with(vendor, resolved.toolchain)
+            model, report = built.model, built.report
+        elif source.compiles:
+            model, report = self._compile(resolved.target, int8_fault, on_progress)
+        run, check, check_files = source.run_options(capabilities.run_options), WAIVED, dict[File, Path]()
+        if self.options.check:
+            reference = built.reference if built else self._reference()
+            precision = self._precision(reference.precision, report).under(run, backend)
+            check, check_files = self.cache.once(
+                ("check", resolved.toolchain, precision),
+                lambda: write_check(reference.at(precision), self.cache.new_folder()),
+            )
+        return ReleaseContents(
+            model=model,
+            stand_in=(built.stand_in if built else source.reference_model()) if capabilities.simulated else None,
+            files={**source.tuner_files(), **check_files},
+            run=run,
+            check=check,
+            report=portable_report(report) if report else None,
+            check_hint=built.check_hint if built and not capabilities.simulated else "",
+        )
+
+    def bundle(self, resolved: ResolvedTarget, contents: ReleaseContents) -> ReleaseBundle:
+        """Write the manifest, which gives `contents` the name and the identity of the user's model."""
+        model, stand_in, toolchain = contents.model, contents.stand_in, resolved.toolchain
+        backend, targets = str(resolved.target.backend), tuple(self.options.compile.targets)
+        lineage = self._lineage(model.files[model.main]) if contents.report and not toolchain else {}
+        files = {**model.files, **(stand_in.files if stand_in else {}), **lineage, **contents.files}
         manifest = Manifest(
             name=self.name,
-            identity=self.identity(target.backend, chip.soc if chip else None),
-            source=self.source_file(),
-            backend=target.backend,
+            identity=self.source.identity(backend, toolchain.soc if toolchain else None),
+            source=self.source.file(),
+            backend=backend,
             model=model.main.path,
             files=tuple(files),
-            options=run,
-            check=plan,
+            options=contents.run,
+            check=contents.check,
             stand_in=stand_in.main.path if stand_in else None,
-            compiled=portable_report(report) if report else None,
-            targets=tuple(options.targets) or None,
-            target=target.name if options.targets else None,
+            compiled=contents.report,
+            targets=targets or None,
+            target=resolved.target.name if targets else None,
             assumed_range=read_picture_range(model.files[model.main], model.header),
         )
-        warnings = self._opened().warnings + self.options.left_out()
-        if metadata and plan.generated:
-            warnings += (f"{check_path(self.path).name} is missing or does not apply, so no real sample checked this",)
-        return ReleaseBundle(manifest, files, model, bool(report and report.quantization), warnings)
+        return ReleaseBundle(manifest, files, model, self.source.warnings(contents.check), contents.check_hint)
 
-    def _precision(self, own: Precision, report: CompileReport | None, metadata: TuningMetadata | None) -> Precision:
-        """What the compiler or tuning left a model with, whose `own` precision was that."""
+    def _resolve(self, context: DeviceContext, target: Target) -> ResolvedTarget:
+        backend, toolchain = str(target.backend), None
+        capabilities = context.capabilities(backend)
+        if vendor := self.vendor_compiler(backend):
+            device = vendors.BuildDevice(context, backend, self.uploads.stream)
+            toolchain = vendor.find_toolchain(self.options.compile, device)
+        target, run = target.on(capabilities), self.source.run_options(capabilities.run_options)
+        require_honoured(replace(run, tuner_file="asked") if self.options.tuner_file else run, capabilities)
+        if not vendor:
+            # The compiler lowers the versions to the device's, so those are judged afterwards.
+            lenient = replace(capabilities, max_ir_version=None, max_opsets={})
+            require_runnable(self.source.model().header, lenient if self.source.compiles else capabilities)
+        return ResolvedTarget(target, capabilities, toolchain)
+
+    def _compile(self, target: Target, int8_fault: str, on_progress: OnProgress) -> tuple[ModelFiles, CompileReport]:
+        options = vendors.portable_options(self.options.compile, str(target.backend))
+        config = CompileConfig(replace(options, prefer_int8=options.prefer_int8 and not int8_fault), target).narrowed()
+
+        def compile_once() -> tuple[ModelFiles, CompileReport]:
+            output = self.cache.new_folder() / "main.onnx"
+            with self._compile_slots:
+                report = compile_model(self.job(), config, output, Cache.of(self._home))
+            return ModelFiles.gather(output, "model"), report
+
+        on_progress(Progress("compiling"))
+        model, report = self.cache.once(("compiled", repr(config.target), not int8_fault), compile_once)
+        warnings = (f"{INT8_NOT_USED}: {int8_fault}",) if int8_fault else ()
+        return model, replace(report, warnings=report.warnings + warnings)
+
+    @cached
+    def _vendor_job(self, vendor: vendors.AnyCompiler) -> Any:
+        return vendor.prepare(self.source.onnx_path, self.options.compile, self.source.reference_inputs())
+
+    @cached
+    def _build_with(self, vendor: vendors.AnyCompiler, toolchain: Toolchain) -> vendors.VendorModel:
+        with self._compile_slots:
+            return vendor.build(self._vendor_job(vendor), toolchain, self.cache.new_folder(), Cache.of(self._home))
+
+    @cached
+    def _lineage(self, compiled: Path) -> dict[File, Path]:
+        write_lineage(self.source.onnx_path, compiled, path := compiled.with_name(LINEAGE_FILE))
+        return {File.of(path, LINEAGE_FILE): path}
+
+    @cached
+    def _reference(self) -> Reference:
+        source = self.source
+        if source.compiles:
+            return self.job().reference
+        # This host's int8 may be the one that is wrong, for a model that was tuned on other hardware.
+        tuned, min_snr_db = bool(source.tuning_metadata()), self.options.compile.min_snr_db
+        return make_reference(
+            source.onnx_path, min_snr_db=min_snr_db, exact_integers=tuned, **source.reference_inputs()
+        )
+
+    def _precision(self, own: Precision, report: CompileReport | None) -> Precision:
+        """The precision of a model after the compiler or the tuner, where the source's was `own`."""
         if report and report.quantization:
             return own.after(report.quantization.method)
+        metadata = self.source.tuning_metadata()
         if metadata is None or metadata.min_snr_db is None or own.relative is not None:
             return own
         floor_db = metadata.min_snr_db if self.options.compile.min_snr_db is None else self.options.compile.min_snr_db
         return replace(own, budgeted=True, min_snr_db=floor_db, keeps_decisions=metadata.budget.min_top1 is None)
 
-    def _om_job(self) -> OmJob:
-        return self.work.once(
-            "om job", lambda: ascend.prepare_job(self.onnx_path, self.options.compile, self._reference_inputs())
-        )
-
-    def _build_om(self, chip: Chip) -> ascend.OmRelease:
-        folder = self.work.new_folder()
-        return ascend.build_release(self._om_job(), chip, self._reference_inputs(), folder, Cache.of(self._home))
-
-    def _compile(self, config: CompileConfig) -> tuple[ModelFiles, CompileReport]:
-        output = self.work.new_folder() / "main.onnx"
-        report = compile_model(self.job(), config, output, Cache.of(self._home))
-        return ModelFiles.gather(output, "model"), report
-
-    def _write_check(self, reference: Reference, precision: Precision) -> tuple[CheckPlan, dict[File, Path]]:
-        return write_check(reference.at(precision), self.work.new_folder())
+    def _hardware_mismatch(self, context: DeviceContext, backend: str) -> str:
+        """A warning if the file was tuned for other hardware than this device's. Empty if not, or if unknown."""
+        with suppress(EdgehaulError):
+            if metadata := self.source.tuning_metadata():
+                capabilities = context.capabilities(backend)
+                return metadata.mismatch(context.hardware_kind(capabilities), capabilities.run_options)
+        return ""

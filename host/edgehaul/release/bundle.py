@@ -21,13 +21,18 @@ WAIVED = CheckPlan(waived=True, skip_reason="--no-check was given.")
 
 @dataclass(frozen=True)
 class ReleaseBundle:
-    """A release, and where its files are on the host. `quantized` says that the compiler did that."""
+    """A release, and where its files are on the host.
+
+    `check_hint` is what to tell the user if it fails its check. If it does not suit the device, `fallback` takes the
+    cause and returns the release to try in its place, as `--prefer-int8` asks.
+    """
 
     manifest: Manifest
     files: dict[File, Path]
     model: ModelFiles
-    quantized: bool
     warnings: tuple[str, ...]
+    check_hint: str = ""
+    fallback: Callable[[str], ReleaseBundle] | None = None
 
 
 def write_check(reference: Reference, folder: Path) -> tuple[CheckPlan, dict[File, Path]]:

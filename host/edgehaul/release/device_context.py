@@ -1,42 +1,51 @@
-"""A connected device, as the work that is done on it sees it."""
+"""A connected device, and what it offers to a push, a profile or a tuning run."""
 
 from __future__ import annotations
 
 import getpass
 import platform
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from edgehaul.client.agent import AgentClient
 from edgehaul.client.connection import Connector
 from edgehaul.client.measurement import MeasurementLease
 from edgehaul.common.choices import backend_named
 from edgehaul.common.progress import OnProgress, Progress
-from edgehaul.compiler import CompileOptions
-from edgehaul.compiler.ascend.atc import Chip
-from edgehaul.compiler.targets import TARGETS, Target
-from edgehaul.release import ascend
-from edgehaul.release.builder import ReleaseBuilder
-from edgehaul.release.fallback import first_that_works
-from edgehaul.release.tuning_metadata import HardwareKind
+from edgehaul.compiler.targets import Target
+from edgehaul.release.tuning_metadata import RUN_OPTIONS, HardwareKind
 from edgehaul.state.home import Home
 from edgehaul_core.backend_specs import backend_for_format
 from edgehaul_core.cancellation import KeepGoing
-from edgehaul_core.errors import UsageError
 from edgehaul_core.formats import ModelHeader
 from edgehaul_core.measurement import LeaseState
 from edgehaul_core.messages import Capabilities, DeviceSettings
-from edgehaul_core.preflight import require_honoured, require_runnable
+
+
+class Toolchain(Hashable, Protocol):
+    """One copy of a vendor's compiler, set to one chip. Equal ones build equal models. Its `str` names it for users."""
+
+    @property
+    def soc(self) -> str: ...
 
 
 @dataclass(frozen=True)
 class ResolvedTarget:
-    """What a device offers a release for one target. `chip` is set where an `.om` is to be built."""
+    """What a device offers a release for one target. `toolchain` is set where a vendor's compiler builds the model."""
 
     target: Target
     capabilities: Capabilities
-    chip: Chip | None
+    toolchain: Toolchain | None = None
+
+    @classmethod
+    def without_device(cls, target: Target, toolchain: Toolchain | None = None) -> ResolvedTarget:
+        """For a release that is published: a device with no limits, which honours every run option."""
+        backend, formats = str(target.backend), target.formats
+        return cls(
+            target, Capabilities(backend, formats, "runtime", target.simulated, run_options=RUN_OPTIONS), toolchain
+        )
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,7 @@ class DeviceContext:
 
     @classmethod
     def of(cls, connector: Connector) -> DeviceContext:
-        """This connects."""
+        """Connect to the device, if that has not been done."""
         config = connector.config
         return cls(
             config.name,
@@ -78,44 +87,6 @@ class DeviceContext:
         if chosen is not None:
             return backend_named(chosen)
         return backend_for_format(header.format, self.backend)
-
-    def targets_for(self, builder: ReleaseBuilder) -> list[str]:
-        if published := builder.published_targets(self.backend, self.client.greeting.machine):
-            return published
-        options = builder.options
-        targets = list(options.compile.targets) or [self.backend_for(builder.model().header, options.backend)]
-        ascend.require_ascend(options.compile, [TARGETS[name] for name in targets])
-        return targets
-
-    def first_target(self, options: CompileOptions) -> tuple[Target, tuple[str, ...]]:
-        """The first of the targets that the device has, and why each earlier one was passed over."""
-        names = options.targets or [self.backend]
-        return first_that_works(names, lambda target: target.on(self.capabilities(str(target.backend))))
-
-    def chip(self, options: CompileOptions) -> Chip:
-        """What an `.om` for this device is built for, and by which atc."""
-        backend = options.targets[0] if options.targets else self.backend
-        if not TARGETS[backend].runs_om:
-            raise UsageError(f"{self.name} has the {backend} back end, which runs no .om", hint="Give --soc instead.")
-        return ascend.chip_of(self.client, self.capabilities(backend), options.soc, self.keep_going)
-
-    def preflight(self, builder: ReleaseBuilder, target: Target) -> ResolvedTarget:
-        """Raise what is certain to fail before anything is compiled or sent."""
-        capabilities, chip = self.capabilities(str(target.backend)), None
-        if published := builder.published_manifest(target):
-            require_honoured(published.options, capabilities)
-            return ResolvedTarget(target.on(capabilities), capabilities, None)
-        if builder.builds_om(target):
-            chip = ascend.chip_of(
-                self.client, capabilities, builder.options.compile.soc, self.keep_going, builder.upload_stream
-            )
-        target, run = target.on(capabilities), builder.run_options(capabilities.run_options)
-        require_honoured(replace(run, tuner_file="asked") if builder.options.tuner_file else run, capabilities)
-        # The compiler lowers the versions to the device's, so those are judged afterwards.
-        lenient = replace(capabilities, max_ir_version=None, max_opsets={}) if builder.compiles else capabilities
-        if chip is None:
-            require_runnable(builder.model().header, lenient)
-        return ResolvedTarget(target, capabilities, chip)
 
     def hardware_kind(self, capabilities: Capabilities) -> HardwareKind:
         hardware = self.client.health().hardware

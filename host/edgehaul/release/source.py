@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import hashlib
 import json
+import threading
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from edgehaul.common.paths import StrPath, optional_path
 from edgehaul.compiler.formats.source import SourceModel, opened
-from edgehaul.compiler.targets import Target
-from edgehaul.release.build_cache import BuildCache
+from edgehaul.release.build_cache import BuildCache, cached
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PushOptions
-from edgehaul.release.tuning_metadata import RUN_OPTIONS, TuningMetadata, read_check, read_tuning_metadata
+from edgehaul.release.tuning_metadata import RUN_OPTIONS, TuningMetadata, check_path, read_check, read_tuning_metadata
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.files import replacing
-from edgehaul_core.manifest import File, RunOptions, require_model_name
+from edgehaul_core.manifest import CheckPlan, File, RunOptions, require_model_name
 from edgehaul_core.serialization import to_data
 from edgehaul_core.tensors import Tensors
 
@@ -27,121 +26,128 @@ _TUNER_FILE = "tuning/results.json"
 
 
 class ReleaseSource:
-    """A context manager, as it owns the files in `work`. Several threads may use it at once. It compiles nothing."""
+    """Threads may share it. It compiles nothing. Its owner closes `cache`."""
 
     def __init__(self, path: StrPath, options: PushOptions) -> None:
         self.path = Path(path)
         self.options = options
         self.name = self.path.absolute().stem.strip() if options.name is None else options.name
         require_model_name(self.name)
-        self.work = BuildCache()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.work.close()
+        self.cache = BuildCache()
+        self._tuner_file_lock = threading.Lock()
 
     @property
     def onnx_path(self) -> Path:
         """The user's model, or the ONNX that was made of it."""
         return self._opened().path
 
+    @cached
     def model(self) -> ModelFiles:
-        return self.work.once("model", lambda: ModelFiles.gather(self._opened().path, "model"))
+        """Raises UsageError if the options ask to compile a model that is not ONNX."""
+        model = ModelFiles.gather(self._opened().path, "model")
+        if model.header.format != "onnx" and self.options.compile.rewrites:
+            raise UsageError(
+                f"{self.path.name} is an .{model.header.format} model, which cannot be compiled again",
+                hint="Give those options with its ONNX source.",
+            )
+        return model
 
-    def source_file(self) -> File:
+    @cached
+    def reference_model(self) -> ModelFiles | None:
+        """The model of `--source`."""
+        return None if self.options.source is None else ModelFiles.gather(Path(self.options.source), "source")
+
+    def file(self) -> File:
         return next(iter(self._originals()), None) or replace(self.model().main, path=self.path.name)
 
     @property
     def compiles(self) -> bool:
-        kind = self.model().header.format
-        if kind != "onnx" and self.options.compile.rewrites:
-            raise UsageError(
-                f"{self.path.name} is an .{kind} model, which cannot be compiled again",
-                hint="Give those options with its ONNX source.",
-            )
-        # A tuned model must stay the one that was measured.
-        return (
-            kind == "onnx" and not self.options.as_is and (self.options.compile.rewrites or not self.tuning_metadata())
-        )
+        """A tuned model is compiled only on request, so that it stays the one that was measured."""
+        is_onnx, options = self.model().header.format == "onnx", self.options
+        return is_onnx and not options.as_is and (options.compile.rewrites or not self.tuning_metadata())
 
-    def builds_om(self, target: Target) -> bool:
-        return target.runs_om and self.compiles
-
+    @cached
     def tuning_metadata(self) -> TuningMetadata | None:
         """What tuning wrote into the model, unless it is to be tuned again."""
         if self.options.tune or self.model().header.format != "onnx":
             return None
-        return self.work.once("stamp", lambda: read_tuning_metadata(self.onnx_path))
+        return read_tuning_metadata(self.onnx_path)
 
     def identity(self, backend: str, soc: str | None = None) -> str:
-        """Digests the source files and the options; nothing that the compiler or the check produces."""
-        facts = {"backend": backend, **({"soc": soc} if soc else {}), **self.work.once("facts", self._identity_fields)}
+        """A digest of the source files and the options, and of nothing that the compiler or the check produces.
+
+        `soc` counts where a vendor's compiler builds the model for one chip.
+        """
+        facts = {"backend": backend, **({"soc": soc} if soc else {}), **self._identity_fields()}
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
-    def run_options(self, offered: Collection[str] = RUN_OPTIONS) -> RunOptions:
-        """The user's, and those of a tuned model's that are `offered`."""
+    def run_options(self, offered: Collection[str]) -> RunOptions:
+        """The user's run options, and those of a tuned model that the device has `offered`."""
         run = self._asked_run(offered)
-        return replace(run, tuner_file=_TUNER_FILE) if self._tuning() else run
+        return replace(run, tuner_file=_TUNER_FILE) if self.tuner_files() else run
 
-    @property
-    def awaits_tuning(self) -> bool:
-        return self.options.tuner_file is not None and not self._tuning()
-
-    def keep_tuning(self, tuning: str | None) -> None:
-        """Write what a device's tuner found to the user's tuner file, if that does not exist yet."""
-        path = optional_path(self.options.tuner_file)
-        with self.work.lock:
-            if tuning and path and not path.exists():
-                with replacing(path) as draft:
-                    draft.write_text(tuning, encoding="utf-8")
-
-    def _opened(self) -> SourceModel:
-        opening = partial(opened, self.path, optional_path(self.options.params))
-        return self.work.once("opened", lambda: self.work.resources.enter_context(opening()))
-
-    def _tuning(self) -> dict[File, Path]:
-        def read() -> dict[File, Path]:
-            path = optional_path(self.options.tuner_file)
-            if path is None or (not path.exists() and path.parent.is_dir() and "tuner" in self.options.run.demands):
-                return {}
-            if not path.is_file():
-                raise NotFoundError(f"there is no tuner file {path}", hint="With --tuner, a push writes one there.")
-            return {File.of(path, _TUNER_FILE): path}
-
-        return self.work.once("tuning", read)
-
-    def _originals(self) -> list[File]:
-        return self.work.once("originals", lambda: [File.of(path, path.name) for path in self._opened().originals])
-
-    def _reference_inputs(self) -> dict[str, Any]:
-        """What the reference is made from."""
+    def reference_inputs(self) -> dict[str, Any]:
+        """The keywords from which the reference is made."""
         given = {name: getattr(self.options, name) for name in ("inputs", "expected", "tolerance", "images")}
-        if stored := self.work.once("stored samples", self._stored_samples):
+        if stored := self._stored_samples():
             given |= {"inputs": stored[0], "expected": None if self.options.source else stored[1]}
         return {"source": optional_path(self.options.source), **given}
 
+    def warnings(self, check: CheckPlan) -> tuple[str, ...]:
+        warnings = self._opened().warnings + self.options.left_out()
+        if self.tuning_metadata() and check.generated:
+            warnings += (f"{check_path(self.path).name} is missing or does not apply, so no real sample checked this",)
+        return warnings
+
+    @cached
+    def tuner_files(self) -> dict[File, Path]:
+        """The file of `--tuner-file`, unless this push is to write it."""
+        path = optional_path(self.options.tuner_file)
+        if path is None or (not path.exists() and path.parent.is_dir() and "tuner" in self.options.run.demands):
+            return {}
+        if not path.is_file():
+            raise NotFoundError(f"there is no tuner file {path}", hint="With --tuner, a push writes one there.")
+        return {File.of(path, _TUNER_FILE): path}
+
+    @property
+    def awaits_tuner_file(self) -> bool:
+        return self.options.tuner_file is not None and not self.tuner_files()
+
+    def keep_tuner_file(self, results: str | None) -> None:
+        """Write what a device's kernel tuner found to the user's tuner file, if that does not exist yet."""
+        path = optional_path(self.options.tuner_file)
+        with self._tuner_file_lock:
+            if results and path and not path.exists():
+                with replacing(path) as draft:
+                    draft.write_text(results, encoding="utf-8")
+
+    @cached
+    def _opened(self) -> SourceModel:
+        return self.cache.resources.enter_context(opened(self.path, optional_path(self.options.params)))
+
+    @cached
+    def _originals(self) -> list[File]:
+        return [File.of(path, path.name) for path in self._opened().originals]
+
+    @cached
     def _stored_samples(self) -> tuple[list[Tensors], list[Tensors]] | None:
-        """Those beside a tuned model, where the user gives none and the model stays as it is."""
+        """The samples beside a tuned model. They apply if the user gives none, and the model stays as it is."""
         options, metadata = self.options, self.tuning_metadata()
         applies = options.inputs is None and options.expected is None and not options.compile.rewrites
         return read_check(self.path, metadata) if metadata and applies else None
 
-    def _asked_run(self, offered: Collection[str] = RUN_OPTIONS) -> RunOptions:
+    def _asked_run(self, offered: Collection[str]) -> RunOptions:
         run = metadata.under(self.options.run, offered) if (metadata := self.tuning_metadata()) else self.options.run
         return replace(run, fp16=run.fp16 or None, fast_math=run.fast_math or None)
 
-    def _source(self) -> ModelFiles | None:
-        source = self.options.source
-        return None if source is None else self.work.once("source", lambda: ModelFiles.gather(Path(source), "source"))
-
+    @cached
     def _identity_fields(self) -> dict[str, Any]:
-        source, originals = self._source(), [file.digest for file in self._originals()]
+        model, source = self.model(), self.reference_model()
+        originals = [file.digest for file in self._originals()]
         facts = {
-            **replace(self.options, run=self._asked_run()).identity_fields(),
-            "files": to_data([*(originals or self.model().files), *(source.files if source else ())]),
-            "stored samples": bool(self.work.once("stored samples", self._stored_samples)) or None,
-            "tuning": to_data(list(self._tuning())) or None,
+            **replace(self.options, run=self._asked_run(RUN_OPTIONS)).identity_fields(),
+            "files": to_data([*(originals or model.files), *(source.files if source else ())]),
+            "stored samples": bool(self._stored_samples()) or None,
+            "tuning": to_data(list(self.tuner_files())) or None,
         }
         return {key: value for key, value in facts.items() if value is not None}

@@ -13,7 +13,6 @@ from edgehaul.common.paths import StrPath
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.device_context import DeviceContext
-from edgehaul.release.fallback import first_that_works
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PushOptions
 from edgehaul.state.scratch import scratch_folder
@@ -95,14 +94,11 @@ def stage_model(
             yield StagedModel(context, subject, release.description.inputs, release.version, None, {}, scratch)
             return
         with ReleaseBuilder(model, options, context.home) as builder:
-            resolved, _ = first_that_works(
-                context.targets_for(builder), lambda target: context.preflight(builder, target)
-            )
-            simulated, offered = resolved.capabilities.simulated, resolved.capabilities.run_options
-            bundle = builder.build(resolved.target, simulated, on_progress, chip=resolved.chip, offered=offered)
+            resolved = builder.first_target(context)
+            bundle = builder.build_for(resolved, on_progress)
             require_runnable(bundle.model.header, resolved.capabilities)
             with context.client.staged(
-                builder.upload_stream(bundle.files), lambda *counts: on_progress(Progress("sending", *counts))
+                builder.uploads.stream(bundle.files), lambda *counts: on_progress(Progress("sending", *counts))
             ):
                 subject, specs = MeasuredModel(bundle.manifest, context.settings), bundle.model.header.inputs
-                yield StagedModel(context, subject, specs, None, builder.onnx_path, bundle.files, scratch)
+                yield StagedModel(context, subject, specs, None, builder.source.onnx_path, bundle.files, scratch)

@@ -7,19 +7,19 @@ from pathlib import Path
 
 from edgehaul.common.paths import StrPath, optional_path
 from edgehaul.compiler import CompileOptions, CompileReport
-from edgehaul.compiler.ascend.atc import chip_without_device
-from edgehaul.compiler.ascend.build import OmJob, compile_om
 from edgehaul.compiler.cache import Cache
 from edgehaul.compiler.compiler import SUFFIXES, compile_model, require_output
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.formats.source import opened
 from edgehaul.compiler.job import CompileJob
-from edgehaul.compiler.targets import TARGETS, common_to
+from edgehaul.compiler.targets import TARGETS, Target, common_to
 from edgehaul.device import Device, connector_for
+from edgehaul.release import vendors
 from edgehaul.release.device_context import DeviceContext
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, left_out
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
+from edgehaul_core.fallback import first_that_works
 from edgehaul_core.formats import ModelHeader, read_header
 
 
@@ -47,23 +47,29 @@ def compile(
     For an `.om` it supplies the chip, and atc if this host has none.
     """
     options = (options or CompileOptions()).validated()
-    if Path(output).suffix.lower() == ".om":
-        if record_tailoring_info or not all(TARGETS[name].runs_om for name in options.targets):
-            raise UsageError("an .om is for Ascend alone", hint="Leave out --target and --record-tailoring-info.")
-        with opened(Path(model), optional_path(params)) as source:
-            require_output(Path(output), (source.path, *source.originals), [".om"])
-            chip = DeviceContext.of(connector_for(device)).chip(options) if device else chip_without_device(options.soc)
-            work = OmJob.prepare(source.path, options, inputs=inputs, tolerance=tolerance, images=images)
-            require_output(Path(output), work.job.data_files.values(), [".om"])
-            report = compile_om(work, chip, Path(output), Cache.of(Home.from_environment()))
-        return replace(report, warnings=(*source.warnings, *left_out(inputs), *report.warnings))
-    if options.atc_flags:
-        raise UsageError(f"{', '.join(options.atc_flags)} is for atc", hint="End the output's name in .om.")
     context = DeviceContext.of(connector_for(device)) if device else None
-    target, passed_over = context.first_target(options) if context else (common_to(options.targets), ())
-    goal = CompileConfig(options, target)
-    report = _write(model, output, goal, inputs, tolerance, images, params, record_tailoring_info)
-    return replace(report, warnings=(*passed_over, *report.warnings))
+    if vendor := vendors.compiler_for_suffix(Path(output).suffix):
+        if record_tailoring_info or any(
+            vendors.compiler_of(TARGETS[name].backend) != vendor for name in options.targets
+        ):
+            raise UsageError(
+                f"an .{vendor.format} is for {vendor.hardware} alone",
+                hint="Leave out --target and --record-tailoring-info.",
+            )
+        with opened(Path(model), optional_path(params)) as source:
+            require_output(Path(output), (source.path, *source.originals), [f".{vendor.format}"])
+            toolchain = vendor.find_toolchain(options, _build_device(context, vendor, options) if context else None)
+            samples = {"inputs": inputs, "tolerance": tolerance, "images": images}
+            cache = Cache.of(Home.from_environment())
+            report = vendor.compile(source.path, options, samples, toolchain, Path(output), cache)
+        return replace(report, warnings=(*source.warnings, *left_out(inputs), *report.warnings))
+    for vendor in vendors.built_in_compilers():
+        if flags := ", ".join(vendor.given_flags(options)):
+            raise UsageError(f"{flags} is for {vendor.name}", hint=f"End the output's name in .{vendor.format}.")
+    target, skipped = _first_target(context, options) if context else (common_to(options.targets), ())
+    config = CompileConfig(options, target)
+    report = _write(model, output, config, inputs, tolerance, images, params, record_tailoring_info)
+    return replace(report, warnings=(*skipped, *report.warnings))
 
 
 def convert(
@@ -78,14 +84,32 @@ def convert(
     params: StrPath | None = None,
 ) -> CompileReport:
     """Like `compile`, but change the opset and nothing else."""
-    goal = CompileConfig(CompileOptions(opset=opset).validated(), opset_only=True, infer_shapes=infer_shapes)
-    return _write(model, output, goal, inputs, tolerance, images, params, tailoring=False)
+    config = CompileConfig(CompileOptions(opset=opset).validated(), opset_only=True, infer_shapes=infer_shapes)
+    return _write(model, output, config, inputs, tolerance, images, params, tailoring=False)
+
+
+def _first_target(context: DeviceContext, options: CompileOptions) -> tuple[Target, tuple[str, ...]]:
+    """The first of the targets that the device has, and why each earlier one was skipped."""
+
+    def on_device(name: str) -> Target:
+        return TARGETS[name].on(context.capabilities(str(TARGETS[name].backend)))
+
+    return first_that_works(options.targets or [context.backend], on_device)
+
+
+def _build_device(context: DeviceContext, vendor: vendors.AnyCompiler, options: CompileOptions) -> vendors.BuildDevice:
+    backend = options.targets[0] if options.targets else context.backend
+    if vendors.compiler_of(backend) != vendor:
+        raise UsageError(
+            f"{context.name} has the {backend} back end, which runs no .{vendor.format}", hint="Give --soc instead."
+        )
+    return vendors.BuildDevice(context, backend)
 
 
 def _write(
     model: StrPath,
     output: StrPath,
-    goal: CompileConfig,
+    config: CompileConfig,
     inputs: Samples | None,
     tolerance: float | None,
     images: ImageOptions,
@@ -93,8 +117,9 @@ def _write(
     tailoring: bool,
 ) -> CompileReport:
     with opened(Path(model), optional_path(params)) as source:
-        require_output(Path(output), (source.path, *source.originals), SUFFIXES + (".om",) * (not goal.opset_only))
-        job = CompileJob.prepare(source.path, goal.options, inputs=inputs, tolerance=tolerance, images=images)
-        report = compile_model(job, goal, Path(output), Cache.of(Home.from_environment()), tailoring=tailoring)
-    unread = left_out(inputs, goal.options.calibration)
+        of_vendors = [] if config.opset_only else [f".{vendor.format}" for vendor in vendors.built_in_compilers()]
+        require_output(Path(output), (source.path, *source.originals), [*SUFFIXES, *of_vendors])
+        job = CompileJob.prepare(source.path, config.options, inputs=inputs, tolerance=tolerance, images=images)
+        report = compile_model(job, config, Path(output), Cache.of(Home.from_environment()), tailoring=tailoring)
+    unread = left_out(inputs, config.options.calibration)
     return replace(report, warnings=(*source.warnings, *unread, *report.warnings))

@@ -40,7 +40,7 @@ def set_device(settings: DeviceSettings) -> BackendDevice:
 
 
 def _provider() -> Optional[Provider]:
-    """A GPU build that is broken is reported, not passed over: somebody installed it to be used."""
+    """A GPU build that is broken is reported, not skipped: somebody installed it to be used."""
     if find_spec("onnxruntime") is None:
         return None
     from edgehaul_agent.backends.ort_gpu.nvidia import CUDA

@@ -53,7 +53,7 @@ def sensors(root: Path) -> Iterator[Sensor]:
 
 
 def parse_answers(text: str) -> SensorReadings:
-    """The lines of `nvml_reader`. A line that was cut short, or that the library printed, is passed over."""
+    """The lines of `nvml_reader`. A line that was cut short, or that the library printed, is skipped."""
     sheet = SensorReadings()
     values: dict[str, dict[str, Any]] = {}
     for line in text.splitlines():

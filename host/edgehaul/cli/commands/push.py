@@ -48,6 +48,7 @@ def push(
 ) -> None:
     """Compile a model, send it, check it on the device, and serve it."""
     from edgehaul.deploy import push as pushing
+    from edgehaul.deploy.providers import open_release
     from edgehaul.release.device_context import DeviceContext
 
     selection = Selection(device, group, everything)
@@ -60,10 +61,10 @@ def push(
     waves = {"canary": canary, "batch": batch, "max_unreachable": max_unreachable}
     gates = {"max_slowdown_percent": max_slowdown, "soak_s": soak}
     given: dict[str, Any] = {key: value for key, value in (waves | gates).items() if value is not None}
-    with pushing.open_release(file, options, Home.from_environment(), for_many=len(selection.names) > 1) as builder:
+    with open_release(file, options, Home.from_environment(), for_many=len(selection.names) > 1) as provider:
         if given:
-            return rollouts.roll_out_and_report(selection, builder, RolloutOptions(**given), as_json)
+            return rollouts.roll_out_and_report(selection, provider, RolloutOptions(**given), as_json)
         outcomes = selection.each_with_progress(
-            lambda target, tell: pushing.push(DeviceContext.of(connector_for(target)), builder, tell)
+            lambda target, tell: pushing.push(DeviceContext.of(connector_for(target)), provider, tell)
         )
     return report(outcomes, as_json, one_by_one(show_deployment))

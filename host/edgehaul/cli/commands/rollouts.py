@@ -18,7 +18,7 @@ from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 
 if TYPE_CHECKING:
-    from edgehaul.release.builder import ReleaseBuilder
+    from edgehaul.release.provider import ReleaseProvider
 
 app = typer.Typer()
 
@@ -82,13 +82,13 @@ def rollback(
 
 
 def roll_out_and_report(
-    selection: Selection, builder: "ReleaseBuilder", options: RolloutOptions, as_json: bool
+    selection: Selection, provider: "ReleaseProvider", options: RolloutOptions, as_json: bool
 ) -> None:
     from edgehaul.fleet.rollouts.runner import roll_out
 
     with ExitStack() as held, showing_progress() as display:
         devices = [held.enter_context(selection.open(name)) for name in selection.names]
-        result = roll_out(devices, builder, options, Home.from_environment(), display.update)
+        result = roll_out(devices, provider, options, Home.from_environment(), display.update)
     if as_json:
         entries = [entry_of(outcome, asdict) for outcome in result.outcomes]
         terminal.print_json({"devices": entries, "rollout": asdict(result.rollout)})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgehaul_core.ascend.atc import WHERE_TO_GET, run_atc
@@ -22,7 +22,7 @@ class Atc:
 
     place: str
     version: str | None
-    run: Callable[[AtcOptions, Path], Path]
+    run: Callable[[AtcOptions, Path], Path] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,9 @@ class Chip:
     soc: str
     atc: Atc
     machine: str | None = None
+
+    def __str__(self) -> str:
+        return f"atc on the {self.atc.place}"
 
 
 def host_atc(keep_going: KeepGoing = always) -> Atc | None:

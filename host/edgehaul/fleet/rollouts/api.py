@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from edgehaul.common.paths import StrPath
-from edgehaul.deploy.push import open_release
+from edgehaul.deploy.providers import open_release
 from edgehaul.device import Device
 from edgehaul.fleet.rollouts import runner
 from edgehaul.fleet.rollouts.options import RolloutOptions
@@ -25,5 +25,5 @@ def roll_out(
 ) -> RolloutResult:
     """Push `model` to canaries and then to batches. A failed gate undoes it, and is a state rather than an error."""
     home = Home.from_environment()
-    with open_release(model, from_keywords(keywords), home, for_many=True) as builder:
-        return runner.roll_out(devices, builder, options or RolloutOptions(), home, on_progress)
+    with open_release(model, from_keywords(keywords), home, for_many=True) as provider:
+        return runner.roll_out(devices, provider, options or RolloutOptions(), home, on_progress)

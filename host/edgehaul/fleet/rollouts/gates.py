@@ -15,8 +15,8 @@ from edgehaul.fleet.rollouts.records import LatencyComparison, Soak
 from edgehaul.fleet.rollouts.state_machine import Note
 from edgehaul.performance.profiling.statistics import paired_ratio
 from edgehaul.release.device_context import DeviceContext
-from edgehaul.release.fallback import UNSUITED
 from edgehaul_core.errors import GateFailedError, InvalidInputError
+from edgehaul_core.fallback import UNSUITED
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.measurement import MAX_SAMPLES, Batch, MeasuredModel, TimingPlan
 from edgehaul_core.messages import FAILED, Health, Traffic

@@ -20,8 +20,8 @@ from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.fleet.rollouts.records import Rollout, Step
 from edgehaul.fleet.rollouts.state_machine import RolloutStateMachine
-from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.device_context import this_user
+from edgehaul.release.provider import ReleaseProvider
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 
@@ -38,7 +38,7 @@ class RolloutResult:
 
 def roll_out(
     devices: Sequence[Device],
-    builder: ReleaseBuilder,
+    provider: ReleaseProvider,
     options: RolloutOptions,
     home: Home,
     on_progress: OnDeviceProgress,
@@ -51,16 +51,16 @@ def roll_out(
     names = [device.name for device in devices]
     if not names or len(set(names)) < len(names):
         raise UsageError("a rollout needs at least one device, and each only once")
-    source, steps = builder.source_file(), tuple(map(Step, names))
-    fresh = Rollout(secrets.token_hex(4), builder.name, source.path, source.digest, this_user(), time.time(), options)
-    command = json.dumps([builder.name, builder.identity(builder.options.backend or ""), sorted(names)])
+    source, steps = provider.source_file(), tuple(map(Step, names))
+    fresh = Rollout(secrets.token_hex(4), provider.name, source.path, source.digest, this_user(), time.time(), options)
+    command = json.dumps([provider.name, provider.identity(), sorted(names)])
     journal = RolloutStore(home)
     with ExitStack() as held:
         key = hashlib.sha256(command.encode()).hexdigest()
         rollout = held.enter_context(journal.conducting(key, replace(fresh, steps=steps)))
         members = {
             device.name: held.enter_context(
-                closing(DeviceMember(device, builder, rollout.id, partial(on_progress, device.name)))
+                closing(DeviceMember(device, provider, rollout.id, partial(on_progress, device.name)))
             )
             for device in devices
         }

@@ -15,9 +15,9 @@ from edgehaul.performance.tuning.accuracy import miss, summarize
 from edgehaul.performance.tuning.report import Candidate, Speed
 from edgehaul.performance.tuning.trials import Trials
 from edgehaul.performance.tuning.variants import Recipe, TuningVariant, VariantBuilder
-from edgehaul.release.fallback import UNSUITED
 from edgehaul.release.tune_options import TuneOptions
-from edgehaul_core.errors import CheckFailedError, InvalidInputError
+from edgehaul_core.errors import CheckFailedError
+from edgehaul_core.fallback import UNSUITED
 from edgehaul_core.measurement import SampleResult
 
 CLEAR_GAIN = 1.05
@@ -25,7 +25,6 @@ CLEAR_GAIN = 1.05
 _VARIANTS_SHARE = 0.8
 """The share of the time limit that model variants get. The rest is for the run options."""
 _FINALISTS = 3
-_UNUSABLE = (*UNSUITED, InvalidInputError)
 
 
 @dataclass
@@ -159,7 +158,7 @@ class VariantSearch:
             self._on_progress(Progress(f"confirming {trial.variant.name}"))
             try:
                 speed = self._trials.confirm(trial.variant)
-            except _UNUSABLE as error:
+            except UNSUITED as error:
                 trial.row = replace(trial.row, verdict=report.FAILED, detail=error.message)
                 continue
             trial.row = replace(trial.row, speed=speed, verdict=_by_speed(speed))
@@ -179,7 +178,7 @@ class VariantSearch:
         self._on_progress(Progress(f"building a variant: {recipe.method}"))
         try:
             return builder.plan(recipe)
-        except _UNUSABLE as error:
+        except UNSUITED as error:
             self._warn(f"no {recipe.method} variant could be built: {error.message}")
             return None
 
@@ -200,7 +199,7 @@ class VariantSearch:
         self._require_time()
         try:
             trial = self._measure(variant)
-        except _UNUSABLE as error:
+        except UNSUITED as error:
             trial = Trial(variant, replace(_row(variant, report.FAILED), detail=error.message))
         self.tried.append(trial)
         return trial

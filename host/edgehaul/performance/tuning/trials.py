@@ -12,9 +12,9 @@ from edgehaul.client.measurement import MeasurementLease
 from edgehaul.performance.profiling.statistics import paired_ratio
 from edgehaul.performance.tuning.report import Speed
 from edgehaul.performance.tuning.variants import TuningVariant
-from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.model_files import ModelFiles
+from edgehaul.release.uploads import Uploads
 from edgehaul_core.manifest import File, Manifest
 from edgehaul_core.measurement import Batch, MeasuredModel, SampleResult, TimingPlan
 
@@ -37,7 +37,7 @@ class DeviceTrials:
     """`template` holds the samples. Its files and the original's must be staged meanwhile."""
 
     context: DeviceContext
-    builder: ReleaseBuilder
+    uploads: Uploads
     bench: MeasurementLease
     template: Manifest
     original: TuningVariant
@@ -54,7 +54,7 @@ class DeviceTrials:
     @contextmanager
     def _staged(self, variant: TuningVariant) -> Iterator[MeasuredModel]:
         model = ModelFiles.gather(variant.files[-1], "model")
-        with self.context.client.staged(self.builder.upload_stream(model.files)):
+        with self.context.client.staged(self.uploads.stream(model.files)):
             yield self._subject(variant, model)
 
     def _subject(self, variant: TuningVariant, model: ModelFiles) -> MeasuredModel:

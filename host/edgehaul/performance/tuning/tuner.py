@@ -1,4 +1,4 @@
-"""Tuning one model on one device, from its samples to the stamped file."""
+"""Tuning one model on one device, from its samples to the tuned file."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from edgehaul.compiler.graph.traversal import remove_where
 from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.pipeline.pass_manager import rewrite
 from edgehaul.compiler.report import TUNING_KEY
-from edgehaul.compiler.targets import TARGETS
+from edgehaul.compiler.targets import Target
 from edgehaul.performance.tuning.accuracy import (
     budget_floor_db,
     check_snr_db,
@@ -30,19 +30,18 @@ from edgehaul.performance.tuning.report import ORIGINAL, Tuning
 from edgehaul.performance.tuning.search import Trial, VariantSearch
 from edgehaul.performance.tuning.trials import DeviceTrials
 from edgehaul.performance.tuning.variants import STATIC, TuningVariant, VariantBuilder
-from edgehaul.release import tuning_metadata
+from edgehaul.release import tuning_metadata, vendors
 from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.bundle import write_check
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget
-from edgehaul.release.fallback import first_that_works
 from edgehaul.release.model_files import ModelFiles
+from edgehaul.release.source import ReleaseSource
 from edgehaul.release.tune_options import Budget, TuneOptions
 from edgehaul.release.tuning_metadata import HardwareKind, TuningMetadata
 from edgehaul.samples import fingerprint
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.comparison import DEFAULT_MIN_SNR_DB
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError, UsageError
-from edgehaul_core.messages import Capabilities
 from edgehaul_core.tensors import Tensors
 
 MAX_BORROWED_SAMPLES = 32
@@ -61,9 +60,20 @@ class _Split:
 
 def tune(context: DeviceContext, builder: ReleaseBuilder, output: Path, on_progress: OnProgress) -> Tuning:
     """Write the fastest variant within the budget to `output`, and what checks it beside that."""
-    require_output(output, [builder.path, *builder.model().files.values()], [".onnx"])
-    resolved, _ = first_that_works(context.targets_for(builder), lambda target: context.preflight(builder, target))
+    require_output(output, [builder.source.path, *builder.source.model().files.values()], [".onnx"])
+    resolved = builder.first_target(context)
+    require_tunable(builder.source, resolved.target)
     return tune_for(context, resolved, builder, output, on_progress)
+
+
+def require_tunable(source: ReleaseSource, target: Target) -> None:
+    if not source.compiles:
+        raise UnsupportedModelError(f"{source.path.name} cannot be tuned", hint="Give an ONNX or Paddle model.")
+    if vendor := vendors.compiler_of(target.backend):
+        raise UnsupportedModelError(
+            f"the {target.backend} back end cannot be tuned for",
+            hint=f"`deploy push --help` lists the flags that set {vendor.name}'s precision.",
+        )
 
 
 def tune_for(
@@ -71,10 +81,10 @@ def tune_for(
 ) -> Tuning:
     options, capabilities, started_s = builder.options.tune, resolved.capabilities, time.monotonic()
     assert options is not None
-    job = _job(builder, capabilities, on_progress)
+    job = _job(builder, on_progress)
     _require_measurable(options, job.reference.expected[0])
     split, hardware = _split(job, options), context.hardware_kind(capabilities)
-    bundle = builder.build(resolved.target, capabilities.simulated, on_progress)
+    bundle = builder.build_for(resolved, on_progress)
     # What a plain push would serve, so that no lossy variant gets the credit for the compiler's gain.
     run, baseline = bundle.manifest.options, bundle.model
     original = TuningVariant(
@@ -88,15 +98,15 @@ def tune_for(
     def sending(sent_bytes: int, total_bytes: int) -> None:
         on_progress(Progress("sending", sent_bytes, total_bytes))
 
-    with staging(builder.path, output) as folder, scratch_folder() as scratch:
-        plan, samples = write_check(held_to_parts(job.reference, options.budget), builder.work.new_folder())
+    with staging(builder.source.path, output) as folder, scratch_folder() as scratch:
+        plan, samples = write_check(held_to_parts(job.reference, options.budget), builder.cache.new_folder())
         template = replace(bundle.manifest, check=plan, files=(*baseline.files, *samples))
         variant_builder = None if job.header.is_quantized() else _variant_builder(job, resolved, split, scratch)
         with (
             context.bench(f"tuning {builder.name}", on_progress) as bench,
-            context.client.staged(builder.upload_stream({**samples, **baseline.files}), sending),
+            context.client.staged(builder.uploads.stream({**samples, **baseline.files}), sending),
         ):
-            trials = DeviceTrials(context, builder, bench, template, original, baseline)
+            trials = DeviceTrials(context, builder.uploads, bench, template, original, baseline)
             variant_search = VariantSearch(trials, options, split.judged, labels, on_progress)
             winner = variant_search.run(original, variant_builder, switches, counts)
         draft, assumption = OnnxModel.from_file(winner.variant.files[-1]), tuple[str, ...]()
@@ -128,13 +138,7 @@ def tune_for(
     )
 
 
-def _job(builder: ReleaseBuilder, capabilities: Capabilities, on_progress: OnProgress) -> CompileJob:
-    if not builder.compiles:
-        raise UnsupportedModelError(f"{builder.path.name} cannot be tuned", hint="Give an ONNX or Paddle model.")
-    if TARGETS[capabilities.backend].runs_om:
-        raise UnsupportedModelError(
-            f"the {capabilities.backend} back end cannot be tuned for", hint="--precision-mode sets atc's precision."
-        )
+def _job(builder: ReleaseBuilder, on_progress: OnProgress) -> CompileJob:
     on_progress(Progress("computing reference outputs"))
     job = builder.job()
     if job.reference.skip_reason:
