@@ -1,12 +1,15 @@
-"""What the clients of a registry and of a metrics receiver both ask of HTTP."""
+"""Helpers for URLs, dates and TLS that need only the standard library. The client itself is in `http_client`."""
 
 from __future__ import annotations
 
 import ipaddress
+import math
+import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, Optional
+from urllib.parse import SplitResult, urlsplit
 
-from edgehaul_core.errors import ConfigError
+from edgehaul_core.errors import ConfigError, UsageError
 
 if TYPE_CHECKING:
     import ssl
@@ -20,8 +23,26 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def split_url(url: str) -> Optional[SplitResult]:
+    """Return None unless `url` is an http(s) URL with a host, and with a valid port or none."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts
+    return None
+
+
+def require_post_url(url: str, what: str, max_length: float = math.inf) -> SplitResult:
+    """Validate the URL of a webhook or a metrics receiver. The error names it as `what`, and does not quote it."""
+    parts = split_url(url)
+    if not (parts and parts.username is None and re.fullmatch("[!-~]+", url) and len(url) <= max_length):
+        hint = "Give http(s)://HOST[:PORT]/PATH in ASCII, with no space, user name or password."
+        raise UsageError(f"{what} cannot be used", hint=hint)
+    return parts
+
+
 def date_unix_s(header: Optional[str]) -> Optional[float]:
-    """None unless `header` is the sound value of a Date header."""
+    """Parse the value of a Date header. Return None if it is missing or invalid."""
     from email.utils import mktime_tz, parsedate_tz  # Commands that only parse an address need not load it.
 
     with suppress(ValueError, OverflowError):
@@ -30,8 +51,8 @@ def date_unix_s(header: Optional[str]) -> Optional[float]:
     return None
 
 
-def trusting(authority: Optional[str], given_as: str) -> ssl.SSLContext:
-    """The system's authorities, and this one. `given_as` is the flag or key that named it."""
+def tls_context(authority: Optional[str], given_as: str) -> ssl.SSLContext:
+    """Trust the system's certificate authorities and `authority`. `given_as` is the flag or key that named it."""
     import ssl
 
     context = ssl.create_default_context()

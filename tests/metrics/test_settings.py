@@ -2,6 +2,7 @@
 
 import socket
 import stat
+import sys
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 import edgehaul
 from edgehaul.state.inventory.device_file import read_device_file
 from edgehaul.state.inventory.metrics_keys import metrics_for
+from edgehaul_agent.metrics.exporters import Exports
+from edgehaul_core import http_client
 from edgehaul_core.errors import ConfigError, UsageError
 from edgehaul_core.messages import Metrics
 from support.board import Board, wait_until
@@ -90,3 +93,19 @@ def test_an_agent_keeps_its_settings_and_its_secret(home, monkeypatch, receiver,
         assert connect("metrics = false") is None
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection((host, port))
+
+
+@pytest.mark.parametrize("requests_is", ["missing", "too old"])
+def test_remote_write_without_requests_is_refused_with_the_fix(monkeypatch, receiver, caplog, requests_is):
+    for name in ("remote_write", "remote_write_client"):
+        monkeypatch.delitem(sys.modules, f"edgehaul_agent.metrics.{name}", raising=False)
+    if requests_is == "missing":
+        monkeypatch.delitem(sys.modules, http_client.__name__)
+        monkeypatch.setitem(sys.modules, "requests", None)
+    else:
+        monkeypatch.setattr(http_client, "REQUESTS_IS_TOO_OLD", True)
+    exports = Exports("id", lambda: None)
+    with pytest.raises(ConfigError, match=r"needs the requests package.*deploy agent install"):
+        exports.apply(Metrics(url=receiver.url))
+    exports.restore(Metrics(url=receiver.url))
+    assert exports.failing and "deploy agent install" in caplog.text

@@ -24,6 +24,7 @@ from edgehaul.fleet.monitoring.prometheus.source import PrometheusSource
 from edgehaul.state.home import Home
 from edgehaul_agent.metrics.encoding import STALE, bits_of, write_request
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError
+from edgehaul_core.http_client import HttpClient
 from edgehaul_core.messages import Following, Health, Traffic
 from edgehaul_core.metrics.device import DeviceLabels, samples_of
 from edgehaul_core.telemetry import Condition, Hardware, Reading, Telemetry
@@ -120,8 +121,8 @@ def test_a_device_that_stopped_reporting_is_unreachable_with_what_it_last_ran(ru
 
 
 def test_a_refresh_takes_few_requests_and_searches_the_past_once_and_in_portions(running, monkeypatch):
-    asked, request = [], requests.request
-    monkeypatch.setattr(requests, "request", lambda *words, **more: asked.append(words) or request(*words, **more))
+    asked, fetch = [], HttpClient.fetch
+    monkeypatch.setattr(HttpClient, "fetch", lambda *words, **more: asked.append(words) or fetch(*words, **more))
     monkeypatch.setattr(source, "MAX_LOOKED_UP", 2)
     reported, counts = PrometheusSource(Api(running.url)), []
     for _ in range(3):

@@ -68,12 +68,20 @@ class Exports:
             self._open[way] = (wanted, self._serve(wanted.address, wanted))
             log.info("the metrics port is open at %s", wanted.address)
         elif wanted.url:
-            from edgehaul_agent.metrics.remote_write import Writer
+            self._open[way] = (wanted, self._start_writer(wanted))
 
-            labels = {"job": "edgehaul", "instance": self._device_id[:12]}
-            writer = Writer(wanted, labels, lambda clock_error_s: self._samples(wanted, clock_error_s))
-            writer.start()
-            self._open[way] = (wanted, writer)
+    def _start_writer(self, metrics: Metrics) -> _Export:
+        try:
+            from edgehaul_agent.metrics.remote_write import Writer
+        except ImportError as error:
+            raise ConfigError(
+                "remote write needs the requests package on the device, in version 2.32.3 or later",
+                hint="Run `deploy agent install`, or use `metrics_address`.",
+            ) from error
+        labels = {"job": "edgehaul", "instance": self._device_id[:12]}
+        writer = Writer(metrics, labels, lambda clock_error_s: self._samples(metrics, clock_error_s))
+        writer.start()
+        return writer
 
     def _serve(self, address: str, metrics: Metrics) -> _Export:
         try:

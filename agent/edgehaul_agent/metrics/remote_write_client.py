@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from typing import Optional
-from urllib.parse import unquote, unquote_plus
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 from edgehaul_core.errors import UnreachableError
-from edgehaul_core.http_common import date_unix_s, trusting
-from edgehaul_core.http_poster import HttpPoster
+from edgehaul_core.http_client import REQUESTS_IS_TOO_OLD, HttpClient
+from edgehaul_core.http_common import date_unix_s
 from edgehaul_core.messages import Metrics
-from edgehaul_core.metrics.settings import receiver_of
+
+if REQUESTS_IS_TOO_OLD:
+    raise ImportError("requests is too old for remote write")
 
 TIMEOUT_S = 15.0
 _MAX_ANSWER_BYTES = 16_384
@@ -22,6 +24,9 @@ _HEADERS = {
     "Content-Type": "application/x-protobuf",
     "Content-Encoding": "snappy",
     "X-Prometheus-Remote-Write-Version": "0.1.0",
+    # None removes a default header, which saves bytes on every write.
+    "Accept": None,
+    "Connection": None,
 }
 
 
@@ -39,34 +44,40 @@ class Receiver:
     """Keeps its connection, as a TLS handshake is larger than a write. A URL may hold a secret: name only `host`."""
 
     def __init__(self, metrics: Metrics) -> None:
-        parts = receiver_of(metrics.url or "")
-        headers = {**_HEADERS, **({"Authorization": metrics.authorization} if metrics.authorization else {})}
-        tls = trusting(metrics.authority or None, "metrics_ca") if parts.scheme == "https" else None
-        self._poster = HttpPoster(parts, headers, TIMEOUT_S, tls)
-        self.host = self._poster.host
-        self._secrets = _secrets_in(self._poster.target, metrics.authorization or "")
+        self._url, self._authorization = metrics.url or "", metrics.authorization or None
+        parts = urlsplit(self._url)
+        self.host = parts.hostname or ""
+        self._client = HttpClient(metrics.authority or None, "metrics_ca", use_environment=False)
+        self._is_connected = False
+        if parts.scheme == "https":
+            self._client.load_authorities()
 
     def post(self, body: bytes) -> Answer:
         """Raises UnreachableError if no response comes."""
-        was_connected = self._poster.is_connected
+        was_connected, self._is_connected = self._is_connected, False
+        headers = {**_HEADERS, "Authorization": self._authorization}
         try:
-            with self._poster.post(body) as response:
-                status, text = response.status, response.read(_MAX_ANSWER_BYTES).decode(errors="replace")
-                if response.read(1):
-                    self.close()
+            response = self._client.fetch(
+                "POST", self._url, data=body, headers=headers, timeout_s=TIMEOUT_S, max_bytes=_MAX_ANSWER_BYTES
+            )
         except UnreachableError:
             if was_connected:  # The receiver, or a router between, may have dropped the idle connection.
                 return self.post(body)
             raise
-        return Answer(status, self._presentable(text), date_unix_s(response.getheader("Date")), _is_own(status, text))
+        self._is_connected = True
+        status, text = response.status_code, response.content.decode(errors="replace")
+        # requests normalizes a URL, so the secrets are taken from the form that the receiver saw.
+        shown = _presentable(text, _secrets_in(response.request.path_url, self._authorization or ""))
+        return Answer(status, shown, date_unix_s(response.headers.get("Date")), _is_own(status, text))
 
     def close(self) -> None:
-        self._poster.close()
+        self._client.close()
 
-    def _presentable(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "...")
-        return "".join(filter(str.isprintable, " ".join(text.split())))[:200]
+
+def _presentable(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "...")
+    return "".join(filter(str.isprintable, " ".join(text.split())))[:200]
 
 
 def _is_own(status: int, text: str) -> bool:

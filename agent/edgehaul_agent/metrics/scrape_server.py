@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -14,7 +15,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from edgehaul_agent.metrics.log_once import LogOnce
-from edgehaul_core.deadlines import cut
 from edgehaul_core.errors import ConflictError, EdgehaulError
 from edgehaul_core.metrics.families import MetricSample
 from edgehaul_core.metrics.text import CONTENT_TYPE, as_text
@@ -56,17 +56,17 @@ class MetricsPort(ThreadingTCPServer):
         self.shutdown()
         self.server_close()
         for connection in self._deadlines.copy():
-            cut(connection)
+            _shut_down(connection)
 
     def service_actions(self) -> None:
         for connection, deadline in self._deadlines.copy().items():
             if time.monotonic() > deadline:
-                cut(connection)
+                _shut_down(connection)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         if not self._room.acquire(timeout=_SLOT_WAIT_S):
             for connection in [c for c in self._deadlines.copy() if c not in self.heard][:1]:
-                cut(connection)
+                _shut_down(connection)
             if not self._room.acquire(timeout=_SLOT_WAIT_S):
                 return False
         self._deadlines[request] = time.monotonic() + DEADLINE_S
@@ -129,3 +129,9 @@ class _Scrape(BaseHTTPRequestHandler):
 
     def log_message(self, *_: Any) -> None:
         """Log nothing, because scrapes would crowd everything else out of the log."""
+
+
+def _shut_down(connection: socket.socket) -> None:
+    """End a connection on which another thread waits."""
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from urllib.parse import SplitResult, urlsplit
 
 from edgehaul_core.errors import UsageError
-from edgehaul_core.http_common import is_loopback
+from edgehaul_core.http_common import is_loopback, require_post_url
 from edgehaul_core.messages import Metrics
 
 DEFAULT_INTERVAL_S = 60
@@ -15,6 +14,7 @@ MIN_INTERVAL_S, MAX_INTERVAL_S = 1, 120
 LONGEST_BACK_OFF_S = 60.0
 LONGEST_SILENCE_S = 150.0
 """The longest that a writer may take to retry, counting its interval, jitter, back-off and one time-out."""
+_MAX_URL_LENGTH = 2000
 
 
 def require_sound(metrics: Metrics) -> None:
@@ -30,17 +30,8 @@ def require_sound(metrics: Metrics) -> None:
         receiver_of(metrics.url, authorized=bool(metrics.authorization))
 
 
-def receiver_of(url: str, *, authorized: bool = False) -> SplitResult:
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and parts.username is None
-    except ValueError:
-        usable = False
-    if not (usable and re.fullmatch(r"[!-~]{1,2000}", url)):
-        raise UsageError(
-            "the URL for metrics cannot be used",
-            hint="Give http(s)://HOST[:PORT]/PATH in ASCII, with no space, user name or password.",
-        )
+def receiver_of(url: str, *, authorized: bool = False) -> None:
+    """Raise UsageError unless metrics, with an authorization if `authorized`, may be sent to `url`."""
+    parts = require_post_url(url, "the URL for metrics", _MAX_URL_LENGTH)
     if authorized and parts.scheme == "http" and not is_loopback(parts.hostname or ""):
         raise UsageError(f"the authorization would travel to {parts.hostname} in plain text", hint="Use https.")
-    return parts

@@ -20,9 +20,10 @@ from oras.auth.utils import get_basic_auth, parse_auth_header
 
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError, NotFoundError, UnreachableError
 from edgehaul_core.files import read_chunks
+from edgehaul_core.http_client import host_of, pieces_of
 from edgehaul_core.http_common import date_unix_s
 from edgehaul_core.registry.address import Login, OciReference
-from edgehaul_core.registry.session import RegistrySession, host_of, origin_of, pieces_of, read_bounded
+from edgehaul_core.registry.session import RegistrySession, origin_of, read_bounded
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 MAX_MANIFEST_BYTES = 4 * 2**20

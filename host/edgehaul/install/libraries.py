@@ -13,7 +13,7 @@ LIBRARIES = (
     NUMPY,
     Library("cryptography", "cryptography", "3.4", "python3-cryptography", "it can be reached through SSH alone"),
     Library("oras", "oras", "0.2.33", lacking="it cannot follow a registry"),
-    Library("requests", "requests", "2.32.3", lacking="it cannot reach a registry"),
+    Library("requests", "requests", "2.32.3", lacking="it cannot reach a registry or use remote write"),
     Library("prometheus-client", "prometheus_client", "0.20", lacking="it cannot serve /metrics", pure=True),
     Library("cramjam", "cramjam", "2.7", lacking="it sends metrics uncompressed"),
     Library("zstandard", "zstandard", "0.19", "python3-zstandard", "it takes models uncompressed"),

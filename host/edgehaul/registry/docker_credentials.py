@@ -16,7 +16,7 @@ from typing import Any
 from edgehaul.common.paths import StrPath
 from edgehaul.registry.signing import read_pem
 from edgehaul_core.errors import ConfigError
-from edgehaul_core.http_common import trusting
+from edgehaul_core.http_common import tls_context
 from edgehaul_core.registry.address import Login, OciReference
 from edgehaul_core.registry.client import DOCKER_HUB
 
@@ -41,7 +41,7 @@ def login_for(address: OciReference, *, plain_http: bool = False, registry_ca: S
 def read_authority(path: StrPath | None) -> str | None:
     if path is None:
         return None
-    trusting(pem := read_pem(path), "--registry-ca")
+    tls_context(pem := read_pem(path), "--registry-ca")
     return pem
 
 

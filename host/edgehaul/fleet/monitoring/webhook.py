@@ -7,14 +7,13 @@ import logging
 import queue
 import threading
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import asdict
 from typing import Self
-from urllib.parse import urlsplit
 
 from edgehaul.fleet.monitoring.events import Event
-from edgehaul_core.errors import UnreachableError, UsageError
-from edgehaul_core.http_poster import HttpPoster
+from edgehaul_core.errors import UnreachableError
+from edgehaul_core.http_client import HttpClient
+from edgehaul_core.http_common import require_post_url
 
 log = logging.getLogger(__name__)
 
@@ -34,19 +33,7 @@ class Webhook:
     def __init__(
         self, url: str, *, timeout_s: float = TIMEOUT_S, retry_after_s: Sequence[float] = RETRY_AFTER_S
     ) -> None:
-        try:
-            parts = urlsplit(url)
-            self.host, _ = parts.hostname or "", parts.port  # Reading a malformed port raises ValueError.
-            plain = url.isascii() and url.isprintable() and " " not in url
-            usable = parts.scheme in ("http", "https") and self.host and parts.username is None and plain
-        except ValueError:
-            usable = False
-        if not usable:
-            raise UsageError(
-                "the webhook's URL cannot be used",
-                hint="Give http(s)://HOST[:PORT]/PATH in ASCII, with no space, user name or password.",
-            )
-        self._poster = HttpPoster(parts, _HEADERS, timeout_s)
+        self._url, self.host = url, require_post_url(url, "the webhook's URL").hostname
         self._timeout_s, self._retry_after_s = timeout_s, retry_after_s
         self._waiting: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._overflowing = False
@@ -83,8 +70,7 @@ class Webhook:
         """Post with retries. Returns the reason if that failed."""
         for pause_s in (*self._retry_after_s, None):
             try:
-                with closing(self._poster), self._poster.post(body) as response:
-                    status = response.status
+                status = self._post(body)
             except UnreachableError as error:
                 failure = error.message
             else:
@@ -96,3 +82,10 @@ class Webhook:
             if pause_s is None or self._leaving.wait(pause_s):
                 break
         return failure
+
+    def _post(self, body: bytes) -> int:
+        with HttpClient(use_environment=False) as client:
+            response = client.fetch(
+                "POST", self._url, data=body, headers=_HEADERS, timeout_s=self._timeout_s, max_bytes=0
+            )
+        return response.status_code

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import json
 import re
-import threading
-import time
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
-from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.parse import unquote_to_bytes
 
-import requests
-
-from edgehaul_core import __version__
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError, UnreachableError, UsageError
+from edgehaul_core.http_client import HttpClient, is_tls_failure
+from edgehaul_core.http_common import split_url
 
 T = TypeVar("T")
 Labels = Mapping[str, str]
@@ -44,14 +40,9 @@ class Api:
     """
 
     def __init__(self, url: str, token: str | None = None, *, timeout_s: float = TIMEOUT_S) -> None:
-        try:
-            parts = urlsplit(url)
-            # An unescaped / ? or # in a password moves the rest of it out of the login, from where it would be shown.
-            stray = parts.query or parts.fragment or "@" in parts.path
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not stray
-        except ValueError:
-            usable = False
-        if not (usable and url.isprintable()):
+        parts = split_url(url)
+        # An unescaped / ? or # in a password ends the login early, and messages would then show the rest of it.
+        if not (parts and url.isprintable()) or parts.query or parts.fragment or "@" in parts.path:
             raise UsageError("the URL of Prometheus cannot be used", hint=f"{_URL_HINT} Percent-encode the password.")
         login, _, host = parts.netloc.rpartition("@")
         if login and token is not None:
@@ -86,7 +77,7 @@ class Api:
         return self._ask("POST", "query_range", {"query": expression, "timeout": self._timeout_s, **span}, parse)
 
     def _ask(self, method: str, path: str, form: Mapping[str, Any], parse: Callable[[Any], T]) -> T:
-        status, body = self._within_deadline(lambda: self._exchange(method, path, form))
+        status, body = self._exchange(method, path, form)
         if status in (401, 403):
             raise AccessDeniedError(f"{self.name} refuses access ({status})", hint=_LOGIN_HINT)
         try:
@@ -101,58 +92,25 @@ class Api:
         hint = "--group asks for fewer devices." if status == 422 else _URL_HINT
         raise EdgehaulError(f"{self.name} answered {status}{reason}", hint=hint)
 
-    def _within_deadline(self, work: Callable[[], T]) -> T:
-        """A socket's time-out starts anew with every byte, and does not cover the name's look-up."""
-        outcome: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                outcome.set_result(work())
-            except Exception as error:  # noqa: BLE001  It is raised again in the caller's thread.
-                outcome.set_exception(error)
-
-        threading.Thread(target=run, name="prometheus", daemon=True).start()
+    def _exchange(self, method: str, path: str, form: Mapping[str, Any]) -> tuple[int, bytes]:
         try:
-            return outcome.result(self._timeout_s)
-        except (TimeoutError, requests.RequestException) as error:
+            with HttpClient() as client:
+                response = client.fetch(
+                    method,
+                    f"{self._url}/api/v1/{path}",
+                    params=form if method == "GET" else None,
+                    data=None if method == "GET" else form,
+                    headers={"Accept-Encoding": "gzip", "Authorization": self._authorization},
+                    connect_s=_CONNECT_S,
+                    timeout_s=self._timeout_s,
+                    max_bytes=MAX_ANSWER_BYTES + 1,
+                )
+        except UnreachableError as error:
             hint = "Check the URL, and that Prometheus runs."
-            if isinstance(error, requests.exceptions.SSLError):
+            if is_tls_failure(error):
                 hint = "REQUESTS_CA_BUNDLE names the file of a private authority."
-            raise UnreachableError(f"{self.name} does not answer: {_cause_of(error)}", hint=hint) from error
-
-    def _exchange(self, method: str, path: str, form: Mapping[str, Any]) -> tuple[int, bytearray]:
-        body, deadline = bytearray(), time.monotonic() + self._timeout_s
-        with requests.request(
-            method,
-            f"{self._url}/api/v1/{path}",
-            params=form if method == "GET" else None,
-            data=None if method == "GET" else form,
-            headers={"User-Agent": f"edgehaul/{__version__}"},
-            auth=self._authorize,
-            timeout=(_CONNECT_S, self._timeout_s),
-            allow_redirects=False,
-            stream=True,
-        ) as response:
-            for piece in response.iter_content(1 << 16):
-                body += piece
-                if len(body) > MAX_ANSWER_BYTES:
-                    message = f"{self.name} answers with more than {MAX_ANSWER_BYTES // 10**6} MB"
-                    raise EdgehaulError(message, hint="--group asks for fewer devices.")
-                if time.monotonic() > deadline:
-                    raise TimeoutError
-            return response.status_code, body
-
-    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        """As `auth`, which keeps requests from putting a login of ~/.netrc in its place."""
-        if self._authorization:
-            request.headers["Authorization"] = self._authorization
-        return request
-
-
-def _cause_of(error: BaseException) -> str:
-    """The system's own words. The library's quote whole URLs, a proxy's among them."""
-    if isinstance(error, TimeoutError | requests.Timeout):
-        return "timed out"
-    while earlier := error.__cause__ or error.__context__:
-        error = earlier
-    return getattr(error, "strerror", None) or type(error).__name__
+            raise UnreachableError(f"{self.name} does not answer: {error.message}", hint=hint) from error
+        if len(response.content) > MAX_ANSWER_BYTES:
+            message = f"{self.name} answers with more than {MAX_ANSWER_BYTES // 10**6} MB"
+            raise EdgehaulError(message, hint="--group asks for fewer devices.")
+        return response.status_code, response.content
