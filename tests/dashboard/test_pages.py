@@ -145,7 +145,7 @@ def test_a_chart_breaks_at_a_gap_and_marks_pushes_and_rollbacks_once():
 
 
 def test_a_device_that_hangs_holds_no_page_and_is_asked_once(monkeypatch):
-    monkeypatch.setattr(details, "_PATIENCE_S", 0.01)
+    monkeypatch.setattr(details, "_WAIT_S", 0.01)
     thawed, asked = threading.Event(), []
 
     def frozen(name):

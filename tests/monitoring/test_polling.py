@@ -90,7 +90,7 @@ def test_a_connection_that_ended_is_made_anew_before_the_device_counts_as_lost(h
     (home / "devices/a.toml").touch()
     statuses, states = iter([seen().status, lost().status]), []
     monkeypatch.setattr(Device, "status", lambda _: next(statuses, seen().status))
-    monkeypatch.setattr("edgehaul.fleet.monitoring.polling._AT_ONCE_S", 60)
+    monkeypatch.setattr("edgehaul.fleet.monitoring.polling._QUICK_FAILURE_S", 60)
     with monitoring(home, on_snapshot=lambda snapshot: states.append(snapshot.state)):
         wait_until(lambda: len(states) > 2)
     assert set(states) == {"healthy"}

@@ -1,4 +1,4 @@
-"""Who may read the dashboard, and what a browser may do with its pages."""
+"""The dashboard's access control and security headers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a device's page needs beyond its status. It is fetched only while the page is being viewed."""
+"""Fetches a device's release histories and log, only while its page is being viewed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from edgehaul_core.errors import as_expected
 from edgehaul_core.messages import History, LogLine
 
 LOG_LINES = 100
-_PATIENCE_S = 1.5
+_WAIT_S = 1.5
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class DetailReader:
             if reader is None or not reader.is_alive():
                 reader = self._readers[name] = threading.Thread(target=self._fetch, args=(name, models), daemon=True)
                 reader.start()
-        reader.join(_PATIENCE_S)
+        reader.join(_WAIT_S)
         return self.known(name)
 
     def _fetch(self, name: str, models: Sequence[str]) -> None:

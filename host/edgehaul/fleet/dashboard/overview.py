@@ -1,4 +1,4 @@
-"""Snapshots as the fleet's table and the models' pages show them: summed up, filtered and sorted."""
+"""Summarizes, filters and sorts snapshots for the fleet table and the model pages."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from edgehaul_core.telemetry import GPU, LOAD_PERCENT, NPU, TEMPERATURE_C, Hardw
 
 @dataclass(frozen=True)
 class Row:
-    """With `stale`, the figures and models are the last known, from `age_s` ago. Latency is the slowest model's."""
+    """One device in the fleet table. `p99_ms` is that of its slowest model.
+
+    If `stale` is set, the figures and models are the last known ones, from `age_s` ago.
+    """
 
     name: str
     groups: tuple[str, ...]
@@ -104,7 +107,7 @@ def in_order(rows: Iterable[Row], sort: str) -> list[Row]:
 
 
 def matching(rows: Iterable[Row], group: str, text: str) -> list[Row]:
-    """The rows in `group`, if one is given, that hold every word of `text`. Letter case does not matter."""
+    """Return the rows that contain every word of `text` and are in `group`, if one is given. Case is ignored."""
 
     def matches(row: Row) -> bool:
         models = (f"{model.name} v{model.version} {model.backend} {model.digest}" for model in row.models)
@@ -118,7 +121,7 @@ def matching(rows: Iterable[Row], group: str, text: str) -> list[Row]:
 
 @dataclass(frozen=True)
 class Placement:
-    """One device's release of a model. With `drifted`, it is not from the file that most devices run."""
+    """One device's release of a model. `drifted` means that its file differs from the one most devices run."""
 
     device: str
     groups: tuple[str, ...]

@@ -1,4 +1,4 @@
-"""What each page shows. Its template and its JSON are made from the same data."""
+"""Collects the data for each page. A page's HTML and its JSON are rendered from the same data."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from edgehaul_core.suggestions import suggest
 
 T = TypeVar("T")
 Data = dict[str, Any]
-Asked = Mapping[str, str]
+Parameters = Mapping[str, str]
 """The parameters of a request's path and query."""
 
 SPANS_S = {"1h": 3600, "6h": 21_600, "1d": 86_400, "7d": 604_800, "30d": 2_592_000}
@@ -40,9 +40,10 @@ class Pages:
         self._home, self._monitor, self._history = home, monitor, history
         self._details = DetailReader(monitor.source.device)
 
-    def fleet(self, asked: Asked) -> Data:
-        """`counts` and `events` are of the devices that pass the group and text filters."""
-        view = {name: asked.get(name, "") for name in ("q", "group", "state")} | {"sort": asked.get("sort") or "state"}
+    def fleet(self, parameters: Parameters) -> Data:
+        """`counts` and `events` cover only the devices that pass the group and text filters."""
+        view = {name: parameters.get(name, "") for name in ("q", "group", "state")}
+        view["sort"] = parameters.get("sort") or "state"
         if view["state"] not in ("", *WORST_FIRST):
             raise UsageError(f"there is no state {view['state']!r:.60}", hint=suggest(view["state"], WORST_FIRST))
         rows = self._rows()
@@ -53,7 +54,7 @@ class Pages:
         except StorageError as error:
             events, faults = [], [str(error)]
         chosen = in_order((row for row in found if view["state"] in ("", row.state)), view["sort"])
-        devices, paging = _page_of(chosen, asked)
+        devices, paging = _page_of(chosen, parameters)
         return {
             "view": view,
             "paging": paging,
@@ -66,9 +67,9 @@ class Pages:
             "faults": faults,
         }
 
-    def device(self, asked: Asked) -> Data:
+    def device(self, parameters: Parameters) -> Data:
         """`status` is the last one that the agent reported; `summary` gives the device's current state."""
-        snapshot, span = self._monitor.snapshot(asked["name"]), asked.get("span") or "1h"
+        snapshot, span = self._monitor.snapshot(parameters["name"]), parameters.get("span") or "1h"
         if span not in SPANS_S:
             raise UsageError(f"there is no span {span!r:.60}", hint=f"Choose from {', '.join(SPANS_S)}.")
         name, status, since_unix_s = snapshot.name, last_known(snapshot), time.time() - SPANS_S[span]
@@ -90,38 +91,38 @@ class Pages:
             "events": events[:_EVENTS],
         }
 
-    def models(self, asked: Asked) -> Data:
+    def models(self, parameters: Parameters) -> Data:
         return {"models": list(spreads_of(self._rows()).values())}
 
-    def model(self, asked: Asked) -> Data:
-        spreads, name = spreads_of(self._rows()), asked["name"]
+    def model(self, parameters: Parameters) -> Data:
+        spreads, name = spreads_of(self._rows()), parameters["name"]
         if name not in spreads:
             raise NotFoundError(f"no device has a model named {name!r:.200}", hint=suggest(name, spreads))
-        placements, paging = _page_of(spreads[name].placements, asked)
+        placements, paging = _page_of(spreads[name].placements, parameters)
         return _fields_of(spreads[name]) | {"placements": placements, "paging": paging}
 
-    def rollouts(self, asked: Asked) -> Data:
+    def rollouts(self, parameters: Parameters) -> Data:
         return {"rollouts": RolloutStore(self._home).recent(_ROLLOUTS), "limit": _ROLLOUTS}
 
-    def rollout(self, asked: Asked) -> Data:
-        return {"rollout": RolloutStore(self._home).get(asked["id"])}
+    def rollout(self, parameters: Parameters) -> Data:
+        return {"rollout": RolloutStore(self._home).get(parameters["id"])}
 
-    def sessions(self, asked: Asked) -> Data:
+    def sessions(self, parameters: Parameters) -> Data:
         return {"sessions": SessionStore(self._home).recent(_SESSIONS), "limit": _SESSIONS}
 
-    def session(self, asked: Asked) -> Data:
-        return {"session": SessionStore(self._home).get(asked["id"])}
+    def session(self, parameters: Parameters) -> Data:
+        return {"session": SessionStore(self._home).get(parameters["id"])}
 
-    def compare(self, asked: Asked) -> Data:
-        if not (asked.get("baseline") and asked.get("candidate")):
+    def compare(self, parameters: Parameters) -> Data:
+        if not (parameters.get("baseline") and parameters.get("candidate")):
             raise UsageError("a comparison needs two sessions", hint="Give ?baseline=ID&candidate=ID.")
         store = SessionStore(self._home)
-        return {"comparison": compare(store.get(asked["baseline"]), store.get(asked["candidate"]))}
+        return {"comparison": compare(store.get(parameters["baseline"]), store.get(parameters["candidate"]))}
 
     def _series(self, name: str, since_unix_s: float) -> tuple[list[Series], list[str]]:
-        """The charts, or why there are none."""
+        """Return the series to chart, and any messages that explain why there are none."""
         if self._monitor.source.origin and self._monitor.fault:
-            return [], ["There are no charts until it answers."]
+            return [], ["There are no charts until Prometheus answers."]
         try:
             kept = self._monitor.source.series(name, since_unix_s)
         except EdgehaulError as error:
@@ -144,9 +145,9 @@ def document_of(data: Data) -> Data:
     return {key: value for key, value in data.items() if key not in _FOR_TEMPLATES}
 
 
-def _page_of(rows: Sequence[T], asked: Asked) -> tuple[Sequence[T], dict[str, int]]:
+def _page_of(rows: Sequence[T], parameters: Parameters) -> tuple[Sequence[T], dict[str, int]]:
     """Return one page of rows. A page number past the end gives the last page, because a live list may shrink."""
-    number, pages = asked.get("page") or "1", max(ceil(len(rows) / ROWS_PER_PAGE), 1)
+    number, pages = parameters.get("page") or "1", max(ceil(len(rows) / ROWS_PER_PAGE), 1)
     if not re.fullmatch("[1-9][0-9]{0,8}", number):
         raise UsageError(f"there is no page {number!r:.60}", hint=f"Give a number from 1 to {pages}.")
     page = min(int(number), pages)

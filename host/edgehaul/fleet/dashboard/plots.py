@@ -1,4 +1,4 @@
-"""A device's history as small charts."""
+"""Draws a device's history as small charts."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _KINDS = {
     telemetry.MEMORY_USED_BYTES: ("memory in use", _BYTES),
     telemetry.DISK_USED_BYTES: ("disk in use", _BYTES),
 }
-"""What is charted, in order: its name and its unit."""
+"""The name and unit of each kind of figure that is charted, in the order of the charts."""
 _Values = Sequence[float | None]
 
 
@@ -67,10 +67,10 @@ def deployments_of(histories: Mapping[str, History], events: Iterable[Event]) ->
 
 
 def plots(series: Sequence[Series], deployments: Sequence[DeploymentMarker], now_unix_s: float) -> Iterator[Plot]:
-    """One for each kind of figure and each model or part. A part with several sensors shows its highest."""
+    """Yield a chart for each kind of figure and each model or hardware part, using the part's highest sensor."""
     times = series[0].unix_s if series else ()
     start_s = min([now_unix_s - _LEAST_SPAN_S, *times[:1], *(one.unix_s for one in deployments)])
-    axis = _Clock(start_s, max([now_unix_s, *times[-1:]]))
+    axis = _TimeAxis(start_s, max([now_unix_s, *times[-1:]]))
     grouped: dict[str, dict[str, list[_Values]]] = {}
     for one in series:
         part, _, name = one.source.partition("/")
@@ -99,7 +99,11 @@ def _highest(sensors: Sequence[_Values], divisor: float) -> _Values:
 
 
 def _svg(
-    label: str, axis: _Clock, times: Sequence[float], lines: Sequence[_Values], deployments: Sequence[DeploymentMarker]
+    label: str,
+    axis: _TimeAxis,
+    times: Sequence[float],
+    lines: Sequence[_Values],
+    deployments: Sequence[DeploymentMarker],
 ) -> Markup:
     known = [value for values in lines for value in values if value is not None]
     marks = [Mark(one.unix_s, one.label) for one in reversed(deployments)]
@@ -108,8 +112,8 @@ def _svg(
     return svg_of(label, _SIZE, axis, Linear(min(0, *known), max(*known, 0) or 1), shapes)
 
 
-class _Clock(leather.Scale):  # type: ignore[misc]
-    """Seconds since 1970, with ticks at round local times."""
+class _TimeAxis(leather.Scale):  # type: ignore[misc]
+    """An axis in Unix seconds, with ticks at round local times."""
 
     def __init__(self, start_s: float, end_s: float) -> None:
         self._start_s, self._end_s = start_s, end_s

@@ -1,4 +1,4 @@
-"""A page's data as HTML, in which every value is escaped, or as JSON."""
+"""Renders a page's data as JSON, or as HTML with every value escaped."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Watching a fleet and serving its dashboard."""
+"""Monitors a fleet and serves its dashboard."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ _MAX_TEXT = 500
 
 @dataclass(frozen=True)
 class Event:
-    """`unix_s` is when the host saw it. `kind` is state, version or runtime."""
+    """A change on a device. `unix_s` is when the host noticed it, and `kind` is state, version or runtime."""
 
     unix_s: float
     device: str
@@ -36,19 +36,20 @@ class EventState:
 
     def catch_up(self, device: str, status: DeviceStatus, unix_s: float) -> list[Event]:
         """Return the events between the recorded state and `status`, and record them as reported."""
-        news = [(STATE, None, text) for text in self._state_news(status, unix_s)]
-        told = [*news, *(self._software_news(status) if status.agent else ())]
-        return [Event(unix_s, device, kind, model, text[:_MAX_TEXT]) for kind, model, text in told]
+        changes: list[tuple[str, str | None, str]] = [(STATE, None, t) for t in self._state_changes(status, unix_s)]
+        if status.agent:
+            changes += self._software_changes(status)
+        return [Event(unix_s, device, kind, model, text[:_MAX_TEXT]) for kind, model, text in changes]
 
-    def _state_news(self, status: DeviceStatus, unix_s: float) -> Iterator[str]:
+    def _state_changes(self, status: DeviceStatus, unix_s: float) -> Iterator[str]:
         recent = [when for when in self.changes_unix_s if 0 <= unix_s - when < FLAPPING_S]
         if status.state == self.state or len(recent) >= FLAPPING_CHANGES:
             return
         self.state, self.changes_unix_s = status.state, [*recent, unix_s]
-        flapping = " (it keeps changing, so the next change may be told late)" * (len(recent) == FLAPPING_CHANGES - 1)
+        flapping = " (it keeps changing, so the next event may be delayed)" * (len(recent) == FLAPPING_CHANGES - 1)
         yield status.state + flapping + (f": {'; '.join(status.reasons)}" if status.reasons else "")
 
-    def _software_news(self, status: DeviceStatus) -> Iterator[tuple[str, str | None, str]]:
+    def _software_changes(self, status: DeviceStatus) -> Iterator[tuple[str, str | None, str]]:
         before, self.models = self.models, {model.name: _release(model) for model in status.models}
         if before is not None:
             for name in sorted(before.keys() - self.models.keys()):
@@ -65,7 +66,7 @@ class EventState:
             self.providers[model.name] = model.provider
             if earlier != model.provider:
                 yield RUNTIME, model.name, f"{model.name} ran on {earlier}, and now runs on {model.provider}"
-        # A version that cannot be read just now has not changed.
+        # A version that is missing from this status is treated as unchanged.
         for name, version in status.hardware.versions.items() if status.hardware else ():
             earlier, self.versions[name] = self.versions.get(name, version), version
             if earlier != version:

@@ -53,7 +53,7 @@ _Figures = dict[str, float]
 
 @dataclass(frozen=True)
 class Series:
-    """A value is None where it was not read. All series of one call share their times."""
+    """One figure over time. A value is None where there was no reading. Series that are read together share times."""
 
     kind: str
     source: str
@@ -62,7 +62,7 @@ class Series:
 
 
 class FleetHistory:
-    """Safe to share between threads, and its file between processes. It opens on construction, and closes on exit."""
+    """Threads may share an instance, and processes may share its file, which is open from construction to exit."""
 
     def __init__(self, home: Home, clock: Callable[[], float] = time.time) -> None:
         self.path = home.folder("monitoring") / "history.sqlite"
@@ -131,7 +131,7 @@ class FleetHistory:
         ]
 
     def events(self, device: str | None = None, limit: int = 100) -> list[Event]:
-        """Newest first."""
+        """Return the events of `device`, or of all devices, newest first."""
         where, values = ("", ()) if device is None else ("WHERE device = ?", (device,))
         with self._database.transaction() as db:
             query = f"SELECT {_EVENTS} FROM events {where} ORDER BY id DESC LIMIT ?"
@@ -153,9 +153,9 @@ def _merge(db: sqlite3.Connection, device: str, step_s: int, now: float, figures
 
 def _add_events(db: sqlite3.Connection, device: str, status: DeviceStatus, now: float) -> None:
     (before,) = db.execute("SELECT facts FROM told WHERE device = ?", (device,)).fetchone() or ("{}",)
-    told = EventState(**json.loads(before))
-    events = told.catch_up(device, status, now)
-    if (after := json.dumps(asdict(told))) != before:
+    state = EventState(**json.loads(before))
+    events = state.catch_up(device, status, now)
+    if (after := json.dumps(asdict(state))) != before:
         db.execute("REPLACE INTO told VALUES (?, ?)", (device, after))
     if events:
         db.executemany(f"INSERT INTO events ({_EVENTS}) VALUES (?, ?, ?, ?, ?)", map(astuple, events))

@@ -1,4 +1,4 @@
-"""The fleet as Prometheus text, from the host's latest polls."""
+"""Renders the host's latest polls of the fleet in Prometheus's text format."""
 
 from __future__ import annotations
 

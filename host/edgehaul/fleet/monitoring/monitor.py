@@ -20,9 +20,9 @@ _CLOSING_S = 1.0
 
 
 class HealthSource(Protocol):
-    """Where snapshots come from: started once, refreshed from one thread, read from any, and stopped.
+    """A source of snapshots. It is started once, refreshed from one thread, read from any thread, and then stopped.
 
-    `origin` names the server that stands between the host and the devices, if one does.
+    `origin` names the server that reports on the devices, such as Prometheus. It is None if agents are polled directly.
     """
 
     origin: str | None
@@ -62,7 +62,7 @@ class Monitor:
         self.source, self.interval_s = source, interval_s
         self.fault: EdgehaulError | None = None
         self._on_snapshot = on_snapshot
-        self._complaint: str | None = None
+        self._last_warning: str | None = None
         self._refreshed, self._stopping = threading.Event(), threading.Event()
         self._refreshing = threading.Thread(target=self._keep_refreshing, name="refreshing", daemon=True)
 
@@ -79,13 +79,13 @@ class Monitor:
 
     @property
     def warning(self) -> str | None:
-        """A warning that views must show, without which stale or missing data would look like the fleet's state."""
+        """Why the data is stale or missing. Views must show this, or the data would look like the fleet's state."""
         if self.source.origin and not self._refreshed.is_set():
             return f"{self.source.origin} has not answered yet"
         return None if (fault := self.fault) is None else str(fault)
 
     def snapshots(self) -> list[DeviceSnapshot]:
-        """Worst first."""
+        """Return all snapshots, sorted from the worst state to the best."""
         return worst_first(self.source.snapshots())
 
     def snapshot(self, name: str) -> DeviceSnapshot:
@@ -114,6 +114,6 @@ class Monitor:
             if self._on_snapshot:
                 self._on_snapshot(snapshot)
         except Exception as error:  # noqa: BLE001  A full disk must not end the polling.
-            if (text := str(as_expected(error))) != self._complaint:
-                self._complaint = text
-                log.warning("cannot record what was seen: %s", text)
+            if (text := str(as_expected(error))) != self._last_warning:
+                self._last_warning = text
+                log.warning("cannot record a device's status: %s", text)

@@ -20,7 +20,7 @@ from edgehaul_core.messages import UNREACHABLE
 
 MAX_BACKOFF_S = 30.0
 _CLOSING_S = 1.0
-_AT_ONCE_S = 1.0
+_QUICK_FAILURE_S = 1.0
 
 
 class PollingSource:
@@ -44,14 +44,14 @@ class PollingSource:
 
     def start(self, interval_s: float, on_snapshot: Callable[[DeviceSnapshot], None]) -> None:
         self._interval_s, self._on_snapshot = interval_s, on_snapshot
-        self._follow(self._select(), self._prompts)
+        self._update_pollers(self._select(), self._prompts)
 
     def refresh(self) -> None:
         names = [poller.name for poller in self._pollers.values()]
         try:
             names = self._select()
         finally:
-            self._follow(names, None)
+            self._update_pollers(names, None)
 
     def stop(self) -> None:
         for poller in self._pollers.values():
@@ -79,11 +79,11 @@ class PollingSource:
     def series(self, name: str, since_unix_s: float) -> list[Series] | None:
         return None
 
-    def _follow(self, names: list[str], prompts: Prompts | None) -> None:
+    def _update_pollers(self, names: list[str], prompts: Prompts | None) -> None:
         inventory, before, pollers = Inventory(self._home.devices), self._pollers, {}
         for key, name in {name.casefold(): name for name in names}.items():
             poller = before.get(key) or _Poller(
-                name, self._home, self._interval_s, key in self._start, _Asking(prompts), self._on_snapshot
+                name, self._home, self._interval_s, key in self._start, _CachedPrompts(prompts), self._on_snapshot
             )
             try:
                 poller.config = inventory.get(name)
@@ -97,8 +97,8 @@ class PollingSource:
             pollers[key].start()
 
 
-class _Asking(Prompts):
-    """Asks `person` while it is set. After that, it only repeats the secrets that were already given."""
+class _CachedPrompts(Prompts):
+    """Prompts the user through `person` until that is set to None. It then answers only with cached secrets."""
 
     def __init__(self, person: Prompts | None) -> None:
         super().__init__()
@@ -115,7 +115,7 @@ class _Asking(Prompts):
 
 
 class _Poller(threading.Thread):
-    """Polls one device, one poll at a time. `config` is its file as last read, or why that cannot be read."""
+    """Polls one device, one poll at a time. `config` is its device file as last read, or the error from reading it."""
 
     config: DeviceConfig | EdgehaulError
 
@@ -125,15 +125,15 @@ class _Poller(threading.Thread):
         home: Home,
         interval_s: float,
         start: bool,
-        asking: _Asking,
+        prompts: _CachedPrompts,
         on_snapshot: Callable[[DeviceSnapshot], None],
     ) -> None:
         super().__init__(name=name, daemon=True)
         self.polled = threading.Event()
         self._home, self._interval_s, self._may_start = home, interval_s, start
-        self._asking, self._on_snapshot = asking, on_snapshot
+        self._prompts, self._on_snapshot = prompts, on_snapshot
         self._seen: tuple[DeviceSnapshot, float | None] = (DeviceSnapshot(name), None)
-        self._kept: tuple[DeviceConfig, Device] | None = None
+        self._connection: tuple[DeviceConfig, Device] | None = None
         self._opening, self._notifying = threading.Lock(), threading.Lock()
         self._stopping = threading.Event()
 
@@ -152,20 +152,20 @@ class _Poller(threading.Thread):
             config = self.config
             if self._stopping.is_set():
                 raise UnreachableError(f"{self.name} is no longer watched")
-            if self._kept and self._kept[0] != config:
+            if self._connection and self._connection[0] != config:
                 self._close()
             if isinstance(config, EdgehaulError):
                 # Raising the same error again would lengthen its traceback each time.
                 raise config.with_traceback(None)
-            if self._kept is None:
-                self._kept = (config, Device(config, self._home, start=self._may_start, prompts=self._asking))
-            return self._kept[1]
+            if self._connection is None:
+                self._connection = (config, Device(config, self._home, start=self._may_start, prompts=self._prompts))
+            return self._connection[1]
 
     def run(self) -> None:
         pause_s = self._interval_s
         while not self._stopping.is_set():
             answered = self._poll()
-            self._asking.person = None
+            self._prompts.person = None
             with self._notifying:
                 if not self._stopping.is_set():
                     self._on_snapshot(self.snapshot())
@@ -181,14 +181,14 @@ class _Poller(threading.Thread):
         (seen, answered), started = self._seen, time.monotonic()
         try:
             status = self.device().status()
-            if seen.answer and status.state == UNREACHABLE and time.monotonic() - started < _AT_ONCE_S:
+            if seen.answer and status.state == UNREACHABLE and time.monotonic() - started < _QUICK_FAILURE_S:
                 # Perhaps only the persistent connection was lost, as when the agent restarts, so try a new one.
                 status = self.device().status()
         except Exception as error:  # noqa: BLE001  Any failure is reported as the device's state.
             status = DeviceStatus(UNREACHABLE, (str(as_expected(error)),))
             if isinstance(error, AccessDeniedError):
                 # Repeating a wrong password gets this host banned.
-                self._asking.secrets.clear()
+                self._prompts.secrets.clear()
         if status.state == UNREACHABLE:
             self._seen = (replace(seen, status=status), answered)
             return False
@@ -196,6 +196,6 @@ class _Poller(threading.Thread):
         return True
 
     def _close(self) -> None:
-        if self._kept:
-            self._kept[1].close()
-        self._kept = None
+        if self._connection:
+            self._connection[1].close()
+        self._connection = None

@@ -1,4 +1,4 @@
-"""What is known of one device at one moment."""
+"""A snapshot of one device's status, and the order in which snapshots are shown."""
 
 from __future__ import annotations
 

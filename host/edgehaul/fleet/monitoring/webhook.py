@@ -1,4 +1,4 @@
-"""Posting events to a URL that the user names."""
+"""Posts events to a webhook."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _TRY_AGAIN = (408, 429)
 
 
 class Webhook:
-    """While it is entered, posts events in order from a thread of its own. Leaving waits `timeout_s` for the rest.
+    """A context manager that posts events in order from a thread. On exit, it waits `timeout_s` for queued events.
 
     Chat services put their secret in the URL's path or query, so messages name only its host.
     """
@@ -52,7 +52,7 @@ class Webhook:
             log.warning("some events had not reached the webhook at %s", self.host)
 
     def send(self, event: Event) -> None:
-        """Returns at once. The event is dropped if MAX_WAITING are waiting."""
+        """Queue the event without blocking. It is dropped if the queue already holds MAX_WAITING events."""
         was_overflowing, self._overflowing = self._overflowing, self._waiting.qsize() >= MAX_WAITING
         if not self._overflowing:
             self._waiting.put(event)

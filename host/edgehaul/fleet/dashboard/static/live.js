@@ -16,7 +16,7 @@ function patch(old, fresh) {
     old.nodeValue = fresh.nodeValue;
     return;
   }
-  // What the user has opened, or is typing or choosing in, is theirs.
+  // Leave the focused input or select alone, and keep open whatever the user has expanded.
   if (old === document.activeElement && old.matches("input, select")) return;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     if (name === "open") continue;
@@ -26,7 +26,7 @@ function patch(old, fresh) {
   patchChildren(old, fresh);
 }
 
-// Children with a `data-key` pair by it, and the others by their order.
+// Old and new children are matched by `data-key`, or by position if they have none.
 function patchChildren(old, fresh) {
   const keyOf = (node) => node.dataset?.key;
   const keyed = new Map([...old.childNodes].filter(keyOf).map((node) => [keyOf(node), node]));

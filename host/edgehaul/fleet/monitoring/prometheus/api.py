@@ -1,4 +1,4 @@
-"""Prometheus's HTTP API, with a deadline and a bound on every answer."""
+"""A client for Prometheus's HTTP API. Every response has a deadline and a size limit."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Labels = Mapping[str, str]
 TIMEOUT_S = 30.0
 MAX_ANSWER_BYTES = 64 * 10**6
 _CONNECT_S = 5.0
-_URL_HINT = "Give the address of Prometheus's own page, as http(s)://[USER:PASSWORD@]HOST[:PORT][/PREFIX]."
+_URL_HINT = "Give the address of Prometheus's web interface, as http(s)://[USER:PASSWORD@]HOST[:PORT][/PREFIX]."
 _LOGIN_HINT = "Put USER:PASSWORD@ in the URL, set EDGEHAUL_PROMETHEUS_TOKEN, or pass --prometheus-token-file."
 
 
@@ -34,7 +34,7 @@ class SeriesPoint:
 
 
 class Api:
-    """Threads may share it. `name` is for messages, and holds no secret.
+    """A thread-safe client. `name` identifies the server in messages, and holds no secret.
 
     An outage raises UnreachableError, and a refused login AccessDeniedError.
     """
@@ -57,7 +57,7 @@ class Api:
         self.name = f"Prometheus at {self._url}"
 
     def label_values(self, label: str, selectors: Sequence[str], since_unix_s: float) -> list[str]:
-        """From the index alone, so it is cheap, but it may include series that ended earlier."""
+        """Return a label's values. This reads only the index, so it is cheap, but may include older series."""
         form = {"match[]": selectors, "start": since_unix_s}
         return self._ask("GET", f"label/{label}/values", form, lambda data: list(map(str, data or ())))
 
@@ -68,7 +68,7 @@ class Api:
         return self._ask("POST", "query", {"query": expression, "timeout": self._timeout_s}, parse)
 
     def query_range(self, expression: str, times: range) -> list[tuple[Labels, dict[int, float]]]:
-        """Each series with its values, by those of `times` at which it has one."""
+        """Return each series' labels, and its values keyed by time. Times without a value are left out."""
 
         def parse(data: Any) -> list[tuple[Labels, dict[int, float]]]:
             return [(dict(one["metric"]), {round(t): float(v) for t, v in one["values"]}) for one in data["result"]]

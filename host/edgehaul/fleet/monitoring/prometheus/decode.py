@@ -1,4 +1,4 @@
-"""Series turned back into statuses and charts: the inverse of `edgehaul_core.metrics.device`."""
+"""Converts Prometheus series to statuses and charts. This is the inverse of `edgehaul_core.metrics.device`."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def reports_of(facts: Iterable[SeriesPoint], figures: Iterable[SeriesPoint] = ()
 
 
 def series_of(found: Iterable[tuple[Labels, dict[int, float]]], times: Sequence[int]) -> list[Series]:
-    """One device's charts, from the first of `times` at which it has any value."""
+    """Return one device's chart series, starting at the first of `times` at which any has a value."""
     lines: dict[tuple[str, str], dict[int, float]] = {}
     for labels, values in found:
         name = _name_of(labels)
@@ -71,7 +71,7 @@ class _Points:
     def value(self, name: str, **labels: str) -> float | None:
         return point.value if (point := self.first(name, **labels)) else None
 
-    def whole(self, name: str, **labels: str) -> int | None:
+    def integer(self, name: str, **labels: str) -> int | None:
         return int(point.value) if (point := self.first(name, **labels)) else None
 
     def state(self, name: str, **labels: str) -> str:
@@ -119,8 +119,8 @@ def _status(info: Labels, points: _Points) -> DeviceStatus:
         tuple(REASONS.get(code, code) for code in codes),
         agent,
         _models(points),
-        points.whole("disk_free_bytes"),
-        points.whole("memory_available_bytes"),
+        points.integer("disk_free_bytes"),
+        points.integer("memory_available_bytes"),
         Hardware(machine, info.get("board"), versions=versions),
         _telemetry(points),
         tuple(_followed(points)),
@@ -160,14 +160,14 @@ def _model(name: str, info: Labels, points: _Points) -> ModelStatus:
         info.get("provider", ""),
         info.get("simulated") == "true",
         info.get("check", UNKNOWN),
-        restarts=points.whole("model_restarts_total", **release) or 0,
+        restarts=points.integer("model_restarts_total", **release) or 0,
         traffic=_traffic(points, release),
     )
 
 
 def _traffic(points: _Points, release: dict[str, str]) -> Traffic | None:
-    """None until Prometheus has the two samples that a rate needs."""
-    totals = [points.whole(f"model_{kind}_total", **release) for kind in ("requests", "failures", "rejections")]
+    """Return None until Prometheus has the two samples that a rate needs."""
+    totals = [points.integer(f"model_{kind}_total", **release) for kind in ("requests", "failures", "rejections")]
     requests, failures, rejections = totals
     rate_hz, failing, p50_ms, p99_ms = (points.value(name, **release) for name in (RATE_HZ, FAILURES, P50_MS, P99_MS))
     if requests is None or failures is None or rejections is None or rate_hz is None or failing is None:

@@ -1,4 +1,4 @@
-"""The PromQL queries. Each covers all chosen devices, and names what it computes in the label SERIES.
+"""The PromQL queries. Each covers all selected devices, and puts the name of what it computes in the label SERIES.
 
 Prometheus keeps returning a remotely written series for five minutes after its last sample, so a replaced release would
 appear beside its successor. Facts are therefore queried with their time stamps, and the reader keeps the newest.
@@ -34,7 +34,7 @@ _FIGURES = (
 
 
 def one_of(label: str, values: Iterable[str], *, any_case: bool = False) -> str:
-    """A matcher that takes each value literally."""
+    """Return a label matcher for any of `values`, with regular-expression characters escaped."""
     texts = (value.encode(errors="replace").decode() for value in values)
     # re.escape also escapes white space, which RE2 refuses.
     pattern = "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text) for text in texts)
@@ -42,19 +42,19 @@ def one_of(label: str, values: Iterable[str], *, any_case: bool = False) -> str:
 
 
 def roster(devices: Iterable[str], groups: Iterable[str]) -> list[str]:
-    """Selectors whose `device` labels are those devices and the members of those groups; with neither, all devices."""
+    """Return selectors that match `devices` and the members of `groups`, or all devices if both are empty."""
     wanted = (("state", "device", list(devices)), ("group_info", "group", list(groups)))
     selectors = [_series(name, one_of(label, values, any_case=True)) for name, label, values in wanted if values]
     return selectors or [_series("state", EVERY_DEVICE)]
 
 
 def facts(matcher: str) -> str:
-    """The series that are 1 now, each with the time of its sample as its value."""
+    """Return the query for info and state series that are now 1. Each result's value is its sample's time."""
     return _named({family: _time_of(family, matcher) for family in _FACTS})
 
 
 def past_facts(matcher: str) -> str:
-    """Like `facts`, but from the last MEMORY_S. An old time is rounded down to a coarse step.
+    """Like `facts`, but for the latest samples within MEMORY_S. An old time is rounded down to a coarse step.
 
     Over a long range, timestamp() of a bare selector takes quadratic time in Prometheus 2.
     """

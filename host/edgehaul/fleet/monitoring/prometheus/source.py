@@ -55,7 +55,7 @@ class PrometheusSource:
         self._next_look_up_s = 0.0
         self._has_read = self._has_failed = False
         self._lost: set[str] = set()
-        self._patient_until_s: float | None = None
+        self._grace_until_s: float | None = None
         # Replaced, never modified, so that readers need no lock. The ages are as of the monotonic time in the pair.
         self._seen: tuple[list[DeviceSnapshot], float] = ([], 0.0)
 
@@ -65,7 +65,7 @@ class PrometheusSource:
     def refresh(self) -> None:
         """Read the fleet. After a failure, each device has no current status and keeps only its last known data."""
         try:
-            self._seen = (self._with_patience(self._read()), time.monotonic())
+            self._seen = (self._with_grace_period(self._read()), time.monotonic())
         except Exception:
             self._seen = ([replace(seen, status=None) for seen in self._seen[0]], self._seen[1])
             self._looked_up.clear()
@@ -97,7 +97,7 @@ class PrometheusSource:
         return series_of(self._api.query_range(queries.charts(queries.one_of("device", [name]), step_s), times), times)
 
     def _read(self) -> list[DeviceSnapshot]:
-        names = self._roster()
+        names = self._device_names()
         matcher = queries.one_of("device", names) if self._devices or self._groups else queries.EVERY_DEVICE
         present = reports_of(self._api.query(queries.facts(matcher)), self._api.query(queries.figures(matcher)))
         self._reports = {name: self._reports[name] for name in names if name in self._reports}
@@ -119,21 +119,21 @@ class PrometheusSource:
         else:
             self._looked_up.update(silent)
 
-    def _with_patience(self, snapshots: list[DeviceSnapshot]) -> list[DeviceSnapshot]:
+    def _with_grace_period(self, snapshots: list[DeviceSnapshot]) -> list[DeviceSnapshot]:
         """After an outage of Prometheus, give newly silent devices no state until they have had time to write again.
 
         Further failures do not extend that time. Otherwise a Prometheus that fails often would hide every dead device.
         """
-        if self._has_failed and self._patient_until_s is None:
-            self._patient_until_s = time.monotonic() + LONGEST_SILENCE_S
+        if self._has_failed and self._grace_until_s is None:
+            self._grace_until_s = time.monotonic() + LONGEST_SILENCE_S
         silent = {seen.name for seen in snapshots if seen.state == UNREACHABLE}
-        if self._patient_until_s is None or time.monotonic() >= self._patient_until_s:
-            self._patient_until_s, self._lost = None, silent
+        if self._grace_until_s is None or time.monotonic() >= self._grace_until_s:
+            self._grace_until_s, self._lost = None, silent
         self._lost &= silent
         excused = silent - self._lost
         return [replace(seen, status=None) if seen.name in excused else seen for seen in snapshots]
 
-    def _roster(self) -> list[str]:
+    def _device_names(self) -> list[str]:
         selectors = queries.roster(self._devices, self._groups)
         names = self._api.label_values("device", selectors, time.time() - queries.MEMORY_S)
         if len(names) > MAX_DEVICES:
@@ -155,7 +155,7 @@ class PrometheusSource:
         if present and present.status and (present.age_s or 0) <= self._lost_after_s:
             report, status, age_s = present, present.status, present.age_s
             if len(live := sorted(key for key, age in present.ages_s.items() if age <= self._lost_after_s)) > 1:
-                status = _shared(status, live)
+                status = _with_name_conflict(status, live)
         elif report.unix_s is not None:
             status = DeviceStatus(UNREACHABLE, (f"it has not reported since {date_of(report.unix_s)}",))
         elif name in self._looked_up:
@@ -176,12 +176,12 @@ class PrometheusSource:
             snapshots = [seen for seen in snapshots if seen.name.casefold() in devices or groups & groups_of(seen)]
         absent = [f"named {name!r}" for name in sorted(devices - {seen.name.casefold() for seen in snapshots})]
         absent += [f"in the group {name!r}" for name in sorted(groups.difference(*map(groups_of, snapshots)))]
-        if absent and not self._has_read:  # Only at first is this a likely typo; later, a group has become empty.
+        if absent and not self._has_read:  # On the first read this is probably a typo; later, a group has emptied.
             raise NotFoundError(f"{self.origin} has no device {absent[0]}", hint="Without a name, all are shown.")
         return snapshots
 
 
-def _shared(status: DeviceStatus, device_ids: Sequence[str]) -> DeviceStatus:
+def _with_name_conflict(status: DeviceStatus, device_ids: Sequence[str]) -> DeviceStatus:
     some = ", ".join(device_id[:12] for device_id in device_ids[:3])
     reason = f"{len(device_ids)} devices report under this name, such as {some}; give each its own"
     return replace(
