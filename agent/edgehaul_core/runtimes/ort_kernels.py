@@ -13,19 +13,20 @@ from edgehaul_core.messages import Kernel, TypeConstraint
 
 RUNTIME = f"ONNX Runtime {ort.__version__}"
 VERSION = tuple(map(int, ort.__version__.split(".")[:2]))
+_PROVIDER = "CPUExecutionProvider"
 _OPEN_ENDED = 2**31 - 1
 
 
-def ort_kernels(provider: str = "CPUExecutionProvider") -> tuple[Kernel, ...]:
-    """Raises BackendError where the runtime cannot list them."""
+def ort_kernels() -> tuple[Kernel, ...]:
+    """List the CPU kernels. Raises BackendError where the runtime cannot list them."""
     try:
         # There is no public call. Builds may lack this one, and GPU builds fail in it without their libraries.
         definitions = ort.capi._pybind_state.get_all_opkernel_def()
     except Exception as error:  # The runtime's exceptions share no other base.
         raise BackendError(f"this build of {RUNTIME} cannot list its kernels ({error})") from error
-    kernels = [_kernel(definition) for definition in definitions if definition.provider == provider]
+    kernels = [_kernel(definition) for definition in definitions if definition.provider == _PROVIDER]
     if not kernels:
-        raise BackendError(f"{RUNTIME} lists no kernels for its {provider}")
+        raise BackendError(f"{RUNTIME} lists no kernels for its {_PROVIDER}")
     return tuple(sorted(kernels, key=_order))
 
 
