@@ -44,7 +44,7 @@ def assert_like_onnx_runtime(model, path, tolerance=1e-5, **inputs):
 def refusal_in_a_new_process(call, then="", **environment):
     """Loaders read their environment once."""
     code = f"""
-from edgehaul_agent.backends import opencl, tinygrad as tiny
+from edgehaul_agent.backends import opencl, tinygrad
 from edgehaul_core.errors import BackendError
 from edgehaul_core.messages import DeviceSettings
 try:
@@ -238,4 +238,4 @@ def test_missing_libraries_and_drivers_come_with_their_cure(tmp_path):
     assert "no OpenCL driver (ICD)" in refusal_in_a_new_process(
         "opencl.probe", OCL_ICD_VENDORS=str(tmp_path), DEBUG="y"
     )
-    assert "nvidia-smi" in refusal_in_a_new_process("tiny.probe_cuda", CUDA_PATH=str(tmp_path / "empty"))
+    assert "nvidia-smi" in refusal_in_a_new_process("tinygrad.probe_cuda", CUDA_PATH=str(tmp_path / "empty"))

@@ -3,23 +3,19 @@
 import threading
 from types import SimpleNamespace
 
-from edgehaul_agent.follower import state as subscription_state
+from edgehaul_agent.follower import state
 from edgehaul_agent.follower.subscription_store import PollResult, SubscriptionProgress
 from edgehaul_core.registry.subscription import Subscription
 
 
 def test_downloads_that_always_fail_degrade_although_the_tag_answers(monkeypatch):
     clock = SimpleNamespace(now_s=1.0)
-    monkeypatch.setattr(
-        subscription_state, "time", SimpleNamespace(monotonic=lambda: clock.now_s, time=lambda: clock.now_s)
-    )
+    monkeypatch.setattr(state, "time", SimpleNamespace(monotonic=lambda: clock.now_s, time=lambda: clock.now_s))
     entry = SimpleNamespace(
         subscription=Subscription("oci://127.0.0.1/net:v1", ("key",)), progress=SubscriptionProgress()
     )
-    follower, broken = (
-        subscription_state.SubscriptionState(entry, threading.RLock(), lambda: None),
-        PollResult("unreachable", "no blob"),
-    )
+    follower = state.SubscriptionState(entry, threading.RLock(), lambda: None)
+    broken = PollResult("unreachable", "no blob")
 
     def degrades(setback):
         clock.now_s += 400

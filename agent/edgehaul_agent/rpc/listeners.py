@@ -17,8 +17,8 @@ from edgehaul_agent.health import assess
 from edgehaul_agent.rpc.admission import THREADS, CallLimits, QueueLimits, largest_message_bytes
 from edgehaul_agent.rpc.builder import Builder
 from edgehaul_agent.rpc.inference import Inference
-from edgehaul_agent.rpc.lab import Lab
 from edgehaul_agent.rpc.management import Management
+from edgehaul_agent.rpc.measurement import Measurement
 from edgehaul_agent.rpc.readiness import Readiness
 from edgehaul_agent.rpc.server import Binding, Guard
 from edgehaul_agent.serving.supervisor import STOP_GRACE_S
@@ -49,7 +49,7 @@ class Listeners:
         self.faults: dict[str, str] = {}
         self._parts = parts
         self._builder = Builder(parts.blobs)
-        self._lab = Lab(parts)
+        self._measurement = Measurement(parts)
         self._inference = Inference(parts.router, QueueLimits())
         self._store = store
         self._sockets: list[grpc.Server] = []
@@ -148,7 +148,7 @@ class Listeners:
     ) -> grpc.Server:
         servicers = {INFERENCE: self._inference, HEALTH: Readiness(self._parts.router)}
         if manage:
-            servicers |= {MANAGEMENT: Management(self._parts, self), BUILDER: self._builder, LAB: self._lab}
+            servicers |= {MANAGEMENT: Management(self._parts, self), BUILDER: self._builder, LAB: self._measurement}
         limits = CallLimits()
         handlers = [Binding(service, servicer, guard, limits).handler() for service, servicer in servicers.items()]
         options = {**dict(SERVER_OPTIONS), "grpc.max_receive_message_length": largest_message_bytes()}

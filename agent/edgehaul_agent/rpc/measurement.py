@@ -1,4 +1,4 @@
-"""The service of `protos/lab.proto`."""
+"""The measurement service, which `protos/lab.proto` defines as `Lab`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from edgehaul_core.wire.convert import from_message, to_fields, to_message
 _FIELDS = {kind: name for name, kind in TIMING_EVENTS.items()}
 
 
-class Lab:
+class Measurement:
     """All listeners share one instance, and so one lease."""
 
     def __init__(self, parts: AgentComponents) -> None:
