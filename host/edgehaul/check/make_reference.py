@@ -118,8 +118,8 @@ def _obstacle(origin: ReferenceModel) -> str | None:
     if backend and not lacks_litert:
         return None
     extra = f". {install_hint('litert')}" if lacks_litert else ""
-    cure = "give the ONNX file behind it with --source, or --inputs with --expected"
-    return f"the host cannot run {origin.path.name}; {cure}{extra}"
+    fix = "give the ONNX file behind it with --source, or --inputs with --expected"
+    return f"the host cannot run {origin.path.name}; {fix}{extra}"
 
 
 def _from_answers(
@@ -182,5 +182,5 @@ def _hidden_randomness(origin: ReferenceModel, run: Run, reference: Reference) -
 
 
 def _random_reason(origin: ReferenceModel, cause: str) -> str:
-    cure = "give --inputs and --expected for the outputs that do not vary"
-    return f"{origin.path.name} draws random numbers ({cause}); {cure}"
+    fix = "give --inputs and --expected for the outputs that do not vary"
+    return f"{origin.path.name} draws random numbers ({cause}); {fix}"

@@ -125,11 +125,11 @@ class Evidence:
     def _skip_reason(self, reference: Reference, contrasts: Sequence[Tensors]) -> str:
         if self.generated and reference.precision.needs_real_samples:
             return f"generated samples cannot show what quantization costs on real data; {GIVE_INPUTS}"
-        exercise = SampleCoverage(reference.expected, reference.bounds, reference.tolerance, self.traits, contrasts)
-        faults = list(exercise.faults())
+        coverage = SampleCoverage(reference.expected, reference.bounds, reference.tolerance, self.traits, contrasts)
+        faults = list(coverage.faults())
         if not faults:
             return ""
         more = f", and {len(faults) - _MAX_NAMED_FAULTS} more alike" if len(faults) > _MAX_NAMED_FAULTS else ""
-        cure = GIVE_INPUTS if self.generated else "give --inputs that make the model respond"
+        fix = GIVE_INPUTS if self.generated else "give --inputs that make the model respond"
         origin = "generated" if self.generated else "given"
-        return f"the {origin} samples prove nothing, as {', '.join(faults[:_MAX_NAMED_FAULTS])}{more}; {cure}"
+        return f"the {origin} samples prove nothing, as {', '.join(faults[:_MAX_NAMED_FAULTS])}{more}; {fix}"

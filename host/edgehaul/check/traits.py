@@ -118,9 +118,9 @@ def _wired_outputs(nodes: Collection[Node], header: OnnxHeader) -> dict[str, Out
                 filtered.update(node.outputs)
             if node.op == "TopK" or not ranked.isdisjoint(node.inputs):
                 ranked.update(node.outputs)
-    makers, outputs = {name: node for node in nodes for name in node.outputs}, {}
+    producers, outputs = {name: node for node in nodes for name in node.outputs}, {}
     for spec in header.outputs:
-        op, logits = _last_operator(spec.name, makers), _by_name(spec.name)
+        op, logits = _last_operator(spec.name, producers), _by_name(spec.name)
         outputs[spec.name] = OutputTraits(
             constant=spec.name not in varying,
             discrete=op in _DISCRETE,
@@ -134,32 +134,32 @@ def _wired_outputs(nodes: Collection[Node], header: OnnxHeader) -> dict[str, Out
 
 def _in_order(nodes: Collection[Node]) -> list[Node]:
     """Each after those that it reads, which not every exporter sees to."""
-    makers = {name: node for node in nodes for name in node.outputs}
-    sources = {node: [makers[name] for name in node.inputs if name in makers] for node in nodes}
+    producers = {name: node for node in nodes for name in node.outputs}
+    sources = {node: [producers[name] for name in node.inputs if name in producers] for node in nodes}
     try:
         return list(TopologicalSorter(sources).static_order())
     except CycleError as error:
         raise CorruptModelError("the model's graph has a cycle", hint="Export the model again.") from error
 
 
-def _last_operator(name: str, makers: Mapping[str, Node]) -> str:
+def _last_operator(name: str, producers: Mapping[str, Node]) -> str:
     """The last one that computes."""
-    node = makers.get(name)
+    node = producers.get(name)
     while node and node.op in _PASSING_ON and node.inputs:
-        node = makers.get(node.inputs[0])
+        node = producers.get(node.inputs[0])
     return node.op if node else ""
 
 
 def _looked_up(nodes: Collection[Node], through: Set[str]) -> set[str]:
     """The values from which indices are made, by the operators `through` alone."""
-    makers = {name: node for node in nodes for name in node.outputs}
+    producers = {name: node for node in nodes for name in node.outputs}
     waiting = [name for node in nodes for at in _LOOKUPS.get(node.op, ()) for name in node.inputs[at : at + 1]]
     found = set(waiting)
     while waiting:
-        if (maker := makers.get(waiting.pop())) and maker.op in through:
+        if (producer := producers.get(waiting.pop())) and producer.op in through:
             # The further inputs of these say how to arrange the first, and are no indices.
-            arranges = maker.op in _PASSING_ON | {"Slice", "Split", "Expand", "Tile"}
-            sources = set(maker.inputs[:1] if arranges else maker.inputs) - found
+            arranges = producer.op in _PASSING_ON | {"Slice", "Split", "Expand", "Tile"}
+            sources = set(producer.inputs[:1] if arranges else producer.inputs) - found
             waiting += sources
             found |= sources
     return found

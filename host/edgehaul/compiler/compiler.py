@@ -24,7 +24,7 @@ SUFFIXES = (".onnx", ".ort")
 
 
 def compile_model(
-    job: CompileJob, goal: CompileConfig, output: Path, cache: Cache | None = None, *, tailoring: bool = False
+    job: CompileJob, config: CompileConfig, output: Path, cache: Cache | None = None, *, tailoring: bool = False
 ) -> CompileReport:
     """Write the compiled model to `output`; external data goes to `<output>.data`.
 
@@ -35,7 +35,7 @@ def compile_model(
     # The model names its data file, so both are staged under their final names.
     with staging(job.source, output) as folder:
         staged = folder / output.name
-        report = _obtain(job, goal.narrowed(), staged, cache)
+        report = _obtain(job, config.narrowed(), staged, cache)
         beside = [staged.with_name(report.data_file)] if report.data_file else []
         if tailoring:
             from edgehaul.compiler.formats.ort import tailoring_info
@@ -72,28 +72,28 @@ def require_output(output: Path, source_files: Iterable[Path], suffixes: Sequenc
         raise UsageError(f"the name {output.name} picks no format", hint=f"End it in {' or '.join(suffixes)}.")
 
 
-def _obtain(job: CompileJob, goal: CompileConfig, staged: Path, cache: Cache | None) -> CompileReport:
+def _obtain(job: CompileJob, config: CompileConfig, staged: Path, cache: Cache | None) -> CompileReport:
     import onnxruntime
 
     tools = {"edgehaul": __version__, "onnx": version("onnx"), "onnxruntime": onnxruntime.__version__}
-    key = key_of([tools, staged.suffix.lower(), _facts(job, goal)]) if cache else ""
+    key = key_of([tools, staged.suffix.lower(), _facts(job, config)]) if cache else ""
     files = [staged, staged.with_name(f"{staged.name}.data")]
     report = cache.fetch(key, files) if cache else None
     # A model with a data file suits only the name that it was made under.
     if report is None or report.data_file not in (None, files[1].name):
         from edgehaul.compiler.pipeline.build import build
 
-        report = build(job, goal, staged, tools)
+        report = build(job, config, staged, tools)
         if cache:
             cache.store(key, files if report.data_file else files[:1], report)
     return report
 
 
-def _facts(job: CompileJob, goal: CompileConfig) -> object:
+def _facts(job: CompileJob, config: CompileConfig) -> object:
     reference = job.reference
     return {
         "files": [sha256_of(job.source), {name: sha256_of(path) for name, path in job.data_files.items()}],
-        "goal": to_data(replace(goal, options=goal.options.by_content())),
+        "goal": to_data(replace(config, options=config.options.by_content())),
         "samples": [fingerprint(samples) for samples in (reference.inputs, reference.expected) if samples],
         "judged": to_data([reference.precision, reference.generated, reference.skip_reason, job.images]),
         "borrowed": job.checks_on_calibration,

@@ -32,17 +32,17 @@ def infer_types(model: ModelProto) -> list[dict[str, ValueType]]:
     Only the model's inputs are trusted for shapes: exporters leave stale ones on other values, and give unrelated
     sizes one name.
     """
-    hollow = ModelProto(ir_version=max(model.ir_version, FREE_WEIGHTS_IR_VERSION), opset_import=model.opset_import)
-    hollow.functions.extend(model.functions)
-    _copy_graph(model.graph, hollow.graph, Constants())
+    weightless = ModelProto(ir_version=max(model.ir_version, FREE_WEIGHTS_IR_VERSION), opset_import=model.opset_import)
+    weightless.functions.extend(model.functions)
+    _copy_graph(model.graph, weightless.graph, Constants())
     symbols = (f"free_{number}" for number in itertools.count())
-    for declared, value in zip(model.graph.input, hollow.graph.input, strict=True):
+    for declared, value in zip(model.graph.input, weightless.graph.input, strict=True):
         value.CopyFrom(declared)
         for size in value.type.tensor_type.shape.dim:
             if size.dim_value <= 0:
                 size.dim_param = next(symbols)
     try:
-        hollow = with_shapes(hollow, data_prop=True)
+        weightless = with_shapes(weightless, data_prop=True)
     except (CorruptModelError, ValueError):
         return [{} for _ in nested_graphs(model.graph)]
 
@@ -53,7 +53,7 @@ def infer_types(model: ModelProto) -> list[dict[str, ValueType]]:
 
     return [
         {value.name: read(value) for value in (*graph.value_info, *graph.output, *graph.input)}
-        for graph in nested_graphs(hollow.graph)
+        for graph in nested_graphs(weightless.graph)
     ]
 
 
@@ -63,7 +63,7 @@ def _copy_graph(graph: GraphProto, copy: GraphProto, outer: Constants) -> None:
     copy.output.extend(_unshaped(graph.output))
     described = weight_names(graph) | {value.name for value in (*graph.input, *graph.output)}
     copy.value_info.extend(_unshaped(value for value in graph.value_info if value.name not in described))
-    copy.initializer.extend(map(_hollow, fixed_weights(graph).values()))
+    copy.initializer.extend(map(_stub_if_large, fixed_weights(graph).values()))
     constants = visible_constants(graph, fixed_weights(copy), outer)
     # Inference hands a subgraph the types of outer constants, but not their values.
     borrowed = dict.fromkeys(name for node in graph.node for name in node.input if name not in constants.maps[0])
@@ -81,12 +81,12 @@ def _copy_node(node: NodeProto, copy: NodeProto, constants: Constants) -> None:
         if attribute.HasField("g"):
             _copy_graph(attribute.g, target.g, constants)
         elif attribute.HasField("t"):
-            target.t.CopyFrom(_hollow(attribute.t))
+            target.t.CopyFrom(_stub_if_large(attribute.t))
         else:
             target.CopyFrom(attribute)
 
 
-def _hollow(tensor: TensorProto) -> TensorProto:
+def _stub_if_large(tensor: TensorProto) -> TensorProto:
     return tensor if size_bytes(tensor) <= SMALL_BYTES else stub_of(tensor)
 
 

@@ -24,15 +24,17 @@ from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN
 _CALIBRATED = "the budget was checked on calibration samples, which flatters it; give others with --inputs"
 
 
-def build(job: CompileJob, goal: CompileConfig, output: Path, tools: dict[str, str]) -> CompileReport:
+def build(job: CompileJob, config: CompileConfig, output: Path, tools: dict[str, str]) -> CompileReport:
     """Write `output` and its data file, in a scratch folder that is this function's own."""
-    goal = _runnable_here(goal)
+    config = _runnable_here(config)
     flat = output.suffix.lower() == ".ort"
     model = output.with_suffix(".onnx") if flat else output
-    report, reference = _preferred(job, goal, model, tools)
+    report, reference = _preferred(job, config, model, tools)
     report = replace(report, opset_after=read_onnx_header(model, "").opsets.get(DEFAULT_DOMAIN))
     if flat:
-        unfused = goal.opset_only or goal.options.train_model or (goal.target.name and not goal.target.fused_conv)
+        unfused = (
+            config.opset_only or config.options.train_model or (config.target.name and not config.target.fused_conv)
+        )
         write_ort(model, output, fuse=not unfused)
         header = read_header(output)
         assert isinstance(header, OrtHeader)
@@ -43,45 +45,45 @@ def build(job: CompileJob, goal: CompileConfig, output: Path, tools: dict[str, s
     return replace(report, size_after_bytes=sum(file.stat().st_size for file in files))
 
 
-def _runnable_here(goal: CompileConfig) -> CompileConfig:
+def _runnable_here(config: CompileConfig) -> CompileConfig:
     """Where neither a device nor the user sets the versions, the host's runtime does."""
-    target, limits = goal.target, host_limits()
-    if target.max_opsets or (goal.options.opset or 0) > limits.max_opsets[DEFAULT_DOMAIN]:
-        return goal
-    return replace(goal, target=replace(target, max_ir_version=limits.max_ir_version, max_opsets=limits.max_opsets))
+    target, limits = config.target, host_limits()
+    if target.max_opsets or (config.options.opset or 0) > limits.max_opsets[DEFAULT_DOMAIN]:
+        return config
+    return replace(config, target=replace(target, max_ir_version=limits.max_ir_version, max_opsets=limits.max_opsets))
 
 
 def _preferred(
-    job: CompileJob, goal: CompileConfig, output: Path, tools: dict[str, str]
+    job: CompileJob, config: CompileConfig, output: Path, tools: dict[str, str]
 ) -> tuple[CompileReport, Reference]:
-    options = goal.options
+    options = config.options
     if not options.prefer_int8:
-        return _build_onnx(job, goal, output, tools)
+        return _build_onnx(job, config, output, tools)
     method = "dynamic" if options.calibration is None else "static"
-    if goal.target.name and not goal.target.int8:
-        reason = f"the target {goal.target.name} has no int8 kernels"
+    if config.target.name and not config.target.int8:
+        reason = f"the target {config.target.name} has no int8 kernels"
     elif skip_reason := job.quantized_reference(method).skip_reason:
         reason = f"it could not be checked: {skip_reason}"
     else:
         try:
-            return _build_onnx(job, replace(goal, options=replace(options, quantize=method)), output, tools)
+            return _build_onnx(job, replace(config, options=replace(options, quantize=method)), output, tools)
         except (CompileError, UnsupportedModelError) as error:
             reason = error.message
-    report, reference = _build_onnx(job, goal, output, tools)
+    report, reference = _build_onnx(job, config, output, tools)
     return replace(report, warnings=(*report.warnings, f"{INT8_NOT_USED}: {reason}")), reference
 
 
 def _build_onnx(
-    job: CompileJob, goal: CompileConfig, output: Path, tools: dict[str, str]
+    job: CompileJob, config: CompileConfig, output: Path, tools: dict[str, str]
 ) -> tuple[CompileReport, Reference]:
-    method = goal.options.quantize
+    method = config.options.quantize
     scratch = output.parent / "float"
     scratch.mkdir(exist_ok=True)
-    rewritten = rewrite(job, goal, scratch / "float.onnx" if method else output)
+    rewritten = rewrite(job, config, scratch / "float.onnx" if method else output)
     report = CompileReport(
         output=output.name,
         data_file=data_path(output).name if len(rewritten.files) > 1 else None,
-        target=goal.target.name,
+        target=config.target.name,
         opset_before=job.header.opsets.get(DEFAULT_DOMAIN),
         nodes_before=rewritten.nodes_before,
         nodes_after=rewritten.nodes_after,
@@ -99,12 +101,12 @@ def _build_onnx(
         return report, job.reference
 
     plain, reference = rewritten.files[-1], job.quantized_reference(method)
-    calibration = None if goal.options.calibration is None else job.calibration
-    goal = replace(goal, left_out=tuple(step.name for step in rewritten.passes if step.fault))
-    draft, quantization = quantize(OnnxModel.from_file(plain), goal, reference, calibration, scratch)
-    assumption = record_assumption(draft.model, job.header, goal.options.calibration, job.images)
-    nodes_after, files = count_nodes(draft.model), draft.write(output)
-    del draft
+    calibration = None if config.options.calibration is None else job.calibration
+    config = replace(config, left_out=tuple(step.name for step in rewritten.passes if step.fault))
+    quantized, quantization = quantize(OnnxModel.from_file(plain), config, reference, calibration, scratch)
+    assumption = record_assumption(quantized.model, job.header, config.options.calibration, job.images)
+    nodes_after, files = count_nodes(quantized.model), quantized.write(output)
+    del quantized
     report = replace(
         report,
         data_file=data_path(output).name if len(files) > 1 else None,

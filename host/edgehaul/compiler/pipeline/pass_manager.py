@@ -23,8 +23,8 @@ MAX_ROUNDS = 8
 _LAYOUT_PASS = "nhwc-layout"
 
 
-def _infer_shapes(draft: OnnxModel, goal: CompileConfig) -> PassResult:
-    infer_shapes(draft)
+def _infer_shapes(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
+    infer_shapes(onnx_model)
     return changed("stored the shapes that can be inferred")
 
 
@@ -52,15 +52,15 @@ class _PassFailedError(Exception):
 class _Run:
     """One way through the passes. `steps` are those that changed something, in order, with what they said."""
 
-    draft: OnnxModel
-    goal: CompileConfig
+    onnx_model: OnnxModel
+    config: CompileConfig
     left_out: dict[str, str]
     offered: dict[str, None] = field(default_factory=dict)
     steps: list[tuple[Pass, str]] = field(default_factory=list)
 
     def run_all(self) -> None:
-        if self.goal.opset_only:
-            self.run_once([_VERSIONS, _SHAPES] if self.goal.infer_shapes else [_VERSIONS])
+        if self.config.opset_only:
+            self.run_once([_VERSIONS, _SHAPES] if self.config.infer_shapes else [_VERSIONS])
             return
         self.run_once(passes.FIRST)
         self.run_to_fixed_point()
@@ -84,19 +84,20 @@ class _Run:
     def reports(self) -> tuple[PassReport, ...]:
         details = {name: [detail for step, detail in self.steps if step.name == name] for name in self.offered}
         return tuple(
-            PassReport(name, bool(said), "; ".join(said), self.left_out.get(name, "")) for name, said in details.items()
+            PassReport(name, bool(texts), "; ".join(texts), self.left_out.get(name, ""))
+            for name, texts in details.items()
         )
 
     def _apply(self, step: Pass) -> PassResult:
         try:
-            return step.run(self.draft, self.goal)
+            return step.run(self.onnx_model, self.config)
         except (EdgehaulError, OSError, MemoryError):
             raise
         except Exception as error:  # A pass that trips over an odd graph costs an optimization, not the model.
             raise _PassFailedError(step, f"it failed with {type(error).__name__}: {error}") from error
 
 
-def rewrite(job: CompileJob, goal: CompileConfig, output: Path) -> Rewritten:
+def rewrite(job: CompileJob, config: CompileConfig, output: Path) -> Rewritten:
     """Write the rewritten model to `output`, in a scratch folder.
 
     Raises CompileError for a fault in a required pass, and CheckFailedError if the source misses the reference too.
@@ -104,7 +105,7 @@ def rewrite(job: CompileJob, goal: CompileConfig, output: Path) -> Rewritten:
     left_out: dict[str, str] = {}
     while True:
         try:
-            return _attempt(job, goal, output, left_out)
+            return _attempt(job, config, output, left_out)
         except _PassFailedError as failure:
             if failure.culprit.required:
                 raise CompileError(
@@ -116,12 +117,12 @@ def rewrite(job: CompileJob, goal: CompileConfig, output: Path) -> Rewritten:
             left_out[failure.culprit.name] = failure.fault
 
 
-def _attempt(job: CompileJob, goal: CompileConfig, output: Path, left_out: dict[str, str]) -> Rewritten:
-    run = _Run(OnnxModel.read(job.source, job.data_files), goal, left_out)
-    nodes_before = count_nodes(run.draft.model)
+def _attempt(job: CompileJob, config: CompileConfig, output: Path, left_out: dict[str, str]) -> Rewritten:
+    run = _Run(OnnxModel.read(job.source, job.data_files), config, left_out)
+    nodes_before = count_nodes(run.onnx_model.model)
     run.run_all()
-    nodes_after, reports, steps = count_nodes(run.draft.model), run.reports(), [step for step, _ in run.steps]
-    files = run.draft.write(output)
+    nodes_after, reports, steps = count_nodes(run.onnx_model.model), run.reports(), [step for step, _ in run.steps]
+    files = run.onnx_model.write(output)
     del run  # The runtime is about to load the weights again.
     verdict = verify(output, job.reference)
     if verdict.fault:
@@ -130,27 +131,27 @@ def _attempt(job: CompileJob, goal: CompileConfig, output: Path, left_out: dict[
             verdict = VerificationResult(skip_reason=f"the host cannot run {job.source.name}: {source.fault}")
         elif source.fault:
             unlike_real_data = job.reference.generated and job.reference.precision.budgeted
-            cure = "judge this quantized model on real --inputs" if unlike_real_data else "widen --tolerance"
+            fix = "judge this quantized model on real --inputs" if unlike_real_data else "widen --tolerance"
             raise CheckFailedError(
                 f"{job.source.name} does not give the expected outputs for the {job.reference.sample_kind} samples: "
                 f"{source.fault}",
-                hint=f"Check that --expected or --source belongs to this model, or {cure}.",
+                hint=f"Check that --expected or --source belongs to this model, or {fix}.",
             )
         elif not steps:
             raise CompileError(f"{job.source.name} differs once it is saved again: {verdict.fault}")
         else:
-            raise _PassFailedError(_culprit(job, goal, output, steps), verdict.fault)
+            raise _PassFailedError(_culprit(job, config, output, steps), verdict.fault)
     return Rewritten(files, nodes_before, nodes_after, reports, verdict)
 
 
-def _culprit(job: CompileJob, goal: CompileConfig, output: Path, steps: Sequence[Pass]) -> Pass:
+def _culprit(job: CompileJob, config: CompileConfig, output: Path, steps: Sequence[Pass]) -> Pass:
     """A step after which the model is wrong, and before which it is right. Passes are deterministic."""
 
     def wrong_after(last: int) -> bool:
-        draft, taken = OnnxModel.read(job.source, job.data_files), steps[: last + 1]
+        onnx_model, taken = OnnxModel.read(job.source, job.data_files), steps[: last + 1]
         for step in taken:
-            step.run(draft, goal)
-        draft.write(output)
+            step.run(onnx_model, config)
+        onnx_model.write(output)
         turned = any(step.name == _LAYOUT_PASS for step in taken)
         return bool(verify(output, job.reference, None if turned else job).fault)
 

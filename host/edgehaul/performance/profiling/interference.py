@@ -33,7 +33,7 @@ def flags_of(
     plan: TimingPlan,
     timings: Timings,
     sensors: Sequence[SensorSample],
-    ending: InterferenceReport,
+    report: InterferenceReport,
     parts: Sequence[str],
 ) -> tuple[Flag, ...]:
     flags = [*_conditions(sensors, {t.CPU, t.BOARD, *parts})]
@@ -44,7 +44,7 @@ def flags_of(
     if len(timings.latency_ns) >= MAX_SAMPLES > plan.runs:
         text = f"timing ended after {timings.start_ns[-1] / 1e9:.0f} s, at the limit of {MAX_SAMPLES} samples"
         flags.append(Flag("cut_short", f"{text}; --rate spreads them over a longer time", spoils=False))
-    return (*flags, *_company(ending))
+    return (*flags, *_other_load(report))
 
 
 def _conditions(sensors: Sequence[SensorSample], parts: set[str]) -> Iterator[Flag]:
@@ -93,9 +93,9 @@ def _drift(timings: Timings) -> Iterator[Flag]:
         yield Flag("drift", f"{text}; try a longer --warm-up", spoils=True)
 
 
-def _company(ending: InterferenceReport) -> Iterator[Flag]:
-    others = [f"its models answered {ending.served_requests} requests"] if ending.served_requests else []
-    if (ending.other_busy_cores or 0) >= _BUSY_CORES:
-        others.append(f"other processes kept {ending.other_busy_cores:.1f} cores busy")
+def _other_load(report: InterferenceReport) -> Iterator[Flag]:
+    others = [f"its models answered {report.served_requests} requests"] if report.served_requests else []
+    if (report.other_busy_cores or 0) >= _BUSY_CORES:
+        others.append(f"other processes kept {report.other_busy_cores:.1f} cores busy")
     if others:
         yield Flag("shared", f"the device was shared: {', and '.join(others)}", spoils=False)

@@ -54,8 +54,8 @@ def profile(context: DeviceContext, model: StrPath, options: ProfileOptions, on_
             require_honoured(replace(manifest.options, threads=threads), capabilities)
         sample, is_on_device = _sample(model, staged_model, options)
         settings = settings_of(options, staged_model.inputs, sample)
-        with context.bench(f"profiling {manifest.name}", on_progress) as bench:
-            work = _Work(bench, staged_model, capabilities, options, sample, is_on_device, on_progress)
+        with context.bench(f"profiling {manifest.name}", on_progress) as lease:
+            work = _Work(lease, staged_model, capabilities, options, sample, is_on_device, on_progress)
             return store.add(work.session(settings))
 
 
@@ -88,7 +88,7 @@ def _sample(model: StrPath, staged_model: StagedModel, options: ProfileOptions) 
 
 @dataclass(frozen=True)
 class _Work:
-    bench: MeasurementLease
+    lease: MeasurementLease
     staged_model: StagedModel
     capabilities: Capabilities
     options: ProfileOptions
@@ -141,7 +141,7 @@ class _Work:
         )
         self.on_progress(Progress(step))
         with self._subject(setting) as subject:
-            for event in self.bench.time([subject], plan):
+            for event in self.lease.time([subject], plan):
                 recording.add(event)
                 self.on_progress(Progress(step, detail=recording.so_far()))
         return recording.finished(setting, subject.manifest.options)
@@ -152,7 +152,7 @@ class _Work:
         self.on_progress(Progress("tracing layers"))
         try:
             with self._subject(setting) as subject:
-                return trace_layers(self.bench, self.staged_model, subject)
+                return trace_layers(self.lease, self.staged_model, subject)
         except _MODEL_FAILURES as error:
             return LayerReport((), 0.0, f"tracing failed: {error}")
 
@@ -161,7 +161,7 @@ class _Work:
             return ()
         self.on_progress(Progress("running the vendor's profiler"))
         with self._subject(setting) as subject:
-            return vendor_profile(self.bench, subject, Path(self.options.vendor_profile))
+            return vendor_profile(self.lease, subject, Path(self.options.vendor_profile))
 
     @contextmanager
     def _subject(self, setting: Setting) -> Iterator[MeasuredModel]:

@@ -78,13 +78,13 @@ def compare_layers(context: DeviceContext, model: StrPath, options: PushOptions,
         staged_model = resources.enter_context(stage_model(context, model, options, on_progress))
         setup = prepare_comparison(staged_model, options, resources)
         folder = resources.enter_context(scratch_folder())
-        bench = resources.enter_context(context.bench(f"comparing {staged_model.subject.manifest.name}", on_progress))
-        return _Search(bench, staged_model, setup, folder, on_progress).run()
+        lease = resources.enter_context(context.bench(f"comparing {staged_model.subject.manifest.name}", on_progress))
+        return _Search(lease, staged_model, setup, folder, on_progress).run()
 
 
 @dataclass(frozen=True)
 class _Search:
-    bench: MeasurementLease
+    lease: MeasurementLease
     staged_model: StagedModel
     setup: ComparisonSetup
     folder: Path
@@ -164,17 +164,17 @@ class _Search:
         tuning = [file for file in subject.manifest.files if file.path == subject.manifest.options.tuner_file]
         manifest = replace(subject.manifest, model=gathered.main.path, files=(*files, *tuning), check=plan)
         with self.staged_model.context.client.staged(UploadStream(files)):
-            return [result.outputs for result in self.bench.evaluate(replace(subject, manifest=manifest))]
+            return [result.outputs for result in self.lease.evaluate(replace(subject, manifest=manifest))]
 
 
 def _shared_values(setup: ComparisonSetup) -> Iterator[_Value]:
     """The source's computed values that the device's model still has, in its order."""
     source, model = read_wiring(setup.source), read_wiring(setup.model)
-    makers = {name: node for node in source.nodes if node.op != "Constant" for name in node.outputs}
+    producers = {name: node for node in source.nodes if node.op != "Constant" for name in node.outputs}
     lineage = lineage_between(setup.source, setup.model)
     for node in model.nodes:
-        for name in filter(makers.__contains__, node.outputs):
-            yield _Value(name, makers[name].op, lineage.sources([node.label]) or (makers[name].label,))
+        for name in filter(producers.__contains__, node.outputs):
+            yield _Value(name, producers[name].op, lineage.sources([node.label]) or (producers[name].label,))
 
 
 def _split(values: Sequence[_Value], sizes_bytes: dict[str, int]) -> Iterator[list[_Value]]:

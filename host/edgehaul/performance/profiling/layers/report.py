@@ -40,9 +40,9 @@ class LayerReport:
     reason: str = ""
 
 
-def trace_layers(bench: MeasurementLease, staged_model: StagedModel, subject: MeasuredModel) -> LayerReport:
+def trace_layers(lease: MeasurementLease, staged_model: StagedModel, subject: MeasuredModel) -> LayerReport:
     """Runs in a separate worker. `subject` is the staged model's, perhaps with other inputs or options."""
-    return layer_report(bench.trace(subject), read_lineage(staged_model.copy_of(LINEAGE_FILE)))
+    return layer_report(lease.trace(subject), read_lineage(staged_model.copy_of(LINEAGE_FILE)))
 
 
 def layer_report(trace: LayerTrace, lineage: Lineage) -> LayerReport:

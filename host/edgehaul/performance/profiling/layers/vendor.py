@@ -10,7 +10,7 @@ from edgehaul_core.errors import BackendError, StorageError
 from edgehaul_core.measurement import MAX_PROFILER_BYTES, MAX_PROFILER_FILES, MeasuredModel
 
 
-def vendor_profile(bench: MeasurementLease, subject: MeasuredModel, folder: Path) -> tuple[Path, ...]:
+def vendor_profile(lease: MeasurementLease, subject: MeasuredModel, folder: Path) -> tuple[Path, ...]:
     """Run `subject` under the vendor's profiler, and write its files below `folder`, over none that is there.
 
     Raises UnsupportedModelError for a back end that has no such profiler. After a failure, no file is left.
@@ -18,7 +18,7 @@ def vendor_profile(bench: MeasurementLease, subject: MeasuredModel, folder: Path
     written: list[Path] = []
     current, size_bytes = None, 0
     try:
-        with closing(bench.profiler_files(subject)) as pieces:
+        with closing(lease.profiler_files(subject)) as pieces:
             for name, content in pieces:
                 size_bytes += len(content)
                 if size_bytes > MAX_PROFILER_BYTES or (name != current and len(written) == MAX_PROFILER_FILES):
