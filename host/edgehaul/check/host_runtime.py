@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Protocol
 
 from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.formats import OnnxHeader, TfliteHeader, external_paths, read_header
+from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN
 from edgehaul_core.tensors import Array, Tensors
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
     from onnxruntime import SessionOptions
 
 _THREADS = 4
@@ -31,6 +33,13 @@ class HostLimits:
     def admit(self, header: OnnxHeader) -> bool:
         opsets_fit = all(opset <= self.max_opsets.get(domain, opset) for domain, opset in header.opsets.items())
         return opsets_fit and header.ir_version <= self.max_ir_version
+
+    def clamp(self, model: ModelProto) -> None:
+        """Lower the model's IR and opset version numbers to these limits, without converting any node."""
+        model.ir_version = min(model.ir_version, self.max_ir_version)
+        for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
+            for entry in imports:
+                entry.version = min(entry.version, self.max_opsets.get(entry.domain or DEFAULT_DOMAIN, entry.version))
 
 
 @cache
@@ -84,5 +93,5 @@ def load_on_host(model: Path, *, optimize: bool, exact_integers: bool = False) -
         if not host_limits().admit(header):
             from edgehaul.check.reference_evaluator import load_newer
 
-            return load_newer(model, header, host_limits().max_ir_version, host_limits().max_opsets, options)
+            return load_newer(model, header, host_limits(), options)
     return OrtSession(model, options)

@@ -12,6 +12,7 @@ from edgehaul_core.errors import InvalidInputError, UsageError
 from edgehaul_core.suggestions import suggest
 from edgehaul_core.tensors import Array, Tensors, TensorSpec, format_shape
 
+Run = Callable[[Tensors], Tensors]
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
@@ -54,9 +55,7 @@ class Interface:
     def inward(self, tensors: Tensors, specs: Sequence[TensorSpec]) -> dict[str, Array]:
         return _transposed(tensors, self._turned(specs), TO_NCHW)
 
-    def around(
-        self, run: Callable[[Tensors], Tensors], inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
-    ) -> Callable[[Tensors], Tensors]:
+    def around(self, run: Run, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> Run:
         """The source's `run`, taking and giving tensors as the compiled model does."""
         fixed = self.fixed(inputs)
         return lambda sample: self.outward(run(self.inward(sample, fixed)), outputs)

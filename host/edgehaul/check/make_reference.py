@@ -13,13 +13,13 @@ import numpy as np
 
 from edgehaul.check.bounds.lists import listing
 from edgehaul.check.host_runtime import has_litert, read_onnx_header
-from edgehaul.check.interface import UNCHANGED, Interface
+from edgehaul.check.interface import UNCHANGED, Interface, Run
 from edgehaul.check.picture_range import read_picture_range
 from edgehaul.check.precision import Precision, precision_of
 from edgehaul.check.quantized_samples import samples_for_quantized
 from edgehaul.check.reference import GIVE_INPUTS, Evidence, Reference
-from edgehaul.check.reference_model import Measurement, ReferenceModel, blank_like
-from edgehaul.check.sample_search import Run, SampleSearch
+from edgehaul.check.reference_model import ReferenceModel, blank_like
+from edgehaul.check.sample_search import SampleSearch
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, generated_samples, read_expected, within_limit
 from edgehaul.samples.load import load_samples
 from edgehaul_core.ascend.pairing import pair_signatures
@@ -141,10 +141,7 @@ def _from_answers(
                 for name in theirs
             ):
                 return _evidence(origin, run, samples, given, own, generated=False).reference(precision)
-    listings = [listing(*pair, origin.traits) for pair in zip(samples, given, strict=True)]
-    return Evidence(samples, given, False, origin.traits, listings, Measurement([{} for _ in given])).reference(
-        precision
-    )
+    return Evidence.without_noise(samples, given, origin.traits, generated=False).reference(precision)
 
 
 def _evidence(

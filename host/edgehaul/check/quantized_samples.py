@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from edgehaul.check.bounds.lists import listing
+from edgehaul.check.interface import Run
 from edgehaul.check.precision import Precision
 from edgehaul.check.reference import Evidence
-from edgehaul.check.reference_model import Measurement, ReferenceModel
-from edgehaul.check.sample_search import RANGES, GeneratedSample, Run, SampleSearch
+from edgehaul.check.reference_model import ReferenceModel
+from edgehaul.check.sample_search import RANGES, GeneratedSample, SampleSearch
 from edgehaul.check.traits import Traits
 from edgehaul.samples.generate import Style
 from edgehaul.samples.patterns import SCENE, TEXT
@@ -53,10 +53,7 @@ def samples_for_quantized(
 
 def _bound_shares(run: Run, traits: Traits, precision: Precision, candidates: list[GeneratedSample]) -> list[float]:
     samples, answers = [each.inputs for each in candidates], [each.outputs for each in candidates]
-    listings = [listing(*pair, traits) for pair in zip(samples, answers, strict=True)]
-    reference = Evidence(samples, answers, True, traits, listings, Measurement([{} for _ in samples])).reference(
-        precision
-    )
+    reference = Evidence.without_noise(samples, answers, traits, generated=True).reference(precision)
     try:
         verdicts = [reference.only([index]).judge([run(sample)]) for index, sample in enumerate(samples)]
     except EdgehaulError:

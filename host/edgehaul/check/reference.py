@@ -10,7 +10,7 @@ import numpy as np
 
 from edgehaul.check.bounds.blindness import SampleCoverage
 from edgehaul.check.bounds.derive import derive_bounds
-from edgehaul.check.bounds.lists import Listing
+from edgehaul.check.bounds.lists import Listing, listing
 from edgehaul.check.precision import FLOAT32, Precision
 from edgehaul.check.reference_model import Measurement
 from edgehaul.check.sample_search import are_equal
@@ -93,6 +93,13 @@ class Evidence:
     blank: Tensors = field(default_factory=dict)
     _measured: dict[str, Measurement] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @classmethod
+    def without_noise(
+        cls, inputs: Sequence[Tensors], expected: Sequence[Tensors], traits: Traits, *, generated: bool
+    ) -> Evidence:
+        listings = [listing(*pair, traits) for pair in zip(inputs, expected, strict=True)]
+        return cls(inputs, expected, generated, traits, listings, Measurement([{} for _ in inputs]))
 
     @np.errstate(all="ignore")
     def reference(self, precision: Precision) -> Reference:

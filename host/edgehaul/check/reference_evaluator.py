@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import onnx
 import onnxruntime as ort
 from onnx.reference import ReferenceEvaluator
 
+from edgehaul.check.host_runtime import HostLimits
 from edgehaul.check.onnx_file import read_onnx
 from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.formats import OnnxHeader
@@ -19,7 +19,7 @@ from edgehaul_core.tensors import Array, Tensors, rejection
 
 
 def load_newer(
-    path: Path, header: OnnxHeader, max_ir_version: int, max_opsets: Mapping[str, int], options: ort.SessionOptions
+    path: Path, header: OnnxHeader, limits: HostLimits, options: ort.SessionOptions
 ) -> OrtSession | Evaluated:
     """In the runtime where only the version numbers are new, and otherwise in ONNX's own, slow evaluator."""
     known = {DEFAULT_DOMAIN: onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
@@ -32,13 +32,11 @@ def load_newer(
     names = {operator.rpartition(":")[2] for operator in header.operators}
     for schema in onnx.defs.get_all_schemas_with_history():
         domain = schema.domain or DEFAULT_DOMAIN
-        if schema.name in names and max_opsets.get(domain, 0) < schema.since_version <= header.opsets.get(domain, 0):
+        supported, used = limits.max_opsets.get(domain, 0), header.opsets.get(domain, 0)
+        if schema.name in names and supported < schema.since_version <= used:
             return Evaluated(path, header)
     model = read_onnx(path)
-    model.ir_version = min(model.ir_version, max_ir_version)
-    for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
-        for entry in imports:
-            entry.version = min(entry.version, max_opsets.get(entry.domain or DEFAULT_DOMAIN, entry.version))
+    limits.clamp(model)
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
     return OrtSession(model.SerializeToString(), options)
 

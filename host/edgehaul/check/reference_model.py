@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 from edgehaul.check.bounds.lists import Listing
 from edgehaul.check.bounds.noise import FLOAT16_STEP, FLOAT32_STEP, INT8_STEP, Noise, noise_between, nudged
 from edgehaul.check.host_runtime import has_litert, load_on_host
-from edgehaul.check.interface import UNCHANGED, Interface
+from edgehaul.check.interface import UNCHANGED, Interface, Run
 from edgehaul.check.precision import BFLOAT16
 from edgehaul.check.traits import Traits, read_traits
 from edgehaul_core.ascend.pairing import Pairing
@@ -64,13 +64,13 @@ class ReferenceModel:
         )
         return self.interface.specs(self.interface.fixed(specs))
 
-    def load(self) -> Callable[[Tensors], Tensors]:
+    def load(self) -> Run:
         """Raises what the runtime raises on loading."""
         # With optimization off, a quantized model is computed in floats and rounds unlike any device.
         optimize = self.header.is_quantized()
         return self._adapted(load_on_host(self.path, optimize=optimize, exact_integers=self.exact_integers).run)
 
-    def answers(self, run: Callable[[Tensors], Tensors], samples: Sequence[Tensors]) -> list[Tensors]:
+    def answers(self, run: Run, samples: Sequence[Tensors]) -> list[Tensors]:
         """As a device gives them: in this order, from a model in its initial state."""
         return list(map(self.load() if self.header.keeps_state() else run, samples))
 
@@ -84,11 +84,7 @@ class ReferenceModel:
         return [cleared(tensors, padded) for tensors in answers]
 
     def own_noise(
-        self,
-        run: Callable[[Tensors], Tensors],
-        samples: Sequence[Tensors],
-        exact: Sequence[Tensors],
-        lists: Sequence[Listing],
+        self, run: Run, samples: Sequence[Tensors], exact: Sequence[Tensors], lists: Sequence[Listing]
     ) -> Measurement:
         """At the precision of this file, from inputs that differ in their last bits."""
         if not self.header.is_quantized():
@@ -106,7 +102,7 @@ class ReferenceModel:
         except EdgehaulError:
             return self._nudged(self.load(), samples, exact, lists, 2 * gain * FLOAT16_STEP)
 
-    def _adapted(self, run: Callable[[Tensors], Tensors]) -> Callable[[Tensors], Tensors]:
+    def _adapted(self, run: Run) -> Run:
         pairing = self.pairing
         paired = run if pairing is None else lambda sample: pairing.from_source(run(pairing.to_source(sample)))
         return self.interface.around(paired, self.deployed.inputs, self.deployed.outputs)
@@ -119,7 +115,7 @@ class ReferenceModel:
 
     def _nudged(
         self,
-        run: Callable[[Tensors], Tensors],
+        run: Run,
         samples: Sequence[Tensors],
         exact: Sequence[Tensors],
         lists: Sequence[Listing],

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 
 from edgehaul.check.bounds.blindness import idleness
+from edgehaul.check.interface import Run
 from edgehaul.check.traits import Traits
 from edgehaul.samples.generate import BYTES, SIGNED, STANDARDIZED, UNIT, Style, generate, is_mask
 from edgehaul.samples.patterns import NOISE, SCENE, TEXT
@@ -17,7 +18,6 @@ from edgehaul.samples.shapes import FIRST_SIZES, Shapes, second_sizes, shape_cho
 from edgehaul_core.errors import InvalidInputError, OutOfMemoryError
 from edgehaul_core.tensors import Array, Tensors, TensorSpec
 
-Run = Callable[[Tensors], Tensors]
 Range = tuple[float, float]
 
 _CENTRED_BYTES, _SMALL, _AUDIO = (-128.0, 127.0), (-0.1, 0.1), (-32768.0, 32767.0)

@@ -8,11 +8,6 @@ from edgehaul.doctor.findings import Diagnosis, Finding, Verdict
 if TYPE_CHECKING:
     from edgehaul.doctor.checks import diagnose
 else:
-    __getattr__, __dir__ = exports(
-        __name__,
-        {
-            "edgehaul.doctor.checks": ["diagnose"],
-        },
-    )
+    __getattr__, __dir__ = exports(__name__, {"edgehaul.doctor.checks": ["diagnose"]})
 
 __all__ = ["Diagnosis", "Finding", "Verdict", "diagnose"]

@@ -17,13 +17,7 @@ else:
             "edgehaul.samples.coerce": ["fit_inputs"],
             "edgehaul.samples.generate": ["generated_samples"],
             "edgehaul.samples.load": ["left_out"],
-            "edgehaul.samples.read": [
-                "fingerprint",
-                "read_expected",
-                "read_samples",
-                "stream_samples",
-                "within_limit",
-            ],
+            "edgehaul.samples.read": ["fingerprint", "read_expected", "read_samples", "stream_samples", "within_limit"],
         },
     )
 

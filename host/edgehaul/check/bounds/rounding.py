@@ -7,7 +7,6 @@ float32's range, and reports apart how near the samples come to float16's. Impor
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -51,10 +50,7 @@ class RoundingModel:
             model = onnx.shape_inference.infer_shapes(inliner.inline_local_functions(model))
         except (ValueError, RuntimeError, onnx.shape_inference.InferenceError) as error:
             raise UnsupportedModelError(f"the types in {path.name} cannot be inferred: {error}") from error
-        limits = host_limits()
-        model.ir_version = min(model.ir_version, limits.max_ir_version)
-        for entry in model.opset_import:
-            entry.version = min(entry.version, limits.max_opsets.get(entry.domain or "ai.onnx", entry.version))
+        host_limits().clamp(model)
         opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
         graph, rewriter = model.graph, _Rewriter(opset)
         weights = {tensor.name for tensor in graph.initializer}
@@ -141,7 +137,7 @@ class _Rewriter:
     def _fresh(self) -> str:
         return f"{_PREFIX}{next(self._numbers)}"
 
-    def _rounded(self, source: str, result: str, kind: int, watched: bool = False) -> Iterator[NodeProto]:
+    def _rounded(self, source: str, result: str, kind: int, watched: bool = False) -> list[NodeProto]:
         nodes = []
 
         def add(op: str, *inputs: str, **attributes: object) -> str:
@@ -162,4 +158,4 @@ class _Rewriter:
         if kind != TensorProto.FLOAT:
             add("Cast", noisy, to=kind)
         nodes[-1].output[0] = result
-        return iter(nodes)
+        return nodes

@@ -32,6 +32,11 @@ def standard_version(imports: Iterable[OperatorSetIdProto]) -> int | None:
     return next((opset.version for opset in imports if not domain_of(opset.domain)), None)
 
 
+def all_imports(model: ModelProto) -> list[OperatorSetIdProto]:
+    """The opset imports of the model, then those of its local functions."""
+    return [*model.opset_import, *(entry for function in model.functions for entry in function.opset_import)]
+
+
 def standard_opset(model: ModelProto) -> int:
     """The version of the standard operator set; 0 if the model imports none."""
     return standard_version(model.opset_import) or 0

@@ -11,6 +11,7 @@ from onnx.defs import OpSchema
 
 from edgehaul.compiler.graph.names import NameGenerator
 from edgehaul.compiler.graph.traversal import (
+    all_imports,
     allow_free_weights,
     copy_of,
     defined_names,
@@ -58,10 +59,9 @@ class OpsetConversion:
                 if any(map(self._needs_initializer, nodes)):
                     raise BlockedError(f"the function {function.name} holds integer constants")
                 refill(function.node, nodes)
-        for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
-            for entry in imports:
-                if not domain_of(entry.domain):
-                    entry.version = opset
+        for entry in all_imports(model):
+            if not domain_of(entry.domain):
+                entry.version = opset
 
     def _graph(self, graph: GraphProto, typed: GraphProto, version: int, outer: KnownValues | None) -> None:
         values = KnownValues(self._load, outer)

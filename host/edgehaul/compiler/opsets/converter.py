@@ -11,6 +11,7 @@ from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.result import UNCHANGED, PassResult, changed, counted
 from edgehaul.compiler.graph.traversal import (
     FREE_WEIGHTS_IR_VERSION,
+    all_imports,
     all_nodes,
     copy_of,
     remove_where,
@@ -33,7 +34,7 @@ def ir_version_of(opset: int) -> int:
 
 def model_opset(model: ModelProto) -> int | None:
     """None if neither the model nor a function of it uses the standard domain."""
-    return standard_version([*model.opset_import, *(entry for f in model.functions for entry in f.opset_import)])
+    return standard_version(all_imports(model))
 
 
 def convert_opset(onnx_model: OnnxModel, opset: int) -> PassResult:

@@ -12,6 +12,7 @@ from edgehaul.compiler.graph.result import UNCHANGED, PassResult, changed
 from edgehaul.compiler.graph.traversal import (
     FREE_WEIGHTS_IR_VERSION,
     all_graphs,
+    all_imports,
     all_nodes,
     all_tensors,
     is_standard,
@@ -69,8 +70,9 @@ def fit_versions(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
 
 
 def _lower_ml(model: ModelProto, limit: int | None) -> str:
-    imports = [*model.opset_import, *(entry for function in model.functions for entry in function.opset_import)]
-    above = [entry for entry in imports if entry.domain == _ML and limit is not None and entry.version > limit]
+    above = [
+        entry for entry in all_imports(model) if entry.domain == _ML and limit is not None and entry.version > limit
+    ]
     if not above or limit is None:
         return ""
     current = max(entry.version for entry in above)
@@ -130,7 +132,5 @@ def _type_features(kind: TypeProto, name: str) -> Iterator[tuple[int, str]]:
 def _element_feature(element_type: int, name: str) -> tuple[int, str]:
     needed = next((ir for ir, last in _LAST_ELEMENT_TYPE.items() if element_type <= last), max(_LAST_ELEMENT_TYPE) + 1)
     known = element_type in TensorProto.DataType.values()
-    return (
-        needed,
-        f"the element type {TensorProto.DataType.Name(element_type).lower() if known else element_type} in {name!r}",
-    )
+    type_name = TensorProto.DataType.Name(element_type).lower() if known else element_type
+    return needed, f"the element type {type_name} in {name!r}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgehaul.check import Reference, load_on_host
-from edgehaul.check.sample_search import Run
+from edgehaul.check.interface import Run
 from edgehaul.compiler.job import CompileJob
 from edgehaul_core.comparison import OutputComparison, describe_failures
 from edgehaul_core.errors import (

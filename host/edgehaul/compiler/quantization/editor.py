@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 from onnx import GraphProto, NodeProto, TensorProto
 
@@ -14,6 +14,7 @@ from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import allow_free_weights, attribute_of, is_standard, label_of, subgraphs
 from edgehaul.compiler.passes import dead_code
 
+T = TypeVar("T")
 Place = tuple[int, int]
 """The number of a subgraph and the index of a node in it. Both are the same in every copy of a model."""
 
@@ -65,11 +66,11 @@ class Subgraph(GraphEditor):
             node.name = self.fresh(f"{node.output[0]}_{op_type}")
         return node
 
-    def once(self, key: tuple[object, ...], make: Callable[[], Any]) -> Any:
+    def once(self, key: tuple[object, ...], make: Callable[[], T]) -> T:
         """Call `make` once for each `key` and keep its result, so that readers of one value share its conversion."""
         if key not in self._made:
             self._made[key] = make()
-        return self._made[key]
+        return cast(T, self._made[key])
 
     def _own_weights(self) -> Mapping[str, TensorProto | None]:
         constants = (node for node in self.graph.node if node.op_type == "Constant" and is_standard(node))

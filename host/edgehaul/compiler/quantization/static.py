@@ -212,10 +212,8 @@ class _Rewriter:
 
     def _round_input(self, name: str) -> str:
         """Add a quantized and dequantized copy of the value. Readers that stay in float keep the exact value."""
-        inputs = [self._quantized(name), *self._parameters(name)]
-        return str(
-            self._editor.once(("twin", name), lambda: self._editor.add_node("DequantizeLinear", inputs, f"{name}_dq"))
-        )
+        editor, inputs = self._editor, [self._quantized(name), *self._parameters(name)]
+        return editor.once(("dequantized", name), lambda: editor.add_node("DequantizeLinear", inputs, f"{name}_dq"))
 
     def _round_result(self, node: NodeProto) -> None:
         """Every reader gets the rounded value: the runtime fuses a node only if none needs the exact one."""
@@ -228,9 +226,7 @@ class _Rewriter:
 
     def _quantized(self, name: str, source: str = "") -> str:
         editor, inputs = self._editor, [source or name, *self._parameters(name)]
-        return str(
-            editor.once(("integers", name), lambda: editor.add_node("QuantizeLinear", inputs, f"{name}_quantized"))
-        )
+        return editor.once(("integers", name), lambda: editor.add_node("QuantizeLinear", inputs, f"{name}_quantized"))
 
     def _numbers(self, name: str) -> tuple[np.float32, np.generic]:
         span = self._ranges[self._editor.number, self._moved_from.get(name, name)]
@@ -238,11 +234,10 @@ class _Rewriter:
 
     def _parameters(self, name: str) -> tuple[str, str]:
         editor, (scale, zero) = self._editor, self._numbers(name)
-        stored: tuple[str, str] = editor.once(
+        return editor.once(
             ("parameters", self._moved_from.get(name, name)),
             lambda: (editor.add_weight(scale, f"{name}_scale"), editor.add_weight(zero, f"{name}_zero_point")),
         )
-        return stored
 
     def _round_weights(self, layer: WeightedNode) -> None:
         editor, node = self._editor, layer.node

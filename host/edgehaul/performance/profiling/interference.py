@@ -36,7 +36,7 @@ def flags_of(
     report: InterferenceReport,
     parts: Sequence[str],
 ) -> tuple[Flag, ...]:
-    flags = [*_conditions(sensors, {t.CPU, t.BOARD, *parts})]
+    flags = _conditions(sensors, {t.CPU, t.BOARD, *parts})
     if plan.rate_hz is None:
         # An idle part lowers its clock by design, so skip rate-limited runs and the samples before and after a run.
         flags += _clock_drop([moment_of(sample, parts) for sample in sensors[1:-1]])
@@ -47,7 +47,7 @@ def flags_of(
     return (*flags, *_other_load(report))
 
 
-def _conditions(sensors: Sequence[SensorSample], parts: set[str]) -> Iterator[Flag]:
+def _conditions(sensors: Sequence[SensorSample], parts: set[str]) -> list[Flag]:
     """Flag conditions that held during the run, however briefly. Those that had ended before it do not count."""
     earlier = set(sensors[0].telemetry.conditions) if sensors else set()
     found: dict[tuple[str, str], Flag] = {}
@@ -57,7 +57,7 @@ def _conditions(sensors: Sequence[SensorSample], parts: set[str]) -> Iterator[Fl
             if counts and condition.kind in t.DEGRADING and t.part_of(condition.source) in parts:
                 flag = Flag(condition.kind, f"{condition.text} (seen at {sample.at_s:.0f} s)", spoils=True)
                 found.setdefault((condition.kind, condition.source), flag)
-    return iter(found.values())
+    return list(found.values())
 
 
 def _clock_drop(moments: Sequence[Moment]) -> Iterator[Flag]:

@@ -116,10 +116,6 @@ def _address(*, user: bool = False, port: bool = False) -> Callable[[Any], str]:
     return read
 
 
-def _transport(value: Any) -> str:
-    return chosen_from(_TRANSPORTS, text(value), "transport")
-
-
 def _switch(value: Any) -> bool:
     if not isinstance(value, bool):
         raise UsageError(f"{value!r:.200} is not true or false")
@@ -141,7 +137,7 @@ _READERS: dict[str, Reader] = {
     "groups": several(text),
     "ssh": _address(user=True),
     "address": _address(),
-    "transport": _transport,
+    "transport": lambda value: chosen_from(_TRANSPORTS, text(value), "transport"),
     "python": text,
     "inference_address": _address(port=True),
     "metrics": _switch,

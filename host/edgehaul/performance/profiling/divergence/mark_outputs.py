@@ -10,7 +10,7 @@ from onnx import NodeProto, TensorProto, helper
 
 from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.names import NameGenerator
-from edgehaul.compiler.graph.traversal import refill
+from edgehaul.compiler.graph.traversal import copy_of, remove_where
 from edgehaul.compiler.graph.weightless import with_shapes
 from edgehaul_core.tensors import NUMERIC_DTYPES
 
@@ -34,12 +34,11 @@ class Exposable:
         return {name: kind for name, kind in types.items() if kind in _CARRIED}
 
     def exposing(self, types: Mapping[str, int], nodes: Sequence[NodeProto] = ()) -> Path:
-        model = onnx.ModelProto()
-        model.CopyFrom(self._model)
+        model = copy_of(self._model)
         graph = model.graph
         graph.node.extend(nodes)
         graph.output.extend(helper.make_tensor_value_info(name, kind, None) for name, kind in types.items())
-        refill(graph.value_info, [value for value in graph.value_info if value.name not in types])
+        remove_where(graph.value_info, lambda value: value.name in types)
         self._path.write_bytes(model.SerializeToString())
         return self._path
 
