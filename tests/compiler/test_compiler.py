@@ -140,7 +140,7 @@ def test_a_fault_in_a_step_that_was_asked_for_fails_and_leaves_the_old_output(so
     monkeypatch.setattr(passes, "LAST", [spoiling("Abs", required=True), *passes.LAST])
     (tmp_path / "out.onnx").write_bytes(b"old")
     before = contents(tmp_path)
-    with pytest.raises(CompileError, match=r"spoil went wrong.*largest difference"):
+    with pytest.raises(CompileError, match=r"spoil failed on.*largest difference"):
         compiled(source, tmp_path / "out.onnx")
     assert contents(tmp_path) == before
 

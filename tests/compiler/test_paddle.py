@@ -97,7 +97,7 @@ def test_folder_without_one_usable_model_is_refused(folder, files, error, messag
         (lambda program, weights: (program[:3000], weights), "model is truncated"),
         (lambda program, weights: (program, weights[:-8]), "params is truncated"),
         (lambda program, weights: (program, b""), "holds 0 weights"),
-        (lambda program, weights: (program, b"<html>Not found</html>"), "no Paddle parameter file"),
+        (lambda program, weights: (program, b"<html>Not found</html>"), "not a Paddle parameter file"),
         # The first weight takes 440 bytes. Moved to the end, it gives each name its neighbour's tensor.
         (lambda program, weights: (program, weights[440:] + weights[:440]), r"is \[.*\] in .*params, and \["),
     ],

@@ -39,7 +39,7 @@ def verdicts(diagnosis, *steps):
 
 def test_a_sound_device_computes_and_keeps_nothing(board, save, tmp_path):
     shown = deploy("doctor", "--device", "board").stdout
-    assert "answered rightly on CPUExecutionProvider" in shown and shown.endswith("nothing is broken\n")
+    assert "gave the correct output on CPUExecutionProvider" in shown and shown.endswith("nothing is broken\n")
     assert verdicts(board.doctor(backend="litert"), "ssh", "libraries", "inference") == ["skipped", "ok", "ok"]
     assert board.models() == []
     wait_until(lambda: not board.blobs())

@@ -155,7 +155,7 @@ def test_a_full_disk_neither_admits_a_revoked_client_nor_locks_the_owner_out(pi,
 def test_a_second_host_with_ssh_does_not_take_the_device_over_unasked(pi, home, tmp_path, monkeypatch):
     first = owner()
     teammate(tmp_path, monkeypatch, (home / "devices/pi.toml").read_text().replace('"direct"', '"auto"'))
-    assert "SSH carries everything" in deploy("agent", "install", "--device", "pi").stderr
+    assert "all traffic goes over SSH" in deploy("agent", "install", "--device", "pi").stderr
     assert hello(pi, first)
     deploy("access", "renew", "--device", "pi", "--take-over")
     assert hello(pi, owner())

@@ -1,4 +1,4 @@
-"""The host's half of the check: the samples that a release must run, and the answers that it must give."""
+"""The host's side of the check: the samples that a release must run, and its expected outputs."""
 
 from edgehaul.check.host_runtime import load_on_host
 from edgehaul.check.make_reference import make_reference

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from onnxruntime import SessionOptions
 
 _THREADS = 4
-"""Kernels split their sums by the number of threads, so following the host's cores would change the last bits."""
+"""The thread count is fixed. Kernels split their sums among threads, so another count would change the last bits."""
 
 
 class HostModel(Protocol):
@@ -62,18 +62,18 @@ def has_litert() -> bool:
 
 
 def repeatable_options(*, optimize: bool) -> SessionOptions:
-    """For a session whose outputs end up in a release."""
+    """Return session options whose results do not depend on the core count, for outputs that go into a release."""
     from edgehaul_core.runtimes.ort_session import session_options
 
     options = session_options(optimize=optimize)
     options.intra_op_num_threads = _THREADS
-    # With fewer cores than threads, one that spins holds up one that has work.
+    # With fewer cores than threads, a spinning thread delays a working one.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return options
 
 
 def load_on_host(model: Path, *, optimize: bool, exact_integers: bool = False) -> HostModel:
-    """An `.onnx` or `.ort` file, or if `has_litert`, a `.tflite`. Raises what its session raises on loading.
+    """Load an `.onnx` or `.ort` file, or a `.tflite` if LiteRT is installed. Raises the session's load errors.
 
     `exact_integers` keeps int8 sums from saturating, as they may on an x86 without VNNI.
     """
@@ -88,7 +88,7 @@ def load_on_host(model: Path, *, optimize: bool, exact_integers: bool = False) -
     if exact_integers:
         options.add_session_config_entry("session.x64quantprecision", "1")
     if isinstance(header, OnnxHeader):
-        # This names a missing, short or misplaced data file better than the runtime does.
+        # This reports a missing, truncated or misplaced data file more clearly than the runtime does.
         external_paths(model, header)
         if not host_limits().admit(header):
             from edgehaul.check.reference_evaluator import load_newer

@@ -18,7 +18,7 @@ TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 @dataclass(frozen=True)
 class Interface:
-    """`input_shapes` are in the source's layout. Every method takes the source's descriptors."""
+    """`input_shapes` are in the source model's layout. Every method takes the source model's tensor specs."""
 
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     nhwc: bool = False
@@ -27,7 +27,7 @@ class Interface:
         specs = {spec.name: spec for spec in inputs}
         for name, shape in self.input_shapes.items():
             if name not in specs:
-                raise UsageError(f"--input-shape names {name!r}, which is no input", hint=suggest(name, specs))
+                raise UsageError(f"--input-shape names {name!r}, which is not an input", hint=suggest(name, specs))
             if not specs[name].fits_shape(np.broadcast_to(False, shape)):
                 raise UsageError(
                     f"--input-shape gives {format_shape(shape)} for {specs[name]}",
@@ -49,14 +49,14 @@ class Interface:
         ]
 
     def outward(self, tensors: Tensors, specs: Sequence[TensorSpec]) -> dict[str, Array]:
-        """The source's tensors, as the compiled model has them."""
+        """Convert tensors from the source model's layout to the compiled model's."""
         return _transposed(tensors, self._turned(specs), TO_NHWC)
 
     def inward(self, tensors: Tensors, specs: Sequence[TensorSpec]) -> dict[str, Array]:
         return _transposed(tensors, self._turned(specs), TO_NCHW)
 
     def around(self, run: Run, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> Run:
-        """The source's `run`, taking and giving tensors as the compiled model does."""
+        """Wrap the source model's `run` to take and return tensors in the compiled model's layout."""
         fixed = self.fixed(inputs)
         return lambda sample: self.outward(run(self.inward(sample, fixed)), outputs)
 

@@ -1,4 +1,4 @@
-"""Making a model's reference: choosing the samples, and asking the source or the user's file for the answers."""
+"""Makes a model's reference: chooses samples, and takes expected outputs from the source model or the user's file."""
 
 from __future__ import annotations
 
@@ -41,11 +41,11 @@ def make_reference(
     interface: Interface = UNCHANGED,
     exact_integers: bool = False,
 ) -> Reference:
-    """The reference for `model`: `expected` if given, else what `source` answers on the host.
+    """Return the reference for `model`: `expected` if given, or else the outputs of `source` on the host.
 
-    The result is for the model that compiling gives `interface`.
-    An ONNX or LiteRT model is its own source by default. Raises UnsupportedModelError when the source's inputs and
-    outputs are not the model's, and what `OrtSession` raises when the source must run and cannot.
+    Its tensors match the compiled model's `interface`. An ONNX or LiteRT model is its own source by default. Raises
+    UnsupportedModelError if the source's inputs and outputs differ from the model's, and the errors of `OrtSession` if
+    the source must run and cannot.
     """
     if expected is not None and inputs is None:
         raise UsageError("--expected needs --inputs", hint="Give the samples that those outputs belong to.")
@@ -96,7 +96,7 @@ def make_reference(
 def reference_on(
     origin: ReferenceModel, samples: Sequence[Tensors], precision: Precision, *, generated: bool
 ) -> Reference:
-    """What `origin` answers to samples that have been chosen already."""
+    """Return the reference from running `origin` on samples that are already chosen."""
     answers = origin.answers(run := origin.load(), samples)
     return _evidence(origin, run, samples, answers, answers, generated=generated).reference(precision)
 
@@ -112,7 +112,7 @@ def _as_the_samples_name_it(header: ModelHeader, inputs: Samples | None) -> Mode
 
 
 def _obstacle(origin: ReferenceModel) -> str | None:
-    """Why the host cannot run the source at all."""
+    """Return the reason why the host cannot run the source model, or None if it can."""
     backend = origin.header.host_backend()
     lacks_litert = backend == "litert" and not has_litert()
     if backend and not lacks_litert:
@@ -125,7 +125,7 @@ def _obstacle(origin: ReferenceModel) -> str | None:
 def _from_answers(
     origin: ReferenceModel, samples: Sequence[Tensors], given: Sequence[Tensors], precision: Precision
 ) -> Reference:
-    """The source, where the host can run it, only shows how much noise to allow."""
+    """Build a reference from the user's expected outputs. The source model, if it runs, only measures the noise."""
     if len(given) != len(samples):
         raise InvalidInputError(
             f"--inputs holds {len(samples)} sample(s), but --expected holds {len(given)}",
@@ -153,7 +153,7 @@ def _evidence(
     *,
     generated: bool,
 ) -> Evidence:
-    """`own` are the source's answers, which are the `expected` ones unless the user gave those."""
+    """`own` are the source model's outputs. They are also the `expected` ones, unless the user gave those."""
     listings = [listing(*pair, origin.traits) for pair in zip(samples, own, strict=True)]
     noise = origin.own_noise(run, samples, own, listings)
     measure = partial(origin.half_noise, samples=samples, exact=own, lists=listings)
@@ -165,7 +165,7 @@ def _evidence(
 
 
 def _hidden_randomness(origin: ReferenceModel, run: Run, reference: Reference) -> str | None:
-    """Dropout is random only in training mode, which a computed tensor may switch on."""
+    """Detect randomness by running a sample again. A computed tensor may put Dropout in training mode."""
     header = origin.header
     has_dropout = "Dropout" in (header.onnx_operators() or ())
     if not (has_dropout or header.keeps_state()):

@@ -19,7 +19,7 @@ _ZERO_POINT_INPUT = {
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
-    """The model, whatever its suffix, with external data left in its files."""
+    """Load the model, whatever its file suffix, without reading external data."""
     try:
         return onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
@@ -29,7 +29,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
 
 
 def output_zero_points(path: Path) -> dict[str, int]:
-    """The value that stands for zero in each output that the model quantizes."""
+    """Return the zero point of each quantized output."""
     graph = read_onnx(path).graph
     producers = {name: node for node in graph.node for name in node.output}
     constants = {tensor.name: tensor for tensor in graph.initializer}

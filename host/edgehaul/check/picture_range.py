@@ -1,4 +1,4 @@
-"""The range of values that was assumed for calibration pictures, which a quantized ONNX model keeps in its metadata."""
+"""The value range assumed for calibration pictures, which a quantized ONNX model records in its metadata."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ RANGE_KEY = "edgehaul.assumed_range"
 def record_assumption(
     model: ModelProto, header: ModelHeader, calibration: Samples | None, images: ImageOptions
 ) -> tuple[str, ...]:
-    """Where calibration pictures became floats and the user did not say how, note that in `model`, and warn of it."""
+    """If pictures were scaled to floats by default, record the assumed range in `model` and return a warning."""
     floats = [spec for spec in header.inputs if spec.dtype.startswith("float")]
     if calibration is None or images.mean or images.std or not floats or not has_pictures(calibration):
         return ()

@@ -1,4 +1,4 @@
-"""How exactly a model can be expected to answer."""
+"""The numerical precision that a model's outputs are held to."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ USUAL_NOISE_SHARE = 0.05
 
 @dataclass(frozen=True, kw_only=True)
 class Precision:
-    """How exactly a release can be expected to answer.
+    """The numerical precision that a release's outputs are held to.
 
-    `floats` is the arithmetic of its least exact float operators. `relative` and `min_snr_db` are what the user or the
-    tuner asks for. A `budgeted` release is held to a signal-to-noise ratio: it is quantized, or was given that ratio.
-    One that `needs_real_samples` is quantized while its source is not, so its error depends on the inputs' range.
-    One that `keeps_decisions` is held to its top classes and thresholds. `stored_answers` says that the expected
-    outputs come from the user's file.
+    `floats` is the type of its least precise float operators. `relative` and `min_snr_db` are what the user or the
+    tuner asks for. `budgeted` means that it must meet a signal-to-noise ratio, because it is quantized or was given
+    one. `needs_real_samples` means that it is quantized and its source is not, so its error depends on the inputs'
+    range. `keeps_decisions` means that top classes and threshold decisions must not change. `stored_answers` means that
+    the expected outputs come from the user's file.
     """
 
     floats: str = FLOAT32
@@ -45,7 +45,7 @@ class Precision:
 
     @classmethod
     def of(cls, tolerance: Tolerance) -> Precision:
-        """That of a stored release, as far as its tolerance tells."""
+        """Reconstruct a stored release's precision from its tolerance, as far as that is possible."""
         usual = {FLOAT32_TOLERANCE: FLOAT32, FLOAT16_TOLERANCE: FLOAT16}
         return cls(
             floats=usual.get(tolerance.relative, FLOAT32),
@@ -57,7 +57,7 @@ class Precision:
 
     def __post_init__(self) -> None:
         if self.relative is not None and not 0 <= self.relative < math.inf:
-            hint = "Give a share of the largest expected value, such as 0.01."
+            hint = "Give a fraction of the largest expected value, such as 0.01."
             raise UsageError(f"--tolerance is {self.relative}", hint=hint)
 
     @property
@@ -78,20 +78,20 @@ class Precision:
 
     @property
     def leeway(self) -> float:
-        """A looser budget than the default also loosens the rules for parts and decisions; a tighter one does not."""
+        """The factor by which a loose budget widens the slice and decision rules. A tight one leaves it at 1."""
         return max((self.noise_share or self.relative or 0.0) / USUAL_NOISE_SHARE, 1.0)
 
     def at_most(self, floats: str) -> Precision:
         return replace(self, floats=max(self.floats, floats, key=[FLOAT32, FLOAT16, BFLOAT16].index))
 
     def under(self, run: RunOptions, backend: str) -> Precision:
-        """With the arithmetic that the run options allow: fast math is bfloat16 on a CPU, and TF32 on a GPU."""
+        """Return the precision under these run options. Fast math is bfloat16 on a CPU, and TF32 on a GPU."""
         if run.fast_math and backend == "cpu":
             return self.at_most(BFLOAT16)
         return self.at_most(FLOAT16) if run.fp16 or run.fast_math else self
 
     def after(self, method: str) -> Precision:
-        """Once the compiler has quantized the model by that method."""
+        """Return the precision after the compiler has quantized the model with `method`."""
         if method == "fp16":
             return replace(self.at_most(FLOAT16), budgeted=self.min_snr_db is not None)
         return replace(self, budgeted=True, needs_real_samples=True)
@@ -108,7 +108,7 @@ class Precision:
 
 
 def precision_of(models: Mapping[Path, ModelHeader], relative: float | None, min_snr_db: float | None) -> Precision:
-    """That of the least exact of `models`: the deployed one, and then its source if it has one."""
+    """Return the lowest precision among `models`: the deployed model, followed by its source if it has one."""
     asked = Precision(relative=relative, min_snr_db=min_snr_db)
     quantized = [header.is_quantized() for header in models.values()]
     if any(quantized):

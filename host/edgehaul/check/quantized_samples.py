@@ -1,4 +1,4 @@
-"""Generated samples for a model that someone has quantized for a range of inputs that Edgehaul does not know."""
+"""Generates samples for an already quantized model, whose calibrated input range is unknown."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ from edgehaul_core.comparison import MAX_BOUND_SHARE
 from edgehaul_core.errors import EdgehaulError
 
 GENERATED_SNR_DB = 10.0
-"""The budget on generated samples. Sound int8 is noisier on them than on real data, and an unrelated model has 0 dB."""
+"""The budget on generated samples. Correct int8 is noisier on them than on real data; an unrelated model has 0 dB."""
 _CLEARLY = 0.8
-"""The share of its bounds that an agreeing sample uses here. The device rounds a little differently."""
+"""A sample agrees if it uses at most this share of its bounds. The rest is a margin for the device's rounding."""
 
 
 def samples_for_quantized(
     search: SampleSearch, model: ReferenceModel, precision: Precision
 ) -> tuple[Precision, list[GeneratedSample]]:
-    """Samples in the range in which `model` comes nearest to its source, and the precision to hold it to there.
+    """Return the precision to require, and samples in the input range where `model` is closest to its source.
 
-    If it agrees on any of them, the others are taken to be unlike its calibration data, and are left out.
+    If the models agree on any sample, the other samples are assumed to be unlike the calibration data, and dropped.
     """
     precision = precision if precision.budget_is_given else replace(precision, min_snr_db=GENERATED_SNR_DB)
     try:
@@ -45,7 +45,7 @@ def samples_for_quantized(
         return sum(shares) / len(shares) if shares else MAX_BOUND_SHARE
 
     agreeing = candidates = search.choose(min(RANGES, key=distance))
-    # Samples lend each other their scales, so the bounds change as some are left out.
+    # Bounds are pooled over the samples, so they change when samples are dropped.
     while max(shares := shares_of(agreeing), default=0.0) > _CLEARLY:
         agreeing = [each for each, share in zip(agreeing, shares, strict=True) if share <= _CLEARLY]
     return precision, agreeing or candidates

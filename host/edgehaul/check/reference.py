@@ -1,4 +1,4 @@
-"""A release's samples, the outputs that it must give for them, and how near it must come."""
+"""A release's samples, their expected outputs, and the error bounds."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ _MAX_NAMED_FAULTS = 3
 
 @dataclass(frozen=True)
 class Reference:
-    """What a device must run, and what it must answer.
+    """The inputs that a device must run, and the outputs that it must produce.
 
     `expected` and `bounds` are empty, or hold one entry for each of `inputs`, under the deployed model's output names.
-    `skip_reason` says why agreeing with them would not make the check pass; disagreeing is a fault all the same.
-    `generated` says that the user gave no samples.
+    `skip_reason` says why matching them would not count as a pass; a mismatch is still a fault. `generated` means that
+    the user gave no samples.
     """
 
     inputs: tuple[Tensors, ...]
@@ -55,7 +55,7 @@ class Reference:
         return replace(self, bounds=bounds, evidence=None)
 
     def at(self, precision: Precision) -> Reference:
-        """The reference for a release that computes with another precision."""
+        """Return the reference for a release that computes with another precision."""
         if precision == self.precision:
             return self
         return self.evidence.reference(precision) if self.evidence else replace(self, precision=precision)
@@ -68,7 +68,7 @@ class Reference:
         return replace(self, inputs=inputs, expected=expected, bounds=bounds, evidence=None)  # type: ignore[arg-type]
 
     def judge(self, answers: Iterable[Tensors]) -> tuple[OutputComparison, ...]:
-        """The verdict on a model's answers to `inputs`."""
+        """Compare a model's outputs for `inputs` with the expected ones."""
         judge = Judge(self.tolerance)
         for expected, bounds, outputs in zip(self.expected, self.bounds, answers, strict=False):
             judge.add(outputs, expected, bounds)
@@ -77,10 +77,10 @@ class Reference:
 
 @dataclass
 class Evidence:
-    """All that the host has learnt about a model on its samples, from which a reference at any precision follows.
+    """The host's measurements of a model on its samples, from which a reference at any precision can be derived.
 
-    `noise` was measured at the source's own precision. `measure` does that for a narrower float, where it can be done.
-    `blank` is the model's answer to an input of zeros, if that is known.
+    `noise` was measured at the source's own precision. `measure`, if available, measures it for a narrower float type.
+    `blank` is the model's output for an all-zero input, if known.
     """
 
     inputs: Sequence[Tensors]
@@ -108,7 +108,7 @@ class Evidence:
             # Generated samples belong to no class, so their top classes are near ties.
             precision = replace(precision, keeps_decisions=False)
         measurement = self._measurement(precision)
-        # Values in a range that the model was not made for may overflow float16, in a sound build too.
+        # Inputs outside the model's intended range may overflow float16 even in a correct build.
         fitting = [index for index, peak in enumerate(measurement.peaks) if peak < _FLOAT16_HEADROOM and self.generated]
         kept = fitting or range(len(self.inputs))
         inputs, expected = (tuple(side[index] for index in kept) for side in (self.inputs, self.expected))
@@ -136,7 +136,7 @@ class Evidence:
         faults = list(coverage.faults())
         if not faults:
             return ""
-        more = f", and {len(faults) - _MAX_NAMED_FAULTS} more alike" if len(faults) > _MAX_NAMED_FAULTS else ""
+        more = f", and {len(faults) - _MAX_NAMED_FAULTS} more" if len(faults) > _MAX_NAMED_FAULTS else ""
         fix = GIVE_INPUTS if self.generated else "give --inputs that make the model respond"
         origin = "generated" if self.generated else "given"
         return f"the {origin} samples prove nothing, as {', '.join(faults[:_MAX_NAMED_FAULTS])}{more}; {fix}"

@@ -1,4 +1,4 @@
-"""Running a model that is newer than the host's runtime, without the opset converter that is to be checked."""
+"""Runs a model that is newer than the host's runtime. It avoids the opset converter, which is what gets checked."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from edgehaul_core.tensors import Array, Tensors, rejection
 def load_newer(
     path: Path, header: OnnxHeader, limits: HostLimits, options: ort.SessionOptions
 ) -> OrtSession | Evaluated:
-    """In the runtime where only the version numbers are new, and otherwise in ONNX's own, slow evaluator."""
+    """Load the model in ONNX Runtime if only its version numbers are too new, or else in ONNX's slow evaluator."""
     known = {DEFAULT_DOMAIN: onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
     for domain, opset in header.opsets.items():
         if opset > known.get(domain, opset):

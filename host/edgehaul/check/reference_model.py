@@ -1,4 +1,4 @@
-"""The model that gives the right answers, on the host, behind the deployed model's inputs and outputs."""
+"""Runs the source model on the host, with the deployed model's input and output names and layouts."""
 
 from __future__ import annotations
 
@@ -22,16 +22,16 @@ from edgehaul_core.padding import cleared
 from edgehaul_core.tensors import Tensors, TensorSpec
 
 _GAIN = 2.0
-"""Rounding errors are exaggerated, so that a decision which they could turn does turn."""
+"""Rounding errors are amplified, so that any decision that they could flip does flip."""
 _BFLOAT16_GAIN = 8.0
 _SHIFTS = (1.0, 1.37, 1.73, 1.19, 1.57, 1.91)
 _MIN_RUNS = 18
-"""Of the rounding model, over all samples, as far as `_SHIFTS` go. An output of few values needs several."""
+"""Runs of the rounding model over all samples, limited by `_SHIFTS`. An output with few values needs several."""
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """The noise of each sample, and the largest inner value that it caused, where that is known."""
+    """The noise of each sample and, if known, the largest intermediate value that it caused."""
 
     noise: Sequence[dict[str, Noise]]
     peaks: Sequence[float] = ()
@@ -71,11 +71,11 @@ class ReferenceModel:
         return self._adapted(load_on_host(self.path, optimize=optimize, exact_integers=self.exact_integers).run)
 
     def answers(self, run: Run, samples: Sequence[Tensors]) -> list[Tensors]:
-        """As a device gives them: in this order, from a model in its initial state."""
+        """Run the samples as a device does: in order, starting from the model's initial state."""
         return list(map(self.load() if self.header.keeps_state() else run, samples))
 
     def without_padding(self, answers: Sequence[Tensors]) -> Sequence[Tensors]:
-        """Answers that were saved from LiteRT itself hold leftovers past a detector's count."""
+        """Clear the entries past a detector's count, which hold garbage in outputs saved from LiteRT itself."""
         if not (isinstance(self.header, TfliteHeader) and self.header.custom_operators and has_litert()):
             return answers
         from edgehaul_core.runtimes.litert_session import LiteRtSession
@@ -86,16 +86,16 @@ class ReferenceModel:
     def own_noise(
         self, run: Run, samples: Sequence[Tensors], exact: Sequence[Tensors], lists: Sequence[Listing]
     ) -> Measurement:
-        """At the precision of this file, from inputs that differ in their last bits."""
+        """Measure the noise at this file's own precision, by changing the last bits of the inputs."""
         if not self.header.is_quantized():
             return self._nudged(run, samples, exact, lists, FLOAT32_STEP)
-        # Other kernels round the same quantized model differently, and these two sets are at hand.
+        # Kernels round a quantized model differently, so also compare the optimized and the unoptimized ones.
         return self._nudged(run, samples, exact, lists, INT8_STEP, self._other_kernels(samples))
 
     def half_noise(
         self, floats: str, samples: Sequence[Tensors], exact: Sequence[Tensors], lists: Sequence[Listing]
     ) -> Measurement:
-        """At float16 or bfloat16. Where the graph cannot be rewritten, only the inputs are rounded."""
+        """Measure the noise at float16 or bfloat16. If the graph cannot be rewritten, only the inputs are rounded."""
         gain = _BFLOAT16_GAIN if floats == BFLOAT16 else _GAIN
         try:
             return self._rounded(samples, exact, lists, gain)
@@ -157,7 +157,7 @@ class ReferenceModel:
 
 
 def blank_like(sample: Tensors) -> Tensors | None:
-    """The sample with its pictures and signals set to zero; None if it has none. Sizes and ids stay."""
+    """Return the sample with its pictures and signals zeroed, or None if it has none. Sizes and ids are kept."""
     signals = {name for name, a in sample.items() if a.dtype.kind == "f" or a.dtype.name in ("int8", "uint8")}
     signals = {name for name in signals if sample[name].size > 1 or len(sample) == 1}
     return {name: np.zeros_like(a) if name in signals else a for name, a in sample.items()} if signals else None

@@ -1,4 +1,4 @@
-"""Trying generated samples on the source, and keeping those that make it work."""
+"""Tries generated samples on the source model, and keeps those that exercise its outputs."""
 
 from __future__ import annotations
 
@@ -40,21 +40,21 @@ _RESERVE = (
     Style(SCENE, _SMALL),
     Style(SCENE, _AUDIO),
 )
-"""For an output that the usual samples leave quiet."""
+"""Extra styles, tried when the usual samples do not exercise some output."""
 _LARGER = (TEXT, SCENE, TEXT)
 _FEWEST = 2
 _MANY_IDS = 32
-"""Where no range applies, a few samples of so many ids cover their table."""
+"""For a model that takes only token ids, a few samples of this many ids cover the embedding table."""
 _BATCH = 2
 _LIVELY = 0.05
 _MAX_BYTES = 24_000_000
-"""Once the samples and their answers hold this much, only necessary ones are added: they all travel."""
+"""Beyond this size of samples and outputs, only necessary samples are added, since all are sent to the device."""
 _MAX_ROWS_BITS, _UNKNOWN_TABLE_ROWS = 21, 1000
 
 
 @dataclass(frozen=True)
 class GeneratedSample:
-    """`liveliness` says for each output how much it shows, from 0 for nothing to 0.5."""
+    """`liveliness` rates how well the sample exercises each output, from 0 (not at all) to 0.5."""
 
     inputs: Tensors
     outputs: Tensors
@@ -83,7 +83,7 @@ class GeneratedSample:
 
 
 class SampleSearch:
-    """Finds the sizes and the tables of a model. `rejection` is why it refused the first sample, if it refused all."""
+    """Finds the input shapes and table sizes that a model accepts. If it accepts none, `rejection` says why."""
 
     def __init__(self, specs: Sequence[TensorSpec], run: Run, traits: Traits) -> None:
         self._specs, self._run, self.traits = specs, run, traits
@@ -98,7 +98,7 @@ class SampleSearch:
             self.rejection = ""
 
     def choose(self, values: Range | None = None) -> list[GeneratedSample]:
-        """Several styles, and one sample with a larger batch and other sizes. `values` is the only range to use."""
+        """Return samples in several styles, and one with other sizes and a larger batch. `values` fixes the range."""
         if self.shapes is None:
             return []
         styles = [replace(style, seed=seed) for seed, style in enumerate((*_USUAL, *_RESERVE))]
@@ -120,20 +120,20 @@ class SampleSearch:
                 if wanted or better:
                     kept.append(candidate)
         if kept:
-            # More of what wakes the quietest output take the places of the samples that show nothing.
+            # Replace the idle samples with more in the style that best exercises the least active output.
             style = min(liveliest.values(), key=lambda entry: entry[0])[1]
             lacking = min(usual, len(kept)) - sum(not each.is_idle for each in kept)
             more = (self.attempt(self.shapes, replace(style, seed=len(styles) + 1 + n)) for n in range(lacking))
             kept += filter(None, more)
             kept += self._in_other_shapes(replace(style, padded=True, seed=len(styles)))
             if self.traits.squashes and kept[-1].has_pictures and kept[-1].shapes != self.shapes:
-                # A detector or a recognizer shows more of itself on larger pictures, and its scores hide much.
+                # Scores hide many faults, and larger pictures exercise more of a detector or a recognizer.
                 larger = (
                     self.attempt(kept[-1].shapes, replace(style, pattern=pattern, seed=2 * len(styles) + n))
                     for n, pattern in enumerate(_LARGER)
                 )
                 kept += list(filter(None, larger))
-        # A sample that drives a model to NaN, or to its limits, says least about another runtime.
+        # A sample that gives NaN or saturated outputs says little about another runtime.
         least_undefined = min((each.undefined_share for each in kept), default=0.0)
         defined = [each for each in kept if each.undefined_share <= least_undefined + 1e-9]
         return _distinct([each for each in defined if not each.is_idle] or defined[:_FEWEST])
@@ -165,7 +165,7 @@ class SampleSearch:
         )
 
     def _liveliness(self, name: str, output: Array) -> float:
-        """Scores show the more, the further they are from 0 and 1."""
+        """Rate how informative an output is. Scores rate higher the further they are from 0 and 1."""
         if self.traits.of(name).discrete and output.any():
             return 0.5
         if idleness([output], self.traits) or not output.any():
@@ -175,9 +175,9 @@ class SampleSearch:
         return 0.5
 
     def _first_shapes(self) -> tuple[Shapes | None, bool]:
-        """The first that the model takes and gives every output for, or else the first that it takes.
+        """Return the first accepted shapes that leave no output empty, or else the first accepted ones.
 
-        The flag says that it takes only cautious samples.
+        The flag is true if the model accepts only cautious samples.
         """
         taken: tuple[Shapes | None, bool] | None = None
         for shapes in shape_choices(self._specs, FIRST_SIZES):
@@ -190,7 +190,7 @@ class SampleSearch:
         return taken or (None, False)
 
     def _rows(self, name: str) -> int:
-        """How many rows the table behind an input has: a runtime refuses an index past its end."""
+        """Bisect for the number of rows in the table that an input indexes. A runtime rejects a larger index."""
         assert self.shapes is not None
         style = Style(cautious=self._cautious)
         small = (generate(self._specs, shapes, style, {}) for shapes in shape_choices(self._specs, [(4,)]))
@@ -200,11 +200,11 @@ class SampleSearch:
         for bit in reversed(range(bits)):
             if self._answered({**sample, name: np.full_like(sample[name], last + 2**bit)}):
                 last += 2**bit
-        # A model that clamps its indices takes them all.
+        # A model that clamps its indices accepts any index.
         return min(self.traits.most_rows or _UNKNOWN_TABLE_ROWS, limit + 1) if last == limit else last + 1
 
     def _in_other_shapes(self, style: Style) -> Iterator[GeneratedSample]:
-        """One sample if the model takes a larger batch and other sizes at once, and else one for each that it takes."""
+        """Yield one sample with both a larger batch and other sizes, or if that is rejected, one for each change."""
         assert self.shapes is not None
         resized = [shapes for shapes in shape_choices(self._specs, second_sizes(self._specs)) if shapes != self.shapes]
         first_size = next(size for size in FIRST_SIZES if shape_choices(self._specs, [size]) == [self.shapes])

@@ -1,4 +1,4 @@
-"""What a model's graph says about its inputs and outputs, which their values alone do not show."""
+"""Properties of a model's inputs and outputs that its graph reveals and their values do not."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _PASSING_ON = REARRANGING | {"Cast", "QuantizeLinear", "DequantizeLinear"}
 _SUPPRESSING = re.compile(r"NonMaxSuppression|NMS|Detection_PostProcess")
 _FILTERING = re.compile(rf"{_SUPPRESSING.pattern}|NonZero|Compress")
 _MIXING = re.compile(r"Conv|MatMul|Gemm|Scatter|Einsum|LSTM|GRU|RNN|CumSum")
-"""Behind these, the entries that a filter has kept are no longer a list."""
+"""After one of these operators, the entries that a filter kept no longer form a list."""
 _INDEX_ARITHMETIC = _PASSING_ON | {
     *("Slice", "Split", "Gather", "Concat", "Expand", "Tile", "Where"),
     *("Add", "Sub", "Mul", "Mod", "Clip", "Min", "Max", "Abs"),
@@ -41,11 +41,11 @@ _LOGIT_NAME = re.compile(r"logit|class|cls", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class OutputTraits:
-    """A `constant` output does not depend on the inputs' values. A `discrete` one holds labels, whatever its type.
+    """What the graph reveals about one output.
 
-    A `filtered` one holds what non-maximum suppression or a threshold has kept. A `ranked` one is computed from what
-    top-k has picked, and a `top_k` one is that operator's own result.
-    `logits` is True or False where the model tells whether the last axis scores classes.
+    `constant`: it does not depend on the input values. `discrete`: it holds labels, whatever its type. `filtered`: it
+    holds what non-maximum suppression or a threshold kept. `ranked`: it is computed from a TopK result. `top_k`: it is
+    a TopK result. `logits`: whether its last axis holds class scores, or None if unknown.
     """
 
     constant: bool = False
@@ -58,9 +58,9 @@ class OutputTraits:
 
 @dataclass(frozen=True)
 class Traits:
-    """`index_inputs` pick rows of a table. No weight has more than `most_rows` rows.
+    """`index_inputs` hold row indices into a table. No weight has more than `most_rows` rows.
 
-    A model that `squashes` has an operator for probabilities, and one that `saturates` has one with limits.
+    `squashes` means that some operator outputs probabilities, and `saturates` that some operator has a bounded range.
     """
 
     outputs: Mapping[str, OutputTraits] = field(default_factory=dict)
@@ -81,7 +81,7 @@ class Traits:
 
 
 def read_traits(path: Path, header: ModelHeader) -> Traits:
-    """Only an ONNX model shows its wiring. Of another, the names and the kinds of operator must do."""
+    """Read the traits from an ONNX graph. For other formats, guess them from tensor names and operator types."""
     integers = [spec for spec in header.inputs if spec.dtype in ("int16", "int32", "int64", "uint16", "uint32")]
     indices = {spec.name for spec in integers if _INDEX_NAME.search(spec.name)}
     operators = header.onnx_operators()
@@ -104,7 +104,7 @@ def _by_name(name: str) -> bool | None:
 
 
 def _wired_outputs(nodes: Collection[Node], header: OnnxHeader) -> dict[str, OutputTraits]:
-    """The wiring does not show what subgraphs and functions read, so their results count as varying."""
+    """Trace the outputs' traits. What subgraphs and functions read is unknown, so their results count as varying."""
     opaque = {*CONTROL_FLOW, *(name.rpartition(":")[2] for name in header.functions)}
     hidden_filter = any(map(_SUPPRESSING.search, set(header.operators) - {node.op for node in nodes}))
     varying, filtered, ranked = {spec.name for spec in header.inputs}, set[str](), set[str]()
@@ -133,7 +133,7 @@ def _wired_outputs(nodes: Collection[Node], header: OnnxHeader) -> dict[str, Out
 
 
 def _in_order(nodes: Collection[Node]) -> list[Node]:
-    """Each after those that it reads, which not every exporter sees to."""
+    """Sort the nodes topologically, which not every exporter does."""
     producers = {name: node for node in nodes for name in node.outputs}
     sources = {node: [producers[name] for name in node.inputs if name in producers] for node in nodes}
     try:
@@ -143,7 +143,7 @@ def _in_order(nodes: Collection[Node]) -> list[Node]:
 
 
 def _last_operator(name: str, producers: Mapping[str, Node]) -> str:
-    """The last one that computes."""
+    """Return the type of the last operator that computes the value, skipping those that only pass it on."""
     node = producers.get(name)
     while node and node.op in _PASSING_ON and node.inputs:
         node = producers.get(node.inputs[0])
@@ -151,13 +151,13 @@ def _last_operator(name: str, producers: Mapping[str, Node]) -> str:
 
 
 def _looked_up(nodes: Collection[Node], through: Set[str]) -> set[str]:
-    """The values from which indices are made, by the operators `through` alone."""
+    """Return the values from which lookup indices are computed using only the operators in `through`."""
     producers = {name: node for node in nodes for name in node.outputs}
     waiting = [name for node in nodes for at in _LOOKUPS.get(node.op, ()) for name in node.inputs[at : at + 1]]
     found = set(waiting)
     while waiting:
         if (producer := producers.get(waiting.pop())) and producer.op in through:
-            # The further inputs of these say how to arrange the first, and are no indices.
+            # The other inputs of these operators only say how to arrange the first, and are not indices.
             arranges = producer.op in _PASSING_ON | {"Slice", "Split", "Expand", "Tile"}
             sources = set(producer.inputs[:1] if arranges else producer.inputs) - found
             waiting += sources

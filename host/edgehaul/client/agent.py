@@ -185,7 +185,7 @@ class AgentClient:
         from edgehaul_core.wire.inference import decode_tensors, encode_tensors  # Management needs no NumPy.
 
         if sum(array.nbytes for array in inputs.values()) > MAX_TENSOR_BYTES:
-            raise InvalidInputError("the inputs pass the 2 GiB that one request holds", hint="Send less at once.")
+            raise InvalidInputError("the inputs exceed the limit of 2 GiB per request", hint="Send less at once.")
         request = inference_pb2.ModelInferRequest(model_name=name)
         encode_tensors(inputs, request.inputs, request.raw_input_contents)
         answer = self._call("ModelInfer", request, WORK_TIMEOUT_S)

@@ -89,7 +89,7 @@ class Connector:
 
     def ssh(self) -> paramiko.Transport:
         if self.config.ssh is None:
-            raise ConfigError("this takes SSH, and the device's file has no `ssh` key", hint="Add one.")
+            raise ConfigError("this needs SSH, and the device's file has no `ssh` key", hint="Add one.")
         from edgehaul.client.ssh.connection import connected
 
         with self._lock:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 class Prompts:
-    """Answers for a program that nobody attends. A subclass can ask a person."""
+    """The answers for an unattended program. A subclass can prompt a person."""
 
     def __init__(self, *, accept_host_key: bool = False) -> None:
         self._accept_host_key = accept_host_key
@@ -14,5 +14,5 @@ class Prompts:
         return self._accept_host_key
 
     def secret(self, question: str) -> str | None:
-        """A password or a passphrase, or None to do without."""
+        """Return a password or a passphrase, or None to go on without one."""
         return None

@@ -82,7 +82,9 @@ def time_faults(info: AgentInfo) -> dict[str, str]:
         faults[CLOCK_WRONG] = f"the device's clock says {date}; set it, or certificates will fail there"
     expires = info.certificate_expires_unix_s
     if expires is not None and expires - time.time() < EXPIRY_WARNING_S:
-        faults[CERTIFICATE_ENDING] = f"the device's certificate ends on {date_of(expires)}; run `deploy access renew`"
+        faults[CERTIFICATE_ENDING] = (
+            f"the device's certificate expires on {date_of(expires)}; run `deploy access renew`"
+        )
     return faults
 
 

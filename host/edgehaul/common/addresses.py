@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from edgehaul_core.errors import UsageError
 
 DIRECT_PORT = 7443
-# Both end up in a ProxyCommand's shell line, so they hold nothing that a shell or an option parser reads.
+# The user and host go into a ProxyCommand's shell line, so they must contain no shell or option syntax.
 _ADDRESS = re.compile(
     r"(?:(?P<user>[\w.][\w.@+-]*)@)?(?:\[(?P<v6>[0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]|(?P<host>\w[\w.-]*))(?::(?P<port>\d{1,5}))?",
     re.ASCII,

@@ -1,4 +1,4 @@
-"""Packages whose names are imported on first use, so that a command pays only for what it needs."""
+"""Lazy exports for packages, so that a command imports only the modules that it uses."""
 
 from __future__ import annotations
 

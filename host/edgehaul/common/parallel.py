@@ -1,4 +1,4 @@
-"""One action on many devices, where a failure stops none of the others."""
+"""Runs one action on many devices in parallel. A failure on one device does not stop the others."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Outcome(Generic[T]):
 
 
 def on_each(names: Sequence[str], action: Callable[[str], T], *, at_once: int = MAX_PARALLEL) -> list[Outcome[T]]:
-    """The outcomes, in the order of `names`."""
+    """Call `action` for each name, and return the outcomes in the order of `names`."""
     outcomes: dict[str, Outcome[T]] = {}
     waiting: queue.SimpleQueue[str | None] = queue.SimpleQueue()
 
@@ -35,11 +35,11 @@ def on_each(names: Sequence[str], action: Callable[[str], T], *, at_once: int = 
             except Exception as error:  # noqa: BLE001  One device must not end the work on the rest.
                 outcomes[name] = Outcome(name, error=as_expected(error))
 
-    # A pool's threads would hold the process after Ctrl-C, until their pushes had switched.
+    # A pool's threads would keep the process alive after Ctrl-C, and their pushes would go on to switch models.
     threads = [threading.Thread(target=work, daemon=True) for _ in names[:at_once]]
     for thread in threads:
         thread.start()
-    # Only now, or the last thread's start, and so its time-out, would wait for the work of the first ones.
+    # Queue the work last. Otherwise busy threads would delay the start, and so the time-out, of later ones.
     for item in (*names, *(None for _ in threads)):
         waiting.put(item)
     for thread in threads:

@@ -16,9 +16,9 @@ def optional_path(path: StrPath | None) -> Path | None:
 
 
 def require_output_file(path: Path, *, suffix: str = "", sources: Iterable[Path] = ()) -> None:
-    """Refuse, before the work begins, a path at which no file can be written, or that is one of the `sources`.
+    """Raise an error if `path` cannot be written as a file, or is one of the `sources`.
 
-    With a `suffix`, the path has that or none.
+    If `suffix` is given, the path must have that suffix or none.
     """
     if suffix and path.suffix.lower() not in ("", suffix):
         raise UsageError(f"{path.name} would be a {suffix} file", hint=f"Give it the suffix {suffix}.")

@@ -1,4 +1,4 @@
-"""How work on a device tells where it is."""
+"""Progress reports from work on a device."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Progress:
-    """`step` is a few words for a person. While files travel, the byte counts say how far they are.
+    """`step` is a few words for a person. The byte counts give the progress of a file transfer.
 
-    `detail` changes often within one step, so a log shows it only now and then.
+    `detail` changes often within one step, so a log shows it only occasionally.
     """
 
     step: str

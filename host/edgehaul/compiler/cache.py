@@ -1,4 +1,4 @@
-"""Compiled models, kept by a digest of all that went into them."""
+"""The cache of compiled models, keyed by a digest of everything that affects the result."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ def key_of(facts: Any) -> str:
 
 @cache
 def _own_code() -> list[str]:
-    """An install from git may have other passes under the same version number."""
+    """Return digests of the compiler's source. An install from git may have other passes under the same version."""
     folders = (Path(__file__).parent, Path(check.__file__).parent, Path(edgehaul_core.__file__).parent)
     return [sha256_of(path) for folder in folders for path in sorted(folder.rglob("*.py"))]
 
 
 @dataclass(frozen=True)
 class Cache:
-    """Only ever saves time: a damaged entry is a miss, and one that cannot be stored is dropped."""
+    """A best-effort cache: a damaged entry counts as a miss, and an entry that cannot be stored is dropped."""
 
     folder: Path
 
@@ -54,7 +54,7 @@ class Cache:
         return None
 
     def fetch(self, key: str, files: list[Path]) -> CompileReport | None:
-        """Copy the entry's files to the first of `files`, in order."""
+        """Copy the entry's files, in order, to the leading paths in `files`. Return its report, or None on a miss."""
         place = self.folder / key
         with suppress(OSError, ValueError):
             entry = from_data(_Entry, json.loads((place / _RECORD).read_text()))

@@ -1,4 +1,4 @@
-"""Compiling one file: build it or find it in the cache, and only then put it in its place."""
+"""Compiles one file: builds it or fetches it from the cache, then moves it to the output path."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def compile_model(
 ) -> CompileReport:
     """Write the compiled model to `output`; external data goes to `<output>.data`.
 
-    Equal inputs give equal bytes. Nothing is written if the result misses the job's reference.
+    Equal inputs give equal bytes. Nothing is written if the result does not match the job's reference.
     """
     source_files = {job.source, *job.data_files.values()}
     require_output(output, source_files)
@@ -69,7 +69,9 @@ def staging(source: Path, output: Path) -> Iterator[Path]:
 def require_output(output: Path, source_files: Iterable[Path], suffixes: Sequence[str] = SUFFIXES) -> None:
     require_output_file(output, sources=source_files)
     if output.suffix.lower() not in suffixes:
-        raise UsageError(f"the name {output.name} picks no format", hint=f"End it in {' or '.join(suffixes)}.")
+        raise UsageError(
+            f"the suffix of {output.name} does not name an output format", hint=f"End it in {' or '.join(suffixes)}."
+        )
 
 
 def _obtain(job: CompileJob, config: CompileConfig, staged: Path, cache: Cache | None) -> CompileReport:
@@ -79,7 +81,7 @@ def _obtain(job: CompileJob, config: CompileConfig, staged: Path, cache: Cache |
     key = key_of([tools, staged.suffix.lower(), _facts(job, config)]) if cache else ""
     files = [staged, staged.with_name(f"{staged.name}.data")]
     report = cache.fetch(key, files) if cache else None
-    # A model with a data file suits only the name that it was made under.
+    # A model refers to its data file by name, so a cached one is valid only under the same output name.
     if report is None or report.data_file not in (None, files[1].name):
         from edgehaul.compiler.pipeline.build import build
 
@@ -101,11 +103,11 @@ def _facts(job: CompileJob, config: CompileConfig) -> object:
 
 
 def put_in_place(files: list[Path], output: Path) -> None:
-    """Move staged files beside `output`, in their order, which has the model last."""
+    """Move staged files into the folder of `output`, in order. The model must be the last."""
     for file in files:
         sync(file)
     if len(files) > 1:
-        # Two renames are not one step. Better no model for a moment than the old one with the new weights.
+        # Two renames are not atomic. A briefly missing model is safer than the old model with the new weights.
         output.unlink(missing_ok=True)
     for file in files:
         file.replace(output.with_name(file.name))

@@ -1,4 +1,4 @@
-"""What one compilation is to reach."""
+"""The configuration of one compilation."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from edgehaul.compiler.targets import Target
 
 @dataclass(frozen=True)
 class CompileConfig:
-    """`options` are validated. With `opset_only`, no optimization runs. `left_out` names faulty passes."""
+    """`options` must be validated. With `opset_only`, no optimization runs. `left_out` names faulty passes to skip."""
 
     options: CompileOptions = field(default_factory=CompileOptions)
     target: Target = field(default_factory=Target)
@@ -19,7 +19,7 @@ class CompileConfig:
     left_out: tuple[str, ...] = ()
 
     def narrowed(self) -> CompileConfig:
-        """Without what cannot change the result, so that unlike devices share one compilation where they can."""
+        """Drop the target details that cannot affect the result, so that different devices share a compilation."""
         if self.options.quantize or self.options.prefer_int8:
             return self
         return replace(self, target=replace(self.target, machine=None, cpu_features=()))

@@ -1,4 +1,4 @@
-"""A model to compile, with all that its result is judged by."""
+"""A model to compile, with the reference that the result must match."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from edgehaul_core.formats import OnnxHeader, external_paths
 from edgehaul_core.tensors import Tensors
 
 CHECKED_CALIBRATION_SAMPLES = 8
-"""How many calibration samples stand in for `--inputs`. They travel with every release."""
+"""How many calibration samples are used when there is no `--inputs`. They are sent with every release."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class CompileJob:
         tolerance: float | None = None,
         images: ImageOptions = PLAIN_IMAGES,
     ) -> CompileJob:
-        """Runs the reference. `options` must be validated."""
+        """Create the job, running the source model to get its reference. `options` must be validated."""
         header = read_onnx_header(model, "Only an ONNX or Paddle model can be compiled.")
         interface = _interface(options)
         interface.require_fit(header.inputs)
@@ -75,7 +75,7 @@ class CompileJob:
         return self.interface.stream(self.options.calibration, self.header.inputs, self.images)
 
     def quantized_reference(self, method: str) -> Reference:
-        """The same samples, with the bounds of that method."""
+        """Return the reference with the bounds for a model that is quantized with `method`."""
         return self.reference.at(self.reference.precision.after(method))
 
 

@@ -1,4 +1,4 @@
-"""Which of the source's nodes each compiled node stands for. Every compiled release carries this."""
+"""Maps each compiled node to the source nodes that it came from. Every compiled release includes this map."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ SCHEMA = 1
 
 @dataclass(frozen=True)
 class Lineage:
-    """By the labels of compiled nodes. One that is not listed stands for itself, if the lineage is `known`.
+    """Source nodes by the label of a compiled node. If the lineage is `known`, an unlisted node maps to itself.
 
-    `added` holds the nodes that only serve others, such as those that quantize a value.
+    `added` holds the helper nodes that the compiler inserted, such as those that quantize a value.
     """
 
     schema: int = SCHEMA
@@ -29,7 +29,7 @@ class Lineage:
     added: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def sources(self, labels: Sequence[str]) -> tuple[str, ...]:
-        """For nodes that ran as one. Added nodes count only by themselves: a layer also reads its neighbour's."""
+        """Return the source nodes of a fused group. Added nodes, which neighbours share, count only if alone in it."""
         if not self.known:
             return ()
         own = [self.nodes.get(label, (label,)) for label in labels if label not in self.added]
@@ -37,7 +37,7 @@ class Lineage:
 
 
 def lineage_between(source: Path, compiled: Path) -> Lineage:
-    """Not `known` where a graph passes the limits of the header reader."""
+    """Derive the lineage. It is not `known` if a graph exceeds the limits of the header reader."""
     try:
         before, after = read_wiring(source), read_wiring(compiled)
     except EdgehaulError:
@@ -54,7 +54,7 @@ def write_lineage(source: Path, compiled: Path, output: Path) -> None:
 
 
 def read_lineage(path: Path | None) -> Lineage:
-    """Without a file, a model is its own source. One of another schema is not `known`."""
+    """Read a lineage file. With no file, each node maps to itself. A file of another schema is not `known`."""
     try:
         lineage = from_data(Lineage, json.loads(path.read_bytes())) if path else Lineage()
     except ValueError:

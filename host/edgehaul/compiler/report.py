@@ -1,4 +1,4 @@
-"""What a compilation did. `dataclasses.asdict` makes it JSON."""
+"""The compilation report. `dataclasses.asdict` converts it for JSON."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from edgehaul_core.comparison import OutputComparison, Tolerance
 
 INT8_NOT_USED = "int8 was preferred, and is not used"
 TUNING_KEY = "edgehaul.tuning"
-"""The ONNX metadata in which a tuned model says what it was tuned for."""
+"""The ONNX metadata key under which a tuned model records what it was tuned for."""
 
 
 @dataclass(frozen=True)
 class PassReport:
-    """`fault` is set for a pass that was left out, and says what it did wrong."""
+    """What one pass did. `fault` is set if the pass was left out, and describes its error."""
 
     name: str
     changed: bool
@@ -24,7 +24,7 @@ class PassReport:
 
 @dataclass(frozen=True)
 class AtcReport:
-    """How an `.om` was built. `place` is host or device, and `version` that of CANN there."""
+    """How an `.om` was built. `place` is "host" or "device", and `version` is the CANN version there."""
 
     soc: str
     precision_mode: str

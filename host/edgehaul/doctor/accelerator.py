@@ -35,7 +35,7 @@ def examine(client: AgentClient, backend: str, settings: DeviceSettings) -> Iter
     except UnreachableError:
         raise
     except CheckFailedError as error:
-        hint = f"The runtime starts and computes wrongly: upgrade {capabilities.runtime} and any driver under it."
+        hint = f"The runtime starts but gives wrong results: upgrade {capabilities.runtime} and any driver under it."
         yield Finding(_TRIAL, Verdict.BROKEN, error.message, hint)
     except EdgehaulError as error:
         yield Finding.of(_TRIAL, error)
@@ -44,10 +44,10 @@ def examine(client: AgentClient, backend: str, settings: DeviceSettings) -> Iter
 def _hardware(capabilities: Capabilities) -> Iterator[Finding]:
     hardware = capabilities.accelerator or capabilities.soc
     if hardware and not capabilities.simulated:
-        yield Finding("driver", Verdict.OK, f"it finds {hardware}")
-        yield Finding("permissions", Verdict.OK, "the agent's user may use it")
+        yield Finding("driver", Verdict.OK, f"the driver finds {hardware}")
+        yield Finding("permissions", Verdict.OK, "the agent's user may use the accelerator")
     else:
-        reason = "the back end is simulated" if capabilities.simulated else "the back end names no accelerator"
+        reason = "the back end is simulated" if capabilities.simulated else "the back end reports no accelerator"
         yield from (Finding(step, Verdict.SKIPPED, reason) for step in ("driver", "permissions"))
 
 
@@ -69,13 +69,13 @@ def _trial(client: AgentClient, capabilities: Capabilities, settings: DeviceSett
             "(doctor)", main.digest, main, capabilities.backend, main.path, tuple(files), check=CheckPlan((sample,))
         )
         with client.staged(UploadStream(files)):
-            return _succeeded("a small model answered rightly", client.inspect(manifest, settings))
+            return _succeeded("a small model gave the correct output", client.inspect(manifest, settings))
 
 
 def _trial_of_a_release(client: AgentClient, capabilities: Capabilities, settings: DeviceSettings) -> Finding:
     serving = [model for model in client.models() if (model.backend, model.state) == (capabilities.backend, SERVING)]
     if not serving:
-        reason = f"only its vendor's compiler makes an .{capabilities.formats[0]}, and none serves here; push one first"
+        reason = f"no .{capabilities.formats[0]} model is serving, and only the vendor's compiler makes one; push one"
         return Finding(_TRIAL, Verdict.SKIPPED, reason)
     model = max(serving, key=lambda model: (model.check == PASSED, client.history(model.name).active.check.samples))
     release = client.history(model.name).active

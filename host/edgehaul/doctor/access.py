@@ -65,12 +65,12 @@ class Access:
         config = self._connector.config
         if not config.address or config.transport == SSH:
             for step in ("port", "certificate"):
-                self._passed.append(Finding(step, Verdict.SKIPPED, "SSH carries everything"))
+                self._passed.append(Finding(step, Verdict.SKIPPED, "all traffic goes over SSH"))
             return
         port = Finding("port", Verdict.OK, f"{config.direct_address} answers")
         try:
             self._use(self._connector.directly(config, TRY_DIRECT_S if self._usable else HELLO_TIMEOUT_S, explain=True))
-            self._passed += [port, Finding("certificate", Verdict.OK, "each side accepts the other's")]
+            self._passed += [port, Finding("certificate", Verdict.OK, "the host and the device trust each other")]
         except AccessDeniedError as error:
             self._passed.append(port)
             self._fail("certificate", error)

@@ -62,14 +62,14 @@ def _state(link: AgentConnection) -> Iterator[Finding]:
     if info.version == __version__:
         yield Finding("versions", Verdict.OK, versions)
     else:
-        yield Finding("versions", Verdict.WARNING, versions, "`deploy agent install` gives it this host's version.")
+        yield Finding("versions", Verdict.WARNING, versions, "`deploy agent install` installs this host's version.")
     yield from _health(link.client.health())
 
 
 def _health(health: Health) -> Iterator[Finding]:
     """The agent, not the host, decides whether disk space is low."""
     if health.disk_free_bytes is None:
-        yield Finding("disk", Verdict.SKIPPED, "the agent cannot read it")
+        yield Finding("disk", Verdict.SKIPPED, "the agent cannot read the free disk space")
     elif DISK_LOW in health.reason_codes:
         yield Finding("disk", Verdict.BROKEN, f"only {format_size(health.disk_free_bytes)} is free", _FREE_SPACE)
     else:

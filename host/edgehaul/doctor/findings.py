@@ -34,7 +34,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`steps` run from the host to the accelerator. `unreachable` says that nothing answered at all."""
+    """`steps` are in order from the host to the accelerator. `unreachable` means that nothing responded at all."""
 
     device: str
     backend: str

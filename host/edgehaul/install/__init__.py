@@ -1,1 +1,1 @@
-"""From a bare device to a running agent, and back."""
+"""Installs, upgrades and removes the agent on a device."""

@@ -1,6 +1,6 @@
-"""The agent as gzipped tar archives: one of its code, and one of the libraries for a platform.
+"""Packs the agent as two gzipped tar archives: its code, and the libraries for one platform.
 
-Archives joined end to end are one archive, so the large, cached one is never packed twice.
+Concatenated archives form one archive, so the large library archive is cached and never packed twice.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ _packing = threading.Lock()
 
 @dataclass(frozen=True)
 class Libraries:
-    """`identity` is also stored on the device, so that an upgrade can leave them out."""
+    """The library archive. The device stores its `identity`, so that an upgrade can skip unchanged libraries."""
 
     archive: Path
     identity: str
@@ -43,7 +43,7 @@ class Libraries:
 
 
 def package_folder(name: str) -> Path:
-    """Where this very installation keeps a package, so that no checkout and no index is needed."""
+    """Return the package's folder in the running installation, so that no checkout or package index is needed."""
     spec = find_spec(name)
     assert spec is not None and spec.origin is not None
     return Path(spec.origin).parent
@@ -54,7 +54,7 @@ def script(name: str) -> bytes:
 
 
 def code_archive(plugin_files: Mapping[str, bytes]) -> bytes:
-    """It ends the tar stream, so it goes last."""
+    """Pack the agent's code. This archive ends the tar stream, so it must come last."""
     members = [(f"{TOP}/install.py", script("install.py"))]
     members += [(f"{TOP}/code/{name}", content) for name, content in plugin_files.items()]
     for package in ("edgehaul_agent", "edgehaul_core"):
@@ -65,7 +65,7 @@ def code_archive(plugin_files: Mapping[str, bytes]) -> bytes:
 
 
 def enrolment_archive(text: str) -> bytes:
-    """It may hold passwords, so it unpacks owner-only."""
+    """Pack the enrolment file. It may hold passwords, so only its owner can read it once unpacked."""
     output = io.BytesIO()
     _pack([(f"{TOP}/{ENROLMENT_NAME}", text.encode())], output, last=False, mode=0o600)
     return output.getvalue()
@@ -101,7 +101,7 @@ def _resolve(plan: InstallPlan, work: Path) -> Path:
         return site
     (work / "reused.txt").write_text("\n".join(plan.reused))
     command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
-    # Where no wheels are published, the plan holds only what is pure Python, and any platform will do.
+    # If the platform has no wheels, the plan holds only pure-Python packages, so any platform works.
     command += ["--python-version", plan.platform.python, "--python-platform", plan.platform.wheel_tag or "linux"]
     command += ["--only-binary", ":all:", "--target", "site", "--excludes", "reused.txt", *plan.requirements]
     try:
@@ -125,7 +125,7 @@ def _members(folder: Path, prefix: str) -> Iterator[tuple[str, bytes]]:
 
 
 def _pack(members: Iterable[tuple[str, bytes]], output: IO[bytes], *, last: bool, mode: int = 0o644) -> int:
-    """Returns the unpacked size. Written by hand because `tarfile` always ends the stream."""
+    """Write the archive and return its unpacked size. `tarfile` is no use here, as it always ends the stream."""
     total_bytes = 0
     with gzip.GzipFile("", "wb", 3, output, mtime=0) as packed:
         for name, content in members:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _COMMAND_TIMEOUT_S = 700.0
 _INSTALL_TIMEOUT_S = 4 * 3600.0
 _SPARE_BYTES = 30 * 10**6
-"""For the agent's code, and the byte code that the first imports write."""
+"""Room for the agent's code, and for the byte code that the first imports write."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,14 @@ def install(
     discover: bool = False,
     refresh: bool = False,
 ) -> Installed:
-    """Install or upgrade, and restart. With `refresh`, wheels are resolved and sent anew.
+    """Install or upgrade the agent, and restart it. With `refresh`, wheels are resolved and sent again.
 
-    It brings the runtimes of the device's back end, of `backends`, and of those that an earlier install named.
+    This installs the runtimes of the device's back end, of `backends`, and of those that an earlier install named.
     """
     if connector.config.is_local:
         stop(connector)
         client = connector.link().client
-        # This agent shares the host's libraries, which are the user's to change. A refusal says how.
+        # A local agent uses the host's libraries, which the user manages. A failed probe says what to install.
         for backend in backends:
             client.probe(backend, connector.config.settings)
         return Installed(__version__, LOCAL, "detached", False, "it runs on this machine, and starts on first use")
@@ -98,7 +98,7 @@ def install(
 
     answer = ask(ssh, script_command(python, unpack, INSTALL_FOLDER, "--json"), _INSTALL_TIMEOUT_S, stream())
     ports = configure_ports(connector, discover=discover)
-    fallback = [f"SSH carries everything, and no port was opened: {ports.reason}"] if ports.reason else []
+    fallback = [f"all traffic goes over SSH, and no port was opened: {ports.reason}"] if ports.reason else []
     return Installed(
         version=__version__,
         transport=DIRECT if ports.address else SSH,
@@ -112,7 +112,7 @@ def install(
 
 
 def stop(connector: Connector) -> int | None:
-    """End the agent, and return its pid; None if it was not running."""
+    """Stop the agent, and return its pid, or None if it was not running."""
     connector.drop_link()
     if connector.config.is_local:
         return local.stop(connector.home.store_of(connector.config.name))
@@ -151,9 +151,9 @@ def uninstall(connector: Connector) -> bool:
 def write_bundle(
     platform: Platform, home: Home, output: Path, backends: Sequence[str] = (), enrolment: Enrolment | None = None
 ) -> None:
-    """One archive that installs the agent on a bare device of that platform. It holds no identity.
+    """Write one archive that installs the agent on a bare device of that platform. It holds no device identity.
 
-    With an `enrolment`, which may hold passwords, only its owner can read it.
+    With an `enrolment`, which may hold passwords, only the archive's owner can read it.
     """
     from edgehaul.install.plugins import gather_plugins
 

@@ -1,4 +1,4 @@
-"""Adding devices to the fleet, and taking them out."""
+"""Adds devices to the fleet, and removes them."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Added:
 
 
 def add_device(home: Home, config: DeviceConfig, prompts: Prompts, on_progress: OnProgress) -> Added:
-    """Install the agent where there is SSH, and then write the device's file. A failure leaves no file."""
+    """Install the agent if the device has SSH, then write the device's file. A failure leaves no file."""
     inventory, installed = Inventory(home.devices), None
     inventory.require_free(config.name)
     if config.name.casefold() == LOCAL and not config.is_local:

@@ -1,4 +1,4 @@
-"""What a device's Python is, what it has, and so what must be sent to it."""
+"""Decides from a device's Python and its installed libraries what must be sent to it."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ _GLIBC_MINORS = (17, 28, *range(31, 41))
 
 @dataclass(frozen=True)
 class Platform:
-    """The probe's answer. In `modules`, a version is None for what is absent and empty for what does not import.
+    """What the probe found on a device. `providers` are those of the device's own ONNX Runtime.
 
-    `providers` are those of the device's own ONNX Runtime.
+    In `modules`, a version is None if the module is absent, and empty if it fails to import.
     """
 
     machine: str
@@ -63,9 +63,9 @@ class InstallPlan:
 
 
 def plan_for(platform: Platform, backends: Sequence[str] = (), default_backend: str = "cpu") -> InstallPlan:
-    """Raises InstallError, saying what to install, where the agent or one of `backends` cannot run.
+    """Plan the install. Raises InstallError, saying what to install, if the agent or one of `backends` cannot run.
 
-    The default back end and those of earlier installs only cause warnings, so that they block no upgrade.
+    The default back end and those of earlier installs only cause warnings, so that they cannot block an upgrade.
     """
     _require_supported(platform)
     asked = sorted({*backends, default_backend, *platform.installed_backends})
@@ -125,7 +125,7 @@ def _has_vendor_build(platform: Platform, spec: BackendSpec) -> bool:
 
 
 def _obstacle(platform: Platform, backend: str) -> InstallError | None:
-    """Why no install can give the back end its runtime."""
+    """Return the error that explains why the back end's runtime cannot be installed, or None if it can."""
     spec = BACKENDS.get(backend)
     if spec is None:
         return InstallError(f"this host has no working {backend} back end", hint="Install or repair its plug-in here.")

@@ -23,7 +23,7 @@ class PluginFiles:
 
 
 def gather_plugins(required: Sequence[str] = ()) -> PluginFiles:
-    """Every plug-in that works. Raises the error of one that does not, if its back end is `required`."""
+    """Collect every working plug-in's files. A broken plug-in raises its error only if it is `required`."""
     files, warnings = dict[str, bytes](), []
     for name, plugins in find_plugins().items():
         try:
@@ -54,7 +54,7 @@ def _files_of(plugin: Plugin, spec: BackendSpec) -> dict[str, bytes]:
 
 
 def _code_of(plugin: Plugin, spec: BackendSpec) -> Iterator[tuple[str, Path]]:
-    """What the distribution installed into site-packages. An editable install lists no code, so that is looked up."""
+    """Yield the plug-in's files in site-packages. An editable install lists no code, so its packages are searched."""
     installed = set()
     for file in plugin.distribution.files or ():
         top = file.parts[0].removesuffix(".py").partition(".cpython")[0]

@@ -21,16 +21,16 @@ _PORTS_TRIED = 20
 
 @dataclass(frozen=True)
 class Ports:
-    """`address` is that of a direct port that answered. `reason` says why there is none, where one was wanted."""
+    """`address` is the direct port's, if it responded. `reason` says why a wanted direct port is not open."""
 
     address: str | None = None
     reason: str | None = None
 
 
 def configure_ports(connector: Connector, *, discover: bool, take_over: bool = False) -> Ports:
-    """With `discover`, a device whose file has no address is tried at the one that SSH uses.
+    """Apply the device file's port and metrics settings. With `discover`, a missing address defaults to the SSH host.
 
-    A direct port stays open only if it answers. Another authority's is left as it is, short of `take_over`.
+    A direct port stays open only if it responds. Another authority's port is left alone, unless `take_over` is set.
     """
     config = connector.config
     with connector.over_ssh() as link:
@@ -63,7 +63,7 @@ def _candidates(config: DeviceConfig, before: Network) -> list[HostPort]:
         return [config.direct_address]
     destination = resolve(config.ssh, config.ssh_config_path)
     if config.transport != DIRECT and (destination.jumps or destination.proxy_command):
-        return []  # From here, that address may be some other machine's.
+        return []  # Behind a jump host or proxy, that address may belong to another machine as seen from here.
     ports = [HostPort.parse(before.direct_address).port] if before.direct_address else []
     return [HostPort(destination.host, port) for port in (*ports, *range(DIRECT_PORT, DIRECT_PORT + _PORTS_TRIED))]
 
@@ -94,7 +94,7 @@ def _listen(client: AgentClient, network: Network, candidates: list[HostPort]) -
 
 
 def renew_access(connector: Connector, *, take_over: bool) -> str | None:
-    """The device's direct address, if it has one."""
+    """Renew the device's certificate and ports, and return its direct address if it has one."""
     connector.drop_link()
     ports = Ports() if connector.config.is_local else configure_ports(connector, discover=False, take_over=take_over)
     if ports.reason:

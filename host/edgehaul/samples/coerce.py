@@ -1,4 +1,4 @@
-"""Fitting a user's values to a model's inputs, wherever no meaning is lost."""
+"""Converts a user's values to a model's input types and shapes, where that loses no meaning."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def fit_inputs(tensors: Mapping[str, ArrayLike], specs: Sequence[TensorSpec]) ->
 
 
 def as_array(name: str, value: ArrayLike) -> Array:
-    """`value` as an array of a type that Edgehaul carries."""
+    """Convert `value` to an array of a supported type."""
     try:
         array = np.asarray(value)
         if array.dtype.kind == "O" and not all(isinstance(item, str | bytes) for item in array.flat):
@@ -46,7 +46,7 @@ def as_array(name: str, value: ArrayLike) -> Array:
     except (TypeError, ValueError) as error:
         raise InvalidInputError(f"{name!r} is not a regular array of numbers or of UTF-8 strings") from error
     if array.dtype.name not in NUMERIC_DTYPES:
-        raise InvalidInputError(f"{name!r} is {array.dtype.name}, a type that Edgehaul does not carry")
+        raise InvalidInputError(f"{name!r} is {array.dtype.name}, a type that Edgehaul does not support")
     return array.astype(array.dtype.name, order="C", copy=False)
 
 
@@ -70,7 +70,7 @@ def _fitted(array: Array, spec: TensorSpec) -> Array:
 
 
 def with_batch_axis(array: Array, spec: TensorSpec) -> Array:
-    """`array`, with a first axis of 1 if that alone keeps it from fitting."""
+    """Add a leading axis of size 1 if that makes `array` fit `spec`."""
     batched = array[np.newaxis]
     return batched if not spec.fits_shape(array) and spec.fits_shape(batched) else array
 

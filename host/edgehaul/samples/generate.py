@@ -14,11 +14,11 @@ from edgehaul.samples.shapes import FIRST_SIZES, Shapes, shape_choices
 from edgehaul_core.tensors import STRING, Array, TensorSpec
 
 UNIT, SIGNED, STANDARDIZED, BYTES = (0.0, 1.0), (-1.0, 1.0), (-2.1, 2.6), (0.0, 255.0)
-"""The ranges in which models take pictures."""
+"""The common value ranges of picture inputs."""
 
 _MIN_PICTURE_SIDE = 8
 _MAX_SETTING_SIZE = 8
-"""Beside other inputs, one of so few values may be a setting, such as a length or a scale."""
+"""In a model with several inputs, one with at most this many values may be a setting, such as a length or scale."""
 _GOLDEN_SECTION = 0.618
 _SAMPLE_RATE_HZ = 16_000
 _RATE = re.compile(r"sr|.*rate.*", re.IGNORECASE)
@@ -42,12 +42,12 @@ class Style:
 
 
 def generated_samples(specs: Sequence[TensorSpec]) -> Iterator[dict[str, Array]]:
-    """One sample in each of several sizes, best first, since a model may reject some."""
+    """Yield one sample in each of several sizes, preferred sizes first, since a model may reject some."""
     return (generate(specs, shapes, Style(), {}) for shapes in shape_choices(specs, FIRST_SIZES))
 
 
 def generate(specs: Sequence[TensorSpec], shapes: Shapes, style: Style, tables: Mapping[str, int]) -> dict[str, Array]:
-    """`tables` gives the number of rows for the inputs that index one."""
+    """Generate one sample. `tables` gives the table's row count for each input that holds indices."""
     random, sample = np.random.default_rng(style.seed), {}
     length = max(shapes, key=math.prod, default=())[-1:] or (1,)
     for spec, shape in zip(specs, shapes, strict=True):
@@ -71,7 +71,7 @@ def is_mask(spec: TensorSpec) -> bool:
 
 
 def _mask(shape: tuple[int, ...], style: Style) -> Array:
-    """Every mask of a sample pads alike, and each row of a batch to another length."""
+    """Return a mask. All masks of a sample have the same padding, and each row of a batch has its own length."""
     if not style.padded or not shape:
         return np.ones(shape)
     kept = np.random.default_rng(style.seed).uniform(0.3, 0.8, (*shape[:-1][:1], *[1] * max(len(shape) - 1, 1)))
@@ -79,18 +79,18 @@ def _mask(shape: tuple[int, ...], style: Style) -> Array:
 
 
 def _indices(shape: tuple[int, ...], rows: int, style: Style, random: np.random.Generator) -> Array:
-    """One from each of as many equal parts of the table, with its last row among them."""
+    """Draw one index from each of several equal parts of the table, and include the last row."""
     count = math.prod(shape)
     indices = ((np.arange(count) + random.random(count)) * rows / max(count, 1)).astype(np.int64)
     if count > 2:
         indices[-1] = rows - 1
-    else:  # The samples share the table out among them, from its end.
+    else:  # With so few indices, successive seeds spread over the table, starting from its end.
         indices[-1:] = (rows - 1) * (1 - style.seed * _GOLDEN_SECTION % 1)
     return random.permutation(indices).reshape(shape)
 
 
 def _setting(spec: TensorSpec, length: int, style: Style) -> int:
-    """What the input's name suggests, or 0."""
+    """Return the value that the input's name suggests, or 0 if it suggests none."""
     if np.dtype(spec.dtype).itemsize > 1:
         filled = max(2 * length // 3, 1) if style.padded else length
         for words, value in (
@@ -123,7 +123,7 @@ def _values(spec: TensorSpec, shape: tuple[int, ...], style: Style, random: np.r
 
 
 def _unit_values(shape: tuple[int, ...], style: Style, random: np.random.Generator) -> Array:
-    """Pictures where the shape holds some, with channels first or last; otherwise a signal."""
+    """Return values from 0 to 1: pictures if the shape fits some, with channels first or last, or else a signal."""
     if len(shape) >= 3 and all(shape):
         for channels_first in (True, False):
             channels, height, width = shape[-3:] if channels_first else (shape[-1], *shape[-3:-1])

@@ -23,7 +23,7 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 @dataclass(frozen=True)
 class _Layout:
-    """Where a tensor keeps a picture. None is a free size."""
+    """The layout of a picture in a tensor. None is a dynamic size."""
 
     channels_first: bool
     channels: int | None
@@ -103,7 +103,7 @@ def _decode(path: Path, layout: _Layout) -> Array:
 
 
 def _on_a_background(picture: Picture) -> Picture:
-    """White, as viewers show it, unless the drawing itself is white. An even alpha draws nothing, and is dropped."""
+    """Flatten onto white, as viewers do, or onto black if the drawing is white. A uniform alpha is ignored."""
     from PIL import Image
 
     if len(set(picture.getchannel("A").getextrema())) == 1:

@@ -1,4 +1,4 @@
-"""Finding samples and loading them, before any model has a say."""
+"""Finds and loads samples, independently of any model."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from edgehaul_core.tensor_bytes import read_npz
 from edgehaul_core.tensors import Array, Tensors
 
 MAX_BYTES = 2_000_000_000
-"""The most that the samples may hold together, once unpacked."""
+"""The limit on the total unpacked size of the samples."""
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".tif", ".tiff")
 _SUFFIXES = (".npy", ".npz", *PICTURE_SUFFIXES)
@@ -52,7 +52,7 @@ class RawSample:
 
 
 def load_samples(samples: Samples | Array) -> Iterator[RawSample]:
-    """At least one sample, each loaded only when it is asked for."""
+    """Yield the samples, loading each on demand. There is always at least one."""
     if isinstance(samples, np.ndarray):
         yield RawSample("the array", samples)
     elif isinstance(samples, str | os.PathLike):
@@ -78,7 +78,7 @@ def sample_files(path: Path) -> list[Path]:
 
 
 def left_out(*given: Samples | None) -> tuple[str, ...]:
-    """A warning for each of these folders that holds more than samples. Hidden files do not count."""
+    """Return a warning for each folder that holds entries other than samples. Hidden files are ignored."""
     folders = dict.fromkeys(Path(samples) for samples in given if isinstance(samples, str | os.PathLike))
     return tuple(_describe_left_out(folder, *found) for folder in folders if (found := _listed(folder))[1])
 
@@ -90,7 +90,7 @@ def has_pictures(samples: Samples) -> bool:
 
 
 def _listed(path: Path) -> tuple[list[Path], list[Path]]:
-    """The samples, and what else a folder holds."""
+    """Return the sample files at `path`, and the folder's other entries."""
     try:
         if not path.is_dir():
             return [path], []

@@ -30,11 +30,11 @@ _LETTERS = tuple(string.ascii_lowercase * 2 + string.ascii_uppercase + string.di
 _ELLIPSES = 120
 _HARMONICS = 12
 _PERIODS = (40, 160)
-"""In samples: the pitch of a voice at 16 kHz."""
+"""The range of periods, in audio samples, for the pitch of a voice at 16 kHz."""
 
 
 def picture(pattern: str, height: int, width: int, random: np.random.Generator) -> Array:
-    """Height x width x 3. A scene is overlapping ellipses of falling sizes, with a photograph's statistics."""
+    """Return height x width x 3 values. A scene is ever smaller overlapping ellipses, with a photo's statistics."""
     if pattern == NOISE:
         return random.integers(256, size=(height, width, 3), dtype=np.uint8) / np.float32(255)
     from PIL import Image, ImageDraw, ImageFont
@@ -51,7 +51,7 @@ def picture(pattern: str, height: int, width: int, random: np.random.Generator) 
             radii = random.uniform(0.5, 1.5, 2) * max(width, height) * 0.4 / (number + 1) ** 0.65
             draw.ellipse([*(centre - radii).tolist(), *(centre + radii).tolist()], fill=colour(0, 256))
     else:
-        # A low picture is one line for a recognizer, and a taller one a page for a detector.
+        # A short picture gets one line of text for a recognizer, and a taller one a page for a detector.
         size = max(int(height * 0.7) if height <= 64 else max(height // 10, 20), 4)
         font = ImageFont.load_default(size)
         for top in range(size // 10, max(height - size // 2, size // 10 + 1), size * 8 // 5):
@@ -61,7 +61,7 @@ def picture(pattern: str, height: int, width: int, random: np.random.Generator) 
 
 
 def signal(pattern: str, shape: tuple[int, ...], random: np.random.Generator) -> Array:
-    """For what is no picture. A scene is a voice-like tone along the last axis, and text is Gaussian noise."""
+    """Return non-picture data. SCENE is a voice-like tone along the last axis, and TEXT is Gaussian noise."""
     if pattern == NOISE or not shape:
         return np.asarray(1 - random.random(shape, np.float32))
     values = random.standard_normal(shape, np.float32)

@@ -1,4 +1,4 @@
-"""Reading samples as a model's inputs or as its expected outputs, and naming them by content."""
+"""Reads samples as a model's inputs or expected outputs, and computes their content digests."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def read_samples(
     images: ImageOptions = PLAIN_IMAGES,
     others: Sequence[TensorSpec] = (),
 ) -> list[dict[str, Array]]:
-    """One or more samples that fit the inputs `specs`, or those of `others` that they name.
+    """Return one or more samples that fit the inputs `specs`, or the inputs in `others` if they use those names.
 
     Raises InvalidInputError or NotFoundError.
     """
@@ -53,7 +53,7 @@ def read_samples(
 def stream_samples(
     samples: Samples, specs: Sequence[TensorSpec], images: ImageOptions = PLAIN_IMAGES
 ) -> Iterator[dict[str, Array]]:
-    """Like `read_samples`, one at a time and so with no limit on their sum."""
+    """Like `read_samples`, but yields one sample at a time, so their total size is not limited."""
     return _stream(samples, specs, images, fit_inputs, takes_hint(specs))
 
 
@@ -78,7 +78,7 @@ def read_expected(
 
 
 def fingerprint(samples: Samples) -> str:
-    """SHA-256 of the samples' content and order, whatever their files are called and wherever they lie."""
+    """Return the SHA-256 of the samples' content and order, independent of file names and locations."""
     described = [_described(sample.content) for sample in load_samples(samples)]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()
 
@@ -130,7 +130,7 @@ def _as_outputs(tensors: Tensors, specs: Sequence[TensorSpec]) -> dict[str, Arra
 
 
 def _as_output(array: Array, spec: TensorSpec) -> Array:
-    """Whether an output holds floats or labels decides how it is compared, so that must not depend on the file."""
+    """Cast losslessly between floats and labels. The kind decides how an output is compared, so the model sets it."""
     if (dtype_name(array) == STRING) != (spec.dtype == STRING):
         raise InvalidInputError(f"{spec.name!r} is {dtype_name(array)}, and that output is {spec.dtype}")
     if spec.dtype in NUMERIC_DTYPES and (array.dtype.kind == "f") != spec.dtype.startswith("float"):

@@ -11,7 +11,7 @@ import numpy as np
 from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Dimension, TensorSpec
 
 Shapes = tuple[tuple[int, ...], ...]
-"""One for each input."""
+"""One shape for each input."""
 
 FIRST_SIZES = ((64,), (256,), (48, 320), (512,), (16_000,), (1,))
 """Text recognizers want a height of 48, and audio models a long signal. 1x1 would hide a transposed kernel."""
@@ -20,21 +20,21 @@ SECOND_SIZES = ((96, 160), (64, 160), (48, 160), (96,), (128,), (256,), (32,), (
 """Multiples of 32 suit detectors. A picture that is not square shows swapped axes."""
 
 SECOND_LENGTH = 40
-"""For inputs with one free size: a transformer's time grows with it."""
+"""The second size for inputs with one free axis. It is small, because a transformer's run time grows with it."""
 
 MAX_CHOSEN_BYTES = 64_000_000
-"""The most that a choice of free sizes may grow a sample to."""
+"""The size limit for a sample whose free sizes are chosen here."""
 
 MAX_FIXED_BYTES = 1_000_000_000
-"""The largest sample for a model that accepts nothing smaller."""
+"""The size limit for a sample of a model that accepts nothing smaller."""
 
 _NOT_BATCH = re.compile(r"[hwt]|.*(height|width|seq|time|len).*", re.IGNORECASE)
 
 
 def shape_choices(specs: Sequence[TensorSpec], sizes: Iterable[Sequence[int]], batch: int = 1) -> list[Shapes]:
-    """The distinct shapes that `sizes` give, less those that are too large. None for a type that is not carried.
+    """Return the distinct shapes that `sizes` give, except oversized ones. Unsupported input types give no shapes.
 
-    The free axes of a tensor other than its batch take the last entries of one of `sizes`, in order.
+    A tensor's free axes, other than its batch axis, take the last entries of one of `sizes`, in order.
     """
     if any(spec.dtype != STRING and spec.dtype not in NUMERIC_DTYPES for spec in specs):
         return []
@@ -50,12 +50,12 @@ def second_sizes(specs: Sequence[TensorSpec]) -> list[Sequence[int]]:
 
 
 def _is_name(size: Dimension) -> bool:
-    """Exporters also write "?" or "None" for free sizes that have nothing to do with each other."""
+    """Whether the size is a symbolic name. Exporters also write "?" or "None" for unrelated free sizes."""
     return isinstance(size, str) and size not in ("?", "None", "-1", "")
 
 
 def _batch_names(specs: Sequence[TensorSpec]) -> set[Dimension]:
-    """Names that say "batch", and those that lead a shape and do not say otherwise."""
+    """Return the batch size's names: those containing "batch", and leading ones not named like another axis."""
     shapes = [spec.shape for spec in specs if spec.shape]
     leading = {shape[0] for shape in shapes if len(shape) > 1 and shape.count(shape[0]) == 1}
     names = {size for shape in shapes for size in shape if _is_name(size)}

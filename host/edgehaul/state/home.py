@@ -1,4 +1,4 @@
-"""Where the host keeps things."""
+"""The locations of the host's state."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How far each part of an output may be from its reference, and whether the samples put every output to the test.
+"""Error bounds for each slice of an output, and whether the samples exercise every output.
 
-docs/check.md gives these rules in words, and `make bench PARTS=check` measures what they catch and what they refuse.
+docs/check.md describes these rules, and `make bench PARTS=check` measures what they catch and what they refuse.
 """

@@ -1,4 +1,4 @@
-"""Whether the samples put every output to the test. Where they do not, agreeing on them proves nothing."""
+"""Finds outputs that the samples do not exercise. Matching the reference proves nothing about such an output."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from edgehaul_core.comparison.judge import Judge
 from edgehaul_core.tensors import Array, Tensors
 
 _SATURATED = 1e-4
-"""So near to 0, 1 or -1, a sigmoid or a tanh has lost what it was given."""
+"""Within this distance of 0, 1 or -1, the output of a sigmoid or tanh no longer reflects its input."""
 _MANY = 8
 
 
 def idleness(arrays: Sequence[Array], traits: Traits) -> str | None:
-    """Whether one output is "empty", "not finite", "constant" or "saturated" on all of these samples."""
+    """Return "empty", "not finite", "constant" or "saturated" if an output is that on all samples, else None."""
     if not any(array.size for array in arrays):
         return "empty"
     if arrays[0].dtype.kind not in "fiu":
@@ -43,7 +43,7 @@ def idleness(arrays: Sequence[Array], traits: Traits) -> str | None:
 
 @dataclass(frozen=True)
 class SampleCoverage:
-    """The expected outputs and their bounds. `contrasts` are the answers to a few unlike inputs."""
+    """Judges whether the samples can reveal a fault. `contrasts` are the outputs for a few different inputs."""
 
     expected: Sequence[Tensors]
     bounds: Sequence[Mapping[str, Bounds]]
@@ -52,7 +52,7 @@ class SampleCoverage:
     contrasts: Sequence[Tensors]
 
     def faults(self) -> Iterator[str]:
-        """A clause for each output that is not put to the test."""
+        """Yield a description of each output that the samples do not exercise."""
         for name in dict.fromkeys(name for outputs in self.expected for name in outputs):
             if not (self.traits.of(name).constant or self._labels_a_list(name)):
                 holds_labels = self._of(name)[0][1].holds_labels
@@ -65,7 +65,7 @@ class SampleCoverage:
         ]
 
     def _labels_a_list(self, name: str) -> bool:
-        """The classes or the count of a list that has entries. It may hold one class only, and always be full."""
+        """Whether the output holds the classes or the count of a non-empty list. Either may be constant."""
         pairs = self._of(name)
         if not any(bounds.rules.list_axis is not None or bounds.rules.counts for _, bounds in pairs):
             return False
@@ -87,7 +87,7 @@ class SampleCoverage:
         return "is constant" if is_constant and not self._is_a_top_class(name) else None
 
     def _is_a_top_class(self, name: str) -> bool:
-        """Whether another output has scores for each of these labels, whose top class does not change either."""
+        """Whether another output holds class scores for these labels, and its top class is constant too."""
 
         def top_classes(outputs: Tensors, other: str) -> Array | None:
             scores = outputs.get(other)
@@ -116,14 +116,14 @@ class SampleCoverage:
         return None
 
     def _all_pass(self, name: str, answers: Iterable[tuple[Array, Array, Bounds]]) -> bool:
-        """Whether the check would accept every one of these wrong answers."""
+        """Whether the check would accept every one of these wrong outputs."""
         return all(
             Judge(self.tolerance).add({name: answer}, {name: array}, {name: bounds})[0].passed
             for answer, array, bounds in answers
         )
 
     def _halved_responses(self, name: str) -> Iterator[tuple[Array, Array, Bounds]]:
-        """Answers halfway to those for another input, as from a model that half ignores what it is given."""
+        """Yield outputs halfway to those of another input, as from a model that partly ignores its input."""
         pairs = self._of(name)
         others = [each[name] for each in self.contrasts if name in each]
         compared = False
@@ -137,7 +137,7 @@ class SampleCoverage:
             yield array / 2 + (finite.mean() / 2 if finite.size > 1 else 0), array, bounds
 
     def _without(self, name: str, axis: int | None, indices: Array) -> Iterator[tuple[Array, Array, Bounds]]:
-        """Answers with zeros in those slices, or with no `axis`, everywhere."""
+        """Yield outputs with zeros in the given slices, or everywhere if `axis` is None."""
         for array, bounds in self._of(name):
             answer = array.copy()
             if axis is None:
@@ -153,10 +153,10 @@ def _is_uniform(arrays: Sequence[Array]) -> bool:
 
 
 def _detection_scores(pairs: Sequence[tuple[Array, Bounds]]) -> tuple[int | None, Array] | None:
-    """The axis and the slices of an output's scores; no axis where it holds nothing else.
+    """Return the axis and the indices of an output's scores. The axis is None if the output holds only scores.
 
-    Scores right after a box are those of the detection, and later ones those of its key points. Slices that are always
-    zero may as well be dead channels, unless they lie where a detector keeps its scores.
+    Scores right after a box belong to the detection, and later ones to its key points. Slices that are always zero may
+    be dead channels, so they count only in the positions where a detector keeps its scores.
     """
     array, bounds = max(pairs, key=lambda pair: pair[0].size)
     if bounds.scores is None or bounds.scores[0]:

@@ -18,13 +18,13 @@ from edgehaul_core.comparison.judge import specials
 from edgehaul_core.tensors import Array, Tensors
 
 _PICTURE_LEVELS = 32
-"""An 8-bit output with more distinct values holds quantities, and not labels."""
+"""An 8-bit output with more distinct values than this holds quantities, not labels."""
 _LABELS_NOISE_TIMES, _ENTRIES_NOISE_TIMES = 3, 2
 
 
 @dataclass(frozen=True)
 class _Slack:
-    """The share of a label map's foreground that may differ, and how near two scores of a list are when they tie."""
+    """`labels` is the share of a label map's foreground that may differ. Scores within `tie` of each other tie."""
 
     labels: float
     tie: float
@@ -45,9 +45,10 @@ def derive_bounds(
     traits: Traits,
     precision: Precision,
 ) -> tuple[dict[str, Bounds], ...]:
-    """`contrasts` are the answers to a few unlike inputs, which show how much of an output responds to the input.
+    """Return the bounds of each sample's outputs.
 
-    The other sequences have an entry for each sample. That of `noise` lacks the outputs that were not measured.
+    `contrasts` are the outputs for a few different inputs, which show how strongly an output responds to the input. The
+    other sequences have one entry per sample. An entry of `noise` omits the outputs that were not measured.
     """
     bounds: tuple[dict[str, Bounds], ...] = tuple({} for _ in expected)
     for name in dict.fromkeys(name for outputs in expected for name in outputs):
@@ -105,8 +106,8 @@ class _Output:
         return first.dtype.kind != "f" or self.traits.of(self.name).discrete
 
     def _strays(self, array: Array, noise: Noise | None) -> int:
-        """Among many labels, a few lie so near a boundary that rounding turns them."""
-        # The commonest label is the background, and must not hide the rest.
+        """Return how many labels may differ. In a large map, rounding flips a few that lie near a boundary."""
+        # The most common label is the background. Counting it would hide errors in the other labels.
         foreground = array.size - np.unique(array, return_counts=True)[1].max(initial=0)
         measured = min(_LABELS_NOISE_TIMES * noise.strays, array.size) if noise else 0
         return int(_Slack.at(self.precision).labels * foreground) + measured
@@ -114,14 +115,14 @@ class _Output:
     def _study(self) -> tuple[list[SliceFigures], list[Rules]]:
         precision = self.precision
         samples = [as_numbers(self.name, array, precision.tolerance) for array in self.arrays]
-        # A converter clamps a mask to what its type holds.
+        # A converter clamps mask values to the range of the narrower type.
         ceiling = None if precision.floats == FLOAT32 and not precision.budgeted else roles.HIGHEST_MASK
         shared = Rules(masked_below=roles.masked_below(samples), mask_ceiling=ceiling, leeway=precision.leeway)
         rules, masks = [shared] * len(samples), [specials(values, shared) for values in samples]
         for values, mask in zip(samples, masks, strict=True):
             values[mask] = 0.0
         scores = [flags & self.traits.squashes for flags in roles.score_slices(samples)]
-        # Within a float's bounds, a decision can change only where it is a tie.
+        # Float bounds are so tight that only a tie can change a decision, so floats need no such rule.
         if precision.budgeted and precision.keeps_decisions:
             axes = [roles.class_axis(*pair, self.traits.of(self.name)) for pair in zip(samples, scores, strict=True)]
             rules = [replace(shared, thresholds=True, class_axis=None if None in axes else axis) for axis in axes]

@@ -1,4 +1,4 @@
-"""The size of each slice of an expected output."""
+"""Statistics of each slice of an expected output."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ _FEW_VALUES = 16
 
 @dataclass(frozen=True)
 class SliceFigures:
-    """Of one output on one sample, with an entry for each slice. Masks and values that are not finite are left out.
+    """Per-slice statistics of one output on one sample. Mask values and non-finite values are excluded.
 
-    `magnitude` is the largest absolute value, and `deviation` the standard deviation. `nonzero` counts values.
-    `scores` marks the slices that hold probabilities. `step` is 1 for an output of whole numbers, and else 0.
+    `magnitude` is the largest absolute value, and `deviation` the standard deviation. `nonzero` counts values. `scores`
+    marks the slices that hold probabilities. `step` is 1 for an integer output, and 0 otherwise.
     """
 
     shape: tuple[int, ...]
@@ -31,7 +31,7 @@ class SliceFigures:
 
     @classmethod
     def of(cls, values: Array, special: Array, scores: Array, step: float) -> SliceFigures:
-        """`values` is 0 where it is `special`."""
+        """`special` marks the excluded elements, which must be 0 in `values`."""
         highest, lowest = (
             sign * slices.reduced(np.where(special, -np.inf, sign * values), np.maximum, -np.inf) for sign in (1, -1)
         )
@@ -56,10 +56,10 @@ class SliceFigures:
 
     @property
     def few(self) -> Array:
-        """The slices with so few values that they may be small by chance, and so do not show their own scale."""
+        """Marks the slices with too few nonzero values to show their scale: they may be small by chance."""
         return np.asarray(self.nonzero < _FEW_VALUES)
 
     @property
     def unit(self) -> float:
-        """What an absolute allowance is a share of: 1, or the output's largest magnitude if that is less."""
+        """The scale of absolute tolerances: 1, or the output's largest magnitude if that is less."""
         return min(float(self.magnitude[0]), 1.0)

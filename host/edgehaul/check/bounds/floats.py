@@ -1,4 +1,4 @@
-"""The bounds of a model that computes in floats: a share of each slice's size, plus a multiple of its own noise."""
+"""The bounds of a float model: a fraction of each slice's magnitude, plus a multiple of its measured noise."""
 
 from __future__ import annotations
 
@@ -16,19 +16,19 @@ from edgehaul_core.tensors import Array
 _FLOOR = 2e-6
 """Kernels approximate a sigmoid to about 1e-7."""
 _STORED_FLOOR = 1e-4
-"""Answers from the user's file may have been rounded to a few decimals."""
+"""Expected outputs from the user's file may have been rounded to a few decimals."""
 _OFFSET_WEIGHT = 0.1
-"""A large offset counts so little beside the variation on top of it, which it must not hide."""
+"""The weight of a slice's offset. It is small, so that a large offset cannot hide errors in the variation around it."""
 _FLOAT32_NOISE_TIMES = 8
 
 _FLOAT16_FLOOR, _FLOAT16_SCORE_FLOOR = 1e-4, 5e-4
-"""Hardware flushes tiny values to zero, and takes a sigmoid from a table."""
+"""Hardware flushes tiny values to zero, and computes a sigmoid from a lookup table."""
 _FLOAT16_SHARE, _FLOAT16_NOISE_TIMES = 3e-3, 4
 _FLOAT16_RMS_SHARE, _FLOAT16_RMS_NOISE_TIMES = 2e-3, 2
 _UNMEASURED_SHARE, _UNMEASURED_FLOOR = 0.1, 2e-3
 
 _ASKED_FLOOR = 0.05
-"""With `--tolerance`, a slice counts as at least so large."""
+"""With `--tolerance`, this fraction of the output's unit is added to each slice's magnitude."""
 _ENOUGH_SEEN = 4
 _LENDING_QUANTILE = 0.1
 
@@ -40,7 +40,7 @@ def largest_differences(
     allowed = _widened([_own(*pair, precision) for pair in zip(figures, noise, strict=True)], figures, precision)
     if (relative := precision.relative) is None:
         return allowed
-    # The user's tolerance bounds the whole output. It loosens the slices alike, and never tightens them.
+    # The user's tolerance bounds the whole output. It can loosen the bounds of slices, but never tightens them.
     asked = _widened([relative * (own.magnitude + _ASKED_FLOOR * own.unit) for own in figures], figures, precision)
     return [
         np.concatenate([[ABSOLUTE_TOLERANCE + relative * own.magnitude[0]], np.maximum(usual, wider)[1:]])
@@ -49,7 +49,7 @@ def largest_differences(
 
 
 def rms_differences(figures: SliceFigures, noise: Noise | None, precision: Precision) -> Array | None:
-    """The largest of many float16 errors is far above the typical one, so a small fault throughout shows only here."""
+    """Return RMS bounds for float16. They catch a small, widespread fault that the bound on the maximum misses."""
     if precision.floats == FLOAT32 or noise is None or precision.relative is not None:
         return None
     allowed = _floor(figures, precision) + _FLOAT16_RMS_SHARE * figures.rms + _FLOAT16_RMS_NOISE_TIMES * noise.rms
@@ -80,9 +80,9 @@ def _own(figures: SliceFigures, noise: Noise | None, precision: Precision) -> Ar
 
 
 def _widened(allowed: list[Array], figures: Sequence[SliceFigures], precision: Precision) -> list[Array]:
-    """A short slice takes its usual bound on all samples. Where that is unknown, it takes its neighbours'.
+    """Widen a short slice's bound to its typical bound over all samples, or if that is unknown, to its neighbours'.
 
-    It never takes more from them than values of 1 would get, so boxes lend a score little.
+    A bound borrowed from neighbours never exceeds what values of 1 would get, so boxes hardly loosen a score's bound.
     """
     share = max(FLOAT32_TOLERANCE if precision.floats == FLOAT32 else FLOAT16_TOLERANCE, precision.relative or 0.0)
     for pooled in pooled_axes(allowed, figures):

@@ -1,4 +1,4 @@
-"""Which outputs list entries that the model has selected, and so may give them in any order."""
+"""Finds the outputs that list selected entries, such as detections, whose order may differ between runtimes."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ from edgehaul_core.comparison.detections import BOX_WIDTH
 from edgehaul_core.tensors import Array, Tensors
 
 _MIN_SORTED, _MIN_SORTED_AFTER_TOP_K = 5, 2
-"""Fewer scores may fall in order by chance."""
+"""Fewer scores than this may be in descending order by chance."""
 _MIN_QUERIES = 50
 
 
 @dataclass(frozen=True)
 class Listing:
-    """The axis along which each output lists selected entries, and the outputs that count those."""
+    """`axes` gives the axis of the entries in each list output. `counts` names the outputs that count entries."""
 
     axes: dict[str, int]
     counts: frozenset[str] = frozenset()
 
 
 def listing(inputs: Tensors, outputs: Tensors, traits: Traits) -> Listing:
-    """Where in doubt, an output is no list: its order is then part of the answer."""
+    """Find the list outputs. In case of doubt an output is not a list, so its order must match."""
     numeric = {name: array for name, array in outputs.items() if array.dtype.kind in "fiu"}
     chosen = {name: array for name, array in numeric.items() if traits.of(name).filtered}
     if not chosen:
@@ -34,7 +34,7 @@ def listing(inputs: Tensors, outputs: Tensors, traits: Traits) -> Listing:
 
 
 def _of_best_classes(outputs: Tensors, traits: Traits) -> Listing:
-    """Without their scores, nothing shows which of the indices tie."""
+    """Top-k results count as lists only if they include the scores, which show which indices tie."""
     best = {name: array for name, array in outputs.items() if traits.of(name).top_k and array.ndim}
     has_scores = any(array.dtype.kind == "f" for array in best.values())
     return Listing({name: array.ndim - 1 for name, array in best.items() if has_scores})
@@ -54,28 +54,28 @@ def _of_entries(inputs: Tensors, outputs: Tensors) -> Listing:
     else:
         axis = 0
     lengths = {name: array.shape[axis] for name, array in outputs.items() if array.ndim > axis}
-    # One number beside a list of another length counts its entries.
+    # A single number beside a list of another length is the count of that list's entries.
     unlike = len(set(lengths.values())) > 1
     counts = {name for name in outputs if name not in lengths or (unlike and lengths[name] == 1)}
     return Listing({name: axis for name in lengths if name not in counts}, frozenset(counts))
 
 
 def _are_detections(outputs: Tensors, least: int) -> bool:
-    """Boxes, beside `least` or more scores in falling order."""
+    """Whether the outputs hold boxes, and at least `least` scores in descending order."""
     has_boxes = any(array.ndim in (2, 3) and array.shape[-1] >= BOX_WIDTH for array in outputs.values())
     has_corners = len(outputs) == 1 or any(array.shape[-1:] == (BOX_WIDTH,) for array in outputs.values())
     return has_boxes and has_corners and any(_has_sorted_scores(array, least) for array in outputs.values())
 
 
 def _are_queries(outputs: Tensors) -> bool:
-    """The boxes and logits of a transformer that picks its queries by top-k."""
+    """Whether the outputs are the boxes and logits of a transformer that picks its queries by top-k."""
     shapes = [array.shape for array in outputs.values()]
     fits = all(len(shape) == 3 and shape[1] >= _MIN_QUERIES for shape in shapes)
     return fits and len(shapes) > 1 and any(shape[-1] == BOX_WIDTH for shape in shapes)
 
 
 def _has_sorted_scores(array: Array, least: int) -> bool:
-    """In the first row of the batch. In a table, the scores follow the four corners."""
+    """Whether the batch's first item has descending scores. In a table, they follow the four box coordinates."""
     if array.dtype.kind != "f" or array.ndim not in (1, 2, 3) or not array.size:
         return False
     if array.ndim == 3 or (array.ndim == 2 and len(array) == 1):

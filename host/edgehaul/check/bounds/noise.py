@@ -14,17 +14,17 @@ from edgehaul_core.comparison.detections import align
 from edgehaul_core.tensors import Array, Tensors
 
 FLOAT32_STEP, FLOAT16_STEP, INT8_STEP = 2.0**-20, 2.0**-10, 2.0**-9
-"""Relative changes of an input that make a model of each precision round anew throughout."""
+"""For each precision, a relative change of the input that changes the rounding errors throughout a model."""
 _CHANGED_LEVELS_SHARE = 0.01
 _NEAR = 0.05
-"""An entry of a list whose score has moved by less is still the same entry."""
+"""A list entry whose score moves by less than this counts as the same entry."""
 
 
 @dataclass(frozen=True)
 class Noise:
-    """Of one output on one sample, the worst of several runs. The vectors have a figure for each slice.
+    """The noise of one output on one sample, as the worst of several runs. The arrays have one value per slice.
 
-    `strays` counts the elements that changed at all, or for a list the entries that came or went.
+    `strays` counts the elements that changed at all, or for a list, the entries that appeared or disappeared.
     """
 
     largest: Array
@@ -33,9 +33,9 @@ class Noise:
 
 
 def nudged(sample: Tensors, step: float, seed: int) -> dict[str, Array] | None:
-    """The sample with each float changed by up to `step` of itself; None if it holds nothing to change.
+    """Return the sample with each float changed by a relative amount of up to `step`, or None if nothing can change.
 
-    Whole numbers may be sizes or indices, and stay. With `INT8_STEP`, a few 8-bit values move by one level.
+    Whole numbers are kept, since they may be sizes or indices. With `INT8_STEP`, a few 8-bit values move by one level.
     """
     random, changed = np.random.default_rng(seed), {}
     for name, array in sample.items():
@@ -49,7 +49,7 @@ def nudged(sample: Tensors, step: float, seed: int) -> dict[str, Array] | None:
 
 
 def noise_between(exact: Tensors, rounded: Iterable[Tensors], listed: Listing) -> dict[str, Noise]:
-    """An output that changes its shape or turns NaN has infinite noise."""
+    """Measure the noise of the `rounded` runs. It is infinite for an output that changes shape or becomes NaN."""
     rules = {name: Rules(list_axis=axis, tie=_NEAR) for name, axis in listed.axes.items()}
     noise: dict[str, Noise] = {}
     for outputs in rounded:

@@ -1,4 +1,4 @@
-"""What the other samples show about a slice that is too short to show its own scale."""
+"""Pools the bounds of all samples, for slices that are too short to show their own scale."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from edgehaul_core.comparison import slices
 from edgehaul_core.tensors import Array
 
 SHORT_AXIS = 16
-"""An axis with more slices has enough of them for a quantile."""
+"""An axis with more slices than this has enough for a quantile."""
 
 
 @dataclass(frozen=True)
 class PooledAxis:
     """The slices of one axis on one sample. `allowed` is a view of that sample's bounds, for the caller to widen.
 
-    `typical` is each slice's usual bound on all samples, brought to this one's scale. `seen` counts its nonzero values
-    on all samples.
+    `typical` is each slice's median bound over all samples, rescaled to this sample. `seen` counts the slice's nonzero
+    values in all samples.
     """
 
     figures: SliceFigures
@@ -32,7 +32,7 @@ class PooledAxis:
 
 
 def pooled_axes(allowed: Sequence[Array], figures: Sequence[SliceFigures]) -> Iterator[PooledAxis]:
-    """Samples are pooled where an axis has the same place and length."""
+    """Yield every axis of every sample, pooled with the samples in which it has the same position and length."""
     alike: dict[tuple[int, int, int], list[tuple[Array, SliceFigures, slice]]] = {}
     for vector, own in zip(allowed, figures, strict=True):
         for axis, span in slices.spans(own.shape):
@@ -40,7 +40,7 @@ def pooled_axes(allowed: Sequence[Array], figures: Sequence[SliceFigures]) -> It
     for (_, axis, _), members in alike.items():
         bounds = np.array([vector for vector, _, _ in members])
         nonzero = np.array([own.nonzero[span] for _, own, span in members])
-        # One sample may be in a range that is 255 times another's.
+        # Normalize each sample, since one may have 255 times the range of another.
         levels = np.nan_to_num(bounds.mean(1, keepdims=True), nan=0.0, posinf=0.0)
         levels[levels == 0] = 1.0
         ordered = np.sort(np.where(nonzero > 0, bounds / levels, np.inf), axis=0)

@@ -1,4 +1,4 @@
-"""The bounds of a quantized model. Its own noise may be the fault, so they follow from the budget instead."""
+"""The bounds of a quantized model. They derive from the accuracy budget, because its own noise may be the fault."""
 
 from __future__ import annotations
 
@@ -15,18 +15,18 @@ from edgehaul_core.comparison import slices
 from edgehaul_core.comparison.bounds import Bounds
 from edgehaul_core.tensors import Array
 
-# At the default budget. Each grows with `Precision.leeway`.
+# These values apply at the default budget, and grow with `Precision.leeway`.
 _OF_VARIATION, _MOST_OF_VARIATION = 0.3, 0.7
-"""A slice's noise, as a share of its variation. An answer that does not vary at all would have 1."""
+"""The noise allowed in a slice, as a fraction of its variation. A constant output would have a noise of 1."""
 _LONE_SCORE_CHANGE = 0.15
 _OF_LARGEST_VALUE = 0.1
 
 _STEP = 1 / 256
-"""Of a range that is rounded to 8 bits."""
+"""One quantization step, as a fraction of an 8-bit range."""
 _LOW_SCORES = 0.5
 _NOISE_TIMES = 3
 _LONG_AXIS, _LONGEST_CHANNEL_AXIS = 128, 1024
-"""The slices of a long axis are anchors or pixels, whose noise does not follow their size, unless they are channels."""
+"""Unless they are channels, a long axis's slices are anchors or pixels, whose noise is independent of magnitude."""
 _ENOUGH_SEEN = 8
 _QUIET_CHANNEL = 1 / 30
 
@@ -38,12 +38,12 @@ def rms_differences(
     noise: Sequence[Noise | None],
     precision: Precision,
 ) -> list[Array]:
-    """For each sample, the RMS difference that each slice may have. `contrasts` are answers to unlike inputs."""
+    """For each sample, the RMS difference that each slice may have. `contrasts` are outputs for different inputs."""
     allowed = []
     for array, own, own_noise in zip(arrays, figures, noise, strict=True):
         vector = _of_slices(own, precision.leeway)
         vector[0] = _of_the_whole(own, precision)
-        # What every answer has in common, such as a detector's anchors, must not hide the response to the input.
+        # A part that all outputs share, such as a detector's anchors, must not hide the response to the input.
         if responses := [
             _distance(array, each) for each in contrasts if each is not array and each.shape == array.shape
         ]:
@@ -58,21 +58,21 @@ def rms_differences(
 
 
 def largest_differences(figures: SliceFigures, precision: Precision) -> Array:
-    """For a model that gives no scores. There every value counts, while a detector's boxes count where it scores."""
+    """Per-value bounds for a model without scores. A detector gets none: only its high-scoring boxes matter."""
     allowed = np.full_like(figures.magnitude, _OF_LARGEST_VALUE * precision.leeway * figures.magnitude[0])
     allowed[0] = np.inf
     return allowed
 
 
 def with_scores_held(bounds: Bounds) -> Bounds:
-    """What the quantizer aims for, beyond what the check demands: no score moves by more than 0.05."""
+    """Add the quantizer's own goal, which is stricter than the check: no score moves by more than 0.05."""
     if bounds.largest is not None or bounds.scores is None or not bounds.scores.any():
         return bounds
     return replace(bounds, largest=np.where(bounds.scores, USUAL_NOISE_SHARE * bounds.rules.leeway, np.inf))
 
 
 def without_budget(bounds: Bounds) -> Bounds:
-    """Only the rules for parts and decisions, for a caller that judges the whole output's noise itself."""
+    """Drop the bound on the whole output's noise, for a caller that judges it. Slice and decision rules remain."""
     return bounds if bounds.rms is None else replace(bounds, rms=np.concatenate([[np.inf], bounds.rms[1:]]))
 
 
@@ -95,7 +95,7 @@ def _of_the_whole(figures: SliceFigures, precision: Precision) -> float:
     allowed = share * float(figures.rms[0])
     if not figures.scores[0] or share < USUAL_NOISE_SHARE:
         return allowed
-    # Where a detector finds little, a harmless change is large beside its scores.
+    # When a detector finds little, its scores are so low that a harmless change is large relative to them.
     step = _STEP if figures.magnitude[0] < _LOW_SCORES else 0.0
     return max(allowed, step, _LONE_SCORE_CHANGE * precision.leeway / 2 / float(np.sqrt(figures.sizes[0])))
 
@@ -107,7 +107,7 @@ def _distance(one: Array, other: Array) -> float:
 
 
 def _widen(pooled: PooledAxis) -> None:
-    """One step of rounding serves a whole tensor, so a slice that is small by chance has its neighbours' noise."""
+    """Widen small slices' bounds. A tensor has one quantization step, so they are as noisy as their neighbours."""
     own, span, length = pooled.figures, pooled.span, len(pooled.allowed)
     widened, scores = np.maximum(pooled.allowed, pooled.typical), own.scores[span]
     sparse = 2 * own.nonzero[span] < own.sizes[span]

@@ -1,4 +1,4 @@
-"""What an output holds: masks, scores or classes. Values and the graph's traits tell."""
+"""Infers from an output's values and the graph's traits whether it holds masks, scores or classes."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ HIGHEST_MASK = -9000.0
 """Models mask with -10000, with -1e9, or with the lowest number of their type."""
 _MASK_GAP = 30
 _MIN_SCORES = 8
-"""Fewer values may lie between 0 and 1 by chance."""
+"""Fewer values than this may all lie between 0 and 1 by chance."""
 
 
 def masked_below(samples: Sequence[Array]) -> float | None:
-    """The value up to which an output holds masks: they are alike on all samples, and far beyond the other values."""
+    """Return the threshold for mask values, if any. They are the same on all samples, and far below other values."""
     finite = [values[np.isfinite(values)] for values in samples]
     limit = 0.98 * min(float(values.min(initial=0.0)) for values in finite)
     if limit > HIGHEST_MASK:
@@ -29,7 +29,7 @@ def masked_below(samples: Sequence[Array]) -> float | None:
 
 
 def score_slices(samples: Sequence[Array]) -> list[Array]:
-    """For each sample, which slices hold probabilities: all, or some along one axis, or none."""
+    """For each sample, mark the slices that hold probabilities: all of them, some along one axis, or none."""
     unit = [slices.reduced((values < 0) | (values > 1), np.logical_or, False) == 0 for values in samples]
     if all(flags[0] for flags in unit):
         return unit
@@ -52,11 +52,11 @@ def score_slices(samples: Sequence[Array]) -> list[Array]:
 
 
 def class_axis(values: Array, scores: Array, traits: OutputTraits) -> int | None:
-    """An axis along which probabilities add up to 1, or that of a classifier's logits."""
+    """Return the axis along which probabilities add up to 1, or the class axis of a classifier's logits."""
     axes = [axis for axis, _ in slices.spans(values.shape)]
     if not values.size or not axes or traits.filtered or traits.top_k:
         return None
-    # Probabilities in 8 bits add up to 256, less what rounding has lost.
+    # 8-bit probabilities add up to 256, minus rounding losses.
     total = 1 if scores[0] else 256
     for axis in reversed(axes) if values.min() >= 0 else ():
         if np.allclose(values.sum(axis), total, rtol=0.05):

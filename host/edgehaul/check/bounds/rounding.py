@@ -1,7 +1,7 @@
 """A copy of an ONNX model that rounds its weights and every result as float16 hardware would.
 
-A CPU computes float16 in float32, so running a converted model would show too little of that noise. This copy keeps
-float32's range, and reports apart how near the samples come to float16's. Importing this imports `onnx`.
+A CPU computes float16 in float32, so a converted model would show too little rounding noise. This copy keeps float32's
+range, and reports separately how close the samples come to float16's limit. Importing this imports `onnx`.
 """
 
 from __future__ import annotations
@@ -23,14 +23,14 @@ from edgehaul_core.tensors import Array, Tensors
 _PREFIX = "edgehaul_rounding_"
 _SHIFT, _WEIGHT = f"{_PREFIX}shift", f"{_PREFIX}weight"
 _LIMIT = 30_000.0
-"""Times any shift, this still fits float16. Larger values, such as masks, stay as they are."""
+"""This value still fits float16 when multiplied by any shift. Larger values, such as masks, are not rounded."""
 _CLIP_TAKES_INPUTS_OPSET = 11
 _EXACT = REARRANGING | {
     *("Cast", "Concat", "Split", "Slice", "Gather", "GatherElements", "GatherND", "Expand", "Tile", "Pad", "Where"),
     *("Relu", "Clip", "Abs", "Neg", "Max", "Min", "MaxPool", "ReduceMax", "ReduceMin", "TopK", "Compress", "Dropout"),
     *("Floor", "Ceil", "Round", "Sign", "DepthToSpace", "SpaceToDepth", "If", "Loop", "Scan", "OneHot", "Hardmax"),
 }
-"""Their results are values that they were given, or whole numbers."""
+"""These operators output only their input values or whole numbers, so they add no rounding error."""
 _DECIDING = frozenset(["Cast", "Floor", "Ceil", "Round", "TopK", "Hardmax"])
 _WEIGHTED = frozenset(
     [
@@ -64,15 +64,15 @@ class RoundingModel:
         self._session = OrtSession(model.SerializeToString(), options)
 
     def run(self, inputs: Tensors, shift: float, gain: float) -> dict[str, Array]:
-        """The outputs with each rounding error multiplied by `gain`.
+        """Return the outputs with each rounding error multiplied by `gain`.
 
-        A `shift` of 1 rounds as float16 does. Others, up to 2, move the grid, and so draw other errors of that size.
+        A `shift` of 1 rounds as float16 does. Other values up to 2 move the grid, giving other errors of the same size.
         """
         outputs = self._run(inputs, shift, gain)
         return {name: array for name, array in outputs.items() if name not in self._peaks}
 
     def peak(self, inputs: Tensors) -> float:
-        """The largest magnitude that the inputs cause inside the model."""
+        """Return the largest magnitude of an intermediate value on these inputs."""
         outputs = self._run(inputs, 1.0, 0.0)
         return max((float(outputs[name].max(initial=0)) for name in self._peaks), default=0.0)
 
@@ -96,9 +96,9 @@ class _Rewriter:
         *,
         top: bool = False,
     ) -> None:
-        """`varying` names what depends on the inputs' values. Sizes that pass through floats must stay exact.
+        """Insert rounding nodes, but not for sizes that pass through floats, which must stay exact.
 
-        `unrounded` names those of them that still hold an input's or a weight's own values.
+        `varying` names the values that depend on input data. `unrounded` names those that only copy inputs or weights.
         """
         types = outer_types | {tensor.name: tensor.data_type for tensor in graph.initializer}
         types |= {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info, *graph.output)}
@@ -119,7 +119,7 @@ class _Rewriter:
                     node.input[position] = self._fresh()
                     nodes += self._rounded(name, node.input[position], types[name])
             if node.op_type in ("Sqrt", "Log"):
-                # An exaggerated underflow takes a tiny value below zero.
+                # An amplified underflow error can make a tiny value negative.
                 nodes.append(helper.make_node("Abs", node.input, [self._fresh()]))
                 node.input[0] = nodes[-1].output[0]
             nodes.append(node)

@@ -1,1 +1,1 @@
-"""Who may manage devices directly: a small certificate authority, and the credentials that it grants."""
+"""Access control for the direct port: a small certificate authority, and the credentials that it grants."""

@@ -42,7 +42,7 @@ class Credentials:
         except OSError as error:
             raise ConfigError(f"the credentials {path} cannot be read: {error.strerror}") from error
         except (ValueError, TypeError, EdgehaulError) as error:
-            raise ConfigError(f"{path} is not a whole file from `deploy access grant`") from error
+            raise ConfigError(f"{path} is not a complete file from `deploy access grant`") from error
         return cls(key, certificate, authority)
 
 

@@ -34,7 +34,7 @@ def _connect(
     destination: Destination, config_file: Path | None, prompts: Prompts, resources: ExitStack, depth: int
 ) -> paramiko.Transport:
     if depth > MAX_JUMPS:
-        raise ConfigError(f"the way to {destination} has more than {MAX_JUMPS} jumps", hint="Does ProxyJump loop?")
+        raise ConfigError(f"the route to {destination} has more than {MAX_JUMPS} jumps", hint="Does ProxyJump loop?")
     proxy_output = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     try:
         if destination.jumps:

@@ -1,1 +1,1 @@
-"""The formats beside ONNX: Paddle on the way in, and `.ort` on the way out."""
+"""Formats other than ONNX: Paddle as an input, and `.ort` as an output."""

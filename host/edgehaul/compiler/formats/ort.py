@@ -1,4 +1,4 @@
-"""ONNX Runtime's flat format, `.ort`, and the list of what a reduced build of that runtime needs for a model."""
+"""Writes ONNX Runtime's `.ort` format, and the operator list for a reduced build of that runtime."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _TITLE = "# For ONNX Runtime's build: --include_ops_by_config THIS_FILE --enable
 
 
 def write_ort(model: Path, output: Path, *, fuse: bool = True) -> None:
-    """Write the ONNX `model` in the flat format, whole or not at all, whatever the suffix of `output`.
+    """Write the ONNX `model` atomically in the `.ort` format, whatever the suffix of `output`.
 
     With `fuse`, the runtime's portable rewrites are saved too, since it applies few to an `.ort` as it loads.
     The result is not compared with `model`. Raises CompileError for a model over 2 GB, and what `OrtSession` raises.
@@ -41,7 +41,7 @@ def write_ort(model: Path, output: Path, *, fuse: bool = True) -> None:
 
 
 def save_optimized(model: Path, output: Path, settings: dict[str, str], *, fuse: bool = True) -> None:
-    """Save `model` as the host's runtime rewrites it for any processor. `settings` are the session's own."""
+    """Save `model` with the runtime's portable optimizations. `settings` are session configuration entries."""
     import onnxruntime as ort
 
     from edgehaul_core.runtimes.ort_session import OrtSession, session_options
@@ -71,9 +71,9 @@ def tailoring_info(model: Path) -> str:
         try:
             _write_config(flat, config, types=True)
         except (KeyError, AttributeError, ValueError, RuntimeError):
-            # The tool knows neither maps nor 4-bit types. An operator that is listed bare keeps all its types.
+            # The tool supports neither maps nor 4-bit types. An operator listed without types keeps them all.
             _write_config(flat, config, types=False)
-        # Its comments hold this machine's paths.
+        # Drop the tool's comments, which contain the host's paths.
         lines = config.read_text().splitlines(keepends=True)
     return _TITLE + "".join(line for line in lines if not line.startswith("#"))
 

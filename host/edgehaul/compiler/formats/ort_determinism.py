@@ -1,8 +1,8 @@
-"""Making an `.ort` file's bytes repeatable.
+"""Makes an `.ort` file's bytes deterministic.
 
-After the model, ONNX Runtime writes a table of each operator's type constraints, in the order of a hash table that is
-seeded anew each time. A FlatBuffer is written from its end, so that table is the head of the file. Nothing in the
-model refers to it, so it can be written again without touching the rest.
+After the model, ONNX Runtime writes a table of each operator's type constraints, in the order of a randomly seeded hash
+table. A FlatBuffer is written from its end, so that table is at the start of the file. Nothing in the model refers to
+it, so it can be rewritten without touching the rest.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from flatbuffers.table import Table  # type: ignore[import-untyped]
 _IDENTIFIER = b"ORTM"
 _VERSION, _MODEL, _OPERATORS = 0, 1, 3
 _ALIGNMENT = 64
-"""A multiple of any that the runtime asks for. It counts from the end of the file."""
+"""A multiple of every alignment that the runtime needs. Alignment counts from the end of the file."""
 
 _Constraint = tuple[bytes, list[tuple[int, int]]]
 """A type's name, and the arguments that have it: whether each is an output, and its index."""
@@ -26,7 +26,7 @@ _Operator = tuple[bytes, list[_Constraint]]
 
 
 def copy_in_order(source: Path, output: Path) -> None:
-    """Copy an `.ort` that the host's runtime has just written, with that table laid out by name."""
+    """Copy an `.ort` that the host's runtime has just written, sorting its table of type constraints by name."""
     with source.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         root = Table(data, encode.Get(packer.uoffset, data, 0))
         model, version = _child(root, _MODEL), _text(root, _VERSION)
@@ -89,7 +89,7 @@ def _argument(item: Table) -> tuple[int, int]:
 
 
 def _place(slot: int) -> int:
-    """Where a vtable holds the slot."""
+    """Return the slot's offset in a vtable."""
     return 4 + 2 * slot
 
 

@@ -38,8 +38,8 @@ _DENSE_TENSOR = 7
 _ITEM_BYTES = {0: 1, 1: 2, 2: 4, 3: 8, 4: 2, 5: 4, 6: 8, 20: 1, 21: 1, 22: 2}
 
 _NATIVE_MODULE = "paddle2onnx_cpp2py_export"
-# The package imports all of PaddlePaddle; its native module, loaded by path, converts alone. It prints and aborts,
-# so it gets a process. Its optimizer stays off, as nothing could compare those rewrites with their source.
+# Importing the package needs PaddlePaddle, but its native module works alone. That module prints and aborts, so it
+# runs in a subprocess. Its optimizer stays off, as nothing could compare those rewrites with their source.
 _CONVERTER = """
 import importlib.util, resource, sys
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -64,9 +64,9 @@ class PaddleModel:
 
 
 def find_paddle(path: Path, parameters: Path | None = None) -> PaddleModel | None:
-    """The whole Paddle model in a folder or at a program file. None for any other file, or a missing one.
+    """Return the Paddle model in a folder or at a program file, or None for any other file or a missing one.
 
-    The parameters are looked for beside the program unless they are named.
+    Unless `parameters` is given, the parameter file is looked for beside the program.
     """
     program = _only_program(path) if path.is_dir() else path
     if program.suffix == ".pdiparams":
@@ -86,7 +86,7 @@ def find_paddle(path: Path, parameters: Path | None = None) -> PaddleModel | Non
 
 
 def to_onnx(model: PaddleModel, output: Path) -> None:
-    """Write the ONNX form of what `find_paddle` found, whole or not at all. The same files give the same bytes."""
+    """Convert the model to ONNX, and write `output` atomically. The same files give the same bytes."""
     library = _converter_library()
     if model.parameters and (size_bytes := model.parameters.stat().st_size) > MAX_BYTES:
         raise UnsupportedModelError(
@@ -141,13 +141,13 @@ def _parameters_beside(program: Path) -> Path | None:
 
 
 def _require_whole(model: PaddleModel) -> None:
-    """paddle2onnx takes a truncated parameter file, or another model's, and converts it without a word."""
+    """Verify the parameter file. paddle2onnx silently converts a truncated one, or another model's."""
     with open_source(model.program) as source:
         declared = _declared_weights(source)
     if model.parameters is None:
         if declared:
             raise NotFoundError(
-                f"{model.program} has {len(declared)} weights, and no parameter file lies beside it",
+                f"{model.program} has {len(declared)} weights, and no parameter file is beside it",
                 hint="Name the file with --params. A model with one file for each weight must be saved combined.",
             )
         return
@@ -160,7 +160,7 @@ def _require_whole(model: PaddleModel) -> None:
         )
     # The file has no names: its tensors are in the order of the sorted names.
     for (name, shape), found in zip(sorted(declared.items()), stored, strict=True):
-        # Scalars and scales are declared loosely.
+        # The declared shapes of scalars and scales are unreliable.
         if len(shape) > 1 and -1 not in shape and math.prod(shape) != math.prod(found):
             raise CorruptModelError(
                 f"{name!r} is {found} in {model.parameters}, and {shape} in {model.program.name}", hint=hint
@@ -183,13 +183,13 @@ def _declared_weights(source: BoundedReader) -> dict[str, list[int]]:
 
 
 def _stored_shapes(source: BoundedReader) -> Iterator[list[int]]:
-    """Each tensor is a version, a count of sequence levels, a version, its description's size, that, and its data."""
+    """Yield the shapes. A tensor is stored as: version, level count, version, description size, description, data."""
     offset = 0
     while offset < source.size_bytes:
         head = source.read(offset, 20)
         size_bytes, start = int.from_bytes(head[16:], "little"), offset + 20
         if any(head[:16]) or not 0 < size_bytes < 1024:
-            raise source.corrupt(f"is damaged, or is no Paddle parameter file: no weight starts at byte {offset}")
+            raise source.corrupt(f"is damaged, or is not a Paddle parameter file: no weight starts at byte {offset}")
         description = Message(source, [(start, start + size_bytes)]).pick(1, 2)
         item_bytes, shape = _ITEM_BYTES.get(description.integer(1)), description.dimensions(2)
         if item_bytes is None or min(shape, default=0) < 0:

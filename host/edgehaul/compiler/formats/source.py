@@ -1,4 +1,4 @@
-"""The model that a user names, as a file that Edgehaul reads. A Paddle model is converted on the way in."""
+"""Opens the model that a user names as a file that Edgehaul can read. A Paddle model is converted to ONNX."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _CONVERTED = "no Paddle runtime ran, so the reference is the ONNX model that pad
 
 @dataclass(frozen=True)
 class SourceModel:
-    """`originals` are the user's files, where `path` was made from them."""
+    """If `path` is a converted model, `originals` are the user's files that it was made from."""
 
     path: Path
     originals: tuple[Path, ...] = ()

@@ -1,1 +1,1 @@
-"""The model that is being rewritten, and what every rewrite asks of it: nodes, names, constants and shapes."""
+"""The model being rewritten, and the helpers that all rewrites share: nodes, names, constants and shapes."""

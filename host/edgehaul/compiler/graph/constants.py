@@ -19,7 +19,7 @@ _CONSTANT_TYPES = {"value_int": np.int64, "value_float": np.float32, "value_stri
 
 
 def visible_constants(graph: GraphProto, own: Mapping[str, TensorProto | None], outer: Constants | None) -> Constants:
-    """`own`, and the outer constants that no value of `graph` hides. Later changes to `outer` show through."""
+    """Return `own` plus the outer constants that `graph` does not shadow. Later changes to `outer` are visible."""
     return (Constants() if outer is None else outer).new_child({**dict.fromkeys(defined_names(graph)), **own})
 
 

@@ -19,10 +19,10 @@ from edgehaul_core.formats import external_paths
 from edgehaul_core.formats.onnx.descriptors import element_type
 
 MAX_INLINE_BYTES = 1_900_000_000
-"""Weights beyond this go to a data file, since a protobuf message ends at 2 GiB."""
+"""Weights larger than this in total go to a data file, since a protobuf message is limited to 2 GiB."""
 
 SMALL_BYTES = 1024
-"""Sizes and axes fit in this. Shape inference reads their values, which it cannot do from a data file or a stub."""
+"""Smaller tensors, such as sizes and axes, stay inline. Shape inference cannot read a data file or a stub."""
 
 _PAGE_BYTES = 4096
 
@@ -41,8 +41,8 @@ def size_bytes(tensor: TensorProto) -> int:
 class OnnxModel:
     """A model whose external weights stay in the source's files until they are read or written.
 
-    So memory holds little more than the graph, and a model may be larger than a protobuf message.
-    `data_files` comes from `external_paths`, which has checked every tensor's place in them.
+    Memory therefore holds little more than the graph, and a model may be larger than a protobuf message. `data_files`
+    comes from `external_paths`, which has checked that every tensor lies within its file.
     """
 
     model: ModelProto

@@ -10,7 +10,7 @@ from edgehaul.compiler.graph.traversal import all_graphs, defined_names
 
 
 class NameGenerator:
-    """Hands out names that no value or node of the model's graphs has, and no value of its functions."""
+    """Generates names that no value or node in the model's graphs uses, nor any value in its functions."""
 
     def __init__(self, model: ModelProto, first_suffix: int = 2) -> None:
         self._taken: set[str] = set()

@@ -58,7 +58,7 @@ class GraphRewriter(GraphEditor):
         self._outputs = {value.name for value in graph.output}
         self._producers: dict[str, NodeProto] = {}
         self._readers: defaultdict[str, dict[int, NodeProto]] = defaultdict(dict)
-        # The live nodes by their `id`, with the place at which each belongs.
+        # The live nodes by their `id`, each with its sort position.
         self._places: dict[int, tuple[int, int, NodeProto]] = {}
         self._serials = itertools.count()
         self._gone: set[str] = set()
@@ -94,7 +94,7 @@ class GraphRewriter(GraphEditor):
         return self.is_output(name) or bool(self._readers[name])
 
     def is_private(self, name: str) -> bool:
-        """Whether one node reads the value, and nothing else does."""
+        """Whether exactly one node reads the value, and it is not a graph output."""
         if name not in self._own:
             return self._model_reads[name] == 1
         return len(self._readers[name]) == 1 and not self.is_output(name)
@@ -117,7 +117,7 @@ class GraphRewriter(GraphEditor):
         return float(array.item()) if array is not None and array.size == 1 and array.dtype.kind in "biuf" else None
 
     def integers(self, node: NodeProto, attribute: str, index: int) -> list[int] | None:
-        """A list that is an attribute in old opsets and an input in new ones: empty if absent, None if not constant."""
+        """Read a list that is an attribute in old opsets and an input in new ones: [] if absent, None if computed."""
         if not input_at(node, index):
             return list(attribute_of(node, attribute, []))
         array = self.array(node.input[index])
@@ -139,7 +139,7 @@ class GraphRewriter(GraphEditor):
         self.commit(node)
 
     def commit(self, node: NodeProto) -> None:
-        """Put the nodes added so far, which compute its outputs, in place of `node`. Remove what only it needed."""
+        """Replace `node` with the nodes added so far, which compute its outputs. Remove what becomes unused."""
         place = self._places[id(node)][0]
         pending = self._unlink(node)
         for replacement in self.nodes:
@@ -164,11 +164,11 @@ class GraphRewriter(GraphEditor):
         """Remove a node whose first output equals `source`. Returns False if both names must stay."""
         result = node.output[0]
         old, new = (source, result) if self.is_output(result) else (result, source)
-        # An output keeps its name, so the source's producer takes that over.
+        # A graph output must keep its name, so in that case the source is renamed instead.
         producer = self._producers.get(old)
         if producer is None or self.is_output(old) or new in self._inner_names:
             return False
-        # Reading `source` keeps it alive while the node, and what only the node needed, go.
+        # A temporary reader keeps `source` alive while `commit` removes the node and its unused inputs.
         self._readers[source][0] = node
         self.commit(node)
         del self._readers[source][0]
@@ -227,7 +227,7 @@ class GraphRewriter(GraphEditor):
             self._gone.discard(name)
 
     def _unlink(self, node: NodeProto) -> set[str]:
-        """Returns the values that the node read."""
+        """Remove the node from the index, and return the values that it read."""
         self._edited = True
         del self._places[id(node)]
         for name in filter(None, node.output):
@@ -239,7 +239,7 @@ class GraphRewriter(GraphEditor):
         return names
 
     def _settle(self) -> None:
-        """Bring the graph in line with the index. Doing so once, not per edit, keeps a pass linear."""
+        """Apply the index's edits to the graph. Doing so once, not per edit, keeps a pass's time linear."""
         if not self._edited:
             return
         remove_where(self.graph.node, lambda node: id(node) not in self._places)

@@ -15,7 +15,7 @@ from edgehaul.compiler.graph.weightless import stub_of, with_shapes
 from edgehaul_core.errors import CorruptModelError
 
 Shape = tuple[int | str, ...]
-"""A string stands for a size that only a run reveals. Equal strings are equal sizes."""
+"""A string is a symbolic size, known only at run time. Equal strings are equal sizes."""
 
 
 @dataclass(frozen=True)

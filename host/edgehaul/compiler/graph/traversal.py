@@ -1,4 +1,4 @@
-"""Walking a model. Control flow nests graphs, and an inner graph reads outer values by name alone."""
+"""Traverses a model. Control-flow nodes hold nested graphs, which read outer values by name."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def allow_free_weights(model: ModelProto) -> None:
 
 
 def domain_of(name: str) -> str:
-    """The standard domain has two spellings; this gives the empty one."""
+    """Normalize a domain name: the standard domain is spelled "ai.onnx" or "", and becomes ""."""
     return "" if name == "ai.onnx" else name
 
 
@@ -118,7 +118,7 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
 
 
 def count_nodes(model: ModelProto) -> int:
-    """Constant nodes are weights in another form, and are not counted."""
+    """Count the nodes, except Constant nodes, which are just weights."""
     return sum(node.op_type != "Constant" for node in all_nodes(model))
 
 
@@ -161,7 +161,7 @@ def rename_reads(node: NodeProto, names: Mapping[str, str]) -> None:
 
 
 def remove_where(items: MutableSequence[_Item], unwanted: Callable[[_Item], bool]) -> int:
-    """Remove items in place, which copies no weights, and count them."""
+    """Remove items in place, without copying weights, and return how many were removed."""
     indices = [index for index, item in enumerate(items) if unwanted(item)]
     for index in reversed(indices):
         del items[index]

@@ -1,4 +1,4 @@
-"""A model without its weights: cheap to copy, to throw away, and to hand to onnx's shape inference."""
+"""A copy of a model without its weights, which is cheap to copy, discard and pass to onnx's shape inference."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _STUB_KEY = "edgehaul.original"
 
 
 def stub_of(tensor: TensorProto) -> TensorProto:
-    """Marked external, so that inference gives up on a node that needs the values, rather than reading none."""
+    """Return a stub without data. It is marked external, so that inference does not treat it as an empty tensor."""
     return TensorProto(
         name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, data_location=TensorProto.EXTERNAL
     )

@@ -18,7 +18,7 @@ from edgehaul.compiler.opsets.value_info import Dims, KnownValues
 from edgehaul_core.tensors import Array
 
 _ATTRIBUTE_OF_INPUT = {"constant_value": "value", "K": "k"}
-"""Every other input that once was an attribute has kept its name."""
+"""The inputs that were renamed when they replaced an attribute. All others kept the attribute's name."""
 
 
 class AdapterContext(NodeBuilder):
@@ -36,7 +36,7 @@ class AdapterContext(NodeBuilder):
         self._stem = stem_of(node)
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        """The node's value, else its definition's default, else `default`. Strings are decoded."""
+        """Return the attribute's value, or the schema's default, or `default`. Strings are decoded."""
         found = next((attribute for attribute in self.node.attribute if attribute.name == name), None)
         if found is not None and found.ref_attr_name:
             raise NoEquivalentError(f"its {name} is set by the caller of its function")
@@ -71,7 +71,7 @@ class AdapterContext(NodeBuilder):
         return dims
 
     def from_front(self, axis: int, extra: int = 0) -> int:
-        """`axis` of the first input, or of a result with `extra` more axes, counted from the front."""
+        """Make `axis` non-negative. It refers to the first input, or to a result with `extra` more axes."""
         return axis if axis >= 0 else axis + len(self.dims()) + extra
 
     def spread(self, values: Array, axes: Any, others: ArrayLike) -> Array:
@@ -98,7 +98,7 @@ class AdapterContext(NodeBuilder):
         return self.add_node(op_type, inputs, f"{self._stem}/{op_type}", **attributes)
 
     def replace(self, op_type: str, *inputs: str, **attributes: Any) -> None:
-        """Add the node that takes over the name and the first output."""
+        """Replace the converted node with a new one, which takes over its name and first output."""
         self.take_over(self.node, op_type, inputs, **attributes)
         self.replaced = True
 

@@ -116,7 +116,7 @@ class OpsetConversion:
         return kept[::-1]
 
     def _node(self, node: NodeProto, version: int, values: KnownValues) -> list[NodeProto]:
-        """Nodes of the wanted opset for one of opset `version`, whose subgraphs are converted already."""
+        """Convert a node of opset `version` to nodes of the wanted opset. Its subgraphs are already converted."""
         if not is_standard(node):
             return [node]
         values.note(node, version)
@@ -132,7 +132,7 @@ class OpsetConversion:
             return [node]
         adapter = direction.get((node.op_type, changed))
         if adapter is None and schema_at(node.op_type, self._opset) is None:
-            # Its own definition is closer to the node than an earlier one, which would have to be expanded too.
+            # Expand the node's own function body. An earlier version of the operator would need expanding too.
             with suppress(NoEquivalentError):
                 return self._expanded(node, schema, values)
         try:

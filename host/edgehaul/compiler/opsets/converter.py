@@ -33,14 +33,14 @@ def ir_version_of(opset: int) -> int:
 
 
 def model_opset(model: ModelProto) -> int | None:
-    """None if neither the model nor a function of it uses the standard domain."""
+    """Return the standard opset, or None if neither the model nor any of its functions imports it."""
     return standard_version(all_imports(model))
 
 
 def convert_opset(onnx_model: OnnxModel, opset: int) -> PassResult:
-    """Take the standard domain up or down to `opset`.
+    """Convert the standard domain up or down to `opset`.
 
-    Raises UnsupportedModelError, and leaves the model unchanged, where a node has no equivalent.
+    Raises UnsupportedModelError, and leaves the model unchanged, if a node has no equivalent.
     The IR version is raised if the opset needs it, and never lowered.
     """
     newest, current = defs.onnx_opset_version(), model_opset(onnx_model.model)
@@ -58,7 +58,7 @@ def convert_opset(onnx_model: OnnxModel, opset: int) -> PassResult:
         )
 
     weightless = WeightlessModel(onnx_model)
-    # A function has types, constants and attributes only where it is called, so the inlined model decides.
+    # A function's types, constants and attributes are known only at its calls, so convert the inlined model first.
     flat = _inlined(weightless.model)
     typed = with_shapes(flat)
     try:
@@ -100,7 +100,7 @@ def _operators(model: ModelProto) -> Counter[str]:
 def _refusal(
     weightless: WeightlessModel, flat: ModelProto, typed: ModelProto, current: int, opset: int, cause: BlockedError
 ) -> UnsupportedModelError:
-    """Bisects for the last opset that works, and blames the node that stops the model there."""
+    """Build the error: bisect for the furthest reachable opset, and name the node that blocks the next one."""
     reached, blocked = current, opset
     while abs(reached - blocked) > 1:
         middle = (reached + blocked) // 2

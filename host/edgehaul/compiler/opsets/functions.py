@@ -51,14 +51,14 @@ def expand(
 
 
 def inline_functions(onnx_model: OnnxModel) -> None:
-    """`inline_local_functions`, without copying any weights."""
+    """Apply `inline_local_functions` without copying any weights."""
     weightless = WeightlessModel(onnx_model)
     inline_local_functions(weightless.model)
     weightless.commit(weightless.model)
 
 
 def inline_local_functions(model: ModelProto) -> None:
-    """Leave the model without local functions. A valid function's operators mean the same in the model's opsets."""
+    """Inline every local function. A valid function's operators mean the same in the model's opsets."""
     functions = {(function.domain, function.name, function.overload): function for function in model.functions}
     names = NameGenerator(model)
 

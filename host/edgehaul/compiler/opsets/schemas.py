@@ -18,12 +18,12 @@ def schema_at(op_type: str, opset: int, domain: str = "") -> OpSchema | None:
     """The definition in force at `opset`, which may be a deprecated one."""
     try:
         return defs.get_schema(op_type, opset, domain)
-    except (defs.SchemaError, TypeError):  # The second is for an opset beyond 32 bits.
+    except (defs.SchemaError, TypeError):  # TypeError is raised for an opset beyond 32 bits.
         return None
 
 
 def following(schema: OpSchema, opset: int) -> OpSchema | None:
-    """The operator's next definition, if it comes by `opset`."""
+    """Return the operator's next definition, or None if there is none up to `opset`."""
     later = (schema_at(schema.name, version) for version in range(schema.since_version + 1, opset + 1))
     return next((other for other in later if other and other.since_version > schema.since_version), None)
 

@@ -51,7 +51,7 @@ class KnownValues:
                 self._types[value.name] = value.type
 
     def note(self, node: NodeProto, opset: int) -> None:
-        """Learn what can be known of the node's outputs."""
+        """Record the types, shapes and constant values that can be inferred for the node's outputs."""
         if not is_standard(node) or not node.output:
             return
         if node.op_type == "Constant":
@@ -69,7 +69,7 @@ class KnownValues:
         return self._types.get(name)
 
     def dims(self, name: str) -> Dims | None:
-        """None if the rank is unknown; otherwise None for each free size."""
+        """Return the value's sizes, with None for each dynamic one, or None if its rank is unknown."""
         kind = self._types.get(name)
         if kind is None or not kind.tensor_type.HasField("shape"):
             return None
@@ -79,7 +79,7 @@ class KnownValues:
 
     def constant(self, name: str) -> Array | None:
         """The value, if it is the same in every run."""
-        # Chains of arithmetic are longer than Python's stack.
+        # Iterate, because a chain of arithmetic can exceed Python's recursion limit.
         pending, opened = [name], set()
         while pending:
             current = pending.pop()

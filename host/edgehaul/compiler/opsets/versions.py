@@ -100,7 +100,7 @@ def _function_features(model: ModelProto) -> Iterator[tuple[int, str]]:
 
 
 def _features(model: ModelProto) -> Iterator[tuple[int, str]]:
-    """What the model needs of the IR, with the version that brought it. Old runtimes skip new metadata."""
+    """Yield each IR feature that the model uses, with its first IR version. Old runtimes ignore new metadata."""
     yield from _function_features(model)
     if model.configuration:
         yield 11, "a multi-device configuration"

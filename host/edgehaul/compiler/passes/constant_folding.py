@@ -1,4 +1,4 @@
-"""Computing, once, the nodes whose inputs are all constant, unless that would bloat the model."""
+"""Constant folding: precomputes the nodes whose inputs are all constant, unless that would bloat the model."""
 
 from __future__ import annotations
 

@@ -42,7 +42,7 @@ def _prune(graph: GraphProto) -> Counter[str]:
 
 
 def _live_names(graph: GraphProto) -> set[str]:
-    """Follows names rather than positions, as exporters do not always sort their nodes."""
+    """Return the values in use. The search goes by name, because exporters do not always sort their nodes."""
     producers = {name: node for node in graph.node for name in node.output}
     pending = [value.name for value in (*graph.input, *graph.output)]
     live = set()

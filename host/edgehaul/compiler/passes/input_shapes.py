@@ -14,7 +14,7 @@ from edgehaul.compiler.graph.traversal import nested_graphs
 from edgehaul.compiler.passes import constant_folding, shape_folding
 
 _MAX_ROUNDS = 64
-"""How many computed shapes, each depending on the one before, are followed to the outputs."""
+"""The longest chain of computed shapes that is propagated to the outputs."""
 
 
 def run(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
@@ -40,7 +40,7 @@ def run(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
     for inner in nested_graphs(graph):
         for value in inner.value_info:
             if value.type.HasField("tensor_type"):
-                value.type.tensor_type.ClearField("shape")  # It may be that of the sizes at export.
+                value.type.tensor_type.ClearField("shape")  # The shape may be left from the sizes at export.
     return changed(f"fixed {', '.join(fixed)}")
 
 

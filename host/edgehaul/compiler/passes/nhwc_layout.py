@@ -1,4 +1,4 @@
-"""`--layout nhwc`: channels last at the inputs and outputs, by a Transpose at each that has four axes."""
+"""`--layout nhwc`: puts channels last by adding a Transpose at each input and output that has four axes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from edgehaul.compiler.graph.traversal import rename_reads, standard_opset, weig
 from edgehaul_core.errors import UsageError
 
 _DEFAULT_OPSET = 13
-"""For a model that imports other operator sets only."""
+"""The standard opset to import if the model imports only other domains."""
 
 
 def run(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:

@@ -1,4 +1,4 @@
-"""Removing nodes that give back their input."""
+"""Removes nodes whose output equals their input."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _WIDER = {
         (TensorProto.INT32, TensorProto.INT64, TensorProto.FLOAT, TensorProto.DOUBLE),
     ),
 }
-"""For a type, those that hold each of its values exactly."""
+"""For each type, the wider types that represent all its values exactly."""
 
 
 def remove_identities(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:

@@ -31,7 +31,7 @@ def merge_shuffles(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
 
 
 def reshape_target(shape: Shape | None) -> Array | None:
-    """The constant that makes Reshape give `shape`; there is none for two free sizes, or beside an empty axis."""
+    """Return the shape input that makes Reshape give `shape`, or None for two dynamic sizes or an empty axis."""
     if shape is None or 0 in shape or sum(isinstance(size, str) for size in shape) > 1:
         return None
     return np.array([-1 if isinstance(size, str) else size for size in shape], np.int64)

@@ -1,4 +1,4 @@
-"""Computing, once, what a graph derives from the shapes of its values, as far as those are known."""
+"""Shape folding: precomputes the values that a graph derives from known shapes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from edgehaul.compiler.graph.traversal import attribute_of, input_at
 from edgehaul_core.tensors import Array
 
 _MAX_BYTES = 512
-"""A constant larger than this is no list of sizes."""
+"""A larger constant is not treated as a list of sizes."""
 
 _SIZE_TYPES = (TensorProto.INT32, TensorProto.INT64)
 
@@ -28,7 +28,7 @@ def run(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
 
 
 class _Sizes:
-    """Follows sizes through a graph as arrays of objects, in which a string is a size that only a run reveals."""
+    """Tracks sizes through a graph as object arrays, in which a string is a size known only at run time."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[GraphRewriter, str], Array] = {}
@@ -49,7 +49,7 @@ class _Sizes:
         return True
 
     def fix_target(self, rewriter: GraphRewriter, node: NodeProto) -> bool:
-        """A free size that the input has at the same place is written as 0, which Reshape copies."""
+        """Make Reshape's target constant. A dynamic size equal to the input's on that axis becomes 0, meaning copy."""
         target = self._known.get((rewriter, input_at(node, 1)))
         if target is None or target.ndim != 1 or rewriter.weight(node.input[1]) is not None:
             return False

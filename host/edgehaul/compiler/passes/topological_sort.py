@@ -1,4 +1,4 @@
-"""Putting each node after those that it reads. The standard demands it, yet exporters do not always do so."""
+"""Sorts the nodes topologically. The standard requires that order, but not every exporter writes it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def run(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
 
 
 def _sort(graph: GraphProto) -> bool:
-    """Moves a node only to just before its first reader. A cycle is left for the runtime to refuse."""
+    """Move each misplaced node to just before its first reader. A cycle is left for the runtime to reject."""
     nodes = list(graph.node)
     producers = {name: index for index, node in enumerate(nodes) for name in node.output}
     order: dict[int, None] = {}

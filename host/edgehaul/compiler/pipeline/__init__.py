@@ -1,1 +1,1 @@
-"""One compilation that the cache does not have: its stages in order, each compared with the reference."""
+"""The stages of a compilation that is not cached. Each stage's result is compared with the reference."""

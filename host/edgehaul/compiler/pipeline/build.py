@@ -1,4 +1,4 @@
-"""The stages of one compilation: passes, quantization, and the file's format. Each result is compared."""
+"""Runs the passes, quantization and format conversion, and compares each result with the reference."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ from edgehaul_core.errors import CompileError, UnsupportedModelError
 from edgehaul_core.formats import OrtHeader, read_header
 from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN
 
-_CALIBRATED = "the budget was checked on calibration samples, which flatters it; give others with --inputs"
+_CALIBRATED = "the budget was checked on calibration samples, which overstates accuracy; give others with --inputs"
 
 
 def build(job: CompileJob, config: CompileConfig, output: Path, tools: dict[str, str]) -> CompileReport:
-    """Write `output` and its data file, in a scratch folder that is this function's own."""
+    """Write `output` and its data file. Their folder must be a scratch folder that this function may fill."""
     config = _runnable_here(config)
     flat = output.suffix.lower() == ".ort"
     model = output.with_suffix(".onnx") if flat else output
@@ -46,7 +46,7 @@ def build(job: CompileJob, config: CompileConfig, output: Path, tools: dict[str,
 
 
 def _runnable_here(config: CompileConfig) -> CompileConfig:
-    """Where neither a device nor the user sets the versions, the host's runtime does."""
+    """If neither a device nor the user limits the opset and IR versions, apply the host runtime's limits."""
     target, limits = config.target, host_limits()
     if target.max_opsets or (config.options.opset or 0) > limits.max_opsets[DEFAULT_DOMAIN]:
         return config

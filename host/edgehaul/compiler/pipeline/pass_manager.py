@@ -1,4 +1,4 @@
-"""Running the passes, and going on without any that changes what the model computes."""
+"""Runs the passes, and starts again without any pass that changes the model's outputs."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _SHAPES = Pass("infer-shapes", _infer_shapes, required=True)
 
 @dataclass(frozen=True)
 class Rewritten:
-    """`files` have the model last."""
+    """The result of the passes. The model is the last of `files`."""
 
     files: list[Path]
     nodes_before: int
@@ -50,7 +50,7 @@ class _PassFailedError(Exception):
 
 @dataclass
 class _Run:
-    """One way through the passes. `steps` are those that changed something, in order, with what they said."""
+    """One run of all passes. `steps` lists the passes that changed the model, in order, each with its detail."""
 
     onnx_model: OnnxModel
     config: CompileConfig
@@ -93,14 +93,14 @@ class _Run:
             return step.run(self.onnx_model, self.config)
         except (EdgehaulError, OSError, MemoryError):
             raise
-        except Exception as error:  # A pass that trips over an odd graph costs an optimization, not the model.
+        except Exception as error:  # A pass that fails on an unusual graph is skipped, and compilation goes on.
             raise _PassFailedError(step, f"it failed with {type(error).__name__}: {error}") from error
 
 
 def rewrite(job: CompileJob, config: CompileConfig, output: Path) -> Rewritten:
-    """Write the rewritten model to `output`, in a scratch folder.
+    """Write the rewritten model to `output`, which must be in a scratch folder.
 
-    Raises CompileError for a fault in a required pass, and CheckFailedError if the source misses the reference too.
+    Raises CompileError for a fault in a required pass, and CheckFailedError if the source fails the reference too.
     """
     left_out: dict[str, str] = {}
     while True:
@@ -109,10 +109,10 @@ def rewrite(job: CompileJob, config: CompileConfig, output: Path) -> Rewritten:
         except _PassFailedError as failure:
             if failure.culprit.required:
                 raise CompileError(
-                    f"{failure.culprit.name} went wrong on {job.source.name}, so nothing was written: {failure.fault}",
+                    f"{failure.culprit.name} failed on {job.source.name}, so nothing was written: {failure.fault}",
                     hint="Try real samples with --inputs, since noise can mislead a quantized model."
                     if job.reference.generated and job.reference.precision.budgeted
-                    else "Do without that step (a push takes --no-compile), and report this fault of the compiler.",
+                    else "Skip that step (for a push, pass --no-compile), and report this compiler bug.",
                 ) from failure
             left_out[failure.culprit.name] = failure.fault
 
@@ -138,14 +138,14 @@ def _attempt(job: CompileJob, config: CompileConfig, output: Path, left_out: dic
                 hint=f"Check that --expected or --source belongs to this model, or {fix}.",
             )
         elif not steps:
-            raise CompileError(f"{job.source.name} differs once it is saved again: {verdict.fault}")
+            raise CompileError(f"{job.source.name} gives other outputs after only being saved again: {verdict.fault}")
         else:
             raise _PassFailedError(_culprit(job, config, output, steps), verdict.fault)
     return Rewritten(files, nodes_before, nodes_after, reports, verdict)
 
 
 def _culprit(job: CompileJob, config: CompileConfig, output: Path, steps: Sequence[Pass]) -> Pass:
-    """A step after which the model is wrong, and before which it is right. Passes are deterministic."""
+    """Bisect for a step that turns a correct model into a wrong one. This relies on passes being deterministic."""
 
     def wrong_after(last: int) -> bool:
         onnx_model, taken = OnnxModel.read(job.source, job.data_files), steps[: last + 1]

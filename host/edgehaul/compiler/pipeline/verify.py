@@ -20,7 +20,7 @@ from edgehaul_core.errors import (
 
 @dataclass(frozen=True)
 class VerificationResult:
-    """`fault` says how the model misses. `skip_reason` says why a model with no fault was not shown to match."""
+    """`fault` describes a mismatch. `skip_reason` says why a model with no fault was still not shown to match."""
 
     comparison: tuple[OutputComparison, ...] = ()
     fault: str = ""
@@ -29,12 +29,12 @@ class VerificationResult:
 
 
 def verify(model: Path, reference: Reference, unturned: CompileJob | None = None) -> VerificationResult:
-    """Loads the model even when there is nothing to compare, since that alone can fail.
+    """Compare the model with the reference. It is loaded even with nothing to compare, since loading can fail.
 
-    `unturned` is the job of a model that still has its source's layout.
+    Pass the job as `unturned` if the model still has its source's layout.
     """
     try:
-        # Optimization is as in the reference run, so that any difference comes from the file.
+        # Optimize as the reference run did, so that any difference comes from the file.
         run: Run = load_on_host(model, optimize=reference.precision.budgeted).run
         if unturned:
             run = unturned.interface.around(run, unturned.header.inputs, unturned.header.outputs)

@@ -1,1 +1,1 @@
-"""Making a float model smaller or faster within an accuracy budget. `quantizer.quantize` is the way in."""
+"""Quantizes a float model within an accuracy budget. The entry point is `quantizer.quantize`."""

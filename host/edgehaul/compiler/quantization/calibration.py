@@ -1,4 +1,4 @@
-"""Measuring what a model's values span, in subgraphs too, one sample at a time."""
+"""Measures the ranges of a model's values, including those in subgraphs, one sample at a time."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from edgehaul_core.runtimes.ort_session import OrtSession
 from edgehaul_core.tensors import Array, Tensors
 
 Value = tuple[int, str]
-"""A value's name, after the number of the subgraph that reads it."""
+"""The number of the subgraph that reads a value, and the value's name."""
 
 _BINS = 4096
 _SCAN_WITHOUT_BATCH_OPSET = 9
@@ -27,7 +27,7 @@ _SCAN_WITHOUT_BATCH_OPSET = 9
 
 @dataclass(frozen=True)
 class Range:
-    """`size` is the most elements that the value had. The bounds are infinite if it held NaN."""
+    """`size` is the value's largest element count. The bounds are infinite if it held NaN."""
 
     low: float
     high: float
@@ -41,7 +41,7 @@ class Range:
 def measure_ranges(
     onnx_model: OnnxModel, values: Iterable[Value], samples: Iterable[Tensors], path: Path
 ) -> dict[Value, Range]:
-    """The extremes of those float32 `values` that some sample reaches. `path` is for a temporary model."""
+    """Return the range of each float32 value that some sample reaches. `path` is for a temporary model."""
     ranges: dict[Value, Range] = {}
     for value, summaries in _observe(onnx_model, values, _summary, samples, path):
         rows = summaries.reshape(-1, 3)
@@ -57,7 +57,7 @@ def measure_ranges(
 def narrow_ranges(
     onnx_model: OnnxModel, ranges: Mapping[Value, Range], percentile: float, samples: Iterable[Tensors], path: Path
 ) -> dict[Value, Range]:
-    """`ranges` without the rarest values at each end. Those in loops stay, as memory would grow with each round."""
+    """Clip `ranges` to the percentile at each end. Values in loops are skipped: memory would grow per iteration."""
     found = all_subgraphs(onnx_model)
     looped: set[int] = set()
     for subgraph in found:
@@ -88,7 +88,7 @@ def _flattened(editor: Subgraph, name: str) -> str:
 
 
 def _summary(editor: Subgraph, name: str) -> str:
-    """Reducing inside the model lets the runtime free each value as usual."""
+    """Add nodes for the value's minimum, maximum and size. Reducing in the model lets the runtime free the value."""
     flat = _flattened(editor, name)
     size = editor.add_node(
         "Cast", [editor.add_node("Shape", [flat], f"{name}_size")], f"{name}_count", to=TensorProto.FLOAT
@@ -108,7 +108,7 @@ def _observe(
     samples: Iterable[Tensors],
     path: Path,
 ) -> Iterator[tuple[Value, Array]]:
-    """For each sample and value, the vector that `view` makes of it; in a loop, those of all rounds joined."""
+    """Yield the vector that `view` makes of each value on each sample. A loop's iterations are concatenated."""
     wanted: dict[int, list[str]] = defaultdict(list)
     for number, name in sorted(set(values)):
         wanted[number].append(name)
@@ -142,7 +142,7 @@ def _observe(
 
 
 def _lift(editor: Subgraph, owner: NodeProto, graph: GraphProto, views: Mapping[Value, str]) -> dict[Value, str]:
-    """Make the vectors of a subgraph outputs of its node."""
+    """Expose a subgraph's vectors as outputs of the node that holds the subgraph."""
     old_scan = owner.op_type == "Scan" and editor.opset < _SCAN_WITHOUT_BATCH_OPSET
     if owner.op_type not in ("If", "Loop", "Scan") or not is_standard(owner) or old_scan:
         return {}

@@ -1,4 +1,4 @@
-"""Computing in float16, node by node. Every graph keeps the types of its inputs and outputs."""
+"""Converts a model to float16, node by node. Every graph keeps the types of its inputs and outputs."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = 1e-6
 """Below this, float16 keeps fewer than five bits of a number."""
 _HEADROOM = 2
-"""Other inputs than the samples may give larger values."""
+"""A safety factor, since real inputs may give larger values than the samples."""
 _BOTH = {"tensor(float)", "tensor(float16)"}
 _FIRST_INPUT_ONLY = ("Resize", "Upsample", "Dropout")
 
@@ -47,7 +47,7 @@ class _Change:
 
 
 def plan(onnx_model: OnnxModel, samples: Sequence[Tensors], path: Path) -> QuantizationPlan:
-    """Ranges are measured, as a CPU computes float16 in float32 and so hides an overflow that a GPU would show."""
+    """Plan from measured ranges. A CPU computes float16 in float32, so a trial would hide a GPU's overflow."""
     changes = dict(_changes(onnx_model))
     found = all_subgraphs(onnx_model)
     nodes = {place: found[place[0]].graph.node[place[1]] for place in changes}
@@ -85,7 +85,7 @@ def _changes(onnx_model: OnnxModel) -> Iterator[tuple[Place, _Change]]:
         visible.append(outer.new_child(_element_types(subgraph)))
         for place, node in subgraph.placed_nodes():
             computed = [name for name in node.input if name and subgraph.weight(name) is None]
-            # Sizes that pass through floats must stay exact, and float16 counts only to 2048.
+            # Sizes that pass through floats must stay exact, and float16 holds integers exactly only up to 2048.
             if node.op_type in ("Shape", "Size") or (computed and sizes.issuperset(computed)):
                 sizes.update(node.output)
             elif change := _change(node, opset, visible[-1]):
@@ -100,7 +100,7 @@ def _element_types(subgraph: Subgraph) -> dict[str, int]:
 
 
 def _change(node: NodeProto, opset: int, types: Mapping[str, int]) -> _Change | None:
-    """None for a node that reads no float32, or whose types are not all known tensors that follow its inputs."""
+    """Return None if the node reads no float32, has an unknown or non-tensor type, or sets its own output type."""
     if not is_standard(node) or any(subgraphs(node)) or not defs.has(node.op_type, opset):
         return None
     if node.op_type in ("Cast", "CastLike", "BitCast") or node.op_type.endswith("Like"):
@@ -118,7 +118,7 @@ def _change(node: NodeProto, opset: int, types: Mapping[str, int]) -> _Change | 
     if node.op_type in _FIRST_INPUT_ONLY:
         inputs = {index: kind for index, kind in inputs.items() if kind == inputs.get(0)}
     outputs = [index for index, kind in floats(node.output, schema.outputs).items() if kind in inputs.values()]
-    # A node that only compares or ranks would gain nothing, and might answer differently.
+    # A node that only compares or ranks would gain nothing, and its result might change.
     return _Change(tuple(inputs), tuple(outputs)) if outputs else None
 
 

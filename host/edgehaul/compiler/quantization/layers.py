@@ -16,7 +16,7 @@ from edgehaul.compiler.quantization.editor import Place, Subgraph, all_subgraphs
 from edgehaul_core.tensors import Array
 
 PER_CHANNEL_OPSET = 13
-"""Before it, DequantizeLinear takes one scale for the whole tensor."""
+"""Before this opset, DequantizeLinear takes one scale for the whole tensor."""
 
 _UNSIGNED_ZERO = 128
 
@@ -64,7 +64,7 @@ def find_layers(onnx_model: OnnxModel) -> Iterator[WeightedNode]:
 
 
 def round_weight(values: Array, axis: int | None, bits: int, min_scale: Array | float = 0.0) -> tuple[Array, Array]:
-    """Symmetric int8 values and their scale: one for each index of `axis`, or else one for all."""
+    """Return symmetric int8 values and their scales: one per index of `axis`, or a single one if it is None."""
     limit = 2 ** (bits - 1) - 1
     others = tuple(index for index in range(values.ndim) if index != axis)
     peak = np.abs(values).max(axis=others)
@@ -76,7 +76,7 @@ def round_weight(values: Array, axis: int | None, bits: int, min_scale: Array | 
 def dequantized(
     editor: Subgraph, name: str, integers: Array, scale: Array, axis: int | None, element: int | None = None
 ) -> str:
-    """Store a weight as integers, of the type `element` if given, and return the float that is made from them."""
+    """Store a weight as integers, of the type `element` if given, and return the name of its dequantized value."""
     dtype = integers.dtype if element is None else helper.tensor_dtype_to_np_dtype(element)
     inputs = [
         editor.add_weight(integers.astype(dtype), f"{name}_quantized"),

@@ -18,7 +18,7 @@ from edgehaul_core.errors import BackendError, InvalidInputError, UnsupportedMod
 from edgehaul_core.runtimes.ort_session import OrtSession
 
 _MARGIN = 0.97
-"""The device repeats the comparison, and rounds a little differently."""
+"""The share of the bounds that may be used. The device repeats the comparison, and rounds a little differently."""
 _RUNS_TO_REPORT, _RUNS_TO_RANK, _RUNS_TO_REGAIN = 12, 64, 8
 _PARTS = 4
 _REPORTED = 5
@@ -26,9 +26,9 @@ _REPORTED = 5
 
 @dataclass(frozen=True)
 class TrialResult:
-    """One model on the samples. `snr_db` is of the worst output.
+    """The result of one trial model on the samples. `snr_db` is that of the worst output.
 
-    `bound_share` is how much it uses of the tightest bound that the search aims for, and `sample` is where that was.
+    `bound_share` is the largest share of any bound that the model uses, and `sample` is the sample on which it does.
     """
 
     failures: str
@@ -91,7 +91,7 @@ class MixedPrecisionSearch:
         noise, order = self._noise(), self._order()
         good = longest_passing_prefix(order, lambda prefix: self.outcome(prefix).has_margin)
         chosen = order[:good]
-        # The order is an estimate, and one noisy node keeps out the less noisy ones after it.
+        # The order is an estimate, and one noisy node cuts off the quieter ones after it, so retry some of those.
         hopeful = [node for node in order[good:] if not (alone := self._groups.get((node,))) or not alone.failures]
         for node in sorted(hopeful, key=lambda node: (-node.gain, noise[node]))[:_RUNS_TO_REGAIN]:
             if self.outcome([*chosen, node]).has_margin:
@@ -107,7 +107,7 @@ class MixedPrecisionSearch:
         return self._order()
 
     def best_failure(self) -> str:
-        """What is wrong with the model that came closest on all samples."""
+        """Describe the failures of the model that came closest to passing on all samples."""
         whole = [outcome for (_, sample), outcome in self._outcomes.items() if sample is None and outcome.failures]
         return min(whole, key=lambda outcome: outcome.bound_share).failures
 
@@ -155,7 +155,7 @@ class MixedPrecisionSearch:
                 check.add(outputs, expected, self._reference.bounds[index])
                 results[index] = aim.add(outputs, expected, self._aim.bounds[index])
         except (BackendError, InvalidInputError, UnsupportedModelError) as error:
-            # A node that the runtime has no kernel for is found and left alone, like one that loses too much.
+            # Treat a missing kernel like a large error, so that the search leaves that node in float.
             return TrialResult(error.message, MAX_BOUND_SHARE, -MAX_SNR_DB)
         finally:
             for file in files:
@@ -172,7 +172,7 @@ def _bound_share(comparisons: Iterable[OutputComparison]) -> float:
 
 
 def _snr_db(comparison: OutputComparison) -> float:
-    """An output that has no such ratio counts as exact, or as all noise."""
+    """Return the output's SNR. One that has none counts as exact if it passed, and as pure noise otherwise."""
     if comparison.snr_db is not None:
         return comparison.snr_db
     return MAX_SNR_DB if comparison.passed else 0.0

@@ -26,16 +26,16 @@ from edgehaul_core.tensors import Tensors
 
 _Samples = Callable[[], Iterator[Tensors]]
 _OPSETS = {"static": (PER_CHANNEL_OPSET, 10), "dynamic": (11,), "weights": (PER_CHANNEL_OPSET, 10)}
-"""For each integer method, the opsets that give it more to work with: the best first, the least it needs last."""
+"""For each integer method, the opsets to try in order: the preferred one first, and the minimum last."""
 _REVEALING = ("remove-weight-inputs", "fold-constants", "remove-dead-code")
 
 
 def quantize(
     onnx_model: OnnxModel, config: CompileConfig, reference: Reference, calibration: _Samples | None, scratch: Path
 ) -> tuple[OnnxModel, QuantizationReport]:
-    """A quantized copy of `onnx_model` that meets `reference` on the host, if `reference` expects anything.
+    """Return a quantized copy of `onnx_model` that matches the expected outputs of `reference`, if it has any.
 
-    Raises CompileError when no quantized model does, and UnsupportedModelError for one that is quantized already.
+    Raises CompileError if no quantized model does, and UnsupportedModelError if the model is already quantized.
     """
     method = config.options.quantize
     if method is None or (method == "static" and calibration is None):
@@ -92,7 +92,7 @@ def prepared(onnx_model: OnnxModel, config: CompileConfig, method: str) -> OnnxM
     if (config.target.max_ir_version or FREE_WEIGHTS_IR_VERSION) < FREE_WEIGHTS_IR_VERSION:
         raise CompileError(f"quantization needs IR version {FREE_WEIGHTS_IR_VERSION}, which the target does not load")
     source = onnx_model.copy()
-    # What tuning measured does not hold for another precision.
+    # Tuning results do not apply to another precision.
     remove_where(source.model.metadata_props, lambda entry: entry.key == TUNING_KEY)
     if source.model.functions:
         inline_functions(source)
@@ -148,7 +148,7 @@ def _plans(
         return [uncalibrated.plan_weights(source, options)]
     schemes: list[Scheme] = [scheme_for(config.target)]
     if schemes[0].weight_bits > SAFE_WEIGHT_BITS:
-        # The host's own CPU may saturate where the target's does not, and the host must pass the model too.
+        # The host's CPU may saturate where the target's does not, and the model must pass on the host too.
         schemes.append(replace(schemes[0], weight_bits=SAFE_WEIGHT_BITS))
     if options.quantize == "dynamic":
         return [uncalibrated.plan_dynamic(source, scheme) for scheme in schemes]

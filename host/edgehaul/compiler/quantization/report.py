@@ -1,4 +1,4 @@
-"""What quantization did, in fields that JSON can hold."""
+"""The quantization report, in fields that JSON can hold."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class LayerLoss:
-    """`snr_db` is what the worst output would keep if only this node were quantized."""
+    """`snr_db` is the worst output's signal-to-noise ratio when only this node is quantized."""
 
     node: str
     op: str
@@ -16,10 +16,10 @@ class LayerLoss:
 
 @dataclass(frozen=True)
 class QuantizationReport:
-    """A node goes by its name, or else by its first output.
+    """What quantization did. A node is identified by its name, or by its first output if it has none.
 
-    `kept_in_float` names the nodes that the budget, or the range of float16, did not let change.
-    `worst_layers` has the nodes that lose most first, whether they were kept in float or not.
+    `kept_in_float` names the nodes that were not converted because of the budget or the range of float16.
+    `worst_layers` lists the nodes that lose most accuracy, worst first, whether or not they were kept in float.
     """
 
     method: str

@@ -29,7 +29,7 @@ class Scheme:
         return ", ".join(["s8s8" if self.signed else "u8s8", *details, *notes])
 
     def parameters(self, low: float, high: float) -> tuple[np.float32, np.generic]:
-        """The scale and zero point that cover the range, and hold zero exactly, as padding needs."""
+        """Return a scale and zero point that cover the range and represent zero exactly, which padding needs."""
         low, high = min(low, 0.0), max(high, 0.0)
         step = max(-low, high) / 127 if self.symmetric else (high - low) / 255
         scale = np.float32(step if step >= np.finfo(np.float32).tiny else 1)
@@ -40,7 +40,7 @@ class Scheme:
 
 
 def scheme_for(target: Target) -> Scheme:
-    """A target that may be any x86 gets the weights that are right on all of them."""
+    """Choose the target's scheme. An x86 that may lack VNNI gets 7-bit weights, which are safe on every x86."""
     if target.symmetric_int8:
         return Scheme(signed=True, weight_bits=8, symmetric=True)
     if target.machine == ARM:

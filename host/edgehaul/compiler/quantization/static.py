@@ -49,12 +49,12 @@ from edgehaul.compiler.quantization.schemes import Scheme
 from edgehaul_core.tensors import Tensors
 
 _MOVING = frozenset(["MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Gather", "Resize"])
-"""These keep their first input's scale, and so run on the integers as they are."""
+"""These operators keep their first input's scale, so they run directly on the integers."""
 _COMBINING = frozenset(["Add", "Concat", "AveragePool", "GlobalAveragePool"])
 _CLAMPING = frozenset(["Relu", "Clip"])
 _MAX_BIAS = 2**30
 _MAX_CHANNEL_RATIO = 32
-"""A channel that much weaker than the strongest would keep three of its eight bits."""
+"""With a shared scale, a channel this much weaker than the strongest would keep only three of its eight bits."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def plan(
     if unmeasured:
         warnings.append(f"no calibration sample gave finite values to {', '.join(unmeasured)}; left in float")
     if uneven:
-        warnings.append(f"the output channels of {', '.join(uneven.values())} are too unlike to share a scale")
+        warnings.append(f"the output channels of {', '.join(uneven.values())} differ too much to share a scale")
     if per_channel and standard_opset(onnx_model.model) < PER_CHANNEL_OPSET:
         per_channel = False
         warnings.append(f"each Conv has one scale, since one per channel needs opset {PER_CHANNEL_OPSET}")
@@ -118,7 +118,7 @@ def plan(
 
 
 def _uneven_heads(subgraph: Subgraph) -> Iterator[tuple[Place, str]]:
-    """Each last Conv that mixes large and small channels, such as boxes and scores. The budget misses that loss."""
+    """Yield each final Conv that mixes large and small channels, like boxes and scores. The budget misses its loss."""
     feeds_a_layer: set[str] = set()
     for place, node in reversed(list(subgraph.placed_nodes())):
         layer, last = layer_at(subgraph, place, node), feeds_a_layer.isdisjoint(node.output)
@@ -151,7 +151,7 @@ def _steps(subgraph: Subgraph) -> dict[Place, _Step]:
 
 
 def _integer_steps(steps: Mapping[Place, _Step], chosen: set[Place] | frozenset[Place]) -> dict[Place, _Step]:
-    """The chosen layers, and the steps on a way from one chosen Conv to another."""
+    """Return the chosen layers, and the steps on a path from one chosen Conv to another."""
     convs = [step for place, step in steps.items() if place in chosen and step.node.op_type == "Conv"]
     available = {step.result for step in convs}
     needed = {step.inputs[0] for step in convs}
@@ -216,7 +216,7 @@ class _Rewriter:
         return editor.once(("dequantized", name), lambda: editor.add_node("DequantizeLinear", inputs, f"{name}_dq"))
 
     def _round_result(self, node: NodeProto) -> None:
-        """Every reader gets the rounded value: the runtime fuses a node only if none needs the exact one."""
+        """Quantize the output for all readers. The runtime fuses a node only if no reader needs its exact output."""
         name = node.output[0]
         node.output[0] = self._editor.fresh(f"{name}_unrounded")
         self._editor.define(

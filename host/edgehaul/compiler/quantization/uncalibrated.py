@@ -1,4 +1,4 @@
-"""The integer methods that need no samples: dynamic activations, and weights alone."""
+"""The integer methods that need no calibration: dynamic quantization, and weight-only quantization."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ INT4_OPSET, INT4_IR_VERSION = 21, 10
 
 
 def plan_dynamic(onnx_model: OnnxModel, scheme: Scheme) -> QuantizationPlan:
-    """ConvInteger is several times slower than Conv, so it is used only where there is nothing else."""
+    """Plan dynamic int8. ConvInteger is several times slower than Conv, so it is used only without other layers."""
     layers = list(find_layers(onnx_model))
     products = [layer for layer in layers if not layer.is_conv]
 
@@ -91,7 +91,7 @@ def _plan(
     )
 
 
-def _quantize_at_run_time(editor: Subgraph, name: str) -> tuple[str, ...]:
-    outputs = tuple(editor.fresh(f"{name}_{part}") for part in ("quantized", "scale", "zero_point"))
-    editor.define("DynamicQuantizeLinear", [name], outputs)
-    return outputs
+def _quantize_at_run_time(editor: Subgraph, name: str) -> tuple[str, str, str]:
+    integers, scale, zero_point = (editor.fresh(f"{name}_{part}") for part in ("quantized", "scale", "zero_point"))
+    editor.define("DynamicQuantizeLinear", [name], [integers, scale, zero_point])
+    return integers, scale, zero_point

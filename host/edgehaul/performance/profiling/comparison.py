@@ -1,4 +1,4 @@
-"""Two sessions side by side."""
+"""Compares two profiling sessions."""
 
 from __future__ import annotations
 
@@ -51,9 +51,9 @@ class Comparison:
     caveats: tuple[str, ...]
 
     def slowdown_error(self, allowed_percent: float | None) -> EdgehaulError | None:
-        """An error if some point is clearly slower, and by more than is allowed, or could not be judged."""
+        """Return an error if a point is clearly slower by more than `allowed_percent`, or cannot be judged."""
         if allowed_percent is not None and (obstacle := self._obstacle()):
-            return EdgehaulError(f"session {self.candidate.id} cannot be held to --max-slowdown: {obstacle}")
+            return EdgehaulError(f"session {self.candidate.id} cannot be checked against --max-slowdown: {obstacle}")
         worst = max((p for p in self.points if p.verdict == SLOWER), key=lambda p: p.ratio.value, default=None)
         if worst is None or allowed_percent is None or worst.ratio.value <= 1 + allowed_percent / 100:
             return None

@@ -43,7 +43,7 @@ class Latency:
 
 @dataclass(frozen=True)
 class Moment:
-    """The sensors of the part that computed: its hottest and its fastest."""
+    """One sensor sample of the parts that ran the model: their highest temperature and highest clock rate."""
 
     at_s: float
     temperature_c: float | None
@@ -52,7 +52,7 @@ class Moment:
 
 @dataclass(frozen=True)
 class Flag:
-    """Something that bears on the figures. With `spoils`, they do not show what the device can do."""
+    """A condition that affects the figures. If `spoils` is set, they do not show what the device can do."""
 
     kind: str
     text: str

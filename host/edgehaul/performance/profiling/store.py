@@ -28,7 +28,7 @@ CREATE TABLE sessions (
     record TEXT NOT NULL, timings BLOB NOT NULL
 )"""
 _SCHEMA = Schema(
-    1, [_TABLE], "If it is damaged, deleting the file forgets all sessions.", settings=["auto_vacuum = FULL"]
+    1, [_TABLE], "If it is damaged, delete the file, which removes all sessions.", settings=["auto_vacuum = FULL"]
 )
 _FORGET_OLDEST = """
 DELETE FROM sessions WHERE id IN (

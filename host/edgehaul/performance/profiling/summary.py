@@ -92,7 +92,7 @@ def latency_table(session: Session) -> tuple[list[str], list[list[str]]]:
 def facts(session: Session, point: Point) -> list[tuple[str, str]]:
     """Labelled values, for what `latency_table` leaves out."""
     warm = "" if point.warm_load_ms is None else f", {number(point.warm_load_ms)} ms warm"
-    split = "this back end does not time them apart"
+    split = "this back end does not time them separately"
     if point.copy_ms is not None and point.compute_ms is not None:
         split = f"{number(point.copy_ms)} ms, {number(point.compute_ms)} ms"
     threads = f", threads {point.run.threads}" if point.run.threads else ""

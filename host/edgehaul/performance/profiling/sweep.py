@@ -40,7 +40,7 @@ def settings_of(options: ProfileOptions, specs: Sequence[TensorSpec], sample: Te
 
 
 def resized(sample: Tensors, shapes: Shapes) -> dict[str, Array]:
-    """The sample, repeated or cut along each axis, so that its values stay ones that the model accepts."""
+    """Repeat or cut the sample along each axis to fit `shapes`, so that its values remain valid for the model."""
     arrays = dict(sample)
     for name, shape in shapes.items():
         if arrays[name].ndim != len(shape) or not arrays[name].size:
@@ -57,7 +57,7 @@ def _shapes(
     shapes = {name: array.shape for name, array in sample.items()}
     for name, shape in given.items():
         if name not in shapes:
-            raise InvalidInputError(f"--input-shape names {name!r}, which is no input", hint=takes_hint(specs))
+            raise InvalidInputError(f"--input-shape names {name!r}, which is not an input", hint=takes_hint(specs))
         shapes[name] = tuple(shape)
     if batch:
         batched = [spec for spec in specs if shapes[spec.name]]

@@ -67,7 +67,7 @@ class DeviceConfig:
         return DeviceSettings(self.device_index, self.soc, self.keep_releases, self.require_check or None)
 
     def keys(self) -> dict[str, Any]:
-        """What its file must say: the values that are not defaults."""
+        """Return the keys to write to the device's file: those whose values are not the defaults."""
         return {f.name: getattr(self, f.name) for f in fields(self)[1:] if getattr(self, f.name) != f.default}
 
 
@@ -100,7 +100,7 @@ def config_from(name: str, keys: Mapping[str, Any], folder: Path) -> DeviceConfi
     if config.metrics_url:
         receiver_of(config.metrics_url, authorized=bool(config.metrics_authorization_file))
     elif config.metrics_interval_s or config.metrics_authorization_file or config.metrics_ca:
-        raise UsageError("the interval, authorization and authority for metrics need a `metrics_url`")
+        raise UsageError("`metrics_interval_s`, `metrics_authorization_file` and `metrics_ca` need a `metrics_url`")
     return config
 
 

@@ -48,7 +48,7 @@ class Inventory:
         return paths[0]
 
     def select(self, devices: Sequence[str], groups: Sequence[str], everything: bool) -> list[str]:
-        """The names, once each. A device that is named but unknown stays in, to fail on its own."""
+        """Return the selected names without duplicates. An unknown name is kept, so that only that device fails."""
         names = [*devices, *(self.names() if everything else ())]
         configs = self._configs if groups else []
         for group in groups:
@@ -61,7 +61,7 @@ class Inventory:
         return list(dict.fromkeys(spelling.get(_key(name), name) for name in names))
 
     def with_direct_port(self) -> list[str]:
-        """The devices that have an address, and those whose file is too broken to say."""
+        """Return the devices that have an address, and those whose file is too broken to tell."""
         found = []
         for name in self.names():
             with suppress(ConfigError):
@@ -100,14 +100,14 @@ class Inventory:
         files: dict[str, list[Path]] = {}
         for path in sorted(self.folder.glob("[!.]*.[tT][oO][mM][lL]")):
             files.setdefault(_key(path.stem), []).append(path)
-        # Notepad adds this ending, and Windows hides it. Passing over the file would leave a device out of a rollout.
+        # Notepad appends .txt, and Windows hides it. Skipping such a file would leave a device out of a rollout.
         for path in sorted(self.folder.glob("[!.]*.[tT][oO][mM][lL].[tT][xX][tT]")):
             files.setdefault(_key(name_of(path)), [path])
         return files
 
 
 def name_of(path: Path) -> str:
-    """The device that a file of the inventory stands for."""
+    """Return the name of the device that an inventory file describes."""
     return (path.with_suffix("") if path.suffix.casefold() == _TEXT else path).stem.strip()
 
 

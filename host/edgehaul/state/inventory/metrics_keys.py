@@ -1,4 +1,4 @@
-"""What a device's file, or a bundle, tells its agent about metrics."""
+"""Builds an agent's metrics settings from a device file or a bundle's options."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ _MAX_FILE_BYTES = 64 * 1024
 
 
 def metrics_for(config: DeviceConfig, present: Metrics | None = None) -> Metrics | None:
-    """What an agent that has `present` is to have. A file that says nothing of metrics leaves them as they are.
+    """Return the agent's new metrics settings. If the file has no metrics keys, the `present` ones are kept.
 
-    Reads the files that the keys name, which a host that never sets the device's ports need not have.
+    This reads the files that the keys name. A host that never configures the device's ports does not need them.
     """
     if not config.metrics:
         return None
@@ -28,7 +28,7 @@ def metrics_for(config: DeviceConfig, present: Metrics | None = None) -> Metrics
     metrics = Metrics(
         address=config.metrics_address and str(HostPort.parse(config.metrics_address)),
         url=config.metrics_url,
-        # Blank drops the agent's present one, which an absent one would keep.
+        # An empty string clears the agent's stored authorization, whereas None would keep it.
         authorization=_content(config.metrics_authorization_file) or "",
         authority=_authority(config.metrics_ca),
         interval_s=None if config.metrics_interval_s is None else float(config.metrics_interval_s),
@@ -40,7 +40,7 @@ def metrics_for(config: DeviceConfig, present: Metrics | None = None) -> Metrics
 
 
 def metrics_for_bundle(keys: Mapping[str, Any]) -> Metrics | None:
-    """From a device file's keys, of which those that are None are not given. Each device then names itself."""
+    """Build a bundle's settings from device-file keys, ignoring None values. Each device supplies its own name."""
     config = config_from("bundle", {key: value for key, value in keys.items() if value is not None}, Path.cwd())
     if metrics := metrics_for(config):
         return replace(metrics, device=None, authorization=metrics.authorization or None)

@@ -19,7 +19,7 @@ Reader = Callable[[Any], Any]
 
 
 def read_toml(path: Path, kind: str, max_bytes: int) -> dict[str, Any]:
-    """Raises ConfigError. `kind` is what messages call such a file."""
+    """Parse a TOML file, or raise ConfigError. `kind` is what messages call the file."""
     try:
         with path.open("rb") as file:
             content = file.read(max_bytes + 1)
@@ -40,7 +40,7 @@ def read_toml(path: Path, kind: str, max_bytes: int) -> dict[str, Any]:
 
 @contextmanager
 def within(place: object, kind: type[EdgehaulError] = UsageError) -> Iterator[None]:
-    """A failure in the block becomes one of that `kind`, which says where it is."""
+    """Re-raise an error from the block as `kind`, with `place` before its message."""
     try:
         yield
     except EdgehaulError as error:
@@ -48,7 +48,7 @@ def within(place: object, kind: type[EdgehaulError] = UsageError) -> Iterator[No
 
 
 def read_keys(table: Any, readers: Mapping[str, Reader]) -> dict[str, Any]:
-    """The values, under the keys of `readers`. A key matches in any letter case, with dashes or underscores."""
+    """Read each value with its reader. A key matches in any letter case, with dashes or underscores."""
     if not isinstance(table, Mapping):
         raise UsageError(f"{table!r:.200} is not a table of keys")
     spellings = {_folded(key): key for key in readers}
@@ -71,7 +71,7 @@ def text(value: Any) -> str:
 
 
 def path_from(folder: Path, value: Any) -> Path:
-    # In double quotes, TOML has made a control character of a backslash and the letter after it.
+    # In double quotes, TOML has already turned a backslash and the next letter into a control character.
     if isinstance(value, str) and re.search(r"[\\\b\t\n\f\r]", value.strip()):
         raise UsageError(f"{value!r:.200} has a backslash", hint="Write paths with forward slashes.")
     try:
@@ -91,7 +91,7 @@ def integer(lowest: int, highest: int) -> Callable[[Any], int]:
 
 
 def several(read: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
-    """A single value stands for a list of one."""
+    """Return a reader for a list of values. A single value counts as a list of one."""
     return lambda value: tuple(map(read, value if isinstance(value, list | tuple) else [value]))
 
 

@@ -11,7 +11,7 @@ DOWN = Adapters({("Scan", 9): changed_meaning})
 
 
 def require_equal_branches(typed_if: NodeProto) -> None:
-    """If's change in opset 11. It is no adapter, since it needs the node with inferred shapes."""
+    """Check the rule that If had before opset 11. This is not an adapter, because it needs inferred shapes."""
     for values in zip(*(graph.output for graph in subgraphs(typed_if)), strict=False):
         shapes = [value.type.tensor_type.shape.dim for value in values if value.type.tensor_type.HasField("shape")]
         fixed = ({dim.dim_value for dim in dims if dim.HasField("dim_value")} for dims in zip(*shapes, strict=False))

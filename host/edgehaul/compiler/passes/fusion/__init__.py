@@ -1,1 +1,1 @@
-"""Passes that make one node of several, or change weights. `--train-model` turns them all off."""
+"""Passes that fuse nodes or change weights. `--train-model` turns them all off."""

@@ -38,7 +38,7 @@ def _fuse(rewriter: GraphRewriter, div: NodeProto) -> bool:
         last = reader
         inputs.append(operand)
     if last is div:
-        # The operator needs a scale. Ones for more than a row would bloat the file.
+        # The operator needs a scale. A tensor of ones for more than one axis would bloat the file.
         if len(sizes) != 1 or not isinstance(sizes[0], int):
             return False
         inputs.append(rewriter.add_weight(np.ones(sizes[0], np.float32), f"{div.output[0]}_scale"))
@@ -83,6 +83,6 @@ def _standardized(rewriter: GraphRewriter, div: NodeProto) -> tuple[str, int, fl
 
 
 def _first_axis(rewriter: GraphRewriter, mean: NodeProto, rank: int) -> int | None:
-    """Counted from the end; None unless the mean is over the last axes and keeps them."""
+    """Return the first reduced axis, counted from the end, if the mean is over the last axes and keeps them."""
     axes = sorted(axis % rank - rank for axis in rewriter.integers(mean, "axes", 1) or ())
     return axes[0] if axes and axes == list(range(-len(axes), 0)) and attribute_of(mean, "keepdims", 1) else None

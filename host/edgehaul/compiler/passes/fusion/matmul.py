@@ -1,4 +1,4 @@
-"""Making fewer and larger matrix products."""
+"""Fuses matrix products into fewer, larger ones."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _gemm(rewriter: GraphRewriter, add: NodeProto) -> bool:
 
 
 def _batch(rewriter: GraphRewriter, concat: NodeProto) -> bool:
-    """Split, a MatMul on each part, and Concat along the same axis."""
+    """Fuse a Split, a MatMul on each part, and a Concat along the same axis into one MatMul."""
     products = [node for name in concat.input if (node := rewriter.private_producer(name, "MatMul"))]
     if len(products) < 2 or len(products) != len(concat.input):
         return False
@@ -66,7 +66,7 @@ def _batch(rewriter: GraphRewriter, concat: NodeProto) -> bool:
 
 
 def _split(rewriter: GraphRewriter, names: Sequence[str]) -> tuple[str, Shape, int] | None:
-    """If `names` are all the equal parts of one Split, in order: its input, a part's shape, the axis from the end."""
+    """If `names` are the equal parts of one Split, in order, return its input, a part's shape and a negative axis."""
     split = rewriter.producer(names[0], "Split")
     if split is None or list(split.output) != list(names) or not all(map(rewriter.is_private, names)):
         return None

@@ -1,4 +1,4 @@
-"""Where a device's numbers first leave the source's. Importing this imports `onnx`."""
+"""Finds the first layer whose values on a device diverge from the source model's. Importing this imports `onnx`."""
 
 from edgehaul.performance.profiling.divergence.search import Divergence, LayerComparison, compare_layers
 

@@ -1,4 +1,4 @@
-"""Copies of a model that have some of its inner values as further outputs."""
+"""Makes copies of a model that expose intermediate values as extra outputs."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _CARRIED = {
 
 
 class Exposable:
-    """Each copy replaces the last in `folder`. They share one weight file, so a device receives that once."""
+    """Each copy overwrites the previous one in `folder`. All share one weight file, so a device receives it once."""
 
     def __init__(self, model: Path, folder: Path) -> None:
         folder.mkdir()
@@ -29,7 +29,7 @@ class Exposable:
         self._model = onnx.load(self._path, load_external_data=False)
 
     def element_types(self) -> dict[str, int]:
-        """Of the inner values that are known to be tensors of a type that a device can answer with."""
+        """Return the element types of the intermediate tensors whose type is known and can be sent by a device."""
         types = {value.name: value.type.tensor_type.elem_type for value in with_shapes(self._model).graph.value_info}
         return {name: kind for name, kind in types.items() if kind in _CARRIED}
 
@@ -43,7 +43,7 @@ class Exposable:
         return self._path
 
     def counting(self, values: Collection[str]) -> tuple[Path, dict[str, str]]:
-        """A copy that answers how many elements each value has, and the output that says so for each."""
+        """Return a copy that outputs each value's element count, and the name of that output for each value."""
         names = NameGenerator(self._model)
         counts = {value: names.fresh(f"{value}_size") for value in values}
         nodes = [helper.make_node("Size", [value], [count]) for value, count in counts.items()]

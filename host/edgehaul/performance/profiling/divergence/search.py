@@ -1,4 +1,4 @@
-"""Comparing a device's inner values with the source's, in the graph's order and in bounded pieces."""
+"""Compares a device's intermediate values with the source model's, in graph order and in pieces of bounded size."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ from edgehaul_core.formats.onnx.graph import read_wiring
 from edgehaul_core.tensors import Tensors
 
 PIECE_BYTES = 64 * 2**20
-"""Of inner values at once. A larger value goes alone."""
+"""The total size of the intermediate values in one piece. A larger value gets a piece of its own."""
 
 
 @dataclass(frozen=True)
 class LayerComparison:
-    """`op` and `source_nodes` are those of the source's node that makes the value, with any that were fused into it."""
+    """`op` is that of the source node that produces the value. `source_nodes` also has the nodes fused into it."""
 
     op: str
     source_nodes: tuple[str, ...]
@@ -43,11 +43,11 @@ class LayerComparison:
 
 @dataclass(frozen=True)
 class Divergence:
-    """`outputs` are those of the unchanged model for `sample`, which counts from 1 and is the first that misses.
-    `sample_kind` is "real" or "generated".
+    """`sample` is the first failing sample, counted from 1, and `outputs` are the unmodified model's results for it.
 
-    `layers` are in the graph's order, and end with the piece that holds `first`, the first to miss. `hidden` says
-    that the outputs are wrong, but come right once inner values are exposed; `note` then says which.
+    `sample_kind` is "real" or "generated". `layers` are in graph order, and end with the piece that holds `first`, the
+    first layer that fails. `hidden` means that the outputs are wrong, but become correct once intermediate values are
+    exposed; `note` then says which values.
     """
 
     model: str
@@ -72,7 +72,7 @@ class _Value:
 
 
 def compare_layers(context: DeviceContext, model: StrPath, options: PushOptions, on_progress: OnProgress) -> Divergence:
-    """Raises UnsupportedModelError where the device runs the model in another format than ONNX."""
+    """Find the first diverging layer. Raises UnsupportedModelError unless the device runs the model as ONNX."""
     require_as_pushed(model, options)
     with ExitStack() as resources:
         staged_model = resources.enter_context(stage_model(context, model, options, on_progress))
@@ -97,7 +97,7 @@ class _Search:
         results = self._evaluate(setup.model, reference)
         index = next((index for index, found in enumerate(results) if not _all_pass(found)), 0)
         outputs, right = results[index], _all_pass(results[index])
-        # Rounding may pass an output's budget in an inner layer, and do no harm.
+        # An inner layer's rounding error may exceed the outputs' budget and still do no harm.
         excused = right and setup.precision.budgeted
         layers: list[LayerComparison] = []
         first, note, hidden = None, "", False
@@ -106,14 +106,14 @@ class _Search:
             first = None if excused else next((layer for layer in piece if not layer.comparison.passed), None)
             if hidden := not first and not right and _all_pass(exposed_outputs):
                 note = (
-                    f"the outputs come right once the values from {piece[0].comparison.name!r} to "
+                    f"the outputs become correct once the values from {piece[0].comparison.name!r} to "
                     f"{piece[-1].comparison.name!r} are exposed. That switches the runtime's fusions and its reuse "
                     "of memory off there, so suspect those."
                 )
             if first or hidden:
                 break
         if excused and not _all_pass([layer.comparison for layer in layers]):
-            note = "some inner layers are below the budget, which binds only a quantized model's outputs."
+            note = "some inner layers are below the budget, which applies only to a quantized model's outputs."
         return Divergence(
             model=manifest.name,
             source=setup.source_name,
@@ -130,12 +130,12 @@ class _Search:
         )
 
     def _pieces(self, sample: Tensors) -> Iterator[tuple[list[LayerComparison], list[OutputComparison]]]:
-        """Some layers at a time, with how the model's own outputs fared while those were exposed."""
+        """Yield the comparisons of a few layers at a time, with those of the model's own outputs in the same run."""
         setup = self.setup
         source, model = Exposable(setup.source, self.folder / "source"), Exposable(setup.model, self.folder / "model")
         outputs = {spec.name for spec in setup.header.outputs}
         types = {name: kind for name, kind in source.element_types().items() if name not in outputs}
-        # Types cannot be inferred past a fused operator, and are then the source's.
+        # Types cannot be inferred past a fused operator, so the source's types are used there.
         own_types = types | model.element_types()
         values = [value for value in _shared_values(setup) if value.name in types or value.name in outputs]
         counting, counts = source.counting([value.name for value in values if value.name in types])
@@ -157,7 +157,7 @@ class _Search:
                 yield layers, [comparison for name, comparison in found.items() if name in outputs]
 
     def _evaluate(self, model: Path, reference: Reference) -> list[tuple[OutputComparison, ...]]:
-        """Run `model` in the place of the staged model's own, with the staged model's options."""
+        """Run `model` on the device instead of the staged model, with the staged model's options."""
         subject, gathered = self.staged_model.subject, ModelFiles.gather(model, "model")
         plan, samples = write_check(reference, self.folder)
         files = {**gathered.files, **samples}
@@ -168,7 +168,7 @@ class _Search:
 
 
 def _shared_values(setup: ComparisonSetup) -> Iterator[_Value]:
-    """The source's computed values that the device's model still has, in its order."""
+    """Yield the source's computed values that still exist in the device's model, in that model's order."""
     source, model = read_wiring(setup.source), read_wiring(setup.model)
     producers = {name: node for node in source.nodes if node.op != "Constant" for name in node.outputs}
     lineage = lineage_between(setup.source, setup.model)

@@ -1,4 +1,4 @@
-"""What a comparison starts from: the source, the device's model, the samples and the precision."""
+"""Prepares a layer comparison: the source model, the device's model, the samples and the precision."""
 
 from __future__ import annotations
 
@@ -68,10 +68,10 @@ def prepare_comparison(staged_model: StagedModel, options: PushOptions, resource
         source, name = staged_model.source or model, manifest.source.path
     else:
         source, name = model, "the release's own model"
-        warnings = (f"{manifest.source.path} is not here, so a fault of the compiler cannot show; pass --source",)
+        warnings = (f"{manifest.source.path} was not found, so a compiler fault cannot be detected; pass --source",)
     header = read_onnx_header(source, _SOURCE_HINT)
     if {spec.name for spec in header.inputs} != {spec.name for spec in own.inputs}:
-        raise UnsupportedModelError(f"{name} has other inputs than {manifest.name}", hint=_SOURCE_HINT)
+        raise UnsupportedModelError(f"{name} has different inputs from {manifest.name}", hint=_SOURCE_HINT)
     if random := header.random_operators():
         raise UnsupportedModelError(f"{name} draws random numbers ({', '.join(random)}), so no two runs agree")
     passes = (manifest.compiled or {}).get("passes", ())
@@ -98,7 +98,7 @@ def _in_working_folder(staged_model: StagedModel) -> Path | None:
 def _samples(
     staged_model: StagedModel, options: PushOptions, interface: Interface, header: OnnxHeader
 ) -> tuple[Tensors, ...]:
-    """A file's check was made from `options` already."""
+    """Return the samples to run. For a model file, the staged check already holds those from `options`."""
     if staged_model.source is None and options.inputs is not None:
         return tuple(within_limit(interface.stream(options.inputs, header.inputs, options.images)))
     copies = (staged_model.copy_of(sample.inputs) for sample in staged_model.subject.manifest.check.samples)

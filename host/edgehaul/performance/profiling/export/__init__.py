@@ -1,1 +1,1 @@
-"""A session for others to read: as a page, as JSON, or as a trace."""
+"""Exports a session as an HTML page, as JSON, or as a trace."""

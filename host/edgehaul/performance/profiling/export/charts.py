@@ -38,7 +38,7 @@ def distribution(point: Point, timings: Timings) -> Chart:
 
 
 def over_time(point: Point, timings: Timings) -> Iterator[Chart]:
-    """Latency against temperature, and under them the clock, as far as the device has such sensors."""
+    """Yield a chart of latency and temperature over time, then one of the clock. Missing sensors are omitted."""
     slices = slices_of(timings, min(_SLICES, max(point.runs // 5, 20)))
     heat = [(one.at_s, one.temperature_c) for one in point.sensors if one.temperature_c is not None]
     clock = [(one.at_s, one.clock_mhz) for one in point.sensors if one.clock_mhz is not None]
@@ -62,7 +62,7 @@ def over_time(point: Point, timings: Timings) -> Iterator[Chart]:
 
 
 def _thinned(points: Points) -> Points:
-    """About one for each pixel, and the last."""
+    """Keep about one point per pixel, and always the last point."""
     return [*points[:: len(points) // _WIDTH + 1], points[-1]]
 
 
@@ -72,7 +72,7 @@ class _Counts(Linear):
 
 
 class _Bars(Shape):
-    """leather's own columns stand over words, not over ranges of numbers."""
+    """Histogram bars. leather's own columns support only categories, not numeric ranges."""
 
     def __init__(self, histogram: Histogram, marks: Sequence[Mark]) -> None:
         super().__init__(list(zip(histogram.edges_ms, histogram.counts, strict=False)), "time bars", marks)
@@ -91,7 +91,7 @@ class _Bars(Shape):
 
 
 class _SecondLine(Line):
-    """On a scale of its own, whose labels stand to the right."""
+    """A line with its own y scale, which is labelled on the right."""
 
     def __init__(self, points: Points, style: str, scale: Linear) -> None:
         super().__init__(points, style)

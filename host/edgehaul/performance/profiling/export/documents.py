@@ -11,7 +11,7 @@ from edgehaul.performance.profiling.session import Point, Session
 
 
 def session_json(session: Session) -> dict[str, Any]:
-    """The first point's figures stand at the top level, and every point's under `points`."""
+    """The first point's figures are at the top level, and every point's are under `points`."""
     points = list(map(_point_json, session.points))
     return {
         **_summary_json(session),

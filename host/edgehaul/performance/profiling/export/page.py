@@ -18,7 +18,7 @@ STYLE = Markup(
 
 
 def templates_of(package: str) -> Environment:
-    """Those in the package's folder `templates`. They escape every value, and refuse a name that they are not given."""
+    """Load the package's `templates` folder. Values are escaped, and an undefined name raises an error."""
     return Environment(
         loader=PackageLoader(package),
         autoescape=True,

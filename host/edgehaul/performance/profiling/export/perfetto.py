@@ -9,13 +9,13 @@ from typing import Any
 from edgehaul.performance.profiling.session import Point, Session, Timings
 
 MAX_RUNS = 100_000
-"""For one session. Viewers slow down beyond it; the sensors still cover the whole run."""
+"""The most runs exported per session, since viewers slow down beyond it. Sensor data still covers the whole run."""
 
 _Event = dict[str, Any]
 
 
 def trace_of(session: Session) -> dict[str, Any]:
-    """The layers and each point are a process each, and each starts at time zero."""
+    """Return the trace. The layers and each point appear as separate processes that all start at time zero."""
     events = list(_layers(session))
     for pid, (point, timings) in enumerate(zip(session.points, session.timings, strict=True), 2):
         events += _point(pid, point, timings, MAX_RUNS // len(session.points), queued=bool(session.plan.rate_hz))
@@ -40,7 +40,7 @@ def _point(pid: int, point: Point, timings: Timings, limit: int, *, queued: bool
     busy_until: list[tuple[int, int]] = []
     starts, latencies = timings.start_ns[:limit].tolist(), timings.latency_ns[:limit].tolist()
     for start_ns, next_ns, latency_ns in zip(starts, [*starts[1:], None], latencies, strict=True):
-        # At a fixed rate, the wait in a latency lies before its start.
+        # At a fixed rate, a latency includes time spent queued before the start.
         span_ns = min(latency_ns, next_ns - start_ns) if queued and next_ns else latency_ns
         track = heapq.heappop(busy_until)[1] if busy_until and busy_until[0][0] <= start_ns else len(busy_until) + 1
         heapq.heappush(busy_until, (start_ns + span_ns, track))

@@ -1,4 +1,4 @@
-"""What every chart shares. leather draws it as SVG that runs no script, and `report.css` gives it its colours."""
+"""Shared chart code. leather draws SVG without scripts, and `report.css` sets the colours."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import leather  # type: ignore[import-untyped]
 from markupsafe import Markup
 
 Points = Sequence[tuple[float, float | None]]
-"""None makes a gap."""
+"""A y value of None leaves a gap."""
 
 _LEGEND_HEIGHT, _ABOVE, _BELOW = 18, 20, 4
 _LABEL_CHARACTERS, _CHARACTER_WIDTH = 16, 6.5
@@ -20,14 +20,14 @@ _LABEL_CHARACTERS, _CHARACTER_WIDTH = 16, 6.5
 
 @dataclass(frozen=True)
 class Mark:
-    """A rule across a chart."""
+    """A labelled vertical line across a chart."""
 
     x: float
     label: str
 
 
 class Linear(leather.Linear):  # type: ignore[misc]
-    """From tick to tick, with short numbers in its labels and its coordinates."""
+    """A linear scale that spans its outer ticks, and writes short numbers in labels and coordinates."""
 
     def contains(self, value: float) -> bool:
         return bool(self.ticks()[0] <= value <= self.ticks()[-1])
@@ -40,9 +40,9 @@ class Linear(leather.Linear):  # type: ignore[misc]
 
 
 class Shape(leather.Shape):  # type: ignore[misc]
-    """What is drawn of `points`, in a group of the CSS class `style`. A caption takes the place of its legend.
+    """Draws `points` in an SVG group with the CSS class `style`. A caption replaces its legend.
 
-    Where the labels of two marks would overlap, the first is written, and the other only shows as a tooltip.
+    If the labels of two marks would overlap, the first is written and the other shows only as a tooltip.
     """
 
     def __init__(self, points: Points, style: str, marks: Sequence[Mark] = ()) -> None:
@@ -52,7 +52,7 @@ class Shape(leather.Shape):  # type: ignore[misc]
         raise NotImplementedError
 
     def validate_series(self, _: object) -> None:
-        """Numbers are all that it is given."""
+        """Skip validation, since the data is always numeric."""
 
     def legend_to_svg(self, *_: object) -> list[object]:
         return []
@@ -85,14 +85,14 @@ class Line(Shape):
 def svg_of(
     label: str, size: tuple[int, int], x: leather.Scale, y: leather.Scale, shapes: Sequence[Shape], x_name: str = ""
 ) -> Markup:
-    """`label` is for those who cannot see the chart. Text is escaped."""
+    """Render the chart. `label` describes it for screen readers. Text is escaped."""
     chart = leather.Chart()
     chart.set_x_scale(x)
     chart.set_y_scale(y)
     chart.add_x_axis(name=x_name or None)
     chart.set_y_axis(_AlignedAxis())
     for shape in shapes:
-        # A shape draws its own points, which may lie on a scale of its own. leather wants a series all the same.
+        # A shape draws its own points, possibly on its own scale, but leather still requires a series.
         chart.add_series(leather.Series([(shape.points[0][0], y.ticks()[0])]), shape)
     # Cropped away: a margin that grows with the width, and the row that leather keeps for a legend of several shapes.
     (width, height), legend = size, _LEGEND_HEIGHT if len(shapes) > 1 else 0
@@ -104,7 +104,7 @@ def svg_of(
 
 
 class _AlignedAxis(leather.Axis):  # type: ignore[misc]
-    """As wide as four digits at least, so that charts under each other line up."""
+    """A y axis at least four digits wide, so that stacked charts line up."""
 
     def estimate_label_margin(self, scale: leather.Scale, orient: str) -> float:
         return float(max(super().estimate_label_margin(scale, orient), 40))

@@ -1,4 +1,4 @@
-"""A device's trace, led back through the compiler to the source's nodes."""
+"""Maps a device's layer trace back to the source model's nodes."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Layer:
-    """A node as the runtime executes it. `share` is of all layers' time, from 0 to 1; `unit` is what computed it.
+    """A node as the runtime executes it. `share` is its part of all layers' time, from 0 to 1.
 
-    `source_nodes` holds the names of the source's nodes, or `OpType#index` for one with no name.
+    `unit` is what computed it. `source_nodes` holds the source nodes' names, or `OpType#index` for an unnamed one.
     """
 
     name: str
@@ -41,7 +41,7 @@ class LayerReport:
 
 
 def trace_layers(lease: MeasurementLease, staged_model: StagedModel, subject: MeasuredModel) -> LayerReport:
-    """Runs in a separate worker. `subject` is the staged model's, perhaps with other inputs or options."""
+    """Trace the layers in a separate worker. `subject` is the staged model, perhaps with other inputs or options."""
     return layer_report(lease.trace(subject), read_lineage(staged_model.copy_of(LINEAGE_FILE)))
 
 

@@ -1,4 +1,4 @@
-"""Bringing back the files of a vendor's profiler."""
+"""Downloads the files of a vendor's profiler."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from edgehaul_core.measurement import MAX_PROFILER_BYTES, MAX_PROFILER_FILES, Me
 
 
 def vendor_profile(lease: MeasurementLease, subject: MeasuredModel, folder: Path) -> tuple[Path, ...]:
-    """Run `subject` under the vendor's profiler, and write its files below `folder`, over none that is there.
+    """Run `subject` under the vendor's profiler, and write its files below `folder` without overwriting any.
 
     Raises UnsupportedModelError for a back end that has no such profiler. After a failure, no file is left.
     """
@@ -22,7 +22,7 @@ def vendor_profile(lease: MeasurementLease, subject: MeasuredModel, folder: Path
             for name, content in pieces:
                 size_bytes += len(content)
                 if size_bytes > MAX_PROFILER_BYTES or (name != current and len(written) == MAX_PROFILER_FILES):
-                    raise BackendError(f"the profile passes {MAX_PROFILER_FILES} files or {MAX_PROFILER_BYTES} bytes")
+                    raise BackendError(f"the profile exceeds {MAX_PROFILER_FILES} files or {MAX_PROFILER_BYTES} bytes")
                 if name != current:
                     written.append(_created(folder, current := name))
                 with written[-1].open("ab") as file:
