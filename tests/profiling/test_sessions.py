@@ -81,11 +81,13 @@ def test_other_shapes_repeat_the_samples_own_values():
     assert resized({"ids": np.array([[7, 8, 9]])}, {"ids": (2, 4)})["ids"].tolist() == [[7, 8, 9, 7]] * 2
 
 
-def test_concurrent_writers_lose_nothing_and_the_oldest_are_forgotten():
+def test_concurrent_writers_lose_nothing_and_the_oldest_are_forgotten(monkeypatch):
     home, session = Home.from_environment(), session_of()
-    with ThreadPoolExecutor(8) as threads:
-        added = list(threads.map(lambda _: SessionStore(home, max_sessions=5).add(session), range(16)))
-    store = SessionStore(home, max_bytes=1)
+    with monkeypatch.context() as patch, ThreadPoolExecutor(8) as threads:
+        patch.setattr("edgehaul.performance.profiling.store.MAX_SESSIONS", 5)
+        added = list(threads.map(lambda _: SessionStore(home).add(session), range(16)))
+    monkeypatch.setattr("edgehaul.performance.profiling.store.MAX_BYTES", 1)
+    store = SessionStore(home)
     assert sorted(int(one.id) for one in added) == list(range(1, 17))
     assert [one.id for one in store.recent()] == ["16", "15", "14", "13", "12"]
     last = store.get("last")
@@ -104,7 +106,7 @@ def test_a_newer_or_damaged_store_is_named(store):
     with pytest.raises(VersionMismatchError, match="schema 99"):
         SessionStore(home)
     path.write_bytes(b"no database" * 100)
-    with pytest.raises(StorageError, match="deleting the file"):
+    with pytest.raises(StorageError, match="delete the file"):
         store.recent()
 
 

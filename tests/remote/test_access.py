@@ -216,5 +216,5 @@ def test_another_local_user_cannot_reach_the_socket(board):
 
 def test_half_a_credentials_file_is_refused(home, tmp_path):
     (tmp_path / "half.pem").write_text(owner().pem[:900])
-    with pytest.raises(ConfigError, match="not a whole file"):
+    with pytest.raises(ConfigError, match="not a complete file"):
         Credentials.read(tmp_path / "half.pem")

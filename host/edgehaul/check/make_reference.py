@@ -59,9 +59,8 @@ def make_reference(
     precision = precision_of(headers, tolerance, min_snr_db)
     samples = () if inputs is None else tuple(within_limit(interface.stream(inputs, header.inputs, images)))
     if expected is not None:
-        return _from_answers(
-            origin, samples, read_expected(expected, interface.specs(header.outputs), images), precision
-        )
+        given = read_expected(expected, interface.specs(header.outputs), images)
+        return _from_answers(origin, samples, given, precision)
     unchecked = Reference(samples, (), precision, generated=inputs is None)
     if obstacle := _obstacle(origin):
         samples = samples or tuple(islice(generated_samples(header.inputs), 1))
@@ -74,9 +73,8 @@ def make_reference(
         if picture_range := read_picture_range(model, header):
             candidates = search.choose((picture_range.low, picture_range.high))
         elif precision.needs_real_samples and header.is_quantized():
-            precision, candidates = samples_for_quantized(
-                search, ReferenceModel(model, header, header, None, interface), precision
-            )
+            quantized = ReferenceModel(model, header, header, None, interface)
+            precision, candidates = samples_for_quantized(search, quantized, precision)
         else:
             candidates = search.choose()
         if not candidates:

@@ -59,9 +59,7 @@ class ReferenceModel:
     @property
     def input_specs(self) -> list[TensorSpec]:
         """The deployed model's inputs, with the sizes that only the source or the compiler fixes."""
-        specs = (
-            list(self.deployed.inputs) if self.pairing is None else [_narrowest(*pair) for pair in self.pairing.inputs]
-        )
+        specs = self.deployed.inputs if self.pairing is None else [_narrowest(*pair) for pair in self.pairing.inputs]
         return self.interface.specs(self.interface.fixed(specs))
 
     def load(self) -> Run:

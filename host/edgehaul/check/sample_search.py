@@ -160,9 +160,8 @@ class SampleSearch:
         except (InvalidInputError, OutOfMemoryError) as error:
             self.rejection = self.rejection or error.message
             return None
-        return GeneratedSample(
-            sample, outputs, {name: self._liveliness(name, array) for name, array in outputs.items()}
-        )
+        liveliness = {name: self._liveliness(name, array) for name, array in outputs.items()}
+        return GeneratedSample(sample, outputs, liveliness)
 
     def _liveliness(self, name: str, output: Array) -> float:
         """Rate how informative an output is. Scores rate higher the further they are from 0 and 1."""
@@ -206,12 +205,11 @@ class SampleSearch:
     def _in_other_shapes(self, style: Style) -> Iterator[GeneratedSample]:
         """Yield one sample with both a larger batch and other sizes, or if that is rejected, one for each change."""
         assert self.shapes is not None
-        resized = [shapes for shapes in shape_choices(self._specs, second_sizes(self._specs)) if shapes != self.shapes]
+        sizes = second_sizes(self._specs)
+        resized = [shapes for shapes in shape_choices(self._specs, sizes) if shapes != self.shapes]
         first_size = next(size for size in FIRST_SIZES if shape_choices(self._specs, [size]) == [self.shapes])
         batched = [shapes for shapes in shape_choices(self._specs, [first_size], _BATCH) if shapes != self.shapes]
-        both = [
-            shapes for shapes in shape_choices(self._specs, second_sizes(self._specs), _BATCH) if shapes not in batched
-        ]
+        both = [shapes for shapes in shape_choices(self._specs, sizes, _BATCH) if shapes not in batched]
 
         def first(choices: Iterable[Shapes]) -> list[GeneratedSample]:
             attempts = (self.attempt(shapes, style) for shapes in choices)

@@ -38,9 +38,8 @@ def build(job: CompileJob, config: CompileConfig, output: Path, tools: dict[str,
         write_ort(model, output, fuse=not unfused)
         header = read_header(output)
         assert isinstance(header, OrtHeader)
-        report = _compared(
-            replace(report, data_file=None, nodes_after=header.node_count), output, reference, "the .ort format"
-        )
+        report = replace(report, data_file=None, nodes_after=header.node_count)
+        report = _compared(report, output, reference, "the .ort format")
     files = [output, data_path(output)] if report.data_file else [output]
     return replace(report, size_after_bytes=sum(file.stat().st_size for file in files))
 

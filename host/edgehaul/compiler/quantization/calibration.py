@@ -90,15 +90,11 @@ def _flattened(editor: Subgraph, name: str) -> str:
 def _summary(editor: Subgraph, name: str) -> str:
     """Add nodes for the value's minimum, maximum and size. Reducing in the model lets the runtime free the value."""
     flat = _flattened(editor, name)
-    size = editor.add_node(
-        "Cast", [editor.add_node("Shape", [flat], f"{name}_size")], f"{name}_count", to=TensorProto.FLOAT
-    )
-    parts = [
-        editor.add_node("ReduceMin", [flat], f"{name}_min"),
-        editor.add_node("ReduceMax", [flat], f"{name}_max"),
-        size,
-    ]
-    return editor.add_node("Concat", parts, f"{name}_summary", axis=0)
+    shape = editor.add_node("Shape", [flat], f"{name}_size")
+    size = editor.add_node("Cast", [shape], f"{name}_count", to=TensorProto.FLOAT)
+    low = editor.add_node("ReduceMin", [flat], f"{name}_min")
+    high = editor.add_node("ReduceMax", [flat], f"{name}_max")
+    return editor.add_node("Concat", [low, high, size], f"{name}_summary", axis=0)
 
 
 def _observe(

@@ -144,9 +144,8 @@ def _steps(subgraph: Subgraph) -> dict[Place, _Step]:
         if layer or (is_standard(node) and node.op_type in _MOVING | _COMBINING and len(node.output) == 1):
             inputs = tuple(node.input if node.op_type in _COMBINING else node.input[:1])
             output = node.output[0]
-            steps[place] = _Step(
-                node, layer, inputs, output if node.op_type in _MOVING else clamped.get(output, output)
-            )
+            result = output if node.op_type in _MOVING else clamped.get(output, output)
+            steps[place] = _Step(node, layer, inputs, result)
     return steps
 
 

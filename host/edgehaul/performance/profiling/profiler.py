@@ -136,9 +136,8 @@ class _Work:
 
     def _time(self, setting: Setting) -> tuple[Point, Timings, Loading]:
         plan, step = self.options.plan(), f"timing {setting.label}".strip()
-        recording = Recording(
-            plan, (telemetry.GPU, telemetry.NPU) if self.capabilities.accelerator else (telemetry.CPU,)
-        )
+        parts = (telemetry.GPU, telemetry.NPU) if self.capabilities.accelerator else (telemetry.CPU,)
+        recording = Recording(plan, parts)
         self.on_progress(Progress(step))
         with self._subject(setting) as subject:
             for event in self.lease.time([subject], plan):
@@ -148,13 +147,13 @@ class _Work:
 
     def _layers(self, setting: Setting) -> LayerReport:
         if not self.options.layers:
-            return LayerReport((), 0.0, "they were not asked for")
+            return LayerReport(reason="they were not asked for")
         self.on_progress(Progress("tracing layers"))
         try:
             with self._subject(setting) as subject:
                 return trace_layers(self.lease, self.staged_model, subject)
         except _MODEL_FAILURES as error:
-            return LayerReport((), 0.0, f"tracing failed: {error}")
+            return LayerReport(reason=f"tracing failed: {error}")
 
     def _vendor_files(self, setting: Setting) -> tuple[Path, ...]:
         if self.options.vendor_profile is None:

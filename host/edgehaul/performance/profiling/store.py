@@ -39,11 +39,10 @@ DELETE FROM sessions WHERE id IN (
 
 
 class SessionStore:
-    """Past `max_sessions` or `max_bytes`, the oldest are forgotten. A session is named by its number, or `last`."""
+    """Beyond `MAX_SESSIONS` or `MAX_BYTES`, the oldest are deleted. A session is named by its number, or `last`."""
 
-    def __init__(self, home: Home, max_sessions: int = MAX_SESSIONS, max_bytes: int = MAX_BYTES) -> None:
+    def __init__(self, home: Home) -> None:
         self._database = Database(home.folder("sessions") / "sessions.sqlite", _SCHEMA)
-        self._limits = (max_sessions, max_bytes)
         self._database.require_usable()
 
     def add(self, session: Session) -> Session:
@@ -52,7 +51,7 @@ class SessionStore:
         row = (session.device, session.model, len(record) + len(timings), record, timings)
         with self._database.transaction(writes=True) as db:
             number = db.execute("INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
-            db.execute(_FORGET_OLDEST, self._limits)
+            db.execute(_FORGET_OLDEST, (MAX_SESSIONS, MAX_BYTES))
         return replace(session, id=str(number))
 
     def get(self, name: str) -> Session:

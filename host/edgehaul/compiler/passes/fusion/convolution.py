@@ -132,12 +132,8 @@ def _pad(rewriter: GraphRewriter, conv: NodeProto) -> bool:
         return False
     value = rewriter.scalar(pad.input[2]) if input_at(pad, 2) else attribute_of(pad, "value", 0)
     pads = rewriter.integers(pad, "pads", 1)
-    if (
-        value != 0
-        or not pads
-        or min(pads) < 0
-        or attribute_of(conv, "auto_pad", b"NOTSET") not in (b"NOTSET", b"VALID")
-    ):
+    pads_itself = attribute_of(conv, "auto_pad", b"NOTSET") not in (b"NOTSET", b"VALID")
+    if value != 0 or not pads or min(pads) < 0 or pads_itself:
         return False
     begins, ends = pads[: len(pads) // 2], pads[len(pads) // 2 :]
     added = begins[2:] + ends[2:]

@@ -51,6 +51,5 @@ def layer_report(trace: LayerTrace, lineage: Lineage) -> LayerReport:
         Layer(it.name, it.op, it.time_ns / 1e6, it.time_ns / total_ns, it.unit, lineage.sources(it.nodes))
         for it in trace.layers
     )
-    return LayerReport(
-        layers, min(sum((layer.share for layer in layers if layer.source_nodes), 0.0), 1.0), trace.reason
-    )
+    mapped_share = sum((layer.share for layer in layers if layer.source_nodes), 0.0)
+    return LayerReport(layers, min(mapped_share, 1.0), trace.reason)
