@@ -21,7 +21,7 @@ CpuModel.run = lambda self, inputs: time.sleep(0.02) or run(self, inputs)
 """
 HOLDS = """
 import sys, edgehaul
-with edgehaul.connect("board")._client.lab.held("ana@lab", "profiling net", print):
+with edgehaul.connect("board")._client.measurement.held("ana@lab", "profiling net", print):
     print("held", flush=True)
     sys.stdin.read()
 """
@@ -44,7 +44,7 @@ def test_each_mode_keeps_every_sample_beside_the_model_that_serves(board, old):
     board.inject("worker", SLEEPS_20_MS)
     board.push(old)
     subject, worker_pid = subject_of(board), board.model().worker_pid
-    with board._client.lab.held("me", "testing", print) as bench:
+    with board._client.measurement.held("me", "testing", print) as bench:
         events = []
         for event in bench.time([subject], TimingPlan(runs=30, reload=True)):
             events.append(event)
@@ -72,10 +72,10 @@ def test_accuracy_is_reported_for_each_sample_and_a_releases_file_can_be_fetched
     right = subject_of(board)
     (tripling,) = board.push(new) and board.history("net").active.manifest.model_files
     files = tuple(tripling if file.path == tripling.path else file for file in right.manifest.files)
-    with board._client.lab.held("me", "testing", print) as bench:
+    with board._client.measurement.held("me", "testing", print) as bench:
         results = bench.evaluate(replace(right, manifest=replace(right.manifest, files=files)))
     assert [(result.outputs[0].passed, result.top1) for result in results] == [(False, {"y": 1}), (True, {"y": 1})]
-    board._client.lab.fetch(tripling, tmp_path / "copy")
+    board._client.measurement.fetch(tripling, tmp_path / "copy")
     assert (tmp_path / "copy").stat().st_size == tripling.size_bytes
 
 
@@ -84,7 +84,7 @@ def test_a_second_user_sees_who_holds_the_lease_and_gets_it_when_that_host_vanis
     waits = queue.Queue()
 
     def second_user():
-        with board._client.lab.held("bo@lab", "tuning", waits.put) as bench:
+        with board._client.measurement.held("bo@lab", "tuning", waits.put) as bench:
             return bench
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -95,7 +95,7 @@ def test_a_second_user_sees_who_holds_the_lease_and_gets_it_when_that_host_vanis
         assert (state.holder, state.purpose, second.done()) == ("ana@lab", "profiling net", False)
         first.kill()
         ended = second.result(timeout=60)
-    with board._client.lab.held("me", "testing", print) as bench:
+    with board._client.measurement.held("me", "testing", print) as bench:
         with pytest.raises(ConflictError, match="lease"):
             ended.evaluate(subject_of(board))
         events = bench.time([subject_of(board)], TimingPlan(duration_s=600, rate_hz=20))

@@ -26,7 +26,7 @@ from edgehaul_core.endpoint import socket_path
 from edgehaul_core.errors import AccessDeniedError, ConflictError, EdgehaulError, as_expected
 from edgehaul_core.messages import Health, Metrics, Network
 from edgehaul_core.pki.clients import OWNER, Client
-from edgehaul_core.wire.services import BUILDER, HEALTH, INFERENCE, LAB, MANAGEMENT, SERVER_OPTIONS
+from edgehaul_core.wire.services import BUILDER, HEALTH, INFERENCE, MANAGEMENT, MEASUREMENT, SERVER_OPTIONS
 
 if TYPE_CHECKING:
     from edgehaul_agent.metrics.exporters import Exports
@@ -148,7 +148,11 @@ class Listeners:
     ) -> grpc.Server:
         servicers = {INFERENCE: self._inference, HEALTH: Readiness(self._parts.router)}
         if manage:
-            servicers |= {MANAGEMENT: Management(self._parts, self), BUILDER: self._builder, LAB: self._measurement}
+            servicers |= {
+                MANAGEMENT: Management(self._parts, self),
+                BUILDER: self._builder,
+                MEASUREMENT: self._measurement,
+            }
         limits = CallLimits()
         handlers = [Binding(service, servicer, guard, limits).handler() for service, servicer in servicers.items()]
         options = {**dict(SERVER_OPTIONS), "grpc.max_receive_message_length": largest_message_bytes()}

@@ -89,7 +89,7 @@ class Service:
 MANAGEMENT = Service("edgehaul.v1.Agent", agent_pb2)
 BUILDER = Service("edgehaul.v1.Builder", builder_pb2)
 INFERENCE = Service("inference.GRPCInferenceService", inference_pb2)
-LAB = Service("edgehaul.v1.Lab", lab_pb2)
+MEASUREMENT = Service("edgehaul.v1.Lab", lab_pb2)
 HEALTH = Service("grpc.health.v1.Health", health_pb2)
 
 

@@ -79,7 +79,7 @@ class AgentClient:
             return BuilderClient(self._channel, self._translated)
 
     @cached_property
-    def lab(self) -> MeasurementClient:
+    def measurement(self) -> MeasurementClient:
         from edgehaul.client.measurement import MeasurementClient
 
         with self._translated():

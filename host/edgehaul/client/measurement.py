@@ -1,4 +1,4 @@
-"""The host's side of the Lab service."""
+"""The host's side of the measurement service."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from edgehaul_core.measurement import (
 from edgehaul_core.wire import agent_pb2
 from edgehaul_core.wire import lab_pb2 as pb
 from edgehaul_core.wire.convert import from_message, to_message
-from edgehaul_core.wire.services import LAB
+from edgehaul_core.wire.services import MEASUREMENT
 
 # Covers the longest wait for the lease plus the longest measurement. Keep-alive pings detect a dead peer.
 _TIMEOUT_S = 3 * MAX_TIMEOUT_S
@@ -35,7 +35,7 @@ class MeasurementClient:
     """`translated` is a context that converts gRPC errors to Edgehaul's."""
 
     def __init__(self, channel: grpc.Channel, translated: Callable[[], AbstractContextManager[None]]) -> None:
-        self._calls = LAB.calls(channel)
+        self._calls = MEASUREMENT.calls(channel)
         self._translated = translated
 
     @contextmanager
@@ -72,7 +72,7 @@ class MeasurementClient:
 class MeasurementLease:
     """A leased device. While a model is measured, its files must be staged or belong to a release."""
 
-    lab: MeasurementClient
+    client: MeasurementClient
     token: str
 
     def time(self, subjects: Sequence[MeasuredModel], plan: TimingPlan) -> Generator[TimingEvent, None, None]:
@@ -82,7 +82,7 @@ class MeasurementLease:
             subjects=[to_message(pb.Subject, subject) for subject in subjects],
             plan=to_message(pb.TimingPlan, plan),
         )
-        with closing(self.lab.stream("Time", request)) as events:
+        with closing(self.client.stream("Time", request)) as events:
             for event in events:
                 if (name := event.WhichOneof("event")) in TIMING_EVENTS:
                     yield from_message(TIMING_EVENTS[name], getattr(event, name))
@@ -90,15 +90,15 @@ class MeasurementLease:
     def evaluate(self, subject: MeasuredModel) -> list[SampleResult]:
         """One result for each sample of the manifest's check."""
         request = pb.EvaluateRequest(token=self.token, subject=to_message(pb.Subject, subject))
-        return [from_message(SampleResult, result) for result in self.lab.stream("Evaluate", request)]
+        return [from_message(SampleResult, result) for result in self.client.stream("Evaluate", request)]
 
     def trace(self, subject: MeasuredModel) -> LayerTrace:
         request = pb.TraceRequest(token=self.token, subject=to_message(pb.Subject, subject))
-        (answer,) = self.lab.stream("Trace", request)
+        (answer,) = self.client.stream("Trace", request)
         return from_message(LayerTrace, answer)
 
     def profiler_files(self, subject: MeasuredModel) -> Generator[tuple[str, bytes], None, None]:
         """Yield the vendor profiler's files piece by piece, each piece with the path that the device reports."""
         request = pb.TraceRequest(token=self.token, subject=to_message(pb.Subject, subject))
-        with closing(self.lab.stream("VendorProfile", request)) as pieces:
+        with closing(self.client.stream("VendorProfile", request)) as pieces:
             yield from ((piece.path, piece.content) for piece in pieces)

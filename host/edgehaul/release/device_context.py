@@ -109,7 +109,7 @@ class DeviceContext:
             queue = f", with {state.ahead} more ahead" if state.ahead else ""
             on_progress(Progress(f"waiting for {state.holder}, {state.purpose} for {state.held_s:.0f} s{queue}"))
 
-        with self.client.lab.held(this_user(), purpose, on_wait) as bench:
+        with self.client.measurement.held(this_user(), purpose, on_wait) as bench:
             yield bench
 
 

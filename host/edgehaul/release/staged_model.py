@@ -55,7 +55,7 @@ class StagedModel:
                 copy = self._on_host.get(file) or self._scratch / "fetched" / path
                 if not copy.exists():
                     copy.parent.mkdir(parents=True, exist_ok=True)
-                    self.context.client.lab.fetch(file, copy)
+                    self.context.client.measurement.fetch(file, copy)
                 return copy
         return None
 

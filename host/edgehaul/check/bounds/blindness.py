@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -53,20 +54,24 @@ class SampleCoverage:
 
     def faults(self) -> Iterator[str]:
         """Yield a description of each output that the samples do not exercise."""
-        for name in dict.fromkeys(name for outputs in self.expected for name in outputs):
+        for name, pairs in self._by_output.items():
             if not (self.traits.of(name).constant or self._labels_a_list(name)):
-                holds_labels = self._of(name)[0][1].holds_labels
+                holds_labels = pairs[0][1].holds_labels
                 if fault := self._label_fault(name) if holds_labels else self._number_fault(name):
                     yield f"output {name!r} {fault}"
 
-    def _of(self, name: str) -> list[tuple[Array, Bounds]]:
-        return [
-            (outputs[name], b[name]) for outputs, b in zip(self.expected, self.bounds, strict=True) if name in outputs
-        ]
+    @cached_property
+    def _by_output(self) -> dict[str, list[tuple[Array, Bounds]]]:
+        """Each output's expected array and bounds, for every sample that has it."""
+        found: dict[str, list[tuple[Array, Bounds]]] = {}
+        for outputs, bounds in zip(self.expected, self.bounds, strict=True):
+            for name, array in outputs.items():
+                found.setdefault(name, []).append((array, bounds[name]))
+        return found
 
     def _labels_a_list(self, name: str) -> bool:
         """Whether the output holds the classes or the count of a non-empty list. Either may be constant."""
-        pairs = self._of(name)
+        pairs = self._by_output[name]
         if not any(bounds.rules.list_axis is not None or bounds.rules.counts for _, bounds in pairs):
             return False
         return all((array == np.rint(array)).all() for array, _ in pairs) and any(
@@ -76,7 +81,7 @@ class SampleCoverage:
         )
 
     def _label_fault(self, name: str) -> str | None:
-        pairs = self._of(name)
+        pairs = self._by_output[name]
         arrays = [array for array, _ in pairs]
         count = sum(array.size for array in arrays)
         if not count:
@@ -103,7 +108,7 @@ class SampleCoverage:
         return False
 
     def _number_fault(self, name: str) -> str | None:
-        pairs = self._of(name)
+        pairs = self._by_output[name]
         if idle := idleness([array for array, _ in pairs], self.traits):
             return f"is {idle}"
         if self._all_pass(name, self._halved_responses(name)):
@@ -124,7 +129,7 @@ class SampleCoverage:
 
     def _halved_responses(self, name: str) -> Iterator[tuple[Array, Array, Bounds]]:
         """Yield outputs halfway to those of another input, as from a model that partly ignores its input."""
-        pairs = self._of(name)
+        pairs = self._by_output[name]
         others = [each[name] for each in self.contrasts if name in each]
         compared = False
         for array, bounds in pairs:
@@ -138,7 +143,7 @@ class SampleCoverage:
 
     def _without(self, name: str, axis: int | None, indices: Array) -> Iterator[tuple[Array, Array, Bounds]]:
         """Yield outputs with zeros in the given slices, or everywhere if `axis` is None."""
-        for array, bounds in self._of(name):
+        for array, bounds in self._by_output[name]:
             answer = array.copy()
             if axis is None:
                 answer.fill(0)
