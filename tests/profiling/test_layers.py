@@ -96,10 +96,10 @@ def test_a_lineage_that_cannot_be_read_names_no_source(tmp_path, text):
 def test_a_release_is_traced_with_the_lineage_that_it_carries(board, save, tmp_path):
     board.push(save("g (float[1, 4] x) => (float[1, 4] y) { same = Identity(x)  y = Sin(same) }", "net.onnx"))
     context = board._context()
-    with stage_model(context, "net", PushOptions(), silent) as staged_model, context.bench("testing", silent) as bench:
-        (layer,) = trace_layers(bench, staged_model, staged_model.subject).layers
+    with stage_model(context, "net", PushOptions(), silent) as staged_model, context.lease("testing", silent) as lease:
+        (layer,) = trace_layers(lease, staged_model, staged_model.subject).layers
         with pytest.raises(UnsupportedModelError, match="no vendor's profiler"):
-            vendor_profile(bench, staged_model.subject, tmp_path / "profile")
+            vendor_profile(lease, staged_model.subject, tmp_path / "profile")
     assert (layer.op, layer.source_nodes) == ("Sin", ("Identity#0", "Sin#1"))
 
 
@@ -110,11 +110,11 @@ def test_ascend_has_no_layers_but_splits_its_time_and_sends_its_vendors_files(ho
         context = board._context()
         with (
             stage_model(context, model, PushOptions(), silent) as staged_model,
-            context.bench("testing", silent) as bench,
+            context.lease("testing", silent) as lease,
         ):
-            report = trace_layers(bench, staged_model, staged_model.subject)
-            runs, done = vendor_profile(bench, staged_model.subject, tmp_path / "profile")
-            events = list(bench.time([staged_model.subject], TimingPlan()))
+            report = trace_layers(lease, staged_model, staged_model.subject)
+            runs, done = vendor_profile(lease, staged_model.subject, tmp_path / "profile")
+            events = list(lease.time([staged_model.subject], TimingPlan()))
         with pytest.raises(UnsupportedModelError, match="only where a device runs ONNX"):
             board.compare_layers(model)
     assert not report.layers and "vendor's profiler" in report.reason
@@ -143,8 +143,8 @@ def test_a_profilers_files_stay_inside_their_folder_and_replace_nothing(tmp_path
     (folder := tmp_path / "profile").mkdir()
     (folder / "link").symlink_to(tmp_path)
     (folder / "mine").write_text("kept")
-    bench = SimpleNamespace(profiler_files=lambda _: ((path, b"x") for path in ("first", name.format(tmp_path))))
+    lease = SimpleNamespace(profiler_files=lambda _: ((path, b"x") for path in ("first", name.format(tmp_path))))
     with pytest.raises((BackendError, StorageError)):
-        vendor_profile(bench, None, folder)
+        vendor_profile(lease, None, folder)
     assert sorted(path.name for path in folder.iterdir()) == ["link", "mine"] and not (tmp_path / "outside").exists()
     assert (folder / "mine").read_text() == "kept"

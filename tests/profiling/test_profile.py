@@ -184,7 +184,7 @@ def test_ctrl_c_frees_the_device_and_leaves_nothing(pi, new, tmp_path, monkeypat
         assert any("timing" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read() and process.wait() == 130
-    with pi._context().bench("testing", print):
+    with pi._context().lease("testing", print):
         wait_until(lambda: pi.blobs() == blobs and [child.pid for child in pi.agent.children()] == [worker_pid])
     assert len(store.recent()) == stored and not list(scratch.glob("edgehaul-*/*"))
 

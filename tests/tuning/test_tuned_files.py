@@ -125,18 +125,18 @@ def test_int8_that_is_right_on_one_cpu_and_wrong_on_another_serves_only_on_the_f
 
         (own := tmp_path / "calibration.npz").write_bytes((folder / "0.npz").read_bytes())
         pushing = (push, net, "--tune", "--json", "--calibration", own, *flags)
-        leases, bench, preflight, tuning = [], DeviceContext.bench, ReleaseBuilder.preflight, threading.Event()
+        leases, lease, preflight, tuning = [], DeviceContext.lease, ReleaseBuilder.preflight, threading.Event()
 
         def leasing(context, *arguments):
             leases.append(context.name)
             tuning.set()
-            return bench(context, *arguments)
+            return lease(context, *arguments)
 
         def coming_second(builder, context, *arguments):
             assert context.name == "board" or tuning.wait(60)
             return preflight(builder, context, *arguments)
 
-        monkeypatch.setattr(DeviceContext, "bench", leasing)
+        monkeypatch.setattr(DeviceContext, "lease", leasing)
         monkeypatch.setattr(ReleaseBuilder, "preflight", coming_second)
         results = {entry["device"]: entry for entry in json.loads(deploy(*pushing, "--all"))["devices"]}
         assert (results["board"]["check"], results["board"]["compiled"]["tuning"]["judged_samples"]) == ("passed", 5)

@@ -102,15 +102,15 @@ class DeviceContext:
         )
 
     @contextmanager
-    def bench(self, purpose: str, on_progress: OnProgress) -> Iterator[MeasurementLease]:
+    def lease(self, purpose: str, on_progress: OnProgress) -> Iterator[MeasurementLease]:
         """Wait for the device's lease, saying who holds it, and keep it for the block."""
 
         def on_wait(state: LeaseState) -> None:
             queue = f", with {state.ahead} more ahead" if state.ahead else ""
             on_progress(Progress(f"waiting for {state.holder}, {state.purpose} for {state.held_s:.0f} s{queue}"))
 
-        with self.client.measurement.held(this_user(), purpose, on_wait) as bench:
-            yield bench
+        with self.client.measurement.held(this_user(), purpose, on_wait) as lease:
+            yield lease
 
 
 def this_user() -> str:

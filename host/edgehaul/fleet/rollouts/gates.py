@@ -69,11 +69,11 @@ def measure(
     if _has_sample(earlier) and _has_sample(new):
         pairs.append(((earlier, new), False))
     reason = "neither release has a sample"
-    with context.bench("timing a rollout's release", on_progress) as bench:
+    with context.lease("timing a rollout's release", on_progress) as lease:
         on_progress(Progress("timing it against the release that serves"))
         for subjects, same_inputs in pairs:
             try:
-                with closing(bench.time(subjects, _PLAN)) as events:
+                with closing(lease.time(subjects, _PLAN)) as events:
                     batches = (event for event in events if isinstance(event, Batch))
                     return until_clear(batches, 1 + percent / 100, same_inputs)
             except InvalidInputError as error:

@@ -54,7 +54,7 @@ def profile(context: DeviceContext, model: StrPath, options: ProfileOptions, on_
             require_honoured(replace(manifest.options, threads=threads), capabilities)
         sample, is_on_device = _sample(model, staged_model, options)
         settings = settings_of(options, staged_model.inputs, sample)
-        with context.bench(f"profiling {manifest.name}", on_progress) as lease:
+        with context.lease(f"profiling {manifest.name}", on_progress) as lease:
             work = _Work(lease, staged_model, capabilities, options, sample, is_on_device, on_progress)
             return store.add(work.session(settings))
 

@@ -38,14 +38,14 @@ class DeviceTrials:
 
     context: DeviceContext
     uploads: Uploads
-    bench: MeasurementLease
+    lease: MeasurementLease
     template: Manifest
     original: TuningVariant
     original_files: ModelFiles
 
     def measure(self, variant: TuningVariant) -> tuple[list[SampleResult], Speed]:
         with self._staged(variant) as subject:
-            return self.bench.evaluate(subject), self._time(subject, _QUICK)
+            return self.lease.evaluate(subject), self._time(subject, _QUICK)
 
     def confirm(self, variant: TuningVariant) -> Speed:
         with self._staged(variant) as subject:
@@ -66,7 +66,7 @@ class DeviceTrials:
     def _time(self, subject: MeasuredModel, plan: TimingPlan) -> Speed:
         baseline = self._subject(self.original, self.original_files)
         subjects = [baseline] if subject == baseline else [baseline, subject]
-        batches = [event for event in self.bench.time(subjects, plan) if isinstance(event, Batch)]
+        batches = [event for event in self.lease.time(subjects, plan) if isinstance(event, Batch)]
         own = [time_ns for batch in batches if batch.subject == len(subjects) - 1 for time_ns in batch.latency_ns]
         if len(subjects) == 1:
             return Speed(median(own) / 1e6)

@@ -103,10 +103,10 @@ def tune_for(
         template = replace(bundle.manifest, check=plan, files=(*baseline.files, *samples))
         variant_builder = None if job.header.is_quantized() else _variant_builder(job, resolved, split, scratch)
         with (
-            context.bench(f"tuning {builder.name}", on_progress) as bench,
+            context.lease(f"tuning {builder.name}", on_progress) as lease,
             context.client.staged(builder.uploads.stream({**samples, **baseline.files}), sending),
         ):
-            trials = DeviceTrials(context, builder.uploads, bench, template, original, baseline)
+            trials = DeviceTrials(context, builder.uploads, lease, template, original, baseline)
             variant_search = VariantSearch(trials, options, split.judged, labels, on_progress)
             winner = variant_search.run(original, variant_builder, switches, counts)
         draft, assumption = OnnxModel.from_file(winner.variant.files[-1]), tuple[str, ...]()

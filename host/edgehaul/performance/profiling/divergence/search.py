@@ -78,7 +78,7 @@ def compare_layers(context: DeviceContext, model: StrPath, options: PushOptions,
         staged_model = resources.enter_context(stage_model(context, model, options, on_progress))
         setup = prepare_comparison(staged_model, options, resources)
         folder = resources.enter_context(scratch_folder())
-        lease = resources.enter_context(context.bench(f"comparing {staged_model.subject.manifest.name}", on_progress))
+        lease = resources.enter_context(context.lease(f"comparing {staged_model.subject.manifest.name}", on_progress))
         return _Search(lease, staged_model, setup, folder, on_progress).run()
 
 
