@@ -59,6 +59,7 @@ check-install: build/lower-bounds.txt
 	scripts/check-install $(BIN) $<
 
 reference: .venv/ready
+	$(BIN)/python scripts/keyword_types.py
 	$(BIN)/python scripts/reference.py
 
 pins: .venv/ready

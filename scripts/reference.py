@@ -13,14 +13,16 @@ from pathlib import Path
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parent))
 
 import typer
+from keyword_types import keywords
 
 import edgehaul
 from compatibility.surface import api
 from edgehaul.cli import app
 from edgehaul.cli.examples import examples_of
-from edgehaul.release.keywords import PushKeywords, ReleaseKeywords
+from edgehaul_core.options import Option, options_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 _PROPERTIES = {"property", "cached_property"}
@@ -37,6 +39,19 @@ _API = """Each name is imported from `edgehaul`, as is `__version__`. A member t
 | `OnProgress` | a function of one `Progress`; the default, `silent`, does nothing |
 | `OnDeviceProgress` | a function of a device's name and its `Progress` |
 | `PushKeywords`, `ReleaseKeywords` | the [keywords](#keywords) of a push |"""
+_KEYWORDS = """Every keyword is optional, and has the meaning of its flag in `deploy push`. `publish` takes the
+`ReleaseKeywords`. `Device.push` and `roll_out` take the `PushKeywords`, which add the ones marked "Push only".
+
+- Without `inputs`, the device runs generated samples. Without `expected`, its outputs must match those that `source`,
+  or else the model itself, gives on this host. The default `tolerance` depends on the model's precision.
+- A release that is pushed with `check=False` may replace one that was checked. `compile=False` sends the file as it is.
+- Run options, such as `threads`, are stored in the release, and a back end refuses those that it cannot honour. A tuned
+  file brings its own run options, samples and tolerance, which the keywords override.
+- With `tune`, the device serves the variant that `Device.tune` finds.
+- `bwlimit_bytes_per_s` is a number of bytes per second, and is not part of the release.
+- `keys`, `plain_http` and `registry_ca` apply when the model is an `oci://` address, which means the tag's latest
+  release. One of the public `keys`, by default this host's, must have signed it. Keywords that would change such a
+  release are refused. `publish` has `plain_http` and `registry_ca` as parameters of its own."""
 
 
 def commands(command: Any = None, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -60,8 +75,8 @@ def page() -> str:
         _API,
         *(part for name in names if not name.endswith("Error") for part in _public(name)),
         "### Keywords",
-        "These name sets of keywords for type checkers. A call passes the keywords themselves.",
-        _code("python", "\n\n\n".join(_stub(_definition(kind)) for kind in (ReleaseKeywords, PushKeywords))),
+        _KEYWORDS,
+        _table(("Keyword", "Meaning"), [(f"`{each.name}: {hint}`", _keyword(each)) for each, hint in keywords()]),
         "### Results",
         "Calls return these, which callers read and never construct. A later release may add fields.",
         _table(("Result", "Fields"), list(map(_result_row, sorted(api.results(), key=attrgetter("__name__"))))),
@@ -106,6 +121,11 @@ def _meaning(parameter: Any) -> str:
     return " ".join(notes)
 
 
+def _keyword(option: Option) -> str:
+    flag = "" if option.label else f"{'False means ' * (option.default is True)}`{option.flag}`: "
+    return flag + option.help + " Push only." * option.push_only
+
+
 def _api_order(name: str) -> tuple[bool, bool, str]:
     return name[0].isupper(), name != "Device", name
 
@@ -113,7 +133,18 @@ def _api_order(name: str) -> tuple[bool, bool, str]:
 def _public(name: str) -> Iterator[str]:
     yield f"### edgehaul.{name}"
     value = getattr(edgehaul, name)
-    yield _code("python", _stub(_with_values(_definition(value), inspect.getmodule(value))))
+    definition = _with_options(_definition(value), value) if is_dataclass(value) else _definition(value)
+    yield _code("python", _stub(_with_values(definition, inspect.getmodule(value))))
+
+
+def _with_options(definition: ast.ClassDef, kind: type) -> ast.ClassDef:
+    """A declared option shows its default, followed by its flag and its help."""
+    declared = {each.name: each for each in options_of(kind)}
+    for node in list(definition.body):
+        if isinstance(node, ast.AnnAssign) and (each := declared.get(ast.unparse(node.target))):
+            node.value = ast.parse(repr(each.default), mode="eval").body
+            definition.body.insert(definition.body.index(node) + 1, ast.Expr(ast.Constant(_keyword(each))))
+    return definition
 
 
 def _definition(value: Any) -> Any:

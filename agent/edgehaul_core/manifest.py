@@ -13,6 +13,7 @@ from typing import Any, Optional
 from edgehaul_core.comparison import Tolerance
 from edgehaul_core.errors import UsageError, VersionMismatchError
 from edgehaul_core.files import sha256_of
+from edgehaul_core.options import RUNTIME, options_of
 from edgehaul_core.serialization import UnknownKeyError, from_versioned, to_versioned
 
 SCHEMA = 1
@@ -74,18 +75,25 @@ def require_within_limits(files: Sequence[File]) -> None:
 class RunOptions:
     """How the device runs the model. None leaves the choice to the device. `tuner_file` is a path in the release."""
 
-    run_timeout_s: Optional[float] = None
-    load_timeout_s: Optional[float] = None
-    threads: Optional[int] = None
-    fp16: Optional[bool] = None
-    fast_math: Optional[bool] = None
-    tuner: Optional[str] = None
+    threads: Optional[int] = RUNTIME.option("The number of threads that run the model.", "N")
+    fp16: Optional[bool] = RUNTIME.option("Let a GPU compute in float16.")
+    fast_math: Optional[bool] = RUNTIME.option("Allow bfloat16 or TF32 arithmetic.")
+    tuner: Optional[str] = RUNTIME.option(
+        "How hard to search for GPU kernels.", "|".join(TUNERS), parse=lambda text: text.strip().lower()
+    )
     tuner_file: Optional[str] = None
+    run_timeout_s: Optional[float] = RUNTIME.option(
+        f"Kill an inference after this long; {DEFAULT_RUN_TIMEOUT_S:g} by default.", "SECONDS", any_backend=True
+    )
+    load_timeout_s: Optional[float] = RUNTIME.option(
+        f"Give up loading after this long; {DEFAULT_LOAD_TIMEOUT_S:g} by default.", "SECONDS", any_backend=True
+    )
 
     @property
     def demands(self) -> list[str]:
-        """The options that a back end must honour. Not to tune is within the power of all."""
-        values = {name: getattr(self, name) for name in ("threads", "fp16", "fast_math", "tuner", "tuner_file")}
+        """The options that are set and that the back end must offer. Every back end accepts the tuner "none"."""
+        exempt = [each.name for each in options_of(RunOptions) if each.any_backend]
+        values = {name: value for name, value in vars(self).items() if name not in exempt}
         return [name for name, value in values.items() if value and (name, value) != ("tuner", "none")]
 
     def __post_init__(self) -> None:

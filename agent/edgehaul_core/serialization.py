@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
-_UNIONS = (Union, getattr(types, "UnionType", Union))
+UNIONS = (Union, getattr(types, "UnionType", Union))
 
 
 class UnknownKeyError(ValueError):
@@ -58,7 +58,7 @@ field_types: Callable[[Any], dict[str, Any]] = functools.cache(get_type_hints)
 
 def _convert(kind: Any, data: Any, where: str, skip_unknown: bool) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin in _UNIONS:
+    if origin in UNIONS:
         if type(data) in arguments:
             return data
         return _convert(arguments[0], data, where, skip_unknown)

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from edgehaul.performance.profiling.session import Session
     from edgehaul.performance.tuning.report import Tuning
     from edgehaul.release.device_context import DeviceContext
-    from edgehaul.release.keywords import PushKeywords
+    from edgehaul.release.keyword_types import PushKeywords
     from edgehaul.release.tune_options import TuneOptions
 
 _MAX_NUMBER = 2**32 - 1

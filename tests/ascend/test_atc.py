@@ -9,12 +9,12 @@ import pytest
 
 import edgehaul
 from edgehaul import CompileOptions
-from edgehaul.cli.flags.compiling import options_as_given
 from edgehaul.compiler.ascend.atc import Atc, choose_atc, is_newer
 from edgehaul.compiler.ascend.build import OmJob
+from edgehaul.compiler.options import parse_batch_sizes, parse_gears
 from edgehaul_core import errors
 from edgehaul_core.ascend.atc_failures import failure_of
-from edgehaul_core.ascend.atc_options import AtcInput, AtcOptions
+from edgehaul_core.ascend.atc_options import IMAGE_SIZE, AtcInput, AtcOptions
 from support.atc import StandInAtc
 from support.board import deploy, has_ended, wait_until
 
@@ -103,9 +103,9 @@ def test_what_atc_would_refuse_is_refused_before_it_runs(atc, save, options, sai
 
 
 def test_gear_flags_take_either_spelling():
-    assert options_as_given(dynamic_image_size=["8,6;4x4", "2,2"]).dynamic_image_size == [(8, 6), (4, 4), (2, 2)]
+    assert parse_gears(IMAGE_SIZE, ["8,6;4x4", "2,2"]) == [(8, 6), (4, 4), (2, 2)]
     with pytest.raises(errors.UsageError, match="whole numbers"):
-        options_as_given(dynamic_batch_size="1,two")
+        parse_batch_sizes("1,two")
 
 
 def test_options_for_atc_are_not_ignored_for_another_format(old):

@@ -7,7 +7,6 @@ import typer
 from typer.testing import CliRunner
 
 from edgehaul.cli import app
-from edgehaul.cli.flags.headings import FLAGS_BY_HEADING
 from edgehaul.cli.index import COMMANDS, COMMANDS_BY_TASK
 
 GROUPED = ("push", "publish", "compile")
@@ -35,11 +34,6 @@ def test_every_command_is_listed_once_under_its_task():
 def test_every_flag_is_listed_under_its_heading(name):
     sections = sections_of(name)
     assert "FILE" in sections.pop("Arguments")
-    assert "Other options" not in sections, "Add the flag to FLAGS_BY_HEADING in cli/flags/headings.py."
     listed = {heading: re.findall(r"^  (?:-\w, )?(--[\w-]+)", text, re.MULTILINE) for heading, text in sections.items()}
-    assert all(set(flags) <= set(FLAGS_BY_HEADING[heading].split()) for heading, flags in listed.items())
-    assert {flag for flags in listed.values() for flag in flags} == {*flags_of(name), "--help"}
-
-
-def test_the_table_names_each_flag_once_and_no_unknown_flag():
-    assert sorted(" ".join(FLAGS_BY_HEADING.values()).split()) == sorted({"--help"}.union(*map(flags_of, GROUPED)))
+    assert listed["General"] == ["--json", "--help"], "Add the flag to _OWN_FLAGS in cli/flags/headings.py."
+    assert sorted(flag for flags in listed.values() for flag in flags) == sorted({*flags_of(name), "--help"})

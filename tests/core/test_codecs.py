@@ -19,7 +19,9 @@ from edgehaul_core.wire.convert import from_message, to_message
 from edgehaul_core.wire.statuses import to_status
 
 FILE = File("model/main.onnx", "a" * 64, 5)
-MANIFEST = Manifest("net", "id", FILE, "cpu", FILE.path, (FILE,), RunOptions(2.0), CheckPlan((Sample(FILE.path),)))
+MANIFEST = Manifest(
+    "net", "id", FILE, "cpu", FILE.path, (FILE,), RunOptions(run_timeout_s=2.0), CheckPlan((Sample(FILE.path),))
+)
 DIMENSIONS = st.none() | st.integers(0, 2**62) | st.text(min_size=1)
 SPECS = st.builds(TensorSpec, st.text(), st.just("float32"), st.none() | st.lists(DIMENSIONS).map(tuple))
 JSON = st.recursive(

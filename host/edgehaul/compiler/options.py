@@ -1,22 +1,25 @@
-"""What the user may ask of the compiler."""
+"""The compiler's options."""
 
 from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from edgehaul import samples
 from edgehaul.common.choices import chosen_from
 from edgehaul.compiler.targets import TARGET_NAMES
 from edgehaul.samples import Samples
+from edgehaul.samples.options import samples_option
 from edgehaul_core.ascend import atc_options
 from edgehaul_core.ascend.atc_options import BATCH, DIMS, IMAGE_SIZE, MAX_GEARS, MIN_GEARS, PRECISION_MODES
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.manifest import MAX_TIMEOUT_S
+from edgehaul_core.options import ATC, COMPILATION, QUANTIZATION, Option, options_of
 
 QUANTIZATIONS = ("static", "dynamic", "weights", "fp16")
 RANGES = ("minmax", "percentile")
@@ -24,46 +27,83 @@ LAYOUTS = ("nchw", "nhwc")
 OLDEST_OPSET = 7
 """ONNX Runtime loads nothing older, so nothing older can be compared with its source."""
 GEAR_FLAGS = {BATCH: "--dynamic-batch-size", IMAGE_SIZE: "--dynamic-image-size", DIMS: "--dynamic-dims"}
-_FOR_ATC = (
-    "soc",
-    "precision_mode",
-    "dynamic_batch_size",
-    "dynamic_image_size",
-    "dynamic_dims",
-    "aipp",
-    "atc_timeout_s",
-)
+_SIZES = r"\d{1,10}(?:\s*[,xX]\s*\d{1,10})*"
+
+
+def parse_shapes(texts: list[str]) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for text in texts:
+        found = re.fullmatch(rf"\s*(.+?)\s*=\s*({_SIZES})\s*", text)
+        if found is None or "=" in found[1]:
+            raise UsageError(f"--input-shape is {text!r}", hint="Write NAME=1,3,224,224, with one flag for each input.")
+        if found[1] in shapes:
+            raise UsageError(f"--input-shape names {found[1]!r} twice")
+        shapes[found[1]] = tuple(map(int, re.split("[,xX]", found[2])))
+    return shapes
+
+
+def parse_gears(kind: str, texts: list[str]) -> list[tuple[int, ...]]:
+    """Each text holds one gear, or several with semicolons between them, as atc writes them."""
+    gears = [gear.strip() for text in texts for gear in text.split(";")]
+    for gear in gears:
+        if not re.fullmatch(_SIZES, gear):
+            hint = "Write whole numbers with commas between them."
+            raise UsageError(f"{GEAR_FLAGS[kind]} has the gear {gear!r}", hint=hint)
+    return [tuple(map(int, re.split("[,xX]", gear))) for gear in gears]
+
+
+def parse_batch_sizes(text: str) -> list[int]:
+    return [size for gear in parse_gears(BATCH, [text]) for size in gear]
 
 
 @dataclass(frozen=True, kw_only=True)
 class CompileOptions:
-    """Each field has the meaning of its flag, in docs/compiler.md, docs/quantization.md and docs/ascend.md."""
+    """How a model is compiled. See docs/compiler.md, docs/quantization.md and docs/ascend.md."""
 
-    targets: Sequence[str] = ()
-    opset: int | None = None
-    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    layout: str = "nchw"
-    train_model: bool = False
-    quantize: str | None = None
-    calibration: Samples | None = None
-    calibration_ranges: str = "minmax"
-    calibration_percentile: float = 99.999
-    min_snr_db: float | None = None
-    weight_bits: int = 8
-    min_weight_size: int = 1024
-    min_weight_channels: int = 16
-    prefer_int8: bool = False
-    soc: str | None = None
-    precision_mode: str | None = None
-    dynamic_batch_size: Sequence[int] = ()
-    dynamic_image_size: Sequence[Sequence[int]] = ()
-    dynamic_dims: Sequence[Sequence[int]] = ()
-    aipp: str | os.PathLike[str] | None = None
-    atc_timeout_s: float = atc_options.DEFAULT_TIMEOUT_S
+    targets: Sequence[str] = COMPILATION.option(
+        "The targets in order of preference, such as opencl,arm.", "T,...", default=(), key="target"
+    )
+    opset: int | None = COMPILATION.option("Convert the model to this opset.", "N")
+    input_shapes: Mapping[str, Sequence[int]] = COMPILATION.option(
+        "Fix an input's shape; repeatable.", "x=1,3,224,224", default={}, key="input-shape", parse=parse_shapes
+    )
+    layout: str = COMPILATION.option(
+        "With nhwc, 4-D inputs and outputs have their channels last.", "|".join(LAYOUTS), default="nchw"
+    )
+    train_model: bool = COMPILATION.switch("Keep the graph unfused.")
+    quantize: str | None = QUANTIZATION.option("Lower the model's precision.", "|".join(QUANTIZATIONS))
+    calibration: Samples | None = samples_option(QUANTIZATION, "The samples that calibrate static int8.")
+    calibration_ranges: str = QUANTIZATION.option("How calibration finds ranges.", "|".join(RANGES), default="minmax")
+    calibration_percentile: float = QUANTIZATION.option("The percentile that bounds a range.", "X", default=99.999)
+    min_snr_db: float | None = QUANTIZATION.option(
+        "The lowest signal-to-noise ratio of a quantized model, in dB; 26 by default.", "X"
+    )
+    weight_bits: int = QUANTIZATION.option("Bits per weight for --quantize weights, from 2 to 8.", "N", default=8)
+    min_weight_size: int = QUANTIZATION.option("Weights with fewer elements stay in float.", "N", default=1024)
+    min_weight_channels: int = QUANTIZATION.option("Weights with fewer channels stay in float.", "N", default=16)
+    prefer_int8: bool = QUANTIZATION.switch("Use int8 where it runs and passes the check.")
+    soc: str | None = ATC.option("The chip to build an .om for, if no device names it.", "CHIP")
+    precision_mode: str | None = ATC.option("atc's precision mode; force_fp16 by default.", "MODE")
+    dynamic_batch_size: Sequence[int] = ATC.option(
+        "The batch sizes that the .om accepts.", "1,2,4", default=(), parse=parse_batch_sizes
+    )
+    dynamic_image_size: Sequence[Sequence[int]] = ATC.option(
+        "An image size for the .om; repeatable.", "H,W", default=(), parse=partial(parse_gears, IMAGE_SIZE)
+    )
+    dynamic_dims: Sequence[Sequence[int]] = ATC.option(
+        "Sizes of the .om's dynamic dimensions; repeatable.", "N,...", default=(), parse=partial(parse_gears, DIMS)
+    )
+    aipp: str | os.PathLike[str] | None = ATC.option(
+        "Configure the chip's image preprocessing.", "FILE", fingerprint=lambda path: sha256_of(Path(path))
+    )
+    atc_timeout_s: float = ATC.option(
+        "Stop atc after this long.", "SECONDS", default=atc_options.DEFAULT_TIMEOUT_S, identity="never"
+    )
 
     def validated(self) -> CompileOptions:
-        """The same options in one spelling. Raises UsageError."""
-        targets = self.targets.split(",") if isinstance(self.targets, str) else self.targets
+        """The same options with names and sequences normalized. Raises UsageError for an invalid one."""
+        lists = [self.targets] if isinstance(self.targets, str) else self.targets
+        targets = [name for names in lists for name in names.split(",")]
         options = replace(
             self,
             targets=tuple(dict.fromkeys(chosen_from(TARGET_NAMES, name, "target") for name in targets)),
@@ -87,34 +127,28 @@ class CompileOptions:
 
     @property
     def rewrites(self) -> bool:
-        """Whether anything is asked that only compiling can give."""
+        """Whether an option is set that changes the model, so that it has to be compiled."""
         defaults = CompileOptions(targets=self.targets, min_snr_db=self.min_snr_db)
         return self.calibration is not None or self != defaults
 
     @property
     def atc_flags(self) -> list[str]:
-        """The flags that were given, of those that only atc can honour."""
-        given = [name for name in _FOR_ATC if getattr(self, name) != getattr(CompileOptions, name)]
-        return [f"--{name.removesuffix('_s').replace('_', '-')}" for name in given]
+        """The flags that were given and that only atc can honour."""
+        return [each.flag for each in _atc_only() if each.is_set(self)]
 
     @property
     def gears(self) -> tuple[str | None, tuple[tuple[int, ...], ...]]:
-        """Their kind, and the sizes in each."""
+        """The kind of the gears, and the sizes in each gear."""
         batches = [(size,) for size in self.dynamic_batch_size]
         kinds = ((BATCH, batches), (IMAGE_SIZE, self.dynamic_image_size), (DIMS, self.dynamic_dims))
         return next(((kind, tuple(map(tuple, gears))) for kind, gears in kinds if gears), (None, ()))
 
     def without_atc(self) -> CompileOptions:
-        return replace(self, **{name: getattr(CompileOptions, name) for name in _FOR_ATC})
+        return replace(self, **{each.name: each.default for each in _atc_only()})
 
     def by_content(self) -> CompileOptions:
         """For digests: files and samples are replaced by their fingerprints, and the time limit does not count."""
-        return replace(
-            self,
-            calibration=None if self.calibration is None else samples.fingerprint(self.calibration),
-            aipp=None if self.aipp is None else sha256_of(Path(self.aipp)),
-            atc_timeout_s=atc_options.DEFAULT_TIMEOUT_S,
-        )
+        return replace(self, **{each.name: each.content(self) for each in options_of(CompileOptions)})
 
     def _gear_rules(self) -> list[tuple[bool, str]]:
         kind, gears = self.gears
@@ -161,3 +195,7 @@ class CompileOptions:
             (not 0 < self.atc_timeout_s <= MAX_TIMEOUT_S, f"--atc-timeout must be above 0, at most {MAX_TIMEOUT_S:g}"),
             (self.aipp is not None and self.layout == "nhwc", "--aipp sets the layout itself; leave --layout out"),
         ]
+
+
+def _atc_only() -> list[Option]:
+    return [each for each in options_of(CompileOptions) if each.heading is ATC]

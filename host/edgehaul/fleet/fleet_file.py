@@ -8,14 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from edgehaul.fleet.option_keys import (
-    existing_path,
-    push_options,
-    push_readers,
-    rollout_options,
-    rollout_readers,
-    switch,
-)
+from edgehaul.fleet import option_keys as keys
 from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.release.options import PushOptions
 from edgehaul.state.inventory import Inventory
@@ -29,7 +22,7 @@ MAX_FILE_BYTES = 2**20
 
 @dataclass(frozen=True)
 class FleetEntry:
-    """One `[[model]]`, which is one push. `place` says where it stands, for messages."""
+    """One `[[model]]`, which is one push. `place` is its position in the file, for messages."""
 
     place: str
     name: str
@@ -68,24 +61,24 @@ def _model_file(folder: Path, value: Any) -> Path:
         raise UsageError(
             "a fleet file names files, not a registry's tags", hint="Use `deploy push` or `deploy follow`."
         )
-    return existing_path(folder, value)
+    return keys.existing_path(folder, value)
 
 
 def entry_readers(folder: Path, inventory: Inventory) -> dict[str, Reader]:
-    """Every key of a `[[model]]`. Those that choose devices are read as their names."""
+    """A reader for every key of a `[[model]]`. The keys that select devices are read as lists of device names."""
     return {
         "file": partial(_model_file, folder),
         "devices": lambda value: [inventory.get(name).name for name in several(text)(value)],
         "groups": lambda value: inventory.select([], several(text)(value), False),
-        "all": lambda value: [inventory.get(name).name for name in inventory.select([], [], switch(value))],
-        **push_readers(folder),
-        **rollout_readers(folder),
+        "all": lambda value: [inventory.get(name).name for name in inventory.select([], [], keys.switch(value))],
+        **keys.push_readers(folder),
+        **keys.rollout_readers(folder),
     }
 
 
 def _defaults(folder: Path, table: Any) -> dict[str, Any]:
-    values = read_keys(table, rollout_readers(folder))
-    rollout_options(values)
+    values = read_keys(table, keys.rollout_readers(folder))
+    keys.rollout_options(values)
     return values
 
 
@@ -97,6 +90,5 @@ def _entry(place: str, values: Mapping[str, Any]) -> FleetEntry:
         raise UsageError("it covers no device", hint="Give `groups`, `devices` or all = true; `local` is this machine.")
     name = values.get("name", values["file"].stem.strip())
     require_model_name(name)
-    return FleetEntry(
-        place, name, values["file"], devices, push_options({**values, "name": name}), rollout_options(values)
-    )
+    push = keys.push_options({**values, "name": name})
+    return FleetEntry(place, name, values["file"], devices, push, keys.rollout_options(values))

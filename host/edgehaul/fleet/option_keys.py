@@ -1,62 +1,47 @@
-"""`push`'s flags as keys of a file. Their names and types come from the option classes, so the two cannot drift."""
+"""Reads the options of a push and a rollout from the keys of a fleet file."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin
 
-from edgehaul.client.transfer.bandwidth import parse_rate
 from edgehaul.common.choices import backend_named
-from edgehaul.compiler import CompileOptions
 from edgehaul.fleet.rollouts.options import RolloutOptions
-from edgehaul.release.keywords import from_flags
+from edgehaul.release.keywords import NEED_TUNE, PUSH_FLAGS, from_flags
 from edgehaul.release.options import PushOptions
-from edgehaul.release.tune_options import TuneOptions
-from edgehaul.samples import ImageOptions
 from edgehaul.state.inventory.toml_file import Reader, integer, path_from, several, text
 from edgehaul_core.errors import UsageError
-from edgehaul_core.manifest import RunOptions
+from edgehaul_core.options import REGISTRY, Option, options_of, plain_type
 from edgehaul_core.suggestions import suggest
 
-_RENAMED = {"targets": "target", "input_shapes": "input-shape", "as_is": "no-compile", "check": "no-check"}
-_UNITS = ("_bytes_per_s", "_s", "_percent")
-# PushOptions comes last: its tuner file is on the host, and that of RunOptions in a release.
-_PUSH_CLASSES = (CompileOptions, RunOptions, ImageOptions, TuneOptions, PushOptions)
+# A fleet file names model files, so it has no use for a registry.
+_PUSH_KEYS = [each for each in PUSH_FLAGS.values() if each.heading is not REGISTRY]
 _whole_number = integer(0, 2**31 - 1)
 
 
 def rollout_readers(folder: Path) -> dict[str, Reader]:
-    return _readers(folder, RolloutOptions)
+    return {each.key: partial(_read, folder, each) for each in options_of(RolloutOptions)}
 
 
 def push_readers(folder: Path) -> dict[str, Reader]:
-    """Paths start from `folder`, and must exist."""
-    return _readers(folder, *_PUSH_CLASSES) | {
-        "backend": lambda value: backend_named(text(value)),
-        "bwlimit": lambda value: parse_rate(str(value)),
-        "target": lambda value: [name for names in several(text)(value) for name in names.split(",")],
-        "tuner": lambda value: text(value).casefold(),
-        "tune": switch,
-    }
+    """Paths start from `folder`, and must exist. A misspelled back end is refused before any device is contacted."""
+    readers: dict[str, Reader] = {each.key: partial(_read, folder, each) for each in _PUSH_KEYS}
+    return readers | {"backend": lambda value: backend_named(text(value))}
 
 
 def rollout_options(values: Mapping[str, Any]) -> RolloutOptions:
-    return RolloutOptions(**_arguments(RolloutOptions, values))
+    return RolloutOptions(**_by_name(options_of(RolloutOptions), values))
 
 
 def push_options(values: Mapping[str, Any]) -> PushOptions:
-    """From what `push_readers` read. Raises UsageError where keys contradict each other."""
-    given = {name: value for options in _PUSH_CLASSES for name, value in _arguments(options, values).items()}
-    tuning_only = sorted(given.keys() & _flags(TuneOptions).keys() - _flags(CompileOptions).keys())
-    if tuning_only and not values.get("tune"):
-        raise UsageError(f"the key {_key(tuning_only[0])!r} needs tune = true")
-    return from_flags(given | {"check": not values.get("no-check"), "tune": values.get("tune")})
+    """Build the options from the values that `push_readers` read. Raises UsageError if keys contradict each other."""
+    for each in NEED_TUNE:
+        if each.key in values and not values.get("tune"):
+            raise UsageError(f"the key {each.key!r} needs tune = true")
+    return from_flags(_by_name(_PUSH_KEYS, values))
 
 
 def switch(value: Any) -> bool:
@@ -75,33 +60,23 @@ def existing_path(folder: Path, value: Any) -> Path:
     raise UsageError(f"there is no file or folder {path}", hint=hint.strip())
 
 
-def _key(field: str) -> str:
-    for unit in _UNITS:
-        field = field.removesuffix(unit)
-    return _RENAMED.get(field, field.replace("_", "-"))
+def _by_name(options: Iterable[Option], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {each.name: values[each.key] for each in options if each.key in values}
 
 
-def _arguments(options: type, values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: values[_key(name)] for name in _flags(options) if _key(name) in values}
-
-
-@cache
-def _flags(options: type) -> dict[str, Any]:
-    """The types of the fields that are a flag each, rather than a class of further options."""
-    hints = get_type_hints(options)
-    names = [field.name for field in fields(options)]
-    return {name: hints[name] for name in names if not any(map(is_dataclass, _alternatives(hints[name])))}
-
-
-def _readers(folder: Path, *classes: type) -> dict[str, Reader]:
-    return {_key(name): _reader(folder, hint) for options in classes for name, hint in _flags(options).items()}
+def _read(folder: Path, option: Option, value: Any) -> Any:
+    """Text or a number goes through the flag's parser, if it has one. Lists and tables are written in TOML."""
+    if option.default is True:
+        return not switch(value)  # Its key is no-NAME.
+    if option.parse and option.type in (str, int, float):
+        return option.parse(text(value) if option.type is str else str(value))
+    return _reader(folder, option.type)(value)
 
 
 def _reader(folder: Path, hint: Any) -> Reader:
-    alternatives = list(_alternatives(hint))
-    if any(get_origin(kind) is os.PathLike for kind in alternatives):
+    kind = plain_type(hint)
+    if kind is Path:
         return partial(existing_path, folder)
-    (kind,) = alternatives
     if get_origin(kind) is Mapping:
         return partial(_table, _reader(folder, get_args(kind)[1]))
     if get_origin(kind) in (Sequence, tuple):
@@ -110,13 +85,8 @@ def _reader(folder: Path, hint: Any) -> Reader:
     return plain[kind]
 
 
-def _alternatives(hint: Any) -> Iterator[Any]:
-    kinds = get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
-    return (kind for kind in kinds if kind is not NoneType)
-
-
 def _number(value: Any) -> float:
-    """A float, as on the command line: 1 and 1.0 would make two identities of one release."""
+    """Always a float, as on the command line. Otherwise 1 and 1.0 would give one release two identities."""
     if type(value) not in (int, float) or not abs(value) < 2**63:
         raise UsageError(f"{value!r:.200} is not a number", hint="Write it without quotes or a unit.")
     return float(value)

@@ -18,7 +18,8 @@ from edgehaul.registry.variants import build_variants
 from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.bundle import ReleaseBundle
 from edgehaul.release.device_context import this_user
-from edgehaul.release.keywords import ReleaseKeywords, from_keywords
+from edgehaul.release.keyword_types import ReleaseKeywords
+from edgehaul.release.keywords import from_keywords
 from edgehaul.release.options import PushOptions, RegistryAccess
 from edgehaul.state.home import Home
 from edgehaul.state.scratch import scratch_folder

@@ -1,61 +1,76 @@
-"""What a user can say about a push."""
+"""The options of a push. `edgehaul_core.options` explains the declarations."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 from edgehaul import samples
-from edgehaul.client.transfer.bandwidth import require_rate
+from edgehaul.client.transfer.bandwidth import parse_rate, require_rate
 from edgehaul.common.paths import StrPath
 from edgehaul.compiler import CompileOptions
 from edgehaul.release.tune_options import TuneOptions
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
+from edgehaul.samples.options import samples_option
+from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import RunOptions
+from edgehaul_core.options import CHECK, COMPILATION, DEVICES, IMAGES, MODEL, REGISTRY, RUNTIME, TUNING, options_of
 from edgehaul_core.serialization import to_data
-
-_LEAVE_THE_RELEASE = ("backend", "bwlimit_bytes_per_s", "registry", "require_check")
-_FLAGS = {
-    "as_is": "--no-compile",
-    "check": "--no-check",
-    "compile": "the compiler's options",
-    "images": "--mean, --std or --bgr",
-    "run": "run options",
-}
 
 
 @dataclass(frozen=True)
 class RegistryAccess:
     """How a push reaches a published release, and whose signatures it accepts."""
 
-    keys: Sequence[StrPath] = ()
-    plain_http: bool = False
-    registry_ca: StrPath | None = None
+    keys: Sequence[StrPath] = REGISTRY.option(
+        "A publisher's public key to trust; repeatable.", "FILE", default=(), key="key"
+    )
+    plain_http: bool = REGISTRY.switch("Reach the registry without TLS.")
+    registry_ca: StrPath | None = REGISTRY.option("The CA certificate of the registry, as PEM.", "FILE")
 
 
 @dataclass(frozen=True, kw_only=True)
 class PushOptions:
-    """`PushKeywords` documents each. `compile` is validated. A model that is `as_is` travels uncompiled."""
+    """Everything that a user can set for a push. `compile` must already be validated.
 
-    name: str | None = None
-    backend: str | None = None
-    params: StrPath | None = None
-    inputs: Samples | None = None
-    expected: Samples | None = None
-    source: StrPath | None = None
-    tolerance: float | None = None
-    images: ImageOptions = PLAIN_IMAGES
-    compile: CompileOptions = field(default_factory=CompileOptions)
-    as_is: bool = False
-    check: bool = True
-    require_check: bool = False
-    run: RunOptions = field(default_factory=RunOptions)
-    tuner_file: StrPath | None = None
-    tune: TuneOptions | None = None
-    bwlimit_bytes_per_s: float | None = None
-    registry: RegistryAccess = field(default_factory=RegistryAccess)
+    `ReleaseSource` itself adds the content of `params`, `source` and `tuner_file` to the identity.
+    """
+
+    name: str | None = MODEL.option("The model's name; by default the file's stem.", "N", identity="never")
+    backend: str | None = MODEL.option(
+        "The back end, if not the device's own.", "B", completions=BACKENDS, in_release=False
+    )
+    inputs: Samples | None = samples_option(CHECK, "Samples: an .npz, .npy or picture file, or a folder of them.")
+    expected: Samples | None = samples_option(CHECK, "The outputs that --inputs must give.")
+    source: StrPath | None = CHECK.option("The model whose outputs this one must match.", "ONNX", identity="never")
+    tolerance: float | None = CHECK.option("The difference allowed, as a share of the largest expected value.", "X")
+    images: ImageOptions = IMAGES.option(
+        "How pictures become tensors.", default=PLAIN_IMAGES, label="--mean, --std or --bgr"
+    )
+    as_is: bool = COMPILATION.switch("Send the file as it is.", key="no-compile")
+    check: bool = CHECK.option("Serve the model without checking its outputs.", default=True, identity="always")
+    require_check: bool = CHECK.switch("Refuse the model if its check would be skipped.", in_release=False)
+    run: RunOptions = RUNTIME.option("How the device runs the model.", default=RunOptions(), label="run options")
+    tuner_file: StrPath | None = RUNTIME.option(
+        "Tuning results to start from; written if it is absent.", "FILE", identity="never"
+    )
+    params: StrPath | None = MODEL.option("A Paddle model's parameter file.", "FILE", identity="never")
+    compile: CompileOptions = COMPILATION.option(
+        "How the model is compiled.", default=CompileOptions(), label="the compiler's options", identity="always"
+    )
+    tune: TuneOptions | None = TUNING.option("Serve the fastest variant within the accuracy budget.", push_only=True)
+    bwlimit_bytes_per_s: float | None = DEVICES.option(
+        "Limit the transfer rate to each device, such as 500K, 2M or 10Mbit. A bare number is KiB/s.",
+        "RATE",
+        parse=parse_rate,
+        in_release=False,
+        push_only=True,
+    )
+    registry: RegistryAccess = REGISTRY.option(
+        "How to reach a published release.", default=RegistryAccess(), in_release=False, push_only=True
+    )
 
     def __post_init__(self) -> None:
         if not self.check and (self.expected is not None or self.tolerance is not None):
@@ -72,33 +87,17 @@ class PushOptions:
             self._require_tunable()
 
     def left_out(self) -> tuple[str, ...]:
-        """Warnings of what the folders of samples hold besides."""
+        """Warnings about the files in the sample folders that are not read as samples."""
         calibration = self.tune.calibration if self.tune else self.compile.calibration
         return samples.left_out(self.inputs, self.expected, calibration)
 
     def identity_fields(self) -> dict[str, Any]:
-        """What the options add to a release's identity. A value of None does not count."""
-        return {
-            "inputs": None if self.inputs is None else samples.fingerprint(self.inputs),
-            "expected": None if self.expected is None else samples.fingerprint(self.expected),
-            "tolerance": self.tolerance,
-            "images": _chosen(self.images) or None,
-            "compile": _chosen(self.compile.by_content()),
-            "as_is": self.as_is or None,
-            "check": self.check,
-            "run": _chosen(self.run) or None,
-            "tune": self.tune and to_data(self.tune.by_content()),
-        }
+        """What the options add to a release's identity, as JSON data."""
+        return _identity_of(self)
 
     def flags_that_change_a_release(self) -> list[str]:
-        plain = PushOptions()
-
-        def differs(name: str) -> bool:
-            given, default = getattr(self, name), getattr(plain, name)
-            return given is not None if default is None else bool(given != default)
-
-        names = [each.name for each in fields(self) if each.name not in _LEAVE_THE_RELEASE and differs(each.name)]
-        return [_FLAGS.get(name, f"--{name.replace('_', '-')}") for name in names]
+        """The flags that were given and that a published release must refuse."""
+        return [each.label or each.flag for each in options_of(PushOptions) if each.in_release and each.is_set(self)]
 
     def _require_tunable(self) -> None:
         compiling = self.compile
@@ -117,7 +116,11 @@ class PushOptions:
                 raise UsageError(f"--tune contradicts {flag}", hint="Leave one out.")
 
 
-def _chosen(options: Any) -> dict[str, Any]:
-    """Only what differs from the defaults, so that a new option leaves earlier identities as they are."""
-    defaults = to_data(type(options)())
-    return {key: value for key, value in to_data(options).items() if value != defaults.get(key)}
+def _identity_of(options: Any) -> dict[str, Any]:
+    found = {}
+    for each in options_of(type(options)):
+        value = each.content(options)
+        data, default = (_identity_of(one) if is_dataclass(one) else to_data(one) for one in (value, each.default))
+        if data != default or each.identity == "always":
+            found[each.name] = data
+    return found

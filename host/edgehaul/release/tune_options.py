@@ -1,23 +1,24 @@
-"""What a user can say about tuning."""
+"""The options of tuning, and the accuracy budget that they set."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from edgehaul import samples
 from edgehaul.samples import Samples
+from edgehaul.samples.options import samples_option
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import MAX_TIMEOUT_S
+from edgehaul_core.options import TUNING
 
 CAUTIOUS_SNR_DB = 40.0
-"""Noise of a hundredth of the signal."""
+"""The budget if none is given: the noise may be a hundredth of the signal."""
 DEFAULT_TIME_LIMIT_S = 300.0
 
 
 @dataclass(frozen=True)
 class Budget:
-    """Floors for the worst output, averaged over the samples. All that are set must hold."""
+    """Lower limits on the accuracy of the worst output, averaged over the samples. Each one that is set must hold."""
 
     min_snr_db: float | None = None
     min_cosine: float | None = None
@@ -41,14 +42,20 @@ class Budget:
 
 @dataclass(frozen=True, kw_only=True)
 class TuneOptions:
-    """Each field has the meaning of the flag of its name, in docs/tuning.md."""
+    """The accuracy that a tuned model must keep, and how long to search. See docs/tuning.md."""
 
-    min_snr_db: float | None = None
-    min_cosine: float | None = None
-    min_top1: float | None = None
-    calibration: Samples | None = None
-    time_limit_s: float = DEFAULT_TIME_LIMIT_S
-    max_candidates: int | None = None
+    min_snr_db: float | None = TUNING.option(
+        f"The lowest signal-to-noise ratio, in dB; {CAUTIOUS_SNR_DB:g} if no budget is given.", "X"
+    )
+    min_cosine: float | None = TUNING.option("The lowest cosine similarity, such as 0.99.", "X")
+    min_top1: float | None = TUNING.option("The lowest top-1 agreement, such as 0.95.", "X")
+    calibration: Samples | None = samples_option(
+        TUNING, "The samples that calibrate int8; by default every second sample of --inputs."
+    )
+    time_limit_s: float = TUNING.option(
+        "Start no further candidate after this long.", "SECONDS", default=DEFAULT_TIME_LIMIT_S, identity="always"
+    )
+    max_candidates: int | None = TUNING.option("Try at most this many candidates.", "N")
 
     def __post_init__(self) -> None:
         self._given()
@@ -64,10 +71,6 @@ class TuneOptions:
     @property
     def budget(self) -> Budget:
         return self._given() if self.has_budget else Budget(CAUTIOUS_SNR_DB)
-
-    def by_content(self) -> TuneOptions:
-        """For digests: the samples are replaced by their fingerprint."""
-        return replace(self, calibration=None if self.calibration is None else samples.fingerprint(self.calibration))
 
     def _given(self) -> Budget:
         return Budget(self.min_snr_db, self.min_cosine, self.min_top1)

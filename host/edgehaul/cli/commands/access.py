@@ -97,15 +97,15 @@ def list_grants(as_json: opt.Json = False) -> None:
 
 @access.command()
 def revoke(name: Holder, as_json: opt.Json = False) -> None:
-    """End someone's access, and tell every device that has a direct port. One that is away is told later."""
+    """End someone's access, and on_progress every device that has a direct port. One that is away is told later."""
     _authority().revoke(name)
     selection = Selection(Inventory(Home.from_environment().devices).with_direct_port(), None, False, may_be_empty=True)
 
-    def tell(target: Device) -> bool:
+    def on_progress(target: Device) -> bool:
         connector_for(target).link().client.revoke(_authority().revoked_serials())
         return True
 
-    outcomes = selection.each(tell)
+    outcomes = selection.each(on_progress)
     terminal.note(f"revoked {name}; a device that is not listed as told learns of it when this host next reaches it")
     report(outcomes, as_json, one_by_one(lambda device, _: terminal.say(f"{device}: told")), lambda _: {})
 

@@ -49,7 +49,7 @@ def install(
     backends = [backend_named(name) for name in backend or ()]
     selection = Selection(device, group, everything, accept_host_key=accept_host_key)
     outcomes = selection.each_with_progress(
-        lambda target, tell: target.install_agent(backends=backends, refresh=refresh, on_progress=tell)
+        lambda target, on_progress: target.install_agent(backends=backends, refresh=refresh, on_progress=on_progress)
     )
     report(outcomes, as_json, one_by_one(devices.show_installed))
 

@@ -7,6 +7,8 @@ import typer
 
 from edgehaul.cli import terminal
 from edgehaul.cli.flags import common as opt
+from edgehaul.cli.flags import release
+from edgehaul.cli.flags.options import with_flags
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.reporting import Selection, report
 from edgehaul.cli.views import rollouts
@@ -18,11 +20,13 @@ app = typer.Typer()
 
 
 @app.command()
+@with_flags
 def apply(
     file: Annotated[Path, typer.Argument(metavar="FLEET.toml", help="Which models run where.", readable=False)],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")] = False,
     prune: Annotated[bool, typer.Option("--prune", help="Remove other models from the file's devices.")] = False,
-    bwlimit: opt.Bwlimit = None,
+    *,
+    limit: release.Bwlimit,
     yes: opt.Yes = False,
     as_json: opt.Json = False,
 ) -> None:
@@ -30,7 +34,7 @@ def apply(
     from edgehaul.cli.views import plans
     from edgehaul.fleet.apply import planned
 
-    home, limit = Home.from_environment(), opt.bytes_per_s(bwlimit)
+    home = Home.from_environment()
     entries = read_fleet_file(file, Inventory(home.devices))
     with planned(entries, home, Selection(None, None, False, may_be_empty=True).open, prune, limit) as plan:
         acts = plan.has_work and not dry_run

@@ -1,18 +1,17 @@
 """The command `compare`."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from edgehaul.cli import candidates
 from edgehaul.cli.flags import common as opt
-from edgehaul.cli.flags.compiling import with_compile_flags
+from edgehaul.cli.flags import release
+from edgehaul.cli.flags.options import with_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import divergence as view
 from edgehaul.common.parallel import Outcome
-from edgehaul.compiler import CompileOptions
 from edgehaul_core.errors import CheckFailedError, UsageError
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ app = typer.Typer()
 
 
 @app.command()
-@with_compile_flags
+@with_flags
 def compare(
     model: Annotated[
         str,
@@ -34,16 +33,14 @@ def compare(
     group: opt.Groups = None,
     everything: opt.All = False,
     layers: Annotated[bool, typer.Option("--layers", help="List every layer, not only those near the fault.")] = False,
-    source: Annotated[Path | None, typer.Option(metavar="ONNX", help="The model that it must agree with.")] = None,
-    inputs: opt.Inputs = None,
-    backend: opt.Backend = None,
-    tolerance: opt.Tolerance = None,
-    mean: opt.Mean = None,
-    std: opt.Std = None,
-    bgr: opt.Bgr = False,
-    no_compile: Annotated[bool, typer.Option("--no-compile", help="Send the file as it is.")] = False,
     *,
-    compiling: CompileOptions,
+    source: release.Source,
+    inputs: release.Inputs,
+    backend: opt.Backend = None,
+    tolerance: release.Tolerance,
+    images: opt.Images,
+    no_compile: release.NoCompile,
+    compiling: release.Compile,
     as_json: opt.Json = False,
 ) -> None:
     """Find the layer at which a device's numbers first leave the source's.
@@ -52,9 +49,8 @@ def compare(
     """
     if no_compile and compiling.rewrites:
         raise UsageError("--no-compile contradicts the options that change the model", hint="Leave one out.")
-    images = opt.image_options(mean, std, bgr)
     outcomes = Selection(device, group, everything).each_with_progress(
-        lambda target, tell: target.compare_layers(
+        lambda target, on_progress: target.compare_layers(
             model,
             source=source,
             inputs=inputs,
@@ -62,7 +58,7 @@ def compare(
             tolerance=tolerance,
             images=images,
             compile=False if no_compile else compiling,
-            on_progress=tell,
+            on_progress=on_progress,
         )
     )
     show = one_by_one(view.show_every_layer if layers else view.show)

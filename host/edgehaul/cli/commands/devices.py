@@ -63,8 +63,8 @@ def add(
     given = {key: value for key, value in {**keys, **more, "device_index": device_index}.items() if value is not None}
     config, prompts = config_from(name, given, Path.cwd()), TerminalPrompts(accept_host_key=accept_host_key)
     with showing_progress() as display:
-        tell = partial(display.update, name)
-        outcomes = on_each([name], lambda _: add_device(Home.from_environment(), config, prompts, tell))
+        on_progress = partial(display.update, name)
+        outcomes = on_each([name], lambda _: add_device(Home.from_environment(), config, prompts, on_progress))
     report(outcomes, as_json, one_by_one(devices.show_added), devices.added_to_json)
 
 

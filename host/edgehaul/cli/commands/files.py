@@ -10,22 +10,24 @@ import typer
 import edgehaul
 from edgehaul.cli import candidates, terminal
 from edgehaul.cli.flags import common as opt
-from edgehaul.cli.flags.compiling import with_compile_flags
+from edgehaul.cli.flags import release
+from edgehaul.cli.flags.options import with_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import compilation, headers
-from edgehaul.compiler import CompileOptions
 
 app = typer.Typer()
 
 
 @app.command()
+@with_flags
 def inspect(
     file: opt.ModelFile,
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
     backend: opt.Backend = None,
-    params: opt.Params = None,
+    *,
+    params: release.Params,
     as_json: opt.Json = False,
 ) -> None:
     """Show what a model file is; with a device, as its runtime reports it."""
@@ -41,7 +43,7 @@ def inspect(
 
 
 @app.command("compile")
-@with_compile_flags
+@with_flags
 def compile_file(
     file: opt.ModelFile,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The result: .onnx, .ort or .om.")],
@@ -56,16 +58,14 @@ def compile_file(
         ),
     ] = None,
     *,
-    compiling: CompileOptions,
+    compiling: release.Compile,
     record_tailoring_info: Annotated[
         bool, typer.Option("--record-tailoring-info", help="Also write what a reduced ONNX Runtime build needs.")
     ] = False,
-    params: opt.Params = None,
-    inputs: opt.Inputs = None,
-    tolerance: opt.Tolerance = None,
-    mean: opt.Mean = None,
-    std: opt.Std = None,
-    bgr: opt.Bgr = False,
+    params: release.Params,
+    inputs: release.Inputs,
+    tolerance: release.Tolerance,
+    images: opt.Images,
     as_json: opt.Json = False,
 ) -> None:
     """Optimize a model, and compare the result with its source."""
@@ -77,7 +77,7 @@ def compile_file(
             device=target,
             inputs=inputs,
             tolerance=tolerance,
-            images=opt.image_options(mean, std, bgr),
+            images=images,
             params=params,
             record_tailoring_info=record_tailoring_info,
         )
@@ -85,6 +85,7 @@ def compile_file(
 
 
 @app.command()
+@with_flags
 def convert(
     model: Annotated[Path, typer.Option(metavar="IN", help="The model to convert.", readable=False)],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="Where to write the result.")],
@@ -93,16 +94,14 @@ def convert(
         bool, typer.Option("--infer_shapes", "--infer-shapes", help="Store the shapes that can be inferred.")
     ] = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Also show the result's header.")] = False,
-    params: opt.Params = None,
-    inputs: opt.Inputs = None,
-    tolerance: opt.Tolerance = None,
-    mean: opt.Mean = None,
-    std: opt.Std = None,
-    bgr: opt.Bgr = False,
+    *,
+    params: release.Params,
+    inputs: release.Inputs,
+    tolerance: release.Tolerance,
+    images: opt.Images,
     as_json: opt.Json = False,
 ) -> None:
     """Change a model's opset and nothing else, and compare the result with its source."""
-    images = opt.image_options(mean, std, bgr)
     result = edgehaul.convert(
         model,
         output,

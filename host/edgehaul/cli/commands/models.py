@@ -7,6 +7,7 @@ import typer
 
 from edgehaul.cli import terminal
 from edgehaul.cli.flags import common as opt
+from edgehaul.cli.flags.options import with_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import releases
 from edgehaul.device import Device
@@ -15,6 +16,7 @@ app = typer.Typer()
 
 
 @app.command()
+@with_flags
 def run(
     name: opt.ModelName,
     device: opt.Devices = None,
@@ -25,9 +27,8 @@ def run(
         Path | None,
         typer.Option("--output", "-o", metavar="OUT.npz", help="Save the outputs; of several devices, as OUT.D.npz."),
     ] = None,
-    mean: opt.Mean = None,
-    std: opt.Std = None,
-    bgr: opt.Bgr = False,
+    *,
+    images: opt.Images,
     as_json: opt.Json = False,
 ) -> None:
     """Run a model on your samples, or on a generated one."""
@@ -35,7 +36,7 @@ def run(
     from edgehaul.samples.load import left_out, sample_files
     from edgehaul.tools.run_samples import answer_files, run_samples, save_answers
 
-    selection, images = Selection(device, group, everything), opt.image_options(mean, std, bgr)
+    selection = Selection(device, group, everything)
 
     def infer(target: Device) -> outputs.Run:
         samples = sample_files(inputs) if inputs else []

@@ -11,13 +11,15 @@ import typer
 
 from edgehaul.cli import candidates, terminal
 from edgehaul.cli.flags import common as opt
-from edgehaul.cli.flags.compiling import parse_shapes
+from edgehaul.cli.flags import release
+from edgehaul.cli.flags.options import with_flags
 from edgehaul.cli.index import Group
 from edgehaul.cli.reporting import FAILED, Selection, report, verdict_of
 from edgehaul.cli.views import sessions as views
 from edgehaul.common.parallel import Outcome
 from edgehaul.common.paths import require_output_file
 from edgehaul.common.progress import OnProgress
+from edgehaul.compiler.options import parse_shapes
 from edgehaul.device import Device
 from edgehaul.performance.profiling.comparison import compare
 from edgehaul.performance.profiling.export.documents import comparison_json, listing_json, session_json
@@ -42,6 +44,7 @@ MaxSlowdown = Annotated[
 
 
 @app.command()
+@with_flags
 def profile(
     model: Annotated[
         str,
@@ -70,18 +73,17 @@ def profile(
     trace: Trace = None,
     html: Html = None,
     backend: opt.Backend = None,
-    no_compile: Annotated[bool, typer.Option("--no-compile", help="Send the file as it is.")] = False,
-    params: opt.Params = None,
-    mean: opt.Mean = None,
-    std: opt.Std = None,
-    bgr: opt.Bgr = False,
+    *,
+    no_compile: release.NoCompile,
+    params: release.Params,
+    images: opt.Images,
     as_json: opt.Json = False,
 ) -> None:
     """Time a model and its layers on a device, beside whatever serves there."""
     selection = Selection(device, group, everything)
     options = ProfileOptions(
         inputs=inputs,
-        images=opt.image_options(mean, std, bgr),
+        images=images,
         runs=runs,
         duration_s=duration,
         rate_hz=rate,
@@ -101,9 +103,9 @@ def profile(
         raise UsageError("--max-slowdown needs a session to compare with", hint="Pass --against SESSION.")
     baseline = None if against is None else _store().get(against)
 
-    def act(target: Device, tell: OnProgress) -> Session:
+    def act(target: Device, on_progress: OnProgress) -> Session:
         own = partial(selection.own_path, device=target.name)
-        session = target.profile(model, replace(options, vendor_profile=own(vendor_profile)), on_progress=tell)
+        session = target.profile(model, replace(options, vendor_profile=own(vendor_profile)), on_progress=on_progress)
         _export(session, own(trace), own(html))
         return session
 

@@ -1,26 +1,28 @@
 """`publish`, `promote` and `key`."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from edgehaul.cli import terminal
 from edgehaul.cli.flags import common as opt
 from edgehaul.cli.flags import registry as flags
-from edgehaul.cli.flags.release import with_release_flags
+from edgehaul.cli.flags import release
+from edgehaul.cli.flags.options import with_flags
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.views.publications import show_published
-from edgehaul.release.keywords import from_flags
+from edgehaul.release.options import RegistryAccess
 from edgehaul.state.home import Home
 
 app = typer.Typer()
 
-Percent = Annotated[int, typer.Option(metavar="N", help="The share of the followers that take it.")]
+Percent = Annotated[int, typer.Option(metavar="N", help="The percentage of followers that get the release.")]
 
 
 @app.command()
-@with_release_flags
+@with_flags
 def publish(
     file: opt.ModelFile,
     address: flags.Address,
@@ -29,13 +31,13 @@ def publish(
     plain_http: flags.PlainHttp = False,
     registry_ca: flags.RegistryCa = None,
     *,
-    release: dict[str, Any],
+    options: release.Publish,
     as_json: opt.Json = False,
 ) -> None:
     """Compile a model, sign it, and upload it to a registry for devices that follow the tag."""
     from edgehaul.registry import api
 
-    options = from_flags(release | {"plain_http": plain_http, "registry_ca": registry_ca})
+    options = replace(options, registry=RegistryAccess(plain_http=plain_http, registry_ca=registry_ca))
     with showing_progress() as display:
         result = api.publish_with(file, address, options, percent, signing_key, partial(display.update, ""))
     show_published(result, as_json)

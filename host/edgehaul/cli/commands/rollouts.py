@@ -1,40 +1,32 @@
 """`rollouts`, `rollback`, and a push that is a rollout."""
 
 from contextlib import ExitStack
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from edgehaul.cli import terminal
 from edgehaul.cli.flags import common as opt
+from edgehaul.cli.flags.options import Flags
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.reporting import Selection, entry_of, exit_code_for, one_by_one, report, warn_of
 from edgehaul.cli.views.rollouts import show_remarks, show_rollout, show_rollouts
 from edgehaul.fleet.rollouts.journal import RolloutStore
-from edgehaul.fleet.rollouts.options import DEFAULT_BATCH, DEFAULT_CANARY, RolloutOptions
+from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.fleet.rollouts.rollback import roll_back
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
+from edgehaul_core.options import options_of
 
 if TYPE_CHECKING:
     from edgehaul.release.provider import ReleaseProvider
 
 app = typer.Typer()
 
-Canary = Annotated[
-    int | None, typer.Option(metavar="K", help=f"Roll out: K devices go first; {DEFAULT_CANARY} by default.")
-]
-Batch = Annotated[int | None, typer.Option(metavar="N", help=f"Roll out: N at a time; {DEFAULT_BATCH} by default.")]
-MaxSlowdown = Annotated[
-    float | None, typer.Option(metavar="PERCENT", help="Roll out: stop if it is this much slower than what serves.")
-]
-Soak = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="Roll out: watch each wave for errors for this long.")
-]
-MaxUnreachable = Annotated[
-    int | None, typer.Option(metavar="N", help="Roll out: stop if more than N devices are away.")
-]
+# Any of these flags makes a push a rollout, even with its default value. So the flags themselves have no defaults.
+_OPTIONS = [replace(each, default=None) for each in options_of(RolloutOptions)]
+GivenFlags = Annotated[dict[str, Any], Flags(_OPTIONS, dict)]
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Flags that several commands share. Every command imports this module, so it must not import the compiler."""
 
 from __future__ import annotations
 
@@ -8,12 +8,10 @@ from typing import Annotated
 import typer
 
 from edgehaul.cli import candidates
-from edgehaul.client.transfer.bandwidth import parse_rate
+from edgehaul.cli.flags.options import Flags
 from edgehaul.samples import ImageOptions
-from edgehaul_core.errors import UsageError
 
 ModelFile = Annotated[Path, typer.Argument(metavar="FILE", help="A model file, or a Paddle folder.", readable=False)]
-Params = Annotated[Path | None, typer.Option("--params", metavar="FILE", help="A Paddle model's parameter file.")]
 ModelName = Annotated[
     str, typer.Argument(metavar="NAME", help="A model on the device.", autocompletion=candidates.models)
 ]
@@ -41,31 +39,4 @@ Inputs = Annotated[
     Path | None,
     typer.Option("--inputs", metavar="S", help="Samples: an .npz, .npy or picture file, or a folder of them."),
 ]
-Tolerance = Annotated[
-    float | None,
-    typer.Option("--tolerance", metavar="X", help="The difference allowed, as a share of the largest expected value."),
-]
-Bwlimit = Annotated[
-    str | None,
-    typer.Option("--bwlimit", metavar="RATE", help="Send each device at most this: 500K, 2M, 10Mbit; bare, KiB/s."),
-]
-Mean = Annotated[str | None, typer.Option("--mean", metavar="M,...", help="Subtracted from an image's channels.")]
-Std = Annotated[str | None, typer.Option("--std", metavar="S,...", help="Divides an image's channels, after --mean.")]
-Bgr = Annotated[bool, typer.Option("--bgr", help="Give an image's channels as blue, green, red.")]
-
-
-def image_options(mean: str | None, std: str | None, bgr: bool) -> ImageOptions:
-    return ImageOptions(mean=_numbers("--mean", mean), std=_numbers("--std", std), bgr=bgr)
-
-
-def bytes_per_s(bwlimit: str | None) -> float | None:
-    return None if bwlimit is None else parse_rate(bwlimit)
-
-
-def _numbers(flag: str, text: str | None) -> tuple[float, ...]:
-    try:
-        return tuple(map(float, (text or "").replace(",", " ").split()))
-    except ValueError as error:
-        raise UsageError(
-            f"{flag} is {text!r}", hint="Give one number, or one for each channel, with commas."
-        ) from error
+Images = Annotated[ImageOptions, Flags.of(ImageOptions)]

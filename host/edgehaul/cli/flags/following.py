@@ -29,7 +29,7 @@ def given(
     plain_http: bool,
     registry_ca: Path | None,
 ) -> dict[str, Any]:
-    """Those that were given, as arguments of `Device.follow`. Without an `address`, there may be none."""
+    """The flags that were given, as arguments of `Device.follow`. Raises UsageError if they lack an `address`."""
     values = {
         "interval_s": interval_s,
         "keys": keys or None,

@@ -16,12 +16,10 @@ if TYPE_CHECKING:
 INTERVAL_S = 15.0
 _MAX_TOKEN_BYTES = 16_384
 
-Url = Annotated[
-    str | None, typer.Option("--prometheus", metavar="URL", help="Take the fleet from there, and contact no device.")
-]
+Url = Annotated[str | None, typer.Option("--prometheus", metavar="URL", help="Ask Prometheus instead of the devices.")]
 TokenFile = Annotated[
     Path | None,
-    typer.Option("--prometheus-token-file", metavar="FILE", help="Its bearer token; or EDGEHAUL_PROMETHEUS_TOKEN."),
+    typer.Option("--prometheus-token-file", metavar="FILE", help="A bearer token; or EDGEHAUL_PROMETHEUS_TOKEN."),
 ]
 LostAfter = Annotated[
     float | None,
@@ -55,5 +53,5 @@ def _token_in(path: Path) -> str:
         with path.open("rb") as file:
             return file.read(_MAX_TOKEN_BYTES).decode("utf-8-sig", errors="replace").strip()
     except OSError as error:
-        # Not its name, which may be the token, given by mistake.
+        # The message omits the file's name, which may be the token itself, given by mistake.
         raise UsageError(f"the file of --prometheus-token-file cannot be read: {error.strerror}") from error

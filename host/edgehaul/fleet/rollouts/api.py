@@ -11,7 +11,8 @@ from edgehaul.device import Device
 from edgehaul.fleet.rollouts import runner
 from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.fleet.rollouts.runner import OnDeviceProgress, RolloutResult
-from edgehaul.release.keywords import PushKeywords, from_keywords
+from edgehaul.release.keyword_types import PushKeywords
+from edgehaul.release.keywords import from_keywords
 from edgehaul.state.home import Home
 
 

@@ -1,4 +1,4 @@
-"""What a user can say about a rollout."""
+"""The options of a rollout."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from edgehaul.common.parallel import MAX_PARALLEL
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import MAX_TIMEOUT_S
+from edgehaul_core.options import ROLLOUT
 
 DEFAULT_CANARY = 1
 DEFAULT_BATCH = 8
@@ -18,14 +19,15 @@ class RolloutOptions:
     """`canary` devices change first, and then `batch` at a time.
 
     With no `max_slowdown_percent`, latency is not measured. Each wave serves for `soak_s` before the next begins.
-    Up to `max_unreachable` devices may be left pending; without it, any that are away before their turn.
+    Up to `max_unreachable` devices may be left pending. Without that limit, every device that is unreachable before
+    its turn is left pending.
     """
 
-    canary: int = DEFAULT_CANARY
-    batch: int = DEFAULT_BATCH
-    max_slowdown_percent: float | None = None
-    soak_s: float = 0.0
-    max_unreachable: int | None = None
+    canary: int = ROLLOUT.option(f"Start with K devices; {DEFAULT_CANARY} by default.", "K", default=DEFAULT_CANARY)
+    batch: int = ROLLOUT.option(f"Roll out to N at a time; {DEFAULT_BATCH} by default.", "N", default=DEFAULT_BATCH)
+    max_slowdown_percent: float | None = ROLLOUT.option("Stop the rollout if a model gets this much slower.", "PERCENT")
+    soak_s: float = ROLLOUT.option("Watch each wave of the rollout for errors for this long.", "SECONDS", default=0.0)
+    max_unreachable: int | None = ROLLOUT.option("Stop the rollout if more than N devices are unreachable.", "N")
 
     def __post_init__(self) -> None:
         slowdown = self.max_slowdown_percent
