@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Optional, get_args, get_origin
 
+from edgehaul_core.files import sha256_of
 from edgehaul_core.serialization import UNIONS, field_types
 
 
@@ -66,7 +67,7 @@ class Option:
     identity: Literal["if set", "always", "never"] = "if set"
     """When the value is part of a release's identity. "if set" leaves the identities of earlier releases unchanged."""
     fingerprint: Optional[Callable[[Any], Any]] = None
-    """Digests the files or samples that the value names, so that the identity depends on their content."""
+    """Digests what the value names, so that the identity depends on its content. A single file needs none."""
     in_release: bool = True
     """False if the option affects only the push. It is then outside the identity, and allowed with `oci://`."""
     push_only: bool = False
@@ -97,7 +98,12 @@ class Option:
         if self.identity == "never" or not self.in_release:
             return self.default
         value = getattr(options, self.name)
-        return self.fingerprint(value) if self.fingerprint and self.is_set(options) else value
+        fingerprint = self.fingerprint or (_digest if self.type is Path else None)
+        return fingerprint(value) if fingerprint and self.is_set(options) else value
+
+
+def _digest(path: Any) -> str:
+    return sha256_of(Path(path))
 
 
 def _declared(kind: Any) -> tuple[Option, ...]:

@@ -190,7 +190,7 @@ def test_tuning_is_cached_and_seeds_another_device(old, tmp_path, monkeypatch):
         (json.dumps({**content, "kernels": {key: {"width": 1, "steps": ["UPCAST 0 7"]}}}), "does not fit"),
     ]:
         seed.write_text(bad)
-        with pytest.raises(UsageError, match=cause):
+        with pytest.raises(UnsupportedModelError if "Mali" in cause else UsageError, match=cause):
             tuned("two", tuner_file=str(seed))
 
 

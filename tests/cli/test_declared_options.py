@@ -41,7 +41,8 @@ from edgehaul.cli import app
 from edgehaul.fleet.fleet_file import read_fleet_file
 from edgehaul.release.keyword_types import ReleaseKeywords
 from edgehaul.release.keywords import from_keywords
-from edgehaul.release.source import ReleaseSource
+from edgehaul.release.builder import ReleaseBuilder
+from edgehaul.state.home import Home
 from edgehaul.state.inventory import Inventory
 from edgehaul_core.serialization import to_data
 
@@ -55,8 +56,8 @@ assert publish.call_args.args[2] == entry.push == options
 
 identities = set()
 for given in ({}, {"warm_up_s": 2.0}, {"lanes": 3}):
-    with ReleaseSource("net.onnx", from_keywords(given)) as source:
-        identities.add(source.identity("cpu"))
+    with ReleaseBuilder("net.onnx", from_keywords(given), Home.from_environment()) as builder:
+        identities.add(builder.identity())
 print(json.dumps({
     "help": CliRunner().invoke(app, ["push", "--help"]).output,
     "identities": len(identities),

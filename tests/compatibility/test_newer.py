@@ -23,7 +23,7 @@ from edgehaul.registry.edition_log import EditionLog
 from edgehaul.release.tuning_metadata import read_tuning_metadata
 from edgehaul.state.home import Home
 from edgehaul_agent import autostart
-from edgehaul_agent.store.database import Database
+from edgehaul_agent.store.database import MirroredDatabase
 from edgehaul_core.comparison.bounds import read_bounds
 from edgehaul_core.errors import EdgehaulError, VersionMismatchError
 from edgehaul_core.manifest import Manifest
@@ -83,7 +83,7 @@ def test_a_newer_check_or_newer_bounds(release, tmp_path):
 
 def make_later(store, name):
     if name.endswith(".sqlite"):
-        with Database(store / name, LATER, "").transaction() as db:
+        with MirroredDatabase(store / name, LATER, "").transaction() as db:
             db.execute(f"PRAGMA user_version = {LATER}")
         return
     data = json.loads((store / name).read_text())

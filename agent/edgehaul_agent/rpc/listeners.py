@@ -18,7 +18,7 @@ from edgehaul_agent.rpc.admission import THREADS, CallLimits, QueueLimits, large
 from edgehaul_agent.rpc.builder import Builder
 from edgehaul_agent.rpc.inference import Inference
 from edgehaul_agent.rpc.management import Management
-from edgehaul_agent.rpc.measurement import Measurement
+from edgehaul_agent.rpc.measurement import MeasurementService
 from edgehaul_agent.rpc.readiness import Readiness
 from edgehaul_agent.rpc.server import Binding, Guard
 from edgehaul_agent.serving.supervisor import STOP_GRACE_S
@@ -49,7 +49,7 @@ class Listeners:
         self.faults: dict[str, str] = {}
         self._parts = parts
         self._builder = Builder(parts.blobs)
-        self._measurement = Measurement(parts)
+        self._measurement = MeasurementService(parts)
         self._inference = Inference(parts.router, QueueLimits())
         self._store = store
         self._sockets: list[grpc.Server] = []

@@ -23,14 +23,14 @@ from edgehaul_core.wire.convert import from_message, to_fields, to_message
 from edgehaul_core.wire.services import OLDEST_PROTOCOL, PROTOCOL
 
 
-class Ports(Protocol):
+class NetworkSettings(Protocol):
     faults: dict[str, str]
 
     def configure(self, network: Network) -> None: ...
 
 
 class Management:
-    def __init__(self, parts: AgentComponents, ports: Ports) -> None:
+    def __init__(self, parts: AgentComponents, ports: NetworkSettings) -> None:
         self._ports = ports
         self._parts = parts
         self._manager = parts.manager

@@ -21,7 +21,7 @@ from edgehaul_core.wire.convert import from_message, to_fields, to_message
 _FIELDS = {kind: name for name, kind in TIMING_EVENTS.items()}
 
 
-class Measurement:
+class MeasurementService:
     """All listeners share one instance, and so one lease."""
 
     def __init__(self, parts: AgentComponents) -> None:

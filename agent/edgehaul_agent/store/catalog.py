@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Optional
 
-from edgehaul_agent.store.database import Database
+from edgehaul_agent.store.database import MirroredDatabase
 from edgehaul_agent.store.mirrored_file import restored, too_new
 from edgehaul_core.errors import EdgehaulError, NotFoundError, StorageError
 from edgehaul_core.manifest import Manifest
@@ -52,10 +52,10 @@ class NamedFile(NamedTuple):
     digest: str
 
 
-def read_catalog(store: Path) -> Database:
+def read_catalog(store: Path) -> MirroredDatabase:
     """Open the catalog without changing it. Raises VersionMismatchError if a newer agent wrote it."""
     path = store / "catalog.sqlite"
-    database = Database(path, SCHEMA, _TABLES)
+    database = MirroredDatabase(path, SCHEMA, _TABLES)
     try:
         for manifest, record in database.rows("SELECT manifest, record FROM releases"):
             _release(manifest, record)

@@ -21,7 +21,7 @@ from edgehaul_core.errors import StorageError
 _SCHEMA_AT, _SEAL_AT = 60, 68
 
 
-class Database:
+class MirroredDatabase:
     """`existed` says whether a file was there, and `found` whether one was intact.
 
     If none was, `tables` start empty.

@@ -198,4 +198,5 @@ class CompileOptions:
 
 
 def _atc_only() -> list[Option]:
+    """The heading is what marks an option as atc's own."""
     return [each for each in options_of(CompileOptions) if each.heading is ATC]

@@ -16,6 +16,7 @@ from edgehaul.deploy.kernels.report import require_kernels
 from edgehaul.release.bundle import ReleaseBundle
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget, this_user
 from edgehaul.release.provider import ReleaseProvider
+from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import (
     BackendError,
     CheckFailedError,
@@ -114,9 +115,14 @@ class _Attempt:
 
     def push(self) -> Deployment:
         if same := [release.manifest for release in self._kept if self._can_serve_again(release)]:
-            # The whole push below repairs a damaged file, and builds anew a model that the runtime no longer loads.
-            with suppress(DamagedFileError, BackendError):
+            try:
                 return self._result(self._activate(same[-1]))
+            except DamagedFileError:
+                pass  # The whole push below repairs it.
+            except BackendError:
+                # A runtime may stop loading what its vendor's compiler built before an upgrade, so that is built anew.
+                if not (same[-1].compiled and BACKENDS[same[-1].backend].vendor_compiler):
+                    raise
         resolved = self._preflight()
         bundle = self._provider.build(self._context, resolved, self._on_progress)
         try:

@@ -10,7 +10,7 @@ from edgehaul.doctor.findings import Finding, Verdict
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError, UnreachableError, VersionMismatchError
 
 
-class Access:
+class DoctorAccess:
     """`link` is any connection that works. It stays open until `resources` is closed."""
 
     def __init__(self, connector: Connector, resources: ExitStack) -> None:

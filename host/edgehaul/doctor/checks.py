@@ -10,7 +10,7 @@ from itertools import chain
 from edgehaul.client.connection import DIRECT, AgentConnection, Connector
 from edgehaul.client.status import time_faults
 from edgehaul.doctor.accelerator import examine
-from edgehaul.doctor.access import Access
+from edgehaul.doctor.access import DoctorAccess
 from edgehaul.doctor.findings import STEPS, Diagnosis, Finding, Verdict
 from edgehaul_core import __version__
 from edgehaul_core.errors import EdgehaulError, UnreachableError
@@ -24,7 +24,7 @@ _FREE_SPACE = "Free some space on the device; `deploy remove NAME` deletes a mod
 def diagnose(connector: Connector, backend: str) -> Diagnosis:
     """Return a finding for every step. A step that an earlier fault prevents is marked as skipped."""
     with ExitStack() as resources:
-        access = Access(connector, resources)
+        access = DoctorAccess(connector, resources)
         found, unreachable = {finding.step: finding for finding in access.findings()}, access.unreachable
         if link := access.link:
             try:

@@ -23,8 +23,10 @@ from edgehaul.release.provider import ReleaseProvider
 from edgehaul.release.uploads import Uploads
 from edgehaul.state.home import Home
 from edgehaul_core.errors import CheckFailedError, UnsupportedModelError, UsageError
+from edgehaul_core.fallback import first_that_works
 from edgehaul_core.formats import read_header
 from edgehaul_core.manifest import File, Manifest
+from edgehaul_core.messages import Capabilities
 from edgehaul_core.preflight import CheckPolicy, require_suited
 from edgehaul_core.registry.address import OciReference
 from edgehaul_core.registry.client import Repository
@@ -81,8 +83,8 @@ class RegistryRelease(ReleaseProvider):
     def preflight(
         self, context: DeviceContext, target: Target, policy: CheckPolicy, on_progress: OnProgress
     ) -> ResolvedTarget:
-        capabilities, variant = context.capabilities(str(target.backend)), self._variants_of(target)[-1]
-        require_suited(variant, capabilities)
+        capabilities = context.capabilities(str(target.backend))
+        variant = self._variants_for(target, capabilities)[0]
         resolved = ResolvedTarget(target.on(capabilities), capabilities)
         try:
             policy.require(variant.manifest.check)
@@ -92,13 +94,21 @@ class RegistryRelease(ReleaseProvider):
         return resolved
 
     def build(self, context: DeviceContext, resolved: ResolvedTarget, on_progress: OnProgress) -> ReleaseBundle:
-        preferred, *others = (variant.manifest for variant in self._variants_of(resolved.target))
+        preferred, *others = (
+            variant.manifest for variant in self._variants_for(resolved.target, resolved.capabilities)
+        )
         bundle = self._bundle(preferred, on_progress)
         return replace(bundle, fallback=lambda _: self._bundle(others[0], on_progress)) if others else bundle
 
-    def _variants_of(self, target: Target) -> list[Variant]:
-        """One variant, or with `--prefer-int8` the int8 one and then the float one."""
-        return [variant for variant in self._variants if variant.target == target.name]
+    def _variants_for(self, target: Target, capabilities: Capabilities) -> list[Variant]:
+        """The target's variants from the first that suits the device. With `--prefer-int8`, float follows int8."""
+        variants = [variant for variant in self._variants if variant.target == target.name]
+
+        def from_variant(variant: Variant) -> list[Variant]:
+            require_suited(variant, capabilities)
+            return variants[variants.index(variant) :]
+
+        return first_that_works(variants, from_variant, lambda variant: variant.target)[0]
 
     def _bundle(self, manifest: Manifest, on_progress: OnProgress) -> ReleaseBundle:
         total_bytes, done_bytes, files = sum(file.size_bytes for file in manifest.files), 0, {}

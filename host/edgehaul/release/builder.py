@@ -104,7 +104,7 @@ class ReleaseBuilder(ReleaseProvider):
     def build(self, context: DeviceContext, resolved: ResolvedTarget, on_progress: OnProgress) -> ReleaseBundle:
         bundle = self.build_for(resolved, on_progress)
         mismatch = self._hardware_mismatch(context, str(resolved.target.backend))
-        return replace(bundle, check_hint=f"Note that {mismatch}.") if mismatch else bundle
+        return replace(bundle, check_hint=f"Note that {mismatch}. {bundle.check_hint}".strip()) if mismatch else bundle
 
     def finish(self, context: DeviceContext, release: Release) -> list[str]:
         warnings = list(self.options.left_out())

@@ -47,7 +47,7 @@ class ReleaseSource:
         model = ModelFiles.gather(self._opened().path, "model")
         if model.header.format != "onnx" and self.options.compile.rewrites:
             raise UsageError(
-                f"{self.path.name} is an .{model.header.format} model, which cannot be compiled again",
+                f"{self.path.name} is in the .{model.header.format} format, which cannot be compiled again",
                 hint="Give those options with its ONNX source.",
             )
         return model

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from PIL.Image import Image as Picture
 
 MAX_PIXELS = 80_000_000
+_changing_warnings = threading.Lock()
+"""`catch_warnings` changes the whole process, and two threads in it would leave every warning switched off."""
 _NEARLY_WHITE = 240
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
@@ -79,6 +82,7 @@ def _decode(path: Path, layout: _Layout) -> Array:
     try:
         # Pillow warns of odd metadata, and of sizes that MAX_PIXELS refuses anyway.
         with (
+            _changing_warnings,
             warnings.catch_warnings(action="ignore"),
             Image.open(path, formats=["PNG", "JPEG", "BMP", "WEBP", "TIFF"]) as file,
         ):

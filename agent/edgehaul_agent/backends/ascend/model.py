@@ -11,7 +11,7 @@ from edgehaul_agent.backends.ascend.buffers import Context, Dataset
 from edgehaul_agent.backends.ascend.codes import INVALID_ARGUMENT
 from edgehaul_agent.backends.ascend.descriptors import is_dynamic, read_descriptors
 from edgehaul_agent.backends.ascend.profiler import profiling
-from edgehaul_agent.backends.ascend.shapes import FixedShapes, Gears, Ranges
+from edgehaul_agent.backends.ascend.shapes import FixedShapes, GearShapes, Ranges
 from edgehaul_agent.backends.protocol import LoadInputs, Signature
 from edgehaul_agent.backends.split_timer import run_in_steps
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError
@@ -93,7 +93,7 @@ class AscendModel:
     def _read_shapes(self, header: OmHeader) -> FixedShapes:
         model = (self._acl, self._id, self._descriptors, self._inputs, self._outputs)
         if self._descriptors.gear_index is not None:
-            return Gears(*model, order=header.gears.input_order if header.gears else ())
+            return GearShapes(*model, order=header.gears.input_order if header.gears else ())
         return Ranges(*model) if is_dynamic(header) else FixedShapes(*model)
 
 

@@ -36,7 +36,7 @@ class FixedShapes:
         """Release what `select` made."""
 
 
-class Gears(FixedShapes):
+class GearShapes(FixedShapes):
     """A list of shapes, chosen when the model was built. `order` names the inputs as atc was given them."""
 
     def __init__(self, *model: Any, order: Sequence[str]) -> None:

@@ -14,7 +14,7 @@ from tinygrad.runtime import ops_cuda
 from tinygrad.runtime.autogen import cuda, nvrtc
 
 from edgehaul_agent.backends.tinygrad import nvrtc_package
-from edgehaul_agent.backends.tinygrad.device import Hardware, TinyDevice
+from edgehaul_agent.backends.tinygrad.device import Accelerator, TinyDevice
 from edgehaul_core.errors import DriverError
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class CudaDevice(TinyDevice):
         ops_cuda.check(cuda.cuDeviceGetName(text, len(text), handle))
         ops_cuda.check(cuda.cuDriverGetVersion(ctypes.byref(version)))
         name, driver = text.value.decode(), f"CUDA {version.value // 1000}.{version.value % 1000 // 10}"
-        super().__init__(Hardware("cuda", name, name, driver, ("fp16", "fast_math")))
+        super().__init__(Accelerator("cuda", name, name, driver, ("fp16", "fast_math")))
 
     def _open(self) -> None:
         if self._index:

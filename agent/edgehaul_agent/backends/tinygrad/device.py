@@ -11,7 +11,7 @@ from edgehaul_agent.backends.protocol import LoadInputs
 from edgehaul_agent.backends.runtime_cache import runtime_cache
 from edgehaul_agent.backends.tinygrad import runtime
 from edgehaul_agent.backends.tinygrad.faults import driver_faults
-from edgehaul_agent.backends.tinygrad.graph import Precision, read_graph, require_supported
+from edgehaul_agent.backends.tinygrad.graph import ComputePrecision, read_graph, require_supported
 from edgehaul_agent.backends.tinygrad.model import TinyModel
 from edgehaul_agent.backends.tinygrad.tuning import Tuner
 from edgehaul_core.manifest import RunOptions
@@ -22,7 +22,7 @@ _IN_GRAPHS, _KERNEL_BY_KERNEL = 1, 2
 
 
 @dataclass(frozen=True)
-class Hardware:
+class Accelerator:
     """`label` is the name, with whatever a reader must know about it. `options` are those besides the tuner's."""
 
     backend: str
@@ -36,7 +36,7 @@ class Hardware:
 class TinyDevice(ABC):
     """tinygrad's settings are global, so a process uses one device and has one model loaded at a time."""
 
-    def __init__(self, hardware: Hardware) -> None:
+    def __init__(self, hardware: Accelerator) -> None:
         self._hardware = hardware
 
     @abstractmethod
@@ -67,7 +67,7 @@ class TinyDevice(ABC):
             helpers.ALLOW_TF32.value = int(bool(options.fast_math))
             helpers.JIT.value = _KERNEL_BY_KERNEL if files.trace_folder else _IN_GRAPHS
             tuner.install()
-            precision = Precision(has_half="fp16" in hardware.options, mixed=bool(options.fp16))
+            precision = ComputePrecision(has_half="fp16" in hardware.options, mixed=bool(options.fp16))
             graph = read_graph(files.path, precision)
             compiler = self._choose_compiler(graph.uses_half)
         widens = graph.uses_half and not precision.has_half

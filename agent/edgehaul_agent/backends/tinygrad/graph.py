@@ -31,7 +31,7 @@ _FLATTENING_BEFORE_13 = ("Softmax", "LogSoftmax", "Hardmax")
 
 
 @dataclass(frozen=True)
-class Precision:
+class ComputePrecision:
     """`mixed` gives float16 operands to convolutions and matrix products, which still sum in float32."""
 
     has_half: bool
@@ -49,7 +49,7 @@ def require_supported(header: ModelHeader) -> None:
         raise UnsupportedModelError(f"tinygrad cannot run {', '.join(missing)}", hint=OTHER_BACKEND_HINT)
 
 
-def read_graph(path: Path, precision: Precision) -> Graph:
+def read_graph(path: Path, precision: ComputePrecision) -> Graph:
     with blaming(UnsupportedModelError, "tinygrad cannot read this model", OTHER_BACKEND_HINT):
         return Graph(Parser(path).parse()["graph"], precision)
 
@@ -60,7 +60,7 @@ class Graph(onnx.OnnxRunner):
     `uses_half` says that the model or the options ask for float16 anywhere.
     """
 
-    def __init__(self, parsed: dict[str, Any], precision: Precision) -> None:
+    def __init__(self, parsed: dict[str, Any], precision: ComputePrecision) -> None:
         self._init_from_graph(parsed)
         self.precision = precision
         self.uses_half = (

@@ -11,7 +11,7 @@ from tinygrad import helpers
 from tinygrad.runtime.autogen import opencl as cl
 from tinygrad.runtime.ops_cl import CLDevice
 
-from edgehaul_agent.backends.tinygrad.device import Hardware, TinyDevice
+from edgehaul_agent.backends.tinygrad.device import Accelerator, TinyDevice
 from edgehaul_core.errors import BackendError, DriverAccessError, DriverError
 
 DEV = Path("/dev")
@@ -35,7 +35,7 @@ class OpenClDevice(TinyDevice):
         label = f"{name}, a CPU implementation of OpenCL" if on_cpu else name
         options = ("fp16",) if "cl_khr_fp16" in _text(handle, cl.CL_DEVICE_EXTENSIONS).split() else ()
         driver = f"{_text(handle, cl.CL_DEVICE_VERSION)} {_text(handle, cl.CL_DRIVER_VERSION)}"
-        super().__init__(Hardware("opencl", name, label, driver, options, on_cpu))
+        super().__init__(Accelerator("opencl", name, label, driver, options, on_cpu))
 
     def _open(self) -> None:
         CLDevice.device_ids = (cl.cl_device_id * 1)(self._handle)

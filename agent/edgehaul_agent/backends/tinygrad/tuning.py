@@ -15,7 +15,7 @@ from tinygrad.codegen.opt import KernelOptError, Opt, search
 from tinygrad.codegen.opt.heuristic import hand_coded_optimizations
 from tinygrad.uop import Ops
 
-from edgehaul_core.errors import UsageError, VersionMismatchError
+from edgehaul_core.errors import UnsupportedModelError, UsageError, VersionMismatchError
 
 BEAM_WIDTHS = {"none": 0, "rapid": 1, "normal": 2, "exhaustive": 8}
 SCHEMA = 1
@@ -107,7 +107,9 @@ class Tuner:
             raise UsageError("the tuner file is damaged, or is not one of Edgehaul's", hint=_RETUNE_HINT) from error
         for name, wanted in self._identity.items():
             if identity[name] != wanted:
-                raise UsageError(f"the tuner file is for {identity[name]!s:.100}, not {wanted}", hint=_RETUNE_HINT)
+                raise UnsupportedModelError(
+                    f"the tuner file is for {identity[name]!s:.100}, not {wanted}", hint=_RETUNE_HINT
+                )
         if not known:
             raise UsageError("the tuner file is damaged: it has an unknown step or width", hint=_RETUNE_HINT)
         return results

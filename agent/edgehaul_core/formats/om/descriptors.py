@@ -59,14 +59,14 @@ class Gears:
     input_order: tuple[str, ...]
 
 
-class Interface(NamedTuple):
+class OmInterface(NamedTuple):
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     aipp: tuple[Aipp, ...]
     gears: Optional[Gears]
 
 
-def read_interface(model: ModelDef) -> Interface:
+def read_interface(model: ModelDef) -> OmInterface:
     ops = model.root_ops(_INPUT_OPS | {"NetOutput", "Case"})
     sinks = [op for op in ops if op.type == "NetOutput"]
     feeds = _in_input_order([op for op in ops if op.type in _INPUT_OPS])
@@ -75,7 +75,7 @@ def read_interface(model: ModelDef) -> Interface:
     has_gears = any(op.name == GEAR_INPUT for op in feeds)
     feeds = [op for op in feeds if op.name != GEAR_INPUT]
     switches = [op for op in ops if op.type == "Case" and "_batch_num" in op.attributes]
-    return Interface(
+    return OmInterface(
         inputs=tuple(_input(model.source, op) for op in feeds),
         outputs=_outputs(model, sinks),
         aipp=tuple(filter(None, map(_aipp, feeds))),

@@ -38,12 +38,12 @@ def run(
 
     selection = Selection(device, group, everything)
 
-    def infer(target: Device) -> outputs.Run:
+    def infer(target: Device) -> outputs.RunResult:
         samples = sample_files(inputs) if inputs else []
         path = selection.own_path(output, target.name, ".npz")
         files = answer_files(path, samples) if path else []
         responses = run_samples(target, name, inputs, images)
-        return outputs.Run(
+        return outputs.RunResult(
             name, responses, samples, images, save_answers(responses, files) if files else None, left_out(inputs)
         )
 

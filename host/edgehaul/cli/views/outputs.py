@@ -19,7 +19,7 @@ _MAX_SHOWN_VALUES = 12
 
 
 @dataclass(frozen=True)
-class Run:
+class RunResult:
     """`files` has one for each answer, and none for a generated sample."""
 
     model: str
@@ -30,7 +30,7 @@ class Run:
     warnings: tuple[str, ...] = ()
 
 
-def show(device: str, run: Run) -> None:
+def show(device: str, run: RunResult) -> None:
     first, count = run.answers[0], len(run.answers)
     samples = f"{count} sample{'s' * (count != 1)}" if run.files else "a generated sample"
     terminal.say(f"{device}: {run.model} version {first.version} answered {samples}", "bold")
@@ -51,7 +51,7 @@ def show(device: str, run: Run) -> None:
         terminal.say(f"saved to {run.saved}")
 
 
-def to_json(run: Run) -> dict[str, Any]:
+def to_json(run: RunResult) -> dict[str, Any]:
     """`outputs` describes the first sample's; the values are in the saved file."""
     first = run.answers[0]
     return {

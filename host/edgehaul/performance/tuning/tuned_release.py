@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from edgehaul.common.progress import OnProgress, Progress
+from edgehaul.compiler import CompileOptions
 from edgehaul.compiler.targets import Target
 from edgehaul.performance.tuning.tuner import require_tunable, tune_for
 from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.bundle import ReleaseBundle
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget
-from edgehaul.release.options import PushOptions
 from edgehaul.release.provider import ReleaseProvider
 from edgehaul.state.home import Home
 from edgehaul_core.manifest import File, Manifest
@@ -58,7 +59,9 @@ class TunedRelease(ReleaseProvider):
         builder, cache = self._builder, self._builder.cache
         output = cache.new_folder() / "tuned.onnx"
         tuning = replace(tune_for(context, resolved, builder, output, on_progress), output=None, check_file=None)
-        options = PushOptions(name=self.name, tolerance=self.options.tolerance, run=self.options.run)
+        # The tuned file is compiled already, and brings its own samples.
+        inputs: dict[str, Any] = dict.fromkeys(["inputs", "expected", "source", "params"])
+        options = replace(self.options, name=self.name, tune=None, compile=CompileOptions(), **inputs)
         tuned = cache.resources.enter_context(ReleaseBuilder(output, options, self._home)).contents(
             resolved, on_progress
         )
