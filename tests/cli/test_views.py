@@ -56,7 +56,9 @@ def test_a_search_that_tried_nothing_does_not_claim_that_nothing_is_faster(lines
 def test_answers_name_their_files_and_say_when_pictures_were_not_normalized(lines, suffix, images, reminded):
     answer = Outputs(y=np.ones(1))
     answer.version, answer.simulated = 1, False
-    outputs.show("pi", outputs.Run("net", [answer] * 2, [Path(f"cat{suffix}"), Path(f"dog{suffix}")], images, None))
+    outputs.show(
+        "pi", outputs.RunResult("net", [answer] * 2, [Path(f"cat{suffix}"), Path(f"dog{suffix}")], images, None)
+    )
     shown = lines()
     assert shown[-1].startswith(f"1 dog{suffix}  y") and ("--mean" in shown[1]) == reminded
 
