@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from edgehaul_agent.components import AgentComponents
+from edgehaul_agent.limits import allow_many_channels
 from edgehaul_agent.rpc.listeners import Listeners
 from edgehaul_agent.store.catalog import read_catalog
 from edgehaul_agent.store.identity import identity_file
@@ -38,6 +39,7 @@ def serve(store: Path) -> None:
         signal.signal(signum, lambda *_: stopping.set())
     _refuse_newer(store)
     os.umask(0o077)
+    allow_many_channels()
     store.mkdir(parents=True, exist_ok=True)
     os.chdir(store)
     with ExitStack() as undo:

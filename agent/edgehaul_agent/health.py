@@ -23,7 +23,10 @@ def assess(parts: AgentComponents, port_faults: Iterable[str]) -> Health:
         name, failure, losses = supervisor.release.manifest.name, supervisor.last_failure, supervisor.recent_losses()
         if supervisor.fell_to_the_cpu:
             reasons.append(
-                (why.ACCELERATOR_LOST, f"{name} has lost its accelerator, and runs on {supervisor.provider}")
+                (
+                    why.ACCELERATOR_LOST,
+                    f"{name} has lost its accelerator, and runs on {supervisor.description.provider}",
+                )
             )
         if failure and supervisor.state == FAILED:
             reasons.append((why.MODEL_FAILED, f"{name} cannot load: {failure.message}"))

@@ -22,6 +22,7 @@ TRIAL_LINK = "trial"
 """Lies beside an installed agent's store while an upgrade is undecided."""
 INSTALL_FOLDER = ".edgehaul"
 """Under the home folder of a device's user."""
+CLIENT_FILE = "edgehaul_client.py"
 ANSWER_MARK = "@edgehaul@ "
 """Starts the line of JSON that answers a command. A login shell may print anything before it."""
 

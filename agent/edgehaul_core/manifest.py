@@ -27,7 +27,10 @@ DEFAULT_RUN_TIMEOUT_S = 120.0
 DEFAULT_LOAD_TIMEOUT_S = 1800.0
 MAX_TIMEOUT_S = 86_400.0
 MAX_THREADS = 1024
+MAX_CONCURRENCY = 64
+MAX_BATCH_ROWS = 1024
 TUNERS = ("none", "rapid", "normal", "exhaustive")
+_ALWAYS_HONOURED = (("tuner", "none"), ("concurrency", 1))
 
 
 def require_model_name(name: str) -> None:
@@ -76,6 +79,14 @@ class RunOptions:
     """How the device runs the model. None leaves the choice to the device. `tuner_file` is a path in the release."""
 
     threads: Optional[int] = RUNTIME.option("The number of threads that run the model.", "N")
+    concurrency: Optional[int] = RUNTIME.option(
+        "How many requests may compute at once; by default chosen from the back end and the cores.", "N"
+    )
+    max_batch: Optional[int] = RUNTIME.option(
+        "Join queued requests along the first axis, up to this many rows, if the check shows that to be safe.",
+        "N",
+        any_backend=True,
+    )
     fp16: Optional[bool] = RUNTIME.option("Let a GPU compute in float16.")
     fast_math: Optional[bool] = RUNTIME.option("Allow bfloat16 or TF32 arithmetic.")
     tuner: Optional[str] = RUNTIME.option(
@@ -91,14 +102,19 @@ class RunOptions:
 
     @property
     def demands(self) -> list[str]:
-        """The options that are set and that the back end must offer. Every back end accepts the tuner "none"."""
+        """The options that are set and that the back end must offer. Every one can run serially, and not tune."""
         exempt = [each.name for each in options_of(RunOptions) if each.any_backend]
         values = {name: value for name, value in vars(self).items() if name not in exempt}
-        return [name for name, value in values.items() if value and (name, value) != ("tuner", "none")]
+        return [name for name, value in values.items() if value and (name, value) not in _ALWAYS_HONOURED]
 
     def __post_init__(self) -> None:
-        if self.threads is not None and not 0 < self.threads <= MAX_THREADS:
-            raise UsageError(f"--threads must be from 1 to {MAX_THREADS}, not {self.threads}")
+        for flag, count, limit in (
+            ("--threads", self.threads, MAX_THREADS),
+            ("--concurrency", self.concurrency, MAX_CONCURRENCY),
+            ("--max-batch", self.max_batch, MAX_BATCH_ROWS),
+        ):
+            if count is not None and not 0 < count <= limit:
+                raise UsageError(f"{flag} must be from 1 to {limit}, not {count}")
         if self.tuner not in (None, *TUNERS):
             raise UsageError(f"there is no tuner named {self.tuner!r:.60}", hint=f"Choose from {', '.join(TUNERS)}.")
         for timeout_s in (self.run_timeout_s, self.load_timeout_s):

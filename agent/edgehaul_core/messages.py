@@ -218,6 +218,8 @@ class ModelStatus:
     traffic: Optional[Traffic] = None
     damaged: bool = False
     check_sample_kind: Optional[str] = None
+    concurrency: Optional[int] = None
+    max_batch: Optional[int] = None
 
 
 @dataclass(frozen=True)

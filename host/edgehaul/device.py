@@ -24,7 +24,6 @@ from edgehaul.state.inventory import DeviceConfig, Inventory
 from edgehaul_core.errors import InvalidInputError, UsageError
 from edgehaul_core.manifest import require_model_name
 from edgehaul_core.messages import Description, Following, History, LogLine, ModelStatus
-from edgehaul_core.tensors import specs_named
 
 # A method imports the job that it starts, so that managing a device loads neither the compiler nor NumPy.
 if TYPE_CHECKING:
@@ -41,6 +40,7 @@ if TYPE_CHECKING:
     from edgehaul.release.device_context import DeviceContext
     from edgehaul.release.keyword_types import PushKeywords
     from edgehaul.release.tune_options import TuneOptions
+    from edgehaul.samples.coerce import InputFitter
 
 _MAX_NUMBER = 2**32 - 1
 
@@ -73,7 +73,7 @@ class Device:
         self.name = config.name
         self._config = config
         self._connector = Connector(config, home, prompts or Prompts(), start=start)
-        self._described: dict[str, Description] = {}
+        self._fitters: dict[str, InputFitter] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -128,20 +128,16 @@ class Device:
             first, *more = samples.read_samples(inputs, described.inputs, images, described.other_inputs or ())
             if more:
                 raise InvalidInputError(f"{inputs} holds {len(more) + 1} samples", hint="Run them one at a time.")
-            return self._client.infer(name, first)
+            return self._connector.infer(name, first)
 
-        def infer(described: Description) -> Outputs:
-            specs = specs_named(inputs.keys(), described.inputs, described.other_inputs or ())
-            return self._client.infer(name, samples.fit_inputs(inputs, specs))
-
-        remembered = self._described.get(name)
+        remembered = self._fitters.get(name)
         try:
-            return infer(remembered or self.describe(name))
+            return self._connector.infer(name, (remembered or self._fitter(name)).fit(inputs))
         except InvalidInputError:
             # Another push may have changed the model's inputs since they were last read.
-            if not remembered or self.describe(name) == remembered:
+            if not remembered or (fitter := self._fitter(name)).specs == remembered.specs:
                 raise
-        return infer(self._described[name])
+        return self._connector.infer(name, fitter.fit(inputs))
 
     def inspect(self, model: StrPath, *, backend: str | None = None, params: StrPath | None = None) -> Description:
         """Set the device, load `model`, describe it and reset, in a worker of its own. Nothing is kept."""
@@ -191,9 +187,8 @@ class Device:
 
     def describe(self, name: str) -> Description:
         """The active release's descriptors, as the device's runtime reported them, under the name that it serves by."""
-        description = replace(self.history(name).active.description, name=name)
-        self._described[name] = description
-        return description
+        self._fitters.pop(name, None)
+        return replace(self.history(name).active.description, name=name)
 
     def history(self, name: str) -> History:
         return self._client_for(name).history(name)
@@ -313,6 +308,13 @@ class Device:
         from edgehaul.install.ports import renew_access
 
         return renew_access(self._connector, take_over=take_over)
+
+    def _fitter(self, name: str) -> InputFitter:
+        from edgehaul.samples.coerce import InputFitter
+
+        described = self.describe(name)
+        self._fitters[name] = fitter = InputFitter(described.inputs, described.other_inputs or ())
+        return fitter
 
     def _context(self) -> DeviceContext:
         from edgehaul.release.device_context import DeviceContext

@@ -30,7 +30,10 @@ class Agent:
             manifest=manifest,
             folder=self.parts.store / "blobs",
             description=Description("onnx", "net", (), (), "cpu", "cpu"),
-            process=SimpleNamespace(failure=None, pid=1, wait=ended.wait, rank_for_oom_killer=lambda _: None),
+            process=SimpleNamespace(failure=None, pid=1),
+            copies=1,
+            concurrency=1,
+            ended=ended,
             run=lambda inputs, *_, **__: ({"x": compute(inputs["x"])}, 0),
             close=ended.set,
             padded=(),
@@ -44,8 +47,7 @@ class Agent:
         return self.parts.manager.activate(manifest, settings or DeviceSettings(), "me", keep_going).release
 
     def answer(self):
-        release, _ = self.parts.router.infer("net", "", {"x": np.ones(1)}, lambda: True)
-        return release.version
+        return self.parts.router.open_channel("net", 1, [], lambda: True).facts["version"]
 
     def _stored(self, value):
         write_npz(draft := self.parts.store / "draft", {"x": np.full(2, float(value))})
@@ -54,10 +56,26 @@ class Agent:
         return File(file.digest, file.digest, file.size_bytes)
 
 
+def serving(instance, statistics, *_):
+    return SimpleNamespace(
+        instance=instance,
+        process=instance.process,
+        statistics=statistics,
+        warnings=(),
+        max_batch=1,
+        open_channel=lambda *_, **__: (1, ()),
+        watch=instance.ended.wait,
+        drain=lambda *_: None,
+        close=instance.close,
+    )
+
+
 @pytest.fixture
 def agent(tmp_path, monkeypatch):
     agent = Agent(tmp_path)
     monkeypatch.setattr(Launcher, "launch", staticmethod(agent.launch))
+    for module in ("switch", "supervisor"):
+        monkeypatch.setattr(f"edgehaul_agent.serving.{module}.ServingWorker", serving)
     yield agent
     agent.parts.manager.stop()
 

@@ -15,17 +15,15 @@ import grpc
 import numpy as np
 import pytest
 
+from edgehaul_agent.limits import MAX_HELD_BYTES, MAX_MODEL_REQUESTS, QueueLimits
 from edgehaul_agent.rpc import admission
 from edgehaul_agent.rpc.admission import (
     MAX_INFERENCE_CALLS,
-    MAX_MODEL_REQUESTS,
     MAX_OTHER_CALLS,
     MAX_WATCHES,
-    QueueLimits,
 )
 from edgehaul_agent.store import log
 from edgehaul_agent.worker import output
-from edgehaul_agent.worker.channel import Channel, shared_memory
 from edgehaul_core.errors import BusyError
 from edgehaul_core.wire import agent_pb2, health_pb2
 from edgehaul_core.wire import inference_pb2 as pb
@@ -127,9 +125,10 @@ def test_requests_that_are_too_large_slow_or_malformed_harm_nothing(board, old):
     board.inject(
         "agent",
         """
+        from edgehaul_agent import limits
         from edgehaul_agent.rpc import admission
         admission.memory.available_bytes = lambda: 60_000_000
-        admission.MAX_MODEL_BYTES, admission.MAX_ARRIVING, admission.ARRIVAL_PATIENCE_S = 1_500_000, 3, 0.05
+        limits.MAX_MODEL_BYTES, admission.MAX_ARRIVING, admission.ARRIVAL_PATIENCE_S = 1_500_000, 3, 0.05
         """,
     )
     board.push(old)
@@ -180,29 +179,12 @@ def test_stalled_requests_are_cancelled_once_they_keep_another_out(monkeypatch):
 
 def test_the_bytes_of_all_models_count_together_but_each_keeps_one_request():
     backlog = QueueLimits()
-    backlog.add("large", admission.MAX_HELD_BYTES)
+    backlog.add("large", MAX_HELD_BYTES)
     backlog.add("small", 1)
     with pytest.raises(BusyError, match=r"the agent has 53.* MB of requests queued"):
         backlog.add("small", 1)
-    backlog.remove("large", admission.MAX_HELD_BYTES)
+    backlog.remove("large", MAX_HELD_BYTES)
     backlog.add("small", 1)
-
-
-def test_outputs_that_are_views_of_the_inputs_arrive_whole_and_large_blocks_are_freed():
-    memory, (left, right) = shared_memory(), socket.socketpair()
-    with (
-        closing(Channel(left.detach(), memory)) as agent,
-        closing(Channel(right.detach(), os.dup(memory), lending=True)) as worker,
-    ):
-        for count in (3, 2000, 5_000_000, 7):
-            a, b = np.arange(count, dtype=np.float32), np.array([1, 2, 3], np.uint8)
-            agent.send({}, {"b": b, "a": a})
-            lent = worker.receive()[1]
-            assert lent["a"].flags.aligned
-            worker.send({}, {"a": lent["a"][:1500], "b": lent["b"]})
-            outputs = agent.receive()[1]
-            assert (outputs["a"].tolist(), outputs["b"].tolist()) == (a[:1500].tolist(), b.tolist())
-            assert os.fstat(memory).st_size < 20_000
 
 
 def test_a_chatty_worker_is_cut_short_but_keeps_its_last_words(tmp_path, caplog):

@@ -1,6 +1,6 @@
 import pytest
 
-from edgehaul_agent.serving import statistics
+from edgehaul_agent.worker import statistics
 
 
 def test_totals_last_and_recent_figures_cover_one_minute(monkeypatch):

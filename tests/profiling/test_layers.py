@@ -14,7 +14,7 @@ from edgehaul.performance.profiling.layers.report import layer_report
 from edgehaul.release.options import PushOptions
 from edgehaul.release.staged_model import stage_model
 from edgehaul_agent.backends import import_backend
-from edgehaul_agent.worker.channel import Load
+from edgehaul_agent.worker.control import Load
 from edgehaul_agent.worker.lifecycle import loaded
 from edgehaul_core.errors import BackendError, EdgehaulError, StorageError, UnsupportedModelError
 from edgehaul_core.formats.onnx.graph import read_wiring

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from edgehaul_agent.backends import import_backend
-from edgehaul_agent.worker.channel import Load
+from edgehaul_agent.worker.control import Load
 from edgehaul_agent.worker.lifecycle import loaded
 from edgehaul_core.errors import BackendError
 from edgehaul_core.files import sha256_of

@@ -60,7 +60,8 @@ class Board(Device):
 def stop_agents(home):
     for store in home.glob("agents/*"):
         control.stop(store)
-        socket_path(store).unlink(missing_ok=True)
+        for suffix in (".sock", ".client"):
+            socket_path(store).with_suffix(suffix).unlink(missing_ok=True)
 
 
 def wait_until(condition, timeout_s=60):

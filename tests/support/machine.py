@@ -95,7 +95,8 @@ class Machine:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
         self.sshd.wait()
-        socket_path(self.root / "store").unlink(missing_ok=True)
+        for suffix in (".sock", ".client"):
+            socket_path(self.root / "store").with_suffix(suffix).unlink(missing_ok=True)
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def script(self, name, text):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from edgehaul_agent.backends.ort_tracer import Tracer
 from edgehaul_agent.backends.protocol import LoadInputs, Signature
-from edgehaul_agent.backends.threads import claim_cores
+from edgehaul_agent.backends.threads import claim_cores, default_concurrency
 from edgehaul_agent.sensors import cpu
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.measurement import LayerTrace
@@ -25,7 +25,7 @@ def probe(settings: DeviceSettings) -> Capabilities:
         max_ir_version=ort_limits.max_ir_version(),
         max_opsets=ort_limits.max_opsets(),
         max_ort_format_version=ort_limits.max_ort_format_version(),
-        run_options=("threads", "fast_math") if _has_fast_math() else ("threads",),
+        run_options=("threads", "concurrency", *(["fast_math"] if _has_fast_math() else [])),
     )
 
 
@@ -50,20 +50,27 @@ class CpuDevice:
             settings.add_session_config_entry("mlas.enable_gemm_fastmath_arm64_bfloat16", "1")
         tracer = Tracer(files)
         tracer.configure(settings)
-        return CpuModel(OrtSession(files.path, settings), tracer)
+        return CpuModel(OrtSession(files.path, settings), tracer, default_concurrency(options))
 
     def reset(self) -> None:
         """A processor keeps no state beyond the session."""
 
 
 class CpuModel:
-    def __init__(self, session: OrtSession, tracer: Tracer) -> None:
+    def __init__(self, session: OrtSession, tracer: Tracer, concurrency: int) -> None:
+        self._concurrency = concurrency
         self._session = session
         self._tracer = tracer
 
     def describe(self) -> Signature:
         provider = self._session.native.get_providers()[0]
-        return Signature(self._session.inputs, self._session.outputs, f"{provider} of {RUNTIME}")
+        return Signature(
+            self._session.inputs,
+            self._session.outputs,
+            f"{provider} of {RUNTIME}",
+            thread_safe=True,
+            concurrency=self._concurrency,
+        )
 
     def run(self, inputs: Tensors) -> dict[str, Array]:
         return self._session.run(inputs)

@@ -16,7 +16,7 @@ OPENS_NO_DRIVER = True
 
 
 def probe(settings: DeviceSettings) -> Capabilities:
-    return Capabilities("litert", ("tflite",), RUNTIME, run_options=("threads",))
+    return Capabilities("litert", ("tflite",), RUNTIME, run_options=("threads", "concurrency"))
 
 
 def set_device(settings: DeviceSettings) -> LiteRtDevice:
@@ -26,8 +26,9 @@ def set_device(settings: DeviceSettings) -> LiteRtDevice:
 class LiteRtDevice:
     def load(self, files: LoadInputs, options: RunOptions) -> LiteRtModel:
         assert isinstance(files.header, TfliteHeader)
-        # Left alone, LiteRT would use one thread.
-        threads = claim_cores(options) or len(os.sched_getaffinity(0))
+        # Left alone, LiteRT would use one thread. An interpreter is not thread-safe, so copies share the cores.
+        copies = 1 if files.header.keeps_state() else options.concurrency or 1
+        threads = claim_cores(options) or max(len(os.sched_getaffinity(0)) // copies, 1)
         provider = f"{RUNTIME} on the CPU, {threads} thread{'s' * (threads > 1)}"
         return LiteRtModel(LiteRtSession(files.path, files.header, threads=threads), provider, _note(files.header))
 

@@ -1,8 +1,11 @@
 """What every back end offers. A back end is a module, and is only ever imported in a worker.
 
 The life cycle is GraphEngine's: `set_device`, `BackendDevice.load`, `LoadedModel.describe`, `LoadedModel.run` any
-number of times, `LoadedModel.unload`, `BackendDevice.reset`. All calls come from one thread. An InvalidInputError or
-UnsupportedModelError from `run` leaves the model usable; any other error ends the worker.
+number of times, `LoadedModel.unload`, `BackendDevice.reset`. An InvalidInputError or UnsupportedModelError from `run`
+leaves the model usable; any other error ends the worker.
+
+All calls come from one thread, unless the back end offers the run option `concurrency`. Then several threads call `run`
+at once: on one model if its signature is `thread_safe`, and otherwise each on a copy of its own.
 """
 
 from __future__ import annotations
@@ -43,6 +46,7 @@ class Signature:
 
     `tuning` is what a kernel tuner has found so far, as the text of a tuner file. `other_inputs` has further sets
     of names under which the model takes its inputs. The `padded` outputs hold zeros past their count.
+    `concurrency` is how many requests compute at once unless the user says otherwise.
     """
 
     inputs: tuple[TensorSpec, ...]
@@ -55,6 +59,8 @@ class Signature:
     builds_on_first_run: bool = False
     other_inputs: tuple[tuple[TensorSpec, ...], ...] = ()
     padded: tuple[PaddedList, ...] = ()
+    thread_safe: bool = False
+    concurrency: int = 1
 
 
 class LoadedModel(Protocol):

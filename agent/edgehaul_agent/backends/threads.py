@@ -8,6 +8,9 @@ from typing import Optional
 from edgehaul_agent.sensors import cpu
 from edgehaul_core.manifest import RunOptions
 
+_MAX_DEFAULT_CONCURRENCY = 4
+"""Each request that computes holds its own activations in memory."""
+
 
 def claim_cores(options: RunOptions) -> Optional[int]:
     """The number of threads, or None where the runtime's own choice is as good.
@@ -21,3 +24,9 @@ def claim_cores(options: RunOptions) -> Optional[int]:
     if threads <= len(big):
         os.sched_setaffinity(0, big)
     return threads
+
+
+def default_concurrency(options: RunOptions) -> int:
+    """For a runtime whose requests share one pool of threads. One request rarely keeps all the cores busy."""
+    cores = len(os.sched_getaffinity(0))
+    return min(max(cores // (options.threads or 1), 1), _MAX_DEFAULT_CONCURRENCY)

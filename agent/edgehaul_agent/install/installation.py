@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Optional
 
 from edgehaul_agent import autostart, control
+from edgehaul_agent.install.client_link import link_client, unlink_client
 from edgehaul_agent.install.snapshot import Snapshot
 from edgehaul_core import __version__
 from edgehaul_core.endpoint import INSTALL_FOLDER, TRIAL_LINK, find_answer, running_pid, socket_path
@@ -66,6 +67,7 @@ class Installation:
             else:
                 self._enrol(bundle)
             undo.pop_all()
+            link_client(self._root)
             for other in version.parent.iterdir():
                 if other != version:
                     shutil.rmtree(other, ignore_errors=True)
@@ -94,6 +96,8 @@ class Installation:
         control.stop(self.store)
         socket = socket_path(self.store)
         socket.unlink(missing_ok=True)
+        socket.with_suffix(".client").unlink(missing_ok=True)
+        unlink_client(self._root)
         with suppress(OSError):  # Another of the user's agents has a socket there.
             socket.parent.rmdir()
         shutil.rmtree(self._root)

@@ -15,7 +15,7 @@ from edgehaul_agent.components import AgentComponents
 from edgehaul_agent.measurement.interference import InterferenceMeter
 from edgehaul_agent.measurement.subjects import inputs_of
 from edgehaul_agent.serving.instance import Instance
-from edgehaul_agent.worker.channel import Burst
+from edgehaul_agent.worker.control import Burst
 from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import CancelledError, UsageError
 from edgehaul_core.measurement import (

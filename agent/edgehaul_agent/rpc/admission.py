@@ -1,9 +1,8 @@
-"""Limits on concurrent calls and queued requests. Beyond a limit, a call is refused instead of being queued."""
+"""Limits on concurrent gRPC calls. Beyond a limit, a call is refused instead of being queued."""
 
 from __future__ import annotations
 
 import queue
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -11,9 +10,9 @@ from typing import Optional
 
 import grpc
 
+from edgehaul_agent.limits import COPIES, SEND_FEWER
 from edgehaul_agent.sensors import memory
-from edgehaul_core.errors import BusyError, OutOfMemoryError
-from edgehaul_core.files import format_size
+from edgehaul_core.errors import BusyError
 from edgehaul_core.wire.services import MAX_MESSAGE_BYTES
 
 MAX_INFERENCE_CALLS = 256
@@ -27,19 +26,8 @@ ARRIVAL_PATIENCE_S = 10.0
 STALLED_S = 60.0
 """A request that has been arriving for this long is cancelled when another is refused for lack of a slot."""
 
-MAX_MODEL_REQUESTS = 224
-"""Lower than a listener's limit, so that one overloaded model leaves room for the others."""
-MAX_MODEL_BYTES = 256 * 2**20
-MAX_HELD_BYTES = 512 * 2**20
-
-_UNCHECKED_BYTES = 2 * 2**20
-_COPIES = 4
-"""The copies of a request in memory: the parsed message, its tensors, the shared memory and the worker's copy."""
-_RESERVE_BYTES = 32 * 2**20
-
 _INFERRING = {"ModelInfer", "ModelStreamInfer"}
 _HEALTH_CHECKS = {"Check", "ServerLive", "ServerReady", "ModelReady", "Hello", "GetHealth"}
-_FEWER = "Send fewer at once, or try again later."
 
 
 class _Slots:
@@ -55,7 +43,7 @@ class _Slots:
         try:
             self._free.get(timeout=self._patience_s)
         except queue.Empty:
-            raise BusyError(self._refusal, hint=_FEWER) from None
+            raise BusyError(self._refusal, hint=SEND_FEWER) from None
 
     def __exit__(self, *_: object) -> None:
         self._free.put(None)
@@ -94,58 +82,10 @@ class CallLimits:
             self._began.pop(context, None)
 
 
-class QueueLimits:
-    """Limits the inference requests that are running or waiting, across all listeners.
-
-    A byte limit applies only once it has been reached, and never to a model's only request. A request is therefore
-    never refused here for its size alone.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._sizes: dict[str, list[int]] = {}
-        self._total_bytes = 0
-
-    def add(self, model: str, size_bytes: int) -> None:
-        with self._lock:
-            if model in self._sizes:
-                self._require_room(model, self._sizes[model])
-            self._sizes.setdefault(model, []).append(size_bytes)
-            self._total_bytes += size_bytes
-
-    def remove(self, model: str, size_bytes: int) -> None:
-        with self._lock:
-            self._total_bytes -= size_bytes
-            self._sizes[model].remove(size_bytes)
-            if not self._sizes[model]:
-                del self._sizes[model]
-
-    def _require_room(self, model: str, sizes: list[int]) -> None:
-        if len(sizes) >= MAX_MODEL_REQUESTS:
-            raise BusyError(f"{model!r} has {len(sizes)} requests queued already", hint=_FEWER)
-        if sum(sizes) >= MAX_MODEL_BYTES:
-            raise BusyError(f"{model!r} has {format_size(sum(sizes))} of requests queued already", hint=_FEWER)
-        if self._total_bytes >= MAX_HELD_BYTES:
-            raise BusyError(f"the agent has {format_size(self._total_bytes)} of requests queued already", hint=_FEWER)
-
-
 def largest_message_bytes() -> int:
     """Return gRPC's message size limit.
 
     gRPC reads a whole message before we see its size, so gRPC itself must refuse one that would exhaust the memory.
     """
     available = memory.available_bytes()
-    return MAX_MESSAGE_BYTES if available is None else min(max(available // _COPIES, 64 * 2**20), MAX_MESSAGE_BYTES)
-
-
-def require_memory_for(request_bytes: int) -> None:
-    """Refuse a request that needs so much memory that the kernel would kill a worker."""
-    if request_bytes <= _UNCHECKED_BYTES:
-        return
-    needed, available = _COPIES * request_bytes + _RESERVE_BYTES, memory.available_bytes()
-    if available is not None and available < needed:
-        raise OutOfMemoryError(
-            f"a request of {format_size(request_bytes)} needs {format_size(needed)} of memory, "
-            f"and the device has {format_size(available)} available",
-            hint="Send less at once.",
-        )
+    return MAX_MESSAGE_BYTES if available is None else min(max(available // COPIES, 64 * 2**20), MAX_MESSAGE_BYTES)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from grpc import ServicerContext
 
-from edgehaul_agent.rpc.admission import QueueLimits
 from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_agent.serving.supervisor import Supervisor
 from edgehaul_core import __version__
@@ -21,9 +20,8 @@ _INDEX_STATES = {SERVING: "READY", LOADING: "LOADING"}
 
 
 class Inference:
-    def __init__(self, router: ModelRouter, backlog: QueueLimits) -> None:
+    def __init__(self, router: ModelRouter) -> None:
         self._router = router
-        self._backlog = backlog
 
     def ServerLive(self, request: pb.ServerLiveRequest, context: ServicerContext) -> pb.ServerLiveResponse:
         return pb.ServerLiveResponse(live=True)
@@ -61,14 +59,10 @@ class Inference:
         return pb.ModelConfigResponse(config=config)
 
     def ModelInfer(self, request: pb.ModelInferRequest, context: ServicerContext) -> pb.ModelInferResponse:
-        # Each reading of a bytes field copies it, and so does asking a message for its size.
+        # Each reading of a bytes field copies it.
         name, raw = request.model_name, request.raw_input_contents[:]
-        self._backlog.add(name, size_bytes := sum(map(len, raw)) or request.ByteSize())
-        try:
-            inputs = decode_tensors(request.inputs[:], raw)
-            release, outputs = self._router.infer(name, request.model_version, inputs, context.is_active)
-        finally:
-            self._backlog.remove(name, size_bytes)
+        inputs = decode_tensors(request.inputs[:], raw)
+        release, outputs = self._router.infer(name, request.model_version, inputs, context.is_active)
         response = pb.ModelInferResponse(model_name=name, model_version=str(release.version), id=request.id)
         if release.description.simulated:
             response.parameters["simulated"].bool_param = True
@@ -138,7 +132,7 @@ def _statistics(supervisor: Supervisor) -> pb.ModelStatistics:
         version=str(supervisor.release.version),
         last_inference=int(totals.last_unix_s * 1000),
         inference_count=totals.successes,
-        execution_count=totals.successes,
+        execution_count=totals.executions,
         inference_stats=pb.InferStatistics(
             success=per_success(totals.success_ns),
             fail=pb.StatisticDuration(count=totals.failures, ns=totals.failure_ns),

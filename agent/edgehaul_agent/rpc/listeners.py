@@ -14,14 +14,16 @@ import grpc
 
 from edgehaul_agent.components import AgentComponents
 from edgehaul_agent.health import assess
-from edgehaul_agent.rpc.admission import THREADS, CallLimits, QueueLimits, largest_message_bytes
+from edgehaul_agent.rpc.admission import THREADS, CallLimits, largest_message_bytes
 from edgehaul_agent.rpc.builder import Builder
+from edgehaul_agent.rpc.client_socket import ClientSocket
 from edgehaul_agent.rpc.inference import Inference
 from edgehaul_agent.rpc.management import Management
 from edgehaul_agent.rpc.measurement import MeasurementService
 from edgehaul_agent.rpc.readiness import Readiness
 from edgehaul_agent.rpc.server import Binding, Guard
 from edgehaul_agent.serving.supervisor import STOP_GRACE_S
+from edgehaul_client import client_socket_of
 from edgehaul_core.endpoint import socket_path
 from edgehaul_core.errors import AccessDeniedError, ConflictError, EdgehaulError, as_expected
 from edgehaul_core.messages import Health, Metrics, Network
@@ -50,7 +52,7 @@ class Listeners:
         self._parts = parts
         self._builder = Builder(parts.blobs)
         self._measurement = MeasurementService(parts)
-        self._inference = Inference(parts.router, QueueLimits())
+        self._inference = Inference(parts.router)
         self._store = store
         self._sockets: list[grpc.Server] = []
         self._lock = threading.Lock()
@@ -60,6 +62,7 @@ class Listeners:
 
     def __enter__(self) -> Listeners:
         self._restore()
+        self._clients = self._open_client_socket()
         self._open_socket()
         threading.Thread(target=self._retry, daemon=True).start()
         return self
@@ -67,6 +70,7 @@ class Listeners:
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._closed.set()
+            self._clients.close()
             servers = (*self._sockets, *(server for _, server in self._open.values()))
             stopping = [server.stop(STOP_GRACE_S) for server in servers]
             if self._exports:
@@ -96,6 +100,12 @@ class Listeners:
             with self._lock, suppress(EdgehaulError, OSError):
                 if not (self._closed.is_set() or socket_path(self._store).exists()):
                     self._open_socket()
+                if not (self._closed.is_set() or self._clients.is_in_place):
+                    removed, self._clients = self._clients, self._open_client_socket()
+                    removed.close()
+
+    def _open_client_socket(self) -> ClientSocket:
+        return ClientSocket(Path(client_socket_of(str(socket_path(self._store)))), self._parts.router)
 
     def _open_socket(self) -> None:
         """Open the Unix socket, or reopen it after a temporary-file cleaner removed it. Open calls continue."""

@@ -10,7 +10,8 @@ from typing import Any, Optional
 import grpc
 from google.protobuf.message import DecodeError
 
-from edgehaul_agent.rpc.admission import CallLimits, require_memory_for
+from edgehaul_agent.limits import require_memory_for
+from edgehaul_agent.rpc.admission import CallLimits
 from edgehaul_core.errors import EdgehaulError, UsageError, as_expected
 from edgehaul_core.wire.services import Method, Service
 from edgehaul_core.wire.statuses import METADATA_KEY, to_status

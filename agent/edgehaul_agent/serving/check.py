@@ -22,13 +22,18 @@ def run_check(instance: Instance, keep_going: KeepGoing, *, passed_before: bool 
 
     The model is left in its initial state. `passed_before` says that this release has passed on this device.
     """
+    results = [_check_copy(instance, copy, keep_going, passed_before) for copy in range(instance.copies)]
+    return results[0]
+
+
+def _check_copy(instance: Instance, copy: int, keep_going: KeepGoing, passed_before: bool) -> CheckResult:
     plan = instance.manifest.check
     if not plan.samples or not (instance.description.runnable or plan.has_reference):
         return CheckResult(SKIPPED, plan.skip_reason)
     judge, only_nan, count = Judge(plan.tolerance), dict[str, bool](), 0
     for number, sample in enumerate(plan.samples, 1):
         try:
-            outputs, _ = instance.run(read_npz(instance.folder / sample.inputs), keep_going, first=True)
+            outputs, _ = instance.run(read_npz(instance.folder / sample.inputs), keep_going, first=True, copy=copy)
         except InvalidInputError as error:
             if plan.generated and not plan.has_reference:
                 continue

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgehaul_agent.worker.channel import Burst
+from edgehaul_agent.worker.control import Burst
 from edgehaul_agent.worker.process import WorkerProcess
 from edgehaul_core.cancellation import KeepGoing, always
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, DEFAULT_RUN_TIMEOUT_S, Manifest
@@ -22,7 +22,10 @@ PROBE_TIMEOUT_S = 120.0
 
 @dataclass(frozen=True)
 class Instance:
-    """A loaded release, whose files are in `folder`. Closing it unloads the model and resets the device."""
+    """A loaded release, whose files are in `folder`. Closing it unloads the model and resets the device.
+
+    `concurrency` requests can compute at once, on that many `copies` of the model or on one.
+    """
 
     manifest: Manifest
     folder: Path
@@ -31,21 +34,35 @@ class Instance:
     builds_on_first_run: bool
     load_ns: int
     padded: tuple[PaddedList, ...]
+    concurrency: int
+    copies: int
+    keeps_state: bool
     _resources: ExitStack
 
     def run(
-        self, inputs: Tensors, keep_going: KeepGoing = always, *, first: bool = False
+        self,
+        inputs: Tensors,
+        keep_going: KeepGoing = always,
+        *,
+        first: bool = False,
+        copy: int = 0,
+        any_values: bool = False,
     ) -> tuple[dict[str, Array], int]:
         """Return the outputs, and the nanoseconds that the back end took.
 
         Some runtimes build or tune kernels during their first runs. With `first`, those get the load time-out.
+        With `any_values`, inputs outside the range that calibration assumed are not refused.
         """
         options = self.manifest.options
         timeout_s = options.run_timeout_s or DEFAULT_RUN_TIMEOUT_S
         if first and (self.builds_on_first_run or "tuner" in options.demands):
             timeout_s = max(timeout_s, options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S)
         answer, outputs = self.process.call(
-            {}, inputs, doing="running the model", timeout_s=timeout_s, keep_going=keep_going
+            {"copy": copy, "any_values": any_values},
+            inputs,
+            doing="running the model",
+            timeout_s=timeout_s,
+            keep_going=keep_going,
         )
         return outputs, answer["compute_ns"]
 
@@ -66,6 +83,12 @@ class Instance:
         """Return a new description, which includes what has changed since loading, such as tuning results."""
         answer, _ = self.process.call({"describe": True}, {}, doing="describing the model", timeout_s=PROBE_TIMEOUT_S)
         return from_data(Description, answer)
+
+    def start_serving(self, max_batch: int, shared: tuple[int, int]) -> None:
+        """From now on the worker takes only channels. `shared` has the descriptors of its statistics and activity."""
+        self.process.call(
+            {"serve": max_batch}, {}, doing="starting to serve", timeout_s=PROBE_TIMEOUT_S, descriptors=shared
+        )
 
     def close(self) -> None:
         self._resources.close()

@@ -7,8 +7,9 @@ import tempfile
 from contextlib import ExitStack, closing
 
 from edgehaul_agent.serving.instance import PROBE_TIMEOUT_S, Instance
+from edgehaul_agent.serving.lost_requests import LostRequests
 from edgehaul_agent.store.blobs import Blobs
-from edgehaul_agent.worker.channel import Load, WorkerRequest
+from edgehaul_agent.worker.control import Load, WorkerRequest
 from edgehaul_agent.worker.environment import environment_for
 from edgehaul_agent.worker.process import WorkerProcess
 from edgehaul_agent.worker.standby import StandbyWorker
@@ -25,6 +26,7 @@ _BLOCKING_LAUNCHES = {"CUDA_LAUNCH_BLOCKING": "1", "HIP_LAUNCH_BLOCKING": "1"}
 class Launcher:
     def __init__(self, blobs: Blobs) -> None:
         self.spare = StandbyWorker()
+        self.lost_requests = LostRequests()
         self._blobs = blobs
 
     def launch(
@@ -59,7 +61,17 @@ class Launcher:
             description = from_data(Description, answer["description"])
             padded = tuple(from_data(PaddedList, entry) for entry in answer["padded"])
             return Instance(
-                manifest, folder, process, description, answer["builds"], answer["load_ns"], padded, undo.pop_all()
+                manifest,
+                folder,
+                process,
+                description,
+                answer["builds"],
+                answer["load_ns"],
+                padded,
+                answer["concurrency"],
+                answer["copies"],
+                answer["stateful"],
+                undo.pop_all(),
             )
 
     def has_files_of(self, manifest: Manifest) -> bool:

@@ -18,7 +18,7 @@ from edgehaul_agent.serving.supervisor import Supervisor
 from edgehaul_agent.serving.switch import PendingRelease, Switch
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
-from edgehaul_agent.worker.channel import unpack_kernels
+from edgehaul_agent.worker.control import unpack_kernels
 from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import DamagedFileError, EdgehaulError, NotFoundError
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Optional
 
+from edgehaul_agent.limits import QueueLimits
+from edgehaul_agent.serving.serving_worker import OpenChannel
 from edgehaul_agent.serving.supervisor import RetiredError, Supervisor
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.store.scrubber import Scrubber
@@ -21,6 +24,7 @@ class ModelRouter:
     def __init__(self, catalog: Catalog, scrubber: Scrubber) -> None:
         self._scrubber = scrubber
         self._catalog = catalog
+        self._limits = QueueLimits()
         self._lock = threading.RLock()
         self._supervisors: dict[str, Supervisor] = {}
 
@@ -52,14 +56,22 @@ class ModelRouter:
     def infer(
         self, name: str, version: str, inputs: Tensors, keep_going: KeepGoing
     ) -> tuple[Release, dict[str, Array]]:
-        while True:
-            with self._lock:
+        """Run a request from one of the agent's ports."""
+        self._limits.add(name, size_bytes := sum(map(_size_bytes, inputs.values())))
+        try:
+            while True:
                 supervisor = self.require(name, version)
-                supervisor.admit()
-            try:
-                return supervisor.release, supervisor.infer(inputs, keep_going)
-            except RetiredError:
-                continue
+                with suppress(RetiredError):
+                    return supervisor.release, supervisor.infer(inputs, keep_going)
+        finally:
+            self._limits.remove(name, size_bytes)
+
+    def open_channel(self, name: str, owner: int, lost: Sequence[int], keep_going: KeepGoing) -> OpenChannel:
+        """Open a channel for the process `owner` on this machine, as `Supervisor.open_channel` does."""
+        while True:
+            supervisor = self.require(name)
+            with suppress(RetiredError):
+                return supervisor.open_channel(owner, lost, keep_going)
 
     def is_serving(self, name: str, version: str = "") -> bool:
         try:
@@ -77,7 +89,8 @@ class ModelRouter:
     def status(self, name: str) -> ModelStatus:
         supervisor = self.get(name)
         release = supervisor.release if supervisor else self._catalog.history(name).active
-        provider = supervisor.provider if supervisor else release.description.provider
+        provider = (supervisor or release).description.provider
+        worker = supervisor.worker if supervisor else None
         return ModelStatus(
             name=name,
             version=release.version,
@@ -91,7 +104,9 @@ class ModelRouter:
             check_sample_kind=release.sample_kind,
             damaged=any((file.model, file.version) == (name, release.version) for file in self._scrubber.damaged()),
             traffic=supervisor.statistics.traffic() if supervisor else None,
-            worker_pid=supervisor.worker_pid if supervisor else None,
+            worker_pid=worker.process.pid if worker else None,
+            concurrency=worker.instance.concurrency if worker else None,
+            max_batch=worker.max_batch if worker else None,
             restarts=supervisor.restarts if supervisor else 0,
             last_failure=str(supervisor.last_failure) if supervisor and supervisor.last_failure else None,
         )
@@ -102,3 +117,7 @@ class ModelRouter:
             with suppress(NotFoundError):  # The model was removed in the meantime.
                 found.append(self.status(name))
         return found
+
+
+def _size_bytes(array: Array) -> int:
+    return array.nbytes + (sum(map(len, array.flat)) if array.dtype.kind == "O" else 0)

@@ -1,4 +1,4 @@
-"""Keeps one release in a worker, and passes requests to it one at a time."""
+"""Keeps one release in a worker, and opens channels to it."""
 
 from __future__ import annotations
 
@@ -6,15 +6,18 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from typing import Optional
 
+import edgehaul_client
 from edgehaul_agent.serving.check import run_check
-from edgehaul_agent.serving.instance import Instance, closed_on_failure
+from edgehaul_agent.serving.instance import closed_on_failure
 from edgehaul_agent.serving.launcher import Launcher
-from edgehaul_agent.serving.statistics import Statistics
-from edgehaul_core.cancellation import KeepGoing
-from edgehaul_core.errors import CancelledError, EdgehaulError, InvalidInputError, NotServingError, as_expected
-from edgehaul_core.messages import FAILED, LOADING, PASSED, SERVING, Release
+from edgehaul_agent.serving.serving_worker import OpenChannel, ServingWorker
+from edgehaul_agent.worker.statistics import Statistics
+from edgehaul_core.cancellation import KeepGoing, always
+from edgehaul_core.errors import CancelledError, EdgehaulError, NotServingError, as_expected, error_from_data
+from edgehaul_core.messages import FAILED, LOADING, PASSED, SERVING, Description, Release
 from edgehaul_core.tensors import Array, Tensors
 
 log = logging.getLogger(__name__)
@@ -27,7 +30,8 @@ STOP_GRACE_S = 5.0
 """How long requests in flight may still take when the device is reset or the agent stops."""
 RECENT_S = 600.0
 _POLL_S = 0.1
-_SERVING_OOM_SCORE = 500
+_KEPT_BYTES = 16 * 2**20
+"""Up to this size a channel of the agent's keeps its pages between requests, which saves faulting them in again."""
 
 
 class RetiredError(NotServingError):
@@ -40,41 +44,46 @@ class Supervisor:
     Every new worker repeats the release's check, so a damaged file or a changed runtime cannot serve.
     """
 
-    def __init__(self, release: Release, launcher: Launcher, instance: Optional[Instance] = None) -> None:
+    def __init__(self, release: Release, launcher: Launcher, worker: Optional[ServingWorker] = None) -> None:
         self.release = release
-        self.statistics = Statistics()
+        self.statistics = worker.statistics if worker else Statistics()
         self.restarts = 0
         self.last_failure: Optional[EdgehaulError] = None
         self._launcher = launcher
         self._log = logging.LoggerAdapter(log, {"model": release.manifest.name})
         self._changed = threading.Condition()
-        self._run_lock = threading.Lock()
-        self._instance = instance
+        self._worker = worker
         self._cannot_load = False
         self._retired = False
-        self._admitted: list[None] = []
+        self._channels = edgehaul_client.ChannelPool(_KEPT_BYTES)
         self._losses: deque[float] = deque(maxlen=100)
         self._thread = threading.Thread(target=self._keep_running, daemon=True)
 
     @property
     def state(self) -> str:
-        return SERVING if self._usable() else FAILED if self._cannot_load else LOADING
+        return SERVING if self.worker else FAILED if self._cannot_load else LOADING
+
+    @property
+    def worker(self) -> Optional[ServingWorker]:
+        """The worker, if it can take requests."""
+        worker = self._worker
+        return worker if worker and worker.process.failure is None else None
 
     @property
     def worker_pid(self) -> Optional[int]:
-        instance = self._usable()
-        return instance.process.pid if instance else None
+        worker = self.worker
+        return worker.process.pid if worker else None
 
     @property
-    def provider(self) -> str:
-        """The provider in use now. It can differ from the one at the push if the runtime was upgraded since."""
-        return (self._usable() or self.release).description.provider
+    def description(self) -> Description:
+        """The model as it is loaded now. Its provider can differ from that at the push if the runtime was upgraded."""
+        worker = self.worker
+        return (worker.instance if worker else self.release).description
 
     @property
     def fell_to_the_cpu(self) -> bool:
         """Whether a release that was pushed to an accelerator now runs without it."""
-        now, pushed = (self._usable() or self.release).description, self.release.description
-        return now.cpu_node_share == 1 and pushed.cpu_node_share != 1
+        return self.description.cpu_node_share == 1 and self.release.description.cpu_node_share != 1
 
     def recent_losses(self) -> int:
         return sum(time.monotonic() - moment < RECENT_S for moment in tuple(self._losses))
@@ -88,84 +97,71 @@ class Supervisor:
             while self.state == LOADING and not self._retired and keep_going():
                 self._changed.wait(_POLL_S)
 
-    def admit(self) -> None:
-        """Count a request as in flight, so that `retire` waits for it. Its `infer` must follow."""
-        self._admitted.append(None)
-
     def infer(self, inputs: Tensors, keep_going: KeepGoing) -> dict[str, Array]:
-        arrived_ns = time.perf_counter_ns()
+        """Run a request from one of the agent's ports, on a channel like any client's."""
         try:
-            instance = self._acquire_instance(keep_going)
-            try:
-                if not keep_going():
-                    raise CancelledError("the caller left while its request was queued")
-                queue_ns = time.perf_counter_ns() - arrived_ns
-                outputs, compute_ns = instance.run(inputs)
-            finally:
-                self._run_lock.release()
-        except EdgehaulError as error:
-            rejected = isinstance(error, (InvalidInputError, CancelledError))
-            self.statistics.failed(time.perf_counter_ns() - arrived_ns, rejected=rejected)
-            raise
-        finally:
-            self._admitted.pop()
-            if self._retired:
-                with self._changed:
-                    self._changed.notify_all()
-        self.statistics.succeeded(time.perf_counter_ns() - arrived_ns, queue_ns, compute_ns)
-        return outputs
+            return self._channels.run(inputs, self._open_own_channel, keep_going)
+        except edgehaul_client.Error as error:
+            raise error_from_data(vars(error)) from None
+
+    def open_channel(self, owner: Optional[int], lost: Sequence[int], keep_going: KeepGoing) -> OpenChannel:
+        """Open a channel for a request, or raise why that request fails. `lost` are the channels that it was lost on.
+
+        If a worker is still loading, wait for it. The load's own time-out limits that wait.
+        """
+        asked_ns, refusing = time.monotonic_ns(), None
+        while True:
+            with self._changed:
+                worker = self._next_worker(refusing, lost, keep_going, asked_ns)
+            if opened := worker.open_channel(owner, alone=bool(lost and self.restarts)):
+                described = self.release.description
+                facts = {"version": self.release.version, "simulated": described.simulated, "note": described.note}
+                return OpenChannel(opened[1], {"id": opened[0], **facts})
+            refusing = worker
 
     def retire(self, keep_draining: KeepGoing) -> None:
         """Stop the worker once the requests in flight have finished, or by force once `keep_draining` is false."""
         with self._changed:
             self._retired = True
+            worker, self._worker = self._worker, None
             self._changed.notify_all()
-            while self._admitted and keep_draining():
-                self._changed.wait(_POLL_S)
-            drained = self._changed.wait_for(lambda: not self._admitted, STOP_GRACE_S)
-            instance, self._instance = self._instance, None
-        if instance:
-            if not drained:
-                instance.process.kill()
-            with self._run_lock:
-                instance.close()
+        self._channels.close()
+        if worker:
+            worker.drain(keep_draining, STOP_GRACE_S)
+            worker.close()
         if self._thread.is_alive():
             self._thread.join()
 
-    def _usable(self) -> Optional[Instance]:
-        instance = self._instance
-        return instance if instance and instance.process.failure is None else None
+    def _open_own_channel(self, lost: list[int], keep_going: Optional[KeepGoing]) -> edgehaul_client.Channel:
+        opened = self.open_channel(None, lost, keep_going or always)
+        return edgehaul_client.Channel(opened.descriptors, opened.facts)
 
-    def _acquire_instance(self, keep_going: KeepGoing) -> Instance:
-        """Return the running instance with the run lock held.
-
-        If a worker is still loading, wait for it. The load's own time-out limits that wait.
-        """
+    def _next_worker(
+        self, refusing: Optional[ServingWorker], lost: Sequence[int], keep_going: KeepGoing, asked_ns: int
+    ) -> ServingWorker:
+        """Wait for a worker other than the `refusing` one. The caller holds `_changed`."""
+        name = self.release.manifest.name
         while True:
-            self._run_lock.acquire()
-            if instance := self._usable():
-                return instance
-            self._run_lock.release()
-            self.wait_until_loaded(keep_going)
-            if self._usable():
-                continue
-            name = self.release.manifest.name
+            self._launcher.lost_requests.require_blameless(lost)
+            if (worker := self.worker) and worker is not refusing:
+                return worker
             if self._retired:
                 raise RetiredError(f"{name!r} was taken out of service")
-            if self.last_failure and self._cannot_load:
-                raise NotServingError(
-                    f"{name!r} is not serving: {self.last_failure.message}", hint=self.last_failure.hint
-                )
+            if (cause := self.last_failure) and self._cannot_load:
+                self.statistics.failed(time.monotonic_ns() - asked_ns, rejected=False)
+                raise NotServingError(f"{name!r} is not serving: {cause.message}", hint=cause.hint)
             if not keep_going():
+                self.statistics.failed(time.monotonic_ns() - asked_ns, rejected=True)
                 raise CancelledError(f"the caller left while {name!r} was loading")
+            self._changed.wait(_POLL_S)
 
     def _keep_running(self) -> None:
         delay_s = FIRST_BACK_OFF_S
         while not self._retired:
-            instance = self._instance or self._load()
-            if instance:
+            worker = self._worker or self._load()
+            if worker:
                 started, successes = time.monotonic(), self.statistics.totals.successes
-                self._watch(instance)
+                self._watch(worker)
                 if time.monotonic() - started > STABLE_S or self.statistics.totals.successes > successes:
                     delay_s = FIRST_BACK_OFF_S
             with self._changed:
@@ -174,7 +170,7 @@ class Supervisor:
                 self._changed.wait_for(lambda: self._retired, delay_s)
             delay_s = min(delay_s * 2, MAX_BACK_OFF_S)
 
-    def _load(self) -> Optional[Instance]:
+    def _load(self) -> Optional[ServingWorker]:
         def keep_going() -> bool:
             return not self._retired
 
@@ -182,10 +178,11 @@ class Supervisor:
             instance = self._launcher.launch(self.release.manifest, self.release.settings, keep_going)
             with closed_on_failure(instance):
                 run_check(instance, keep_going, passed_before=self.release.check.status == PASSED)
+                worker = ServingWorker(instance, self.statistics, self._launcher.lost_requests, keep_going)
                 with self._changed:
                     if self._retired:
                         raise CancelledError("retired while loading")
-                    self._instance, self._cannot_load = instance, False
+                    self._worker, self._cannot_load = worker, False
                     self._changed.notify_all()
         except Exception as error:  # noqa: BLE001  Retry after any failure, such as a brief lack of memory.
             with self._changed:
@@ -193,17 +190,16 @@ class Supervisor:
                 self._changed.notify_all()
             return None
         self._log.info("serving version %d", self.release.version)
-        return instance
+        return worker
 
-    def _watch(self, instance: Instance) -> None:
-        """Return when the worker has ended. The thread that clears `_instance` is the one that closes it."""
-        instance.process.rank_for_oom_killer(_SERVING_OOM_SCORE)
-        cause = instance.process.wait()
+    def _watch(self, worker: ServingWorker) -> None:
+        """Return when the worker has ended. The thread that clears `_worker` is the one that closes it."""
+        cause = worker.watch()
         with self._changed:
-            if self._instance is not instance:
+            if self._worker is not worker:
                 return
-            self._instance, self.last_failure = None, cause
+            self._worker, self.last_failure = None, cause
             self.restarts += 1
             self._losses.append(time.monotonic())
-        with self._run_lock:
-            instance.close()
+            self._changed.notify_all()
+        worker.close()

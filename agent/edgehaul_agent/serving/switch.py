@@ -13,7 +13,9 @@ from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.instance import Instance, closed_on_failure
 from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.router import ModelRouter
+from edgehaul_agent.serving.serving_worker import ServingWorker
 from edgehaul_agent.serving.supervisor import Supervisor
+from edgehaul_agent.worker.statistics import Statistics
 from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import CancelledError, EdgehaulError, OutOfMemoryError
 from edgehaul_core.files import format_size
@@ -57,11 +59,11 @@ class Switch:
         """Serve `candidate`, or raise with the old release serving. Also returns warnings for the user."""
         old = self._router.get(candidate.manifest.name)
         if old is None:
-            return self._load_alongside(candidate), ()
+            return self._load_alongside(candidate)
         shortage = _memory_shortage(candidate.manifest)
         if shortage is None:
             try:
-                return self._load_alongside(candidate), ()
+                return self._load_alongside(candidate)
             except OutOfMemoryError as error:
                 shortage = error.message
         if old.worker_pid is not None and not self._launcher.has_files_of(old.release.manifest):
@@ -75,20 +77,23 @@ class Switch:
             f"so requests waited while version {old.release.version} made room"
         )
         log.warning("%s", warning, extra={"model": candidate.manifest.name})
-        return self._stop_then_load(old, candidate), (warning,)
+        release, warnings = self._stop_then_load(old, candidate)
+        return release, (warning, *warnings)
 
-    def _load_alongside(self, candidate: PendingRelease) -> Release:
+    def _load_alongside(self, candidate: PendingRelease) -> tuple[Release, tuple[str, ...]]:
         instance = self._load(candidate)
         with closed_on_failure(instance):
             check = run_check(instance, candidate.keep_going, passed_before=candidate.passed_before)
+            tuned = "tuner" in candidate.manifest.options.demands
+            description = instance.describe_again() if tuned else instance.description
+            worker = ServingWorker(instance, Statistics(), self._launcher.lost_requests, candidate.keep_going)
             if not candidate.keep_going():
                 raise CancelledError("cancelled before the switch")
-            tuned = "tuner" in candidate.manifest.options.demands
-            release = candidate.commit(instance.describe_again() if tuned else instance.description, check)
-        self._serve(release, instance)
-        return release
+            release = candidate.commit(description, check)
+        self._serve(release, worker)
+        return release, worker.warnings
 
-    def _stop_then_load(self, old: Supervisor, candidate: PendingRelease) -> Release:
+    def _stop_then_load(self, old: Supervisor, candidate: PendingRelease) -> tuple[Release, tuple[str, ...]]:
         # The stand-by supervisor queues requests and has no worker. It is started only if the candidate fails.
         stand_by = Supervisor(old.release, self._launcher)
         self._router.replace(candidate.manifest.name, stand_by)
@@ -97,7 +102,7 @@ class Switch:
                 undo.callback(stand_by.wait_until_loaded, self._keep_draining)
                 undo.callback(stand_by.start)
                 old.retire(self._keep_draining)
-                release = self._load_alongside(candidate)
+                result = self._load_alongside(candidate)
                 undo.pop_all()
         except EdgehaulError as error:
             raise type(error)(
@@ -105,13 +110,13 @@ class Switch:
                 f"{old.release.version} was stopped for the trial; it is now {stand_by.state}",
                 hint=error.hint,
             ) from error
-        return release
+        return result
 
     def _load(self, candidate: PendingRelease) -> Instance:
         return self._launcher.launch(candidate.manifest, candidate.settings, candidate.keep_going)
 
-    def _serve(self, release: Release, instance: Instance) -> None:
-        supervisor = Supervisor(release, self._launcher, instance)
+    def _serve(self, release: Release, worker: ServingWorker) -> None:
+        supervisor = Supervisor(release, self._launcher, worker)
         supervisor.start()
         old = self._router.replace(release.manifest.name, supervisor)
         log.info(

@@ -1,7 +1,7 @@
-"""The worker's program: `python -m edgehaul_agent.worker AGENT_PID SOCKET_FD MEMORY_FD`.
+"""The worker's program: `python -m edgehaul_agent.worker AGENT_PID SOCKET_FD`.
 
-It probes or loads, answers each further message with an inference, and ends when the agent hangs up.
-What it prints goes to the agent's log.
+It probes or loads, runs what the agent sends for the check or a measurement, and may then be told to serve. It ends
+when the agent hangs up. What it prints goes to the agent's log.
 """
 
 from __future__ import annotations
@@ -16,33 +16,33 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Optional
+from typing import Any
 
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.backends.protocol import OpensNoDriver
+from edgehaul_agent.worker.activity import Activity
 from edgehaul_agent.worker.capabilities import capabilities_of, kernels_of
-from edgehaul_agent.worker.channel import Burst, Channel, WorkerRequest, pack_kernels
+from edgehaul_agent.worker.control import Burst, ControlLink, WorkerRequest, pack_kernels
 from edgehaul_agent.worker.lifecycle import Loaded, loaded
+from edgehaul_agent.worker.server import REFUSALS, Server
+from edgehaul_agent.worker.statistics import Statistics
 from edgehaul_agent.worker.timing import time_burst
 from edgehaul_agent.worker.tracing import run_profiled, trace
+from edgehaul_agent.worker.validation import InputRules
 from edgehaul_core.errors import (
     EdgehaulError,
     InvalidInputError,
     OutOfMemoryError,
-    UnsupportedModelError,
     error_to_data,
 )
-from edgehaul_core.manifest import InputRange
 from edgehaul_core.serialization import from_data, to_data
-from edgehaul_core.tensors import MAX_TENSOR_BYTES, Tensors, require_fit
+from edgehaul_core.tensors import MAX_TENSOR_BYTES, Tensors
 
 _PR_SET_PDEATHSIG = 1
-_RANGE_MARGIN = 0.3
-"""A bicubic enlargement overshoots a picture's range by less than this share of it."""
 
 
 def main() -> None:
-    agent_pid, socket_fd, memory_fd = map(int, sys.argv[1:])
+    agent_pid, socket_fd = map(int, sys.argv[1:])
     # The kernel ends this process with its agent, even while a runtime hangs.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != agent_pid:
@@ -50,17 +50,23 @@ def main() -> None:
     faulthandler.enable(all_threads=False)
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     os.set_inheritable(socket_fd, False)
-    channel = Channel(socket_fd, memory_fd, lending=True)
+    control = ControlLink(socket_fd)
     with suppress(EOFError, ConnectionError):
         try:
-            _work(channel, from_data(WorkerRequest, channel.receive()[0]))
+            _work(control, from_data(WorkerRequest, control.receive()[0]))
         except MemoryError:
-            channel.send({"error": error_to_data(OutOfMemoryError("the worker ran out of memory")), "last": True})
+            _fail(control, OutOfMemoryError("the worker ran out of memory"))
         except EdgehaulError as error:
-            channel.send({"error": error_to_data(error), "last": True})
+            _fail(control, error)
 
 
-def _work(channel: Channel, job: WorkerRequest) -> None:
+def _fail(control: ControlLink, error: EdgehaulError) -> None:
+    """Exit at once: clients wait for that, and a runtime that has failed may hang in its exit handlers."""
+    control.send({"error": error_to_data(error), "last": True})
+    os._exit(1)
+
+
+def _work(control: ControlLink, job: WorkerRequest) -> None:
     backend = import_backend(job.backend)
     # What the imports made lives to the end, so no collection need pause a request, or the exit, to scan it.
     gc.freeze()
@@ -68,53 +74,40 @@ def _work(channel: Channel, job: WorkerRequest) -> None:
         capabilities = capabilities_of(backend, job.settings)
         kernels = kernels_of(backend, job.settings, capabilities)
         may_load = isinstance(backend, OpensNoDriver)
-        channel.send({"capabilities": to_data(capabilities), "kernels": pack_kernels(kernels), "may_load": may_load})
+        control.send({"capabilities": to_data(capabilities), "kernels": pack_kernels(kernels), "may_load": may_load})
         del kernels
-        job = from_data(WorkerRequest, channel.receive()[0])
+        job = from_data(WorkerRequest, control.receive()[0])
     with loaded(backend, job.settings, job.load) as ready:
         description = ready.describe()
         logging.info("loaded on %s", description.provider)
         signature = ready.model.describe()
         facts = {"builds": signature.builds_on_first_run, "padded": to_data(signature.padded), "load_ns": ready.load_ns}
-        channel.send({"description": to_data(description), **facts})
-        namings = {frozenset(spec.name for spec in specs): specs for specs in signature.other_inputs}
-        fitting = None
-        while True:
-            request, inputs = channel.receive()
+        facts |= {"concurrency": ready.concurrency, "copies": len(ready.copies), "stateful": ready.header.keeps_state()}
+        control.send({"description": to_data(description), **facts})
+        rules = InputRules(signature, job.load.assumed_range)
+        while "serve" not in (message := control.receive())[0]:
             try:
-                if "describe" not in request and "forget" not in request:
-                    form = [(name, array.dtype, array.shape) for name, array in inputs.items()]
-                    if form != fitting:
-                        require_fit(namings.get(frozenset(inputs), description.inputs), inputs)
-                        fitting = form
-                    _require_within(job.load.assumed_range, inputs)
-                answer, outputs = _answer(ready, request, inputs)
-            except (InvalidInputError, UnsupportedModelError) as error:
-                channel.send({"error": error_to_data(error), "last": False})
-            else:
-                channel.send(answer, outputs)
+                control.send(*_answer(ready, rules, *message))
+            except REFUSALS as error:
+                control.send({"error": error_to_data(error), "last": False})
+        max_batch, (statistics, activity) = message[0]["serve"], message[0]["descriptors"]
+        models = [ready.copies[lane % len(ready.copies)] for lane in range(ready.concurrency)]
+        server = Server(models, rules, max_batch, Statistics(statistics), Activity(activity))
+        control.send({})
+        server.serve(control)
 
 
-def _require_within(assumed: Optional[InputRange], inputs: Tensors) -> None:
-    """The model would clip such values, and answer wrongly with no error."""
-    if assumed is None or assumed.input not in inputs or not inputs[assumed.input].size:
-        return
-    low, high = inputs[assumed.input].min(), inputs[assumed.input].max()
-    margin = _RANGE_MARGIN * (assumed.high - assumed.low)
-    if low < assumed.low - margin or high > assumed.high + margin:
-        raise InvalidInputError(
-            f"input {assumed.input!r} holds values from {low:.3g} to {high:.3g}, and this model was quantized for "
-            f"pictures that were assumed to be scaled from {assumed.low:g} to {assumed.high:g}",
-            hint="Quantize it again with the application's --mean and --std.",
-        )
-
-
-def _answer(ready: Loaded, request: dict[str, Any], inputs: Tensors) -> tuple[dict[str, Any], Tensors]:
+def _answer(
+    ready: Loaded, rules: InputRules, request: dict[str, Any], inputs: Tensors
+) -> tuple[dict[str, Any], Tensors]:
     if "describe" in request:
         return to_data(ready.describe()), {}
     if "forget" in request:
         ready.forget_runs()
         return {}, {}
+    rules.require_form(inputs)
+    if not request.get("any_values"):
+        rules.require_values(inputs)
     if "time" in request:
         return to_data(time_burst(ready.model, inputs, from_data(Burst, request["time"]))), {}
     if "trace" in request:
@@ -123,7 +116,7 @@ def _answer(ready: Loaded, request: dict[str, Any], inputs: Tensors) -> tuple[di
         run_profiled(ready, inputs, Path(request["profile"]))
         return {}, {}
     started_ns = time.perf_counter_ns()
-    outputs = ready.model.run(inputs)
+    outputs = ready.copies[request.get("copy", 0)].run(inputs)
     compute_ns = time.perf_counter_ns() - started_ns
     if sum(array.nbytes for array in outputs.values()) > MAX_TENSOR_BYTES:
         raise InvalidInputError("the outputs pass the 2 GiB that one answer holds", hint="Send less at once.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Optional
 
 from edgehaul_agent.backends.protocol import Backend, LoadedModel, LoadInputs
-from edgehaul_agent.worker.channel import Load
+from edgehaul_agent.worker.control import Load
 from edgehaul_core.formats import ModelHeader, read_header
 from edgehaul_core.messages import Capabilities, Description, DeviceSettings
 from edgehaul_core.preflight import require_honoured, require_runnable
@@ -21,18 +21,25 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Loaded:
-    model: LoadedModel
+    """`concurrency` requests may compute at once. If the runtime is not thread-safe, each has one of `copies`."""
+
+    copies: list[LoadedModel]
+    concurrency: int
     header: ModelHeader
     capabilities: Capabilities
     load_ns: int
     _load: Callable[[], LoadedModel]
     _unload: ExitStack
 
+    @property
+    def model(self) -> LoadedModel:
+        return self.copies[0]
+
     def forget_runs(self) -> None:
         """Put a model that keeps state back into its initial one. Loading it again is what every runtime honours."""
         if self.header.keeps_state():
             self._unload.close()
-            self.model = self._load()
+            self.copies = [self._load()]
 
     def describe(self) -> Description:
         signature = self.model.describe()
@@ -81,4 +88,7 @@ def loaded(backend: Backend, settings: DeviceSettings, load: Load) -> Iterator[L
 
         started_ns = time.monotonic_ns()
         model = load_model()
-        yield Loaded(model, header, capabilities, time.monotonic_ns() - started_ns, load_model, unload)
+        load_ns, signature = time.monotonic_ns() - started_ns, model.describe()
+        concurrency = 1 if header.keeps_state() else load.options.concurrency or signature.concurrency
+        copies = [model, *(load_model() for _ in range(0 if signature.thread_safe else concurrency - 1))]
+        yield Loaded(copies, concurrency, header, capabilities, load_ns, load_model, unload)

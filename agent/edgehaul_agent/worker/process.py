@@ -7,15 +7,16 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Optional
 
 from edgehaul_agent.sensors import memory
-from edgehaul_agent.worker.channel import Channel, shared_memory
+from edgehaul_agent.worker.control import POLL_S, ControlLink
 from edgehaul_agent.worker.output import Output
 from edgehaul_core.cancellation import KeepGoing, always
 from edgehaul_core.errors import (
@@ -28,7 +29,6 @@ from edgehaul_core.errors import (
 )
 from edgehaul_core.tensors import Array, Tensors
 
-_POLL_S = 0.1
 _EXIT_GRACE_S = 5.0
 _SIGNAL_HINTS = {
     signal.SIGILL: "The runtime uses instructions that this processor lacks; install another build of it.",
@@ -43,13 +43,14 @@ class WorkerProcess:
     def __init__(self, model: Optional[str], environment: Mapping[str, str]) -> None:
         self.failure: Optional[EdgehaulError] = None
         ours, theirs = socket.socketpair()
-        self._channel = Channel(ours.detach(), memory_fd := shared_memory())
+        self._control = ControlLink(ours.detach())
+        self._serving_lock = threading.Lock()
+        self._last_words: Optional[EdgehaulError] = None
         with theirs:
-            descriptors = (theirs.fileno(), memory_fd)
             try:
-                self._process = _starter.submit(_start, descriptors, environment).result()
+                self._process = _starter.submit(_start, theirs.fileno(), environment).result()
             except OSError as error:
-                self._channel.close()
+                self._control.close()
                 raise WorkerCrashedError(f"no worker could be started: {error}") from error
         assert self._process.stdout is not None
         self._output = Output(self._process.stdout, self.pid, model)
@@ -73,48 +74,90 @@ class WorkerProcess:
             Path(f"/proc/{self.pid}/oom_score_adj").write_text(str(score))
 
     def call(
-        self, body: dict[str, Any], tensors: Tensors, *, doing: str, timeout_s: float, keep_going: KeepGoing = always
+        self,
+        body: dict[str, Any],
+        tensors: Tensors,
+        *,
+        doing: str,
+        timeout_s: float,
+        keep_going: KeepGoing = always,
+        descriptors: Sequence[int] = (),
     ) -> tuple[dict[str, Any], dict[str, Array]]:
         """Send a message and wait for its answer. `doing` completes "the worker died while ..."."""
         deadline, oom_kills = time.monotonic() + timeout_s, None
+
+        def require_patience() -> None:
+            if not keep_going():
+                raise self.give_up(CancelledError(f"cancelled while {doing}"))
+            if time.monotonic() > deadline:
+                raise self.give_up(timed_out(doing, timeout_s))
+
         try:
-            self._channel.send(body, tensors)
-            while not self._channel.wait(min(_POLL_S, timeout_s)):
+            self._control.send(body, tensors, descriptors, require_patience)
+            while not self._control.wait(min(POLL_S, timeout_s)):
                 # The counter covers the machine, so only kills during this call count. Quick calls skip it.
                 oom_kills = memory.oom_kills() if oom_kills is None else oom_kills
-                if not keep_going():
-                    raise self._give_up(CancelledError(f"cancelled while {doing}"))
-                if time.monotonic() > deadline:
-                    message = f"timeout: the worker was still {doing} after {timeout_s:g} s, and was killed"
-                    hint = "If the model needs longer, push it with --run-timeout or --load-timeout."
-                    raise self._give_up(TimedOutError(message, hint=hint))
-            answer, outputs = self._channel.receive()
+                require_patience()
+            answer, outputs = self._control.receive()
         except (EOFError, OSError) as error:
             self._await_exit()
             self.failure = self._cause_of_death(f" while {doing}", oom_kills)
             raise self.failure from error
         if "error" in answer:
             refusal = error_from_data(answer["error"])
-            raise self._give_up(refusal) if answer["last"] else refusal
+            raise self.give_up(refusal) if answer["last"] else refusal
         return answer, outputs
 
-    def wait(self) -> EdgehaulError:
-        """Block until the process ends, and return the cause."""
+    def ask_while_serving(self, body: dict[str, Any], descriptors: Sequence[int]) -> bool:
+        """Like `call`, but from any thread. False if the worker is ending. Its watcher kills one that is frozen."""
+        with self._serving_lock:
+            try:
+                self._control.send(body, descriptors=descriptors)
+            except OSError:
+                return False
+            return self._read_while_serving()
+
+    def wait(self) -> None:
         self._process.wait()
-        return self.failure or self._cause_of_death("")
+
+    def cause_of_end(self, when: str, oom_kills_before: Optional[int]) -> EdgehaulError:
+        """Why a serving worker has ended."""
+        with self._serving_lock, suppress(ValueError):  # The link is closed if the worker was retired.
+            if self._control.wait(0):
+                self._read_while_serving()
+        self.failure = self.failure or self._last_words or self._cause_of_death(when, oom_kills_before)
+        return self.failure
 
     def kill(self) -> None:
         self._process.kill()
 
-    def close(self) -> None:
-        """Hang up, at which the worker unloads and resets its device. No call may be in progress."""
-        self._channel.close()
-        self._await_exit()
-
-    def _give_up(self, error: EdgehaulError) -> EdgehaulError:
+    def give_up(self, error: EdgehaulError) -> EdgehaulError:
         self.failure = error
         self.kill()
         return error
+
+    def hang_up(self) -> None:
+        """Have the worker finish the requests that it has, unload, reset its device, and exit."""
+        self._control.hang_up()
+
+    def close(self) -> None:
+        """Hang up, and wait for the worker's exit. No `call` may be in progress."""
+        self.hang_up()
+        self._await_exit()
+        with self._serving_lock:
+            self._control.close()
+
+    def _read_while_serving(self) -> bool:
+        try:
+            answer, _ = self._control.receive()
+        except (EOFError, OSError):
+            return False
+        if "error" not in answer:
+            return True
+        if not answer["last"]:
+            raise error_from_data(answer["error"])
+        self._last_words = error_from_data(answer["error"])
+        return False
 
     def _await_exit(self) -> None:
         for _ in range(2):
@@ -140,14 +183,21 @@ class WorkerProcess:
         return WorkerCrashedError(f"the worker was killed by {name}{when}", hint=hint)
 
 
-def _start(descriptors: tuple[int, int], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+def timed_out(doing: str, timeout_s: float) -> TimedOutError:
+    return TimedOutError(
+        f"timeout: the worker was still {doing} after {timeout_s:g} s, and was killed",
+        hint="If the model needs longer, push it with --run-timeout or --load-timeout.",
+    )
+
+
+def _start(descriptor: int, environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         # Unbuffered, so that the log has what a worker printed before it hung or died.
-        [sys.executable, "-u", "-m", "edgehaul_agent.worker", str(os.getpid()), *map(str, descriptors)],
+        [sys.executable, "-u", "-m", "edgehaul_agent.worker", str(os.getpid()), str(descriptor)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        pass_fds=descriptors,
+        pass_fds=(descriptor,),
         env=environment,
         start_new_session=True,
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from edgehaul_agent.backends.protocol import LoadedModel, SplitsTime
-from edgehaul_agent.worker.channel import Burst
+from edgehaul_agent.worker.control import Burst
 from edgehaul_core.measurement import Batch
 from edgehaul_core.tensors import Tensors
 

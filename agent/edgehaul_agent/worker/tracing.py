@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from edgehaul_agent.backends.protocol import HasProfiler, LoadedModel, TimesLayers
-from edgehaul_agent.worker.channel import Burst
+from edgehaul_agent.worker.control import Burst
 from edgehaul_agent.worker.lifecycle import Loaded
 from edgehaul_agent.worker.timing import time_burst
 from edgehaul_core.errors import UnsupportedModelError

@@ -425,7 +425,7 @@ class History(_message.Message):
     def __init__(self, releases: _Optional[_Iterable[_Union[Release, _Mapping]]] = ..., active_version: _Optional[int] = ..., earlier_versions: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ModelStatus(_message.Message):
-    __slots__ = ("name", "version", "digest", "state", "backend", "provider", "simulated", "check", "worker_pid", "restarts", "last_failure", "pushed_provider", "traffic", "damaged", "check_sample_kind")
+    __slots__ = ("name", "version", "digest", "state", "backend", "provider", "simulated", "check", "worker_pid", "restarts", "last_failure", "pushed_provider", "traffic", "damaged", "check_sample_kind", "concurrency", "max_batch")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -441,6 +441,8 @@ class ModelStatus(_message.Message):
     TRAFFIC_FIELD_NUMBER: _ClassVar[int]
     DAMAGED_FIELD_NUMBER: _ClassVar[int]
     CHECK_SAMPLE_KIND_FIELD_NUMBER: _ClassVar[int]
+    CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
+    MAX_BATCH_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     digest: str
@@ -456,7 +458,9 @@ class ModelStatus(_message.Message):
     traffic: Traffic
     damaged: bool
     check_sample_kind: str
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., state: _Optional[str] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., check: _Optional[str] = ..., worker_pid: _Optional[int] = ..., restarts: _Optional[int] = ..., last_failure: _Optional[str] = ..., pushed_provider: _Optional[str] = ..., traffic: _Optional[_Union[Traffic, _Mapping]] = ..., damaged: bool = ..., check_sample_kind: _Optional[str] = ...) -> None: ...
+    concurrency: int
+    max_batch: int
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., state: _Optional[str] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., check: _Optional[str] = ..., worker_pid: _Optional[int] = ..., restarts: _Optional[int] = ..., last_failure: _Optional[str] = ..., pushed_provider: _Optional[str] = ..., traffic: _Optional[_Union[Traffic, _Mapping]] = ..., damaged: bool = ..., check_sample_kind: _Optional[str] = ..., concurrency: _Optional[int] = ..., max_batch: _Optional[int] = ...) -> None: ...
 
 class Traffic(_message.Message):
     __slots__ = ("requests", "failures", "rejections", "latency_sum_s", "latency_counts", "rate_hz", "recent_failures", "p50_ms", "p99_ms")

@@ -5,20 +5,22 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import grpc
 
 from edgehaul.client import local
-from edgehaul.client.agent import HELLO_TIMEOUT_S, AgentClient
+from edgehaul.client.agent import HELLO_TIMEOUT_S, AgentClient, Outputs
+from edgehaul.client.local_inference import LocalInference
 from edgehaul.client.prompts import Prompts
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import DeviceConfig
 from edgehaul.state.inventory.metrics_keys import metrics_for
 from edgehaul_core.endpoint import is_listening
 from edgehaul_core.errors import AccessDeniedError, ConfigError, EdgehaulError, StorageError, UnreachableError
+from edgehaul_core.tensors import Tensors
 from edgehaul_core.wire.services import CLIENT_OPTIONS
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ class AgentConnection:
     channel: grpc.Channel
     transport: str
     endpoint: str | None
+    local: LocalInference | None = None
 
 
 class Connector:
@@ -86,6 +89,19 @@ class Connector:
                     self._disconnect()
                     raise
             return self._link
+
+    def infer(self, name: str, inputs: Tensors) -> Outputs:
+        """An agent of this machine is reached through shared memory, and is started again if it has died."""
+        link, closings = self.link(), self._closings
+        if link.local is None:
+            return link.client.infer(name, inputs)
+        try:
+            return link.local.infer(name, inputs)
+        except UnreachableError:
+            if self._closings != closings:
+                raise
+        link = self.link()
+        return (link.local or link.client).infer(name, inputs)
 
     def ssh(self) -> paramiko.Transport:
         if self.config.ssh is None:
@@ -170,7 +186,9 @@ class Connector:
         def attempt() -> AgentConnection:
             endpoint = local.endpoint_of(store, start=self._start, python=self.config.keys().get("python"))
             channel = self._link_resources.enter_context(grpc.insecure_channel(endpoint, options=CLIENT_OPTIONS))
-            return AgentConnection(AgentClient(channel), channel, LOCAL, endpoint)
+            client = AgentClient(channel)
+            inference = self._link_resources.enter_context(closing(LocalInference(client, endpoint)))
+            return AgentConnection(client, channel, LOCAL, endpoint, inference)
 
         was_listening = is_listening(store)
         try:

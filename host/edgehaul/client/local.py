@@ -61,7 +61,7 @@ def _path_with_agent(store: Path) -> str:
     """Return a PYTHONPATH with links to only the agent's code. The host's libraries suit only the host's Python."""
     store.mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder := store / "code").mkdir(exist_ok=True)
-    for package in ("edgehaul_agent", "edgehaul_core"):
+    for package in ("edgehaul_agent", "edgehaul_core", "edgehaul_client.py"):
         (folder / package).unlink(missing_ok=True)
         (folder / package).symlink_to(Path(edgehaul_core.__file__).parents[1] / package)
     return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))

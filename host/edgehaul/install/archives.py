@@ -23,6 +23,7 @@ from typing import IO
 from edgehaul.install.platforms import InstallPlan
 from edgehaul.state.home import Home
 from edgehaul_core import __version__
+from edgehaul_core.endpoint import CLIENT_FILE
 from edgehaul_core.errors import InstallError
 from edgehaul_core.files import replacing
 from edgehaul_core.messages import ENROLMENT_NAME
@@ -59,6 +60,7 @@ def code_archive(plugin_files: Mapping[str, bytes]) -> bytes:
     members += [(f"{TOP}/code/{name}", content) for name, content in plugin_files.items()]
     for package in ("edgehaul_agent", "edgehaul_core"):
         members += _members(package_folder(package), f"{TOP}/code/{package}")
+    members.append((f"{TOP}/code/{CLIENT_FILE}", (package_folder("edgehaul_client") / CLIENT_FILE).read_bytes()))
     output = io.BytesIO()
     _pack(members, output, last=True)
     return output.getvalue()

@@ -22,6 +22,8 @@ class ReleaseKeywords(TypedDict, total=False):
     check: bool
     require_check: bool
     threads: int | None
+    concurrency: int | None
+    max_batch: int | None
     fp16: bool | None
     fast_math: bool | None
     tuner: str | None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,12 +13,36 @@ from edgehaul_core.tensors import (
     NUMERIC_DTYPES,
     STRING,
     Array,
+    Tensors,
     TensorSpec,
     dtype_name,
     require_fit,
     require_names,
+    specs_named,
     takes_hint,
 )
+
+
+class InputFitter:
+    """Fits the inputs of a series of requests. Arrays like the last ones that fitted as they were need no work."""
+
+    def __init__(self, specs: Sequence[TensorSpec], others: Sequence[TensorSpec]) -> None:
+        self.specs = specs, others
+        self._fitting: object = None
+
+    def fit(self, tensors: Mapping[str, Any]) -> Tensors:
+        form = _form_of(tensors)
+        if form is not None and form == self._fitting:
+            return tensors
+        fitted = fit_inputs(tensors, specs_named(tensors.keys(), *self.specs))
+        if form == _form_of(fitted) and STRING not in map(dtype_name, fitted.values()):
+            self._fitting = form
+        return fitted
+
+
+def _form_of(tensors: Mapping[str, Any]) -> object:
+    form = {name: (each.dtype, each.shape) for name, each in tensors.items() if type(each) is np.ndarray}
+    return form if len(form) == len(tensors) else None
 
 
 def fit_inputs(tensors: Mapping[str, ArrayLike], specs: Sequence[TensorSpec]) -> dict[str, Array]:

@@ -69,7 +69,7 @@ class Provider:
             RUNTIME,
             max_ir_version=ort_limits.max_ir_version(),
             max_opsets=ort_limits.max_opsets(),
-            run_options=("threads", *self.run_options),
+            run_options=("threads", "concurrency", *self.run_options),
             accelerator=gpu.name,
         )
 
@@ -156,7 +156,13 @@ class GpuModel:
         self._tracer = tracer
         note = "the runtime did not say which nodes it left on the CPU" if cpu_node_share is None else ""
         self._signature = Signature(
-            session.inputs, session.outputs, provider, note, cpu_node_share=cpu_node_share, builds_on_first_run=True
+            session.inputs,
+            session.outputs,
+            provider,
+            note,
+            cpu_node_share=cpu_node_share,
+            builds_on_first_run=True,
+            thread_safe=True,
         )
 
     def describe(self) -> Signature:

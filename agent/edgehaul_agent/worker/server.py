@@ -1,0 +1,197 @@
+"""A worker that serves: each lane is a thread that takes the oldest request, runs the model and responds."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from typing import Optional
+
+from edgehaul_agent.backends.protocol import LoadedModel
+from edgehaul_agent.worker import batching
+from edgehaul_agent.worker.activity import HEARTBEAT_S, Activity
+from edgehaul_agent.worker.channels import RequestQueue, WorkerChannel
+from edgehaul_agent.worker.control import ChannelGrant, ControlLink
+from edgehaul_agent.worker.statistics import Statistics
+from edgehaul_agent.worker.validation import InputRules
+from edgehaul_client import MAX_MESSAGE_BYTES
+from edgehaul_core.errors import (
+    BusyError,
+    CancelledError,
+    EdgehaulError,
+    InvalidInputError,
+    OutOfMemoryError,
+    UnsupportedModelError,
+    error_to_data,
+)
+from edgehaul_core.tensors import Tensors
+
+REFUSALS = (InvalidInputError, UnsupportedModelError)
+"""The failures of `LoadedModel.run` that leave the model usable."""
+_Request = tuple[WorkerChannel, Tensors]
+
+
+class Server:
+    """`models` has one entry for each lane; a thread-safe model is there several times."""
+
+    def __init__(
+        self,
+        models: Sequence[LoadedModel],
+        rules: InputRules,
+        max_batch: int,
+        statistics: Statistics,
+        activity: Activity,
+    ) -> None:
+        self.max_batch, self.statistics, self.activity = max_batch, statistics, activity
+        self.queue = RequestQueue()
+        self.locks = [threading.Lock() for _ in models]
+        self._rules = rules
+        self._lanes = [_Lane(self, number, model) for number, model in enumerate(models)]
+        self._failures: list[BaseException] = []
+
+    def serve(self, control: ControlLink) -> None:
+        """Serve until the agent hangs up and the queue is empty, or raise what made the model unusable.
+
+        The first lane runs in this thread, because some runtimes work only in the thread that loaded the model.
+        """
+        threading.Thread(target=self._guarded, args=(lambda: self._take_channels(control),), daemon=True).start()
+        others = [threading.Thread(target=self._guarded, args=(lane.run,), daemon=True) for lane in self._lanes[1:]]
+        for thread in others:
+            thread.start()
+        self._guarded(self._lanes[0].run)
+        for thread in others:
+            thread.join()
+        if self._failures:
+            raise self._failures[0]
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except BaseException as error:  # noqa: BLE001  `serve` raises it.
+            self._failures.append(error)
+        self.queue.stop()
+
+    def _take_channels(self, control: ControlLink) -> None:
+        with suppress(EOFError, ConnectionError):
+            while True:
+                self.activity.beat()
+                if control.wait(HEARTBEAT_S):
+                    request, _ = control.receive()
+                    control.send(self._add_channel(request["open"], request.get("descriptors", [])))
+        self.queue.refuse_new_requests()
+        while not self.queue.wait_until_empty(HEARTBEAT_S):
+            self.activity.beat()
+        self.activity.finish_draining()
+
+    def _add_channel(self, grant: ChannelGrant, descriptors: list[int]) -> dict[str, object]:
+        if len(descriptors) < 2:
+            for descriptor in descriptors:
+                os.close(descriptor)
+            return {"error": error_to_data(BusyError("the worker has too many open files")), "last": False}
+        channel = WorkerChannel(grant, descriptors[0], descriptors[1], self._rules)
+        try:
+            self.queue.add(channel)
+        except BusyError as error:
+            channel.close()
+            return {"error": error_to_data(error), "last": False}
+        return {}
+
+
+class _Lane:
+    """Its entry in `Activity` is set while it handles a request, and stays set if that ends the worker."""
+
+    def __init__(self, server: Server, number: int, model: LoadedModel) -> None:
+        self._number, self._model = number, model
+        self._queue, self._statistics, self._activity = server.queue, server.statistics, server.activity
+        self._max_batch, self._locks = server.max_batch, server.locks
+        self._buffer = memoryview(bytearray(MAX_MESSAGE_BYTES))
+        self._next: Optional[WorkerChannel] = None
+
+    def run(self) -> None:
+        own_lock = self._locks[self._number]
+        while channel := self._next or self._queue.take(self._buffer):
+            self._next = None
+            if channel.alone:
+                with ExitStack() as every_lane:
+                    for lock in self._locks:
+                        every_lane.enter_context(lock)
+                    self._handle(channel, 1)
+            else:
+                with own_lock:
+                    self._handle(channel, self._max_batch)
+
+    def _handle(self, channel: WorkerChannel, max_rows: int) -> None:
+        if (inputs := self._read(channel)) is None:
+            return
+        batch = self._gather((channel, inputs), max_rows) if max_rows > 1 else [(channel, inputs)]
+        if len(batch) == 1 or not self._run_together(batch):
+            for request in batch:
+                self._run_alone(*request)
+
+    def _read(self, channel: WorkerChannel) -> Optional[Tensors]:
+        """The request's inputs, or None if it has been refused."""
+        self._activity.begin(self._number, channel.id, time.monotonic_ns())
+        try:
+            if channel.abandoned:
+                raise CancelledError("the caller left while its request was queued")
+            return channel.inputs()
+        except (CancelledError, InvalidInputError, OutOfMemoryError) as error:
+            self._refuse(channel, error)
+            return None
+
+    def _gather(self, first: _Request, max_rows: int) -> list[_Request]:
+        """Add the requests that are already queued, in order, while they fit. This never waits for more."""
+        batch, rows, form = [first], batching.rows_of(first[1]), batching.row_form(first[1])
+        for _ in range(max_rows):
+            if not 0 < rows < max_rows or (channel := self._queue.take(self._buffer, 0)) is None:
+                break
+            inputs = {} if channel.alone else self._read(channel)
+            if inputs is None:
+                continue
+            if not 0 < batching.rows_of(inputs) <= max_rows - rows or batching.row_form(inputs) != form:
+                self._next = channel
+                break
+            batch.append((channel, inputs))
+            rows += batching.rows_of(inputs)
+        return batch
+
+    def _run_together(self, batch: list[_Request]) -> bool:
+        """False if the requests must be run one by one, so that only the faulty one fails."""
+        requests = [inputs for _, inputs in batch]
+        self._activity.begin(self._number, 0, began_ns := time.monotonic_ns())
+        try:
+            parts = batching.split(self._model.run(batching.join(requests)), requests)
+        except REFUSALS:
+            return False
+        compute_ns = time.monotonic_ns() - began_ns
+        for index, ((channel, _), outputs) in enumerate(zip(batch, parts or ())):
+            self._respond(channel, outputs, began_ns, compute_ns, executions=index == 0)
+        return parts is not None
+
+    def _run_alone(self, channel: WorkerChannel, inputs: Tensors) -> None:
+        self._activity.begin(self._number, channel.id, began_ns := time.monotonic_ns())
+        try:
+            outputs = self._model.run(inputs)
+        except REFUSALS as error:
+            return self._refuse(channel, error)
+        return self._respond(channel, outputs, began_ns, time.monotonic_ns() - began_ns, executions=1)
+
+    def _respond(
+        self, channel: WorkerChannel, outputs: Tensors, began_ns: int, compute_ns: int, executions: int
+    ) -> None:
+        try:
+            response = channel.write(outputs)
+        except InvalidInputError as error:
+            return self._refuse(channel, error)
+        arrived_ns = channel.arrived_ns
+        self._statistics.succeeded(time.monotonic_ns() - arrived_ns, began_ns - arrived_ns, compute_ns, executions)
+        self._activity.end(self._number)
+        return self._queue.finish(channel, response)
+
+    def _refuse(self, channel: WorkerChannel, error: EdgehaulError) -> None:
+        rejected = not isinstance(error, UnsupportedModelError)
+        self._statistics.failed(time.monotonic_ns() - channel.arrived_ns, rejected=rejected)
+        self._activity.end(self._number)
+        self._queue.finish(channel, channel.describe_error(error))
