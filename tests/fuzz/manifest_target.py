@@ -21,7 +21,7 @@ def seeds(folder):
     paths = ["model/main.onnx", "model/größe", "check/0.npz", "check/1.npz"]
     files = tuple(File(path, f"{number}" * 64, number) for number, path in enumerate(paths))
     check = CheckPlan((Sample(*paths[2:], paths[1]),), Tolerance(1, 20.0, {"y": 3}), generated=True, version=2)
-    options = RunOptions(2, True, False, "rapid", paths[1], run_timeout_s=1.5, load_timeout_s=60)
+    options = RunOptions(2, 2, 8, True, False, "rapid", paths[1], run_timeout_s=1.5, load_timeout_s=60)
     return [
         Manifest("net", "id", files[0], "cpu", paths[0], files[:1]).to_json().encode(),
         Manifest("net", "id", files[0], "cpu", paths[0], files, options, check, paths[0], {"a": [1]}, ("cpu",), "cpu")

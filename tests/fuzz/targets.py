@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from fuzz import bounds_target, header_targets, manifest_target, transfer_target
+from fuzz import bounds_target, channel_target, header_targets, manifest_target, transfer_target
 
 
 class Target(NamedTuple):
@@ -18,6 +18,7 @@ class Target(NamedTuple):
 TARGETS = {
     "manifest": Target(manifest_target.read, manifest_target.seeds),
     "bounds": Target(bounds_target.read, bounds_target.seeds),
+    "channel": Target(channel_target.receive, channel_target.seeds),
     "transfer": Target(transfer_target.receive, transfer_target.seeds),
     "onnx": Target(partial(header_targets.read, "onnx"), header_targets.onnx_seeds),
     "om": Target(partial(header_targets.read, "om"), header_targets.om_seeds),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import edgehaul
+import edgehaul_client
 from edgehaul.install import archives
 from edgehaul.install.libraries import LIBRARIES
 from edgehaul.install.platforms import Platform, plan_for
@@ -41,6 +42,8 @@ def next_release(tmp_path, monkeypatch):
     def change(file, text):
         for package in ("edgehaul_agent", "edgehaul_core"):
             shutil.copytree(original(package), tmp_path / "release" / package, dirs_exist_ok=True)
+        (tmp_path / "release/edgehaul_client").mkdir(exist_ok=True)
+        shutil.copy(edgehaul_client.__file__, tmp_path / "release/edgehaul_client")
         with (tmp_path / "release" / file).open("a") as source:
             source.write(text)
         monkeypatch.setattr(archives, "package_folder", lambda name: tmp_path / "release" / name)

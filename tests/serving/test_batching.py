@@ -1,0 +1,108 @@
+"""`--max-batch` joins requests only where the device has shown that to change nothing."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import edgehaul_client
+from edgehaul import CompileOptions
+from support import models
+from support.board import wait_until
+from support.serving import CRASH, HOLD, REFUSE, Watched, connect, marked, queue_up
+
+ZERO = "axis = Constant<value = int64 {0}>()"
+
+
+@pytest.fixture
+def watched(board, old, tmp_path):
+    watched = Watched(board, tmp_path)
+    assert board.push(old, concurrency=1, max_batch=4).warnings == ()
+    return watched
+
+
+def behind_a_held_request(board, watched, requests):
+    (held,) = queue_up(board, [marked(HOLD)])
+    watched.wait_for_runs(1)
+    waiting = queue_up(board, requests)
+    watched.release()
+    held()
+    return waiting
+
+
+def test_queued_requests_are_joined_in_order_up_to_the_limit(board, watched):
+    sizes = [(1, 1), (2, 2), (3, 1), (4, 3), (5, 2), (6, 6), (7, 0), (8, 1)]
+    waiting = behind_a_held_request(board, watched, [marked(mark, rows) for mark, rows in sizes])
+    assert [outputs()["y"].tolist() for outputs in waiting] == [[[2 * mark] * 4] * rows for mark, rows in sizes]
+    assert watched.runs[1:] == [[1, 2, 2, 3], [4] * 3, [5] * 2, [6] * 6, [], [8]]
+    assert (board.model().max_batch, board.model().traffic.requests) == (4, 9)
+
+
+def test_a_bad_request_in_a_batch_fails_alone(board, watched):
+    requests = [marked(1), {"x": np.ones((1, 5), np.float32)}, marked(REFUSE), marked(3)]
+    first, misshapen, refused, last = behind_a_held_request(board, watched, requests)
+    assert (first()["y"][0, 0], last()["y"][0, 0]) == (2, 6)
+    for outputs, cause in ((misshapen, r"\[1, 5\]"), (refused, "rejected")):
+        with pytest.raises(edgehaul_client.InvalidInputError, match=cause):
+            outputs()
+    assert watched.runs[1] == [1, REFUSE, 3]
+
+
+def test_a_request_that_crashes_its_batch_fails_alone(board, watched, monkeypatch):
+    sent, receive = [], edgehaul_client.Channel.receive
+    (held,) = queue_up(board, [marked(HOLD)])
+    watched.wait_for_runs(1)
+    monkeypatch.setattr(edgehaul_client.Channel, "receive", lambda *given: sent.append(1) or receive(*given))
+    with connect(board) as agent, ThreadPoolExecutor() as pool:
+        first, guilty, last = (pool.submit(agent.run, "net", marked(mark)) for mark in (1, CRASH, 3))
+        wait_until(lambda: len(sent) == 3)
+        watched.release()
+        held()
+        assert (first.result()["y"][0, 0], last.result()["y"][0, 0]) == (2, 6)
+        assert isinstance(guilty.exception(), edgehaul_client.WorkerCrashedError)
+    assert sorted(watched.runs[1]) == [1, 3, CRASH]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cause"),
+    [
+        ("m = ReduceMean<axes = [0]>(x)  y = Add(x, m)", "changes with the other rows"),
+        ("y = Softmax<axis = 0>(x)", "changes with the other rows"),
+        ("m = ReduceMax(x)  t = Mul(m, tiny)  y = Add(x, t)", "changes with the other rows"),
+        (f"{ZERO}  y = CumSum(x, axis)", "changes with the other rows"),
+        ("s = Size(x)  f = Cast<to = 1>(s)  y = Div(x, f)", "other outputs in a batch than alone"),
+        ("y = Concat<axis = 0>(x, x)", "one row for each row"),
+        ("y = Sub(x, x)", "the same for every sample"),
+    ],
+)
+def test_a_model_whose_rows_are_not_shown_to_be_independent_serves_unbatched(board, save, nodes, cause):
+    path = save(f"g (float[n, 4] x) => (float[m, 4] y) {{ {nodes} }}", "net.onnx", tiny=np.float32(1e-6))
+    warnings = board.push(path, max_batch=4, inputs={"x": models.X}).warnings
+    assert any(cause in warning for warning in warnings), warnings
+    assert board.model().max_batch == 1
+
+
+def test_dynamic_int8_a_fixed_batch_and_a_release_with_no_check_serve_unbatched(board, old, save):
+    rng = np.random.default_rng(0)
+    dense = save("g (float[n, 64] x) => (float[n, 64] y) { y = MatMul(x, w) }", w=rng.normal(size=(64, 64)).astype("f"))
+    samples = [{"x": rng.normal(size=(1, 64)).astype("f")} for _ in range(4)]
+    assert not board.push(dense, max_batch=8, inputs=samples).warnings
+    fixed = save("g (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }", "fixed.onnx")
+    for path, options, cause in (
+        (dense, {"inputs": samples, "compile": CompileOptions(quantize="dynamic")}, "changes with the other rows"),
+        (fixed, {}, "no free first axis"),
+        (old, {"check": False}, "no check samples"),
+    ):
+        assert any(cause in warning for warning in board.push(path, max_batch=8, **options).warnings)
+
+
+def test_a_real_model_gives_the_same_outputs_joined_as_alone(board, data):
+    pushed = board.push(data / "onnx/ppocr_cls.onnx", name="net", max_batch=8, concurrency=1)
+    assert board.model().max_batch == 8, pushed.warnings
+    rng = np.random.default_rng(0)
+    requests = [{"x": rng.random((1, 3, 48, 96 + 96 * (number % 5 == 0)), np.float32)} for number in range(24)]
+    with connect(board) as agent, ThreadPoolExecutor(12) as pool:
+        alone = [agent.run("net", inputs) for inputs in requests]
+        for together, expected in zip(pool.map(lambda inputs: agent.run("net", inputs), requests), alone, strict=True):
+            for name in expected:
+                np.testing.assert_allclose(together[name], expected[name], atol=1e-5)
