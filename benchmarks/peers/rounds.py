@@ -62,19 +62,25 @@ class Row:
         theirs: Sequence[float],
         *,
         unit: str,
-        at_most: float | None,
+        at_most: float | None = None,
+        at_least: float | None = None,
         note: str = "",
     ) -> Row:
-        """Judges the median of the per-round ratios, ours over theirs, against `at_most`."""
+        """Judges the median of the per-round ratios, ours over theirs, against `at_most` or `at_least`."""
         ratios = tuple(mine / other for mine, other in zip(ours, theirs, strict=True))
+        median, target, met = statistics.median(ratios), "", None
+        if at_most is not None:
+            target, met = f"at most {at_most:g}", median <= at_most
+        if at_least is not None:
+            target, met = f"at least {at_least:g}", median >= at_least
         return cls(
             work,
             beside,
-            target="" if at_most is None else f"at most {at_most:g}",
+            target=target,
             ours=quantity(statistics.median(ours), unit),
             theirs=quantity(statistics.median(theirs), unit),
             ratios=ratios,
-            met=None if at_most is None else statistics.median(ratios) <= at_most,
+            met=met,
             note=note,
         )
 

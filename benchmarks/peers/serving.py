@@ -8,12 +8,11 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import grpc
 import numpy as np
 import onnx
 import onnx.parser
@@ -24,11 +23,7 @@ from edgehaul.state.home import Home
 from edgehaul.state.inventory import Inventory
 from edgehaul_agent import control
 from edgehaul_agent.memory_trim import TRIM_INTERVAL_S
-from edgehaul_core.wire import agent_pb2
-from edgehaul_core.wire import inference_pb2 as pb
-from edgehaul_core.wire.inference import encode_tensors
-from edgehaul_core.wire.services import INFERENCE, MANAGEMENT
-from peers import serving_peers
+from peers import serving_callers, serving_peers
 from peers.rounds import Row, interleave, quantity
 from peers.serving_peers import Model, Server
 
@@ -41,20 +36,27 @@ OURS = "Edgehaul"
 
 @dataclass(frozen=True)
 class Work:
-    """A model that computes next to nothing. `targets` holds the largest ratio beside each peer."""
+    """A model that computes next to nothing, and the largest ratios beside Triton over HTTP and over gRPC."""
 
     title: str
     operator: str
     input_shape: list[int]
     output_shape: list[int]
-    targets: dict[str, float]
+    http_target: float | None = None
+    grpc_target: float | None = None
+    direct_target: float | None = 0.33
 
 
 WORKS = {
-    "image": Work(
-        "602 KB image", "GlobalAveragePool", [1, 3, 224, 224], [1, 3, 1, 1], {"Triton": 1.2, "MLServer": 0.4}
-    ),
-    "tiny": Work("tiny tensor", "Relu", [1, 4], [1, 4], {"Triton": 1.5, "MLServer": 0.4}),
+    "tiny": Work("tiny tensor", "Relu", [1, 4], [1, 4], 1.0, 1.15),
+    "image": Work("602 KB image", "GlobalAveragePool", [1, 3, 224, 224], [1, 3, 1, 1], 0.5, 1.0),
+    "frame": Work("25 MB frame", "GlobalAveragePool", [1, 3, 1080, 1920], [1, 3, 1, 1], direct_target=None),
+}
+PATHS = {
+    "gRPC, `tritonclient`": serving_callers.triton_grpc,
+    "gRPC with shared memory": serving_callers.grpc_shared_memory,
+    "HTTP, `http.client`": serving_callers.plain_http,
+    "HTTP, `tritonclient`": serving_callers.triton_http,
 }
 
 
@@ -62,18 +64,24 @@ def measure() -> list[Row]:
     with ExitStack() as running:
         folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
         models = {name: _model(folder / f"{name}.onnx", work) for name, work in WORKS.items()}
-        servers = {
-            OURS: running.enter_context(_edgehaul(folder / "edgehaul", models)),
-            "Triton": running.enter_context(serving_peers.triton(folder / "triton", models)),
-            "MLServer": running.enter_context(serving_peers.mlserver(folder / "mlserver", models)),
-        }
-        with serving_peers.tvm_rpc(folder / "tvm") as tvm:
+        triton = running.enter_context(serving_peers.triton(folder / "triton", models))
+        with (
+            _edgehaul(folder / "closed", models, ports=False) as (_, closed),
+            serving_peers.tvm_rpc(folder / "tvm") as tvm,
+        ):
             time.sleep(IDLE_S)
-            memory = _memory(servers[OURS], {"Triton": servers["Triton"], "TVM RPC, with no model": tvm})
-        trips = [row for name in WORKS for row in _round_trips(name, servers)]
+            memory = _memory(closed, {"Triton": triton, "TVM RPC, with no model": tvm})
+        device, ours = running.enter_context(_edgehaul(folder / "edgehaul", models, ports=True))
+        small = {name: model for name, model in models.items() if WORKS[name].grpc_target}
+        mlserver = running.enter_context(serving_peers.mlserver(folder / "mlserver", small))
+        trips = [
+            row
+            for name, model in models.items()
+            for row in _round_trips(model, device, ours, triton, mlserver if name in small else None)
+        ]
         time.sleep(IDLE_S)
-        later = _agent_memory("after all the round trips", servers[OURS], servers["Triton"])
-        return [*trips, *memory, later, _perf_analyzer(servers[OURS], servers["Triton"])]
+        later = _agent_memory("with both ports, after all the round trips", ours, triton, None)
+        return [*trips, *memory, later, *(_perf_analyzer(protocol, ours, triton) for protocol in ("grpc", "http"))]
 
 
 def _model(path: Path, work: Work) -> Model:
@@ -83,99 +91,94 @@ def _model(path: Path, work: Work) -> Model:
 
 
 @contextmanager
-def _edgehaul(folder: Path, models: Mapping[str, Model]) -> Iterator[Server]:
-    address, home = f"127.0.0.1:{serving_peers.free_port()}", Home(folder, folder / "devices")
+def _edgehaul(folder: Path, models: Mapping[str, Model], *, ports: bool) -> Iterator[tuple[Device, Server]]:
+    address, http_address = (f"127.0.0.1:{serving_peers.free_port()}" for _ in range(2))
+    home = Home(folder, folder / "devices")
+    home.devices.mkdir(parents=True)
+    keys = f'inference_address = "{address}"\nhttp_address = "{http_address}"\n'
+    (home.devices / "bench.toml").write_text(keys if ports else "")
     try:
-        with Device(Inventory(home.devices).get("local"), home) as device:
+        with Device(Inventory(home.devices).get("bench"), home) as device:
             for model in models.values():
                 device.push(model.path, threads=1)
             agent = device.status().agent
-        # The peers listen on TCP, and a local device's file cannot ask for a port.
-        with grpc.insecure_channel(agent.endpoint) as channel:
-            MANAGEMENT.calls(channel)["SetNetwork"](agent_pb2.Network(inference_address=address), timeout=60)
-        yield Server(address, psutil.Process(agent.pid))
+            yield device, Server(address, psutil.Process(agent.pid), http_address, agent.endpoint)
     finally:
-        control.stop(home.store_of("local"))
+        control.stop(home.store_of("bench"))
 
 
-def _round_trips(name: str, servers: Mapping[str, Server]) -> list[Row]:
-    work, request = WORKS[name], pb.ModelInferRequest(model_name=name)
-    x = np.random.default_rng(0).random(work.input_shape, np.float32)
-    encode_tensors({"x": x}, request.inputs, request.raw_input_contents)
-    expected = x if work.operator == "Relu" else x.mean(axis=(2, 3), keepdims=True)
-
-    def turn(infer: grpc.UnaryUnaryMultiCallable, server: Server) -> tuple[float, float]:
-        """The median round trip, and the server's CPU time for each, in milliseconds."""
-        processes, times_s = server.processes(), []
-        cpu_s, end = _cpu_s(processes), time.perf_counter() + TURN_S
-        while (start := time.perf_counter()) < end:
-            answer = infer(request, timeout=60)
-            times_s.append(time.perf_counter() - start)
-        cpu_s = _cpu_s(processes) - cpu_s
-        np.testing.assert_allclose(np.frombuffer(answer.raw_output_contents[0], np.float32), expected.ravel(), 1e-3)
-        return statistics.median(times_s) * 1000, cpu_s / len(times_s) * 1000
-
-    with ExitStack() as channels:
-        turns = {}
-        for label, server in servers.items():
-            channel = channels.enter_context(grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]))
-            turns[label] = partial(turn, INFERENCE.calls(channel)["ModelInfer"], server)
+def _round_trips(model: Model, device: Device, ours: Server, triton: Server, mlserver: Server | None) -> Iterator[Row]:
+    work = WORKS[model.name]
+    callers = {(OURS, path): caller(ours, model) for path, caller in PATHS.items()}
+    callers |= {("Triton", path): caller(triton, model) for path, caller in PATHS.items()}
+    callers["Triton", "HTTP with shared memory"] = serving_callers.http_shared_memory(triton, model)
+    callers[OURS, "`edgehaul_client`"] = serving_callers.direct(ours, model)
+    callers[OURS, "`Device.run`"] = nullcontext(lambda x: device.run(model.name, {"x": x})["y"])
+    if mlserver:
+        callers["MLServer", "gRPC, `tritonclient`"] = serving_callers.triton_grpc(mlserver, model)
+    with ExitStack() as connected:
+        turns = {label: partial(_turn, work, connected.enter_context(caller)) for label, caller in callers.items()}
         interleave(turns, 1)
-        results = interleave(turns, ROUNDS)
-    times = {label: [trip for trip, _ in rounds] for label, rounds in results.items()}
-    cpu = {label: quantity(statistics.mean(used for _, used in rounds), "ms") for label, rounds in results.items()}
-    return [
-        Row.compared(
-            f"round trip, {work.title}",
-            peer,
-            times[OURS],
-            times[peer],
-            unit="ms",
-            at_most=target,
-            note=f"server's CPU time: {cpu[OURS]} beside {cpu[peer]}",
-        )
-        for peer, target in work.targets.items()
-    ]
+        times = interleave(turns, ROUNDS)
+
+    def row(path: str, peer: tuple[str, str], target: float | None) -> Row:
+        beside = peer[0] if peer[1] == path else f"{peer[0]}'s fastest: {peer[1]}"
+        return Row.compared(f"{work.title}, {path}", beside, times[OURS, path], times[peer], unit="µs", at_most=target)
+
+    fastest = min((label for label in times if label[0] == "Triton"), key=lambda label: statistics.median(times[label]))
+    yield from (row(path, fastest, work.direct_target) for path in ("`edgehaul_client`", "`Device.run`"))
+    targets = {"gRPC, `tritonclient`": work.grpc_target, "HTTP, `http.client`": work.http_target}
+    yield from (row(path, ("Triton", path), targets.get(path)) for path in PATHS)
+    yield from (row(label[1], label, 0.4) for label in times if label[0] == "MLServer")
 
 
-def _cpu_s(processes: list[psutil.Process]) -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in processes)
+def _turn(work: Work, call: serving_callers.Call) -> float:
+    """The median round trip in microseconds. Each turn has new values, so a stale response is noticed."""
+    x, times_s = np.random.default_rng().random(work.input_shape, np.float32), []
+    end = time.perf_counter() + TURN_S
+    while (start := time.perf_counter()) < end:
+        y = call(x)
+        times_s.append(time.perf_counter() - start)
+    expected = x if work.operator == "Relu" else x.mean(axis=(2, 3), dtype=np.float64, keepdims=True)
+    np.testing.assert_allclose(y, expected, 1e-3)
+    return statistics.median(times_s) * 1e6
 
 
 def _resident_mb(*processes: psutil.Process) -> float:
     return sum(process.memory_info().rss for process in processes) / 1e6
 
 
-def _agent_memory(when: str, ours: Server, triton: Server) -> Row:
+def _agent_memory(when: str, ours: Server, triton: Server, limit_mb: float | None) -> Row:
     agent_mb = _resident_mb(ours.process)
     return Row(
         f"idle agent's resident memory, {when}",
         "Triton's main process",
-        target=f"at most {MAX_IDLE_MB} MB",
+        target=f"at most {limit_mb} MB" if limit_mb else "",
         ours=quantity(agent_mb, "MB"),
         theirs=quantity(_resident_mb(triton.process), "MB"),
-        met=agent_mb <= MAX_IDLE_MB,
+        met=agent_mb <= limit_mb if limit_mb else None,
     )
 
 
 def _memory(ours: Server, peers: Mapping[str, Server]) -> list[Row]:
-    work, all_mb = "idle memory of all processes, two models", _resident_mb(*ours.processes())
+    work, all_mb = "idle memory of all processes, three models", _resident_mb(*ours.processes())
     together = [
-        Row.compared(work, label, [all_mb], [_resident_mb(*peer.processes())], unit="MB", at_most=None)
+        Row.compared(work, label, [all_mb], [_resident_mb(*peer.processes())], unit="MB")
         for label, peer in peers.items()
     ]
-    return [*together, _agent_memory("after two pushes", ours, peers["Triton"])]
+    return [*together, _agent_memory("with no port, after three pushes", ours, peers["Triton"], MAX_IDLE_MB)]
 
 
-def _perf_analyzer(ours: Server, triton: Server) -> Row:
-    command = [*serving_peers.perf_analyzer(), "-m", "tiny", "-i", "grpc", "-p", "500", "-s", "50"]
+def _perf_analyzer(protocol: str, ours: Server, triton: Server) -> Row:
+    command = [*serving_peers.perf_analyzer(), "-m", "tiny", "-i", protocol, "-p", "500", "-s", "50"]
 
     def throughput(server: Server) -> str:
-        done = subprocess.run([*command, "-u", server.address], capture_output=True, text=True, timeout=120)
+        address = server.address if protocol == "grpc" else server.http_address
+        done = subprocess.run([*command, "-u", address], capture_output=True, text=True, timeout=120)
         found = re.search(r"throughput: ([\d.]+) infer/sec", done.stdout)
         if done.returncode or not found:
-            raise RuntimeError(f"perf_analyzer failed against {server.address}:\n{done.stdout}{done.stderr}")
+            raise RuntimeError(f"perf_analyzer failed against {address}:\n{done.stdout}{done.stderr}")
         return quantity(float(found[1]), "a second")
 
-    work = "`perf_analyzer`, tiny tensor, one client"
+    work = f"`perf_analyzer -i {protocol}`, tiny tensor, one client"
     return Row(work, "Triton", "runs unmodified", throughput(ours), throughput(triton), met=True)

@@ -13,7 +13,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -70,11 +70,19 @@ class Model:
     input_shape: list[int]
     output_shape: list[int]
 
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
 
 @dataclass(frozen=True)
 class Server:
+    """`address` speaks gRPC. Only Edgehaul has a `socket`."""
+
     address: str
     process: psutil.Process
+    http_address: str = ""
+    socket: str = ""
 
     def processes(self) -> list[psutil.Process]:
         return [self.process, *self.process.children(recursive=True)]
@@ -96,10 +104,11 @@ def triton(folder: Path, models: Mapping[str, Model]) -> Iterator[Server]:
         _write(folder / name / "config.pbtxt", _TRITON_CONFIG.format(model.input_shape, model.output_shape))
         _write(folder / name / "1/model.py", _TRITON_MODEL.format(packages=str(packages), path=str(model.path)))
     command = [root / "bin/tritonserver", f"--model-repository={folder}", f"--backend-directory={root / 'backends'}"]
-    options = ["--grpc-address=127.0.0.1", f"--grpc-port={port}", "--allow-http=false", "--allow-metrics=false"]
+    options = ["--grpc-address=127.0.0.1", f"--grpc-port={port}", "--allow-metrics=false"]
+    options += ["--http-address=127.0.0.1", f"--http-port={(http_port := free_port())}"]
     libraries = f"{sys.base_prefix}/lib:{packages / 'nvidia_pytriton.libs'}"
     with _running([*command, *options], folder, port, PYTHONHOME=sys.base_prefix, LD_LIBRARY_PATH=libraries) as server:
-        yield server
+        yield replace(server, http_address=f"127.0.0.1:{http_port}")
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from peers.rounds import Row, interleave
 ROUNDS = 21
 TIMEOUT_S = 120
 BARE = "import grpc, rich.console"
-TARGETS = {"--help": 1.5, "list": 2.5}
+TARGETS = {"--help": 1.5, "list": 2.0}
 
 
 class Cost(NamedTuple):
