@@ -10,6 +10,7 @@ from inspect import Parameter
 from typing import Unpack, get_args, get_origin
 
 import edgehaul
+import edgehaul_client
 from compatibility.surface.hints import alternatives, classes_in, field_hints, hints_of, is_ours, spelled
 
 _PROTOCOLS = ("__enter__", "__exit__", "__iter__", "__len__", "__getitem__", "__call__")
@@ -28,6 +29,19 @@ INTERNAL = {
 
 def facts(package=edgehaul):
     return _walk_of(package).facts
+
+
+def client_facts():
+    """`edgehaul_client` names NumPy's types only for type checkers, so its hints are not recorded."""
+    found = {f"{name}: is exported" for name in edgehaul_client.__all__}
+    found |= {f"Outputs: has {name}" for name in edgehaul_client.Outputs.__annotations__}
+    methods = {f"Client.{name}": member for name, member in vars(edgehaul_client.Client).items() if name[0] != "_"}
+    for name, function in {"connect": edgehaul_client.connect, **methods}.items():
+        parameters = inspect.signature(function).parameters.values()
+        found.update(
+            signature_facts(f"{name}()", {p.name: (p.kind, p.default) for p in parameters if p.name != "self"})
+        )
+    return found
 
 
 def results():

@@ -4,6 +4,7 @@ from compatibility.surface import api, commands, metrics, protocol, tour, values
 
 PARTS = {
     "api": lambda folder: api.facts(),
+    "client": lambda folder: api.client_facts(),
     "commands": lambda folder: commands.facts(),
     "files": lambda folder: commands.file_facts(),
     "metrics": lambda folder: metrics.facts(),
