@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iedgehaul_core/wire=protos
+PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iedgehaul_core/wire=build/protos
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 # The tests start thousands of interpreters, each of which would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -12,20 +12,20 @@ suite = OPENBLAS_NUM_THREADS=1 $(1)/bin/pytest -n 4 --maxschedchunk 1 $(TESTS)
 environment = $(BIN)/uv venv -q --clear --python $(2) $(1) && \
 	$(BIN)/uv pip install -q --python $(1) --compile-bytecode $(3) --all-extras -r pyproject.toml --group dev -e .
 
-.PHONY: demo test test-oldest test-newest bench chaos fuzz lint stubs check-stubs check-install pins reference
+.PHONY: demo test test-oldest test-newest bench chaos fuzz lint private-protos stubs check-stubs check-install pins reference
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
 
-test: .venv/ready
+test: .venv/ready .venv-protoc/ready
 	$(call suite,.venv)
 
 # Each library at the lower bound that pyproject.toml states.
-test-oldest: build/lower-bounds.txt
+test-oldest: build/lower-bounds.txt .venv-protoc/ready
 	$(call environment,.venv-oldest,$(OLDEST_PYTHON),--constraint $<)
 	$(call suite,.venv-oldest)
 
-test-newest: .venv/ready
+test-newest: .venv/ready .venv-protoc/ready
 	$(call environment,.venv-newest,$(NEWEST_PYTHON),--upgrade)
 	$(call suite,.venv-newest)
 
@@ -47,12 +47,19 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-stubs: .venv-protoc/ready
-	$(PROTOC) --python_out=agent --pyi_out=agent protos/*.proto
+# Our own stubs get private package names, so that they can share a process with tritonclient and grpcio-health-checking.
+# Only field numbers and call paths travel.
+private-protos:
+	rm -rf build/protos && mkdir -p build/protos
+	for proto in protos/*.proto; do \
+		sed -E 's/^package (grpc\.)?(inference|health)(\.v1)?;/package edgehaul.\2.v1;/' $$proto > build/$$proto; done
 
-check-stubs: .venv-protoc/ready
+stubs: .venv-protoc/ready private-protos
+	$(PROTOC) --python_out=agent --pyi_out=agent build/protos/*.proto
+
+check-stubs: .venv-protoc/ready private-protos
 	rm -rf build/stubs && mkdir -p build/stubs
-	$(PROTOC) --python_out=build/stubs --pyi_out=build/stubs protos/*.proto
+	$(PROTOC) --python_out=build/stubs --pyi_out=build/stubs build/protos/*.proto
 	for stub in build/stubs/edgehaul_core/wire/*; do cmp $$stub agent/$${stub#build/stubs/} || exit 1; done
 
 check-install: build/lower-bounds.txt

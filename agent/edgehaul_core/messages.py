@@ -56,6 +56,8 @@ class Network:
     certificate: Optional[str] = None
     authority: Optional[str] = None
     metrics: Optional[Metrics] = None
+    http_address: Optional[str] = None
+    client_socket: Optional[str] = None
 
 
 @dataclass(frozen=True)

@@ -31,29 +31,37 @@ def to_raw(array: Array) -> bytes:
 
 def raw_view(array: Array) -> memoryview:
     """The bytes of `to_raw`, with no copy where the array holds them as they are."""
+    if array.dtype.kind in "fiu" and array.dtype.isnative and _LITTLE and array.flags.c_contiguous and array.size:
+        return np.frombuffer(array, np.uint8).data  # This is the common case, and takes a third of the time.
     if array.dtype.kind in "OUS":
         return memoryview(to_raw(array))
     return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
 
 
-def from_raw(name: str, dtype: str, shape: Sequence[int], data: Raw) -> Array:
-    """The inverse of `to_raw`. A numeric result is a read-only view of `data`."""
-
-    def described() -> str:
-        return f"tensor {name!r} is declared {dtype} {format_shape(shape[: MAX_RANK + 1])}"
-
+def require_carried(name: str, dtype: str, shape: Sequence[int]) -> None:
     if len(shape) > MAX_RANK or (shape and min(shape) < 0):
-        raise InvalidInputError(described(), hint=f"A shape has at most {MAX_RANK} sizes, none negative.")
+        hint = f"A shape has at most {MAX_RANK} sizes, none negative."
+        raise InvalidInputError(_declared(name, dtype, shape), hint=hint)
     if dtype != STRING and dtype not in NUMERIC_DTYPES:
-        raise InvalidInputError(described(), hint="Edgehaul carries booleans, integers, floats and strings.")
+        hint = "Edgehaul carries booleans, integers, floats and strings."
+        raise InvalidInputError(_declared(name, dtype, shape), hint=hint)
+
+
+def _declared(name: str, dtype: str, shape: Sequence[int]) -> str:
+    return f"tensor {name!r} is declared {dtype} {format_shape(shape[: MAX_RANK + 1])}"
+
+
+def from_raw(name: str, dtype: str, shape: Sequence[int], data: Raw) -> Array:
+    """The inverse of `to_raw`. A numeric result is a view of `data`."""
+    require_carried(name, dtype, shape)
     try:
         flat = _strings(data) if dtype == STRING else np.frombuffer(data, dtype)
         return flat.reshape(tuple(shape))
     except UnicodeDecodeError as error:
         raise InvalidInputError(f"tensor {name!r} holds a string that is not UTF-8") from error
-    except (ValueError, struct.error) as error:
+    except (ValueError, OverflowError, struct.error) as error:
         raise InvalidInputError(
-            f"{described()}, but its {len(data)} bytes do not make {math.prod(shape)} such elements"
+            f"{_declared(name, dtype, shape)}, but its {len(data)} bytes do not make {math.prod(shape)} such elements"
         ) from error
 
 

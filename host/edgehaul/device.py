@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self, Unpack
 from edgehaul import samples
 from edgehaul.client.agent import AgentClient, Outputs
 from edgehaul.client.connection import Connector
-from edgehaul.client.port_forward import forwarding
+from edgehaul.client.port_forward import forwarding, forwarding_http
 from edgehaul.client.prompts import Prompts
 from edgehaul.client.status import DeviceStatus, read_status
 from edgehaul.common.choices import backend_named
@@ -267,8 +267,12 @@ class Device:
         return read_status(self._connector)
 
     def forward(self, port: int = 0) -> AbstractContextManager[str]:
-        """While it is entered, a loopback address at which inference clients reach this device."""
+        """While it is entered, a loopback address at which gRPC inference clients reach this device."""
         return forwarding(self._connector, port)
+
+    def forward_http(self, port: int = 0) -> AbstractContextManager[str]:
+        """While it is entered, a loopback address at which HTTP inference clients reach this device."""
+        return forwarding_http(self._connector, port)
 
     def doctor(self, *, backend: str | None = None) -> Diagnosis:
         """Walk the way from this host to the accelerator. What is broken is a finding, not an error."""

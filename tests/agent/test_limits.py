@@ -51,7 +51,7 @@ def frozen(pid):
 
 def request(x=X, name="net"):
     message = pb.ModelInferRequest(model_name=name)
-    encode_tensors({"x": x}, message.inputs, message.raw_input_contents)
+    message.raw_input_contents.extend(map(bytes, encode_tensors({"x": x}, message.inputs)))
     return message
 
 

@@ -8,7 +8,7 @@ from chaos.faults import Faults
 from chaos.invariants import Ledger
 
 KINDS = {
-    # How often in a round, and whether the client may be refused meanwhile.
+    # How often in a round, and whether a caller may be refused meanwhile.
     "kill_host": (3, False),
     "kill_agent": (4, True),
     "kill_worker": (3, True),
@@ -39,7 +39,7 @@ class Harness:
         self._notes = []
         self._faults = Faults(rig, self.ledger, self.changes, self._notes.append)
         self.changes.complete(self.changes.push())
-        rig.start_client()
+        rig.start_callers()
         self._check(time.monotonic(), may_refuse=False)
 
     def run(self, count):
@@ -79,7 +79,7 @@ class Harness:
                 f"{'kind':20} faults  interrupted  s each",
                 *rows,
                 f"{self.counts.total()} faults in {self.seconds.total():.0f} s; "
-                f"{self.ledger.answers} answers checked; the full disk was {disk}",
+                f"answers checked: {dict(self.ledger.answers)}; the full disk was {disk}",
             ]
         )
 

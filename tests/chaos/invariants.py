@@ -6,10 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from chaos import releases
+from chaos.callers import PATHS
 from edgehaul import EdgehaulError
 from support.board import has_ended
 
 _PATIENCE_S = 30
+_MAX_WORKER_MEMORIES = len(PATHS) + 3
+"""A channel for each caller and one for the harness, the statistics and the activity."""
 _STORE = {
     *("blobs", "cache", "chunks", "partial", "scratch", "agent.lock", "agent.log", "agent.log.1", "agent.out"),
     *(f"{name}{end}" for name in ("catalog.sqlite", "identity.json") for end in ("", ".copy")),
@@ -28,7 +31,7 @@ class Ledger:
         self.kept = {}
         self.active = None
         self.possible = set()
-        self.answers = 0
+        self.answers = Counter()
         self._acknowledged = set()
         self._workers = set()
         self._usual = None
@@ -80,17 +83,21 @@ class Ledger:
         self._workers.update(board.agent.children())
 
     def check_answers(self, since_s, may_refuse):
-        """Every answer came from the checked release that it names, and the client is being answered again."""
+        """Every answer came from the checked release that it names, and every caller is being answered again."""
         rig, now_s = self._rig, time.monotonic()
-        _eventually(lambda: rig.answers and rig.answers[-1][0] > now_s, lambda: f"no answer: {rig.refusals[-1:]}")
-        for _ in range(len(rig.answers)):
-            _, version, y = rig.answers.pop(0)
-            assert version in self.versions, f"version {version} answered, and was never recorded"
-            assert self.versions[version].gave(y), f"an answer of version {version} is not that release's"
-            self.answers += 1
+        _eventually(
+            lambda: all(answers and answers[-1][0] > now_s for answers in rig.answers),
+            lambda: f"no answer: {rig.refusals[-1:]}",
+        )
+        for caller, answers in enumerate(rig.answers):
+            for _ in range(len(answers)):
+                _, version, y = answers.pop(0)
+                assert version in self.versions, f"version {version} answered, and was never recorded"
+                assert self.versions[version].gave(y, caller), f"an answer of version {version} is not that release's"
+                self.answers[PATHS[caller]] += 1
         refusals = [error for started_s, error in rig.refusals if started_s > since_s]
         rig.refusals.clear()
-        assert may_refuse or not refusals, f"the client was refused: {refusals[0]!r}"
+        assert may_refuse or not refusals, f"a caller was refused: {refusals[0]!r}"
 
     def check_leaks(self):
         """No process, lock, descriptor, shared memory or partial file is left, and the device is well."""
@@ -99,6 +106,7 @@ class Ledger:
         rig.relay.cut()
         _eventually(lambda: len(rig.board.agent.children()) == 1, lambda: f"leaked: {rig.board.agent.children()}")
         self._usual = self._usual or _holdings(rig)
+        del self._usual["channels beyond the callers'"]
         _eventually(lambda: not self._leaks(), lambda: f"leaked: {self._leaks()}")
         self._workers = {worker for worker in self._workers if worker.is_running()}
         # The machine that runs the harness may be hot or short of memory, and a crash loop is rightly reported.
@@ -128,17 +136,27 @@ class Ledger:
 
 
 def _holdings(rig):
-    """What the agent holds. gRPC makes its event descriptors as it needs them, so those are left to the soak."""
+    """What the agent holds. gRPC makes its event descriptors as it needs them, so those are left to the soak.
+
+    The number of channels varies with the callers' timing. Those that the worker has too are bounded, and not counted.
+    """
     agent = rig.board.agent
     held = Counter(workers=len(agent.children()), folders=len(list(rig.store.glob("scratch/*"))))
-    for descriptor in Path(f"/proc/{agent.pid}/fd").iterdir():
-        target = str(descriptor.readlink())
-        if not target.startswith("anon_inode"):
+    in_worker = {inode for worker in agent.children() for target, inode in _descriptors(worker) if "memfd:" in target}
+    held["channels beyond the callers'"] = max(len(in_worker) - _MAX_WORKER_MEMORIES, 0)
+    descriptors = _descriptors(agent)
+    for target, inode in descriptors:
+        if not (target.startswith("anon_inode") or ("memfd:" in target and inode in in_worker)):
             held["shared memory" if "memfd:" in target else "file" if target[0] == "/" else target.split(":")[0]] += 1
-    maps = Path(f"/proc/{agent.pid}/maps").read_text()
-    held["shared mappings"] = maps.count("/memfd:") + maps.count("/dev/shm/")
+    held["socket"] -= len(in_worker & {inode for target, inode in descriptors if "memfd:" in target})
+    maps = [line.split() for line in Path(f"/proc/{agent.pid}/maps").read_text().splitlines() if "/memfd:" in line]
+    held["shared mappings"] = sum(int(fields[4]) not in in_worker for fields in maps)
     held["locks"] = sum(str(agent.pid) in line.split()[4:5] for line in Path("/proc/locks").read_text().splitlines())
     return held
+
+
+def _descriptors(process):
+    return [(str(link.readlink()), link.stat().st_ino) for link in Path(f"/proc/{process.pid}/fd").iterdir()]
 
 
 def _eventually(condition, complaint):

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from chaos.callers import PATHS
 from support import models
 
 WIDTH = 512
-X = np.random.default_rng(0).standard_normal((1, WIDTH), np.float32)
+INPUTS = np.random.default_rng(0).standard_normal((len(PATHS) + 1, 1, WIDTH), np.float32)
+"""One for each caller, and last the harness's own."""
+X = INPUTS[-1]
 _GRAPH = f"""g (float[1, {WIDTH}] x) => (float[1, {WIDTH}] y) {{
     a = MatMul(x, first)  b = Tanh(a)  c = MatMul(b, second)  d = Tanh(c)  y = MatMul(d, third)
 }}"""
@@ -36,8 +39,8 @@ class Model:
             [] if self.good else [*(f"--{key}={self.options[key]}" for key in ("inputs", "expected")), "--no-compile"]
         )
 
-    def gave(self, y):
-        return np.allclose(y, self.y, atol=1e-3)
+    def gave(self, y, caller=-1):
+        return np.allclose(y, self.y[caller], atol=1e-3)
 
 
 def make(folder, number, good=True):
@@ -48,8 +51,8 @@ def make(folder, number, good=True):
 
     first, second, third = layer(1), layer(2) + layer([2, number]) / 100, layer([3, number])
     path = models.save(folder / str(number) / "net.onnx", _GRAPH, first=first, second=second, third=third)
-    y = np.tanh(np.tanh(X @ first) @ second) @ third
+    y = np.tanh(np.tanh(INPUTS @ first) @ second) @ third
     if not good:
         np.save(path.with_name("x.npy"), X)
-        np.save(path.with_name("y.npy"), -y)
+        np.save(path.with_name("y.npy"), -y[-1])
     return Model(path, hashlib.sha256(path.read_bytes()).hexdigest(), y, good)

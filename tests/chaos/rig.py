@@ -1,4 +1,4 @@
-"""A device to harm: a real agent on a small disk, hosts behind a relay, and a client that never stops inferring."""
+"""A device to harm: a real agent on a small disk, hosts behind a relay, and callers that never stop inferring."""
 
 import os
 import random
@@ -8,14 +8,16 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from http.client import HTTPConnection
 from pathlib import Path
 
 import psutil
 
 import edgehaul
-from chaos import releases
+import edgehaul_client
+from chaos import callers, releases
 from chaos.relay import Relay
 from edgehaul import EdgehaulError
 from edgehaul.client.certificate_renewal import certified
@@ -23,6 +25,7 @@ from edgehaul.client.pki.authority import Authority
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import Inventory
 from edgehaul_agent import control
+from edgehaul_core.endpoint import socket_path
 from edgehaul_core.messages import Network
 from support.board import Board
 
@@ -50,21 +53,23 @@ class Rig(ExitStack):
         self.folder.mkdir()
         monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
         monkeypatch.setenv("TMPDIR", str(self.folder))
-        self.board = Board(home, "board", monkeypatch, f"keep_releases = {KEEP_RELEASES}")
+        self._http_address = f"127.0.0.1:{_quiet_port()}"
+        file = f'keep_releases = {KEEP_RELEASES}\nhttp_address = "{self._http_address}"'
+        self.board = Board(home, "board", monkeypatch, file)
         self.store = self.board.store
         importing = f"import sys; sys.path.append({str(Path(__file__).parents[1])!r}); from chaos import hooks, power\n"
         self.board.inject("agent", f"{importing}{_IN_AGENT.format(folder=str(self.folder))}\n{sabotage}")
         self.board.inject("worker", importing + _IN_WORKER.format(folder=str(self.folder)))
         self.models = [releases.make(self.folder, number) for number in range(KEEP_RELEASES + 5)]
         self.wrong = releases.make(self.folder, len(self.models), good=False)
-        self.answers, self.refusals = [], []
+        self.answers, self.refusals = [[] for _ in callers.PATHS], []
         self._home = home
 
     def start(self):
         self.has_own_disk = self._mount()
         self.callback(control.stop, self.store)
         self.enter_context(self.board)
-        self.pool = self.enter_context(ThreadPoolExecutor())
+        self.pool = self.enter_context(ThreadPoolExecutor(len(callers.PATHS) + 8))
         self._port = _quiet_port()
         self.relay = self.enter_context(Relay(self._port))
         self.callback(self.relay.flowing.set)
@@ -78,23 +83,30 @@ class Rig(ExitStack):
 
     def open_port(self):
         """As `deploy access renew` does over SSH."""
-        client, network = self.board._client, Network(f"127.0.0.1:{self._port}")
+        client, network = self.board._client, Network(f"127.0.0.1:{self._port}", http_address=self._http_address)
         client.set_network(certified(client, "far", Authority(Home.from_environment()), network))
 
-    def start_client(self):
+    def start_callers(self):
+        """Each has inputs of its own, so an answer that went to the wrong caller is noticed."""
         config = replace(Inventory(self._home / "devices").get("far"), address=f"127.0.0.1:{self._port}")
-        client, done = self.enter_context(edgehaul.Device(config, Home.from_environment())), threading.Event()
+        remote = self.enter_context(edgehaul.Device(config, Home.from_environment()))
+        direct = self.enter_context(edgehaul_client.connect(str(socket_path(self.store))))
+        done = threading.Event()
 
-        def infer():
-            while not done.wait(0.02):
+        def infer(caller, run):
+            while not done.wait(0.05):
                 started_s = time.monotonic()
                 try:
-                    outputs = client.run("net", {"x": releases.X})
-                    self.answers.append((started_s, outputs.version, outputs["y"]))
-                except EdgehaulError as error:
+                    self.answers[caller].append((started_s, *run(releases.INPUTS[caller])))
+                except (EdgehaulError, edgehaul_client.Error, callers.HttpFailure) as error:
                     self.refusals.append((started_s, error))
 
-        self.callback(self.pool.submit(infer).result)
+        for caller, path in enumerate(callers.PATHS):
+            if path == "http":
+                run = callers.over_http(self.enter_context(closing(HTTPConnection(self._http_address, timeout=60))))
+            else:
+                run = callers.by_run(direct if path == "direct" else remote)
+            self.callback(self.pool.submit(infer, caller, run).result)
         self.callback(done.set)
 
     def start_agent(self):

@@ -19,8 +19,9 @@ RECORD_BEFORE_THE_CHECK = """
         with switch.closed_on_failure(instance):
             release = candidate.commit(instance.description, CheckResult("passed"))
             switch.run_check(instance, candidate.keep_going)
-        self._serve(release, instance)
-        return release
+        worker = switch.ServingWorker(instance, switch.Statistics(), self._launcher.lost_requests, candidate.keep_going)
+        self._serve(release, worker)
+        return release, ()
     switch.Switch._load_alongside = beside
 """
 NEVER_SYNC_THE_FOLDER_OF_BLOBS = """

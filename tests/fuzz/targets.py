@@ -5,7 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from fuzz import bounds_target, channel_target, header_targets, manifest_target, transfer_target
+from fuzz import (
+    bounds_target,
+    channel_target,
+    grpc_target,
+    header_targets,
+    http_target,
+    manifest_target,
+    transfer_target,
+)
 
 
 class Target(NamedTuple):
@@ -19,6 +27,8 @@ TARGETS = {
     "manifest": Target(manifest_target.read, manifest_target.seeds),
     "bounds": Target(bounds_target.read, bounds_target.seeds),
     "channel": Target(channel_target.receive, channel_target.seeds),
+    "http": Target(http_target.respond, http_target.seeds),
+    "grpc": Target(grpc_target.read, grpc_target.seeds),
     "transfer": Target(transfer_target.receive, transfer_target.seeds),
     "onnx": Target(partial(header_targets.read, "onnx"), header_targets.onnx_seeds),
     "om": Target(partial(header_targets.read, "om"), header_targets.om_seeds),

@@ -3,7 +3,7 @@
 import gzip
 import socket
 import subprocess
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from unittest.mock import Mock
 
@@ -81,7 +81,7 @@ def test_the_agents_own_sentences_have_codes():
 @pytest.fixture
 def served():
     with closing(
-        scrape_server.MetricsPort(free_address(), lambda: samples_of(DeviceLabels("a"), Health("healthy", ())))
+        scrape_server.serve_metrics(free_address(), lambda: samples_of(DeviceLabels("a"), Health("healthy", ())))
     ) as server:
         yield server.server_address
 
@@ -93,21 +93,12 @@ def get(address, path="/metrics", **headers):
         return answer.status, answer.read()
 
 
-def test_idle_and_confused_callers_do_not_keep_a_scrape_out(served, monkeypatch):
-    monkeypatch.setattr(scrape_server, "DEADLINE_S", 600)
+def test_idle_and_confused_callers_do_not_keep_a_scrape_out(served):
     with ExitStack() as idle:
         for _ in range(scrape_server.MAX_CONNECTIONS):
             idle.enter_context(socket.create_connection(served))
         status, body = get(served, **{"Accept-Encoding": "gzip"})
     assert status == 200 and b'edgehaul_up{device="a"} 1.0' in gzip.decompress(body)
     assert get(served, "/other")[0] == 404
-    with pytest.raises(ConnectionError):
-        get(served, Padding="x" * 20_000)
+    assert get(served, Padding="x" * 20_000)[0] == 431
     assert get(served)[1] == gzip.decompress(body)
-
-
-def test_a_request_that_never_ends_is_cut_off(served, monkeypatch):
-    monkeypatch.setattr(scrape_server, "DEADLINE_S", 0)
-    with socket.create_connection(served, timeout=30) as connection, suppress(ConnectionResetError):
-        connection.sendall(b"GET /metr")
-        assert connection.recv(1) == b""

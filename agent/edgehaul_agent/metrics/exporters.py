@@ -85,13 +85,13 @@ class Exports:
 
     def _serve(self, address: str, metrics: Metrics) -> _Export:
         try:
-            from edgehaul_agent.metrics.scrape_server import MetricsPort
+            from edgehaul_agent.metrics.scrape_server import serve_metrics
         except ImportError as error:
             raise ConfigError(
                 "serving /metrics needs the prometheus-client package on the device",
                 hint="Run `deploy agent install`, or use `metrics_url`.",
             ) from error
-        return MetricsPort(address, lambda: self._samples(metrics))
+        return serve_metrics(address, lambda: self._samples(metrics))
 
     def _samples(self, metrics: Metrics, clock_error_s: Optional[float] = None) -> list[MetricSample]:
         health = self._health()

@@ -13,7 +13,7 @@ import grpc
 from edgehaul_agent.limits import COPIES, SEND_FEWER
 from edgehaul_agent.sensors import memory
 from edgehaul_core.errors import BusyError
-from edgehaul_core.wire.services import MAX_MESSAGE_BYTES
+from edgehaul_core.wire.services import INFERRING, MAX_MESSAGE_BYTES
 
 MAX_INFERENCE_CALLS = 256
 MAX_WATCHES = 64
@@ -26,7 +26,6 @@ ARRIVAL_PATIENCE_S = 10.0
 STALLED_S = 60.0
 """A request that has been arriving for this long is cancelled when another is refused for lack of a slot."""
 
-_INFERRING = {"ModelInfer", "ModelStreamInfer"}
 _HEALTH_CHECKS = {"Check", "ServerLive", "ServerReady", "ModelReady", "Hello", "GetHealth"}
 
 
@@ -63,11 +62,11 @@ class CallLimits:
         """Return the slot to hold while a call of `method` is open."""
         if method in _HEALTH_CHECKS:
             return nullcontext()
-        return self._inference if method in _INFERRING else self._watches if method == "Watch" else self._others
+        return self._inference if method in INFERRING else self._watches if method == "Watch" else self._others
 
     def read(self, method: str, messages: Iterator[bytes], context: grpc.ServicerContext) -> Optional[bytes]:
         """Read the single request of a unary call."""
-        if method not in _INFERRING:
+        if method not in INFERRING:
             return next(messages, None)
         try:
             with self._arriving:

@@ -2,26 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any, Optional
 
 from grpc import ServicerContext
 
+from edgehaul_agent.rpc.shared_regions import SharedRegions, Span, read_all, write_all
 from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_agent.serving.supervisor import Supervisor
 from edgehaul_core import __version__
-from edgehaul_core.errors import EdgehaulError, InvalidInputError
+from edgehaul_core.errors import AccessDeniedError, EdgehaulError
+from edgehaul_core.inference import InferRequest
 from edgehaul_core.messages import LOADING, SERVING, Release
-from edgehaul_core.tensors import Tensors, TensorSpec
+from edgehaul_core.tensors import TensorSpec
 from edgehaul_core.wire import inference_pb2 as pb
-from edgehaul_core.wire.inference import config_type_of, datatype_of, decode_tensors, dims_of, encode_tensors
+from edgehaul_core.wire import raw_fields
+from edgehaul_core.wire.inference import (
+    config_type_of,
+    datatype_of,
+    decode_tensors,
+    dims_of,
+    encode_tensors,
+    parameter_value,
+    require_class_count,
+    serialize,
+)
+from edgehaul_core.wire.services import FORWARDED
 
-_EXTENSIONS = ("model_configuration", "statistics", "model_repository")
+_EXTENSIONS = ("model_configuration", "statistics", "model_repository", "classification", "binary_tensor_data")
+_STREAMED_RESPONSE = pb.ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER
+_Parsed = tuple[pb.ModelInferRequest, list[memoryview]]
 _INDEX_STATES = {SERVING: "READY", LOADING: "LOADING"}
 
 
 class Inference:
-    def __init__(self, router: ModelRouter) -> None:
-        self._router = router
+    """Only the Unix socket has `regions`, because a client names files that the agent then reads and writes."""
+
+    def __init__(self, router: ModelRouter, regions: Optional[SharedRegions] = None) -> None:
+        self._router, self._regions = router, regions
 
     def ServerLive(self, request: pb.ServerLiveRequest, context: ServicerContext) -> pb.ServerLiveResponse:
         return pb.ServerLiveResponse(live=True)
@@ -33,7 +51,8 @@ class Inference:
         return pb.ModelReadyResponse(ready=self._router.is_serving(request.name, request.version))
 
     def ServerMetadata(self, request: pb.ServerMetadataRequest, context: ServicerContext) -> pb.ServerMetadataResponse:
-        return pb.ServerMetadataResponse(name="edgehaul", version=__version__, extensions=_EXTENSIONS)
+        extensions = (*_EXTENSIONS, "system_shared_memory") if self._may_share(context) else _EXTENSIONS
+        return pb.ServerMetadataResponse(name="edgehaul", version=__version__, extensions=extensions)
 
     def ModelMetadata(self, request: pb.ModelMetadataRequest, context: ServicerContext) -> pb.ModelMetadataResponse:
         release = self._router.require(request.name, request.version).release
@@ -58,28 +77,32 @@ class Inference:
                 entries.add(name=spec.name, data_type=config_type_of(spec.dtype), dims=dims_of(spec))
         return pb.ModelConfigResponse(config=config)
 
-    def ModelInfer(self, request: pb.ModelInferRequest, context: ServicerContext) -> pb.ModelInferResponse:
-        # Each reading of a bytes field copies it.
-        name, raw = request.model_name, request.raw_input_contents[:]
-        inputs = decode_tensors(request.inputs[:], raw)
-        release, outputs = self._router.infer(name, request.model_version, inputs, context.is_active)
-        response = pb.ModelInferResponse(model_name=name, model_version=str(release.version), id=request.id)
-        if release.description.simulated:
+    def ModelInfer(self, request: _Parsed, context: ServicerContext) -> bytes:
+        message, raw = request
+        given, wanted = message.inputs[:], message.outputs[:]
+        sources, targets = self._spans(given, context), self._spans(wanted, context)
+        inputs = decode_tensors(given, raw, read_all(sources) if sources else {})
+        asked = InferRequest(message.model_name, message.model_version, inputs, dict(map(_classes, wanted)))
+        result = self._router.infer(asked, context.is_active)
+        response = pb.ModelInferResponse(model_name=asked.model, model_version=str(result.version), id=message.id)
+        if result.simulated:
             response.parameters["simulated"].bool_param = True
-            response.parameters["note"].string_param = release.description.note
-        wanted = _requested(request, outputs) if request.outputs else outputs
-        encode_tensors(wanted, response.outputs, response.raw_output_contents)
-        return response
+            response.parameters["note"].string_param = result.note
+        entries = encode_tensors(result.outputs, response.outputs)
+        if targets:
+            entries = write_all(targets, dict(zip(result.outputs, entries)))
+            for tensor in response.outputs:
+                if tensor.name in targets:
+                    tensor.parameters.MergeFrom(next(each for each in wanted if each.name == tensor.name).parameters)
+        return serialize(response, entries)
 
-    def ModelStreamInfer(
-        self, requests: Iterator[pb.ModelInferRequest], context: ServicerContext
-    ) -> Iterator[pb.ModelStreamInferResponse]:
+    def ModelStreamInfer(self, requests: Iterator[_Parsed], context: ServicerContext) -> Iterator[bytes]:
         for request in requests:
             try:
-                yield pb.ModelStreamInferResponse(infer_response=self.ModelInfer(request, context))
+                yield raw_fields.append(b"", _STREAMED_RESPONSE, [self.ModelInfer(request, context)])
             except EdgehaulError as error:
-                failed = pb.ModelInferResponse(model_name=request.model_name, id=request.id)
-                yield pb.ModelStreamInferResponse(error_message=str(error), infer_response=failed)
+                failed = pb.ModelInferResponse(model_name=request[0].model_name, id=request[0].id)
+                yield pb.ModelStreamInferResponse(error_message=str(error), infer_response=failed).SerializeToString()
 
     def ModelStatistics(
         self, request: pb.ModelStatisticsRequest, context: ServicerContext
@@ -103,6 +126,46 @@ class Inference:
             ]
         )
 
+    def SystemSharedMemoryStatus(
+        self, request: pb.SystemSharedMemoryStatusRequest, context: ServicerContext
+    ) -> pb.SystemSharedMemoryStatusResponse:
+        regions = {
+            each.name: pb.RegionStatus(name=each.name, key=each.key, offset=each.offset, byte_size=each.size_bytes)
+            for each in self._regions_for(context).named(request.name)
+        }
+        return pb.SystemSharedMemoryStatusResponse(regions=regions)
+
+    def SystemSharedMemoryRegister(
+        self, request: pb.SystemSharedMemoryRegisterRequest, context: ServicerContext
+    ) -> pb.SystemSharedMemoryRegisterResponse:
+        self._regions_for(context).register(request)
+        return pb.SystemSharedMemoryRegisterResponse()
+
+    def SystemSharedMemoryUnregister(
+        self, request: pb.SystemSharedMemoryUnregisterRequest, context: ServicerContext
+    ) -> pb.SystemSharedMemoryUnregisterResponse:
+        # Triton's clients unregister everything as they start, also when they use no shared memory.
+        if request.name or self._may_share(context):
+            self._regions_for(context).unregister(request.name)
+        return pb.SystemSharedMemoryUnregisterResponse()
+
+    def _may_share(self, context: ServicerContext) -> bool:
+        return self._regions is not None and FORWARDED not in context.invocation_metadata()
+
+    def _regions_for(self, context: ServicerContext) -> SharedRegions:
+        if self._regions is None or not self._may_share(context):
+            raise AccessDeniedError(
+                "shared memory is offered only on the agent's Unix socket", hint="Send the tensors in the request."
+            )
+        return self._regions
+
+    def _spans(self, tensors: Sequence[Any], context: ServicerContext) -> dict[str, Span]:
+        shared = [tensor for tensor in tensors if "shared_memory_region" in tensor.parameters]
+        if not shared:
+            return {}
+        regions = self._regions_for(context)
+        return {tensor.name: regions.span_of(tensor.name, tensor.parameters) for tensor in shared}
+
 
 def _platform(release: Release) -> str:
     return f"{release.manifest.backend}_{release.description.format}"
@@ -112,13 +175,10 @@ def _metadata(spec: TensorSpec) -> pb.TensorMetadata:
     return pb.TensorMetadata(name=spec.name, datatype=datatype_of(spec.dtype), shape=dims_of(spec))
 
 
-def _requested(request: pb.ModelInferRequest, outputs: Tensors) -> Tensors:
-    for output in request.outputs:
-        if output.name not in outputs:
-            raise InvalidInputError(f"there is no output named {output.name!r}", hint=f"It gives {', '.join(outputs)}.")
-        for parameter in {"classification", "shared_memory_region"} & set(output.parameters):
-            raise InvalidInputError(f"the output parameter {parameter!r} is not supported")
-    return {output.name: outputs[output.name] for output in request.outputs}
+def _classes(output: pb.RequestedOutput) -> tuple[str, int]:
+    if "classification" not in output.parameters:
+        return output.name, 0
+    return output.name, require_class_count(output.name, parameter_value(output.parameters["classification"]))
 
 
 def _statistics(supervisor: Supervisor) -> pb.ModelStatistics:

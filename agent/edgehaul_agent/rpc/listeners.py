@@ -1,12 +1,13 @@
-"""The agent's listeners (Unix socket, mutual-TLS port and inference port), their access rules, and metrics export."""
+"""The agent's listeners (Unix sockets, mutual-TLS port and inference ports), their access rules, and metrics export."""
 
 from __future__ import annotations
 
 import logging
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Optional
 
@@ -22,6 +23,7 @@ from edgehaul_agent.rpc.management import Management
 from edgehaul_agent.rpc.measurement import MeasurementService
 from edgehaul_agent.rpc.readiness import Readiness
 from edgehaul_agent.rpc.server import Binding, Guard
+from edgehaul_agent.rpc.shared_regions import SharedRegions
 from edgehaul_agent.serving.supervisor import STOP_GRACE_S
 from edgehaul_client import client_socket_of
 from edgehaul_core.endpoint import socket_path
@@ -35,7 +37,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_DIRECT, _INFERENCE = "direct", "inference"
+_DIRECT, _INFERENCE, _HTTP, _CLIENTS = "direct port", "inference port", "HTTP port", "client socket"
+_LISTENERS = (_DIRECT, _INFERENCE, _HTTP, _CLIENTS)
+_Close = Callable[[], object]
 _SOCKET_ONLY = {"GetNetwork", "SetNetwork", "RequestCertificate"}
 _RETRY_S = 5.0
 
@@ -52,12 +56,12 @@ class Listeners:
         self._parts = parts
         self._builder = Builder(parts.blobs)
         self._measurement = MeasurementService(parts)
-        self._inference = Inference(parts.router)
+        self._regions = SharedRegions()
         self._store = store
         self._sockets: list[grpc.Server] = []
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._open: dict[str, tuple[Network, grpc.Server]] = {}
+        self._open: dict[str, tuple[object, _Close]] = {}
         self._exports: Optional[Exports] = None
 
     def __enter__(self) -> Listeners:
@@ -71,12 +75,15 @@ class Listeners:
         with self._lock:
             self._closed.set()
             self._clients.close()
-            servers = (*self._sockets, *(server for _, server in self._open.values()))
-            stopping = [server.stop(STOP_GRACE_S) for server in servers]
+            closers = [*map(_closer, self._sockets), *(close for _, close in self._open.values())]
             if self._exports:
                 self._exports.restore(Metrics())
-        for stopped in stopping:
-            stopped.wait()
+        # Together, so that they share one grace period.
+        closing = [threading.Thread(target=close) for close in closers]
+        for thread in closing:
+            thread.start()
+        for thread in closing:
+            thread.join()
 
     def configure(self, network: Network) -> None:
         """Apply and save `network`, or raise and keep the current settings."""
@@ -84,7 +91,7 @@ class Listeners:
         network, expires_unix_s = identity.completed(network), identity.expiry_of(network)
         try:
             with self._lock:
-                for listener in (_DIRECT, _INFERENCE):
+                for listener in _LISTENERS:
                     self._apply(listener, network)
                 if exports := self._exports_for(network):
                     exports.apply(network.metrics or Metrics())
@@ -109,16 +116,17 @@ class Listeners:
 
     def _open_socket(self) -> None:
         """Open the Unix socket, or reopen it after a temporary-file cleaner removed it. Open calls continue."""
-        self._sockets.append(self._listen(f"unix:{socket_path(self._store)}", _anyone, manage=True))
+        address = f"unix:{socket_path(self._store)}"
+        self._sockets.append(self._listen(address, _anyone, manage=True, regions=self._regions))
 
     def _restore(self) -> None:
         faults = {}
         with self._lock:
-            for listener in () if self._closed.is_set() else (_DIRECT, _INFERENCE):
+            for listener in () if self._closed.is_set() else _LISTENERS:
                 try:
                     self._apply(listener, self._parts.identity.network)
                 except (EdgehaulError, OSError) as error:
-                    faults[listener] = f"the {listener} port is closed: {as_expected(error).message}"
+                    faults[listener] = f"the {listener} is closed: {as_expected(error).message}"
             self.faults = faults
             network = self._parts.identity.network
             if not self._closed.is_set() and (exports := self._exports_for(network)):
@@ -135,28 +143,44 @@ class Listeners:
         return assess(self._parts, self.faults.values())
 
     def _apply(self, listener: str, network: Network) -> None:
-        direct = listener == _DIRECT
-        address = network.direct_address if direct else network.inference_address
-        wanted = (
-            replace(network, inference_address=None, metrics=None) if direct else Network(inference_address=address)
-        )
+        address = {
+            _DIRECT: network.direct_address,
+            _INFERENCE: network.inference_address,
+            _HTTP: network.http_address,
+            _CLIENTS: network.client_socket,
+        }[listener]
+        wanted = (address, network.certificate, network.authority) if listener == _DIRECT else address
         if listener in self._open:
             if self._open[listener][0] == wanted:
                 return
-            self._open.pop(listener)[1].stop(STOP_GRACE_S).wait()
-        if address and direct:
-            pair = (self._parts.identity.key(), (network.certificate or "").encode())
-            tls = grpc.ssl_server_credentials([pair], (network.authority or "").encode(), require_client_auth=True)
-            self._open[listener] = (wanted, self._listen(address, self._clients_only, manage=True, tls=tls))
-        elif address:
-            self._open[listener] = (wanted, self._listen(address, _anyone, manage=False))
+            self._open.pop(listener)[1]()
         if address:
-            log.info("the %s port is open at %s", listener, address)
+            self._open[listener] = (wanted, self._start(listener, address, network))
+            log.info("the %s is open at %s", listener, address)
+
+    def _start(self, listener: str, address: str, network: Network) -> _Close:
+        if listener == _CLIENTS:
+            return ClientSocket(Path(address), self._parts.router, shared=True).close
+        if listener == _HTTP:
+            from edgehaul_agent.rpc.http_port import open_http_port
+
+            return partial(open_http_port(address, self._parts.router).close, STOP_GRACE_S)
+        if listener == _INFERENCE:
+            return _closer(self._listen(address, _anyone, manage=False))
+        pair = (self._parts.identity.key(), (network.certificate or "").encode())
+        tls = grpc.ssl_server_credentials([pair], (network.authority or "").encode(), require_client_auth=True)
+        return _closer(self._listen(address, self._clients_only, manage=True, tls=tls))
 
     def _listen(
-        self, address: str, guard: Guard, *, manage: bool, tls: Optional[grpc.ServerCredentials] = None
+        self,
+        address: str,
+        guard: Guard,
+        *,
+        manage: bool,
+        tls: Optional[grpc.ServerCredentials] = None,
+        regions: Optional[SharedRegions] = None,
     ) -> grpc.Server:
-        servicers = {INFERENCE: self._inference, HEALTH: Readiness(self._parts.router)}
+        servicers = {INFERENCE: Inference(self._parts.router, regions), HEALTH: Readiness(self._parts.router)}
         if manage:
             servicers |= {
                 MANAGEMENT: Management(self._parts, self),
@@ -190,6 +214,10 @@ class Listeners:
             raise AccessDeniedError("ports and certificates are changed over SSH alone")
         if method == "Revoke" and client.role != OWNER:
             raise AccessDeniedError("only the fleet's owner can revoke access")
+
+
+def _closer(server: grpc.Server) -> _Close:
+    return lambda: server.stop(STOP_GRACE_S).wait()
 
 
 def _anyone(method: str, context: grpc.ServicerContext) -> None:

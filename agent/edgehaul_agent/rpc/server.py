@@ -13,7 +13,8 @@ from google.protobuf.message import DecodeError
 from edgehaul_agent.limits import require_memory_for
 from edgehaul_agent.rpc.admission import CallLimits
 from edgehaul_core.errors import EdgehaulError, UsageError, as_expected
-from edgehaul_core.wire.services import Method, Service
+from edgehaul_core.wire.inference import parse
+from edgehaul_core.wire.services import INFERRING, Method, Service
 from edgehaul_core.wire.statuses import METADATA_KEY, to_status
 
 log = logging.getLogger(__name__)
@@ -70,9 +71,10 @@ class Binding:
             except Exception as error:  # noqa: BLE001
                 _abort(context, error)
 
+        serialize = None if method.name in INFERRING else method.response.SerializeToString
         if method.kind.endswith("stream"):
-            return grpc.stream_stream_rpc_method_handler(streaming, None, method.response.SerializeToString)
-        return grpc.stream_unary_rpc_method_handler(unary, None, method.response.SerializeToString)
+            return grpc.stream_stream_rpc_method_handler(streaming, None, serialize)
+        return grpc.stream_unary_rpc_method_handler(unary, None, serialize)
 
 
 def _abort(context: grpc.ServicerContext, error: Exception) -> None:
@@ -90,6 +92,6 @@ def _parse(method: Method, message: Optional[bytes]) -> Any:
         raise UsageError(f"{method.name} was called with no request")
     require_memory_for(len(message))
     try:
-        return method.request.FromString(message)
+        return parse(method.request, message) if method.name in INFERRING else method.request.FromString(message)
     except DecodeError as error:
-        raise UsageError(f"the request is not a well-formed {method.request.DESCRIPTOR.name}") from error
+        raise UsageError(f"the request is not a well-formed {method.request.DESCRIPTOR.name}: {error}") from error

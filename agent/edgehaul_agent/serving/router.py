@@ -8,14 +8,16 @@ from contextlib import suppress
 from typing import Optional
 
 from edgehaul_agent.limits import QueueLimits
+from edgehaul_agent.serving.outputs import requested_outputs
 from edgehaul_agent.serving.serving_worker import OpenChannel
 from edgehaul_agent.serving.supervisor import RetiredError, Supervisor
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.store.scrubber import Scrubber
 from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import NotFoundError, NotServingError
-from edgehaul_core.messages import SERVING, UNLOADED, ModelStatus, Release
-from edgehaul_core.tensors import Array, Tensors
+from edgehaul_core.inference import InferRequest, InferResult
+from edgehaul_core.messages import SERVING, UNLOADED, ModelStatus
+from edgehaul_core.tensors import Array
 
 
 class ModelRouter:
@@ -53,18 +55,21 @@ class ModelRouter:
             raise NotFoundError(f"version {supervisor.release.version} of {name!r} is serving, not {version!r}")
         return supervisor
 
-    def infer(
-        self, name: str, version: str, inputs: Tensors, keep_going: KeepGoing
-    ) -> tuple[Release, dict[str, Array]]:
+    def infer(self, request: InferRequest, keep_going: KeepGoing) -> InferResult:
         """Run a request from one of the agent's ports."""
-        self._limits.add(name, size_bytes := sum(map(_size_bytes, inputs.values())))
+        self._limits.add(request.model, size_bytes := sum(map(_size_bytes, request.inputs.values())))
         try:
             while True:
-                supervisor = self.require(name, version)
-                with suppress(RetiredError):
-                    return supervisor.release, supervisor.infer(inputs, keep_going)
+                supervisor = self.require(request.model, request.version)
+                try:
+                    outputs = supervisor.infer(request.inputs, keep_going)
+                except RetiredError:
+                    continue
+                described = supervisor.release.description
+                wanted = requested_outputs(outputs, request.outputs, described.outputs)
+                return InferResult(wanted, supervisor.release.version, described.simulated, described.note)
         finally:
-            self._limits.remove(name, size_bytes)
+            self._limits.remove(request.model, size_bytes)
 
     def open_channel(self, name: str, owner: int, lost: Sequence[int], keep_going: KeepGoing) -> OpenChannel:
         """Open a channel for the process `owner` on this machine, as `Supervisor.open_channel` does."""

@@ -720,18 +720,22 @@ class NetworkRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Network(_message.Message):
-    __slots__ = ("direct_address", "inference_address", "certificate", "authority", "metrics")
+    __slots__ = ("direct_address", "inference_address", "certificate", "authority", "metrics", "http_address", "client_socket")
     DIRECT_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     INFERENCE_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
     AUTHORITY_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
+    HTTP_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_SOCKET_FIELD_NUMBER: _ClassVar[int]
     direct_address: str
     inference_address: str
     certificate: str
     authority: str
     metrics: Metrics
-    def __init__(self, direct_address: _Optional[str] = ..., inference_address: _Optional[str] = ..., certificate: _Optional[str] = ..., authority: _Optional[str] = ..., metrics: _Optional[_Union[Metrics, _Mapping]] = ...) -> None: ...
+    http_address: str
+    client_socket: str
+    def __init__(self, direct_address: _Optional[str] = ..., inference_address: _Optional[str] = ..., certificate: _Optional[str] = ..., authority: _Optional[str] = ..., metrics: _Optional[_Union[Metrics, _Mapping]] = ..., http_address: _Optional[str] = ..., client_socket: _Optional[str] = ...) -> None: ...
 
 class Metrics(_message.Message):
     __slots__ = ("address", "url", "authorization", "authority", "interval_s", "device", "groups")

@@ -49,6 +49,10 @@ SERVER_OPTIONS = (
     ("grpc.keepalive_timeout_ms", 20_000),
     ("grpc.http2.ping_timeout_ms", 20_000),
 )
+INFERRING = frozenset({"ModelInfer", "ModelStreamInfer"})
+"""The methods whose messages the agent handles as bytes, so that protobuf does not copy the tensors."""
+FORWARDED = ("edgehaul-forwarded", "1")
+"""The metadata of a call that `deploy forward` relays. Its caller is not the user who owns the connection."""
 
 
 @dataclass(frozen=True)

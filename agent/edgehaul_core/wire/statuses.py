@@ -1,8 +1,9 @@
-"""The one table between Edgehaul's errors and gRPC statuses."""
+"""The one table between Edgehaul's errors and gRPC statuses, and the HTTP status of each."""
 
 from __future__ import annotations
 
 import json
+from http import HTTPStatus
 from typing import Any
 
 import grpc
@@ -37,6 +38,24 @@ _CODES: dict[type[EdgehaulError], grpc.StatusCode] = {
     errors.BackendError: _Code.INTERNAL,
     errors.WorkerCrashedError: _Code.INTERNAL,
 }
+_HTTP_STATUSES = {
+    _Code.INVALID_ARGUMENT: HTTPStatus.BAD_REQUEST,
+    _Code.FAILED_PRECONDITION: HTTPStatus.BAD_REQUEST,
+    _Code.CANCELLED: HTTPStatus.BAD_REQUEST,
+    _Code.NOT_FOUND: HTTPStatus.NOT_FOUND,
+    _Code.PERMISSION_DENIED: HTTPStatus.FORBIDDEN,
+    _Code.RESOURCE_EXHAUSTED: HTTPStatus.TOO_MANY_REQUESTS,
+    _Code.DEADLINE_EXCEEDED: HTTPStatus.GATEWAY_TIMEOUT,
+    _Code.UNAVAILABLE: HTTPStatus.SERVICE_UNAVAILABLE,
+}
+
+
+def http_status_of(error: EdgehaulError) -> HTTPStatus:
+    if isinstance(error, errors.OutOfMemoryError):
+        return HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+    if isinstance(error, errors.UnreachableError):
+        return HTTPStatus.BAD_GATEWAY
+    return _HTTP_STATUSES.get(_CODES.get(type(error), _Code.INTERNAL), HTTPStatus.INTERNAL_SERVER_ERROR)
 
 
 def to_status(error: EdgehaulError) -> tuple[grpc.StatusCode, str, bytes]:

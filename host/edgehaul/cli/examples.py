@@ -43,7 +43,7 @@ _EXAMPLES = {
     "reset": ["--device board1"],
     "doctor": ["--device board1", "--device jetson --backend tensorrt"],
     "kernels": ["", "detector.onnx --device board1"],
-    "forward": ["--device board1 --port 8001"],
+    "forward": ["--device board1 --port 8001", "--device board1 --http-port 8000"],
     "access grant": ["ci -o ci.pem --days 90"],
     "access import": ["ci.pem"],
     "access list": [""],

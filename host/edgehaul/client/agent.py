@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -11,7 +11,9 @@ import grpc
 
 from edgehaul.client.claim import ClaimHandle
 from edgehaul_core import __version__
-from edgehaul_core.errors import InvalidInputError, UnreachableError
+from edgehaul_core.cancellation import KeepGoing
+from edgehaul_core.errors import CancelledError, InvalidInputError, UnreachableError, VersionMismatchError
+from edgehaul_core.inference import InferRequest, InferResult
 from edgehaul_core.manifest import MAX_TIMEOUT_S, Manifest
 from edgehaul_core.messages import (
     Activation,
@@ -30,9 +32,8 @@ from edgehaul_core.messages import (
 from edgehaul_core.suggestions import suggest
 from edgehaul_core.tensors import MAX_TENSOR_BYTES, Array, Tensors
 from edgehaul_core.wire import agent_pb2 as pb
-from edgehaul_core.wire import inference_pb2
 from edgehaul_core.wire.convert import from_message, to_message
-from edgehaul_core.wire.services import INFERENCE, MANAGEMENT, PROTOCOL, require_compatible
+from edgehaul_core.wire.services import FORWARDED, INFERENCE, MANAGEMENT, PROTOCOL, require_compatible
 from edgehaul_core.wire.statuses import from_status
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ HELLO_TIMEOUT_S = 8.0
 QUERY_TIMEOUT_S = 30.0
 # The agent applies a release's own time-outs to loading and running, and keep-alive pings detect a dead peer.
 WORK_TIMEOUT_S = MAX_TIMEOUT_S
+_POLL_S = 0.1
 _FOLLOW_TIMEOUT_S = 120.0
 """The agent imports its registry libraries during the first Follow call, which is slow on a small board."""
 
@@ -67,6 +69,7 @@ class AgentClient:
     def __init__(self, channel: grpc.Channel, timeout_s: float = HELLO_TIMEOUT_S) -> None:
         self.broken = False
         self._calls = {**MANAGEMENT.calls(channel), **INFERENCE.calls(channel)}
+        self._calls["ModelInfer"] = channel.unary_unary(f"/{INFERENCE.name}/ModelInfer")  # It takes and gives bytes.
         self._channel = channel
         self.greeting = self.hello(timeout_s)
         require_compatible(self.greeting)
@@ -173,7 +176,12 @@ class AgentClient:
         return from_message(Network, self._call("GetNetwork", pb.NetworkRequest(), QUERY_TIMEOUT_S))
 
     def set_network(self, network: Network) -> None:
-        self._call("SetNetwork", to_message(pb.Network, network), QUERY_TIMEOUT_S)
+        applied = from_message(Network, self._call("SetNetwork", to_message(pb.Network, network), QUERY_TIMEOUT_S))
+        if (applied.http_address, applied.client_socket) != (network.http_address, network.client_socket):
+            raise VersionMismatchError(
+                "the agent is too old for `http_address` and `client_socket`",
+                hint="Upgrade it with `deploy agent install`, or restart a local one with `deploy agent stop`.",
+            )
 
     def signing_request(self) -> str:
         return str(self._call("RequestCertificate", pb.CertificateRequest(), QUERY_TIMEOUT_S).request)
@@ -182,20 +190,31 @@ class AgentClient:
         self._call("Revoke", pb.Revocations(serials=serials), QUERY_TIMEOUT_S)
 
     def infer(self, name: str, inputs: Tensors) -> Outputs:
-        from edgehaul_core.wire.inference import decode_tensors, encode_tensors  # Management needs no NumPy.
-
-        if sum(array.nbytes for array in inputs.values()) > MAX_TENSOR_BYTES:
-            raise InvalidInputError("the inputs exceed the limit of 2 GiB per request", hint="Send less at once.")
-        request = inference_pb2.ModelInferRequest(model_name=name)
-        encode_tensors(inputs, request.inputs, request.raw_input_contents)
-        answer = self._call("ModelInfer", request, WORK_TIMEOUT_S)
-        arrays = decode_tensors(answer.outputs, answer.raw_output_contents)
-        # The decoded arrays are read-only views of the message.
-        outputs = Outputs({output: array.copy() for output, array in arrays.items()})
-        outputs.version = int(answer.model_version)
-        outputs.simulated = answer.parameters["simulated"].bool_param
-        outputs.note = answer.parameters["note"].string_param
+        result = self.request_inference(InferRequest(name, "", inputs, {}))
+        outputs = Outputs({output: array.copy() for output, array in result.outputs.items()})
+        outputs.version, outputs.simulated, outputs.note = result.version, result.simulated, result.note
         return outputs
+
+    def request_inference(self, request: InferRequest, keep_going: KeepGoing | None = None) -> InferResult:
+        """The outputs are read-only views of the response. The call is cancelled once `keep_going` is false."""
+        from edgehaul_core.wire.inference import decode_result, encode_request  # Management needs no NumPy.
+
+        if sum(array.nbytes for array in request.inputs.values()) > MAX_TENSOR_BYTES:
+            raise InvalidInputError("the inputs exceed the limit of 2 GiB per request", hint="Send less at once.")
+        if keep_going is None:
+            return decode_result(self._call("ModelInfer", encode_request(request), WORK_TIMEOUT_S))
+        with self._translated():
+            call = self._calls["ModelInfer"].future(encode_request(request), timeout=WORK_TIMEOUT_S)
+            while keep_going():
+                with suppress(grpc.FutureTimeoutError):
+                    return decode_result(call.result(_POLL_S))
+        call.cancel()
+        raise CancelledError("the caller left before its response")
+
+    def relay(self, method: str, request: Any) -> Any:
+        """Make a metadata call of the inference service for a client of `deploy forward`."""
+        with self._translated():
+            return self._calls[method](request, timeout=QUERY_TIMEOUT_S, metadata=(FORWARDED,))
 
     def _call(self, method: str, request: Any, timeout_s: float) -> Any:
         with self._translated():

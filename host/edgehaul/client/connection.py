@@ -159,8 +159,7 @@ class Connector:
         config, keep = self.config, self._link_resources.enter_context
         if config.is_local:
             link = self._locally()
-            if config.speaks_of_metrics:
-                _set_metrics(link.client, config)
+            _follow_file(link.client, config)
             return link
         can_tunnel = config.ssh is not None and config.transport != DIRECT
         spent_s = 0.0
@@ -199,17 +198,26 @@ class Connector:
         return attempt()  # The agent was exiting during the first attempt.
 
 
-def _set_metrics(client: AgentClient, config: DeviceConfig) -> None:
-    """Apply the device file's metrics settings to a local agent, as is done on every connection.
+def _follow_file(client: AgentClient, config: DeviceConfig) -> None:
+    """Apply the device file's ports and metrics settings to a local agent, as is done on every connection."""
+    network = client.network()
+    if (wanted := config.inference_listeners(network)) != network:
+        with _logged(config, "ports"):
+            client.set_network(wanted)
+    if config.speaks_of_metrics:
+        with _logged(config, "metrics"):
+            client.set_network(replace(client.network(), metrics=metrics_for(config)))
 
-    A failure, such as a busy port, is only logged, so that it cannot lock the owner out.
-    """
+
+@contextmanager
+def _logged(config: DeviceConfig, settings: str) -> Iterator[None]:
+    """A failure, such as a busy port, is only logged, so that it cannot lock the owner out."""
     try:
-        client.set_network(replace(client.network(), metrics=metrics_for(config)))
+        yield
     except UnreachableError:
         raise
     except EdgehaulError as error:
-        log.warning("%s keeps its metrics as they were: %s", config.name, error)
+        log.warning("%s keeps its %s as they were: %s", config.name, settings, error)
 
 
 def _unless_disk_is_full() -> AbstractContextManager[None]:

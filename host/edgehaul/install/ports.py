@@ -35,8 +35,7 @@ def configure_ports(connector: Connector, *, discover: bool, take_over: bool = F
     config = connector.config
     with connector.over_ssh() as link:
         client, before = link.client, link.client.network()
-        inference = config.inference_address and str(HostPort.parse(config.inference_address))
-        network = replace(before, inference_address=inference, metrics=metrics_for(config, before.metrics))
+        network = replace(config.inference_listeners(before), metrics=metrics_for(config, before.metrics))
         candidates = _candidates(config, before) if discover or config.address else []
         if not candidates and (take_over or not _is_foreign(before, Authority(connector.home))):
             network = replace(network, direct_address=None)
@@ -96,7 +95,11 @@ def _listen(client: AgentClient, network: Network, candidates: list[HostPort]) -
 def renew_access(connector: Connector, *, take_over: bool) -> str | None:
     """Renew the device's certificate and ports, and return its direct address if it has one."""
     connector.drop_link()
-    ports = Ports() if connector.config.is_local else configure_ports(connector, discover=False, take_over=take_over)
+    if connector.config.is_local:
+        client = connector.link().client
+        client.set_network(connector.config.inference_listeners(client.network()))
+        return None
+    ports = configure_ports(connector, discover=False, take_over=take_over)
     if ports.reason:
         raise AccessDeniedError(f"the direct port does not work: {ports.reason}", hint="SSH still reaches it.")
     return ports.address

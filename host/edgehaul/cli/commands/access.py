@@ -1,6 +1,7 @@
 """`access grant|import|list|revoke|renew`, and `forward`."""
 
 import threading
+from contextlib import nullcontext
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -39,18 +40,28 @@ def _day(unix_s: float) -> str:
 @app.command()
 def forward(
     device: opt.Devices = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="P", help="By default, any free one.")] = 0,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="P", help="For gRPC. By default, any free one.")] = 0,
+    http_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="P", help="Also serve HTTP there; 0 is any free one.")
+    ] = None,
     as_json: opt.Json = False,
 ) -> None:
     """Give inference clients a loopback endpoint for one device, until Ctrl-C."""
     if len(device or ()) != 1:
         raise UsageError("forward takes one device", hint="Pass --device D.")
     selection = Selection(device, None, False)
-    with selection.open(selection.names[0]) as target, target.forward(port) as endpoint:
+    with (
+        selection.open(selection.names[0]) as target,
+        target.forward(port) as endpoint,
+        nullcontext() if http_port is None else target.forward_http(http_port) as http_endpoint,
+    ):
         if as_json:
-            terminal.print_json({"devices": [{"device": target.name, "ok": True, "endpoint": endpoint}]})
+            entry = {"device": target.name, "ok": True, "endpoint": endpoint, "http_endpoint": http_endpoint}
+            terminal.print_json({"devices": [entry]})
         else:
-            terminal.say(f"{target.name}: inference at {endpoint}, until Ctrl-C")
+            terminal.say(f"{target.name}: gRPC inference at {endpoint}, until Ctrl-C")
+            if http_endpoint:
+                terminal.say(f"{target.name}: HTTP inference at http://{http_endpoint}, until Ctrl-C")
         try:
             threading.Event().wait()
         except KeyboardInterrupt:

@@ -35,8 +35,10 @@ def add(
         str | None, typer.Option(metavar="HOST:PORT", help="Its direct port, if not SSH's host.")
     ] = None,
     inference_address: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Also offer inference there, to anybody, in plain text.")
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Also offer gRPC inference there, to anybody, in plain text."),
     ] = None,
+    http_address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The same, over HTTP.")] = None,
     python: Annotated[str, typer.Option(metavar="PATH", help="The interpreter that runs the agent.")] = "python3",
     backend: Annotated[
         str,
@@ -59,8 +61,9 @@ def add(
 ) -> None:
     """Add a device, and install its agent over SSH. With no target or address, it is on this machine."""
     keys = {"ssh": ssh, "ssh_config": ssh_config, "transport": transport, "address": address, "python": python}
-    more = {"inference_address": inference_address, "backend": backend_named(backend), "groups": group, "soc": soc}
-    given = {key: value for key, value in {**keys, **more, "device_index": device_index}.items() if value is not None}
+    ports = {"inference_address": inference_address, "http_address": http_address}
+    more = {"backend": backend_named(backend), "groups": group, "soc": soc, "device_index": device_index}
+    given = {key: value for key, value in {**keys, **ports, **more}.items() if value is not None}
     config, prompts = config_from(name, given, Path.cwd()), TerminalPrompts(accept_host_key=accept_host_key)
     with showing_progress() as display:
         on_progress = partial(display.update, name)

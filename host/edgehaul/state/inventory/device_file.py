@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,11 @@ from edgehaul.common.addresses import DIRECT_PORT, HostPort
 from edgehaul.common.choices import backend_named, chosen_from
 from edgehaul.state.inventory.toml_file import Reader, integer, path_from, read_keys, read_toml, several, text, within
 from edgehaul_core.errors import ConfigError, UsageError
-from edgehaul_core.messages import DEFAULT_KEEP_RELEASES, DeviceSettings
+from edgehaul_core.messages import DEFAULT_KEEP_RELEASES, DeviceSettings, Network
 from edgehaul_core.metrics.settings import MAX_INTERVAL_S, MIN_INTERVAL_S, receiver_of
 
 MAX_FILE_BYTES = 64 * 1024
+_MAX_SOCKET_PATH_BYTES = 107
 _TRANSPORTS = ("auto", "direct", "ssh")
 _PATHS = ("ssh_config", "metrics_authorization_file", "metrics_ca")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
@@ -44,6 +45,8 @@ class DeviceConfig:
     metrics_interval_s: int | None = None
     metrics_authorization_file: str | None = None
     metrics_ca: str | None = None
+    http_address: str | None = None
+    client_socket: str | None = None
 
     @property
     def speaks_of_metrics(self) -> bool:
@@ -65,6 +68,11 @@ class DeviceConfig:
     @property
     def settings(self) -> DeviceSettings:
         return DeviceSettings(self.device_index, self.soc, self.keep_releases, self.require_check or None)
+
+    def inference_listeners(self, network: Network) -> Network:
+        """Return `network` with the listeners for inference that this file asks for, and no others."""
+        grpc, http = (each and str(HostPort.parse(each)) for each in (self.inference_address, self.http_address))
+        return replace(network, inference_address=grpc, http_address=http, client_socket=self.client_socket)
 
     def keys(self) -> dict[str, Any]:
         """Return the keys to write to the device's file: those whose values are not the defaults."""
@@ -93,8 +101,12 @@ def config_from(name: str, keys: Mapping[str, Any], folder: Path) -> DeviceConfi
     require_device_name(name)
     values = read_keys(keys, _READERS | dict.fromkeys(_PATHS, lambda value: str(path_from(folder, value))))
     config = DeviceConfig(name, **values)
-    if config.ssh is None and (config.transport == "ssh" or config.ssh_config or config.inference_address):
-        raise UsageError("`ssh_config`, `inference_address` and the ssh transport need an SSH target")
+    if config.ssh is None and (config.transport == "ssh" or config.ssh_config):
+        raise UsageError("`ssh_config` and the ssh transport need an SSH target")
+    if config.ssh is None and not config.is_local and config.inference_listeners(Network()) != Network():
+        raise UsageError(
+            "`inference_address`, `http_address` and `client_socket` are set over SSH, so need an SSH target"
+        )
     if config.speaks_of_metrics and config.ssh is None and not config.is_local:
         raise UsageError("metrics are set over SSH, so their keys need an SSH target")
     if config.metrics_url:
@@ -114,6 +126,12 @@ def _address(*, user: bool = False, port: bool = False) -> Callable[[Any], str]:
         return text(value)
 
     return read
+
+
+def _socket_path(value: Any) -> str:
+    if not (path := text(value)).startswith("/") or len(path.encode()) > _MAX_SOCKET_PATH_BYTES:
+        raise UsageError(f"{path!r:.200} is not an absolute path of at most {_MAX_SOCKET_PATH_BYTES} bytes")
+    return path
 
 
 def _switch(value: Any) -> bool:
@@ -140,6 +158,8 @@ _READERS: dict[str, Reader] = {
     "transport": lambda value: chosen_from(_TRANSPORTS, text(value), "transport"),
     "python": text,
     "inference_address": _address(port=True),
+    "http_address": _address(port=True),
+    "client_socket": _socket_path,
     "metrics": _switch,
     "metrics_address": _address(port=True),
     "metrics_url": _url,

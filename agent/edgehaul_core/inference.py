@@ -1,0 +1,28 @@
+"""An inference request and its result, as gRPC and HTTP both carry them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from edgehaul_core.tensors import Tensors
+
+
+class InferRequest(NamedTuple):
+    """An empty `version` means the one that serves.
+
+    `outputs` names the wanted outputs, or is empty for all. Each has the number of top classes to return in place of
+    its values, or 0.
+    """
+
+    model: str
+    version: str
+    inputs: Tensors
+    outputs: Mapping[str, int]
+
+
+class InferResult(NamedTuple):
+    outputs: Tensors
+    version: int
+    simulated: bool
+    note: str
