@@ -42,7 +42,8 @@ def int8_of(source, name="int8.onnx", samples=None):
     """By ONNX Runtime's own quantizer."""
     path = source.with_name(name)
     if samples is None:
-        quantization.quantize_dynamic(source, path)
+        # Signed weights saturate on x86 processors without VNNI.
+        quantization.quantize_dynamic(source, path, weight_type=quantization.QuantType.QUInt8)
     else:
         left = iter(samples)
         reader = type("Reader", (quantization.CalibrationDataReader,), {"get_next": lambda _: next(left, None)})

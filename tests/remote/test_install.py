@@ -1,6 +1,8 @@
 import shutil
 import sys
 import tarfile
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +17,12 @@ from edgehaul.state.inventory import Inventory
 from edgehaul_core.endpoint import running_pid
 from edgehaul_core.errors import BackendError, ConfigError, InstallError, StorageError
 from edgehaul_core.runtimes.packages import install_hint
-from support import models, tools
+from support import http_calls, models, tools
 from support.board import Board, deploy, deploy_json, has_ended, wait_until
 from support.machine import STRANGER
 from support.models import X
 from support.om_files import write_om
+from support.prometheus import free_address
 from support.tflite_files import write_relu
 
 EXTRAS = {"litert": "ai-edge-litert>=1.2", "opencl": "tinygrad>=0.14,<0.15"}
@@ -93,16 +96,38 @@ def test_a_bare_arm_board_is_installed_upgraded_saved_from_a_broken_upgrade_and_
     wait_until(lambda: all(map(has_ended, processes)))
 
 
+def serves_applications(machine, http_address):
+    """The device's own Python finds the client by itself. It has no NumPy, so it borrows the agent's."""
+    example = (tools.ROOT / "examples/on_device.py").read_bytes()
+    printed = machine.ssh('PYTHONPATH="$HOME/.edgehaul/current/libraries" python3 - net', input=example)
+    assert "gave y: float32 (1, 4), mean 2" in printed and "from four threads" in printed
+    assert http_calls.call(http_address, body=http_calls.request_for())[1]["outputs"][0]["data"] == [2, 4, 6, 8]
+    with closing(HTTPConnection(http_address, timeout=120)) as connection:
+        large = np.random.default_rng(0).random((100_000, 4), np.float32)
+        assert np.array_equal(http_calls.infer(connection, large)[2], 2 * large)
+
+
+@pytest.mark.timeout(600)
+def test_an_arm_board_serves_its_own_applications_and_http(machines, old):
+    machine, address = machines(python=tools.arm_python()), free_address()
+    with machine.add(http_address=address) as device:
+        device.push(old)
+        assert device.status().agent.machine == "aarch64"
+        serves_applications(machine, address)
+
+
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("version", ["3.9", NEWEST_PYTHON])
 def test_the_agent_works_on_the_oldest_and_the_newest_python(machines, old, new, save, tmp_path, version):
-    with machines(python=tools.conda_python(version)).add(transport="direct") as device:
+    machine, address = machines(python=tools.conda_python(version)), free_address()
+    with machine.add(transport="direct", http_address=address) as device:
         assert device.status().agent.python.startswith(f"{version}.")
         device.push(old)
         device.push(new)
         device.rollback("net")
         device.reset()
         assert device.run("net", {"x": X})["y"][0, 0] == 2
+        serves_applications(machine, address)
         source = save("g (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }")
         assert device.push(write_om(tmp_path / "npu.om"), source=source, backend="ascend-sim").check == "passed"
         if version == "3.9":
@@ -115,12 +140,14 @@ def test_the_agent_works_with_the_oldest_libraries_that_it_takes_from_a_device(m
     oldest = {library.distribution: library.oldest for library in LIBRARIES}
     python = tools.python_with("3.9", [f"{name}=={version}.*" for name, version in oldest.items()])
     first, second = models.layered(tmp_path / "a/net.onnx"), models.layered(tmp_path / "b/net.onnx", retrained=3)
-    machine = machines(python=python)
-    with machine.add(transport="direct") as device:
+    machine, address = machines(python=python), free_address()
+    with machine.add(transport="direct", http_address=address) as device:
         assert device.install_agent().reused.keys() >= {"grpcio", "numpy", "onnxruntime", "cryptography", "zstandard"}
         whole, change = device.push(first), device.push(second)
         assert (whole.check, change.check, device.status().agent.transport) == ("passed", "passed", "direct")
         assert change.sent_bytes < whole.sent_bytes / 2
+        device.push(models.scaling(tmp_path / "c/net.onnx", 2, opsets='"": 13'))
+        serves_applications(machine, address)
     with Board(home, "here", monkeypatch, f'python = "{python}"') as here:
         assert "ONNX Runtime 1.11" in here.push(first).provider
     with Board(home, "nowhere", monkeypatch, 'python = "/no/python"') as nowhere, pytest.raises(ConfigError):

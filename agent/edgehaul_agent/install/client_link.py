@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import site
+import sys
+import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,16 +15,19 @@ FOLDER = "client"
 
 
 def link_client(root: Path) -> None:
-    """Link to the current version's client, from `FOLDER` and from the user's site-packages. No file is replaced."""
-    for folder in (root / FOLDER, Path(site.getusersitepackages())):
+    """Link to the current version's client, from `FOLDER` and from site-packages. Only a broken link is replaced."""
+    for folder in (root / FOLDER, _site_packages()):
+        link = folder / CLIENT_FILE
         with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / CLIENT_FILE).symlink_to(root / "current" / "code" / CLIENT_FILE)
+            if not (link.exists() or any(folder.glob("edgehaul-*.dist-info"))):
+                folder.mkdir(parents=True, exist_ok=True)
+                link.unlink(missing_ok=True)
+                link.symlink_to(root / "current" / "code" / CLIENT_FILE)
 
 
 def unlink_client(root: Path) -> None:
     """Remove the link from site-packages, with its compiled form and any folders that are then empty."""
-    link = Path(site.getusersitepackages(), CLIENT_FILE)
+    link = _site_packages() / CLIENT_FILE
     with suppress(OSError):
         if root in link.readlink().parents:
             link.unlink()
@@ -30,5 +35,14 @@ def unlink_client(root: Path) -> None:
                 compiled.unlink()
             with suppress(OSError):
                 (link.parent / "__pycache__").rmdir()
-            for folder in link.parents:
+            for folder in () if _in_virtual_environment() else link.parents:
                 folder.rmdir()
+
+
+def _site_packages() -> Path:
+    """A virtual environment usually ignores the user's own folder."""
+    return Path(sysconfig.get_path("purelib") if _in_virtual_environment() else site.getusersitepackages())
+
+
+def _in_virtual_environment() -> bool:
+    return sys.prefix != sys.base_prefix

@@ -142,7 +142,7 @@ def _fleets(tour):
 def _watching(tour):
     tour.run("status -d board -d away", expect=3)
     _get(tour, "agent /metrics", tour.metrics_port, "/metrics")
-    with _running("forward", "-d", "board", "--json") as process:
+    with _running("forward", "-d", "board", "--http-port", "0", "--json") as process:
         tour.note("deploy forward", _first_document(process))
     with _running("status", "--watch", "--json") as process:
         tour.note("deploy status --watch", json.loads(process.stdout.readline()))
