@@ -248,6 +248,7 @@ class Channel:
         self._facts = facts["version"], facts["simulated"], facts["note"]
         self._socket = socket.socket(fileno=descriptors[0])
         self._socket.setblocking(True)  # The application may have set a default time-out.
+        self._poller = _poller_of(self._socket)
         self._block = Block(descriptors[1])
         self._buffer = memoryview(mmap.mmap(-1, MAX_MESSAGE_BYTES, mmap.MAP_PRIVATE))
         self._read: Tuple[object, List[Tuple[Slot, Array]], int] = (None, [], 0)
@@ -262,7 +263,7 @@ class Channel:
     def receive(self, start: int, keep_going: KeepGoing) -> Outputs:
         """Raises ConnectionError if the worker has gone, and `_Abandoned` once `keep_going` is false."""
         if keep_going:
-            _await(self._socket, keep_going)
+            _await(self._poller, keep_going)
         message = bytes(self._buffer[: self._socket.recv_into(self._buffer)])
         if (start, message) != self._read[0]:
             if not message:
@@ -278,6 +279,7 @@ class Channel:
 
     def release_pages(self) -> None:
         self._block.release_pages()
+        self.used_bytes = 0
 
     def interrupt(self) -> None:
         with suppress(OSError):
@@ -293,9 +295,13 @@ class _Abandoned(Exception):
     """The caller stopped waiting."""
 
 
-def _await(connection: socket.socket, keep_going: Callable[[], bool]) -> None:
+def _poller_of(connection: socket.socket) -> select.poll:
     poller = select.poll()
     poller.register(connection, select.POLLIN)
+    return poller
+
+
+def _await(poller: select.poll, keep_going: Callable[[], bool]) -> None:
     while not poller.poll(_POLL_MS):
         if not keep_going():
             raise _Abandoned
@@ -339,6 +345,16 @@ class ChannelPool:
         self._close_idle()
         for channel in list(self._busy) if interrupt and self._pid == os.getpid() else ():
             channel.interrupt()
+
+    def release_idle_pages(self, above_bytes: int) -> None:
+        """Give back the memory of the idle channels whose last request used more than `above_bytes`."""
+        for channel in [each for each in self._idle if each.used_bytes > above_bytes]:
+            try:
+                self._idle.remove(channel)
+            except ValueError:
+                continue  # A request has just taken it.
+            channel.release_pages()
+            self._give_back(channel)
 
     def _attempt(
         self, channel: Channel, inputs: Mapping[str, Array], lost: List[int], keep_going: KeepGoing
@@ -488,7 +504,7 @@ def _exchange(path: str, message: bytes, keep_going: Callable[[], bool]) -> Tupl
                     raise UnreachableError(f"the agent at {path} has been silent for {_AGENT_SILENCE_S:g} s")
                 return keep_going()
 
-            _await(connection, alive)
+            _await(_poller_of(connection), alive)
             descriptors = array.array("i")
             room = socket.CMSG_SPACE(2 * descriptors.itemsize)
             data, extras, _, _ = connection.recvmsg(MAX_MESSAGE_BYTES, room, socket.MSG_CMSG_CLOEXEC)

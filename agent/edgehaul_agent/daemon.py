@@ -14,6 +14,7 @@ from pathlib import Path
 
 from edgehaul_agent.components import AgentComponents
 from edgehaul_agent.limits import allow_many_channels
+from edgehaul_agent.memory_trim import TRIM_INTERVAL_S, trim_allocator
 from edgehaul_agent.rpc.listeners import Listeners
 from edgehaul_agent.store.catalog import read_catalog
 from edgehaul_agent.store.identity import identity_file
@@ -61,9 +62,14 @@ def serve(store: Path) -> None:
 
             enrol(parts, store / ENROLMENT_NAME)
         undo.enter_context(Listeners(parts, store))
+        trimmed_s = time.monotonic()
         # Another thread may take the signal, and the main one runs its handler only when it wakes.
         while not stopping.wait(0.25):
-            pass
+            if time.monotonic() - trimmed_s > TRIM_INTERVAL_S:
+                trimmed_s = time.monotonic()
+                for supervisor in parts.router.all():
+                    supervisor.trim_memory()
+                trim_allocator()
 
 
 def _refuse_newer(store: Path) -> None:

@@ -5,32 +5,28 @@ from __future__ import annotations
 import ctypes
 import importlib
 import sys
-import threading
-import time
 from types import ModuleType
 from typing import Any
 
 TRIM_INTERVAL_S = 5.0
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_libc = ctypes.CDLL(None)
+_IS_GLIBC = hasattr(_libc, "malloc_trim")
 
 
 def tune_allocator() -> None:
-    """Have glibc keep freed memory from one request to the next, and give it back within seconds. Call it first."""
-    libc = ctypes.CDLL(None)
-    if not hasattr(libc, "malloc_trim"):
-        return
-    # The interpreter runs one thread at a time, so more arenas would only waste memory.
-    libc.mallopt(_M_ARENA_MAX, 1)
-    # Otherwise each copy of an image is faulted in anew, page by page.
-    libc.mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
-    libc.mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
+    """Have glibc keep freed memory from one request to the next, until `trim_allocator`. Call it first."""
+    if _IS_GLIBC:
+        # The interpreter runs one thread at a time, so more arenas would only waste memory.
+        _libc.mallopt(_M_ARENA_MAX, 1)
+        # Otherwise each copy of an image is faulted in anew, page by page. This is the most that glibc accepts.
+        _libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20 if sys.maxsize > 2**32 else 2**19)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
 
-    def trim() -> None:
-        while True:
-            time.sleep(TRIM_INTERVAL_S)
-            libc.malloc_trim(ctypes.c_size_t(0))
 
-    threading.Thread(target=trim, name="trim", daemon=True).start()
+def trim_allocator() -> None:
+    if _IS_GLIBC:
+        _libc.malloc_trim(ctypes.c_size_t(0))
 
 
 def import_synchronous_grpc() -> None:

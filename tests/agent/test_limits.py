@@ -25,9 +25,10 @@ from edgehaul_agent.rpc.admission import (
 from edgehaul_agent.store import log
 from edgehaul_agent.worker import output
 from edgehaul_core.errors import BusyError
+from edgehaul_core.inference import InferRequest
 from edgehaul_core.wire import agent_pb2, health_pb2
 from edgehaul_core.wire import inference_pb2 as pb
-from edgehaul_core.wire.inference import encode_tensors
+from edgehaul_core.wire.infer_messages import encode_request
 from edgehaul_core.wire.services import CLIENT_OPTIONS, HEALTH, INFERENCE, MANAGEMENT
 from support.models import X
 
@@ -50,9 +51,7 @@ def frozen(pid):
 
 
 def request(x=X, name="net"):
-    message = pb.ModelInferRequest(model_name=name)
-    message.raw_input_contents.extend(map(bytes, encode_tensors({"x": x}, message.inputs)))
-    return message
+    return pb.ModelInferRequest.FromString(encode_request(InferRequest(name, "", {"x": x}, {})))
 
 
 def send(count, call, message):

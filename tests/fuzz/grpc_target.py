@@ -1,21 +1,16 @@
 """A gRPC inference request under fuzzing, from its bytes to its tensors."""
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
-from edgehaul_core.errors import UsageError
 from edgehaul_core.inference import InferRequest
 from edgehaul_core.wire import inference_pb2 as pb
-from edgehaul_core.wire.inference import decode_tensors, encode_request, parse
+from edgehaul_core.wire.infer_messages import decode_tensors, encode_request, split_request
 from support.models import X
 
 
 def read(content, folder):
-    try:
-        message, raw = parse(pb.ModelInferRequest, content)
-    except DecodeError as error:
-        raise UsageError(str(error)) from error
-    decode_tensors(message.inputs, raw)
+    head, raw = split_request(content)
+    decode_tensors(head.inputs, raw, {})
 
 
 def seeds(folder):

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from tritonclient.utils import InferenceServerException
 
 from edgehaul_core.wire import inference_pb2 as pb
-from edgehaul_core.wire.inference import parse, serialize
+from edgehaul_core.wire import raw_fields
 from support import tools
 from support.board import Board
 from support.models import X
@@ -162,10 +162,11 @@ def test_a_client_that_is_generated_from_the_published_files_works(board, old, t
 @given(st.text(), st.lists(st.binary(max_size=300)), st.binary(max_size=12))
 def test_raw_contents_are_framed_as_protobuf_frames_them(name, entries, noise):
     whole = pb.ModelInferRequest(model_name=name, raw_input_contents=entries).SerializeToString()
-    assert serialize(pb.ModelInferRequest(model_name=name), entries) == whole
-    assert parse(pb.ModelInferRequest, whole) == (pb.ModelInferRequest(model_name=name), entries)
+    head = pb.ModelInferRequest(model_name=name).SerializeToString()
+    assert raw_fields.append(head, 7, entries) == whole and raw_fields.split(whole, 7) == (head, entries)
     try:
-        message, raw = parse(pb.ModelInferRequest, whole + noise)
+        rest, raw = raw_fields.split(whole + noise, 7)
+        message = pb.ModelInferRequest.FromString(rest)
     except DecodeError:
         return
     message.raw_input_contents.extend(map(bytes, raw))

@@ -127,6 +127,14 @@ def test_a_request_gives_the_same_result_however_it_is_written_and_sent(web, old
         assert connection.makefile("rb").read().count(b"HTTP/1.1 200 OK") == 2
 
 
+def test_the_memory_of_a_large_request_is_given_back(web, old):
+    web.push(old)
+    before_bytes = web.agent.memory_info().rss
+    with closing(HTTPConnection(web.address)) as connection:
+        assert http_calls.infer(connection, np.ones((1_500_000, 4), np.float32))[0] == 200
+        wait_until(lambda: web.agent.memory_info().rss < before_bytes + 10**7)
+
+
 def test_a_simulated_answer_says_so(web, save, tmp_path):
     source = save("g (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }")
     web.push(write_om(tmp_path / "net.om"), source=source, backend="ascend-sim")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Optional
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Optional
 
+from google.protobuf.message import DecodeError
 from grpc import ServicerContext
 
 from edgehaul_agent.rpc.shared_regions import SharedRegions, Span, read_all, write_all
@@ -14,24 +16,16 @@ from edgehaul_core import __version__
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError
 from edgehaul_core.inference import InferRequest
 from edgehaul_core.messages import LOADING, SERVING, Release
+from edgehaul_core.tensor_bytes import raw_view
 from edgehaul_core.tensors import TensorSpec
 from edgehaul_core.wire import inference_pb2 as pb
 from edgehaul_core.wire import raw_fields
-from edgehaul_core.wire.inference import (
-    config_type_of,
-    datatype_of,
-    decode_tensors,
-    dims_of,
-    encode_tensors,
-    parameter_value,
-    require_class_count,
-    serialize,
-)
+from edgehaul_core.wire.infer_messages import SharedPlace, decode_tensors, encode_response, split_request
+from edgehaul_core.wire.inference import config_type_of, datatype_of, dims_of
 from edgehaul_core.wire.services import FORWARDED
 
 _EXTENSIONS = ("model_configuration", "statistics", "model_repository", "classification", "binary_tensor_data")
 _STREAMED_RESPONSE = pb.ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER
-_Parsed = tuple[pb.ModelInferRequest, list[memoryview]]
 _INDEX_STATES = {SERVING: "READY", LOADING: "LOADING"}
 
 
@@ -77,32 +71,24 @@ class Inference:
                 entries.add(name=spec.name, data_type=config_type_of(spec.dtype), dims=dims_of(spec))
         return pb.ModelConfigResponse(config=config)
 
-    def ModelInfer(self, request: _Parsed, context: ServicerContext) -> bytes:
-        message, raw = request
-        given, wanted = message.inputs[:], message.outputs[:]
-        sources, targets = self._spans(given, context), self._spans(wanted, context)
-        inputs = decode_tensors(given, raw, read_all(sources) if sources else {})
-        asked = InferRequest(message.model_name, message.model_version, inputs, dict(map(_classes, wanted)))
-        result = self._router.infer(asked, context.is_active)
-        response = pb.ModelInferResponse(model_name=asked.model, model_version=str(result.version), id=message.id)
-        if result.simulated:
-            response.parameters["simulated"].bool_param = True
-            response.parameters["note"].string_param = result.note
-        entries = encode_tensors(result.outputs, response.outputs)
-        if targets:
-            entries = write_all(targets, dict(zip(result.outputs, entries)))
-            for tensor in response.outputs:
-                if tensor.name in targets:
-                    tensor.parameters.MergeFrom(next(each for each in wanted if each.name == tensor.name).parameters)
-        return serialize(response, entries)
+    def ModelInfer(self, message: bytes, context: ServicerContext) -> bytes:
+        head, raw = split_request(message)
+        sources, targets = self._spans(head.shared_inputs, context), self._spans(head.shared_outputs, context)
+        inputs = decode_tensors(head.inputs, raw, read_all(sources) if sources else {})
+        result = self._router.infer(InferRequest(head.model, head.version, inputs, head.outputs), context.is_active)
+        outputs = {name: raw_view(array) for name, array in result.outputs.items()}
+        return encode_response(head, result, write_all(targets, outputs) if targets else [*outputs.values()])
 
-    def ModelStreamInfer(self, requests: Iterator[_Parsed], context: ServicerContext) -> Iterator[bytes]:
-        for request in requests:
+    def ModelStreamInfer(self, messages: Iterator[bytes], context: ServicerContext) -> Iterator[bytes]:
+        for message in messages:
             try:
-                yield raw_fields.append(b"", _STREAMED_RESPONSE, [self.ModelInfer(request, context)])
+                yield raw_fields.append(b"", _STREAMED_RESPONSE, [self.ModelInfer(message, context)])
             except EdgehaulError as error:
-                failed = pb.ModelInferResponse(model_name=request[0].model_name, id=request[0].id)
-                yield pb.ModelStreamInferResponse(error_message=str(error), infer_response=failed).SerializeToString()
+                failed = pb.ModelStreamInferResponse(error_message=str(error))
+                with suppress(DecodeError):
+                    request = pb.ModelInferRequest.FromString(message)
+                    failed.infer_response.model_name, failed.infer_response.id = request.model_name, request.id
+                yield failed.SerializeToString()
 
     def ModelStatistics(
         self, request: pb.ModelStatisticsRequest, context: ServicerContext
@@ -159,12 +145,8 @@ class Inference:
             )
         return self._regions
 
-    def _spans(self, tensors: Sequence[Any], context: ServicerContext) -> dict[str, Span]:
-        shared = [tensor for tensor in tensors if "shared_memory_region" in tensor.parameters]
-        if not shared:
-            return {}
-        regions = self._regions_for(context)
-        return {tensor.name: regions.span_of(tensor.name, tensor.parameters) for tensor in shared}
+    def _spans(self, places: Mapping[str, SharedPlace], context: ServicerContext) -> dict[str, Span]:
+        return self._regions_for(context).spans_of(places) if places else {}
 
 
 def _platform(release: Release) -> str:
@@ -173,12 +155,6 @@ def _platform(release: Release) -> str:
 
 def _metadata(spec: TensorSpec) -> pb.TensorMetadata:
     return pb.TensorMetadata(name=spec.name, datatype=datatype_of(spec.dtype), shape=dims_of(spec))
-
-
-def _classes(output: pb.RequestedOutput) -> tuple[str, int]:
-    if "classification" not in output.parameters:
-        return output.name, 0
-    return output.name, require_class_count(output.name, parameter_value(output.parameters["classification"]))
 
 
 def _statistics(supervisor: Supervisor) -> pb.ModelStatistics:

@@ -13,7 +13,6 @@ from google.protobuf.message import DecodeError
 from edgehaul_agent.limits import require_memory_for
 from edgehaul_agent.rpc.admission import CallLimits
 from edgehaul_core.errors import EdgehaulError, UsageError, as_expected
-from edgehaul_core.wire.inference import parse
 from edgehaul_core.wire.services import INFERRING, Method, Service
 from edgehaul_core.wire.statuses import METADATA_KEY, to_status
 
@@ -92,6 +91,6 @@ def _parse(method: Method, message: Optional[bytes]) -> Any:
         raise UsageError(f"{method.name} was called with no request")
     require_memory_for(len(message))
     try:
-        return parse(method.request, message) if method.name in INFERRING else method.request.FromString(message)
+        return message if method.name in INFERRING else method.request.FromString(message)
     except DecodeError as error:
-        raise UsageError(f"the request is not a well-formed {method.request.DESCRIPTOR.name}: {error}") from error
+        raise UsageError(f"the request is not a well-formed {method.request.DESCRIPTOR.name}") from error

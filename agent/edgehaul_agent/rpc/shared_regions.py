@@ -8,7 +8,7 @@ import stat
 import threading
 import weakref
 from collections.abc import Mapping
-from typing import NamedTuple, Optional
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from edgehaul_core.errors import BusyError, ConflictError, InvalidInputError, No
 from edgehaul_core.tensor_bytes import Raw
 from edgehaul_core.tensors import MAX_TENSOR_BYTES
 from edgehaul_core.wire import inference_pb2 as pb
-from edgehaul_core.wire.inference import parameter_value
+from edgehaul_core.wire.infer_messages import SharedPlace
 
 MAX_REGIONS = 1024
 _MAX_NAME_CHARACTERS = 1024
@@ -108,16 +108,16 @@ class SharedRegions:
     def named(self, name: str) -> list[Region]:
         return [self._require(name)] if name else list(self._regions.values())
 
-    def span_of(self, tensor: str, parameters: Mapping[str, pb.InferParameter]) -> Span:
-        region = self._require(parameters["shared_memory_region"].string_param)
-        offset, size_bytes = (_count(parameters, f"shared_memory_{key}") for key in ("offset", "byte_size"))
-        if size_bytes is None:
-            raise InvalidInputError(f"tensor {tensor!r} needs the parameter shared_memory_byte_size")
-        if (end := (offset or 0) + size_bytes) > region.size_bytes:
-            raise InvalidInputError(
-                f"tensor {tensor!r} ends at byte {end}, and region {region.name!r} holds {region.size_bytes}"
-            )
-        return Span(region, region.offset + (offset or 0), size_bytes)
+    def spans_of(self, places: Mapping[str, SharedPlace]) -> dict[str, Span]:
+        spans = {}
+        for name, place in places.items():
+            region = self._require(place.region)
+            if (end := place.offset + place.size_bytes) > region.size_bytes:
+                raise InvalidInputError(
+                    f"tensor {name!r} ends at byte {end}, and region {region.name!r} holds {region.size_bytes}"
+                )
+            spans[name] = Span(region, region.offset + place.offset, place.size_bytes)
+        return spans
 
     def _require(self, name: str) -> Region:
         if (region := self._regions.get(name)) is None:
@@ -125,12 +125,3 @@ class SharedRegions:
                 f"no shared memory region is named {name!r:.300}", hint="Register it, also after the agent restarts."
             )
         return region
-
-
-def _count(parameters: Mapping[str, pb.InferParameter], key: str) -> Optional[int]:
-    if key not in parameters:
-        return None
-    value = parameter_value(parameters[key])
-    if type(value) is not int or value < 0:
-        raise InvalidInputError(f"the parameter {key} is {value!r:.40}, and not a number of bytes")
-    return value

@@ -30,8 +30,9 @@ STOP_GRACE_S = 5.0
 """How long requests in flight may still take when the device is reset or the agent stops."""
 RECENT_S = 600.0
 _POLL_S = 0.1
-_KEPT_BYTES = 16 * 2**20
-"""Up to this size a channel of the agent's keeps its pages between requests, which saves faulting them in again."""
+_KEPT_BYTES, _IDLE_BYTES = 128 * 2**20, 2**20
+"""A channel of the agent's keeps its pages from one request to the next, because faulting them in takes ten times as
+long as a copy. It keeps up to the first size until `trim_memory`, and up to the second for good."""
 
 
 class RetiredError(NotServingError):
@@ -118,6 +119,9 @@ class Supervisor:
                 facts = {"version": self.release.version, "simulated": described.simulated, "note": described.note}
                 return OpenChannel(opened[1], {"id": opened[0], **facts})
             refusing = worker
+
+    def trim_memory(self) -> None:
+        self._channels.release_idle_pages(_IDLE_BYTES)
 
     def retire(self, keep_draining: KeepGoing) -> None:
         """Stop the worker once the requests in flight have finished, or by force once `keep_draining` is false."""

@@ -197,17 +197,17 @@ class AgentClient:
 
     def request_inference(self, request: InferRequest, keep_going: KeepGoing | None = None) -> InferResult:
         """The outputs are read-only views of the response. The call is cancelled once `keep_going` is false."""
-        from edgehaul_core.wire.inference import decode_result, encode_request  # Management needs no NumPy.
+        from edgehaul_core.wire.infer_messages import decode_response, encode_request  # Management needs no NumPy.
 
         if sum(array.nbytes for array in request.inputs.values()) > MAX_TENSOR_BYTES:
             raise InvalidInputError("the inputs exceed the limit of 2 GiB per request", hint="Send less at once.")
         if keep_going is None:
-            return decode_result(self._call("ModelInfer", encode_request(request), WORK_TIMEOUT_S))
+            return decode_response(self._call("ModelInfer", encode_request(request), WORK_TIMEOUT_S))
         with self._translated():
             call = self._calls["ModelInfer"].future(encode_request(request), timeout=WORK_TIMEOUT_S)
             while keep_going():
                 with suppress(grpc.FutureTimeoutError):
-                    return decode_result(call.result(_POLL_S))
+                    return decode_response(call.result(_POLL_S))
         call.cancel()
         raise CancelledError("the caller left before its response")
 
