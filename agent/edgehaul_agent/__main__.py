@@ -27,9 +27,10 @@ def serve(store: Path) -> None:
     # NumPy does no heavy computing here, yet its BLAS would start a spinning thread for each core in every worker.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from edgehaul_agent import memory_trim
+    from edgehaul_core.grpc_import import import_synchronous_grpc
 
     memory_trim.tune_allocator()
-    memory_trim.import_synchronous_grpc()
+    import_synchronous_grpc()
     from edgehaul_agent import daemon
 
     if (store.parent / TRIAL_LINK).is_symlink():

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import importlib
 import sys
-from types import ModuleType
-from typing import Any
 
 TRIM_INTERVAL_S = 5.0
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
@@ -27,31 +24,3 @@ def tune_allocator() -> None:
 def trim_allocator() -> None:
     if _IS_GLIBC:
         _libc.malloc_trim(ctypes.c_size_t(0))
-
-
-def import_synchronous_grpc() -> None:
-    """Import gRPC without its asynchronous API, which imports asyncio and ssl and which the agent never uses."""
-    postponed = [_Postponed(name) for name in ("asyncio", "grpc.aio") if name not in sys.modules]
-    sys.modules.update({module.__name__: module for module in postponed})
-    try:
-        importlib.import_module("grpc")
-    finally:
-        for module in postponed:
-            module.step_aside()
-
-
-class _Postponed(ModuleType):
-    """A placeholder that imports the real module on first use, in case some release of gRPC needs it.
-
-    importlib's LazyLoader does not work here: an `import` statement reads the module's `__spec__`, which would load it.
-    """
-
-    def step_aside(self) -> None:
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        self.step_aside()
-        return getattr(importlib.import_module(self.__name__), name)

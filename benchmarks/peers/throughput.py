@@ -44,11 +44,12 @@ def _works() -> Iterator[tuple[str, Path, dict[str, np.ndarray], float | None]]:
     def floats(*shape: int) -> np.ndarray:
         return rng.random(shape, np.float32)
 
+    ids = rng.integers(1000, 30000, (1, 64))
+    text = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     yield "UltraFace", DATA / "onnx/ultraface_rfb320.onnx", {"input": floats(1, 3, 240, 320)}, TARGET
     yield "FastestDet", DATA / "onnx/fastestdet.onnx", {"input.1": floats(1, 3, 352, 352)}, TARGET
-    yield "MiniLM, 64 tokens", models.published("minilm"), {"input_ids": rng.integers(1000, 30000, (1, 64))}, TARGET
+    yield "MiniLM, 64 tokens", models.published("minilm"), text, TARGET
     yield "YuNet, 640 x 480", DATA / "onnx/yunet_n_dynamic.onnx", {"input": 255 * floats(1, 3, 480, 640)}, None
-    yield "ESPCN", DATA / "onnx/superres_espcn.onnx", {"1": floats(1, 1, 224, 224)}, None
     yield "PP-OCR's classifier", DATA / "onnx/ppocr_cls.onnx", {"x": floats(1, 3, 48, 192)}, None
     yield "DTLN", DATA / "onnx/dtln_1.onnx", {"input_2": floats(1, 1, 257), "input_3": floats(1, 2, 128, 2)}, None
 

@@ -49,6 +49,7 @@ def test_help_and_management_load_no_heavy_library(board, old):
     assert not loaded["--version"] & {"grpc", "rich", "edgehaul.cli.commands"}
     assert not loaded["list"] & {"edgehaul.compiler", "edgehaul.install", "edgehaul.client.measurement", "tomlkit"}
     assert "edgehaul_core.formats" not in loaded["list"]
+    assert not loaded["describe net -d board"] & {"pydantic", "asyncio"}
     for command, modules in loaded.items():
         assert modules & HEAVY == ({"numpy"} if command in with_numpy else set()), command
         # It builds on a private module of Typer, whose next change may cost the Tab key but no command.

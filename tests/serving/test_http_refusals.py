@@ -210,6 +210,7 @@ def test_the_bodies_in_memory_are_bounded(echo, monkeypatch):
     large = json.dumps({"a": "x" * 2**20})
     with http_calls.connect(echo.address) as first:
         first.sendall(b"POST / HTTP/1.1\r\nContent-Length: 9000000\r\n\r\n" + bytes(2**20))
-        wait_until(lambda: call(echo.address, "/", large)[0] == 429)
+        wait_until(lambda: [each.held_bytes for each in echo._connections.copy().values()] == [2**20])
+        assert call(echo.address, "/", large)[0] == 429
         assert call(echo.address, "/", "{}")[0] == 200
     wait_until(lambda: call(echo.address, "/", large)[0] == 200)

@@ -9,6 +9,7 @@ import pytest
 import edgehaul
 import edgehaul_client
 from edgehaul_core.errors import UnsupportedModelError, UsageError
+from support import models
 from support.board import wait_until
 from support.models import X
 from support.om_files import write_om
@@ -39,11 +40,36 @@ def test_that_many_requests_compute_at_once_and_no_more(board, old, tmp_path):
 def test_the_default_follows_the_cores_and_the_threads(board, old):
     cores = len(os.sched_getaffinity(0))
     board.push(old)
-    assert board.model().concurrency == min(cores, 4)
+    assert board.model().concurrency == min(2 * cores, 4)
     board.push(old, threads=cores)
     assert board.model().concurrency == 1
     with pytest.raises(UsageError, match="--concurrency must be from 1 to 64"):
         board.push(old, concurrency=0)
+
+
+def test_a_small_model_has_a_checked_copy_with_one_thread_for_when_every_core_has_a_request(board, old, tmp_path):
+    cores = len(os.sched_getaffinity(0))
+    board.inject(
+        "worker",
+        f"""
+        import threading
+        from edgehaul_agent.backends.cpu import CpuModel
+        run, together = CpuModel.run, threading.Barrier({cores})
+        def one_thread_adds(self, inputs):
+            if inputs["x"][0, 0] == {HOLD}:
+                together.wait()
+            one_thread = self._session.native.get_session_options().intra_op_num_threads == 1
+            return {{"y": run(self, inputs)["y"] + 1000 * one_thread}}
+        CpuModel.run = one_thread_adds
+        """,
+    )
+    with pytest.raises(edgehaul.CheckFailedError):
+        board.push(old, concurrency=cores)
+    assert board.push(old, threads=2, concurrency=cores).check == "passed"
+    assert board.push(models.heavy(tmp_path / "large.onnx", 17 * 2**20), concurrency=cores).check == "passed"
+    board.push(old, concurrency=cores, check=False)
+    added = [outputs()["y"][0, 0] - 2 * HOLD for outputs in queue_up(board, [marked(HOLD)] * cores)]
+    assert (min(added), max(added), board.factor()) == (0, 1000, 2)
 
 
 def test_a_runtime_that_is_not_thread_safe_gets_a_checked_copy_for_each_request(board, tmp_path):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Optional
+
 from edgehaul_agent.backends.ort_tracer import Tracer
 from edgehaul_agent.backends.protocol import LoadInputs, Signature
-from edgehaul_agent.backends.threads import claim_cores, default_concurrency
+from edgehaul_agent.backends.threads import claim_cores, crowded_at, default_concurrency
 from edgehaul_agent.sensors import cpu
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.measurement import LayerTrace
@@ -50,15 +52,17 @@ class CpuDevice:
             settings.add_session_config_entry("mlas.enable_gemm_fastmath_arm64_bfloat16", "1")
         tracer = Tracer(files)
         tracer.configure(settings)
-        return CpuModel(OrtSession(files.path, settings), tracer, default_concurrency(options))
+        weight_bytes = sum(path.stat().st_size for path in (files.path, *files.header.side_files(files.path).values()))
+        crowd = None if files.trace_folder else crowded_at(options, weight_bytes)
+        return CpuModel(OrtSession(files.path, settings), tracer, default_concurrency(options), crowd)
 
     def reset(self) -> None:
         """A processor keeps no state beyond the session."""
 
 
 class CpuModel:
-    def __init__(self, session: OrtSession, tracer: Tracer, concurrency: int) -> None:
-        self._concurrency = concurrency
+    def __init__(self, session: OrtSession, tracer: Tracer, concurrency: int, crowd: Optional[int]) -> None:
+        self._concurrency, self._crowded_at = concurrency, crowd
         self._session = session
         self._tracer = tracer
 
@@ -70,6 +74,7 @@ class CpuModel:
             f"{provider} of {RUNTIME}",
             thread_safe=True,
             concurrency=self._concurrency,
+            crowded_at=self._crowded_at,
         )
 
     def run(self, inputs: Tensors) -> dict[str, Array]:

@@ -10,6 +10,7 @@ at once: on one model if its signature is `thread_safe`, and otherwise each on a
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +47,8 @@ class Signature:
 
     `tuning` is what a kernel tuner has found so far, as the text of a tuner file. `other_inputs` has further sets
     of names under which the model takes its inputs. The `padded` outputs hold zeros past their count.
-    `concurrency` is how many requests compute at once unless the user says otherwise.
+    `concurrency` is how many requests compute at once unless the user says otherwise. From `crowded_at` requests at
+    once, a second copy of a thread-safe model, loaded with one thread, computes them faster.
     """
 
     inputs: tuple[TensorSpec, ...]
@@ -61,6 +63,10 @@ class Signature:
     padded: tuple[PaddedList, ...] = ()
     thread_safe: bool = False
     concurrency: int = 1
+    crowded_at: Optional[int] = None
+
+
+Run = Callable[[Tensors], dict[str, Array]]
 
 
 class LoadedModel(Protocol):

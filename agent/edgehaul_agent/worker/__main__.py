@@ -91,8 +91,7 @@ def _work(control: ControlLink, job: WorkerRequest) -> None:
             except REFUSALS as error:
                 control.send({"error": error_to_data(error), "last": False})
         max_batch, (statistics, activity) = message[0]["serve"], message[0]["descriptors"]
-        models = [ready.copies[lane % len(ready.copies)] for lane in range(ready.concurrency)]
-        server = Server(models, rules, max_batch, Statistics(statistics), Activity(activity))
+        server = Server(ready.lanes(), rules, max_batch, Statistics(statistics), Activity(activity))
         control.send({})
         server.serve(control)
 

@@ -6,25 +6,31 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_agent.backends.protocol import Backend, LoadedModel, LoadInputs
+from edgehaul_agent.backends.protocol import Backend, LoadedModel, LoadInputs, Run
 from edgehaul_agent.worker.control import Load
 from edgehaul_core.formats import ModelHeader, read_header
+from edgehaul_core.manifest import RunOptions
 from edgehaul_core.messages import Capabilities, Description, DeviceSettings
 from edgehaul_core.preflight import require_honoured, require_runnable
+from edgehaul_core.tensors import Array, Tensors
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Loaded:
-    """`concurrency` requests may compute at once. If the runtime is not thread-safe, each has one of `copies`."""
+    """`concurrency` requests may compute at once. If the runtime is not thread-safe, each has one of `copies`.
+
+    With `crowded_at`, the second of two copies is the one for that many requests at once.
+    """
 
     copies: list[LoadedModel]
     concurrency: int
+    crowded_at: Optional[int]
     header: ModelHeader
     capabilities: Capabilities
     load_ns: int
@@ -34,6 +40,21 @@ class Loaded:
     @property
     def model(self) -> LoadedModel:
         return self.copies[0]
+
+    def lanes(self) -> list[Run]:
+        """What each of the requests that compute at once calls."""
+        if self.crowded_at is None:
+            return [self.copies[lane % len(self.copies)].run for lane in range(self.concurrency)]
+        (usual, crowded), crowded_at, running = self.copies, self.crowded_at, list[None]()
+
+        def run(inputs: Tensors) -> dict[str, Array]:
+            running.append(None)  # Unlike +=, this is atomic.
+            try:
+                return (usual if len(running) < crowded_at else crowded).run(inputs)
+            finally:
+                running.pop()
+
+        return [run] * self.concurrency
 
     def forget_runs(self) -> None:
         """Put a model that keeps state back into its initial one. Loading it again is what every runtime honours."""
@@ -81,8 +102,8 @@ def loaded(backend: Backend, settings: DeviceSettings, load: Load) -> Iterator[L
         files = LoadInputs(path, header, Path(load.cache), load.digest, stand_in, tuner_file, place(load.trace_folder))
         unload = undo.enter_context(ExitStack())
 
-        def load_model() -> LoadedModel:
-            model = device.load(files, load.options)
+        def load_model(options: RunOptions = load.options) -> LoadedModel:
+            model = device.load(files, options)
             unload.callback(model.unload)
             return model
 
@@ -91,4 +112,7 @@ def loaded(backend: Backend, settings: DeviceSettings, load: Load) -> Iterator[L
         load_ns, signature = time.monotonic_ns() - started_ns, model.describe()
         concurrency = 1 if header.keeps_state() else load.options.concurrency or signature.concurrency
         copies = [model, *(load_model() for _ in range(0 if signature.thread_safe else concurrency - 1))]
-        yield Loaded(copies, concurrency, header, capabilities, load_ns, load_model, unload)
+        crowded_at = signature.crowded_at if concurrency >= (signature.crowded_at or 0) else None
+        if crowded_at:
+            copies.append(load_model(replace(load.options, threads=1)))
+        yield Loaded(copies, concurrency, crowded_at, header, capabilities, load_ns, load_model, unload)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Optional
 
-from edgehaul_agent.backends.protocol import LoadedModel
+from edgehaul_agent.backends.protocol import Run
 from edgehaul_agent.worker import batching
 from edgehaul_agent.worker.activity import HEARTBEAT_S, Activity
 from edgehaul_agent.worker.channels import RequestQueue, WorkerChannel
@@ -34,11 +34,11 @@ _Request = tuple[WorkerChannel, Tensors]
 
 
 class Server:
-    """`models` has one entry for each lane; a thread-safe model is there several times."""
+    """`runs` has the function that runs the model for each lane."""
 
     def __init__(
         self,
-        models: Sequence[LoadedModel],
+        runs: Sequence[Run],
         rules: InputRules,
         max_batch: int,
         statistics: Statistics,
@@ -46,9 +46,9 @@ class Server:
     ) -> None:
         self.max_batch, self.statistics, self.activity = max_batch, statistics, activity
         self.queue = RequestQueue()
-        self.locks = [threading.Lock() for _ in models]
+        self.locks = [threading.Lock() for _ in runs]
         self._rules = rules
-        self._lanes = [_Lane(self, number, model) for number, model in enumerate(models)]
+        self._lanes = [_Lane(self, number, run) for number, run in enumerate(runs)]
         self._failures: list[BaseException] = []
 
     def serve(self, control: ControlLink) -> None:
@@ -102,8 +102,8 @@ class Server:
 class _Lane:
     """Its entry in `Activity` is set while it handles a request, and stays set if that ends the worker."""
 
-    def __init__(self, server: Server, number: int, model: LoadedModel) -> None:
-        self._number, self._model = number, model
+    def __init__(self, server: Server, number: int, run: Run) -> None:
+        self._number, self._run_model = number, run
         self._queue, self._statistics, self._activity = server.queue, server.statistics, server.activity
         self._max_batch, self._locks = server.max_batch, server.locks
         self._buffer = memoryview(bytearray(MAX_MESSAGE_BYTES))
@@ -162,7 +162,7 @@ class _Lane:
         requests = [inputs for _, inputs in batch]
         self._activity.begin(self._number, 0, began_ns := time.monotonic_ns())
         try:
-            parts = batching.split(self._model.run(batching.join(requests)), requests)
+            parts = batching.split(self._run_model(batching.join(requests)), requests)
         except REFUSALS:
             return False
         compute_ns = time.monotonic_ns() - began_ns
@@ -173,7 +173,7 @@ class _Lane:
     def _run_alone(self, channel: WorkerChannel, inputs: Tensors) -> None:
         self._activity.begin(self._number, channel.id, began_ns := time.monotonic_ns())
         try:
-            outputs = self._model.run(inputs)
+            outputs = self._run_model(inputs)
         except REFUSALS as error:
             return self._refuse(channel, error)
         return self._respond(channel, outputs, began_ns, time.monotonic_ns() - began_ns, executions=1)

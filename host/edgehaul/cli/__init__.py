@@ -16,6 +16,7 @@ from edgehaul import __version__
 from edgehaul.cli.index import COMMANDS, LazyGroup, module_of
 from edgehaul.cli.usage_errors import as_usage_error
 from edgehaul_core.errors import CancelledError, EdgehaulError, as_expected
+from edgehaul_core.grpc_import import import_synchronous_grpc
 
 # `--help` needs only Typer, so what prints is imported where it is used.
 
@@ -67,6 +68,7 @@ def _import_command(words: list[str]) -> None:
     """What imports make lives to the end. Scanning it in every collection, and again at exit, is wasted."""
     gc.disable()
     for name in COMMANDS.keys() & words:
+        import_synchronous_grpc()
         import_module(module_of(name))
     gc.freeze()
     gc.enable()

@@ -9,6 +9,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from edgehaul.cli.conversions import skip_needless_conversions
 from edgehaul.cli.examples import examples_of
 from edgehaul_core.errors import UsageError
 from edgehaul_core.suggestions import suggest
@@ -91,6 +92,7 @@ class Group(TyperGroup):
         if not args and not ctx.resilient_parsing:
             typer.echo(ctx.get_help(), err=True)
             raise typer.Exit(2)
+        skip_needless_conversions(self, ctx)
         return super().parse_args(ctx, args)
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
@@ -101,7 +103,10 @@ class Group(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] not in self.commands and not args[0].startswith("-") and not ctx.resilient_parsing:
             raise UsageError(f"there is no command {args[0]!r}", hint=suggest(args[0], self.commands))
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        if command is not None:
+            skip_needless_conversions(command, ctx)
+        return name, command, rest
 
 
 class LazyGroup(Group):
