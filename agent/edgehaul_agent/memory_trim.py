@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import sys
 
 TRIM_INTERVAL_S = 5.0
@@ -22,5 +23,7 @@ def tune_allocator() -> None:
 
 
 def trim_allocator() -> None:
+    """A failed request's traceback can hold tensors and shared memory in a cycle, and an idle agent would keep it."""
+    gc.collect()
     if _IS_GLIBC:
         _libc.malloc_trim(ctypes.c_size_t(0))

@@ -16,7 +16,14 @@ from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.serving_worker import OpenChannel, ServingWorker
 from edgehaul_agent.worker.statistics import Statistics
 from edgehaul_core.cancellation import KeepGoing, always
-from edgehaul_core.errors import CancelledError, EdgehaulError, NotServingError, as_expected, error_from_data
+from edgehaul_core.errors import (
+    CancelledError,
+    EdgehaulError,
+    NotServingError,
+    as_expected,
+    error_from_data,
+    error_to_data,
+)
 from edgehaul_core.messages import FAILED, LOADING, PASSED, SERVING, Description, Release
 from edgehaul_core.tensors import Array, Tensors
 
@@ -190,7 +197,8 @@ class Supervisor:
                     self._changed.notify_all()
         except Exception as error:  # noqa: BLE001  Retry after any failure, such as a brief lack of memory.
             with self._changed:
-                self.last_failure, self._cannot_load = as_expected(error), True
+                # A copy, because the error's traceback would keep this supervisor and its shared memory alive.
+                self.last_failure, self._cannot_load = error_from_data(error_to_data(as_expected(error))), True
                 self._changed.notify_all()
             return None
         self._log.info("serving version %d", self.release.version)
