@@ -19,6 +19,7 @@ import json
 import math
 import mmap
 import os
+import re
 import select
 import socket
 import struct
@@ -295,6 +296,19 @@ class _Abandoned(Exception):
     """The caller stopped waiting."""
 
 
+class _Deadline:
+    """True until it has passed."""
+
+    def __init__(self, timeout_s: float) -> None:
+        self._at_s = time.monotonic() + timeout_s
+
+    def __call__(self) -> bool:
+        return time.monotonic() < self._at_s
+
+    def poll_ms(self) -> int:
+        return math.ceil(min(max(1000 * (self._at_s - time.monotonic()), 0), _POLL_MS))
+
+
 def _poller_of(connection: socket.socket) -> select.poll:
     poller = select.poll()
     poller.register(connection, select.POLLIN)
@@ -302,7 +316,7 @@ def _poller_of(connection: socket.socket) -> select.poll:
 
 
 def _await(poller: select.poll, keep_going: Callable[[], bool]) -> None:
-    while not poller.poll(_POLL_MS):
+    while not poller.poll(keep_going.poll_ms() if isinstance(keep_going, _Deadline) else _POLL_MS):
         if not keep_going():
             raise _Abandoned
 
@@ -373,6 +387,9 @@ class ChannelPool:
             if start is not None:
                 lost.append(channel.id)
             return None
+        except OSError as error:
+            hint = "Raise `ulimit -n`, or send less at once."
+            raise BusyError(f"this process cannot use its shared memory: {error.strerror}", hint) from error
         finally:
             # After any other exception, such as KeyboardInterrupt, a response may still be on its way.
             self._busy.discard(channel)
@@ -428,9 +445,8 @@ class Client:
             raise InvalidInputError("the inputs are not regular arrays by name", 'Give {"name": array}.') from error
         if timeout_s is None:
             return pool.run(arrays, open_channel, None)
-        deadline = time.monotonic() + timeout_s
         try:
-            return pool.run(arrays, open_channel, lambda: time.monotonic() < deadline)
+            return pool.run(arrays, open_channel, _Deadline(timeout_s))
         except CancelledError:
             if self._closed:
                 raise
@@ -530,7 +546,7 @@ def _require_own_folder(folder: str) -> None:
 def client_socket_of(endpoint: str) -> str:
     """The path of the socket for this client. The agent has one beside each gRPC socket."""
     path = endpoint[len("unix:") :] if endpoint.startswith("unix:") else endpoint
-    if os.path.dirname(path).startswith("/tmp/edgehaul-") and path.endswith(".sock"):
+    if re.fullmatch(r"/tmp/edgehaul-[0-9]+/[0-9a-f]{20}\.sock", path):
         return path[: -len(".sock")] + ".client"
     return path
 

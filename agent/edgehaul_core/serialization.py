@@ -14,6 +14,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
+JSON_COPIES = 25
+"""Python's objects take up to this many times the size of their JSON, as for a list of empty objects."""
 UNIONS = (Union, getattr(types, "UnionType", Union))
 
 

@@ -117,6 +117,7 @@ def test_only_the_requested_outputs_come_back(board, client, save):
     assert [output.name for output in answer.get_response().outputs] == ["b"]
     with pytest.raises(InferenceServerException, match="no output named 'c'"):
         client.infer("model", [tensor("x", X)], outputs=[triton.InferRequestedOutput("c")])
+    assert (board.model("model").traffic.requests, board.model("model").traffic.rejections) == (2, 1)
 
 
 def test_typed_contents_are_accepted_and_malformed_requests_refused(board, channel, old):

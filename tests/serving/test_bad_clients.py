@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import random
+import signal
 import socket
 import subprocess
 import sys
@@ -150,3 +151,44 @@ def test_indices_are_copied_so_that_they_cannot_change_after_the_runtime_has_che
     )
     board.push(save("g (int64[n] i) => (int64[n] y) { y = Neg(i) }"), check=False)
     assert board.run("model", {"i": np.arange(100_000)})["y"].all()
+
+
+def test_a_caller_that_keeps_timing_out_leaves_nothing_queued(board, unharmed):
+    (held,) = queue_up(board, [marked(HOLD)])
+    unharmed.wait_for_runs(1)
+    before = open_files(worker_pid := board.model().worker_pid)
+    with connect(board) as impatient:
+        for _ in range(MAX_MODEL_REQUESTS + 20):
+            with pytest.raises(edgehaul_client.TimedOutError):
+                impatient.run("net", {"x": X}, timeout_s=0.001)
+    wait_until(lambda: open_files(worker_pid) <= before)
+    unharmed.release()
+    held()
+    assert unharmed.runs == [[HOLD]]
+
+
+def test_a_time_out_shorter_than_the_clients_poll_is_kept(board, old, monkeypatch, tmp_path):
+    watched = Watched(board, tmp_path)
+    board.push(old)
+    with connect(board) as agent:
+        agent.run("net", {"x": X})
+        monkeypatch.setattr(edgehaul_client, "_POLL_MS", 10**7)
+        with pytest.raises(edgehaul_client.TimedOutError):
+            agent.run("net", marked(HOLD), timeout_s=0.005)
+    watched.release()
+
+
+def test_strings_are_not_parsed_for_a_model_that_takes_none(board, unharmed):
+    with closing(open_channel(board)) as channel:
+        channel._block.write({"x": np.frombuffer(b"not JSON", np.uint8)}, 0)
+        assert b"The model takes x: float32" in send_raw(channel, json.dumps([["x", "str", [1, 4], 8]]).encode())
+
+
+def test_a_frozen_worker_is_not_mistaken_for_a_silent_agent(board, unharmed, monkeypatch):
+    monkeypatch.setattr(edgehaul_client, "_AGENT_SILENCE_S", 3)
+    os.kill(worker_pid := board.model().worker_pid, signal.SIGSTOP)
+    try:
+        with connect(board) as agent, pytest.raises(edgehaul_client.TimedOutError):
+            agent.run("net", {"x": X}, timeout_s=5)
+    finally:
+        os.kill(worker_pid, signal.SIGCONT)

@@ -1,5 +1,7 @@
 """`--max-batch` joins requests only where the device has shown that to change nothing."""
 
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +11,7 @@ import edgehaul_client
 from edgehaul import CompileOptions
 from support import models
 from support.board import wait_until
-from support.serving import CRASH, HOLD, REFUSE, Watched, connect, marked, queue_up
+from support.serving import CRASH, HOLD, REFUSE, Watched, connect, marked, open_channel, queue_up
 
 ZERO = "axis = Constant<value = int64 {0}>()"
 
@@ -106,3 +108,17 @@ def test_a_real_model_gives_the_same_outputs_joined_as_alone(board, data):
         for together, expected in zip(pool.map(lambda inputs: agent.run("net", inputs), requests), alone, strict=True):
             for name in expected:
                 np.testing.assert_allclose(together[name], expected[name], atol=1e-5)
+
+
+def test_a_request_that_does_not_fit_a_batch_is_not_stuck_behind_it(board, old, tmp_path):
+    watched = Watched(board, tmp_path)
+    board.push(old, concurrency=2, max_batch=4)
+    slow, misfit = channels = [open_channel(board) for _ in range(2)]
+    os.kill(worker_pid := board.model().worker_pid, signal.SIGSTOP)
+    starts = slow.send(marked(HOLD)), misfit.send(marked(2, 4))
+    os.kill(worker_pid, signal.SIGCONT)
+    assert misfit.receive(starts[1], None)["y"].tolist() == [[4] * 4] * 4
+    watched.release()
+    assert slow.receive(starts[0], None)["y"][0, 0] == 2 * HOLD
+    for channel in channels:
+        channel.close()

@@ -206,7 +206,7 @@ def test_idle_and_slow_clients_do_not_keep_another_out(echo):
 
 
 def test_the_bodies_in_memory_are_bounded(echo, monkeypatch):
-    monkeypatch.setattr(servers, "MAX_HELD_BYTES", 2**20)
+    monkeypatch.setattr(servers, "MAX_BODIES_BYTES", 2**20)
     large = json.dumps({"a": "x" * 2**20})
     with http_calls.connect(echo.address) as first:
         first.sendall(b"POST / HTTP/1.1\r\nContent-Length: 9000000\r\n\r\n" + bytes(2**20))

@@ -22,7 +22,7 @@ GROUP = STRANGER + 1
 def test_a_member_of_the_folders_group_can_run_models_and_cannot_manage_them(home, monkeypatch, old):
     tools.need_root()
     python = tools.python_with("3.8", ["numpy==1.17.*"])
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory(prefix="edgehaul-shared-") as name:
         (folder := Path(name)).chmod(0o755)
         os.chown(folder, -1, GROUP)
         for file in (edgehaul_client.__file__, tools.ROOT / "examples/on_device.py"):

@@ -27,8 +27,8 @@ class _Dependent(Exception):
     """Says why requests cannot be joined."""
 
 
-def batching_fault(instance: Instance, max_rows: int, keep_going: KeepGoing) -> str:
-    """Why this model's requests must not be joined, or "" if the check's samples show that they may."""
+def batching_fault(instance: Instance, max_rows: int, keep_going: KeepGoing) -> Optional[str]:
+    """Why this model's requests must not be joined, or None if the check's samples show that they may."""
     described = instance.description
     if instance.keeps_state:
         return "the model keeps state"
@@ -48,7 +48,7 @@ def batching_fault(instance: Instance, max_rows: int, keep_going: KeepGoing) -> 
         return f"the model refuses joined samples: {error.message}"
     if unproved := [spec.name for spec in described.outputs if spec.name not in trial.varied]:
         return f"output {unproved[0]!r} is the same for every sample, so nothing shows that its rows are independent"
-    return ""
+    return None
 
 
 class _Trial:

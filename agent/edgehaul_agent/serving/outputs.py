@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -10,13 +10,17 @@ from edgehaul_core.errors import InvalidInputError
 from edgehaul_core.tensors import Array, Tensors, TensorSpec, dtype_name
 
 
+def require_outputs(wanted: Collection[str], names: Collection[str]) -> None:
+    for name in wanted:
+        if name not in names:
+            raise InvalidInputError(f"there is no output named {name!r}", hint=f"It gives {', '.join(names)}.")
+
+
 def requested_outputs(outputs: Tensors, wanted: Mapping[str, int], specs: Sequence[TensorSpec]) -> Tensors:
     """`wanted` is as in `InferRequest.outputs`."""
     if not wanted:
         return outputs
-    for name in wanted:
-        if name not in outputs:
-            raise InvalidInputError(f"there is no output named {name!r}", hint=f"It gives {', '.join(outputs)}.")
+    require_outputs(wanted, outputs)
     return {
         name: _top_classes(name, outputs[name], count, specs) if count else outputs[name]
         for name, count in wanted.items()

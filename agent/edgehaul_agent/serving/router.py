@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Optional
 
 from edgehaul_agent.limits import QueueLimits
-from edgehaul_agent.serving.outputs import requested_outputs
+from edgehaul_agent.serving.outputs import requested_outputs, require_outputs
 from edgehaul_agent.serving.serving_worker import OpenChannel
 from edgehaul_agent.serving.supervisor import RetiredError, Supervisor
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.store.scrubber import Scrubber
 from edgehaul_core.cancellation import KeepGoing
-from edgehaul_core.errors import NotFoundError, NotServingError
+from edgehaul_core.errors import InvalidInputError, NotFoundError, NotServingError
 from edgehaul_core.inference import InferRequest, InferResult
 from edgehaul_core.messages import SERVING, UNLOADED, ModelStatus
 from edgehaul_core.tensors import Array
@@ -61,11 +61,13 @@ class ModelRouter:
         try:
             while True:
                 supervisor = self.require(request.model, request.version)
+                described = supervisor.release.description
+                if request.outputs and not described.other_inputs:  # Under other names, it gives other outputs.
+                    _require_outputs(supervisor, request.outputs)
                 try:
                     outputs = supervisor.infer(request.inputs, keep_going)
                 except RetiredError:
                     continue
-                described = supervisor.release.description
                 wanted = requested_outputs(outputs, request.outputs, described.outputs)
                 return InferResult(wanted, supervisor.release.version, described.simulated, described.note)
         finally:
@@ -122,6 +124,14 @@ class ModelRouter:
             with suppress(NotFoundError):  # The model was removed in the meantime.
                 found.append(self.status(name))
         return found
+
+
+def _require_outputs(supervisor: Supervisor, wanted: Collection[str]) -> None:
+    try:
+        require_outputs(wanted, [spec.name for spec in supervisor.release.description.outputs])
+    except InvalidInputError:
+        supervisor.statistics.failed(0, rejected=True)
+        raise
 
 
 def _size_bytes(array: Array) -> int:

@@ -62,7 +62,9 @@ class ServingWorker:
         self._oom_kills = memory.oom_kills()
         instance.start_serving(self.max_batch, (statistics.descriptor, self._activity.descriptor))
 
-    def open_channel(self, owner: Optional[int], *, alone: bool) -> Optional[tuple[int, tuple[int, int]]]:
+    def open_channel(
+        self, owner: Optional[int], keep_going: KeepGoing, *, alone: bool
+    ) -> Optional[tuple[int, tuple[int, int]]]:
         """Return a new channel's id and the client's descriptors, or None if the worker takes no more."""
         grant = ChannelGrant(int.from_bytes(os.urandom(7), "big") + 1, owner, alone)
         with ExitStack() as undo:
@@ -72,7 +74,7 @@ class ServingWorker:
             except OSError as error:
                 raise BusyError(f"the agent cannot open another channel: {error.strerror}") from error
             with ours, theirs:
-                if not self.process.ask_while_serving({"open": grant}, (theirs.fileno(), memory_fd)):
+                if not self.process.ask_while_serving({"open": grant}, (theirs.fileno(), memory_fd), keep_going):
                     return None
                 undo.pop_all()
                 return grant.id, (ours.detach(), memory_fd)

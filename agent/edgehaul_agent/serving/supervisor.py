@@ -121,7 +121,7 @@ class Supervisor:
         while True:
             with self._changed:
                 worker = self._next_worker(refusing, lost, keep_going, asked_ns)
-            if opened := worker.open_channel(owner, alone=bool(lost and self.restarts)):
+            if opened := worker.open_channel(owner, keep_going, alone=bool(lost and self.restarts)):
                 described = self.release.description
                 facts = {"version": self.release.version, "simulated": described.simulated, "note": described.note}
                 return OpenChannel(opened[1], {"id": opened[0], **facts})

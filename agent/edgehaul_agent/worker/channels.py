@@ -11,14 +11,18 @@ import select
 import socket
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from typing import Optional
+
+import numpy as np
 
 import edgehaul_client as wire
 from edgehaul_agent.limits import MAX_CHANNELS, MAX_MODEL_REQUESTS, require_memory_for
 from edgehaul_agent.worker.control import ChannelGrant
 from edgehaul_agent.worker.validation import InputRules
 from edgehaul_core.errors import BusyError, EdgehaulError, InvalidInputError, error_to_data
+from edgehaul_core.serialization import JSON_COPIES
 from edgehaul_core.tensors import Array, Tensors
 
 _LENT_BYTES = 64 * 1024
@@ -37,7 +41,7 @@ class WorkerChannel:
         self.socket = socket.socket(fileno=socket_fd)
         self.socket.setblocking(False)
         self.arrived_ns = self._responded_ns = time.monotonic_ns()
-        self.abandoned = False
+        self.abandoned = self.taken = False
         self._block = wire.Block(memory_fd)
         self._rules = rules
         self._layout = b""
@@ -45,10 +49,12 @@ class WorkerChannel:
         self._tensors: list[tuple[wire.Slot, Array, bool]] = []
         self._end = 0
 
-    def receive(self, buffer: memoryview) -> bool:
-        """Read the next request's message. False if the channel has ended."""
+    def receive(self, buffer: memoryview) -> Optional[bool]:
+        """Read the next request's message. False if the channel has ended, and None if there is no message yet."""
         try:
             size = self.socket.recv_into(buffer)
+        except BlockingIOError:
+            return None
         except OSError:
             return False
         if size < wire.SENT_NS.size:
@@ -59,18 +65,17 @@ class WorkerChannel:
         return True
 
     def inputs(self) -> dict[str, Array]:
-        """The request's tensors, which hold until the response. Raises InvalidInputError or OutOfMemoryError."""
+        """The request's tensors, which hold until the response. Raises an EdgehaulError that fails it alone."""
         try:
             if self._layout != self._valid_layout:
                 self._map()
             inputs = {slot.name: view if lent else wire.copy_of(slot, view) for slot, view, lent in self._tensors}
         except wire.Error as error:
             raise InvalidInputError(error.message, hint=error.hint) from error
-        except (ValueError, TypeError, LookupError, RecursionError, OverflowError, OSError) as error:
+        except OSError as error:
+            raise BusyError(f"the worker cannot map the request's memory: {error.strerror}") from error
+        except (ValueError, TypeError, LookupError, RecursionError, OverflowError) as error:
             raise InvalidInputError(f"the request is malformed: {error}") from error
-        if self._valid_layout is None:
-            self._rules.require_form(inputs)
-            self._valid_layout = self._layout
         self._rules.require_values(inputs)
         return inputs
 
@@ -106,10 +111,20 @@ class WorkerChannel:
         self._valid_layout = None
         slots, self._end = wire.place(json.loads(self._layout), 0)
         require_memory_for(self._end, copies=2)
+        require_memory_for(sum(slot.size_bytes for slot in slots if slot.dtype == wire.STRING), JSON_COPIES)
         self._tensors = []
         for slot, view in zip(slots, self._block.views(slots, self._end)):
             view.flags.writeable = False
             self._tensors.append((slot, view, slot.size_bytes > _LENT_BYTES and slot.dtype in _LENT_DTYPES))
+        # Strings are parsed only for a model that takes them.
+        no_text = np.array("", object)
+        self._rules.require_form(
+            {
+                slot.name: np.broadcast_to(no_text, slot.shape) if slot.dtype == wire.STRING else view
+                for slot, view, _ in self._tensors
+            }
+        )
+        self._valid_layout = self._layout
 
 
 class RequestQueue:
@@ -126,6 +141,10 @@ class RequestQueue:
         self._stop_reader, self._stop_writer = os.pipe()
         self._epoll.register(self._stop_reader, select.EPOLLIN)
         self._stopped = False
+        self._hang_ups = select.epoll()
+        self._put_back: deque[WorkerChannel] = deque()
+        self._wake_reader, self._wake_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._epoll.register(self._wake_reader, select.EPOLLIN)
 
     def add(self, channel: WorkerChannel) -> None:
         """Raises BusyError past a limit. The agent limits its own channels, so clients cannot crowd out its ports."""
@@ -140,21 +159,45 @@ class RequestQueue:
                     raise BusyError(f"the model has {MAX_CHANNELS} channels open already", hint="Close some clients.")
             self._channels[channel.socket.fileno()] = channel
             self._epoll.register(channel.socket, _ARMED)
+            self._hang_ups.register(channel.socket, select.EPOLLHUP)
 
     def take(self, buffer: memoryview, timeout_s: float = -1) -> Optional[WorkerChannel]:
         """The channel of the oldest request, with its message read. None after the time-out, or once stopped."""
-        while (events := self._epoll.poll(timeout_s, 1)) and not self._stopped:
+        while True:
+            if self._put_back:
+                with suppress(IndexError):
+                    return self._put_back.popleft()
+            if not (events := self._epoll.poll(timeout_s, 1)) or self._stopped:
+                return None
             descriptor, flags = events[0]
-            channel = self._channels[descriptor]
-            if channel.receive(buffer):
+            if descriptor == self._wake_reader:
+                with suppress(BlockingIOError):
+                    os.read(descriptor, 1)
+            elif channel := self._own(descriptor, buffer):
                 channel.abandoned = bool(flags & select.EPOLLHUP)
                 return channel
-            self._remove(channel)
-        return None
+
+    def put_back(self, channel: WorkerChannel) -> None:
+        """Return a taken request to the front of the queue."""
+        self._put_back.append(channel)
+        with suppress(BlockingIOError):
+            os.write(self._wake_writer, b"\0")
+
+    def drop_abandoned(self, buffer: memoryview) -> list[int]:
+        """Free the queued requests whose callers have left, and return when each arrived.
+
+        A caller that keeps timing out would otherwise fill the memory while every lane is busy.
+        """
+        dropped = []
+        for descriptor, _ in self._hang_ups.poll(0):
+            if channel := self._own(descriptor, buffer):
+                dropped.append(channel.arrived_ns)
+                self._remove(channel)
+        return dropped
 
     def finish(self, channel: WorkerChannel, response: bytes) -> None:
         if channel.respond(response):
-            self._epoll.modify(channel.socket, _ARMED)
+            self._release(channel)
         else:
             self._remove(channel)
 
@@ -173,9 +216,26 @@ class RequestQueue:
         self._stopped = True
         os.write(self._stop_writer, b"\0")
 
+    def _own(self, descriptor: int, buffer: memoryview) -> Optional[WorkerChannel]:
+        """Take the channel and read its message. The event may be for a channel that has been dropped since."""
+        with self._lock:
+            if (channel := self._channels.get(descriptor)) is None or channel.taken:
+                return None
+            channel.taken = True
+        if received := channel.receive(buffer):
+            return channel
+        (self._release if received is None else self._remove)(channel)
+        return None
+
+    def _release(self, channel: WorkerChannel) -> None:
+        with self._lock:
+            channel.taken = False
+            self._epoll.modify(channel.socket, _ARMED)
+
     def _remove(self, channel: WorkerChannel) -> None:
         with self._emptied:
             del self._channels[channel.socket.fileno()]
             self._epoll.unregister(channel.socket)
+            self._hang_ups.unregister(channel.socket)
             channel.close()
             self._emptied.notify_all()

@@ -108,14 +108,24 @@ class WorkerProcess:
             raise self.give_up(refusal) if answer["last"] else refusal
         return answer, outputs
 
-    def ask_while_serving(self, body: dict[str, Any], descriptors: Sequence[int]) -> bool:
-        """Like `call`, but from any thread. False if the worker is ending. Its watcher kills one that is frozen."""
-        with self._serving_lock:
-            try:
-                self._control.send(body, descriptors=descriptors)
-            except OSError:
+    def ask_while_serving(self, body: dict[str, Any], descriptors: Sequence[int], keep_going: KeepGoing) -> bool:
+        """Like `call`, but from any thread. False if the worker is ending, or the caller has left before its turn.
+
+        The worker's watcher kills one that is frozen.
+        """
+        while not self._serving_lock.acquire(timeout=POLL_S):
+            if not keep_going():
                 return False
+        try:
+            self._control.send(body, descriptors=descriptors)
+            while not self._control.wait(POLL_S):
+                keep_going()  # This tells a waiting client that the agent lives. The answer must be read regardless.
+        except (OSError, ValueError):  # The link is closed if the worker was retired.
+            return False
+        else:
             return self._read_while_serving()
+        finally:
+            self._serving_lock.release()
 
     def wait(self) -> None:
         self._process.wait()

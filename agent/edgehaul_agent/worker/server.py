@@ -16,7 +16,7 @@ from edgehaul_agent.worker.channels import RequestQueue, WorkerChannel
 from edgehaul_agent.worker.control import ChannelGrant, ControlLink
 from edgehaul_agent.worker.statistics import Statistics
 from edgehaul_agent.worker.validation import InputRules
-from edgehaul_client import MAX_MESSAGE_BYTES
+from edgehaul_client import MAX_MESSAGE_BYTES, SENT_NS
 from edgehaul_core.errors import (
     BusyError,
     CancelledError,
@@ -74,10 +74,14 @@ class Server:
         self.queue.stop()
 
     def _take_channels(self, control: ControlLink) -> None:
+        buffer = memoryview(bytearray(SENT_NS.size))
         with suppress(EOFError, ConnectionError):
             while True:
                 self.activity.beat()
-                if control.wait(HEARTBEAT_S):
+                asked = control.wait(HEARTBEAT_S)
+                for arrived_ns in self.queue.drop_abandoned(buffer):
+                    self.statistics.failed(time.monotonic_ns() - arrived_ns, rejected=True)
+                if asked:
                     request, _ = control.receive()
                     control.send(self._add_channel(request["open"], request.get("descriptors", [])))
         self.queue.refuse_new_requests()
@@ -107,12 +111,10 @@ class _Lane:
         self._queue, self._statistics, self._activity = server.queue, server.statistics, server.activity
         self._max_batch, self._locks = server.max_batch, server.locks
         self._buffer = memoryview(bytearray(MAX_MESSAGE_BYTES))
-        self._next: Optional[WorkerChannel] = None
 
     def run(self) -> None:
         own_lock = self._locks[self._number]
-        while channel := self._next or self._queue.take(self._buffer):
-            self._next = None
+        while channel := self._queue.take(self._buffer):
             if channel.alone:
                 with ExitStack() as every_lane:
                     for lock in self._locks:
@@ -137,7 +139,7 @@ class _Lane:
             if channel.abandoned:
                 raise CancelledError("the caller left while its request was queued")
             return channel.inputs()
-        except (CancelledError, InvalidInputError, OutOfMemoryError) as error:
+        except (BusyError, CancelledError, InvalidInputError, OutOfMemoryError) as error:
             self._refuse(channel, error)
             return None
 
@@ -151,7 +153,7 @@ class _Lane:
             if inputs is None:
                 continue
             if not 0 < batching.rows_of(inputs) <= max_rows - rows or batching.row_form(inputs) != form:
-                self._next = channel
+                self._queue.put_back(channel)
                 break
             batch.append((channel, inputs))
             rows += batching.rows_of(inputs)
@@ -191,7 +193,7 @@ class _Lane:
         return self._queue.finish(channel, response)
 
     def _refuse(self, channel: WorkerChannel, error: EdgehaulError) -> None:
-        rejected = not isinstance(error, UnsupportedModelError)
+        rejected = not isinstance(error, (BusyError, UnsupportedModelError))
         self._statistics.failed(time.monotonic_ns() - channel.arrived_ns, rejected=rejected)
         self._activity.end(self._number)
         self._queue.finish(channel, channel.describe_error(error))

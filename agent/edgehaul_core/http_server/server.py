@@ -17,7 +17,7 @@ from edgehaul_core.files import format_size
 from edgehaul_core.http_server.connection import Connection, Respond
 from edgehaul_core.http_server.messages import HttpError
 
-MAX_HELD_BYTES = 512 * 2**20
+MAX_BODIES_BYTES = 512 * 2**20
 """Once the other connections hold this much in bodies, a large request is refused."""
 _POLL_S = 0.02
 
@@ -88,6 +88,6 @@ class HttpServer(ThreadingTCPServer):
 
     def _require_room(self, asking: Connection) -> None:
         held_bytes = sum(each.held_bytes for each in list(self._connections.values()) if each is not asking)
-        if held_bytes >= MAX_HELD_BYTES:
+        if held_bytes >= MAX_BODIES_BYTES:
             message = f"this port holds {format_size(held_bytes)} of other requests. Try again later."
             raise HttpError(HTTPStatus.TOO_MANY_REQUESTS, message)

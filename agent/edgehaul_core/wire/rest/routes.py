@@ -17,6 +17,7 @@ from edgehaul_core.files import format_size
 from edgehaul_core.http_server.messages import HttpError, Request, Response
 from edgehaul_core.http_server.server import HttpServer
 from edgehaul_core.inference import InferRequest, InferResult
+from edgehaul_core.serialization import JSON_COPIES
 from edgehaul_core.tensors import MAX_TENSOR_BYTES
 from edgehaul_core.wire import inference_pb2 as pb
 from edgehaul_core.wire.rest import infer_bodies
@@ -28,8 +29,6 @@ log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 512
 MAX_JSON_BYTES = 128 * 2**20
-_JSON_COPIES = 25
-"""Python's objects take up to this many times the size of their JSON, as for a list of empty objects."""
 _MAX_QUERY_BYTES = 2**20
 _MODEL = r"/v2/models/([^/]+)(?:/versions/([^/]+))?"
 _JSON_LENGTH = JSON_LENGTH.lower()
@@ -98,7 +97,7 @@ class Routes:
         elif json_bytes > len(body := request.body(json_bytes + MAX_TENSOR_BYTES, require_memory)):
             raise InvalidInputError(f"{JSON_LENGTH} is {json_bytes}, and the body has only {len(body)} bytes")
         if json_bytes or _JSON_LENGTH not in request.headers:
-            require_memory(json_bytes, _JSON_COPIES)
+            require_memory(json_bytes, JSON_COPIES)
             asked, form = infer_bodies.parse_request(name, version, body[:json_bytes], body[json_bytes:])
         else:
             asked, form = infer_bodies.parse_raw_request(self._metadata(name, version), version, body)
