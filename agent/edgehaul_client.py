@@ -7,7 +7,7 @@
 
 This file needs only NumPy and Python 3.8 or later, on Linux, and works wherever it is copied to. The agent gives the
 client a channel to the model's worker: a socket and a block of memory. Requests then bypass the agent.
-`connect`, `Client`, `Outputs` and the errors are public. The agent and its workers import the rest.
+`connect`, `Client`, `Outputs`, `Predictions` and the errors are public. The agent and its workers import the rest.
 """
 
 from __future__ import annotations
@@ -46,6 +46,8 @@ __all__ = [
     "NotFoundError",
     "NotServingError",
     "Outputs",
+    "Prediction",
+    "Predictions",
     "TimedOutError",
     "UnreachableError",
     "WorkerCrashedError",
@@ -62,6 +64,8 @@ SENT_NS = struct.Struct("<q")
 """Starts a request: when it was sent, by the monotonic clock. The layout of its tensors follows."""
 OK, FAILED = b"\0", b"\1"
 """Start a response. The layout of the outputs follows, or the error as JSON."""
+PICTURE, TOP, BGR = "edgehaul.picture", "edgehaul.top", "edgehaul.bgr"
+"""The names of a request's tensors, when it asks for predictions."""
 
 _ITEM_BYTES = {
     name: np.dtype(name).itemsize
@@ -133,6 +137,49 @@ class Outputs(Dict[str, Any]):
     version: int
     simulated: bool
     note: str
+
+
+class Prediction(Dict[str, Any]):
+    """`index`, `label` and `score`, and a detector's `box`: left, top, right, bottom. Each is also an attribute."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+class Predictions(List[Prediction]):
+    """The predictions for one picture, best first, with the attributes of `Outputs`."""
+
+    version: int
+    simulated: bool
+    note: str
+
+
+def picture_request(picture: Any, top: Optional[int], bgr: bool) -> Dict[str, Array]:
+    """The tensors that ask for the predictions for a path, encoded bytes or a frame."""
+    try:
+        if isinstance(picture, (str, os.PathLike)):
+            picture = np.fromfile(picture, np.uint8)
+        elif isinstance(picture, (bytes, bytearray)):
+            picture = np.frombuffer(picture, np.uint8)
+        elif hasattr(picture, "getbands"):
+            picture = picture.convert("RGB")  # As an array, a Pillow image with a palette would hold its indices.
+        request = {PICTURE: np.asarray(picture)}
+    except OSError as error:
+        kind = NotFoundError if isinstance(error, FileNotFoundError) else InvalidInputError
+        raise kind(f"{picture} cannot be read: {error.strerror or error}") from error
+    except ValueError as error:
+        raise InvalidInputError("the picture is no path, encoded bytes or regular array") from error
+    return {**request, **({} if top is None else {TOP: np.asarray(top)}), **({BGR: np.asarray(True)} if bgr else {})}
+
+
+def predictions_in(outputs: Any) -> Predictions:
+    """`outputs` is the response to a `picture_request`, with the attributes of `Outputs`."""
+    columns = [array.tolist() for array in outputs.values()]
+    predictions = Predictions(Prediction(zip(outputs, row)) for row in zip(*columns))
+    vars(predictions).update(vars(outputs))
+    return predictions
 
 
 class Slot(NamedTuple):
@@ -451,6 +498,21 @@ class Client:
             if self._closed:
                 raise
             raise TimedOutError(f"{model!r} did not respond within {timeout_s:g} s") from None
+
+    def predict(
+        self,
+        model: str,
+        picture: Any,
+        *,
+        top: Optional[int] = None,
+        bgr: bool = False,
+        timeout_s: Optional[float] = None,
+    ) -> Predictions:
+        """Return the classes or boxes for a picture: its encoded bytes, its path, or a camera's `uint8` frame.
+
+        The release must have a task. `bgr` says that a frame has OpenCV's order of channels.
+        """
+        return predictions_in(self.run(model, picture_request(picture, top, bgr), timeout_s=timeout_s))
 
     def describe(self, model: str) -> Dict[str, Any]:
         """The serving release's `version`, and its `inputs` and `outputs`, each with `name`, `dtype` and `shape`."""

@@ -15,6 +15,7 @@ from edgehaul_core.errors import UsageError, VersionMismatchError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.options import RUNTIME, options_of
 from edgehaul_core.serialization import UnknownKeyError, from_versioned, to_versioned
+from edgehaul_core.vision.recipe import Recipe
 
 SCHEMA = 1
 CHECK_VERSION = 2
@@ -143,7 +144,8 @@ class CheckPlan:
     """`generated` says that the samples came from a seed; `waived` that the user asked for no check.
 
     With a `skip_reason`, agreeing on the samples does not make the check pass. `version` names the rules that the
-    plan was made for; it is unset in those of version 1, which hold no bounds.
+    plan was made for; it is unset in those of version 1, which hold no bounds. Each of `pictures` is an encoded
+    picture, with the tensor that the host made of it.
     """
 
     samples: tuple[Sample, ...] = ()
@@ -152,6 +154,7 @@ class CheckPlan:
     waived: bool = False
     skip_reason: str = ""
     version: Optional[int] = None
+    pictures: Optional[tuple[Sample, ...]] = None
 
     def __post_init__(self) -> None:
         if self.version not in (None, CHECK_VERSION):
@@ -216,6 +219,7 @@ class Manifest:
     targets: Optional[tuple[str, ...]] = None
     target: Optional[str] = None
     assumed_range: Optional[InputRange] = None
+    recipe: Optional[Recipe] = None
 
     def __post_init__(self) -> None:
         require_model_name(self.name)
@@ -225,7 +229,7 @@ class Manifest:
         ordered = sorted(f"{file.path}/" for file in self.files)
         if any(later.startswith(earlier) for earlier, later in zip(ordered, ordered[1:])):
             raise UsageError("the manifest gives one path to two files")
-        sampled = [path for sample in self.check.samples for path in sample.paths]
+        sampled = [path for sample in (*self.check.samples, *(self.check.pictures or ())) for path in sample.paths]
         for path in (self.model, self.stand_in, self.options.tuner_file, *sampled):
             if path is not None and path not in paths:
                 raise UsageError(f"the manifest names {path!r:.200}, which is not among its files")

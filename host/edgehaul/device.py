@@ -21,9 +21,9 @@ from edgehaul.deploy.deployment import Deployment, to_deployment
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import DeviceConfig, Inventory
-from edgehaul_core.errors import InvalidInputError, UsageError
+from edgehaul_core.errors import InvalidInputError, UsageError, error_from_data
 from edgehaul_core.manifest import require_model_name
-from edgehaul_core.messages import Description, Following, History, LogLine, ModelStatus
+from edgehaul_core.messages import Description, Following, History, LogLine, ModelStatus, Release
 
 # A method imports the job that it starts, so that managing a device loads neither the compiler nor NumPy.
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from edgehaul.release.keyword_types import PushKeywords
     from edgehaul.release.tune_options import TuneOptions
     from edgehaul.samples.coerce import InputFitter
+    from edgehaul_client import Predictions
 
 _MAX_NUMBER = 2**32 - 1
 
@@ -58,6 +59,11 @@ def connect(name: str, *, start: bool = True, prompts: Prompts | None = None) ->
 def connector_for(device: Device) -> Connector:
     """For the host's own work on a device that has no method of its own, such as one release builder for many."""
     return device._connector
+
+
+def pictures_for(release: Release, given: ImageOptions) -> ImageOptions:
+    """How pictures become this release's input: as its recipe says, except where `given` says otherwise."""
+    return release.manifest.recipe.pictures.under(given) if release.manifest.recipe else given
 
 
 class Device:
@@ -124,7 +130,8 @@ class Device:
     ) -> Outputs:
         """Infer on arrays by input name, or on one sample file. Values are cast where no meaning is lost."""
         if not isinstance(inputs, Mapping):
-            described = self.describe(name)
+            release = self.history(name).active
+            described, images = release.description, pictures_for(release, images)
             first, *more = samples.read_samples(inputs, described.inputs, images, described.other_inputs or ())
             if more:
                 raise InvalidInputError(f"{inputs} holds {len(more) + 1} samples", hint="Run them one at a time.")
@@ -138,6 +145,22 @@ class Device:
             if not remembered or (fitter := self._fitter(name)).specs == remembered.specs:
                 raise
         return self._connector.infer(name, fitter.fit(inputs))
+
+    def predict(
+        self, name: str, picture: StrPath | bytes | ArrayLike, *, top: int | None = None, bgr: bool = False
+    ) -> Predictions:
+        """The classes or boxes, best first, for a picture's file, its encoded bytes, or a `uint8` frame.
+
+        The device decodes it, as the release's recipe says. `bgr` says that a frame has OpenCV's order of channels.
+        """
+        import edgehaul_client
+
+        require_model_name(name)
+        try:
+            request = edgehaul_client.picture_request(picture, top, bgr)
+        except edgehaul_client.Error as error:
+            raise error_from_data(vars(error)) from None
+        return edgehaul_client.predictions_in(self._connector.infer(name, request))
 
     def inspect(self, model: StrPath, *, backend: str | None = None, params: StrPath | None = None) -> Description:
         """Set the device, load `model`, describe it and reset, in a worker of its own. Nothing is kept."""

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgehaul.samples import ImageOptions, images, read_samples
+from edgehaul.samples import ImageOptions, read_samples
 from edgehaul_core.errors import InvalidInputError, UsageError
 from edgehaul_core.tensors import TensorSpec
+from edgehaul_core.vision import decode
 
 ORANGE = Image.new("RGB", (10, 6), (255, 102, 0))
 
@@ -130,7 +131,7 @@ def test_what_cannot_take_the_picture_says_so(read, shape, more, message):
 
 
 def test_a_huge_picture_is_refused(read, monkeypatch):
-    monkeypatch.setattr(images, "MAX_PIXELS", 50)
+    monkeypatch.setattr(decode, "MAX_PIXELS", 50)
     with pytest.raises(InvalidInputError, match="10 x 6, and the limit is 50 pixels"):
         read(ORANGE, None)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from edgehaul_agent.serving.instance import Instance
+from edgehaul_agent.serving.picture_check import check_pictures
 from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.comparison import OutputComparison, describe_failures
 from edgehaul_core.comparison.bounds import read_bounds
@@ -23,6 +24,9 @@ def run_check(instance: Instance, keep_going: KeepGoing, *, passed_before: bool 
     The model is left in its initial state. `passed_before` says that this release has passed on this device.
     """
     results = [_check_copy(instance, copy, keep_going, passed_before) for copy in range(instance.copies)]
+    if instance.manifest.check.pictures and instance.description.runnable:
+        check_pictures(instance, keep_going)
+        instance.forget_runs(keep_going)
     return results[0]
 
 

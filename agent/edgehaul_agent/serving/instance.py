@@ -66,6 +66,14 @@ class Instance:
         )
         return outputs, answer["compute_ns"]
 
+    def preprocess(self, request: Tensors, keep_going: KeepGoing) -> Array:
+        """Return the model's input for a request that holds a picture."""
+        doing, timeout_s = "decoding a picture", PROBE_TIMEOUT_S
+        _, outputs = self.process.call(
+            {"preprocess": True}, request, doing=doing, timeout_s=timeout_s, keep_going=keep_going
+        )
+        return outputs["tensor"]
+
     def time(self, inputs: Tensors, burst: Burst, keep_going: KeepGoing) -> Batch:
         timeout_s = 2 * (self.manifest.options.run_timeout_s or DEFAULT_RUN_TIMEOUT_S) + (burst.interval_ns or 0) / 1e9
         request = {"time": to_data(burst)}

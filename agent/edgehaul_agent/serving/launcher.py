@@ -54,6 +54,7 @@ class Launcher:
                 manifest.options,
                 trace_folder,
                 manifest.assumed_range,
+                manifest.recipe,
             )
             job = to_data(WorkerRequest(manifest.backend, settings, load))
             timeout_s = manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S

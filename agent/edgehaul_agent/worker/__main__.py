@@ -24,6 +24,7 @@ from edgehaul_agent.worker.activity import Activity
 from edgehaul_agent.worker.capabilities import capabilities_of, kernels_of
 from edgehaul_agent.worker.control import Burst, ControlLink, WorkerRequest, pack_kernels
 from edgehaul_agent.worker.lifecycle import Loaded, loaded
+from edgehaul_agent.worker.predictor import Predictor
 from edgehaul_agent.worker.server import REFUSALS, Server
 from edgehaul_agent.worker.statistics import Statistics
 from edgehaul_agent.worker.timing import time_burst
@@ -83,27 +84,30 @@ def _work(control: ControlLink, job: WorkerRequest) -> None:
         signature = ready.model.describe()
         facts = {"builds": signature.builds_on_first_run, "padded": to_data(signature.padded), "load_ns": ready.load_ns}
         facts |= {"concurrency": ready.concurrency, "copies": len(ready.copies), "stateful": ready.header.keeps_state()}
+        predictor = Predictor(job.load.recipe, signature)
         control.send({"description": to_data(description), **facts})
         rules = InputRules(signature, job.load.assumed_range)
         while "serve" not in (message := control.receive())[0]:
             try:
-                control.send(*_answer(ready, rules, *message))
+                control.send(*_answer(ready, rules, predictor, *message))
             except REFUSALS as error:
                 control.send({"error": error_to_data(error), "last": False})
         max_batch, (statistics, activity) = message[0]["serve"], message[0]["descriptors"]
-        server = Server(ready.lanes(), rules, max_batch, Statistics(statistics), Activity(activity))
+        server = Server(ready.lanes(predictor.around), rules, max_batch, Statistics(statistics), Activity(activity))
         control.send({})
         server.serve(control)
 
 
 def _answer(
-    ready: Loaded, rules: InputRules, request: dict[str, Any], inputs: Tensors
+    ready: Loaded, rules: InputRules, predictor: Predictor, request: dict[str, Any], inputs: Tensors
 ) -> tuple[dict[str, Any], Tensors]:
     if "describe" in request:
         return to_data(ready.describe()), {}
     if "forget" in request:
         ready.forget_runs()
         return {}, {}
+    if "preprocess" in request:
+        return {}, {"tensor": predictor.preprocess(inputs)[0]}
     rules.require_form(inputs)
     if not request.get("any_values"):
         rules.require_values(inputs)
@@ -115,7 +119,7 @@ def _answer(
         run_profiled(ready, inputs, Path(request["profile"]))
         return {}, {}
     started_ns = time.perf_counter_ns()
-    outputs = ready.copies[request.get("copy", 0)].run(inputs)
+    outputs = predictor.around(ready.copies[request.get("copy", 0)].run)(inputs)
     compute_ns = time.perf_counter_ns() - started_ns
     if sum(array.nbytes for array in outputs.values()) > MAX_TENSOR_BYTES:
         raise InvalidInputError("the outputs pass the 2 GiB that one answer holds", hint="Send less at once.")

@@ -7,11 +7,14 @@ from typing import Optional
 
 import numpy as np
 
+from edgehaul_client import PICTURE
 from edgehaul_core.tensors import Array, Tensors
 
 
 def rows_of(inputs: Tensors) -> int:
     """The length of the first axis, which all inputs must share. 0 for a request that cannot be joined."""
+    if PICTURE in inputs:
+        return 0
     sizes = {array.shape[0] if array.ndim else 0 for array in inputs.values()}
     return sizes.pop() if len(sizes) == 1 else 0
 

@@ -18,6 +18,7 @@ from edgehaul_core.manifest import InputRange, RunOptions
 from edgehaul_core.messages import DeviceSettings, KernelList
 from edgehaul_core.serialization import from_data
 from edgehaul_core.tensors import Array, Tensors
+from edgehaul_core.vision.recipe import Recipe
 
 POLL_S = 0.1
 _LENGTH = struct.Struct("<Q")
@@ -36,6 +37,7 @@ class Load:
     options: RunOptions = field(default_factory=RunOptions)
     trace_folder: Optional[str] = None
     assumed_range: Optional[InputRange] = None
+    recipe: Optional[Recipe] = None
 
 
 @dataclass(frozen=True)

@@ -41,16 +41,17 @@ class Loaded:
     def model(self) -> LoadedModel:
         return self.copies[0]
 
-    def lanes(self) -> list[Run]:
-        """What each of the requests that compute at once calls."""
+    def lanes(self, around: Callable[[Run], Run]) -> list[Run]:
+        """What each of the requests that compute at once calls. `around` adds the work before and after the model."""
+        runs = [around(copy.run) for copy in self.copies]
         if self.crowded_at is None:
-            return [self.copies[lane % len(self.copies)].run for lane in range(self.concurrency)]
-        (usual, crowded), crowded_at, running = self.copies, self.crowded_at, list[None]()
+            return [runs[lane % len(runs)] for lane in range(self.concurrency)]
+        (usual, crowded), crowded_at, running = runs, self.crowded_at, list[None]()
 
         def run(inputs: Tensors) -> dict[str, Array]:
             running.append(None)  # Unlike +=, this is atomic.
             try:
-                return (usual if len(running) < crowded_at else crowded).run(inputs)
+                return (usual if len(running) < crowded_at else crowded)(inputs)
             finally:
                 running.pop()
 

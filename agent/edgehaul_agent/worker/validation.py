@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Optional
 
 from edgehaul_agent.backends.protocol import Signature
+from edgehaul_client import PICTURE
 from edgehaul_core.errors import InvalidInputError
 from edgehaul_core.manifest import InputRange
 from edgehaul_core.tensors import Tensors, require_fit
@@ -21,7 +22,8 @@ class InputRules:
 
     def require_form(self, inputs: Tensors) -> None:
         """Check the names, types and shapes."""
-        require_fit(self._namings.get(frozenset(inputs), self._inputs), inputs)
+        if PICTURE not in inputs:  # The predictor checks those.
+            require_fit(self._namings.get(frozenset(inputs), self._inputs), inputs)
 
     def require_values(self, inputs: Tensors) -> None:
         """Refuse values that a quantized model would clip, and so answer wrongly with no error."""

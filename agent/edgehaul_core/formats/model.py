@@ -86,6 +86,14 @@ class ModelHeader:
         """Those of the quantized outputs. None means that the host must read the ONNX graph to tell."""
         return {}
 
+    def quantization_steps(self) -> dict[str, tuple[float, int]]:
+        """The scale and zero point of each integer input and output that stands for real values, by name."""
+        return {}
+
+    def detection_outputs(self, path: Path) -> tuple[str, ...]:
+        """The boxes, classes, scores and count of TFLite's SSD post-processing, if the model ends in that."""
+        return ()
+
     def computes_in_float16(self) -> Optional[bool]:
         """An NPU does, whatever types its inputs and outputs have. None is as for `output_zero_points`."""
         return True

@@ -6,12 +6,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 from typing import Optional
 
 from edgehaul_core.files import format_size
 from edgehaul_core.formats.binary.flatbuffer import Table, root_table
 from edgehaul_core.formats.binary.protobuf import MAX_ITEMS, MAX_RANK
-from edgehaul_core.formats.binary.source import BoundedReader
+from edgehaul_core.formats.binary.source import BoundedReader, open_source
 from edgehaul_core.formats.model import Facts, ModelHeader, Tables, Weight, abridged
 from edgehaul_core.tensors import STRING, TensorSpec
 
@@ -90,6 +91,17 @@ class TfliteHeader(ModelHeader):
         outputs = {spec.name for spec in self.outputs}
         uniform = (entry for entry in self.quantization if len(set(entry.zero_points)) == 1)
         return {entry.name: entry.zero_points[0] for entry in uniform if entry.name in outputs}
+
+    def quantization_steps(self) -> dict[str, tuple[float, int]]:
+        uniform = (entry for entry in self.quantization if entry.axis is None and entry.scales[0] > 0)
+        return {entry.name: (entry.scales[0], entry.zero_points[0]) for entry in uniform}
+
+    def detection_outputs(self, path: Path) -> tuple[str, ...]:
+        with open_source(path) as source:
+            graph = read_graphs(source)[0]
+        names = {port.index: port.spec.name for port in graph.outputs}
+        whole = (node for node in graph.detections if names.keys() >= set(node.outputs))
+        return next((tuple(names[index] for index in node.outputs) for node in whole), ())
 
     def computes_in_float16(self) -> Optional[bool]:
         return self._has_float16_tensors()

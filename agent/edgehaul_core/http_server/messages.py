@@ -74,7 +74,7 @@ class Request:
         self.method, target, self._version = line.groups()
         if self._version not in ("1.1", "1.0"):
             raise HttpError(HTTPStatus.HTTP_VERSION_NOT_SUPPORTED, "this port speaks HTTP/1.1, and not gRPC or HTTP/2")
-        self.path: str = target.partition("?")[0]
+        self.path, _, self.query = str(target).partition("?")
         self.headers = self._headers()
         self._length = self.size_in("content-length")
         self._chunked = "transfer-encoding" in self.headers

@@ -99,6 +99,12 @@ def read_traits(path: Path, header: ModelHeader) -> Traits:
     return Traits(outputs, frozenset(indices), squashes, saturates, max(tables, default=0))
 
 
+def final_operator(path: Path, header: ModelHeader, output: str) -> str:
+    """The type of the operator that computes `output`, or nothing if the graph cannot be read."""
+    nodes = read_wiring(path).nodes if isinstance(header, OnnxHeader) else ()
+    return _last_operator(output, {name: node for node in nodes for name in node.outputs})
+
+
 def _by_name(name: str) -> bool | None:
     return True if _LOGIT_NAME.search(name) else False if _FEATURE_NAME.search(name) else None
 

@@ -9,6 +9,7 @@ _EXAMPLES = {
         "head.om --source head.onnx --device atlas",
         "detector.onnx --group line-a --canary 1 --max-slowdown 10",
     ],
+    "predict": ["detector street.jpg --device board1 -o found.jpg"],
     "rollouts": ["", "last"],
     "apply": ["fleet.toml --dry-run", "fleet.toml --prune --yes"],
     "publish": [f"detector.onnx {_TAG} --percent 10"],

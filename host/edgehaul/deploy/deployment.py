@@ -8,6 +8,7 @@ from typing import Any
 
 from edgehaul_core.comparison import OutputComparison
 from edgehaul_core.messages import PASSED, Activation, Release
+from edgehaul_core.vision.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Deployment:
     targets: tuple[str, ...]
     target: str | None
     compiled: dict[str, Any] | None
+    recipe: Recipe | None
 
 
 def to_deployment(activation: Activation, sent_bytes: int = 0) -> Deployment:
@@ -65,6 +67,7 @@ def to_deployment(activation: Activation, sent_bytes: int = 0) -> Deployment:
         targets=release.manifest.targets or (),
         target=release.manifest.target,
         compiled=release.manifest.compiled,
+        recipe=release.manifest.recipe,
     )
 
 

@@ -18,6 +18,7 @@ LIBRARIES = (
     Library("cramjam", "cramjam", "2.7", lacking="it sends metrics uncompressed"),
     Library("zstandard", "zstandard", "0.19", "python3-zstandard", "it takes models uncompressed"),
     Library("pyfastcdc", "pyfastcdc", "0.3", lacking="it does not look for chunks that it has already"),
+    Library("pillow", "PIL", "9.1", "python3-pil", "it cannot serve predictions for pictures"),
     ONNXRUNTIME,
     Library("nvidia-ml-py", "pynvml", "12", lacking="it reports nothing of NVIDIA GPUs", pure=True),
 )

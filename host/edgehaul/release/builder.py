@@ -29,6 +29,8 @@ from edgehaul.release.device_context import DeviceContext, ResolvedTarget, Toolc
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PushOptions
 from edgehaul.release.provider import ReleaseProvider
+from edgehaul.release.recipe.check_pictures import write_pictures
+from edgehaul.release.recipe.resolve import for_built_model
 from edgehaul.release.source import ReleaseSource
 from edgehaul.release.uploads import Uploads
 from edgehaul.state.home import Home
@@ -167,6 +169,12 @@ class ReleaseBuilder(ReleaseProvider):
         backend, targets = str(resolved.target.backend), tuple(self.options.compile.targets)
         lineage = self._lineage(model.files[model.main]) if contents.report and not toolchain else {}
         files = {**model.files, **(stand_in.files if stand_in else {}), **lineage, **contents.files}
+        check, recipe = contents.check, self.source.recipe()
+        if recipe:
+            recipe = for_built_model(recipe, self.source.model().header, model.header)
+            pictures, picture_files = write_pictures(recipe, model.header, self.cache.new_folder())
+            if pictures and not check.waived:
+                check, files = replace(check, pictures=pictures), files | picture_files
         manifest = Manifest(
             name=self.name,
             identity=self.source.identity(backend, toolchain.soc if toolchain else None),
@@ -175,12 +183,13 @@ class ReleaseBuilder(ReleaseProvider):
             model=model.main.path,
             files=tuple(files),
             options=contents.run,
-            check=contents.check,
+            check=check,
             stand_in=stand_in.main.path if stand_in else None,
             compiled=contents.report,
             targets=targets or None,
             target=resolved.target.name if targets else None,
             assumed_range=read_picture_range(model.files[model.main], model.header),
+            recipe=recipe,
         )
         return ReleaseBundle(manifest, files, model, self.source.warnings(contents.check), contents.check_hint)
 

@@ -19,6 +19,11 @@ class ReleaseKeywords(TypedDict, total=False):
     source: StrPath | None
     tolerance: float | None
     images: ImageOptions
+    task: str | None
+    labels: StrPath | None
+    boxes: str | None
+    min_score: float | None
+    nms_iou: float | None
     check: bool
     require_check: bool
     threads: int | None

@@ -16,8 +16,20 @@ from edgehaul.samples.options import samples_option
 from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.options import CHECK, COMPILATION, DEVICES, IMAGES, MODEL, REGISTRY, RUNTIME, TUNING, options_of
+from edgehaul_core.options import (
+    CHECK,
+    COMPILATION,
+    DEVICES,
+    IMAGES,
+    MODEL,
+    PREDICTIONS,
+    REGISTRY,
+    RUNTIME,
+    TUNING,
+    options_of,
+)
 from edgehaul_core.serialization import to_data
+from edgehaul_core.vision.recipe import BOX_LAYOUTS, DEFAULT_MIN_SCORE, DEFAULT_NMS_IOU, TASKS, require_one_of, word
 
 
 @dataclass(frozen=True)
@@ -32,10 +44,37 @@ class RegistryAccess:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PredictionOptions:
+    """How outputs become predictions. What is left unset comes from the model's files, or from its outputs' shapes."""
+
+    task: str | None = PREDICTIONS.option(
+        "What the model does with a picture.", "|".join(TASKS), parse=word, completions=TASKS
+    )
+    labels: StrPath | None = PREDICTIONS.option("The classes' names, one a line.", "FILE", identity="never")
+    boxes: str | None = PREDICTIONS.option(
+        f"A detector's layout, where shapes leave it open: {', '.join(BOX_LAYOUTS)}.",
+        "LAYOUT",
+        parse=word,
+        completions=BOX_LAYOUTS,
+    )
+    min_score: float | None = PREDICTIONS.option(f"Drop detections below this; {DEFAULT_MIN_SCORE} by default.", "X")
+    nms_iou: float | None = PREDICTIONS.option(
+        f"Drop a box that overlaps a better one of its class by more; {DEFAULT_NMS_IOU} by default.", "X"
+    )
+
+    def __post_init__(self) -> None:
+        require_one_of("--task", self.task, TASKS)
+        require_one_of("--boxes", self.boxes, BOX_LAYOUTS)
+        for flag, value in (("--min-score", self.min_score), ("--nms-iou", self.nms_iou)):
+            if value is not None and not 0 <= value <= 1:
+                raise UsageError(f"{flag} must be from 0 to 1, not {value:g}")
+
+
+@dataclass(frozen=True, kw_only=True)
 class PushOptions:
     """Everything that a user can set for a push. `compile` must already be validated.
 
-    `ReleaseSource` itself adds the content of `params`, `source` and `tuner_file` to the identity.
+    `ReleaseSource` itself adds the content of `params`, `source`, `labels` and `tuner_file` to the identity.
     """
 
     name: str | None = MODEL.option("The model's name; by default the file's stem.", "N", identity="never")
@@ -47,7 +86,10 @@ class PushOptions:
     source: StrPath | None = CHECK.option("The model whose outputs this one must match.", "ONNX", identity="never")
     tolerance: float | None = CHECK.option("The difference allowed, as a share of the largest expected value.", "X")
     images: ImageOptions = IMAGES.option(
-        "How pictures become tensors.", default=PLAIN_IMAGES, label="--mean, --std or --bgr"
+        "How pictures become tensors.", default=PLAIN_IMAGES, label="the options for pictures"
+    )
+    predictions: PredictionOptions = PREDICTIONS.option(
+        "How outputs become predictions.", default=PredictionOptions(), label="the options for predictions"
     )
     as_is: bool = COMPILATION.switch("Send the file as it is.", key="no-compile")
     check: bool = CHECK.option("Serve the model without checking its outputs.", default=True, identity="always")

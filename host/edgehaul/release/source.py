@@ -15,12 +15,14 @@ from edgehaul.compiler.formats.source import SourceModel, opened
 from edgehaul.release.build_cache import BuildCache, cached
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PushOptions
+from edgehaul.release.recipe.resolve import resolve_recipe
 from edgehaul.release.tuning_metadata import RUN_OPTIONS, TuningMetadata, check_path, read_check, read_tuning_metadata
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.files import replacing
 from edgehaul_core.manifest import CheckPlan, File, RunOptions, require_model_name
 from edgehaul_core.serialization import to_data
 from edgehaul_core.tensors import Tensors
+from edgehaul_core.vision.recipe import Recipe
 
 _TUNER_FILE = "tuning/results.json"
 
@@ -73,6 +75,11 @@ class ReleaseSource:
             return None
         return read_tuning_metadata(self.onnx_path)
 
+    @cached
+    def recipe(self) -> Recipe | None:
+        options, beside = self.options, self.path if self._opened().originals else self.onnx_path
+        return resolve_recipe(self.onnx_path, self.model().header, beside, options.images, options.predictions)
+
     def identity(self, backend: str, soc: str | None = None) -> str:
         """A digest of the source files and the options, and of nothing that the compiler or the check produces.
 
@@ -88,7 +95,8 @@ class ReleaseSource:
 
     def reference_inputs(self) -> dict[str, Any]:
         """The keywords from which the reference is made."""
-        given = {name: getattr(self.options, name) for name in ("inputs", "expected", "tolerance", "images")}
+        given = {name: getattr(self.options, name) for name in ("inputs", "expected", "tolerance")}
+        given["images"] = recipe.pictures if (recipe := self.recipe()) else self.options.images
         if stored := self._stored_samples():
             given |= {"inputs": stored[0], "expected": None if self.options.source else stored[1]}
         return {"source": optional_path(self.options.source), **given}
@@ -148,6 +156,7 @@ class ReleaseSource:
             **replace(self.options, run=self._asked_run(RUN_OPTIONS)).identity_fields(),
             "files": to_data([*(originals or model.files), *(source.files if source else ())]),
             "stored samples": bool(self._stored_samples()) or None,
+            "recipe": to_data(replace(recipe, taken=())) if (recipe := self.recipe()) else None,
             "tuning": to_data(list(self.tuner_files())) or None,
         }
         return {key: value for key, value in facts.items() if value is not None}

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from edgehaul.common.lazy import exports
-from edgehaul.samples.options import PLAIN_IMAGES, ImageOptions, Samples
+from edgehaul.samples.options import Samples
+from edgehaul_core.vision.recipe import PLAIN_IMAGES, ImageOptions
 
 if TYPE_CHECKING:
     from edgehaul.samples.coerce import fit_inputs

@@ -11,9 +11,8 @@ from typing import TypeVar
 import numpy as np
 
 from edgehaul.samples.coerce import as_array, fit_inputs, with_batch_axis
-from edgehaul.samples.images import read_image
 from edgehaul.samples.load import RawSample, load_samples, require_within_limit
-from edgehaul.samples.options import PLAIN_IMAGES, ImageOptions, Samples
+from edgehaul.samples.options import Samples
 from edgehaul_core.errors import InvalidInputError, NotFoundError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.tensor_bytes import to_raw
@@ -28,6 +27,7 @@ from edgehaul_core.tensors import (
     specs_named,
     takes_hint,
 )
+from edgehaul_core.vision.recipe import PLAIN_IMAGES, ImageOptions
 
 _Sample = TypeVar("_Sample", bound=Tensors)
 _Fit = Callable[[Tensors, Sequence[TensorSpec]], dict[str, Array]]
@@ -113,10 +113,17 @@ def _fit_one(sample: RawSample, specs: Sequence[TensorSpec], images: ImageOption
             raise InvalidInputError(
                 f"one unnamed tensor cannot stand for {len(specs)}; use an .npz or a mapping, keyed by name"
             )
-        array = read_image(content, specs[0], images) if isinstance(content, Path) else content
+        array = _read_picture(content, specs[0], images) if isinstance(content, Path) else content
         return fit({specs[0].name: array}, specs)
     except InvalidInputError as error:
         raise InvalidInputError(f"{sample.origin}: {error.message}") from error
+
+
+def _read_picture(path: Path, spec: TensorSpec, images: ImageOptions) -> Array:
+    from edgehaul_core.vision.preprocess import Preprocessor  # It loads Pillow.
+
+    with path.open("rb") as file:
+        return Preprocessor(spec, images).from_file(file)[0]
 
 
 def _as_outputs(tensors: Tensors, specs: Sequence[TensorSpec]) -> dict[str, Array]:

@@ -7,10 +7,12 @@ import re
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
+import numpy as np
 from google.protobuf.message import Message
 
+from edgehaul_client import Outputs, picture_request, predictions_in
 from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import EdgehaulError, InvalidInputError, as_expected
 from edgehaul_core.files import format_size
@@ -28,7 +30,7 @@ from edgehaul_core.wire.statuses import http_status_of
 log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 512
-MAX_JSON_BYTES = 128 * 2**20
+MAX_JSON_BYTES = MAX_PICTURE_BYTES = 128 * 2**20
 _MAX_QUERY_BYTES = 2**20
 _MODEL = r"/v2/models/([^/]+)(?:/versions/([^/]+))?"
 _JSON_LENGTH = JSON_LENGTH.lower()
@@ -54,6 +56,7 @@ class Routes:
         self._service = service
         routes: dict[str, tuple[str, Callable[..., Response]]] = {
             f"{_MODEL}/infer": ("POST", self._infer),
+            f"{_MODEL}/predict": ("POST", self._predict),
             "/v2": ("GET", lambda _: self._json("ServerMetadata", pb.ServerMetadataRequest())),
             "/v2/health/live": ("GET", lambda _: self._health("ServerLive", pb.ServerLiveRequest(), "live")),
             "/v2/health/ready": ("GET", lambda _: self._health("ServerReady", pb.ServerReadyRequest(), "ready")),
@@ -102,6 +105,18 @@ class Routes:
         else:
             asked, form = infer_bodies.parse_raw_request(self._metadata(name, version), version, body)
         return infer_bodies.response_of(name, self._service.infer(asked, request.peer.is_present), form)
+
+    def _predict(self, request: Request, name: str, version: str) -> Response:
+        top = parse_qs(request.query).get("top", [None])[-1]
+        if top is not None and not re.fullmatch("[0-9]{1,9}", top):
+            raise InvalidInputError(f"`top` is {top!r:.40}, and not a whole number")
+        if request.headers.get("content-type", "").lower().startswith("multipart/"):
+            raise InvalidInputError("the body is a form", hint="Send the picture itself, as with --data-binary @FILE.")
+        body = request.body(MAX_PICTURE_BYTES, self._service.require_memory_for, "Send a smaller picture.")
+        inputs = picture_request(np.frombuffer(body, np.uint8), None if top is None else int(top), bgr=False)
+        result = self._service.infer(InferRequest(name, version, inputs, {}), request.peer.is_present)
+        document = {"model": name, "version": result.version, "predictions": predictions_in(Outputs(result.outputs))}
+        return json_response({**document, "simulated": True, "note": result.note} if result.simulated else document)
 
     def _metadata(self, name: str, version: str) -> Any:
         return self._service.call("ModelMetadata", pb.ModelMetadataRequest(name=name, version=version))

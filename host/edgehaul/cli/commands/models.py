@@ -10,7 +10,7 @@ from edgehaul.cli.flags import common as opt
 from edgehaul.cli.flags.options import with_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import releases
-from edgehaul.device import Device
+from edgehaul.device import Device, pictures_for
 
 app = typer.Typer()
 
@@ -42,9 +42,10 @@ def run(
         samples = sample_files(inputs) if inputs else []
         path = selection.own_path(output, target.name, ".npz")
         files = answer_files(path, samples) if path else []
-        responses = run_samples(target, name, inputs, images)
+        pictures = pictures_for(target.history(name).active, images)
+        responses = run_samples(target, name, inputs, pictures)
         return outputs.RunResult(
-            name, responses, samples, images, save_answers(responses, files) if files else None, left_out(inputs)
+            name, responses, samples, pictures, save_answers(responses, files) if files else None, left_out(inputs)
         )
 
     report(selection.each(infer), as_json, one_by_one(outputs.show), outputs.to_json)

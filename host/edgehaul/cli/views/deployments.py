@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from edgehaul.cli import terminal
 from edgehaul.cli.views.compilation import listed
+from edgehaul.cli.views.predictions import show_recipe
 from edgehaul.cli.views.tuning import show_choice, show_tuning
 from edgehaul.performance.tuning.report import Tuning
 from edgehaul_core.files import format_size
@@ -42,6 +43,7 @@ def show_deployment(device: str, result: Deployment) -> None:
         terminal.say(f"  quantized {quantization['quantized_nodes']} nodes ({quantization['scheme']}){kept}")
     if tuning and not tuned_now:
         show_choice(tuning)
+    show_recipe(result.recipe)
     samples = f"{result.check_samples} {result.check_sample_kind} sample{'s' * (result.check_samples != 1)}"
     if result.check == PASSED:
         terminal.say(f"  check passed on the device, with {samples}", "green")

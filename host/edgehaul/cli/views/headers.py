@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from edgehaul.cli import terminal
+from edgehaul.cli.views.predictions import show_recipe
 from edgehaul.cli.views.tables import named_table
 from edgehaul_core.files import format_size
 from edgehaul_core.formats import ModelHeader
@@ -35,12 +36,14 @@ def show_description(device: str, description: Description, title: str = "") -> 
 
 def show_release(device: str, release: Release) -> None:
     show_description(device, release.description, f"{release.manifest.name} version {release.version}")
+    show_recipe(release.manifest.recipe)
 
 
 def release_to_json(release: Release) -> dict[str, Any]:
     """`name` is the one that the model is served under; the file's own is `header_name`."""
     names = {"name": release.manifest.name, "header_name": release.description.name}
-    return {**asdict(release.description), **names, "version": release.version}
+    recipe = asdict(release.manifest.recipe) if release.manifest.recipe else None
+    return {**asdict(release.description), **names, "version": release.version, "recipe": recipe}
 
 
 def _show_tensors(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> None:

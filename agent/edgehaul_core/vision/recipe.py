@@ -1,0 +1,166 @@
+"""What a release says about its pictures and its predictions."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Optional
+
+from edgehaul_core.errors import UsageError
+from edgehaul_core.options import IMAGES
+from edgehaul_core.suggestions import suggest
+
+RESIZES = STRETCH, CROP, LETTERBOX = ("stretch", "crop", "letterbox")
+INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
+TASKS = CLASSIFY, DETECT = ("classify", "detect")
+BOX_LAYOUTS = ("yolov5", "yolov8", "xyxy", "end2end", "ssd")
+DEFAULT_MIN_SCORE, DEFAULT_NMS_IOU = 0.25, 0.45
+
+
+def word(text: str) -> str:
+    return text.strip().lower()
+
+
+def require_one_of(flag: str, value: Optional[str], choices: tuple[str, ...]) -> None:
+    if value not in (None, *choices):
+        raise UsageError(f"{flag} is {value!r:.60}", hint=suggest(str(value), choices))
+
+
+def _numbers(flag: str, text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.replace(",", " ").split()))
+    except ValueError as error:
+        hint = "Give one number, or one for each channel, with commas."
+        raise UsageError(f"{flag} is {text!r}", hint=hint) from error
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    """How a picture becomes a tensor. What is left unset comes from the model's files or its release, if they say.
+
+    Values are (pixel - mean) / std, with one number or one for each channel of the tensor. Pixels run from 0 to 1, or
+    from 0 to 255 when any mean or std is above 1.
+    """
+
+    mean: tuple[float, ...] = IMAGES.option(
+        "Subtract this from an image's channels.", "M,...", default=(), parse=partial(_numbers, "--mean")
+    )
+    std: tuple[float, ...] = IMAGES.option(
+        "Divide an image's channels by this, after --mean.", "S,...", default=(), parse=partial(_numbers, "--std")
+    )
+    bgr: bool = IMAGES.switch("Order an image's channels as blue, green, red.")
+    resize: Optional[str] = IMAGES.option(
+        "How an image gets the input's size; stretch by default.", "|".join(RESIZES), parse=word, completions=RESIZES
+    )
+    crop_fraction: Optional[float] = IMAGES.option(
+        "Keep only this share of an image, at its centre, such as 0.875.", "X"
+    )
+    interpolation: Optional[str] = IMAGES.option(
+        f"One of {', '.join(INTERPOLATIONS)}; bilinear by default.", "NAME", parse=word, completions=INTERPOLATIONS
+    )
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, (*self.mean, *self.std))) or any(value <= 0 for value in self.std):
+            raise UsageError(
+                f"mean {list(self.mean)} and std {list(self.std)} cannot normalize a picture",
+                hint="Give finite numbers, and a --std above 0.",
+            )
+        require_one_of("--resize", self.resize, RESIZES)
+        require_one_of("--interpolation", self.interpolation, INTERPOLATIONS)
+        if self.crop_fraction is not None and not 0.1 <= self.crop_fraction <= 1:
+            raise UsageError(f"--crop-fraction must be from 0.1 to 1, not {self.crop_fraction:g}")
+        if self.crop_fraction is not None and self.resize == LETTERBOX:
+            raise UsageError("--crop-fraction contradicts --resize letterbox", hint="Leave one out.")
+
+
+PLAIN_IMAGES = ImageOptions()
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A quantized tensor's integer `q` stands for `scale * (q - zero_point)`."""
+
+    tensor: str
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
+class Preprocessing(ImageOptions):
+    """The options, with what follows from the model.
+
+    `size` is the height and width for an input that leaves them free. With `draft`, a large JPEG is decoded at a half,
+    a quarter or an eighth of its size, as long as that leaves twice the pixels that are needed in each direction.
+    """
+
+    size: Optional[tuple[int, ...]] = None
+    steps: Optional[Steps] = None
+    draft: Optional[bool] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.size is not None and not (len(self.size) == 2 and 0 < min(self.size) <= max(self.size) <= 16384):
+            raise UsageError(f"{list(self.size)} is not a picture's height and width")
+
+    def under(self, given: ImageOptions) -> Preprocessing:
+        """Return these settings, with those that `given` sets in their place. Related settings go together."""
+        scaling = given if given.mean or given.std else self
+        fraction = self.crop_fraction if given.resize in (None, self.resize) else None
+        return Preprocessing(
+            tuple(map(float, scaling.mean)),
+            tuple(map(float, scaling.std)),
+            given.bgr or self.bgr,
+            given.resize or self.resize,
+            given.crop_fraction or fraction,
+            given.interpolation or self.interpolation,
+            self.size,
+            self.steps,
+            self.draft,
+        )
+
+    def __str__(self) -> str:
+        parts = [
+            self.resize or STRETCH,
+            self.crop_fraction and f"keeping {self.crop_fraction:g}",
+            self.interpolation,
+            *(
+                f"{name} {','.join(f'{x:g}' for x in xs)}"
+                for name, xs in (("mean", self.mean), ("std", self.std))
+                if xs
+            ),
+            self.bgr and "BGR",
+        ]
+        return ", ".join(str(part) for part in parts if part)
+
+
+@dataclass(frozen=True)
+class Postprocessing:
+    """How outputs become predictions. `outputs` are those that the `task` and the layout of `boxes` read, in order.
+
+    `probabilities` says that a classifier's graph ends in a softmax or a sigmoid. `steps` are of quantized outputs.
+    """
+
+    task: str
+    outputs: tuple[str, ...]
+    labels: tuple[str, ...] = ()
+    boxes: Optional[str] = None
+    min_score: Optional[float] = None
+    nms_iou: Optional[float] = None
+    probabilities: Optional[bool] = None
+    steps: tuple[Steps, ...] = ()
+
+    def __str__(self) -> str:
+        labelled = f"{len(self.labels)} labels" if self.labels else "no labels"
+        if self.task == CLASSIFY:
+            return f"classify, {labelled}"
+        return f"detect, {self.boxes} boxes, {labelled}, scores from {self.min_score:g}"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`taken` says, in words, what came from the model's files and not from the user."""
+
+    pictures: Preprocessing = field(default_factory=Preprocessing)
+    predictions: Optional[Postprocessing] = None
+    taken: tuple[str, ...] = ()

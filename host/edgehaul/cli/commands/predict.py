@@ -1,0 +1,42 @@
+"""`predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgehaul.cli.flags import common as opt
+from edgehaul.cli.reporting import Selection, one_by_one, report
+from edgehaul.cli.views import predictions
+from edgehaul.device import Device
+
+app = typer.Typer()
+
+
+@app.command()
+def predict(
+    name: opt.ModelName,
+    pictures: Annotated[list[Path], typer.Argument(metavar="PICTURE...", help="Picture files, or folders of them.")],
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT", help="Draw the predictions, into a picture file or a folder."),
+    ] = None,
+    top: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="The most for each picture; 5 classes or 300 boxes by default."),
+    ] = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Show the classes or the boxes that a model finds in pictures."""
+    from edgehaul.tools.predict_files import predict_files
+
+    selection = Selection(device, group, everything)
+
+    def predict_on(target: Device) -> predictions.PredictResult:
+        found = predict_files(target, name, pictures, selection.own_path(output, target.name), top)
+        return predictions.PredictResult(name, list(found))
+
+    report(selection.each(predict_on), as_json, one_by_one(predictions.show), predictions.to_json)

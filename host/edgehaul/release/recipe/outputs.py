@@ -1,0 +1,75 @@
+"""Finds which of a model's outputs hold its predictions, and how a detector lays out its boxes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from edgehaul_core.errors import UsageError
+from edgehaul_core.tensors import NUMERIC_DTYPES, TensorSpec
+
+_MIN_ROWS_PER_COLUMN = 2
+"""A YOLO's table has many more candidates than numbers for each."""
+
+
+def holds_classes(spec: TensorSpec) -> bool:
+    """Whether it can be one score for each class, for each row of a batch."""
+    sizes = spec.shape[1:] if spec.shape and len(spec.shape) > 1 else spec.shape or ()
+    return spec.dtype in NUMERIC_DTYPES and sum(size != 1 for size in sizes) <= 1
+
+
+def classifier_output(outputs: Sequence[TensorSpec], label_count: int) -> str:
+    found = [spec for spec in outputs if holds_classes(spec)]
+    for test in (
+        lambda spec: label_count in (spec.shape or ()),
+        lambda spec: spec.dtype.startswith("float"),
+        lambda spec: any(word in spec.name.lower() for word in ("logit", "prob", "score", "softmax")),
+    ):
+        found = list(filter(test, found)) or found
+    if len(found) != 1:
+        raise UsageError(f"no single output holds one score for each class; the model gives {_listed(outputs)}")
+    return found[0].name
+
+
+def detector_outputs(
+    outputs: Sequence[TensorSpec], layout: str | None, label_count: int, listed: Sequence[str]
+) -> tuple[str, tuple[str, ...]]:
+    """Return the layout, and its outputs in order. `listed` are the outputs of TFLite's SSD post-processing, if any."""
+    if len(listed) >= 3 and layout in (None, "ssd"):
+        return "ssd", tuple(listed[:3])
+    tables = [spec for spec in outputs if spec.shape is None or len(spec.shape) in (2, 3)]
+    if len(tables) == 2 and layout in (None, "xyxy"):
+        corners = [spec for spec in tables if 4 in (spec.shape or (4,))[-2:]]
+        corners = [spec for spec in corners if "box" in spec.name.lower()] or corners
+        if len(corners) == 1:
+            return "xyxy", (corners[0].name, next(spec.name for spec in tables if spec is not corners[0]))
+    if (
+        len(tables) == 1
+        and layout not in ("xyxy", "ssd")
+        and (layout := layout or _yolo_layout(tables[0], label_count))
+    ):
+        return layout, (tables[0].name,)
+    raise UsageError(
+        f"the outputs do not say where the {'boxes' if layout is None else f'{layout} boxes'} are: {_listed(outputs)}",
+        hint="Give --labels, and --boxes yolov5, yolov8 or end2end for one output, or xyxy for corners beside scores.",
+    )
+
+
+def _yolo_layout(spec: TensorSpec, label_count: int) -> str | None:
+    first, last = (size if isinstance(size, int) else None for size in (spec.shape or (None, None))[-2:])
+    if label_count:
+        fitting = {"yolov8": 4 + label_count in (first, last), "yolov5": last == 5 + label_count}
+        layouts = [name for name, fits in fitting.items() if fits] or (["end2end"] if last == 6 else [])
+        # Up to 300 rows of 6 numbers are as likely to be finished detections.
+        if len(layouts) == 1 and (last != 6 or layouts == ["end2end"] or (first or 0) > 300):
+            return layouts[0]
+        if layouts:
+            return None
+    if first and (last is None or last >= _MIN_ROWS_PER_COLUMN * first):
+        return "yolov8"
+    if last and last != 6 and (first is None or first >= _MIN_ROWS_PER_COLUMN * last):
+        return "yolov5"
+    return None
+
+
+def _listed(outputs: Sequence[TensorSpec]) -> str:
+    return "; ".join(map(str, outputs))

@@ -1,0 +1,106 @@
+"""Joins the user's options and what the model's files state into one recipe."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from edgehaul.check.traits import final_operator
+from edgehaul.release.options import PredictionOptions
+from edgehaul.release.recipe import outputs
+from edgehaul.release.recipe.labels import read_labels
+from edgehaul.release.recipe.stated import Stated, read_stated
+from edgehaul_core.errors import InvalidInputError, UsageError
+from edgehaul_core.formats import ModelHeader
+from edgehaul_core.tensors import match_outputs
+from edgehaul_core.vision.preprocess import Preprocessor
+from edgehaul_core.vision.recipe import (
+    CLASSIFY,
+    DEFAULT_MIN_SCORE,
+    DEFAULT_NMS_IOU,
+    DETECT,
+    PLAIN_IMAGES,
+    ImageOptions,
+    Postprocessing,
+    Preprocessing,
+    Recipe,
+    Steps,
+)
+
+_GIVING_LOGITS = ("Gemm", "MatMul", "Conv", "Add", "LogSoftmax")
+
+
+def resolve_recipe(
+    model: Path, header: ModelHeader, beside: Path, images: ImageOptions, asked: PredictionOptions
+) -> Recipe | None:
+    """None if nobody says anything about pictures. `beside` is the user's own file or folder."""
+    fault = _picture_fault(header)
+    if fault and asked != PredictionOptions():
+        raise UsageError(f"predictions need a model that takes one picture, and {fault}")
+    stated = [] if fault else list(read_stated(model, header, beside))
+    steps = {name: Steps(name, *pair) for name, pair in header.quantization_steps().items()}
+    pictures, taken = _pictures(
+        stated, images, scales=not fault and (header.inputs[0].dtype.startswith("float") or bool(steps))
+    )
+    predictions, also_taken = _predictions(model, header, stated, asked)
+    if fault or (predictions is None and pictures == Preprocessing()):
+        return None
+    pictures = replace(pictures, steps=steps.get(header.inputs[0].name), draft=True if predictions else None)
+    if predictions:
+        predictions = replace(predictions, steps=tuple(steps[name] for name in predictions.outputs if name in steps))
+    return Recipe(pictures, predictions, (*taken, *also_taken))
+
+
+def for_built_model(recipe: Recipe, source: ModelHeader, built: ModelHeader) -> Recipe:
+    """A vendor's compiler may rename the outputs."""
+    if recipe.predictions is None:
+        return recipe
+    names = match_outputs([spec.name for spec in built.outputs], [spec.name for spec in source.outputs]) or {}
+    renamed = tuple(names.get(name, name) for name in recipe.predictions.outputs)
+    return replace(recipe, predictions=replace(recipe.predictions, outputs=renamed))
+
+
+def _picture_fault(header: ModelHeader) -> str:
+    if len(header.inputs) != 1:
+        return f"this one has {len(header.inputs)} inputs"
+    try:
+        Preprocessor(header.inputs[0], PLAIN_IMAGES)
+    except InvalidInputError as error:
+        return error.message
+    return ""
+
+
+def _pictures(stated: list[Stated], images: ImageOptions, *, scales: bool) -> tuple[Preprocessing, list[str]]:
+    """An integer input that is not quantized takes plain pixels, and its model does the scaling."""
+    for each in stated:
+        if found := each.pictures:
+            found = found if scales else replace(found, mean=(), std=())
+            changed = ", under your options" if found.under(images) != found else ""
+            return found.under(images), [f"{each.origin}: {found}{changed}"]
+    return Preprocessing().under(images), []
+
+
+def _predictions(
+    model: Path, header: ModelHeader, stated: list[Stated], asked: PredictionOptions
+) -> tuple[Postprocessing | None, list[str]]:
+    source = next((each for each in stated if each.task and asked.task in (None, each.task)), Stated(""))
+    if asked == PredictionOptions() and source.task is None:
+        return None, []
+    labels = source.labels if asked.labels is None else read_labels(Path(asked.labels))
+    task = asked.task or (DETECT if asked.boxes or asked.nms_iou is not None else source.task)
+    task = task or (CLASSIFY if all(map(outputs.holds_classes, header.outputs)) else DETECT)
+    facts = [f"task {task}"] * (asked.task is None) + [f"{len(labels)} labels"] * bool(asked.labels is None and labels)
+    taken = [f"{source.origin}: {', '.join(facts)}"] if source.task and facts else []
+    if task == CLASSIFY:
+        if asked.boxes or asked.nms_iou is not None or asked.min_score is not None:
+            raise UsageError("--boxes, --min-score and --nms-iou are for --task detect", hint="Leave them out.")
+        name = outputs.classifier_output(header.outputs, len(labels))
+        operator = final_operator(model, header, name)
+        known = True if operator in ("Softmax", "Sigmoid") else False if operator in _GIVING_LOGITS else None
+        return Postprocessing(task, (name,), labels, probabilities=known), taken
+    layout, names = outputs.detector_outputs(
+        header.outputs, asked.boxes or source.boxes, len(labels), header.detection_outputs(model)
+    )
+    min_score = DEFAULT_MIN_SCORE if asked.min_score is None else float(asked.min_score)
+    nms_iou = DEFAULT_NMS_IOU if asked.nms_iou is None else float(asked.nms_iou)
+    return Postprocessing(task, names, labels, layout, min_score, nms_iou), taken

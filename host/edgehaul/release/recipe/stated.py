@@ -1,0 +1,133 @@
+"""What a model's own files say about its pictures and predictions: Ultralytics, Hugging Face and timm."""
+
+from __future__ import annotations
+
+import ast
+import json
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from edgehaul.release.recipe.labels import labels_from
+from edgehaul_core.errors import UsageError
+from edgehaul_core.formats import ModelHeader, OnnxHeader
+from edgehaul_core.formats.onnx.graph import read_metadata
+from edgehaul_core.vision.recipe import CLASSIFY, CROP, DETECT, LETTERBOX, STRETCH, Preprocessing
+
+_MAX_BYTES = 16 * 2**20
+_PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_CONVNEXT_WARPS_FROM = 384
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What one file states. `origin` names it for the user."""
+
+    origin: str
+    pictures: Preprocessing | None = None
+    task: str | None = None
+    boxes: str | None = None
+    labels: tuple[str, ...] = field(default=())
+
+
+def read_stated(model: Path, header: ModelHeader, beside: Path) -> Iterator[Stated]:
+    """`model` is the file of `header`, and `beside` the user's own file or folder. The most specific comes first."""
+    if isinstance(header, OnnxHeader) and (read_metadata(model, "author") or "").startswith("Ultralytics"):
+        yield _guarded("the model's Ultralytics metadata", lambda origin: _ultralytics(origin, model))
+    folder = beside if beside.is_dir() else beside.absolute().parent
+    for name, read in (("preprocessor_config.json", _preprocessor), ("config.json", _config)):
+        places = [folder / name, *([folder.parent / name] if folder.name == "onnx" else [])]
+        path = next((path for path in places if path.is_file() and path.stat().st_size <= _MAX_BYTES), None)
+        if path:
+            yield _guarded(name, lambda origin: read(origin, _json_in(path)))  # noqa: B023
+
+
+def _guarded(origin: str, read: Callable[[str], Stated]) -> Stated:
+    try:
+        return read(origin)
+    except (ValueError, TypeError, LookupError, SyntaxError, ArithmeticError, RecursionError, UsageError) as error:
+        hint = "Repair or remove it, and give the options yourself."
+        raise UsageError(f"{origin} cannot be read: {error}", hint=hint) from error
+
+
+def _json_in(path: Path) -> dict[str, Any]:
+    """Many programs have a config.json, so one that is not even JSON is taken to be theirs."""
+    try:
+        data = json.loads(path.read_bytes())
+    except ValueError:
+        if path.name != "config.json":
+            raise
+        return {}
+    return data if isinstance(data, dict) else {}
+
+
+def _ultralytics(origin: str, model: Path) -> Stated:
+    def value(key: str, default: str) -> Any:
+        return ast.literal_eval(read_metadata(model, key) or default)
+
+    task = read_metadata(model, "task")
+    size = value("imgsz", "None")
+    pictures = Preprocessing(std=(1.0,), resize=CROP if task == CLASSIFY else LETTERBOX, size=size and _size(size))
+    if task not in (CLASSIFY, DETECT):
+        return Stated(origin, pictures)
+    listed = value("end2end", "False") or dict(value("args", "{}")).get("nms")
+    boxes = None if task == CLASSIFY else "end2end" if listed else "yolov8"
+    return Stated(origin, pictures, task, boxes, labels_from(names) if (names := value("names", "None")) else ())
+
+
+def _preprocessor(origin: str, config: dict[str, Any]) -> Stated:
+    if not config.keys() & {"image_mean", "image_processor_type", "crop_size"}:
+        return Stated(origin)
+    mean, std = (
+        (_floats(config.get("image_mean", 0)), _floats(config.get("image_std", 1)))
+        if config.get("do_normalize", "image_mean" in config)
+        else ((0.0,), (1.0,))
+    )
+    factor = float(config.get("rescale_factor", 1 / 255)) if config.get("do_rescale", True) else 1.0
+    if not math.isclose(factor, 1 / 255) or max(*mean, *std) > 1:
+        # In pixels from 0 to 255, which a value above 1 announces.
+        offset = 1.0 if config.get("rescale_offset") else 0.0
+        mean = tuple((value + offset) / factor for value in mean)
+        std = tuple(max(value / factor, math.nextafter(1, 2)) for value in std)
+    interpolation = _PILLOW_FILTERS.get(config.get("resample", 2))
+    pictures = Preprocessing(mean, std, bool(config.get("do_flip_channel_order")), interpolation=interpolation)
+    size = config.get("size")
+    if size is None or (isinstance(size, dict) and "longest_edge" in size):
+        return Stated(origin, pictures)
+    edge = size.get("shortest_edge") if isinstance(size, dict) else None
+    keeps_shape, resized = edge is not None or isinstance(size, int), _size(edge or size)
+    if config.get("crop_pct") and resized[0] < _CONVNEXT_WARPS_FROM:
+        return Stated(origin, replace(pictures, resize=CROP, size=resized, crop_fraction=float(config["crop_pct"])))
+    if config.get("do_center_crop") and config.get("crop_size"):
+        cropped = _size(config["crop_size"])
+        fraction = min(cropped[0] / resized[0], 1.0)
+        return Stated(
+            origin, replace(pictures, resize=CROP if keeps_shape else STRETCH, size=cropped, crop_fraction=fraction)
+        )
+    return Stated(origin, replace(pictures, resize=STRETCH, size=resized))
+
+
+def _config(origin: str, config: dict[str, Any]) -> Stated:
+    if timm := config.get("pretrained_cfg"):
+        resize = {"center": CROP, "squash": STRETCH}[timm.get("crop_mode", "center")]
+        scaling = _floats(timm["mean"]), _floats(timm["std"])
+        fraction, size = min(float(timm.get("crop_pct", 0.875)), 1.0), _size(timm["input_size"][1:])
+        pictures = Preprocessing(*scaling, False, resize, fraction, timm.get("interpolation"), size)
+        names = config.get("label_names")
+        return Stated(
+            origin, pictures, CLASSIFY if config.get("num_classes") else None, None, labels_from(names) if names else ()
+        )
+    if any("ForImageClassification" in str(name) for name in config.get("architectures") or ()):
+        return Stated(origin, None, CLASSIFY, None, labels_from(names) if (names := config.get("id2label")) else ())
+    return Stated(origin)
+
+
+def _floats(values: Any) -> tuple[float, ...]:
+    return tuple(map(float, values if isinstance(values, list) else [values]))
+
+
+def _size(size: Any) -> tuple[int, ...]:
+    sides = [size["height"], size["width"]] if isinstance(size, dict) else [size] * 2 if isinstance(size, int) else size
+    return tuple(map(int, sides))
