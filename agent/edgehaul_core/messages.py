@@ -142,6 +142,19 @@ class CheckResult:
 
 
 @dataclass(frozen=True)
+class Accuracy:
+    """The `metric`, top-1 or mAP, on `samples` pictures of the labelled `data`."""
+
+    metric: str
+    value: float
+    samples: int
+    data: str
+
+    def __str__(self) -> str:
+        return f"{self.metric} {self.value:.3f} on {self.samples} pictures of {self.data}"
+
+
+@dataclass(frozen=True)
 class Release:
     """A manifest as one device numbered, described and checked it."""
 
@@ -153,6 +166,7 @@ class Release:
     pushed_unix_s: float
     pushed_by: str
     rollout: Optional[str] = None
+    accuracy: Optional[Accuracy] = None
 
     @property
     def sample_kind(self) -> Optional[str]:

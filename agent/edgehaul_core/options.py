@@ -40,6 +40,7 @@ HEADINGS = (
     CHECK := Heading("Output check"),
     IMAGES := Heading("Pictures"),
     PREDICTIONS := Heading("Predictions"),
+    ACCURACY := Heading("Accuracy"),
     COMPILATION := Heading("Compilation"),
     QUANTIZATION := Heading("Quantization"),
     ATC := Heading("Ascend compiler (atc)"),

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from edgehaul.deploy.kernels.report import KernelReport
     from edgehaul.doctor import Diagnosis
     from edgehaul.install.installer import Installed
+    from edgehaul.performance.accuracy.evaluate import Evaluation
     from edgehaul.performance.profiling.divergence import Divergence
     from edgehaul.performance.profiling.options import ProfileOptions
     from edgehaul.performance.profiling.session import Session
@@ -161,6 +162,14 @@ class Device:
         except edgehaul_client.Error as error:
             raise error_from_data(vars(error)) from None
         return edgehaul_client.predictions_in(self._connector.infer(name, request))
+
+    def evaluate(
+        self, name: str, data: StrPath, *, compare: bool = True, on_progress: OnProgress = silent
+    ) -> Evaluation:
+        """The active release's accuracy on labelled pictures, and with `compare` that of the one that served before."""
+        from edgehaul.performance.accuracy.evaluate import evaluate
+
+        return evaluate(self._client, self.history(name), Path(data), compare, on_progress)
 
     def inspect(self, model: StrPath, *, backend: str | None = None, params: StrPath | None = None) -> Description:
         """Set the device, load `model`, describe it and reset, in a worker of its own. Nothing is kept."""

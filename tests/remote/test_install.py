@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import edgehaul
 import edgehaul_client
@@ -17,7 +18,7 @@ from edgehaul.state.inventory import Inventory
 from edgehaul_core.endpoint import running_pid
 from edgehaul_core.errors import BackendError, ConfigError, InstallError, StorageError
 from edgehaul_core.runtimes.packages import install_hint
-from support import http_calls, models, tools
+from support import http_calls, models, tools, vision
 from support.board import Board, deploy, deploy_json, has_ended, wait_until
 from support.machine import STRANGER
 from support.models import X
@@ -107,6 +108,12 @@ def serves_applications(machine, http_address):
         assert np.array_equal(http_calls.infer(connection, large)[2], 2 * large)
 
 
+def predicts(device, folder):
+    model = models.save(folder / "colours.onnx", vision.COLOURS, opsets='"": 13', w=np.eye(3, dtype=np.float32))
+    assert device.push(model, task="classify", images=edgehaul.ImageOptions(resize="crop")).check == "passed"
+    assert device.predict("colours", vision.encoded(Image.new("RGB", (90, 60), vision.BLUE), "JPEG"))[0].index == 2
+
+
 @pytest.mark.timeout(600)
 def test_an_arm_board_serves_its_own_applications_and_http(machines, old):
     machine, address = machines(python=tools.arm_python()), free_address()
@@ -114,6 +121,7 @@ def test_an_arm_board_serves_its_own_applications_and_http(machines, old):
         device.push(old)
         assert device.status().agent.machine == "aarch64"
         serves_applications(machine, address)
+        predicts(device, old.parent)
 
 
 @pytest.mark.timeout(600)
@@ -148,6 +156,7 @@ def test_the_agent_works_with_the_oldest_libraries_that_it_takes_from_a_device(m
         assert change.sent_bytes < whole.sent_bytes / 2
         device.push(models.scaling(tmp_path / "c/net.onnx", 2, opsets='"": 13'))
         serves_applications(machine, address)
+        predicts(device, tmp_path)
     with Board(home, "here", monkeypatch, f'python = "{python}"') as here:
         assert "ONNX Runtime 1.11" in here.push(first).provider
     with Board(home, "nowhere", monkeypatch, 'python = "/no/python"') as nowhere, pytest.raises(ConfigError):

@@ -121,7 +121,7 @@ def test_a_photo_is_turned_upright(tmp_path):
         ((1, 784), {}, "does not hold a picture"),
         ((1, 96, 8, 8), {}, "does not hold a picture"),
         ((1, 3, 8, 8), {"mean": (0.5, 0.5)}, "--mean has 2 values"),
-        ((1, 3, 8, 8), {"dtype": "uint8", "std": (0.5,)}, "need a float tensor"),
+        ((1, 3, 8, 8), {"dtype": "uint8", "std": (0.5,)}, "need a float or quantized tensor"),
         ((1, 8, 8, 3), {"dtype": "uint8", "size_bytes": 96}, "packed buffer"),
     ],
 )

@@ -1,6 +1,5 @@
 """From a picture to predictions, through every interface."""
 
-import io
 import json
 
 import numpy as np
@@ -9,61 +8,12 @@ from PIL import Image
 
 import edgehaul_client
 from edgehaul import CheckFailedError, CompileOptions, ImageOptions, InvalidInputError, UsageError
+from edgehaul_core.vision.preprocess import Preprocessor
 from support import models
 from support.board import deploy, deploy_json
 from support.http_calls import call
 from support.serving import connect
-
-COLOURS = "g (float[n, 3, 8, 8] x) => (float[n, 3] y) { p = GlobalAveragePool(x)  f = Flatten(p)  y = Gemm(f, w) }"
-RED, BLUE = (255, 0, 0), (0, 0, 255)
-# One box about the bright pixels of a 64 x 64 input, for the class of their colour, and a worse copy of it.
-FINDER = """g (float[1, 3, 64, 64] x) => ({outputs}) <float half = {{0.5}}, float big = {{64}}, float one = {{1}}> {{
-    bright = ReduceMax<axes = [1]>(x)  on = Greater(bright, half)
-    xs = Where(on, columns, big)  left = ReduceMin<keepdims = 0>(xs)  ys = Where(on, rows, big)  top = ReduceMin<keepdims = 0>(ys)
-    xe = Where(on, columns, one)  last_x = ReduceMax<keepdims = 0>(xe)  right = Add(last_x, one)
-    ye = Where(on, rows, one)  last_y = ReduceMax<keepdims = 0>(ye)  bottom = Add(last_y, one)
-    a = Mul(left, of_left)  b = Mul(top, of_top)  c = Mul(right, of_right)  d = Mul(bottom, of_bottom)  found = Sum(a, b, c, d)
-    peak = ReduceMax<axes = [2, 3], keepdims = 0>(x)  classes = Mul(peak, weights)
-    {end}
-}}"""
-LAYOUTS = {
-    "yolov5": ("float[1, 40, 8] y", "y = Concat<axis = 2>(found, objects, classes)"),
-    "yolov8": ("float[1, 7, 40] y", "t = Concat<axis = 2>(found, classes)  y = Transpose<perm = [0, 2, 1]>(t)"),
-    "xyxy": ("float[1, 40, 3] scores, float[1, 40, 4] boxes", "scores = Identity(classes)  boxes = Div(found, big)"),
-}
-
-
-def encoded(picture, kind="PNG", **options):
-    picture.save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
-
-
-@pytest.fixture
-def labels(tmp_path):
-    (path := tmp_path / "labels.txt").write_text("red\ngreen\nblue\n")
-    return path
-
-
-@pytest.fixture
-def colours(save):
-    return save(COLOURS, "net.onnx", w=np.eye(3, dtype=np.float32) * 2)
-
-
-def finder(save, layout):
-    edges = np.eye(4) if layout == "xyxy" else [[0.5, 0, -1, 0], [0, 0.5, 0, -1], [0.5, 0, 1, 0], [0, 0.5, 0, 1]]
-    weights = {
-        f"of_{name}": np.tile(np.float32(row), (1, 40, 1))
-        for name, row in zip(("left", "top", "right", "bottom"), edges, strict=True)
-    }
-    steps = np.arange(64, dtype=np.float32)
-    weights |= {
-        "columns": steps,
-        "rows": steps[:, None],
-        "weights": np.float32([0.9, 0.8] + [0.01] * 38).reshape(1, 40, 1),
-    }
-    weights |= {"objects": np.full((1, 40, 1), 0.5, np.float32)} if layout == "yolov5" else {}
-    outputs, end = LAYOUTS[layout]
-    return save(FINDER.format(outputs=outputs, end=end), "net.onnx", **weights)
+from support.vision import BLUE, RED, encoded, finder
 
 
 def test_every_interface_gives_the_same_classes_with_the_releases_own_normalization(board, colours, labels, tmp_path):
@@ -126,7 +76,7 @@ def test_a_real_detector_ignores_its_background_class(board, data, labels):
 
 def test_a_quantized_nhwc_model_gets_its_own_steps(board, data):
     board.push(data / "tflite/resnet8_int8.tflite", name="plain", task="classify")
-    board.push(data / "tflite/resnet8_int8.tflite", name="net", task="classify", images=ImageOptions(std=(1.0000001,)))
+    board.push(data / "tflite/resnet8_int8.tflite", name="net", task="classify", images=ImageOptions(std=(1 / 255,)))
     bird = next((data / "vdsr/set5").glob("bird*"))
     (raw,) = board.run("plain", bird).values()
     best = board.predict("net", bird)
@@ -135,7 +85,7 @@ def test_a_quantized_nhwc_model_gets_its_own_steps(board, data):
 
 
 def test_a_model_that_was_turned_to_nhwc_predicts_the_same(board, colours):
-    board.push(colours, task="classify", images=ImageOptions(bgr=True), compile=CompileOptions(nhwc=True))
+    board.push(colours, task="classify", images=ImageOptions(bgr=True), compile=CompileOptions(layout="nhwc"))
     assert board.describe("net").inputs[0].shape[1:] == (8, 8, 3)
     assert board.predict("net", encoded(Image.new("RGB", (8, 8), RED)))[0].index == 2
 
@@ -216,6 +166,27 @@ def test_defaults_come_from_the_models_files_and_options_win(board, colours, lab
     assert board.push(colours, labels=labels, images=ImageOptions(resize="stretch")).version == 3
     board.rollback("net", to=1)
     assert board.predict("net", picture)[0].label == "R"
+
+
+def test_files_that_belong_to_another_model_do_not_stop_a_push(board, colours):
+    colours.with_name("preprocessor_config.json").write_text('{"image_mean": [1, 1], "image_std": [1, 1]}')
+    colours.with_name("config.json").write_text(
+        '{"architectures": ["AForImageClassification"], "id2label": {"0": "a"}}'
+    )
+    recipe = board.push(colours).recipe
+    assert (recipe.pictures.mean, recipe.predictions) == ((), None)
+    assert ["is not taken" in each for each in recipe.taken] == [True, True]
+
+
+def test_tflites_ssd_post_processing_is_recognised(board, data):
+    board.push(data.parent / "cases/tflite/ssd.tflite", name="net", task="detect", min_score=0.01)
+    recipe = board.history("net").active.manifest.recipe.predictions
+    frame = np.random.default_rng(0).integers(0, 256, (100, 200, 3), np.uint8)
+    tensor, _ = Preprocessor(spec := board.describe("net").inputs[0], ImageOptions()).from_frame(frame, bgr=False)
+    boxes, classes, scores = (board.run("net", {spec.name: tensor})[name][0] for name in recipe.outputs)
+    best = board.predict("net", frame)[0]
+    assert (recipe.boxes, best.index, best.score) == ("ssd", classes[0], pytest.approx(scores[0]))
+    assert best.box == pytest.approx(boxes[0].clip(0, 1)[[1, 0, 3, 2]] * [200, 100, 200, 100], abs=0.01)
 
 
 def test_ultralytics_metadata_is_enough(board, save):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing
 
@@ -9,6 +10,7 @@ from grpc import ServicerContext
 
 from edgehaul_agent.components import AgentComponents
 from edgehaul_agent.measurement.lease import Lease
+from edgehaul_agent.measurement.predicting import predict_each
 from edgehaul_agent.measurement.subjects import evaluate
 from edgehaul_agent.measurement.timing import time_subjects
 from edgehaul_agent.measurement.tracing import profiler_files, trace_layers
@@ -49,6 +51,21 @@ class MeasurementService:
             closing(evaluate(self._parts.launcher, subject, keep_going)) as results,
         ):
             yield from (to_message(pb.SampleResult, result) for result in results)
+
+    def Predict(self, requests: Iterator[pb.PredictRequest], context: ServicerContext) -> Iterator[pb.PredictResponse]:
+        first, pictures = next(requests, pb.PredictRequest()), (request.picture for request in requests)
+        subject = from_message(MeasuredModel, first.subject)
+        with (
+            self._parts.manager.aside(context.is_active) as keep_going,
+            closing(predict_each(self._parts.launcher, subject, pictures, first.top, keep_going)) as results,
+        ):
+            for result in results:
+                failed = isinstance(result, str)
+                yield (
+                    pb.PredictResponse(failure=str(result))
+                    if failed
+                    else pb.PredictResponse(predictions=json.dumps(result))
+                )
 
     def Trace(self, request: pb.TraceRequest, context: ServicerContext) -> Iterator[pb.LayerTrace]:
         with self._working(request.token, context) as keep_going:

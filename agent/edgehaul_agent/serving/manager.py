@@ -24,6 +24,7 @@ from edgehaul_core.errors import DamagedFileError, EdgehaulError, NotFoundError
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
 from edgehaul_core.messages import (
     PASSED,
+    Accuracy,
     Activation,
     Capabilities,
     CheckResult,
@@ -113,6 +114,7 @@ class ModelManager:
         rollout: str = "",
         *,
         manual: bool = True,
+        accuracy: Optional[Accuracy] = None,
     ) -> Activation:
         name = manifest.name
         with self._changing(name, keep_going, rollout) as keep_going, self._blobs.holding(manifest.files):
@@ -127,7 +129,12 @@ class ModelManager:
             # A rollout may have to restore the earlier settings, so there new settings make a new version.
             known = _same_release(history, manifest, settings if rollout else None)
             sound = self._router.is_serving(name) and name not in self._damaged
+            accuracy = accuracy or (known.accuracy if known else None)
             if known and known is active and known.settings == settings and sound:
+                if accuracy != known.accuracy:
+                    self._catalog.activate(
+                        known := replace(known, accuracy=accuracy), stepping_back=False, spare=bool(rollout)
+                    )
                 return self._pushed(Activation(known, known.version, changed=False), manual)
 
             def commit(description: Description, check: CheckResult) -> Release:
@@ -137,7 +144,7 @@ class ModelManager:
                     require_check_kept(active, check.reason)
                 version = known.version if known else self._catalog.next_version(name)
                 origin = (time.time(), pushed_by, rollout or None)
-                release = Release(version, manifest, settings, description, check, *origin)
+                release = Release(version, manifest, settings, description, check, *origin, accuracy)
                 with self._committing(name, manual):
                     self._catalog.activate(release, stepping_back=False, spare=bool(rollout))
                 return release

@@ -16,6 +16,8 @@ INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 TASKS = CLASSIFY, DETECT = ("classify", "detect")
 BOX_LAYOUTS = ("yolov5", "yolov8", "xyxy", "end2end", "ssd")
 DEFAULT_MIN_SCORE, DEFAULT_NMS_IOU = 0.25, 0.45
+MAX_FILE_BYTES = 128 * 2**20
+"""Of one encoded picture."""
 
 
 def word(text: str) -> str:
@@ -139,6 +141,7 @@ class Postprocessing:
     """How outputs become predictions. `outputs` are those that the `task` and the layout of `boxes` read, in order.
 
     `probabilities` says that a classifier's graph ends in a softmax or a sigmoid. `steps` are of quantized outputs.
+    `label_ids` are the labels' WordNet ids, and `class_count` is a classifier's, where they are known.
     """
 
     task: str
@@ -149,6 +152,8 @@ class Postprocessing:
     nms_iou: Optional[float] = None
     probabilities: Optional[bool] = None
     steps: tuple[Steps, ...] = ()
+    label_ids: Optional[tuple[str, ...]] = None
+    class_count: Optional[int] = None
 
     def __str__(self) -> str:
         labelled = f"{len(self.labels)} labels" if self.labels else "no labels"
@@ -159,7 +164,7 @@ class Postprocessing:
 
 @dataclass(frozen=True)
 class Recipe:
-    """`taken` says, in words, what came from the model's files and not from the user."""
+    """`taken` says, in words, what came from the model's files, and what of theirs did not fit."""
 
     pictures: Preprocessing = field(default_factory=Preprocessing)
     predictions: Optional[Postprocessing] = None

@@ -229,16 +229,30 @@ class StageResponse(_message.Message):
     def __init__(self, lack: _Optional[_Union[Lack, _Mapping]] = ..., found: _Optional[_Union[Found, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., complete: _Optional[_Union[Complete, _Mapping]] = ...) -> None: ...
 
 class ActivateRequest(_message.Message):
-    __slots__ = ("manifest", "settings", "pushed_by", "rollout")
+    __slots__ = ("manifest", "settings", "pushed_by", "rollout", "accuracy")
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     PUSHED_BY_FIELD_NUMBER: _ClassVar[int]
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    ACCURACY_FIELD_NUMBER: _ClassVar[int]
     manifest: str
     settings: DeviceSettings
     pushed_by: str
     rollout: str
-    def __init__(self, manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ...) -> None: ...
+    accuracy: Accuracy
+    def __init__(self, manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ...) -> None: ...
+
+class Accuracy(_message.Message):
+    __slots__ = ("metric", "value", "samples", "data")
+    METRIC_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    metric: str
+    value: float
+    samples: int
+    data: str
+    def __init__(self, metric: _Optional[str] = ..., value: _Optional[float] = ..., samples: _Optional[int] = ..., data: _Optional[str] = ...) -> None: ...
 
 class ClaimRequest(_message.Message):
     __slots__ = ("model", "rollout", "holder")
@@ -367,7 +381,7 @@ class CheckResult(_message.Message):
     def __init__(self, status: _Optional[str] = ..., reason: _Optional[str] = ..., samples: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[OutputComparison, _Mapping]]] = ...) -> None: ...
 
 class Release(_message.Message):
-    __slots__ = ("version", "manifest", "settings", "description", "check", "pushed_unix_s", "pushed_by", "rollout")
+    __slots__ = ("version", "manifest", "settings", "description", "check", "pushed_unix_s", "pushed_by", "rollout", "accuracy")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
@@ -376,6 +390,7 @@ class Release(_message.Message):
     PUSHED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
     PUSHED_BY_FIELD_NUMBER: _ClassVar[int]
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    ACCURACY_FIELD_NUMBER: _ClassVar[int]
     version: int
     manifest: str
     settings: DeviceSettings
@@ -384,7 +399,8 @@ class Release(_message.Message):
     pushed_unix_s: float
     pushed_by: str
     rollout: str
-    def __init__(self, version: _Optional[int] = ..., manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ..., check: _Optional[_Union[CheckResult, _Mapping]] = ..., pushed_unix_s: _Optional[float] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ...) -> None: ...
+    accuracy: Accuracy
+    def __init__(self, version: _Optional[int] = ..., manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ..., check: _Optional[_Union[CheckResult, _Mapping]] = ..., pushed_unix_s: _Optional[float] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ...) -> None: ...
 
 class Activation(_message.Message):
     __slots__ = ("release", "previous_version", "changed", "warnings")

@@ -38,6 +38,24 @@ class Subject(_message.Message):
     inputs: str
     def __init__(self, manifest: _Optional[str] = ..., settings: _Optional[_Union[_agent_pb2.DeviceSettings, _Mapping]] = ..., inputs: _Optional[str] = ...) -> None: ...
 
+class PredictRequest(_message.Message):
+    __slots__ = ("subject", "top", "picture")
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    TOP_FIELD_NUMBER: _ClassVar[int]
+    PICTURE_FIELD_NUMBER: _ClassVar[int]
+    subject: Subject
+    top: int
+    picture: bytes
+    def __init__(self, subject: _Optional[_Union[Subject, _Mapping]] = ..., top: _Optional[int] = ..., picture: _Optional[bytes] = ...) -> None: ...
+
+class PredictResponse(_message.Message):
+    __slots__ = ("predictions", "failure")
+    PREDICTIONS_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    predictions: str
+    failure: str
+    def __init__(self, predictions: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
+
 class TimingPlan(_message.Message):
     __slots__ = ("runs", "duration_s", "limit_s", "warm_up_runs", "rate_hz", "clients", "reload")
     RUNS_FIELD_NUMBER: _ClassVar[int]

@@ -10,6 +10,7 @@ _EXAMPLES = {
         "detector.onnx --group line-a --canary 1 --max-slowdown 10",
     ],
     "predict": ["detector street.jpg --device board1 -o found.jpg"],
+    "evaluate": ["detector --data instances_val.json --device board1"],
     "rollouts": ["", "last"],
     "apply": ["fleet.toml --dry-run", "fleet.toml --prune --yes"],
     "publish": [f"detector.onnx {_TAG} --percent 10"],

@@ -41,6 +41,7 @@ COMMANDS_BY_TASK = {
     },
     "Measure and tune": {
         "profile": ("profile", "Time a model and its layers on a device, beside whatever serves there."),
+        "evaluate": ("predict", "Measure a model's accuracy on labelled pictures, on the device."),
         "sessions": ("profile", "The profiles that this host has stored."),
         "compare": ("compare", "Find the layer at which a device's numbers first leave the source's."),
         "tune": ("tune", "Find the fastest variant of a model that is still right, by measuring on the device."),

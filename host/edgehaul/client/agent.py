@@ -16,6 +16,7 @@ from edgehaul_core.errors import CancelledError, InvalidInputError, UnreachableE
 from edgehaul_core.inference import InferRequest, InferResult
 from edgehaul_core.manifest import MAX_TIMEOUT_S, Manifest
 from edgehaul_core.messages import (
+    Accuracy,
     Activation,
     AgentInfo,
     Capabilities,
@@ -111,12 +112,20 @@ class AgentClient:
         with self._translated(), Upload(self._calls["Stage"], upload, WORK_TIMEOUT_S) as call:
             yield call.send(on_progress)
 
-    def activate(self, manifest: Manifest, settings: DeviceSettings, pushed_by: str, rollout: str = "") -> Activation:
+    def activate(
+        self,
+        manifest: Manifest,
+        settings: DeviceSettings,
+        pushed_by: str,
+        rollout: str = "",
+        accuracy: Accuracy | None = None,
+    ) -> Activation:
         request = pb.ActivateRequest(
             manifest=manifest.to_json(),
             settings=to_message(pb.DeviceSettings, settings),
             pushed_by=pushed_by,
             rollout=rollout,
+            accuracy=to_message(pb.Accuracy, accuracy) if accuracy else None,
         )
         return from_message(Activation, self._call("Activate", request, WORK_TIMEOUT_S))
 

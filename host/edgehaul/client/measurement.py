@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+import json
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +59,15 @@ class MeasurementClient:
             copy.writelines(piece.content for piece in pieces)
         if sha256_of(output) != file.digest:
             raise DamagedFileError(f"{file.path} did not arrive intact", hint="Try again.")
+
+    def predict(
+        self, subject: MeasuredModel, pictures: Iterable[bytes], top: int
+    ) -> Generator[list[dict[str, Any]] | str, None, None]:
+        """Yield each picture's predictions, or why it has none. Pictures are read only as fast as they are sent."""
+        first = pb.PredictRequest(subject=to_message(pb.Subject, subject), top=top)
+        requests = chain([first], (pb.PredictRequest(picture=picture) for picture in pictures))
+        with closing(self.stream("Predict", requests)) as responses:
+            yield from (json.loads(each.predictions) if each.predictions else each.failure for each in responses)
 
     def stream(self, method: str, request: Any) -> Generator[Any, None, None]:
         """Yield the responses of a streaming call. Closing the generator cancels the call."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from edgehaul.client.agent import AgentClient
 from edgehaul.client.transfer import delta_bases
@@ -13,6 +14,8 @@ from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler.targets import TARGETS, Target
 from edgehaul.deploy.deployment import Deployment, to_deployment
 from edgehaul.deploy.kernels.report import require_kernels
+from edgehaul.performance.accuracy.evaluate import labelled_data
+from edgehaul.performance.accuracy.gate import require_accuracy
 from edgehaul.release.bundle import ReleaseBundle
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget, this_user
 from edgehaul.release.provider import ReleaseProvider
@@ -161,6 +164,8 @@ class _Attempt:
         require_runnable(model.header, resolved.capabilities)
         require_kernels(client, model.files[model.main], str(self._target.backend), self._context.settings)
         self._policy.require(bundle.manifest.check)
+        if data := self._provider.options.accuracy.data:
+            labelled_data(Path(data), bundle.manifest)
 
     def _deliver(self, resolved: ResolvedTarget, bundle: ReleaseBundle) -> Deployment:
         context, uploads, active = self._context, self._provider.uploads, self._policy.active
@@ -178,9 +183,12 @@ class _Attempt:
         return self._result(activation, sent, bundle.warnings)
 
     def _activate(self, manifest: Manifest) -> Activation:
+        context, gate = self._context, self._provider.options.accuracy
+        accuracy, warnings = require_accuracy(context, manifest, self._policy.active, gate, self._on_progress)
         self._before_switch(manifest)
         self._on_progress(_CHECKING)
-        return self._context.client.activate(manifest, self._context.settings, this_user(), self._context.rollout)
+        activation = context.client.activate(manifest, context.settings, this_user(), context.rollout, accuracy)
+        return replace(activation, warnings=(*warnings, *activation.warnings))
 
     def _result(self, activation: Activation, sent_bytes: int = 0, warnings: tuple[str, ...] = ()) -> Deployment:
         result, last = to_deployment(activation, sent_bytes), self._provider.finish(self._context, activation.release)

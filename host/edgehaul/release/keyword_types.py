@@ -40,6 +40,9 @@ class ReleaseKeywords(TypedDict, total=False):
 
 
 class PushKeywords(ReleaseKeywords, total=False):
+    data: StrPath | None
+    min_accuracy: float | None
+    max_accuracy_drop: float | None
     tune: bool | TuneOptions
     bwlimit_bytes_per_s: float | None
     keys: Sequence[StrPath]

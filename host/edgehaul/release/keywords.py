@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from edgehaul.compiler import CompileOptions
 from edgehaul.release.keyword_types import PushKeywords
-from edgehaul.release.options import PredictionOptions, PushOptions, RegistryAccess
+from edgehaul.release.options import AccuracyGate, PredictionOptions, PushOptions, RegistryAccess
 from edgehaul.release.tune_options import TuneOptions
 from edgehaul.samples import ImageOptions
 from edgehaul_core.errors import UsageError
@@ -62,8 +62,8 @@ def from_flags(given: Mapping[str, Any]) -> PushOptions:
 
 def _assembled(values: dict[str, Any], compiling: CompileOptions, **parts: Any) -> PushOptions:
     compiling, run, registry = compiling.validated(), _take(RunOptions, values), _take(RegistryAccess, values)
-    predictions = _take(PredictionOptions, values)
-    return PushOptions(compile=compiling, run=run, registry=registry, predictions=predictions, **parts, **values)
+    parts |= {"predictions": _take(PredictionOptions, values), "accuracy": _take(AccuracyGate, values)}
+    return PushOptions(compile=compiling, run=run, registry=registry, **parts, **values)
 
 
 def _take(kind: type[T], values: dict[str, Any]) -> T:

@@ -17,6 +17,7 @@ from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.options import (
+    ACCURACY,
     CHECK,
     COMPILATION,
     DEVICES,
@@ -30,6 +31,13 @@ from edgehaul_core.options import (
 )
 from edgehaul_core.serialization import to_data
 from edgehaul_core.vision.recipe import BOX_LAYOUTS, DEFAULT_MIN_SCORE, DEFAULT_NMS_IOU, TASKS, require_one_of, word
+
+DEFAULT_MAX_ACCURACY_DROP = 0.02
+
+
+def _require_share(flag: str, value: float | None) -> None:
+    if value is not None and not 0 <= value <= 1:
+        raise UsageError(f"{flag} must be from 0 to 1, not {value:g}")
 
 
 @dataclass(frozen=True)
@@ -65,9 +73,25 @@ class PredictionOptions:
     def __post_init__(self) -> None:
         require_one_of("--task", self.task, TASKS)
         require_one_of("--boxes", self.boxes, BOX_LAYOUTS)
-        for flag, value in (("--min-score", self.min_score), ("--nms-iou", self.nms_iou)):
-            if value is not None and not 0 <= value <= 1:
-                raise UsageError(f"{flag} must be from 0 to 1, not {value:g}")
+        _require_share("--min-score", self.min_score)
+        _require_share("--nms-iou", self.nms_iou)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AccuracyGate:
+    """The labelled data on which a device measures a release before it serves, and what the release must reach."""
+
+    data: StrPath | None = ACCURACY.option("Labelled pictures: a folder for each label, or a COCO JSON file.", "D")
+    min_accuracy: float | None = ACCURACY.option("Refuse a top-1 or mAP below this, from 0 to 1.", "X")
+    max_accuracy_drop: float | None = ACCURACY.option(
+        f"Refuse a larger loss against the serving release; {DEFAULT_MAX_ACCURACY_DROP} if --data stands alone.", "X"
+    )
+
+    def __post_init__(self) -> None:
+        for flag, value in (("--min-accuracy", self.min_accuracy), ("--max-accuracy-drop", self.max_accuracy_drop)):
+            _require_share(flag, value)
+            if value is not None and self.data is None:
+                raise UsageError(f"{flag} needs --data", hint="Give labelled pictures.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +114,9 @@ class PushOptions:
     )
     predictions: PredictionOptions = PREDICTIONS.option(
         "How outputs become predictions.", default=PredictionOptions(), label="the options for predictions"
+    )
+    accuracy: AccuracyGate = ACCURACY.option(
+        "What a release must reach on labelled data.", default=AccuracyGate(), in_release=False, push_only=True
     )
     as_is: bool = COMPILATION.switch("Send the file as it is.", key="no-compile")
     check: bool = CHECK.option("Serve the model without checking its outputs.", default=True, identity="always")

@@ -21,6 +21,7 @@ from edgehaul_core.http_server.server import HttpServer
 from edgehaul_core.inference import InferRequest, InferResult
 from edgehaul_core.serialization import JSON_COPIES
 from edgehaul_core.tensors import MAX_TENSOR_BYTES
+from edgehaul_core.vision.recipe import MAX_FILE_BYTES
 from edgehaul_core.wire import inference_pb2 as pb
 from edgehaul_core.wire.rest import infer_bodies
 from edgehaul_core.wire.rest.browser_guard import refuse_web_pages
@@ -30,7 +31,7 @@ from edgehaul_core.wire.statuses import http_status_of
 log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 512
-MAX_JSON_BYTES = MAX_PICTURE_BYTES = 128 * 2**20
+MAX_JSON_BYTES = 128 * 2**20
 _MAX_QUERY_BYTES = 2**20
 _MODEL = r"/v2/models/([^/]+)(?:/versions/([^/]+))?"
 _JSON_LENGTH = JSON_LENGTH.lower()
@@ -112,7 +113,7 @@ class Routes:
             raise InvalidInputError(f"`top` is {top!r:.40}, and not a whole number")
         if request.headers.get("content-type", "").lower().startswith("multipart/"):
             raise InvalidInputError("the body is a form", hint="Send the picture itself, as with --data-binary @FILE.")
-        body = request.body(MAX_PICTURE_BYTES, self._service.require_memory_for, "Send a smaller picture.")
+        body = request.body(MAX_FILE_BYTES, self._service.require_memory_for, "Send a smaller picture.")
         inputs = picture_request(np.frombuffer(body, np.uint8), None if top is None else int(top), bgr=False)
         result = self._service.infer(InferRequest(name, version, inputs, {}), request.peer.is_present)
         document = {"model": name, "version": result.version, "predictions": predictions_in(Outputs(result.outputs))}

@@ -1,4 +1,4 @@
-"""`predict`."""
+"""`predict` and `evaluate`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,7 @@ import typer
 
 from edgehaul.cli.flags import common as opt
 from edgehaul.cli.reporting import Selection, one_by_one, report
-from edgehaul.cli.views import predictions
+from edgehaul.cli.views import evaluations, predictions
 from edgehaul.device import Device
 
 app = typer.Typer()
@@ -40,3 +40,20 @@ def predict(
         return predictions.PredictResult(name, list(found))
 
     report(selection.each(predict_on), as_json, one_by_one(predictions.show), predictions.to_json)
+
+
+@app.command()
+def evaluate(
+    name: opt.ModelName,
+    data: Annotated[Path, typer.Option(metavar="D", help="A folder with a subfolder for each label, or a COCO file.")],
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    no_compare: Annotated[bool, typer.Option("--no-compare", help="Leave out the release that served before.")] = False,
+    as_json: opt.Json = False,
+) -> None:
+    """Measure a model's accuracy on labelled pictures, on the device."""
+    outcomes = Selection(device, group, everything).each_with_progress(
+        lambda target, on_progress: target.evaluate(name, data, compare=not no_compare, on_progress=on_progress)
+    )
+    report(outcomes, as_json, one_by_one(evaluations.show))

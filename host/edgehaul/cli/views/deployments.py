@@ -56,5 +56,7 @@ def show_deployment(device: str, result: Deployment) -> None:
         terminal.say(f"  check skipped: {result.check_reason}", "yellow")
         if result.check_samples:
             terminal.say(f"    it {'agreed on' if result.check_outputs else 'ran'} {samples}")
+    if result.accuracy:
+        terminal.say(f"  accuracy on the device: {result.accuracy}", "green")
     if result.note:
         terminal.say(f"  {'simulated' if result.simulated else 'note'}: {result.note}", "yellow")

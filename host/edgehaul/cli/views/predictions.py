@@ -23,7 +23,7 @@ def show_recipe(recipe: Recipe | None) -> None:
         if recipe.predictions:
             terminal.say(f"  predictions: {recipe.predictions}")
         for taken in recipe.taken:
-            terminal.say(f"    taken from {taken}", "dim")
+            terminal.say(f"    {taken}", "dim")
 
 
 def show(device: str, result: PredictResult) -> None:

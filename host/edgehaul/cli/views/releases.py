@@ -76,11 +76,14 @@ def show_histories(results: list[tuple[str, History]]) -> None:
             f"{check_cell(release.check.status, release.sample_kind)}{_simulated(release.description.simulated)}",
             datetime.fromtimestamp(release.pushed_unix_s).strftime("%Y-%m-%d %H:%M"),
             release.pushed_by + (f" (rollout {release.rollout})" if release.rollout else ""),
+            str(release.accuracy or ""),
         )
         for device, history in results
         for release in history.releases
     ]
-    terminal.table(("DEVICE", "VERSION", "FILE", "DIGEST", "CHECK", "PUSHED", "BY"), rows)
+    headings = ("DEVICE", "VERSION", "FILE", "DIGEST", "CHECK", "PUSHED", "BY", "ACCURACY")
+    columns = len(headings) - (not any(row[-1] for row in rows))
+    terminal.table(headings[:columns], [row[:columns] for row in rows])
 
 
 def history_to_json(history: History) -> dict[str, Any]:
@@ -99,6 +102,7 @@ def history_to_json(history: History) -> dict[str, Any]:
             "pushed_unix_s": release.pushed_unix_s,
             "pushed_by": release.pushed_by,
             "rollout": release.rollout,
+            "accuracy": asdict(release.accuracy) if release.accuracy else None,
             "manifest": release.manifest.to_data(),
         }
         for release in history.releases

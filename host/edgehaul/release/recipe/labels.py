@@ -13,11 +13,11 @@ from edgehaul_core.errors import NotFoundError, UsageError
 
 MAX_BYTES = 2 * 2**20
 _NUMBERED = re.compile(r"(\d+)\s*[\s:,.]\s*(.+)")
-_SYNSET = re.compile(r"n\d{8}[\s,:]+(.+)")
+_SYNSET = re.compile(r"(n\d{8})[\s,:]+(.+)")
 
 
 def read_labels(path: Path) -> tuple[str, ...]:
-    """One label a line, or JSON. A WordNet id or a running number before each label is dropped."""
+    """One label a line, or JSON. A running number before each label is dropped."""
     if not path.is_file():
         raise NotFoundError(f"there is no label file {path}")
     if path.stat().st_size > MAX_BYTES:
@@ -32,8 +32,15 @@ def read_labels(path: Path) -> tuple[str, ...]:
         raise UsageError(f"{path} cannot be read as labels: {error}", hint="Give one label a line.") from error
 
 
+def without_wordnet_ids(lines: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...] | None]:
+    """Split lines such as `n01440764 tench` into the labels and their ids, if any line has one."""
+    found = [_SYNSET.fullmatch(line) for line in lines]
+    labels = tuple(each[2] if each else line for each, line in zip(found, lines, strict=True))
+    return labels, tuple(each[1] if each else "" for each in found) if any(found) else None
+
+
 def labels_from(data: Any) -> tuple[str, ...]:
-    """A list, or a mapping from indices. An entry that is a list, as in Keras's files, ends with the label."""
+    """A list, or a mapping from indices. In Keras's files, an entry is a list of a WordNet id and a label."""
     if isinstance(data, Mapping):
         by_index = {int(index): label for index, label in data.items()}
         if sorted(by_index) != list(range(len(data))):
@@ -41,7 +48,7 @@ def labels_from(data: Any) -> tuple[str, ...]:
         data = [by_index[index] for index in sorted(by_index)]
     if not (isinstance(data, list) and data):
         raise ValueError("it holds no list of labels")
-    labels = tuple(str(each[-1] if isinstance(each, list) and each else each).strip() for each in data)
+    labels = tuple(" ".join(map(str, each if isinstance(each, list) else [each])).strip() for each in data)
     "".join(labels).encode()  # JSON can hold half of a surrogate pair.
     return labels
 
@@ -63,4 +70,4 @@ def _from_lines(text: str) -> tuple[str, ...]:
         # COCO's numbering has gaps.
         named = {number: found[2] for number, found in zip(numbers, numbered, strict=True)}
         lines = [named.get(number, str(number)) for number in range(first, numbers[-1] + 1)]
-    return tuple(found[1] if (found := _SYNSET.fullmatch(line)) else line for line in lines)
+    return tuple(lines)

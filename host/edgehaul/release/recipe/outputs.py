@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from edgehaul_core.errors import UsageError
-from edgehaul_core.tensors import NUMERIC_DTYPES, TensorSpec
+from edgehaul_core.tensors import NUMERIC_DTYPES, Dimension, TensorSpec
 
 _MIN_ROWS_PER_COLUMN = 2
 """A YOLO's table has many more candidates than numbers for each."""
@@ -13,8 +13,16 @@ _MIN_ROWS_PER_COLUMN = 2
 
 def holds_classes(spec: TensorSpec) -> bool:
     """Whether it can be one score for each class, for each row of a batch."""
+    return spec.dtype in NUMERIC_DTYPES and len(_long_axes(spec)) <= 1
+
+
+def class_count(spec: TensorSpec) -> int | None:
+    return next((size for size in _long_axes(spec) if isinstance(size, int)), None)
+
+
+def _long_axes(spec: TensorSpec) -> list[Dimension]:
     sizes = spec.shape[1:] if spec.shape and len(spec.shape) > 1 else spec.shape or ()
-    return spec.dtype in NUMERIC_DTYPES and sum(size != 1 for size in sizes) <= 1
+    return [size for size in sizes if size != 1]
 
 
 def classifier_output(outputs: Sequence[TensorSpec], label_count: int) -> str:

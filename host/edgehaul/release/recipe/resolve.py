@@ -5,14 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from edgehaul.check.traits import final_operator
 from edgehaul.release.options import PredictionOptions
 from edgehaul.release.recipe import outputs
-from edgehaul.release.recipe.labels import read_labels
+from edgehaul.release.recipe.labels import read_labels, without_wordnet_ids
 from edgehaul.release.recipe.stated import Stated, read_stated
 from edgehaul_core.errors import InvalidInputError, UsageError
 from edgehaul_core.formats import ModelHeader
-from edgehaul_core.tensors import match_outputs
+from edgehaul_core.tensors import TensorSpec, match_outputs
 from edgehaul_core.vision.preprocess import Preprocessor
 from edgehaul_core.vision.recipe import (
     CLASSIFY,
@@ -37,13 +39,18 @@ def resolve_recipe(
     fault = _picture_fault(header)
     if fault and asked != PredictionOptions():
         raise UsageError(f"predictions need a model that takes one picture, and {fault}")
-    stated = [] if fault else list(read_stated(model, header, beside))
+    if fault:
+        return None
+    stated = list(read_stated(model, header, beside))
     steps = {name: Steps(name, *pair) for name, pair in header.quantization_steps().items()}
-    pictures, taken = _pictures(
-        stated, images, scales=not fault and (header.inputs[0].dtype.startswith("float") or bool(steps))
-    )
-    predictions, also_taken = _predictions(model, header, stated, asked)
-    if fault or (predictions is None and pictures == Preprocessing()):
+    pictures, taken = _pictures(header.inputs[0], stated, images, steps.get(header.inputs[0].name))
+    try:
+        predictions, also_taken = _predictions(model, header, stated, asked)
+    except UsageError as error:
+        if asked != PredictionOptions():
+            raise
+        predictions, also_taken = None, [f"the stated task is not taken: {error.message}"]
+    if predictions is None and pictures == Preprocessing() and not (taken or also_taken):
         return None
     pictures = replace(pictures, steps=steps.get(header.inputs[0].name), draft=True if predictions else None)
     if predictions:
@@ -70,14 +77,21 @@ def _picture_fault(header: ModelHeader) -> str:
     return ""
 
 
-def _pictures(stated: list[Stated], images: ImageOptions, *, scales: bool) -> tuple[Preprocessing, list[str]]:
+def _pictures(
+    spec: TensorSpec, stated: list[Stated], images: ImageOptions, steps: Steps | None
+) -> tuple[Preprocessing, list[str]]:
     """An integer input that is not quantized takes plain pixels, and its model does the scaling."""
+    plain = Preprocessing().under(images)
     for each in stated:
         if found := each.pictures:
-            found = found if scales else replace(found, mean=(), std=())
+            found = found if steps or spec.dtype.startswith("float") else replace(found, mean=(), std=())
+            try:
+                Preprocessor(spec, replace(found, steps=steps)).from_frame(np.zeros((1, 1, 3), np.uint8), bgr=False)
+            except InvalidInputError as error:
+                return plain, [f"{each.origin} is not taken: {error.message}"]
             changed = ", under your options" if found.under(images) != found else ""
-            return found.under(images), [f"{each.origin}: {found}{changed}"]
-    return Preprocessing().under(images), []
+            return found.under(images), [f"taken from {each.origin}: {found}{changed}"]
+    return plain, []
 
 
 def _predictions(
@@ -86,21 +100,25 @@ def _predictions(
     source = next((each for each in stated if each.task and asked.task in (None, each.task)), Stated(""))
     if asked == PredictionOptions() and source.task is None:
         return None, []
-    labels = source.labels if asked.labels is None else read_labels(Path(asked.labels))
+    labels, ids = without_wordnet_ids(source.labels if asked.labels is None else read_labels(Path(asked.labels)))
     task = asked.task or (DETECT if asked.boxes or asked.nms_iou is not None else source.task)
     task = task or (CLASSIFY if all(map(outputs.holds_classes, header.outputs)) else DETECT)
     facts = [f"task {task}"] * (asked.task is None) + [f"{len(labels)} labels"] * bool(asked.labels is None and labels)
-    taken = [f"{source.origin}: {', '.join(facts)}"] if source.task and facts else []
+    taken = [f"taken from {source.origin}: {', '.join(facts)}"] if source.task and facts else []
     if task == CLASSIFY:
         if asked.boxes or asked.nms_iou is not None or asked.min_score is not None:
             raise UsageError("--boxes, --min-score and --nms-iou are for --task detect", hint="Leave them out.")
         name = outputs.classifier_output(header.outputs, len(labels))
         operator = final_operator(model, header, name)
         known = True if operator in ("Softmax", "Sigmoid") else False if operator in _GIVING_LOGITS else None
-        return Postprocessing(task, (name,), labels, probabilities=known), taken
+        count = outputs.class_count(next(spec for spec in header.outputs if spec.name == name))
+        if labels and count not in (None, len(labels)):
+            hint = "Give one label for each class, in the model's order."
+            raise UsageError(f"there are {len(labels)} labels, and the model gives {count} classes", hint=hint)
+        return Postprocessing(task, (name,), labels, probabilities=known, label_ids=ids, class_count=count), taken
     layout, names = outputs.detector_outputs(
         header.outputs, asked.boxes or source.boxes, len(labels), header.detection_outputs(model)
     )
     min_score = DEFAULT_MIN_SCORE if asked.min_score is None else float(asked.min_score)
     nms_iou = DEFAULT_NMS_IOU if asked.nms_iou is None else float(asked.nms_iou)
-    return Postprocessing(task, names, labels, layout, min_score, nms_iou), taken
+    return Postprocessing(task, names, labels, layout, min_score, nms_iou, label_ids=ids), taken

@@ -47,7 +47,16 @@ def read_stated(model: Path, header: ModelHeader, beside: Path) -> Iterator[Stat
 def _guarded(origin: str, read: Callable[[str], Stated]) -> Stated:
     try:
         return read(origin)
-    except (ValueError, TypeError, LookupError, SyntaxError, ArithmeticError, RecursionError, UsageError) as error:
+    except (
+        ValueError,
+        TypeError,
+        AttributeError,
+        LookupError,
+        SyntaxError,
+        ArithmeticError,
+        RecursionError,
+        UsageError,
+    ) as error:
         hint = "Repair or remove it, and give the options yourself."
         raise UsageError(f"{origin} cannot be read: {error}", hint=hint) from error
 

@@ -1,0 +1,1 @@
+"""Accuracy on labelled pictures, measured on the device."""

@@ -1,0 +1,61 @@
+"""Keeps a release from serving if it is not accurate enough on the user's labelled data."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from edgehaul.common.progress import OnProgress
+from edgehaul.performance.accuracy.evaluate import Evaluation, Measured, measure
+from edgehaul.release.device_context import DeviceContext
+from edgehaul.release.options import DEFAULT_MAX_ACCURACY_DROP, AccuracyGate
+from edgehaul_core.errors import CheckFailedError, EdgehaulError, UnreachableError
+from edgehaul_core.manifest import Manifest
+from edgehaul_core.measurement import MeasuredModel
+from edgehaul_core.messages import Accuracy, Release
+
+_ROUNDING = 1e-9
+
+
+def require_accuracy(
+    context: DeviceContext, manifest: Manifest, active: Release | None, gate: AccuracyGate, on_progress: OnProgress
+) -> tuple[Accuracy | None, tuple[str, ...]]:
+    """Return the accuracy of a release whose files are on the device, and warnings. Raises CheckFailedError."""
+    if gate.data is None:
+        return None, ()
+    new = measure(context.client, MeasuredModel(manifest, context.settings), 0, data := Path(gate.data), on_progress)
+    result, warnings = new.evaluation, []
+    if result.failed:
+        first = result.failed[0]
+        warnings.append(f"{len(result.failed)} pictures failed, and count as wrong; {first.file}: {first.cause}")
+    if gate.min_accuracy is not None and result.accuracy < gate.min_accuracy - _ROUNDING:
+        raise _refusal(result, f"and --min-accuracy is {gate.min_accuracy:g}", warnings)
+    max_drop = DEFAULT_MAX_ACCURACY_DROP if gate == AccuracyGate(data=gate.data) else gate.max_accuracy_drop
+    if max_drop is not None and active and active.manifest != manifest:
+        try:
+            old = measure(
+                context.client, MeasuredModel(active.manifest, active.settings), active.version, data, on_progress
+            )
+        except UnreachableError:
+            raise
+        except EdgehaulError as error:
+            message = f"version {active.version} cannot be evaluated for comparison: {error.message}"
+            raise CheckFailedError(message, hint="Gate this push on --min-accuracy alone.") from error
+        _require_no_drop(new, old, max_drop, warnings)
+    return new.record(data), tuple(warnings)
+
+
+def _require_no_drop(new: Measured, old: Measured, max_drop: float, warnings: list[str]) -> None:
+    if (drop := old.evaluation.accuracy - new.evaluation.accuracy) > max_drop + _ROUNDING:
+        result = new.beside(old)
+        changes = [
+            f"{len(result.changed)} pictures changed, such as {first.file}, from {first.before} to {first.after}"
+            for first in result.changed[:1]
+        ]
+        below = f"{drop:.3f} below version {old.evaluation.version}'s {old.evaluation.accuracy:.3f}"
+        raise _refusal(result, f"{below}, and --max-accuracy-drop is {max_drop:g}", [*changes, *warnings])
+
+
+def _refusal(result: Evaluation, reason: str, details: list[str]) -> CheckFailedError:
+    worst = ", ".join(f"{each.label} ({each.accuracy:.2f})" for each in result.worst_classes[:3])
+    figure = f"on the device, {result.metric} is {result.accuracy:.3f} on {result.samples} pictures"
+    return CheckFailedError(f"{figure}, {reason}", hint=". ".join([f"The worst classes are {worst}", *details]) + ".")
