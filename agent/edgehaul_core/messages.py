@@ -142,7 +142,7 @@ class CheckResult:
 
 
 @dataclass(frozen=True)
-class Accuracy:
+class MeasuredAccuracy:
     """The `metric`, top-1 or mAP, on `samples` pictures of the labelled `data`."""
 
     metric: str
@@ -166,7 +166,7 @@ class Release:
     pushed_unix_s: float
     pushed_by: str
     rollout: Optional[str] = None
-    accuracy: Optional[Accuracy] = None
+    accuracy: Optional[MeasuredAccuracy] = None
 
     @property
     def sample_kind(self) -> Optional[str]:

@@ -65,15 +65,20 @@ def _rates(
         calls = {"ours": partial(agent.run, "model", inputs), "theirs": partial(session.run, None, inputs)}
         for ours, theirs in zip(calls["ours"]().values(), calls["theirs"](), strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)
-        for callers, words in ((1, "one caller"), (4, "four callers")):
-            with ThreadPoolExecutor(callers) as pool:
-                turns = {label: partial(_rate, pool, callers, call) for label, call in calls.items()}
-                interleave(turns, 1)
-                rates = interleave(turns, ROUNDS)
-            yield Row.compared(
-                f"{title}, {words}", "in-process", rates["ours"], rates["theirs"], unit="a second", at_least=target
-            )
+        yield from compared_rates(title, calls, target)
     device.remove("model")
+
+
+def compared_rates(title: str, calls: dict[str, Callable[[], object]], target: float | None) -> Iterator[Row]:
+    """`calls` has "ours" and "theirs"."""
+    for callers, words in ((1, "one caller"), (4, "four callers")):
+        with ThreadPoolExecutor(callers) as pool:
+            turns = {label: partial(_rate, pool, callers, call) for label, call in calls.items()}
+            interleave(turns, 1)
+            rates = interleave(turns, ROUNDS)
+        yield Row.compared(
+            f"{title}, {words}", "in-process", rates["ours"], rates["theirs"], unit="a second", at_least=target
+        )
 
 
 def _rate(pool: ThreadPoolExecutor, callers: int, call: Callable[[], object]) -> float:

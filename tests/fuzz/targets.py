@@ -13,6 +13,7 @@ from fuzz import (
     http_target,
     manifest_target,
     transfer_target,
+    vision_targets,
 )
 
 

@@ -78,16 +78,35 @@ def write_tflite(path, operator, inputs, outputs, *, change=lambda model: None):
 
 def write_ssd(path):
     """Post-processing that keeps up to 10 of 40 boxes, those with a score above 0.8."""
-    model, centres = Model(), np.random.default_rng(0).random((40, 2))
+    model = Model()
+    tensors = [tensor(name, (1, 40, 4)) for name in ("boxes_in", "logits", "scores_in")]
+    tensors, detect = _post_processing(model, tensors)
+    model.graph(tensors, [("LOGISTIC", [1], [2]), detect], [0, 1], [4, 5, 6, 7])
+    return model.write(path)
+
+
+def write_picture_ssd(path):
+    """The same after a grey picture of 40 rows, whose 4 columns are the scores of the background and three classes."""
+    model = Model()
+    tensors = [model.constant("boxes_in", np.zeros((1, 40, 4))), tensor("x", (1, 40, 4, 1)), tensor("in", (1, 40, 4))]
+    tensors, detect = _post_processing(model, tensors)
+    model.graph(tensors, [("SQUEEZE", [1], [2], _squeezing(3)), detect], [1], [6, 4, 7, 5])
+    return model.write(path)
+
+
+def _squeezing(axis):
+    (options := schema.SqueezeOptionsT()).squeezeDims = [axis]
+    return options
+
+
+def _post_processing(model, tensors):
+    centres = np.random.default_rng(0).random((40, 2))
     anchors = model.constant("anchors", np.concatenate([centres, np.full((40, 2), 0.05)], 1))
-    tensors = [*(tensor(name, (1, 40, 4)) for name in ("boxes_in", "logits", "scores_in")), anchors]
-    tensors += [tensor(name, ()) for name in ("boxes", "classes", "scores", "count")]
+    outputs = [tensor(name, ()) for name in ("boxes", "classes", "scores", "count")]
     options = {"max_detections": 10, "max_classes_per_detection": 1, "num_classes": 3, "use_regular_nms": False}
     options |= {"nms_score_threshold": 0.8, "nms_iou_threshold": 0.6}
     options |= {"x_scale": 10.0, "y_scale": 10.0, "w_scale": 5.0, "h_scale": 5.0}
-    nodes = [("LOGISTIC", [1], [2]), ("TFLite_Detection_PostProcess", [0, 2, 3], [4, 5, 6, 7], options)]
-    model.graph(tensors, nodes, [0, 1], [4, 5, 6, 7])
-    return model.write(path)
+    return [*tensors, anchors, *outputs], ("TFLite_Detection_PostProcess", [0, 2, 3], [4, 5, 6, 7], options)
 
 
 def write_accumulator(path):

@@ -8,11 +8,11 @@ from PIL import Image
 
 import edgehaul_client
 from edgehaul import CheckFailedError, CompileOptions, ImageOptions, InvalidInputError, UsageError
-from edgehaul_core.vision.preprocess import Preprocessor
 from support import models
 from support.board import deploy, deploy_json
 from support.http_calls import call
 from support.serving import connect
+from support.tflite_files import write_picture_ssd
 from support.vision import BLUE, RED, encoded, finder
 
 
@@ -178,15 +178,14 @@ def test_files_that_belong_to_another_model_do_not_stop_a_push(board, colours):
     assert ["is not taken" in each for each in recipe.taken] == [True, True]
 
 
-def test_tflites_ssd_post_processing_is_recognised(board, data):
-    board.push(data.parent / "cases/tflite/ssd.tflite", name="net", task="detect", min_score=0.01)
-    recipe = board.history("net").active.manifest.recipe.predictions
-    frame = np.random.default_rng(0).integers(0, 256, (100, 200, 3), np.uint8)
-    tensor, _ = Preprocessor(spec := board.describe("net").inputs[0], ImageOptions()).from_frame(frame, bgr=False)
-    boxes, classes, scores = (board.run("net", {spec.name: tensor})[name][0] for name in recipe.outputs)
-    best = board.predict("net", frame)[0]
-    assert (recipe.boxes, best.index, best.score) == ("ssd", classes[0], pytest.approx(scores[0]))
-    assert best.box == pytest.approx(boxes[0].clip(0, 1)[[1, 0, 3, 2]] * [200, 100, 200, 100], abs=0.01)
+def test_tflites_ssd_post_processing_gives_boxes(board, tmp_path):
+    board.push(write_picture_ssd(tmp_path / "net.tflite"), task="detect")
+    frame = np.zeros((40, 4), np.uint8)
+    frame[5, 2] = 255
+    (found,) = board.predict("net", frame)
+    top, left = np.random.default_rng(0).random((40, 2))[5] - 0.025
+    assert (found.index, found.score) == (1, 1)
+    assert found.box == pytest.approx([4 * left, 40 * top, 4 * (left + 0.05), 40 * (top + 0.05)], abs=0.01)
 
 
 def test_ultralytics_metadata_is_enough(board, save):

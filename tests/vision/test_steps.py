@@ -12,10 +12,10 @@ from edgehaul.release.recipe.labels import read_labels, without_wordnet_ids
 from edgehaul_core.errors import UnsupportedModelError, UsageError
 from edgehaul_core.tensors import TensorSpec
 from edgehaul_core.vision.postprocess import Postprocessor
-from edgehaul_core.vision.preprocess import Placement, Preprocessor
+from edgehaul_core.vision.preprocess import PicturePlacement, Preprocessor
 from edgehaul_core.vision.recipe import ImageOptions, Postprocessing
 
-UNMOVED = Placement((100, 100), (100, 100), (0, 0), (100, 100))
+UNMOVED = PicturePlacement((100, 100), (100, 100), (0, 0), (100, 100))
 
 
 @given(st.integers(20, 200), st.integers(20, 200))

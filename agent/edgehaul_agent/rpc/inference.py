@@ -9,7 +9,7 @@ from typing import Optional
 from google.protobuf.message import DecodeError
 from grpc import ServicerContext
 
-from edgehaul_agent.rpc.shared_regions import SharedRegions, Span, read_all, write_all
+from edgehaul_agent.rpc.shared_regions import RegionSpan, SharedRegions, read_all, write_all
 from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_agent.serving.supervisor import Supervisor
 from edgehaul_core import __version__
@@ -145,7 +145,7 @@ class Inference:
             )
         return self._regions
 
-    def _spans(self, places: Mapping[str, SharedPlace], context: ServicerContext) -> dict[str, Span]:
+    def _spans(self, places: Mapping[str, SharedPlace], context: ServicerContext) -> dict[str, RegionSpan]:
         return self._regions_for(context).spans_of(places) if places else {}
 
 

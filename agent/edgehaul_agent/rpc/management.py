@@ -16,7 +16,7 @@ from edgehaul_agent.health import assess
 from edgehaul_agent.store.staging import stage
 from edgehaul_core import __version__
 from edgehaul_core.manifest import Manifest
-from edgehaul_core.messages import Accuracy, DeviceSettings, Network
+from edgehaul_core.messages import DeviceSettings, MeasuredAccuracy, Network
 from edgehaul_core.transfer.messages import Offer
 from edgehaul_core.wire import agent_pb2 as pb
 from edgehaul_core.wire.convert import from_message, to_fields, to_message
@@ -67,7 +67,7 @@ class Management:
 
     def Activate(self, request: pb.ActivateRequest, context: ServicerContext) -> pb.Activation:
         manifest, settings = Manifest.from_json(request.manifest), from_message(DeviceSettings, request.settings)
-        accuracy = from_message(Accuracy, request.accuracy) if request.HasField("accuracy") else None
+        accuracy = from_message(MeasuredAccuracy, request.accuracy) if request.HasField("accuracy") else None
         activation = self._manager.activate(
             manifest, settings, request.pushed_by, context.is_active, request.rollout, accuracy=accuracy
         )

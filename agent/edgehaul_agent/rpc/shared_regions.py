@@ -50,7 +50,7 @@ class Region:
             )
 
 
-class Span(NamedTuple):
+class RegionSpan(NamedTuple):
     """Where one tensor lies. `offset` counts from the start of the file."""
 
     region: Region
@@ -58,7 +58,7 @@ class Span(NamedTuple):
     size_bytes: int
 
 
-def read_all(spans: Mapping[str, Span]) -> dict[str, Raw]:
+def read_all(spans: Mapping[str, RegionSpan]) -> dict[str, Raw]:
     if (size_bytes := sum(span.size_bytes for span in spans.values())) > MAX_TENSOR_BYTES:
         raise InvalidInputError("the tensors pass the 2 GiB that one request holds", hint="Send less at once.")
     require_memory_for(size_bytes)
@@ -70,7 +70,7 @@ def read_all(spans: Mapping[str, Span]) -> dict[str, Raw]:
     return buffers
 
 
-def write_all(spans: Mapping[str, Span], outputs: Mapping[str, Raw]) -> list[Raw]:
+def write_all(spans: Mapping[str, RegionSpan], outputs: Mapping[str, Raw]) -> list[Raw]:
     """Write the outputs that have a span, if all of them fit. Returns the raw contents, where those are empty."""
     for name, span in spans.items():
         if (size_bytes := len(outputs[name])) > span.size_bytes:
@@ -108,7 +108,7 @@ class SharedRegions:
     def named(self, name: str) -> list[Region]:
         return [self._require(name)] if name else list(self._regions.values())
 
-    def spans_of(self, places: Mapping[str, SharedPlace]) -> dict[str, Span]:
+    def spans_of(self, places: Mapping[str, SharedPlace]) -> dict[str, RegionSpan]:
         spans = {}
         for name, place in places.items():
             region = self._require(place.region)
@@ -116,7 +116,7 @@ class SharedRegions:
                 raise InvalidInputError(
                     f"tensor {name!r} ends at byte {end}, and region {region.name!r} holds {region.size_bytes}"
                 )
-            spans[name] = Span(region, region.offset + place.offset, place.size_bytes)
+            spans[name] = RegionSpan(region, region.offset + place.offset, place.size_bytes)
         return spans
 
     def _require(self, name: str) -> Region:

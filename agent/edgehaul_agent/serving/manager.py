@@ -24,7 +24,6 @@ from edgehaul_core.errors import DamagedFileError, EdgehaulError, NotFoundError
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
 from edgehaul_core.messages import (
     PASSED,
-    Accuracy,
     Activation,
     Capabilities,
     CheckResult,
@@ -32,6 +31,7 @@ from edgehaul_core.messages import (
     DeviceSettings,
     History,
     KernelList,
+    MeasuredAccuracy,
     ModelStatus,
     Release,
 )
@@ -114,7 +114,7 @@ class ModelManager:
         rollout: str = "",
         *,
         manual: bool = True,
-        accuracy: Optional[Accuracy] = None,
+        accuracy: Optional[MeasuredAccuracy] = None,
     ) -> Activation:
         name = manifest.name
         with self._changing(name, keep_going, rollout) as keep_going, self._blobs.holding(manifest.files):

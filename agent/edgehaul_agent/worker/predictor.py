@@ -16,7 +16,7 @@ from edgehaul_core.vision.postprocess import Postprocessor
 from edgehaul_core.vision.recipe import Recipe
 
 if TYPE_CHECKING:
-    from edgehaul_core.vision.preprocess import Placement
+    from edgehaul_core.vision.preprocess import PicturePlacement
 
 
 class Predictor:
@@ -39,7 +39,7 @@ class Predictor:
         """Return `run` for requests of both kinds."""
         return lambda inputs: self._predict(run, inputs) if PICTURE in inputs else run(inputs)
 
-    def preprocess(self, request: Tensors) -> tuple[Array, Placement]:
+    def preprocess(self, request: Tensors) -> tuple[Array, PicturePlacement]:
         if (picture := request[PICTURE]).ndim == 1 and picture.dtype == np.uint8:
             return self._preprocessor.from_file(io.BytesIO(picture.data))
         return self._preprocessor.from_frame(picture, BGR in request)

@@ -11,7 +11,7 @@ from edgehaul_core.tensors import Array, Tensors, format_shape
 from edgehaul_core.vision.recipe import CLASSIFY, Postprocessing
 
 if TYPE_CHECKING:
-    from edgehaul_core.vision.preprocess import Placement
+    from edgehaul_core.vision.preprocess import PicturePlacement
 
 DEFAULT_CLASSES, DEFAULT_DETECTIONS = 5, 300
 MAX_CANDIDATES = 30_000
@@ -39,7 +39,7 @@ class Postprocessor:
         self._steps = {steps.tensor: steps for steps in recipe.steps}
         self._background = [index for index, label in enumerate(recipe.labels) if label.casefold() in _NO_OBJECT]
 
-    def predict(self, outputs: Tensors, placement: Placement, top: Optional[int]) -> Predicted:
+    def predict(self, outputs: Tensors, placement: PicturePlacement, top: Optional[int]) -> Predicted:
         values = [self._real(name, outputs[name]) for name in self._recipe.outputs]
         if self._recipe.task == CLASSIFY:
             scores = self._probabilities(values[0])
@@ -80,7 +80,7 @@ class Postprocessor:
         powers = np.exp(row - row.max())
         return np.asarray(powers / powers.sum())
 
-    def _detections(self, values: list[Array], placement: Placement, top: int) -> tuple[Array, Array, Array]:
+    def _detections(self, values: list[Array], placement: PicturePlacement, top: int) -> tuple[Array, Array, Array]:
         layout, min_score = self._recipe.boxes, self._recipe.min_score or 0
         suppressed = layout in ("ssd", "end2end")
         coordinates, scores, classes = self._listed(values) if suppressed else self._dense(values, min_score)

@@ -20,7 +20,7 @@ _BORDER = 114
 _DRAFT_GAP = 2
 
 
-class Placement(NamedTuple):
+class PicturePlacement(NamedTuple):
     """A picture of size `own` was resized to `resized`, and its corner put at `corner` in an input of size `input`."""
 
     own: Size
@@ -65,10 +65,10 @@ class Preprocessor:
                 f"--mean and --std need a float or quantized tensor, and {spec.name!r} is {spec.dtype}"
             )
 
-    def from_file(self, file: IO[bytes]) -> tuple[Array, Placement]:
+    def from_file(self, file: IO[bytes]) -> tuple[Array, PicturePlacement]:
         return self._tensor(*decode(file, self._least_share, self._require_memory))
 
-    def from_frame(self, frame: Array, bgr: bool) -> tuple[Array, Placement]:
+    def from_frame(self, frame: Array, bgr: bool) -> tuple[Array, PicturePlacement]:
         picture = from_frame(frame, bgr)
         return self._tensor(picture, picture.size)
 
@@ -76,21 +76,23 @@ class Preprocessor:
         width, height = self._placement(own).resized
         return _DRAFT_GAP * max(width / own[0], height / own[1]) if self._options.draft else 1
 
-    def _placement(self, own: Size) -> Placement:
+    def _placement(self, own: Size) -> PicturePlacement:
         """The rounding is that of torchvision's Resize and CenterCrop, and of Ultralytics' LetterBox."""
         (width, height), resize = own, self._options.resize
         target = self._width or width, self._height or height
         if resize == LETTERBOX:
             ratio = min(target[0] / width, target[1] / height)
             resized = max(round(width * ratio), 1), max(round(height * ratio), 1)
-            return Placement(own, resized, ((target[0] - resized[0]) // 2, (target[1] - resized[1]) // 2), target)
+            return PicturePlacement(
+                own, resized, ((target[0] - resized[0]) // 2, (target[1] - resized[1]) // 2), target
+            )
         across, down = (int(side / (self._options.crop_fraction or 1) + 1e-9) for side in target)
         if resize == CROP:
             across, down = max(across, down * width // height), max(down, across * height // width)
         corner = -round((across - target[0]) / 2), -round((down - target[1]) / 2)
-        return Placement(own, (across, down), corner, target)
+        return PicturePlacement(own, (across, down), corner, target)
 
-    def _tensor(self, picture: Image.Image, own: Size) -> tuple[Array, Placement]:
+    def _tensor(self, picture: Image.Image, own: Size) -> tuple[Array, PicturePlacement]:
         placement = self._placement(own)
         channels = self._layout.channels or (1 if Image.getmodebase(picture.mode) == "L" else 3)
         if not (self._width and self._height):
@@ -115,7 +117,7 @@ class Preprocessor:
         rows = _fixed(self._shape[0]) or 1
         return np.repeat(tensor[np.newaxis], rows, axis=0) if rows > 1 else tensor[np.newaxis], placement
 
-    def _placed(self, picture: Image.Image, placement: Placement) -> Image.Image:
+    def _placed(self, picture: Image.Image, placement: PicturePlacement) -> Image.Image:
         _, (across, down), (left, top), target = placement
         resample = Image.Resampling[(self._options.interpolation or "bilinear").upper()]
         if self._options.resize == LETTERBOX:

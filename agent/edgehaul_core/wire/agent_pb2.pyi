@@ -239,10 +239,10 @@ class ActivateRequest(_message.Message):
     settings: DeviceSettings
     pushed_by: str
     rollout: str
-    accuracy: Accuracy
-    def __init__(self, manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ...) -> None: ...
+    accuracy: MeasuredAccuracy
+    def __init__(self, manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ..., accuracy: _Optional[_Union[MeasuredAccuracy, _Mapping]] = ...) -> None: ...
 
-class Accuracy(_message.Message):
+class MeasuredAccuracy(_message.Message):
     __slots__ = ("metric", "value", "samples", "data")
     METRIC_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -399,8 +399,8 @@ class Release(_message.Message):
     pushed_unix_s: float
     pushed_by: str
     rollout: str
-    accuracy: Accuracy
-    def __init__(self, version: _Optional[int] = ..., manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ..., check: _Optional[_Union[CheckResult, _Mapping]] = ..., pushed_unix_s: _Optional[float] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ...) -> None: ...
+    accuracy: MeasuredAccuracy
+    def __init__(self, version: _Optional[int] = ..., manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ..., check: _Optional[_Union[CheckResult, _Mapping]] = ..., pushed_unix_s: _Optional[float] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ..., accuracy: _Optional[_Union[MeasuredAccuracy, _Mapping]] = ...) -> None: ...
 
 class Activation(_message.Message):
     __slots__ = ("release", "previous_version", "changed", "warnings")

@@ -16,7 +16,6 @@ from edgehaul_core.errors import CancelledError, InvalidInputError, UnreachableE
 from edgehaul_core.inference import InferRequest, InferResult
 from edgehaul_core.manifest import MAX_TIMEOUT_S, Manifest
 from edgehaul_core.messages import (
-    Accuracy,
     Activation,
     AgentInfo,
     Capabilities,
@@ -27,6 +26,7 @@ from edgehaul_core.messages import (
     History,
     KernelList,
     LogLine,
+    MeasuredAccuracy,
     ModelStatus,
     Network,
 )
@@ -118,14 +118,14 @@ class AgentClient:
         settings: DeviceSettings,
         pushed_by: str,
         rollout: str = "",
-        accuracy: Accuracy | None = None,
+        accuracy: MeasuredAccuracy | None = None,
     ) -> Activation:
         request = pb.ActivateRequest(
             manifest=manifest.to_json(),
             settings=to_message(pb.DeviceSettings, settings),
             pushed_by=pushed_by,
             rollout=rollout,
-            accuracy=to_message(pb.Accuracy, accuracy) if accuracy else None,
+            accuracy=to_message(pb.MeasuredAccuracy, accuracy) if accuracy else None,
         )
         return from_message(Activation, self._call("Activate", request, WORK_TIMEOUT_S))
 

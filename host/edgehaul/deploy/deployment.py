@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgehaul_core.comparison import OutputComparison
-from edgehaul_core.messages import PASSED, Accuracy, Activation, Release
+from edgehaul_core.messages import PASSED, Activation, MeasuredAccuracy, Release
 from edgehaul_core.vision.recipe import Recipe
 
 
@@ -42,7 +42,7 @@ class Deployment:
     target: str | None
     compiled: dict[str, Any] | None
     recipe: Recipe | None
-    accuracy: Accuracy | None
+    accuracy: MeasuredAccuracy | None
 
 
 def to_deployment(activation: Activation, sent_bytes: int = 0) -> Deployment:

@@ -21,7 +21,7 @@ from edgehaul_core.vision.decode import decode, flattened
 _GOLDEN_RATIO = 0.618
 
 
-class Predicted(NamedTuple):
+class PictureResult(NamedTuple):
     file: Path
     predictions: Predictions
     drawn: Path | None
@@ -29,7 +29,7 @@ class Predicted(NamedTuple):
 
 def predict_files(
     device: Device, name: str, given: Sequence[Path], output: Path | None, top: int | None
-) -> Iterator[Predicted]:
+) -> Iterator[PictureResult]:
     """`given` are files and folders. `output` is a file for one picture, if it has a picture's suffix, or a folder."""
     files = [file for path in given for file in sample_files(path)]
     for file, drawn in zip(files, _destinations(output, files) if output else [None] * len(files), strict=True):
@@ -39,7 +39,7 @@ def predict_files(
             raise InvalidInputError(f"{file}: {error.message}", hint=error.hint) from error
         if drawn:
             _draw(file, predictions, drawn)
-        yield Predicted(file, predictions, drawn)
+        yield PictureResult(file, predictions, drawn)
 
 
 def _destinations(output: Path, files: list[Path]) -> list[Path]:

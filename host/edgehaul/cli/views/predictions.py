@@ -8,13 +8,13 @@ from edgehaul.cli import terminal
 from edgehaul.cli.views.tables import named_table
 
 if TYPE_CHECKING:
-    from edgehaul.tools.predict_files import Predicted
+    from edgehaul.tools.predict_files import PictureResult
     from edgehaul_core.vision.recipe import Recipe
 
 
 class PredictResult(NamedTuple):
     model: str
-    pictures: list[Predicted]
+    pictures: list[PictureResult]
 
 
 def show_recipe(recipe: Recipe | None) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from edgehaul.performance.accuracy.class_names import ClassNames
-from edgehaul.performance.accuracy.scoring import ClassScore, Found, Outcome, Scores
+from edgehaul.performance.accuracy.scoring import ClassScore, Found, PictureOutcome, Scores
 from edgehaul.samples.load import PICTURE_SUFFIXES
 from edgehaul_core.errors import UsageError
 from edgehaul_core.vision.recipe import Postprocessing
@@ -31,7 +31,7 @@ class ClassFolders:
             hits = [each["index"] in self._indices[name] for each in found]
             right[name] += (is_right := any(hits[:1]))
             in_top += any(hits)
-            outcomes.append(Outcome(is_right, found[0]["label"] if found else "nothing"))
+            outcomes.append(PictureOutcome(is_right, found[0]["label"] if found else "nothing"))
         classes = [ClassScore(name, right[name] / count, count) for name, count in Counter(self._names).items()]
         return Scores({"top-1": right.total() / len(outcomes), "top-5": in_top / len(outcomes)}, classes, outcomes)
 

@@ -16,7 +16,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from edgehaul.performance.accuracy.class_names import ClassNames
-from edgehaul.performance.accuracy.scoring import ClassScore, Found, Outcome, Scores
+from edgehaul.performance.accuracy.scoring import ClassScore, Found, PictureOutcome, Scores
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.vision.postprocess import DEFAULT_DETECTIONS
 from edgehaul_core.vision.recipe import Postprocessing
@@ -79,7 +79,7 @@ class CocoData:
             {"mAP": float(known.mean()), "mAP at 0.5": float(known[0].mean())}, classes, self._outcomes(evaluation)
         )
 
-    def _outcomes(self, evaluation: Any) -> list[Outcome]:
+    def _outcomes(self, evaluation: Any) -> list[PictureOutcome]:
         tallies = np.zeros((len(self.files), 3), int)
         for each in filter(None, evaluation.evalImgs):
             counted, matched = ~each["dtIgnore"][0].astype(bool), each["dtMatches"][0] > 0
@@ -89,7 +89,8 @@ class CocoData:
                 (counted & ~matched).sum(),
             )
         return [
-            Outcome(hits - false, f"{hits} of {true} found, {false} false") for hits, true, false in tallies.tolist()
+            PictureOutcome(hits - false, f"{hits} of {true} found, {false} false")
+            for hits, true, false in tallies.tolist()
         ]
 
     def _indexed(self, boxes: list[dict[str, Any]]) -> Any:

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from edgehaul.client.agent import AgentClient
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.performance.accuracy.class_folders import ClassFolders
-from edgehaul.performance.accuracy.scoring import ClassScore, Found, LabelledData, Outcome
+from edgehaul.performance.accuracy.scoring import ClassScore, Found, LabelledData, PictureOutcome
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UsageError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.measurement import MeasuredModel
-from edgehaul_core.messages import Accuracy, History
+from edgehaul_core.messages import History, MeasuredAccuracy
 from edgehaul_core.vision.recipe import CLASSIFY, DETECT, MAX_FILE_BYTES
 
 _WORST_CLASSES = 10
@@ -60,7 +60,7 @@ class Evaluation:
 class Measured(NamedTuple):
     evaluation: Evaluation
     files: list[Path]
-    outcomes: list[Outcome]
+    outcomes: list[PictureOutcome]
 
     def beside(self, earlier: Measured) -> Evaluation:
         pairs = zip(self.files, earlier.outcomes, self.outcomes, strict=True)
@@ -71,8 +71,10 @@ class Measured(NamedTuple):
             self.evaluation, compared_version=other.version, compared_accuracy=other.accuracy, changed=changed
         )
 
-    def record(self, data: Path) -> Accuracy:
-        return Accuracy(self.evaluation.metric, self.evaluation.accuracy, self.evaluation.samples, data.resolve().name)
+    def record(self, data: Path) -> MeasuredAccuracy:
+        return MeasuredAccuracy(
+            self.evaluation.metric, self.evaluation.accuracy, self.evaluation.samples, data.resolve().name
+        )
 
 
 def evaluate(client: AgentClient, history: History, data: Path, compare: bool, on_progress: OnProgress) -> Evaluation:

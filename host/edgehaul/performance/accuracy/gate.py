@@ -11,14 +11,14 @@ from edgehaul.release.options import DEFAULT_MAX_ACCURACY_DROP, AccuracyGate
 from edgehaul_core.errors import CheckFailedError, EdgehaulError, UnreachableError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.measurement import MeasuredModel
-from edgehaul_core.messages import Accuracy, Release
+from edgehaul_core.messages import MeasuredAccuracy, Release
 
 _ROUNDING = 1e-9
 
 
 def require_accuracy(
     context: DeviceContext, manifest: Manifest, active: Release | None, gate: AccuracyGate, on_progress: OnProgress
-) -> tuple[Accuracy | None, tuple[str, ...]]:
+) -> tuple[MeasuredAccuracy | None, tuple[str, ...]]:
     """Return the accuracy of a release whose files are on the device, and warnings. Raises CheckFailedError."""
     if gate.data is None:
         return None, ()

@@ -11,7 +11,7 @@ Found = Sequence[dict[str, Any]]
 """The predictions for one picture."""
 
 
-class Outcome(NamedTuple):
+class PictureOutcome(NamedTuple):
     """How one picture fared. A higher `quality` is better."""
 
     quality: int
@@ -33,7 +33,7 @@ class Scores:
 
     figures: dict[str, float]
     classes: list[ClassScore]
-    outcomes: list[Outcome]
+    outcomes: list[PictureOutcome]
 
 
 class LabelledData(Protocol):

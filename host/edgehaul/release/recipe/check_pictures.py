@@ -13,7 +13,7 @@ from edgehaul_core.manifest import File, Sample
 from edgehaul_core.tensor_bytes import write_npz
 from edgehaul_core.tensors import Tensors
 from edgehaul_core.vision.postprocess import Postprocessor
-from edgehaul_core.vision.preprocess import Placement, Preprocessor
+from edgehaul_core.vision.preprocess import PicturePlacement, Preprocessor
 from edgehaul_core.vision.recipe import Postprocessing, Recipe
 
 _SIZES = {"jpg": (1280, 960), "png": (192, 256)}
@@ -42,7 +42,7 @@ def write_pictures(recipe: Recipe, header: ModelHeader, folder: Path) -> tuple[t
     return (tuple(samples), files) if recipe.predictions else ((), {})
 
 
-def _try_on_zeros(predictions: Postprocessing, header: ModelHeader, placement: Placement) -> None:
+def _try_on_zeros(predictions: Postprocessing, header: ModelHeader, placement: PicturePlacement) -> None:
     """Find a wrong count of labels before the transfer, where the shapes are known but for the batch."""
     shapes = {spec.name: spec.shape for spec in header.outputs}
     if missing := [name for name in predictions.outputs if name not in shapes]:
