@@ -34,7 +34,7 @@ TARGETS = {
     "labels": Target(vision_targets.labels, vision_targets.labels_seeds),
     "stated": Target(vision_targets.stated, vision_targets.stated_seeds),
     "coco": Target(vision_targets.coco, vision_targets.coco_seeds),
-    "transfer": Target(transfer_target.receive, transfer_target, vision_targets.seeds),
+    "transfer": Target(transfer_target.receive, transfer_target.seeds),
     "onnx": Target(partial(header_targets.read, "onnx"), header_targets.onnx_seeds),
     "om": Target(partial(header_targets.read, "om"), header_targets.om_seeds),
     "ort": Target(partial(header_targets.read, "ort"), header_targets.ort_seeds),

@@ -185,7 +185,7 @@ def test_tflites_ssd_post_processing_gives_boxes(board, tmp_path):
     (found,) = board.predict("net", frame)
     top, left = np.random.default_rng(0).random((40, 2))[5] - 0.025
     assert (found.index, found.score) == (1, 1)
-    assert found.box == pytest.approx([4 * left, 40 * top, 4 * (left + 0.05), 40 * (top + 0.05)], abs=0.01)
+    assert found.box == pytest.approx([4 * max(left, 0), 40 * top, 4 * (left + 0.05), 40 * (top + 0.05)], abs=0.01)
 
 
 def test_ultralytics_metadata_is_enough(board, save):

@@ -14,7 +14,7 @@ from edgehaul.performance.tuning import report
 from edgehaul.performance.tuning.accuracy import miss, summarize
 from edgehaul.performance.tuning.report import Candidate, Speed
 from edgehaul.performance.tuning.trials import Trials
-from edgehaul.performance.tuning.variants import Recipe, TuningVariant, VariantBuilder
+from edgehaul.performance.tuning.variants import TuningVariant, VariantBuilder, VariantRecipe
 from edgehaul.release.tune_options import TuneOptions
 from edgehaul_core.errors import CheckFailedError
 from edgehaul_core.fallback import UNSUITED
@@ -107,10 +107,10 @@ class VariantSearch:
                 if plan := self._plan(builder, other):
                     self._try_nodes(builder, plan, [node for node in plan.nodes if node.name not in kept])
 
-    def _fit(self, builder: VariantBuilder, recipe: Recipe) -> tuple[Recipe, Collection[str]]:
+    def _fit(self, builder: VariantBuilder, recipe: VariantRecipe) -> tuple[VariantRecipe, Collection[str]]:
         """Bring a method within the budget, if it is fast enough to matter. Also returns the layers kept in float."""
         to_beat = max(self._leader().speed_up, CLEAR_GAIN)
-        attempts: list[tuple[Trial, Recipe, QuantizationPlan]] = []
+        attempts: list[tuple[Trial, VariantRecipe, QuantizationPlan]] = []
         for attempt in (recipe, *builder.more_exact(recipe)):
             plan = self._plan(builder, attempt)
             trial = plan and self._try_nodes(builder, plan, plan.nodes)
@@ -173,7 +173,7 @@ class VariantSearch:
         faster = [trial for trial in self.tried if trial.row.verdict == report.BEATEN]
         return max(faster, key=lambda trial: trial.speed_up, default=self.tried[0])
 
-    def _plan(self, builder: VariantBuilder, recipe: Recipe) -> QuantizationPlan | None:
+    def _plan(self, builder: VariantBuilder, recipe: VariantRecipe) -> QuantizationPlan | None:
         self._require_time()
         self._on_progress(Progress(f"building a variant: {recipe.method}"))
         try:

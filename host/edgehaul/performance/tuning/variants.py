@@ -37,7 +37,7 @@ class TuningVariant:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class VariantRecipe:
     """How to lower the precision. `only` is a key of `_OPERATORS`."""
 
     method: str
@@ -64,16 +64,16 @@ class VariantBuilder:
         self._source: tuple[str, OnnxModel] | None = None
         self._ranges: dict[str, dict[Value, Range]] = {}
 
-    def recipes(self) -> list[Recipe]:
+    def recipes(self) -> list[VariantRecipe]:
         """One recipe for each method that suits the model, the most promising first."""
         target, scheme = self._config.target, scheme_for(self._config.target)
         methods = [STATIC] if self._operators and self._calibration else []
         # ConvInteger is several times slower than Conv.
         if "MatMul" in self._operators and target.int8:
             methods.insert(len(methods) if "Conv" in self._operators else 0, DYNAMIC)
-        return [Recipe(method, scheme) for method in ([*methods, FP16] if target.int8 else [FP16, *methods])]
+        return [VariantRecipe(method, scheme) for method in ([*methods, FP16] if target.int8 else [FP16, *methods])]
 
-    def more_exact(self, recipe: Recipe) -> list[Recipe]:
+    def more_exact(self, recipe: VariantRecipe) -> list[VariantRecipe]:
         """Recipes that should be as fast as `recipe`, and may be more accurate."""
         others = []
         if recipe.method != FP16 and self._config.target.machine == X86 and not recipe.scheme.symmetric:
@@ -82,7 +82,7 @@ class VariantBuilder:
             others.append(replace(recipe, scheme=replace(recipe.scheme, weight_bits=bits)))
         return [*others, replace(recipe, ranges="percentile")] if recipe.method == STATIC else others
 
-    def maybe_faster(self, recipe: Recipe) -> list[Recipe]:
+    def maybe_faster(self, recipe: VariantRecipe) -> list[VariantRecipe]:
         """Recipes that the device may have better kernels for."""
         if recipe.method != STATIC:
             return []
@@ -91,7 +91,7 @@ class VariantBuilder:
             others.append(replace(recipe, scheme=replace(recipe.scheme, signed=not recipe.scheme.signed)))
         return [*others, replace(recipe, per_channel=False)] if "Conv" in self._operators else others
 
-    def plan(self, recipe: Recipe) -> QuantizationPlan:
+    def plan(self, recipe: VariantRecipe) -> QuantizationPlan:
         """Raises CompileError if the model cannot be brought to the opset that the method needs."""
         options = replace(self._config.options, quantize=recipe.method, calibration_ranges=recipe.ranges)
         if self._source is None or self._source[0] != recipe.method:
