@@ -80,7 +80,7 @@ def test_other_files_are_left_alone(old):
 @pytest.mark.parametrize(
     ("files", "error", "message"),
     [
-        ({"notes.txt": b"text"}, NotFoundError, "no Paddle model"),
+        ({"notes.txt": b"text"}, NotFoundError, "no ONNX or Paddle model"),
         ({"a.pdmodel": b"", "b.pdmodel": b""}, UsageError, "a.pdmodel, b.pdmodel"),
         ({"a.json": b'{"base_code":{"magic":"pir","version":1}}'}, UnsupportedModelError, "JSON format"),
         ({"a.pdmodel": b""}, CorruptModelError, "not a Paddle inference program"),

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from edgehaul.compiler.formats.onnx_folder import default_name
 from edgehaul.fleet import option_keys as keys
 from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.release.options import PushOptions
@@ -88,7 +89,7 @@ def _entry(place: str, values: Mapping[str, Any]) -> FleetEntry:
     devices = tuple(dict.fromkeys(name for key in ("devices", "groups", "all") for name in values.get(key, ())))
     if not devices:
         raise UsageError("it covers no device", hint="Give `groups`, `devices` or all = true; `local` is this machine.")
-    name = values.get("name", values["file"].stem.strip())
+    name = values.get("name", default_name(values["file"]))
     require_model_name(name)
     push = keys.push_options({**values, "name": name})
     return FleetEntry(place, name, values["file"], devices, push, keys.rollout_options(values))

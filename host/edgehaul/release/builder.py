@@ -18,6 +18,7 @@ from edgehaul.compiler import CompileReport
 from edgehaul.compiler.cache import Cache
 from edgehaul.compiler.compiler import compile_model
 from edgehaul.compiler.config import CompileConfig
+from edgehaul.compiler.formats.onnx_folder import default_name, model_file
 from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.lineage import LINEAGE_FILE, write_lineage
 from edgehaul.compiler.report import INT8_NOT_USED
@@ -61,7 +62,7 @@ class ReleaseBuilder(ReleaseProvider):
     """A context manager, because it owns the files in `cache`."""
 
     def __init__(self, path: StrPath, options: PushOptions, home: Home, *, for_many: bool = False) -> None:
-        self.source = ReleaseSource(path, options)
+        self.source = ReleaseSource(model_file(Path(path)), options, default_name(Path(path)))
         self.name, self.options = self.source.name, options
         self.cache: BuildCache = self.source.cache
         self.uploads = Uploads(self.cache, home, options.bwlimit_bytes_per_s, for_many=for_many)

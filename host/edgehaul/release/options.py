@@ -101,7 +101,7 @@ class PushOptions:
     `ReleaseSource` itself adds the content of `params`, `source`, `labels` and `tuner_file` to the identity.
     """
 
-    name: str | None = MODEL.option("The model's name; by default the file's stem.", "N", identity="never")
+    name: str | None = MODEL.option("The model's name; by default the file's or folder's.", "N", identity="never")
     backend: str | None = MODEL.option(
         "The back end, if not the device's own.", "B", completions=BACKENDS, in_release=False
     )

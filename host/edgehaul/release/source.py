@@ -30,10 +30,10 @@ _TUNER_FILE = "tuning/results.json"
 class ReleaseSource:
     """Threads may share it. It compiles nothing. Its owner closes `cache`."""
 
-    def __init__(self, path: StrPath, options: PushOptions) -> None:
+    def __init__(self, path: StrPath, options: PushOptions, default_name: str) -> None:
         self.path = Path(path)
         self.options = options
-        self.name = self.path.absolute().stem.strip() if options.name is None else options.name
+        self.name = default_name if options.name is None else options.name
         require_model_name(self.name)
         self.cache = BuildCache()
         self._tuner_file_lock = threading.Lock()

@@ -20,7 +20,7 @@ app = typer.Typer()
 @app.command()
 @with_flags
 def push(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A model file, a Paddle folder, or oci://HOST/REPO:TAG.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A model file, its folder, or oci://HOST/REPO:TAG.")],
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,

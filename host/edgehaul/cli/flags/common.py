@@ -11,7 +11,7 @@ from edgehaul.cli import candidates
 from edgehaul.cli.flags.options import Flags
 from edgehaul.samples import ImageOptions
 
-ModelFile = Annotated[Path, typer.Argument(metavar="FILE", help="A model file, or a Paddle folder.", readable=False)]
+ModelFile = Annotated[Path, typer.Argument(metavar="FILE", help="A model file, or a model's folder.", readable=False)]
 ModelName = Annotated[
     str, typer.Argument(metavar="NAME", help="A model on the device.", autocompletion=candidates.models)
 ]

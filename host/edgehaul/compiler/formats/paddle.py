@@ -120,14 +120,18 @@ def _is_program(path: Path) -> bool:
     return path.suffix == ".pdmodel" or bool(_PROGRAM_START.match(_first_bytes(path)))
 
 
-def _only_program(folder: Path) -> Path:
+def programs_in(folder: Path) -> list[Path]:
     files = sorted(file for file in folder.iterdir() if not file.name.startswith("."))
     programs = [file for file in files if _is_program(file)]
-    programs = programs or [file for file in files if _JSON_START.match(_first_bytes(file))]
+    return programs or [file for file in files if _JSON_START.match(_first_bytes(file))]
+
+
+def _only_program(folder: Path) -> Path:
+    programs = programs_in(folder)
     if not programs:
         raise NotFoundError(
-            f"{folder} is a folder with no Paddle model in it",
-            hint="Name a model file, or a folder that holds a .pdmodel, `model` or `__model__` file.",
+            f"{folder} is a folder with no ONNX or Paddle model in it",
+            hint="Name a model file, or a folder that holds an .onnx, .pdmodel, `model` or `__model__` file.",
         )
     if len(programs) > 1:
         names = ", ".join(file.name for file in programs)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgehaul.compiler.formats.onnx_folder import model_file
 from edgehaul.compiler.formats.paddle import find_paddle, to_onnx
 from edgehaul.state.scratch import scratch_folder
 
@@ -24,6 +25,7 @@ class SourceModel:
 
 @contextmanager
 def opened(path: Path, parameters: Path | None = None) -> Iterator[SourceModel]:
+    path = model_file(path)
     paddle = find_paddle(path, parameters)
     if paddle is None:
         yield SourceModel(path)
