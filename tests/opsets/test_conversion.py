@@ -4,6 +4,7 @@ import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+import edgehaul
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import all_nodes
@@ -229,7 +230,6 @@ def test_per_channel_scales_are_refused_at_11_and_the_draft_is_unchanged(data):
             r"'a' is known only at run time.* 13\.",
         ),
         ("g (uint8[2] x) => (uint8[2] y) { y = Add(x, x) }", r"does not take tensor\(uint8\).* 14\."),
-        ("g (float[n] x, int64[2] s) => (float[?,?] y) { y = Reshape<allowzero=1>(x, s) }", r"Reshape.* 14\."),
         (in_subgraph(ints("p", *[1] * 8) + 'y = Pad<mode="wrap">(x, p)', 19), r"Pad node 'y'.*wrap.* 19\."),
         (in_function('y = Einsum<equation="abcd->abdc">(x)', 19), r"Einsum.* 12\."),
         (plain("y = Nonsense(x)", 19), r"does not define it.* 19\."),
@@ -238,6 +238,36 @@ def test_per_channel_scales_are_refused_at_11_and_the_draft_is_unchanged(data):
 def test_refusal_names_the_node_the_reason_and_the_lowest_opset(text, message):
     with pytest.raises(UnsupportedModelError, match=message):
         convert_opset(draft_of(text, 19), 11)
+
+
+@pytest.mark.parametrize("opset", [13, 9])
+@pytest.mark.parametrize(
+    ("given", "sizes"),
+    [((2, 6), (3, 2, 2)), ((2, 6), (-1, 4, 1)), ((0, 6), (3, 0, 2)), ((4, 0), (0, 5, 0)), ((0, 6), (2, 3, 0))],
+)
+def test_reshape_keeps_the_meaning_of_a_zero_that_is_known_only_at_run_time(opset, given, sizes):
+    text = "g (float[n, m] x, int64[3] s) => (float[?,?,?] y) { y = Reshape<allowzero=1>(x, s) }"
+    converted(draft_of(text, 18), opset, x=noise(*given), s=np.array(sizes))
+
+
+def test_reshape_to_a_constant_zero():
+    text = "g (float[n, m] x) => (float[?,?] y) { y = Reshape<allowzero=1>(x, s) }"
+    converted(draft_of(text, 18, s=np.array([3, 0])), 13, x=noise(0, 6))
+
+
+def test_reshape_that_cannot_meet_a_zero_stays_one_node():
+    text = "g (float[n, 6] x) => (float[?,?] y) { y = Reshape<allowzero=1>(x, s) }"
+    assert len(converted(draft_of(text, 18, s=np.array([-1, 3])), 13, x=noise(2, 6)).graph.node) == 1
+
+
+def test_convert_takes_the_reshapes_that_torch_dynamo_exports(save, tmp_path):
+    text = """g (float[B, S, 32] x) => (float[B, S, 4, 8] y, float[?, 32] rows) <int64[2] tail = {4, 8}> {
+        b = Shape<start = 0, end = 1>(x)  s = Shape<start = 1, end = 2>(x)  width = Shape<start = 2>(x)
+        heads = Concat<axis = 0>(b, s, tail)  y = Reshape<allowzero = 1>(x, heads)
+        count = Mul(b, s)  flat = Concat<axis = 0>(count, width)  rows = Reshape<allowzero = 1>(y, flat)
+    }"""
+    report = edgehaul.convert(save(text, opsets='"": 18'), tmp_path / "out.onnx", 13)
+    assert (report.opset_after, [each.passed for each in report.comparison]) == (13, [True, True])
 
 
 def test_branches_of_different_shapes_stop_at_11():

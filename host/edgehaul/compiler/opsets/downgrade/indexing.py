@@ -75,11 +75,16 @@ def _shape(step: AdapterContext) -> None:
 
 @DOWN.at(14, "Reshape")
 def _reshape(step: AdapterContext) -> None:
-    if step.attribute("allowzero"):
-        dims = step.values.dims(step.input(0))
-        never_empty = dims is not None and all(dims)
-        require(never_empty or step.constant(1).all(), "before opset 14, a size of 0 means the input's size")
+    """Before 14, a size of 0 copies the input's size on that axis, so the input must be empty on the same axes."""
+    allows_zero = step.attribute("allowzero")
     step.drop("allowzero")
+    if not allows_zero:
+        return
+    dims, sizes = step.values.dims(step.input(0)), step.values.constant(step.input(1))
+    if (dims is not None and all(dims)) or (sizes is not None and sizes.all()):
+        return
+    zeros_and_ones = step.add("Cast", step.add("Cast", step.input(1), to=TensorProto.BOOL), to=TensorProto.INT64)
+    step.set_input(0, step.add("Expand", step.add("Reshape", step.input(0), step.tensor([-1])), zeros_and_ones))
 
 
 @DOWN.at(19, "Pad")
