@@ -8,12 +8,13 @@ import sys
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Union
+from typing import Any, Union
 
 import numpy as np
 
+from edgehaul_core.bfloat16 import PACKED
 from edgehaul_core.errors import InvalidInputError
-from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Array, Tensors, dtype_name, format_shape
+from edgehaul_core.tensors import BFLOAT16, NUMERIC_DTYPES, STRING, Array, Tensors, dtype_name, format_shape
 
 _LENGTH = struct.Struct("<I")
 _LITTLE = sys.byteorder == "little"
@@ -42,7 +43,7 @@ def require_carried(name: str, dtype: str, shape: Sequence[int]) -> None:
     if len(shape) > MAX_RANK or (shape and min(shape) < 0):
         hint = f"A shape has at most {MAX_RANK} sizes, none negative."
         raise InvalidInputError(_declared(name, dtype, shape), hint=hint)
-    if dtype != STRING and dtype not in NUMERIC_DTYPES:
+    if dtype not in (STRING, BFLOAT16) and dtype not in NUMERIC_DTYPES:
         hint = "Edgehaul carries booleans, integers, floats and strings."
         raise InvalidInputError(_declared(name, dtype, shape), hint=hint)
 
@@ -51,11 +52,16 @@ def _declared(name: str, dtype: str, shape: Sequence[int]) -> str:
     return f"tensor {name!r} is declared {dtype} {format_shape(shape[: MAX_RANK + 1])}"
 
 
+def raw_dtype(dtype: str) -> np.dtype[Any]:
+    """The type of a numeric tensor's elements in raw form."""
+    return PACKED if dtype == BFLOAT16 else np.dtype(dtype)
+
+
 def from_raw(name: str, dtype: str, shape: Sequence[int], data: Raw) -> Array:
-    """The inverse of `to_raw`. A numeric result is a view of `data`."""
+    """The inverse of `to_raw`. A numeric result is a view of `data`, so bfloat16 stays packed."""
     require_carried(name, dtype, shape)
     try:
-        flat = _strings(data) if dtype == STRING else np.frombuffer(data, dtype)
+        flat = _strings(data) if dtype == STRING else np.frombuffer(data, raw_dtype(dtype))
         return flat.reshape(tuple(shape))
     except UnicodeDecodeError as error:
         raise InvalidInputError(f"tensor {name!r} holds a string that is not UTF-8") from error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Optional, Union
 
@@ -23,6 +23,9 @@ Dimension = Union[int, str, None]
 
 STRING = "str"
 """The dtype name of text tensors, which are held as object arrays of `str`."""
+
+BFLOAT16 = "bfloat16"
+_OPTIONAL = "optional<"
 
 MAX_TENSOR_BYTES = 2**31 - 2**20
 """For all the tensors of one request or answer: a protocol buffer ends at 2 GiB."""
@@ -80,6 +83,21 @@ class TensorSpec:
         )
 
 
+def is_optional(spec: TensorSpec) -> bool:
+    """Whether a request may leave the input out. Its dtype is then like `optional<float32>`."""
+    return spec.dtype.startswith(_OPTIONAL)
+
+
+def element_dtype(spec: TensorSpec) -> str:
+    return spec.dtype[len(_OPTIONAL) : -1] if is_optional(spec) else spec.dtype
+
+
+def array_spec(spec: TensorSpec) -> TensorSpec:
+    """`spec` with the dtype of the array that holds the tensor, which is float32 for bfloat16."""
+    dtype = "float32" if element_dtype(spec) == BFLOAT16 else element_dtype(spec)
+    return spec if dtype == spec.dtype else replace(spec, dtype=dtype)
+
+
 def format_shape(shape: Optional[Sequence[Dimension]]) -> str:
     if shape is None:
         return "[...]"
@@ -93,7 +111,7 @@ def dtype_name(array: Array) -> str:
 @cache
 def _name_of(dtype: Any) -> str:
     """NumPy spells it out anew each time, in Python, and every request asks several times."""
-    return str(dtype.name)
+    return BFLOAT16 if dtype.names == (BFLOAT16,) else str(dtype.name)
 
 
 def takes_hint(specs: Sequence[TensorSpec]) -> str:
@@ -127,10 +145,10 @@ def specs_named(
 
 
 def require_names(specs: Sequence[TensorSpec], names: Sequence[str]) -> None:
-    """Raise InvalidInputError unless `names` are exactly the inputs' names."""
+    """Raise InvalidInputError unless `names` are the inputs' names, of which optional ones may be left out."""
     wanted = [spec.name for spec in specs]
     faults = [f"there is no input named {name!r}" for name in names if name not in wanted]
-    faults += [f"input {name!r} is missing" for name in wanted if name not in names]
+    faults += [f"input {spec.name!r} is missing" for spec in specs if spec.name not in names and not is_optional(spec)]
     if faults:
         raise InvalidInputError("; ".join(faults), hint=takes_hint(specs))
 
@@ -138,7 +156,7 @@ def require_names(specs: Sequence[TensorSpec], names: Sequence[str]) -> None:
 def require_fit(specs: Sequence[TensorSpec], inputs: Tensors) -> None:
     """Raise InvalidInputError unless `inputs` have exactly the names, types and shapes of `specs`."""
     require_names(specs, list(inputs))
-    for spec in specs:
+    for spec in (array_spec(spec) for spec in specs if spec.name in inputs):
         array = inputs[spec.name]
         if dtype_name(array) != spec.dtype or not spec.fits_shape(array):
             size = f" ({array.nbytes} bytes)" if spec.size_bytes else ""

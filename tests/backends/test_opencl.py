@@ -143,6 +143,12 @@ def test_unsupported_operators_are_named_at_load(save, cache):
         pass
 
 
+def test_an_unsupported_type_is_named_at_load(save, cache):
+    path = save("g (bfloat16[4] x) => (float[4] y) { y = Cast<to = 1>(x) }")
+    with pytest.raises(UnsupportedModelError, match="x: bfloat16"), running("opencl", path, cache=cache):
+        pass
+
+
 def test_a_fault_of_the_driver_is_not_blamed_on_the_inputs(old, cache, monkeypatch):
     with running("opencl", old, cache=cache) as (model, _):
         monkeypatch.setattr("tinygrad.runtime.autogen.opencl.clEnqueueNDRangeKernel", lambda *_: -5)

@@ -103,7 +103,7 @@ def test_values_that_are_not_tensors_are_described(read):
         "undefined": onnx.TypeProto(),
     }
     header = read(model_of(outputs=[helper.make_value_info("y", kind) for kind in kinds.values()]))
-    assert header.outputs == tuple(TensorSpec("y", dtype, None) for dtype in kinds)
+    assert header.outputs == tuple(TensorSpec("y", dtype, (2,) if "optional" in dtype else None) for dtype in kinds)
 
 
 def test_branches_and_functions_count_towards_operators_and_weights(read):

@@ -84,4 +84,4 @@ def test_a_picture_has_areas_where_noise_has_none(shape, axis):
 
 
 def test_a_type_that_is_not_carried_gives_no_candidate():
-    assert list(generated_samples([TensorSpec("x", "bfloat16", (1,))])) == []
+    assert list(generated_samples([TensorSpec("x", "complex64", (1,))])) == []

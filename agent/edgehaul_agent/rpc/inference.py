@@ -17,7 +17,7 @@ from edgehaul_core.errors import AccessDeniedError, EdgehaulError
 from edgehaul_core.inference import InferRequest
 from edgehaul_core.messages import LOADING, SERVING, Release
 from edgehaul_core.tensor_bytes import raw_view
-from edgehaul_core.tensors import TensorSpec
+from edgehaul_core.tensors import TensorSpec, element_dtype
 from edgehaul_core.wire import inference_pb2 as pb
 from edgehaul_core.wire import raw_fields
 from edgehaul_core.wire.infer_messages import SharedPlace, decode_tensors, encode_response, split_request
@@ -68,7 +68,7 @@ class Inference:
             (config.output, release.description.outputs),
         ):
             for spec in specs:
-                entries.add(name=spec.name, data_type=config_type_of(spec.dtype), dims=dims_of(spec))
+                entries.add(name=spec.name, data_type=config_type_of(element_dtype(spec)), dims=dims_of(spec))
         return pb.ModelConfigResponse(config=config)
 
     def ModelInfer(self, message: bytes, context: ServicerContext) -> bytes:
@@ -154,7 +154,7 @@ def _platform(release: Release) -> str:
 
 
 def _metadata(spec: TensorSpec) -> pb.TensorMetadata:
-    return pb.TensorMetadata(name=spec.name, datatype=datatype_of(spec.dtype), shape=dims_of(spec))
+    return pb.TensorMetadata(name=spec.name, datatype=datatype_of(element_dtype(spec)), shape=dims_of(spec))
 
 
 def _statistics(supervisor: Supervisor) -> pb.ModelStatistics:

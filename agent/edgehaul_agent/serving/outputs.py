@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from edgehaul_core.bfloat16 import pack
 from edgehaul_core.errors import InvalidInputError
-from edgehaul_core.tensors import Array, Tensors, TensorSpec, dtype_name
+from edgehaul_core.tensors import BFLOAT16, Array, Tensors, TensorSpec, dtype_name
 
 
 def require_outputs(wanted: Collection[str], names: Collection[str]) -> None:
@@ -17,12 +18,14 @@ def require_outputs(wanted: Collection[str], names: Collection[str]) -> None:
 
 
 def requested_outputs(outputs: Tensors, wanted: Mapping[str, int], specs: Sequence[TensorSpec]) -> Tensors:
-    """`wanted` is as in `InferRequest.outputs`."""
+    """`wanted` is as in `InferRequest.outputs`. The outputs that the model declares as bfloat16 are packed."""
+    packed = {spec.name: pack(outputs[spec.name]) for spec in specs if spec.dtype == BFLOAT16 and spec.name in outputs}
+    declared = {**outputs, **packed} if packed else outputs
     if not wanted:
-        return outputs
+        return declared
     require_outputs(wanted, outputs)
     return {
-        name: _top_classes(name, outputs[name], count, specs) if count else outputs[name]
+        name: _top_classes(name, outputs[name], count, specs) if count else declared[name]
         for name, count in wanted.items()
     }
 

@@ -13,6 +13,7 @@ from edgehaul_agent.serving.serving_worker import OpenChannel
 from edgehaul_agent.serving.supervisor import RetiredError, Supervisor
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.store.scrubber import Scrubber
+from edgehaul_core.bfloat16 import unpack_inputs
 from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import InvalidInputError, NotFoundError, NotServingError
 from edgehaul_core.inference import InferRequest, InferResult
@@ -65,7 +66,7 @@ class ModelRouter:
                 if request.outputs and not described.other_inputs:  # Under other names, it gives other outputs.
                     _require_outputs(supervisor, request.outputs)
                 try:
-                    outputs = supervisor.infer(request.inputs, keep_going)
+                    outputs = supervisor.infer(unpack_inputs(request.inputs, described.inputs), keep_going)
                 except RetiredError:
                     continue
                 wanted = requested_outputs(outputs, request.outputs, described.outputs)

@@ -10,7 +10,7 @@ from typing import Optional
 import numpy as np
 
 from edgehaul_core.errors import UnsupportedModelError
-from edgehaul_core.tensors import Array, Dimension, Tensors, TensorSpec, match_outputs
+from edgehaul_core.tensors import BFLOAT16, Array, Dimension, Tensors, TensorSpec, match_outputs
 
 _FLOATS = frozenset(["float16", "float32", "float64"])
 
@@ -27,7 +27,7 @@ class Pairing:
 
     def to_source(self, inputs: Tensors) -> dict[str, Array]:
         """The model's inputs, as the source takes them."""
-        return {source.name: _converted(inputs[own.name], source) for own, source in self.inputs}
+        return {source.name: _converted(inputs[own.name], source) for own, source in self.inputs if own.name in inputs}
 
     def from_source(self, outputs: Tensors) -> dict[str, Array]:
         """The outputs that the source gave, as the model would give them."""
@@ -69,7 +69,7 @@ def _listed(specs: Sequence[TensorSpec]) -> str:
 
 
 def _alike(own: TensorSpec, source: TensorSpec) -> bool:
-    if own.dtype != source.dtype and not {own.dtype, source.dtype} <= _FLOATS:
+    if own.dtype != source.dtype and not {own.dtype, source.dtype} <= {*_FLOATS, BFLOAT16}:
         return False
     shape = own.buffer_shape
     return shape is None or source.shape is None or _aligned(shape, source.shape) is not None

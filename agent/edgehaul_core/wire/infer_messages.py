@@ -14,10 +14,11 @@ from typing import Any, NamedTuple, Optional
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from edgehaul_core.bfloat16 import unpack
 from edgehaul_core.errors import InvalidInputError
 from edgehaul_core.inference import InferRequest, InferResult
 from edgehaul_core.tensor_bytes import MAX_RANK, Raw, from_raw, raw_view, to_raw
-from edgehaul_core.tensors import STRING, Array, Tensors, dtype_name
+from edgehaul_core.tensors import STRING, Array, dtype_name
 from edgehaul_core.wire import inference_pb2 as pb
 from edgehaul_core.wire import raw_fields
 from edgehaul_core.wire.inference import contents_field_of, datatype_of, dtype_of, require_class_count, require_once
@@ -98,11 +99,11 @@ def encode_response(request: RequestHead, result: InferResult, raw: Sequence[Raw
 
 
 def decode_response(data: bytes) -> InferResult:
-    """The outputs are read-only views of `data`."""
+    """The outputs are read-only views of `data`, except that bfloat16 becomes float32."""
     head, raw = raw_fields.split(data, _RAW_OUTPUTS)
     message = pb.ModelInferResponse.FromString(head)
     simulated, note = message.parameters["simulated"].bool_param, message.parameters["note"].string_param
-    outputs: Tensors = decode_tensors(_tensor_heads(message.outputs), raw, {})
+    outputs = {name: unpack(array) for name, array in decode_tensors(_tensor_heads(message.outputs), raw, {}).items()}
     return InferResult(outputs, int(message.model_version), simulated, note)
 
 

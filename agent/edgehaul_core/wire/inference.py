@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 
 from edgehaul_core.errors import InvalidInputError
-from edgehaul_core.tensors import STRING, TensorSpec
+from edgehaul_core.tensors import BFLOAT16, STRING, TensorSpec
 
 # NumPy's name: the protocol's name, and the field that holds typed contents.
 _TYPES = {
@@ -21,7 +21,7 @@ _TYPES = {
     "float16": ("FP16", ""),
     "float32": ("FP32", "fp32_contents"),
     "float64": ("FP64", "fp64_contents"),
-    "bfloat16": ("BF16", ""),
+    BFLOAT16: ("BF16", ""),
     STRING: ("BYTES", "bytes_contents"),
 }
 _DTYPES = {datatype: dtype for dtype, (datatype, _) in _TYPES.items()}

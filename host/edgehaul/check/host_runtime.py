@@ -94,4 +94,4 @@ def load_on_host(model: Path, *, optimize: bool, exact_integers: bool = False) -
             from edgehaul.check.reference_evaluator import load_newer
 
             return load_newer(model, header, host_limits(), options)
-    return OrtSession(model, options)
+    return OrtSession(model, options, flatten_sequences=True)

@@ -10,7 +10,7 @@ import numpy as np
 from edgehaul.samples import ImageOptions, Samples, stream_samples
 from edgehaul_core.errors import InvalidInputError, UsageError
 from edgehaul_core.suggestions import suggest
-from edgehaul_core.tensors import Array, Tensors, TensorSpec, format_shape
+from edgehaul_core.tensors import Array, Tensors, TensorSpec, format_shape, is_optional
 
 Run = Callable[[Tensors], Tensors]
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -71,7 +71,8 @@ class Interface:
         return stream_samples(samples, self.specs(fixed), images)
 
     def _turned(self, specs: Sequence[TensorSpec]) -> set[str]:
-        return {spec.name for spec in specs if self.nhwc and len(spec.shape or ()) == len(TO_NHWC)}
+        plain = (spec for spec in specs if not is_optional(spec))
+        return {spec.name for spec in plain if self.nhwc and len(spec.shape or ()) == len(TO_NHWC)}
 
 
 UNCHANGED = Interface()

@@ -17,8 +17,9 @@ from edgehaul_core.comparison import (
 from edgehaul_core.errors import UsageError
 from edgehaul_core.formats import ModelHeader
 from edgehaul_core.manifest import RunOptions
+from edgehaul_core.tensors import BFLOAT16, element_dtype
 
-FLOAT32, FLOAT16, BFLOAT16 = "float32", "float16", "bfloat16"
+FLOAT32, FLOAT16 = "float32", "float16"
 USUAL_NOISE_SHARE = 0.05
 """The noise that the default budget of 26 dB allows, as a share of the signal."""
 
@@ -114,6 +115,8 @@ def precision_of(models: Mapping[Path, ModelHeader], relative: float | None, min
     if any(quantized):
         zero_points = _zero_points(*next(iter(models.items())))
         return replace(asked, budgeted=True, needs_real_samples=not all(quantized), zero_points=zero_points)
+    if any(element_dtype(spec) == BFLOAT16 for header in models.values() for spec in (*header.inputs, *header.outputs)):
+        return asked.at_most(BFLOAT16)
     halved = any(_computes_in_float16(path, header) for path, header in models.items())
     return asked.at_most(FLOAT16) if halved else asked
 

@@ -38,7 +38,7 @@ def load_newer(
     model = read_onnx(path)
     limits.clamp(model)
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
-    return OrtSession(model.SerializeToString(), options)
+    return OrtSession(model.SerializeToString(), options, flatten_sequences=True)
 
 
 class Evaluated:

@@ -13,13 +13,12 @@ from edgehaul.check.bounds.lists import Listing
 from edgehaul.check.bounds.noise import FLOAT16_STEP, FLOAT32_STEP, INT8_STEP, Noise, noise_between, nudged
 from edgehaul.check.host_runtime import has_litert, load_on_host
 from edgehaul.check.interface import UNCHANGED, Interface, Run
-from edgehaul.check.precision import BFLOAT16
 from edgehaul.check.traits import Traits, read_traits
 from edgehaul_core.ascend.pairing import Pairing
 from edgehaul_core.errors import EdgehaulError, InvalidInputError, UnsupportedModelError
 from edgehaul_core.formats import ModelHeader, OnnxHeader, TfliteHeader
 from edgehaul_core.padding import cleared
-from edgehaul_core.tensors import Tensors, TensorSpec
+from edgehaul_core.tensors import BFLOAT16, Tensors, TensorSpec
 
 _GAIN = 2.0
 """Rounding errors are amplified, so that any decision that they could flip does flip."""

@@ -16,7 +16,7 @@ from edgehaul.samples.generate import BYTES, SIGNED, STANDARDIZED, UNIT, Style, 
 from edgehaul.samples.patterns import NOISE, SCENE, TEXT
 from edgehaul.samples.shapes import FIRST_SIZES, Shapes, second_sizes, shape_choices
 from edgehaul_core.errors import InvalidInputError, OutOfMemoryError
-from edgehaul_core.tensors import Array, Tensors, TensorSpec
+from edgehaul_core.tensors import Array, Tensors, TensorSpec, is_optional
 
 Range = tuple[float, float]
 
@@ -136,10 +136,18 @@ class SampleSearch:
         # A sample that gives NaN or saturated outputs says little about another runtime.
         least_undefined = min((each.undefined_share for each in kept), default=0.0)
         defined = [each for each in kept if each.undefined_share <= least_undefined + 1e-9]
-        return _distinct([each for each in defined if not each.is_idle] or defined[:_FEWEST])
+        chosen = [each for each in defined if not each.is_idle] or defined[:_FEWEST]
+        return _distinct([*chosen, *(self._without_optional_inputs(chosen[0].inputs) if chosen else ())])
 
     def attempt(self, shapes: Shapes, style: Style) -> GeneratedSample | None:
         return self._attempt(shapes, replace(style, cautious=self._cautious))
+
+    def _without_optional_inputs(self, sample: Tensors) -> Iterator[GeneratedSample]:
+        """Yield the sample without each optional input, and without all, since the model then takes other branches."""
+        optional = [spec.name for spec in self._specs if is_optional(spec)]
+        for left_out in [[name] for name in optional] + ([optional] if len(optional) > 1 else []):
+            if answered := self._answered({name: array for name, array in sample.items() if name not in left_out}):
+                yield answered
 
     def _takes_only_tokens(self) -> bool:
         assert self.shapes is not None
@@ -231,4 +239,4 @@ def _distinct(candidates: Sequence[GeneratedSample]) -> list[GeneratedSample]:
 
 
 def are_equal(one: Tensors, other: Tensors) -> bool:
-    return all(np.array_equal(array, other[name]) for name, array in one.items())
+    return one.keys() == other.keys() and all(np.array_equal(array, other[name]) for name, array in one.items())

@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 
 from edgehaul_core.errors import InvalidInputError
 from edgehaul_core.tensors import (
+    BFLOAT16,
     NUMERIC_DTYPES,
     STRING,
     Array,
     Tensors,
     TensorSpec,
+    array_spec,
     dtype_name,
     require_fit,
     require_names,
@@ -52,8 +54,9 @@ def fit_inputs(tensors: Mapping[str, ArrayLike], specs: Sequence[TensorSpec]) ->
     is added, and a packed buffer takes any array of its size in bytes.
     """
     require_names(specs, list(tensors))
+    given = [array_spec(spec) for spec in specs if spec.name in tensors]
     try:
-        fitted = {spec.name: _fitted(as_array(spec.name, tensors[spec.name]), spec) for spec in specs}
+        fitted = {spec.name: _fitted(as_array(spec.name, tensors[spec.name]), spec) for spec in given}
     except InvalidInputError as error:
         raise InvalidInputError(error.message, hint=takes_hint(specs)) from error
     require_fit(specs, fitted)
@@ -70,6 +73,8 @@ def as_array(name: str, value: ArrayLike) -> Array:
             return np.array([_text(item) for item in array.flat], dtype=object).reshape(array.shape)
     except (TypeError, ValueError) as error:
         raise InvalidInputError(f"{name!r} is not a regular array of numbers or of UTF-8 strings") from error
+    if array.dtype.name == BFLOAT16:  # The type of the ml_dtypes package.
+        array = array.astype(np.float32)
     if array.dtype.name not in NUMERIC_DTYPES:
         raise InvalidInputError(f"{name!r} is {array.dtype.name}, a type that Edgehaul does not support")
     return array.astype(array.dtype.name, order="C", copy=False)

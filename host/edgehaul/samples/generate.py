@@ -11,7 +11,7 @@ import numpy as np
 
 from edgehaul.samples import patterns
 from edgehaul.samples.shapes import FIRST_SIZES, Shapes, shape_choices
-from edgehaul_core.tensors import STRING, Array, TensorSpec
+from edgehaul_core.tensors import STRING, Array, TensorSpec, array_spec
 
 UNIT, SIGNED, STANDARDIZED, BYTES = (0.0, 1.0), (-1.0, 1.0), (-2.1, 2.6), (0.0, 255.0)
 """The common value ranges of picture inputs."""
@@ -50,7 +50,7 @@ def generate(specs: Sequence[TensorSpec], shapes: Shapes, style: Style, tables: 
     """Generate one sample. `tables` gives the table's row count for each input that holds indices."""
     random, sample = np.random.default_rng(style.seed), {}
     length = max(shapes, key=math.prod, default=())[-1:] or (1,)
-    for spec, shape in zip(specs, shapes, strict=True):
+    for spec, shape in zip(map(array_spec, specs), shapes, strict=True):
         is_setting = len(specs) > 1 and math.prod(shape) <= _MAX_SETTING_SIZE and not style.cautious
         if spec.dtype == STRING:
             values = np.array(patterns.WORDS, dtype=object)[random.integers(len(patterns.WORDS), size=shape)]

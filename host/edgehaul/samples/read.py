@@ -22,7 +22,9 @@ from edgehaul_core.tensors import (
     Array,
     Tensors,
     TensorSpec,
+    array_spec,
     dtype_name,
+    is_optional,
     match_outputs,
     specs_named,
     takes_hint,
@@ -109,12 +111,13 @@ def _fit_one(sample: RawSample, specs: Sequence[TensorSpec], images: ImageOption
     try:
         if isinstance(content, Mapping):
             return fit(content, specs)
-        if len(specs) != 1:
+        needed = [array_spec(spec) for spec in [spec for spec in specs if not is_optional(spec)] or specs]
+        if len(needed) != 1:
             raise InvalidInputError(
-                f"one unnamed tensor cannot stand for {len(specs)}; use an .npz or a mapping, keyed by name"
+                f"one unnamed tensor cannot stand for {len(needed)}; use an .npz or a mapping, keyed by name"
             )
-        array = _read_picture(content, specs[0], images) if isinstance(content, Path) else content
-        return fit({specs[0].name: array}, specs)
+        array = _read_picture(content, needed[0], images) if isinstance(content, Path) else content
+        return fit({needed[0].name: array}, specs)
     except InvalidInputError as error:
         raise InvalidInputError(f"{sample.origin}: {error.message}") from error
 
@@ -132,7 +135,7 @@ def _as_outputs(tensors: Tensors, specs: Sequence[TensorSpec]) -> dict[str, Arra
     names = match_outputs([spec.name for spec in specs], list(tensors))
     if names is None or len(set(names.values())) != len(tensors):
         raise InvalidInputError(f"its names ({', '.join(tensors)}) do not match the model's outputs")
-    by_name = {spec.name: spec for spec in specs}
+    by_name = {spec.name: array_spec(spec) for spec in specs}
     return {names[name]: _as_output(as_array(name, value), by_name[names[name]]) for name, value in tensors.items()}
 
 

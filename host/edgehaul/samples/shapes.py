@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Dimension, TensorSpec
+from edgehaul_core.tensors import NUMERIC_DTYPES, STRING, Dimension, TensorSpec, array_spec
 
 Shapes = tuple[tuple[int, ...], ...]
 """One shape for each input."""
@@ -36,6 +36,7 @@ def shape_choices(specs: Sequence[TensorSpec], sizes: Iterable[Sequence[int]], b
 
     A tensor's free axes, other than its batch axis, take the last entries of one of `sizes`, in order.
     """
+    specs = list(map(array_spec, specs))
     if any(spec.dtype != STRING and spec.dtype not in NUMERIC_DTYPES for spec in specs):
         return []
     smallest = _size_bytes(specs, _shapes(specs, (1,), 1))

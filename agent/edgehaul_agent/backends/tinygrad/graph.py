@@ -22,7 +22,7 @@ from edgehaul_agent.backends.tinygrad.faults import OTHER_BACKEND_HINT, blaming
 from edgehaul_agent.backends.tinygrad.parsing import Parser
 from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.formats import ModelHeader, OnnxHeader
-from edgehaul_core.tensors import Array
+from edgehaul_core.tensors import NUMERIC_DTYPES, Array
 
 # tinygrad runs both branches of an If, and reads them as opset 1.
 _OPERATORS = frozenset(onnx.onnx_ops) - {"If"}
@@ -47,6 +47,8 @@ def require_supported(header: ModelHeader) -> None:
     missing = sorted(set(header.operators) - _OPERATORS)
     if missing:
         raise UnsupportedModelError(f"tinygrad cannot run {', '.join(missing)}", hint=OTHER_BACKEND_HINT)
+    if others := "; ".join(str(spec) for spec in (*header.inputs, *header.outputs) if spec.dtype not in NUMERIC_DTYPES):
+        raise UnsupportedModelError(f"tinygrad cannot hold {others}", hint=OTHER_BACKEND_HINT)
 
 
 def read_graph(path: Path, precision: ComputePrecision) -> Graph:

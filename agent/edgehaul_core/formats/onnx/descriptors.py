@@ -63,10 +63,12 @@ def element_type(number: int) -> ElementType:
 
 
 def read_value(value_info: Message) -> TensorSpec:
-    """Describe a ValueInfoProto. What is not a plain tensor gets a descriptive dtype and no shape."""
+    """Describe a ValueInfoProto. What is not a plain tensor gets a descriptive dtype, and only tensors a shape."""
     fields = value_info.pick(_VALUE_NAME, _VALUE_TYPE)
     kind = fields.message(_VALUE_TYPE)
-    tensor = kind.pick(_TENSOR).message(_TENSOR).pick(_SHAPE)
+    outer = kind.pick(_OPTIONAL)
+    held = outer.message(_OPTIONAL).pick(_ELEMENT).message(_ELEMENT) if outer.has(_OPTIONAL) else kind
+    tensor = held.pick(_TENSOR).message(_TENSOR).pick(_SHAPE)
     shape = _shape(tensor.message(_SHAPE)) if tensor.has(_SHAPE) else None
     return TensorSpec(fields.text(_VALUE_NAME), _type_name(kind, depth=0), shape)
 

@@ -7,12 +7,11 @@ import math
 from http import HTTPStatus
 from typing import Any, NamedTuple, Optional, TypeVar
 
-import numpy as np
-
+from edgehaul_core.bfloat16 import unpack
 from edgehaul_core.errors import InvalidInputError
 from edgehaul_core.http_server.messages import JSON, Response
 from edgehaul_core.inference import InferRequest, InferResult
-from edgehaul_core.tensor_bytes import Raw, from_raw, raw_view
+from edgehaul_core.tensor_bytes import Raw, from_raw, raw_dtype, raw_view
 from edgehaul_core.tensors import STRING, Array, dtype_name, format_shape
 from edgehaul_core.wire import inference_pb2 as pb
 from edgehaul_core.wire.inference import datatype_of, dtype_of, require_class_count, require_once
@@ -88,7 +87,7 @@ def parse_raw_request(
     if (dtype := dtype_of(name, metadata.inputs[0].datatype)) == STRING:
         binary, free = memoryview(len(binary).to_bytes(4, "little") + binary), 1
     else:
-        free = len(binary) // (abs(math.prod(declared)) * np.dtype(dtype).itemsize or 1)
+        free = len(binary) // (abs(math.prod(declared)) * raw_dtype(dtype).itemsize or 1)
     array = from_raw(name, dtype, [free if size < 0 else size for size in declared], binary)
     return InferRequest(metadata.name, version, {name: array}, {}), ResponseForm("", True, {})
 
@@ -106,7 +105,7 @@ def response_of(model: str, result: InferResult, form: ResponseForm) -> Response
                 hint="Set the request's parameter `binary_data_output`.",
             )
         else:
-            tensor["data"] = array.ravel().tolist()
+            tensor["data"] = unpack(array).ravel().tolist()
         tensors.append(tensor)
     document: dict[str, Any] = {"model_name": model, "model_version": str(result.version), "outputs": tensors}
     if form.id:

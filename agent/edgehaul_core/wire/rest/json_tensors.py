@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from edgehaul_core.bfloat16 import pack, unpack
 from edgehaul_core.errors import InvalidInputError
 from edgehaul_core.tensor_bytes import require_carried
-from edgehaul_core.tensors import STRING, Array, format_shape
+from edgehaul_core.tensors import BFLOAT16, STRING, Array, format_shape
 from edgehaul_core.wire.inference import datatype_of
 
 
@@ -48,11 +49,11 @@ def _converted(values: list[Any], kinds: set[type], dtype: str) -> Array:
     if dtype == STRING:
         "".join(values).encode()  # JSON can hold half of a surrogate pair, which UTF-8 cannot.
         return np.array(values, object)
-    if dtype.startswith("float"):
+    if dtype.startswith("float") or dtype == BFLOAT16:
         exact = np.array(values, np.float64)
         with np.errstate(over="ignore"):
-            array = exact.astype(dtype)
-        if (np.isinf(array) != np.isinf(exact)).any():
+            array = pack(exact) if dtype == BFLOAT16 else exact.astype(dtype)
+        if (np.isinf(unpack(array)) != np.isinf(exact)).any():
             raise OverflowError
         return array
     whole = list(map(int, values)) if float in kinds else values

@@ -9,9 +9,10 @@ from tempfile import TemporaryDirectory
 from edgehaul.check.host_runtime import read_onnx_header
 from edgehaul.compiler.formats.ort_determinism import copy_in_order
 from edgehaul.state.scratch import scratch_folder
-from edgehaul_core.errors import CompileError
+from edgehaul_core.errors import CompileError, UnsupportedModelError
 from edgehaul_core.files import format_size, replacing
 from edgehaul_core.formats import OrtHeader, external_paths, read_header
+from edgehaul_core.tensors import is_optional
 
 MAX_ORT_BYTES = 2**31 - 1
 """A FlatBuffer's offsets have 32 bits, and the format keeps no weights outside the file."""
@@ -26,6 +27,8 @@ def write_ort(model: Path, output: Path, *, fuse: bool = True) -> None:
     The result is not compared with `model`. Raises CompileError for a model over 2 GB, and what `OrtSession` raises.
     """
     header = read_onnx_header(model, "An .ort is made from an ONNX model.")
+    if optional := "; ".join(str(spec) for spec in (*header.inputs, *header.outputs) if is_optional(spec)):
+        raise UnsupportedModelError(f"the .ort format cannot hold {optional}", hint="Write an .onnx.")
     size_bytes = max(header.size_bytes, header.weight_bytes)
     if size_bytes > MAX_ORT_BYTES:
         raise CompileError(
@@ -54,7 +57,7 @@ def save_optimized(model: Path, output: Path, settings: dict[str, str], *, fuse:
     options.intra_op_num_threads = 1
     for key, value in {"session.disable_prepacking": "1", **settings}.items():
         options.add_session_config_entry(key, value)
-    OrtSession(model, options)
+    OrtSession(model, options, flatten_sequences=True)
 
 
 def tailoring_info(model: Path) -> str:

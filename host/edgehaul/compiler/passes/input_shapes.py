@@ -47,7 +47,8 @@ def run(onnx_model: OnnxModel, config: CompileConfig) -> PassResult:
 def _declare(value: ValueInfoProto, sizes: Sequence[int | str]) -> bool:
     """Sets the sizes that are known, and says whether that changed any."""
     before = value.SerializeToString()
-    dims = value.type.tensor_type.shape.dim
+    kind = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+    dims = kind.tensor_type.shape.dim
     for axis, size in enumerate(sizes):
         dim = dims[axis] if axis < len(dims) else dims.add()
         if isinstance(size, int):

@@ -60,7 +60,7 @@ def _shapes(
             raise InvalidInputError(f"--input-shape names {name!r}, which is not an input", hint=takes_hint(specs))
         shapes[name] = tuple(shape)
     if batch:
-        batched = [spec for spec in specs if shapes[spec.name]]
+        batched = [spec for spec in specs if shapes.get(spec.name)]
         free = [spec for spec in batched if not (spec.shape and isinstance(spec.shape[0], int))]
         if not free and not any(shapes[spec.name][0] == batch for spec in batched):
             raise InvalidInputError(f"--batch {batch} needs an input whose first size is free", hint=takes_hint(specs))
