@@ -105,7 +105,7 @@ def test_destroying_asks_first(old, home):
         (["push", "net.onnx", "--all"], 1, "no device files"),
         (["run", "net", *LOCAL], 1, "no model named 'net'"),
         (["device", "add", "../x"], 2, "cannot name a device"),
-        (["inspect", "."], 1, "folder"),
+        (["inspect", ".."], 1, "folder with no ONNX"),
         (["statsu"], 2, "Did you mean 'status'"),
         (["push"], 2, "missing argument"),
         (["push", "net.onnx", "--canry", "1"], 2, "Did you mean '--canary'"),
