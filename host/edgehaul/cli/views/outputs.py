@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
+import math
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,8 @@ from edgehaul.samples.load import PICTURE_SUFFIXES
 from edgehaul_core.tensors import Array, dtype_name, format_shape
 
 _MAX_SHOWN_VALUES = 12
+_MAX_JSON_VALUES = 1024
+"""The scores of an ImageNet classifier fit."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +57,10 @@ def show(device: str, run: RunResult) -> None:
 
 
 def to_json(run: RunResult) -> dict[str, Any]:
-    """`outputs` describes the first sample's; the values are in the saved file."""
+    """`outputs` are the first sample's, and `results` has those of every sample."""
     first = run.answers[0]
+    files = [str(file) for file in run.files]
+    outputs = [[_output_to_json(*output) for output in answer.items()] for answer in run.answers]
     return {
         "model": run.model,
         "version": first.version,
@@ -61,9 +68,20 @@ def to_json(run: RunResult) -> dict[str, Any]:
         "note": first.note,
         "samples": len(run.answers),
         "generated": not run.files,
-        "outputs": [{"name": name, "dtype": dtype_name(a), "shape": a.shape} for name, a in first.items()],
+        "outputs": outputs[0],
+        "results": [{"file": file, "outputs": each} for file, each in zip_longest(files, outputs)],
         "output": str(run.saved) if run.saved else None,
     }
+
+
+def _output_to_json(name: str, array: Array) -> dict[str, Any]:
+    values = [_json_value(value) for value in array.ravel().tolist()] if array.size <= _MAX_JSON_VALUES else None
+    return {"name": name, "dtype": dtype_name(array), "shape": array.shape, "values": values}
+
+
+def _json_value(value: object) -> object:
+    """JSON has no number for NaN or an infinity, so their names become strings."""
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _summary(array: Array) -> str:
