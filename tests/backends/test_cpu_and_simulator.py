@@ -84,7 +84,7 @@ def test_the_probe_finds_the_runtimes_own_limits(save):
 def test_threads_default_to_the_big_cores(old, monkeypatch, big, asked, threads, pinned):
     monkeypatch.setattr(cpu, "big_cores", lambda: big)
     monkeypatch.setattr("os.sched_setaffinity", affinity := mock.Mock())
-    with running("cpu", old, threads=asked) as (model, _):
+    with running("cpu", old, threads=asked, concurrency=1) as (model, _):
         assert model._session.native.get_session_options().intra_op_num_threads == threads
     assert affinity.mock_calls == [mock.call(0, big)] * pinned
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from edgehaul_core.errors import InvalidInputError
-from edgehaul_core.tensors import NUMERIC_DTYPES, Array, Dimension, TensorSpec
+from edgehaul_core.tensors import NUMERIC_DTYPES, Array, Dimension, TensorSpec, array_spec
 from edgehaul_core.vision.decode import Size, decode, flattened, from_frame
 from edgehaul_core.vision.recipe import CROP, LETTERBOX, ImageOptions, Preprocessing
 
@@ -48,7 +48,8 @@ class Preprocessor:
     def __init__(
         self, spec: TensorSpec, options: ImageOptions, require_memory: Callable[[int], None] = lambda _: None
     ) -> None:
-        self._spec, self._require_memory = spec, require_memory
+        self._spec = spec = array_spec(spec)
+        self._require_memory = require_memory
         self._options = options if isinstance(options, Preprocessing) else Preprocessing().under(options)
         self._shape = spec.shape if spec.shape is not None else (None,) * 4
         self._layout = layout = _layout(spec, self._shape)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from edgehaul_core.errors import UsageError
-from edgehaul_core.tensors import NUMERIC_DTYPES, Dimension, TensorSpec
+from edgehaul_core.tensors import NUMERIC_DTYPES, Dimension, TensorSpec, array_spec
 
 _MIN_ROWS_PER_COLUMN = 2
 """A YOLO's table has many more candidates than numbers for each."""
@@ -13,7 +13,7 @@ _MIN_ROWS_PER_COLUMN = 2
 
 def holds_classes(spec: TensorSpec) -> bool:
     """Whether it can be one score for each class, for each row of a batch."""
-    return spec.dtype in NUMERIC_DTYPES and len(_long_axes(spec)) <= 1
+    return array_spec(spec).dtype in NUMERIC_DTYPES and len(_long_axes(spec)) <= 1
 
 
 def class_count(spec: TensorSpec) -> int | None:

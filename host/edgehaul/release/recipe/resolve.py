@@ -14,7 +14,7 @@ from edgehaul.release.recipe.labels import read_labels, without_wordnet_ids
 from edgehaul.release.recipe.stated import Stated, read_stated
 from edgehaul_core.errors import InvalidInputError, UsageError
 from edgehaul_core.formats import ModelHeader
-from edgehaul_core.tensors import TensorSpec, match_outputs
+from edgehaul_core.tensors import TensorSpec, array_spec, match_outputs
 from edgehaul_core.vision.preprocess import Preprocessor
 from edgehaul_core.vision.recipe import (
     CLASSIFY,
@@ -84,7 +84,7 @@ def _pictures(
     plain = Preprocessing().under(images)
     for each in stated:
         if found := each.pictures:
-            found = found if steps or spec.dtype.startswith("float") else replace(found, mean=(), std=())
+            found = found if steps or array_spec(spec).dtype.startswith("float") else replace(found, mean=(), std=())
             try:
                 Preprocessor(spec, replace(found, steps=steps)).from_frame(np.zeros((1, 1, 3), np.uint8), bgr=False)
             except InvalidInputError as error:
