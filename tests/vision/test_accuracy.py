@@ -136,3 +136,11 @@ def test_a_detectors_map_is_that_of_pycocotools_on_its_predictions(board, save, 
     assert list(ours["figures"].values()) == pytest.approx(theirs.stats[:2].tolist(), abs=1e-9)
     with pytest.raises(CheckFailedError, match=r"mAP is 0.000.*from 1 of 1 found, 0 false to 0 of 1 found"):
         board.push(finder(save, "yolov8"), labels=labels, min_score=1, data=path)
+
+
+def test_a_comparison_of_two_useless_figures_lets_nothing_through(board, colours, shuffled, labels, tmp_path):
+    (tmp_path / "val/red").mkdir(parents=True)
+    (tmp_path / "val/red/a.jpg").write_bytes(b"not a picture")
+    assert "only recorded" in board.push(colours, labels=labels, data=tmp_path / "val").warnings[1]
+    with pytest.raises(CheckFailedError, match="no drop could show"):
+        board.push(shuffled, labels=labels, data=tmp_path / "val")

@@ -1,6 +1,7 @@
 """From a picture to predictions, through every interface."""
 
 import json
+import zlib
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from PIL import Image
 
 import edgehaul_client
 from edgehaul import CheckFailedError, CompileOptions, ImageOptions, InvalidInputError, UsageError
+from edgehaul.check.picture_range import RANGE_KEY
 from support import models
 from support.board import deploy, deploy_json
 from support.http_calls import call
@@ -90,6 +92,13 @@ def test_a_model_that_was_turned_to_nhwc_predicts_the_same(board, colours):
     assert board.predict("net", encoded(Image.new("RGB", (8, 8), RED)))[0].index == 2
 
 
+def long_transparency():
+    """A PNG that decodes, and fails only as its palette is applied."""
+    chunk = b"tRNS" + bytes(300)
+    before, name, after = encoded(Image.new("P", (9, 7))).partition(b"IDAT")
+    return before[:-4] + (300).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) + before[-4:] + name + after
+
+
 def test_a_broken_or_enormous_picture_fails_alone(board, colours, old):
     board.push(colours, task="classify")
     jpeg = encoded(Image.effect_noise((64, 64), 50), "JPEG")
@@ -100,6 +109,7 @@ def test_a_broken_or_enormous_picture_fails_alone(board, colours, old):
             (jpeg[: len(jpeg) // 2], "truncated"),
             (encoded(Image.new("1", (20_000, 20_000))), "limit|pixels"),
             (encoded(Image.new("1", (1, 70_000))), "on a side"),
+            (long_transparency(), "cannot be"),
             (np.zeros((3, 8, 8), np.uint8), "height, width, 3"),
             (np.zeros((8, 8, 3), np.float32), "uint8"),
         ):
@@ -131,12 +141,18 @@ def test_a_recipe_that_does_not_fit_is_refused_before_the_transfer(board, colour
     six = save(
         "g (float[1, 3, 10, 20] x) => (float[1, 100, 6] y) { y = Reshape(x, s) }", "six.onnx", s=np.int64([1, 100, 6])
     )
+    (four := labels.with_name("four.txt")).write_text("background\na\nb\nc")
+    best = save("g (float[1, 3, 8, 8] x) => (int64[1, 1] y) { f = Flatten(x)  y = ArgMax<axis = 1>(f) }", "best.onnx")
+    colours = colours.rename(colours.with_name("colours.onnx"))
     for model, keywords, refusal in (
         (colours, {"labels": labels}, "2 labels, and the model gives 3 classes"),
         (colours, {"task": "classify", "min_score": 0.5}, "for --task detect"),
         (colours, {"task": "clasify"}, "Did you mean 'classify'"),
         (old, {"task": "classify"}, "one picture"),
         (six, {"task": "detect"}, "--boxes"),
+        (six, {"labels": labels}, "--boxes"),
+        (finder(save, "yolov5"), {"labels": four}, "4 labels.*3 classes as yolov5"),
+        (best, {"task": "classify"}, "no single output"),
     ):
         with pytest.raises(UsageError, match=refusal):
             board.push(model, **keywords)
@@ -168,7 +184,7 @@ def test_defaults_come_from_the_models_files_and_options_win(board, colours, lab
     assert board.predict("net", picture)[0].label == "R"
 
 
-def test_files_that_belong_to_another_model_do_not_stop_a_push(board, colours):
+def test_files_that_belong_to_another_model_do_not_stop_a_push(board, colours, labels):
     colours.with_name("preprocessor_config.json").write_text('{"image_mean": [1, 1], "image_std": [1, 1]}')
     colours.with_name("config.json").write_text(
         '{"architectures": ["AForImageClassification"], "id2label": {"0": "a"}}'
@@ -176,6 +192,16 @@ def test_files_that_belong_to_another_model_do_not_stop_a_push(board, colours):
     recipe = board.push(colours).recipe
     assert (recipe.pictures.mean, recipe.predictions) == ((), None)
     assert ["is not taken" in each for each in recipe.taken] == [True, True]
+    colours.with_name("preprocessor_config.json").write_text('{"image_mean": 0, "size": {"max_height": 640}}')
+    assert "cannot be understood" in board.push(colours, task="classify", name="again", labels=labels).recipe.taken[0]
+
+
+def test_a_recipe_outside_the_range_that_calibration_assumed_is_refused(board, colours):
+    model = models.onnx.load(colours)
+    models.onnx.helper.set_model_props(model, {RANGE_KEY: json.dumps({"input": "x", "low": 0, "high": 1})})
+    models.onnx.save(model, colours)
+    with pytest.raises(CheckFailedError, match="assumed to be scaled from 0 to 1"):
+        board.push(colours, task="classify", images=ImageOptions(mean=(0.5,), std=(0.2,)))
 
 
 def test_tflites_ssd_post_processing_gives_boxes(board, tmp_path):

@@ -1,6 +1,7 @@
 """The steps of a recipe, each beside a plain account of what it must give."""
 
 import io
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,11 +10,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edgehaul.release.recipe.labels import read_labels, without_wordnet_ids
+from edgehaul.release.recipe.resolve import for_built_model
 from edgehaul_core.errors import UnsupportedModelError, UsageError
 from edgehaul_core.tensors import TensorSpec
 from edgehaul_core.vision.postprocess import Postprocessor
 from edgehaul_core.vision.preprocess import PicturePlacement, Preprocessor
-from edgehaul_core.vision.recipe import ImageOptions, Postprocessing
+from edgehaul_core.vision.recipe import ImageOptions, Postprocessing, Preprocessing, Recipe
 
 UNMOVED = PicturePlacement((100, 100), (100, 100), (0, 0), (100, 100))
 
@@ -71,7 +73,7 @@ def test_finished_detections_are_only_placed_and_named():
         ([0.2, 0.8], False, 0.6457),
         ([0.9, 0.8], True, 0.9),
         ([0, 1000], None, 1),
-        ([-2], None, 0.1192),
+        ([-2], None, 0.8808),
     ],
 )
 def test_probabilities_are_kept_and_logits_are_squashed(row, known, best):
@@ -104,3 +106,18 @@ def test_ambiguous_labels_are_refused_with_the_cause(tmp_path, content, cause):
     (path := tmp_path / "labels.txt").write_bytes(content)
     with pytest.raises(UsageError, match=cause):
         read_labels(path)
+
+
+def test_numbers_that_belong_to_the_labels_stay(tmp_path):
+    (path := tmp_path / "labels.txt").write_text("1 star\n2 stars\n3 stars")
+    assert read_labels(path) == ("1 star", "2 stars", "3 stars")
+
+
+def test_a_build_that_takes_bytes_does_its_own_scaling():
+    def header(dtype, size_bytes=None):
+        return SimpleNamespace(inputs=[TensorSpec("x", dtype, (1, 3, 8, 8), None, size_bytes)])
+
+    recipe = Recipe(Preprocessing(std=(1.0,), resize="letterbox"))
+    built = for_built_model(recipe, header("float32"), header("uint8"), asked=False)
+    assert built.pictures == Preprocessing(resize="letterbox")
+    assert for_built_model(recipe, header("float32"), header("uint8", 96), asked=False) is None

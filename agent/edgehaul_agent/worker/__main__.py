@@ -84,9 +84,9 @@ def _work(control: ControlLink, job: WorkerRequest) -> None:
         signature = ready.model.describe()
         facts = {"builds": signature.builds_on_first_run, "padded": to_data(signature.padded), "load_ns": ready.load_ns}
         facts |= {"concurrency": ready.concurrency, "copies": len(ready.copies), "stateful": ready.header.keeps_state()}
-        predictor = Predictor(job.load.recipe, signature)
-        control.send({"description": to_data(description), **facts})
         rules = InputRules(signature, job.load.assumed_range)
+        predictor = Predictor(job.load.recipe, signature, rules)
+        control.send({"description": to_data(description), **facts})
         while "serve" not in (message := control.receive())[0]:
             try:
                 control.send(*_answer(ready, rules, predictor, *message))

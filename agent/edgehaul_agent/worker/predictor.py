@@ -9,6 +9,7 @@ import numpy as np
 
 from edgehaul_agent.backends.protocol import Run, Signature
 from edgehaul_agent.limits import require_memory_for
+from edgehaul_agent.worker.validation import InputRules
 from edgehaul_client import BGR, PICTURE, TOP
 from edgehaul_core.errors import BackendError, InvalidInputError, OutOfMemoryError
 from edgehaul_core.tensors import Array, Tensors
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 class Predictor:
     """Pillow is imported only for a release that has a task."""
 
-    def __init__(self, recipe: Optional[Recipe], signature: Signature) -> None:
-        self._postprocessor = None
+    def __init__(self, recipe: Optional[Recipe], signature: Signature, rules: InputRules) -> None:
+        self._postprocessor, self._rules = None, rules
         if recipe is None or recipe.predictions is None:
             return
         try:
@@ -52,6 +53,7 @@ class Predictor:
         if not (top is None or (type(top) is int and top > 0)) or request.keys() - {PICTURE, BGR, TOP}:
             raise InvalidInputError("a picture comes with no other tensor, and `top` is a whole number above 0")
         tensor, placement = self.preprocess(request)
+        self._rules.require_values({self._input: tensor})
         indices, scores, labels, boxes = self._postprocessor.predict(run({self._input: tensor}), placement, top)
         outputs = {"index": indices, "label": np.array(labels, object), "score": scores.astype(np.float64)}
         return outputs if boxes is None else {**outputs, "box": boxes}

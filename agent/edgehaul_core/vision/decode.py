@@ -42,7 +42,7 @@ def decode(
         share = least_share(stored[::-1] if orientation in _TURNED else stored)
         if share <= 0.5:
             picture.draft(None, (max(round(stored[0] * share), 1), max(round(stored[1] * share), 1)))
-        require_memory(4 * picture.width * picture.height)
+        require_memory(_working_bytes(picture, stored))
         drafted = picture.size != stored
         picture.load()
         if orientation != 1 and picture.getexif().get(_ORIENTATION, 1) != 1:
@@ -80,6 +80,13 @@ def flattened(picture: Image.Image) -> Image.Image:
     if np.asarray(shown).min() < _NEARLY_WHITE:
         return shown
     return Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture)
+
+
+def _working_bytes(picture: Image.Image, stored: Size) -> int:
+    """Flattening or widening a picture takes several copies, and a progressive JPEG is held whole as coefficients."""
+    plain = picture.mode in ("L", "RGB") and picture.format != "WEBP" and "transparency" not in picture.info
+    coefficients = 2 * len(picture.getbands()) * stored[0] * stored[1] if picture.info.get("progressive") else 0
+    return (4 if plain else 12) * picture.width * picture.height + coefficients
 
 
 def _require_size(width: int, height: int) -> None:

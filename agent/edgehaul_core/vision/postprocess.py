@@ -43,6 +43,9 @@ class Postprocessor:
         values = [self._real(name, outputs[name]) for name in self._recipe.outputs]
         if self._recipe.task == CLASSIFY:
             scores = self._probabilities(values[0])
+            if scores.size == 1 and len(self._recipe.labels) != 1:
+                scores = np.array([1 - scores[0], scores[0]])
+            self._require_classes(scores.size)
             indices = np.argsort(-scores, kind="stable")[: top or DEFAULT_CLASSES]
             return Predicted(indices, scores[indices], self._labels(indices))
         try:
@@ -68,7 +71,7 @@ class Postprocessor:
         row = (output[0] if output.ndim > 1 else output).astype(np.float64)
         if row.size != max(row.shape, default=1) or not row.size:
             raise _unfit(f"an output of the shape {format_shape(output.shape)} is not one score for each class")
-        self._require_classes((row := row.reshape(-1)).size)
+        row = row.reshape(-1)
         if np.isnan(row).any() or not np.isfinite(row.max()):
             raise UnsupportedModelError("the model's scores for this picture are not finite numbers")
         known = self._recipe.probabilities

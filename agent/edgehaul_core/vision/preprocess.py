@@ -67,7 +67,11 @@ class Preprocessor:
             )
 
     def from_file(self, file: IO[bytes]) -> tuple[Array, PicturePlacement]:
-        return self._tensor(*decode(file, self._least_share, self._require_memory))
+        picture, own = decode(file, self._least_share, self._require_memory)
+        try:
+            return self._tensor(picture, own)
+        except (ValueError, OSError, MemoryError) as error:  # Pillow reads a palette, for one, only as it converts.
+            raise InvalidInputError(f"the picture cannot be converted: {str(error) or 'the memory ran out'}") from error
 
     def from_frame(self, frame: Array, bgr: bool) -> tuple[Array, PicturePlacement]:
         picture = from_frame(frame, bgr)

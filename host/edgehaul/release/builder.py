@@ -28,7 +28,7 @@ from edgehaul.release.build_cache import BuildCache, cached
 from edgehaul.release.bundle import WAIVED, ReleaseBundle, portable_report, write_check
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget, Toolchain
 from edgehaul.release.model_files import ModelFiles
-from edgehaul.release.options import PushOptions
+from edgehaul.release.options import PredictionOptions, PushOptions
 from edgehaul.release.provider import ReleaseProvider
 from edgehaul.release.recipe.check_pictures import write_pictures
 from edgehaul.release.recipe.resolve import for_built_model
@@ -171,8 +171,8 @@ class ReleaseBuilder(ReleaseProvider):
         lineage = self._lineage(model.files[model.main]) if contents.report and not toolchain else {}
         files = {**model.files, **(stand_in.files if stand_in else {}), **lineage, **contents.files}
         check, recipe = contents.check, self.source.recipe()
-        if recipe:
-            recipe = for_built_model(recipe, self.source.model().header, model.header)
+        asked = self.options.predictions != PredictionOptions()
+        if recipe := recipe and for_built_model(recipe, self.source.model().header, model.header, asked=asked):
             pictures, picture_files = write_pictures(recipe, model.header, self.cache.new_folder())
             if pictures and not check.waived:
                 check, files = replace(check, pictures=pictures), files | picture_files

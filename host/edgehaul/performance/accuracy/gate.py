@@ -13,6 +13,7 @@ from edgehaul_core.manifest import Manifest
 from edgehaul_core.measurement import MeasuredModel
 from edgehaul_core.messages import MeasuredAccuracy, Release
 
+_ALONE = "Gate this push on --min-accuracy alone."
 _ROUNDING = 1e-9
 
 
@@ -39,8 +40,10 @@ def require_accuracy(
             raise
         except EdgehaulError as error:
             message = f"version {active.version} cannot be evaluated for comparison: {error.message}"
-            raise CheckFailedError(message, hint="Gate this push on --min-accuracy alone.") from error
+            raise CheckFailedError(message, hint=_ALONE) from error
         _require_no_drop(new, old, max_drop, warnings)
+    elif gate.min_accuracy is None and active is None:
+        warnings.append("no release serves yet, so the accuracy was only recorded; --min-accuracy gates a first push")
     return new.record(data), tuple(warnings)
 
 
@@ -53,6 +56,9 @@ def _require_no_drop(new: Measured, old: Measured, max_drop: float, warnings: li
         ]
         below = f"{drop:.3f} below version {old.evaluation.version}'s {old.evaluation.accuracy:.3f}"
         raise _refusal(result, f"{below}, and --max-accuracy-drop is {max_drop:g}", [*changes, *warnings])
+    if max(old.evaluation.accuracy, new.evaluation.accuracy) <= max_drop:
+        reason = f"and version {old.evaluation.version}'s is {old.evaluation.accuracy:.3f}, so no drop could show"
+        raise _refusal(new.evaluation, reason, [*warnings, "Make sure that the data's classes are the model's"])
 
 
 def _refusal(result: Evaluation, reason: str, details: list[str]) -> CheckFailedError:

@@ -65,7 +65,8 @@ def _from_lines(text: str) -> tuple[str, ...]:
     numbers = [int(found[1]) for found in numbered]
     if len(numbered) == len(lines) > 1 and numbers[0] in (0, 1) and numbers == sorted(set(numbers)):
         first = numbers[0]
-        if numbers[-1] >= 2 * len(lines):
+        # In "1 star, 2 stars, 3 stars" the numbers belong to the labels.
+        if numbers[-1] >= 2 * len(lines) or 2 * len({found[2].removesuffix("s") for found in numbered}) <= len(lines):
             return tuple(lines)
         # COCO's numbering has gaps.
         named = {number: found[2] for number, found in zip(numbers, numbered, strict=True)}

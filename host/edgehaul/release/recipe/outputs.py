@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from edgehaul_core.errors import UsageError
 from edgehaul_core.tensors import NUMERIC_DTYPES, Dimension, TensorSpec, array_spec
 
+_MAX_FINISHED_ROWS = 1000
+"""Rows of 6 numbers are finished detections, or the many more candidates of a YOLOv5 with one class."""
 _MIN_ROWS_PER_COLUMN = 2
 """A YOLO's table has many more candidates than numbers for each."""
 
 
 def holds_classes(spec: TensorSpec) -> bool:
     """Whether it can be one score for each class, for each row of a batch."""
-    return array_spec(spec).dtype in NUMERIC_DTYPES and len(_long_axes(spec)) <= 1
+    holds_indices = spec.dtype in ("int32", "int64", "bool")
+    return array_spec(spec).dtype in NUMERIC_DTYPES and not holds_indices and len(_long_axes(spec)) <= 1
 
 
 def class_count(spec: TensorSpec) -> int | None:
@@ -63,20 +66,20 @@ def detector_outputs(
 
 
 def _yolo_layout(spec: TensorSpec, label_count: int) -> str | None:
+    """None if the shape leaves it open. Raises UsageError if it contradicts the labels."""
     first, last = (size if isinstance(size, int) else None for size in (spec.shape or (None, None))[-2:])
-    if label_count:
-        fitting = {"yolov8": 4 + label_count in (first, last), "yolov5": last == 5 + label_count}
-        layouts = [name for name, fits in fitting.items() if fits] or (["end2end"] if last == 6 else [])
-        # Up to 300 rows of 6 numbers are as likely to be finished detections.
-        if len(layouts) == 1 and (last != 6 or layouts == ["end2end"] or (first or 0) > 300):
-            return layouts[0]
-        if layouts:
-            return None
+    if last == 6 and (first or 0) <= _MAX_FINISHED_ROWS:
+        return "end2end" if label_count > 2 else None
     if first and (last is None or last >= _MIN_ROWS_PER_COLUMN * first):
-        return "yolov8"
-    if last and last != 6 and (first is None or first >= _MIN_ROWS_PER_COLUMN * last):
-        return "yolov5"
-    return None
+        layout, classes = "yolov8", first - 4
+    elif last and (first is None or first >= _MIN_ROWS_PER_COLUMN * last):
+        layout, classes = "yolov5", last - 5
+    else:
+        return "yolov8" if label_count + 4 == first else "yolov5" if label_count + 5 == last else None
+    if label_count not in (0, classes):
+        message = f"there are {label_count} labels, and {spec} has {classes} classes as {layout} boxes"
+        raise UsageError(message, hint="Give one label for each class, or the layout with --boxes.")
+    return layout
 
 
 def _listed(outputs: Sequence[TensorSpec]) -> str:

@@ -58,13 +58,24 @@ def resolve_recipe(
     return Recipe(pictures, predictions, (*taken, *also_taken))
 
 
-def for_built_model(recipe: Recipe, source: ModelHeader, built: ModelHeader) -> Recipe:
-    """A vendor's compiler may rename the outputs."""
+def for_built_model(recipe: Recipe, source: ModelHeader, built: ModelHeader, *, asked: bool) -> Recipe | None:
+    """A vendor's compiler may rename the outputs, and make the model take bytes that it scales itself.
+
+    A recipe that the user has not `asked` for is dropped if the built model cannot take pictures.
+    """
+    if not asked and _picture_fault(built):
+        return None
+    if _is_float(source.inputs[0]) and not _is_float(built.inputs[0]):
+        recipe = replace(recipe, pictures=replace(recipe.pictures, mean=(), std=()))
     if recipe.predictions is None:
         return recipe
     names = match_outputs([spec.name for spec in built.outputs], [spec.name for spec in source.outputs]) or {}
     renamed = tuple(names.get(name, name) for name in recipe.predictions.outputs)
     return replace(recipe, predictions=replace(recipe.predictions, outputs=renamed))
+
+
+def _is_float(spec: TensorSpec) -> bool:
+    return array_spec(spec).dtype.startswith("float")
 
 
 def _picture_fault(header: ModelHeader) -> str:
@@ -83,8 +94,10 @@ def _pictures(
     """An integer input that is not quantized takes plain pixels, and its model does the scaling."""
     plain = Preprocessing().under(images)
     for each in stated:
+        if each.fault:
+            return plain, [f"{each.origin} is not taken: {each.fault}"]
         if found := each.pictures:
-            found = found if steps or array_spec(spec).dtype.startswith("float") else replace(found, mean=(), std=())
+            found = found if steps or _is_float(spec) else replace(found, mean=(), std=())
             try:
                 Preprocessor(spec, replace(found, steps=steps)).from_frame(np.zeros((1, 1, 3), np.uint8), bgr=False)
             except InvalidInputError as error:
@@ -98,6 +111,8 @@ def _predictions(
     model: Path, header: ModelHeader, stated: list[Stated], asked: PredictionOptions
 ) -> tuple[Postprocessing | None, list[str]]:
     source = next((each for each in stated if each.task and asked.task in (None, each.task)), Stated(""))
+    if asked == PredictionOptions() and any(each.fault for each in stated):
+        return None, []  # Its pictures would be prepared wrongly.
     if asked == PredictionOptions() and source.task is None:
         return None, []
     labels, ids = without_wordnet_ids(source.labels if asked.labels is None else read_labels(Path(asked.labels)))

@@ -6,7 +6,7 @@ import ast
 import json
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +23,14 @@ _CONVNEXT_WARPS_FROM = 384
 
 @dataclass(frozen=True)
 class Stated:
-    """What one file states. `origin` names it for the user."""
+    """What one file states. `origin` names it for the user, and `fault` says why it is of no use."""
 
     origin: str
     pictures: Preprocessing | None = None
     task: str | None = None
     boxes: str | None = None
-    labels: tuple[str, ...] = field(default=())
+    labels: tuple[str, ...] = ()
+    fault: str | None = None
 
 
 def read_stated(model: Path, header: ModelHeader, beside: Path) -> Iterator[Stated]:
@@ -57,8 +58,7 @@ def _guarded(origin: str, read: Callable[[str], Stated]) -> Stated:
         RecursionError,
         UsageError,
     ) as error:
-        hint = "Repair or remove it, and give the options yourself."
-        raise UsageError(f"{origin} cannot be read: {error}", hint=hint) from error
+        return Stated(origin, fault=f"it cannot be understood ({type(error).__name__}: {error})")
 
 
 def _json_in(path: Path) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def _ultralytics(origin: str, model: Path) -> Stated:
     if task not in (CLASSIFY, DETECT):
         return Stated(origin, pictures)
     listed = value("end2end", "False") or dict(value("args", "{}")).get("nms")
-    boxes = None if task == CLASSIFY else "end2end" if listed else "yolov8"
+    boxes = "end2end" if listed and task == DETECT else None
     return Stated(origin, pictures, task, boxes, labels_from(names) if (names := value("names", "None")) else ())
 
 
@@ -101,7 +101,12 @@ def _preprocessor(origin: str, config: dict[str, Any]) -> Stated:
         mean = tuple((value + offset) / factor for value in mean)
         std = tuple(max(value / factor, math.nextafter(1, 2)) for value in std)
     interpolation = _PILLOW_FILTERS.get(config.get("resample", 2))
-    pictures = Preprocessing(mean, std, bool(config.get("do_flip_channel_order")), interpolation=interpolation)
+    pictures = Preprocessing(
+        mean,
+        std,
+        bool(config.get("do_flip_channel_order") or config.get("do_flip_channels")),
+        interpolation=interpolation,
+    )
     size = config.get("size")
     if size is None or (isinstance(size, dict) and "longest_edge" in size):
         return Stated(origin, pictures)
