@@ -14,7 +14,7 @@ import pytest
 from edgehaul import EdgehaulError
 from edgehaul_core.errors import BackendError, NotServingError, TimedOutError, WorkerCrashedError
 from support import models
-from support.board import has_ended, wait_until
+from support.board import freeze, has_ended, wait_until
 
 FAIL_ON_EMPTY_INPUT = """
     import ctypes
@@ -104,7 +104,7 @@ def test_a_worker_that_cannot_start_is_retried_ever_more_slowly(board, old):
 def test_even_a_frozen_worker_ends_with_its_agent(board, old):
     board.push(old)
     worker_pid = board.model().worker_pid
-    os.kill(worker_pid, signal.SIGSTOP)
+    freeze(worker_pid)
     board.kill_agent()
     wait_until(lambda: has_ended(worker_pid))
 

@@ -201,6 +201,7 @@ def test_the_plan_follows_the_interpreter_and_reuses_what_is_there():
         "cramjam",
         "zstandard",
         "pyfastcdc",
+        "pillow",
         "nvidia-ml-py",
     ]
     assert (plan.platform.wheel_tag, plan.reused["onnxruntime"]) == ("aarch64-manylinux_2_35", "1.19.0")

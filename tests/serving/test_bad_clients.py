@@ -16,7 +16,7 @@ import pytest
 import edgehaul_client
 from edgehaul_agent.limits import MAX_MODEL_REQUESTS
 from edgehaul_agent.rpc.client_socket import MAX_SILENT
-from support.board import wait_until
+from support.board import freeze, wait_until
 from support.models import X
 from support.serving import HOLD, Watched, connect, marked, open_channel, open_files, queue_up, send_raw
 
@@ -186,7 +186,7 @@ def test_strings_are_not_parsed_for_a_model_that_takes_none(board, unharmed):
 
 def test_a_frozen_worker_is_not_mistaken_for_a_silent_agent(board, unharmed, monkeypatch):
     monkeypatch.setattr(edgehaul_client, "_AGENT_SILENCE_S", 3)
-    os.kill(worker_pid := board.model().worker_pid, signal.SIGSTOP)
+    freeze(worker_pid := board.model().worker_pid)
     try:
         with connect(board) as agent, pytest.raises(edgehaul_client.TimedOutError):
             agent.run("net", {"x": X}, timeout_s=5)

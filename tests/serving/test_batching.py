@@ -10,7 +10,7 @@ import pytest
 import edgehaul_client
 from edgehaul import CompileOptions
 from support import models
-from support.board import wait_until
+from support.board import freeze, wait_until
 from support.serving import CRASH, HOLD, REFUSE, Watched, connect, marked, open_channel, queue_up
 
 ZERO = "axis = Constant<value = int64 {0}>()"
@@ -114,7 +114,7 @@ def test_a_request_that_does_not_fit_a_batch_is_not_stuck_behind_it(board, old, 
     watched = Watched(board, tmp_path)
     board.push(old, concurrency=2, max_batch=4)
     slow, misfit = channels = [open_channel(board) for _ in range(2)]
-    os.kill(worker_pid := board.model().worker_pid, signal.SIGSTOP)
+    freeze(worker_pid := board.model().worker_pid)
     starts = slow.send(marked(HOLD)), misfit.send(marked(2, 4))
     os.kill(worker_pid, signal.SIGCONT)
     assert misfit.receive(starts[1], None)["y"].tolist() == [[4] * 4] * 4

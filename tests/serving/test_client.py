@@ -17,7 +17,7 @@ import edgehaul
 import edgehaul_client
 from edgehaul_agent import control
 from support import models, tools
-from support.board import Board, has_ended, wait_until
+from support.board import Board, freeze, has_ended, wait_until
 from support.models import X
 from support.om_files import write_om
 from support.serving import HANG, HOLD, Watched, connect, marked
@@ -179,7 +179,7 @@ def test_a_frozen_worker_is_replaced_and_its_queued_request_is_answered(board, o
     board.push(old, run_timeout_s=0.5)
     with connect(board) as agent:
         agent.run("net", {"x": X})
-        os.kill(board.model().worker_pid, signal.SIGSTOP)
+        freeze(board.model().worker_pid)
         assert agent.run("net", {"x": X})["y"][0, 0] == 2
     assert "not responding" in board.model().last_failure
 

@@ -73,6 +73,12 @@ def wait_until(condition, timeout_s=60):
     return result
 
 
+def freeze(pid):
+    """The signal takes effect only once a thread of the process is scheduled, and others may run until then."""
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+
+
 def has_ended(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

@@ -16,6 +16,7 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 import numpy as np
+from PIL import Image
 from typer.testing import CliRunner
 
 from compatibility.surface import documents
@@ -25,7 +26,7 @@ from edgehaul.doctor import test_models
 from edgehaul.fleet.dashboard.app import _PAGES
 from edgehaul.performance.profiling.store import SessionStore
 from edgehaul.state.home import Home
-from support import models, om_files
+from support import models, om_files, vision
 from support.board import INTERRUPTIBLE_DEPLOY, deploy, wait_until
 from support.machine import free_port
 from support.registry import Registry
@@ -60,7 +61,7 @@ def local_facts(folder):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         (tour.devices / "away.toml").write_text(f'address = "127.0.0.1:{reserved.getsockname()[1]}"')
-        for leg in (_files, _models, _measuring, _fleets, _watching, _access, _failures, _parting):
+        for leg in (_files, _models, _pictures, _measuring, _fleets, _watching, _access, _failures, _parting):
             leg(tour)
     return tour.facts
 
@@ -109,6 +110,16 @@ def _models(tour):
         tour.run(f"{line} -d board")
     tour.run("doctor -d board")
     tour.run("doctor -d away", case="of a broken device", expect=3)
+
+
+def _pictures(tour):
+    model = models.save(tour.folder / "colours.onnx", vision.COLOURS, w=np.eye(3, dtype=np.float32))
+    (data := tour.folder / "val/0").mkdir(parents=True)
+    Image.new("RGB", (8, 8), vision.RED).save(data / "red.png")
+    tour.run("push -d board --task classify", model, "--data", data.parent, case="--data")
+    tour.run("predict colours -d board", data)
+    tour.run("evaluate colours -d board --data", data.parent)
+    tour.run("remove colours -d board --yes")
 
 
 def _measuring(tour):
