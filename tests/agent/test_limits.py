@@ -30,6 +30,7 @@ from edgehaul_core.wire import agent_pb2, health_pb2
 from edgehaul_core.wire import inference_pb2 as pb
 from edgehaul_core.wire.infer_messages import encode_request
 from edgehaul_core.wire.services import CLIENT_OPTIONS, HEALTH, INFERENCE, MANAGEMENT
+from support.board import freeze
 from support.models import X
 
 TIMEOUT_S = 60
