@@ -8,6 +8,7 @@ from PIL import Image
 from edgehaul.performance.accuracy.coco import CocoData
 from edgehaul.release.recipe.labels import read_labels, without_wordnet_ids
 from edgehaul.release.recipe.stated import read_stated
+from edgehaul_core.errors import UsageError
 from edgehaul_core.tensors import TensorSpec
 from edgehaul_core.vision.preprocess import Preprocessor
 from edgehaul_core.vision.recipe import Postprocessing, Preprocessing
@@ -37,7 +38,9 @@ def labels_seeds(folder):
 def stated(content, folder):
     for name in ("preprocessor_config.json", "config.json"):
         (folder / name).write_bytes(content)
-    assert all(str(each.pictures) for each in read_stated(folder, None, folder))
+    for each in read_stated(folder, None, folder):
+        if each.fault:
+            raise UsageError(each.fault)
 
 
 def stated_seeds(folder):
