@@ -33,7 +33,7 @@ def test_every_onnx_model_is_checked_and_runs_or_is_refused_with_the_cause(board
             continue
         inputs = SPEECH if path.stem == "silero_vad" else None
         assert board.push(path, inputs=inputs).check == "passed", path
-        (outputs,) = run_samples(board, path.stem, inputs, PLAIN_IMAGES)
+        (outputs,) = run_samples(board, board.history(path.stem).active, inputs, PLAIN_IMAGES)
         assert list(outputs) == [spec.name for spec in board.describe(path.stem).outputs]
         board.unload(path.stem)
 

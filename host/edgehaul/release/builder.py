@@ -173,7 +173,9 @@ class ReleaseBuilder(ReleaseProvider):
         check, recipe = contents.check, self.source.recipe()
         asked = self.options.predictions != PredictionOptions()
         if recipe := recipe and for_built_model(recipe, self.source.model().header, model.header, asked=asked):
-            pictures, picture_files = write_pictures(recipe, model.header, self.cache.new_folder())
+            pictures, picture_files = self.cache.once(
+                ("pictures", model.main), lambda: write_pictures(recipe, model.header, self.cache.new_folder())
+            )
             if pictures and not check.waived:
                 check, files = replace(check, pictures=pictures), files | picture_files
         manifest = Manifest(

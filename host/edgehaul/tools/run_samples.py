@@ -11,13 +11,14 @@ from edgehaul.device import Device
 from edgehaul.samples import ImageOptions, Samples, generated_samples, read_samples
 from edgehaul_core.errors import InvalidInputError, UsageError
 from edgehaul_core.files import replacing
+from edgehaul_core.messages import Release
 from edgehaul_core.tensor_bytes import write_npz
 from edgehaul_core.tensors import takes_hint
 
 
-def run_samples(device: Device, name: str, inputs: Samples | None, images: ImageOptions) -> list[Outputs]:
+def run_samples(device: Device, release: Release, inputs: Samples | None, images: ImageOptions) -> list[Outputs]:
     """One answer for each sample. With no `inputs`, the first generated sample that the model accepts."""
-    described = device.describe(name)
+    name, described = release.manifest.name, release.description
     specs = described.inputs
     if inputs is not None:
         return [

@@ -42,8 +42,9 @@ def run(
         samples = sample_files(inputs) if inputs else []
         path = selection.own_path(output, target.name, ".npz")
         files = answer_files(path, samples) if path else []
-        pictures = pictures_for(target.history(name).active, images)
-        responses = run_samples(target, name, inputs, pictures)
+        release = target.history(name).active
+        pictures = pictures_for(release, images)
+        responses = run_samples(target, release, inputs, pictures)
         return outputs.RunResult(
             name, responses, samples, pictures, save_answers(responses, files) if files else None, left_out(inputs)
         )
