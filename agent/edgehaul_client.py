@@ -515,8 +515,17 @@ class Client:
         return predictions_in(self.run(model, picture_request(picture, top, bgr), timeout_s=timeout_s))
 
     def describe(self, model: str) -> Dict[str, Any]:
-        """The serving release's `version`, and its `inputs` and `outputs`, each with `name`, `dtype` and `shape`."""
+        """The serving release's `version`, `attachments`, and `inputs` and `outputs` (`name`, `dtype`, `shape`)."""
         return self._ask({"call": "describe", "model": model}, None, self._reconnect_s)[0]
+
+    def attachment(self, model: str, name: str, *, version: Optional[int] = None) -> bytes:
+        """A file that was pushed with `--attach`. Give a response's `version`; the default is the active release."""
+        number = "" if version is None else str(version)
+        request = {"call": "attachment", "model": model, "version": number, "name": name}
+        for descriptor in self._ask(request, None, self._reconnect_s)[1]:
+            with open(descriptor, "rb") as file:
+                return file.read()
+        raise BusyError("this process has too many open files for an attachment", "Raise `ulimit -n`.")
 
     def models(self) -> Dict[str, str]:
         """The state of each model on the device, by name: "serving", "loading", "unloaded" or "failed"."""

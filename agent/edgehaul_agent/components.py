@@ -10,6 +10,7 @@ from edgehaul_agent.sensors.monitor import Sensors
 from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.manager import ModelManager
 from edgehaul_agent.serving.router import ModelRouter
+from edgehaul_agent.store.attachments import Attachments
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.store.identity import Identity
@@ -27,6 +28,7 @@ class AgentComponents:
         self.catalog = Catalog(store)
         self.identity = Identity(store, self.catalog.report)
         self.blobs = Blobs(store, self.catalog.digests)
+        self.attachments = Attachments(self.catalog, self.blobs)
         self.launcher = Launcher(self.blobs)
         self.sensors = Sensors(store)
         self.router = ModelRouter(self.catalog, Scrubber(store, self.catalog))

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Optional
+
 
 class EdgehaulError(Exception):
     """The base of every expected failure."""
@@ -10,6 +14,7 @@ class EdgehaulError(Exception):
         super().__init__(message)
         self.message = message
         self.hint = hint
+        self._model: Optional[str] = None
 
     def __str__(self) -> str:
         return f"{self.message.rstrip('.')}. {self.hint}" if self.hint else self.message
@@ -131,11 +136,33 @@ def as_expected(error: Exception) -> EdgehaulError:
     return EdgehaulError(f"unexpected {type(error).__name__}: {error}", hint="This is a fault in Edgehaul.")
 
 
+@contextmanager
+def blaming(model: str) -> Iterator[None]:
+    """Mark a failure of the block as that of `model`, one of several that switch together, unless it has a mark."""
+    try:
+        yield
+    except EdgehaulError as error:
+        error._model = error._model or model
+        raise
+
+
+def blamed(error: EdgehaulError) -> Optional[str]:
+    return error._model
+
+
+def reworded(error: EdgehaulError, message: str, hint: str) -> EdgehaulError:
+    """An error of the same kind, which blames the same model."""
+    return error_from_data({**error_to_data(error), "message": message, "hint": hint})
+
+
 def error_to_data(error: EdgehaulError) -> dict[str, str]:
     """The form in which an error crosses from one process to another."""
-    return {"kind": type(error).__name__, "message": error.message, "hint": error.hint}
+    data = {"kind": type(error).__name__, "message": error.message, "hint": error.hint}
+    return {**data, "model": error._model} if error._model else data
 
 
 def error_from_data(data: dict[str, str]) -> EdgehaulError:
     """A kind that this release does not know becomes the base class."""
-    return KINDS.get(data["kind"], EdgehaulError)(data["message"], hint=data["hint"])
+    error = KINDS.get(data["kind"], EdgehaulError)(data["message"], hint=data["hint"])
+    error._model = data.get("model")
+    return error

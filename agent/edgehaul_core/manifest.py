@@ -30,6 +30,10 @@ MAX_TIMEOUT_S = 86_400.0
 MAX_THREADS = 1024
 MAX_CONCURRENCY = 64
 MAX_BATCH_ROWS = 1024
+MAX_ATTACHMENTS = 64
+MAX_ATTACHMENT_BYTES = 128 * 2**20
+ATTACHMENTS = "attachments/"
+"""The folder of a release whose files applications may read."""
 TUNERS = ("none", "rapid", "normal", "exhaustive")
 _ALWAYS_HONOURED = (("tuner", "none"), ("concurrency", 1))
 
@@ -239,6 +243,10 @@ class Manifest:
         """The model, and the weights that it keeps beside it."""
         folder = self.model[: self.model.rfind("/") + 1]
         return tuple(file for file in self.files if file.path.startswith(folder))
+
+    @property
+    def attachments(self) -> dict[str, File]:
+        return {file.path.removeprefix(ATTACHMENTS): file for file in self.files if file.path.startswith(ATTACHMENTS)}
 
     def to_data(self) -> dict[str, Any]:
         return to_versioned(self, SCHEMA)

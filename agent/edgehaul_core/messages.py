@@ -16,6 +16,8 @@ HEALTHY, DEGRADED, UNREACHABLE = "healthy", "degraded", "unreachable"
 WAITING, CURRENT, HELD, UPDATING, REFUSED = "waiting", "current", "held", "updating", "refused"
 FOLLOWING_STATES = (WAITING, CURRENT, HELD, UPDATING, FAILED, REFUSED, UNREACHABLE)
 DEFAULT_KEEP_RELEASES = 8
+MAX_MODELS_TOGETHER = 48
+"""A rollout holds two calls open for each, and an agent takes 128."""
 ENROLMENT_NAME = "enrolment.json"
 """The file by which a bundle tells an agent what to follow, where no call can."""
 
@@ -155,6 +157,31 @@ class MeasuredAccuracy:
 
 
 @dataclass(frozen=True)
+class PushedModel:
+    manifest: Manifest
+    accuracy: Optional[MeasuredAccuracy] = None
+
+
+@dataclass(frozen=True)
+class RestoredModel:
+    """With no `version`, the model is removed."""
+
+    model: str
+    version: Optional[int]
+    unloaded: bool = False
+
+
+@dataclass(frozen=True)
+class Companion:
+    """Another model of the same switch: the release that it got, and the version that it had before."""
+
+    model: str
+    version: int
+    identity: str
+    previous_version: Optional[int] = None
+
+
+@dataclass(frozen=True)
 class Release:
     """A manifest as one device numbered, described and checked it."""
 
@@ -167,6 +194,7 @@ class Release:
     pushed_by: str
     rollout: Optional[str] = None
     accuracy: Optional[MeasuredAccuracy] = None
+    companions: Optional[tuple[Companion, ...]] = None
 
     @property
     def sample_kind(self) -> Optional[str]:
@@ -180,6 +208,7 @@ class Activation:
     previous_version: Optional[int]
     changed: bool
     warnings: tuple[str, ...] = ()
+    together: tuple[Activation, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -92,14 +92,19 @@ class Device:
         """Drop the connection, which cancels calls in progress. The agent goes on serving."""
         self._connector.close()
 
-    def push(self, model: StrPath, *, on_progress: OnProgress = silent, **keywords: Unpack[PushKeywords]) -> Deployment:
-        """Make `model` serve, checked on the device; or raise with the old release still serving."""
-        from edgehaul.deploy.providers import open_release
+    def push(
+        self, model: StrPath, *others: StrPath, on_progress: OnProgress = silent, **keywords: Unpack[PushKeywords]
+    ) -> Deployment:
+        """Make `model` serve, checked on the device; or raise with the old release still serving.
+
+        With `others`, all the models switch together or none does. Their results are under `together`.
+        """
+        from edgehaul.deploy.providers import open_releases
         from edgehaul.deploy.push import push
         from edgehaul.release.keywords import from_keywords
 
-        with open_release(model, from_keywords(keywords), self._connector.home) as provider:
-            return push(self._context(), provider, on_progress)
+        with open_releases([model, *others], from_keywords(keywords), self._connector.home) as providers:
+            return push(self._context(), providers, on_progress)
 
     def tune(
         self,
@@ -225,8 +230,15 @@ class Device:
     def history(self, name: str) -> History:
         return self._client_for(name).history(name)
 
+    def attachment(self, model: str, name: str, *, version: int | None = None) -> bytes:
+        """A file that was pushed with `attach`. Give a response's `version`; the default is the active release."""
+        return self._client_for(model).attachment(model, "" if version is None else str(version), name)
+
     def rollback(self, name: str, *, to: int | None = None) -> Deployment:
-        """Check and serve version `to`, or the release that served before. Repeated, it goes further back."""
+        """Check and serve version `to`, or the release that served before. Repeated, it goes further back.
+
+        The models that switched with it return in the same change.
+        """
         if to is not None and not 0 < to <= _MAX_NUMBER:
             raise UsageError(f"{to} is not a version", hint="Versions count from 1.")
         return to_deployment(self._client_for(name).rollback(name, to))

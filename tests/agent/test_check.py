@@ -12,7 +12,7 @@ from edgehaul_agent.store.log import AgentLog
 from edgehaul_core.comparison import Tolerance
 from edgehaul_core.errors import CancelledError, CheckFailedError, NotServingError
 from edgehaul_core.manifest import CHECK_VERSION, CheckPlan, File, Manifest, Sample
-from edgehaul_core.messages import Description, DeviceSettings
+from edgehaul_core.messages import Description, DeviceSettings, PushedModel
 from edgehaul_core.tensor_bytes import write_npz
 
 QUANTIZED = {"tolerance": Tolerance(min_snr_db=26), "generated": True}
@@ -44,7 +44,9 @@ class Agent:
         files = [self._stored(value) for value in values]
         samples = tuple(Sample(file.path, file.path) for file in files)
         manifest = Manifest("net", "id", files[0], "cpu", files[0].path, tuple(files), check=CheckPlan(samples, **plan))
-        return self.parts.manager.activate(manifest, settings or DeviceSettings(), "me", keep_going).release
+        return self.parts.manager.activate(
+            [PushedModel(manifest)], settings or DeviceSettings(), "me", keep_going
+        ).release
 
     def answer(self):
         return self.parts.router.open_channel("net", 1, [], lambda: True).facts["version"]

@@ -16,12 +16,16 @@ _BEFORE_RECORD = ("load", "check")
 
 @dataclass
 class Change:
-    """`kind` is push, wrong push, rollback or reset. `model` is what should serve after it."""
+    """`kind` is push, push together, wrong push, rollback or reset. `model` is what should serve after it."""
 
     kind: str
     model: object
     version: int | None = None
     error: object = None
+
+    @property
+    def _files(self):
+        return [self.model.path, *[self.model.mate] * (self.kind == "push together")]
 
     def by_api(self, host):
         """The version that the device acknowledged, if any."""
@@ -31,7 +35,7 @@ class Change:
                 return None
             if self.kind == "rollback":
                 return host.rollback("net", to=self.version).version
-            return host.push(self.model.path, **self.model.options).version
+            return host.push(*self._files, **self.model.options).version
         except EdgehaulError as error:
             self.error = error
             return None
@@ -39,7 +43,7 @@ class Change:
     def by_command(self):
         """The same in a process of its own."""
         words = {"reset": ["reset"], "rollback": ["rollback", "net", "--to", self.version]}.get(
-            self.kind, ["push", self.model.path, *self.model.flags]
+            self.kind, ["push", *self._files, *self.model.flags]
         )
         done = warm_cli.run([*map(str, words), "--device", "far", "--json"], "")
         assert "Traceback" not in done.stderr, done.stderr

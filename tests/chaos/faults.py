@@ -24,20 +24,20 @@ class Faults:
         self._random = rig.random
         self._decks = {}
 
-    def kill_host(self, moment=None):
+    def kill_host(self, moment=None, change=None):
         def strike():
             for process in self._rig.host_processes():
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
 
-        return self._strike(moment or self._sometime(), strike, by_command=True)
+        return self._strike(moment or self._sometime(), strike, change, by_command=True)
 
     def kill_agent(self, moment=None, change=None):
         change = self._strike(moment or self._sometime(), self._rig.kill_agent, change)
         self._rig.start_agent()
         return change
 
-    def kill_worker(self, moment=None):
+    def kill_worker(self, moment=None, change=None):
         """The serving one, the one on trial, or both."""
         victims = self._deal("victims", (slice(0, 1), slice(-1, None), slice(None)))
 
@@ -47,7 +47,7 @@ class Faults:
                     worker.kill()
                     wait_until(lambda: has_ended(worker.pid))  # noqa: B023
 
-        return self._strike(moment or "random", strike)
+        return self._strike(moment or "random", strike, change)
 
     def kill_host_at_step(self):
         return self.kill_host(self._deal("host", STEPS))
@@ -102,13 +102,13 @@ class Faults:
     def truncate_file(self):
         return self._damage_blob(self._deal("truncation", ("truncated", "empty", "missing")))
 
-    def cut_power(self, moment=None, names_survive=None):
+    def cut_power(self, moment=None, names_survive=None, change=None):
         rig, records = self._rig, self._rig.folder / "synced"
         moment = moment or self._deal("power", ("end", "end", "end", "end", "random", "transfer", *STEPS))
         names_survive = self._random.random() < 0.5 if names_survive is None else names_survive
         self._note("unsynced names survive" if names_survive else "unsynced names are lost")
         power.flush(rig.store, records)
-        change = self._strike(moment, rig.kill_agent, self._changes.push() if moment == "end" else None)
+        change = self._strike(moment, rig.kill_agent, change or (self._changes.push() if moment == "end" else None))
         power.lose_unsynced(rig.store, records, names_survive=names_survive)
         rig.start_agent()
         assert not self._reported("damaged"), f"a power cut damaged the store: {self._reported('damaged')}"
@@ -151,6 +151,25 @@ class Faults:
         self._ledger.acknowledged(*zip((first.model, second.model), versions, strict=True))
         self._ledger.possible = {(first, second)[versions[1] > versions[0]].model}
         return Change("push", *self._ledger.possible)
+
+    def switch_together(self, fault=None, moment=None):
+        """Another fault strikes a push or a rollback of two models. They must end on the same side of it."""
+        ledger, versions = self._ledger, []
+        for _ in range(self._deal("pairs", (1, 1, 2))):
+            self._changes.complete(Change("push together", self._changes.push().model))
+            ledger.check_serving()
+            versions.append((ledger.active, self._rig.board.model().version))
+        change = (
+            Change("rollback", *versions[0]) if versions[1:] else Change("push together", self._changes.push().model)
+        )
+        fault = fault or self._deal("together", ("cut_power", "cut_power", "kill_agent", "kill_host", "kill_worker"))
+        self._note(fault)
+        getattr(self, fault)(moment or self._deal("together at", ("random", "end", *STEPS)), change=change)
+        ledger.check_serving()
+        ledger.check_together()
+        self._rig.host.close()
+        self._rig.host.remove("mate")
+        return change
 
     def _damage_blob(self, how):
         """A file of any kept release. It must be reported, and pushing that model must repair it."""

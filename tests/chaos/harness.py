@@ -26,6 +26,7 @@ KINDS = {
     "damage_database": (4, True),
     "lose_database": (1, True),
     "two_hosts": (2, False),
+    "switch_together": (6, True),
 }
 
 

@@ -82,6 +82,16 @@ class Ledger:
         self._acknowledged = {status.version} & self._acknowledged
         self._workers.update(board.agent.children())
 
+    def check_together(self):
+        """`mate` has switched if and only if `net` has."""
+
+        def digests():
+            return {model.name: model.digest for model in self._rig.board.models()}
+
+        _eventually(
+            lambda: len(set(digests().values())) == 1, lambda: f"only one of two models has switched: {digests()}"
+        )
+
     def check_answers(self, since_s, may_refuse):
         """Every answer came from the checked release that it names, and every caller is being answered again."""
         rig, now_s = self._rig, time.monotonic()

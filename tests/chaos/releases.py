@@ -39,6 +39,11 @@ class Model:
             [] if self.good else [*(f"--{key}={self.options[key]}" for key in ("inputs", "expected")), "--no-compile"]
         )
 
+    @property
+    def mate(self):
+        """The same file under a second name, for a switch of two models."""
+        return self.path.with_name("mate.onnx")
+
     def gave(self, y, caller=-1):
         return np.allclose(y, self.y[caller], atol=1e-3)
 
@@ -51,6 +56,7 @@ def make(folder, number, good=True):
 
     first, second, third = layer(1), layer(2) + layer([2, number]) / 100, layer([3, number])
     path = models.save(folder / str(number) / "net.onnx", _GRAPH, first=first, second=second, third=third)
+    path.with_name("mate.onnx").hardlink_to(path)
     y = np.tanh(np.tanh(INPUTS @ first) @ second) @ third
     if not good:
         np.save(path.with_name("x.npy"), X)

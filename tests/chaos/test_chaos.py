@@ -6,23 +6,29 @@ import textwrap
 
 import pytest
 
+from chaos import invariants
 from chaos.changes import Change
 from chaos.harness import KINDS, Harness
+from chaos.hooks import STEPS
 from chaos.rig import Rig
 
 FAULTS = int(os.environ.get("FAULTS") or len(KINDS))
 RECORD_BEFORE_THE_CHECK = """
     from edgehaul_agent.serving import switch
     from edgehaul_core.messages import CheckResult
-    def beside(self, candidate):
-        instance = self._load(candidate)
-        with switch.closed_on_failure(instance):
-            release = candidate.commit(instance.description, CheckResult("passed"))
-            switch.run_check(instance, candidate.keep_going)
-        worker = switch.ServingWorker(instance, switch.Statistics(), self._launcher.lost_requests, candidate.keep_going)
-        self._serve(release, worker)
-        return release, ()
-    switch.Switch._load_alongside = beside
+    load = switch.Switch._load_alongside
+    def beside(self, pending):
+        (candidate,) = pending.candidates
+        instance = self._load(candidate, pending.keep_going)
+        pending.commit([candidate.accept(instance.description, CheckResult("passed"))])
+        instance.close()
+        return load(self, pending)
+    switch.Switch._load_alongside = lambda self, pending: (beside if pending.candidates else load)(self, pending)
+"""
+RECORD_ONE_BY_ONE = """
+    from edgehaul_agent.store.catalog import Catalog
+    activate = Catalog.activate
+    Catalog.activate = lambda self, *releases, **options: [activate(self, each, **options) for each in releases]
 """
 NEVER_SYNC_THE_FOLDER_OF_BLOBS = """
     import os
@@ -49,6 +55,23 @@ def test_the_harness_fails_when_a_release_is_recorded_before_its_check(home, mon
         harness = Harness(rig, print)
         with pytest.raises(AssertionError, match="a release that fails its check was recorded"):
             harness.inflict("kill_agent", "check", Change("wrong push", rig.wrong))
+
+
+@pytest.mark.timeout(300)
+def test_models_that_switch_together_stay_together_under_a_power_cut_at_each_step(home, monkeypatch):
+    with Rig(home, monkeypatch, 2) as rig:
+        harness = Harness(rig, print)
+        for moment in (*STEPS, "end"):
+            harness.inflict("switch_together", "cut_power", moment)
+        assert harness.interrupted["switch_together"] == len(STEPS)
+
+
+def test_the_harness_fails_when_models_are_recorded_one_by_one(home, monkeypatch):
+    monkeypatch.setattr(invariants, "_PATIENCE_S", 10)
+    with Rig(home, monkeypatch, 1, textwrap.dedent(RECORD_ONE_BY_ONE)) as rig:
+        harness = Harness(rig, print)
+        with pytest.raises(AssertionError, match="only one of two models has switched"):
+            harness.inflict("switch_together", "kill_agent", "copy")
 
 
 def test_the_harness_fails_when_a_sync_is_left_out(home, monkeypatch):

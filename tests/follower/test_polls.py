@@ -41,10 +41,10 @@ class Follower:
     def probe(self, backend, *_):
         return Capabilities(backend, ("onnx",), "runtime")
 
-    def activate(self, manifest, *_, manual):
+    def activate(self, models, *_, manual):
         if self.failing:
             raise CheckFailedError("the outputs differ")
-        self.serving = manifest
+        self.serving = models[0].manifest
 
     def restart(self):
         self.followers = followers.Followers(self)

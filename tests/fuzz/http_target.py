@@ -34,7 +34,7 @@ def _require_memory(size_bytes, copies=1):
         raise UsageError("the fuzzer has little memory")
 
 
-ROUTES = Routes(InferenceService(_call, _infer, _require_memory))
+ROUTES = Routes(InferenceService(_call, _infer, lambda *names: repr(names).encode(), _require_memory))
 
 
 def respond(content, folder):

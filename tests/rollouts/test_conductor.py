@@ -8,8 +8,8 @@ import pytest
 from edgehaul import Deployment
 from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.options import RolloutOptions
-from edgehaul.fleet.rollouts.records import Rollout, Soak, Step, advice_on
-from edgehaul.fleet.rollouts.state_machine import DeviceRolloutState, RolloutStateMachine
+from edgehaul.fleet.rollouts.records import ModelStep, Rollout, Soak, Step, advice_on
+from edgehaul.fleet.rollouts.state_machine import Canaries, DeviceRolloutState, RolloutStateMachine
 from edgehaul.state.home import Home
 from edgehaul_core.errors import (
     CheckFailedError,
@@ -21,7 +21,7 @@ from edgehaul_core.errors import (
 )
 
 OLD, NEW = 1, 2
-DEPLOYED = replace(Deployment(*[None] * len(fields(Deployment))), version=NEW, check="passed", warnings=())
+DEPLOYED = replace(Deployment(*[None] * len(fields(Deployment))), version=NEW, check="passed", warnings=(), together=())
 AWAY, WRONG = UnreachableError("no answer"), CheckFailedError("wrong")
 
 
@@ -35,12 +35,14 @@ class Fake:
 
     def standing(self):
         self._meet("standing")
-        return DeviceRolloutState(self.version, ours=self.ours, current=DEPLOYED if self.version == NEW else None)
+        current = self.version == NEW
+        models = (ModelStep("net", self.version, version=NEW if current else None),)
+        return DeviceRolloutState(models, ours=self.ours, current=DEPLOYED if current else None)
 
     def preflight(self):
         self._meet("preflight")
 
-    def push(self, percent, note):
+    def push(self, note):
         self._meet("push")
         self.version, self.ours, self.pushes = NEW, True, self.pushes + 1
         self._meet("answer")
@@ -50,8 +52,8 @@ class Fake:
         self._meet("soak")
         return Soak(seconds, self.errors, self.errors, 0, 0, self.reasons)
 
-    def restore(self, version, loaded):
-        self.version, self.ours = version, False
+    def restore(self, models):
+        self.version, self.ours = models[0].previous_version, False
 
     def settle(self):
         self._meet("settle")
@@ -93,7 +95,9 @@ def fresh(names=(), **options):
 def run(fakes, journal=None, **options):
     journal, members = journal or RolloutStore(Home.from_environment()), dict(zip("abcdef", fakes, strict=False))
     with journal.conducting("command", fresh(members, **options)) as rollout:
-        return RolloutStateMachine(journal, rollout, members).run()
+        return RolloutStateMachine(
+            journal, rollout, members, [Canaries("net", list(members), rollout.options.canary)]
+        ).run()
 
 
 def versions(fakes):

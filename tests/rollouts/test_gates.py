@@ -31,7 +31,7 @@ def test_timing_goes_on_while_the_interval_spans_the_limit():
 def test_a_soak_blames_the_release_only_for_what_is_new_and_its_own():
     def seen(seconds, traffic, *reasons):
         model = ModelStatus("net", 2, "", "serving", "cpu", "", False, "passed", traffic=traffic)
-        return soak(lambda: Health("", reasons, (model,)), "net", seconds, ["only 90.0 MB of disk is free"], silent)
+        return soak(lambda: Health("", reasons, (model,)), ["net"], seconds, ["only 90.0 MB of disk is free"], silent)
 
     calm = seen(0, Traffic(9, failures=2, rejections=2), "only 800 kB of disk is free")
     assert (calm.requests, calm.failures, calm.faults) == (9, 0, ())

@@ -16,7 +16,7 @@ from edgehaul_core.errors import CancelledError, DamagedFileError, EdgehaulError
 from edgehaul_core.fallback import first_that_works
 from edgehaul_core.files import format_size
 from edgehaul_core.manifest import Manifest
-from edgehaul_core.messages import Capabilities
+from edgehaul_core.messages import Capabilities, PushedModel
 from edgehaul_core.preflight import require_suited
 from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.edition import Publication, Variant
@@ -98,7 +98,7 @@ class Fetcher:
         self._subscription_state.activity = "loading and checking"
         origin = f"{published_by}, from {self._subscription.address}"
         self._dependencies.manager.activate(
-            manifest, self._subscription.settings, origin, self._keep_going, manual=False
+            [PushedModel(manifest)], self._subscription.settings, origin, self._keep_going, manual=False
         )
 
     def _download(self, repository: Repository, draft: IncomingFile, left_bytes: Callable[[], int]) -> None:

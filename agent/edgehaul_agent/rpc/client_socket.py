@@ -19,6 +19,7 @@ from typing import Any
 
 from edgehaul_agent.limits import SEND_FEWER
 from edgehaul_agent.serving.router import ModelRouter
+from edgehaul_agent.store.attachments import Attachments
 from edgehaul_client import PROTOCOL
 from edgehaul_core import __version__
 from edgehaul_core.errors import (
@@ -49,8 +50,8 @@ class ClientSocket:
     The socket is for the agent's user. A `shared` one is also for the group that owns its folder.
     """
 
-    def __init__(self, path: Path, router: ModelRouter, *, shared: bool = False) -> None:
-        self._path, self._router = path, router
+    def __init__(self, path: Path, router: ModelRouter, attachments: Attachments, *, shared: bool = False) -> None:
+        self._path, self._router, self._attachments = path, router, attachments
         self._waiting = threading.Semaphore(MAX_WAITING)
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         try:
@@ -138,7 +139,7 @@ class ClientSocket:
         self._waiting.release()
 
     def _response(self, connection: socket.socket, message: bytes) -> tuple[dict[str, Any], Sequence[int]]:
-        call, model, lost = _parse(message)
+        call, model, lost, version, name = _parse(message)
         if call == "hello":
             return {"version": __version__}, ()
         if call == "models":
@@ -148,7 +149,11 @@ class ClientSocket:
             inputs, outputs = (
                 list(map(_spec, side)) for side in (release.description.inputs, release.description.outputs)
             )
-            return {"version": release.version, "inputs": inputs, "outputs": outputs}, ()
+            attached = list(release.manifest.attachments)
+            return {"version": release.version, "inputs": inputs, "outputs": outputs, "attachments": attached}, ()
+        if call == "attachment":
+            with self._attachments.open(model, version, name) as file:
+                return {"name": name}, (os.dup(file.fileno()),)
         pid, _, _ = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
         channel = self._router.open_channel(model, pid, lost, _KeepAlive(connection))
         return channel.facts, channel.descriptors
@@ -170,23 +175,19 @@ class _KeepAlive:
         return self._present
 
 
-def _parse(message: bytes) -> tuple[str, str, list[int]]:
+def _parse(message: bytes) -> tuple[str, str, list[int], str, str]:
     try:
         request = json.loads(message)
-        protocol, call, model, lost = (
-            request["protocol"],
-            request["call"],
-            request.get("model", ""),
-            request.get("lost", []),
-        )
-        well_formed = isinstance(model, str) and isinstance(lost, list) and all(type(each) is int for each in lost)
+        protocol, call, lost = request["protocol"], request["call"], request.get("lost", [])
+        model, version, name = texts = [request.get(key, "") for key in ("model", "version", "name")]
+        numbered = isinstance(lost, list) and all(type(each) is int for each in lost)
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise UsageError("the message is not a request of edgehaul_client") from error
-    if protocol != PROTOCOL or call not in ("hello", "models", "describe", "open"):
+    if protocol != PROTOCOL or call not in ("hello", "models", "describe", "open", "attachment"):
         raise VersionMismatchError("this agent does not know that call", hint="Upgrade it with `deploy agent install`.")
-    if not well_formed:
-        raise UsageError("the request's model must be a string, and its lost channels a list of numbers")
-    return call, model, lost
+    if not (numbered and all(isinstance(text, str) for text in texts)):
+        raise UsageError("the request's model, version and name must be strings, and its lost channels numbers")
+    return call, model, lost, version, name
 
 
 def _spec(spec: TensorSpec) -> dict[str, Any]:

@@ -9,14 +9,15 @@ from google.protobuf.message import Message
 from edgehaul_agent.limits import require_memory_for
 from edgehaul_agent.rpc.inference import Inference
 from edgehaul_agent.serving.router import ModelRouter
+from edgehaul_agent.store.attachments import Attachments
 from edgehaul_core.http_server.server import HttpServer
 from edgehaul_core.wire.rest.routes import InferenceService, serve_rest
 
 
-def open_http_port(address: str, router: ModelRouter) -> HttpServer:
+def open_http_port(address: str, router: ModelRouter, attachments: Attachments) -> HttpServer:
     servicer = Inference(router)
 
     def call(method: str, request: Message) -> Any:
         return getattr(servicer, method)(request, None)
 
-    return serve_rest(address, InferenceService(call, router.infer, require_memory_for))
+    return serve_rest(address, InferenceService(call, router.infer, attachments.read, require_memory_for))

@@ -112,7 +112,8 @@ class Listeners:
                     removed.close()
 
     def _open_client_socket(self) -> ClientSocket:
-        return ClientSocket(Path(client_socket_of(str(socket_path(self._store)))), self._parts.router)
+        path = Path(client_socket_of(str(socket_path(self._store))))
+        return ClientSocket(path, self._parts.router, self._parts.attachments)
 
     def _open_socket(self) -> None:
         """Open the Unix socket, or reopen it after a temporary-file cleaner removed it. Open calls continue."""
@@ -160,11 +161,11 @@ class Listeners:
 
     def _start(self, listener: str, address: str, network: Network) -> _Close:
         if listener == _CLIENTS:
-            return ClientSocket(Path(address), self._parts.router, shared=True).close
+            return ClientSocket(Path(address), self._parts.router, self._parts.attachments, shared=True).close
         if listener == _HTTP:
             from edgehaul_agent.rpc.http_port import open_http_port
 
-            return partial(open_http_port(address, self._parts.router).close, STOP_GRACE_S)
+            return partial(open_http_port(address, self._parts.router, self._parts.attachments).close, STOP_GRACE_S)
         if listener == _INFERENCE:
             return _closer(self._listen(address, _anyone, manage=False))
         pair = (self._parts.identity.key(), (network.certificate or "").encode())

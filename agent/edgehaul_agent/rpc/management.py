@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any, Protocol
 
@@ -16,7 +16,7 @@ from edgehaul_agent.health import assess
 from edgehaul_agent.store.staging import stage
 from edgehaul_core import __version__
 from edgehaul_core.manifest import Manifest
-from edgehaul_core.messages import DeviceSettings, MeasuredAccuracy, Network
+from edgehaul_core.messages import DeviceSettings, Network, PushedModel, RestoredModel
 from edgehaul_core.transfer.messages import Offer
 from edgehaul_core.wire import agent_pb2 as pb
 from edgehaul_core.wire.convert import from_message, to_fields, to_message
@@ -66,12 +66,10 @@ class Management:
                 yield pb.StageResponse(**answer)
 
     def Activate(self, request: pb.ActivateRequest, context: ServicerContext) -> pb.Activation:
-        manifest, settings = Manifest.from_json(request.manifest), from_message(DeviceSettings, request.settings)
-        accuracy = from_message(MeasuredAccuracy, request.accuracy) if request.HasField("accuracy") else None
-        activation = self._manager.activate(
-            manifest, settings, request.pushed_by, context.is_active, request.rollout, accuracy=accuracy
-        )
-        return to_message(pb.Activation, activation)
+        return self._activate([request], request, context)
+
+    def ActivateTogether(self, request: pb.ActivateTogetherRequest, context: ServicerContext) -> pb.Activation:
+        return self._activate(request.models, request, context)
 
     def Claim(self, requests: Iterator[pb.ClaimRequest], context: ServicerContext) -> Iterator[pb.ClaimResponse]:
         request = next(requests, pb.ClaimRequest())
@@ -80,10 +78,14 @@ class Management:
             next(requests, None)
 
     def Restore(self, request: pb.RestoreRequest, context: ServicerContext) -> pb.ModelStatus:
-        status = self._manager.restore(
-            request.model, request.rollout, request.version, context.is_active, loaded=not request.unloaded
-        )
-        return to_message(pb.ModelStatus, status)
+        model = RestoredModel(request.model, request.version, request.unloaded)
+        self._manager.restore([model], request.rollout, context.is_active)
+        return to_message(pb.ModelStatus, self._parts.router.status(request.model))
+
+    def RestoreTogether(self, request: pb.RestoreTogetherRequest, context: ServicerContext) -> pb.ModelList:
+        models = [from_message(RestoredModel, model) for model in request.models]
+        self._manager.restore(models, request.rollout, context.is_active)
+        return self._model_list()
 
     def Settle(self, request: pb.ModelRequest, context: ServicerContext) -> pb.ModelStatus:
         return to_message(pb.ModelStatus, self._manager.settle(request.model, request.rollout, context.is_active))
@@ -97,6 +99,9 @@ class Management:
 
     def GetHistory(self, request: pb.ModelRequest, context: ServicerContext) -> pb.History:
         return to_message(pb.History, self._parts.catalog.history(request.model))
+
+    def ReadAttachment(self, request: pb.AttachmentRequest, context: ServicerContext) -> pb.Attachment:
+        return pb.Attachment(content=self._parts.attachments.read(request.model, request.version, request.name))
 
     def Rollback(self, request: pb.RollbackRequest, context: ServicerContext) -> pb.Activation:
         version = request.version if request.HasField("version") else None
@@ -146,6 +151,17 @@ class Management:
     def Revoke(self, request: pb.Revocations, context: ServicerContext) -> pb.Revocations:
         self._parts.identity.revoke(request.serials)
         return pb.Revocations(serials=sorted(self._parts.identity.revoked))
+
+    def _activate(
+        self,
+        models: Iterable[pb.ActivateRequest | pb.PushedModel],
+        request: pb.ActivateRequest | pb.ActivateTogetherRequest,
+        context: ServicerContext,
+    ) -> pb.Activation:
+        pushed = [from_message(PushedModel, model) for model in models]
+        settings = from_message(DeviceSettings, request.settings)
+        activation = self._manager.activate(pushed, settings, request.pushed_by, context.is_active, request.rollout)
+        return to_message(pb.Activation, activation)
 
     def _network(self) -> pb.Network:
         network = to_message(pb.Network, self._parts.identity.network)

@@ -4,38 +4,44 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Optional, Protocol
 
+from edgehaul_agent.serving.candidates import (
+    PushOrigin,
+    pushed_release,
+    served_again,
+    signature_changes,
+    under_present_limit,
+)
 from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.claims import Claims
 from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.model_locks import ModelLocks
+from edgehaul_agent.serving.rollback import kept, linked, plan_rollback
 from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_agent.serving.supervisor import Supervisor
-from edgehaul_agent.serving.switch import PendingRelease, Switch
+from edgehaul_agent.serving.switch import PendingRelease, PendingSwitch, Switch
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.worker.control import unpack_kernels
 from edgehaul_core.cancellation import KeepGoing
-from edgehaul_core.errors import DamagedFileError, EdgehaulError, NotFoundError
+from edgehaul_core.errors import DamagedFileError, EdgehaulError, UsageError, blamed, blaming
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
 from edgehaul_core.messages import (
-    PASSED,
+    MAX_MODELS_TOGETHER,
     Activation,
     Capabilities,
-    CheckResult,
     Description,
     DeviceSettings,
-    History,
     KernelList,
-    MeasuredAccuracy,
     ModelStatus,
+    PushedModel,
     Release,
+    RestoredModel,
 )
-from edgehaul_core.preflight import refuse_skipped_check, require_check_kept
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +76,7 @@ class ModelManager:
 
     def aside(self, keep_going: KeepGoing) -> AbstractContextManager[KeepGoing]:
         """Return a context for work in temporary workers. A device reset cancels that work."""
-        return self._locks.of(object(), keep_going)
+        return self._locks.of([object()], keep_going)
 
     def probe(self, backend: str, settings: DeviceSettings, keep_going: KeepGoing) -> Capabilities:
         with self.aside(keep_going) as keep_going:
@@ -99,7 +105,7 @@ class ModelManager:
         """Reserve the model for `rollout` during the block, which starts once any change in progress has ended."""
         claim = self._claims.take(name, rollout, holder)
         try:
-            with self._locks.of(name, keep_going):
+            with self._locks.of([name], keep_going):
                 log.info("claimed by %s for rollout %s", claim.holder, rollout, extra={"model": name})
             yield
         finally:
@@ -107,91 +113,75 @@ class ModelManager:
 
     def activate(
         self,
-        manifest: Manifest,
+        models: Sequence[PushedModel],
         settings: DeviceSettings,
         pushed_by: str,
         keep_going: KeepGoing,
         rollout: str = "",
         *,
         manual: bool = True,
-        accuracy: Optional[MeasuredAccuracy] = None,
     ) -> Activation:
-        name = manifest.name
-        with self._changing(name, keep_going, rollout) as keep_going, self._blobs.holding(manifest.files):
-            try:
-                self._blobs.require(manifest.files)
-            except DamagedFileError:
-                # A runtime may have mapped the damaged file, so the push that repairs it also gets a new worker.
-                self._damaged.update([name] if self._router.get(name) else [])
-                raise
-            history = self._catalog.find(name)
-            active = history.active if history else None
-            # A rollout may have to restore the earlier settings, so there new settings make a new version.
-            known = _same_release(history, manifest, settings if rollout else None)
-            sound = self._router.is_serving(name) and name not in self._damaged
-            accuracy = accuracy or (known.accuracy if known else None)
-            if known and known is active and known.settings == settings and sound:
-                if accuracy != known.accuracy:
-                    self._catalog.activate(
-                        known := replace(known, accuracy=accuracy), stepping_back=False, spare=bool(rollout)
-                    )
-                return self._pushed(Activation(known, known.version, changed=False), manual)
-
-            def commit(description: Description, check: CheckResult) -> Release:
-                if check.status != PASSED and settings.require_check:
-                    refuse_skipped_check(check.reason)
-                if check.status != PASSED and not manifest.check.waived:
-                    require_check_kept(active, check.reason)
-                version = known.version if known else self._catalog.next_version(name)
-                origin = (time.time(), pushed_by, rollout or None)
-                release = Release(version, manifest, settings, description, check, *origin, accuracy)
-                with self._committing(name, manual):
-                    self._catalog.activate(release, stepping_back=False, spare=bool(rollout))
-                return release
-
-            return self._pushed(self._change(active, PendingRelease(manifest, settings, commit, keep_going)), manual)
+        """Serve all of `models`, or none. The result is about the first, and has the others under `together`."""
+        names, origin = [model.manifest.name for model in models], PushOrigin(settings, pushed_by, rollout)
+        files = [file for model in models for file in model.manifest.files]
+        with self._changing(names, keep_going, rollout) as keep_going, self._blobs.holding(files):
+            targets = [self._pushed_release(model, origin) for model in models]
+            activations = self._change(targets, keep_going, manual=manual, spare=bool(rollout))
+            # Even a push that sent nothing clears reported damage and discards interrupted transfers.
+            self._damaged.difference_update(names)
+            self._catalog.clear_faults()
+            for name in names:
+                self._blobs.partials.forget(name)
+            return _as_one(list(map(self._held, activations)) if manual else activations)
 
     def rollback(self, name: str, version: Optional[int], keep_going: KeepGoing) -> Activation:
-        with self._changing(name, keep_going) as keep_going:
-            history = self._catalog.history(name)
-            target = next(iter(history.earlier_versions), None) if version is None else version
-            return self._held(
-                self._serve_again(history, _kept(history, target), keep_going, stepping_back=version is None)
-            )
+        names = [name]
+        while True:  # Which models to lock is known only under the first one's lock.
+            with self._changing(names, keep_going) as still_going:
+                plan = plan_rollback(self._catalog.history(name), version, self._catalog.find)
+                if (needed := [release.manifest.name for release in plan.releases]) != names:
+                    names = needed
+                    continue
+                unloaded = [other for other in names[1:] if self._router.get(other) is None]
+                served = self._serve_again(plan.releases, still_going, stepping_back=version is None, unloaded=unloaded)
+                result = _as_one(list(map(self._held, served)))
+                return replace(result, warnings=result.warnings + plan.warnings)
 
-    def restore(self, name: str, rollout: str, version: int, keep_going: KeepGoing, *, loaded: bool) -> ModelStatus:
-        with self._changing(name, keep_going, rollout) as keep_going:
-            history = self._catalog.history(name)
-            release = _kept(history, version)
-            if loaded:
-                self._serve_again(history, release, keep_going, stepping_back=True)
-            else:
-                with self._committing(name):
-                    self._catalog.activate(_under_present_limit(release, history), stepping_back=True, loaded=False)
-                self._withdraw(name)
-            self._followed.on_manual_change(name)
+    def restore(self, models: Sequence[RestoredModel], rollout: str, keep_going: KeepGoing) -> None:
+        with self._changing([each.model for each in models], keep_going, rollout) as keep_going:
+            returned = [each for each in models if each.version is not None]
+            self._serve_again(
+                [kept(self._catalog.history(each.model), each.version) for each in returned],
+                keep_going,
+                stepping_back=True,
+                unloaded=[each.model for each in returned if each.unloaded],
+                removed=[each.model for each in models if each.version is None],
+            )
+            for each in returned:
+                self._followed.on_manual_change(each.model)
             self._blobs.collect()
-            log.info("rollout %s returned it to version %d", rollout, version, extra={"model": name})
-            return self._router.status(name)
+            for each in models:
+                fate = "removed it again" if each.version is None else f"returned it to version {each.version}"
+                log.info("rollout %s %s", rollout, fate, extra={"model": each.model})
 
     def settle(self, name: str, rollout: str, keep_going: KeepGoing) -> ModelStatus:
-        with self._changing(name, keep_going, rollout):
+        with self._changing([name], keep_going, rollout):
             self._catalog.trim(name)
             self._blobs.collect()
             return self._router.status(name)
 
     def load(self, name: str, keep_going: KeepGoing) -> ModelStatus:
-        with self._changing(name, keep_going) as keep_going:
+        with self._changing([name], keep_going) as keep_going:
             history, was_unloaded = self._catalog.history(name), self._router.get(name) is None
-            self._serve_again(history, history.active, keep_going, stepping_back=False)
+            self._serve_again([history.active], keep_going, stepping_back=False)
             if was_unloaded:
                 self._followed.on_manual_change(name)
             return self._router.status(name)
 
     def unload(self, name: str, keep_going: KeepGoing) -> ModelStatus:
-        with self._changing(name, keep_going):
+        with self._changing([name], keep_going):
             self._catalog.history(name)
-            with self._committing(name):
+            with self._followed.committing_manual_change(name):
                 self._catalog.set_loaded(name, False)
             self._withdraw(name)
             self._followed.on_manual_change(name)
@@ -199,7 +189,7 @@ class ModelManager:
             return self._router.status(name)
 
     def remove(self, name: str, keep_going: KeepGoing, rollout: str = "") -> None:
-        with self._changing(name, keep_going, rollout):
+        with self._changing([name], keep_going, rollout):
             self._catalog.history(name)
             if not rollout:  # A rollout removes only a model that it added itself.
                 self._followed.require_unfollowed(name)
@@ -214,9 +204,8 @@ class ModelManager:
             self._launcher.spare.dismiss()
             names = [name for name, loaded in self._catalog.models().items() if loaded]
             fresh = [Supervisor(self._catalog.history(name).active, self._launcher) for name in names]
-            for old in [self._router.replace(name, new) for name, new in zip(names, fresh)]:
-                if old:
-                    old.retire(self._locks.undisturbed)
+            for old in self._router.replace(dict(zip(names, fresh))):
+                old.retire(self._locks.undisturbed)
             log.info("no worker is running; loading %d active releases", len(fresh))
             for supervisor in fresh:
                 supervisor.start()
@@ -231,90 +220,108 @@ class ModelManager:
                 self._withdraw(supervisor.release.manifest.name)
 
     @contextmanager
-    def _changing(self, name: str, keep_going: KeepGoing, rollout: str = "") -> Iterator[KeepGoing]:
-        with self._locks.of(name, keep_going) as keep_going, ExitStack() as after:
+    def _changing(self, names: Sequence[str], keep_going: KeepGoing, rollout: str = "") -> Iterator[KeepGoing]:
+        if not 0 < len(set(names)) == len(names) <= MAX_MODELS_TOGETHER:
+            raise UsageError(f"a switch takes 1 to {MAX_MODELS_TOGETHER} models, and each only once")
+        with self._locks.of(names, keep_going) as keep_going, ExitStack() as after:
             after.callback(self._launcher.spare.dismiss)
-            self._claims.require(name, rollout)
+            for name in names:
+                self._claims.require(name, rollout)
             yield keep_going
 
-    def _pushed(self, activation: Activation, manual: bool) -> Activation:
-        """Finish a push. Even a push that sent nothing clears reported damage and discards interrupted transfers."""
-        name = activation.release.manifest.name
-        self._damaged.discard(name)
-        self._catalog.clear_faults()
-        self._blobs.partials.forget(name)
-        return self._held(activation) if manual else activation
-
-    def _committing(self, name: str, manual: bool = True) -> AbstractContextManager[None]:
-        return self._followed.committing_manual_change(name) if manual else nullcontext()
+    def _pushed_release(self, model: PushedModel, origin: PushOrigin) -> Release | PendingRelease:
+        name = model.manifest.name
+        try:
+            with blaming(name):
+                self._blobs.require(model.manifest.files)
+        except DamagedFileError:
+            # A runtime may have mapped the damaged file, so the push that repairs it also gets a new worker.
+            self._damaged.update([name] if self._router.get(name) else [])
+            raise
+        sound = self._router.is_serving(name) and name not in self._damaged
+        return pushed_release(model, origin, self._catalog.find(name), self._catalog.next_version(name), sound=sound)
 
     def _held(self, activation: Activation) -> Activation:
         warnings = self._followed.on_manual_change(activation.release.manifest.name)
         return replace(activation, warnings=activation.warnings + warnings)
 
     def _withdraw(self, name: str) -> None:
-        if old := self._router.replace(name, None):
+        for old in self._router.replace({name: None}):
             old.retire(self._locks.undisturbed)
 
     def _serve_again(
-        self, history: History, release: Release, keep_going: KeepGoing, *, stepping_back: bool
-    ) -> Activation:
-        name = release.manifest.name
-        if release is history.active and self._router.is_serving(name):
-            return Activation(release, release.version, changed=False)
-        only_revived = release is history.active and self._router.get(name) is not None
-
-        def commit(description: Description, check: CheckResult) -> Release:
-            checked = replace(_under_present_limit(release, history), description=description, check=check)
-            with self._committing(name, manual=not only_revived):
-                self._catalog.activate(checked, stepping_back=stepping_back)
-            return checked
-
-        candidate = PendingRelease(
-            release.manifest, release.settings, commit, keep_going, release.check.status == PASSED
+        self,
+        releases: Sequence[Release],
+        keep_going: KeepGoing,
+        *,
+        stepping_back: bool,
+        unloaded: Collection[str] = (),
+        removed: Collection[str] = (),
+    ) -> list[Activation]:
+        targets: list[Release | PendingRelease] = []
+        manual = False
+        for release in releases:
+            name, active = release.manifest.name, self._catalog.history(release.manifest.name).active
+            is_active, release = release.version == active.version, under_present_limit(release, active)
+            needs_no_worker = name in unloaded or (is_active and self._router.is_serving(name))
+            targets.append(release if needs_no_worker else served_again(release))
+            # Loading a failed release again is no change that a follower must respect.
+            manual |= not (is_active and self._router.get(name) and name not in unloaded)
+        return self._change(
+            targets, keep_going, manual=manual, stepping_back=stepping_back, unloaded=unloaded, removed=removed
         )
-        return self._change(history.active, candidate)
 
-    def _change(self, active: Optional[Release], candidate: PendingRelease) -> Activation:
+    def _change(
+        self,
+        targets: Sequence[Release | PendingRelease],
+        keep_going: KeepGoing,
+        *,
+        manual: bool,
+        stepping_back: bool = False,
+        spare: bool = False,
+        unloaded: Collection[str] = (),
+        removed: Collection[str] = (),
+    ) -> list[Activation]:
+        """Make `targets` active in one change. A `Release` among them needs no new worker."""
+        names = [target.manifest.name for target in targets]
+        actives = {name: history.active if (history := self._catalog.find(name)) else None for name in names}
+        pending = [target for target in targets if isinstance(target, PendingRelease)]
+        switching = [*(each.manifest.name for each in pending), *unloaded]
+        recorded = {target.manifest.name: target for target in targets if isinstance(target, Release)}
+
+        def commit(accepted: list[Release]) -> list[Release]:
+            recorded.update({release.manifest.name: release for release in accepted})
+            if not stepping_back:
+                recorded.update(zip(names, linked([recorded[name] for name in names], actives)))
+            changed = [recorded[name] for name in names if name in switching or recorded[name] != actives[name]]
+            with ExitStack() as holds:
+                for name in switching if manual else ():
+                    holds.enter_context(self._followed.committing_manual_change(name))
+                if changed or removed:
+                    self._catalog.activate(
+                        *changed, stepping_back=stepping_back, spare=spare, unloaded=unloaded, removed=removed
+                    )
+            return [recorded[release.manifest.name] for release in accepted]
+
         try:
-            release, warnings = self._switch.activate(candidate)
+            served = self._switch.activate(PendingSwitch(pending, commit, keep_going, (*unloaded, *removed)))
         except EdgehaulError as error:
-            log.warning("not switching: %s", error.message, extra={"model": candidate.manifest.name})
+            for name in names:
+                cause = error.message if blamed(error) in (None, name) else f"{blamed(error)} failed"
+                log.warning("not switching: %s", cause, extra={"model": name})
             raise
-        if active:
-            warnings += _signature_changes(active.description, release.description)
-        return Activation(release, active.version if active else None, changed=True, warnings=warnings)
+        warnings = {release.manifest.name: given for release, given in served}
+        return [
+            Activation(
+                recorded[name],
+                active.version if active else None,
+                changed=name in switching,
+                warnings=warnings.get(name, ())
+                + (signature_changes(active.description, recorded[name].description) if active else ()),
+            )
+            for name, active in actives.items()
+        ]
 
 
-def _kept(history: History, version: Optional[int]) -> Release:
-    for release in history.releases:
-        if release.version == version:
-            return release
-    kept = ", ".join(str(release.version) for release in history.releases)
-    lacking = f"no version {version}" if version is not None else "no earlier release to return to"
-    name = history.active.manifest.name
-    raise NotFoundError(f"{name!r} has {lacking}", hint=f"The device keeps these, for --to: {kept}.")
-
-
-def _under_present_limit(release: Release, history: History) -> Release:
-    """Give `release` the current `keep_releases`, because its own older limit could delete newer releases."""
-    return replace(release, settings=replace(release.settings, keep_releases=history.active.settings.keep_releases))
-
-
-def _same_release(
-    history: Optional[History], manifest: Manifest, settings: Optional[DeviceSettings]
-) -> Optional[Release]:
-    for release in reversed(history.releases) if history else ():
-        same = (release.manifest.identity, release.manifest.files) == (manifest.identity, manifest.files)
-        if same and settings in (None, release.settings):
-            return release
-    return None
-
-
-def _signature_changes(old: Description, new: Description) -> tuple[str, ...]:
-    sides = (("inputs", old.inputs, new.inputs), ("outputs", old.outputs, new.outputs))
-    return tuple(
-        f"the {side} changed from {'; '.join(map(str, before))} to {'; '.join(map(str, after))}"
-        for side, before, after in sides
-        if before != after
-    )
+def _as_one(activations: Sequence[Activation]) -> Activation:
+    return replace(activations[0], together=tuple(activations[1:]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from edgehaul_core.cancellation import KeepGoing
@@ -25,13 +25,13 @@ class ModelLocks:
         return not self._whole
 
     @contextmanager
-    def of(self, key: object, keep_going: KeepGoing) -> Iterator[KeepGoing]:
-        """Hold the lock of `key`. Yields `keep_going`, extended to return false once the whole device is locked."""
+    def of(self, keys: Collection[object], keep_going: KeepGoing) -> Iterator[KeepGoing]:
+        """Hold the locks of `keys`, taken at once. Yields `keep_going`, which also ends once the device is locked."""
         with self._changed:
-            while not self._changed.wait_for(lambda: key not in self._taken and not self._whole, _POLL_S):
+            while not self._changed.wait_for(lambda: self._taken.isdisjoint(keys) and not self._whole, _POLL_S):
                 if not keep_going():
                     raise CancelledError("cancelled while waiting for another change")
-            self._taken.add(key)
+            self._taken.update(keys)
         try:
             yield lambda: keep_going() and not self._whole
         except CancelledError as error:
@@ -40,7 +40,7 @@ class ModelLocks:
             raise
         finally:
             with self._changed:
-                self._taken.remove(key)
+                self._taken.difference_update(keys)
                 self._changed.notify_all()
 
     @contextmanager

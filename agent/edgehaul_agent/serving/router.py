@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Optional
 
@@ -38,12 +38,11 @@ class ModelRouter:
         with self._lock:
             return list(self._supervisors.values())
 
-    def replace(self, name: str, supervisor: Optional[Supervisor]) -> Optional[Supervisor]:
-        """Send new requests to `supervisor`, and return the previous supervisor, which the caller must retire."""
+    def replace(self, supervisors: Mapping[str, Optional[Supervisor]]) -> list[Supervisor]:
+        """Send each model's new requests to its supervisor, if it has one. The caller must retire those returned."""
         with self._lock:
-            old = self._supervisors.pop(name, None)
-            if supervisor:
-                self._supervisors[name] = supervisor
+            old = [self._supervisors.pop(name) for name in supervisors if name in self._supervisors]
+            self._supervisors.update({name: each for name, each in supervisors.items() if each})
             return old
 
     def require(self, name: str, version: str = "") -> Supervisor:

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _SERVING_OOM_SCORE = 500
 _DRAIN_POLL_S = 0.005
+_SHUTTING_S = 5.0
 _RUNNING = "running the model"
 
 
@@ -87,11 +88,21 @@ class ServingWorker:
         self._ended.set()
         _, computing = self._activity.read()
         killed_by_agent = self.process.failure is not None
-        cause = self.process.cause_of_end(f" while {_RUNNING}" if computing else "", self._oom_kills)
+        cause = self.cause_of_end(f" while {_RUNNING}" if computing else "")
         # Of several requests, none is known to be the cause. Each is sent again, and then runs alone.
         if len(computing) == 1 and not killed_by_agent:
             self._blame(computing, cause)
         return cause
+
+    def cause_of_end(self, when: str) -> EdgehaulError:
+        return self.process.cause_of_end(when, self._oom_kills)
+
+    def refuse_new_requests(self) -> None:
+        """Return once the worker's channels are shut. A worker that does not respond is not waited for."""
+        self.process.hang_up()
+        deadline = time.monotonic() + _SHUTTING_S
+        while self.process.is_running and not self._activity.draining and time.monotonic() < deadline:
+            time.sleep(_DRAIN_POLL_S / 10)
 
     def drain(self, keep_draining: KeepGoing, grace_s: float) -> None:
         """Let the queued requests finish. The worker is killed `grace_s` after `keep_draining` has turned false."""

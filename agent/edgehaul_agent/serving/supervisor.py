@@ -62,7 +62,8 @@ class Supervisor:
         self._changed = threading.Condition()
         self._worker = worker
         self._cannot_load = False
-        self._retired = False
+        self._started = self._retired = False
+        self._leaving: Optional[ServingWorker] = None
         self._channels = edgehaul_client.ChannelPool(_KEPT_BYTES)
         self._losses: deque[float] = deque(maxlen=100)
         self._thread = threading.Thread(target=self._keep_running, daemon=True)
@@ -97,6 +98,9 @@ class Supervisor:
         return sum(time.monotonic() - moment < RECENT_S for moment in tuple(self._losses))
 
     def start(self) -> None:
+        with self._changed:
+            self._started = True
+            self._changed.notify_all()
         self._thread.start()
 
     def wait_until_loaded(self, keep_going: KeepGoing) -> None:
@@ -130,18 +134,27 @@ class Supervisor:
     def trim_memory(self) -> None:
         self._channels.release_idle_pages(_IDLE_BYTES)
 
+    def refuse_new_requests(self) -> None:
+        """The first half of `retire`. When it returns, no further request reaches this release."""
+        if worker := self._leave_service():
+            worker.refuse_new_requests()
+
     def retire(self, keep_draining: KeepGoing) -> None:
         """Stop the worker once the requests in flight have finished, or by force once `keep_draining` is false."""
-        with self._changed:
-            self._retired = True
-            worker, self._worker = self._worker, None
-            self._changed.notify_all()
+        worker, self._leaving = self._leave_service(), None
         self._channels.close()
         if worker:
             worker.drain(keep_draining, STOP_GRACE_S)
             worker.close()
         if self._thread.is_alive():
             self._thread.join()
+
+    def _leave_service(self) -> Optional[ServingWorker]:
+        with self._changed:
+            self._retired = True
+            self._leaving, self._worker = self._leaving or self._worker, None
+            self._changed.notify_all()
+            return self._leaving
 
     def _open_own_channel(self, lost: list[int], keep_going: Optional[KeepGoing]) -> edgehaul_client.Channel:
         opened = self.open_channel(None, lost, keep_going or always)
@@ -154,7 +167,7 @@ class Supervisor:
         name = self.release.manifest.name
         while True:
             self._launcher.lost_requests.require_blameless(lost)
-            if (worker := self.worker) and worker is not refusing:
+            if self._started and (worker := self.worker) and worker is not refusing:
                 return worker
             if self._retired:
                 raise RetiredError(f"{name!r} was taken out of service")

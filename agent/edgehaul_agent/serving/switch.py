@@ -1,9 +1,9 @@
-"""The switch from one release to the next: load, check, record, and only then serve."""
+"""The switch from one set of releases to the next: load and check each, record all, and only then serve."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Optional
@@ -17,7 +17,7 @@ from edgehaul_agent.serving.serving_worker import ServingWorker
 from edgehaul_agent.serving.supervisor import Supervisor
 from edgehaul_agent.worker.statistics import Statistics
 from edgehaul_core.cancellation import KeepGoing
-from edgehaul_core.errors import CancelledError, EdgehaulError, OutOfMemoryError
+from edgehaul_core.errors import CancelledError, EdgehaulError, OutOfMemoryError, blaming, reworded
 from edgehaul_core.files import format_size
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.messages import CheckResult, Description, DeviceSettings, Release
@@ -32,22 +32,35 @@ LOAD_FACTOR = 2
 
 @dataclass(frozen=True)
 class PendingRelease:
-    """A release that is about to be activated.
-
-    `commit` records it, or refuses it by raising. Once `commit` returns, the switch can no longer be undone.
-    """
+    """A release that is about to be activated. `accept` sees its check, and may refuse it by raising."""
 
     manifest: Manifest
     settings: DeviceSettings
-    commit: Callable[[Description, CheckResult], Release]
-    keep_going: KeepGoing
+    accept: Callable[[Description, CheckResult], Release]
     passed_before: bool = False
 
 
-class Switch:
-    """Replaces the release that serves a model. The caller holds the model's lock.
+@dataclass(frozen=True)
+class PendingSwitch:
+    """`commit` records all the accepted releases in one change, and returns them as recorded.
 
-    The old release may finish its requests for as long as `keep_draining` returns true.
+    Once it has, the switch can no longer be undone. The `withdrawn` models stop serving in the same switch.
+    """
+
+    candidates: Sequence[PendingRelease]
+    commit: Callable[[list[Release]], list[Release]]
+    keep_going: KeepGoing
+    withdrawn: Collection[str] = ()
+
+
+Served = list[tuple[Release, tuple[str, ...]]]
+"""Each candidate's release, with warnings for the user."""
+
+
+class Switch:
+    """Replaces the releases that serve some models. The caller holds those models' locks.
+
+    An old release may finish its requests for as long as `keep_draining` returns true.
     """
 
     def __init__(self, launcher: Launcher, router: ModelRouter, keep_draining: KeepGoing) -> None:
@@ -55,84 +68,110 @@ class Switch:
         self._launcher = launcher
         self._router = router
 
-    def activate(self, candidate: PendingRelease) -> tuple[Release, tuple[str, ...]]:
-        """Serve `candidate`, or raise with the old release serving. Also returns warnings for the user."""
-        old = self._router.get(candidate.manifest.name)
-        if old is None:
-            return self._load_alongside(candidate)
-        shortage = _memory_shortage(candidate.manifest)
+    def activate(self, switch: PendingSwitch) -> Served:
+        """Serve every candidate, or raise with every old release serving."""
+        old = [each for candidate in switch.candidates if (each := self._router.get(candidate.manifest.name))]
+        if not old:
+            return self._load_alongside(switch)
+        shortage = _memory_shortage([candidate.manifest for candidate in switch.candidates])
         if shortage is None:
             try:
-                return self._load_alongside(candidate)
+                return self._load_alongside(switch)
             except OutOfMemoryError as error:
                 shortage = error.message
-        if old.worker_pid is not None and not self._launcher.has_files_of(old.release.manifest):
-            raise OutOfMemoryError(
-                f"both releases do not fit in memory ({shortage}), and version {old.release.version} could not be "
-                "loaded again, since a file of it is damaged",
-                hint="Push that version again first, or stop it with `deploy unload`.",
-            )
-        warning = (
-            f"both releases do not fit in memory ({shortage}), "
-            f"so requests waited while version {old.release.version} made room"
-        )
-        log.warning("%s", warning, extra={"model": candidate.manifest.name})
-        release, warnings = self._stop_then_load(old, candidate)
-        return release, (warning, *warnings)
+        for each in old:
+            if each.worker_pid is not None and not self._launcher.has_files_of(each.release.manifest):
+                with blaming(each.release.manifest.name):
+                    raise OutOfMemoryError(
+                        f"both releases do not fit in memory ({shortage}), and version {each.release.version} could "
+                        "not be loaded again, since a file of it is damaged",
+                        hint="Push that version again first, or stop it with `deploy unload`.",
+                    )
+        warning = f"both releases do not fit in memory ({shortage}), so requests waited while {_named(old)} made room"
+        for each in old:
+            log.warning("%s", warning, extra={"model": each.release.manifest.name})
+        return [(release, (warning, *warnings)) for release, warnings in self._stop_then_load(old, switch)]
 
-    def _load_alongside(self, candidate: PendingRelease) -> tuple[Release, tuple[str, ...]]:
-        instance = self._load(candidate)
-        with closed_on_failure(instance):
-            check = run_check(instance, candidate.keep_going, passed_before=candidate.passed_before)
-            tuned = "tuner" in candidate.manifest.options.demands
-            description = instance.describe_again() if tuned else instance.description
-            worker = ServingWorker(instance, Statistics(), self._launcher.lost_requests, candidate.keep_going)
-            if not candidate.keep_going():
+    def _load_alongside(self, switch: PendingSwitch) -> Served:
+        accepted, workers = [], []
+        with ExitStack() as on_failure:
+            for candidate in switch.candidates:
+                with blaming(candidate.manifest.name):
+                    on_failure.enter_context(closed_on_failure(instance := self._load(candidate, switch.keep_going)))
+                    check = run_check(instance, switch.keep_going, passed_before=candidate.passed_before)
+                    tuned = "tuner" in candidate.manifest.options.demands
+                    accepted.append(
+                        candidate.accept(instance.describe_again() if tuned else instance.description, check)
+                    )
+                    workers.append(
+                        ServingWorker(instance, Statistics(), self._launcher.lost_requests, switch.keep_going)
+                    )
+            _require_running(workers[:-1])
+            if not switch.keep_going():
                 raise CancelledError("cancelled before the switch")
-            release = candidate.commit(description, check)
-        self._serve(release, worker)
-        return release, worker.warnings
+            releases = switch.commit(accepted)
+        self._serve(releases, workers, switch.withdrawn)
+        return [(release, worker.warnings) for release, worker in zip(releases, workers)]
 
-    def _stop_then_load(self, old: Supervisor, candidate: PendingRelease) -> tuple[Release, tuple[str, ...]]:
-        # The stand-by supervisor queues requests and has no worker. It is started only if the candidate fails.
-        stand_by = Supervisor(old.release, self._launcher)
-        self._router.replace(candidate.manifest.name, stand_by)
+    def _stop_then_load(self, old: Sequence[Supervisor], switch: PendingSwitch) -> Served:
+        # A stand-by supervisor queues requests and has no worker. It is started only if a candidate fails.
+        stand_by = [Supervisor(each.release, self._launcher) for each in old]
+        self._router.replace({each.release.manifest.name: each for each in stand_by})
         try:
             with ExitStack() as undo:
-                undo.callback(stand_by.wait_until_loaded, self._keep_draining)
-                undo.callback(stand_by.start)
-                old.retire(self._keep_draining)
-                result = self._load_alongside(candidate)
+                for each in stand_by:
+                    undo.callback(each.wait_until_loaded, self._keep_draining)
+                    undo.callback(each.start)
+                for each in old:
+                    each.retire(self._keep_draining)
+                result = self._load_alongside(switch)
                 undo.pop_all()
         except EdgehaulError as error:
-            raise type(error)(
-                f"{error.message.rstrip('.')}. Both releases do not fit in memory, so version "
-                f"{old.release.version} was stopped for the trial; it is now {stand_by.state}",
-                hint=error.hint,
-            ) from error
+            states = " and ".join(dict.fromkeys(each.state for each in stand_by))
+            fate = "were stopped for the trial; they are" if old[1:] else "was stopped for the trial; it is"
+            message = f"{error.message.rstrip('.')}. Both releases do not fit in memory, so {_named(old)} {fate} now"
+            raise reworded(error, f"{message} {states}", error.hint) from error
         return result
 
-    def _load(self, candidate: PendingRelease) -> Instance:
-        return self._launcher.launch(candidate.manifest, candidate.settings, candidate.keep_going)
+    def _load(self, candidate: PendingRelease, keep_going: KeepGoing) -> Instance:
+        return self._launcher.launch(candidate.manifest, candidate.settings, keep_going)
 
-    def _serve(self, release: Release, worker: ServingWorker) -> None:
-        supervisor = Supervisor(release, self._launcher, worker)
-        supervisor.start()
-        old = self._router.replace(release.manifest.name, supervisor)
-        log.info(
-            "serving version %d; its check %s",
-            release.version,
-            release.check.status,
-            extra={"model": release.manifest.name},
-        )
-        if old:
-            old.retire(self._keep_draining)
+    def _serve(self, releases: Sequence[Release], workers: Sequence[ServingWorker], withdrawn: Collection[str]) -> None:
+        new = {r.manifest.name: Supervisor(r, self._launcher, worker) for r, worker in zip(releases, workers)}
+        old = self._router.replace({**dict.fromkeys(withdrawn), **new})
+        # A caller that one new release has answered must not reach another model's old release afterwards.
+        for each in old if len(new) + len(withdrawn) > 1 else ():
+            each.refuse_new_requests()
+        for name, supervisor in new.items():
+            supervisor.start()
+            version, status = supervisor.release.version, supervisor.release.check.status
+            log.info("serving version %d; its check %s", version, status, extra={"model": name})
+        for each in old:
+            each.retire(self._keep_draining)
 
 
-def _memory_shortage(manifest: Manifest) -> Optional[str]:
-    samples = {path for sample in manifest.check.samples for path in sample.paths}
-    model_bytes = sum(file.size_bytes for file in manifest.files if file.path not in samples)
-    needed, available = WORKER_BYTES + LOAD_FACTOR * model_bytes, memory.available_bytes()
-    if available is None or available >= needed:
+def _require_running(workers: Sequence[ServingWorker]) -> None:
+    """The kernel may have killed one worker to make room for the next."""
+    for worker in workers:
+        if not worker.process.is_running:
+            with blaming(worker.instance.manifest.name):
+                raise worker.cause_of_end(" while the other models loaded")
+
+
+def _named(supervisors: Sequence[Supervisor]) -> str:
+    if len(supervisors) == 1:
+        return f"version {supervisors[0].release.version}"
+    return " and ".join(f"{each.release.manifest.name} version {each.release.version}" for each in supervisors)
+
+
+def _memory_shortage(manifests: Sequence[Manifest]) -> Optional[str]:
+    needed = sum(WORKER_BYTES + LOAD_FACTOR * _loaded_bytes(manifest) for manifest in manifests)
+    if (available := memory.available_bytes()) is None or available >= needed:
         return None
     return f"about {format_size(needed)} needed, {format_size(available)} available"
+
+
+def _loaded_bytes(manifest: Manifest) -> int:
+    unloaded = {path for sample in manifest.check.samples for path in sample.paths}
+    unloaded |= {file.path for file in manifest.attachments.values()}
+    return sum(file.size_bytes for file in manifest.files if file.path not in unloaded)

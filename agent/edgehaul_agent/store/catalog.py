@@ -7,7 +7,7 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Optional
@@ -99,33 +99,24 @@ class Catalog:
         query = "SELECT last_version FROM models WHERE name = ? UNION SELECT last_version FROM losses"
         return max((int(version) for (version,) in self._rows(query, name)), default=0) + 1
 
-    def activate(self, release: Release, *, stepping_back: bool, spare: bool = False, loaded: bool = True) -> None:
-        """Record `release` as active, and forget the least recently served ones. With `spare`, keep one extra."""
-        record = to_data(release)
-        del record["manifest"]
-        values = {
-            "model": release.manifest.name,
-            "version": release.version,
-            "manifest": release.manifest.to_json(),
-            "record": json.dumps(record),
-            "keep": (release.settings.keep_releases or DEFAULT_KEEP_RELEASES) + spare,
-            "loaded": loaded,
-        }
-        latest = "(SELECT max(turn) FROM releases WHERE model = :model)"
+    def activate(
+        self,
+        *releases: Release,
+        stepping_back: bool,
+        spare: bool = False,
+        unloaded: Collection[str] = (),
+        removed: Collection[str] = (),
+    ) -> None:
+        """In one change, record `releases` as active, and forget the least recently served ones and `removed` models.
+
+        With `spare`, one extra release of each model is kept.
+        """
         with self._change() as db:
-            self._mark(release.version)
-            if stepping_back:
-                db.execute(f"UPDATE releases SET turn = NULL WHERE model = :model AND turn = {latest}", values)
-            db.execute("INSERT OR IGNORE INTO models VALUES (:model, 1, 0)", values)
-            db.execute(
-                "UPDATE models SET loaded = :loaded, last_version = max(last_version, :version) WHERE name = :model",
-                values,
-            )
-            db.execute(
-                f"REPLACE INTO releases VALUES (:model, :version, coalesce({latest}, 0) + 1, :manifest, :record)",
-                values,
-            )
-            db.execute(_FORGET_OLDEST, values)
+            for release in releases:
+                self._mark(release.version)
+                _make_active(db, release, stepping_back, spare, loaded=release.manifest.name not in unloaded)
+            for name in removed:
+                _forget(db, name)
 
     def trim(self, name: str) -> None:
         """Forget the extra release that `activate` kept for `spare`."""
@@ -140,8 +131,7 @@ class Catalog:
     def remove(self, name: str) -> None:
         """Remove a model. The user wants disk space, so the files of a lost catalog are released too."""
         with self._change() as db:
-            db.execute("DELETE FROM releases WHERE model = ?", (name,))
-            db.execute("DELETE FROM models WHERE name = ?", (name,))
+            _forget(db, name)
             db.execute("DELETE FROM strays")
 
     def files(self) -> tuple[NamedFile, ...]:
@@ -216,6 +206,35 @@ class Catalog:
             for model, version, manifest in self._rows("SELECT model, version, manifest FROM releases")
             for file in json.loads(manifest)["files"]
         )
+
+
+def _make_active(db: sqlite3.Connection, release: Release, stepping_back: bool, spare: bool, *, loaded: bool) -> None:
+    record = to_data(release)
+    del record["manifest"]
+    values = {
+        "model": release.manifest.name,
+        "version": release.version,
+        "manifest": release.manifest.to_json(),
+        "record": json.dumps(record),
+        "keep": (release.settings.keep_releases or DEFAULT_KEEP_RELEASES) + spare,
+        "loaded": loaded,
+    }
+    latest = "(SELECT max(turn) FROM releases WHERE model = :model)"
+    if stepping_back:
+        db.execute(f"UPDATE releases SET turn = NULL WHERE model = :model AND turn = {latest}", values)
+    db.execute("INSERT OR IGNORE INTO models VALUES (:model, 1, 0)", values)
+    db.execute(
+        "UPDATE models SET loaded = :loaded, last_version = max(last_version, :version) WHERE name = :model", values
+    )
+    db.execute(
+        f"REPLACE INTO releases VALUES (:model, :version, coalesce({latest}, 0) + 1, :manifest, :record)", values
+    )
+    db.execute(_FORGET_OLDEST, values)
+
+
+def _forget(db: sqlite3.Connection, name: str) -> None:
+    db.execute("DELETE FROM releases WHERE model = ?", (name,))
+    db.execute("DELETE FROM models WHERE name = ?", (name,))
 
 
 def _release(manifest: str, record: str) -> Release:

@@ -9,7 +9,7 @@ from edgehaul_agent.worker.shared_memory import SharedWords
 from edgehaul_core.manifest import MAX_CONCURRENCY
 
 HEARTBEAT_S = 1.0
-_HEARTBEAT, _DRAINED, _LANES = range(3)
+_HEARTBEAT, _DRAINING, _DRAINED, _LANES = range(4)
 _LANE_WORDS = 2
 
 
@@ -37,6 +37,14 @@ class Activity(SharedWords):
 
     def end(self, lane: int) -> None:
         self.words[_LANES + _LANE_WORDS * lane] = 0
+
+    def begin_draining(self) -> None:
+        self.words[_DRAINING] = 1
+
+    @property
+    def draining(self) -> bool:
+        """Whether the worker has stopped taking requests."""
+        return bool(self.words[_DRAINING])
 
     def finish_draining(self) -> None:
         self.words[_DRAINED] = 1

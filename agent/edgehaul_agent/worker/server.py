@@ -85,6 +85,7 @@ class Server:
                     request, _ = control.receive()
                     control.send(self._add_channel(request["open"], request.get("descriptors", [])))
         self.queue.refuse_new_requests()
+        self.activity.begin_draining()
         while not self.queue.wait_until_empty(HEARTBEAT_S):
             self.activity.beat()
         self.activity.finish_draining()

@@ -242,6 +242,26 @@ class ActivateRequest(_message.Message):
     accuracy: MeasuredAccuracy
     def __init__(self, manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ..., accuracy: _Optional[_Union[MeasuredAccuracy, _Mapping]] = ...) -> None: ...
 
+class PushedModel(_message.Message):
+    __slots__ = ("manifest", "accuracy")
+    MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    ACCURACY_FIELD_NUMBER: _ClassVar[int]
+    manifest: str
+    accuracy: MeasuredAccuracy
+    def __init__(self, manifest: _Optional[str] = ..., accuracy: _Optional[_Union[MeasuredAccuracy, _Mapping]] = ...) -> None: ...
+
+class ActivateTogetherRequest(_message.Message):
+    __slots__ = ("models", "settings", "pushed_by", "rollout")
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    PUSHED_BY_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    models: _containers.RepeatedCompositeFieldContainer[PushedModel]
+    settings: DeviceSettings
+    pushed_by: str
+    rollout: str
+    def __init__(self, models: _Optional[_Iterable[_Union[PushedModel, _Mapping]]] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ...) -> None: ...
+
 class MeasuredAccuracy(_message.Message):
     __slots__ = ("metric", "value", "samples", "data")
     METRIC_FIELD_NUMBER: _ClassVar[int]
@@ -279,6 +299,40 @@ class RestoreRequest(_message.Message):
     version: int
     unloaded: bool
     def __init__(self, model: _Optional[str] = ..., rollout: _Optional[str] = ..., version: _Optional[int] = ..., unloaded: bool = ...) -> None: ...
+
+class RestoredModel(_message.Message):
+    __slots__ = ("model", "version", "unloaded")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    UNLOADED_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    version: int
+    unloaded: bool
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., unloaded: bool = ...) -> None: ...
+
+class RestoreTogetherRequest(_message.Message):
+    __slots__ = ("models", "rollout")
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    models: _containers.RepeatedCompositeFieldContainer[RestoredModel]
+    rollout: str
+    def __init__(self, models: _Optional[_Iterable[_Union[RestoredModel, _Mapping]]] = ..., rollout: _Optional[str] = ...) -> None: ...
+
+class AttachmentRequest(_message.Message):
+    __slots__ = ("model", "version", "name")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    version: str
+    name: str
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class Attachment(_message.Message):
+    __slots__ = ("content",)
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    content: bytes
+    def __init__(self, content: _Optional[bytes] = ...) -> None: ...
 
 class InspectRequest(_message.Message):
     __slots__ = ("manifest", "settings")
@@ -381,7 +435,7 @@ class CheckResult(_message.Message):
     def __init__(self, status: _Optional[str] = ..., reason: _Optional[str] = ..., samples: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[OutputComparison, _Mapping]]] = ...) -> None: ...
 
 class Release(_message.Message):
-    __slots__ = ("version", "manifest", "settings", "description", "check", "pushed_unix_s", "pushed_by", "rollout", "accuracy")
+    __slots__ = ("version", "manifest", "settings", "description", "check", "pushed_unix_s", "pushed_by", "rollout", "accuracy", "companions")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
@@ -391,6 +445,7 @@ class Release(_message.Message):
     PUSHED_BY_FIELD_NUMBER: _ClassVar[int]
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     ACCURACY_FIELD_NUMBER: _ClassVar[int]
+    COMPANIONS_FIELD_NUMBER: _ClassVar[int]
     version: int
     manifest: str
     settings: DeviceSettings
@@ -400,19 +455,34 @@ class Release(_message.Message):
     pushed_by: str
     rollout: str
     accuracy: MeasuredAccuracy
-    def __init__(self, version: _Optional[int] = ..., manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ..., check: _Optional[_Union[CheckResult, _Mapping]] = ..., pushed_unix_s: _Optional[float] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ..., accuracy: _Optional[_Union[MeasuredAccuracy, _Mapping]] = ...) -> None: ...
+    companions: _containers.RepeatedCompositeFieldContainer[Companion]
+    def __init__(self, version: _Optional[int] = ..., manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ..., check: _Optional[_Union[CheckResult, _Mapping]] = ..., pushed_unix_s: _Optional[float] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ..., accuracy: _Optional[_Union[MeasuredAccuracy, _Mapping]] = ..., companions: _Optional[_Iterable[_Union[Companion, _Mapping]]] = ...) -> None: ...
+
+class Companion(_message.Message):
+    __slots__ = ("model", "version", "identity", "previous_version")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_VERSION_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    version: int
+    identity: str
+    previous_version: int
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., identity: _Optional[str] = ..., previous_version: _Optional[int] = ...) -> None: ...
 
 class Activation(_message.Message):
-    __slots__ = ("release", "previous_version", "changed", "warnings")
+    __slots__ = ("release", "previous_version", "changed", "warnings", "together")
     RELEASE_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_VERSION_FIELD_NUMBER: _ClassVar[int]
     CHANGED_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    TOGETHER_FIELD_NUMBER: _ClassVar[int]
     release: Release
     previous_version: int
     changed: bool
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, release: _Optional[_Union[Release, _Mapping]] = ..., previous_version: _Optional[int] = ..., changed: bool = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    together: _containers.RepeatedCompositeFieldContainer[Activation]
+    def __init__(self, release: _Optional[_Union[Release, _Mapping]] = ..., previous_version: _Optional[int] = ..., changed: bool = ..., warnings: _Optional[_Iterable[str]] = ..., together: _Optional[_Iterable[_Union[Activation, _Mapping]]] = ...) -> None: ...
 
 class ModelRequest(_message.Message):
     __slots__ = ("model", "rollout")

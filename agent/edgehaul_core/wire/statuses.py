@@ -60,7 +60,7 @@ def http_status_of(error: EdgehaulError) -> HTTPStatus:
 
 def to_status(error: EdgehaulError) -> tuple[grpc.StatusCode, str, bytes]:
     """The code and text that any client understands, and the metadata from which ours rebuilds the error."""
-    short = type(error)(_cut(error.message), hint=_cut(error.hint))
+    short = errors.reworded(error, _cut(error.message), _cut(error.hint))
     metadata = json.dumps(error_to_data(short), ensure_ascii=False).encode()
     return _CODES.get(type(error), _Code.INTERNAL), _cut(str(short)), metadata
 

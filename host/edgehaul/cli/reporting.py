@@ -115,13 +115,14 @@ def report(
     as_json: bool,
     show: Callable[[list[tuple[str, T]]], None],
     to_json: Callable[[T], dict[str, Any]] = asdict,  # type: ignore[assignment]
+    warnings_of: Callable[[T], Sequence[str]] = lambda value: getattr(value, "warnings", ()),
 ) -> None:
     """Print the results through `show` or as JSON, then warnings and errors, and leave with the fitting exit code."""
     if as_json:
         terminal.print_json({"devices": [entry_of(outcome, to_json) for outcome in outcomes]})
     elif results := [(outcome.device, outcome.value) for outcome in outcomes if outcome.value is not None]:
         show(results)
-    warn_of({outcome.device: getattr(outcome.value, "warnings", ()) for outcome in outcomes})
+    warn_of({outcome.device: warnings_of(outcome.value) for outcome in outcomes if outcome.value is not None})
     for outcome in outcomes:
         if outcome.error and outcome.value is None:
             terminal.complain(outcome.error, outcome.device)

@@ -26,14 +26,15 @@ from edgehaul_core.messages import (
     History,
     KernelList,
     LogLine,
-    MeasuredAccuracy,
     ModelStatus,
     Network,
+    PushedModel,
+    RestoredModel,
 )
 from edgehaul_core.suggestions import suggest
 from edgehaul_core.tensors import MAX_TENSOR_BYTES, Array, Tensors
 from edgehaul_core.wire import agent_pb2 as pb
-from edgehaul_core.wire.convert import from_message, to_message
+from edgehaul_core.wire.convert import from_message, to_fields, to_message
 from edgehaul_core.wire.services import FORWARDED, INFERENCE, MANAGEMENT, PROTOCOL, require_compatible
 from edgehaul_core.wire.statuses import from_status
 
@@ -113,29 +114,30 @@ class AgentClient:
             yield call.send(on_progress)
 
     def activate(
-        self,
-        manifest: Manifest,
-        settings: DeviceSettings,
-        pushed_by: str,
-        rollout: str = "",
-        accuracy: MeasuredAccuracy | None = None,
+        self, models: Sequence[PushedModel], settings: DeviceSettings, pushed_by: str, rollout: str = ""
     ) -> Activation:
-        request = pb.ActivateRequest(
-            manifest=manifest.to_json(),
-            settings=to_message(pb.DeviceSettings, settings),
-            pushed_by=pushed_by,
-            rollout=rollout,
-            accuracy=to_message(pb.MeasuredAccuracy, accuracy) if accuracy else None,
-        )
-        return from_message(Activation, self._call("Activate", request, WORK_TIMEOUT_S))
+        """One model goes by the call that every agent has."""
+        origin: dict[str, Any] = {"settings": to_fields(settings), "pushed_by": pushed_by, "rollout": rollout}
+        if len(models) == 1:
+            answer = self._call("Activate", pb.ActivateRequest(**to_fields(models[0]), **origin), WORK_TIMEOUT_S)
+        else:
+            request = pb.ActivateTogetherRequest(models=map(to_fields, models), **origin)
+            answer = self._call("ActivateTogether", request, WORK_TIMEOUT_S)
+        return from_message(Activation, answer)
 
     def claim(self, name: str, rollout: str, holder: str) -> ClaimHandle:
         with self._translated():
             return ClaimHandle(self._calls["Claim"], pb.ClaimRequest(model=name, rollout=rollout, holder=holder))
 
-    def restore(self, name: str, rollout: str, version: int, *, loaded: bool) -> None:
-        request = pb.RestoreRequest(model=name, rollout=rollout, version=version, unloaded=not loaded)
-        self._call("Restore", request, WORK_TIMEOUT_S)
+    def restore(self, models: Sequence[RestoredModel], rollout: str) -> None:
+        """One model goes by the calls that every agent has."""
+        if len(models) > 1:
+            request = pb.RestoreTogetherRequest(models=map(to_fields, models), rollout=rollout)
+            self._call("RestoreTogether", request, WORK_TIMEOUT_S)
+        elif models[0].version is None:
+            self.remove(models[0].model, rollout)
+        else:
+            self._call("Restore", pb.RestoreRequest(**to_fields(models[0]), rollout=rollout), WORK_TIMEOUT_S)
 
     def settle(self, name: str, rollout: str) -> None:
         self._call("Settle", pb.ModelRequest(model=name, rollout=rollout), QUERY_TIMEOUT_S)
@@ -149,6 +151,10 @@ class AgentClient:
 
     def history(self, name: str) -> History:
         return from_message(History, self._call("GetHistory", pb.ModelRequest(model=name), QUERY_TIMEOUT_S))
+
+    def attachment(self, model: str, version: str, name: str) -> bytes:
+        request = pb.AttachmentRequest(model=model, version=version, name=name)
+        return bytes(self._call("ReadAttachment", request, WORK_TIMEOUT_S).content)
 
     def rollback(self, name: str, version: int | None) -> Activation:
         request = pb.RollbackRequest(model=name, version=version)

@@ -1,6 +1,7 @@
 """Loopback ports that forward only inference to a device.
 
-Any user of this machine can reach loopback, so they relay individual calls, not bytes, and never management calls.
+Any user of this machine can reach loopback, so they relay individual calls, not bytes, and of the management calls
+only the one that reads an attachment.
 """
 
 from __future__ import annotations
@@ -56,6 +57,7 @@ def forwarding_http(connector: Connector, port: int) -> Iterator[str]:
     service = InferenceService(
         lambda method, request: connector.link().client.relay(method, request),
         lambda request, keep_going: connector.link().client.request_inference(request, keep_going),
+        lambda *names: connector.link().client.attachment(*names),
     )
     try:
         server = serve_rest(f"127.0.0.1:{port}", service)

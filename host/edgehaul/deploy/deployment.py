@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from edgehaul_core.comparison import OutputComparison
@@ -19,6 +19,7 @@ class Deployment:
     "generated", or None if no sample ran. `changed` is false when this very release was serving already.
     `note` qualifies a `simulated` result. `targets` is the order of preference that
     was asked for, and `target` the one in use. `compiled` is the compiler's report, as in the manifest.
+    `together` has the other models of the same switch.
     """
 
     model: str
@@ -43,6 +44,8 @@ class Deployment:
     compiled: dict[str, Any] | None
     recipe: Recipe | None
     accuracy: MeasuredAccuracy | None
+    attachments: tuple[str, ...]
+    together: tuple[Deployment, ...]
 
 
 def to_deployment(activation: Activation, sent_bytes: int = 0) -> Deployment:
@@ -70,7 +73,25 @@ def to_deployment(activation: Activation, sent_bytes: int = 0) -> Deployment:
         compiled=release.manifest.compiled,
         recipe=release.manifest.recipe,
         accuracy=release.accuracy,
+        attachments=tuple(release.manifest.attachments),
+        together=tuple(map(to_deployment, activation.together)),
     )
+
+
+def each_of(result: Deployment) -> list[Deployment]:
+    """One result for each model of a switch."""
+    return [replace(result, together=()), *result.together]
+
+
+def as_one(results: Sequence[Deployment]) -> Deployment:
+    return replace(results[0], together=tuple(results[1:]))
+
+
+def warnings_of(result: Deployment) -> tuple[str, ...]:
+    """Those of every model of a switch, each after its model's name if there are several."""
+    if not result.together:
+        return result.warnings
+    return tuple(f"{each.model}: {warning}" for each in each_of(result) for warning in each.warnings)
 
 
 def _warnings(release: Release) -> Iterator[str]:

@@ -2,17 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
 
 from edgehaul.common.paths import StrPath
+from edgehaul.compiler.formats.onnx_folder import default_name
 from edgehaul.release.build_cache import BuildCache
 from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.options import PushOptions
 from edgehaul.release.provider import ReleaseProvider
+from edgehaul.samples import Samples
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
+from edgehaul_core.messages import MAX_MODELS_TOGETHER
+from edgehaul_core.options import options_of
 from edgehaul_core.registry.address import is_address
+
+_OF_ONE_MODEL = ("name", "source", "params", "tuner_file")
+
+
+@contextmanager
+def open_releases(
+    models: Sequence[StrPath], options: PushOptions, home: Home, *, for_many: bool = False
+) -> Iterator[list[ReleaseProvider]]:
+    """The providers of models that switch together."""
+    if not 0 < len(models) <= MAX_MODELS_TOGETHER:
+        raise UsageError(f"a push takes 1 to {MAX_MODELS_TOGETHER} models, not {len(models)}")
+    with ExitStack() as held:
+        providers = [
+            held.enter_context(open_release(model, own, home, for_many=for_many))
+            for model, own in zip(models, _options_for(models, options) if models[1:] else [options], strict=True)
+        ]
+        for name, count in Counter(provider.name for provider in providers).items():
+            if count > 1:
+                hint = "Rename a file, or give each a `name` in a fleet file."
+                raise UsageError(f"{count} of these models are named {name!r}", hint=hint)
+        yield providers
 
 
 @contextmanager
@@ -35,3 +64,25 @@ def open_release(
             yield TunedRelease(builder, home)
         else:
             yield builder
+
+
+def _options_for(models: Sequence[StrPath], options: PushOptions) -> list[PushOptions]:
+    for each in options_of(PushOptions):
+        if each.name in _OF_ONE_MODEL and each.is_set(options):
+            raise UsageError(f"{each.flag} is for one model", hint="A fleet file gives each model its own options.")
+    names = [default_name(Path(model)) for model in models]
+
+    def own(name: str) -> PushOptions:
+        inputs, expected = (_samples_of(name, names, given) for given in (options.inputs, options.expected))
+        compiling = replace(options.compile, calibration=_samples_of(name, names, options.compile.calibration))
+        tune = options.tune and replace(options.tune, calibration=_samples_of(name, names, options.tune.calibration))
+        return replace(options, inputs=inputs, expected=expected, compile=compiling.validated(), tune=tune)
+
+    return list(map(own, names))
+
+
+def _samples_of(name: str, names: Sequence[str], samples: Samples | None) -> Samples | None:
+    """A folder may hold a subfolder of samples for each model, under its name. Otherwise all get the same."""
+    if not isinstance(samples, str | os.PathLike) or not any(Path(samples, each).is_dir() for each in names):
+        return samples
+    return Path(samples, name) if Path(samples, name).is_dir() else None

@@ -1,4 +1,4 @@
-"""Bringing devices to what a fleet file lists: one rollout for each entry that differs, and then the pruning."""
+"""Bringing devices to what a fleet file lists: rollouts in which each device switches once, and then the pruning."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from functools import partial
 from typing import Any
 
 from edgehaul.common.parallel import Outcome, on_each
+from edgehaul.deploy.deployment import each_of
 from edgehaul.deploy.providers import open_release
 from edgehaul.deploy.push import prepare
 from edgehaul.device import Device, connector_for
 from edgehaul.fleet.fleet_file import FleetEntry
 from edgehaul.fleet.plan import FINISH, PENDING, PUSHES, REMOVE, UNCHANGED, Change, DevicePlan, change_to, plan_for
 from edgehaul.fleet.rollouts.journal import MAX_ROLLOUTS, RolloutStore
-from edgehaul.fleet.rollouts.records import DONE, Rollout
+from edgehaul.fleet.rollouts.parts import RolloutPart, devices_of, sharing_devices, strictest
+from edgehaul.fleet.rollouts.records import DONE, Rollout, model_steps
 from edgehaul.fleet.rollouts.runner import OnDeviceProgress, roll_out
 from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.provider import ReleaseProvider
@@ -85,27 +87,26 @@ class ApplyPlan:
 
     def obstacles(self) -> list[str]:
         """The rollouts that will stop unless a device returns, in words."""
-        return [
-            f"the rollout of {entry.name} would stop: {', '.join(away)} cannot be reached, "
-            f"and max-unreachable is {entry.rollout.max_unreachable}"
-            for entry, _ in self._due()
-            if entry.rollout.max_unreachable is not None
-            and len(away := [name for name in entry.devices if isinstance(self._errors.get(name), UnreachableError)])
-            > entry.rollout.max_unreachable
-        ]
+        found = []
+        for parts in self._due():
+            away = [name for name in devices_of(parts) if isinstance(self._errors.get(name), UnreachableError)]
+            if (limit := strictest(parts).max_unreachable) is not None and len(away) > limit:
+                cause = f"{', '.join(away)} cannot be reached, and max-unreachable is {limit}"
+                found.append(f"the rollout of {_names(parts)} would stop: {cause}")
+        return found
 
     def apply(self, on_progress: OnDeviceProgress) -> None:
-        """A failure ends the work. The entries before it stay applied, and nothing is removed."""
+        """A failure ends the work. The rollouts before it, which have other devices, stay; nothing is removed."""
         due = self._due()
         # Each rollout has a preflight of its own, which for all but the first would come after a change.
-        for push in due[1:]:
+        for parts in due[1:]:
             if not self._refusals():
-                self._preflight(push, on_progress)
+                self._preflight(parts, on_progress)
         if refusals := self._refusals():
             return self._give_up(f"{refusals[0]} failed")
-        for push in due:
-            if not self._roll_out(push, on_progress):
-                return self._give_up(f"the rollout of {push[0].name} stopped")
+        for parts in due:
+            if not self._roll_out(parts, on_progress):
+                return self._give_up(f"the rollout of {_names(parts)} stopped")
         return self._on_each([name for name in self._devices if name not in self._errors], self._prune)
 
     def _context(self, name: str) -> DeviceContext:
@@ -123,50 +124,51 @@ class ApplyPlan:
 
     def _mark_unfinished(self) -> None:
         """A host that was killed after the last switch leaves every device current, and gates not yet passed."""
-        newest = {
-            (rollout.model, frozenset(step.device for step in rollout.steps)): rollout
-            for rollout in reversed(RolloutStore(self._home).recent(MAX_ROLLOUTS))
-        }
+        recent = RolloutStore(self._home).recent(MAX_ROLLOUTS)
         for entry, _ in self._pushes:
-            rollout = newest.get((entry.name, frozenset(entry.devices)))
+            rollout = next((each for each in recent if _covers(each, entry)), None)
             for step in rollout.steps if rollout and rollout.ended_unix_s is None else ():
-                if step.touched and self._changes[step.device][entry.name].action == UNCHANGED:
+                listed = step.device in entry.devices
+                if listed and step.touched and self._changes[step.device][entry.name].action == UNCHANGED:
                     self._note(step.device, entry.name, action=FINISH, version=None)
 
-    def _due(self) -> list[Push]:
-        return [push for push in self._pushes if self._to_push(push[0])]
+    def _due(self) -> list[list[RolloutPart]]:
+        parts = [RolloutPart(provider, entry.devices, entry.rollout) for entry, provider in self._pushes]
+        return sharing_devices([part for part in parts if any(self._is_due(name, part) for name in part.devices)])
 
-    def _to_push(self, entry: FleetEntry) -> list[str]:
-        return [name for name in entry.devices if self._changes[name][entry.name].action in PUSHES]
+    def _is_due(self, name: str, part: RolloutPart) -> bool:
+        return name in part.devices and self._changes[name][part.provider.name].action in PUSHES
 
-    def _preflight(self, push: Push, on_progress: OnDeviceProgress) -> None:
-        entry, provider = push
+    def _preflight(self, parts: Sequence[RolloutPart], on_progress: OnDeviceProgress) -> None:
+        due = {name: [part.provider for part in parts if self._is_due(name, part)] for name in devices_of(parts)}
 
         def attempt(name: str) -> None:
             try:
-                prepare(self._context(name), provider, partial(on_progress, name))
+                prepare(self._context(name), due[name], partial(on_progress, name))
             except EdgehaulError as error:
-                raise type(error)(f"{entry.name}: {error.message}", hint=error.hint) from error
+                named = error.message if due[name][1:] else f"{due[name][0].name}: {error.message}"
+                raise type(error)(named, hint=error.hint) from error
 
-        self._on_each(self._to_push(entry), attempt)
+        self._on_each([name for name in due if due[name]], attempt)
 
-    def _roll_out(self, push: Push, on_progress: OnDeviceProgress) -> bool:
-        entry, provider = push
-        devices = [self._devices[name] for name in entry.devices]
+    def _roll_out(self, parts: Sequence[RolloutPart], on_progress: OnDeviceProgress) -> bool:
         try:
-            result = roll_out(devices, provider, entry.rollout, self._home, on_progress)
+            result = roll_out([self._devices[name] for name in devices_of(parts)], parts, self._home, on_progress)
         except EdgehaulError as error:
-            for name in entry.devices:
+            for name in devices_of(parts):
                 self._fail(name, error)
             return False
         self.rollouts.append(result.rollout)
         for outcome in result.outcomes:
-            name, served = outcome.device, outcome.value
+            name = outcome.device
+            served = {each.model: each for each in each_of(outcome.value)} if outcome.value else {}
             self._fail(name, outcome.error)
-            self._note(name, entry.name, rollout=result.rollout.id, version=served and served.version)
-            if served and served.changed:
-                self._note(name, entry.name, applied=True)
-                self._warnings[name] += (f"{entry.name}: {warning}" for warning in served.warnings)
+            for model in (part.provider.name for part in parts if name in part.devices):
+                if served or self._changes[name][model].action != UNCHANGED:
+                    self._note(name, model, version=served[model].version if served else None)
+                self._note(name, model, rollout=result.rollout.id, applied=bool(served) and served[model].changed)
+                if served and served[model].changed:
+                    self._warnings[name] += (f"{model}: {warning}" for warning in served[model].warnings)
             # What it has to prune is not known, since it was away at the survey.
             if (
                 served
@@ -205,3 +207,13 @@ class ApplyPlan:
     def _fail(self, name: str, error: EdgehaulError | None) -> None:
         if error:
             self._errors[name] = error
+
+
+def _names(parts: Sequence[RolloutPart]) -> str:
+    return ", ".join(dict.fromkeys(part.provider.name for part in parts))
+
+
+def _covers(rollout: Rollout, entry: FleetEntry) -> bool:
+    """Whether the rollout may be this entry's. Among several, another entry may have the same model name."""
+    devices = {s.device for s in rollout.steps if any(each.model == entry.name for each in model_steps(rollout, s))}
+    return devices >= set(entry.devices) if rollout.models else devices == set(entry.devices)

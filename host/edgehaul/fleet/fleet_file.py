@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from edgehaul.state.inventory import Inventory
 from edgehaul.state.inventory.toml_file import Reader, read_keys, read_toml, several, text, within
 from edgehaul_core.errors import ConfigError, UsageError
 from edgehaul_core.manifest import require_model_name
+from edgehaul_core.messages import MAX_MODELS_TOGETHER
 from edgehaul_core.registry.address import is_address
 
 MAX_FILE_BYTES = 2**20
@@ -54,6 +56,9 @@ def read_fleet_file(path: Path, inventory: Inventory) -> list[FleetEntry]:
                         hint="Give one of them another `name`, or other devices.",
                     )
         entries.append(entry)
+    for device, count in Counter(device for device, _ in claimed).items():
+        if count > MAX_MODELS_TOGETHER:
+            raise ConfigError(f"{path} gives {device!r} {count} models, and the limit is {MAX_MODELS_TOGETHER}")
     return entries
 
 

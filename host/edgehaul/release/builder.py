@@ -170,6 +170,7 @@ class ReleaseBuilder(ReleaseProvider):
         backend, targets = str(resolved.target.backend), tuple(self.options.compile.targets)
         lineage = self._lineage(model.files[model.main]) if contents.report and not toolchain else {}
         files = {**model.files, **(stand_in.files if stand_in else {}), **lineage, **contents.files}
+        files |= self.source.attachments()
         check, recipe = contents.check, self.source.recipe()
         asked = self.options.predictions != PredictionOptions()
         if recipe := recipe and for_built_model(recipe, self.source.model().header, model.header, asked=asked):

@@ -14,6 +14,7 @@ from edgehaul.samples import ImageOptions, Samples
 class ReleaseKeywords(TypedDict, total=False):
     name: str | None
     backend: str | None
+    attach: Sequence[StrPath]
     inputs: Samples | None
     expected: Samples | None
     source: StrPath | None

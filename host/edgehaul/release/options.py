@@ -98,12 +98,15 @@ class AccuracyGate:
 class PushOptions:
     """Everything that a user can set for a push. `compile` must already be validated.
 
-    `ReleaseSource` itself adds the content of `params`, `source`, `labels` and `tuner_file` to the identity.
+    `ReleaseSource` itself adds the content of `params`, `source`, `labels`, `attach` and `tuner_file` to the identity.
     """
 
     name: str | None = MODEL.option("The model's name; by default the file's or folder's.", "N", identity="never")
     backend: str | None = MODEL.option(
         "The back end, if not the device's own.", "B", completions=BACKENDS, in_release=False
+    )
+    attach: Sequence[StrPath] = MODEL.option(
+        "A file for applications to read, such as a tokenizer; repeatable.", "FILE", default=(), identity="never"
     )
     inputs: Samples | None = samples_option(CHECK, "Samples: an .npz, .npy or picture file, or a folder of them.")
     expected: Samples | None = samples_option(CHECK, "The outputs that --inputs must give.")

@@ -12,6 +12,7 @@ from typing import Any
 
 from edgehaul.common.paths import StrPath, optional_path
 from edgehaul.compiler.formats.source import SourceModel, opened
+from edgehaul.release.attachments import attached_files
 from edgehaul.release.build_cache import BuildCache, cached
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PushOptions
@@ -117,6 +118,10 @@ class ReleaseSource:
             raise NotFoundError(f"there is no tuner file {path}", hint="With --tuner, a push writes one there.")
         return {File.of(path, _TUNER_FILE): path}
 
+    @cached
+    def attachments(self) -> dict[File, Path]:
+        return attached_files(self.options.attach)
+
     @property
     def awaits_tuner_file(self) -> bool:
         return self.options.tuner_file is not None and not self.tuner_files()
@@ -157,6 +162,7 @@ class ReleaseSource:
             "files": to_data([*(originals or model.files), *(source.files if source else ())]),
             "stored samples": bool(self._stored_samples()) or None,
             "recipe": to_data(replace(recipe, taken=())) if (recipe := self.recipe()) else None,
+            "attachments": to_data(list(self.attachments())) or None,
             "tuning": to_data(list(self.tuner_files())) or None,
         }
         return {key: value for key, value in facts.items() if value is not None}

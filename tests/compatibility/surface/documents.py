@@ -44,16 +44,16 @@ def _seen(path, value):
         yield path, "number" if type(value) is int else _SCALARS[type(value)]
 
 
-def _declared(path, hint):
+def _declared(path, hint, within=()):
     yield path, " or ".join(sorted({_kind(option) for option in alternatives(hint)}))
     for option in alternatives(hint):
-        if is_dataclass(option):
+        if is_dataclass(option) and option not in within:
             for key, inner in _shown_fields(option).items():
-                yield from _declared(f"{path}.{key}", inner)
+                yield from _declared(f"{path}.{key}", inner, (*within, option))
         elif _kind(option) == "object" and get_args(option):
-            yield from _declared(f"{path}.*", get_args(option)[1])
+            yield from _declared(f"{path}.*", get_args(option)[1], within)
         elif _kind(option) == "array" and get_args(option):
-            yield from _declared(f"{path}[]", get_args(option)[0])
+            yield from _declared(f"{path}[]", get_args(option)[0], within)
 
 
 def _kind(hint):

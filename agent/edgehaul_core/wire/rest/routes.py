@@ -40,11 +40,13 @@ _JSON_LENGTH = JSON_LENGTH.lower()
 class InferenceService(NamedTuple):
     """Each function may raise EdgehaulError. `call` makes a call of the gRPC service other than inference.
 
-    `require_memory_for` takes a body's size, and optionally how many times that it will take in memory.
+    `attachment` takes a model, a version and a file's name. `require_memory_for` takes a body's size, and optionally
+    how many times that it will take in memory.
     """
 
     call: Callable[[str, Message], Any]
     infer: Callable[[InferRequest, KeepGoing], InferResult]
+    attachment: Callable[[str, str, str], bytes]
     require_memory_for: Callable[..., None] = lambda *_: None
 
 
@@ -66,6 +68,7 @@ class Routes:
             f"{_MODEL}/stats": ("GET", self._statistics),
             f"{_MODEL}/ready": ("GET", self._model_ready),
             f"{_MODEL}/config": ("GET", self._config),
+            f"{_MODEL}/attachments/([^/]+)": ("GET", self._attachment),
             _MODEL: ("GET", lambda _, name, version: json_response(_plain(self._metadata(name, version)))),
         }
         self._routes = [(re.compile(f"{path}/?"), *route) for path, route in routes.items()]
@@ -118,6 +121,10 @@ class Routes:
         result = self._service.infer(InferRequest(name, version, inputs, {}), request.peer.is_present)
         document = {"model": name, "version": result.version, "predictions": predictions_in(Outputs(result.outputs))}
         return json_response({**document, "simulated": True, "note": result.note} if result.simulated else document)
+
+    def _attachment(self, _: Request, name: str, version: str, file: str) -> Response:
+        headers = ("Content-Type: application/octet-stream", "X-Content-Type-Options: nosniff")
+        return Response(HTTPStatus.OK, [self._service.attachment(name, version, file)], headers)
 
     def _metadata(self, name: str, version: str) -> Any:
         return self._service.call("ModelMetadata", pb.ModelMetadataRequest(name=name, version=version))

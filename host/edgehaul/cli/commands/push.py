@@ -10,6 +10,7 @@ from edgehaul.cli.flags import release
 from edgehaul.cli.flags.options import with_flags
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views.deployments import show_deployment
+from edgehaul.deploy.deployment import warnings_of
 from edgehaul.device import connector_for
 from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.state.home import Home
@@ -20,7 +21,12 @@ app = typer.Typer()
 @app.command()
 @with_flags
 def push(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A model file, its folder, or oci://HOST/REPO:TAG.")],
+    file: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE...", help="A model file, its folder, or oci://HOST/REPO:TAG. Several switch together."
+        ),
+    ],
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
@@ -31,14 +37,14 @@ def push(
 ) -> None:
     """Compile a model, send it, check it on the device, and serve it."""
     from edgehaul.deploy import push as pushing
-    from edgehaul.deploy.providers import open_release
+    from edgehaul.deploy.providers import open_releases
     from edgehaul.release.device_context import DeviceContext
 
     selection = Selection(device, group, everything)
-    with open_release(file, options, Home.from_environment(), for_many=len(selection.names) > 1) as provider:
+    with open_releases(file, options, Home.from_environment(), for_many=len(selection.names) > 1) as providers:
         if given:
-            return rollouts.roll_out_and_report(selection, provider, RolloutOptions(**given), as_json)
+            return rollouts.roll_out_and_report(selection, providers, RolloutOptions(**given), as_json)
         outcomes = selection.each_with_progress(
-            lambda target, on_progress: pushing.push(DeviceContext.of(connector_for(target)), provider, on_progress)
+            lambda target, on_progress: pushing.push(DeviceContext.of(connector_for(target)), providers, on_progress)
         )
-    return report(outcomes, as_json, one_by_one(show_deployment))
+    return report(outcomes, as_json, one_by_one(show_deployment), warnings_of=warnings_of)

@@ -12,6 +12,7 @@ from edgehaul.cli.flags.options import Flags
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.reporting import Selection, entry_of, exit_code_for, one_by_one, report, warn_of
 from edgehaul.cli.views.rollouts import show_remarks, show_rollout, show_rollouts
+from edgehaul.deploy.deployment import warnings_of
 from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.fleet.rollouts.rollback import roll_back
@@ -59,7 +60,7 @@ def rollback(
     to: Annotated[int | None, typer.Option(metavar="VERSION", help="A version that `history` lists.")] = None,
     as_json: opt.Json = False,
 ) -> None:
-    """Serve the release that served before; repeated, go further back.
+    """Serve the release that served before; repeated, go further back. Models that switched together return together.
 
     Of several devices, one that never got the others' release, or is back from it already, stays as it is.
     """
@@ -70,24 +71,26 @@ def rollback(
         outcomes = roll_back(selection.names, selection.open, name)
     else:
         outcomes = selection.each(lambda target: target.rollback(name, to=to))
-    report(outcomes, as_json, one_by_one(show_deployment))
+    report(outcomes, as_json, one_by_one(show_deployment), warnings_of=warnings_of)
 
 
 def roll_out_and_report(
-    selection: Selection, provider: "ReleaseProvider", options: RolloutOptions, as_json: bool
+    selection: Selection, providers: list["ReleaseProvider"], options: RolloutOptions, as_json: bool
 ) -> None:
+    from edgehaul.fleet.rollouts.parts import RolloutPart
     from edgehaul.fleet.rollouts.runner import roll_out
 
     with ExitStack() as held, showing_progress() as display:
         devices = [held.enter_context(selection.open(name)) for name in selection.names]
-        result = roll_out(devices, provider, options, Home.from_environment(), display.update)
+        models = [RolloutPart(provider, tuple(device.name for device in devices), options) for provider in providers]
+        result = roll_out(devices, models, Home.from_environment(), display.update)
     if as_json:
         entries = [entry_of(outcome, asdict) for outcome in result.outcomes]
         terminal.print_json({"devices": entries, "rollout": asdict(result.rollout)})
     else:
         show_rollout(result.rollout)
     parts = list(zip(result.outcomes, result.rollout.steps, strict=True))
-    warn_of({outcome.device: outcome.value.warnings if outcome.value else step.notes for outcome, step in parts})
+    warn_of({outcome.device: warnings_of(outcome.value) if outcome.value else step.notes for outcome, step in parts})
     for outcome, step in parts:
         # The devices that were only held back are in the table.
         if outcome.error and step.error:

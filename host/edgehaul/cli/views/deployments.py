@@ -20,6 +20,11 @@ _MAX_OUTPUTS = 4
 
 
 def show_deployment(device: str, result: Deployment) -> None:
+    for each in (result, *result.together):
+        _show_model(device, each)
+
+
+def _show_model(device: str, result: Deployment) -> None:
     stored = (result.compiled or {}).get("tuning")
     tuning = from_data(Tuning, stored) if stored else None
     tuned_now = tuning and tuning.tuned_on == device and result.sent_bytes
@@ -44,6 +49,8 @@ def show_deployment(device: str, result: Deployment) -> None:
     if tuning and not tuned_now:
         show_choice(tuning)
     show_recipe(result.recipe)
+    if result.attachments:
+        terminal.say(f"  attached: {', '.join(result.attachments)}")
     samples = f"{result.check_samples} {result.check_sample_kind} sample{'s' * (result.check_samples != 1)}"
     if result.check == PASSED:
         terminal.say(f"  check passed on the device, with {samples}", "green")

@@ -37,13 +37,16 @@ def show_description(device: str, description: Description, title: str = "") -> 
 def show_release(device: str, release: Release) -> None:
     show_description(device, release.description, f"{release.manifest.name} version {release.version}")
     show_recipe(release.manifest.recipe)
+    if release.manifest.attachments:
+        terminal.say(f"  attached: {', '.join(release.manifest.attachments)}")
 
 
 def release_to_json(release: Release) -> dict[str, Any]:
     """`name` is the one that the model is served under; the file's own is `header_name`."""
     names = {"name": release.manifest.name, "header_name": release.description.name}
     recipe = asdict(release.manifest.recipe) if release.manifest.recipe else None
-    return {**asdict(release.description), **names, "version": release.version, "recipe": recipe}
+    carried = {"recipe": recipe, "attachments": list(release.manifest.attachments)}
+    return {**asdict(release.description), **names, "version": release.version, **carried}
 
 
 def _show_tensors(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> None:

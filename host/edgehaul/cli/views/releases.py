@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from datetime import datetime
+from itertools import compress
 from typing import Any, NamedTuple
 
 from edgehaul.cli import terminal
@@ -77,13 +78,14 @@ def show_histories(results: list[tuple[str, History]]) -> None:
             datetime.fromtimestamp(release.pushed_unix_s).strftime("%Y-%m-%d %H:%M"),
             release.pushed_by + (f" (rollout {release.rollout})" if release.rollout else ""),
             str(release.accuracy or ""),
+            ", ".join(f"{each.model} {each.version}" for each in release.companions or ()),
         )
         for device, history in results
         for release in history.releases
     ]
-    headings = ("DEVICE", "VERSION", "FILE", "DIGEST", "CHECK", "PUSHED", "BY", "ACCURACY")
-    columns = len(headings) - (not any(row[-1] for row in rows))
-    terminal.table(headings[:columns], [row[:columns] for row in rows])
+    headings = ("DEVICE", "VERSION", "FILE", "DIGEST", "CHECK", "PUSHED", "BY", "ACCURACY", "WITH")
+    used = [any(cell != "" for cell in column) for column in zip(*rows, strict=True)]
+    terminal.table(list(compress(headings, used)), [list(compress(row, used)) for row in rows])
 
 
 def history_to_json(history: History) -> dict[str, Any]:
@@ -103,6 +105,7 @@ def history_to_json(history: History) -> dict[str, Any]:
             "pushed_by": release.pushed_by,
             "rollout": release.rollout,
             "accuracy": asdict(release.accuracy) if release.accuracy else None,
+            "companions": [{"model": each.model, "version": each.version} for each in release.companions or ()],
             "manifest": release.manifest.to_data(),
         }
         for release in history.releases

@@ -8,7 +8,17 @@ from datetime import datetime
 
 from edgehaul.cli import terminal
 from edgehaul.cli.views.tables import check_cell
-from edgehaul.fleet.rollouts.records import DONE, INTERRUPTED, RUNNING, Rollout, Step, advice_on
+from edgehaul.fleet.rollouts.records import (
+    DONE,
+    INTERRUPTED,
+    RUNNING,
+    Rollout,
+    Step,
+    advice_on,
+    model_steps,
+    models_of,
+    names_of,
+)
 
 _STYLES = {DONE: "bold green", RUNNING: "bold", INTERRUPTED: "bold yellow"}
 
@@ -17,14 +27,17 @@ def show_rollouts(rollouts: Sequence[Rollout]) -> None:
     if not rollouts:
         terminal.say("No rollouts yet. `deploy push FILE --group G --canary 1` makes one.")
         return
-    rows = [(one.id, one.model, one.state, _counts(one), _when(one.started_unix_s), one.started_by) for one in rollouts]
+    rows = [
+        (one.id, names_of(one), one.state, _counts(one), _when(one.started_unix_s), one.started_by) for one in rollouts
+    ]
     terminal.table(("ID", "MODEL", "STATE", "DEVICES", "STARTED", "BY"), rows)
 
 
 def show_rollout(rollout: Rollout) -> None:
     style = _STYLES.get(rollout.state, "bold red")
-    terminal.say(f"Rollout {rollout.id} of {rollout.model} is {rollout.state}: {_counts(rollout)}", style)
-    terminal.say(f"  {rollout.file} ({rollout.digest[:12]}), by {rollout.started_by}, {_when(rollout.started_unix_s)}")
+    terminal.say(f"Rollout {rollout.id} of {names_of(rollout)} is {rollout.state}: {_counts(rollout)}", style)
+    files = ", ".join(f"{each.file} ({each.digest[:12]})" for each in models_of(rollout))
+    terminal.say(f"  {files}, by {rollout.started_by}, {_when(rollout.started_unix_s)}")
     if rollout.reason:
         terminal.say(f"  because {rollout.reason}", "red")
     rows = [
@@ -32,14 +45,17 @@ def show_rollout(rollout: Rollout) -> None:
             step.device,
             step.stage,
             step.state,
-            step.previous_version,
-            step.version,
-            check_cell(step.check, step.check_sample_kind),
-            _figures(step),
+            *([part.model] if rollout.models else []),
+            part.previous_version,
+            part.version,
+            check_cell(part.check, part.check_sample_kind),
+            None if number else _figures(step),
         )
         for step in rollout.steps
+        for number, part in enumerate(model_steps(rollout, step))
     ]
-    terminal.table(("DEVICE", "STAGE", "STATE", "FROM", "TO", "CHECK", "GATES"), rows)
+    model = ["MODEL"] if rollout.models else []
+    terminal.table(("DEVICE", "STAGE", "STATE", *model, "FROM", "TO", "CHECK", "GATES"), rows)
     if advice := advice_on(rollout):
         terminal.say(advice, "yellow")
 

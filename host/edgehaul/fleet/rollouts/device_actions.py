@@ -7,91 +7,116 @@ from dataclasses import replace
 
 from edgehaul.client.claim import ClaimHandle
 from edgehaul.common.progress import OnProgress, Progress
-from edgehaul.deploy.deployment import Deployment, to_deployment
-from edgehaul.deploy.push import current_release, find_history, prepare, push
+from edgehaul.deploy.attempt import find_history
+from edgehaul.deploy.deployment import Deployment, as_one, to_deployment
+from edgehaul.deploy.push import current_release, prepare, push
 from edgehaul.device import Device, connector_for
 from edgehaul.fleet.rollouts import gates
-from edgehaul.fleet.rollouts.records import Soak
+from edgehaul.fleet.rollouts.parts import RolloutPart
+from edgehaul.fleet.rollouts.records import ModelStep, Soak
 from edgehaul.fleet.rollouts.state_machine import DeviceRolloutState, Note
 from edgehaul.release.device_context import DeviceContext, this_user
-from edgehaul.release.provider import ReleaseProvider
 from edgehaul_core.errors import CancelledError
 from edgehaul_core.manifest import Manifest
-from edgehaul_core.messages import FAILED, UNLOADED, Activation, Health
+from edgehaul_core.messages import FAILED, UNLOADED, Activation, Health, RestoredModel
 
 
 class DeviceMember:
-    """It holds the device's claim on the model from its first call until `close`."""
+    """It holds the device's claims on its models from its first call until `close`."""
 
-    def __init__(self, device: Device, provider: ReleaseProvider, rollout: str, on_progress: OnProgress) -> None:
+    def __init__(self, device: Device, parts: Sequence[RolloutPart], rollout: str, on_progress: OnProgress) -> None:
         self._device = device
-        self._provider = provider
+        self._providers = [part.provider for part in parts]
+        self._max_slowdowns = {part.provider.name: part.options.max_slowdown_percent for part in parts}
         self._rollout = rollout
         self._on_progress = on_progress
-        self._held: tuple[DeviceContext, ClaimHandle] | None = None
+        self._connected: DeviceContext | None = None
+        self._claims: list[ClaimHandle] = []
         self._closed = False
 
     def close(self) -> None:
         self._closed = True
-        if self._held:
-            self._held[1].release()
+        self._release()
 
     def standing(self) -> DeviceRolloutState:
-        context, name = self._context(), self._provider.name
-        history, health = find_history(context.client, name), context.client.health()
-        if history is None:
-            return DeviceRolloutState(None, faults=health.reasons)
-        release = current_release(context, self._provider)
-        return DeviceRolloutState(
-            history.active_version,
-            loaded=not any(model.name == name and model.state in (UNLOADED, FAILED) for model in health.models),
-            faults=health.reasons,
-            ours=history.active.rollout == self._rollout,
-            current=to_deployment(Activation(release, release.version, changed=False)) if release else None,
-        )
+        context, models, current = self._context(), [], []
+        health = context.client.health()
+        states = {model.name: model for model in health.models}
+        for provider in self._providers:
+            status = states.get(provider.name)
+            if release := status and current_release(context, provider):
+                current.append(to_deployment(Activation(release, release.version, changed=False)))
+            loaded = not (status and status.state in (UNLOADED, FAILED))
+            before = status.version if status else None
+            models.append(ModelStep(provider.name, before, loaded, release.version if release else None))
+        whole = as_one(current) if len(current) == len(models) else None
+        return DeviceRolloutState(tuple(models), health.reasons, bool(self._switched()), whole)
 
     def preflight(self) -> None:
-        prepare(self._context(), self._provider, self._on_progress)
+        prepare(self._context(), self._providers, self._on_progress)
         self._on_progress(Progress("ready, and waiting for its turn"))
 
-    def push(self, max_slowdown_percent: float | None, note: Note) -> Deployment:
-        context = self._context()
+    def push(self, note: Note) -> Deployment:
+        context, verdicts = self._context(), dict[str, gates.LatencyVerdict]()
+        current = [p.name for p in self._providers if self._providers[1:] and current_release(context, p)]
 
         def gate(manifest: Manifest) -> None:
-            if max_slowdown_percent is not None:
-                gates.require_fast_enough(context, manifest, max_slowdown_percent, note, self._on_progress)
+            if (percent := self._max_slowdowns[manifest.name]) is None or manifest.name in current:
+                return
+            verdict = verdicts[manifest.name] = gates.judge_latency(context, manifest, percent, self._on_progress)
+            if verdict != gates.LatencyVerdict():
+                latencies = [each.latency for each in verdicts.values() if each.latency]
+                notes = dict.fromkeys(text for each in verdicts.values() for text in each.notes)
+                note(latency=max(latencies, key=lambda each: each.ratio, default=None), notes=tuple(notes))
+            if verdict.refusal:
+                raise verdict.refusal
 
-        result = push(context, self._provider, self._on_progress, before_switch=gate)
-        self._on_progress(Progress(f"serving version {result.version}"))
+        result = push(context, self._providers, self._on_progress, before_switch=gate)
+        self._on_progress(
+            Progress("serving the new releases" if result.together else f"serving version {result.version}")
+        )
         return result
 
     def soak(self, seconds: float, previous_faults: Sequence[str]) -> Soak:
-        assert self._held
-        context, claim = self._held
+        assert self._connected
+        client, claims = self._connected.client, self._claims
 
         def health() -> Health:
-            claim.require()  # An agent that has started anew counts from zero, and would hide what happened.
-            return context.client.health()
+            claims[0].require()  # An agent that has started anew counts from zero, and would hide what happened.
+            return client.health()
 
-        return gates.soak(health, self._provider.name, seconds, previous_faults, self._on_progress)
+        claims[0].require()
+        return gates.soak(health, self._switched(), seconds, previous_faults, self._on_progress)
 
-    def restore(self, version: int | None, loaded: bool) -> None:
-        client, name = self._context().client, self._provider.name
-        self._on_progress(
-            Progress("removing the model again" if version is None else f"returning to version {version}")
-        )
-        if version is None:
-            client.remove(name, self._rollout)
-        else:
-            client.restore(name, self._rollout, version, loaded=loaded)
+    def restore(self, models: Sequence[ModelStep]) -> None:
+        switched = self._switched()
+        self._on_progress(Progress("returning to what it served"))
+        earlier = [RestoredModel(m.model, m.previous_version, not m.previous_loaded) for m in models]
+        self._context().client.restore([each for each in earlier if each.model in switched], self._rollout)
 
     def settle(self) -> None:
-        self._context().client.settle(self._provider.name, self._rollout)
+        for name in self._switched():
+            self._context().client.settle(name, self._rollout)
+
+    def _switched(self) -> list[str]:
+        """The models whose active release this rollout pushed."""
+        client = self._context().client
+        histories = {provider.name: find_history(client, provider.name) for provider in self._providers}
+        return [name for name, history in histories.items() if history and history.active.rollout == self._rollout]
 
     def _context(self) -> DeviceContext:
         if self._closed:
             raise CancelledError("the rollout was interrupted")
-        if not self._held or self._held[0].client.broken or not self._held[1].held:
+        if not self._connected or self._connected.client.broken or not all(claim.held for claim in self._claims):
+            self._connected = None
+            self._release()
             context = replace(DeviceContext.of(connector_for(self._device)), rollout=self._rollout)
-            self._held = context, context.client.claim(self._provider.name, self._rollout, this_user())
-        return self._held[0]
+            for provider in self._providers:
+                self._claims.append(context.client.claim(provider.name, self._rollout, this_user()))
+            self._connected = context
+        return self._connected
+
+    def _release(self) -> None:
+        claims, self._claims = self._claims, []
+        for claim in claims:
+            claim.release()

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import median
 
 from edgehaul.common.progress import OnProgress, Progress
-from edgehaul.deploy.push import find_history
+from edgehaul.deploy.attempt import find_history
 from edgehaul.fleet.rollouts.records import LatencyComparison, Soak
-from edgehaul.fleet.rollouts.state_machine import Note
 from edgehaul.performance.profiling.statistics import paired_ratio
 from edgehaul.release.device_context import DeviceContext
 from edgehaul_core.errors import GateFailedError, InvalidInputError
@@ -29,16 +28,24 @@ _INPUTS = "measure/inputs.npz"
 _POLL_S = 1.0
 
 
-def require_fast_enough(
-    context: DeviceContext, manifest: Manifest, percent: float, note: Note, on_progress: OnProgress
-) -> None:
-    """Raise GateFailedError if the staged `manifest` is over `percent` slower than the release that serves."""
+@dataclass(frozen=True)
+class LatencyVerdict:
+    """`notes` say what the gate could not judge. With a `refusal`, the release must not serve."""
+
+    latency: LatencyComparison | None = None
+    notes: tuple[str, ...] = ()
+    refusal: GateFailedError | None = None
+
+
+def judge_latency(
+    context: DeviceContext, manifest: Manifest, percent: float, on_progress: OnProgress
+) -> LatencyVerdict:
+    """Refuses the staged `manifest` if it is over `percent` slower than the release that serves."""
     history = find_history(context.client, manifest.name)
     if history and history.active.rollout == context.rollout:
-        return  # The switch happened, and only its answer was lost.
+        return LatencyVerdict()  # The switch happened, and only its answer was lost.
     if history is None or any(m.name == manifest.name and m.state == FAILED for m in context.client.models()):
-        note(notes=("latency was not judged, as there is no earlier release that loads",))
-        return
+        return LatencyVerdict(notes=("latency was not judged, as there is no earlier release that loads",))
     earlier = history.active
     latency = measure(
         context,
@@ -53,12 +60,12 @@ def require_fast_enough(
         (latency.low <= bound < latency.high, "the latency's interval still spans the limit, so its median decided"),
         (earlier.description.simulated, "the latencies are a simulator's"),
     )
-    note(latency=latency, notes=tuple(remark for applies, remark in remarks if applies))
-    if latency.ratio > bound:
-        raise GateFailedError(
-            f"the new release is slower than version {earlier.version} by more than {percent:g}%: {latency}",
-            hint="`deploy profile FILE` shows where the time goes. To accept it, raise --max-slowdown.",
-        )
+    refusal = GateFailedError(
+        f"the new release is slower than version {earlier.version} by more than {percent:g}%: {latency}",
+        hint="`deploy profile FILE` shows where the time goes. To accept it, raise --max-slowdown.",
+    )
+    notes = tuple(remark for applies, remark in remarks if applies)
+    return LatencyVerdict(latency, notes, refusal if latency.ratio > bound else None)
 
 
 def measure(
@@ -94,18 +101,23 @@ def until_clear(batches: Iterable[Batch], bound: float, same_inputs: bool) -> La
 
 
 def soak(
-    health: Callable[[], Health], model: str, seconds: float, previous_faults: Sequence[str], on_progress: OnProgress
+    health: Callable[[], Health],
+    models: Collection[str],
+    seconds: float,
+    previous_faults: Sequence[str],
+    on_progress: OnProgress,
 ) -> Soak:
-    """Watch the release that serves for `seconds`, or until something is wrong."""
+    """Watch the releases that serve `models` for `seconds`, or until something is wrong."""
     began, known = time.monotonic(), set(map(_kind_of, previous_faults))
     while True:
         now, elapsed_s = health(), time.monotonic() - began
-        status = next(status for status in now.models if status.name == model)
-        traffic = status.traffic or Traffic()
+        statuses = [status for status in now.models if status.name in models]
+        traffic = [status.traffic or Traffic() for status in statuses]
         faults = tuple(fault for fault in now.reasons if _kind_of(fault) not in known)
-        errors = traffic.failures - traffic.rejections
-        seen = Soak(elapsed_s, traffic.requests, errors, traffic.rejections, status.restarts, faults)
-        if errors or status.restarts or faults or elapsed_s >= seconds:
+        rejections, restarts = sum(each.rejections for each in traffic), sum(each.restarts for each in statuses)
+        errors = sum(each.failures for each in traffic) - rejections
+        seen = Soak(elapsed_s, sum(each.requests for each in traffic), errors, rejections, restarts, faults)
+        if errors or restarts or faults or elapsed_s >= seconds:
             return seen
         on_progress(Progress("soaking", detail=str(seen)))
         time.sleep(min(_POLL_S, seconds - elapsed_s))

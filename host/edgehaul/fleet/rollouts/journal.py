@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from edgehaul.fleet.rollouts.records import INTERRUPTED, STOPPED, Rollout, Step
+from edgehaul.fleet.rollouts.records import INTERRUPTED, STOPPED, Rollout, Step, model_steps, names_of
 from edgehaul.state.database import Database, Schema
 from edgehaul.state.home import Home
 from edgehaul_core.errors import ConflictError, NotFoundError
@@ -58,7 +58,7 @@ class RolloutStore:
                     self._add(db, command, fresh)
                 elif self._is_conducted(rollout.id):
                     raise ConflictError(
-                        f"rollout {rollout.id} of {rollout.model} is running already",
+                        f"rollout {rollout.id} of {names_of(rollout)} is running already",
                         hint=f"`deploy rollouts {rollout.id}` shows how far it is.",
                     )
                 # The kernel frees the lock however the process ends.
@@ -88,10 +88,14 @@ class RolloutStore:
 
     def _require_clear(self, db: sqlite3.Connection, fresh: Rollout) -> None:
         """A release that has not passed its gates must not become what another rollout returns to."""
-        devices = {step.device for step in fresh.steps}
+        wanted = {(step.device, each.model) for step in fresh.steps for each in model_steps(fresh, step)}
         for other in _select(db, "WHERE command IS NOT ?", None):
-            shared = [step.device for step in other.steps if step.touched and step.device in devices]
-            if shared and other.model == fresh.model and not self._is_conducted(other.id):
+            shared = [
+                step.device
+                for step in other.steps
+                if step.touched and any((step.device, each.model) in wanted for each in model_steps(other, step))
+            ]
+            if shared and not self._is_conducted(other.id):
                 raise ConflictError(
                     f"rollout {other.id} of {other.file} was interrupted, and has changed {', '.join(shared)}",
                     hint=f"Its own command finishes it. `deploy rollouts {other.id} --abandon` leaves it as it stands.",

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from edgehaul.fleet.rollouts.options import RolloutOptions
 
@@ -48,11 +49,33 @@ class Soak:
 
 
 @dataclass(frozen=True)
+class ModelStep:
+    """One model's part of a `Step`, with the fields of the same names."""
+
+    model: str
+    previous_version: int | None = None
+    previous_loaded: bool = True
+    version: int | None = None
+    check: str | None = None
+    check_sample_kind: str | None = None
+
+
+@dataclass(frozen=True)
+class RolloutModel:
+    """One model of a `Rollout`, with the fields of the same names."""
+
+    model: str
+    file: str
+    digest: str
+
+
+@dataclass(frozen=True)
 class Step:
     """One device's part. `stage` is preflight, canary or "batch N"; `notes` say what a gate could not judge.
 
     `touched` is set from just before a push until the device is known not to serve it.
-    `previous_faults` are those that its health showed before.
+    `previous_faults` are those that its health showed before. In a rollout of several models, `models` has those
+    of this device; the versions and the check above it are the first one's, and `latency` the worst.
     """
 
     device: str
@@ -69,11 +92,15 @@ class Step:
     soak: Soak | None = None
     notes: tuple[str, ...] = ()
     error: str | None = None
+    models: tuple[ModelStep, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Rollout:
-    """`digest` is that of `file`. `reason` says why it stopped, or is returning its devices."""
+    """`digest` is that of `file`. `reason` says why it stopped, or is returning its devices.
+
+    If it has several models, `models` has all of them, and `model` and `file` are the first.
+    """
 
     id: str
     model: str
@@ -86,6 +113,26 @@ class Rollout:
     ended_unix_s: float | None = None
     reason: str | None = None
     steps: tuple[Step, ...] = ()
+    models: tuple[RolloutModel, ...] | None = None
+
+
+def models_of(rollout: Rollout) -> tuple[RolloutModel, ...]:
+    return rollout.models or (RolloutModel(rollout.model, rollout.file, rollout.digest),)
+
+
+def names_of(rollout: Rollout) -> str:
+    return ", ".join(dict.fromkeys(each.model for each in models_of(rollout)))
+
+
+def model_steps(rollout: Rollout, step: Step) -> tuple[ModelStep, ...]:
+    own = (step.previous_version, step.previous_loaded, step.version, step.check, step.check_sample_kind)
+    return step.models or (ModelStep(rollout.model, *own),)
+
+
+def with_models(rollout: Rollout, step: Step, models: Sequence[ModelStep]) -> Step:
+    """The inverse of `model_steps`."""
+    first = {name: value for name, value in vars(models[0]).items() if name != "model"}
+    return replace(step, **first, models=tuple(models) if rollout.models else None)
 
 
 def advice_on(rollout: Rollout) -> str | None:
@@ -93,7 +140,7 @@ def advice_on(rollout: Rollout) -> str | None:
     if rollout.state == INTERRUPTED:
         return f"The same command finishes it; `deploy rollouts {rollout.id} --abandon` leaves it as it stands."
     if rollout.state == STOPPED and not any(step.touched for step in rollout.steps):
-        return "Each device serves what it did before, so none needs a rollback. Mend the cause and push again."
+        return "Its devices serve what they did before, so none needs a rollback. Mend the cause and push again."
     if rollout.state == DONE and any(step.state == PENDING for step in rollout.steps):
         return "The same command brings the pending devices up to date."
     return None

@@ -1,4 +1,4 @@
-"""Rolling a release out to devices."""
+"""Rolling releases out to devices."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import hashlib
 import json
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,11 +17,10 @@ from edgehaul.deploy.deployment import Deployment
 from edgehaul.device import Device
 from edgehaul.fleet.rollouts.device_actions import DeviceMember
 from edgehaul.fleet.rollouts.journal import RolloutStore
-from edgehaul.fleet.rollouts.options import RolloutOptions
-from edgehaul.fleet.rollouts.records import Rollout, Step
-from edgehaul.fleet.rollouts.state_machine import RolloutStateMachine
+from edgehaul.fleet.rollouts.parts import RolloutPart, strictest
+from edgehaul.fleet.rollouts.records import ModelStep, Rollout, RolloutModel, Step, with_models
+from edgehaul.fleet.rollouts.state_machine import Canaries, RolloutStateMachine
 from edgehaul.release.device_context import this_user
-from edgehaul.release.provider import ReleaseProvider
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 
@@ -37,31 +36,38 @@ class RolloutResult:
 
 
 def roll_out(
-    devices: Sequence[Device],
-    provider: ReleaseProvider,
-    options: RolloutOptions,
-    home: Home,
-    on_progress: OnDeviceProgress,
+    devices: Sequence[Device], parts: Sequence[RolloutPart], home: Home, on_progress: OnDeviceProgress
 ) -> RolloutResult:
     """Raises only for what no device is to blame for, such as a file that is no model.
 
-    With the same release and the same devices, this finishes a rollout that was interrupted. So pass them all:
-    those that serve the release already are left as they are.
+    With the same releases and the same devices, this finishes a rollout that was interrupted. So pass them all:
+    those that serve the releases already are left as they are.
     """
     names = [device.name for device in devices]
     if not names or len(set(names)) < len(names):
         raise UsageError("a rollout needs at least one device, and each only once")
-    source, steps = provider.source_file(), tuple(map(Step, names))
-    fresh = Rollout(secrets.token_hex(4), provider.name, source.path, source.digest, this_user(), time.time(), options)
-    command = json.dumps([provider.name, provider.identity(), sorted(names)])
-    journal = RolloutStore(home)
+    own = {name: [part for part in parts if name in part.devices] for name in names}
+    command = "\n".join(json.dumps([p.provider.name, p.provider.identity(), sorted(p.devices)]) for p in parts)
+    journal, fresh = RolloutStore(home), _fresh(parts, own)
     with ExitStack() as held:
-        key = hashlib.sha256(command.encode()).hexdigest()
-        rollout = held.enter_context(journal.conducting(key, replace(fresh, steps=steps)))
+        rollout = held.enter_context(journal.conducting(hashlib.sha256(command.encode()).hexdigest(), fresh))
         members = {
             device.name: held.enter_context(
-                closing(DeviceMember(device, provider, rollout.id, partial(on_progress, device.name)))
+                closing(DeviceMember(device, own[device.name], rollout.id, partial(on_progress, device.name)))
             )
             for device in devices
         }
-        return RolloutResult(*RolloutStateMachine(journal, replace(rollout, options=options), members).run())
+        canaries = [Canaries(part.provider.name, part.devices, part.options.canary) for part in parts]
+        machine = RolloutStateMachine(journal, replace(rollout, options=fresh.options), members, canaries)
+        return RolloutResult(*machine.run())
+
+
+def _fresh(parts: Sequence[RolloutPart], own: Mapping[str, Sequence[RolloutPart]]) -> Rollout:
+    sources = [(part.provider.name, part.provider.source_file()) for part in parts]
+    first, *others = models = tuple(RolloutModel(name, source.path, source.digest) for name, source in sources)
+    started = (this_user(), time.time(), strictest(parts))
+    rollout = Rollout(
+        secrets.token_hex(4), first.model, first.file, first.digest, *started, models=models if others else None
+    )
+    steps = (with_models(rollout, Step(name), [ModelStep(part.provider.name) for part in own[name]]) for name in own)
+    return replace(rollout, steps=tuple(steps))

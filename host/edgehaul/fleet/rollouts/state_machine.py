@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,10 +11,10 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from edgehaul.common.parallel import Outcome, on_each
-from edgehaul.deploy.deployment import Deployment
+from edgehaul.deploy.deployment import Deployment, as_one, each_of
 from edgehaul.fleet.rollouts import records as r
 from edgehaul.fleet.rollouts.journal import RolloutStore
-from edgehaul.fleet.rollouts.records import Rollout, Soak, Step
+from edgehaul.fleet.rollouts.records import ModelStep, Rollout, Soak, Step
 from edgehaul_core.errors import EdgehaulError, GateFailedError, UnreachableError, as_expected
 
 T = TypeVar("T")
@@ -25,28 +24,39 @@ Note = Callable[..., None]
 
 @dataclass(frozen=True)
 class DeviceRolloutState:
-    """A device's active `version`, if any. It is `ours` if this rollout put it there; `current` if it is the push."""
+    """`models` has each model's active version as its `previous_version`, and also as `version` if that is the push.
 
-    version: int | None
-    loaded: bool = True
+    The device is `ours` if this rollout put a release there, and `current` if every model is the push.
+    """
+
+    models: tuple[ModelStep, ...]
     faults: tuple[str, ...] = ()
     ours: bool = False
     current: Deployment | None = None
 
 
+@dataclass(frozen=True)
+class Canaries:
+    """`count` of `devices` must pass every gate with a new release of `model` before the batches begin."""
+
+    model: str
+    devices: Sequence[str]
+    count: int
+
+
 class Member(Protocol):
-    """What a rollout needs of a device. Each call first claims the model there, unless it has the claim."""
+    """What a rollout needs of a device. Each call first claims the models there, unless it has the claims."""
 
     def standing(self) -> DeviceRolloutState: ...
 
     def preflight(self) -> None: ...
 
-    def push(self, max_slowdown_percent: float | None, note: Note) -> Deployment: ...
+    def push(self, note: Note) -> Deployment: ...
 
     def soak(self, seconds: float, previous_faults: Sequence[str]) -> Soak: ...
 
-    def restore(self, version: int | None, loaded: bool) -> None:
-        """Return from this rollout's release to `version`, or to no model."""
+    def restore(self, models: Sequence[ModelStep]) -> None:
+        """Return from this rollout's releases to each `previous_version`, or to no model, in one change."""
 
     def settle(self) -> None:
         """Let the device drop what it kept for a return."""
@@ -55,7 +65,10 @@ class Member(Protocol):
 class RolloutStateMachine:
     """What a device serves is asked of the device; the journal says only what it served before."""
 
-    def __init__(self, journal: RolloutStore, rollout: Rollout, members: Mapping[str, Member]) -> None:
+    def __init__(
+        self, journal: RolloutStore, rollout: Rollout, members: Mapping[str, Member], canaries: Sequence[Canaries]
+    ) -> None:
+        self._canaries = canaries
         self._journal = journal
         self._rollout = rollout
         self._options = rollout.options
@@ -89,20 +102,31 @@ class RolloutStateMachine:
         # Devices that an interrupted run had switched prove themselves before any other changes.
         if reason := self._wave(self._in_state(r.SOAKING), self._soak):
             return reason
-        waiting = deque(self._in_state(r.WAITING))
+        waiting = self._in_state(r.WAITING)
         number = len({step.stage for step in self._steps.values()} - {r.PREFLIGHT, r.CANARY})
         while waiting:
-            # A canary that went away has proved nothing, so the next device takes its place.
-            lacking = self._options.canary - len(self._in_state(r.DONE))
-            number += lacking <= 0
-            size = min(lacking if lacking > 0 else len(waiting), self._options.batch, len(waiting))
-            stage = r.CANARY if lacking > 0 else f"batch {number}"
-            names = [waiting.popleft() for _ in range(size)]
+            canaries = self._next_canaries(waiting)
+            number += not canaries
+            stage, names = r.CANARY if canaries else f"batch {number}", (canaries or waiting)[: self._options.batch]
+            waiting = [name for name in waiting if name not in names]
             if reason := self._wave(names, partial(self._push, stage)) or self._lost_in_push(names):
                 return reason
             if reason := self._wave(self._in_state(r.SOAKING), self._soak):
                 return reason
         return None
+
+    def _next_canaries(self, waiting: Sequence[str]) -> list[str]:
+        """Those of the first model that lacks any. A canary that went away has proved nothing, and is replaced."""
+        for each in self._canaries:
+            due = [
+                name
+                for name in each.devices
+                if any(part.model == each.model and _is_new(part) for part in self._models(name))
+            ]
+            lacking = each.count - sum(self._steps[name].state == r.DONE for name in due)
+            if chosen := [name for name in due if name in waiting][: max(lacking, 0)]:
+                return chosen
+        return []
 
     def _wave(self, names: Sequence[str], action: Callable[[str], None]) -> str | None:
         def act(name: str) -> None:
@@ -135,26 +159,38 @@ class RolloutStateMachine:
         standing = member.standing()
         if standing.ours:
             if not standing.current:
-                raise GateFailedError(f"version {standing.version} was switched to, and does not serve")
-            self._results[name] = replace(standing.current, previous_version=step.previous_version, changed=True)
-            state = r.DONE if step.state == r.DONE else r.SOAKING
-            self._note(name, state=state, version=standing.version, error=None, **_check_of(standing.current))
-        elif standing.current:
+                raise GateFailedError("the device was switched, and does not serve the new release")
+            self._switched(name, standing.current, r.DONE if step.state == r.DONE else r.SOAKING)
+            return
+        self._put(
+            r.with_models(
+                self._rollout, Step(name, state=r.UNCHANGED if standing.current else r.WAITING), standing.models
+            )
+        )
+        if standing.current:
             self._results[name] = standing.current
-            self._put(Step(name, state=r.UNCHANGED, previous_version=standing.version, version=standing.version))
         else:
-            self._put(Step(name, previous_version=standing.version))
             member.preflight()
 
     def _push(self, stage: str, name: str) -> None:
         member, note = self._members[name], partial(self._note, name)
         standing = member.standing()
         if not standing.ours:
-            note(previous_version=standing.version, previous_loaded=standing.loaded, previous_faults=standing.faults)
+            step = replace(self._steps[name], previous_faults=standing.faults)
+            self._put(r.with_models(self._rollout, step, standing.models))
         note(stage=stage, state=r.PUSHING, touched=True)
-        result = member.push(self._options.max_slowdown_percent, note)
-        self._results[name] = replace(result, previous_version=self._steps[name].previous_version, changed=True)
-        note(state=r.SOAKING if self._options.soak_s else r.DONE, version=result.version, **_check_of(result))
+        self._switched(name, member.push(note), r.SOAKING if self._options.soak_s else r.DONE)
+
+    def _switched(self, name: str, result: Deployment, state: str) -> None:
+        """The device's answer may be to a second try, so the journal says what the rollout has changed."""
+        parts, results = [], []
+        for part, each in zip(self._models(name), each_of(result), strict=True):
+            changed = _is_new(part) or each.changed
+            results.append(replace(each, previous_version=part.previous_version, changed=changed))
+            checked = replace(part, check=each.check, check_sample_kind=each.check_sample_kind) if changed else part
+            parts.append(replace(checked, version=each.version))
+        self._results[name] = as_one(results)
+        self._put(r.with_models(self._rollout, replace(self._steps[name], state=state, error=None), parts))
 
     def _soak(self, name: str) -> None:
         if self._options.soak_s:
@@ -174,8 +210,8 @@ class RolloutStateMachine:
             member, step = self._members[name], self._steps[name]
             if member.standing().ours:
                 self._note(name, state=r.RETURNING)
-                member.restore(step.previous_version, step.previous_loaded)
-            elif step.state == r.FAILED and step.version is None:
+                member.restore(self._models(name))
+            elif step.state == r.FAILED and not any(part.check for part in self._models(name)):
                 return self._note(name, touched=False)
             return self._note(name, state=r.RETURNED, touched=False, error=first_errors[name])
 
@@ -205,6 +241,9 @@ class RolloutStateMachine:
         fate = "was returned to what it served" if step.state == r.RETURNED else "was not changed"
         kind = UnreachableError if cut_off else GateFailedError
         return Outcome(name, error=kind(step.error or f"it {fate}, as the rollout stopped: {self._rollout.reason}"))
+
+    def _models(self, name: str) -> tuple[ModelStep, ...]:
+        return r.model_steps(self._rollout, self._steps[name])
 
     def _in_state(self, state: str) -> list[str]:
         return [name for name, step in self._steps.items() if step.state == state]
@@ -236,5 +275,6 @@ def _on_all(names: Sequence[str], act: Callable[[str], None]) -> None:
             raise outcome.error
 
 
-def _check_of(result: Deployment) -> dict[str, str | None]:
-    return {"check": result.check, "check_sample_kind": result.check_sample_kind}
+def _is_new(part: ModelStep) -> bool:
+    """A model that was current before its device's switch has a version from the start, and never gets a check."""
+    return part.version is None or part.check is not None

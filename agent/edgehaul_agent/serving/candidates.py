@@ -1,0 +1,73 @@
+"""What a push or a return asks a switch to serve, and what the device says of it afterwards."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+from typing import Optional
+
+from edgehaul_agent.serving.switch import PendingRelease
+from edgehaul_core.manifest import Manifest
+from edgehaul_core.messages import PASSED, CheckResult, Description, DeviceSettings, History, PushedModel, Release
+from edgehaul_core.preflight import refuse_skipped_check, require_check_kept
+
+
+@dataclass(frozen=True)
+class PushOrigin:
+    settings: DeviceSettings
+    pushed_by: str
+    rollout: str
+
+
+def pushed_release(
+    model: PushedModel, origin: PushOrigin, history: Optional[History], next_version: int, *, sound: bool
+) -> Release | PendingRelease:
+    """The active release, if it is this push and its worker is `sound`, and otherwise the one to load."""
+    manifest, settings, active = model.manifest, origin.settings, history.active if history else None
+    # A rollout may have to restore the earlier settings, so there new settings make a new version.
+    known = _same_release(history, manifest, settings if origin.rollout else None)
+    accuracy = model.accuracy or (known.accuracy if known else None)
+    if known and known is active and known.settings == settings and sound:
+        return replace(known, accuracy=accuracy)
+
+    def accept(description: Description, check: CheckResult) -> Release:
+        if check.status != PASSED and settings.require_check:
+            refuse_skipped_check(check.reason)
+        if check.status != PASSED and not manifest.check.waived:
+            require_check_kept(active, check.reason)
+        version, companions = (known.version, known.companions) if known else (next_version, None)
+        pushed = (time.time(), origin.pushed_by, origin.rollout or None)
+        return Release(version, manifest, settings, description, check, *pushed, accuracy, companions)
+
+    return PendingRelease(manifest, settings, accept)
+
+
+def served_again(release: Release) -> PendingRelease:
+    def accept(description: Description, check: CheckResult) -> Release:
+        return replace(release, description=description, check=check)
+
+    return PendingRelease(release.manifest, release.settings, accept, release.check.status == PASSED)
+
+
+def under_present_limit(release: Release, active: Release) -> Release:
+    """Give `release` the current `keep_releases`, because its own older limit could delete newer releases."""
+    return replace(release, settings=replace(release.settings, keep_releases=active.settings.keep_releases))
+
+
+def signature_changes(old: Description, new: Description) -> tuple[str, ...]:
+    sides = (("inputs", old.inputs, new.inputs), ("outputs", old.outputs, new.outputs))
+    return tuple(
+        f"the {side} changed from {'; '.join(map(str, before))} to {'; '.join(map(str, after))}"
+        for side, before, after in sides
+        if before != after
+    )
+
+
+def _same_release(
+    history: Optional[History], manifest: Manifest, settings: Optional[DeviceSettings]
+) -> Optional[Release]:
+    for release in reversed(history.releases) if history else ():
+        same = (release.manifest.identity, release.manifest.files) == (manifest.identity, manifest.files)
+        if same and settings in (None, release.settings):
+            return release
+    return None

@@ -1,0 +1,84 @@
+"""Which releases a rollback serves: the one that was asked for, and those of the models that switched with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Optional
+
+from edgehaul_core.errors import NotFoundError
+from edgehaul_core.messages import Companion, History, Release
+
+
+@dataclass(frozen=True)
+class RollbackPlan:
+    """`releases` starts with that of the model that was named. `warnings` say which companions stay as they are."""
+
+    releases: tuple[Release, ...]
+    warnings: tuple[str, ...]
+
+
+def plan_rollback(history: History, version: Optional[int], find: Callable[[str], Optional[History]]) -> RollbackPlan:
+    """Undo the switch that made the active release active, or with a `version` go to that one and its companions."""
+    active = history.active
+    target = kept(history, next(iter(history.earlier_versions), None) if version is None else version)
+    if target is active:
+        return RollbackPlan((target,), ())
+    present = {each.model: each for each in active.companions or ()}
+    wanted = {each.model: each for each in target.companions or ()} if version is not None else {}
+    releases, warnings = [target], []
+    for model in {**present, **wanted}:
+        if (other := find(model)) is None:
+            continue
+        now, then = present.get(model), wanted.get(model)
+        linked = now is not None and _is(other.active, now)
+        if then and (linked or _is(other.active, then) or other.active_version == then.previous_version):
+            releases.append(_required(other, then.version, target, then.identity))
+        elif now and now.previous_version == now.version:
+            continue
+        elif now is None or not linked:
+            warnings.append(f"{model} has been changed separately since, so it stays at version {other.active_version}")
+        elif now.previous_version is None:
+            warnings.append(f"{model} came with version {active.version} and has no earlier release, so it stays")
+        else:
+            releases.append(_required(other, now.previous_version, target))
+    return RollbackPlan(tuple(releases), tuple(warnings))
+
+
+def linked(releases: Sequence[Release], actives: Mapping[str, Optional[Release]]) -> list[Release]:
+    """Give each release the others as its companions. One that is active already keeps those that it has."""
+    before = {name: active.version for name, active in actives.items() if active}
+    members = [
+        Companion(r.manifest.name, r.version, r.manifest.identity, before.get(r.manifest.name)) for r in releases
+    ]
+    return [
+        release
+        if own.version == own.previous_version
+        else replace(release, companions=tuple(each for each in members if each is not own) or None)
+        for release, own in zip(releases, members)
+    ]
+
+
+def kept(history: History, version: Optional[int]) -> Release:
+    for release in history.releases:
+        if release.version == version:
+            return release
+    versions = ", ".join(str(release.version) for release in history.releases)
+    lacking = f"no version {version}" if version is not None else "no earlier release to return to"
+    name = history.active.manifest.name
+    raise NotFoundError(f"{name!r} has {lacking}", hint=f"The device keeps these, for --to: {versions}.")
+
+
+def _is(release: Release, companion: Companion) -> bool:
+    return (release.version, release.manifest.identity) == (companion.version, companion.identity)
+
+
+def _required(history: History, version: int, target: Release, identity: Optional[str] = None) -> Release:
+    for release in history.releases:
+        if release.version == version and identity in (None, release.manifest.identity):
+            return release
+    raise NotFoundError(
+        f"version {target.version} of {target.manifest.name!r} served with version {version} of "
+        f"{history.active.manifest.name!r}, which the device no longer keeps",
+        hint="Push the earlier files together.",
+    )

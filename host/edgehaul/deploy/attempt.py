@@ -1,0 +1,139 @@
+"""One model's attempt with one target on one device: preflight, send what is missing, and have it activated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from edgehaul.client.agent import AgentClient
+from edgehaul.client.transfer import delta_bases
+from edgehaul.client.transfer.weight_matching import WeightIndex
+from edgehaul.common.progress import OnProgress, Progress
+from edgehaul.compiler.targets import Target
+from edgehaul.deploy.deployment import Deployment, to_deployment
+from edgehaul.deploy.kernels.report import require_kernels
+from edgehaul.performance.accuracy.evaluate import labelled_data
+from edgehaul.performance.accuracy.gate import require_accuracy
+from edgehaul.release.bundle import ReleaseBundle
+from edgehaul.release.device_context import DeviceContext, ResolvedTarget
+from edgehaul.release.provider import ReleaseProvider
+from edgehaul_core.backend_specs import BACKENDS
+from edgehaul_core.errors import (
+    BackendError,
+    CheckFailedError,
+    DamagedFileError,
+    NotFoundError,
+)
+from edgehaul_core.fallback import UNSUITED
+from edgehaul_core.manifest import File, Manifest
+from edgehaul_core.messages import Activation, History, PushedModel, Release
+from edgehaul_core.preflight import CheckPolicy, require_runnable
+
+Gate = Callable[[Manifest], None]
+"""Sees a release whose files are on the device, and raises to keep it from serving."""
+Activate = Callable[[PushedModel], Activation]
+"""Serves a release whose files are on the device. It raises EdgehaulError only for a failure of that release."""
+
+
+class TargetAttempt:
+    def __init__(
+        self, context: DeviceContext, provider: ReleaseProvider, target: Target, on_progress: OnProgress
+    ) -> None:
+        self._context = context
+        self._provider = provider
+        self._target = target
+        self._on_progress = on_progress
+        history = find_history(context.client, provider.name)
+        self._kept = history.releases if history else ()
+        self._policy = check_policy(context, provider, history.active if history else None)
+
+    def push(self, before_switch: Gate, activate: Activate) -> Deployment:
+        def serve(manifest: Manifest) -> Activation:
+            context, gate = self._context, self._provider.options.accuracy
+            accuracy, warnings = require_accuracy(context, manifest, self._policy.active, gate, self._on_progress)
+            before_switch(manifest)
+            activation = activate(PushedModel(manifest, accuracy))
+            return replace(activation, warnings=(*warnings, *activation.warnings))
+
+        if same := [release.manifest for release in self._kept if self._can_serve_again(release)]:
+            try:
+                return self._result(serve(same[-1]))
+            except DamagedFileError:
+                pass  # The whole push below repairs it.
+            except BackendError:
+                # A runtime may stop loading what its vendor's compiler built before an upgrade, so that is built anew.
+                if not (same[-1].compiled and BACKENDS[same[-1].backend].vendor_compiler):
+                    raise
+        resolved = self._preflight()
+        bundle = self._provider.build(self._context, resolved, self._on_progress)
+        try:
+            return self._deliver(resolved, bundle, serve)
+        except UNSUITED as error:
+            if bundle.fallback is None:
+                raise
+            return self._deliver(resolved, bundle.fallback(error.message), serve)
+
+    def prepare(self) -> list[File]:
+        """Return the files that the device lacks."""
+        resolved = self._preflight()
+        bundle = self._provider.prepare(self._context, resolved, self._on_progress)
+        try:
+            self._require_fit(resolved, bundle)
+        except UNSUITED as error:
+            if bundle.fallback is None:
+                raise
+            self._require_fit(resolved, bundle := bundle.fallback(error.message))
+        kept = {file.digest for release in self._kept for file in release.manifest.files}
+        return list({file.digest: file for file in bundle.files if file.digest not in kept}.values())
+
+    def _can_serve_again(self, release: Release) -> bool:
+        return (
+            release.manifest.backend == self._target.backend
+            and self._policy.accepts(release)
+            and self._provider.matches(self._context, release.manifest)
+        )
+
+    def _preflight(self) -> ResolvedTarget:
+        self._on_progress(Progress("preflight"))
+        return self._provider.preflight(self._context, self._target, self._policy, self._on_progress)
+
+    def _require_fit(self, resolved: ResolvedTarget, bundle: ReleaseBundle) -> None:
+        client, model = self._context.client, bundle.model
+        require_runnable(model.header, resolved.capabilities)
+        require_kernels(client, model.files[model.main], str(self._target.backend), self._context.settings)
+        self._policy.require(bundle.manifest.check)
+        if data := self._provider.options.accuracy.data:
+            labelled_data(Path(data), bundle.manifest)
+
+    def _deliver(
+        self, resolved: ResolvedTarget, bundle: ReleaseBundle, serve: Callable[[Manifest], Activation]
+    ) -> Deployment:
+        context, uploads, active = self._context, self._provider.uploads, self._policy.active
+        self._require_fit(resolved, bundle)
+        self._on_progress(Progress("asking what the device lacks"))
+        old = delta_bases.find(context.home, active.manifest) if active else None
+        change = (WeightIndex.of(bundle.manifest, bundle.files), old) if old else None
+        upload = replace(uploads.stream(bundle.files), name=self._provider.name, change=change)
+        with context.client.staged(upload, lambda *counts: self._on_progress(Progress("sending", *counts))) as sent:
+            try:
+                activation = serve(bundle.manifest)
+            except CheckFailedError as error:
+                raise CheckFailedError(error.message, hint=f"{bundle.check_hint} {error.hint}".strip()) from error
+        uploads.keep_as_base(bundle)
+        return self._result(activation, sent, bundle.warnings)
+
+    def _result(self, activation: Activation, sent_bytes: int = 0, warnings: tuple[str, ...] = ()) -> Deployment:
+        result, last = to_deployment(activation, sent_bytes), self._provider.finish(self._context, activation.release)
+        return replace(result, warnings=tuple(dict.fromkeys([*warnings, *result.warnings, *last])))
+
+
+def check_policy(context: DeviceContext, provider: ReleaseProvider, active: Release | None) -> CheckPolicy:
+    return CheckPolicy(provider.options.require_check or bool(context.settings.require_check), active)
+
+
+def find_history(client: AgentClient, name: str) -> History | None:
+    try:
+        return client.history(name)
+    except NotFoundError:
+        return None
