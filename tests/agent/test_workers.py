@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -133,7 +134,9 @@ def test_a_hundred_loads_leave_nothing_behind(board, tmp_path):
         for _ in range(rounds):
             board.load("net")
             board.unload("net")
-        return board.agent.memory_info().rss, board.agent.num_fds()
+        # gRPC makes event descriptors as it needs them.
+        held = [str(link.readlink()) for link in Path(f"/proc/{board.agent.pid}/fd").iterdir()]
+        return board.agent.memory_info().rss, sum(not target.startswith("anon_inode") for target in held)
 
     (memory_before, descriptors_before), (memory, descriptors) = usage_after(5), usage_after(100)
     assert memory - memory_before < 4_000_000 and descriptors <= descriptors_before
