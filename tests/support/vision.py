@@ -1,8 +1,10 @@
 """Models whose predictions for a picture are known."""
 
 import io
+import json
 
 import numpy as np
+from PIL import Image
 
 COLOURS = "g (float[n, 3, 8, 8] x) => (float[n, 3] y) { p = GlobalAveragePool(x)  f = Flatten(p)  y = Gemm(f, w) }"
 RED, BLUE = (255, 0, 0), (0, 0, 255)
@@ -45,3 +47,30 @@ def finder(save, layout):
     weights |= {"objects": np.full((1, 40, 1), 0.5, np.float32)} if layout == "yolov5" else {}
     outputs, end = LAYOUTS[layout]
     return save(FINDER.format(outputs=outputs, end=end), "net.onnx", **weights)
+
+
+def collages(photos, folder, count):
+    """Pictures of a person and a bird among `photos`, which is Set5, each at its own place and size."""
+    rng, subjects = np.random.default_rng(0), [Image.open(photos / f"{name}.bmp") for name in ("woman", "bird")]
+    folder.mkdir()
+    for number in range(count):
+        picture = Image.new("RGB", (480, 320), tuple(rng.integers(90, 200, 3).tolist()))
+        for side, subject in zip(rng.permutation(2), subjects, strict=True):
+            scale = rng.uniform(0.55, 0.8)
+            resized = subject.resize((round(subject.width * scale), round(subject.height * scale)))
+            picture.paste(resized, (240 * side + rng.integers(240 - resized.width), rng.integers(320 - resized.height)))
+        picture.save(folder / f"{number}.jpg", quality=95)
+    return sorted(folder.iterdir())
+
+
+def write_coco(path, boxes_by_file, names):
+    """`boxes_by_file` has pairs of a class's index and its corners."""
+    boxes = [
+        {"image_id": number, "category_id": index, "bbox": [left, top, right - left, bottom - top]}
+        for number, found in enumerate(boxes_by_file.values())
+        for index, (left, top, right, bottom) in found
+    ]
+    images = [{"id": number, "file_name": file.name} for number, file in enumerate(boxes_by_file)]
+    categories = [{"id": index, "name": name} for index, name in enumerate(names)]
+    path.write_text(json.dumps({"images": images, "categories": categories, "annotations": boxes}))
+    return path

@@ -19,6 +19,8 @@ _MAX_UNIT_COORDINATE = 4
 """Boxes from 0 to 1 overshoot a little. If no coordinate passes this, they are not in pixels."""
 _SLACK = 0.02
 """How far rounding in float16 or int8 may take a probability beyond 0 to 1."""
+_OBJECTNESS_WEIGHT = 0.6
+"""FastestDet's score is a geometric mean of the objectness, with this weight, and the class's score."""
 _NO_OBJECT = ("background", "__background__", "???")
 
 
@@ -86,7 +88,11 @@ class Postprocessor:
     def _detections(self, values: list[Array], placement: PicturePlacement, top: int) -> tuple[Array, Array, Array]:
         layout, min_score = self._recipe.boxes, self._recipe.min_score or 0
         suppressed = layout in ("ssd", "end2end")
-        coordinates, scores, classes = self._listed(values) if suppressed else self._dense(values, min_score)
+        if suppressed:
+            coordinates, scores, classes = self._listed(values)
+        else:
+            candidates = _grid_cells(values[0], placement) if layout == "fastestdet" else self._dense(values)
+            coordinates, scores, classes = self._best_classes(*candidates, min_score)
         if scores.size and np.fmax.reduce(scores) > 1 + _SLACK:
             raise _unfit(f"a score of {np.nanmax(scores):.3g} is no probability, so these are not {layout} boxes")
         wanted = (scores >= min_score) & (scores > 0)
@@ -95,7 +101,7 @@ class Postprocessor:
         chosen = np.flatnonzero(wanted)
         chosen = chosen[np.argsort(-scores[chosen], kind="stable")[:MAX_CANDIDATES]]
         boxes = coordinates[chosen].astype(np.float64)
-        if layout in ("yolov5", "yolov8"):
+        if layout in ("yolov5", "yolov8", "fastestdet"):
             boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
         if layout == "ssd" or (chosen.size and np.nanmax(coordinates) <= _MAX_UNIT_COORDINATE):
             boxes *= placement.input * 2
@@ -108,8 +114,8 @@ class Postprocessor:
         kept = kept[:top]
         return shown[kept], scores[chosen[kept]].clip(0, 1), classes[chosen[kept]]
 
-    def _dense(self, values: list[Array], min_score: float) -> tuple[Array, Array, Array]:
-        """The coordinates of each candidate, and the score and index of its best class."""
+    def _dense(self, values: list[Array]) -> tuple[Array, Array]:
+        """The coordinates of each candidate, and its score for each class."""
         first, layout = values[0][0] if values[0].ndim > 2 else values[0], self._recipe.boxes
         if layout == "xyxy":
             coordinates = first if first.shape[1] == 4 else first.T
@@ -129,6 +135,10 @@ class Postprocessor:
             table = table * rows[:, 4:5] if layout == "yolov5" else table
         if coordinates.shape[1] != 4:
             raise ValueError
+        return coordinates, table
+
+    def _best_classes(self, coordinates: Array, table: Array, min_score: float) -> tuple[Array, Array, Array]:
+        """The coordinates of each candidate, and the score and index of its best class."""
         self._require_classes(table.shape[1])
         if self._background:
             table = table.copy()
@@ -139,7 +149,7 @@ class Postprocessor:
         return coordinates, scores, classes
 
     def _listed(self, values: list[Array]) -> tuple[Array, Array, Array]:
-        """As `_dense`, for a model that has done its own suppression."""
+        """As `_best_classes`, for a model that has done its own suppression."""
         labels = self._recipe.labels
         if self._recipe.boxes == "end2end":
             rows = values[0][0] if values[0].ndim > 2 else values[0]
@@ -154,6 +164,22 @@ class Postprocessor:
         if labels and classes.max(initial=0) >= len(labels):
             raise _unfit(f"there are {len(labels)} labels, and the model gives class {classes.max():g}")
         return coordinates, scores, classes.astype(np.int64)
+
+
+def _grid_cells(output: Array, placement: PicturePlacement) -> tuple[Array, Array]:
+    """FastestDet's candidates: for each cell, the centre and size from 0 to 1, and the score for each class."""
+    width, height = placement.input
+    # The channels may come first or last. The grid has the input's proportions, and no class's score is negative.
+    grid = min(
+        (output[0], output[0].transpose(2, 0, 1)),
+        key=lambda view: (abs(view.shape[1] * width - view.shape[2] * height), view[5:].min(initial=0) < 0),
+    )
+    (rows, columns), cells = grid.shape[1:], grid.reshape(len(grid), -1)
+    down, across = np.divmod(np.arange(rows * columns), columns)
+    centres = (across + np.tanh(cells[1])) / columns, (down + np.tanh(cells[2])) / rows
+    sizes = np.exp(-np.logaddexp(0, -cells[3:5]))
+    table = cells[0].clip(0) ** _OBJECTNESS_WEIGHT * cells[5:].clip(0) ** (1 - _OBJECTNESS_WEIGHT)
+    return np.stack([*centres, *sizes], axis=1), table.T
 
 
 def _suppress(boxes: Array, classes: Array, iou: float, top: int) -> Array:

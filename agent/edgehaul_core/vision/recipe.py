@@ -14,7 +14,7 @@ from edgehaul_core.suggestions import suggest
 RESIZES = STRETCH, CROP, LETTERBOX = ("stretch", "crop", "letterbox")
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 TASKS = CLASSIFY, DETECT = ("classify", "detect")
-BOX_LAYOUTS = ("yolov5", "yolov8", "xyxy", "end2end", "ssd")
+BOX_LAYOUTS = ("yolov5", "yolov8", "xyxy", "end2end", "ssd", "fastestdet")
 DEFAULT_MIN_SCORE, DEFAULT_NMS_IOU = 0.25, 0.45
 MAX_FILE_BYTES = 128 * 2**20
 """Of one encoded picture."""

@@ -47,6 +47,12 @@ def detector_outputs(
     """Return the layout, and its outputs in order. `listed` are the outputs of TFLite's SSD post-processing, if any."""
     if len(listed) >= 3 and layout in (None, "ssd"):
         return "ssd", tuple(listed[:3])
+    grids = [spec for spec in outputs if spec.shape and len(spec.shape) == 4]
+    if len(outputs) == len(grids) == 1:
+        # Other models end in a grid too, so the shape counts only together with the labels.
+        fits_labels = label_count and label_count + 5 in (grids[0].shape or ())[1::2]
+        if layout == "fastestdet" or (layout is None and fits_labels):
+            return "fastestdet", (grids[0].name,)
     tables = [spec for spec in outputs if spec.shape is None or len(spec.shape) in (2, 3)]
     if len(tables) == 2 and layout in (None, "xyxy"):
         corners = [spec for spec in tables if 4 in (spec.shape or (4,))[-2:]]
@@ -55,13 +61,14 @@ def detector_outputs(
             return "xyxy", (corners[0].name, next(spec.name for spec in tables if spec is not corners[0]))
     if (
         len(tables) == 1
-        and layout not in ("xyxy", "ssd")
+        and layout not in ("xyxy", "ssd", "fastestdet")
         and (layout := layout or _yolo_layout(tables[0], label_count))
     ):
         return layout, (tables[0].name,)
     raise UsageError(
         f"the outputs do not say where the {'boxes' if layout is None else f'{layout} boxes'} are: {_listed(outputs)}",
-        hint="Give --labels, and --boxes yolov5, yolov8 or end2end for one output, or xyxy for corners beside scores.",
+        hint="Give --labels, and --boxes: yolov5, yolov8 or end2end for one table, fastestdet for one grid, "
+        "or xyxy for corners beside scores.",
     )
 
 
