@@ -174,7 +174,7 @@ class Device:
         """The active release's accuracy on labelled pictures, and with `compare` that of the one that served before."""
         from edgehaul.performance.accuracy.evaluate import evaluate
 
-        return evaluate(self._client, self.history(name), Path(data), compare, on_progress)
+        return evaluate(self._client, self.history(name), data, compare, on_progress)
 
     def inspect(self, model: StrPath, *, backend: str | None = None, params: StrPath | None = None) -> Description:
         """Set the device, load `model`, describe it and reset, in a worker of its own. Nothing is kept."""

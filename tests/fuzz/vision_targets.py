@@ -5,7 +5,7 @@ import json
 
 from PIL import Image
 
-from edgehaul.performance.accuracy.coco import CocoData
+from edgehaul.samples.labelled.coco import CocoData
 from edgehaul.release.recipe.labels import read_labels, without_wordnet_ids
 from edgehaul.release.recipe.stated import read_stated
 from edgehaul_core.errors import UsageError
@@ -57,8 +57,9 @@ def stated_seeds(folder):
 def coco(content, folder):
     (folder / "a.png").touch()
     (path := folder / "coco.json").write_bytes(content)
-    data = CocoData(path, Postprocessing("detect", ("y",)))
-    scores = data.score([[{"index": 0, "score": 0.5, "box": [1, 2, 4, 6]}]] * len(data.files))
+    data = CocoData(path)
+    score = data.scorer(Postprocessing("detect", ("y",)))
+    scores = score([[{"index": 0, "score": 0.5, "box": [1, 2, 4, 6]}]] * len(data.files))
     assert 0 <= scores.figures["mAP"] <= 1
 
 

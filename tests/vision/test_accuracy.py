@@ -9,6 +9,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from edgehaul import CheckFailedError, ImageOptions, NotFoundError, UsageError
+from edgehaul.samples.labelled import dataset
 from support.board import deploy, deploy_json
 from support.vision import COLOURS, finder
 
@@ -102,6 +103,8 @@ def test_data_that_does_not_suit_the_release_is_refused_before_the_transfer(boar
         ({"task": "classify", "data": tmp_path / "absent"}, NotFoundError, "absent"),
         ({"min_accuracy": 0.5}, UsageError, "needs --data"),
         ({"min_accuracy": 80, "data": tmp_path / "a"}, UsageError, "from 0 to 1"),
+        ({"max_accuracy_drop": 5, "data": tmp_path / "a"}, UsageError, "not a percentage: for 5%, give 0.05"),
+        ({"max_accuracy_drop": 1, "data": tmp_path / "a"}, UsageError, "any loss. For 1%, give 0.01"),
     ):
         with pytest.raises(kind, match=refusal):
             board.push(colours, **keywords)
@@ -136,6 +139,15 @@ def test_a_detectors_map_is_that_of_pycocotools_on_its_predictions(board, save, 
     assert list(ours["figures"].values()) == pytest.approx(theirs.stats[:2].tolist(), abs=1e-9)
     with pytest.raises(CheckFailedError, match=r"mAP is 0.000.*from 1 of 1 found, 0 false to 0 of 1 found"):
         board.push(finder(save, "yolov8"), labels=labels, min_score=1, data=path)
+
+
+def test_a_push_reads_its_data_once(board, colours, shuffled, labels, pictures, monkeypatch):
+    board.push(shuffled, labels=labels)
+    reads, read = [], dataset.ClassFolders
+    monkeypatch.setattr(dataset, "ClassFolders", lambda root: reads.append(root) or read(root))
+    assert board.push(colours, labels=labels, data=pictures).version == 2
+    assert board.evaluate("net", pictures).compared_version == 1
+    assert reads == [pictures, pictures]
 
 
 def test_a_comparison_of_two_useless_figures_lets_nothing_through(board, colours, shuffled, labels, tmp_path):

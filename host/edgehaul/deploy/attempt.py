@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from edgehaul.client.agent import AgentClient
 from edgehaul.client.transfer import delta_bases
@@ -13,7 +12,6 @@ from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler.targets import Target
 from edgehaul.deploy.deployment import Deployment, to_deployment
 from edgehaul.deploy.kernels.report import require_kernels
-from edgehaul.performance.accuracy.evaluate import labelled_data
 from edgehaul.performance.accuracy.gate import require_accuracy
 from edgehaul.release.bundle import ReleaseBundle
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget
@@ -103,8 +101,8 @@ class TargetAttempt:
         require_runnable(model.header, resolved.capabilities)
         require_kernels(client, model.files[model.main], str(self._target.backend), self._context.settings)
         self._policy.require(bundle.manifest.check)
-        if data := self._provider.options.accuracy.data:
-            labelled_data(Path(data), bundle.manifest)
+        if data := self._provider.options.accuracy.labelled:
+            data.scorer(bundle.manifest.recipe)
 
     def _deliver(
         self, resolved: ResolvedTarget, bundle: ReleaseBundle, serve: Callable[[Manifest], Activation]

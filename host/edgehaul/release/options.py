@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, is_dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from edgehaul import samples
 from edgehaul.client.transfer.bandwidth import parse_rate, require_rate
@@ -32,12 +33,16 @@ from edgehaul_core.options import (
 from edgehaul_core.serialization import to_data
 from edgehaul_core.vision.recipe import BOX_LAYOUTS, DEFAULT_MIN_SCORE, DEFAULT_NMS_IOU, TASKS, require_one_of, word
 
+if TYPE_CHECKING:
+    from edgehaul.samples.labelled.dataset import LabelledData
+
 DEFAULT_MAX_ACCURACY_DROP = 0.02
 
 
 def _require_share(flag: str, value: float | None) -> None:
     if value is not None and not 0 <= value <= 1:
-        raise UsageError(f"{flag} must be from 0 to 1, not {value:g}")
+        hint = f"It is a share, not a percentage: for {value:g}%, give {value / 100:g}." if 1 < value <= 100 else ""
+        raise UsageError(f"{flag} must be from 0 to 1, not {value:g}", hint=hint)
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,21 @@ class AccuracyGate:
             _require_share(flag, value)
             if value is not None and self.data is None:
                 raise UsageError(f"{flag} needs --data", hint="Give labelled pictures.")
+        if self.max_accuracy_drop == 1:
+            raise UsageError("--max-accuracy-drop 1 would allow any loss", hint="For 1%, give 0.01.")
+
+    @property
+    def max_drop(self) -> float | None:
+        """The limit in force, which has a default if the data stands alone."""
+        alone = self.data is not None and self.min_accuracy is None and self.max_accuracy_drop is None
+        return DEFAULT_MAX_ACCURACY_DROP if alone else self.max_accuracy_drop
+
+    @cached_property
+    def labelled(self) -> LabelledData | None:
+        """All devices and steps of a command share it, so the data is read once."""
+        from edgehaul.samples.labelled.dataset import LabelledData  # It loads NumPy, which `--help` must not wait for.
+
+        return None if self.data is None else LabelledData.of(self.data)
 
 
 @dataclass(frozen=True, kw_only=True)

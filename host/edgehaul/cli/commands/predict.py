@@ -53,7 +53,10 @@ def evaluate(
     as_json: opt.Json = False,
 ) -> None:
     """Measure a model's accuracy on labelled pictures, on the device."""
+    from edgehaul.samples.labelled.dataset import LabelledData
+
+    labelled = LabelledData(data)
     outcomes = Selection(device, group, everything).each_with_progress(
-        lambda target, on_progress: target.evaluate(name, data, compare=not no_compare, on_progress=on_progress)
+        lambda target, on_progress: target.evaluate(name, labelled, compare=not no_compare, on_progress=on_progress)
     )
     report(outcomes, as_json, one_by_one(evaluations.show))

@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from edgehaul.common.progress import OnProgress
 from edgehaul.performance.accuracy.evaluate import Evaluation, Measured, measure
 from edgehaul.release.device_context import DeviceContext
-from edgehaul.release.options import DEFAULT_MAX_ACCURACY_DROP, AccuracyGate
+from edgehaul.release.options import AccuracyGate
+from edgehaul.samples.labelled.budget import ROUNDING
 from edgehaul_core.errors import CheckFailedError, EdgehaulError, UnreachableError
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.measurement import MeasuredModel
 from edgehaul_core.messages import MeasuredAccuracy, Release
 
 _ALONE = "Gate this push on --min-accuracy alone."
-_ROUNDING = 1e-9
 
 
 def require_accuracy(
     context: DeviceContext, manifest: Manifest, active: Release | None, gate: AccuracyGate, on_progress: OnProgress
 ) -> tuple[MeasuredAccuracy | None, tuple[str, ...]]:
     """Return the accuracy of a release whose files are on the device, and warnings. Raises CheckFailedError."""
-    if gate.data is None:
+    if (data := gate.labelled) is None:
         return None, ()
-    new = measure(context.client, MeasuredModel(manifest, context.settings), 0, data := Path(gate.data), on_progress)
+    new = measure(context.client, MeasuredModel(manifest, context.settings), 0, data, on_progress)
     result, warnings = new.evaluation, []
     if result.failed:
         first = result.failed[0]
         warnings.append(f"{len(result.failed)} pictures failed, and count as wrong; {first.file}: {first.cause}")
-    if gate.min_accuracy is not None and result.accuracy < gate.min_accuracy - _ROUNDING:
+    if gate.min_accuracy is not None and result.accuracy < gate.min_accuracy - ROUNDING:
         raise _refusal(result, f"and --min-accuracy is {gate.min_accuracy:g}", warnings)
-    max_drop = DEFAULT_MAX_ACCURACY_DROP if gate == AccuracyGate(data=gate.data) else gate.max_accuracy_drop
+    max_drop = gate.max_drop
     if max_drop is not None and active and active.manifest != manifest:
         try:
             old = measure(
@@ -44,11 +42,11 @@ def require_accuracy(
         _require_no_drop(new, old, max_drop, warnings)
     elif gate.min_accuracy is None and active is None:
         warnings.append("no release serves yet, so the accuracy was only recorded; --min-accuracy gates a first push")
-    return new.record(data), tuple(warnings)
+    return new.record(data.path), tuple(warnings)
 
 
 def _require_no_drop(new: Measured, old: Measured, max_drop: float, warnings: list[str]) -> None:
-    if (drop := old.evaluation.accuracy - new.evaluation.accuracy) > max_drop + _ROUNDING:
+    if (drop := old.evaluation.accuracy - new.evaluation.accuracy) > max_drop + ROUNDING:
         result = new.beside(old)
         changes = [
             f"{len(result.changed)} pictures changed, such as {first.file}, from {first.before} to {first.after}"

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
-from edgehaul.performance.accuracy.class_names import ClassNames
-from edgehaul.performance.accuracy.scoring import ClassScore, Found, PictureOutcome, Scores
+from edgehaul.samples.labelled.class_names import ClassNames
+from edgehaul.samples.labelled.scoring import ClassScore, Found, PictureOutcome, Scorer, Scores
 from edgehaul.samples.load import PICTURE_SUFFIXES
 from edgehaul_core.errors import UsageError
 from edgehaul_core.vision.recipe import Postprocessing
@@ -16,19 +17,22 @@ from edgehaul_core.vision.recipe import Postprocessing
 class ClassFolders:
     top = 5
 
-    def __init__(self, root: Path, recipe: Postprocessing) -> None:
+    def __init__(self, root: Path) -> None:
         folders = sorted(each for each in root.iterdir() if each.is_dir() and not _is_hidden(each.name))
         pictures = {folder.name: _pictures_in(folder) for folder in folders}
         self.files = [file for files in pictures.values() for file in files]
         if not self.files:
             raise UsageError(f"no subfolder of {root} holds a picture", hint="Give one subfolder for each label.")
         self._names = [name for name, files in pictures.items() for _ in files]
-        self._indices = _indices(list(pictures), set(self._names), recipe)
+        self._folders = list(pictures)
 
-    def score(self, predictions: Iterable[Found]) -> Scores:
+    def scorer(self, recipe: Postprocessing) -> Scorer:
+        return partial(self._score, _indices(self._folders, set(self._names), recipe))
+
+    def _score(self, indices: dict[str, set[int]], predictions: Iterable[Found]) -> Scores:
         outcomes, right, in_top = [], Counter[str](), 0
         for name, found in zip(self._names, predictions, strict=True):
-            hits = [each["index"] in self._indices[name] for each in found]
+            hits = [each["index"] in indices[name] for each in found]
             right[name] += (is_right := any(hits[:1]))
             in_top += any(hits)
             outcomes.append(PictureOutcome(is_right, found[0]["label"] if found else "nothing"))
@@ -57,9 +61,9 @@ def _indices(names: list[str], used: set[str], recipe: Postprocessing) -> dict[s
     return {name: {index} for index, name in enumerate(names)}
 
 
-def _pictures_in(folder: Path) -> list[Path]:
+def _pictures_in(folder: Path) -> list[str]:
     found = (file for file in folder.rglob("*") if file.suffix.lower() in PICTURE_SUFFIXES and not file.is_dir())
-    return sorted(file for file in found if not any(map(_is_hidden, file.relative_to(folder).parts)))
+    return sorted(str(file) for file in found if not any(map(_is_hidden, file.relative_to(folder).parts)))
 
 
 def _is_hidden(name: str) -> bool:

@@ -1,0 +1,1 @@
+"""Labelled pictures: reads them, scores predictions against them, and judges an accuracy budget."""
