@@ -24,6 +24,9 @@ class ReleaseKeywords(TypedDict, total=False):
 
 class PushKeywords(ReleaseKeywords, total=False):
 {push}
+
+class TaskKeywords(TypedDict, total=False):
+{task}
 '''
 # `from_keywords` also takes a bool for these two. `compile=False` sets `as_is`, which is therefore no keyword.
 _SWITCHES = {"compile": "bool | CompileOptions", "tune": "bool | TuneOptions"}
@@ -47,7 +50,12 @@ def source() -> str:
         "\n".join(f"    {each.name}: {hint}" for each, hint in keywords() if each.push_only is push_only)
         for push_only in (False, True)
     )
-    text = _TEMPLATE.format(imports="\n".join(map(ast.unparse, imports)), release=release, push=push)
+    task = "\n".join(
+        f"    {each.name}: {_annotation(kind, each.name)}"
+        for kind in (PredictionOptions, AccuracyGate)
+        for each in options_of(kind)
+    )
+    text = _TEMPLATE.format(imports="\n".join(map(ast.unparse, imports)), release=release, push=push, task=task)
     for step in (["check", "--quiet", "--fix-only", "--select", "F401,I"], ["format"]):
         command = [sys.executable, "-m", "ruff", *step, "--no-cache", "--stdin-filename", str(FILE)]
         text = subprocess.check_output(command, input=text, encoding="utf-8", timeout=60)

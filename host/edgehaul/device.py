@@ -24,6 +24,7 @@ from edgehaul.state.inventory import DeviceConfig, Inventory
 from edgehaul_core.errors import InvalidInputError, UsageError, error_from_data
 from edgehaul_core.manifest import require_model_name
 from edgehaul_core.messages import Description, Following, History, LogLine, ModelStatus, Release
+from edgehaul_core.vision.recipe import images_under
 
 # A method imports the job that it starts, so that managing a device loads neither the compiler nor NumPy.
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
     from edgehaul.performance.profiling.session import Session
     from edgehaul.performance.tuning.report import Tuning
     from edgehaul.release.device_context import DeviceContext
-    from edgehaul.release.keyword_types import PushKeywords
+    from edgehaul.release.keyword_types import PushKeywords, TaskKeywords
     from edgehaul.release.tune_options import TuneOptions
     from edgehaul.samples.coerce import InputFitter
     from edgehaul_client import Predictions
@@ -64,7 +65,7 @@ def connector_for(device: Device) -> Connector:
 
 def pictures_for(release: Release, given: ImageOptions) -> ImageOptions:
     """How pictures become this release's input: as its recipe says, except where `given` says otherwise."""
-    return release.manifest.recipe.pictures.under(given) if release.manifest.recipe else given
+    return images_under(release.manifest.recipe, given)
 
 
 class Device:
@@ -112,13 +113,14 @@ class Device:
         output: StrPath,
         options: TuneOptions | None = None,
         *,
-        inputs: Samples,
+        inputs: Samples | None = None,
         input_shapes: Mapping[str, tuple[int, ...]] | None = None,
         backend: str | None = None,
         params: StrPath | None = None,
         images: ImageOptions = PLAIN_IMAGES,
         threads: int | None = None,
         on_progress: OnProgress = silent,
+        **keywords: Unpack[TaskKeywords],
     ) -> Tuning:
         """Write to `output` the variant of `model` that is fastest here within the budget. Nothing is deployed."""
         from edgehaul.compiler import CompileOptions
@@ -128,7 +130,7 @@ class Device:
 
         given = {"inputs": inputs, "backend": backend, "params": params, "images": images, "threads": threads}
         tuning = {"tune": options or True, "compile": CompileOptions(input_shapes=input_shapes or {})}
-        with ReleaseBuilder(model, from_keywords(given | tuning), self._connector.home) as builder:
+        with ReleaseBuilder(model, from_keywords({**given, **tuning, **keywords}), self._connector.home) as builder:
             return tune(self._context(), builder, Path(output), on_progress)
 
     def run(

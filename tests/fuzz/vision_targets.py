@@ -5,9 +5,9 @@ import json
 
 from PIL import Image
 
-from edgehaul.samples.labelled.coco import CocoData
 from edgehaul.release.recipe.labels import read_labels, without_wordnet_ids
 from edgehaul.release.recipe.stated import read_stated
+from edgehaul.samples.labelled.coco import CocoData
 from edgehaul_core.errors import UsageError
 from edgehaul_core.tensors import TensorSpec
 from edgehaul_core.vision.preprocess import Preprocessor

@@ -46,7 +46,7 @@ class FakeDevice:
             Judge(self.reference.tolerance),
             zip(answers, self.reference.expected, self.reference.bounds, strict=True),
         )
-        return [SampleResult(judge.add(*case)) for case in cases], self._speed(self.speed_up(variant))
+        return [SampleResult(judge.add(*case)) for case in cases], self._speed(self.speed_up(variant)), None
 
     def confirm(self, variant):
         return self._speed((self.confirmed or self.speed_up)(variant))

@@ -169,3 +169,8 @@ class Recipe:
     pictures: Preprocessing = field(default_factory=Preprocessing)
     predictions: Optional[Postprocessing] = None
     taken: tuple[str, ...] = ()
+
+
+def images_under(recipe: Optional[Recipe], given: ImageOptions) -> ImageOptions:
+    """How pictures become a release's input: as its recipe says, except where `given` says otherwise."""
+    return recipe.pictures.under(given) if recipe else given

@@ -35,7 +35,8 @@ def compile_model(
     # The model names its data file, so both are staged under their final names.
     with staging(job.source, output) as folder:
         staged = folder / output.name
-        report = _obtain(job, config.narrowed(), staged, cache)
+        # The cache's key does not cover the data and the device by which a judge decides.
+        report = _obtain(job, config.narrowed(), staged, None if job.judge else cache)
         beside = [staged.with_name(report.data_file)] if report.data_file else []
         if tailoring:
             from edgehaul.compiler.formats.ort import tailoring_info

@@ -12,6 +12,7 @@ from edgehaul.check.host_runtime import read_onnx_header
 from edgehaul.check.interface import Interface
 from edgehaul.compiler.options import CompileOptions
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
+from edgehaul.samples.labelled.budget import AccuracyJudge
 from edgehaul_core.formats import OnnxHeader, external_paths
 from edgehaul_core.tensors import Tensors
 
@@ -21,7 +22,7 @@ CHECKED_CALIBRATION_SAMPLES = 8
 
 @dataclass(frozen=True)
 class CompileJob:
-    """`reference` is in the compiled model's layout."""
+    """`reference` is in the compiled model's layout. A `judge` holds quantization to accuracy on labelled data."""
 
     source: Path
     header: OnnxHeader
@@ -29,6 +30,7 @@ class CompileJob:
     reference: Reference
     images: ImageOptions = PLAIN_IMAGES
     checks_on_calibration: bool = False
+    judge: AccuracyJudge[Path] | None = None
 
     @classmethod
     def prepare(
@@ -76,7 +78,12 @@ class CompileJob:
 
     def quantized_reference(self, method: str) -> Reference:
         """Return the reference with the bounds for a model that is quantized with `method`."""
-        return self.reference.at(self.reference.precision.after(method))
+        reference = self.reference.at(self.reference.precision.after(method))
+        if self.judge is None or not reference.precision.budgeted:
+            return reference
+        from edgehaul.compiler.quantization.accuracy_search import loosened  # It loads onnx.
+
+        return loosened(reference)
 
 
 def _interface(options: CompileOptions) -> Interface:

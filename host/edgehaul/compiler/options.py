@@ -132,6 +132,14 @@ class CompileOptions:
         return self.calibration is not None or self != defaults
 
     @property
+    def quantizes(self) -> bool:
+        return self.quantize is not None or self.prefer_int8
+
+    @property
+    def calibrates(self) -> bool:
+        return (self.quantize or "").strip().casefold() == "static" or self.prefer_int8
+
+    @property
     def atc_flags(self) -> list[str]:
         """The flags that were given and that only atc can honour."""
         return [each.flag for each in _atc_only() if each.is_set(self)]
@@ -168,7 +176,6 @@ class CompileOptions:
 
     def _rules(self) -> list[tuple[bool, str]]:
         sizes = [size for shape in self.input_shapes.values() for size in shape]
-        calibrates = self.quantize == "static" or self.prefer_int8
 
         def given(*names: str) -> bool:
             return any(getattr(self, name) != getattr(CompileOptions, name) for name in names)
@@ -176,10 +183,16 @@ class CompileOptions:
         return [
             (self.opset is not None and self.opset < OLDEST_OPSET, f"--opset must be at least {OLDEST_OPSET}"),
             (any(not 0 < size < 2**31 for size in sizes), "every size in --input-shape must be from 1 to 2147483647"),
-            (self.quantize == "static" and self.calibration is None, "--quantize static needs --calibration samples"),
-            (self.calibration is not None and not calibrates, "--calibration needs --quantize static or --prefer-int8"),
+            (
+                self.quantize == "static" and self.calibration is None,
+                "--quantize static needs --calibration samples or --data",
+            ),
+            (
+                self.calibration is not None and not self.calibrates,
+                "--calibration needs --quantize static or --prefer-int8",
+            ),
             (self.prefer_int8 and self.quantize is not None, "--prefer-int8 and --quantize exclude each other"),
-            (self.train_model and bool(self.quantize or self.prefer_int8), "--train-model excludes quantization"),
+            (self.train_model and self.quantizes, "--train-model excludes quantization"),
             (not 50 < self.calibration_percentile <= 100, "--calibration-percentile must be above 50, at most 100"),
             (self.min_snr_db is not None and not math.isfinite(self.min_snr_db), "--min-snr-db must be a number"),
             (not 2 <= self.weight_bits <= 8, "--weight-bits must be from 2 to 8"),

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 from edgehaul.compiler.quantization.report import QuantizationReport
 from edgehaul_core.comparison import OutputComparison, Tolerance
+from edgehaul_core.vision.recipe import Recipe
 
 INT8_NOT_USED = "int8 was preferred, and is not used"
 TUNING_KEY = "edgehaul.tuning"
 """The ONNX metadata key under which a tuned model records what it was tuned for."""
+RECIPE_KEY = "edgehaul.recipe"
+"""The ONNX metadata key under which a compiled or tuned model keeps its recipe."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,15 @@ class CompileReport:
     `comparison` holds each output's worst sample, judged by `tolerance`; `comparison_before` holds the same
     before quantization. `skip_reason` is set when the result was not shown to match the reference: nothing
     could be compared, or the samples prove nothing. `sample_kind` says whether those were "real" or "generated". With
-    `atc`, the node counts and the comparison are those of the ONNX model that atc was given.
+    `atc`, the node counts and the comparison are those of the ONNX model that atc was given. The result keeps its
+    `recipe`: in `recipe_file`, if it is not ONNX.
     """
 
     output: str
     data_file: str | None = None
     tailoring_file: str | None = None
+    recipe: Recipe | None = None
+    recipe_file: str | None = None
     target: str | None = None
     opset_before: int | None = None
     opset_after: int | None = None

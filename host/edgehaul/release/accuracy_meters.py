@@ -64,13 +64,13 @@ class DeviceMeter:
                 raise CompileError(f"a variant fails on the device: {error.message}", hint=error.hint) from error
 
 
-def score_on_host(path: Path, recipe: Recipe, data: LabelledData) -> Scores:
+def score_on_host(path: Path, recipe: Recipe | None, data: LabelledData) -> Scores:
     """For an ONNX file."""
     from edgehaul.check import load_on_host
     from edgehaul_core.vision.preprocess import Preprocessor
 
     score, spec, model = data.scorer(recipe), read_header(path).inputs[0], load_on_host(path, optimize=True)
-    assert recipe.predictions is not None
+    assert recipe and recipe.predictions
     preprocessor, postprocessor = Preprocessor(spec, recipe.pictures), Postprocessor(recipe.predictions)
 
     def predict(content: bytes) -> Found:

@@ -24,6 +24,7 @@ from edgehaul.compiler.lineage import LINEAGE_FILE, write_lineage
 from edgehaul.compiler.report import INT8_NOT_USED
 from edgehaul.compiler.targets import TARGETS, Target
 from edgehaul.release import vendors
+from edgehaul.release.accuracy_meters import DeviceMeter
 from edgehaul.release.build_cache import BuildCache, cached
 from edgehaul.release.bundle import WAIVED, ReleaseBundle, portable_report, write_check
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget, Toolchain
@@ -97,6 +98,8 @@ class ReleaseBuilder(ReleaseProvider):
         self, context: DeviceContext, target: Target, policy: CheckPolicy, on_progress: OnProgress
     ) -> ResolvedTarget:
         resolved = self._resolve(context, target)
+        if data := self.options.budget_data:
+            data.scorer(self.source.recipe())
         if self.options.check:
             on_progress(Progress("computing reference outputs"))
             vendor = self.vendor_compiler(target.backend)
@@ -105,9 +108,12 @@ class ReleaseBuilder(ReleaseProvider):
         return resolved
 
     def build(self, context: DeviceContext, resolved: ResolvedTarget, on_progress: OnProgress) -> ReleaseBundle:
-        bundle = self.build_for(resolved, on_progress)
+        bundle = self.build_for(resolved, on_progress, judge_on=context)
         mismatch = self._hardware_mismatch(context, str(resolved.target.backend))
         return replace(bundle, check_hint=f"Note that {mismatch}. {bundle.check_hint}".strip()) if mismatch else bundle
+
+    def prepare(self, context: DeviceContext, resolved: ResolvedTarget, on_progress: OnProgress) -> ReleaseBundle:
+        return self.build_for(resolved, on_progress)
 
     def finish(self, context: DeviceContext, release: Release) -> list[str]:
         warnings = list(self.options.left_out())
@@ -129,15 +135,30 @@ class ReleaseBuilder(ReleaseProvider):
     def job(self) -> CompileJob:
         return CompileJob.prepare(self.source.onnx_path, self.options.compile, **self.source.reference_inputs())
 
-    def build_for(self, resolved: ResolvedTarget, on_progress: OnProgress, int8_fault: str = "") -> ReleaseBundle:
-        """Build with no device at hand. After an `int8_fault`, `--prefer-int8` is set aside."""
-        contents = self.contents(resolved, on_progress, int8_fault)
+    def build_for(
+        self,
+        resolved: ResolvedTarget,
+        on_progress: OnProgress,
+        int8_fault: str = "",
+        judge_on: DeviceContext | None = None,
+    ) -> ReleaseBundle:
+        """After an `int8_fault`, `--prefer-int8` is set aside.
+
+        Only a budget of labelled data needs a device, `judge_on`. Without one, such a model stays in float.
+        """
+        contents = self.contents(resolved, on_progress, int8_fault, judge_on)
         bundle = self.bundle(resolved, contents)
         if self.options.compile.prefer_int8 and contents.report and contents.report["quantization"]:
             return replace(bundle, fallback=partial(self.build_for, resolved, on_progress))
         return bundle
 
-    def contents(self, resolved: ResolvedTarget, on_progress: OnProgress, int8_fault: str = "") -> ReleaseContents:
+    def contents(
+        self,
+        resolved: ResolvedTarget,
+        on_progress: OnProgress,
+        int8_fault: str = "",
+        judge_on: DeviceContext | None = None,
+    ) -> ReleaseContents:
         source, backend, capabilities = self.source, str(resolved.target.backend), resolved.capabilities
         model, report, built = source.model(), None, None
         if (vendor := self.vendor_compiler(backend)) and resolved.toolchain:
@@ -145,7 +166,7 @@ class ReleaseBuilder(ReleaseProvider):
             built = self._build_with(vendor, resolved.toolchain)
             model, report = built.model, built.report
         elif source.compiles:
-            model, report = self._compile(resolved.target, int8_fault, on_progress)
+            model, report = self._compile(resolved, int8_fault, judge_on, on_progress)
         run, check, check_files = source.run_options(capabilities.run_options), WAIVED, dict[File, Path]()
         if self.options.check:
             reference = built.reference if built else self._reference()
@@ -211,18 +232,31 @@ class ReleaseBuilder(ReleaseProvider):
             require_runnable(self.source.model().header, lenient if self.source.compiles else capabilities)
         return ResolvedTarget(target, capabilities, toolchain)
 
-    def _compile(self, target: Target, int8_fault: str, on_progress: OnProgress) -> tuple[ModelFiles, CompileReport]:
-        options = vendors.portable_options(self.options.compile, str(target.backend))
-        config = CompileConfig(replace(options, prefer_int8=options.prefer_int8 and not int8_fault), target).narrowed()
+    def _compile(
+        self, resolved: ResolvedTarget, int8_fault: str, judge_on: DeviceContext | None, on_progress: OnProgress
+    ) -> tuple[ModelFiles, CompileReport]:
+        backend, capabilities, job, hardware = str(resolved.target.backend), resolved.capabilities, self.job(), None
+        options = vendors.portable_options(self.options.compile, backend)
+        data = self.options.budget_data if options.quantizes else None
+        if int8_fault or (data and not judge_on):
+            options = replace(options, quantize=None, prefer_int8=False)
+        elif data and judge_on:
+            run, hardware = self.source.run_options(capabilities.run_options), judge_on.hardware_kind(capabilities)
+            meter = DeviceMeter(
+                judge_on, backend, replace(run, tuner_file=None), self.source.recipe(), data, on_progress
+            )
+            job = replace(job, judge=self.options.accuracy.judge(meter, judge_on.name))
+        config = CompileConfig(options, resolved.target).narrowed()
 
         def compile_once() -> tuple[ModelFiles, CompileReport]:
             output = self.cache.new_folder() / "main.onnx"
             with self._compile_slots:
-                report = compile_model(self.job(), config, output, Cache.of(self._home))
+                report = compile_model(job, config, output, Cache.of(self._home))
             return ModelFiles.gather(output, "model"), report
 
         on_progress(Progress("compiling"))
-        model, report = self.cache.once(("compiled", repr(config.target), not int8_fault), compile_once)
+        key = ("compiled", repr(config.target), options.quantizes, hardware)
+        model, report = self.cache.once(key, compile_once, retry=hardware is not None)
         warnings = (f"{INT8_NOT_USED}: {int8_fault}",) if int8_fault else ()
         return model, replace(report, warnings=report.warnings + warnings)
 
@@ -254,12 +288,15 @@ class ReleaseBuilder(ReleaseProvider):
     def _precision(self, own: Precision, report: CompileReport | None) -> Precision:
         """The precision of a model after the compiler or the tuner, where the source's was `own`."""
         if report and report.quantization:
-            return own.after(report.quantization.method)
+            after = own.after(report.quantization.method)
+            if report.quantization.accuracy and after.budgeted:
+                return replace(after, min_snr_db=report.tolerance.min_snr_db, keeps_decisions=False)
+            return after
         metadata = self.source.tuning_metadata()
         if metadata is None or metadata.min_snr_db is None or own.relative is not None:
             return own
         floor_db = metadata.min_snr_db if self.options.compile.min_snr_db is None else self.options.compile.min_snr_db
-        return replace(own, budgeted=True, min_snr_db=floor_db, keeps_decisions=metadata.budget.min_top1 is None)
+        return replace(own, budgeted=True, min_snr_db=floor_db, keeps_decisions=metadata.budget.keeps_decisions)
 
     def _hardware_mismatch(self, context: DeviceContext, backend: str) -> str:
         """A warning if the file was tuned for other hardware than this device's. Empty if not, or if unknown."""

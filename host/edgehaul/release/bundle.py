@@ -59,4 +59,8 @@ def write_check(reference: Reference, folder: Path) -> tuple[CheckPlan, dict[Fil
 def portable_report(report: CompileReport) -> dict[str, Any]:
     """The report, less what depends on where and when it was made."""
     data = json.loads(json.dumps(asdict(report)))
-    return {key: value for key, value in data.items() if key not in ("output", "data_file", "cached")}
+    return {
+        key: value
+        for key, value in data.items()
+        if key not in ("output", "data_file", "cached", "recipe", "recipe_file")
+    }

@@ -49,3 +49,14 @@ class PushKeywords(ReleaseKeywords, total=False):
     keys: Sequence[StrPath]
     plain_http: bool
     registry_ca: StrPath | None
+
+
+class TaskKeywords(TypedDict, total=False):
+    task: str | None
+    labels: StrPath | None
+    boxes: str | None
+    min_score: float | None
+    nms_iou: float | None
+    data: StrPath | None
+    min_accuracy: float | None
+    max_accuracy_drop: float | None

@@ -7,7 +7,7 @@ from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
 from edgehaul.compiler import CompileOptions
-from edgehaul.release.keyword_types import PushKeywords
+from edgehaul.release.keyword_types import PushKeywords, TaskKeywords
 from edgehaul.release.options import AccuracyGate, PredictionOptions, PushOptions, RegistryAccess
 from edgehaul.release.tune_options import TuneOptions
 from edgehaul.samples import ImageOptions
@@ -35,6 +35,7 @@ def _flattened() -> dict[str, Option]:
 
 PUSH_FLAGS = _flattened()
 """The options of `PushOptions` and of the classes inside it, by field name. An optional class also has a switch."""
+TASK_FLAGS = [*options_of(PredictionOptions), *options_of(AccuracyGate)]
 NEED_TUNE = [each for each in options_of(TuneOptions) if each.name not in CompileOptions.__dataclass_fields__]
 
 
@@ -60,10 +61,18 @@ def from_flags(given: Mapping[str, Any]) -> PushOptions:
     return _assembled(values, _take(CompileOptions, values), images=_take(ImageOptions, values), tune=tuning)
 
 
-def _assembled(values: dict[str, Any], compiling: CompileOptions, **parts: Any) -> PushOptions:
-    compiling, run, registry = compiling.validated(), _take(RunOptions, values), _take(RegistryAccess, values)
-    parts |= {"predictions": _take(PredictionOptions, values), "accuracy": _take(AccuracyGate, values)}
-    return PushOptions(compile=compiling, run=run, registry=registry, **parts, **values)
+def task_options(given: Mapping[str, Any]) -> tuple[PredictionOptions, AccuracyGate]:
+    values = _checked(given, TaskKeywords.__annotations__)
+    return _take(PredictionOptions, values), _take(AccuracyGate, values)
+
+
+def _assembled(
+    values: dict[str, Any], compiling: CompileOptions, tune: TuneOptions | None, **parts: Any
+) -> PushOptions:
+    gate, run, registry = _take(AccuracyGate, values), _take(RunOptions, values), _take(RegistryAccess, values)
+    compiling, values["inputs"], tune = gate.with_samples(compiling, values.get("inputs"), tune)
+    parts |= {"predictions": _take(PredictionOptions, values), "accuracy": gate, "tune": tune}
+    return PushOptions(compile=compiling.validated(), run=run, registry=registry, **parts, **values)
 
 
 def _take(kind: type[T], values: dict[str, Any]) -> T:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, is_dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, is_dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from edgehaul import samples
 from edgehaul.client.transfer.bandwidth import parse_rate, require_rate
@@ -13,6 +13,8 @@ from edgehaul.common.paths import StrPath
 from edgehaul.compiler import CompileOptions
 from edgehaul.release.tune_options import TuneOptions
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
+from edgehaul.samples.labelled.budget import AccuracyJudge
+from edgehaul.samples.labelled.scoring import Scores
 from edgehaul.samples.options import samples_option
 from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import UsageError
@@ -36,6 +38,7 @@ from edgehaul_core.vision.recipe import BOX_LAYOUTS, DEFAULT_MIN_SCORE, DEFAULT_
 if TYPE_CHECKING:
     from edgehaul.samples.labelled.dataset import LabelledData
 
+T = TypeVar("T")
 DEFAULT_MAX_ACCURACY_DROP = 0.02
 
 
@@ -89,7 +92,9 @@ class AccuracyGate:
     data: StrPath | None = ACCURACY.option("Labelled pictures: a folder for each label, or a COCO JSON file.", "D")
     min_accuracy: float | None = ACCURACY.option("Refuse a top-1 or mAP below this, from 0 to 1.", "X")
     max_accuracy_drop: float | None = ACCURACY.option(
-        f"Refuse a larger loss against the serving release; {DEFAULT_MAX_ACCURACY_DROP} if --data stands alone.", "X"
+        "Refuse a larger loss against the serving release, or by quantizing or tuning; "
+        f"{DEFAULT_MAX_ACCURACY_DROP} if --data stands alone.",
+        "X",
     )
 
     def __post_init__(self) -> None:
@@ -105,6 +110,23 @@ class AccuracyGate:
         """The limit in force, which has a default if the data stands alone."""
         alone = self.data is not None and self.min_accuracy is None and self.max_accuracy_drop is None
         return DEFAULT_MAX_ACCURACY_DROP if alone else self.max_accuracy_drop
+
+    def judge(self, measure: Callable[[T], Scores], place: str) -> AccuracyJudge[T]:
+        """These limits as the budget of quantization or tuning."""
+        return AccuracyJudge(self.min_accuracy, self.max_drop, measure, place)
+
+    def with_samples(
+        self, compiling: CompileOptions, inputs: Samples | None, tuning: TuneOptions | None = None
+    ) -> tuple[CompileOptions, Samples | None, TuneOptions | None]:
+        """The arguments, with pictures of the data for the samples that quantization or tuning lacks."""
+        if self.labelled is None or not (tuning or compiling.quantizes):
+            return compiling, inputs, tuning
+        checking, calibration = self.labelled.samples()
+        if tuning and tuning.calibration is None and inputs is None and calibration != checking:
+            tuning = replace(tuning, calibration=calibration)
+        if compiling.calibration is None and compiling.calibrates:
+            compiling = replace(compiling, calibration=calibration)
+        return compiling, checking if inputs is None else inputs, tuning
 
     @cached_property
     def labelled(self) -> LabelledData | None:
@@ -178,6 +200,11 @@ class PushOptions:
         if self.tune:
             self._require_tunable()
 
+    @property
+    def budget_data(self) -> LabelledData | None:
+        """The labelled data, if it decides what tuning or quantization makes of the model."""
+        return self.accuracy.labelled if self.tune or self.compile.quantizes else None
+
     def left_out(self) -> tuple[str, ...]:
         """Warnings about the files in the sample folders that are not read as samples."""
         calibration = self.tune.calibration if self.tune else self.compile.calibration
@@ -194,7 +221,7 @@ class PushOptions:
     def _require_tunable(self) -> None:
         compiling = self.compile
         if self.inputs is None:
-            raise UsageError("tuning needs --inputs", hint="Give real samples: accuracy is measured on them.")
+            raise UsageError("tuning needs --inputs or --data", hint="Give real samples: accuracy is measured on them.")
         for flag, given in (
             ("--no-compile", self.as_is),
             ("--no-check", not self.check),

@@ -156,6 +156,7 @@ class ReleaseSource:
     @cached
     def _identity_fields(self) -> dict[str, Any]:
         model, source = self.model(), self.reference_model()
+        data, gate = self.options.budget_data, self.options.accuracy
         originals = [file.digest for file in self._originals()]
         facts = {
             **replace(self.options, run=self._asked_run(RUN_OPTIONS)).identity_fields(),
@@ -163,6 +164,7 @@ class ReleaseSource:
             "stored samples": bool(self._stored_samples()) or None,
             "recipe": to_data(replace(recipe, taken=())) if (recipe := self.recipe()) else None,
             "attachments": to_data(list(self.attachments())) or None,
+            "accuracy budget": data and [data.digest(), gate.min_accuracy, gate.max_drop],
             "tuning": to_data(list(self.tuner_files())) or None,
         }
         return {key: value for key, value in facts.items() if value is not None}

@@ -18,11 +18,16 @@ DEFAULT_TIME_LIMIT_S = 300.0
 
 @dataclass(frozen=True)
 class Budget:
-    """Lower limits on the accuracy of the worst output, averaged over the samples. Each one that is set must hold."""
+    """Lower limits on the accuracy of the worst output, averaged over the samples. Each one that is set must hold.
+
+    `min_accuracy` and `max_accuracy_drop` limit the top-1 or mAP on labelled data.
+    """
 
     min_snr_db: float | None = None
     min_cosine: float | None = None
     min_top1: float | None = None
+    min_accuracy: float | None = None
+    max_accuracy_drop: float | None = None
 
     def __post_init__(self) -> None:
         if self.min_snr_db is not None and not math.isfinite(self.min_snr_db):
@@ -31,8 +36,15 @@ class Budget:
             if share is not None and not 0 < share <= 1:
                 raise UsageError(f"{flag} must be above 0 and at most 1, not {share:g}")
 
+    @property
+    def keeps_decisions(self) -> bool:
+        """Whether no limit allows a top class to change."""
+        return self.min_top1 is None and self.min_accuracy is None and self.max_accuracy_drop is None
+
     def __str__(self) -> str:
         floors = (
+            ("accuracy at least {:g}", self.min_accuracy),
+            ("accuracy at most {:g} below the original's", self.max_accuracy_drop),
             ("signal-to-noise ratio at least {:g} dB", self.min_snr_db),
             ("cosine at least {}", self.min_cosine),
             ("top-1 agreement at least {:g}", self.min_top1),

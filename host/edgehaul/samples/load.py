@@ -59,6 +59,8 @@ def load_samples(samples: Samples | Array) -> Iterator[RawSample]:
         yield from map(_load_file, sample_files(Path(samples)))
     elif isinstance(samples, Mapping):
         yield RawSample("the sample", samples)
+    elif files := _listed_files(samples):
+        yield from map(_load_file, files)
     elif isinstance(samples, list | tuple) and samples and all(isinstance(item, Mapping) for item in samples):
         yield from (RawSample(f"sample {number}", item) for number, item in enumerate(samples, 1))
     else:
@@ -84,9 +86,15 @@ def left_out(*given: Samples | None) -> tuple[str, ...]:
 
 
 def has_pictures(samples: Samples) -> bool:
-    if not isinstance(samples, str | os.PathLike):
-        return False
-    return any(file.suffix.lower() in PICTURE_SUFFIXES for file in sample_files(Path(samples)))
+    files = sample_files(Path(samples)) if isinstance(samples, str | os.PathLike) else _listed_files(samples)
+    return any(file.suffix.lower() in PICTURE_SUFFIXES for file in files)
+
+
+def _listed_files(samples: Samples) -> list[Path]:
+    """Empty unless `samples` is a list of files."""
+    items = samples if isinstance(samples, list | tuple) else ()
+    files = [item for item in items if isinstance(item, Path)]
+    return files if len(files) == len(items) else []
 
 
 def _listed(path: Path) -> tuple[list[Path], list[Path]]:

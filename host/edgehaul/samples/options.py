@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from edgehaul_core.options import Heading
 from edgehaul_core.tensors import Tensors
 
-Samples = str | os.PathLike[str] | Tensors | Sequence[Tensors]
-"""What a user may pass: a file, a folder of files, tensors by name, or several such mappings."""
+Samples = str | os.PathLike[str] | Tensors | Sequence[Tensors] | Sequence[Path]
+"""What a user may pass: a file, a folder of files, tensors by name, several such mappings, or several files."""
 
 
 def samples_option(heading: Heading, help: str) -> Any:

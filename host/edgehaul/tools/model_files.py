@@ -4,23 +4,34 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, Unpack
 
 from edgehaul.common.paths import StrPath, optional_path
+from edgehaul.common.progress import silent
 from edgehaul.compiler import CompileOptions, CompileReport
 from edgehaul.compiler.cache import Cache
 from edgehaul.compiler.compiler import SUFFIXES, compile_model, require_output
 from edgehaul.compiler.config import CompileConfig
-from edgehaul.compiler.formats.source import opened
+from edgehaul.compiler.formats.source import SourceModel, opened
 from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.targets import TARGETS, Target, common_to
 from edgehaul.device import Device, connector_for
 from edgehaul.release import vendors
+from edgehaul.release.accuracy_meters import DeviceMeter, score_on_host
 from edgehaul.release.device_context import DeviceContext
+from edgehaul.release.keyword_types import TaskKeywords
+from edgehaul.release.keywords import task_options
+from edgehaul.release.options import AccuracyGate, PredictionOptions
+from edgehaul.release.recipe.resolve import resolve_recipe
+from edgehaul.release.recipe.stored import recipe_text, write_beside
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, left_out
+from edgehaul.samples.labelled.budget import AccuracyJudge
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 from edgehaul_core.fallback import first_that_works
 from edgehaul_core.formats import ModelHeader, read_header
+from edgehaul_core.manifest import RunOptions
+from edgehaul_core.vision.recipe import Recipe
 
 
 def inspect(model: StrPath, *, params: StrPath | None = None) -> ModelHeader:
@@ -40,36 +51,45 @@ def compile(
     images: ImageOptions = PLAIN_IMAGES,
     params: StrPath | None = None,
     record_tailoring_info: bool = False,
+    **keywords: Unpack[TaskKeywords],
 ) -> CompileReport:
     """Write an optimized copy of `model`, unless it answers `inputs` (or generated samples) differently.
 
-    The suffix of `output` picks the format. A `device` supplies the target, its limits and its processor's features.
-    For an `.om` it supplies the chip, and atc if this host has none.
+    The suffix of `output` picks the format, and the result keeps the model's recipe. A `device` supplies the target,
+    its limits and its processor's features, and measures the accuracy on `data`. For an `.om` it supplies the chip,
+    and atc if this host has none.
     """
-    options = (options or CompileOptions()).validated()
-    context = DeviceContext.of(connector_for(device)) if device else None
-    if vendor := vendors.compiler_for_suffix(Path(output).suffix):
-        if record_tailoring_info or any(
-            vendors.compiler_of(TARGETS[name].backend) != vendor for name in options.targets
-        ):
-            raise UsageError(
-                f"an .{vendor.format} is for {vendor.hardware} alone",
-                hint="Leave out --target and --record-tailoring-info.",
-            )
-        with opened(Path(model), optional_path(params)) as source:
-            require_output(Path(output), (source.path, *source.originals), [f".{vendor.format}"])
+    (asked, gate), options, path = task_options(keywords), options or CompileOptions(), Path(output)
+    vendor = vendors.compiler_for_suffix(path.suffix)
+    if gate.labelled and (vendor or not options.quantizes):
+        hint = "Leave it out, and measure the result with `deploy push --data`."
+        raise UsageError("--data is the budget of --quantize or --prefer-int8, for an .onnx or .ort", hint=hint)
+    options, inputs, _ = gate.with_samples(options, inputs)
+    options = options.validated()
+    _require_suited(options, vendor, record_tailoring_info)
+    context, cache = DeviceContext.of(connector_for(device)) if device else None, Cache.of(Home.from_environment())
+    with opened(Path(model), optional_path(params)) as source:
+        of_vendors = [f".{each.format}" for each in vendors.built_in_compilers()]
+        require_output(
+            path, (source.path, *source.originals), [path.suffix.lower()] if vendor else [*SUFFIXES, *of_vendors]
+        )
+        recipe = _recipe(Path(model), source, images, asked)
+        samples: dict[str, Any] = {
+            "inputs": inputs,
+            "tolerance": tolerance,
+            "images": recipe.pictures if recipe else images,
+        }
+        if vendor:
             toolchain = vendor.find_toolchain(options, _build_device(context, vendor, options) if context else None)
-            samples = {"inputs": inputs, "tolerance": tolerance, "images": images}
-            cache = Cache.of(Home.from_environment())
-            report = vendor.compile(source.path, options, samples, toolchain, Path(output), cache)
-        return replace(report, warnings=(*source.warnings, *left_out(inputs), *report.warnings))
-    for vendor in vendors.built_in_compilers():
-        if flags := ", ".join(vendor.given_flags(options)):
-            raise UsageError(f"{flags} is for {vendor.name}", hint=f"End the output's name in .{vendor.format}.")
-    target, skipped = _first_target(context, options) if context else (common_to(options.targets), ())
-    config = CompileConfig(options, target)
-    report = _write(model, output, config, inputs, tolerance, images, params, record_tailoring_info)
-    return replace(report, warnings=(*skipped, *report.warnings))
+            report, skipped = vendor.compile(source.path, options, samples, toolchain, path, cache), tuple[str, ...]()
+        else:
+            target, skipped = _first_target(context, options) if context else (common_to(options.targets), ())
+            judge = _judge(gate, recipe, context, target)
+            job = replace(CompileJob.prepare(source.path, options, **samples), judge=judge)
+            config = CompileConfig(options, target, recipe=recipe_text(recipe) if recipe else None)
+            report = compile_model(job, config, path, cache, tailoring=record_tailoring_info)
+    warnings = (*skipped, *source.warnings, *left_out(inputs, options.calibration), *report.warnings)
+    return replace(report, recipe=recipe, recipe_file=write_beside(path, recipe), warnings=warnings)
 
 
 def convert(
@@ -85,7 +105,39 @@ def convert(
 ) -> CompileReport:
     """Like `compile`, but change the opset and nothing else."""
     config = CompileConfig(CompileOptions(opset=opset).validated(), opset_only=True, infer_shapes=infer_shapes)
-    return _write(model, output, config, inputs, tolerance, images, params, tailoring=False)
+    with opened(Path(model), optional_path(params)) as source:
+        require_output(Path(output), (source.path, *source.originals))
+        images = recipe.pictures if (recipe := _recipe(Path(model), source, images, PredictionOptions())) else images
+        job = CompileJob.prepare(source.path, config.options, inputs=inputs, tolerance=tolerance, images=images)
+        report = compile_model(job, config, Path(output), Cache.of(Home.from_environment()))
+    return replace(report, warnings=(*source.warnings, *left_out(inputs), *report.warnings))
+
+
+def _require_suited(options: CompileOptions, vendor: vendors.AnyCompiler | None, tailoring: bool) -> None:
+    if vendor is None:
+        for other in vendors.built_in_compilers():
+            if flags := ", ".join(other.given_flags(options)):
+                raise UsageError(f"{flags} is for {other.name}", hint=f"End the output's name in .{other.format}.")
+    elif tailoring or any(vendors.compiler_of(TARGETS[name].backend) != vendor for name in options.targets):
+        hint = "Leave out --target and --record-tailoring-info."
+        raise UsageError(f"an .{vendor.format} is for {vendor.hardware} alone", hint=hint)
+
+
+def _recipe(model: Path, source: SourceModel, images: ImageOptions, asked: PredictionOptions) -> Recipe | None:
+    return resolve_recipe(
+        source.path, read_header(source.path), model if source.originals else source.path, images, asked
+    )
+
+
+def _judge(
+    gate: AccuracyGate, recipe: Recipe | None, context: DeviceContext | None, target: Target
+) -> AccuracyJudge[Path] | None:
+    if (data := gate.labelled) is None:
+        return None
+    data.scorer(recipe)
+    if context:
+        return gate.judge(DeviceMeter(context, str(target.backend), RunOptions(), recipe, data, silent), context.name)
+    return gate.judge(lambda path: score_on_host(path, recipe, data), "the host")
 
 
 def _first_target(context: DeviceContext, options: CompileOptions) -> tuple[Target, tuple[str, ...]]:
@@ -104,22 +156,3 @@ def _build_device(context: DeviceContext, vendor: vendors.AnyCompiler, options: 
             f"{context.name} has the {backend} back end, which runs no .{vendor.format}", hint="Give --soc instead."
         )
     return vendors.BuildDevice(context, backend)
-
-
-def _write(
-    model: StrPath,
-    output: StrPath,
-    config: CompileConfig,
-    inputs: Samples | None,
-    tolerance: float | None,
-    images: ImageOptions,
-    params: StrPath | None,
-    tailoring: bool,
-) -> CompileReport:
-    with opened(Path(model), optional_path(params)) as source:
-        of_vendors = [] if config.opset_only else [f".{vendor.format}" for vendor in vendors.built_in_compilers()]
-        require_output(Path(output), (source.path, *source.originals), [*SUFFIXES, *of_vendors])
-        job = CompileJob.prepare(source.path, config.options, inputs=inputs, tolerance=tolerance, images=images)
-        report = compile_model(job, config, Path(output), Cache.of(Home.from_environment()), tailoring=tailoring)
-    unread = left_out(inputs, config.options.calibration)
-    return replace(report, warnings=(*source.warnings, *unread, *report.warnings))

@@ -47,6 +47,7 @@ def compare(
 
     To compare two profiles, use `deploy sessions compare`.
     """
+    compiling = compiling.validated()
     if no_compile and compiling.rewrites:
         raise UsageError("--no-compile contradicts the options that change the model", hint="Leave one out.")
     outcomes = Selection(device, group, everything).each_with_progress(

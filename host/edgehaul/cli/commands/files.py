@@ -66,6 +66,7 @@ def compile_file(
     inputs: release.Inputs,
     tolerance: release.Tolerance,
     images: opt.Images,
+    task: release.Task,
     as_json: opt.Json = False,
 ) -> None:
     """Optimize a model, and compare the result with its source."""
@@ -80,6 +81,7 @@ def compile_file(
             images=images,
             params=params,
             record_tailoring_info=record_tailoring_info,
+            **task,
         )
     compilation.show(result, as_json)
 

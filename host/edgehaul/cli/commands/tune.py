@@ -21,8 +21,8 @@ def tune(
     file: opt.ModelFile,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The tuned .onnx file.")],
     inputs: Annotated[
-        Path, typer.Option(metavar="S", help="Real samples, on which accuracy is measured: pictures or arrays.")
-    ],
+        Path | None, typer.Option(metavar="S", help="Real samples, pictures or arrays; by default some of --data.")
+    ] = None,
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
@@ -32,6 +32,7 @@ def tune(
     threads: Annotated[int | None, typer.Option(metavar="N", help="The number of threads; tuned by default.")] = None,
     options: release.Tune,
     images: opt.Images,
+    task: release.Task,
     params: release.Params,
     as_json: opt.Json = False,
 ) -> None:
@@ -54,6 +55,7 @@ def tune(
             images=images,
             threads=threads,
             on_progress=on_progress,
+            **task,
         )
     )
     report(outcomes, as_json, one_by_one(show_tuning))

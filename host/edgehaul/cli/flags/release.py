@@ -1,20 +1,18 @@
 """The release options that commands take as flags. A command that uses one needs the decorator `with_flags`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from edgehaul.cli.flags.options import Flags
 from edgehaul.compiler import CompileOptions
-from edgehaul.release.keywords import PUSH_FLAGS, from_flags
+from edgehaul.release.keywords import PUSH_FLAGS, TASK_FLAGS, from_flags
 from edgehaul.release.options import PushOptions
 from edgehaul.release.tune_options import TuneOptions
-from edgehaul_core.options import options_of
 
 Push = Annotated[PushOptions, Flags(list(PUSH_FLAGS.values()), from_flags)]
 Publish = Annotated[PushOptions, Flags([each for each in PUSH_FLAGS.values() if not each.push_only], from_flags)]
-Compile = Annotated[
-    CompileOptions, Flags(options_of(CompileOptions), lambda given: CompileOptions(**given).validated())
-]
+Compile = Annotated[CompileOptions, Flags.of(CompileOptions)]
+Task = Annotated[dict[str, Any], Flags(TASK_FLAGS, dict)]
 Tune = Annotated[TuneOptions, Flags.of(TuneOptions)]
 
 Params = Annotated[Path | None, Flags.one(PUSH_FLAGS["params"])]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from edgehaul.cli import terminal
+from edgehaul.cli.views.predictions import show_recipe
 from edgehaul.compiler import CompileReport
 from edgehaul.compiler.quantization.report import QuantizationReport
 from edgehaul_core.files import format_size
@@ -32,7 +33,7 @@ def _show_text(report: CompileReport) -> None:
     ]
     purpose = f" for {report.target}" if report.target else ""
     terminal.say(f"wrote {report.output}{purpose}: {', '.join(facts)}{' (cached)' * report.cached}", "bold")
-    for file in filter(None, (report.data_file, report.tailoring_file)):
+    for file in filter(None, (report.data_file, report.tailoring_file, report.recipe_file)):
         terminal.say(f"  and {file}")
     rows = [(f"  {step.name}", step.detail or "left out") for step in report.passes if step.changed or step.fault]
     if idle := len(report.passes) - len(rows):
@@ -41,6 +42,7 @@ def _show_text(report: CompileReport) -> None:
         version = f" (CANN {atc.version})" if atc.version else ""
         rows.append(("  atc", f"for {atc.soc} in {atc.precision_mode}, on the {atc.place}{version}"))
     terminal.table((), [*rows, *(_quantization(report.quantization) if report.quantization else ())])
+    show_recipe(report.recipe)
     if report.sample_kind:
         terminal.say(f"  compared with its source on {report.sample_kind} samples")
     before = {output.name: output for output in report.comparison_before}
@@ -56,6 +58,7 @@ def _quantization(report: QuantizationReport) -> list[tuple[str, str]]:
     losses = ", ".join(f"{layer.node} ({layer.op}, {layer.snr_db:.1f} dB)" for layer in report.worst_layers)
     rows = [
         (f"  quantize {report.method}", f"{report.quantized_nodes} nodes: {report.scheme}"),
+        ("  accuracy", str(report.accuracy or "")),
         ("  lose most", losses),
         ("  kept in float", listed(report.kept_in_float)),
     ]

@@ -9,6 +9,7 @@ from edgehaul.cli.views.compilation import listed
 from edgehaul.cli.views.predictions import show_recipe
 from edgehaul.cli.views.tuning import show_choice, show_tuning
 from edgehaul.performance.tuning.report import Tuning
+from edgehaul.samples.labelled.budget import TaskAccuracy
 from edgehaul_core.files import format_size
 from edgehaul_core.messages import PASSED
 from edgehaul_core.serialization import from_data
@@ -46,6 +47,8 @@ def _show_model(device: str, result: Deployment) -> None:
     if quantization := (result.compiled or {}).get("quantization"):
         kept = f"; kept in float: {listed(names)}" if (names := quantization["kept_in_float"]) else ""
         terminal.say(f"  quantized {quantization['quantized_nodes']} nodes ({quantization['scheme']}){kept}")
+        if judged := quantization.get("accuracy"):
+            terminal.say(f"    {from_data(TaskAccuracy, judged, skip_unknown=True)}")
     if tuning and not tuned_now:
         show_choice(tuning)
     show_recipe(result.recipe)

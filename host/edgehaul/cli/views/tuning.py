@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from edgehaul.cli import terminal
 from edgehaul.cli.views.compilation import listed
+from edgehaul.cli.views.predictions import show_recipe
 from edgehaul.cli.views.tables import named_table
 from edgehaul.performance.tuning.report import FAILED, ORIGINAL, OVER_BUDGET, Accuracy, Candidate, Tuning
 from edgehaul_core.comparison import MAX_SNR_DB
 from edgehaul_core.files import format_size
 
-_HEADINGS = ("CANDIDATE", "TIME", "SPEED-UP", "SNR", "COSINE", "TOP-1", "SIZE", "VERDICT")
+_HEADINGS = ("CANDIDATE", "TIME", "SPEED-UP", "SNR", "COSINE", "TOP-1", "SIZE")
 
 
 def show_tuning(device: str, tuning: Tuning) -> None:
@@ -18,7 +19,13 @@ def show_tuning(device: str, tuning: Tuning) -> None:
     default = " (the default; see --min-snr-db, --min-cosine and --min-top1)" if tuning.default_budget else ""
     terminal.say(f"  budget: {tuning.budget}{default}")
     terminal.say(f"  samples: {tuning.judged_samples} measured accuracy, and {tuning.calibration_samples} calibrated")
-    named_table(_HEADINGS, map(_row, tuning.candidates), names=(0, _HEADINGS.index("VERDICT")))
+    show_recipe(tuning.recipe)
+    if judged := tuning.chosen.task_accuracy:
+        terminal.say(
+            f"  ACCURACY is {judged.metric} on {judged.samples} labelled pictures; TOP-1 is agreement with the source"
+        )
+    headings = (*_HEADINGS, *["ACCURACY"] * bool(judged), "VERDICT")
+    named_table(headings, (_row(each, bool(judged)) for each in tuning.candidates), names=(0, len(headings) - 1))
     for candidate in tuning.candidates:
         if candidate.verdict == FAILED:
             terminal.say(f"  {candidate.name} failed: {candidate.detail}", "yellow")
@@ -37,11 +44,13 @@ def show_choice(tuning: Tuning) -> None:
         terminal.say("  kept the original: nothing within the budget was clearly faster", "green")
         return
     terminal.say(f"  chose {chosen.name}: {chosen.speed.speed_up:.2f} times as fast on {tuning.tuned_on}", "green")
+    if chosen.task_accuracy:
+        terminal.say(f"    {chosen.task_accuracy}")
     if chosen.kept_in_float:
         terminal.say(f"  kept in float: {listed(chosen.kept_in_float)}")
 
 
-def _row(candidate: Candidate) -> tuple[object, ...]:
+def _row(candidate: Candidate, labelled: bool) -> tuple[object, ...]:
     from edgehaul.performance.profiling.summary import number
 
     speed, accuracy = candidate.speed, candidate.accuracy or Accuracy()
@@ -54,6 +63,7 @@ def _row(candidate: Candidate) -> tuple[object, ...]:
         _figure("{:.5f}", accuracy.cosine),
         _figure("{:.3f}", accuracy.top1),
         format_size(candidate.size_bytes),
+        *[candidate.task_accuracy and f"{candidate.task_accuracy.value:.3f}"] * labelled,
         f"{candidate.verdict}: {candidate.detail}" if candidate.verdict == OVER_BUDGET else candidate.verdict,
     )
 

@@ -13,7 +13,7 @@ from onnx import ModelProto, TensorProto
 
 from edgehaul.check.host_runtime import read_onnx_header
 from edgehaul.check.onnx_file import read_onnx
-from edgehaul.compiler.graph.traversal import all_tensors, copy_of
+from edgehaul.compiler.graph.traversal import all_tensors, copy_of, remove_where
 from edgehaul_core.files import CHUNK_BYTES
 from edgehaul_core.formats import external_paths
 from edgehaul_core.formats.onnx.descriptors import element_type
@@ -65,6 +65,10 @@ class OnnxModel:
         copy = copy_of(tensor)
         self._internalize(copy)
         return copy
+
+    def set_metadata(self, key: str, value: str) -> None:
+        remove_where(self.model.metadata_props, lambda entry: entry.key == key)
+        self.model.metadata_props.add(key=key, value=value)
 
     def write(self, path: Path, *, apart: bool = False) -> list[Path]:
         """Save the model and return its files, the model last. The object cannot be used afterwards.

@@ -102,7 +102,7 @@ def _build_onnx(
     plain, reference = rewritten.files[-1], job.quantized_reference(method)
     calibration = None if config.options.calibration is None else job.calibration
     config = replace(config, left_out=tuple(step.name for step in rewritten.passes if step.fault))
-    quantized, quantization = quantize(OnnxModel.from_file(plain), config, reference, calibration, scratch)
+    quantized, quantization = quantize(OnnxModel.from_file(plain), config, reference, calibration, scratch, job.judge)
     assumption = record_assumption(quantized.model, job.header, config.options.calibration, job.images)
     nodes_after, files = count_nodes(quantized.model), quantized.write(output)
     del quantized

@@ -16,7 +16,7 @@ from edgehaul.compiler.graph.weightless import infer_shapes
 from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.passes import Pass
 from edgehaul.compiler.pipeline.verify import VerificationResult, verify
-from edgehaul.compiler.report import PassReport
+from edgehaul.compiler.report import RECIPE_KEY, PassReport
 from edgehaul_core.errors import CheckFailedError, CompileError, EdgehaulError
 
 MAX_ROUNDS = 8
@@ -122,6 +122,8 @@ def _attempt(job: CompileJob, config: CompileConfig, output: Path, left_out: dic
     nodes_before = count_nodes(run.onnx_model.model)
     run.run_all()
     nodes_after, reports, steps = count_nodes(run.onnx_model.model), run.reports(), [step for step, _ in run.steps]
+    if config.recipe:
+        run.onnx_model.set_metadata(RECIPE_KEY, config.recipe)
     files = run.onnx_model.write(output)
     del run  # The runtime is about to load the weights again.
     verdict = verify(output, job.reference)

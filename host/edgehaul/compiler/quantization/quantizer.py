@@ -13,12 +13,14 @@ from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import FREE_WEIGHTS_IR_VERSION, remove_where, standard_opset
 from edgehaul.compiler.opsets import convert_opset, inline_functions, ir_version_of
 from edgehaul.compiler.quantization import fp16, static, uncalibrated
+from edgehaul.compiler.quantization.accuracy_search import AccuracySearch
 from edgehaul.compiler.quantization.editor import QuantizationPlan
 from edgehaul.compiler.quantization.layers import PER_CHANNEL_OPSET, find_layers
 from edgehaul.compiler.quantization.mixed_precision import MixedPrecisionSearch, places
 from edgehaul.compiler.quantization.report import LayerLoss, QuantizationReport
 from edgehaul.compiler.quantization.schemes import SAFE_WEIGHT_BITS, Scheme, scheme_for
 from edgehaul.compiler.report import TUNING_KEY
+from edgehaul.samples.labelled.budget import AccuracyJudge
 from edgehaul_core.errors import CompileError, UnsupportedModelError, UsageError
 from edgehaul_core.formats import read_header
 from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN
@@ -31,10 +33,16 @@ _REVEALING = ("remove-weight-inputs", "fold-constants", "remove-dead-code")
 
 
 def quantize(
-    onnx_model: OnnxModel, config: CompileConfig, reference: Reference, calibration: _Samples | None, scratch: Path
+    onnx_model: OnnxModel,
+    config: CompileConfig,
+    reference: Reference,
+    calibration: _Samples | None,
+    scratch: Path,
+    judge: AccuracyJudge[Path] | None = None,
 ) -> tuple[OnnxModel, QuantizationReport]:
     """Return a quantized copy of `onnx_model` that matches the expected outputs of `reference`, if it has any.
 
+    With a `judge`, it must also keep its accuracy.
     Raises CompileError if no quantized model does, and UnsupportedModelError if the model is already quantized.
     """
     method = config.options.quantize
@@ -42,10 +50,11 @@ def quantize(
         raise UsageError("quantization needs a method, and static quantization needs calibration samples")
     _require_float(onnx_model, scratch / "probe.onnx")
     source = prepared(onnx_model, config, method)
+    by_accuracy = judge and AccuracySearch(onnx_model, judge, scratch / "judged.onnx")
     plan, *fallbacks = _plans(source, config, reference, calibration or (lambda: iter(())), scratch / "probe.onnx")
     chosen = list(plan.nodes)
     losses: tuple[LayerLoss, ...] = ()
-    warnings = []
+    warnings, accuracy = [], None
     if chosen and reference.expected:
         search = _best_search([plan, *fallbacks], reference, scratch / "trial.onnx")
         plan, chosen = search.plan, search.choose()
@@ -54,6 +63,8 @@ def quantize(
                 f"no {method} quantization meets the budget; at best, {search.best_failure()}",
                 hint="Lower --min-snr-db, give samples like the real inputs, or try another --quantize method.",
             )
+        if chosen and by_accuracy:
+            chosen, accuracy = by_accuracy.choose(search, chosen)
         losses = search.worst_layers()
     elif chosen:
         warnings.append("nothing could be compared, so the accuracy budget was not checked")
@@ -71,6 +82,7 @@ def quantize(
         (*plan.kept_in_float, *(node.name for node in plan.nodes if node.place in kept)),
         losses,
         (*plan.warnings, *warnings),
+        accuracy,
     )
     return plan.build(places(chosen)) if chosen else onnx_model.copy(), report
 

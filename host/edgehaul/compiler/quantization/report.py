@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from edgehaul.samples.labelled.budget import TaskAccuracy
+
 
 @dataclass(frozen=True)
 class LayerLoss:
@@ -20,6 +22,7 @@ class QuantizationReport:
 
     `kept_in_float` names the nodes that were not converted because of the budget or the range of float16.
     `worst_layers` lists the nodes that lose most accuracy, worst first, whether or not they were kept in float.
+    `accuracy` is set if labelled data was the budget.
     """
 
     method: str
@@ -28,3 +31,4 @@ class QuantizationReport:
     kept_in_float: tuple[str, ...] = ()
     worst_layers: tuple[LayerLoss, ...] = ()
     warnings: tuple[str, ...] = ()
+    accuracy: TaskAccuracy | None = None

@@ -31,6 +31,7 @@ from edgehaul_core.messages import Capabilities
 from edgehaul_core.preflight import require_honoured
 from edgehaul_core.tensor_bytes import read_npz
 from edgehaul_core.tensors import Tensors
+from edgehaul_core.vision.recipe import images_under
 
 _PINGS = 9
 _MODEL_FAILURES = (
@@ -77,7 +78,8 @@ def _sample(model: StrPath, staged_model: StagedModel, options: ProfileOptions) 
     """The inputs to time, and whether they are the ones that the device runs by default."""
     if options.inputs is not None:
         specs = read_header(Path(model)).inputs if _fixes_shape(model, options) else staged_model.inputs
-        return next(stream_samples(options.inputs, specs, options.images)), False
+        images = images_under(staged_model.subject.manifest.recipe, options.images)
+        return next(stream_samples(options.inputs, specs, images)), False
     for sample in staged_model.subject.manifest.check.samples:
         if copy := staged_model.copy_of(sample.inputs):
             return read_npz(copy), True

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from edgehaul.release.tune_options import Budget
+from edgehaul.samples.labelled.budget import TaskAccuracy
+from edgehaul_core.vision.recipe import Recipe
 
 ORIGINAL = "original"
 CHOSEN, BEATEN, NOT_CLEARLY_FASTER = "chosen", "beaten", "not clearly faster"
@@ -36,6 +38,7 @@ class Candidate:
     """One variant with its run options.
 
     `verdict` is "chosen", "beaten", "not clearly faster", "over budget" or "failed". `detail` explains the last two.
+    `accuracy` compares its outputs with the source's, and `task_accuracy` is measured on labelled data.
     """
 
     name: str
@@ -43,6 +46,7 @@ class Candidate:
     size_bytes: int
     speed: Speed | None = None
     accuracy: Accuracy | None = None
+    task_accuracy: TaskAccuracy | None = None
     threads: int | None = None
     fp16: bool = False
     fast_math: bool = False
@@ -55,7 +59,7 @@ class Tuning:
     """`candidates` has the original first, and `chosen` among them.
 
     `check_file` holds the samples, and the source's answers, by which a push checks `output`. `check_snr_db` is what
-    each must then reach; None for a model that computes as its source does.
+    each must then reach; None for a model that computes as its source does. `output` keeps the `recipe`.
     """
 
     output: str | None = None
@@ -64,6 +68,7 @@ class Tuning:
     hardware: str
     budget: Budget
     default_budget: bool
+    recipe: Recipe | None = None
     judged_samples: int
     calibration_samples: int
     chosen: Candidate

@@ -206,14 +206,16 @@ class VariantSearch:
 
     def _measure(self, variant: TuningVariant) -> Trial:
         self._on_progress(Progress(f"measuring {variant.name}"))
-        results, speed = self._trials.measure(variant)
+        results, speed, on_data = self._trials.measure(variant)
         judged, budget = [results[index] for index in self._judged], self._options.budget
         accuracy = summarize(judged, self._labels, budget)
-        detail = miss(accuracy, budget)
+        detail = (on_data and on_data.miss) or miss(accuracy, budget)
         if not detail and (overall := miss(summarize(results, self._labels, budget), budget)):
             detail = f"with the samples that calibrated, {overall}"
         row = _row(variant, report.OVER_BUDGET if detail else _by_speed(speed))
-        return Trial(variant, replace(row, speed=speed, accuracy=accuracy, detail=detail), judged)
+        return Trial(
+            variant, replace(row, speed=speed, accuracy=accuracy, task_accuracy=on_data, detail=detail), judged
+        )
 
     def _left_s(self) -> float:
         return self._start_s + self._share * self._options.time_limit_s - self._clock()

@@ -15,6 +15,7 @@ from edgehaul.performance.tuning.variants import TuningVariant
 from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.uploads import Uploads
+from edgehaul.samples.labelled.budget import AccuracyJudge, TaskAccuracy
 from edgehaul_core.manifest import File, Manifest
 from edgehaul_core.measurement import Batch, MeasuredModel, SampleResult, TimingPlan
 
@@ -25,8 +26,11 @@ _THOROUGH = TimingPlan(runs=50, duration_s=2.0, limit_s=30.0, warm_up_runs=2)
 class Trials(Protocol):
     """What the search needs of a device."""
 
-    def measure(self, variant: TuningVariant) -> tuple[list[SampleResult], Speed]:
-        """A result for each sample, and the speed beside the original's."""
+    def measure(self, variant: TuningVariant) -> tuple[list[SampleResult], Speed, TaskAccuracy | None]:
+        """A result for each sample, the speed beside the original's, and the accuracy on any labelled data.
+
+        The original comes first.
+        """
 
     def confirm(self, variant: TuningVariant) -> Speed:
         """The speed again, from more runs."""
@@ -42,10 +46,15 @@ class DeviceTrials:
     template: Manifest
     original: TuningVariant
     original_files: ModelFiles
+    judge: AccuracyJudge[MeasuredModel] | None = None
 
-    def measure(self, variant: TuningVariant) -> tuple[list[SampleResult], Speed]:
+    def measure(self, variant: TuningVariant) -> tuple[list[SampleResult], Speed, TaskAccuracy | None]:
         with self._staged(variant) as subject:
-            return self.lease.evaluate(subject), self._time(subject, _QUICK)
+            return (
+                self.lease.evaluate(subject),
+                self._time(subject, _QUICK),
+                self.judge(subject) if self.judge else None,
+            )
 
     def confirm(self, variant: TuningVariant) -> Speed:
         with self._staged(variant) as subject:

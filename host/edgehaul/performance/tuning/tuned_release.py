@@ -47,7 +47,7 @@ class TunedRelease(ReleaseProvider):
 
     def prepare(self, context: DeviceContext, resolved: ResolvedTarget, on_progress: OnProgress) -> ReleaseBundle:
         """The untuned release, which tuning needs as its baseline."""
-        return self._builder.build(context, resolved, on_progress)
+        return self._builder.prepare(context, resolved, on_progress)
 
     def build(self, context: DeviceContext, resolved: ResolvedTarget, on_progress: OnProgress) -> ReleaseBundle:
         """The first device of its kind tunes, while the others of that kind wait. If it fails, the next one tries."""
@@ -58,7 +58,9 @@ class TunedRelease(ReleaseProvider):
     def _tune(self, context: DeviceContext, resolved: ResolvedTarget, on_progress: OnProgress) -> ReleaseBundle:
         builder, cache = self._builder, self._builder.cache
         output = cache.new_folder() / "tuned.onnx"
-        tuning = replace(tune_for(context, resolved, builder, output, on_progress), output=None, check_file=None)
+        tuning = replace(
+            tune_for(context, resolved, builder, output, on_progress), output=None, check_file=None, recipe=None
+        )
         # The tuned file is compiled already, and brings its own samples.
         inputs: dict[str, Any] = dict.fromkeys(["inputs", "expected", "source", "params"])
         options = replace(self.options, name=self.name, tune=None, compile=CompileOptions(), **inputs)

@@ -14,10 +14,10 @@ from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler.compiler import put_in_place, require_output, staging
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
-from edgehaul.compiler.graph.traversal import remove_where
 from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.pipeline.pass_manager import rewrite
-from edgehaul.compiler.report import TUNING_KEY
+from edgehaul.compiler.quantization.accuracy_search import loosened
+from edgehaul.compiler.report import RECIPE_KEY, TUNING_KEY
 from edgehaul.compiler.targets import Target
 from edgehaul.performance.tuning.accuracy import (
     budget_floor_db,
@@ -31,17 +31,21 @@ from edgehaul.performance.tuning.search import Trial, VariantSearch
 from edgehaul.performance.tuning.trials import DeviceTrials
 from edgehaul.performance.tuning.variants import STATIC, TuningVariant, VariantBuilder
 from edgehaul.release import tuning_metadata, vendors
+from edgehaul.release.accuracy_meters import score_on_device
 from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.bundle import write_check
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget
 from edgehaul.release.model_files import ModelFiles
+from edgehaul.release.recipe.stored import recipe_text
 from edgehaul.release.source import ReleaseSource
 from edgehaul.release.tune_options import Budget, TuneOptions
 from edgehaul.release.tuning_metadata import HardwareKind, TuningMetadata
 from edgehaul.samples import fingerprint
+from edgehaul.samples.labelled.budget import AccuracyJudge
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.comparison import DEFAULT_MIN_SNR_DB
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError, UsageError
+from edgehaul_core.measurement import MeasuredModel
 from edgehaul_core.tensors import Tensors
 
 MAX_BORROWED_SAMPLES = 32
@@ -81,7 +85,11 @@ def tune_for(
 ) -> Tuning:
     options, capabilities, started_s = builder.options.tune, resolved.capabilities, time.monotonic()
     assert options is not None
-    job = _job(builder, on_progress)
+    judge, job = _judge(context, builder, on_progress), _job(builder, on_progress)
+    default_budget, gate = not (options.has_budget or judge), builder.options.accuracy
+    if judge and options.min_snr_db is None and options.min_cosine is None:
+        options = replace(options, min_snr_db=loosened(job.reference).tolerance.min_snr_db)
+    budget = replace(options.budget, min_accuracy=gate.min_accuracy, max_accuracy_drop=gate.max_drop)
     _require_measurable(options, job.reference.expected[0])
     split, hardware = _split(job, options), context.hardware_kind(capabilities)
     bundle = builder.build_for(resolved, on_progress)
@@ -99,29 +107,32 @@ def tune_for(
         on_progress(Progress("sending", sent_bytes, total_bytes))
 
     with staging(builder.source.path, output) as folder, scratch_folder() as scratch:
-        plan, samples = write_check(held_to_parts(job.reference, options.budget), builder.cache.new_folder())
+        plan, samples = write_check(held_to_parts(job.reference, budget), builder.cache.new_folder())
         template = replace(bundle.manifest, check=plan, files=(*baseline.files, *samples))
         variant_builder = None if job.header.is_quantized() else _variant_builder(job, resolved, split, scratch)
         with (
             context.lease(f"tuning {builder.name}", on_progress) as lease,
             context.client.staged(builder.uploads.stream({**samples, **baseline.files}), sending),
         ):
-            trials = DeviceTrials(context, builder.uploads, lease, template, original, baseline)
+            trials = DeviceTrials(context, builder.uploads, lease, template, original, baseline, judge)
             variant_search = VariantSearch(trials, options, split.judged, labels, on_progress)
             winner = variant_search.run(original, variant_builder, switches, counts)
         draft, assumption = OnnxModel.from_file(winner.variant.files[-1]), tuple[str, ...]()
         if winner.variant.name.startswith(STATIC):
             calibration = builder.options.inputs if options.calibration is None else options.calibration
             assumption = record_assumption(draft.model, job.header, calibration, job.images)
-        mark, files = _write(winner, draft, job.reference, split, hardware, options, folder / output.name)
+        if recipe := builder.source.recipe():
+            draft.set_metadata(RECIPE_KEY, recipe_text(recipe))
+        mark, files = _write(winner, draft, job.reference, split, hardware, budget, folder / output.name)
         put_in_place([tuning_metadata.check_path(folder / output.name), *files], output)
     return Tuning(
         output=str(output),
         check_file=str(tuning_metadata.check_path(output)),
         tuned_on=context.name,
         hardware=str(hardware),
-        budget=options.budget,
-        default_budget=not options.has_budget,
+        budget=budget,
+        default_budget=default_budget,
+        recipe=builder.source.recipe(),
         judged_samples=len(split.judged),
         calibration_samples=split.calibration_count,
         chosen=winner.row,
@@ -138,6 +149,17 @@ def tune_for(
     )
 
 
+def _judge(
+    context: DeviceContext, builder: ReleaseBuilder, on_progress: OnProgress
+) -> AccuracyJudge[MeasuredModel] | None:
+    if (data := builder.options.budget_data) is None:
+        return None
+    data.scorer(builder.source.recipe())
+    return builder.options.accuracy.judge(
+        lambda subject: score_on_device(context.client, subject, data, "measuring accuracy", on_progress), context.name
+    )
+
+
 def _job(builder: ReleaseBuilder, on_progress: OnProgress) -> CompileJob:
     on_progress(Progress("computing reference outputs"))
     job = builder.job()
@@ -149,9 +171,7 @@ def _job(builder: ReleaseBuilder, on_progress: OnProgress) -> CompileJob:
 def held_to_parts(reference: Reference, budget: Budget) -> Reference:
     """The budget is an average that the host judges. The device judges what that may hide: parts and decisions."""
     floor_db = min(budget_floor_db(budget), DEFAULT_MIN_SNR_DB)
-    precision = replace(
-        reference.precision, budgeted=True, min_snr_db=floor_db, keeps_decisions=budget.min_top1 is None
-    )
+    precision = replace(reference.precision, budgeted=True, min_snr_db=floor_db, keeps_decisions=budget.keeps_decisions)
     return reference.at(precision).with_bounds(without_budget)
 
 
@@ -204,7 +224,7 @@ def _write(
     reference: Reference,
     split: _Split,
     hardware: HardwareKind,
-    options: TuneOptions,
+    budget: Budget,
     path: Path,
 ) -> tuple[TuningMetadata, list[Path]]:
     """The check gets the samples that fared worst, but none whose labels differed, as it wants those equal."""
@@ -212,7 +232,7 @@ def _write(
     typical = representative(winner.results)
     usable = [index for index, result in results if result in typical and all(entry.passed for entry in result.outputs)]
     checked = [(reference.inputs[index], reference.expected[index]) for index in usable[:CHECKED_SAMPLES]]
-    run, budget = winner.variant.run, options.budget
+    run = winner.variant.run
     mark = TuningMetadata(
         variant=winner.variant.name,
         hardware=hardware,
@@ -223,8 +243,7 @@ def _write(
         fp16=run.fp16,
         fast_math=run.fast_math,
     )
-    remove_where(draft.model.metadata_props, lambda entry: entry.key == TUNING_KEY)
-    draft.model.metadata_props.add(key=TUNING_KEY, value=mark.to_json())
+    draft.set_metadata(TUNING_KEY, mark.to_json())
     return mark, draft.write(path)
 
 

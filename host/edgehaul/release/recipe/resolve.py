@@ -74,6 +74,10 @@ def for_built_model(recipe: Recipe, source: ModelHeader, built: ModelHeader, *, 
     return replace(recipe, predictions=replace(recipe.predictions, outputs=renamed))
 
 
+def _first_given(*values: float | None) -> float:
+    return next(float(value) for value in values if value is not None)
+
+
 def _is_float(spec: TensorSpec) -> bool:
     return array_spec(spec).dtype.startswith("float")
 
@@ -125,7 +129,13 @@ def _predictions(
             raise UsageError("--boxes, --min-score and --nms-iou are for --task detect", hint="Leave them out.")
         name = outputs.classifier_output(header.outputs, len(labels))
         operator = final_operator(model, header, name)
-        known = True if operator in ("Softmax", "Sigmoid") else False if operator in _GIVING_LOGITS else None
+        known = (
+            True
+            if operator in ("Softmax", "Sigmoid")
+            else False
+            if operator in _GIVING_LOGITS
+            else source.probabilities
+        )
         count = outputs.class_count(next(spec for spec in header.outputs if spec.name == name))
         if labels and count not in (None, len(labels)):
             hint = "Give one label for each class, in the model's order."
@@ -134,6 +144,6 @@ def _predictions(
     layout, names = outputs.detector_outputs(
         header.outputs, asked.boxes or source.boxes, len(labels), header.detection_outputs(model)
     )
-    min_score = DEFAULT_MIN_SCORE if asked.min_score is None else float(asked.min_score)
-    nms_iou = DEFAULT_NMS_IOU if asked.nms_iou is None else float(asked.nms_iou)
+    min_score = _first_given(asked.min_score, source.min_score, DEFAULT_MIN_SCORE)
+    nms_iou = _first_given(asked.nms_iou, source.nms_iou, DEFAULT_NMS_IOU)
     return Postprocessing(task, names, labels, layout, min_score, nms_iou, label_ids=ids), taken

@@ -1,4 +1,4 @@
-"""What a model's own files say about its pictures and predictions: Ultralytics, Hugging Face and timm."""
+"""What a model's own files say about its pictures and predictions: Edgehaul, Ultralytics, Hugging Face, timm."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from edgehaul.release.options import PredictionOptions
 from edgehaul.release.recipe.labels import labels_from
+from edgehaul.release.recipe.stored import read_stored
 from edgehaul_core.errors import UsageError
 from edgehaul_core.formats import ModelHeader, OnnxHeader
 from edgehaul_core.formats.onnx.graph import read_metadata
@@ -31,10 +33,17 @@ class Stated:
     boxes: str | None = None
     labels: tuple[str, ...] = ()
     fault: str | None = None
+    min_score: float | None = None
+    nms_iou: float | None = None
+    probabilities: bool | None = None
 
 
 def read_stated(model: Path, header: ModelHeader, beside: Path) -> Iterator[Stated]:
     """`model` is the file of `header`, and `beside` the user's own file or folder. The most specific comes first."""
+    stored = _guarded("the recipe that the file keeps", lambda origin: _stored(origin, model, header))
+    if stored.pictures or stored.fault:
+        yield stored  # It already holds what the other files stated.
+        return
     if isinstance(header, OnnxHeader) and (read_metadata(model, "author") or "").startswith("Ultralytics"):
         yield _guarded("the model's Ultralytics metadata", lambda origin: _ultralytics(origin, model))
     folder = beside if beside.is_dir() else beside.absolute().parent
@@ -56,6 +65,7 @@ def _guarded(origin: str, read: Callable[[str], Stated]) -> Stated:
         SyntaxError,
         ArithmeticError,
         RecursionError,
+        OSError,
         UsageError,
     ) as error:
         return Stated(origin, fault=f"it cannot be understood ({type(error).__name__}: {error})")
@@ -70,6 +80,19 @@ def _json_in(path: Path) -> dict[str, Any]:
             raise
         return {}
     return data if isinstance(data, dict) else {}
+
+
+def _stored(origin: str, model: Path, header: ModelHeader) -> Stated:
+    if (recipe := read_stored(model, header)) is None:
+        return Stated(origin)
+    stated = Stated(origin, replace(recipe.pictures, steps=None, draft=None))
+    if (kept := recipe.predictions) is None:
+        return stated
+    PredictionOptions(task=kept.task, boxes=kept.boxes, min_score=kept.min_score, nms_iou=kept.nms_iou)
+    ids = kept.label_ids or [""] * len(kept.labels)
+    lines = [f"{each} {label}" for each, label in zip(ids, kept.labels, strict=True)]
+    stated = replace(stated, task=kept.task, boxes=kept.boxes, labels=labels_from(lines) if lines else ())
+    return replace(stated, min_score=kept.min_score, nms_iou=kept.nms_iou, probabilities=kept.probabilities)
 
 
 def _ultralytics(origin: str, model: Path) -> Stated:

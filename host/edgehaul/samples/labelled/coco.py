@@ -40,7 +40,7 @@ class CocoData:
             names = [str(image["file_name"]).replace("\\", "/") for image in sorted(data["images"], key=_id)]
             categories = {each["id"]: number for number, each in enumerate(sorted(data["categories"], key=_id))}
             self._names = [str(each["name"]) for each in sorted(data["categories"], key=_id)]
-            truths = [
+            truths: list[tuple[Any, ...]] = [
                 (
                     pictures[each["image_id"]],
                     categories[each["category_id"]],

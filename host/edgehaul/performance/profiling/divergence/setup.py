@@ -22,6 +22,7 @@ from edgehaul_core.files import sha256_of
 from edgehaul_core.formats import OnnxHeader, read_header
 from edgehaul_core.tensor_bytes import read_npz
 from edgehaul_core.tensors import Tensors
+from edgehaul_core.vision.recipe import images_under
 
 _SOURCE_HINT = "--source takes the ONNX file behind the model."
 
@@ -100,7 +101,8 @@ def _samples(
 ) -> tuple[Tensors, ...]:
     """Return the samples to run. For a model file, the staged check already holds those from `options`."""
     if staged_model.source is None and options.inputs is not None:
-        return tuple(within_limit(interface.stream(options.inputs, header.inputs, options.images)))
+        images = images_under(staged_model.subject.manifest.recipe, options.images)
+        return tuple(within_limit(interface.stream(options.inputs, header.inputs, images)))
     copies = (staged_model.copy_of(sample.inputs) for sample in staged_model.subject.manifest.check.samples)
     samples = tuple(read_npz(copy) for copy in copies if copy) or tuple(
         islice(generated_samples(staged_model.inputs), 1)
