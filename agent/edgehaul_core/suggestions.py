@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+
+from edgehaul_core.errors import UsageError
 
 _MAX_LISTED = 12
+
+
+def chosen_from(known: Collection[str], text: str, kind: str) -> str:
+    """The one of `known` that the user means."""
+    name = text.strip().casefold()
+    if name not in known:
+        raise UsageError(f"there is no {kind} named {text!r:.200}", hint=suggest(name, known))
+    return name
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from typing import Optional
 
 from edgehaul_core.errors import UsageError
 from edgehaul_core.options import IMAGES
-from edgehaul_core.suggestions import suggest
+from edgehaul_core.suggestions import chosen_from
 
 RESIZES = STRETCH, CROP, LETTERBOX = ("stretch", "crop", "letterbox")
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
@@ -18,15 +18,6 @@ BOX_LAYOUTS = ("yolov5", "yolov8", "xyxy", "end2end", "ssd", "fastestdet")
 DEFAULT_MIN_SCORE, DEFAULT_NMS_IOU = 0.25, 0.45
 MAX_FILE_BYTES = 128 * 2**20
 """Of one encoded picture."""
-
-
-def word(text: str) -> str:
-    return text.strip().lower()
-
-
-def require_one_of(flag: str, value: Optional[str], choices: tuple[str, ...]) -> None:
-    if value not in (None, *choices):
-        raise UsageError(f"{flag} is {value!r:.60}", hint=suggest(str(value), choices))
 
 
 def _numbers(flag: str, text: str) -> tuple[float, ...]:
@@ -53,13 +44,13 @@ class ImageOptions:
     )
     bgr: bool = IMAGES.switch("Order an image's channels as blue, green, red.")
     resize: Optional[str] = IMAGES.option(
-        "How an image gets the input's size; stretch by default.", "|".join(RESIZES), parse=word, completions=RESIZES
+        "How an image gets the input's size; stretch by default.", "|".join(RESIZES), completions=RESIZES
     )
     crop_fraction: Optional[float] = IMAGES.option(
         "Keep only this share of an image, at its centre, such as 0.875.", "X"
     )
     interpolation: Optional[str] = IMAGES.option(
-        f"One of {', '.join(INTERPOLATIONS)}; bilinear by default.", "NAME", parse=word, completions=INTERPOLATIONS
+        f"One of {', '.join(INTERPOLATIONS)}; bilinear by default.", "NAME", completions=INTERPOLATIONS
     )
 
     def __post_init__(self) -> None:
@@ -68,8 +59,10 @@ class ImageOptions:
                 f"mean {list(self.mean)} and std {list(self.std)} cannot normalize a picture",
                 hint="Give finite numbers, and a --std above 0.",
             )
-        require_one_of("--resize", self.resize, RESIZES)
-        require_one_of("--interpolation", self.interpolation, INTERPOLATIONS)
+        if self.resize is not None:
+            object.__setattr__(self, "resize", chosen_from(RESIZES, self.resize, "resize mode"))
+        if self.interpolation is not None:
+            object.__setattr__(self, "interpolation", chosen_from(INTERPOLATIONS, self.interpolation, "interpolation"))
         if self.crop_fraction is not None and not 0.1 <= self.crop_fraction <= 1:
             raise UsageError(f"--crop-fraction must be from 0.1 to 1, not {self.crop_fraction:g}")
         if self.crop_fraction is not None and self.resize == LETTERBOX:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from edgehaul.common.choices import chosen_from
 from edgehaul.compiler.targets import TARGET_NAMES
 from edgehaul.samples import Samples
 from edgehaul.samples.options import samples_option
@@ -20,6 +19,7 @@ from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.files import sha256_of
 from edgehaul_core.manifest import MAX_TIMEOUT_S
 from edgehaul_core.options import ATC, COMPILATION, QUANTIZATION, Option, options_of
+from edgehaul_core.suggestions import chosen_from
 
 QUANTIZATIONS = ("static", "dynamic", "weights", "fp16")
 RANGES = ("minmax", "percentile")

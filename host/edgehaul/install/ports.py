@@ -14,6 +14,7 @@ from edgehaul.common.addresses import DIRECT_PORT, HostPort
 from edgehaul.state.inventory import DeviceConfig
 from edgehaul.state.inventory.metrics_keys import metrics_for
 from edgehaul_core.errors import AccessDeniedError, ConfigError, ConflictError, UnreachableError
+from edgehaul_core.http_common import is_loopback
 from edgehaul_core.messages import Network
 
 _PORTS_TRIED = 20
@@ -82,7 +83,7 @@ def _listen(client: AgentClient, network: Network, candidates: list[HostPort]) -
     def attempt(address: HostPort) -> HostPort:
         # All interfaces, so that a new DHCP lease needs no change on the device.
         client.set_network(
-            replace(network, direct_address=str(address if address.is_loopback else replace(address, host="::")))
+            replace(network, direct_address=str(address if is_loopback(address.host) else replace(address, host="::")))
         )
         return address
 

@@ -33,7 +33,8 @@ from edgehaul_core.options import (
     options_of,
 )
 from edgehaul_core.serialization import to_data
-from edgehaul_core.vision.recipe import BOX_LAYOUTS, DEFAULT_MIN_SCORE, DEFAULT_NMS_IOU, TASKS, require_one_of, word
+from edgehaul_core.suggestions import chosen_from
+from edgehaul_core.vision.recipe import BOX_LAYOUTS, DEFAULT_MIN_SCORE, DEFAULT_NMS_IOU, TASKS
 
 if TYPE_CHECKING:
     from edgehaul.samples.labelled.dataset import LabelledData
@@ -63,14 +64,11 @@ class RegistryAccess:
 class PredictionOptions:
     """How outputs become predictions. What is left unset comes from the model's files, or from its outputs' shapes."""
 
-    task: str | None = PREDICTIONS.option(
-        "What the model does with a picture.", "|".join(TASKS), parse=word, completions=TASKS
-    )
+    task: str | None = PREDICTIONS.option("What the model does with a picture.", "|".join(TASKS), completions=TASKS)
     labels: StrPath | None = PREDICTIONS.option("The classes' names, one a line.", "FILE", identity="never")
     boxes: str | None = PREDICTIONS.option(
         f"A detector's layout, where shapes leave it open: {', '.join(BOX_LAYOUTS)}.",
         "LAYOUT",
-        parse=word,
         completions=BOX_LAYOUTS,
     )
     min_score: float | None = PREDICTIONS.option(f"Drop detections below this; {DEFAULT_MIN_SCORE} by default.", "X")
@@ -79,8 +77,10 @@ class PredictionOptions:
     )
 
     def __post_init__(self) -> None:
-        require_one_of("--task", self.task, TASKS)
-        require_one_of("--boxes", self.boxes, BOX_LAYOUTS)
+        if self.task is not None:
+            object.__setattr__(self, "task", chosen_from(TASKS, self.task, "task"))
+        if self.boxes is not None:
+            object.__setattr__(self, "boxes", chosen_from(BOX_LAYOUTS, self.boxes, "box layout"))
         _require_share("--min-score", self.min_score)
         _require_share("--nms-iou", self.nms_iou)
 

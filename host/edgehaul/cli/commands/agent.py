@@ -13,7 +13,7 @@ from edgehaul.cli.flags import registry as registry_flags
 from edgehaul.cli.index import Group
 from edgehaul.cli.reporting import Selection, one_by_one, report
 from edgehaul.cli.views import devices, following
-from edgehaul.common.choices import backend_named, chosen_from
+from edgehaul.common.choices import backend_named
 from edgehaul.device import Device
 from edgehaul.install.archives import TOP
 from edgehaul.install.installer import write_bundle
@@ -22,6 +22,7 @@ from edgehaul.install.platforms import WHEEL_MACHINES, Platform
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
 from edgehaul_core.files import format_size
+from edgehaul_core.suggestions import chosen_from
 
 app = typer.Typer(name="agent", help="Manage the agent that runs on a device.", no_args_is_help=True, cls=Group)
 Backends = Annotated[

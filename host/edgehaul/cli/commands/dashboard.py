@@ -10,8 +10,8 @@ from edgehaul.cli import terminal
 from edgehaul.cli.flags import common as opt
 from edgehaul.cli.flags import prometheus as prom
 from edgehaul.cli.reporting import Selection
-from edgehaul.common.addresses import HostPort
 from edgehaul.state.home import Home
+from edgehaul_core.http_common import is_loopback
 
 app = typer.Typer()
 
@@ -57,6 +57,6 @@ def dashboard(
             terminal.say(f"The dashboard is at {url}", "bold")
         if token:
             terminal.note("A browser asks for a name and a password: give any name, and the token.")
-        if not HostPort(access.host).is_loopback:
+        if not is_loopback(access.host):
             terminal.warn("this is plain HTTP: on a network that you do not trust, use an SSH tunnel or a TLS proxy")
         threading.Event().wait()

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from edgehaul.common.addresses import HostPort
 from edgehaul_core.errors import UsageError
+from edgehaul_core.http_common import is_loopback
 
 MIN_TOKEN_LENGTH = 16
 _TOKEN_HINT = "Set EDGEHAUL_DASHBOARD_TOKEN, for example to the output of `openssl rand -hex 16`."
@@ -41,14 +42,14 @@ class Access:
     token: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if self.token is None and not HostPort(self.host).is_loopback:
+        if self.token is None and not is_loopback(self.host):
             raise UsageError(f"--host {self.host!r} is open to other machines, so it needs a token", hint=_TOKEN_HINT)
         if self.token is not None and not re.fullmatch(f"[!-~]{{{MIN_TOKEN_LENGTH},}}", self.token):
             raise UsageError(f"a token is at least {MIN_TOKEN_LENGTH} ASCII characters, and no space", hint=_TOKEN_HINT)
 
     def refusal(self, headers: Headers) -> Response | None:
         # Prevent DNS rebinding, by which a web page points its own name at loopback and reads the responses.
-        if HostPort(self.host).is_loopback and not _names_loopback(headers.get("host", "")):
+        if is_loopback(self.host) and not _names_loopback(headers.get("host", "")):
             return PlainTextResponse("This dashboard answers only to localhost and loopback addresses.\n", 403)
         if self.token is not None and not _same(_offered(headers.get("authorization", "")), self.token.encode()):
             return PlainTextResponse(
@@ -80,7 +81,7 @@ def _names_loopback(host: str) -> bool:
         address = HostPort.parse(host)
     except UsageError:
         return False
-    return address.is_loopback and address.user is None
+    return is_loopback(address.host) and address.user is None
 
 
 def _offered(authorization: str) -> bytes:

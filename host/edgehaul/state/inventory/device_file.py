@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from edgehaul.common.addresses import DIRECT_PORT, HostPort
-from edgehaul.common.choices import backend_named, chosen_from
+from edgehaul.common.choices import backend_named
 from edgehaul.state.inventory.toml_file import Reader, integer, path_from, read_keys, read_toml, several, text, within
 from edgehaul_core.errors import ConfigError, UsageError
 from edgehaul_core.messages import DEFAULT_KEEP_RELEASES, DeviceSettings, Network
 from edgehaul_core.metrics.settings import MAX_INTERVAL_S, MIN_INTERVAL_S, receiver_of
+from edgehaul_core.suggestions import chosen_from
 
 MAX_FILE_BYTES = 64 * 1024
 _MAX_SOCKET_PATH_BYTES = 107

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from edgehaul.common.choices import chosen_from
 from edgehaul.common.paths import StrPath, require_output_file
 from edgehaul.compiler import CompileOptions, CompileReport
 from edgehaul.compiler.options import LAYOUTS
@@ -20,6 +19,7 @@ from edgehaul.tools import model_files
 from edgehaul_core import __version__
 from edgehaul_core.errors import InvalidInputError, NotFoundError, StorageError, UsageError
 from edgehaul_core.files import replacing
+from edgehaul_core.suggestions import chosen_from
 from edgehaul_core.tensors import Array, Tensors
 
 if TYPE_CHECKING:
