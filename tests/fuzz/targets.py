@@ -33,6 +33,7 @@ TARGETS = {
     "picture": Target(vision_targets.picture, vision_targets.picture_seeds),
     "labels": Target(vision_targets.labels, vision_targets.labels_seeds),
     "stated": Target(vision_targets.stated, vision_targets.stated_seeds),
+    "stored": Target(vision_targets.stored, vision_targets.stored_seeds),
     "coco": Target(vision_targets.coco, vision_targets.coco_seeds),
     "transfer": Target(transfer_target.receive, transfer_target.seeds),
     "onnx": Target(partial(header_targets.read, "onnx"), header_targets.onnx_seeds),

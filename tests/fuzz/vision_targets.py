@@ -7,11 +7,12 @@ from PIL import Image
 
 from edgehaul.release.recipe.labels import read_labels, without_wordnet_ids
 from edgehaul.release.recipe.stated import read_stated
+from edgehaul.release.recipe.stored import recipe_text
 from edgehaul.samples.labelled.coco import CocoData
 from edgehaul_core.errors import UsageError
 from edgehaul_core.tensors import TensorSpec
 from edgehaul_core.vision.preprocess import Preprocessor
-from edgehaul_core.vision.recipe import Postprocessing, Preprocessing
+from edgehaul_core.vision.recipe import Postprocessing, Preprocessing, Recipe
 from support.vision import encoded
 
 PREPROCESSOR = Preprocessor(TensorSpec("x", "float32", (1, 3, 4, 4)), Preprocessing(resize="letterbox", draft=True))
@@ -38,7 +39,7 @@ def labels_seeds(folder):
 def stated(content, folder):
     for name in ("preprocessor_config.json", "config.json"):
         (folder / name).write_bytes(content)
-    for each in read_stated(folder, None, folder):
+    for each in read_stated(folder / "net", None, folder):
         if each.fault:
             raise UsageError(each.fault)
 
@@ -52,6 +53,19 @@ def stated_seeds(folder):
         {"architectures": ["XForImageClassification"], "id2label": {"0": "a"}},
     )
     return [json.dumps(config).encode() for config in configs]
+
+
+def stored(content, folder):
+    (model := folder / "net.om").touch()
+    (folder / "net.om.recipe.json").write_bytes(content)
+    (found,) = read_stated(model, None, folder / "elsewhere/net.om")
+    if found.fault:
+        raise UsageError(found.fault)
+
+
+def stored_seeds(folder):
+    boxes = Postprocessing("detect", ("y",), ("a", "b"), "yolov8", 0.25, 0.45, label_ids=("n00000001", ""))
+    return [recipe_text(Recipe(Preprocessing((0.5,), resize="crop", size=(8, 8)), boxes)).encode()]
 
 
 def coco(content, folder):

@@ -9,8 +9,11 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from edgehaul import CheckFailedError, ImageOptions, NotFoundError, UsageError
+from edgehaul.fleet.dashboard.access import Access
 from edgehaul.samples.labelled import dataset
-from support.board import deploy, deploy_json
+from edgehaul.state.home import Home
+from support.board import deploy, deploy_json, wait_until
+from support.dashboard import Shown, seen
 from support.vision import COLOURS, finder
 
 PURE = np.eye(3, dtype=np.uint8) * 255
@@ -139,6 +142,15 @@ def test_a_detectors_map_is_that_of_pycocotools_on_its_predictions(board, save, 
     assert list(ours["figures"].values()) == pytest.approx(theirs.stats[:2].tolist(), abs=1e-9)
     with pytest.raises(CheckFailedError, match=r"mAP is 0.000.*from 1 of 1 found, 0 false to 0 of 1 found"):
         board.push(finder(save, "yolov8"), labels=labels, min_score=1, data=path)
+
+
+def test_the_accuracy_shows_in_the_history_and_on_the_dashboard(board, colours, labels, pictures, monkeypatch):
+    board.push(colours, labels=labels, data=pictures)
+    figure = "top-1 0.917 on 12 pictures of val"
+    assert figure in " ".join(deploy("history", "net", "-d", "board").stdout.split())
+    monkeypatch.setattr(Shown, "device", lambda shown, name: board)
+    with Shown(Home.from_environment(), [seen("board", board.model())], Access()) as shown:
+        wait_until(lambda: figure in shown.page("/devices/board"))
 
 
 def test_a_push_reads_its_data_once(board, colours, shuffled, labels, pictures, monkeypatch):

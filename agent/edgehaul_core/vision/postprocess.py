@@ -87,8 +87,10 @@ class Postprocessor:
 
     def _detections(self, values: list[Array], placement: PicturePlacement, top: int) -> tuple[Array, Array, Array]:
         layout, min_score = self._recipe.boxes, self._recipe.min_score or 0
-        suppressed = layout in ("ssd", "end2end")
-        if suppressed:
+        suppressed = layout in ("ssd", "end2end", "detr")
+        if layout == "detr":
+            coordinates, scores, classes = self._best_classes(*_queries(*values), min_score)
+        elif suppressed:
             coordinates, scores, classes = self._listed(values)
         else:
             candidates = _grid_cells(values[0], placement) if layout == "fastestdet" else self._dense(values)
@@ -101,7 +103,7 @@ class Postprocessor:
         chosen = np.flatnonzero(wanted)
         chosen = chosen[np.argsort(-scores[chosen], kind="stable")[:MAX_CANDIDATES]]
         boxes = coordinates[chosen].astype(np.float64)
-        if layout in ("yolov5", "yolov8", "fastestdet"):
+        if layout in ("yolov5", "yolov8", "fastestdet", "detr"):
             boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
         if layout == "ssd" or (chosen.size and np.nanmax(coordinates) <= _MAX_UNIT_COORDINATE):
             boxes *= placement.input * 2
@@ -164,6 +166,14 @@ class Postprocessor:
         if labels and classes.max(initial=0) >= len(labels):
             raise _unfit(f"there are {len(labels)} labels, and the model gives class {classes.max():g}")
         return coordinates, scores, classes.astype(np.int64)
+
+
+def _queries(boxes: Array, logits: Array) -> tuple[Array, Array]:
+    """DETR's candidates. The last of its classes stands for no object."""
+    if boxes.shape != (*logits.shape[:2], 4):
+        raise ValueError
+    powers = np.exp(logits[0] - logits[0].max(axis=1, keepdims=True))
+    return boxes[0], (powers / powers.sum(axis=1, keepdims=True))[:, :-1]
 
 
 def _grid_cells(output: Array, placement: PicturePlacement) -> tuple[Array, Array]:

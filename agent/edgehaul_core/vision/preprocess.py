@@ -13,6 +13,7 @@ from edgehaul_core.errors import InvalidInputError
 from edgehaul_core.tensors import NUMERIC_DTYPES, Array, Dimension, TensorSpec, array_spec
 from edgehaul_core.vision.decode import Size, decode, flattened, from_frame
 from edgehaul_core.vision.recipe import CROP, LETTERBOX, ImageOptions, Preprocessing
+from edgehaul_core.vision.yuv import holds_yuv420, to_yuv420
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _BORDER = 114
@@ -52,7 +53,7 @@ class Preprocessor:
         self._require_memory = require_memory
         self._options = options if isinstance(options, Preprocessing) else Preprocessing().under(options)
         self._shape = spec.shape if spec.shape is not None else (None,) * 4
-        self._layout = layout = _layout(spec, self._shape)
+        self._layout = layout = _layout(spec, self._shape, self._options.yuv is not None)
         height, width = self._options.size or (None, None)
         self._width, self._height = layout.width or width, layout.height or height
         if (options.resize in (CROP, LETTERBOX) or options.crop_fraction) and not (self._width and self._height):
@@ -85,6 +86,11 @@ class Preprocessor:
         """The rounding is that of torchvision's Resize and CenterCrop, and of Ultralytics' LetterBox."""
         (width, height), resize = own, self._options.resize
         target = self._width or width, self._height or height
+        if self._options.edges and not (self._width or self._height):
+            shorter, longest = self._options.edges
+            side = min(shorter, longest * min(own) / max(own))
+            sides = max(round(side), 1), int(side * max(own) / min(own))
+            target = sides if width <= height else sides[::-1]
         if resize == LETTERBOX:
             ratio = min(target[0] / width, target[1] / height)
             resized = max(round(width * ratio), 1), max(round(height * ratio), 1)
@@ -112,8 +118,10 @@ class Preprocessor:
             picture = picture if channels == 4 else flattened(picture)
             converted = picture if picture.mode == _MODES[channels] else picture.convert(_MODES[channels])
             pixels = np.asarray(self._placed(converted, placement)).reshape(*placement.input[::-1], channels)
-        if self._options.bgr and channels >= 3:
+        if self._options.bgr and channels >= 3 and not self._options.yuv:
             pixels = pixels[..., [2, 1, 0, 3][:channels]]
+        if self._options.yuv:
+            return np.tile(to_yuv420(pixels, self._options.yuv), _fixed(self._shape[0]) or 1), placement
         # NumPy's loops are several times as fast over whole planes as over three channels at a time.
         planes = self._scaled(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
         tensor = np.ascontiguousarray(planes if self._layout.channels_first else planes.transpose(1, 2, 0))
@@ -164,12 +172,17 @@ def _fixed(size: Dimension) -> int | None:
     return size if isinstance(size, int) else None
 
 
-def _layout(spec: TensorSpec, shape: tuple[Dimension, ...]) -> _Layout:
-    if spec.is_packed:
-        raise InvalidInputError(
-            f"{spec.name!r} is a packed buffer, such as YUV: save its {spec.size_bytes} bytes as an .npy"
-        )
+def _layout(spec: TensorSpec, shape: tuple[Dimension, ...], as_yuv: bool) -> _Layout:
     sizes = [_fixed(size) for size in shape]
+    if as_yuv:
+        if not holds_yuv420(spec):
+            raise InvalidInputError(f"{spec} does not hold frames of YUV 4:2:0")
+        return _Layout(False, 3, sizes[1], sizes[2])
+    if spec.is_packed:
+        hint = "For pictures, push the model with --resize or --task." if holds_yuv420(spec) else ""
+        raise InvalidInputError(
+            f"{spec.name!r} is a packed buffer, such as YUV: save its {spec.size_bytes} bytes as an .npy", hint=hint
+        )
     candidates = []
     if len(sizes) in (3, 4):
         first, middle, last = sizes[-3:]

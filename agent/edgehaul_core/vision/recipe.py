@@ -14,7 +14,8 @@ from edgehaul_core.suggestions import chosen_from
 RESIZES = STRETCH, CROP, LETTERBOX = ("stretch", "crop", "letterbox")
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 TASKS = CLASSIFY, DETECT = ("classify", "detect")
-BOX_LAYOUTS = ("yolov5", "yolov8", "xyxy", "end2end", "ssd", "fastestdet")
+BOX_LAYOUTS = ("yolov5", "yolov8", "xyxy", "end2end", "ssd", "fastestdet", "detr")
+YUV_STANDARDS = ("bt601", "bt601-full", "bt709", "bt709-full")
 DEFAULT_MIN_SCORE, DEFAULT_NMS_IOU = 0.25, 0.45
 MAX_FILE_BYTES = 128 * 2**20
 """Of one encoded picture."""
@@ -82,21 +83,39 @@ class Steps:
 
 
 @dataclass(frozen=True)
+class Yuv:
+    """The input is a frame of YUV 4:2:0: NV12, or NV21 if `v_first`."""
+
+    standard: str = "bt601"
+    v_first: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "standard", chosen_from(YUV_STANDARDS, self.standard, "YUV standard"))
+
+    def __str__(self) -> str:
+        return f"as {'NV21' if self.v_first else 'NV12'} ({self.standard})"
+
+
+@dataclass(frozen=True)
 class Preprocessing(ImageOptions):
     """The options, with what follows from the model.
 
     `size` is the height and width for an input that leaves them free. With `draft`, a large JPEG is decoded at a half,
     a quarter or an eighth of its size, as long as that leaves twice the pixels that are needed in each direction.
+    In place of `size`, `edges` has the length of the shorter side, and a limit for the longer one.
     """
 
     size: Optional[tuple[int, ...]] = None
     steps: Optional[Steps] = None
     draft: Optional[bool] = None
+    yuv: Optional[Yuv] = None
+    edges: Optional[tuple[int, ...]] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.size is not None and not (len(self.size) == 2 and 0 < min(self.size) <= max(self.size) <= 16384):
-            raise UsageError(f"{list(self.size)} is not a picture's height and width")
+        for sides in (self.size, self.edges):
+            if sides is not None and not (len(sides) == 2 and 0 < min(sides) <= max(sides) <= 16384):
+                raise UsageError(f"{list(sides)} is not a picture's height and width")
 
     def under(self, given: ImageOptions) -> Preprocessing:
         """Return these settings, with those that `given` sets in their place. Related settings go together."""
@@ -112,12 +131,15 @@ class Preprocessing(ImageOptions):
             self.size,
             self.steps,
             self.draft,
+            self.yuv,
+            self.edges,
         )
 
     def __str__(self) -> str:
         parts = [
             self.resize or STRETCH,
             self.crop_fraction and f"keeping {self.crop_fraction:g}",
+            self.edges and "a free size to {} by at most {}".format(*self.edges),
             self.interpolation,
             *(
                 f"{name} {','.join(f'{x:g}' for x in xs)}"
@@ -125,6 +147,7 @@ class Preprocessing(ImageOptions):
                 if xs
             ),
             self.bgr and "BGR",
+            self.yuv,
         ]
         return ", ".join(str(part) for part in parts if part)
 

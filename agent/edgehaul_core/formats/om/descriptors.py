@@ -18,8 +18,11 @@ _GEAR_KINDS = {1: "batch", 2: "image_size", 3: "dims"}
 _GEAR_OUTPUT = re.compile(r"-?[0-9]{1,18}(?:,-?[0-9]{1,18}){1,65}")
 _UNKNOWN_RANK = [-2]
 _AIPP_MODES = {1: "static_aipp", 2: "dynamic_aipp"}
+_YUV420SP = 1
+_GREEN_BY_U = {"bt601": -100, "bt601-full": -88, "bt709": -55, "bt709-full": -48}
+"""The centre of each standard's matrix, in 256ths. It is in the same place whether the result is RGB or BGR."""
 _IMAGE_FORMATS = {
-    1: "YUV420SP_U8",
+    _YUV420SP: "YUV420SP_U8",
     2: "XRGB8888_U8",
     3: "RGB888_U8",
     4: "YUV400_U8",
@@ -35,7 +38,8 @@ class Aipp:
     """Image preprocessing that the chip applies to one input.
 
     `mode` is `static_aipp`, `dynamic_aipp`, or `dynamic_aipp_conf` for the input that carries the parameters.
-    `buffer_shape` is the shape of the bytes to send, which for YUV differs from the input's shape.
+    `buffer_shape` is the shape of the bytes to send, which for YUV differs from the input's shape. For YUV420SP,
+    `yuv_standard` is the one that the chip's matrix converts from, and `swaps_uv` means that it takes NV21, not NV12.
     """
 
     input: str
@@ -44,6 +48,8 @@ class Aipp:
     width_pixels: Optional[int]
     height_pixels: Optional[int]
     buffer_shape: Optional[tuple[Dimension, ...]]
+    yuv_standard: Optional[str] = None
+    swaps_uv: bool = False
 
 
 @dataclass(frozen=True)
@@ -171,6 +177,8 @@ def _aipp(op: Op) -> Optional[Aipp]:
         return None
     image_format = settings.integer("input_format")
     buffer = op.attributes.dimensions("input_dims")
+    is_yuv, green_by_u = image_format == _YUV420SP, settings.integer("matrix_r1c1")
+    standard = min(_GREEN_BY_U, key=lambda name: abs(_GREEN_BY_U[name] - (green_by_u or 0)))
     return Aipp(
         input=op.name,
         mode=printable(mode[:64]),
@@ -178,6 +186,8 @@ def _aipp(op: Op) -> Optional[Aipp]:
         width_pixels=_positive(settings.integer("src_image_size_w")),
         height_pixels=_positive(settings.integer("src_image_size_h")),
         buffer_shape=_shape(buffer) if buffer else None,
+        yuv_standard=standard if is_yuv and green_by_u else None,
+        swaps_uv=is_yuv and bool(settings.integer("rbuv_swap_switch")),
     )
 
 

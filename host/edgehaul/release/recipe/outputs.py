@@ -54,21 +54,23 @@ def detector_outputs(
         if layout == "fastestdet" or (layout is None and fits_labels):
             return "fastestdet", (grids[0].name,)
     tables = [spec for spec in outputs if spec.shape is None or len(spec.shape) in (2, 3)]
-    if len(tables) == 2 and layout in (None, "xyxy"):
+    if layout == "detr" and {"pred_boxes", "logits"} <= {spec.name for spec in outputs}:
+        return "detr", ("pred_boxes", "logits")
+    if len(tables) == 2 and layout in (None, "xyxy", "detr"):
         corners = [spec for spec in tables if 4 in (spec.shape or (4,))[-2:]]
         corners = [spec for spec in corners if "box" in spec.name.lower()] or corners
         if len(corners) == 1:
-            return "xyxy", (corners[0].name, next(spec.name for spec in tables if spec is not corners[0]))
+            return layout or "xyxy", (corners[0].name, next(spec.name for spec in tables if spec is not corners[0]))
     if (
         len(tables) == 1
-        and layout not in ("xyxy", "ssd", "fastestdet")
+        and layout not in ("xyxy", "ssd", "fastestdet", "detr")
         and (layout := layout or _yolo_layout(tables[0], label_count))
     ):
         return layout, (tables[0].name,)
     raise UsageError(
         f"the outputs do not say where the {'boxes' if layout is None else f'{layout} boxes'} are: {_listed(outputs)}",
         hint="Give --labels, and --boxes: yolov5, yolov8 or end2end for one table, fastestdet for one grid, "
-        "or xyxy for corners beside scores.",
+        "xyxy for corners beside scores, or detr for centres beside logits.",
     )
 
 

@@ -13,7 +13,7 @@ from edgehaul.release.recipe import outputs
 from edgehaul.release.recipe.labels import read_labels, without_wordnet_ids
 from edgehaul.release.recipe.stated import Stated, read_stated
 from edgehaul_core.errors import InvalidInputError, UsageError
-from edgehaul_core.formats import ModelHeader
+from edgehaul_core.formats import ModelHeader, OmHeader
 from edgehaul_core.tensors import TensorSpec, array_spec, match_outputs
 from edgehaul_core.vision.preprocess import Preprocessor
 from edgehaul_core.vision.recipe import (
@@ -21,12 +21,12 @@ from edgehaul_core.vision.recipe import (
     DEFAULT_MIN_SCORE,
     DEFAULT_NMS_IOU,
     DETECT,
-    PLAIN_IMAGES,
     ImageOptions,
     Postprocessing,
     Preprocessing,
     Recipe,
     Steps,
+    Yuv,
 )
 
 _GIVING_LOGITS = ("Gemm", "MatMul", "Conv", "Add", "LogSoftmax")
@@ -43,7 +43,7 @@ def resolve_recipe(
         return None
     stated = list(read_stated(model, header, beside))
     steps = {name: Steps(name, *pair) for name, pair in header.quantization_steps().items()}
-    pictures, taken = _pictures(header.inputs[0], stated, images, steps.get(header.inputs[0].name))
+    pictures, taken = _pictures(header.inputs[0], stated, images, steps.get(header.inputs[0].name), _yuv(header))
     try:
         predictions, also_taken = _predictions(model, header, stated, asked)
     except UsageError as error:
@@ -52,7 +52,9 @@ def resolve_recipe(
         predictions, also_taken = None, [f"the stated task is not taken: {error.message}"]
     if predictions is None and pictures == Preprocessing() and not (taken or also_taken):
         return None
-    pictures = replace(pictures, steps=steps.get(header.inputs[0].name), draft=True if predictions else None)
+    pictures = replace(
+        pictures, steps=steps.get(header.inputs[0].name), draft=True if predictions else None, yuv=_yuv(header)
+    )
     if predictions:
         predictions = replace(predictions, steps=tuple(steps[name] for name in predictions.outputs if name in steps))
     return Recipe(pictures, predictions, (*taken, *also_taken))
@@ -67,6 +69,7 @@ def for_built_model(recipe: Recipe, source: ModelHeader, built: ModelHeader, *, 
         return None
     if _is_float(source.inputs[0]) and not _is_float(built.inputs[0]):
         recipe = replace(recipe, pictures=replace(recipe.pictures, mean=(), std=()))
+    recipe = replace(recipe, pictures=replace(recipe.pictures, yuv=_yuv(built)))
     if recipe.predictions is None:
         return recipe
     names = match_outputs([spec.name for spec in built.outputs], [spec.name for spec in source.outputs]) or {}
@@ -82,18 +85,26 @@ def _is_float(spec: TensorSpec) -> bool:
     return array_spec(spec).dtype.startswith("float")
 
 
+def _yuv(header: ModelHeader) -> Yuv | None:
+    """Where the chip's own preprocessing takes NV12 or NV21. One that states no matrix is given video's BT.601."""
+    for aipp in header.aipp if isinstance(header, OmHeader) else ():
+        if (aipp.mode, aipp.image_format) == ("static_aipp", "YUV420SP_U8"):
+            return Yuv(aipp.yuv_standard or Yuv.standard, aipp.swaps_uv)
+    return None
+
+
 def _picture_fault(header: ModelHeader) -> str:
     if len(header.inputs) != 1:
         return f"this one has {len(header.inputs)} inputs"
     try:
-        Preprocessor(header.inputs[0], PLAIN_IMAGES)
+        Preprocessor(header.inputs[0], Preprocessing(yuv=_yuv(header)))
     except InvalidInputError as error:
         return error.message
     return ""
 
 
 def _pictures(
-    spec: TensorSpec, stated: list[Stated], images: ImageOptions, steps: Steps | None
+    spec: TensorSpec, stated: list[Stated], images: ImageOptions, steps: Steps | None, yuv: Yuv | None
 ) -> tuple[Preprocessing, list[str]]:
     """An integer input that is not quantized takes plain pixels, and its model does the scaling."""
     plain = Preprocessing().under(images)
@@ -103,7 +114,9 @@ def _pictures(
         if found := each.pictures:
             found = found if steps or _is_float(spec) else replace(found, mean=(), std=())
             try:
-                Preprocessor(spec, replace(found, steps=steps)).from_frame(np.zeros((1, 1, 3), np.uint8), bgr=False)
+                Preprocessor(spec, replace(found, steps=steps, yuv=yuv)).from_frame(
+                    np.zeros((1, 1, 3), np.uint8), bgr=False
+                )
             except InvalidInputError as error:
                 return plain, [f"{each.origin} is not taken: {error.message}"]
             changed = ", under your options" if found.under(images) != found else ""

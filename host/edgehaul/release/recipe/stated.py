@@ -21,6 +21,8 @@ from edgehaul_core.vision.recipe import CLASSIFY, CROP, DETECT, LETTERBOX, STRET
 _MAX_BYTES = 16 * 2**20
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 _CONVNEXT_WARPS_FROM = 384
+_LIKE_DETR = frozenset(f"{name}ForObjectDetection" for name in ("Detr", "Yolos", "TableTransformer"))
+"""Later relatives, such as RT-DETR, have a sigmoid for each class in place of the softmax."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def _json_in(path: Path) -> dict[str, Any]:
 def _stored(origin: str, model: Path, header: ModelHeader) -> Stated:
     if (recipe := read_stored(model, header)) is None:
         return Stated(origin)
-    stated = Stated(origin, replace(recipe.pictures, steps=None, draft=None))
+    stated = Stated(origin, replace(recipe.pictures, steps=None, draft=None, yuv=None))
     if (kept := recipe.predictions) is None:
         return stated
     PredictionOptions(task=kept.task, boxes=kept.boxes, min_score=kept.min_score, nms_iou=kept.nms_iou)
@@ -131,7 +133,12 @@ def _preprocessor(origin: str, config: dict[str, Any]) -> Stated:
         interpolation=interpolation,
     )
     size = config.get("size")
-    if size is None or (isinstance(size, dict) and "longest_edge" in size):
+    if isinstance(size, int) and config.get("max_size"):
+        size = {"shortest_edge": size, "longest_edge": config["max_size"]}
+    if isinstance(size, dict) and "longest_edge" in size:
+        edges = size.get("shortest_edge") or size["longest_edge"], size["longest_edge"]
+        return Stated(origin, replace(pictures, edges=_size(edges)))
+    if size is None:
         return Stated(origin, pictures)
     edge = size.get("shortest_edge") if isinstance(size, dict) else None
     keeps_shape, resized = edge is not None or isinstance(size, int), _size(edge or size)
@@ -156,9 +163,12 @@ def _config(origin: str, config: dict[str, Any]) -> Stated:
         return Stated(
             origin, pictures, CLASSIFY if config.get("num_classes") else None, None, labels_from(names) if names else ()
         )
-    if any("ForImageClassification" in str(name) for name in config.get("architectures") or ()):
-        return Stated(origin, None, CLASSIFY, None, labels_from(names) if (names := config.get("id2label")) else ())
-    return Stated(origin)
+    architectures = list(map(str, config.get("architectures") or ()))
+    classifies = any("ForImageClassification" in name for name in architectures)
+    if not (classifies or _LIKE_DETR.intersection(architectures)):
+        return Stated(origin)
+    labels = labels_from(names) if (names := config.get("id2label")) else ()
+    return Stated(origin, None, CLASSIFY, None, labels) if classifies else Stated(origin, None, DETECT, "detr", labels)
 
 
 def _floats(values: Any) -> tuple[float, ...]:

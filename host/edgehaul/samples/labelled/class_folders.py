@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 
 from edgehaul.samples.labelled.class_names import ClassNames
@@ -62,8 +64,15 @@ def _indices(names: list[str], used: set[str], recipe: Postprocessing) -> dict[s
 
 
 def _pictures_in(folder: Path) -> list[str]:
-    found = (file for file in folder.rglob("*") if file.suffix.lower() in PICTURE_SUFFIXES and not file.is_dir())
-    return sorted(str(file) for file in found if not any(map(_is_hidden, file.relative_to(folder).parts)))
+    found = []
+    for place, folders, names in os.walk(folder):
+        folders[:] = filterfalse(_is_hidden, folders)
+        found += [
+            f"{place}{os.sep}{name}"
+            for name in filterfalse(_is_hidden, names)
+            if name.lower().endswith(PICTURE_SUFFIXES)
+        ]
+    return sorted(found)
 
 
 def _is_hidden(name: str) -> bool:
