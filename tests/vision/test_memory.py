@@ -39,7 +39,7 @@ def peaks(board, *arguments):
             with suppress(OSError, psutil.Error):
                 if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
                     found[role] = max(found[role], 1024 * int(peak[1]))
-        time.sleep(0.05)
+        time.sleep(0.1)
     assert command.returncode == 0 and all(found.values())
     return found
 
