@@ -28,7 +28,7 @@ class Board(Device):
         self._faults = home / "faults"
         self._faults.mkdir(exist_ok=True)
         monkeypatch.setenv("EDGEHAUL_TEST_FAULTS", str(self._faults))
-        monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("faults")))
+        monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("faults")), prepend=os.pathsep)
 
     def inject(self, role, code):
         """Make each "agent" or "worker" that starts from now on run `code` first."""
