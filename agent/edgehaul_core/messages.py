@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Optional
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Optional, TypeVar
 
 from edgehaul_core.comparison import OutputComparison
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.telemetry import Hardware, Telemetry
 from edgehaul_core.tensors import TensorSpec
 
+_Switched = TypeVar("_Switched", bound=Any)
 PASSED, SKIPPED = "passed", "skipped"
 LOADING, SERVING, UNLOADED, FAILED = "loading", "serving", "unloaded", "failed"
 HEALTHY, DEGRADED, UNREACHABLE = "healthy", "degraded", "unreachable"
@@ -209,6 +211,16 @@ class Activation:
     changed: bool
     warnings: tuple[str, ...] = ()
     together: tuple[Activation, ...] = ()
+
+
+def as_one(results: Sequence[_Switched]) -> _Switched:
+    """The result of a switch: that of its first model, with the others under `together`."""
+    return replace(results[0], together=tuple(results[1:]))
+
+
+def each_of(result: _Switched) -> list[_Switched]:
+    """The inverse of `as_one`."""
+    return [replace(result, together=()), *result.together]
 
 
 @dataclass(frozen=True)

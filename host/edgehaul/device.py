@@ -236,14 +236,14 @@ class Device:
         """A file that was pushed with `attach`. Give a response's `version`; the default is the active release."""
         return self._client_for(model).attachment(model, "" if version is None else str(version), name)
 
-    def rollback(self, name: str, *, to: int | None = None) -> Deployment:
+    def rollback(self, name: str, *, to: int | None = None, only: bool = False) -> Deployment:
         """Check and serve version `to`, or the release that served before. Repeated, it goes further back.
 
-        The models that switched with it return in the same change.
+        The models that switched with it return in the same change, unless `only` is set.
         """
         if to is not None and not 0 < to <= _MAX_NUMBER:
             raise UsageError(f"{to} is not a version", hint="Versions count from 1.")
-        return to_deployment(self._client_for(name).rollback(name, to))
+        return to_deployment(self._client_for(name).rollback(name, to, only))
 
     def follow(
         self,

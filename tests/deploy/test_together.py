@@ -9,10 +9,13 @@ import pytest
 
 import edgehaul
 import edgehaul_client
-from edgehaul import CheckFailedError, NotFoundError, UsageError
+from edgehaul import CheckFailedError, NotFoundError, UnreachableError, UsageError
+from edgehaul.fleet.apply import ApplyPlan, planned
+from edgehaul.fleet.fleet_file import read_fleet_file
 from edgehaul.fleet.rollouts import gates
 from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.state.home import Home
+from edgehaul.state.inventory import Inventory
 from edgehaul_core.endpoint import socket_path
 from edgehaul_core.errors import DamagedFileError
 from support import models
@@ -104,6 +107,47 @@ def test_a_rollback_leaves_what_did_not_change_with_it(board, files):
     assert not board.rollback("enc").together and factors(board) == (4, 4)
     board.push(files(6)[1])
     assert "changed separately" in board.rollback("enc").warnings[0] and factors(board) == (2, 6)
+
+
+@pytest.mark.parametrize("to", [None, 1])
+def test_a_rollback_returns_a_companion_that_was_retrained_beside_the_same_model(board, files, to):
+    for pair in (files(2), files(3), (files(3)[0], files(4)[1])):
+        board.push(*pair)
+    assert not board.rollback("enc", to=to).warnings and factors(board) == (2, 2)
+    assert board.history("dec").earlier_versions == ((3, 2) if to else ())
+    board.rollback("enc", to=2, only=True)
+    assert factors(board) == (3, 2)
+
+
+def test_each_model_takes_the_shapes_of_its_own_inputs(board, tmp_path):
+    graph = "g (float[N, 4] {0}) => (float[N, 4] y) {{ y = Tanh({0}) }}"
+    pair = [models.save(tmp_path / f"{name}.onnx", graph.format(name)) for name in ("a", "b")]
+    board.push(*pair, compile=edgehaul.CompileOptions(input_shapes={"a": (2, 4), "b": (3, 4)}))
+    assert [board.describe(name).inputs[0].shape for name in ("a", "b")] == [(2, 4), (3, 4)]
+    with pytest.raises(edgehaul.EdgehaulError, match="'c', which is not an input"):
+        board.push(*pair, compile=edgehaul.CompileOptions(input_shapes={"c": (2, 4)}))
+
+
+def test_a_device_that_returns_during_an_apply_gets_all_its_models(home, monkeypatch, tmp_path, files):
+    entries = [f'[[model]]\nfile = "{file}"\nall = true\n' for file in files(3)]
+    (tmp_path / "fleet.toml").write_text("".join(entries))
+    context, missed = ApplyPlan._context, []
+
+    def away_at_first(plan, name):
+        if name == "b" and not missed:
+            missed.append(name)
+            raise UnreachableError("away")
+        return context(plan, name)
+
+    with Board(home, "a", monkeypatch) as a, Board(home, "b", monkeypatch) as b:
+        a.push(files(3)[0], files(2)[1])
+        b.push(*files(2))
+        monkeypatch.setattr(ApplyPlan, "_context", away_at_first)
+        entries = read_fleet_file(tmp_path / "fleet.toml", Inventory(home / "devices"))
+        with planned(entries, Home.from_environment(), edgehaul.connect, prune=False) as plan:
+            plan.apply(lambda *_: None)
+        assert missed and (factors(a), factors(b), plan.rollouts[0].model) == ((3, 3), (3, 3), "dec")
+        assert a.history("dec").active.companions is None
 
 
 def test_an_unloaded_companion_returns_and_stays_unloaded(board, files):
@@ -214,6 +258,7 @@ def test_clients_read_the_attachment_of_the_version_that_answered(board, files, 
     (board.store / "blobs" / board.history("dec").active.manifest.attachments[words.name].digest).write_text("owt")
     with pytest.raises(DamagedFileError):
         board.attachment("dec", words.name)
+    assert "had vo cab.txt attached" in board.push(files(3)[0]).warnings[0]
 
 
 def test_attachments_that_cannot_travel_are_named(board, files, tmp_path):

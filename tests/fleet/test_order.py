@@ -7,7 +7,7 @@ import pytest
 
 from edgehaul.cli.reporting import exit_code_for
 from edgehaul.common.parallel import Outcome
-from edgehaul.deploy.deployment import Deployment, as_one
+from edgehaul.deploy.deployment import Deployment
 from edgehaul.fleet import apply
 from edgehaul.fleet.plan import ADD, FINISH, REMOVE, UNCHANGED, Change
 from edgehaul.fleet.rollouts.journal import RolloutStore
@@ -17,6 +17,7 @@ from edgehaul.fleet.rollouts.records import DONE, STOPPED, Rollout, Step
 from edgehaul.fleet.rollouts.runner import RolloutResult
 from edgehaul.state.home import Home
 from edgehaul_core.errors import CheckFailedError, UnsupportedModelError
+from edgehaul_core.messages import as_one
 
 NAMES = ("first", "second", "third")
 SERVED = replace(Deployment(*[None] * len(fields(Deployment))), version=1, changed=True, warnings=())

@@ -20,4 +20,4 @@ def open_http_port(address: str, router: ModelRouter, attachments: Attachments) 
     def call(method: str, request: Message) -> Any:
         return getattr(servicer, method)(request, None)
 
-    return serve_rest(address, InferenceService(call, router.infer, attachments.read, require_memory_for))
+    return serve_rest(address, InferenceService(call, router.infer, attachments.mapped, require_memory_for))

@@ -13,6 +13,7 @@ from grpc import ServicerContext
 
 from edgehaul_agent.components import AgentComponents
 from edgehaul_agent.health import assess
+from edgehaul_agent.limits import require_memory_for
 from edgehaul_agent.store.staging import stage
 from edgehaul_core import __version__
 from edgehaul_core.manifest import Manifest
@@ -101,11 +102,14 @@ class Management:
         return to_message(pb.History, self._parts.catalog.history(request.model))
 
     def ReadAttachment(self, request: pb.AttachmentRequest, context: ServicerContext) -> pb.Attachment:
-        return pb.Attachment(content=self._parts.attachments.read(request.model, request.version, request.name))
+        content = self._parts.attachments.mapped(request.model, request.version, request.name)
+        require_memory_for(len(content))
+        return pb.Attachment(content=bytes(content))
 
     def Rollback(self, request: pb.RollbackRequest, context: ServicerContext) -> pb.Activation:
         version = request.version if request.HasField("version") else None
-        return to_message(pb.Activation, self._manager.rollback(request.model, version, context.is_active))
+        activation = self._manager.rollback(request.model, version, context.is_active, only=request.only)
+        return to_message(pb.Activation, activation)
 
     def Load(self, request: pb.ModelRequest, context: ServicerContext) -> pb.ModelStatus:
         return to_message(pb.ModelStatus, self._manager.load(request.model, context.is_active))

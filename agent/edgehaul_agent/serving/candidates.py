@@ -54,13 +54,17 @@ def under_present_limit(release: Release, active: Release) -> Release:
     return replace(release, settings=replace(release.settings, keep_releases=active.settings.keep_releases))
 
 
-def signature_changes(old: Description, new: Description) -> tuple[str, ...]:
-    sides = (("inputs", old.inputs, new.inputs), ("outputs", old.outputs, new.outputs))
-    return tuple(
+def interface_changes(old: Release, new: Release) -> tuple[str, ...]:
+    """What an application that was written for `old` may miss."""
+    sides = [(side, getattr(old.description, side), getattr(new.description, side)) for side in ("inputs", "outputs")]
+    changes = [
         f"the {side} changed from {'; '.join(map(str, before))} to {'; '.join(map(str, after))}"
         for side, before, after in sides
         if before != after
-    )
+    ]
+    if lost := ", ".join(name for name in old.manifest.attachments if name not in new.manifest.attachments):
+        changes.append(f"version {old.version} had {lost} attached, and this one does not")
+    return tuple(changes)
 
 
 def _same_release(

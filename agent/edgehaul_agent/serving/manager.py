@@ -11,16 +11,16 @@ from typing import Optional, Protocol
 
 from edgehaul_agent.serving.candidates import (
     PushOrigin,
+    interface_changes,
     pushed_release,
     served_again,
-    signature_changes,
     under_present_limit,
 )
 from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.claims import Claims
 from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.model_locks import ModelLocks
-from edgehaul_agent.serving.rollback import kept, linked, plan_rollback
+from edgehaul_agent.serving.rollback import kept, plan_rollback, with_companions
 from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_agent.serving.supervisor import Supervisor
 from edgehaul_agent.serving.switch import PendingRelease, PendingSwitch, Switch
@@ -41,6 +41,7 @@ from edgehaul_core.messages import (
     PushedModel,
     Release,
     RestoredModel,
+    as_one,
 )
 
 log = logging.getLogger(__name__)
@@ -132,19 +133,19 @@ class ModelManager:
             self._catalog.clear_faults()
             for name in names:
                 self._blobs.partials.forget(name)
-            return _as_one(list(map(self._held, activations)) if manual else activations)
+            return as_one(list(map(self._held, activations)) if manual else activations)
 
-    def rollback(self, name: str, version: Optional[int], keep_going: KeepGoing) -> Activation:
+    def rollback(self, name: str, version: Optional[int], keep_going: KeepGoing, *, only: bool = False) -> Activation:
         names = [name]
         while True:  # Which models to lock is known only under the first one's lock.
             with self._changing(names, keep_going) as still_going:
-                plan = plan_rollback(self._catalog.history(name), version, self._catalog.find)
+                plan = plan_rollback(self._catalog.history(name), version, self._catalog.find, only=only)
                 if (needed := [release.manifest.name for release in plan.releases]) != names:
                     names = needed
                     continue
                 unloaded = [other for other in names[1:] if self._router.get(other) is None]
                 served = self._serve_again(plan.releases, still_going, stepping_back=version is None, unloaded=unloaded)
-                result = _as_one(list(map(self._held, served)))
+                result = as_one(list(map(self._held, served)))
                 return replace(result, warnings=result.warnings + plan.warnings)
 
     def restore(self, models: Sequence[RestoredModel], rollout: str, keep_going: KeepGoing) -> None:
@@ -292,7 +293,7 @@ class ModelManager:
         def commit(accepted: list[Release]) -> list[Release]:
             recorded.update({release.manifest.name: release for release in accepted})
             if not stepping_back:
-                recorded.update(zip(names, linked([recorded[name] for name in names], actives)))
+                recorded.update(zip(names, with_companions([recorded[name] for name in names], actives)))
             changed = [recorded[name] for name in names if name in switching or recorded[name] != actives[name]]
             with ExitStack() as holds:
                 for name in switching if manual else ():
@@ -316,12 +317,7 @@ class ModelManager:
                 recorded[name],
                 active.version if active else None,
                 changed=name in switching,
-                warnings=warnings.get(name, ())
-                + (signature_changes(active.description, recorded[name].description) if active else ()),
+                warnings=warnings.get(name, ()) + (interface_changes(active, recorded[name]) if active else ()),
             )
             for name, active in actives.items()
         ]
-
-
-def _as_one(activations: Sequence[Activation]) -> Activation:
-    return replace(activations[0], together=tuple(activations[1:]))

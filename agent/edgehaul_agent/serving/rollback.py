@@ -18,34 +18,37 @@ class RollbackPlan:
     warnings: tuple[str, ...]
 
 
-def plan_rollback(history: History, version: Optional[int], find: Callable[[str], Optional[History]]) -> RollbackPlan:
-    """Undo the switch that made the active release active, or with a `version` go to that one and its companions."""
+def plan_rollback(
+    history: History, version: Optional[int], find: Callable[[str], Optional[History]], *, only: bool
+) -> RollbackPlan:
+    """Return to the state before the active release's switch, or with a `version` to that one and its companions."""
     active = history.active
     target = kept(history, next(iter(history.earlier_versions), None) if version is None else version)
-    if target is active:
+    if target is active or only:
         return RollbackPlan((target,), ())
-    present = {each.model: each for each in active.companions or ()}
-    wanted = {each.model: each for each in target.companions or ()} if version is not None else {}
+    of_active = {each.model: each for each in active.companions or ()}
+    of_target = {each.model: each for each in target.companions or ()} if version is not None else {}
     releases, warnings = [target], []
-    for model in {**present, **wanted}:
+    for model in {**of_active, **of_target}:
         if (other := find(model)) is None:
             continue
-        now, then = present.get(model), wanted.get(model)
-        linked = now is not None and _is(other.active, now)
-        if then and (linked or _is(other.active, then) or other.active_version == then.previous_version):
-            releases.append(_required(other, then.version, target, then.identity))
-        elif now and now.previous_version == now.version:
+        present, wanted = of_active.get(model), of_target.get(model)
+        # Either release may be the later one, and only the later one names the other.
+        pushed_together = _names(active, other.active) or _names(other.active, active)
+        if wanted and (pushed_together or other.active_version in (wanted.version, wanted.previous_version)):
+            releases.append(_required(other, wanted.version, target, wanted.identity))
+        elif present and present.previous_version == other.active_version:
             continue
-        elif now is None or not linked:
+        elif present is None or not pushed_together:
             warnings.append(f"{model} has been changed separately since, so it stays at version {other.active_version}")
-        elif now.previous_version is None:
+        elif present.previous_version is None:
             warnings.append(f"{model} came with version {active.version} and has no earlier release, so it stays")
         else:
-            releases.append(_required(other, now.previous_version, target))
+            releases.append(_required(other, present.previous_version, target))
     return RollbackPlan(tuple(releases), tuple(warnings))
 
 
-def linked(releases: Sequence[Release], actives: Mapping[str, Optional[Release]]) -> list[Release]:
+def with_companions(releases: Sequence[Release], actives: Mapping[str, Optional[Release]]) -> list[Release]:
     """Give each release the others as its companions. One that is active already keeps those that it has."""
     before = {name: active.version for name, active in actives.items() if active}
     members = [
@@ -69,8 +72,10 @@ def kept(history: History, version: Optional[int]) -> Release:
     raise NotFoundError(f"{name!r} has {lacking}", hint=f"The device keeps these, for --to: {versions}.")
 
 
-def _is(release: Release, companion: Companion) -> bool:
-    return (release.version, release.manifest.identity) == (companion.version, companion.identity)
+def _names(release: Release, other: Release) -> bool:
+    """Whether `other` is among the companions of `release`."""
+    sought = (other.manifest.name, other.version, other.manifest.identity)
+    return any((each.model, each.version, each.identity) == sought for each in release.companions or ())
 
 
 def _required(history: History, version: int, target: Release, identity: Optional[str] = None) -> Release:
@@ -80,5 +85,5 @@ def _required(history: History, version: int, target: Release, identity: Optiona
     raise NotFoundError(
         f"version {target.version} of {target.manifest.name!r} served with version {version} of "
         f"{history.active.manifest.name!r}, which the device no longer keeps",
-        hint="Push the earlier files together.",
+        hint="Push the earlier files together, or roll back this model alone with --only.",
     )

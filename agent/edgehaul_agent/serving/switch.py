@@ -70,8 +70,9 @@ class Switch:
 
     def activate(self, switch: PendingSwitch) -> Served:
         """Serve every candidate, or raise with every old release serving."""
-        old = [each for candidate in switch.candidates if (each := self._router.get(candidate.manifest.name))]
-        if not old:
+        names = [*(candidate.manifest.name for candidate in switch.candidates), *switch.withdrawn]
+        old = [each for name in names if (each := self._router.get(name))]
+        if not (old and switch.candidates):
             return self._load_alongside(switch)
         shortage = _memory_shortage([candidate.manifest for candidate in switch.candidates])
         if shortage is None:
@@ -87,7 +88,7 @@ class Switch:
                         "not be loaded again, since a file of it is damaged",
                         hint="Push that version again first, or stop it with `deploy unload`.",
                     )
-        warning = f"both releases do not fit in memory ({shortage}), so requests waited while {_named(old)} made room"
+        warning = f"{_both(old)} do not fit in memory ({shortage}), so requests waited while {_named(old)} made room"
         for each in old:
             log.warning("%s", warning, extra={"model": each.release.manifest.name})
         return [(release, (warning, *warnings)) for release, warnings in self._stop_then_load(old, switch)]
@@ -129,8 +130,8 @@ class Switch:
         except EdgehaulError as error:
             states = " and ".join(dict.fromkeys(each.state for each in stand_by))
             fate = "were stopped for the trial; they are" if old[1:] else "was stopped for the trial; it is"
-            message = f"{error.message.rstrip('.')}. Both releases do not fit in memory, so {_named(old)} {fate} now"
-            raise reworded(error, f"{message} {states}", error.hint) from error
+            message = f"{error.message.rstrip('.')}. {_both(old).capitalize()} do not fit in memory"
+            raise reworded(error, f"{message}, so {_named(old)} {fate} now {states}", error.hint) from error
         return result
 
     def _load(self, candidate: PendingRelease, keep_going: KeepGoing) -> Instance:
@@ -156,6 +157,10 @@ def _require_running(workers: Sequence[ServingWorker]) -> None:
         if not worker.process.is_running:
             with blaming(worker.instance.manifest.name):
                 raise worker.cause_of_end(" while the other models loaded")
+
+
+def _both(old: Sequence[Supervisor]) -> str:
+    return "the old and the new releases" if old[1:] else "both releases"
 
 
 def _named(supervisors: Sequence[Supervisor]) -> str:

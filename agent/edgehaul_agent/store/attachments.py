@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from typing import BinaryIO
 
 from edgehaul_agent.store.blobs import Blobs
@@ -33,6 +34,7 @@ class Attachments:
             self._blobs.require([file])
             return self._blobs.path_of(file.digest).open("rb")
 
-    def read(self, model: str, version: str, name: str) -> bytes:
+    def mapped(self, model: str, version: str, name: str) -> memoryview:
+        """The file's content, which takes none of the agent's own memory however slowly it is sent."""
         with self.open(model, version, name) as file:
-            return file.read()
+            return memoryview(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if file.read(1) else b"")

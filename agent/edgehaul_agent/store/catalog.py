@@ -221,7 +221,8 @@ def _make_active(db: sqlite3.Connection, release: Release, stepping_back: bool, 
     }
     latest = "(SELECT max(turn) FROM releases WHERE model = :model)"
     if stepping_back:
-        db.execute(f"UPDATE releases SET turn = NULL WHERE model = :model AND turn = {latest}", values)
+        own = "(SELECT turn FROM releases WHERE model = :model AND version = :version)"
+        db.execute(f"UPDATE releases SET turn = NULL WHERE model = :model AND turn > {own}", values)
     db.execute("INSERT OR IGNORE INTO models VALUES (:model, 1, 0)", values)
     db.execute(
         "UPDATE models SET loaded = :loaded, last_version = max(last_version, :version) WHERE name = :model", values

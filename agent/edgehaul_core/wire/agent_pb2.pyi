@@ -493,12 +493,14 @@ class ModelRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., rollout: _Optional[str] = ...) -> None: ...
 
 class RollbackRequest(_message.Message):
-    __slots__ = ("model", "version")
+    __slots__ = ("model", "version", "only")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    ONLY_FIELD_NUMBER: _ClassVar[int]
     model: str
     version: int
-    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+    only: bool
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., only: bool = ...) -> None: ...
 
 class History(_message.Message):
     __slots__ = ("releases", "active_version", "earlier_versions")

@@ -156,8 +156,8 @@ class AgentClient:
         request = pb.AttachmentRequest(model=model, version=version, name=name)
         return bytes(self._call("ReadAttachment", request, WORK_TIMEOUT_S).content)
 
-    def rollback(self, name: str, version: int | None) -> Activation:
-        request = pb.RollbackRequest(model=name, version=version)
+    def rollback(self, name: str, version: int | None, only: bool) -> Activation:
+        request = pb.RollbackRequest(model=name, version=version, only=only)
         return from_message(Activation, self._call("Rollback", request, WORK_TIMEOUT_S))
 
     def load(self, name: str) -> ModelStatus:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from edgehaul_core.comparison import OutputComparison
-from edgehaul_core.messages import PASSED, Activation, MeasuredAccuracy, Release
+from edgehaul_core.messages import PASSED, Activation, MeasuredAccuracy, Release, each_of
 from edgehaul_core.vision.recipe import Recipe
 
 
@@ -76,15 +76,6 @@ def to_deployment(activation: Activation, sent_bytes: int = 0) -> Deployment:
         attachments=tuple(release.manifest.attachments),
         together=tuple(map(to_deployment, activation.together)),
     )
-
-
-def each_of(result: Deployment) -> list[Deployment]:
-    """One result for each model of a switch."""
-    return [replace(result, together=()), *result.together]
-
-
-def as_one(results: Sequence[Deployment]) -> Deployment:
-    return replace(results[0], together=tuple(results[1:]))
 
 
 def warnings_of(result: Deployment) -> tuple[str, ...]:

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from edgehaul.common.paths import StrPath
-from edgehaul.compiler.formats.onnx_folder import default_name
+from edgehaul.compiler.formats.onnx_folder import default_name, model_file
+from edgehaul.compiler.formats.source import opened
 from edgehaul.release.build_cache import BuildCache
 from edgehaul.release.builder import ReleaseBuilder
-from edgehaul.release.options import PushOptions
+from edgehaul.release.options import PushOptions, RegistryAccess
 from edgehaul.release.provider import ReleaseProvider
 from edgehaul.samples import Samples
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
+from edgehaul_core.formats import read_header
 from edgehaul_core.messages import MAX_MODELS_TOGETHER
 from edgehaul_core.options import options_of
 from edgehaul_core.registry.address import is_address
 
+Shapes = Mapping[str, Sequence[int]]
 _OF_ONE_MODEL = ("name", "source", "params", "tuner_file")
 
 
@@ -72,13 +75,29 @@ def _options_for(models: Sequence[StrPath], options: PushOptions) -> list[PushOp
             raise UsageError(f"{each.flag} is for one model", hint="A fleet file gives each model its own options.")
     names = [default_name(Path(model)) for model in models]
 
-    def own(name: str) -> PushOptions:
-        inputs, expected = (_samples_of(name, names, given) for given in (options.inputs, options.expected))
-        compiling = replace(options.compile, calibration=_samples_of(name, names, options.compile.calibration))
-        tune = options.tune and replace(options.tune, calibration=_samples_of(name, names, options.tune.calibration))
-        return replace(options, inputs=inputs, expected=expected, compile=compiling.validated(), tune=tune)
+    shapes, has_address = _shapes_for(models, options.compile.input_shapes), any(map(is_address, models))
 
-    return list(map(own, names))
+    def own(model: StrPath, name: str, input_shapes: Shapes) -> PushOptions:
+        inputs, expected = (_samples_of(name, names, given) for given in (options.inputs, options.expected))
+        calibration = _samples_of(name, names, options.compile.calibration)
+        compiling = replace(options.compile, calibration=calibration, input_shapes=input_shapes).validated()
+        tune = options.tune and replace(options.tune, calibration=_samples_of(name, names, options.tune.calibration))
+        registry = RegistryAccess() if has_address and not is_address(model) else options.registry
+        return replace(options, inputs=inputs, expected=expected, compile=compiling, tune=tune, registry=registry)
+
+    return list(map(own, models, names, shapes))
+
+
+def _shapes_for(models: Sequence[StrPath], shapes: Shapes) -> list[Shapes]:
+    """Each model gets the shapes of its own inputs. A name that none has goes to all, and is refused there."""
+    inputs = [_input_names(model) if shapes and not is_address(model) else set() for model in models]
+    known = set[str]().union(*inputs)
+    return [{name: shape for name, shape in shapes.items() if name in own or name not in known} for own in inputs]
+
+
+def _input_names(model: StrPath) -> set[str]:
+    with opened(model_file(Path(model)), None) as source:
+        return {spec.name for spec in read_header(source.path).inputs}
 
 
 def _samples_of(name: str, names: Sequence[str], samples: Samples | None) -> Samples | None:

@@ -11,10 +11,11 @@ from edgehaul.client.agent import AgentClient
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler.targets import TARGETS
 from edgehaul.deploy.attempt import Gate, TargetAttempt, check_policy, find_history
-from edgehaul.deploy.deployment import Deployment, as_one
+from edgehaul.deploy.deployment import Deployment
 from edgehaul.release.device_context import DeviceContext, this_user
 from edgehaul.release.provider import ReleaseProvider
 from edgehaul_core.errors import (
+    CorruptModelError,
     EdgehaulError,
     UnreachableError,
     blamed,
@@ -22,7 +23,7 @@ from edgehaul_core.errors import (
 )
 from edgehaul_core.fallback import first_that_works
 from edgehaul_core.manifest import File
-from edgehaul_core.messages import LOADING, SERVING, Activation, PushedModel, Release
+from edgehaul_core.messages import LOADING, SERVING, Activation, PushedModel, Release, as_one, each_of
 from edgehaul_core.preflight import RESERVE_BYTES, require_disk
 
 _CHECKING = Progress("loading and checking on the device")
@@ -43,6 +44,8 @@ def push(
         raise UnreachableError(error.message, hint=hint) from error
     except EdgehaulError as error:
         hint = f"{error.hint} {_still_serving(context.client, [provider.name for provider in providers])}".strip()
+        if isinstance(error, CorruptModelError) and providers[1:] and providers[0].options.attach:
+            hint = f"To attach a file, give --attach before each. {hint}"
         raise type(error)(_message_of(error, providers), hint=hint) from error
 
 
@@ -123,7 +126,7 @@ class _Push:
         if len(staged) == len(self._providers):
             self._on_progress(_CHECKING)
             first = context.client.activate(staged, context.settings, this_user(), context.rollout)
-            self._activations = [replace(first, together=()), *first.together]
+            self._activations = each_of(first)
             return
         provider = self._providers[len(staged)]
         progress = _progress_of(provider, self._providers, self._on_progress)
@@ -165,7 +168,7 @@ def _still_serving(client: AgentClient, names: Sequence[str]) -> str:
         serving = {model.name: model.version for model in client.models() if model.state == SERVING}
         if names[1:]:
             still = ", ".join(f"{name} version {serving[name]}" for name in names if name in serving)
-            return f"None of the models was switched{f'; still serving: {still}' * bool(still)}."
+            return f"None of the models was switched; still serving: {still}." if still else "No model was added."
         if names[0] in serving:
             return f"Version {serving[names[0]]} is still serving."
     return ""

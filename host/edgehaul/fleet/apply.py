@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from edgehaul.common.parallel import Outcome, on_each
-from edgehaul.deploy.deployment import each_of
 from edgehaul.deploy.providers import open_release
 from edgehaul.deploy.push import prepare
 from edgehaul.device import Device, connector_for
@@ -24,6 +23,7 @@ from edgehaul.release.provider import ReleaseProvider
 from edgehaul.state.home import Home
 from edgehaul.state.inventory.toml_file import within
 from edgehaul_core.errors import ConfigError, EdgehaulError, UnreachableError
+from edgehaul_core.messages import each_of
 
 Push = tuple[FleetEntry, ReleaseProvider]
 
@@ -133,8 +133,10 @@ class ApplyPlan:
                     self._note(step.device, entry.name, action=FINISH, version=None)
 
     def _due(self) -> list[list[RolloutPart]]:
-        parts = [RolloutPart(provider, entry.devices, entry.rollout) for entry, provider in self._pushes]
-        return sharing_devices([part for part in parts if any(self._is_due(name, part) for name in part.devices)])
+        """A rollout has all the entries of its devices, so that it is the same one whichever of them answer."""
+        parts = [RolloutPart(provider, entry.devices, entry.rollout, bound=False) for entry, provider in self._pushes]
+        parts = [replace(part, due=any(self._is_due(name, part) for name in part.devices)) for part in parts]
+        return [group for group in sharing_devices(parts) if any(part.due for part in group)]
 
     def _is_due(self, name: str, part: RolloutPart) -> bool:
         return name in part.devices and self._changes[name][part.provider.name].action in PUSHES
@@ -163,11 +165,13 @@ class ApplyPlan:
             name = outcome.device
             served = {each.model: each for each in each_of(outcome.value)} if outcome.value else {}
             self._fail(name, outcome.error)
-            for model in (part.provider.name for part in parts if name in part.devices):
+            for part, model in ((part, part.provider.name) for part in parts if name in part.devices):
                 if served or self._changes[name][model].action != UNCHANGED:
                     self._note(name, model, version=served[model].version if served else None)
-                self._note(name, model, rollout=result.rollout.id, applied=bool(served) and served[model].changed)
+                if part.due:
+                    self._note(name, model, rollout=result.rollout.id)
                 if served and served[model].changed:
+                    self._note(name, model, rollout=result.rollout.id, applied=True)
                     self._warnings[name] += (f"{model}: {warning}" for warning in served[model].warnings)
             # What it has to prune is not known, since it was away at the survey.
             if (
@@ -210,7 +214,7 @@ class ApplyPlan:
 
 
 def _names(parts: Sequence[RolloutPart]) -> str:
-    return ", ".join(dict.fromkeys(part.provider.name for part in parts))
+    return ", ".join(dict.fromkeys(part.provider.name for part in parts if part.due))
 
 
 def _covers(rollout: Rollout, entry: FleetEntry) -> bool:

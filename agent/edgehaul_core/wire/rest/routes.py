@@ -20,6 +20,7 @@ from edgehaul_core.http_server.messages import HttpError, Request, Response
 from edgehaul_core.http_server.server import HttpServer
 from edgehaul_core.inference import InferRequest, InferResult
 from edgehaul_core.serialization import JSON_COPIES
+from edgehaul_core.tensor_bytes import Raw
 from edgehaul_core.tensors import MAX_TENSOR_BYTES
 from edgehaul_core.vision.recipe import MAX_FILE_BYTES
 from edgehaul_core.wire import inference_pb2 as pb
@@ -46,7 +47,7 @@ class InferenceService(NamedTuple):
 
     call: Callable[[str, Message], Any]
     infer: Callable[[InferRequest, KeepGoing], InferResult]
-    attachment: Callable[[str, str, str], bytes]
+    attachment: Callable[[str, str, str], Raw]
     require_memory_for: Callable[..., None] = lambda *_: None
 
 

@@ -58,6 +58,7 @@ def rollback(
     group: opt.Groups = None,
     everything: opt.All = False,
     to: Annotated[int | None, typer.Option(metavar="VERSION", help="A version that `history` lists.")] = None,
+    only: Annotated[bool, typer.Option("--only", help="Leave the models that switched with it.")] = False,
     as_json: opt.Json = False,
 ) -> None:
     """Serve the release that served before; repeated, go further back. Models that switched together return together.
@@ -68,9 +69,9 @@ def rollback(
 
     selection = Selection(device, group, everything)
     if to is None:
-        outcomes = roll_back(selection.names, selection.open, name)
+        outcomes = roll_back(selection.names, selection.open, name, only=only)
     else:
-        outcomes = selection.each(lambda target: target.rollback(name, to=to))
+        outcomes = selection.each(lambda target: target.rollback(name, to=to, only=only))
     report(outcomes, as_json, one_by_one(show_deployment), warnings_of=warnings_of)
 
 
@@ -82,16 +83,16 @@ def roll_out_and_report(
 
     with ExitStack() as held, showing_progress() as display:
         devices = [held.enter_context(selection.open(name)) for name in selection.names]
-        models = [RolloutPart(provider, tuple(device.name for device in devices), options) for provider in providers]
-        result = roll_out(devices, models, Home.from_environment(), display.update)
+        parts = [RolloutPart(provider, tuple(device.name for device in devices), options) for provider in providers]
+        result = roll_out(devices, parts, Home.from_environment(), display.update)
     if as_json:
         entries = [entry_of(outcome, asdict) for outcome in result.outcomes]
         terminal.print_json({"devices": entries, "rollout": asdict(result.rollout)})
     else:
         show_rollout(result.rollout)
-    parts = list(zip(result.outcomes, result.rollout.steps, strict=True))
-    warn_of({outcome.device: warnings_of(outcome.value) if outcome.value else step.notes for outcome, step in parts})
-    for outcome, step in parts:
+    pairs = list(zip(result.outcomes, result.rollout.steps, strict=True))
+    warn_of({outcome.device: warnings_of(outcome.value) if outcome.value else step.notes for outcome, step in pairs})
+    for outcome, step in pairs:
         # The devices that were only held back are in the table.
         if outcome.error and step.error:
             terminal.complain(outcome.error, outcome.device)

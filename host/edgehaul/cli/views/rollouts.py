@@ -15,9 +15,9 @@ from edgehaul.fleet.rollouts.records import (
     Rollout,
     Step,
     advice_on,
-    model_steps,
     models_of,
     names_of,
+    shown_steps,
 )
 
 _STYLES = {DONE: "bold green", RUNNING: "bold", INTERRUPTED: "bold yellow"}
@@ -52,7 +52,7 @@ def show_rollout(rollout: Rollout) -> None:
             None if number else _figures(step),
         )
         for step in rollout.steps
-        for number, part in enumerate(model_steps(rollout, step))
+        for number, part in enumerate(shown_steps(rollout, step))
     ]
     model = ["MODEL"] if rollout.models else []
     terminal.table(("DEVICE", "STAGE", "STATE", *model, "FROM", "TO", "CHECK", "GATES"), rows)

@@ -23,7 +23,8 @@ def model_file(path: Path) -> Path:
     if len(models) > 1 and not plain:
         names = ", ".join(printable(model.relative_to(path).as_posix()) for model in models)
         raise UsageError(
-            f"{path} holds several ONNX models and no {_PLAIN_NAME}: {names}", hint="Give the path of one of them."
+            f"{path} holds several ONNX models and no {_PLAIN_NAME}: {names}",
+            hint="Give the path of one of them. `deploy push` also takes several, and switches them together.",
         )
     return (plain or models or [path])[0]
 

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 
 from edgehaul.fleet.dashboard.plots import plots
 from edgehaul.fleet.monitoring.snapshot import STALE_S, format_age
-from edgehaul.fleet.rollouts.records import advice_on, model_steps, models_of, names_of
+from edgehaul.fleet.rollouts.records import advice_on, models_of, names_of, shown_steps
 from edgehaul.performance.profiling import summary
 from edgehaul.performance.profiling.export.page import body_of, templates_of
 from edgehaul_core.files import format_size
@@ -63,7 +63,7 @@ def _address(view: Mapping[str, str], **changes: str) -> str:
 
 _templates = templates_of("edgehaul.fleet.dashboard")
 _templates.globals.update(advice_on=advice_on, figures=summary, plots=plots, stale_s=STALE_S)
-_templates.globals.update(model_steps=model_steps, models_of=models_of, names_of=names_of)
+_templates.globals.update(shown_steps=shown_steps, models_of=models_of, names_of=names_of)
 _templates.filters.update(
     address=_address,
     age=format_age,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from edgehaul.client.claim import ClaimHandle
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.deploy.attempt import find_history
-from edgehaul.deploy.deployment import Deployment, as_one, to_deployment
+from edgehaul.deploy.deployment import Deployment, to_deployment
 from edgehaul.deploy.push import current_release, prepare, push
 from edgehaul.device import Device, connector_for
 from edgehaul.fleet.rollouts import gates
@@ -16,9 +17,10 @@ from edgehaul.fleet.rollouts.parts import RolloutPart
 from edgehaul.fleet.rollouts.records import ModelStep, Soak
 from edgehaul.fleet.rollouts.state_machine import DeviceRolloutState, Note
 from edgehaul.release.device_context import DeviceContext, this_user
-from edgehaul_core.errors import CancelledError
+from edgehaul.release.provider import ReleaseProvider
+from edgehaul_core.errors import CancelledError, EdgehaulError, reworded
 from edgehaul_core.manifest import Manifest
-from edgehaul_core.messages import FAILED, UNLOADED, Activation, Health, RestoredModel
+from edgehaul_core.messages import FAILED, UNLOADED, Activation, Health, Release, RestoredModel, as_one, each_of
 
 
 class DeviceMember:
@@ -28,6 +30,7 @@ class DeviceMember:
         self._device = device
         self._providers = [part.provider for part in parts]
         self._max_slowdowns = {part.provider.name: part.options.max_slowdown_percent for part in parts}
+        self._bound = {part.provider.name for part in parts if part.bound}
         self._rollout = rollout
         self._on_progress = on_progress
         self._connected: DeviceContext | None = None
@@ -45,7 +48,7 @@ class DeviceMember:
         for provider in self._providers:
             status = states.get(provider.name)
             if release := status and current_release(context, provider):
-                current.append(to_deployment(Activation(release, release.version, changed=False)))
+                current.append(_unchanged(release))
             loaded = not (status and status.state in (UNLOADED, FAILED))
             before = status.version if status else None
             models.append(ModelStep(provider.name, before, loaded, release.version if release else None))
@@ -53,12 +56,14 @@ class DeviceMember:
         return DeviceRolloutState(tuple(models), health.reasons, bool(self._switched()), whole)
 
     def preflight(self) -> None:
-        prepare(self._context(), self._providers, self._on_progress)
+        context = self._context()
+        with self._naming(due := [each for each in self._providers if not current_release(context, each)]):
+            prepare(context, due, self._on_progress)
         self._on_progress(Progress("ready, and waiting for its turn"))
 
     def push(self, note: Note) -> Deployment:
         context, verdicts = self._context(), dict[str, gates.LatencyVerdict]()
-        current = [p.name for p in self._providers if self._providers[1:] and current_release(context, p)]
+        current = {each.name: release for each in self._providers if (release := current_release(context, each))}
 
         def gate(manifest: Manifest) -> None:
             if (percent := self._max_slowdowns[manifest.name]) is None or manifest.name in current:
@@ -71,11 +76,12 @@ class DeviceMember:
             if verdict.refusal:
                 raise verdict.refusal
 
-        result = push(context, self._providers, self._on_progress, before_switch=gate)
-        self._on_progress(
-            Progress("serving the new releases" if result.together else f"serving version {result.version}")
-        )
-        return result
+        results = {name: _unchanged(release) for name, release in current.items()}
+        if pushed := [each for each in self._providers if each.name in self._bound or each.name not in current]:
+            with self._naming(pushed):
+                results |= {each.model: each for each in each_of(push(context, pushed, self._on_progress, gate))}
+        self._on_progress(Progress(f"serving version {', '.join(str(each.version) for each in results.values())}"))
+        return as_one([results[each.name] for each in self._providers])
 
     def soak(self, seconds: float, previous_faults: Sequence[str]) -> Soak:
         assert self._connected
@@ -97,6 +103,16 @@ class DeviceMember:
     def settle(self) -> None:
         for name in self._switched():
             self._context().client.settle(name, self._rollout)
+
+    @contextmanager
+    def _naming(self, providers: Sequence[ReleaseProvider]) -> Iterator[None]:
+        """A push of one model does not name it in its errors, which is not enough where the device has several."""
+        try:
+            yield
+        except EdgehaulError as error:
+            if len(providers) == 1 < len(self._providers):
+                raise reworded(error, f"{providers[0].name}: {error.message}", error.hint) from error
+            raise
 
     def _switched(self) -> list[str]:
         """The models whose active release this rollout pushed."""
@@ -120,3 +136,7 @@ class DeviceMember:
         claims, self._claims = self._claims, []
         for claim in claims:
             claim.release()
+
+
+def _unchanged(release: Release) -> Deployment:
+    return to_deployment(Activation(release, release.version, changed=False))

@@ -14,15 +14,21 @@ Number = TypeVar("Number", int, float)
 
 @dataclass(frozen=True)
 class RolloutPart:
-    """The parts that name one device switch together there. Each keeps its own canaries and latency limit."""
+    """The parts that name one device switch together there. Each keeps its own canaries and latency limit.
+
+    A `bound` part belongs with the others even where it does not change, which matters to a rollback. One that is not
+    `due` is current on every device that has answered, and has no say in the rollout's pace.
+    """
 
     provider: ReleaseProvider
     devices: tuple[str, ...]
     options: RolloutOptions
+    bound: bool = True
+    due: bool = True
 
 
 def strictest(parts: Sequence[RolloutPart]) -> RolloutOptions:
-    options = [part.options for part in parts]
+    options = [part.options for part in parts if part.due]
     return RolloutOptions(
         canary=max(each.canary for each in options),
         batch=min(each.batch for each in options),

@@ -75,7 +75,7 @@ class Step:
 
     `touched` is set from just before a push until the device is known not to serve it.
     `previous_faults` are those that its health showed before. In a rollout of several models, `models` has those
-    of this device; the versions and the check above it are the first one's, and `latency` the worst.
+    of this device; the versions and the check above it are of the rollout's `model`, and `latency` the worst.
     """
 
     device: str
@@ -99,7 +99,7 @@ class Step:
 class Rollout:
     """`digest` is that of `file`. `reason` says why it stopped, or is returning its devices.
 
-    If it has several models, `models` has all of them, and `model` and `file` are the first.
+    If it has several models, `models` has those that it is to change, and `model` and `file` are the first.
     """
 
     id: str
@@ -129,9 +129,16 @@ def model_steps(rollout: Rollout, step: Step) -> tuple[ModelStep, ...]:
     return step.models or (ModelStep(rollout.model, *own),)
 
 
+def shown_steps(rollout: Rollout, step: Step) -> list[ModelStep]:
+    """Leaves out the models of a fleet file that the rollout does not change."""
+    due, parts = {each.model for each in models_of(rollout)}, model_steps(rollout, step)
+    return [part for part in parts if part.model in due or part.check] or list(parts)
+
+
 def with_models(rollout: Rollout, step: Step, models: Sequence[ModelStep]) -> Step:
     """The inverse of `model_steps`."""
-    first = {name: value for name, value in vars(models[0]).items() if name != "model"}
+    lead = next((each for each in models if each.model == rollout.model), models[0])
+    first = {name: value for name, value in vars(lead).items() if name != "model"}
     return replace(step, **first, models=tuple(models) if rollout.models else None)
 
 

@@ -15,7 +15,9 @@ from edgehaul_core.manifest import Manifest
 from edgehaul_core.messages import Activation, History
 
 
-def roll_back(names: Sequence[str], connect: Callable[[str], Device], model: str) -> list[Outcome[Deployment]]:
+def roll_back(
+    names: Sequence[str], connect: Callable[[str], Device], model: str, *, only: bool = False
+) -> list[Outcome[Deployment]]:
     """Each device goes one release back, unless it is `behind` another of them, and so is back already."""
     devices: dict[str, Device] = {}
 
@@ -27,7 +29,7 @@ def roll_back(names: Sequence[str], connect: Callable[[str], Device], model: str
         own = histories[name]
         ahead = next((other for other in histories.values() if behind(own, other)), None)
         if ahead is None:
-            return devices[name].rollback(model)
+            return devices[name].rollback(model, only=only)
         result = to_deployment(Activation(own.active, own.active_version, changed=False))
         reason = f"not rolled back, as it already serves what came before {ahead.active.manifest.source.path}"
         return replace(result, warnings=(*result.warnings, reason))

@@ -63,11 +63,11 @@ def roll_out(
 
 
 def _fresh(parts: Sequence[RolloutPart], own: Mapping[str, Sequence[RolloutPart]]) -> Rollout:
-    sources = [(part.provider.name, part.provider.source_file()) for part in parts]
-    first, *others = models = tuple(RolloutModel(name, source.path, source.digest) for name, source in sources)
-    started = (this_user(), time.time(), strictest(parts))
+    sources = [(part.provider.name, part.provider.source_file()) for part in parts if part.due]
+    models = tuple(RolloutModel(name, source.path, source.digest) for name, source in sources)
+    first, started = models[0], (this_user(), time.time(), strictest(parts))
     rollout = Rollout(
-        secrets.token_hex(4), first.model, first.file, first.digest, *started, models=models if others else None
+        secrets.token_hex(4), first.model, first.file, first.digest, *started, models=models if parts[1:] else None
     )
     steps = (with_models(rollout, Step(name), [ModelStep(part.provider.name) for part in own[name]]) for name in own)
     return replace(rollout, steps=tuple(steps))

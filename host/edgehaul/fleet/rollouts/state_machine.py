@@ -11,11 +11,12 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from edgehaul.common.parallel import Outcome, on_each
-from edgehaul.deploy.deployment import Deployment, as_one, each_of
+from edgehaul.deploy.deployment import Deployment
 from edgehaul.fleet.rollouts import records as r
 from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.records import ModelStep, Rollout, Soak, Step
 from edgehaul_core.errors import EdgehaulError, GateFailedError, UnreachableError, as_expected
+from edgehaul_core.messages import as_one, each_of
 
 T = TypeVar("T")
 Note = Callable[..., None]
