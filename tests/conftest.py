@@ -7,6 +7,7 @@ from hypothesis import settings
 
 import edgehaul_core  # noqa: F401  Switches ONNX Runtime's telemetry off before any test imports it.
 from support import models, tools
+from support import toolchains as shared_toolchains
 from support.board import Board, stop_agents
 from support.machine import Machine
 
@@ -72,6 +73,14 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("EDGEHAUL_DEVICES", str(root / "devices"))
     yield root
     stop_agents(root)
+
+
+@pytest.fixture
+def toolchains(home, monkeypatch):
+    """Gives `home` the converters that all tests share. Each is installed on its first use."""
+    shared_toolchains.share(home)
+    for name, value in shared_toolchains.VARIABLES.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture

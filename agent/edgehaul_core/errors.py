@@ -117,7 +117,7 @@ class SignatureError(EdgehaulError):
 
 
 class InstallError(EdgehaulError):
-    """The agent could not be installed or removed."""
+    """The agent or a toolchain could not be installed or removed."""
 
 
 class UnreachableError(EdgehaulError):

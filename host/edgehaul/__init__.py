@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from edgehaul.registry.api import promote, public_key, publish
     from edgehaul.release.tune_options import TuneOptions
     from edgehaul.samples import ImageOptions
+    from edgehaul.toolchains.api import install_toolchain, list_toolchains, remove_toolchain
     from edgehaul.tools.model_files import compile, convert, inspect
 else:
     __getattr__, __dir__ = exports(
@@ -49,6 +50,7 @@ else:
             "edgehaul.compiler": ["CompileOptions"],
             "edgehaul.deploy.deployment": ["Deployment"],
             "edgehaul.device": ["Device", "connect"],
+            "edgehaul.toolchains.api": ["install_toolchain", "list_toolchains", "remove_toolchain"],
             "edgehaul.tools.model_files": ["compile", "convert", "inspect"],
             "edgehaul.performance.profiling.options": ["ProfileOptions"],
             "edgehaul.common.progress": ["Progress"],
@@ -94,8 +96,11 @@ __all__ = [
     "connect",
     "convert",
     "inspect",
+    "install_toolchain",
+    "list_toolchains",
     "promote",
     "public_key",
     "publish",
+    "remove_toolchain",
     "roll_out",
 ]

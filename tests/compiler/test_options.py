@@ -98,7 +98,6 @@ def test_the_flat_format_is_fused_unless_the_model_is_for_training(tmp_path, tra
     assert (report.nodes_after, "Relu" in edgehaul.inspect(report.output).operators) == (3 + train_model, train_model)
 
 
-@models.converts_paddle
-def test_a_paddle_folder_compiles_and_says_what_it_was_compared_with(data, tmp_path):
+def test_a_paddle_folder_compiles_and_says_what_it_was_compared_with(data, toolchains, tmp_path):
     report = edgehaul.compile(data / "paddle/ocr_cls", tmp_path / "out.onnx")
     assert report.comparison[0].passed and "paddle2onnx" in report.warnings[0]

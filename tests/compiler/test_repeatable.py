@@ -12,6 +12,7 @@ import pytest
 from onnx import numpy_helper
 
 import edgehaul
+from support.toolchains import share
 
 
 def test_another_process_on_another_host_makes_the_same_release(data, tmp_path):
@@ -19,6 +20,7 @@ def test_another_process_on_another_host_makes_the_same_release(data, tmp_path):
         folder = tmp_path / name
         for models in ("onnx", "paddle"):
             shutil.copytree(data / models, folder / models, copy_function=shutil.copyfile)
+        share(folder / "home")
         settings = {"EDGEHAUL_HOME": folder / "home", "TMPDIR": folder, "PYTHONPATH": Path(__file__).parents[1]}
         command = [sys.executable, "-m", "support.release_digests", folder, cores]
         environment = {**os.environ, **settings, "PYTHONHASHSEED": seed}

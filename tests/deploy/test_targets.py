@@ -84,7 +84,6 @@ def test_a_compiled_file_takes_no_compile_options(board, old, tmp_path):
     assert (board.push(tmp_path / "net.ort").check, board.factor()) == ("passed", 2)
 
 
-@models.converts_paddle
-def test_a_paddle_folder_is_pushed(board, data):
+def test_a_paddle_folder_is_pushed(board, data, toolchains):
     pushed = board.push(data / "paddle/ocr_cls")
     assert (pushed.model, pushed.check) == ("ocr_cls", "passed")

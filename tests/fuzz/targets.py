@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fuzz import (
     bounds_target,
     channel_target,
+    converter_targets,
     grpc_target,
     header_targets,
     http_target,
@@ -36,6 +37,8 @@ TARGETS = {
     "stored": Target(vision_targets.stored, vision_targets.stored_seeds),
     "coco": Target(vision_targets.coco, vision_targets.coco_seeds),
     "transfer": Target(transfer_target.receive, transfer_target.seeds),
+    "pt2": Target(converter_targets.archive, converter_targets.archive_seeds),
+    "paddle": Target(converter_targets.paddle, converter_targets.paddle_seeds),
     "onnx": Target(partial(header_targets.read, "onnx"), header_targets.onnx_seeds),
     "om": Target(partial(header_targets.read, "om"), header_targets.om_seeds),
     "ort": Target(partial(header_targets.read, "ort"), header_targets.ort_seeds),

@@ -1,7 +1,5 @@
 """Small ONNX models."""
 
-import sys
-
 import numpy as np
 import onnx
 import onnx.parser
@@ -9,8 +7,6 @@ import pytest
 
 X = np.array([[1, 2, 3, 4]], np.float32)
 knows_opset_29 = pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="this onnx is older than the model")
-CONVERTS_PADDLE = sys.version_info < (3, 13)
-converts_paddle = pytest.mark.skipif(not CONVERTS_PADDLE, reason="paddle2onnx has no wheels for this Python")
 
 
 def assert_close(actual, expected, **tolerance):

@@ -17,7 +17,6 @@ from edgehaul.release.options import PushOptions
 from edgehaul.state.home import Home
 from edgehaul_core.files import sha256_of
 from edgehaul_core.serialization import to_data
-from support.models import CONVERTS_PADDLE
 
 MNIST = "onnx/mnist_cntk.onnx"
 DIGIT = {"Input3": np.random.default_rng(0).random((1, 1, 28, 28), np.float32)}
@@ -31,9 +30,8 @@ CASES = {
     "dynamic": (MNIST, {"quantize": "dynamic", "min_snr_db": 10}),
     "weights": (MNIST, {"quantize": "weights", **SMALL_LAYERS}),
     "fp16": (MNIST, {"quantize": "fp16"}),
+    "paddle": ("paddle/ocr_cls/inference.pdmodel", {}),
 }
-if CONVERTS_PADDLE:
-    CASES["paddle"] = ("paddle/ocr_cls/inference.pdmodel", {})
 
 
 def pretend_cores(count):

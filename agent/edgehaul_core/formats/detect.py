@@ -52,7 +52,8 @@ _PICKLE = rb"\x80[\x02-\x05][\x8a\x95}\](c]"
 _ONNX = rb"\x08[\x01-\x7f](?:[\x12\x1a\x22\x28\x32\x3a\x42\x72]|\Z)"
 _MARKUP = rb"(?i)(?:\xef\xbb\xbf)?\s*<(?:!doctype\s+html|html|head|body|!--|script|meta)"
 
-_TO_ONNX = "Load it in PyTorch and export it with torch.onnx.export."
+_TO_ONNX = "Load it in PyTorch and save it with torch.export.save or torch.onnx.export."
+_CONVERT = "Write it as ONNX with `deploy compile`, and name that file here."
 _SOURCE_ONNX = "Use the ONNX model that it was made from."
 _DOWNLOAD = "The download failed or needs a login; fetch the raw file again."
 _UNPACK = "Unpack it, and name the model inside."
@@ -69,7 +70,8 @@ _FORMATS = (
     _Format(rb"7767517\s", _foreign("an ncnn model", _SOURCE_ONNX)),
     _Format(rb"\x89HDF\r\n", _foreign("an HDF5 file, as Keras writes")),
     _Format(rb'.{4}\0{4}\{\s*"', _foreign("a safetensors file of weights without a graph")),
-    _Format(_ZIP, _foreign("a PyTorch checkpoint", _TO_ONNX), rb"data\.pkl|/archive_format"),
+    _Format(_ZIP, _refusal(UnsupportedModelError, "a torch.export archive, not ONNX", _CONVERT), rb"/archive_format"),
+    _Format(_ZIP, _foreign("a PyTorch checkpoint", _TO_ONNX), rb"data\.pkl"),
     _Format(_ZIP, _foreign("an Ascend OM2 package", "Compile it with atc --mode=0."), rb"model_meta\.json"),
     _Format(_ZIP, _foreign("a Keras model"), rb"model\.weights\.h5"),
     _Format(_ZIP, _no_model("a NumPy .npz archive"), rb"\A.{30}[^\0]{1,200}\.npy"),

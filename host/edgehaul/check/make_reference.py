@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from edgehaul.check.bounds.lists import listing
+from edgehaul.check.framework import FrameworkModel
 from edgehaul.check.host_runtime import has_litert, read_onnx_header
 from edgehaul.check.interface import UNCHANGED, Interface, Run
 from edgehaul.check.picture_range import read_picture_range
@@ -23,7 +24,8 @@ from edgehaul.check.sample_search import SampleSearch
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, generated_samples, read_expected, within_limit
 from edgehaul.samples.load import load_samples
 from edgehaul_core.ascend.pairing import pair_signatures
-from edgehaul_core.errors import EdgehaulError, InvalidInputError, UsageError
+from edgehaul_core.comparison import describe_failures
+from edgehaul_core.errors import CompileError, EdgehaulError, InvalidInputError, UsageError
 from edgehaul_core.formats import ModelHeader, read_header
 from edgehaul_core.runtimes.packages import install_hint
 from edgehaul_core.tensors import Tensors
@@ -40,12 +42,15 @@ def make_reference(
     images: ImageOptions = PLAIN_IMAGES,
     interface: Interface = UNCHANGED,
     exact_integers: bool = False,
+    framework: FrameworkModel | None = None,
 ) -> Reference:
     """Return the reference for `model`: `expected` if given, or else the outputs of `source` on the host.
 
     Its tensors match the compiled model's `interface`. An ONNX or LiteRT model is its own source by default. Raises
     UnsupportedModelError if the source's inputs and outputs differ from the model's, and the errors of `OrtSession` if
     the source must run and cannot.
+
+    The `framework` that `model` was exported from is its source by default. Raises CompileError if the two disagree.
     """
     if expected is not None and inputs is None:
         raise UsageError("--expected needs --inputs", hint="Give the samples that those outputs belong to.")
@@ -56,6 +61,8 @@ def make_reference(
         if source != model:
             pairing = pair_signatures(header.inputs, header.outputs, other.inputs, other.outputs)
     origin = ReferenceModel(source or model, headers[source or model], header, pairing, interface, exact_integers)
+    if source is None:
+        origin = replace(origin, framework=framework)
     precision = precision_of(headers, tolerance, min_snr_db)
     samples = () if inputs is None else tuple(within_limit(interface.stream(inputs, header.inputs, images)))
     if expected is not None:
@@ -69,7 +76,7 @@ def make_reference(
     if samples:
         answers = origin.answers(run, samples)
     else:
-        search = SampleSearch(origin.input_specs, run, origin.traits)
+        search = _search(origin, run)
         if picture_range := read_picture_range(model, header):
             candidates = search.choose((picture_range.low, picture_range.high))
         elif precision.needs_real_samples and header.is_quantized():
@@ -88,6 +95,7 @@ def make_reference(
     reference = _evidence(origin, run, samples, answers, answers, generated=inputs is None).reference(precision)
     if cause := _hidden_randomness(origin, run, reference):
         return replace(unchecked, inputs=samples[:1], skip_reason=_random_reason(origin, cause))
+    _require_faithful_export(origin, reference)
     return reference
 
 
@@ -97,6 +105,33 @@ def reference_on(
     """Return the reference from running `origin` on samples that are already chosen."""
     answers = origin.answers(run := origin.load(), samples)
     return _evidence(origin, run, samples, answers, answers, generated=generated).reference(precision)
+
+
+def _search(origin: ReferenceModel, run: Run) -> SampleSearch:
+    """A framework may limit its free sizes to ones that the search does not try. Its own example then gives them."""
+    search = SampleSearch(origin.input_specs, run, origin.traits)
+    if search.shapes is None and origin.framework:
+        shapes = {**origin.framework.example_shapes(), **origin.interface.input_shapes}
+        example = replace(origin, interface=replace(origin.interface, input_shapes=shapes))
+        return SampleSearch(example.input_specs, run, origin.traits)
+    return search
+
+
+def _require_faithful_export(origin: ReferenceModel, reference: Reference) -> None:
+    """Compare the export with its framework here, so that its fault is not blamed on a pass or on the device."""
+    if origin.framework is None:
+        return
+    run = replace(origin, framework=None).load()
+    try:
+        fault = describe_failures(reference.judge(map(run, reference.inputs)))
+    except InvalidInputError as error:
+        fault = error.message
+    if fault:
+        raise CompileError(
+            f"the ONNX export of {origin.framework.path.name} does not compute what the original does: {fault}",
+            hint="Call model.eval() before exporting. Otherwise an operator is exported wrongly: rewrite it, or "
+            "accept the difference with --tolerance.",
+        )
 
 
 def _as_the_samples_name_it(header: ModelHeader, inputs: Samples | None) -> ModelHeader:

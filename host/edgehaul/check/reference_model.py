@@ -11,6 +11,7 @@ import numpy as np
 
 from edgehaul.check.bounds.lists import Listing
 from edgehaul.check.bounds.noise import FLOAT16_STEP, FLOAT32_STEP, INT8_STEP, Noise, noise_between, nudged
+from edgehaul.check.framework import FrameworkModel
 from edgehaul.check.host_runtime import has_litert, load_on_host
 from edgehaul.check.interface import UNCHANGED, Interface, Run
 from edgehaul.check.traits import Traits, read_traits
@@ -38,7 +39,10 @@ class Measurement:
 
 @dataclass(frozen=True)
 class ReferenceModel:
-    """`deployed` is the header of the model that is pushed, and `pairing` maps its tensors to this file's."""
+    """`deployed` is the header of the model that is pushed, and `pairing` maps its tensors to this file's.
+
+    If the file was exported from a `framework`, that computes the outputs, and the file gives only the graph.
+    """
 
     path: Path
     header: ModelHeader
@@ -46,6 +50,7 @@ class ReferenceModel:
     pairing: Pairing | None = None
     interface: Interface = UNCHANGED
     exact_integers: bool = False
+    framework: FrameworkModel | None = None
 
     @cached_property
     def traits(self) -> Traits:
@@ -63,6 +68,8 @@ class ReferenceModel:
 
     def load(self) -> Run:
         """Raises what the runtime raises on loading."""
+        if self.framework:
+            return self._adapted(partial(self.framework.run, self.header))
         # With optimization off, a quantized model is computed in floats and rounds unlike any device.
         optimize = self.header.is_quantized()
         return self._adapted(load_on_host(self.path, optimize=optimize, exact_integers=self.exact_integers).run)

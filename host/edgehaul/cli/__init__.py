@@ -40,6 +40,9 @@ def deploy(
 
     A push ends with the new model checked on that very device, or with the old one still serving.
     """
+    from edgehaul.cli.notes import show_notes
+
+    show_notes()
 
 
 def main() -> None:

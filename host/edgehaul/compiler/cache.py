@@ -1,4 +1,4 @@
-"""The cache of compiled models, keyed by a digest of everything that affects the result."""
+"""The cache of compiled and converted models, keyed by a digest of everything that affects the result."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _RECORD = "entry.json"
 
 @dataclass(frozen=True)
 class _Entry:
-    report: CompileReport
+    record: dict[str, Any]
     digests: tuple[str, ...]
 
 
@@ -54,22 +54,33 @@ class Cache:
         return None
 
     def fetch(self, key: str, files: list[Path]) -> CompileReport | None:
-        """Copy the entry's files, in order, to the leading paths in `files`. Return its report, or None on a miss."""
+        """Like `fetch_files`, for a compiled model and its report."""
+        with suppress(ValueError):
+            if (record := self.fetch_files(key, files)) is not None:
+                return replace(from_data(CompileReport, record), cached=True)
+        shutil.rmtree(self.folder / key, ignore_errors=True)
+        return None
+
+    def store(self, key: str, files: list[Path], report: CompileReport) -> None:
+        self.store_files(key, files, to_data(report))
+
+    def fetch_files(self, key: str, files: list[Path]) -> dict[str, Any] | None:
+        """Copy the entry's files, in order, to the leading paths in `files`. Return its record, or None on a miss."""
         place = self.folder / key
         with suppress(OSError, ValueError):
             entry = from_data(_Entry, json.loads((place / _RECORD).read_text()))
             copies = [shutil.copyfile(place / str(index), files[index]) for index in range(len(entry.digests))]
             if tuple(map(sha256_of, copies)) == entry.digests:
                 os.utime(place)
-                return replace(entry.report, cached=True)
+                return entry.record
         shutil.rmtree(place, ignore_errors=True)
         return None
 
-    def store(self, key: str, files: list[Path], report: CompileReport) -> None:
+    def store_files(self, key: str, files: list[Path], record: dict[str, Any]) -> None:
         if sum(file.stat().st_size for file in files) > caches.MAX_BYTES:
             return
         with suppress(OSError), tempfile.TemporaryDirectory(dir=self.folder, ignore_cleanup_errors=True) as draft:
             digests = tuple(sha256_of(shutil.copyfile(file, Path(draft, str(n)))) for n, file in enumerate(files))
-            Path(draft, _RECORD).write_text(json.dumps(to_data(_Entry(report, digests))))
+            Path(draft, _RECORD).write_text(json.dumps(to_data(_Entry(record, digests))))
             Path(draft).rename(self.folder / key)
             caches.trim(self.folder)

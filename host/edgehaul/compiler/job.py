@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from edgehaul.check import Reference, make_reference
+from edgehaul.check.framework import FrameworkModel
 from edgehaul.check.host_runtime import read_onnx_header
 from edgehaul.check.interface import Interface
 from edgehaul.compiler.options import CompileOptions
@@ -43,9 +44,10 @@ class CompileJob:
         expected: Samples | None = None,
         tolerance: float | None = None,
         images: ImageOptions = PLAIN_IMAGES,
+        framework: FrameworkModel | None = None,
     ) -> CompileJob:
         """Create the job, running the source model to get its reference. `options` must be validated."""
-        header = read_onnx_header(model, "Only an ONNX or Paddle model can be compiled.")
+        header = read_onnx_header(model, "Only an ONNX, PyTorch or Paddle model can be compiled.")
         interface = _interface(options)
         interface.require_fit(header.inputs)
         borrows = inputs is None and expected is None and options.calibration is not None
@@ -61,6 +63,7 @@ class CompileJob:
             min_snr_db=options.min_snr_db,
             images=images,
             interface=interface,
+            framework=framework,
         )
         return cls(model, header, options, reference, images, borrows)
 

@@ -63,7 +63,7 @@ class ReleaseBuilder(ReleaseProvider):
     """A context manager, because it owns the files in `cache`."""
 
     def __init__(self, path: StrPath, options: PushOptions, home: Home, *, for_many: bool = False) -> None:
-        self.source = ReleaseSource(model_file(Path(path)), options, default_name(Path(path)))
+        self.source = ReleaseSource(model_file(Path(path)), options, default_name(Path(path)), home)
         self.name, self.options = self.source.name, options
         self.cache: BuildCache = self.source.cache
         self.uploads = Uploads(self.cache, home, options.bwlimit_bytes_per_s, for_many=for_many)

@@ -18,6 +18,7 @@ from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PushOptions
 from edgehaul.release.recipe.resolve import resolve_recipe
 from edgehaul.release.tuning_metadata import RUN_OPTIONS, TuningMetadata, check_path, read_check, read_tuning_metadata
+from edgehaul.state.home import Home
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.files import replacing
 from edgehaul_core.manifest import CheckPlan, File, RunOptions, require_model_name
@@ -31,12 +32,13 @@ _TUNER_FILE = "tuning/results.json"
 class ReleaseSource:
     """Threads may share it. It compiles nothing. Its owner closes `cache`."""
 
-    def __init__(self, path: StrPath, options: PushOptions, default_name: str) -> None:
+    def __init__(self, path: StrPath, options: PushOptions, default_name: str, home: Home) -> None:
         self.path = Path(path)
         self.options = options
         self.name = default_name if options.name is None else options.name
         require_model_name(self.name)
         self.cache = BuildCache()
+        self._home = home
         self._tuner_file_lock = threading.Lock()
 
     @property
@@ -100,7 +102,7 @@ class ReleaseSource:
         given["images"] = recipe.pictures if (recipe := self.recipe()) else self.options.images
         if stored := self._stored_samples():
             given |= {"inputs": stored[0], "expected": None if self.options.source else stored[1]}
-        return {"source": optional_path(self.options.source), **given}
+        return {"source": optional_path(self.options.source), "framework": self._opened().framework, **given}
 
     def warnings(self, check: CheckPlan) -> tuple[str, ...]:
         warnings = self._opened().warnings + self.options.left_out()
@@ -136,7 +138,7 @@ class ReleaseSource:
 
     @cached
     def _opened(self) -> SourceModel:
-        return self.cache.resources.enter_context(opened(self.path, optional_path(self.options.params)))
+        return self.cache.resources.enter_context(opened(self.path, optional_path(self.options.params), self._home))
 
     @cached
     def _originals(self) -> list[File]:

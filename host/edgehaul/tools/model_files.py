@@ -78,6 +78,7 @@ def compile(
             "inputs": inputs,
             "tolerance": tolerance,
             "images": recipe.pictures if recipe else images,
+            "framework": source.framework,
         }
         if vendor:
             toolchain = vendor.find_toolchain(options, _build_device(context, vendor, options) if context else None)

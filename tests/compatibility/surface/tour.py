@@ -26,11 +26,13 @@ from edgehaul.doctor import test_models
 from edgehaul.fleet.dashboard.app import _PAGES
 from edgehaul.performance.profiling.store import SessionStore
 from edgehaul.state.home import Home
+from edgehaul.toolchains.specs import TOOLCHAINS
 from support import models, om_files, vision
 from support.board import INTERRUPTIBLE_DEPLOY, deploy, wait_until
 from support.machine import free_port
 from support.registry import Registry
 from support.sessions import session_of
+from support.toolchains import TINY, without_network
 
 _MEMBERS = {"devices": "board", "models": "net", "rollouts": "last", "sessions": "last"}
 
@@ -91,6 +93,9 @@ def _files(tour):
     # The libraries would come from a package index.
     with mock.patch("edgehaul.install.archives._resolve", side_effect=lambda plan, work: work):
         tour.run("agent bundle -o", folder / "agent.tar.gz")
+    with mock.patch.dict(TOOLCHAINS, tiny=TINY), mock.patch.dict(os.environ, without_network(folder)):
+        for line in ("install tiny", "list", "remove tiny"):
+            tour.run(f"toolchain {line}")
 
 
 def _models(tour):

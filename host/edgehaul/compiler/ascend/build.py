@@ -43,7 +43,7 @@ class OmJob:
         """`basis` is as for `CompileJob.prepare`. Samples may be in any gear; generated ones are in the first."""
         if options.quantize:
             raise UnsupportedModelError("--quantize does not apply to an .om", hint="Choose a --precision-mode.")
-        header = read_onnx_header(model, "Only an ONNX or Paddle model can be compiled.")
+        header = read_onnx_header(model, "Only an ONNX, PyTorch or Paddle model can be compiled.")
         shapes = plan_shapes(header.inputs, options)
         if shapes.gears and basis.get("inputs") is not None:
             job = CompileJob.prepare(model, replace(options, input_shapes=shapes.fixed), **basis)

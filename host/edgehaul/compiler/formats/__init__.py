@@ -1,1 +1,1 @@
-"""Formats other than ONNX: Paddle as an input, and `.ort` as an output."""
+"""Formats other than ONNX: PyTorch and Paddle as inputs, and `.ort` as an output."""
