@@ -76,10 +76,14 @@ def _save(model: onnx.ModelProto, path: Path) -> None:
 
 
 def exporter_python() -> Path:
-    folder = cache_folder("exporter")
+    return python_with("exporter", _EXPORTER)
+
+
+def python_with(name: str, requirements: tuple[str, ...]) -> Path:
+    folder = cache_folder(name)
     python = folder / "bin/python"
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True, timeout=_TIMEOUT_S)
-        subprocess.run([python, "-m", "pip", "install", "-q", *_EXPORTER], check=True, timeout=_TIMEOUT_S)
+        subprocess.run([python, "-m", "pip", "install", "-q", *requirements], check=True, timeout=_TIMEOUT_S)
         (folder / "ready").touch()
     return python
