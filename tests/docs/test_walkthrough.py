@@ -1,15 +1,19 @@
 """Pages work from top to bottom, with agents on this machine in the boards' places."""
 
+import json
 import re
+import shutil
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import edgehaul
 from support import models, pages
 from support.board import deploy
+from support.toolchains import torch_archives
 
-RUN = {"example", "push", "doctor", "describe", "run", "rollback", "history"}
+RUN = {"example", "push", "doctor", "describe", "run", "predict", "rollback", "history"}
 # The first needs a board, and the second lasts until Ctrl-C, so the test opens its endpoint through the API.
 LEFT_OUT = {"device", "forward"}
 GUIDES = ("compiler", "quantization", "profiling", "rollouts")
@@ -18,7 +22,21 @@ OTHER_VALUES = {"--device": "pi", "--duration": "0.1", "--max-slowdown": "1e9"}
 
 
 def without_figures(text):
-    return re.sub(r"\d[\d.]*(e[-+]\d+)?", "N", text)
+    return re.sub(r"\d[\d.]*(e[-+]\d+)?( [kM]B)?", "N", text)
+
+
+def write_what_the_timm_example_does(folder):
+    """A small archive stands in for ResNet-18, which would be a download."""
+    folder.mkdir()
+    shutil.copyfile(torch_archives() / "imagenet.pt2", folder / "resnet18.pt2")
+    (folder / "labels.txt").write_text(
+        "\n".join(["Egyptian cat", "tabby, tabby cat", *map("class {}".format, range(998))])
+    )
+    settings = {"input_size": [3, 224, 224], "interpolation": "bicubic", "crop_pct": 0.95, "crop_mode": "center"}
+    settings |= {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+    (folder / "config.json").write_text(
+        json.dumps({"architecture": "resnet18", "num_classes": 1000, "pretrained_cfg": settings})
+    )
 
 
 def run_python(code):
@@ -26,14 +44,17 @@ def run_python(code):
         exec(code.replace('"pi"', '"local"').replace("127.0.0.1:8001", endpoint), {})
 
 
-def test_a_new_user_can_follow_the_pages(home, tmp_path, monkeypatch, capsys):
+@pytest.mark.timeout(900)  # It may be the first to need PyTorch.
+def test_a_new_user_can_follow_the_pages(toolchains, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    Image.new("RGB", (24, 16), "teal").save("small.jpg")
+    for name in ("small.jpg", "cat.png"):
+        Image.new("RGB", (24, 16), "teal").save(name)
+    write_what_the_timm_example_does(tmp_path / "resnet18")
     met = set()
     for language, text in [*pages.blocks(pages.README), *pages.blocks(pages.ROOT / "docs/first-board.md")]:
         if language == "python":
             run_python(text)
-            assert capsys.readouterr().out == "(1, 1, 32, 32)\n"
+            assert capsys.readouterr().out == ("Egyptian cat\n" if "predict" in text else "(1, 1, 32, 32)\n")
         for arguments, shown in pages.commands(text):
             met.add(arguments[0])
             if arguments[0] in RUN:
@@ -44,7 +65,7 @@ def test_a_new_user_can_follow_the_pages(home, tmp_path, monkeypatch, capsys):
     with np.load("out.npz") as saved:
         assert saved["y"].shape == (1, 1, 16, 24)
     with edgehaul.connect("local") as device:
-        assert [(model.name, model.version) for model in device.models()] == [("vdsr", 1)]
+        assert [(model.name, model.version) for model in device.models()] == [("resnet18", 1), ("vdsr", 1)]
 
 
 def test_the_commands_of_the_guides_succeed(home, tmp_path, monkeypatch):
