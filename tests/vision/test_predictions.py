@@ -226,3 +226,15 @@ def test_ultralytics_metadata_is_enough(board, save):
         "score": pytest.approx(0.9),
         "box": [0, 0, 64, 32],
     }
+
+
+def test_a_recipe_that_names_its_interpolation_decodes_jpegs_in_full(board, colours, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (256, 256, 3), np.uint8)
+    Image.fromarray(noise).save(jpeg := tmp_path / "large.jpg")
+
+    def agrees_with_the_decoded_picture(**images):
+        board.push(colours, task="classify", images=ImageOptions(**images))
+        return list(board.predict("net", jpeg)) == list(board.predict("net", np.asarray(Image.open(jpeg))))
+
+    assert agrees_with_the_decoded_picture(interpolation="bilinear")
+    assert not agrees_with_the_decoded_picture()

@@ -52,9 +52,9 @@ def resolve_recipe(
         predictions, also_taken = None, [f"the stated task is not taken: {error.message}"]
     if predictions is None and pictures == Preprocessing() and not (taken or also_taken):
         return None
-    pictures = replace(
-        pictures, steps=steps.get(header.inputs[0].name), draft=True if predictions else None, yuv=_yuv(header)
-    )
+    # A recipe that names its interpolation repeats a training transform, which a reduced decoding would alter.
+    draft = True if predictions and not pictures.interpolation else None
+    pictures = replace(pictures, steps=steps.get(header.inputs[0].name), draft=draft, yuv=_yuv(header))
     if predictions:
         predictions = replace(predictions, steps=tuple(steps[name] for name in predictions.outputs if name in steps))
     return Recipe(pictures, predictions, (*taken, *also_taken))
