@@ -109,7 +109,9 @@ def convert(
     with opened(Path(model), optional_path(params)) as source:
         require_output(Path(output), (source.path, *source.originals))
         images = recipe.pictures if (recipe := _recipe(Path(model), source, images, PredictionOptions())) else images
-        job = CompileJob.prepare(source.path, config.options, inputs=inputs, tolerance=tolerance, images=images)
+        job = CompileJob.prepare(
+            source.path, config.options, inputs=inputs, tolerance=tolerance, images=images, framework=source.framework
+        )
         report = compile_model(job, config, Path(output), Cache.of(Home.from_environment()))
     return replace(report, warnings=(*source.warnings, *left_out(inputs), *report.warnings))
 
