@@ -22,7 +22,8 @@ class Library:
     """A wheel that `agent install` brings. The agent works with versions from `oldest`, and before `below`.
 
     `lacking` says what an optional one's absence costs. A `pure` one is Python alone, with no dependencies, and so
-    fits every platform. `extra` is the extra of Edgehaul that installs it on a host.
+    fits every platform. `extra` is the extra of Edgehaul that installs it on a host. `imported_by` is the agent's
+    module that imports it, where a plain import would send telemetry.
     """
 
     distribution: str
@@ -35,6 +36,7 @@ class Library:
     extra: Optional[str] = None
     oldest_python: str = "3.9"
     oldest_numpy: str = "0"
+    imported_by: Optional[str] = None
 
     @property
     def requirement(self) -> str:
@@ -72,6 +74,10 @@ class BackendSpec:
     """The runtime has ONNX Runtime's FusedConv."""
     int8: bool = False
     """The runtime computes on 8-bit integers."""
+    dynamic_int8: bool = False
+    """It also gains from integer operators whose ranges are found at run time."""
+    fast_math_type: str = "float16"
+    """The type whose bounds apply under `--fast-math`. Those of float16 cover TF32."""
     symmetric_int8: bool = False
     """Its engine takes only zero points of 0, and only QuantizeLinear and DequantizeLinear."""
     simulates: Optional[str] = None
@@ -102,6 +108,9 @@ _NVIDIA_BUILD = "NVIDIA's build of ONNX Runtime (onnxruntime-gpu; on a Jetson, t
 _AMD_BUILD = "AMD's build of ONNX Runtime (onnxruntime-migraphx, for the device's ROCm)"
 _ATC = "edgehaul.release.vendors.ascend:ATC"
 _TINYGRAD = Library("tinygrad", "tinygrad", "0.14", below="0.15", pure=True, extra="opencl", oldest_python="3.11")
+_OPENVINO = Library(
+    "openvino", "openvino", "2025.1", extra="openvino", imported_by="edgehaul_agent.backends.openvino.runtime"
+)
 _LITERT = Library("ai-edge-litert", "ai_edge_litert.interpreter", "1.2", extra="litert", oldest_numpy="1.23.2")
 
 _SPECS = (
@@ -111,7 +120,12 @@ _SPECS = (
         formats=("onnx", "ort"),
         fused_conv=True,
         int8=True,
+        dynamic_int8=True,
+        fast_math_type="bfloat16",
         reported_versions=("onnxruntime",),
+    ),
+    BackendSpec(
+        "openvino", "edgehaul_agent.backends.openvino", int8=True, fast_math_type="bfloat16", libraries=(_OPENVINO,)
     ),
     BackendSpec(
         "cuda",

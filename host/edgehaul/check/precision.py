@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.comparison import (
     DEFAULT_MIN_SNR_DB,
     FLOAT16_TOLERANCE,
@@ -86,10 +87,9 @@ class Precision:
         return replace(self, floats=max(self.floats, floats, key=[FLOAT32, FLOAT16, BFLOAT16].index))
 
     def under(self, run: RunOptions, backend: str) -> Precision:
-        """Return the precision under these run options. Fast math is bfloat16 on a CPU, and TF32 on a GPU."""
-        if run.fast_math and backend == "cpu":
-            return self.at_most(BFLOAT16)
-        return self.at_most(FLOAT16) if run.fp16 or run.fast_math else self
+        """Return the precision under these run options."""
+        asked = self.at_most(BACKENDS[backend].fast_math_type) if run.fast_math else self
+        return asked.at_most(FLOAT16) if run.fp16 else asked
 
     def after(self, method: str) -> Precision:
         """Return the precision after the compiler has quantized the model with `method`."""

@@ -97,7 +97,7 @@ def plan_for(platform: Platform, backends: Sequence[str] = (), default_backend: 
         platform,
         tuple(library.requirement + ",<2" * (capped and library == NUMPY) for library in wanted),
         {library.distribution: version for library, version in reused.items()},
-        tuple(library.module for library in used if library in reused or library in wanted),
+        tuple(library.imported_by or library.module for library in used if library in reused or library in wanted),
         tuple(warnings),
         tuple(name for name in asked if (spec := BACKENDS.get(name)) and spec.libraries),
     )
