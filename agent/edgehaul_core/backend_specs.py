@@ -80,6 +80,10 @@ class BackendSpec:
     """The type whose bounds apply under `--fast-math`. Those of float16 cover TF32."""
     symmetric_int8: bool = False
     """Its engine takes only zero points of 0, and only QuantizeLinear and DequantizeLinear."""
+    often_faster_at: tuple[str, ...] = ()
+    """Parts of the names of operators at which it often beats the other runtimes for a CPU. A profile points to it."""
+    often_faster_on: Optional[str] = None
+    """The architecture to which that is limited."""
     simulates: Optional[str] = None
     """The back end that this one stands in for."""
     vendor_compiler: Optional[str] = None
@@ -121,11 +125,18 @@ _SPECS = (
         fused_conv=True,
         int8=True,
         dynamic_int8=True,
+        often_faster_at=("Conv", "MatMul", "Gemm", "FullyConnected", "InnerProduct"),
         fast_math_type="bfloat16",
         reported_versions=("onnxruntime",),
     ),
     BackendSpec(
-        "openvino", "edgehaul_agent.backends.openvino", int8=True, fast_math_type="bfloat16", libraries=(_OPENVINO,)
+        "openvino",
+        "edgehaul_agent.backends.openvino",
+        int8=True,
+        fast_math_type="bfloat16",
+        often_faster_at=("Conv", "MatMul", "Gemm"),
+        often_faster_on="x86_64",
+        libraries=(_OPENVINO,),
     ),
     BackendSpec(
         "cuda",

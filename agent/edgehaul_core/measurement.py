@@ -45,6 +45,7 @@ class TimingPlan:
     rate_hz: Optional[float] = None
     clients: int = 1
     reload: bool = False
+    saturated: Optional[bool] = None
 
     def __post_init__(self) -> None:
         for holds, rule in (

@@ -88,6 +88,7 @@ class Capabilities:
     max_ort_format_version: Optional[int] = None
     run_options: tuple[str, ...] = ()
     accelerator: Optional[str] = None
+    emulated: Optional[bool] = None
 
 
 @dataclass(frozen=True)

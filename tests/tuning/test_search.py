@@ -1,6 +1,7 @@
 """The search, against a device whose speeds are made up and whose accuracy is this host's."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -13,14 +14,16 @@ from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.targets import TARGETS, X86
 from edgehaul.performance.tuning import report
 from edgehaul.performance.tuning.accuracy import check_snr_db, miss, summarize, weak_check
+from edgehaul.performance.tuning.backends import BackendOffer
 from edgehaul.performance.tuning.report import Accuracy, Speed
+from edgehaul.performance.tuning.scoreboard import Scoreboard
 from edgehaul.performance.tuning.search import VariantSearch
 from edgehaul.performance.tuning.tuner import held_to_parts
 from edgehaul.performance.tuning.variants import TuningVariant, VariantBuilder
 from edgehaul.release.tune_options import Budget, TuneOptions
 from edgehaul_core.comparison import OutputComparison
 from edgehaul_core.comparison.judge import Judge
-from edgehaul_core.errors import CheckFailedError, UsageError, WorkerCrashedError
+from edgehaul_core.errors import CheckFailedError, TimedOutError, UsageError, WorkerCrashedError
 from edgehaul_core.measurement import SampleResult
 from support import models
 
@@ -57,22 +60,32 @@ class FakeDevice:
 
 @pytest.fixture
 def search(chain, samples, tmp_path):
-    def run(options, *, model=chain, samples=samples, features=(), switches=(), threads=(), **behaviour):
+    def run(
+        options, *, model=chain, samples=samples, features=(), switches=(), threads=(), backends=("cpu",), **behaviour
+    ):
         reference = make_reference(model, inputs=samples)
         device = FakeDevice(held_to_parts(reference, options.budget), **behaviour)
         goal = CompileConfig(target=replace(TARGETS["cpu"], machine=X86, cpu_features=features))
         variant_builder = VariantBuilder(OnnxModel.read(model, {}), goal, reference, samples.__iter__, tmp_path)
-        variant_search = VariantSearch(device, options, range(len(samples)), (), silent, lambda: device.now_s)
-        winner = variant_search.run(TuningVariant(report.ORIGINAL, (model,)), variant_builder, switches, threads)
-        return winner.row, variant_search
+        board = Scoreboard(device, options, range(len(samples)), (), silent, lambda: device.now_s)
+        offers = [
+            BackendOffer(
+                replace(TARGETS[backend], machine=X86, cpu_features=features),
+                partial(TuningVariant, backend if number else report.ORIGINAL, (model,), backend=backend),
+                switches,
+                [{"threads": count} for count in threads],
+            )
+            for number, backend in enumerate(backends)
+        ]
+        return VariantSearch(board, variant_builder).run(offers).row, board
 
     return run
 
 
 def test_only_the_sensitive_layer_stays_in_float(search):
-    chosen, variant_search = search(TuneOptions(min_snr_db=28))
+    chosen, board = search(TuneOptions(min_snr_db=28))
     assert chosen.kept_in_float == ("c",) and chosen.accuracy.snr_db >= 28 and chosen.speed.speed_up == 3
-    verdicts = [trial.row.verdict for trial in variant_search.tried]
+    verdicts = [trial.row.verdict for trial in board.tried]
     assert verdicts[:2] == [report.BEATEN, report.OVER_BUDGET] and verdicts.count(report.CHOSEN) == 1
     assert len(verdicts) < 2**4
 
@@ -80,7 +93,7 @@ def test_only_the_sensitive_layer_stays_in_float(search):
 @pytest.mark.parametrize(
     "behaviour",
     [
-        {"speed_up": lambda variant: 1.04},
+        {"speed_up": lambda variant: 1.02},
         {"speed_up": lambda variant: 1.08},
         {"confirmed": lambda variant: 1.0},
         {"distort": lambda variant, output: output * np.nan if variant.lossy else output},
@@ -100,8 +113,8 @@ def test_weights_that_saturate_on_the_device_give_way_to_narrower_ones(search):
     def saturating(variant, output):
         return output.clip(-0.1, 0.1) if variant.lossy and "7-bit" not in variant.name else output
 
-    chosen, variant_search = search(TuneOptions(min_snr_db=28), features=("avx_vnni",), distort=saturating)
-    assert "7-bit" not in variant_search.tried[1].row.name and "7-bit" in chosen.name
+    chosen, board = search(TuneOptions(min_snr_db=28), features=("avx_vnni",), distort=saturating)
+    assert "7-bit" not in board.tried[1].row.name and "7-bit" in chosen.name
 
 
 def test_each_kind_of_variant_is_tried_and_one_that_crashes_is_only_reported(search, tmp_path):
@@ -116,7 +129,7 @@ def test_each_kind_of_variant_is_tried_and_one_that_crashes_is_only_reported(sea
         return 1 + ("Conv only" in variant.name) + bool(variant.run.fast_math) / 2 + (variant.run.threads == 2)
 
     pictures = [{"x": random.random((1, 1, 4, 4), np.float32)} for _ in range(2)]
-    chosen, variant_search = search(
+    chosen, board = search(
         TuneOptions(min_snr_db=20),
         model=model,
         samples=pictures,
@@ -126,15 +139,44 @@ def test_each_kind_of_variant_is_tried_and_one_that_crashes_is_only_reported(sea
     )
     assert "Conv only" in chosen.name and (chosen.fast_math, chosen.threads) == (True, 2)
     for word in ("static", "dynamic", "float16", "per tensor", "MatMul only"):
-        assert any(word in trial.row.name and trial.row.speed for trial in variant_search.tried), word
-    assert [trial.row.detail for trial in variant_search.tried if trial.row.verdict == report.FAILED] == ["SIGILL"]
+        assert any(word in trial.row.name and trial.row.speed for trial in board.tried), word
+    assert [trial.row.detail for trial in board.tried if trial.row.verdict == report.FAILED] == ["SIGILL"]
+
+
+def test_back_ends_go_first_in_float_and_the_fastest_gets_the_first_int8(search):
+    def speed_up(variant):
+        if variant.backend == "cuda":
+            raise TimedOutError("it hung")
+        return {"cpu": 1, "openvino": 1.5, "opencl": 0.1}[variant.backend] * (2 if variant.method == "static" else 1)
+
+    chosen, board = search(
+        TuneOptions(min_snr_db=28), backends=("cpu", "cuda", "opencl", "openvino"), speed_up=speed_up
+    )
+    rows = [trial.row for trial in board.tried]
+    assert [row.name for row in rows[:4]] == ["original", "cuda", "opencl", "openvino"] and rows[
+        4
+    ].backend == "openvino"
+    assert (chosen.backend, chosen.speed.speed_up) == ("openvino", 3) and "c" in chosen.kept_in_float
+    assert {row.backend for row in rows[4:]} == {"cpu", "openvino"}
+    assert [row.detail for row in rows[:2]] == ["takes 3.00 times as long", "it hung"]
+    assert all(row.detail for row in rows if row is not chosen)
+
+
+def test_a_budget_that_int8_cannot_meet_spends_no_time_on_it(search):
+    _, board = search(TuneOptions(min_snr_db=90), backends=("cpu", "openvino"), speed_up=lambda variant: 1)
+    assert {trial.variant.method for trial in board.tried} == {None, "fp16"}
+
+
+def test_a_lossy_variant_must_clearly_beat_an_exact_one(search):
+    def speed_up(variant):
+        return {"original": 1, "openvino": 2}.get(variant.name, 2.02)
+
+    assert search(TuneOptions(min_snr_db=10), backends=("cpu", "openvino"), speed_up=speed_up)[0].name == "openvino"
 
 
 def test_the_time_limit_ends_the_search_and_says_so(search):
-    chosen, variant_search = search(TuneOptions(min_snr_db=28, time_limit_s=20))
-    assert (chosen.name, len(variant_search.tried)) == (report.ORIGINAL, 2) and "time limit" in variant_search.warnings[
-        0
-    ]
+    chosen, board = search(TuneOptions(min_snr_db=28, time_limit_s=20))
+    assert (chosen.name, len(board.tried)) == (report.ORIGINAL, 2) and "time limit" in board.warnings[0]
 
 
 def test_a_device_that_gets_the_original_wrong_is_an_error(search):

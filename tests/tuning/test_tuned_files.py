@@ -105,6 +105,7 @@ def test_int8_that_is_right_on_one_cpu_and_wrong_on_another_serves_only_on_the_f
     for number, sample in enumerate(samples):
         np.savez(folder / f"{number}.npz", **sample)
     flags = ["--inputs", folder, "--min-snr-db", 25, "--threads", 1, "--max-candidates", 1, "--input-shape", "x=1,32"]
+    flags += ["--backend", "cpu"]
 
     def deploy(command, *arguments):
         return CliRunner().invoke(command.app, list(map(str, arguments)), catch_exceptions=False).stdout

@@ -48,7 +48,11 @@ def int8_is_faster(monkeypatch):
     """Tests measure no time."""
 
     def time(trials, subject, plan):
-        ratio = 1.0 if subject.manifest.model_files == tuple(trials.original_files.files) else 2.0
+        ratio = (
+            2.0
+            if subject.manifest.backend == "cpu" and subject.manifest.model_files != trials.template.model_files
+            else 1.0
+        )
         return Speed(1 / ratio, ratio, ratio - 0.1, ratio + 0.1)
 
     monkeypatch.setattr(DeviceTrials, "_time", time)

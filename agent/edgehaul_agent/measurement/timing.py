@@ -35,6 +35,7 @@ _SOLO_BURST_NS = 250_000_000
 """The length of a burst, and so the time between reports, when only one model is timed."""
 _SHARED_BURST_NS = 30_000_000
 """With several models, short bursts expose them all to the same temperature and the same background load."""
+_SATURATED_BURST_NS = 100_000_000
 _BURST_RUNS = 20_000
 
 
@@ -112,6 +113,8 @@ class _Runner:
             batch = self._with_clients(runs)
         elif self._plan.rate_hz:
             batch = self._at_rate(runs, round(1e9 / self._plan.rate_hz))
+        elif self._plan.saturated:
+            batch = self._burst(Burst(runs, _SATURATED_BURST_NS, saturated=True))
         elif self._shared:
             # Another model has just filled the caches, so discard one run, unless runs are too long for that to matter.
             batch = self._burst(Burst(runs, _SHARED_BURST_NS, unrecorded_runs=int(self._last_ns < _SHARED_BURST_NS)))

@@ -27,7 +27,7 @@ from edgehaul_agent.worker.lifecycle import Loaded, loaded
 from edgehaul_agent.worker.predictor import Predictor
 from edgehaul_agent.worker.server import REFUSALS, Server
 from edgehaul_agent.worker.statistics import Statistics
-from edgehaul_agent.worker.timing import time_burst
+from edgehaul_agent.worker.timing import time_burst, time_lanes
 from edgehaul_agent.worker.tracing import run_profiled, trace
 from edgehaul_agent.worker.validation import InputRules
 from edgehaul_core.errors import (
@@ -112,7 +112,9 @@ def _answer(
     if not request.get("any_values"):
         rules.require_values(inputs)
     if "time" in request:
-        return to_data(time_burst(ready.model, inputs, from_data(Burst, request["time"]))), {}
+        if (burst := from_data(Burst, request["time"])).saturated:
+            return to_data(time_lanes(ready.lanes(lambda run: run), inputs, burst)), {}
+        return to_data(time_burst(ready.model, inputs, burst)), {}
     if "trace" in request:
         return to_data(trace(ready, inputs)), {}
     if "profile" in request:

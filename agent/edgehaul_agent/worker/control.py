@@ -53,7 +53,8 @@ class WorkerRequest:
 class Burst:
     """Up to `runs` inferences, of which only the first may start after `span_ns`. Times are the monotonic clock's.
 
-    With `interval_ns`, the first request is due at `due_ns`, when the worker is still `backlog_ns` behind.
+    With `interval_ns`, the first request is due at `due_ns`, when the worker is still `backlog_ns` behind. A
+    `saturated` burst keeps every lane busy.
     """
 
     runs: int
@@ -62,6 +63,7 @@ class Burst:
     interval_ns: Optional[int] = None
     due_ns: int = 0
     backlog_ns: int = 0
+    saturated: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,45 @@
 
 from __future__ import annotations
 
+import threading
 import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
-from edgehaul_agent.backends.protocol import LoadedModel, SplitsTime
+from edgehaul_agent.backends.protocol import LoadedModel, Run, SplitsTime
 from edgehaul_agent.worker.control import Burst
 from edgehaul_core.measurement import Batch
 from edgehaul_core.tensors import Tensors
+
+
+def time_lanes(lanes: Sequence[Run], inputs: Tensors, burst: Burst) -> Batch:
+    """Each run that ends within the burst gets the mean time between two responses.
+
+    The first lane runs in this thread. No lane stops before each has ended a run, and none starts on a cold cache.
+    """
+    ready, counts = threading.Barrier(len(lanes)), [0] * len(lanes)
+
+    def work(number: int) -> float:
+        """Return the lane's runs for each nanosecond."""
+        try:
+            lanes[number](inputs)
+        finally:
+            ready.wait()
+        began_ns = time.monotonic_ns()
+        try:
+            while not all(counts) or time.monotonic_ns() - began_ns < burst.span_ns:
+                lanes[number](inputs)
+                counts[number] += 1
+        finally:
+            counts[number] = max(counts[number], 1)  # A lane that has failed must not keep the others running.
+        return counts[number] / (time.monotonic_ns() - began_ns)
+
+    started_ns = time.monotonic_ns()
+    with ThreadPoolExecutor(len(lanes)) as threads:
+        others = threads.map(work, range(1, len(lanes)))
+        interval_ns = round(1 / (work(0) + sum(others)))
+    runs = min(sum(counts), burst.runs)
+    return Batch(0, 0, (started_ns,) * runs, (interval_ns,) * runs)
 
 
 def time_burst(model: LoadedModel, inputs: Tensors, burst: Burst) -> Batch:

@@ -58,7 +58,7 @@ class ProbeRequest(_message.Message):
     def __init__(self, backend: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ...) -> None: ...
 
 class Capabilities(_message.Message):
-    __slots__ = ("backend", "formats", "runtime", "simulated", "soc", "max_ir_version", "max_opsets", "machine", "cpu_features", "max_ort_format_version", "run_options", "accelerator")
+    __slots__ = ("backend", "formats", "runtime", "simulated", "soc", "max_ir_version", "max_opsets", "machine", "cpu_features", "max_ort_format_version", "run_options", "accelerator", "emulated")
     class MaxOpsetsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -78,6 +78,7 @@ class Capabilities(_message.Message):
     MAX_ORT_FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     RUN_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     ACCELERATOR_FIELD_NUMBER: _ClassVar[int]
+    EMULATED_FIELD_NUMBER: _ClassVar[int]
     backend: str
     formats: _containers.RepeatedScalarFieldContainer[str]
     runtime: str
@@ -90,7 +91,8 @@ class Capabilities(_message.Message):
     max_ort_format_version: int
     run_options: _containers.RepeatedScalarFieldContainer[str]
     accelerator: str
-    def __init__(self, backend: _Optional[str] = ..., formats: _Optional[_Iterable[str]] = ..., runtime: _Optional[str] = ..., simulated: bool = ..., soc: _Optional[str] = ..., max_ir_version: _Optional[int] = ..., max_opsets: _Optional[_Mapping[str, int]] = ..., machine: _Optional[str] = ..., cpu_features: _Optional[_Iterable[str]] = ..., max_ort_format_version: _Optional[int] = ..., run_options: _Optional[_Iterable[str]] = ..., accelerator: _Optional[str] = ...) -> None: ...
+    emulated: bool
+    def __init__(self, backend: _Optional[str] = ..., formats: _Optional[_Iterable[str]] = ..., runtime: _Optional[str] = ..., simulated: bool = ..., soc: _Optional[str] = ..., max_ir_version: _Optional[int] = ..., max_opsets: _Optional[_Mapping[str, int]] = ..., machine: _Optional[str] = ..., cpu_features: _Optional[_Iterable[str]] = ..., max_ort_format_version: _Optional[int] = ..., run_options: _Optional[_Iterable[str]] = ..., accelerator: _Optional[str] = ..., emulated: bool = ...) -> None: ...
 
 class KernelRequest(_message.Message):
     __slots__ = ("backend", "settings", "operators")

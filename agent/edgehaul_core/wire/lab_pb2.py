@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from edgehaul_core.wire import agent_pb2 as edgehaul__core_dot_wire_dot_agent__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x65\x64gehaul_core/wire/lab.proto\x12\x0b\x65\x64gehaul.v1\x1a\x1e\x65\x64gehaul_core/wire/agent.proto\"/\n\x0cLeaseRequest\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0f\n\x07purpose\x18\x02 \x01(\t\"j\n\nLeaseState\x12\x12\n\x05token\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x0f\n\x07purpose\x18\x03 \x01(\t\x12\x0e\n\x06held_s\x18\x04 \x01(\x01\x12\r\n\x05\x61head\x18\x05 \x01(\rB\x08\n\x06_token\"j\n\x07Subject\x12\x10\n\x08manifest\x18\x01 \x01(\t\x12-\n\x08settings\x18\x02 \x01(\x0b\x32\x1b.edgehaul.v1.DeviceSettings\x12\x13\n\x06inputs\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\t\n\x07_inputs\"U\n\x0ePredictRequest\x12%\n\x07subject\x18\x01 \x01(\x0b\x32\x14.edgehaul.v1.Subject\x12\x0b\n\x03top\x18\x02 \x01(\r\x12\x0f\n\x07picture\x18\x03 \x01(\x0c\"L\n\x0fPredictResponse\x12\x18\n\x0bpredictions\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x66\x61ilure\x18\x02 \x01(\tB\x0e\n\x0c_predictions\"\xa9\x01\n\nTimingPlan\x12\x0c\n\x04runs\x18\x01 \x01(\r\x12\x12\n\nduration_s\x18\x02 \x01(\x01\x12\x14\n\x07limit_s\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cwarm_up_runs\x18\x04 \x01(\r\x12\x14\n\x07rate_hz\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07\x63lients\x18\x06 \x01(\r\x12\x0e\n\x06reload\x18\x07 \x01(\x08\x42\n\n\x08_limit_sB\n\n\x08_rate_hz\"k\n\x0bTimeRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12&\n\x08subjects\x18\x02 \x03(\x0b\x32\x14.edgehaul.v1.Subject\x12%\n\x04plan\x18\x03 \x01(\x0b\x32\x17.edgehaul.v1.TimingPlan\"\xa8\x01\n\x07Loading\x12\x0f\n\x07subject\x18\x01 \x01(\r\x12-\n\x0b\x64\x65scription\x18\x02 \x01(\x0b\x32\x18.edgehaul.v1.Description\x12\x15\n\rfirst_load_ns\x18\x03 \x01(\x04\x12\x19\n\x0cwarm_load_ns\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12\x1a\n\x12\x66irst_inference_ns\x18\x05 \x01(\x04\x42\x0f\n\r_warm_load_ns\"r\n\x05\x42\x61tch\x12\x0f\n\x07subject\x18\x01 \x01(\r\x12\r\n\x05round\x18\x02 \x01(\r\x12\x10\n\x08start_ns\x18\x03 \x03(\x04\x12\x12\n\nlatency_ns\x18\x04 \x03(\x04\x12\x0f\n\x07\x63opy_ns\x18\x05 \x03(\x04\x12\x12\n\ncompute_ns\x18\x06 \x03(\x04\"G\n\x0cSensorSample\x12\x0c\n\x04\x61t_s\x18\x01 \x01(\x01\x12)\n\ttelemetry\x18\x02 \x01(\x0b\x32\x16.edgehaul.v1.Telemetry\"p\n\x06\x45nding\x12\x19\n\x11peak_memory_bytes\x18\x01 \x03(\x04\x12\x17\n\x0fserved_requests\x18\x02 \x01(\x04\x12\x1d\n\x10other_busy_cores\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x13\n\x11_other_busy_cores\"\xb9\x01\n\x0bTimingEvent\x12\'\n\x07loading\x18\x01 \x01(\x0b\x32\x14.edgehaul.v1.LoadingH\x00\x12#\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x12.edgehaul.v1.BatchH\x00\x12,\n\x07sensors\x18\x03 \x01(\x0b\x32\x19.edgehaul.v1.SensorSampleH\x00\x12%\n\x06\x65nding\x18\x04 \x01(\x0b\x32\x13.edgehaul.v1.EndingH\x00\x42\x07\n\x05\x65vent\"G\n\x0f\x45valuateRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12%\n\x07subject\x18\x02 \x01(\x0b\x32\x14.edgehaul.v1.Subject\"\x9e\x01\n\x0cSampleResult\x12.\n\x07outputs\x18\x01 \x03(\x0b\x32\x1d.edgehaul.v1.OutputComparison\x12\x31\n\x04top1\x18\x02 \x03(\x0b\x32#.edgehaul.v1.SampleResult.Top1Entry\x1a+\n\tTop1Entry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"/\n\x0c\x46\x65tchRequest\x12\x1f\n\x04\x66ile\x18\x01 \x01(\x0b\x32\x11.edgehaul.v1.File\"&\n\x05Piece\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x12\x0c\n\x04path\x18\x02 \x01(\t\"D\n\x0cTraceRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12%\n\x07subject\x18\x02 \x01(\x0b\x32\x14.edgehaul.v1.Subject\"U\n\x0bTracedLayer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x0f\n\x07time_ns\x18\x03 \x01(\x04\x12\x0c\n\x04unit\x18\x04 \x01(\t\x12\r\n\x05nodes\x18\x05 \x03(\t\"F\n\nLayerTrace\x12(\n\x06layers\x18\x01 \x03(\x0b\x32\x18.edgehaul.v1.TracedLayer\x12\x0e\n\x06reason\x18\x02 \x01(\t2\xce\x03\n\x03Lab\x12=\n\x05Lease\x12\x19.edgehaul.v1.LeaseRequest\x1a\x17.edgehaul.v1.LeaseState0\x01\x12<\n\x04Time\x12\x18.edgehaul.v1.TimeRequest\x1a\x18.edgehaul.v1.TimingEvent0\x01\x12\x45\n\x08\x45valuate\x12\x1c.edgehaul.v1.EvaluateRequest\x1a\x19.edgehaul.v1.SampleResult0\x01\x12H\n\x07Predict\x12\x1b.edgehaul.v1.PredictRequest\x1a\x1c.edgehaul.v1.PredictResponse(\x01\x30\x01\x12=\n\x05Trace\x12\x19.edgehaul.v1.TraceRequest\x1a\x17.edgehaul.v1.LayerTrace0\x01\x12@\n\rVendorProfile\x12\x19.edgehaul.v1.TraceRequest\x1a\x12.edgehaul.v1.Piece0\x01\x12\x38\n\x05\x46\x65tch\x12\x19.edgehaul.v1.FetchRequest\x1a\x12.edgehaul.v1.Piece0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x65\x64gehaul_core/wire/lab.proto\x12\x0b\x65\x64gehaul.v1\x1a\x1e\x65\x64gehaul_core/wire/agent.proto\"/\n\x0cLeaseRequest\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0f\n\x07purpose\x18\x02 \x01(\t\"j\n\nLeaseState\x12\x12\n\x05token\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x0f\n\x07purpose\x18\x03 \x01(\t\x12\x0e\n\x06held_s\x18\x04 \x01(\x01\x12\r\n\x05\x61head\x18\x05 \x01(\rB\x08\n\x06_token\"j\n\x07Subject\x12\x10\n\x08manifest\x18\x01 \x01(\t\x12-\n\x08settings\x18\x02 \x01(\x0b\x32\x1b.edgehaul.v1.DeviceSettings\x12\x13\n\x06inputs\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\t\n\x07_inputs\"U\n\x0ePredictRequest\x12%\n\x07subject\x18\x01 \x01(\x0b\x32\x14.edgehaul.v1.Subject\x12\x0b\n\x03top\x18\x02 \x01(\r\x12\x0f\n\x07picture\x18\x03 \x01(\x0c\"L\n\x0fPredictResponse\x12\x18\n\x0bpredictions\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x66\x61ilure\x18\x02 \x01(\tB\x0e\n\x0c_predictions\"\xcf\x01\n\nTimingPlan\x12\x0c\n\x04runs\x18\x01 \x01(\r\x12\x12\n\nduration_s\x18\x02 \x01(\x01\x12\x14\n\x07limit_s\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cwarm_up_runs\x18\x04 \x01(\r\x12\x14\n\x07rate_hz\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07\x63lients\x18\x06 \x01(\r\x12\x0e\n\x06reload\x18\x07 \x01(\x08\x12\x16\n\tsaturated\x18\x08 \x01(\x08H\x02\x88\x01\x01\x42\n\n\x08_limit_sB\n\n\x08_rate_hzB\x0c\n\n_saturated\"k\n\x0bTimeRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12&\n\x08subjects\x18\x02 \x03(\x0b\x32\x14.edgehaul.v1.Subject\x12%\n\x04plan\x18\x03 \x01(\x0b\x32\x17.edgehaul.v1.TimingPlan\"\xa8\x01\n\x07Loading\x12\x0f\n\x07subject\x18\x01 \x01(\r\x12-\n\x0b\x64\x65scription\x18\x02 \x01(\x0b\x32\x18.edgehaul.v1.Description\x12\x15\n\rfirst_load_ns\x18\x03 \x01(\x04\x12\x19\n\x0cwarm_load_ns\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12\x1a\n\x12\x66irst_inference_ns\x18\x05 \x01(\x04\x42\x0f\n\r_warm_load_ns\"r\n\x05\x42\x61tch\x12\x0f\n\x07subject\x18\x01 \x01(\r\x12\r\n\x05round\x18\x02 \x01(\r\x12\x10\n\x08start_ns\x18\x03 \x03(\x04\x12\x12\n\nlatency_ns\x18\x04 \x03(\x04\x12\x0f\n\x07\x63opy_ns\x18\x05 \x03(\x04\x12\x12\n\ncompute_ns\x18\x06 \x03(\x04\"G\n\x0cSensorSample\x12\x0c\n\x04\x61t_s\x18\x01 \x01(\x01\x12)\n\ttelemetry\x18\x02 \x01(\x0b\x32\x16.edgehaul.v1.Telemetry\"p\n\x06\x45nding\x12\x19\n\x11peak_memory_bytes\x18\x01 \x03(\x04\x12\x17\n\x0fserved_requests\x18\x02 \x01(\x04\x12\x1d\n\x10other_busy_cores\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x13\n\x11_other_busy_cores\"\xb9\x01\n\x0bTimingEvent\x12\'\n\x07loading\x18\x01 \x01(\x0b\x32\x14.edgehaul.v1.LoadingH\x00\x12#\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x12.edgehaul.v1.BatchH\x00\x12,\n\x07sensors\x18\x03 \x01(\x0b\x32\x19.edgehaul.v1.SensorSampleH\x00\x12%\n\x06\x65nding\x18\x04 \x01(\x0b\x32\x13.edgehaul.v1.EndingH\x00\x42\x07\n\x05\x65vent\"G\n\x0f\x45valuateRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12%\n\x07subject\x18\x02 \x01(\x0b\x32\x14.edgehaul.v1.Subject\"\x9e\x01\n\x0cSampleResult\x12.\n\x07outputs\x18\x01 \x03(\x0b\x32\x1d.edgehaul.v1.OutputComparison\x12\x31\n\x04top1\x18\x02 \x03(\x0b\x32#.edgehaul.v1.SampleResult.Top1Entry\x1a+\n\tTop1Entry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"/\n\x0c\x46\x65tchRequest\x12\x1f\n\x04\x66ile\x18\x01 \x01(\x0b\x32\x11.edgehaul.v1.File\"&\n\x05Piece\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x12\x0c\n\x04path\x18\x02 \x01(\t\"D\n\x0cTraceRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12%\n\x07subject\x18\x02 \x01(\x0b\x32\x14.edgehaul.v1.Subject\"U\n\x0bTracedLayer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x0f\n\x07time_ns\x18\x03 \x01(\x04\x12\x0c\n\x04unit\x18\x04 \x01(\t\x12\r\n\x05nodes\x18\x05 \x03(\t\"F\n\nLayerTrace\x12(\n\x06layers\x18\x01 \x03(\x0b\x32\x18.edgehaul.v1.TracedLayer\x12\x0e\n\x06reason\x18\x02 \x01(\t2\xce\x03\n\x03Lab\x12=\n\x05Lease\x12\x19.edgehaul.v1.LeaseRequest\x1a\x17.edgehaul.v1.LeaseState0\x01\x12<\n\x04Time\x12\x18.edgehaul.v1.TimeRequest\x1a\x18.edgehaul.v1.TimingEvent0\x01\x12\x45\n\x08\x45valuate\x12\x1c.edgehaul.v1.EvaluateRequest\x1a\x19.edgehaul.v1.SampleResult0\x01\x12H\n\x07Predict\x12\x1b.edgehaul.v1.PredictRequest\x1a\x1c.edgehaul.v1.PredictResponse(\x01\x30\x01\x12=\n\x05Trace\x12\x19.edgehaul.v1.TraceRequest\x1a\x17.edgehaul.v1.LayerTrace0\x01\x12@\n\rVendorProfile\x12\x19.edgehaul.v1.TraceRequest\x1a\x12.edgehaul.v1.Piece0\x01\x12\x38\n\x05\x46\x65tch\x12\x19.edgehaul.v1.FetchRequest\x1a\x12.edgehaul.v1.Piece0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,35 +35,35 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_PREDICTRESPONSE']._serialized_start=429
   _globals['_PREDICTRESPONSE']._serialized_end=505
   _globals['_TIMINGPLAN']._serialized_start=508
-  _globals['_TIMINGPLAN']._serialized_end=677
-  _globals['_TIMEREQUEST']._serialized_start=679
-  _globals['_TIMEREQUEST']._serialized_end=786
-  _globals['_LOADING']._serialized_start=789
-  _globals['_LOADING']._serialized_end=957
-  _globals['_BATCH']._serialized_start=959
-  _globals['_BATCH']._serialized_end=1073
-  _globals['_SENSORSAMPLE']._serialized_start=1075
-  _globals['_SENSORSAMPLE']._serialized_end=1146
-  _globals['_ENDING']._serialized_start=1148
-  _globals['_ENDING']._serialized_end=1260
-  _globals['_TIMINGEVENT']._serialized_start=1263
-  _globals['_TIMINGEVENT']._serialized_end=1448
-  _globals['_EVALUATEREQUEST']._serialized_start=1450
-  _globals['_EVALUATEREQUEST']._serialized_end=1521
-  _globals['_SAMPLERESULT']._serialized_start=1524
-  _globals['_SAMPLERESULT']._serialized_end=1682
-  _globals['_SAMPLERESULT_TOP1ENTRY']._serialized_start=1639
-  _globals['_SAMPLERESULT_TOP1ENTRY']._serialized_end=1682
-  _globals['_FETCHREQUEST']._serialized_start=1684
-  _globals['_FETCHREQUEST']._serialized_end=1731
-  _globals['_PIECE']._serialized_start=1733
-  _globals['_PIECE']._serialized_end=1771
-  _globals['_TRACEREQUEST']._serialized_start=1773
-  _globals['_TRACEREQUEST']._serialized_end=1841
-  _globals['_TRACEDLAYER']._serialized_start=1843
-  _globals['_TRACEDLAYER']._serialized_end=1928
-  _globals['_LAYERTRACE']._serialized_start=1930
-  _globals['_LAYERTRACE']._serialized_end=2000
-  _globals['_LAB']._serialized_start=2003
-  _globals['_LAB']._serialized_end=2465
+  _globals['_TIMINGPLAN']._serialized_end=715
+  _globals['_TIMEREQUEST']._serialized_start=717
+  _globals['_TIMEREQUEST']._serialized_end=824
+  _globals['_LOADING']._serialized_start=827
+  _globals['_LOADING']._serialized_end=995
+  _globals['_BATCH']._serialized_start=997
+  _globals['_BATCH']._serialized_end=1111
+  _globals['_SENSORSAMPLE']._serialized_start=1113
+  _globals['_SENSORSAMPLE']._serialized_end=1184
+  _globals['_ENDING']._serialized_start=1186
+  _globals['_ENDING']._serialized_end=1298
+  _globals['_TIMINGEVENT']._serialized_start=1301
+  _globals['_TIMINGEVENT']._serialized_end=1486
+  _globals['_EVALUATEREQUEST']._serialized_start=1488
+  _globals['_EVALUATEREQUEST']._serialized_end=1559
+  _globals['_SAMPLERESULT']._serialized_start=1562
+  _globals['_SAMPLERESULT']._serialized_end=1720
+  _globals['_SAMPLERESULT_TOP1ENTRY']._serialized_start=1677
+  _globals['_SAMPLERESULT_TOP1ENTRY']._serialized_end=1720
+  _globals['_FETCHREQUEST']._serialized_start=1722
+  _globals['_FETCHREQUEST']._serialized_end=1769
+  _globals['_PIECE']._serialized_start=1771
+  _globals['_PIECE']._serialized_end=1809
+  _globals['_TRACEREQUEST']._serialized_start=1811
+  _globals['_TRACEREQUEST']._serialized_end=1879
+  _globals['_TRACEDLAYER']._serialized_start=1881
+  _globals['_TRACEDLAYER']._serialized_end=1966
+  _globals['_LAYERTRACE']._serialized_start=1968
+  _globals['_LAYERTRACE']._serialized_end=2038
+  _globals['_LAB']._serialized_start=2041
+  _globals['_LAB']._serialized_end=2503
 # @@protoc_insertion_point(module_scope)

@@ -57,7 +57,7 @@ class PredictResponse(_message.Message):
     def __init__(self, predictions: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
 
 class TimingPlan(_message.Message):
-    __slots__ = ("runs", "duration_s", "limit_s", "warm_up_runs", "rate_hz", "clients", "reload")
+    __slots__ = ("runs", "duration_s", "limit_s", "warm_up_runs", "rate_hz", "clients", "reload", "saturated")
     RUNS_FIELD_NUMBER: _ClassVar[int]
     DURATION_S_FIELD_NUMBER: _ClassVar[int]
     LIMIT_S_FIELD_NUMBER: _ClassVar[int]
@@ -65,6 +65,7 @@ class TimingPlan(_message.Message):
     RATE_HZ_FIELD_NUMBER: _ClassVar[int]
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
     RELOAD_FIELD_NUMBER: _ClassVar[int]
+    SATURATED_FIELD_NUMBER: _ClassVar[int]
     runs: int
     duration_s: float
     limit_s: float
@@ -72,7 +73,8 @@ class TimingPlan(_message.Message):
     rate_hz: float
     clients: int
     reload: bool
-    def __init__(self, runs: _Optional[int] = ..., duration_s: _Optional[float] = ..., limit_s: _Optional[float] = ..., warm_up_runs: _Optional[int] = ..., rate_hz: _Optional[float] = ..., clients: _Optional[int] = ..., reload: bool = ...) -> None: ...
+    saturated: bool
+    def __init__(self, runs: _Optional[int] = ..., duration_s: _Optional[float] = ..., limit_s: _Optional[float] = ..., warm_up_runs: _Optional[int] = ..., rate_hz: _Optional[float] = ..., clients: _Optional[int] = ..., reload: bool = ..., saturated: bool = ...) -> None: ...
 
 class TimeRequest(_message.Message):
     __slots__ = ("token", "subjects", "plan")

@@ -66,28 +66,28 @@ class TargetAttempt:
         resolved = self._preflight()
         bundle = self._provider.build(self._context, resolved, self._on_progress)
         try:
-            return self._deliver(resolved, bundle, serve)
+            return self._deliver(bundle, serve)
         except UNSUITED as error:
             if bundle.fallback is None:
                 raise
-            return self._deliver(resolved, bundle.fallback(error.message), serve)
+            return self._deliver(bundle.fallback(error.message), serve)
 
     def prepare(self) -> list[File]:
         """Return the files that the device lacks."""
         resolved = self._preflight()
         bundle = self._provider.prepare(self._context, resolved, self._on_progress)
         try:
-            self._require_fit(resolved, bundle)
+            self._require_fit(bundle)
         except UNSUITED as error:
             if bundle.fallback is None:
                 raise
-            self._require_fit(resolved, bundle := bundle.fallback(error.message))
+            self._require_fit(bundle := bundle.fallback(error.message))
         kept = {file.digest for release in self._kept for file in release.manifest.files}
         return list({file.digest: file for file in bundle.files if file.digest not in kept}.values())
 
     def _can_serve_again(self, release: Release) -> bool:
         return (
-            release.manifest.backend == self._target.backend
+            self._provider.may_use(self._target, release.manifest.backend)
             and self._policy.accepts(release)
             and self._provider.matches(self._context, release.manifest)
         )
@@ -96,19 +96,17 @@ class TargetAttempt:
         self._on_progress(Progress("preflight"))
         return self._provider.preflight(self._context, self._target, self._policy, self._on_progress)
 
-    def _require_fit(self, resolved: ResolvedTarget, bundle: ReleaseBundle) -> None:
+    def _require_fit(self, bundle: ReleaseBundle) -> None:
         client, model = self._context.client, bundle.model
-        require_runnable(model.header, resolved.capabilities)
-        require_kernels(client, model.files[model.main], str(self._target.backend), self._context.settings)
+        require_runnable(model.header, self._context.capabilities(bundle.manifest.backend))
+        require_kernels(client, model.files[model.main], bundle.manifest.backend, self._context.settings)
         self._policy.require(bundle.manifest.check)
         if data := self._provider.options.accuracy.labelled:
             data.scorer(bundle.manifest.recipe)
 
-    def _deliver(
-        self, resolved: ResolvedTarget, bundle: ReleaseBundle, serve: Callable[[Manifest], Activation]
-    ) -> Deployment:
+    def _deliver(self, bundle: ReleaseBundle, serve: Callable[[Manifest], Activation]) -> Deployment:
         context, uploads, active = self._context, self._provider.uploads, self._policy.active
-        self._require_fit(resolved, bundle)
+        self._require_fit(bundle)
         self._on_progress(Progress("asking what the device lacks"))
         old = delta_bases.find(context.home, active.manifest) if active else None
         change = (WeightIndex.of(bundle.manifest, bundle.files), old) if old else None

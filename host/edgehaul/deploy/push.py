@@ -84,7 +84,7 @@ def current_release(context: DeviceContext, provider: ReleaseProvider) -> Releas
 def is_same(context: DeviceContext, provider: ReleaseProvider, release: Release) -> bool:
     """Whether a push would find nothing to change in `release`."""
     return (
-        release.manifest.backend in [TARGETS[name].backend for name in provider.targets_for(context)]
+        any(provider.may_use(TARGETS[name], release.manifest.backend) for name in provider.targets_for(context))
         and release.settings == context.settings
         and check_policy(context, provider, release).accepts(release)
         and provider.matches(context, release.manifest)

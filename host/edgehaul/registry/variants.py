@@ -22,7 +22,7 @@ def build_variants(builder: ReleaseBuilder, on_progress: OnProgress) -> list[tup
     options, kind = builder.options, builder.source.model().header.format
     if builder.source.awaits_tuner_file:
         raise UsageError("tuning needs a device", hint="Publish what `deploy tune` or a push's --tuner-file wrote.")
-    chosen = [backend_named(options.backend)] if options.backend else options.compile.targets
+    chosen = options.compile.targets or [backend_named(name) for name in [builder.source.backend] if name]
     names = chosen or [name for name, target in TARGETS.items() if target.own_format == kind] or ["cpu"]
     vendors.require_flags_used(options.compile, [TARGETS[name] for name in names])
     resolved = {name: _resolve(builder, TARGETS[name]) for name in names}

@@ -84,7 +84,7 @@ class ReleaseBuilder(ReleaseProvider):
 
     def targets_for(self, context: DeviceContext) -> list[str]:
         options = self.options
-        names = list(options.compile.targets) or [context.backend_for(self.source.model().header, options.backend)]
+        names = list(options.compile.targets) or [context.backend_for(self.source.model().header, self.source.backend)]
         vendors.require_flags_used(options.compile, [TARGETS[name] for name in names])
         return names
 
@@ -97,7 +97,7 @@ class ReleaseBuilder(ReleaseProvider):
     def preflight(
         self, context: DeviceContext, target: Target, policy: CheckPolicy, on_progress: OnProgress
     ) -> ResolvedTarget:
-        resolved = self._resolve(context, target)
+        resolved = self.resolve(context, target)
         if data := self.options.budget_data:
             data.scorer(self.source.recipe())
         if self.options.check:
@@ -125,7 +125,7 @@ class ReleaseBuilder(ReleaseProvider):
 
     def first_target(self, context: DeviceContext) -> ResolvedTarget:
         """The first target that the device can run, for work that measures a model and does not serve it."""
-        return first_that_works(self.targets_for(context), lambda name: self._resolve(context, TARGETS[name]))[0]
+        return first_that_works(self.targets_for(context), lambda name: self.resolve(context, TARGETS[name]))[0]
 
     def vendor_compiler(self, backend: str | None) -> vendors.AnyCompiler | None:
         """The vendor's compiler that builds this model for `backend`, if one does."""
@@ -218,7 +218,12 @@ class ReleaseBuilder(ReleaseProvider):
         )
         return ReleaseBundle(manifest, files, model, self.source.warnings(contents.check), contents.check_hint)
 
-    def _resolve(self, context: DeviceContext, target: Target) -> ResolvedTarget:
+    def compiled_for(self, resolved: ResolvedTarget, on_progress: OnProgress) -> ModelFiles:
+        """The ONNX model that a release for that target is made from."""
+        return self._compile(resolved, "", None, on_progress)[0]
+
+    def resolve(self, context: DeviceContext, target: Target) -> ResolvedTarget:
+        """Raises unless the device has that target, and it takes this model and these options."""
         backend, toolchain = str(target.backend), None
         capabilities = context.capabilities(backend)
         if vendor := self.vendor_compiler(backend):

@@ -38,6 +38,10 @@ class ReleaseProvider(Protocol):
     def matches(self, context: DeviceContext, manifest: Manifest) -> bool:
         """Whether a release that the device keeps is what this push would give its back end. Compiles nothing."""
 
+    def may_use(self, target: Target, backend: str) -> bool:
+        """Whether a push for `target` can end on `backend`."""
+        return backend == target.backend
+
     def preflight(
         self, context: DeviceContext, target: Target, policy: CheckPolicy, on_progress: OnProgress
     ) -> ResolvedTarget:

@@ -78,6 +78,13 @@ class ReleaseSource:
             return None
         return read_tuning_metadata(self.onnx_path)
 
+    @property
+    def backend(self) -> str | None:
+        """The back end that the user names, or else the one that the model was tuned for."""
+        if self.options.backend is None and (metadata := self.tuning_metadata()):
+            return metadata.backend
+        return self.options.backend
+
     @cached
     def recipe(self) -> Recipe | None:
         options, beside = self.options, self.path if self._opened().originals else self.onnx_path

@@ -10,10 +10,12 @@ from edgehaul.samples.options import samples_option
 from edgehaul_core.errors import UsageError
 from edgehaul_core.manifest import MAX_TIMEOUT_S
 from edgehaul_core.options import TUNING
+from edgehaul_core.suggestions import chosen_from
 
 CAUTIOUS_SNR_DB = 40.0
 """The budget if none is given: the noise may be a hundredth of the signal."""
 DEFAULT_TIME_LIMIT_S = 300.0
+OBJECTIVES = LATENCY, THROUGHPUT = "latency", "throughput"
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,12 @@ class TuneOptions:
     calibration: Samples | None = samples_option(
         TUNING, "The samples that calibrate int8; by default every second sample of --inputs."
     )
+    objective: str = TUNING.option(
+        "What to improve: the time of one request, or the rate of many at once.",
+        "|".join(OBJECTIVES),
+        default=LATENCY,
+        completions=OBJECTIVES,
+    )
     time_limit_s: float = TUNING.option(
         "Start no further candidate after this long.", "SECONDS", default=DEFAULT_TIME_LIMIT_S, identity="always"
     )
@@ -71,6 +79,7 @@ class TuneOptions:
 
     def __post_init__(self) -> None:
         self._given()
+        object.__setattr__(self, "objective", chosen_from(OBJECTIVES, self.objective, "objective"))
         if not 0 < self.time_limit_s <= MAX_TIMEOUT_S:
             raise UsageError(f"--time-limit must be above 0 and at most {MAX_TIMEOUT_S:g} s")
         if self.max_candidates is not None and self.max_candidates < 1:

@@ -14,12 +14,12 @@ from edgehaul_core.errors import CorruptModelError, UsageError, VersionMismatchE
 from edgehaul_core.files import sha256_of
 from edgehaul_core.formats.onnx.graph import read_metadata
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.serialization import from_data, to_data
+from edgehaul_core.serialization import UnknownKeyError, from_data, to_data
 from edgehaul_core.tensor_bytes import read_npz, write_npz
 from edgehaul_core.tensors import Array, Tensors
 
 SCHEMA = 1
-RUN_OPTIONS = ("threads", "fp16", "fast_math")
+RUN_OPTIONS = ("threads", "concurrency", "fp16", "fast_math")
 _TELLING_FEATURES = ("avx2", "avx512_vnni", "avx_vnni", "asimddp", "i8mm")
 
 
@@ -47,19 +47,24 @@ class HardwareKind:
 
 @dataclass(frozen=True, kw_only=True)
 class TuningMetadata:
-    """`min_snr_db` is the check's tolerance, for a model that computes less exactly than its source."""
+    """`min_snr_db` is the check's tolerance, for a model that computes less exactly than its source.
+
+    `backend` is the one that a push uses unless it names another.
+    """
 
     variant: str
     hardware: HardwareKind
     budget: Budget
     check_digest: str
     min_snr_db: float | None = None
+    backend: str | None = None
     threads: int | None = None
+    concurrency: int | None = None
     fp16: bool | None = None
     fast_math: bool | None = None
 
     def __post_init__(self) -> None:
-        RunOptions(threads=self.threads)
+        RunOptions(threads=self.threads, concurrency=self.concurrency)
         if self.min_snr_db is not None and not math.isfinite(self.min_snr_db):
             raise ValueError("its tolerance is no number")
 
@@ -89,11 +94,12 @@ class TuningMetadata:
             if not isinstance(schema, int):
                 raise ValueError("it has no schema number")
             if schema > SCHEMA:
-                raise VersionMismatchError(
-                    f"{origin} was tuned by a newer Edgehaul (schema {schema}, not {SCHEMA})",
-                    hint="Upgrade, or tune its source again.",
-                )
+                raise UnknownKeyError(f"schema {schema}, not {SCHEMA}")
             return from_data(cls, data)
+        except UnknownKeyError as error:
+            raise VersionMismatchError(
+                f"{origin} was tuned by a newer Edgehaul ({error})", hint="Upgrade, or tune its source again."
+            ) from error
         except (ValueError, RecursionError, UsageError) as error:
             raise CorruptModelError(
                 f"the {TUNING_KEY} metadata of {origin} is malformed: {error}", hint="Tune its source again."

@@ -54,6 +54,7 @@ class TinyDevice(ABC):
             runtime.runtime_name(),
             run_options=(*self._hardware.options, "tuner", "tuner_file"),
             accelerator=self._hardware.label,
+            emulated=self._hardware.on_cpu or None,
         )
 
     def load(self, files: LoadInputs, options: RunOptions) -> TinyModel:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from edgehaul.cli import terminal
 from edgehaul.cli.views.tables import GAP, named_table, width_of
 from edgehaul.performance.profiling import summary
+from edgehaul.performance.profiling.advice import other_backends
 from edgehaul.performance.profiling.comparison import Comparison
 from edgehaul.performance.profiling.session import Point, Session, Timings
 from edgehaul.performance.profiling.summary import number
@@ -28,6 +29,11 @@ def show_session(session: Session) -> None:
     _show_histogram(first, session.timings[0])
     terminal.say("")
     _show_layers(session)
+    if advice := other_backends(session):
+        terminal.say("")
+        terminal.say("Another back end is worth trying:", "bold")
+        for line in advice:
+            terminal.say(f"  {line}")
     for path in session.vendor_files:
         terminal.say(f"vendor profile: {path}")
 

@@ -6,7 +6,8 @@ from edgehaul.cli import terminal
 from edgehaul.cli.views.compilation import listed
 from edgehaul.cli.views.predictions import show_recipe
 from edgehaul.cli.views.tables import named_table
-from edgehaul.performance.tuning.report import FAILED, ORIGINAL, OVER_BUDGET, Accuracy, Candidate, Tuning
+from edgehaul.performance.tuning.report import FAILED, ORIGINAL, Accuracy, Candidate, Tuning
+from edgehaul.release.tune_options import THROUGHPUT
 from edgehaul_core.comparison import MAX_SNR_DB
 from edgehaul_core.files import format_size
 
@@ -19,6 +20,8 @@ def show_tuning(device: str, tuning: Tuning) -> None:
     default = " (the default; see --min-snr-db, --min-cosine and --min-top1)" if tuning.default_budget else ""
     terminal.say(f"  budget: {tuning.budget}{default}")
     terminal.say(f"  samples: {tuning.judged_samples} measured accuracy, and {tuning.calibration_samples} calibrated")
+    if tuning.objective == THROUGHPUT:
+        terminal.say("  objective: throughput, so TIME is that between two responses of a device that is kept busy")
     show_recipe(tuning.recipe)
     if judged := tuning.chosen.task_accuracy:
         terminal.say(
@@ -64,7 +67,9 @@ def _row(candidate: Candidate, labelled: bool) -> tuple[object, ...]:
         _figure("{:.3f}", accuracy.top1),
         format_size(candidate.size_bytes),
         *[candidate.task_accuracy and f"{candidate.task_accuracy.value:.3f}"] * labelled,
-        f"{candidate.verdict}: {candidate.detail}" if candidate.verdict == OVER_BUDGET else candidate.verdict,
+        f"{candidate.verdict}: {candidate.detail}"
+        if candidate.detail and candidate.verdict != FAILED
+        else candidate.verdict,
     )
 
 

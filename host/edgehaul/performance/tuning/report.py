@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from edgehaul.release.tune_options import Budget
+from edgehaul.release.tune_options import LATENCY, Budget
 from edgehaul.samples.labelled.budget import TaskAccuracy
 from edgehaul_core.vision.recipe import Recipe
 
@@ -37,17 +37,19 @@ class Speed:
 class Candidate:
     """One variant with its run options.
 
-    `verdict` is "chosen", "beaten", "not clearly faster", "over budget" or "failed". `detail` explains the last two.
+    `verdict` is "chosen", "beaten", "not clearly faster", "over budget" or "failed". `detail` says why it lost.
     `accuracy` compares its outputs with the source's, and `task_accuracy` is measured on labelled data.
     """
 
     name: str
+    backend: str | None = None
     verdict: str
     size_bytes: int
     speed: Speed | None = None
     accuracy: Accuracy | None = None
     task_accuracy: TaskAccuracy | None = None
     threads: int | None = None
+    concurrency: int | None = None
     fp16: bool = False
     fast_math: bool = False
     kept_in_float: tuple[str, ...] = ()
@@ -60,12 +62,15 @@ class Tuning:
 
     `check_file` holds the samples, and the source's answers, by which a push checks `output`. `check_snr_db` is what
     each must then reach; None for a model that computes as its source does. `output` keeps the `recipe`.
+    `only_backend` is set if the user named one. For throughput, a candidate's time is that between two responses.
     """
 
     output: str | None = None
     check_file: str | None = None
     tuned_on: str
     hardware: str
+    objective: str = LATENCY
+    only_backend: str | None = None
     budget: Budget
     default_budget: bool
     recipe: Recipe | None = None

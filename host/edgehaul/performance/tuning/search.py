@@ -1,250 +1,171 @@
-"""Choosing which variants to try, and which one to keep."""
+"""Which variants to try, and in which order: the cheap and likely ones first."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
-from edgehaul.common.progress import OnProgress, Progress
+from edgehaul.common.progress import Progress
 from edgehaul.compiler.quantization.editor import QuantizableNode, QuantizationPlan
 from edgehaul.compiler.quantization.mixed_precision import longest_passing_prefix
-from edgehaul.performance.tuning import report
-from edgehaul.performance.tuning.accuracy import miss, summarize
-from edgehaul.performance.tuning.report import Candidate, Speed
-from edgehaul.performance.tuning.trials import Trials
-from edgehaul.performance.tuning.variants import TuningVariant, VariantBuilder, VariantRecipe
-from edgehaul.release.tune_options import TuneOptions
-from edgehaul_core.errors import CheckFailedError
+from edgehaul.performance.tuning.accuracy import budget_floor_db
+from edgehaul.performance.tuning.backends import BackendOffer
+from edgehaul.performance.tuning.scoreboard import CLEAR_GAIN, Scoreboard, SearchSpentError, Trial
+from edgehaul.performance.tuning.variants import FP16, STATIC, TuningVariant, VariantBuilder, VariantRecipe
 from edgehaul_core.fallback import UNSUITED
-from edgehaul_core.measurement import SampleResult
 
-CLEAR_GAIN = 1.05
-"""A smaller speed-up is not worth any loss, and two loads of one model can differ by nearly as much."""
 _VARIANTS_SHARE = 0.8
 """The share of the time limit that model variants get. The rest is for the run options."""
-_FINALISTS = 3
+_BEST_INT8_DB = 65.0
+"""Eight bits do not meet a budget above this."""
+_BEST_PRECISION_GAIN = 4.0
+"""A back end that is this many times slower in float does not catch up in a lower precision."""
+_CONTENDING = 0.8
+"""A candidate with this share of the best speed may still win once it is refined."""
 
 
-@dataclass
-class Trial:
-    """A variant and its measurements on the device. `results` are those of the samples that did not calibrate."""
+@dataclass(frozen=True)
+class _Method:
+    """One way to lower the precision on the back end of `base`, and how it fared with every layer lowered."""
 
-    variant: TuningVariant
-    row: Candidate
-    results: Sequence[SampleResult] = ()
-
-    @property
-    def holds(self) -> bool:
-        return self.row.verdict not in (report.OVER_BUDGET, report.FAILED)
-
-    @property
-    def speed_up(self) -> float:
-        return self.row.speed.speed_up if self.row.speed else 0.0
-
-    @property
-    def exactness(self) -> tuple[bool, float]:
-        """Orders trials that all miss the budget."""
-        accuracy = self.row.accuracy
-        if accuracy is None or accuracy.snr_db is None:
-            return False, float("-inf")
-        return not accuracy.fault, accuracy.snr_db
-
-
-class _SpentError(Exception):
-    """The time limit or the limit on candidates is reached."""
+    base: TuningVariant
+    recipe: VariantRecipe
+    plan: QuantizationPlan
+    trial: Trial
 
 
 class VariantSearch:
-    """`judged` indexes the samples that did not calibrate. `labels` names the outputs that are not floats."""
+    """Without a `builder`, the model is quantized already, and only back ends and run options are tried."""
 
-    def __init__(
-        self,
-        trials: Trials,
-        options: TuneOptions,
-        judged: Sequence[int],
-        labels: Collection[str],
-        on_progress: OnProgress,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._trials, self._options, self._judged, self._labels = trials, options, judged, labels
-        self._on_progress, self._clock = on_progress, clock
-        self._start_s, self._share = clock(), _VARIANTS_SHARE
-        self.tried: list[Trial] = []
-        self.warnings: list[str] = []
+    def __init__(self, board: Scoreboard, builder: VariantBuilder | None) -> None:
+        self._board = board
+        self._builder = builder
 
-    def run(
-        self,
-        original: TuningVariant,
-        builder: VariantBuilder | None,
-        switches: Sequence[str],
-        threads: Sequence[int],
-    ) -> Trial:
-        """The winner. `switches` are run options to try, and `threads` counts to try.
+    def run(self, offers: Sequence[BackendOffer]) -> Trial:
+        """The winner. The first offer has the original; raises CheckFailedError if that misses the budget."""
+        board = self._board
+        plain = [(offers[0], board.start(offers[0].plain()))]
+        board.share = _VARIANTS_SHARE
+        with suppress(SearchSpentError):
+            for offer in offers[1:]:
+                name = str(offer.target.backend)
+                plain.append((offer, board.attempt(TuningVariant(name, (), backend=name), offer.plain)))
+            self._precisions(_in_the_running(plain))
+        board.share = 1.0
+        with suppress(SearchSpentError):
+            self._run_options(_in_the_running(plain))
+        return board.winner()
 
-        Raises CheckFailedError if the original itself misses the budget on the device.
-        """
-        first = self._measure(original)
-        if not first.holds:
-            raise CheckFailedError(
-                f"the original itself misses the budget on the device: {first.row.detail}",
-                hint="Lower the budget, or see where its numbers go wrong with `deploy compare FILE --layers`.",
-            )
-        self.tried.append(first)
-        with suppress(_SpentError):
-            self._variants(builder)
-        self._share = 1.0
-        with suppress(_SpentError):
-            self._run_options(switches, threads)
-        return self._winner()
+    def _precisions(self, plain: Sequence[tuple[BackendOffer, Trial]]) -> None:
+        reaches_int8 = budget_floor_db(self._board.options.budget) <= _BEST_INT8_DB
+        methods = [
+            method
+            for offer, trial in plain
+            for recipe in (self._builder.recipes(offer.target) if self._builder else ())
+            if reaches_int8 or recipe.method == FP16
+            if (method := self._whole(trial.variant, recipe))
+        ]
+        self._switches(plain)
+        methods.sort(key=lambda method: method.trial.speed_up, reverse=True)
+        fitted = [self._fit(method) for method in methods]
+        best = max((method.trial.speed_up for method in methods if method.recipe.method == STATIC), default=0)
+        for method, kept in fitted:
+            assert self._builder
+            for other in (
+                self._builder.maybe_faster(method.recipe) if method.trial.speed_up >= _CONTENDING * best else ()
+            ):
+                if plan := self._plan(other):
+                    self._try_nodes(method.base, plan, [node for node in plan.nodes if node.name not in kept])
 
-    def _variants(self, builder: VariantBuilder | None) -> None:
-        fitted = [self._fit(builder, recipe) for recipe in builder.recipes()] if builder else []
-        for recipe, kept in fitted:
-            assert builder is not None
-            for other in builder.maybe_faster(recipe):
-                if plan := self._plan(builder, other):
-                    self._try_nodes(builder, plan, [node for node in plan.nodes if node.name not in kept])
+    def _whole(self, base: TuningVariant, recipe: VariantRecipe) -> _Method | None:
+        base, plan = replace(base, method=recipe.method), self._plan(recipe)
+        trial = plan and self._try_nodes(base, plan, plan.nodes)
+        return _Method(base, recipe, plan, trial) if plan and trial else None
 
-    def _fit(self, builder: VariantBuilder, recipe: VariantRecipe) -> tuple[VariantRecipe, Collection[str]]:
+    def _fit(self, first: _Method) -> tuple[_Method, Collection[str]]:
         """Bring a method within the budget, if it is fast enough to matter. Also returns the layers kept in float."""
-        to_beat = max(self._leader().speed_up, CLEAR_GAIN)
-        attempts: list[tuple[Trial, VariantRecipe, QuantizationPlan]] = []
-        for attempt in (recipe, *builder.more_exact(recipe)):
-            plan = self._plan(builder, attempt)
-            trial = plan and self._try_nodes(builder, plan, plan.nodes)
-            if not plan or not trial or trial.holds:
-                return attempt, ()
-            if not attempts and trial.row.speed and trial.row.speed.high < to_beat:
-                return attempt, ()
-            attempts.append((trial, attempt, plan))
-        _, recipe, plan = max(attempts, key=lambda attempt: attempt[0].exactness)
-        return recipe, self._keep_in_float(builder, plan)
+        assert self._builder
+        speed = first.trial.row.speed
+        if first.trial.holds or (speed and speed.high < max(self._board.leader().speed_up, CLEAR_GAIN)):
+            return first, ()
+        attempts = [first]
+        for recipe in self._builder.more_exact(first.recipe):
+            if (method := self._whole(first.base, recipe)) and method.trial.holds:
+                return method, ()
+            attempts += [method] if method else []
+        closest = max(attempts, key=lambda method: method.trial.exactness)
+        return closest, self._keep_in_float(closest) if closest.trial.row.speed else ()
 
-    def _keep_in_float(self, builder: VariantBuilder, plan: QuantizationPlan) -> set[str]:
-        """The names of the layers that must stay in float for the plan to meet the budget on the device."""
-        self._require_time()
-        self._on_progress(Progress("ranking the layers by what they lose"))
-        ranking_ends_s = self._clock() + self._left_s() / 3
-        order = builder.ranked(plan, lambda: self._clock() < ranking_ends_s)
+    def _keep_in_float(self, method: _Method) -> set[str]:
+        """The names of the layers that must stay in float for the method to meet the budget on the device."""
+        assert self._builder
+        board = self._board
+        board.require_time()
+        board.on_progress(Progress("ranking the layers by what they lose"))
+        ranking_ends_s = board.clock() + board.left_s() / 3
+        order = self._builder.ranked(method.plan, lambda: board.clock() < ranking_ends_s)
 
         def holds(nodes: Sequence[QuantizableNode]) -> bool:
-            trial = self._try_nodes(builder, plan, nodes)
+            trial = self._try_nodes(method.base, method.plan, nodes)
             return trial is not None and trial.holds
 
         good = longest_passing_prefix(order, holds, cut_near_end=True)
         return {node.name for node in order[good:]}
 
-    def _run_options(self, switches: Sequence[str], threads: Sequence[int]) -> None:
-        for switch in switches:
-            # These speed up what is in float, so the original may gain more than the leader.
-            for variant in dict.fromkeys([self.tried[0].variant, self._leader().variant]):
-                run = replace(variant.run, fp16=True) if switch == "fp16" else replace(variant.run, fast_math=True)
-                self._try(replace(variant, name=f"{variant.name}, --{switch.replace('_', '-')}", run=run, lossy=True))
-        variant = self._leader().variant
-        for count in threads:
-            run = replace(variant.run, threads=count)
-            self._try(replace(variant, name=f"{variant.name}, --threads {count}", run=run))
+    def _switches(self, variants: Sequence[tuple[BackendOffer, Trial]]) -> None:
+        for offer, trial in variants:
+            for switch in offer.switches:
+                self._board.attempt(replace(_with(trial.variant, {switch: True}), lossy=True))
 
-    def _winner(self) -> Trial:
-        """Choose by a longer timing: the best of many short ones is too optimistic, and noise can hide a gain."""
-        winner = original = self.tried[0]
-        hopeful = [trial for trial in self.tried[1:] if trial.holds and trial.speed_up >= CLEAR_GAIN]
-        hopeful.sort(key=lambda trial: (trial.row.verdict == report.BEATEN, trial.speed_up), reverse=True)
-        for trial in hopeful[:_FINALISTS]:
-            if winner is not original and trial.speed_up <= winner.speed_up:
-                break
-            self._on_progress(Progress(f"confirming {trial.variant.name}"))
-            try:
-                speed = self._trials.confirm(trial.variant)
-            except UNSUITED as error:
-                trial.row = replace(trial.row, verdict=report.FAILED, detail=error.message)
-                continue
-            trial.row = replace(trial.row, speed=speed, verdict=_by_speed(speed))
-            if trial.row.verdict == report.BEATEN and (winner is original or trial.speed_up > winner.speed_up):
-                winner, original.row = trial, replace(original.row, verdict=report.BEATEN)
-        for trial in hopeful[_FINALISTS:] if winner is original else ():
-            trial.row = replace(trial.row, verdict=report.NOT_CLEARLY_FASTER)
-        winner.row = replace(winner.row, verdict=report.CHOSEN)
-        return winner
+    def _run_options(self, plain: Sequence[tuple[BackendOffer, Trial]]) -> None:
+        board, offers = self._board, {offer.target.backend: offer for offer, _ in plain}
+        self._switches(plain)
+        if (leader := board.leader()).variant.method:  # A switch speeds up what it has left in float.
+            self._switches([(offers[leader.variant.backend], leader)])
+        # Runtimes differ in how well they use several threads, so the best of each may still overtake the leader.
+        held = sorted(
+            (trial for trial in board.tried if trial.holds and _is_kept(trial)), key=lambda trial: trial.merit
+        )
+        best = {trial.variant.backend: trial for trial in (*held, board.leader())}
+        for trial in sorted(best.values(), key=lambda trial: trial.merit, reverse=True):
+            if trial.merit >= _CONTENDING**2 * board.leader().merit and trial.variant.backend in offers:
+                for options in offers[trial.variant.backend].threading:
+                    board.attempt(_with(trial.variant, options))
 
-    def _leader(self) -> Trial:
-        faster = [trial for trial in self.tried if trial.row.verdict == report.BEATEN]
-        return max(faster, key=lambda trial: trial.speed_up, default=self.tried[0])
-
-    def _plan(self, builder: VariantBuilder, recipe: VariantRecipe) -> QuantizationPlan | None:
-        self._require_time()
-        self._on_progress(Progress(f"building a variant: {recipe.method}"))
+    def _plan(self, recipe: VariantRecipe) -> QuantizationPlan | None:
+        assert self._builder
+        self._board.require_time()
+        self._board.on_progress(Progress(f"building a variant: {recipe.method}"))
         try:
-            return builder.plan(recipe)
+            return self._builder.plan(recipe)
         except UNSUITED as error:
-            self._warn(f"no {recipe.method} variant could be built: {error.message}")
+            self._board.warn(f"no {recipe.method} variant could be built: {error.message}")
             return None
 
-    def _try_nodes(
-        self, builder: VariantBuilder, plan: QuantizationPlan, nodes: Sequence[QuantizableNode]
-    ) -> Trial | None:
+    def _try_nodes(self, base: TuningVariant, plan: QuantizationPlan, nodes: Sequence[QuantizableNode]) -> Trial | None:
+        assert self._builder
         if not nodes:
             return None
-        self._require_time()
-        variant = builder.build(plan, nodes, self.tried[0].variant.run)
-        trial = self._try(variant)
-        if not trial.holds or trial.speed_up < CLEAR_GAIN:
+        self._board.require_time()
+        trial = self._board.attempt(variant := self._builder.build(plan, nodes, base))
+        if not trial.holds or trial.merit < 1:
             for file in variant.files:
                 file.unlink()
         return trial
 
-    def _try(self, variant: TuningVariant) -> Trial:
-        self._require_time()
-        try:
-            trial = self._measure(variant)
-        except UNSUITED as error:
-            trial = Trial(variant, replace(_row(variant, report.FAILED), detail=error.message))
-        self.tried.append(trial)
-        return trial
 
-    def _measure(self, variant: TuningVariant) -> Trial:
-        self._on_progress(Progress(f"measuring {variant.name}"))
-        results, speed, on_data = self._trials.measure(variant)
-        judged, budget = [results[index] for index in self._judged], self._options.budget
-        accuracy = summarize(judged, self._labels, budget)
-        detail = (on_data and on_data.miss) or miss(accuracy, budget)
-        if not detail and (overall := miss(summarize(results, self._labels, budget), budget)):
-            detail = f"with the samples that calibrated, {overall}"
-        row = _row(variant, report.OVER_BUDGET if detail else _by_speed(speed))
-        return Trial(
-            variant, replace(row, speed=speed, accuracy=accuracy, task_accuracy=on_data, detail=detail), judged
-        )
-
-    def _left_s(self) -> float:
-        return self._start_s + self._share * self._options.time_limit_s - self._clock()
-
-    def _require_time(self) -> None:
-        limit = self._options.max_candidates
-        if limit is not None and len(self.tried) > limit:
-            raise _SpentError
-        if self._left_s() <= 0:
-            self._warn(f"the time limit of {self._options.time_limit_s:g} s cut the search short; see --time-limit")
-            raise _SpentError
-
-    def _warn(self, warning: str) -> None:
-        if warning not in self.warnings:
-            self.warnings.append(warning)
+def _in_the_running(plain: Sequence[tuple[BackendOffer, Trial]]) -> list[tuple[BackendOffer, Trial]]:
+    """The back ends that ran the model, the fastest first."""
+    held = sorted((pair for pair in plain if pair[1].holds), key=lambda pair: pair[1].speed_up, reverse=True)
+    return [pair for pair in held if pair[1].speed_up * _BEST_PRECISION_GAIN >= held[0][1].speed_up]
 
 
-def _by_speed(speed: Speed) -> str:
-    """Whatever clearly beats the original counts as `BEATEN` until it is chosen."""
-    return report.BEATEN if speed.low > 1 and speed.speed_up >= CLEAR_GAIN else report.NOT_CLEARLY_FASTER
+def _is_kept(trial: Trial) -> bool:
+    return trial.variant.files[-1].exists()
 
 
-def _row(variant: TuningVariant, verdict: str) -> Candidate:
-    return Candidate(
-        name=variant.name,
-        verdict=verdict,
-        size_bytes=sum(file.stat().st_size for file in variant.files),
-        threads=variant.run.threads,
-        fp16=bool(variant.run.fp16),
-        fast_math=bool(variant.run.fast_math),
-        kept_in_float=variant.kept_in_float,
-    )
+def _with(variant: TuningVariant, options: dict[str, Any]) -> TuningVariant:
+    flags = [f"--{name.replace('_', '-')}" + ("" if value is True else f" {value}") for name, value in options.items()]
+    return replace(variant, name=f"{variant.name}, {' '.join(flags)}", run=replace(variant.run, **options))

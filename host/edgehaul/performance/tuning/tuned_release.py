@@ -5,15 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from edgehaul.common.progress import OnProgress, Progress
+from edgehaul.common.progress import OnProgress, Progress, silent
 from edgehaul.compiler import CompileOptions
 from edgehaul.compiler.targets import Target
+from edgehaul.performance.tuning.backends import names_a_backend, usable_backends
 from edgehaul.performance.tuning.tuner import require_tunable, tune_for
 from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.bundle import ReleaseBundle
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget
 from edgehaul.release.provider import ReleaseProvider
 from edgehaul.state.home import Home
+from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.manifest import File, Manifest
 from edgehaul_core.preflight import CheckPolicy
 from edgehaul_core.serialization import to_data
@@ -37,7 +39,12 @@ class TunedRelease(ReleaseProvider):
         return self._builder.targets_for(context)
 
     def matches(self, context: DeviceContext, manifest: Manifest) -> bool:
-        return self._builder.matches(context, manifest)
+        """What was tuned for one back end is not the result of a search across them."""
+        narrowed = (manifest.compiled or {}).get("tuning", {}).get("only_backend")
+        return (names_a_backend(self.options) or not narrowed) and self._builder.matches(context, manifest)
+
+    def may_use(self, target: Target, backend: str) -> bool:
+        return backend == target.backend or (backend in BACKENDS and not names_a_backend(self.options))
 
     def preflight(
         self, context: DeviceContext, target: Target, policy: CheckPolicy, on_progress: OnProgress
@@ -52,15 +59,17 @@ class TunedRelease(ReleaseProvider):
     def build(self, context: DeviceContext, resolved: ResolvedTarget, on_progress: OnProgress) -> ReleaseBundle:
         """The first device of its kind tunes, while the others of that kind wait. If it fails, the next one tries."""
         on_progress(Progress("tuning, or waiting for a device of its kind that is"))
-        key = ("tuned", context.hardware_kind(resolved.capabilities), resolved.target.name)
-        return self._builder.cache.once(key, lambda: self._tune(context, resolved, on_progress), retry=True)
+        backends = usable_backends(context, self._builder, resolved, silent)
+        key = ("tuned", resolved.target.name, *(context.hardware_kind(each.capabilities) for each in backends))
+        return self._builder.cache.once(key, lambda: self._tune(context, backends, on_progress), retry=True)
 
-    def _tune(self, context: DeviceContext, resolved: ResolvedTarget, on_progress: OnProgress) -> ReleaseBundle:
+    def _tune(self, context: DeviceContext, backends: list[ResolvedTarget], on_progress: OnProgress) -> ReleaseBundle:
         builder, cache = self._builder, self._builder.cache
         output = cache.new_folder() / "tuned.onnx"
         tuning = replace(
-            tune_for(context, resolved, builder, output, on_progress), output=None, check_file=None, recipe=None
+            tune_for(context, backends, builder, output, on_progress), output=None, check_file=None, recipe=None
         )
+        resolved = next(each for each in backends if each.target.backend == tuning.chosen.backend)
         # The tuned file is compiled already, and brings its own samples.
         inputs: dict[str, Any] = dict.fromkeys(["inputs", "expected", "source", "params"])
         options = replace(self.options, name=self.name, tune=None, compile=CompileOptions(), **inputs)

@@ -26,8 +26,10 @@ from edgehaul.performance.tuning.accuracy import (
     representative,
     weak_check,
 )
+from edgehaul.performance.tuning.backends import names_a_backend, offers_of, usable_backends
 from edgehaul.performance.tuning.report import ORIGINAL, Tuning
-from edgehaul.performance.tuning.search import Trial, VariantSearch
+from edgehaul.performance.tuning.scoreboard import Scoreboard, Trial
+from edgehaul.performance.tuning.search import VariantSearch
 from edgehaul.performance.tuning.trials import DeviceTrials
 from edgehaul.performance.tuning.variants import STATIC, TuningVariant, VariantBuilder
 from edgehaul.release import tuning_metadata, vendors
@@ -51,6 +53,7 @@ from edgehaul_core.tensors import Tensors
 MAX_BORROWED_SAMPLES = 32
 CHECKED_SAMPLES = 4
 _FEW_FOR_TOP1 = 50
+_FLOAT32_DB = 100.0
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ def tune(context: DeviceContext, builder: ReleaseBuilder, output: Path, on_progr
     require_output(output, [builder.source.path, *builder.source.model().files.values()], [".onnx"])
     resolved = builder.first_target(context)
     require_tunable(builder.source, resolved.target)
-    return tune_for(context, resolved, builder, output, on_progress)
+    return tune_for(context, usable_backends(context, builder, resolved, on_progress), builder, output, on_progress)
 
 
 def require_tunable(source: ReleaseSource, target: Target) -> None:
@@ -81,9 +84,14 @@ def require_tunable(source: ReleaseSource, target: Target) -> None:
 
 
 def tune_for(
-    context: DeviceContext, resolved: ResolvedTarget, builder: ReleaseBuilder, output: Path, on_progress: OnProgress
+    context: DeviceContext,
+    backends: Sequence[ResolvedTarget],
+    builder: ReleaseBuilder,
+    output: Path,
+    on_progress: OnProgress,
 ) -> Tuning:
-    options, capabilities, started_s = builder.options.tune, resolved.capabilities, time.monotonic()
+    """The first of `backends` serves the original."""
+    options, resolved, started_s = builder.options.tune, backends[0], time.monotonic()
     assert options is not None
     judge, job = _judge(context, builder, on_progress), _job(builder, on_progress)
     default_budget, gate = not (options.has_budget or judge), builder.options.accuracy
@@ -91,17 +99,14 @@ def tune_for(
         options = replace(options, min_snr_db=loosened(job.reference).tolerance.min_snr_db)
     budget = replace(options.budget, min_accuracy=gate.min_accuracy, max_accuracy_drop=gate.max_drop)
     _require_measurable(options, job.reference.expected[0])
-    split, hardware = _split(job, options), context.hardware_kind(capabilities)
-    bundle = builder.build_for(resolved, on_progress)
-    # What a plain push would serve, so that no lossy variant gets the credit for the compiler's gain.
-    run, baseline = bundle.manifest.options, bundle.model
-    original = TuningVariant(
-        ORIGINAL, _paths(baseline), run, lossy=bool(run.fp16 or run.fast_math) or job.header.is_quantized()
-    )
-    undecided = [name for name in capabilities.run_options if getattr(builder.options.run, name, False) is None]
-    switches = [name for name in ("fp16", "fast_math") if name in undecided]
-    counts = hardware.thread_counts() if resolved.target.backend == "cpu" and "threads" in undecided else []
+    split, bundle = _split(job, options), builder.build_for(resolved, on_progress)
+    # The original is what a plain push would serve, so that no lossy variant gets the credit for the compiler's gain.
+    offers, baseline = offers_of(context, builder, backends, on_progress), bundle.model
+    original = offers[0].plain()
     labels = {name for name, array in job.reference.expected[0].items() if array.dtype.kind != "f"}
+
+    def to_device(variant: TuningVariant) -> ModelFiles:
+        return baseline if variant == original else ModelFiles.gather(variant.files[-1], "model")
 
     def sending(sent_bytes: int, total_bytes: int) -> None:
         on_progress(Progress("sending", sent_bytes, total_bytes))
@@ -114,11 +119,12 @@ def tune_for(
             context.lease(f"tuning {builder.name}", on_progress) as lease,
             context.client.staged(builder.uploads.stream({**samples, **baseline.files}), sending),
         ):
-            trials = DeviceTrials(context, builder.uploads, lease, template, original, baseline, judge)
-            variant_search = VariantSearch(trials, options, split.judged, labels, on_progress)
-            winner = variant_search.run(original, variant_builder, switches, counts)
+            trials = DeviceTrials(context, builder.uploads, lease, template, original, to_device, options, judge)
+            board = Scoreboard(trials, options, split.judged, labels, on_progress)
+            winner = VariantSearch(board, variant_builder).run(offers)
+        hardware = context.hardware_kind(context.capabilities(winner.variant.backend))
         draft, assumption = OnnxModel.from_file(winner.variant.files[-1]), tuple[str, ...]()
-        if winner.variant.name.startswith(STATIC):
+        if winner.variant.method == STATIC:
             calibration = builder.options.inputs if options.calibration is None else options.calibration
             assumption = record_assumption(draft.model, job.header, calibration, job.images)
         if recipe := builder.source.recipe():
@@ -130,20 +136,22 @@ def tune_for(
         check_file=str(tuning_metadata.check_path(output)),
         tuned_on=context.name,
         hardware=str(hardware),
+        objective=options.objective,
+        only_backend=original.backend if names_a_backend(builder.options) else None,
         budget=budget,
         default_budget=default_budget,
         recipe=builder.source.recipe(),
         judged_samples=len(split.judged),
         calibration_samples=split.calibration_count,
         chosen=winner.row,
-        candidates=tuple(trial.row for trial in variant_search.tried),
+        candidates=tuple(trial.row for trial in board.tried),
         check_snr_db=mark.min_snr_db,
         elapsed_s=round(time.monotonic() - started_s, 1),
         warnings=(
             *builder.options.left_out(),
             *_caveats(job, split, options),
             *assumption,
-            *variant_search.warnings,
+            *board.warnings,
             *weak_check(mark.min_snr_db),
         ),
     )
@@ -205,10 +213,6 @@ def _split(job: CompileJob, options: TuneOptions) -> _Split:
     return _Split(judged, calibration if used else None, len(used))
 
 
-def _paths(model: ModelFiles) -> tuple[Path, ...]:
-    return tuple(reversed(model.files.values()))
-
-
 def _variant_builder(job: CompileJob, resolved: ResolvedTarget, split: _Split, scratch: Path) -> VariantBuilder:
     # Told of quantization, the passes make no fused operator that has no integer form.
     goal = CompileConfig(replace(job.options, quantize=STATIC), resolved.target)
@@ -232,13 +236,17 @@ def _write(
     typical = representative(winner.results)
     usable = [index for index, result in results if result in typical and all(entry.passed for entry in result.outputs)]
     checked = [(reference.inputs[index], reference.expected[index]) for index in usable[:CHECKED_SAMPLES]]
-    run = winner.variant.run
+    run, lowest_db = winner.variant.run, min(map(lowest_snr_db, typical))
+    # Another runtime's float32 may hold the budget and still miss the bounds of float32, as with an approximate exp.
+    inexact = winner.variant.lossy or (not winner.variant.name.startswith(ORIGINAL) and lowest_db < _FLOAT32_DB)
     mark = TuningMetadata(
         variant=winner.variant.name,
         hardware=hardware,
         budget=budget,
         check_digest=tuning_metadata.write_check_file(path, checked),
-        min_snr_db=check_snr_db(winner.results, budget) if winner.variant.lossy else None,
+        min_snr_db=check_snr_db(winner.results, budget) if inexact else None,
+        backend=winner.variant.backend,
+        concurrency=run.concurrency,
         threads=run.threads,
         fp16=run.fp16,
         fast_math=run.fast_math,
@@ -249,7 +257,7 @@ def _write(
 
 def _caveats(job: CompileJob, split: _Split, options: TuneOptions) -> Iterator[str]:
     if job.header.is_quantized():
-        yield "the model is quantized already, so only run options were tried; tune its float source for more"
+        yield "the model is quantized already, so no other precision was tried; tune its float source for more"
     elif split.calibration is None:
         yield "static int8 was not tried: it needs one sample to calibrate, and another to measure accuracy"
     if options.min_top1 is not None and len(split.judged) < _FEW_FOR_TOP1:

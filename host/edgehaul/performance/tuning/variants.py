@@ -17,7 +17,9 @@ from edgehaul.compiler.quantization.layers import find_layers
 from edgehaul.compiler.quantization.mixed_precision import MixedPrecisionSearch, places
 from edgehaul.compiler.quantization.quantizer import prepared
 from edgehaul.compiler.quantization.schemes import SAFE_WEIGHT_BITS, Scheme, scheme_for
-from edgehaul.compiler.targets import X86
+from edgehaul.compiler.targets import X86, Target
+from edgehaul.performance.tuning.report import ORIGINAL
+from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.tensors import Tensors
 
@@ -27,13 +29,15 @@ _OPERATORS = {"Conv": ("Conv",), "MatMul": ("MatMul", "Gemm")}
 
 @dataclass(frozen=True)
 class TuningVariant:
-    """A model's files, the model last, and how to run it. A `lossy` one computes less exactly than its source."""
+    """An ONNX model's files, the model last, and how to run it. A `lossy` one computes less exactly than its source."""
 
     name: str
     files: tuple[Path, ...]
     run: RunOptions = field(default_factory=RunOptions)
     lossy: bool = False
     kept_in_float: tuple[str, ...] = ()
+    backend: str = "cpu"
+    method: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,14 +68,16 @@ class VariantBuilder:
         self._source: tuple[str, OnnxModel] | None = None
         self._ranges: dict[str, dict[Value, Range]] = {}
 
-    def recipes(self) -> list[VariantRecipe]:
-        """One recipe for each method that suits the model, the most promising first."""
-        target, scheme = self._config.target, scheme_for(self._config.target)
+    def recipes(self, target: Target) -> list[VariantRecipe]:
+        """One recipe for each method that suits the model and the target, the most promising first."""
+        spec = BACKENDS[str(target.backend)]
         methods = [STATIC] if self._operators and self._calibration else []
         # ConvInteger is several times slower than Conv.
-        if "MatMul" in self._operators and target.int8:
+        if "MatMul" in self._operators and spec.dynamic_int8:
             methods.insert(len(methods) if "Conv" in self._operators else 0, DYNAMIC)
-        return [VariantRecipe(method, scheme) for method in ([*methods, FP16] if target.int8 else [FP16, *methods])]
+        # Other runtimes for a CPU take float16 as a run option, where it gains.
+        methods = [*methods, FP16] if spec.dynamic_int8 else methods if spec.int8 else [FP16, *methods]
+        return [VariantRecipe(method, scheme_for(target)) for method in methods]
 
     def more_exact(self, recipe: VariantRecipe) -> list[VariantRecipe]:
         """Recipes that should be as fast as `recipe`, and may be more accurate."""
@@ -119,9 +125,11 @@ class VariantBuilder:
         """The plan's nodes in order of rising noise per gain."""
         return MixedPrecisionSearch(plan, self._reference, self._scratch / "trial.onnx").ranked(in_time)
 
-    def build(self, plan: QuantizationPlan, nodes: Sequence[QuantizableNode], run: RunOptions) -> TuningVariant:
+    def build(self, plan: QuantizationPlan, nodes: Sequence[QuantizableNode], base: TuningVariant) -> TuningVariant:
+        """`base` has the back end, the run options and the method."""
         chosen = places(nodes)
         kept = [node.name for node in plan.nodes if node.place not in chosen]
         files = plan.build(chosen).write(Path(tempfile.mkdtemp(dir=self._scratch), "main.onnx"))
         name = f"{plan.scheme}, {len(kept)} of {len(plan.nodes)} in float" if kept else plan.scheme
-        return TuningVariant(name, tuple(files), run, True, (*plan.kept_in_float, *kept))
+        name = name if base.name == ORIGINAL else f"{base.name}, {name}"
+        return replace(base, name=name, files=tuple(files), lossy=True, kept_in_float=(*plan.kept_in_float, *kept))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from edgehaul.performance.profiling.advice import other_backends
 from edgehaul.performance.profiling.comparison import Comparison
 from edgehaul.performance.profiling.session import Point, Session
 
@@ -27,6 +28,7 @@ def session_json(session: Session) -> dict[str, Any]:
         "layers_mapped_share": session.layers_mapped_share,
         "no_layers_reason": session.no_layers_reason,
         "vendor_files": session.vendor_files,
+        "advice": other_backends(session),
         "warnings": session.warnings,
     }
 
