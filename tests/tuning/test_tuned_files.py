@@ -86,7 +86,7 @@ def test_a_tuned_file_brings_its_options_and_its_check_unless_the_user_or_the_de
         ({"threads": 0}, CorruptModelError),
         ({"threads": "two"}, CorruptModelError),
         ({"min_snr_db": float("nan")}, CorruptModelError),
-        ({"tuner_file": "x"}, CorruptModelError),
+        ({"tuner_file": "x"}, VersionMismatchError),
     ],
 )
 def test_a_stamp_that_cannot_be_trusted_is_refused(old, change, error):

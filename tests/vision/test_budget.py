@@ -108,7 +108,7 @@ def test_compile_refuses_data_that_it_cannot_use(noisy, labels, data, tmp_path):
 
 
 def test_a_tuned_candidate_loses_for_its_accuracy(board, fragile, labels, data, tmp_path, int8_is_faster):
-    given = {"labels": labels, "images": UNIT, "data": data, "threads": 1}
+    given = {"labels": labels, "images": UNIT, "data": data, "threads": 1, "backend": "cpu"}
     tuning = board.tune(fragile, tmp_path / "tuned.onnx", TuneOptions(max_candidates=1), **given)
     original, int8 = tuning.candidates
     assert (tuning.chosen, original.task_accuracy.value, tuning.calibration_samples) == (original, 0.96, 19)
@@ -116,13 +116,26 @@ def test_a_tuned_candidate_loses_for_its_accuracy(board, fragile, labels, data, 
     assert "--max-accuracy-drop is 0.02" in int8.detail
     with pytest.raises(CheckFailedError, match=r"original itself misses.*--min-accuracy is 0.99"):
         board.tune(fragile, tmp_path / "tuned.onnx", min_accuracy=0.99, **given)
-    flags = ["--labels", labels, "--std", "1", "--data", data, "--max-candidates", "1", "-d", "board"]
+    flags = [
+        "--labels",
+        labels,
+        "--std",
+        "1",
+        "--data",
+        data,
+        "--max-candidates",
+        "1",
+        "-d",
+        "board",
+        "--backend",
+        "cpu",
+    ]
     said = " ".join(deploy("tune", fragile, "-o", tmp_path / "tuned.onnx", *flags).stdout.split())
     assert "ACCURACY is top-1 on 25 labelled pictures" in said and "0.960 chosen" in said
 
 
 def test_a_tuned_candidate_wins_only_by_its_accuracy(board, noisy, labels, data, tmp_path, int8_is_faster):
-    given, brief = {"labels": labels, "images": UNIT, "threads": 1}, TuneOptions(max_candidates=1)
+    given, brief = {"labels": labels, "images": UNIT, "threads": 1, "backend": "cpu"}, TuneOptions(max_candidates=1)
     assert board.tune(noisy, tmp_path / "a.onnx", brief, inputs=data / "red", **given).chosen.name == "original"
     pushed = board.push(noisy, tune=brief, data=data, **given)
     chosen = pushed.compiled["tuning"]["chosen"]
