@@ -88,6 +88,8 @@ class BackendSpec:
     """The back end that this one stands in for."""
     vendor_compiler: Optional[str] = None
     """`module:name` of the `VendorCompiler` that builds the first of `formats` from ONNX. Only the host imports it."""
+    converter: Optional[str] = None
+    """`module:name` of the `Converter` that turns compiled ONNX into the first of `formats`. Only for the host."""
     chip_matches: Callable[[str, str], bool] = _same_chip
     """Whether a model that was built for the first chip runs on the second."""
 
@@ -116,6 +118,7 @@ _OPENVINO = Library(
     "openvino", "openvino", "2025.1", extra="openvino", imported_by="edgehaul_agent.backends.openvino.runtime"
 )
 _LITERT = Library("ai-edge-litert", "ai_edge_litert.interpreter", "1.2", extra="litert", oldest_numpy="1.23.2")
+_NCNN = Library("ncnn", "ncnn", "1.0.20261020", extra="ncnn")
 
 _SPECS = (
     BackendSpec(
@@ -162,6 +165,18 @@ _SPECS = (
     BackendSpec("opencl", "edgehaul_agent.backends.opencl", libraries=(_TINYGRAD,)),
     BackendSpec(
         "litert", "edgehaul_agent.backends.litert", formats=("tflite",), default_for=("tflite",), libraries=(_LITERT,)
+    ),
+    BackendSpec(
+        "ncnn",
+        "edgehaul_agent.backends.ncnn",
+        formats=("ncnn",),
+        default_for=("ncnn",),
+        int8=True,
+        symmetric_int8=True,
+        fast_math_type="bfloat16",
+        often_faster_at=("Conv",),
+        converter="edgehaul.compiler.ncnn.converter:CONVERTER",
+        libraries=(_NCNN,),
     ),
     BackendSpec(
         "ascend",

@@ -20,6 +20,7 @@ from edgehaul_core.messages import DeviceSettings
 from support import models
 from support.backends import need_opencl, running
 from support.models import X
+from support.ncnn_files import write_ncnn
 from support.om_files import write_om
 from support.tflite_files import write_relu
 
@@ -39,7 +40,7 @@ def case(request, save, tmp_path, monkeypatch):
         install_stand_in(tmp_path / "toolkit", monkeypatch)
     backend = import_backend(request.param)
     source = save("g (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }")
-    writers = {"onnx": lambda path: source, "om": write_om, "tflite": write_relu}
+    writers = {"onnx": lambda path: source, "ncnn": write_ncnn, "om": write_om, "tflite": write_relu}
     kind = backend.probe(DeviceSettings()).formats[0]
     return backend, writers[kind](tmp_path / f"net.{kind}"), {"source": source, "cache": tmp_path / "cache"}
 

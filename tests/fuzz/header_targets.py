@@ -8,11 +8,14 @@ import numpy as np
 import onnx
 
 from edgehaul.check.picture_range import RANGE_KEY, read_picture_range
+from edgehaul.doctor.test_models import BY_FORMAT
 from edgehaul_core.errors import EdgehaulError
 from edgehaul_core.formats import external_paths, read_header
+from edgehaul_core.formats.ncnn_model import FreeSizes
 from edgehaul_core.formats.weights import read_weights
 from edgehaul_core.tensors import TensorSpec
 from support import models
+from support.ncnn_files import ncnn_relu
 from support.om_files import om_bytes
 
 
@@ -44,6 +47,11 @@ def onnx_seeds(folder):
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [4]))
     onnx.save(model, external := folder / "external.onnx", save_as_external_data=True, location="w", size_threshold=0)
     return [path.read_bytes() for path in (*_sources(folder), external)]
+
+
+def ncnn_seeds(folder):
+    free = {"shape": ("n", 1, None, "w"), "free_sizes": FreeSizes(32, 16), "nodes": {"relu": "Relu#0"}}
+    return [ncnn_relu(), ncnn_relu(**free), BY_FORMAT["ncnn"]()[0]]
 
 
 def om_seeds(folder):

@@ -40,6 +40,7 @@ TARGETS = {
     "pt2": Target(converter_targets.archive, converter_targets.archive_seeds),
     "paddle": Target(converter_targets.paddle, converter_targets.paddle_seeds),
     "onnx": Target(partial(header_targets.read, "onnx"), header_targets.onnx_seeds),
+    "ncnn": Target(partial(header_targets.read, "ncnn"), header_targets.ncnn_seeds),
     "om": Target(partial(header_targets.read, "om"), header_targets.om_seeds),
     "ort": Target(partial(header_targets.read, "ort"), header_targets.ort_seeds),
     "tflite": Target(partial(header_targets.read, "tflite"), header_targets.tflite_seeds),

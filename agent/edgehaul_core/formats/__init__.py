@@ -2,6 +2,7 @@
 
 from edgehaul_core.formats.detect import read_header
 from edgehaul_core.formats.model import ModelHeader
+from edgehaul_core.formats.ncnn_model import NcnnHeader
 from edgehaul_core.formats.om.container import Partition
 from edgehaul_core.formats.om.descriptors import Aipp, Gears
 from edgehaul_core.formats.om.header import OmHeader
@@ -14,6 +15,7 @@ __all__ = [
     "Aipp",
     "Gears",
     "ModelHeader",
+    "NcnnHeader",
     "OmHeader",
     "OnnxHeader",
     "OrtHeader",

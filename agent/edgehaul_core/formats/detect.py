@@ -10,6 +10,8 @@ from typing import NamedTuple, NoReturn
 from edgehaul_core.errors import CorruptModelError, EdgehaulError, UnsupportedModelError
 from edgehaul_core.formats.binary.source import BoundedReader, open_source
 from edgehaul_core.formats.model import ModelHeader
+from edgehaul_core.formats.ncnn_model import MAGIC as _NCNN
+from edgehaul_core.formats.ncnn_model import read_ncnn
 from edgehaul_core.formats.om.header import read_om
 from edgehaul_core.formats.onnx.header import holds_onnx, read_onnx
 from edgehaul_core.formats.ort_model import read_ort
@@ -67,6 +69,7 @@ _FORMATS = (
     _Format(_FLATBUFFER + rb"ET\d\d", _foreign("an ExecuTorch program")),
     _Format(rb"GGUF", _foreign("a GGUF model")),
     _Format(rb"RKNN", _foreign("a Rockchip RKNN model", _SOURCE_ONNX)),
+    _Format(_NCNN, read_ncnn),
     _Format(rb"7767517\s", _foreign("an ncnn model", _SOURCE_ONNX)),
     _Format(rb"\x89HDF\r\n", _foreign("an HDF5 file, as Keras writes")),
     _Format(rb'.{4}\0{4}\{\s*"', _foreign("a safetensors file of weights without a graph")),

@@ -36,7 +36,9 @@ class Target:
 
     @property
     def formats(self) -> tuple[str, ...]:
-        return BACKENDS[self.backend].formats if self.backend else ("onnx",)
+        """Those that a user may give, which include ONNX if the back end has a converter."""
+        spec = BACKENDS[self.backend] if self.backend else None
+        return (*spec.formats, *["onnx"] * bool(spec.converter)) if spec else ("onnx",)
 
     def on(self, capabilities: Capabilities) -> Target:
         """This target as one device offers it. Raises BackendError if the device has another architecture."""

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from edgehaul_core.formats.ncnn_graph import NcnnLayer
+from edgehaul_core.formats.ncnn_model import NcnnInterface, NcnnTensor, pack_ncnn
 from edgehaul_core.tensors import Array
 
 # Small integers, which every precision holds exactly.
@@ -25,6 +27,15 @@ def _onnx() -> tuple[bytes, Array]:
     graph = helper.make_graph(nodes, "trial", [x], [y], [numpy_helper.from_array(_WEIGHTS, "w")])
     model = helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
     return model.SerializeToString(), np.maximum(INPUT @ _WEIGHTS, 0)
+
+
+def _ncnn() -> tuple[bytes, Array]:
+    """The file is built directly, because the host may not have the converter."""
+    x, y = (NcnnTensor(name, "float32", INPUT.shape, name, batch_axis=0) for name in "xy")
+    settings = ("0=4", f"2={_WEIGHTS.size}", "9=1")  # The number of outputs and of weights, and a Relu.
+    layers = [NcnnLayer("Input", "x", (), ("x",)), NcnnLayer("InnerProduct", "product", ("x",), ("y",), settings)]
+    content = pack_ncnn(NcnnInterface("trial", "", (x,), (y,)), layers, bytes(4) + _WEIGHTS.T.tobytes())
+    return content, np.maximum(INPUT @ _WEIGHTS, 0)
 
 
 def _tflite() -> tuple[bytes, Array]:
@@ -58,5 +69,5 @@ def _append(buffer: bytearray, value: Any, referrer: int) -> None:
             _append(buffer, item, start + 4 * position)
 
 
-BY_FORMAT: dict[str, Callable[[], tuple[bytes, Array]]] = {"onnx": _onnx, "tflite": _tflite}
+BY_FORMAT: dict[str, Callable[[], tuple[bytes, Array]]] = {"onnx": _onnx, "ncnn": _ncnn, "tflite": _tflite}
 """For each format, a function that returns the model's file and its expected output for `INPUT`."""

@@ -11,10 +11,12 @@ from pathlib import Path
 from edgehaul.client.agent import AgentClient
 from edgehaul.client.transfer.stream import UploadStream
 from edgehaul.common.progress import OnProgress, Progress
+from edgehaul.release.converters import converted
 from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.samples.labelled.dataset import LabelledData
 from edgehaul.samples.labelled.scoring import Found, Scores
+from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.errors import CompileError, InvalidInputError, UnsupportedModelError
 from edgehaul_core.fallback import UNSUITED
 from edgehaul_core.formats import read_header
@@ -53,7 +55,11 @@ class DeviceMeter:
     on_progress: OnProgress
 
     def __call__(self, path: Path) -> Scores:
-        model, client = ModelFiles.gather(path, "model"), self.context.client
+        with scratch_folder() as folder:
+            return self._score(converted(ModelFiles.gather(path, "model"), self.backend, folder, self.context.home))
+
+    def _score(self, model: ModelFiles) -> Scores:
+        client = self.context.client
         main, files = model.main, tuple(model.files)
         manifest = Manifest("(trial)", main.digest, main, self.backend, main.path, files, self.run, recipe=self.recipe)
         subject = MeasuredModel(manifest, self.context.settings)

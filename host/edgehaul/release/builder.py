@@ -27,6 +27,7 @@ from edgehaul.release import vendors
 from edgehaul.release.accuracy_meters import DeviceMeter
 from edgehaul.release.build_cache import BuildCache, cached
 from edgehaul.release.bundle import WAIVED, ReleaseBundle, portable_report, write_check
+from edgehaul.release.converters import converted, converts
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget, Toolchain
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PredictionOptions, PushOptions
@@ -37,7 +38,7 @@ from edgehaul.release.source import ReleaseSource
 from edgehaul.release.uploads import Uploads
 from edgehaul.state.home import Home
 from edgehaul_core.errors import EdgehaulError
-from edgehaul_core.fallback import first_that_works
+from edgehaul_core.fallback import UNSUITED, first_that_works
 from edgehaul_core.manifest import CheckPlan, File, Manifest, RunOptions
 from edgehaul_core.messages import Release
 from edgehaul_core.preflight import CheckPolicy, require_honoured, require_runnable
@@ -147,10 +148,16 @@ class ReleaseBuilder(ReleaseProvider):
         Only a budget of labelled data needs a device, `judge_on`. Without one, such a model stays in float.
         """
         contents = self.contents(resolved, on_progress, int8_fault, judge_on)
-        bundle = self.bundle(resolved, contents)
-        if self.options.compile.prefer_int8 and contents.report and contents.report["quantization"]:
-            return replace(bundle, fallback=partial(self.build_for, resolved, on_progress))
-        return bundle
+        if converts(contents.model.header, backend := str(resolved.target.backend)):
+            on_progress(Progress(f"converting for {backend}"))
+        if not (self.options.compile.prefer_int8 and contents.report and contents.report["quantization"]):
+            return self.bundle(resolved, contents)
+        fallback = partial(self.build_for, resolved, on_progress)
+        try:
+            self._converted(contents.model, backend)
+        except UNSUITED as error:
+            return fallback(error.message)
+        return replace(self.bundle(resolved, contents), fallback=fallback)
 
     def contents(
         self,
@@ -186,10 +193,14 @@ class ReleaseBuilder(ReleaseProvider):
         )
 
     def bundle(self, resolved: ResolvedTarget, contents: ReleaseContents) -> ReleaseBundle:
-        """Write the manifest, which gives `contents` the name and the identity of the user's model."""
-        model, stand_in, toolchain = contents.model, contents.stand_in, resolved.toolchain
+        """Write the manifest, which gives `contents` the name and the identity of the user's model.
+
+        An ONNX model is converted here, if the back end has a converter.
+        """
         backend, targets = str(resolved.target.backend), tuple(self.options.compile.targets)
-        lineage = self._lineage(model.files[model.main]) if contents.report and not toolchain else {}
+        model, stand_in, toolchain = self._converted(contents.model, backend), contents.stand_in, resolved.toolchain
+        compiled = contents.model.files[contents.model.main]
+        lineage = self._lineage(compiled) if contents.report and not toolchain else {}
         files = {**model.files, **(stand_in.files if stand_in else {}), **lineage, **contents.files}
         files |= self.source.attachments()
         check, recipe = contents.check, self.source.recipe()
@@ -213,7 +224,7 @@ class ReleaseBuilder(ReleaseProvider):
             compiled=contents.report,
             targets=targets or None,
             target=resolved.target.name if targets else None,
-            assumed_range=read_picture_range(model.files[model.main], model.header),
+            assumed_range=read_picture_range(compiled, contents.model.header),
             recipe=recipe,
         )
         return ReleaseBundle(manifest, files, model, self.source.warnings(contents.check), contents.check_hint)
@@ -231,7 +242,7 @@ class ReleaseBuilder(ReleaseProvider):
             toolchain = vendor.find_toolchain(self.options.compile, device)
         target, run = target.on(capabilities), self.source.run_options(capabilities.run_options)
         require_honoured(replace(run, tuner_file="asked") if self.options.tuner_file else run, capabilities)
-        if not vendor:
+        if not (vendor or converts(self.source.model().header, backend)):
             # The compiler lowers the versions to the device's, so those are judged afterwards.
             lenient = replace(capabilities, max_ir_version=None, max_opsets={})
             require_runnable(self.source.model().header, lenient if self.source.compiles else capabilities)
@@ -264,6 +275,15 @@ class ReleaseBuilder(ReleaseProvider):
         model, report = self.cache.once(key, compile_once, retry=hardware is not None)
         warnings = (f"{INT8_NOT_USED}: {int8_fault}",) if int8_fault else ()
         return model, replace(report, warnings=report.warnings + warnings)
+
+    def _converted(self, model: ModelFiles, backend: str) -> ModelFiles:
+        def convert_once() -> ModelFiles:
+            with self._compile_slots:
+                return converted(model, backend, self.cache.new_folder(), self._home)
+
+        if not converts(model.header, backend):
+            return model
+        return self.cache.once(("converted", backend, *model.files), convert_once)
 
     @cached
     def _vendor_job(self, vendor: vendors.AnyCompiler) -> Any:

@@ -12,6 +12,7 @@ from edgehaul.client.transfer.stream import UploadStream
 from edgehaul.common.paths import StrPath
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.release.builder import ReleaseBuilder
+from edgehaul.release.converters import converted
 from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PushOptions
@@ -61,13 +62,16 @@ class StagedModel:
 
 
 def inspect_on(context: DeviceContext, path: Path, chosen: str | None) -> Description:
-    """The file as it is, as the runtime of the `chosen` back end reports it."""
+    """The file as the runtime of the `chosen` back end reports it. It is not compiled, but may be converted."""
     model = ModelFiles.gather(path, "model")
     backend = context.backend_for(model.header, chosen)
-    require_runnable(model.header, context.client.probe(backend, context.settings))
-    manifest = Manifest("(inspect)", model.main.digest, model.main, backend, model.main.path, tuple(model.files))
-    with context.client.staged(UploadStream(model.files)):
-        return context.client.inspect(manifest, context.settings)
+    capabilities = context.client.probe(backend, context.settings)
+    with scratch_folder() as scratch:
+        model = converted(model, backend, scratch, context.home)
+        require_runnable(model.header, capabilities)
+        manifest = Manifest("(inspect)", model.main.digest, model.main, backend, model.main.path, tuple(model.files))
+        with context.client.staged(UploadStream(model.files)):
+            return context.client.inspect(manifest, context.settings)
 
 
 def is_file(model: StrPath) -> bool:

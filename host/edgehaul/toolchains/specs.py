@@ -84,7 +84,17 @@ PADDLE = ToolchainSpec(
     newest_python=(3, 12),
 )
 
-TOOLCHAINS = {spec.name: spec for spec in (PADDLE, TORCH)}
+NCNN = ToolchainSpec(
+    name="ncnn",
+    purpose="converts ONNX models for the ncnn back end",
+    licence="BSD-3-Clause",
+    requirements=("pnnx==20261020", "ncnn==1.0.20261020", "numpy"),
+    probe="import ncnn, numpy",
+    # pnnx declares PyTorch, which its program does not use.
+    sources=(PackageSource(flags=("--no-deps",)),),
+)
+
+TOOLCHAINS = {spec.name: spec for spec in (NCNN, PADDLE, TORCH)}
 
 
 def spec_named(name: str) -> ToolchainSpec:

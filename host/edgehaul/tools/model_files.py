@@ -18,6 +18,7 @@ from edgehaul.compiler.targets import TARGETS, Target, common_to
 from edgehaul.device import Device, connector_for
 from edgehaul.release import vendors
 from edgehaul.release.accuracy_meters import DeviceMeter, score_on_host
+from edgehaul.release.converters import converted_suffixes
 from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.keyword_types import TaskKeywords
 from edgehaul.release.keywords import task_options
@@ -27,6 +28,7 @@ from edgehaul.release.recipe.stored import recipe_text, write_beside
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, left_out
 from edgehaul.samples.labelled.budget import AccuracyJudge
 from edgehaul.state.home import Home
+from edgehaul.tools.converted_file import compile_converted
 from edgehaul_core.errors import UsageError
 from edgehaul_core.fallback import first_that_works
 from edgehaul_core.formats import ModelHeader, read_header
@@ -64,14 +66,19 @@ def compile(
     if gate.labelled and (vendor or not options.quantizes):
         hint = "Leave it out, and measure the result with `deploy push --data`."
         raise UsageError("--data is the budget of --quantize or --prefer-int8, for an .onnx or .ort", hint=hint)
+    if converting_for := converted_suffixes().get(path.suffix.lower()):
+        if record_tailoring_info or set(options.targets) - {converting_for}:
+            hint = "Leave out --target and --record-tailoring-info."
+            raise UsageError(f"an {path.suffix} is for the {converting_for} back end alone", hint=hint)
+        options = replace(options, targets=(converting_for,))
     options, inputs, _ = gate.with_samples(options, inputs)
     options = options.validated()
     _require_suited(options, vendor, record_tailoring_info)
     context, cache = DeviceContext.of(connector_for(device)) if device else None, Cache.of(Home.from_environment())
     with opened(Path(model), optional_path(params)) as source:
-        of_vendors = [f".{each.format}" for each in vendors.built_in_compilers()]
+        others = [*converted_suffixes(), *(f".{each.format}" for each in vendors.built_in_compilers())]
         require_output(
-            path, (source.path, *source.originals), [path.suffix.lower()] if vendor else [*SUFFIXES, *of_vendors]
+            path, (source.path, *source.originals), [path.suffix.lower()] if vendor else [*SUFFIXES, *others]
         )
         recipe = _recipe(Path(model), source, images, asked)
         samples: dict[str, Any] = {
@@ -88,7 +95,10 @@ def compile(
             judge = _judge(gate, recipe, context, target)
             job = replace(CompileJob.prepare(source.path, options, **samples), judge=judge)
             config = CompileConfig(options, target, recipe=recipe_text(recipe) if recipe else None)
-            report = compile_model(job, config, path, cache, tailoring=record_tailoring_info)
+            if converting_for:
+                report = compile_converted(job, config, path, Home.from_environment())
+            else:
+                report = compile_model(job, config, path, cache, tailoring=record_tailoring_info)
     warnings = (*skipped, *source.warnings, *left_out(inputs, options.calibration), *report.warnings)
     return replace(report, recipe=recipe, recipe_file=write_beside(path, recipe), warnings=warnings)
 

@@ -46,7 +46,9 @@ def inspect(
 @with_flags
 def compile_file(
     file: opt.ModelFile,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The result: .onnx, .ort or .om.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="OUT", help="The result: .onnx, .ort, .ncnn or .om.")
+    ],
     device: Annotated[
         str | None,
         typer.Option(
