@@ -79,7 +79,7 @@ def tensor(picture: Image.Image, width: int, height: int, mean=0.0, std=1.0, bgr
     return np.ascontiguousarray(pixels.transpose(2, 0, 1)[np.newaxis])
 
 
-def _printed(number: int, width: int, height: int, size: int) -> Image.Image:
+def printed(number: int, width: int, height: int, size: int) -> Image.Image:
     """Prose on the brightened background of a photograph, saved as a JPEG."""
     page = Image.blend(photos()[number].resize((width, height)), Image.new("RGB", (width, height), "white"), 0.8)
     for row, top in enumerate(range(4, height - size, size * 2)):
@@ -158,7 +158,7 @@ def _ocr(name: str) -> Path:
 
 
 def _lines(width: int, turned: bool = False) -> list[dict]:
-    lines = (_printed(n, width, 48, 30).rotate(180 * (turned and n % 2)) for n in range(COUNT))
+    lines = (printed(n, width, 48, 30).rotate(180 * (turned and n % 2)) for n in range(COUNT))
     return _in_pairs([{"x": tensor(line, width, 48, 0.5, 0.5)} for line in lines])
 
 
@@ -184,7 +184,7 @@ MODELS: dict[str, Callable[[], RealModel]] = {
     "PP-OCR detector": lambda: RealModel(
         "PP-OCR detector",
         _ocr("det"),
-        _in_pairs([{"x": tensor(_printed(n, 256, 160, 14 + n), 256, 160, 0.5, 0.5)} for n in range(COUNT)]),
+        _in_pairs([{"x": tensor(printed(n, 256, 160, 14 + n), 256, 160, 0.5, 0.5)} for n in range(COUNT)]),
         lambda outputs: outputs[0] > 0.3,
     ),
     "PP-OCR recognizer": lambda: RealModel("PP-OCR recognizer", _ocr("rec"), _lines(320), _top),

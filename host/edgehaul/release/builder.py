@@ -154,7 +154,7 @@ class ReleaseBuilder(ReleaseProvider):
             return self.bundle(resolved, contents)
         fallback = partial(self.build_for, resolved, on_progress)
         try:
-            self._converted(contents.model, backend)
+            self.converted(contents.model, backend)
         except UNSUITED as error:
             return fallback(error.message)
         return replace(self.bundle(resolved, contents), fallback=fallback)
@@ -198,7 +198,7 @@ class ReleaseBuilder(ReleaseProvider):
         An ONNX model is converted here, if the back end has a converter.
         """
         backend, targets = str(resolved.target.backend), tuple(self.options.compile.targets)
-        model, stand_in, toolchain = self._converted(contents.model, backend), contents.stand_in, resolved.toolchain
+        model, stand_in, toolchain = self.converted(contents.model, backend), contents.stand_in, resolved.toolchain
         compiled = contents.model.files[contents.model.main]
         lineage = self._lineage(compiled) if contents.report and not toolchain else {}
         files = {**model.files, **(stand_in.files if stand_in else {}), **lineage, **contents.files}
@@ -276,7 +276,9 @@ class ReleaseBuilder(ReleaseProvider):
         warnings = (f"{INT8_NOT_USED}: {int8_fault}",) if int8_fault else ()
         return model, replace(report, warnings=report.warnings + warnings)
 
-    def _converted(self, model: ModelFiles, backend: str) -> ModelFiles:
+    def converted(self, model: ModelFiles, backend: str) -> ModelFiles:
+        """`model` as that back end loads it."""
+
         def convert_once() -> ModelFiles:
             with self._compile_slots:
                 return converted(model, backend, self.cache.new_folder(), self._home)

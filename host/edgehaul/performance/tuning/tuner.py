@@ -106,7 +106,9 @@ def tune_for(
     labels = {name for name, array in job.reference.expected[0].items() if array.dtype.kind != "f"}
 
     def to_device(variant: TuningVariant) -> ModelFiles:
-        return baseline if variant == original else ModelFiles.gather(variant.files[-1], "model")
+        if variant == original:
+            return baseline
+        return builder.converted(ModelFiles.gather(variant.files[-1], "model"), variant.backend)
 
     def sending(sent_bytes: int, total_bytes: int) -> None:
         on_progress(Progress("sending", sent_bytes, total_bytes))
