@@ -168,3 +168,8 @@ def test_a_comparison_of_two_useless_figures_lets_nothing_through(board, colours
     assert "only recorded" in board.push(colours, labels=labels, data=tmp_path / "val").warnings[1]
     with pytest.raises(CheckFailedError, match="no drop could show"):
         board.push(shuffled, labels=labels, data=tmp_path / "val")
+
+
+def test_labels_that_differ_only_in_case_are_different_classes(board, shuffled, labels, tmp_path):
+    labels.write_text("b\na\nA")
+    assert board.push(shuffled, labels=labels, data=folders(tmp_path / "val", ["b", "a"])).accuracy.value == 3 / 8

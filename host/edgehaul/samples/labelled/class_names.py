@@ -14,7 +14,10 @@ _MAX_NAMED = 5
 
 
 class ClassNames:
-    """A name matches a label whatever its case and its separators, or else a WordNet id, or one of its synonyms."""
+    """A name matches a label whatever its case and its separators, or else a WordNet id, or one of its synonyms.
+
+    Among labels that differ only in that way, such as `a` and `A`, it matches the one that is spelled as it is.
+    """
 
     def __init__(self, recipe: Postprocessing) -> None:
         self._labels = recipe.labels
@@ -28,7 +31,8 @@ class ClassNames:
             self._exact[_plain(f"{wordnet_id} {label}")].add(index)
 
     def indices_of(self, name: str) -> set[int]:
-        return self._exact.get(_plain(name)) or self._loose.get(_plain(name)) or set()
+        found = self._exact.get(_plain(name)) or self._loose.get(_plain(name)) or set()
+        return {index for index in found if self._labels[index] == name.strip()} or found
 
     def unknown(self, names: list[str], what: str) -> UsageError:
         listed = ", ".join(map(repr, names[:_MAX_NAMED])) + ", ..." * (len(names) > _MAX_NAMED)
