@@ -14,7 +14,7 @@ from edgehaul.samples.labelled import dataset
 from edgehaul.state.home import Home
 from support.board import deploy, deploy_json, wait_until
 from support.dashboard import Shown, seen
-from support.vision import COLOURS, finder
+from support.vision import COLOURS, finder, write_coco
 
 PURE = np.eye(3, dtype=np.uint8) * 255
 
@@ -173,3 +173,14 @@ def test_a_comparison_of_two_useless_figures_lets_nothing_through(board, colours
 def test_labels_that_differ_only_in_case_are_different_classes(board, shuffled, labels, tmp_path):
     labels.write_text("b\na\nA")
     assert board.push(shuffled, labels=labels, data=folders(tmp_path / "val", ["b", "a"])).accuracy.value == 3 / 8
+
+
+@pytest.mark.parametrize("layout", ["yolov5", "yolov8"])
+def test_a_detector_with_no_labels_needs_a_category_for_each_class(board, save, tmp_path, layout):
+    Image.new("RGB", (64, 64), "red").save(file := tmp_path / "red.png")
+    model, whole = finder(save, layout), (0, 0, 64, 64)
+    shifted = write_coco(tmp_path / "shifted.json", {file: [(1, whole)]}, ["objects", "red", "green", "blue"])
+    with pytest.raises(UsageError, match="4 categories, and the model has 3 classes"):
+        board.push(model, task="detect", data=shifted)
+    fitting = write_coco(tmp_path / "fitting.json", {file: [(0, whole)]}, ["red", "green", "blue"])
+    assert board.push(model, task="detect", data=fitting).accuracy.value == pytest.approx(1)

@@ -157,7 +157,7 @@ class Postprocessing:
     """How outputs become predictions. `outputs` are those that the `task` and the layout of `boxes` read, in order.
 
     `probabilities` says that a classifier's graph ends in a softmax or a sigmoid. `steps` are of quantized outputs.
-    `label_ids` are the labels' WordNet ids, and `class_count` is a classifier's, where they are known.
+    `label_ids` are the labels' WordNet ids, and `class_count` is the model's, where they are known.
     """
 
     task: str

@@ -74,17 +74,34 @@ def detector_outputs(
     )
 
 
+def detector_class_count(layout: str, spec: TensorSpec) -> int | None:
+    """Known for a YOLO whose table, `spec`, shows it by its shape."""
+    shown = _yolo_by_shape(spec)
+    return shown[1] if shown and shown[0] == layout else None
+
+
+def _table_sizes(spec: TensorSpec) -> list[int | None]:
+    return [size if isinstance(size, int) else None for size in (spec.shape or (None, None))[-2:]]
+
+
+def _yolo_by_shape(spec: TensorSpec) -> tuple[str, int] | None:
+    """The layout and the number of classes, if one axis is clearly that of the candidates."""
+    first, last = _table_sizes(spec)
+    if first and (last is None or last >= _MIN_ROWS_PER_COLUMN * first):
+        return "yolov8", first - 4
+    if last and (first is None or first >= _MIN_ROWS_PER_COLUMN * last):
+        return "yolov5", last - 5
+    return None
+
+
 def _yolo_layout(spec: TensorSpec, label_count: int) -> str | None:
     """None if the shape leaves it open. Raises UsageError if it contradicts the labels."""
-    first, last = (size if isinstance(size, int) else None for size in (spec.shape or (None, None))[-2:])
+    first, last = _table_sizes(spec)
     if last == 6 and (first or 0) <= _MAX_FINISHED_ROWS:
         return "end2end" if label_count > 2 else None
-    if first and (last is None or last >= _MIN_ROWS_PER_COLUMN * first):
-        layout, classes = "yolov8", first - 4
-    elif last and (first is None or first >= _MIN_ROWS_PER_COLUMN * last):
-        layout, classes = "yolov5", last - 5
-    else:
+    if (shown := _yolo_by_shape(spec)) is None:
         return "yolov8" if label_count + 4 == first else "yolov5" if label_count + 5 == last else None
+    layout, classes = shown
     if label_count not in (0, classes):
         message = f"there are {label_count} labels, and {spec} has {classes} classes as {layout} boxes"
         raise UsageError(message, hint="Give one label for each class, or the layout with --boxes.")

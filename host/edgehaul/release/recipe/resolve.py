@@ -159,4 +159,5 @@ def _predictions(
     )
     min_score = _first_given(asked.min_score, source.min_score, DEFAULT_MIN_SCORE)
     nms_iou = _first_given(asked.nms_iou, source.nms_iou, DEFAULT_NMS_IOU)
-    return Postprocessing(task, names, labels, layout, min_score, nms_iou, label_ids=ids), taken
+    count = outputs.detector_class_count(layout, next(spec for spec in header.outputs if spec.name == names[0]))
+    return Postprocessing(task, names, labels, layout, min_score, nms_iou, label_ids=ids, class_count=count), taken

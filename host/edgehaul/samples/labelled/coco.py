@@ -93,6 +93,12 @@ class CocoData:
     def _categories_by_class(self, recipe: Postprocessing) -> dict[int, int]:
         """A model with no labels is taken to number the categories in the order of their ids, as YOLO does."""
         if not recipe.labels:
+            if recipe.class_count not in (None, len(self._names)):
+                raise UsageError(
+                    f"there are {len(self._names)} categories, and the model has {recipe.class_count} classes and "
+                    "no labels",
+                    hint="Push the model with --labels.",
+                )
             return {number: number for number in range(len(self._names))}
         classes, used = ClassNames(recipe), self._used
         if unknown := [self._names[each] for each in sorted(used) if not classes.indices_of(self._names[each])]:
