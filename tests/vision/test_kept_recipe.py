@@ -92,3 +92,11 @@ def test_tune_profile_and_compare_follow_the_recipe(board, stated, labels, photo
     assert prepared == {("crop", (0.5,))}
     board.profile("net", ProfileOptions(inputs=photo, runs=1, layers=False, images=ImageOptions(resize="letterbox")))
     assert ("letterbox", (0.5,)) in prepared
+
+
+def test_a_stated_task_is_not_taken_without_its_preprocessing(board, colours):
+    timm = {"mean": [0.5, 0.5], "std": [1, 1], "input_size": [2, 8, 8]}
+    (colours.parent / "config.json").write_text(json.dumps({"num_classes": 3, "pretrained_cfg": timm}))
+    recipe = board.push(colours).recipe
+    assert recipe.predictions is None and len(recipe.taken) == 1 and "config.json is not taken" in recipe.taken[0]
+    assert board.push(colours, task="classify").recipe.predictions

@@ -191,7 +191,7 @@ def test_files_that_belong_to_another_model_do_not_stop_a_push(board, colours, l
     )
     recipe = board.push(colours).recipe
     assert (recipe.pictures.mean, recipe.predictions) == ((), None)
-    assert ["is not taken" in each for each in recipe.taken] == [True, True]
+    assert ["is not taken" in each for each in recipe.taken] == [True]
     colours.with_name("preprocessor_config.json").write_text('{"image_mean": 0, "size": {"max_height": 640}}')
     assert "cannot be understood" in board.push(colours, task="classify", name="again", labels=labels).recipe.taken[0]
 

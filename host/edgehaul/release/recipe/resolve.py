@@ -32,6 +32,10 @@ from edgehaul_core.vision.recipe import (
 _GIVING_LOGITS = ("Gemm", "MatMul", "Conv", "Add", "LogSoftmax")
 
 
+class _NotTakenError(Exception):
+    """What a file states about pictures cannot be read, or does not fit the model."""
+
+
 def resolve_recipe(
     model: Path, header: ModelHeader, beside: Path, images: ImageOptions, asked: PredictionOptions
 ) -> Recipe | None:
@@ -43,7 +47,12 @@ def resolve_recipe(
         return None
     stated = list(read_stated(model, header, beside))
     steps = {name: Steps(name, *pair) for name, pair in header.quantization_steps().items()}
-    pictures, taken = _pictures(header.inputs[0], stated, images, steps.get(header.inputs[0].name), _yuv(header))
+    try:
+        pictures, taken = _pictures(header.inputs[0], stated, images, steps.get(header.inputs[0].name), _yuv(header))
+    except _NotTakenError as error:
+        pictures, taken = Preprocessing().under(images), [str(error)]
+        if asked == PredictionOptions():
+            stated = []  # A stated task would get pictures that are prepared wrongly.
     try:
         predictions, also_taken = _predictions(model, header, stated, asked)
     except UsageError as error:
@@ -106,11 +115,10 @@ def _picture_fault(header: ModelHeader) -> str:
 def _pictures(
     spec: TensorSpec, stated: list[Stated], images: ImageOptions, steps: Steps | None, yuv: Yuv | None
 ) -> tuple[Preprocessing, list[str]]:
-    """An integer input that is not quantized takes plain pixels, and its model does the scaling."""
-    plain = Preprocessing().under(images)
+    """Raises _NotTakenError. An integer input that is not quantized takes plain pixels, which its model scales."""
     for each in stated:
         if each.fault:
-            return plain, [f"{each.origin} is not taken: {each.fault}"]
+            raise _NotTakenError(f"{each.origin} is not taken: {each.fault}")
         if found := each.pictures:
             found = found if steps or _is_float(spec) else replace(found, mean=(), std=())
             try:
@@ -118,18 +126,16 @@ def _pictures(
                     np.zeros((1, 1, 3), np.uint8), bgr=False
                 )
             except InvalidInputError as error:
-                return plain, [f"{each.origin} is not taken: {error.message}"]
+                raise _NotTakenError(f"{each.origin} is not taken: {error.message}") from error
             changed = ", under your options" if found.under(images) != found else ""
             return found.under(images), [f"taken from {each.origin}: {found}{changed}"]
-    return plain, []
+    return Preprocessing().under(images), []
 
 
 def _predictions(
     model: Path, header: ModelHeader, stated: list[Stated], asked: PredictionOptions
 ) -> tuple[Postprocessing | None, list[str]]:
     source = next((each for each in stated if each.task and asked.task in (None, each.task)), Stated(""))
-    if asked == PredictionOptions() and any(each.fault for each in stated):
-        return None, []  # Its pictures would be prepared wrongly.
     if asked == PredictionOptions() and source.task is None:
         return None, []
     labels, ids = without_wordnet_ids(source.labels if asked.labels is None else read_labels(Path(asked.labels)))
