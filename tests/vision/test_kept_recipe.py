@@ -100,3 +100,11 @@ def test_a_stated_task_is_not_taken_without_its_preprocessing(board, colours):
     recipe = board.push(colours).recipe
     assert recipe.predictions is None and len(recipe.taken) == 1 and "config.json is not taken" in recipe.taken[0]
     assert board.push(colours, task="classify").recipe.predictions
+
+
+@pytest.mark.parametrize("name", ["small.onnx", "small.ort"])
+def test_a_file_that_was_not_taken_counts_once_it_is_mended(board, colours, name):
+    (config := colours.parent / "preprocessor_config.json").write_text("{")
+    assert "not taken" in edgehaul.compile(colours, colours.with_name(name)).recipe.taken[0]
+    config.write_text(json.dumps(CONFIG))
+    assert board.push(colours.with_name(name)).recipe.pictures.mean == (0.5,)

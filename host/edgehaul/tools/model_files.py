@@ -24,7 +24,7 @@ from edgehaul.release.keyword_types import TaskKeywords
 from edgehaul.release.keywords import task_options
 from edgehaul.release.options import AccuracyGate, PredictionOptions
 from edgehaul.release.recipe.resolve import resolve_recipe
-from edgehaul.release.recipe.stored import recipe_text, write_beside
+from edgehaul.release.recipe.stored import recipe_text, worth_keeping, write_beside
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, left_out
 from edgehaul.samples.labelled.budget import AccuracyJudge
 from edgehaul.state.home import Home
@@ -94,7 +94,7 @@ def compile(
             target, skipped = _first_target(context, options) if context else (common_to(options.targets), ())
             judge = _judge(gate, recipe, context, target)
             job = replace(CompileJob.prepare(source.path, options, **samples), judge=judge)
-            config = CompileConfig(options, target, recipe=recipe_text(recipe) if recipe else None)
+            config = CompileConfig(options, target, recipe=_metadata_text(recipe))
             if converting_for:
                 report = compile_converted(job, config, path, Home.from_environment())
             else:
@@ -140,6 +140,10 @@ def _recipe(model: Path, source: SourceModel, images: ImageOptions, asked: Predi
     return resolve_recipe(
         source.path, read_header(source.path), model if source.originals else source.path, images, asked
     )
+
+
+def _metadata_text(recipe: Recipe | None) -> str | None:
+    return recipe_text(kept) if (kept := worth_keeping(recipe)) else None
 
 
 def _judge(

@@ -12,7 +12,7 @@ from edgehaul_core.files import replacing, sha256_of
 from edgehaul_core.formats import ModelHeader, OnnxHeader
 from edgehaul_core.formats.onnx.graph import read_metadata
 from edgehaul_core.serialization import from_versioned, to_versioned
-from edgehaul_core.vision.recipe import Recipe
+from edgehaul_core.vision.recipe import Preprocessing, Recipe
 
 SCHEMA = 1
 _MAX_BYTES = 16 * 2**20
@@ -30,13 +30,19 @@ def recipe_text(recipe: Recipe, model_digest: str | None = None) -> str:
     return json.dumps(to_versioned(StoredRecipe(replace(recipe, taken=()), model_digest), SCHEMA), sort_keys=True)
 
 
+def worth_keeping(recipe: Recipe | None) -> Recipe | None:
+    """None for a recipe that only says what was not taken. Kept, it would hide those files once they are mended."""
+    is_plain = recipe and not recipe.predictions and replace(recipe.pictures, steps=None, yuv=None) == Preprocessing()
+    return None if is_plain else recipe
+
+
 def write_beside(model: Path, recipe: Recipe | None) -> str | None:
     """Return the file that was written. An ONNX model needs none, as the compiler writes into its metadata."""
     if model.suffix.lower() == ".onnx":
         return None
     path = _beside(model)
     try:
-        if recipe is None:
+        if (recipe := worth_keeping(recipe)) is None:
             path.unlink(missing_ok=True)
             return None
         with replacing(path) as draft:
