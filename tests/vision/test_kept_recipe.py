@@ -108,3 +108,13 @@ def test_a_file_that_was_not_taken_counts_once_it_is_mended(board, colours, name
     assert "not taken" in edgehaul.compile(colours, colours.with_name(name)).recipe.taken[0]
     config.write_text(json.dumps(CONFIG))
     assert board.push(colours.with_name(name)).recipe.pictures.mean == (0.5,)
+
+
+@pytest.mark.parametrize("name", ["old.onnx", "old.ort"])
+def test_a_converted_file_keeps_its_recipe(board, stated, labels, out, name):
+    edgehaul.convert(stated, out / name, 13)
+    assert board.push(out / name).recipe.pictures.mean == (0.5,)
+    edgehaul.compile(stated, out / "compiled.onnx", labels=labels)
+    edgehaul.convert(out / "compiled.onnx", out / name, 13, images=ImageOptions(resize="letterbox"))
+    kept = board.push(out / name).recipe
+    assert (kept.pictures.resize, kept.predictions.labels) == ("letterbox", ("red", "green", "blue"))

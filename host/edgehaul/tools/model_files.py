@@ -118,12 +118,14 @@ def convert(
     config = CompileConfig(CompileOptions(opset=opset).validated(), opset_only=True, infer_shapes=infer_shapes)
     with opened(Path(model), optional_path(params)) as source:
         require_output(Path(output), (source.path, *source.originals))
-        images = recipe.pictures if (recipe := _recipe(Path(model), source, images, PredictionOptions())) else images
+        if recipe := _recipe(Path(model), source, images, PredictionOptions()):
+            images, config = recipe.pictures, replace(config, recipe=_metadata_text(recipe))
         job = CompileJob.prepare(
             source.path, config.options, inputs=inputs, tolerance=tolerance, images=images, framework=source.framework
         )
         report = compile_model(job, config, Path(output), Cache.of(Home.from_environment()))
-    return replace(report, warnings=(*source.warnings, *left_out(inputs), *report.warnings))
+    warnings = (*source.warnings, *left_out(inputs), *report.warnings)
+    return replace(report, recipe=recipe, recipe_file=write_beside(Path(output), recipe), warnings=warnings)
 
 
 def _require_suited(options: CompileOptions, vendor: vendors.AnyCompiler | None, tailoring: bool) -> None:
