@@ -46,3 +46,4 @@ sizes = {"x": {0: batch}, "pair": [None, {0: Dim("n", min=37, max=41)}], "factor
 arguments = (torch.ones(2, 4), [torch.ones(2), torch.ones(39)], 3)
 save("several", Several().eval(), arguments, {"mask": torch.ones(2, 3)}, dynamic_shapes=sizes)
 save("unexportable", Unexportable(), (torch.ones(3),))
+save("dropout", nn.Sequential(nn.Linear(8, 8), nn.Dropout()), (torch.ones(4, 8),))

@@ -149,3 +149,9 @@ def test_pytorch_has_a_deadline(archives, monkeypatch):
     monkeypatch.setattr(pt2, "TIMEOUT_S", 0)
     with pytest.raises(TimedOutError, match=r"did not export net\.pt2"):
         edgehaul.inspect(archives / "net.pt2")
+
+
+def test_dropout_in_training_mode_is_named_with_the_fix(archives, board):
+    pushed = board.push(archives / "dropout.pt2")
+    assert pushed.check == "skipped"
+    assert "dropout.pt2 draws random numbers (Dropout in training mode); export it in eval()" in pushed.check_reason

@@ -213,4 +213,6 @@ def _hidden_randomness(origin: ReferenceModel, run: Run, reference: Reference) -
 
 def _random_reason(origin: ReferenceModel, cause: str) -> str:
     fix = "give --inputs and --expected for the outputs that do not vary"
+    if origin.framework:
+        return f"{origin.framework.path.name} draws random numbers ({cause}); export it in eval() mode, or {fix}"
     return f"{origin.path.name} draws random numbers ({cause}); {fix}"
