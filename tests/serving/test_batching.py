@@ -10,10 +10,28 @@ import pytest
 import edgehaul_client
 from edgehaul import CompileOptions
 from support import models
+from support.backends import need_opencl
 from support.board import freeze, wait_until
 from support.serving import CRASH, HOLD, REFUSE, Watched, connect, marked, open_channel, queue_up
 
 ZERO = "axis = Constant<value = int64 {0}>()"
+BUILDS_PER_SHAPE = """
+    from dataclasses import replace
+    from edgehaul_agent.backends.cpu import CpuModel
+    describe = CpuModel.describe
+    CpuModel.describe = lambda self: replace(describe(self), builds_per_shape=True)
+"""
+COUNTING_PLANS = """
+    from edgehaul_agent.backends.tinygrad import runtime
+    runtime.import_tinygrad("opencl")
+    from edgehaul_agent.backends.tinygrad.model import Plan
+    build = Plan.__init__
+    def counted(self, graph, inputs):
+        with open({plans!r}, "a") as file:
+            print(len(inputs["x"]), file=file)
+        build(self, graph, inputs)
+    Plan.__init__ = counted
+"""
 
 
 @pytest.fixture
@@ -38,6 +56,45 @@ def test_queued_requests_are_joined_in_order_up_to_the_limit(board, watched):
     assert [outputs()["y"].tolist() for outputs in waiting] == [[[2 * mark] * 4] * rows for mark, rows in sizes]
     assert watched.runs[1:] == [[1, 2, 2, 3], [4] * 3, [5] * 2, [6] * 6, [], [8]]
     assert (board.model().max_batch, board.model().traffic.requests) == (4, 9)
+
+
+def test_a_model_that_builds_for_each_shape_gets_only_the_sizes_that_were_checked(board, old, tmp_path):
+    watched = Watched(board, tmp_path, BUILDS_PER_SHAPE)
+    assert board.push(old, concurrency=1, max_batch=12).warnings == ()
+    sizes = [*((mark, 1) for mark in range(1, 8)), (8, 6), (9, 3), (10, 3), (11, 3), (12, 2)]
+    waiting = behind_a_held_request(board, watched, [marked(mark, rows) for mark, rows in sizes])
+    assert [outputs()["y"].tolist() for outputs in waiting] == [[[2 * mark] * 4] * rows for mark, rows in sizes]
+    assert watched.runs[1:] == [[1, 2, 3, 4], [5, 6], [7], [8] * 6 + [9] * 3 + [10] * 3, [11] * 3, [12] * 2]
+
+
+def test_wrong_kernels_for_one_size_of_batch_are_found(board, old):
+    wrong_for_four_rows = """
+    run = CpuModel.run
+    CpuModel.run = lambda self, inputs: {"y": run(self, inputs)["y"] + (len(inputs["x"]) == 4)}
+"""
+    board.inject("worker", BUILDS_PER_SHAPE + wrong_for_four_rows)
+    (warning,) = board.push(old, max_batch=8, inputs={"x": models.X}).warnings
+    assert "other outputs in a batch than alone" in warning
+    assert board.model().max_batch == 1
+
+
+def test_tinygrad_builds_no_kernels_for_batches_while_it_serves(board, old, tmp_path):
+    need_opencl()
+    plans = tmp_path / "plans"
+    board.inject("worker", COUNTING_PLANS.format(plans=str(plans)))
+    samples = [{"x": models.X}, {"x": -models.X}]
+    assert board.push(old, backend="opencl", max_batch=300, inputs=samples).warnings == ()
+    built = plans.read_text()
+    assert built.split() == ["1", "2", "4", "8", "16", "32", "64", "128", "256", "300"]
+    for count in (3, 7, 13):
+        channels = [open_channel(board) for _ in range(count)]
+        freeze(worker_pid := board.model().worker_pid)
+        starts = [channel.send(marked(mark)) for mark, channel in enumerate(channels)]
+        os.kill(worker_pid, signal.SIGCONT)
+        for mark, (channel, start) in enumerate(zip(channels, starts, strict=True)):
+            assert channel.receive(start, None)["y"].tolist() == [[2 * mark] * 4]
+            channel.close()
+    assert plans.read_text() == built
 
 
 def test_a_bad_request_in_a_batch_fails_alone(board, watched):

@@ -39,9 +39,9 @@ def marked(mark, rows=1):
 class Watched:
     """From the first special request on, `runs` has the first values of the rows of each run of the model."""
 
-    def __init__(self, board, folder):
+    def __init__(self, board, folder, more_code=""):
         self._runs, self._released = folder / "runs", folder / "released"
-        board.inject("worker", _IN_WORKER.format(runs=str(self._runs), released=str(self._released)))
+        board.inject("worker", _IN_WORKER.format(runs=str(self._runs), released=str(self._released)) + more_code)
 
     @property
     def runs(self):

@@ -49,6 +49,7 @@ class Signature:
     of names under which the model takes its inputs. The `padded` outputs hold zeros past their count.
     `concurrency` is how many requests compute at once unless the user says otherwise. From `crowded_at` requests at
     once, a second copy of a thread-safe model, loaded with one thread, computes them faster.
+    A model that `builds_per_shape` has kernels of its own for each shape of input, so its batches come in few sizes.
     """
 
     inputs: tuple[TensorSpec, ...]
@@ -64,6 +65,7 @@ class Signature:
     thread_safe: bool = False
     concurrency: int = 1
     crowded_at: Optional[int] = None
+    builds_per_shape: bool = False
 
 
 Run = Callable[[Tensors], dict[str, Array]]

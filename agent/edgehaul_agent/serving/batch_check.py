@@ -27,6 +27,11 @@ class _Dependent(Exception):
     """Says why requests cannot be joined."""
 
 
+def batch_sizes(instance: Instance, max_rows: int) -> Sequence[int]:
+    """The rows that a batch of this model may have."""
+    return batching.fixed_sizes(max_rows) if instance.builds_per_shape else range(1, max_rows + 1)
+
+
 def batching_fault(instance: Instance, max_rows: int, keep_going: KeepGoing) -> Optional[str]:
     """Why this model's requests must not be joined, or None if the check's samples show that they may."""
     described = instance.description
@@ -71,14 +76,24 @@ class _Trial:
             self.varied |= {
                 name for name in other if _is_finite(other[name]) and not _equal(other[name], first[name][:1])
             }
-        filling = [_first_row(inputs)] * max(self._max_rows - batching.rows_of(inputs), 1)
         alone, _ = self._instance.run(inputs, self._keep_going, first=True)
         bounds = read_bounds(self._instance.folder / sample.bounds) if sample.bounds else None
         judge = Judge(self._instance.manifest.check.tolerance)
-        for outputs in (first, last, self._run([*filling, inputs])[-1]):
+        for outputs in (first, last, *self._at_end_of_batches(inputs)):
             judge.add(outputs, {name: alone[name] for name in bounds or alone}, bounds)
         if failures := describe_failures(judge.verdict()):
             raise _Dependent(f"a sample gives other outputs in a batch than alone: {failures}")
+
+    def _at_end_of_batches(self, inputs: Tensors) -> Iterator[Tensors]:
+        """The sample's outputs in a full batch, and in every other size that has kernels of its own.
+
+        Each such size runs twice, because the second run records the kernels. Requests then wait for neither.
+        """
+        rows = batching.rows_of(inputs)
+        sizes = 2 * batching.fixed_sizes(self._max_rows) if self._instance.builds_per_shape else [self._max_rows]
+        for size in sizes:
+            if size > rows:
+                yield self._run([*[_first_row(inputs)] * (size - rows), inputs])[-1]
 
     def _neighbours(self, inputs: Tensors) -> Iterator[Tensors]:
         """Rows unlike the sample's: other samples, its own values in reverse, and floats of other sizes."""

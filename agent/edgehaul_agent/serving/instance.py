@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +32,7 @@ class Instance:
     process: WorkerProcess
     description: Description
     builds_on_first_run: bool
+    builds_per_shape: bool
     load_ns: int
     padded: tuple[PaddedList, ...]
     concurrency: int
@@ -92,10 +93,10 @@ class Instance:
         answer, _ = self.process.call({"describe": True}, {}, doing="describing the model", timeout_s=PROBE_TIMEOUT_S)
         return from_data(Description, answer)
 
-    def start_serving(self, max_batch: int, shared: tuple[int, int]) -> None:
+    def start_serving(self, batch_sizes: Sequence[int], shared: tuple[int, int]) -> None:
         """From now on the worker takes only channels. `shared` has the descriptors of its statistics and activity."""
         self.process.call(
-            {"serve": max_batch}, {}, doing="starting to serve", timeout_s=PROBE_TIMEOUT_S, descriptors=shared
+            {"serve": list(batch_sizes)}, {}, doing="starting to serve", timeout_s=PROBE_TIMEOUT_S, descriptors=shared
         )
 
     def close(self) -> None:

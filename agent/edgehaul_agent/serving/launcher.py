@@ -67,6 +67,7 @@ class Launcher:
                 process,
                 description,
                 answer["builds"],
+                answer["builds_per_shape"],
                 answer["load_ns"],
                 padded,
                 answer["concurrency"],

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Optional
 
 from edgehaul_agent.sensors import memory
-from edgehaul_agent.serving.batch_check import batching_fault
+from edgehaul_agent.serving.batch_check import batch_sizes, batching_fault
 from edgehaul_agent.serving.instance import Instance
 from edgehaul_agent.serving.lost_requests import LostRequests
 from edgehaul_agent.worker.activity import HEARTBEAT_S, Activity, Computation
@@ -61,7 +61,8 @@ class ServingWorker:
         self._activity = Activity()
         self._ended = threading.Event()
         self._oom_kills = memory.oom_kills()
-        instance.start_serving(self.max_batch, (statistics.descriptor, self._activity.descriptor))
+        shared = (statistics.descriptor, self._activity.descriptor)
+        instance.start_serving(batch_sizes(instance, self.max_batch), shared)
 
     def open_channel(
         self, owner: Optional[int], keep_going: KeepGoing, *, alone: bool

@@ -84,6 +84,7 @@ def _work(control: ControlLink, job: WorkerRequest) -> None:
         signature = ready.model.describe()
         facts = {"builds": signature.builds_on_first_run, "padded": to_data(signature.padded), "load_ns": ready.load_ns}
         facts |= {"concurrency": ready.concurrency, "copies": len(ready.copies), "stateful": ready.header.keeps_state()}
+        facts["builds_per_shape"] = signature.builds_per_shape
         rules = InputRules(signature, job.load.assumed_range)
         predictor = Predictor(job.load.recipe, signature, rules)
         control.send({"description": to_data(description), **facts})
@@ -92,8 +93,8 @@ def _work(control: ControlLink, job: WorkerRequest) -> None:
                 control.send(*_answer(ready, rules, predictor, *message))
             except REFUSALS as error:
                 control.send({"error": error_to_data(error), "last": False})
-        max_batch, (statistics, activity) = message[0]["serve"], message[0]["descriptors"]
-        server = Server(ready.lanes(predictor.around), rules, max_batch, Statistics(statistics), Activity(activity))
+        batch_sizes, (statistics, activity) = message[0]["serve"], message[0]["descriptors"]
+        server = Server(ready.lanes(predictor.around), rules, batch_sizes, Statistics(statistics), Activity(activity))
         control.send({})
         server.serve(control)
 

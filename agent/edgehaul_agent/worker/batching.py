@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from itertools import accumulate
 from typing import Optional
 
 import numpy as np
@@ -22,6 +23,16 @@ def rows_of(inputs: Tensors) -> int:
 def row_form(inputs: Tensors) -> dict[str, tuple[object, ...]]:
     """Requests can be joined if this is equal."""
     return {name: (array.dtype, array.shape[1:]) for name, array in inputs.items()}
+
+
+def fixed_sizes(max_rows: int) -> list[int]:
+    """The rows that a batch may have if each size needs kernels of its own: the powers of two, and the limit."""
+    return sorted({2**power for power in range(max_rows.bit_length())} | {max_rows})
+
+
+def fitting_count(rows: Sequence[int], sizes: Container[int]) -> int:
+    """How many of the first requests, which have these rows, make the largest batch of one of `sizes`. At least 1."""
+    return max((count for count, total in enumerate(accumulate(rows), 1) if total in sizes), default=1)
 
 
 def join(requests: Sequence[Tensors]) -> dict[str, Array]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from typing import Optional
 
@@ -34,17 +34,17 @@ _Request = tuple[WorkerChannel, Tensors]
 
 
 class Server:
-    """`runs` has the function that runs the model for each lane."""
+    """`runs` has the function that runs the model for each lane. `batch_sizes` are the rows that a batch may have."""
 
     def __init__(
         self,
         runs: Sequence[Run],
         rules: InputRules,
-        max_batch: int,
+        batch_sizes: Collection[int],
         statistics: Statistics,
         activity: Activity,
     ) -> None:
-        self.max_batch, self.statistics, self.activity = max_batch, statistics, activity
+        self.batch_sizes, self.statistics, self.activity = frozenset(batch_sizes), statistics, activity
         self.queue = RequestQueue()
         self.locks = [threading.Lock() for _ in runs]
         self._rules = rules
@@ -110,7 +110,7 @@ class _Lane:
     def __init__(self, server: Server, number: int, run: Run) -> None:
         self._number, self._run_model = number, run
         self._queue, self._statistics, self._activity = server.queue, server.statistics, server.activity
-        self._max_batch, self._locks = server.max_batch, server.locks
+        self._batch_sizes, self._max_batch, self._locks = server.batch_sizes, max(server.batch_sizes), server.locks
         self._buffer = memoryview(bytearray(MAX_MESSAGE_BYTES))
 
     def run(self) -> None:
@@ -128,10 +128,16 @@ class _Lane:
     def _handle(self, channel: WorkerChannel, max_rows: int) -> None:
         if (inputs := self._read(channel)) is None:
             return
-        batch = self._gather((channel, inputs), max_rows) if max_rows > 1 else [(channel, inputs)]
-        if len(batch) == 1 or not self._run_together(batch):
-            for request in batch:
-                self._run_alone(*request)
+        if max_rows == 1:
+            self._run_alone(channel, inputs)
+            return
+        waiting = self._gather((channel, inputs), max_rows)
+        while waiting:
+            count = batching.fitting_count([batching.rows_of(each) for _, each in waiting], self._batch_sizes)
+            batch, waiting = waiting[:count], waiting[count:]
+            if count == 1 or not self._run_together(batch):
+                for request in batch:
+                    self._run_alone(*request)
 
     def _read(self, channel: WorkerChannel) -> Optional[Tensors]:
         """The request's inputs, or None if it has been refused."""

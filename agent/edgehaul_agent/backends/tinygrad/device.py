@@ -74,7 +74,7 @@ class TinyDevice(ABC):
         widens = graph.uses_half and not precision.has_half
         widened = "float16 is computed as float32, since the driver lacks cl_khr_fp16" if widens else ""
         provider = f"{hardware.label} through {name} ({compiler})"
-        model = TinyModel(graph, files.header, tuner, provider, widened, hardware.on_cpu)
+        model = TinyModel(graph, files.header, tuner, provider, widened, hardware.on_cpu, options.max_batch or 1)
         model.warm_up()
         return model
 

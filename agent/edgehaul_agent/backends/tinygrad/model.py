@@ -20,6 +20,7 @@ from edgehaul_agent.backends.tinygrad.graph import Graph, allocate, copy_in
 from edgehaul_agent.backends.tinygrad.kernel_times import time_kernels
 from edgehaul_agent.backends.tinygrad.runtime import forget_kernels
 from edgehaul_agent.backends.tinygrad.tuning import Tuner
+from edgehaul_agent.worker.batching import fixed_sizes
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError
 from edgehaul_core.formats import ModelHeader
 from edgehaul_core.measurement import LayerTrace
@@ -75,7 +76,11 @@ class Plan:
 
 
 class TinyModel:
-    def __init__(self, graph: Graph, header: ModelHeader, tuner: Tuner, provider: str, note: str, on_cpu: bool) -> None:
+    """It keeps `MAX_PLANS` plans for each size that a batch of up to `max_batch` rows can have."""
+
+    def __init__(
+        self, graph: Graph, header: ModelHeader, tuner: Tuner, provider: str, note: str, on_cpu: bool, max_batch: int
+    ) -> None:
         self._graph = graph
         self._inputs = tuple(spec for spec in header.inputs if spec.name in graph.graph_inputs)
         self._outputs = header.outputs
@@ -84,6 +89,7 @@ class TinyModel:
         self._note = note
         self._cpu_share = float(on_cpu)
         self._plans: dict[Hashable, Plan] = {}
+        self._max_plans = MAX_PLANS * len(fixed_sizes(max_batch))
         self._split_ns = (0, 0)
 
     def describe(self) -> Signature:
@@ -94,6 +100,7 @@ class TinyModel:
             self._note,
             cpu_node_share=self._cpu_share,
             tuning=self._tuner.text(),
+            builds_per_shape=True,
         )
 
     def warm_up(self) -> None:
@@ -131,7 +138,7 @@ class TinyModel:
             for name, array in sorted(inputs.items())
         )
         if key not in self._plans:
-            if len(self._plans) == MAX_PLANS:
+            if len(self._plans) == self._max_plans:
                 self._forget()
             self._plans[key] = Plan(self._graph, inputs)
         return self._plans[key]
