@@ -1,5 +1,6 @@
 """`--max-batch` joins requests only where the device has shown that to change nothing."""
 
+import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +32,12 @@ COUNTING_PLANS = """
             print(len(inputs["x"]), file=file)
         build(self, graph, inputs)
     Plan.__init__ = counted
+"""
+NO_SEARCH = """
+    from edgehaul_agent.backends.tinygrad import runtime
+    runtime.import_tinygrad("opencl")
+    from edgehaul_agent.backends.tinygrad import tuning
+    tuning._beam_search = lambda kernel, *_: kernel
 """
 
 
@@ -179,3 +186,11 @@ def test_a_request_that_does_not_fit_a_batch_is_not_stuck_behind_it(board, old, 
     assert slow.receive(starts[0], None)["y"][0, 0] == 2 * HOLD
     for channel in channels:
         channel.close()
+
+
+def test_a_tuner_file_holds_the_kernels_of_the_batches(board, old, tmp_path):
+    need_opencl()
+    board.inject("worker", NO_SEARCH)
+    path = tmp_path / "kernels.json"
+    board.push(old, backend="opencl", max_batch=4, inputs={"x": models.X}, tuner="rapid", tuner_file=path)
+    assert len(json.loads(path.read_text())["kernels"]) == len([1, 2, 4])

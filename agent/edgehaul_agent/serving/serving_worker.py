@@ -56,6 +56,8 @@ class ServingWorker:
         for warning in warnings:
             log.warning("%s", warning, extra={"model": instance.manifest.name})
         self.warnings = tuple(warnings)
+        # The batches have kernels of their own, whose tuning belongs in the tuner file.
+        self.description = instance.describe_again() if "tuner" in options.demands else instance.description
         self._lost = lost
         self._timeout_s = options.run_timeout_s or DEFAULT_RUN_TIMEOUT_S
         self._activity = Activity()

@@ -100,13 +100,10 @@ class Switch:
                 with blaming(candidate.manifest.name):
                     on_failure.enter_context(closed_on_failure(instance := self._load(candidate, switch.keep_going)))
                     check = run_check(instance, switch.keep_going, passed_before=candidate.passed_before)
-                    tuned = "tuner" in candidate.manifest.options.demands
-                    accepted.append(
-                        candidate.accept(instance.describe_again() if tuned else instance.description, check)
-                    )
                     workers.append(
                         ServingWorker(instance, Statistics(), self._launcher.lost_requests, switch.keep_going)
                     )
+                    accepted.append(candidate.accept(workers[-1].description, check))
             _require_running(workers[:-1])
             if not switch.keep_going():
                 raise CancelledError("cancelled before the switch")
