@@ -22,9 +22,15 @@ from support.backends import need_opencl, running
 from support.models import X
 from support.ncnn_files import write_ncnn
 from support.om_files import write_om
-from support.tflite_files import write_relu
 
 NAME = "edgehaul-contract"
+
+
+def write_relu(path):
+    """Imports LiteRT only now: a host that tests a device with another back end need not have it."""
+    from support import tflite_files
+
+    return tflite_files.write_relu(path)
 
 
 @pytest.fixture(params=sorted(BACKENDS))
