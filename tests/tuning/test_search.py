@@ -138,7 +138,7 @@ def test_each_kind_of_variant_is_tried_and_one_that_crashes_is_only_reported(sea
         speed_up=speed_up,
     )
     assert "Conv only" in chosen.name and (chosen.fast_math, chosen.threads) == (True, 2)
-    for word in ("static", "dynamic", "float16", "per tensor", "MatMul only"):
+    for word in ("static", "dynamic", "per tensor", "MatMul only"):
         assert any(word in trial.row.name and trial.row.speed for trial in board.tried), word
     assert [trial.row.detail for trial in board.tried if trial.row.verdict == report.FAILED] == ["SIGILL"]
 
@@ -163,8 +163,15 @@ def test_back_ends_go_first_in_float_and_the_fastest_gets_the_first_int8(search)
 
 
 def test_a_budget_that_int8_cannot_meet_spends_no_time_on_it(search):
-    _, board = search(TuneOptions(min_snr_db=90), backends=("cpu", "openvino"), speed_up=lambda variant: 1)
-    assert {trial.variant.method for trial in board.tried} == {None, "fp16"}
+    _, board = search(
+        TuneOptions(min_snr_db=90), backends=("cpu", "cuda"), switches=["fast_math"], speed_up=lambda _: 1
+    )
+    assert [trial.row.name for trial in board.tried if "in float" not in trial.row.name] == [
+        "original",
+        "cuda",
+        "cuda, float16",
+        "cuda, --fast-math",
+    ]
 
 
 def test_a_lossy_variant_must_clearly_beat_an_exact_one(search):

@@ -14,12 +14,14 @@ from edgehaul.performance.tuning.accuracy import budget_floor_db
 from edgehaul.performance.tuning.backends import BackendOffer
 from edgehaul.performance.tuning.scoreboard import CLEAR_GAIN, Scoreboard, SearchSpentError, Trial
 from edgehaul.performance.tuning.variants import FP16, STATIC, TuningVariant, VariantBuilder, VariantRecipe
+from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.fallback import UNSUITED
+from edgehaul_core.tensors import BFLOAT16
 
 _VARIANTS_SHARE = 0.8
 """The share of the time limit that model variants get. The rest is for the run options."""
-_BEST_INT8_DB = 65.0
-"""Eight bits do not meet a budget above this."""
+_EIGHT_BITS_DB = 65.0
+"""int8 and bfloat16 have eight significant bits, which do not meet a budget above this."""
 _BEST_PRECISION_GAIN = 4.0
 """A back end that is this many times slower in float does not catch up in a lower precision."""
 _CONTENDING = 0.8
@@ -42,6 +44,7 @@ class VariantSearch:
     def __init__(self, board: Scoreboard, builder: VariantBuilder | None) -> None:
         self._board = board
         self._builder = builder
+        self._allows_eight_bits = budget_floor_db(board.options.budget) <= _EIGHT_BITS_DB
 
     def run(self, offers: Sequence[BackendOffer]) -> Trial:
         """The winner. The first offer has the original; raises CheckFailedError if that misses the budget."""
@@ -59,12 +62,11 @@ class VariantSearch:
         return board.winner()
 
     def _precisions(self, plain: Sequence[tuple[BackendOffer, Trial]]) -> None:
-        reaches_int8 = budget_floor_db(self._board.options.budget) <= _BEST_INT8_DB
         methods = [
             method
             for offer, trial in plain
             for recipe in (self._builder.recipes(offer.target) if self._builder else ())
-            if reaches_int8 or recipe.method == FP16
+            if self._allows_eight_bits or recipe.method == FP16
             if (method := self._whole(trial.variant, recipe))
         ]
         self._switches(plain)
@@ -117,7 +119,9 @@ class VariantSearch:
     def _switches(self, variants: Sequence[tuple[BackendOffer, Trial]]) -> None:
         for offer, trial in variants:
             for switch in offer.switches:
-                self._board.attempt(replace(_with(trial.variant, {switch: True}), lossy=True))
+                is_coarse = switch == "fast_math" and BACKENDS[trial.variant.backend].fast_math_type == BFLOAT16
+                if self._allows_eight_bits or not is_coarse:
+                    self._board.attempt(replace(_with(trial.variant, {switch: True}), lossy=True))
 
     def _run_options(self, plain: Sequence[tuple[BackendOffer, Trial]]) -> None:
         board, offers = self._board, {offer.target.backend: offer for offer, _ in plain}

@@ -38,7 +38,7 @@ from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.bundle import write_check
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget
 from edgehaul.release.model_files import ModelFiles
-from edgehaul.release.recipe.stored import recipe_text
+from edgehaul.release.recipe.stored import recipe_text, worth_keeping
 from edgehaul.release.source import ReleaseSource
 from edgehaul.release.tune_options import Budget, TuneOptions
 from edgehaul.release.tuning_metadata import HardwareKind, TuningMetadata
@@ -75,7 +75,9 @@ def tune(context: DeviceContext, builder: ReleaseBuilder, output: Path, on_progr
 
 def require_tunable(source: ReleaseSource, target: Target) -> None:
     if not source.compiles:
-        raise UnsupportedModelError(f"{source.path.name} cannot be tuned", hint="Give an ONNX or Paddle model.")
+        raise UnsupportedModelError(
+            f"{source.path.name} cannot be tuned", hint="Give an ONNX, PyTorch or Paddle model."
+        )
     if vendor := vendors.compiler_of(target.backend):
         raise UnsupportedModelError(
             f"the {target.backend} back end cannot be tuned for",
@@ -129,7 +131,7 @@ def tune_for(
         if winner.variant.method == STATIC:
             calibration = builder.options.inputs if options.calibration is None else options.calibration
             assumption = record_assumption(draft.model, job.header, calibration, job.images)
-        if recipe := builder.source.recipe():
+        if recipe := worth_keeping(builder.source.recipe()):
             draft.set_metadata(RECIPE_KEY, recipe_text(recipe))
         mark, files = _write(winner, draft, job.reference, split, hardware, budget, folder / output.name)
         put_in_place([tuning_metadata.check_path(folder / output.name), *files], output)

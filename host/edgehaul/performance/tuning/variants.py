@@ -75,8 +75,10 @@ class VariantBuilder:
         # ConvInteger is several times slower than Conv.
         if "MatMul" in self._operators and spec.dynamic_int8:
             methods.insert(len(methods) if "Conv" in self._operators else 0, DYNAMIC)
-        # Other runtimes for a CPU take float16 as a run option, where it gains.
-        methods = [*methods, FP16] if spec.dynamic_int8 else methods if spec.int8 else [FP16, *methods]
+        if not spec.int8:
+            methods.insert(0, FP16)
+        elif spec.dynamic_int8 and target.machine != X86:
+            methods.append(FP16)  # The other runtimes for a CPU take float16 as a run option, and x86 only casts it.
         return [VariantRecipe(method, scheme_for(target)) for method in methods]
 
     def more_exact(self, recipe: VariantRecipe) -> list[VariantRecipe]:
