@@ -12,11 +12,13 @@ from edgehaul.doctor.test_models import BY_FORMAT
 from edgehaul_core.errors import EdgehaulError
 from edgehaul_core.formats import external_paths, read_header
 from edgehaul_core.formats.ncnn_model import FreeSizes
+from edgehaul_core.formats.rknn_model import BuildNotes
 from edgehaul_core.formats.weights import read_weights
 from edgehaul_core.tensors import TensorSpec
 from support import models
 from support.ncnn_files import ncnn_relu
 from support.om_files import om_bytes
+from support.rockchip.files import rknn_bytes
 
 
 def read(format, content, folder):
@@ -70,6 +72,15 @@ def ort_seeds(folder):
     for source in _sources(folder):
         write_ort(source, flat := source.with_suffix(".ort"))
         yield flat.read_bytes()
+
+
+def rknn_seeds(folder):
+    notes = BuildNotes(True, 0.999, {"x": "float16"}, "x").to_text()
+    return [
+        rknn_bytes(int8=True, custom=notes, stated={"mean": [1.5], "std": [2], "layout": "nhwc"}),
+        rknn_bytes(outputs=[TensorSpec("mask", "bool", ()), TensorSpec("k", "int64", (2, 1))], dynamic=True),
+        rknn_bytes(int8=True, version=0x1004),
+    ]
 
 
 def tflite_seeds(folder):

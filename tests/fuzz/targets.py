@@ -43,5 +43,6 @@ TARGETS = {
     "ncnn": Target(partial(header_targets.read, "ncnn"), header_targets.ncnn_seeds),
     "om": Target(partial(header_targets.read, "om"), header_targets.om_seeds),
     "ort": Target(partial(header_targets.read, "ort"), header_targets.ort_seeds),
+    "rknn": Target(partial(header_targets.read, "rknn"), header_targets.rknn_seeds),
     "tflite": Target(partial(header_targets.read, "tflite"), header_targets.tflite_seeds),
 }

@@ -9,6 +9,7 @@ from edgehaul_core.formats.om.header import OmHeader
 from edgehaul_core.formats.onnx.external_data import external_paths
 from edgehaul_core.formats.onnx.header import OnnxHeader
 from edgehaul_core.formats.ort_model import OrtHeader
+from edgehaul_core.formats.rknn_model import RknnHeader
 from edgehaul_core.formats.tflite_model import Quantization, TfliteHeader
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "OrtHeader",
     "Partition",
     "Quantization",
+    "RknnHeader",
     "TfliteHeader",
     "external_paths",
     "read_header",

@@ -15,6 +15,7 @@ from edgehaul_core.formats.ncnn_model import read_ncnn
 from edgehaul_core.formats.om.header import read_om
 from edgehaul_core.formats.onnx.header import holds_onnx, read_onnx
 from edgehaul_core.formats.ort_model import read_ort
+from edgehaul_core.formats.rknn_model import read_rknn
 from edgehaul_core.formats.tflite_model import read_tflite
 
 _SAMPLE_BYTES = 64 * 1024
@@ -68,7 +69,7 @@ _FORMATS = (
     _Format(_ORT, read_ort),
     _Format(_FLATBUFFER + rb"ET\d\d", _foreign("an ExecuTorch program")),
     _Format(rb"GGUF", _foreign("a GGUF model")),
-    _Format(rb"RKNN", _foreign("a Rockchip RKNN model", _SOURCE_ONNX)),
+    _Format(rb"RKNN", read_rknn),
     _Format(_NCNN, read_ncnn),
     _Format(rb"7767517\s", _foreign("an ncnn model", _SOURCE_ONNX)),
     _Format(rb"\x89HDF\r\n", _foreign("an HDF5 file, as Keras writes")),

@@ -19,9 +19,10 @@ _VTABLE_HEAD_BYTES = 4
 _MAX_PASSES = 64
 
 
-def root_table(source: BoundedReader) -> Table:
+def root_table(source: BoundedReader, offset: int = 0) -> Table:
+    """`offset` is where the FlatBuffer starts in the file."""
     buffer = _Buffer(source)
-    return Table(buffer, buffer.follow(0))
+    return Table(buffer, buffer.follow(offset))
 
 
 class _Buffer:
