@@ -89,6 +89,14 @@ def test_an_rk3588(root, capture):
     assert [telemetry.value("load_percent", source) for source in ("npu", "gpu")] == [None, 12]
 
 
+@pytest.mark.parametrize("folder", ["sys/kernel/debug/rknpu", "proc/rknpu"])
+def test_rockchips_npu_load_is_read_from_debugfs_or_proc(root, folder):
+    root.write("sys/class/devfreq/fdab0000.npu", cur_freq=10**9)
+    root.write(folder, load="NPU load:  Core0: 60%, Core1:  0%, Core2: 30%,")
+    telemetry = root.read()[1]
+    assert [telemetry.value("load_percent", source) for source in ("npu", "npu/core0")] == [30, 60]
+
+
 def test_the_forms_of_rockchips_npu_load():
     cores = {"npu": 2, "npu/core0": 0, "npu/core1": 6, "npu/core2": 0}
     assert soc.parse_npu_load("NPU load:  Core0:  0%, Core1:  6%, Core2:   %,") == cores

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -36,7 +37,7 @@ def sensors(root: Path) -> Iterator[Sensor]:
             yield Sensor("", source, partial(_announce, r.Accelerator(source, f"{chip} {source.upper()}")))
         if source == r.NPU:
             # Its devfreq `load` is the governor's, and not how busy the cores are.
-            yield Sensor(r.LOAD_PERCENT, source, partial(_read_npu_load, root / "sys/kernel/debug/rknpu/load"))
+            yield Sensor(r.LOAD_PERCENT, source, partial(_read_npu_load, _npu_load_file(root)))
         elif (entry / "device/load").exists():
             yield number_file(r.LOAD_PERCENT, source, entry / "device/load", 0.1)
         else:
@@ -71,6 +72,12 @@ def _source_of(names: set[str]) -> Optional[str]:
 
 def _announce(accelerator: r.Accelerator, sheet: SensorReadings) -> None:
     sheet.accelerators.append(accelerator)
+
+
+def _npu_load_file(root: Path) -> Path:
+    """Only root may enter debugfs. Some kernels also offer the file in /proc, to every user."""
+    public = root / "proc/rknpu/load"
+    return public if os.access(public, os.R_OK) else root / "sys/kernel/debug/rknpu/load"
 
 
 def _read_npu_load(path: Path, sheet: SensorReadings) -> None:
