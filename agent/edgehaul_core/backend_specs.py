@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Optional
 
 from edgehaul_core.errors import BackendError
+from edgehaul_core.rockchip.chips import runs_on
+from edgehaul_core.rockchip.versions import GET_RUNTIME
 
 if TYPE_CHECKING:
     from edgehaul_core.backend_plugins import Plugin
@@ -113,6 +115,7 @@ def _ascend_environment() -> dict[str, str]:
 _NVIDIA_BUILD = "NVIDIA's build of ONNX Runtime (onnxruntime-gpu; on a Jetson, the wheel for its JetPack)"
 _AMD_BUILD = "AMD's build of ONNX Runtime (onnxruntime-migraphx, for the device's ROCm)"
 _ATC = "edgehaul.release.vendors.ascend:ATC"
+_RKNN_TOOLKIT = "edgehaul.release.vendors.rockchip:RKNN_TOOLKIT"
 _TINYGRAD = Library("tinygrad", "tinygrad", "0.14", below="0.15", pure=True, extra="opencl", oldest_python="3.11")
 _OPENVINO = Library(
     "openvino", "openvino", "2025.1", extra="openvino", imported_by="edgehaul_agent.backends.openvino.runtime"
@@ -192,6 +195,22 @@ _SPECS = (
         formats=("om",),
         vendor_compiler=_ATC,
         simulates="ascend",
+    ),
+    BackendSpec(
+        "rknn",
+        "edgehaul_agent.backends.rknn",
+        formats=("rknn",),
+        vendor_compiler=_RKNN_TOOLKIT,
+        chip_matches=runs_on,
+        install_hint=GET_RUNTIME,
+    ),
+    BackendSpec(
+        "rknn-sim",
+        "edgehaul_agent.backends.rknn_sim",
+        formats=("rknn",),
+        vendor_compiler=_RKNN_TOOLKIT,
+        chip_matches=runs_on,
+        simulates="rknn",
     ),
 )
 BUILT_IN: Mapping[str, BackendSpec] = {spec.name: spec for spec in _SPECS}

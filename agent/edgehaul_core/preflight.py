@@ -12,6 +12,7 @@ from edgehaul_core.files import format_size
 from edgehaul_core.formats import ModelHeader
 from edgehaul_core.manifest import CheckPlan, RunOptions
 from edgehaul_core.messages import PASSED, Capabilities, Release
+from edgehaul_core.rockchip.versions import require_runtime_for
 
 if TYPE_CHECKING:
     from edgehaul_core.registry.edition import Variant
@@ -52,6 +53,8 @@ def require_suited(variant: Variant, capabilities: Capabilities) -> None:
     require_honoured(manifest.options, capabilities)
     if variant.soc and soc and not BACKENDS[manifest.backend].chip_matches(variant.soc, soc):
         raise UnsupportedModelError(f"the model was built for {variant.soc}, and the device's chip is {soc}")
+    if isinstance(built := (manifest.compiled or {}).get("rknn"), dict):
+        require_runtime_for(str(built.get("version")), capabilities.runtime)
     opset, limit = (manifest.compiled or {}).get("opset_after"), capabilities.max_opsets.get("ai.onnx")
     if isinstance(opset, int) and limit is not None and opset > limit:
         raise UnsupportedModelError(f"the model uses opset {opset}, and {capabilities.runtime} accepts at most {limit}")

@@ -22,6 +22,8 @@ from support.backends import need_opencl, running
 from support.models import X
 from support.ncnn_files import write_ncnn
 from support.om_files import write_om
+from support.rockchip import install_runtime, install_toolkit
+from support.rockchip.files import write_rknn
 
 NAME = "edgehaul-contract"
 
@@ -44,9 +46,19 @@ def case(request, save, tmp_path, monkeypatch):
         from support.ascend import install_stand_in
 
         install_stand_in(tmp_path / "toolkit", monkeypatch)
+    if request.param == "rknn":
+        install_runtime(tmp_path / "root", monkeypatch)
+    if request.param == "rknn-sim":
+        install_toolkit()
     backend = import_backend(request.param)
     source = save("g (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }")
-    writers = {"onnx": lambda path: source, "ncnn": write_ncnn, "om": write_om, "tflite": write_relu}
+    writers = {
+        "onnx": lambda path: source,
+        "ncnn": write_ncnn,
+        "om": write_om,
+        "rknn": write_rknn,
+        "tflite": write_relu,
+    }
     kind = backend.probe(DeviceSettings()).formats[0]
     return backend, writers[kind](tmp_path / f"net.{kind}"), {"source": source, "cache": tmp_path / "cache"}
 
@@ -115,7 +127,7 @@ def keeps_the_contract(device, model, backend):
     try:
         pushed = device.push(model, name=NAME, backend=backend)
         print(f"\n{pushed.backend}: {pushed.provider}; check {pushed.check}")
-        assert pushed.check == "passed" or model.suffix == ".om"
+        assert pushed.check == "passed" or model.suffix in (".om", ".rknn")
         sample = next(generated_samples(device.describe(NAME).inputs))
         first = device.run(NAME, sample)
 

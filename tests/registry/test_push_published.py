@@ -18,6 +18,7 @@ from support import models
 from support.board import Board, deploy, deploy_json
 from support.om_files import write_om
 from support.registry import Registry
+from support.rockchip import install_runtime, install_toolkit
 from support.tflite_files import write_relu
 
 
@@ -114,6 +115,20 @@ def test_a_release_for_another_chip_is_refused_before_it_is_downloaded(registry,
         with pytest.raises(errors.UnsupportedModelError, match=r"built for Ascend310P3.*chip is Ascend310B4"):
             npu.push(address)
         assert not npu.models()
+
+
+def test_an_rknn_is_published_for_a_chip_and_refused_by_an_older_runtime(address, home, tmp_path, monkeypatch, old):
+    install_toolkit()
+    npu = install_runtime(tmp_path / "root", monkeypatch, version="2.3.2")
+    options = CompileOptions(targets=["rknn", "rknn-sim"], soc="rk3588")
+    assert [variant.soc for variant in edgehaul.publish(old, address, compile=options).variants] == ["rk3588"] * 2
+    with Board(home, "sim", monkeypatch, 'backend = "rknn-sim"') as sim:
+        assert sim.push(address).check == "passed" and sim.factor() == 2
+    with Board(home, "rock", monkeypatch, 'backend = "rknn"') as rock:
+        rock.inject("worker", npu.worker_code)
+        monkeypatch.setattr("edgehaul.registry.registry_release.download", None)
+        with pytest.raises(errors.UnsupportedModelError, match=r"has librknnrt 2\.3\.2"):
+            rock.push(address)
 
 
 def test_a_device_that_fails_the_int8_variant_takes_the_float_one(address, board, tmp_path):

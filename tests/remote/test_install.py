@@ -139,6 +139,8 @@ def test_the_agent_works_on_the_oldest_and_the_newest_python(machines, old, new,
         source = save("g (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }")
         assert device.push(write_om(tmp_path / "npu.om"), source=source, backend="ascend-sim").check == "passed"
         if version == "3.9":
+            (warning,) = device.install_agent(backends=["rknn"]).warnings
+            assert "no rknpu driver" in warning and "Copy librknnrt.so" in warning
             brings_litert_when_told_and_keeps_it(device, write_relu(tmp_path / "relu.tflite"))
         assert device.logs() and device.uninstall_agent()
 

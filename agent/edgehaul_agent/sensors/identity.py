@@ -37,9 +37,13 @@ def board_name(root: Path) -> Optional[str]:
     return _from_tree(root, "model") or _match(r"^Model\s*:\s*(.+)", label(root / "proc/cpuinfo")) or _from_dmi(root)
 
 
-def soc_name(root: Path) -> Optional[str]:
+def compatibles(root: Path) -> list[str]:
     """The device tree lists what the board is compatible with, from the board itself down to its chip."""
-    entries = [entry for entry in _from_tree(root, "compatible").split("\0") if entry]
+    return [entry for entry in _from_tree(root, "compatible").split("\0") if entry]
+
+
+def soc_name(root: Path) -> Optional[str]:
+    entries = compatibles(root)
     return entries[-1].replace(",", " ") if entries else None
 
 

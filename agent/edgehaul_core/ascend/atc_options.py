@@ -100,7 +100,7 @@ def require_soc(soc: str) -> None:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{2,63}", soc):
         raise UsageError(
             f"{soc!r:.80} is not a chip's name",
-            hint="Write Ascend and the Name column of `npu-smi info`, as in Ascend310B4.",
+            hint="Write Ascend and the Name column of `npu-smi info`, as in Ascend310B4, or a name such as rk3588.",
         )
 
 

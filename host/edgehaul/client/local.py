@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import edgehaul_core
+from edgehaul.state.home import Home
 from edgehaul_core.endpoint import find_answer, is_listening, require_running, running_pid, socket_path
 from edgehaul_core.errors import ConfigError, UnreachableError
 
@@ -37,13 +38,15 @@ def stop(store: Path) -> int | None:
 
 def _control(command: str, store: Path, python: str | None = None) -> Any:
     arguments = [os.path.expanduser(python or sys.executable), "-m", "edgehaul_agent", command, "--store", str(store)]  # noqa: PTH111
+    # The agent works in another folder, where a relative path would not lead to the toolchains.
+    home = {"EDGEHAUL_HOME": str(Home.from_environment().root)}
     try:
         done = subprocess.run(
             arguments,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             cwd="/",  # So that a stray edgehaul_agent in the working folder is not imported.
-            env={**os.environ, "PYTHONPATH": _path_with_agent(store)} if python else None,
+            env={**os.environ, **home, **({"PYTHONPATH": _path_with_agent(store)} if python else {})},
             timeout=_CONTROL_TIMEOUT_S,
         )
     except OSError as error:

@@ -58,7 +58,7 @@ def parse_batch_sizes(text: str) -> list[int]:
 
 @dataclass(frozen=True, kw_only=True)
 class CompileOptions:
-    """How a model is compiled. See docs/compiler.md, docs/quantization.md and docs/ascend.md."""
+    """How a model is compiled. See docs/compiler.md, docs/quantization.md and the vendors' pages."""
 
     targets: Sequence[str] = COMPILATION.option(
         "The targets in order of preference, such as opencl,arm.", "T,...", default=(), key="target"
@@ -82,7 +82,7 @@ class CompileOptions:
     min_weight_size: int = QUANTIZATION.option("Weights with fewer elements stay in float.", "N", default=1024)
     min_weight_channels: int = QUANTIZATION.option("Weights with fewer channels stay in float.", "N", default=16)
     prefer_int8: bool = QUANTIZATION.switch("Use int8 where it runs and passes the check.")
-    soc: str | None = ATC.option("The chip to build an .om for, if no device names it.", "CHIP")
+    soc: str | None = COMPILATION.option("The chip to build an .om or an .rknn for, if no device names it.", "CHIP")
     precision_mode: str | None = ATC.option("atc's precision mode; force_fp16 by default.", "MODE")
     dynamic_batch_size: Sequence[int] = ATC.option(
         "The batch sizes that the .om accepts.", "1,2,4", default=(), parse=parse_batch_sizes
@@ -140,6 +140,11 @@ class CompileOptions:
         return (self.quantize or "").strip().casefold() == "static" or self.prefer_int8
 
     @property
+    def chip_flags(self) -> list[str]:
+        """The flags that were given, that every vendor's compiler honours, and that nothing else does."""
+        return [] if self.soc is None else ["--soc"]
+
+    @property
     def atc_flags(self) -> list[str]:
         """The flags that were given and that only atc can honour."""
         return [each.flag for each in _atc_only() if each.is_set(self)]
@@ -151,8 +156,8 @@ class CompileOptions:
         kinds = ((BATCH, batches), (IMAGE_SIZE, self.dynamic_image_size), (DIMS, self.dynamic_dims))
         return next(((kind, tuple(map(tuple, gears))) for kind, gears in kinds if gears), (None, ()))
 
-    def without_atc(self) -> CompileOptions:
-        return replace(self, **{each.name: each.default for each in _atc_only()})
+    def without_vendor_options(self) -> CompileOptions:
+        return replace(self, soc=None, **{each.name: each.default for each in _atc_only()})
 
     def by_content(self) -> CompileOptions:
         """For digests: files and samples are replaced by their fingerprints, and the time limit does not count."""

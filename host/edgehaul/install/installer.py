@@ -18,8 +18,9 @@ from edgehaul.install.libraries import probe_questions
 from edgehaul.install.platforms import Platform, plan_for
 from edgehaul.state.home import Home
 from edgehaul_core import __version__
+from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.endpoint import ANSWER_MARK, INSTALL_FOLDER
-from edgehaul_core.errors import InstallError, NotFoundError, StorageError
+from edgehaul_core.errors import EdgehaulError, InstallError, NotFoundError, StorageError
 from edgehaul_core.files import format_size, read_chunks, replacing
 from edgehaul_core.serialization import from_data
 
@@ -106,9 +107,20 @@ def install(
         address=ports.address,
         sent_bytes=total_bytes,
         reused=plan.reused,
-        warnings=(*plugins.warnings, *plan.warnings, *fallback),
+        warnings=(*plugins.warnings, *plan.warnings, *fallback, *_missing_runtimes(connector, backends)),
         **answer,
     )
+
+
+def _missing_runtimes(connector: Connector, backends: Sequence[str]) -> Iterator[str]:
+    """Warnings about the runtimes that only the user can install, each with the way to get it."""
+    for backend in dict.fromkeys([connector.config.backend, *backends]):
+        if (spec := BACKENDS.get(backend)) and spec.install_hint:
+            try:
+                connector.link().client.probe(backend, connector.config.settings)
+            except EdgehaulError as error:
+                also = "" if spec.install_hint in str(error) else f" It also needs its runtime. {spec.install_hint}"
+                yield f"the {backend} back end cannot run yet: {error}{also}"
 
 
 def stop(connector: Connector) -> int | None:

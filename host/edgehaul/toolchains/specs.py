@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from edgehaul_core.errors import NotFoundError
+from edgehaul_core.rockchip import toolkit_job
+from edgehaul_core.rockchip.versions import TOOLKIT_VERSION
 from edgehaul_core.suggestions import suggest
 
 
@@ -94,7 +96,34 @@ NCNN = ToolchainSpec(
     sources=(PackageSource(flags=("--no-deps",)),),
 )
 
-TOOLCHAINS = {spec.name: spec for spec in (NCNN, PADDLE, TORCH)}
+RKNN = ToolchainSpec(
+    name=toolkit_job.TOOLCHAIN,
+    purpose="builds and simulates models for Rockchip's NPUs",
+    licence="Rockchip's RKNN SDK License, at https://github.com/airockchip/rknn-toolkit2",
+    requirements=(
+        _TORCH,
+        "numpy==1.26.4",
+        "protobuf==4.25.4",
+        "onnx==1.18.0",
+        "onnxruntime==1.26.0",
+        "opencv-python-headless==4.11.0.86",
+        "fast-histogram",
+        "psutil",
+        "ruamel.yaml",
+        "scipy",
+        "tqdm",
+        "setuptools<81",  # For pkg_resources, which is imported without being declared.
+    ),
+    probe="import sys; sys.path.append(sys.prefix + '/set-apart'); from rknn.api import RKNN; RKNN()",
+    sources=_TORCH_FOR_CPU,
+    # Its own requirements would bring an old PyTorch with CUDA, and an OpenCV that needs a display's libraries.
+    set_apart=(f"rknn-toolkit2=={TOOLKIT_VERSION}",),
+    newest_python=(3, 12),
+    variables=toolkit_job.VARIABLES,
+    on_request=True,
+)
+
+TOOLCHAINS = {spec.name: spec for spec in (NCNN, PADDLE, RKNN, TORCH)}
 
 
 def spec_named(name: str) -> ToolchainSpec:

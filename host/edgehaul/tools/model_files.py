@@ -58,8 +58,8 @@ def compile(
     """Write an optimized copy of `model`, unless it answers `inputs` (or generated samples) differently.
 
     The suffix of `output` picks the format, and the result keeps the model's recipe. A `device` supplies the target,
-    its limits and its processor's features, and measures the accuracy on `data`. For an `.om` it supplies the chip,
-    and atc if this host has none.
+    its limits and its processor's features, and measures the accuracy on `data`. For an `.om` or an `.rknn` it
+    supplies the chip, and for an `.om` also atc, if this host has none.
     """
     (asked, gate), options, path = task_options(keywords), options or CompileOptions(), Path(output)
     vendor = vendors.compiler_for_suffix(path.suffix)
@@ -129,11 +129,13 @@ def convert(
 
 
 def _require_suited(options: CompileOptions, vendor: vendors.AnyCompiler | None, tailoring: bool) -> None:
-    if vendor is None:
-        for other in vendors.built_in_compilers():
-            if flags := ", ".join(other.given_flags(options)):
-                raise UsageError(f"{flags} is for {other.name}", hint=f"End the output's name in .{other.format}.")
-    elif tailoring or any(vendors.compiler_of(TARGETS[name].backend) != vendor for name in options.targets):
+    unused, owners = vendors.unused_flags(options, [vendor] if vendor else [])
+    if unused:
+        raise UsageError(
+            f"{', '.join(unused)} is for {' or '.join(owner.name for owner in owners)}",
+            hint=f"End the output's name in {' or '.join(f'.{owner.format}' for owner in owners)}.",
+        )
+    if vendor and (tailoring or any(vendors.compiler_of(TARGETS[name].backend) != vendor for name in options.targets)):
         hint = "Leave out --target and --record-tailoring-info."
         raise UsageError(f"an .{vendor.format} is for {vendor.hardware} alone", hint=hint)
 

@@ -53,9 +53,9 @@ def add(
         ),
     ] = None,
     soc: Annotated[
-        str | None, typer.Option(metavar="CHIP", help="The chip that ascend-sim plays, such as Ascend310B4.")
+        str | None, typer.Option(metavar="CHIP", help="The chip that a simulator plays, such as Ascend310B4 or rk3588.")
     ] = None,
-    device_index: Annotated[int, typer.Option(metavar="N", help="Which GPU or NPU.")] = 0,
+    device_index: Annotated[int, typer.Option(metavar="N", help="Which GPU or NPU; for rknn, the core mask.")] = 0,
     accept_host_key: opt.AcceptHostKey = False,
     as_json: opt.Json = False,
 ) -> None:

@@ -47,7 +47,7 @@ def inspect(
 def compile_file(
     file: opt.ModelFile,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="OUT", help="The result: .onnx, .ort, .ncnn or .om.")
+        Path, typer.Option("--output", "-o", metavar="OUT", help="The result: .onnx, .ort, .ncnn, .om or .rknn.")
     ],
     device: Annotated[
         str | None,

@@ -41,10 +41,16 @@ def _show_text(report: CompileReport) -> None:
     if atc := report.atc:
         version = f" (CANN {atc.version})" if atc.version else ""
         rows.append(("  atc", f"for {atc.soc} in {atc.precision_mode}, on the {atc.place}{version}"))
+    if rknn := report.rknn:
+        calibrated = f", calibrated on {rknn.calibration_samples} samples" if rknn.calibration_samples else ""
+        rows.append((f"  rknn-toolkit2 {rknn.version}", f"for {rknn.soc} in {rknn.precision}{calibrated}"))
+        if rknn.min_cosine:
+            rows.append(("  kept in float16", f"layers whose cosine similarity in int8 is below {rknn.min_cosine}"))
     terminal.table((), [*rows, *(_quantization(report.quantization) if report.quantization else ())])
     show_recipe(report.recipe)
     if report.sample_kind:
-        terminal.say(f"  compared with its source on {report.sample_kind} samples")
+        place = ", in Rockchip's simulator" if report.rknn else ""
+        terminal.say(f"  compared with its source on {report.sample_kind} samples{place}")
     before = {output.name: output for output in report.comparison_before}
     for output in report.comparison:
         line = f"  output {output.name}{' before atc' * bool(report.atc)}: {output.detail}"

@@ -78,7 +78,7 @@ def build_om(work: OmJob, chip: Chip, folder: Path, cache: Cache | None) -> Buil
     target = TARGETS["ascend"]
     if options.opset is None:
         target = replace(target, max_opsets={"ai.onnx": MAX_OPSET}, max_ir_version=MAX_IR_VERSION)
-    goal = CompileConfig(replace(options.without_atc(), input_shapes=work.shapes.fixed), target)
+    goal = CompileConfig(replace(options.without_vendor_options(), input_shapes=work.shapes.fixed), target)
     report = compile_model(work.job, goal, onnx, cache)
     if options.aipp is not None:
         shutil.copyfile(options.aipp, folder / AIPP_FILE)

@@ -16,12 +16,10 @@ from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.pipeline.pass_manager import rewrite
 from edgehaul.compiler.pipeline.verify import verify
 from edgehaul.compiler.quantization.quantizer import quantize
-from edgehaul.compiler.report import INT8_NOT_USED, CompileReport
+from edgehaul.compiler.report import CALIBRATED_WARNING, INT8_NOT_USED, CompileReport
 from edgehaul_core.errors import CompileError, UnsupportedModelError
 from edgehaul_core.formats import OrtHeader, read_header
 from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN
-
-_CALIBRATED = "the budget was checked on calibration samples, which overstates accuracy; give others with --inputs"
 
 
 def build(job: CompileJob, config: CompileConfig, output: Path, tools: dict[str, str]) -> CompileReport:
@@ -113,7 +111,12 @@ def _build_onnx(
         quantization=quantization,
         tolerance=reference.tolerance,
         comparison_before=report.comparison,
-        warnings=(*report.warnings, *quantization.warnings, *assumption, *[_CALIBRATED] * job.checks_on_calibration),
+        warnings=(
+            *report.warnings,
+            *quantization.warnings,
+            *assumption,
+            *[CALIBRATED_WARNING] * job.checks_on_calibration,
+        ),
     )
     return _compared(report, output, reference, f"{method} quantization"), reference
 

@@ -110,13 +110,21 @@ def portable_options(options: CompileOptions, backend: str) -> CompileOptions:
 def require_flags_used(options: CompileOptions, targets: Sequence[Target]) -> None:
     """Refuse the flags of a vendor's compiler that none of `targets` uses."""
     backends = [str(target.backend) for target in targets]
-    used = {flag for own in _compilers(BACKENDS[name] for name in backends) for flag in own.given_flags(options)}
-    for compiler in built_in_compilers():
-        if unused := [flag for flag in compiler.given_flags(options) if flag not in used]:
-            raise UsageError(
-                f"{', '.join(unused)} is for {compiler.hardware}, and the back end is {', '.join(backends)}",
-                hint=f"Leave it out, or choose a device with {compiler.hardware} hardware.",
-            )
+    unused, owners = unused_flags(options, _compilers(BACKENDS[name] for name in backends))
+    if unused:
+        hardware = " or ".join(owner.hardware for owner in owners)
+        raise UsageError(
+            f"{', '.join(unused)} is for {hardware}, and the back end is {', '.join(backends)}",
+            hint=f"Leave it out, or choose a device with {hardware} hardware.",
+        )
+
+
+def unused_flags(options: CompileOptions, used: Iterable[AnyCompiler]) -> tuple[list[str], list[AnyCompiler]]:
+    """Vendors' flags that none of the `used` compilers honours, and the compilers that honour all of those."""
+    honoured = {flag for compiler in used for flag in compiler.given_flags(options)}
+    given = [(compiler, compiler.given_flags(options)) for compiler in built_in_compilers()]
+    unused = next(filter(None, ([flag for flag in flags if flag not in honoured] for _, flags in given)), [])
+    return unused, [compiler for compiler, flags in given if set(unused) <= set(flags)]
 
 
 def _compilers(specs: Iterable[BackendSpec]) -> list[AnyCompiler]:

@@ -32,12 +32,12 @@ class AtcCompiler(VendorCompiler[Chip, Job]):
     name, hardware, format = "atc", "Ascend", "om"
 
     def given_flags(self, options: CompileOptions) -> list[str]:
-        return options.atc_flags
+        return [*options.chip_flags, *options.atc_flags]
 
     def without_options(self, options: CompileOptions, backend: str) -> CompileOptions:
         if options.aipp:
             raise UnsupportedModelError(f"the {backend} back end cannot preprocess as --aipp says")
-        return options.without_atc()
+        return options.without_vendor_options()
 
     def find_toolchain(self, options: CompileOptions, device: BuildDevice | None) -> Chip:
         """A simulator has no CANN, so only the host builds for it."""

@@ -1,0 +1,1 @@
+"""Builds `.rknn` models with Rockchip's toolkit."""
