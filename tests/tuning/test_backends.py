@@ -1,12 +1,15 @@
 """Tuning across the back ends of a real agent, some of which are made slow, or crash or hang."""
 
+import textwrap
+
 import pytest
 
 from edgehaul import TuneOptions
 from edgehaul.performance.tuning import trials
 from support import models
-from support.board import deploy_json
+from support.board import Board, deploy_json
 from support.models import X
+from support.rockchip import install_runtime, install_toolkit
 
 SLOW_CPU = """
     import time
@@ -77,3 +80,19 @@ def test_latency_and_throughput_can_have_different_winners(board, net, tmp_path)
         for goal in ("latency", "Throughput")
     ]
     assert [each.backend for each in winners] == ["openvino", "cpu"]
+
+
+@pytest.mark.parametrize("default", ["cpu", "rknn"])
+def test_rockchips_npu_competes_with_the_cpu(home, monkeypatch, tmp_path, net, save, default):
+    chip, relu = (
+        install_runtime(tmp_path / "chip", monkeypatch),
+        save("g (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }"),
+    )
+    install_toolkit()
+    with Board(home, "rock", monkeypatch, f'backend = "{default}"') as rock:
+        rock.inject("worker", f"{chip.worker_code}\n{textwrap.dedent(SLOW_CPU)}")
+        tuning = rock.tune(relu, tuned := tmp_path / "tuned.onnx", TuneOptions(max_candidates=1), inputs={"x": X - 2.5})
+        assert ({each.backend for each in tuning.candidates}, tuning.chosen.backend) == ({"cpu", "rknn"}, "rknn")
+        pushed = rock.push(tuned)
+        assert (pushed.backend, pushed.check, pushed.check_sample_kind) == ("rknn", "passed", "real")
+        assert rock.push(relu, tune=TuneOptions(max_candidates=1), inputs={"x": X - 2.5}).backend == "rknn"

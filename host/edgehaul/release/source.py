@@ -19,6 +19,7 @@ from edgehaul.release.options import PushOptions
 from edgehaul.release.recipe.resolve import resolve_recipe
 from edgehaul.release.tuning_metadata import RUN_OPTIONS, TuningMetadata, check_path, read_check, read_tuning_metadata
 from edgehaul.state.home import Home
+from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import NotFoundError, UsageError
 from edgehaul_core.files import replacing
 from edgehaul_core.manifest import CheckPlan, File, RunOptions, require_model_name
@@ -67,9 +68,15 @@ class ReleaseSource:
 
     @property
     def compiles(self) -> bool:
-        """A tuned model is compiled only on request, so that it stays the one that was measured."""
+        """A tuned model is compiled only on request, so that it stays the one that was measured.
+
+        One that was measured as a vendor's compiler builds it must go through that compiler again.
+        """
         is_onnx, options = self.model().header.format == "onnx", self.options
-        return is_onnx and not options.as_is and (options.compile.rewrites or not self.tuning_metadata())
+        metadata = self.tuning_metadata()
+        tuned_for = BACKENDS.get(metadata.backend) if metadata and metadata.backend else None
+        for_vendor = tuned_for is not None and tuned_for.vendor_compiler is not None
+        return is_onnx and not options.as_is and (options.compile.rewrites or not metadata or for_vendor)
 
     @cached
     def tuning_metadata(self) -> TuningMetadata | None:

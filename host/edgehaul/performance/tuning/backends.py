@@ -12,6 +12,7 @@ from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler.targets import TARGETS, Target
 from edgehaul.performance.tuning.report import ORIGINAL
 from edgehaul.performance.tuning.variants import TuningVariant
+from edgehaul.release import vendors
 from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget
 from edgehaul.release.options import PushOptions
@@ -38,6 +39,12 @@ def names_a_backend(options: PushOptions) -> bool:
     return bool(options.backend or options.compile.targets)
 
 
+def is_tunable(target: Target) -> bool:
+    """A simulator's times say nothing about its chip."""
+    vendor = vendors.compiler_of(target.backend)
+    return not target.simulated and (vendor.keeps_interface if vendor else "onnx" in target.formats)
+
+
 def usable_backends(
     context: DeviceContext, builder: ReleaseBuilder, first: ResolvedTarget, on_progress: OnProgress
 ) -> list[ResolvedTarget]:
@@ -45,8 +52,7 @@ def usable_backends(
     if names_a_backend(builder.options):
         return [first]
     on_progress(Progress("asking which back ends the device has"))
-    specs = [spec for spec in BACKENDS.values() if spec.name != first.target.backend]
-    names = [spec.name for spec in specs if "onnx" in TARGETS[spec.name].formats and not spec.simulates]
+    names = [name for name in BACKENDS if name != first.target.backend and is_tunable(TARGETS[name])]
     outcomes = on_each(names, lambda name: builder.resolve(context, TARGETS[name]))
     for outcome in outcomes:
         if isinstance(outcome.error, UnreachableError):
@@ -64,8 +70,10 @@ def offers_of(
 
     def plain(resolved: ResolvedTarget) -> TuningVariant:
         backend, run = str(resolved.target.backend), builder.source.run_options(resolved.capabilities.run_options)
-        files = tuple(reversed(builder.compiled_for(resolved, on_progress).files.values()))
-        lossy = bool(run.fp16 or run.fast_math) or builder.job().header.is_quantized()
+        # A vendor's compiler starts from the source, and builds in float16.
+        model = builder.source.model() if resolved.toolchain else builder.compiled_for(resolved, on_progress)
+        files = tuple(reversed(model.files.values()))
+        lossy = bool(run.fp16 or run.fast_math or resolved.toolchain) or builder.job().header.is_quantized()
         return TuningVariant(ORIGINAL if resolved is backends[0] else backend, files, run, lossy, backend=backend)
 
     def offer(resolved: ResolvedTarget) -> BackendOffer:

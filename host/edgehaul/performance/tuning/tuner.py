@@ -10,7 +10,7 @@ from pathlib import Path
 from edgehaul.check import Reference
 from edgehaul.check.bounds.quantized import without_budget
 from edgehaul.check.picture_range import record_assumption
-from edgehaul.common.progress import OnProgress, Progress
+from edgehaul.common.progress import OnProgress, Progress, silent
 from edgehaul.compiler.compiler import put_in_place, require_output, staging
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
@@ -26,7 +26,7 @@ from edgehaul.performance.tuning.accuracy import (
     representative,
     weak_check,
 )
-from edgehaul.performance.tuning.backends import names_a_backend, offers_of, usable_backends
+from edgehaul.performance.tuning.backends import is_tunable, names_a_backend, offers_of, usable_backends
 from edgehaul.performance.tuning.report import ORIGINAL, Tuning
 from edgehaul.performance.tuning.scoreboard import Scoreboard, Trial
 from edgehaul.performance.tuning.search import VariantSearch
@@ -78,11 +78,10 @@ def require_tunable(source: ReleaseSource, target: Target) -> None:
         raise UnsupportedModelError(
             f"{source.path.name} cannot be tuned", hint="Give an ONNX, PyTorch or Paddle model."
         )
-    if vendor := vendors.compiler_of(target.backend):
-        raise UnsupportedModelError(
-            f"the {target.backend} back end cannot be tuned for",
-            hint=f"`deploy push --help` lists the flags that set {vendor.name}'s precision.",
-        )
+    if not is_tunable(target):
+        vendor = vendors.compiler_of(target.backend)
+        hint = f"`deploy push --help` lists the flags that set {vendor.name}'s precision." if vendor else ""
+        raise UnsupportedModelError(f"the {target.backend} back end cannot be tuned for", hint=hint)
 
 
 def tune_for(
@@ -105,11 +104,13 @@ def tune_for(
     # The original is what a plain push would serve, so that no lossy variant gets the credit for the compiler's gain.
     offers, baseline = offers_of(context, builder, backends, on_progress), bundle.model
     original = offers[0].plain()
+    portable = next((each for each in backends if not each.toolchain), None)
     labels = {name for name, array in job.reference.expected[0].items() if array.dtype.kind != "f"}
 
     def to_device(variant: TuningVariant) -> ModelFiles:
-        if variant == original:
-            return baseline
+        own = next(each for each in backends if each.target.backend == variant.backend)
+        if own.toolchain or variant == original:
+            return builder.build_for(own, silent).model
         return builder.converted(ModelFiles.gather(variant.files[-1], "model"), variant.backend)
 
     def sending(sent_bytes: int, total_bytes: int) -> None:
@@ -118,7 +119,9 @@ def tune_for(
     with staging(builder.source.path, output) as folder, scratch_folder() as scratch:
         plan, samples = write_check(held_to_parts(job.reference, budget), builder.cache.new_folder())
         template = replace(bundle.manifest, check=plan, files=(*baseline.files, *samples))
-        variant_builder = None if job.header.is_quantized() else _variant_builder(job, resolved, split, scratch)
+        variant_builder = (
+            None if job.header.is_quantized() or not portable else _variant_builder(job, portable, split, scratch)
+        )
         with (
             context.lease(f"tuning {builder.name}", on_progress) as lease,
             context.client.staged(builder.uploads.stream({**samples, **baseline.files}), sending),

@@ -71,6 +71,8 @@ class VariantBuilder:
     def recipes(self, target: Target) -> list[VariantRecipe]:
         """One recipe for each method that suits the model and the target, the most promising first."""
         spec = BACKENDS[str(target.backend)]
+        if spec.vendor_compiler:
+            return []
         methods = [STATIC] if self._operators and self._calibration else []
         # ConvInteger is several times slower than Conv.
         if "MatMul" in self._operators and spec.dynamic_int8:

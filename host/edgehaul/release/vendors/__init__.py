@@ -52,6 +52,8 @@ class VendorCompiler(Protocol[OwnToolchain, Job]):
     name: str
     hardware: str
     format: str
+    keeps_interface: bool = False
+    """Its models have the names, types and shapes of their source, so that the tuner can judge them."""
 
     def given_flags(self, options: CompileOptions) -> list[str]:
         """The flags in `options` that only a vendor's compiler honours, and that this one does."""

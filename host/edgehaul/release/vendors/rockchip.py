@@ -20,6 +20,7 @@ from edgehaul_core.rockchip.versions import TOOLKIT_VERSION, require_runtime_for
 
 class RknnCompiler(VendorCompiler[RockchipToolkit, RknnJob]):
     name, hardware, format = "rknn-toolkit2", "Rockchip", "rknn"
+    keeps_interface = True
 
     def given_flags(self, options: CompileOptions) -> list[str]:
         return options.chip_flags
