@@ -186,7 +186,7 @@ def _similarity(output: Array, reference: Array, difference: float) -> tuple[flo
         return MAX_SNR_DB, 1.0
     scale = max(float(np.abs(reference).max()), difference)  # Keeps the squares within range.
     output, reference = output / scale, reference / scale
-    signal = float(np.linalg.norm(reference))
-    lengths = signal * float(np.linalg.norm(output))
-    snr_db = _ratio_db(signal, float(np.linalg.norm(output - reference)))
-    return snr_db, float(output @ reference) / lengths if lengths else 0.0
+    signal = slices.norm(reference)
+    lengths = signal * slices.norm(output)
+    snr_db = _ratio_db(signal, slices.norm(output - reference))
+    return snr_db, slices.dot(output, reference) / lengths if lengths else 0.0

@@ -49,7 +49,16 @@ def rms(array: Array) -> Array:
 
 def whole_rms(array: Array) -> float:
     scale = float(np.abs(array).max(initial=0.0)) or 1.0
-    return scale * float(np.linalg.norm(array.ravel() / scale)) / math.sqrt(max(array.size, 1))
+    return scale * norm(array.ravel() / scale) / math.sqrt(max(array.size, 1))
+
+
+def dot(one: Array, other: Array) -> float:
+    """Of two vectors. BLAS would wake its threads, which then spin and take the cores from a running model."""
+    return float(np.einsum("i,i->", one, other, dtype=np.float64))
+
+
+def norm(vector: Array) -> float:
+    return math.sqrt(dot(vector, vector))
 
 
 def elements_of(chosen: Array, shape: Sequence[int]) -> Array:
