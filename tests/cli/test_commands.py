@@ -181,6 +181,15 @@ def test_compile_reports_what_it_did(save, tmp_path):
     assert "fold-constants" in deploy("compile", path, "-o", tmp_path / "out.onnx").stdout
 
 
+@pytest.mark.parametrize("command", ["compile", "push"])
+def test_quantizing_shows_its_steps(save, tmp_path, command):
+    path = save("g (float[4, 32] x) => (float[4, 32] y) { y = MatMul(x, w) }", w=np.eye(32, dtype=np.float32))
+    destination = ("-o", tmp_path / "out.onnx") if command == "compile" else LOCAL
+    lines = deploy(command, path, "--quantize", "dynamic", *destination).stderr.splitlines()
+    steps = ["computing reference outputs", "compiling", "quantizing"]
+    assert [step for line in lines if (step := line.removeprefix("local: ")) in steps] == steps
+
+
 def test_progress_is_a_bar_on_a_terminal_and_plain_lines_in_a_pipe(tmp_path):
     piped = deploy("push", models.heavy(tmp_path / "a.onnx", 2_000_000), *LOCAL).stderr
     assert "local: sending 2.0 MB\n" in piped and "\x1b" not in piped

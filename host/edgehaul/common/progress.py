@@ -1,4 +1,4 @@
-"""Progress reports from work on a device."""
+"""Progress reports from long work, on the host or on a device."""
 
 from __future__ import annotations
 

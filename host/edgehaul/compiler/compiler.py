@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from edgehaul.common.paths import require_output_file
+from edgehaul.common.progress import OnProgress, silent
 from edgehaul.compiler.cache import Cache, key_of
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.job import CompileJob
@@ -24,7 +25,13 @@ SUFFIXES = (".onnx", ".ort")
 
 
 def compile_model(
-    job: CompileJob, config: CompileConfig, output: Path, cache: Cache | None = None, *, tailoring: bool = False
+    job: CompileJob,
+    config: CompileConfig,
+    output: Path,
+    cache: Cache | None = None,
+    on_progress: OnProgress = silent,
+    *,
+    tailoring: bool = False,
 ) -> CompileReport:
     """Write the compiled model to `output`; external data goes to `<output>.data`.
 
@@ -36,7 +43,7 @@ def compile_model(
     with staging(job.source, output) as folder:
         staged = folder / output.name
         # The cache's key does not cover the data and the device by which a judge decides.
-        report = _obtain(job, config.narrowed(), staged, None if job.judge else cache)
+        report = _obtain(job, config.narrowed(), staged, None if job.judge else cache, on_progress)
         beside = [staged.with_name(report.data_file)] if report.data_file else []
         if tailoring:
             from edgehaul.compiler.formats.ort import tailoring_info
@@ -75,7 +82,9 @@ def require_output(output: Path, source_files: Iterable[Path], suffixes: Sequenc
         )
 
 
-def _obtain(job: CompileJob, config: CompileConfig, staged: Path, cache: Cache | None) -> CompileReport:
+def _obtain(
+    job: CompileJob, config: CompileConfig, staged: Path, cache: Cache | None, on_progress: OnProgress
+) -> CompileReport:
     import onnxruntime
 
     tools = {"edgehaul": __version__, "onnx": version("onnx"), "onnxruntime": onnxruntime.__version__}
@@ -86,7 +95,7 @@ def _obtain(job: CompileJob, config: CompileConfig, staged: Path, cache: Cache |
     if report is None or report.data_file not in (None, files[1].name):
         from edgehaul.compiler.pipeline.build import build
 
-        report = build(job, config, staged, tools)
+        report = build(job, config, staged, tools, on_progress)
         if cache:
             cache.store(key, files if report.data_file else files[:1], report)
     return report

@@ -267,7 +267,7 @@ class ReleaseBuilder(ReleaseProvider):
         def compile_once() -> tuple[ModelFiles, CompileReport]:
             output = self.cache.new_folder() / "main.onnx"
             with self._compile_slots:
-                report = compile_model(job, config, output, Cache.of(self._home))
+                report = compile_model(job, config, output, Cache.of(self._home), on_progress)
             return ModelFiles.gather(output, "model"), report
 
         on_progress(Progress("compiling"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler.cache import Cache
 from edgehaul.compiler.compiler import compile_model, put_in_place, staging
 from edgehaul.compiler.config import CompileConfig
@@ -17,17 +18,21 @@ from edgehaul_core.comparison import describe_failures
 from edgehaul_core.errors import CompileError, UnsupportedModelError
 
 
-def compile_converted(job: CompileJob, config: CompileConfig, output: Path, home: Home) -> CompileReport:
+def compile_converted(
+    job: CompileJob, config: CompileConfig, output: Path, home: Home, on_progress: OnProgress
+) -> CompileReport:
     """Write `output`, unless its own runtime, on this host, answers differently from the job's reference."""
     with staging(job.source, output) as folder:
-        report = compile_model(job, config, onnx := folder / "main.onnx", Cache.of(home))
+        report = compile_model(job, config, onnx := folder / "main.onnx", Cache.of(home), on_progress)
+        on_progress(Progress(f"converting for {config.target.backend}"))
         try:
             return _convert(job, str(config.target.backend), onnx, report, output, home)
         except (CompileError, UnsupportedModelError) as error:
             if not (config.options.prefer_int8 and report.quantization):
                 raise
             warning = f"{INT8_NOT_USED}: {error.message}"
-    report = compile_converted(job, replace(config, options=replace(config.options, prefer_int8=False)), output, home)
+    in_float = replace(config, options=replace(config.options, prefer_int8=False))
+    report = compile_converted(job, in_float, output, home, on_progress)
     return replace(report, warnings=(*report.warnings, warning))
 
 

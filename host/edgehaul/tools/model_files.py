@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from edgehaul.common.paths import StrPath, optional_path
-from edgehaul.common.progress import silent
+from edgehaul.common.progress import OnProgress, Progress, silent
 from edgehaul.compiler import CompileOptions, CompileReport
 from edgehaul.compiler.cache import Cache
 from edgehaul.compiler.compiler import SUFFIXES, compile_model, require_output
@@ -53,6 +53,7 @@ def compile(
     images: ImageOptions = PLAIN_IMAGES,
     params: StrPath | None = None,
     record_tailoring_info: bool = False,
+    on_progress: OnProgress = silent,
     **keywords: Unpack[TaskKeywords],
 ) -> CompileReport:
     """Write an optimized copy of `model`, unless it answers `inputs` (or generated samples) differently.
@@ -89,16 +90,18 @@ def compile(
         }
         if vendor:
             toolchain = vendor.find_toolchain(options, _build_device(context, vendor, options) if context else None)
+            on_progress(Progress(f"compiling with {toolchain}"))
             report, skipped = vendor.compile(source.path, options, samples, toolchain, path, cache), tuple[str, ...]()
         else:
             target, skipped = _first_target(context, options) if context else (common_to(options.targets), ())
-            judge = _judge(gate, recipe, context, target)
+            judge = _judge(gate, recipe, context, target, on_progress)
+            on_progress(Progress("computing reference outputs"))
             job = replace(CompileJob.prepare(source.path, options, **samples), judge=judge)
             config = CompileConfig(options, target, recipe=_metadata_text(recipe))
             if converting_for:
-                report = compile_converted(job, config, path, Home.from_environment())
+                report = compile_converted(job, config, path, Home.from_environment(), on_progress)
             else:
-                report = compile_model(job, config, path, cache, tailoring=record_tailoring_info)
+                report = compile_model(job, config, path, cache, on_progress, tailoring=record_tailoring_info)
     warnings = (*skipped, *source.warnings, *left_out(inputs, options.calibration), *report.warnings)
     return replace(report, recipe=recipe, recipe_file=write_beside(path, recipe), warnings=warnings)
 
@@ -151,13 +154,15 @@ def _metadata_text(recipe: Recipe | None) -> str | None:
 
 
 def _judge(
-    gate: AccuracyGate, recipe: Recipe | None, context: DeviceContext | None, target: Target
+    gate: AccuracyGate, recipe: Recipe | None, context: DeviceContext | None, target: Target, on_progress: OnProgress
 ) -> AccuracyJudge[Path] | None:
     if (data := gate.labelled) is None:
         return None
     data.scorer(recipe)
     if context:
-        return gate.judge(DeviceMeter(context, str(target.backend), RunOptions(), recipe, data, silent), context.name)
+        return gate.judge(
+            DeviceMeter(context, str(target.backend), RunOptions(), recipe, data, on_progress), context.name
+        )
     return gate.judge(lambda path: score_on_host(path, recipe, data), "the host")
 
 

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -72,7 +73,10 @@ def compile_file(
     as_json: opt.Json = False,
 ) -> None:
     """Optimize a model, and compare the result with its source."""
-    with Selection([device], None, False).open(device) if device else nullcontext() as target:
+    from edgehaul.cli.progress import showing_progress  # It loads Rich, which `--help` does without.
+
+    opened = Selection([device], None, False).open(device) if device else nullcontext()
+    with opened as target, showing_progress() as display:
         result = edgehaul.compile(
             file,
             output,
@@ -83,6 +87,7 @@ def compile_file(
             images=images,
             params=params,
             record_tailoring_info=record_tailoring_info,
+            on_progress=partial(display.update, ""),
             **task,
         )
     compilation.show(result, as_json)

@@ -74,10 +74,18 @@ class GraphEditor(NodeBuilder):
         """Add an initializer, and return its name."""
         return self._define_weight(array, self.fresh(hint))
 
+    def add_tensor(self, tensor: TensorProto, hint: str) -> str:
+        """Like `add_weight`, with a copy of a tensor whose data may be in a file."""
+        return self._define_tensor(tensor, self.fresh(hint))
+
     def _define_weight(self, array: Array | np.generic, name: str) -> str:
+        return self._define_tensor(numpy_helper.from_array(np.asarray(array)), name)
+
+    def _define_tensor(self, tensor: TensorProto, name: str) -> str:
         allow_free_weights(self.onnx_model.model)
-        self.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
-        self.weights[name] = self.graph.initializer[-1]
+        added = self.weights[name] = self.graph.initializer.add()
+        added.CopyFrom(tensor)
+        added.name = name
         return name
 
     def _own_weights(self) -> Mapping[str, TensorProto | None]:

@@ -8,31 +8,35 @@ from pathlib import Path
 from edgehaul.check import Reference
 from edgehaul.check.host_runtime import host_limits, read_onnx_header
 from edgehaul.check.picture_range import record_assumption
+from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.formats.ort import write_ort
-from edgehaul.compiler.graph.model import OnnxModel, data_path
+from edgehaul.compiler.graph.model import data_path
 from edgehaul.compiler.graph.traversal import count_nodes
 from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.pipeline.pass_manager import rewrite
 from edgehaul.compiler.pipeline.verify import verify
-from edgehaul.compiler.quantization.quantizer import quantize
+from edgehaul.compiler.quantization.quantizer import QUANTIZING, quantize
 from edgehaul.compiler.report import CALIBRATED_WARNING, INT8_NOT_USED, CompileReport
 from edgehaul_core.errors import CompileError, UnsupportedModelError
 from edgehaul_core.formats import OrtHeader, read_header
 from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN
 
 
-def build(job: CompileJob, config: CompileConfig, output: Path, tools: dict[str, str]) -> CompileReport:
+def build(
+    job: CompileJob, config: CompileConfig, output: Path, tools: dict[str, str], on_progress: OnProgress
+) -> CompileReport:
     """Write `output` and its data file. Their folder must be a scratch folder that this function may fill."""
     config = _runnable_here(config)
     flat = output.suffix.lower() == ".ort"
     model = output.with_suffix(".onnx") if flat else output
-    report, reference = _preferred(job, config, model, tools)
+    report, reference = _preferred(job, config, model, tools, on_progress)
     report = replace(report, opset_after=read_onnx_header(model, "").opsets.get(DEFAULT_DOMAIN))
     if flat:
         unfused = (
             config.opset_only or config.options.train_model or (config.target.name and not config.target.fused_conv)
         )
+        on_progress(Progress("writing the .ort format"))
         write_ort(model, output, fuse=not unfused)
         header = read_header(output)
         assert isinstance(header, OrtHeader)
@@ -51,11 +55,11 @@ def _runnable_here(config: CompileConfig) -> CompileConfig:
 
 
 def _preferred(
-    job: CompileJob, config: CompileConfig, output: Path, tools: dict[str, str]
+    job: CompileJob, config: CompileConfig, output: Path, tools: dict[str, str], on_progress: OnProgress
 ) -> tuple[CompileReport, Reference]:
     options = config.options
     if not options.prefer_int8:
-        return _build_onnx(job, config, output, tools)
+        return _build_onnx(job, config, output, tools, on_progress)
     method = "dynamic" if options.calibration is None else "static"
     if config.target.name and not config.target.int8:
         reason = f"the target {config.target.name} has no int8 kernels"
@@ -63,20 +67,23 @@ def _preferred(
         reason = f"it could not be checked: {skip_reason}"
     else:
         try:
-            return _build_onnx(job, replace(config, options=replace(options, quantize=method)), output, tools)
+            return _build_onnx(
+                job, replace(config, options=replace(options, quantize=method)), output, tools, on_progress
+            )
         except (CompileError, UnsupportedModelError) as error:
             reason = error.message
-    report, reference = _build_onnx(job, config, output, tools)
+    report, reference = _build_onnx(job, config, output, tools, on_progress)
     return replace(report, warnings=(*report.warnings, f"{INT8_NOT_USED}: {reason}")), reference
 
 
 def _build_onnx(
-    job: CompileJob, config: CompileConfig, output: Path, tools: dict[str, str]
+    job: CompileJob, config: CompileConfig, output: Path, tools: dict[str, str], on_progress: OnProgress
 ) -> tuple[CompileReport, Reference]:
     method = config.options.quantize
     scratch = output.parent / "float"
     scratch.mkdir(exist_ok=True)
-    rewritten = rewrite(job, config, scratch / "float.onnx" if method else output)
+    on_progress(Progress("compiling"))
+    rewritten = rewrite(job, config, scratch / "float.onnx" if method else output, as_draft=bool(method))
     report = CompileReport(
         output=output.name,
         data_file=data_path(output).name if len(rewritten.files) > 1 else None,
@@ -94,13 +101,14 @@ def _build_onnx(
         warnings=tuple(f"{step.name} was left out: {step.fault}" for step in rewritten.passes if step.fault),
         tools=tools,
     )
-    if method is None:
+    if method is None or rewritten.draft is None:
         return report, job.reference
 
-    plain, reference = rewritten.files[-1], job.quantized_reference(method)
+    reference = job.quantized_reference(method)
     calibration = None if config.options.calibration is None else job.calibration
     config = replace(config, left_out=tuple(step.name for step in rewritten.passes if step.fault))
-    quantized, quantization = quantize(OnnxModel.from_file(plain), config, reference, calibration, scratch, job.judge)
+    quantized, quantization = quantize(rewritten.draft, config, reference, calibration, scratch, job.judge, on_progress)
+    on_progress(Progress(QUANTIZING, detail="comparing the result with the source"))
     assumption = record_assumption(quantized.model, job.header, config.options.calibration, job.images)
     nodes_after, files = count_nodes(quantized.model), quantized.write(output)
     del quantized

@@ -34,9 +34,10 @@ _SHAPES = Pass("infer-shapes", _infer_shapes, required=True)
 
 @dataclass(frozen=True)
 class Rewritten:
-    """The result of the passes. The model is the last of `files`."""
+    """The result of the passes. The model is the last of `files`. A `draft` is kept for a further stage."""
 
     files: list[Path]
+    draft: OnnxModel | None
     nodes_before: int
     nodes_after: int
     passes: tuple[PassReport, ...]
@@ -97,15 +98,16 @@ class _Run:
             raise _PassFailedError(step, f"it failed with {type(error).__name__}: {error}") from error
 
 
-def rewrite(job: CompileJob, config: CompileConfig, output: Path) -> Rewritten:
+def rewrite(job: CompileJob, config: CompileConfig, output: Path, *, as_draft: bool = False) -> Rewritten:
     """Write the rewritten model to `output`, which must be in a scratch folder.
 
+    `as_draft` is for a model that only a further stage reads: its weights are spilled, and the result keeps it.
     Raises CompileError for a fault in a required pass, and CheckFailedError if the source fails the reference too.
     """
     left_out: dict[str, str] = {}
     while True:
         try:
-            return _attempt(job, config, output, left_out)
+            return _attempt(job, config, output, left_out, as_draft)
         except _PassFailedError as failure:
             if failure.culprit.required:
                 raise CompileError(
@@ -117,14 +119,17 @@ def rewrite(job: CompileJob, config: CompileConfig, output: Path) -> Rewritten:
             left_out[failure.culprit.name] = failure.fault
 
 
-def _attempt(job: CompileJob, config: CompileConfig, output: Path, left_out: dict[str, str]) -> Rewritten:
+def _attempt(
+    job: CompileJob, config: CompileConfig, output: Path, left_out: dict[str, str], as_draft: bool
+) -> Rewritten:
     run = _Run(OnnxModel.read(job.source, job.data_files), config, left_out)
     nodes_before = count_nodes(run.onnx_model.model)
     run.run_all()
     nodes_after, reports, steps = count_nodes(run.onnx_model.model), run.reports(), [step for step, _ in run.steps]
     if config.recipe:
         run.onnx_model.set_metadata(RECIPE_KEY, config.recipe)
-    files = run.onnx_model.write(output)
+    draft = run.onnx_model.spilled(output.parent) if as_draft else None
+    files = draft.copy().write_draft(output) if draft else run.onnx_model.write(output)
     del run  # The runtime is about to load the weights again.
     verdict = verify(output, job.reference)
     if verdict.fault:
@@ -143,7 +148,7 @@ def _attempt(job: CompileJob, config: CompileConfig, output: Path, left_out: dic
             raise CompileError(f"{job.source.name} gives other outputs after only being saved again: {verdict.fault}")
         else:
             raise _PassFailedError(_culprit(job, config, output, steps), verdict.fault)
-    return Rewritten(files, nodes_before, nodes_after, reports, verdict)
+    return Rewritten(files, draft, nodes_before, nodes_after, reports, verdict)
 
 
 def _culprit(job: CompileJob, config: CompileConfig, output: Path, steps: Sequence[Pass]) -> Pass:

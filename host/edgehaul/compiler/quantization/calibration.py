@@ -128,7 +128,7 @@ def _observe(
     probe = rewritten(onnx_model, rewrite)
     if not outputs:
         return
-    files = probe.write(path)
+    files = probe.write_draft(path)
     session = OrtSession(path, repeatable_options(optimize=False))
     for sample in samples:
         results = session.run(sample)

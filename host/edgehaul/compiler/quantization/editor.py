@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar, cast
 
@@ -13,6 +13,7 @@ from edgehaul.compiler.graph.editor import GraphEditor
 from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import allow_free_weights, attribute_of, is_standard, label_of, subgraphs
 from edgehaul.compiler.passes import dead_code
+from edgehaul_core.tensors import Array
 
 T = TypeVar("T")
 Place = tuple[int, int]
@@ -71,6 +72,12 @@ class Subgraph(GraphEditor):
         if key not in self._made:
             self._made[key] = make()
         return cast(T, self._made[key])
+
+    def converted(self, name: str, kind: Hashable, convert: Callable[[Array], Sequence[Array]]) -> list[TensorProto]:
+        """What `convert` makes of a weight. Trials share the result, so `kind` must cover all that it depends on."""
+        weight = self.weights[name]
+        assert weight is not None
+        return self.onnx_model.converted(weight, kind, convert)
 
     def _own_weights(self) -> Mapping[str, TensorProto | None]:
         constants = (node for node in self.graph.node if node.op_type == "Constant" and is_standard(node))

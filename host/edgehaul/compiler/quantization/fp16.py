@@ -149,4 +149,5 @@ def _rewrite(changes: Mapping[Place, _Change], editor: Subgraph) -> None:
 def _halved(editor: Subgraph, name: str) -> str:
     if editor.weight(name) is None:
         return editor.add_node("Cast", [name], f"{name}_fp16", to=TensorProto.FLOAT16)
-    return editor.add_weight(editor.values(name).astype(np.float16), f"{name}_fp16")
+    (half,) = editor.converted(name, "fp16", lambda values: [values.astype(np.float16)])
+    return editor.add_tensor(half, f"{name}_fp16")

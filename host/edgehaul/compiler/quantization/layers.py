@@ -73,13 +73,29 @@ def round_weight(values: Array, axis: int | None, bits: int, min_scale: Array | 
     return np.rint(values / np.expand_dims(scale, others)).clip(-limit, limit).astype(np.int8), scale
 
 
-def dequantized(
-    editor: Subgraph, name: str, integers: Array, scale: Array, axis: int | None, element: int | None = None
-) -> str:
-    """Store a weight as integers, of the type `element` if given, and return the name of its dequantized value."""
-    dtype = integers.dtype if element is None else helper.tensor_dtype_to_np_dtype(element)
+def rounded(
+    editor: Subgraph,
+    name: str,
+    axis: int | None,
+    bits: int,
+    min_scale: Array | float = 0.0,
+    element: int = TensorProto.INT8,
+) -> tuple[TensorProto, Array]:
+    """`round_weight` for a weight of the graph, with integers of the type `element`."""
+
+    def convert(values: Array) -> tuple[Array, Array]:
+        integers, scale = round_weight(values, axis, bits, min_scale)
+        return integers.astype(helper.tensor_dtype_to_np_dtype(element), copy=False), scale
+
+    integers, scale = editor.converted(name, ("rounded", axis, bits, np.asarray(min_scale).tobytes(), element), convert)
+    return integers, values_of(editor.onnx_model, scale)
+
+
+def dequantized(editor: Subgraph, name: str, integers: TensorProto, scale: Array, axis: int | None) -> str:
+    """Store a weight as integers, and return the name of its dequantized value."""
+    dtype = helper.tensor_dtype_to_np_dtype(integers.data_type)
     inputs = [
-        editor.add_weight(integers.astype(dtype), f"{name}_quantized"),
+        editor.add_tensor(integers, f"{name}_quantized"),
         editor.add_weight(scale, f"{name}_scale"),
         editor.add_weight(np.zeros(scale.shape, dtype), f"{name}_zero_point"),
     ]
@@ -117,17 +133,22 @@ def multiply_in_integers(editor: Subgraph, layer: WeightedNode, data: tuple[str,
 
 def _integer_weight(editor: Subgraph, layer: WeightedNode, bits: int, alpha: float) -> tuple[str, str, str]:
     name = layer.node.input[1]
-    integers, scale = round_weight(editor.values(name), layer.axis, 8 if layer.is_conv else bits)
-    zero: np.generic = np.int8(0)
-    if layer.is_conv:
-        # Older runtimes have ConvInteger only for unsigned weights. Its sums are exact on every CPU.
-        integers, zero = (integers.astype(np.int16) + _UNSIGNED_ZERO).astype(np.uint8), np.uint8(_UNSIGNED_ZERO)
-        scale = scale.reshape(_along_channels(layer))
-    elif layer.axis == 0:
-        integers = integers.T
+
+    def convert(values: Array) -> tuple[Array, Array]:
+        integers, scale = round_weight(values, layer.axis, 8 if layer.is_conv else bits)
+        if layer.is_conv:
+            # Older runtimes have ConvInteger only for unsigned weights. Its sums are exact on every CPU.
+            integers = (integers.astype(np.int16) + _UNSIGNED_ZERO).astype(np.uint8)
+            scale = scale.reshape(_along_channels(layer))
+        elif layer.axis == 0:
+            integers = integers.T
+        return integers, scale * np.float32(alpha)
+
+    integers, scale = editor.converted(name, ("multiplied", layer.is_conv, layer.axis, bits, alpha), convert)
+    zero = np.uint8(_UNSIGNED_ZERO) if layer.is_conv else np.int8(0)
     return (
-        editor.add_weight(integers, f"{name}_quantized"),
-        editor.add_weight(scale * np.float32(alpha), f"{name}_scale"),
+        editor.add_tensor(integers, f"{name}_quantized"),
+        editor.add_tensor(scale, f"{name}_scale"),
         editor.add_weight(zero, f"{name}_zero_point"),
     )
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from edgehaul.check import Reference
+from edgehaul.common.progress import OnProgress, Progress, silent
 from edgehaul.compiler import passes
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
@@ -16,7 +18,7 @@ from edgehaul.compiler.quantization import fp16, static, uncalibrated
 from edgehaul.compiler.quantization.accuracy_search import AccuracySearch
 from edgehaul.compiler.quantization.editor import QuantizationPlan
 from edgehaul.compiler.quantization.layers import PER_CHANNEL_OPSET, find_layers
-from edgehaul.compiler.quantization.mixed_precision import MixedPrecisionSearch, places
+from edgehaul.compiler.quantization.mixed_precision import MixedPrecisionSearch, OnTrial, places
 from edgehaul.compiler.quantization.report import LayerLoss, QuantizationReport
 from edgehaul.compiler.quantization.schemes import SAFE_WEIGHT_BITS, Scheme, scheme_for
 from edgehaul.compiler.report import TUNING_KEY
@@ -26,6 +28,7 @@ from edgehaul_core.formats import read_header
 from edgehaul_core.formats.onnx.contents import DEFAULT_DOMAIN
 from edgehaul_core.tensors import Tensors
 
+QUANTIZING = "quantizing"
 _Samples = Callable[[], Iterator[Tensors]]
 _OPSETS = {"static": (PER_CHANNEL_OPSET, 10), "dynamic": (11,), "weights": (PER_CHANNEL_OPSET, 10)}
 """For each integer method, the opsets to try in order: the preferred one first, and the minimum last."""
@@ -39,6 +42,7 @@ def quantize(
     calibration: _Samples | None,
     scratch: Path,
     judge: AccuracyJudge[Path] | None = None,
+    on_progress: OnProgress = silent,
 ) -> tuple[OnnxModel, QuantizationReport]:
     """Return a quantized copy of `onnx_model` that matches the expected outputs of `reference`, if it has any.
 
@@ -48,15 +52,22 @@ def quantize(
     method = config.options.quantize
     if method is None or (method == "static" and calibration is None):
         raise UsageError("quantization needs a method, and static quantization needs calibration samples")
+    trials = count(1)
+
+    def on_trial(quantized: int, quantizable: int) -> None:
+        on_progress(Progress(QUANTIZING, detail=f"trial {next(trials)}, with {quantized} of {quantizable} nodes"))
+
+    on_progress(Progress(QUANTIZING, detail="measuring ranges" if method in ("static", "fp16") else ""))
+    onnx_model = onnx_model.copy().spilled(scratch)
     _require_float(onnx_model, scratch / "probe.onnx")
-    source = prepared(onnx_model, config, method)
+    source = prepared(onnx_model, config, method).spilled(scratch)
     by_accuracy = judge and AccuracySearch(onnx_model, judge, scratch / "judged.onnx")
     plan, *fallbacks = _plans(source, config, reference, calibration or (lambda: iter(())), scratch / "probe.onnx")
     chosen = list(plan.nodes)
     losses: tuple[LayerLoss, ...] = ()
     warnings, accuracy = [], None
     if chosen and reference.expected:
-        search = _best_search([plan, *fallbacks], reference, scratch / "trial.onnx")
+        search = _best_search([plan, *fallbacks], reference, scratch / "trial.onnx", on_trial)
         plan, chosen = search.plan, search.choose()
         if not chosen and method != "fp16":
             raise CompileError(
@@ -64,6 +75,7 @@ def quantize(
                 hint="Lower --min-snr-db, give samples like the real inputs, or try another --quantize method.",
             )
         if chosen and by_accuracy:
+            on_progress(Progress(QUANTIZING, detail="measuring accuracy"))
             chosen, accuracy = by_accuracy.choose(search, chosen)
         losses = search.worst_layers()
     elif chosen:
@@ -88,7 +100,7 @@ def quantize(
 
 
 def _require_float(onnx_model: OnnxModel, path: Path) -> None:
-    files = onnx_model.copy().write(path)
+    files = onnx_model.copy().write_draft(path)
     header = read_header(path)
     for file in files:
         file.unlink()
@@ -168,8 +180,10 @@ def _plans(
     return [static.plan(source, options, scheme, ranges) for scheme in schemes]
 
 
-def _best_search(plans: list[QuantizationPlan], reference: Reference, path: Path) -> MixedPrecisionSearch:
-    first, *others = searches = [MixedPrecisionSearch(plan, reference, path) for plan in plans]
+def _best_search(
+    plans: list[QuantizationPlan], reference: Reference, path: Path, on_trial: OnTrial
+) -> MixedPrecisionSearch:
+    first, *others = searches = [MixedPrecisionSearch(plan, reference, path, on_trial) for plan in plans]
     if not others or first.outcome(first.plan.nodes).has_margin:
         return first
     return min(searches, key=lambda search: search.outcome(search.plan.nodes).bound_share)

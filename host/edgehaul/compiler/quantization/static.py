@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, numpy_helper
 
 from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.graph.traversal import (
@@ -43,7 +43,7 @@ from edgehaul.compiler.quantization.layers import (
     find_layers,
     layer_at,
     multiply_in_integers,
-    round_weight,
+    rounded,
 )
 from edgehaul.compiler.quantization.schemes import Scheme
 from edgehaul_core.tensors import Tensors
@@ -248,13 +248,14 @@ class _Rewriter:
         if self._scheme.symmetric or editor.weight(bias_name) is None:
             node.input[1] = editor.once(
                 ("weight", name, axis, bits),
-                lambda: dequantized(editor, name, *round_weight(editor.values(name), axis, bits), axis),
+                lambda: dequantized(editor, name, *rounded(editor, name, axis, bits), axis),
             )
             return
         bias, input_scale = editor.values(bias_name).astype(np.float64), self._numbers(node.input[0])[0]
         # A channel of tiny weights needs a coarser scale, or its bias would not fit in int32.
-        integers, scale = round_weight(editor.values(name), axis, bits, np.abs(bias) / input_scale / _MAX_BIAS)
+        integers, scale = rounded(editor, name, axis, bits, np.abs(bias) / input_scale / _MAX_BIAS)
         key = ("weight", name, scale.tobytes())
         node.input[1] = editor.once(key, lambda: dequantized(editor, name, integers, scale, axis))
         bias_scale = np.maximum(scale * input_scale, np.finfo(np.float32).tiny)
-        node.input[2] = dequantized(editor, bias_name, np.rint(bias / bias_scale).astype(np.int32), bias_scale, axis)
+        bias_integers = numpy_helper.from_array(np.rint(bias / bias_scale).astype(np.int32))
+        node.input[2] = dequantized(editor, bias_name, bias_integers, bias_scale, axis)

@@ -18,7 +18,7 @@ from edgehaul.compiler.quantization.layers import (
     find_layers,
     layer_at,
     multiply_in_integers,
-    round_weight,
+    rounded,
 )
 from edgehaul.compiler.quantization.schemes import Scheme
 
@@ -58,7 +58,7 @@ def plan_weights(onnx_model: OnnxModel, options: CompileOptions) -> Quantization
         element = TensorProto.INT4 if packed else TensorProto.INT8
         layer.node.input[1] = editor.once(
             ("weight", name, axis),
-            lambda: dequantized(editor, name, *round_weight(editor.values(name), axis, bits), axis, element),
+            lambda: dequantized(editor, name, *rounded(editor, name, axis, bits, element=element), axis),
         )
         editor.nodes.append(layer.node)
 

@@ -62,7 +62,7 @@ class VariantBuilder:
         calibration: Callable[[], Iterator[Tensors]] | None,
         scratch: Path,
     ) -> None:
-        self._onnx_model, self._config, self._reference = onnx_model, config, reference
+        self._onnx_model, self._config, self._reference = onnx_model.copy().spilled(scratch), config, reference
         self._calibration, self._scratch = calibration, scratch
         self._operators = {"Conv" if layer.is_conv else "MatMul" for layer in find_layers(onnx_model)}
         self._source: tuple[str, OnnxModel] | None = None
