@@ -16,7 +16,19 @@ from pathlib import Path
 
 from peers.rounds import Row
 
-PARTS = ("transfer", "bytes", "scale", "serving", "throughput", "pictures", "pytorch", "startup", "check", "backends")
+PARTS = (
+    "transfer",
+    "bytes",
+    "scale",
+    "serving",
+    "throughput",
+    "pictures",
+    "pytorch",
+    "quantizing",
+    "startup",
+    "check",
+    "backends",
+)
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 HEADINGS = ("Work", "Beside", "Edgehaul", "Peer", "Ratio (min-max)", "Target", "Met", "Note")
 VERDICTS = {True: "yes", False: "**no**", None: ""}

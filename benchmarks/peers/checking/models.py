@@ -51,7 +51,7 @@ def _from_wheel(requirement: str, member: str) -> Path:
 
 
 @cache
-def _exported() -> Path:
+def exported() -> Path:
     folder = cache_folder("models/tuning")
     if not (folder / "resnet18.onnx").exists():
         command = [exporter_python(), "-P", ROOT / "benchmarks/tuning_models.py", folder]
@@ -133,11 +133,11 @@ def _silero() -> RealModel:
 def _minilm() -> RealModel:
     samples = []
     for number in range(COUNT):
-        with np.load(_exported() / f"passages/{number}.npz") as passage:
+        with np.load(exported() / f"passages/{number}.npz") as passage:
             mask = (np.arange(48) < 48 - 9 * (number % 4)).astype(np.int64)[np.newaxis]
             ids = passage["input_ids"][:, :48] * mask
             samples.append({"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})
-    return RealModel("MiniLM", _exported() / "minilm.onnx", _in_pairs(samples))
+    return RealModel("MiniLM", exported() / "minilm.onnx", _in_pairs(samples))
 
 
 def _digits() -> list[dict]:
@@ -190,7 +190,7 @@ MODELS: dict[str, Callable[[], RealModel]] = {
     "PP-OCR recognizer": lambda: RealModel("PP-OCR recognizer", _ocr("rec"), _lines(320), _top),
     "PP-OCR classifier": lambda: RealModel("PP-OCR classifier", DATA / "onnx/ppocr_cls.onnx", _lines(192, True), _top),
     "ResNet-18": lambda: RealModel(
-        "ResNet-18", _exported() / "resnet18.onnx", [{"x": tensor(p, 224, 224, *_IMAGENET)} for p in photos()], _top
+        "ResNet-18", exported() / "resnet18.onnx", [{"x": tensor(p, 224, 224, *_IMAGENET)} for p in photos()], _top
     ),
     "MNIST": lambda: RealModel("MNIST", DATA / "onnx/mnist_cntk.onnx", _digits(), _top),
     "VDSR": lambda: RealModel(
