@@ -169,7 +169,7 @@ def test_quantized_layers_become_int8_layers(quantizable, tmp_path):
 
 def test_a_layer_that_the_quantizer_kept_in_float_stays_so(save):
     graph = """g (float[1, 2, 4, 4] x) => (float[1, 2, 4, 4] y) {
-        a = Conv(x, kept)  q = QuantizeLinear(a, step, zero)  b = DequantizeLinear(q, step, zero)
+        same = Sum(x)  a = Conv(same, kept)  q = QuantizeLinear(a, step, zero)  b = DequantizeLinear(q, step, zero)
         w = DequantizeLinear(integers, step, zero)  y = Conv(b, w)
     }"""
     weights = {"kept": noise(2, 2, 1, 1), "integers": np.int8([100, -7, 3, 127]).reshape(2, 2, 1, 1)}

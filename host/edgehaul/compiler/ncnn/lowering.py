@@ -125,6 +125,8 @@ def _without_quantization(graph: GraphProto, labels: Mapping[str, str]) -> list[
         elif node.op_type in ("QuantizeLinear", "DequantizeLinear"):
             scales[node.output[0]] = _activation_scale(node, constants)
             exact[node.output[0]] = exact.get(node.input[0], node.input[0])
+        elif _hands_on(node):
+            exact[node.output[0]] = exact.get(node.input[0], node.input[0])
         elif "Integer" in node.op_type or "Quantize" in node.op_type or "QLinear" in node.op_type:
             raise _foreign_quantization(f"uses {node.op_type}")
         else:
@@ -132,12 +134,17 @@ def _without_quantization(graph: GraphProto, labels: Mapping[str, str]) -> list[
                 values = numpy_helper.to_array(constants[node.input[1]])
                 found.append(_layer_weights(node, labels[node.output[0]], values, scales))
             rename_reads(node, exact)
-    remove_where(graph.node, lambda node: node.op_type in ("QuantizeLinear", "DequantizeLinear"))
+    remove_where(graph.node, lambda node: node.op_type in ("QuantizeLinear", "DequantizeLinear") or _hands_on(node))
     for name in sorted(outputs & exact.keys()):
         graph.node.append(helper.make_node("Identity", [exact[name]], [name]))
     readers = count_readers(graph)
     remove_where(graph.initializer, lambda tensor: not readers[tensor.name])
     return found
+
+
+def _hands_on(node: NodeProto) -> bool:
+    """The quantizer puts a Sum of one value before a layer that stays in float. pnnx crashes on that."""
+    return node.op_type == "Sum" and len(node.input) == 1
 
 
 def _dequantized(node: NodeProto, constants: dict[str, TensorProto]) -> tuple[Array, Array, bool]:
