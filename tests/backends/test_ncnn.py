@@ -1,5 +1,7 @@
 """The `ncnn` back end behind a real agent, and its options in this process."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -61,6 +63,15 @@ def test_prefer_int8_takes_int8_only_where_ncnn_has_it(board, tmp_path):
     assert "int8" not in pushed.provider and any("is not used" in warning for warning in pushed.warnings)
 
 
+def test_requests_that_compute_at_once_get_their_own_answers(board, tmp_path):
+    source, random = models.convolutional(tmp_path / "net.onnx"), np.random.default_rng(0)
+    board.push(source, backend="ncnn", threads=1, concurrency=3)
+    samples = [{"x": random.random((1, 3, 16, 16), np.float32)} for _ in range(60)]
+    alone = [board.run("net", sample)["y"] for sample in samples]
+    with ThreadPoolExecutor(4) as threads:
+        np.testing.assert_array_equal(list(threads.map(lambda sample: board.run("net", sample)["y"], samples)), alone)
+
+
 def test_a_profile_times_each_layer_under_its_source_node(board, tmp_path):
     source = models.convolutional(tmp_path / "net.onnx")
     session = board.profile(source, edgehaul.ProfileOptions(backend="ncnn", runs=3, warm_up_runs=1, threads=(1,)))
@@ -75,7 +86,7 @@ def test_a_profile_times_each_layer_under_its_source_node(board, tmp_path):
 )
 def test_narrow_floats_are_offered_only_where_the_processor_computes_in_them(monkeypatch, features, offered):
     monkeypatch.setattr(cpu, "features", lambda: features)
-    assert import_backend("ncnn").probe(DeviceSettings()).run_options == ("threads", *offered)
+    assert import_backend("ncnn").probe(DeviceSettings()).run_options == ("threads", "concurrency", *offered)
 
 
 def test_float32_is_kept_unless_fast_math_is_asked_for(tmp_path, monkeypatch):

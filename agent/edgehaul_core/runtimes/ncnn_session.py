@@ -27,6 +27,8 @@ Walk = Callable[[Any], None]
 
 _AS_STORED = 1
 """Makes `extract` hand over a blob in its inner layout and precision, with no copy."""
+_NO_WINOGRAD = (31, 1 << 6)
+"""The setting that masks features for one layer, and that feature's bit."""
 _ALLOCATION_FAILED = -100
 _MAX_REMEMBERED_SHAPES = 1024
 _FIX_SHAPE = "Resize the input, or push the ONNX model with --input-shape."
@@ -37,9 +39,12 @@ def physical_cores() -> int:
 
 
 class NcnnSession:
-    """`storage` is float32, float16 or bfloat16. The caller knows that the processor has it."""
+    """`storage` is float32, float16 or bfloat16. The caller knows that the processor has it.
 
-    def __init__(self, path: Path, *, threads: int, storage: str = "float32") -> None:
+    Several threads may run it at once. Without `int8_winograd`, int8 convolutions are plain matrix products.
+    """
+
+    def __init__(self, path: Path, *, threads: int, storage: str = "float32", int8_winograd: bool = True) -> None:
         self.interface, self.layers, weights_offset = read_ncnn_contents(path)
         self.inputs = tuple(tensor.spec for tensor in self.interface.inputs)
         self.outputs = tuple(tensor.spec for tensor in self.interface.outputs)
@@ -55,7 +60,10 @@ class NcnnSession:
         net.opt.use_bf16_storage = storage == "bfloat16"
         # ncnn reads weights from a file's first byte. This layer takes all that precedes them as its constant.
         preamble = NcnnLayer("MemoryData", "edgehaul_start", (), ("edgehaul_start",), (f"0={weights_offset // 4}",))
-        if net.load_param_mem(format_layers([preamble, *self.layers])) or net.load_model(os.fsencode(path)):
+        layers = [
+            each if int8_winograd or not each.is_int8 else each.with_setting(*_NO_WINOGRAD) for each in self.layers
+        ]
+        if net.load_param_mem(format_layers([preamble, *layers])) or net.load_model(os.fsencode(path)):
             raise CorruptModelError(f"{RUNTIME} cannot load the model's layers or weights", hint=COPY_AGAIN)
 
     def run(self, inputs: Tensors, walk: Optional[Walk] = None) -> dict[str, Array]:
