@@ -26,6 +26,9 @@ class Library:
     `lacking` says what an optional one's absence costs. A `pure` one is Python alone, with no dependencies, and so
     fits every platform. `extra` is the extra of Edgehaul that installs it on a host. `imported_by` is the agent's
     module that imports it, where a plain import would send telemetry.
+
+    A `standalone` one is sent without the dependencies that it declares. One with an `arm32_glibc` has wheels for
+    32-bit ARM, from that version of glibc.
     """
 
     distribution: str
@@ -39,6 +42,8 @@ class Library:
     oldest_python: str = "3.9"
     oldest_numpy: str = "0"
     imported_by: Optional[str] = None
+    standalone: bool = False
+    arm32_glibc: Optional[str] = None
 
     @property
     def requirement(self) -> str:
@@ -121,7 +126,7 @@ _OPENVINO = Library(
     "openvino", "openvino", "2025.1", extra="openvino", imported_by="edgehaul_agent.backends.openvino.runtime"
 )
 _LITERT = Library("ai-edge-litert", "ai_edge_litert.interpreter", "1.2", extra="litert", oldest_numpy="1.23.2")
-_NCNN = Library("ncnn", "ncnn", "1.0.20261020", extra="ncnn")
+_NCNN = Library("ncnn", "ncnn", "1.0.20261020", extra="ncnn", standalone=True, arm32_glibc="2.31")
 
 _SPECS = (
     BackendSpec(
@@ -213,6 +218,8 @@ _SPECS = (
         simulates="rknn",
     ),
 )
+ARM32_BACKEND = "ncnn"
+"""Takes the place of `cpu` on 32-bit ARM, for which ONNX Runtime has no wheels."""
 BUILT_IN: Mapping[str, BackendSpec] = {spec.name: spec for spec in _SPECS}
 
 

@@ -333,10 +333,13 @@ class Device:
 
         It brings the runtimes of the device's own back end, of `backends`, and those that it brought before.
         """
-        from edgehaul.install import installer
+        from edgehaul.install import installer, membership
 
         wanted = [backend_named(name) for name in backends]
-        return installer.install(self._connector, on_progress, backends=wanted, refresh=refresh)
+        installed = installer.install(self._connector, on_progress, backends=wanted, refresh=refresh)
+        if installed.new_backend:
+            self._config = self._connector.config = replace(self._config, backend=installed.new_backend)
+        return membership.record_backend(self._connector.home, self.name, installed)
 
     def stop_agent(self) -> int | None:
         """End the agent and its workers, and return its pid; None if it was not running. Models stay stored."""

@@ -23,7 +23,7 @@ from support.registry import self_signed
 
 def test_each_clone_of_an_enrolled_image_follows_from_its_first_start(home, tag, old, tmp_path, monkeypatch):
     # This interpreter has the libraries, so the bundle need not carry their wheels.
-    monkeypatch.setattr(archives, "_resolve", lambda plan, work: work)
+    monkeypatch.setattr(archives, "fetch_wheels", lambda plan, work: work)
     bundle, user, metrics = tmp_path / "agent.tar.gz", tmp_path / "user", f"127.0.0.1:{free_port()}"
     words = [
         "agent",
@@ -63,7 +63,7 @@ def test_each_clone_of_an_enrolled_image_follows_from_its_first_start(home, tag,
 
 
 def test_a_bundle_carries_what_a_protected_receiver_needs(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "_resolve", lambda plan, work: work)
+    monkeypatch.setattr(archives, "fetch_wheels", lambda plan, work: work)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "token").write_text("Bearer s3cret\n")
     authority, url = self_signed(tmp_path)[0], "https://127.0.0.1/write"

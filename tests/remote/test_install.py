@@ -2,6 +2,7 @@ import shutil
 import sys
 import tarfile
 from contextlib import closing
+from dataclasses import replace
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -11,14 +12,14 @@ from PIL import Image
 
 import edgehaul
 import edgehaul_client
-from edgehaul.install import archives
+from edgehaul.install import archives, installer
 from edgehaul.install.libraries import LIBRARIES
 from edgehaul.install.platforms import Platform, plan_for
 from edgehaul.state.inventory import Inventory
 from edgehaul_core.endpoint import running_pid
 from edgehaul_core.errors import BackendError, ConfigError, InstallError, StorageError
 from edgehaul_core.runtimes.packages import install_hint
-from support import http_calls, models, tools, vision
+from support import arm_boards, http_calls, models, tools, vision
 from support.board import Board, deploy, deploy_json, has_ended, wait_until
 from support.machine import STRANGER
 from support.models import X
@@ -115,12 +116,13 @@ def predicts(device, folder):
 
 
 @pytest.mark.timeout(600)
-def test_an_arm_board_serves_its_own_applications_and_http(machines, old):
+def test_an_arm_board_serves_its_own_applications_and_http(machines, old, toolchains, data):
     machine, address = machines(python=tools.arm_python()), free_address()
-    with machine.add(http_address=address) as device:
-        device.push(old)
+    with machine.add(http_address=address, backend="ncnn") as device:
+        device.push(old, backend="cpu")
         assert device.status().agent.machine == "aarch64"
         serves_applications(machine, address)
+        arm_boards.serves_small_models_on_ncnn(device, data)
         predicts(device, old.parent)
 
 
@@ -175,20 +177,64 @@ def brings_litert_when_told_and_keeps_it(device, model):
 
 @pytest.mark.timeout(600)
 @pytest.mark.field_report("bitsy-ai/octoprint-nanny-plugin#63")
-def test_a_32_bit_board_is_told_what_to_install_and_then_works(machines, tmp_path):
+def test_a_32_bit_board_is_told_what_to_install_and_then_works(machines, tmp_path, toolchains, data):
     """Its kernel is this machine's, and so 64-bit."""
     machine = machines(python=tools.arm_python("armhf"))
     with pytest.raises(InstallError, match=r"32-bit.*apt install (python3-\w+ ?)+$") as refusal:
         machine.add()
     assert list(machine.home.iterdir()) == []
-    python = tools.arm_python("armhf", refusal.value.hint.partition("apt install ")[2])
-    libraries = ":".join(map(str, python.parents[1].glob("lib/*/[bl][la]*[sk]")))  # BLAS and LAPACK.
-    modules = next(python.parents[1].glob("lib/*/ossl-modules"))
-    machine.script("python3", f'LD_LIBRARY_PATH={libraries} OPENSSL_MODULES={modules} exec {python} "$@"')
-    with machine.add(transport="direct", backend="ascend-sim") as device:
-        assert machine.added.warnings[-1] == "the device has no onnxruntime, so it cannot run ONNX models"
+    arm_boards.give_packages(machine, refusal.value.hint.partition("apt install ")[2])
+    with machine.add(transport="direct") as device:
         assert "the device has no oras, so it cannot follow a registry" in machine.added.warnings
-        assert device.push(write_om(tmp_path / "net.om")).version == 1
+        assert 'backend = "ncnn"' in machine.added.file.read_text()
+        sent = {path.name for path in (machine.root / "current/libraries").iterdir()}
+        assert "ncnn" in sent and sent.isdisjoint(["tqdm", "portalocker", "requests"])
+        arm_boards.serves_small_models_on_ncnn(device, data)
+        assert device.push(write_om(tmp_path / "net.om"), backend="ascend-sim").version == 1
+
+
+def test_a_32_bit_board_gets_ncnn_as_its_default_unless_it_has_a_runtime_of_its_own():
+    debian = {"grpc": "1.51.1", "google.protobuf": "4.21.12", "numpy": "1.21.5"}
+    pi = Platform("aarch64", "3.11", "2.36", pointer_bits=32, modules=debian)
+    plan = plan_for(pi)
+    assert ([library.distribution for library in plan.standalone], plan.default_backend) == (["ncnn"], "ncnn")
+    assert plan_for(pi, default_backend="opencl").default_backend is None
+    assert plan_for(replace(pi, modules={**debian, "onnxruntime": "1.16"})).default_backend is None
+    for other in (replace(pi, machine="armv6l"), replace(pi, glibc="2.28"), replace(pi, machine="i686")):
+        plan = plan_for(other)
+        assert (plan.standalone, plan.default_backend) == ((), None)
+        assert "the device has no onnxruntime, so it cannot run ONNX models" in plan.warnings
+        with pytest.raises(InstallError, match="ncnn, which has no wheels"):
+            plan_for(other, ["ncnn"])
+
+
+def test_an_upgrade_of_a_32_bit_board_records_its_back_end_and_survives_a_missing_wheel(machines, home, monkeypatch):
+    """The machine is this one, and its own ncnn stands in for the wheel."""
+    with machines().add() as device:
+        file = home / "devices/pi.toml"
+        file.write_text(f"# In the shed.\n{file.read_text()}")
+        real_plan, offline = installer.plan_for, InstallError("the wheels could not be fetched")
+
+        def plan(platform, *arguments, **options):
+            modules = {**platform.modules, "onnxruntime": None, "ncnn": None}
+            return real_plan(
+                replace(platform, machine="armv7l", pointer_bits=32, modules=modules), *arguments, **options
+            )
+
+        def fetch(plan, work):
+            if plan.standalone and offline:
+                raise offline
+            (work / "site").mkdir()
+            return work / "site"
+
+        monkeypatch.setattr(installer, "plan_for", plan)
+        monkeypatch.setattr(archives, "fetch_wheels", fetch)
+        installed = device.install_agent()
+        assert installed.new_backend is None and offline.message in installed.warnings
+        offline = None
+        assert device.install_agent().new_backend == "ncnn"
+        assert file.read_text().startswith('# In the shed.\nbackend = "ncnn"')
+        assert device._backend(None) == "ncnn"
 
 
 def test_the_plan_follows_the_interpreter_and_reuses_what_is_there():

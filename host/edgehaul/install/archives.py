@@ -9,8 +9,6 @@ import gzip
 import hashlib
 import io
 import json
-import subprocess
-import sys
 import tarfile
 import tempfile
 import threading
@@ -21,15 +19,14 @@ from pathlib import Path
 from typing import IO
 
 from edgehaul.install.platforms import InstallPlan
+from edgehaul.install.wheels import fetch_wheels
 from edgehaul.state.home import Home
 from edgehaul_core import __version__
 from edgehaul_core.endpoint import CLIENT_FILE
-from edgehaul_core.errors import InstallError
 from edgehaul_core.files import replacing
 from edgehaul_core.messages import ENROLMENT_NAME
 
 TOP = "edgehaul-agent"
-_RESOLVE_TIMEOUT_S = 1800.0
 _UNUSED_FOLDERS = {"__pycache__", "tests", "bin"}
 _packing = threading.Lock()
 
@@ -76,14 +73,14 @@ def enrolment_archive(text: str) -> bytes:
 def libraries_for(plan: InstallPlan, home: Home, *, refresh: bool) -> Libraries:
     """Resolve and pack the plan's wheels, unless the cache has them."""
     platform = plan.platform
-    contents = (plan.requirements, sorted(plan.reused), plan.imports, plan.backends)
+    contents = (plan.requirements, sorted(plan.reused), plan.imports, plan.backends, *plan.standalone)
     facts = (__version__, platform.wheel_tag, platform.python, *contents)
     archive = home.folder("libraries") / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.tar.gz"
     record = archive.with_suffix(".json")
     with _packing:
         if refresh or not (archive.exists() and record.exists()):
             with tempfile.TemporaryDirectory(dir=archive.parent) as work, replacing(archive) as draft:
-                site = _resolve(plan, Path(work))
+                site = fetch_wheels(plan, Path(work))
                 wheels = sorted(path.name for path in site.glob("*.dist-info"))
                 identity = hashlib.sha256(repr((facts[1:], wheels)).encode()).hexdigest()
                 (site / "ID").write_text(identity)
@@ -94,29 +91,6 @@ def libraries_for(plan: InstallPlan, home: Home, *, refresh: bool) -> Libraries:
             with replacing(record) as draft:
                 draft.write_text(json.dumps({"identity": identity, "unpacked_bytes": unpacked_bytes}))
         return Libraries(archive, **json.loads(record.read_text()))
-
-
-def _resolve(plan: InstallPlan, work: Path) -> Path:
-    site = work / "site"
-    site.mkdir()
-    if not plan.requirements:
-        return site
-    (work / "reused.txt").write_text("\n".join(plan.reused))
-    command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
-    # If the platform has no wheels, the plan holds only pure-Python packages, so any platform works.
-    command += ["--python-version", plan.platform.python, "--python-platform", plan.platform.wheel_tag or "linux"]
-    command += ["--only-binary", ":all:", "--target", "site", "--excludes", "reused.txt", *plan.requirements]
-    try:
-        done = subprocess.run(command, cwd=work, capture_output=True, text=True, timeout=_RESOLVE_TIMEOUT_S)
-    except subprocess.TimeoutExpired as error:
-        raise InstallError(f"fetching wheels took over {_RESOLVE_TIMEOUT_S:g} s") from error
-    if done.returncode:
-        raise InstallError(
-            f"the wheels for {plan.platform} could not be fetched: {' '.join(done.stderr.split())[:600]}",
-            hint="This host needs a package index (UV_DEFAULT_INDEX picks one). If that Python is too new to have "
-            "wheels, name another with --python.",
-        )
-    return site
 
 
 def _members(folder: Path, prefix: str) -> Iterator[tuple[str, bytes]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from edgehaul.common.paths import require_output_file
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.install import archives
 from edgehaul.install.libraries import probe_questions
-from edgehaul.install.platforms import Platform, plan_for
+from edgehaul.install.platforms import InstallPlan, Platform, plan_for
 from edgehaul.state.home import Home
 from edgehaul_core import __version__
 from edgehaul_core.backend_specs import BACKENDS
@@ -35,7 +35,10 @@ _SPARE_BYTES = 30 * 10**6
 
 @dataclass(frozen=True)
 class Installed:
-    """`service` is systemd, cron or detached. `reused` holds the versions of the device's own libraries."""
+    """`service` is systemd, cron or detached. `reused` holds the versions of the device's own libraries.
+
+    `new_backend` is set if the device's default back end cannot run there, and this one has taken its place.
+    """
 
     version: str
     transport: str
@@ -47,6 +50,7 @@ class Installed:
     sent_bytes: int = 0
     reused: dict[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    new_backend: str | None = None
 
 
 def install(
@@ -79,10 +83,9 @@ def install(
     probe = archives.script("probe.py")
     command = script_command(python, probe, ANSWER_MARK, INSTALL_FOLDER, *probe_questions())
     platform = from_data(Platform, ask(ssh, command, _COMMAND_TIMEOUT_S, [probe]))
-    plan = plan_for(platform, backends, connector.config.backend)
 
     on_progress(Progress(f"preparing libraries for {platform}"))
-    libraries = archives.libraries_for(plan, connector.home, refresh=refresh)
+    plan, libraries = _prepare(platform, backends, connector, refresh)
     sending = refresh or libraries.identity != platform.installed_libraries
     _require_room(platform, libraries.unpacked_bytes * sending + _SPARE_BYTES)
     code, unpack = archives.code_archive(plugins.files), archives.script("unpack.py")
@@ -108,6 +111,7 @@ def install(
         sent_bytes=total_bytes,
         reused=plan.reused,
         warnings=(*plugins.warnings, *plan.warnings, *fallback, *_missing_runtimes(connector, backends)),
+        new_backend=plan.default_backend,
         **answer,
     )
 
@@ -177,6 +181,20 @@ def write_bundle(
         draft.touch(mode=0o600 if enrolment else 0o666, exist_ok=False)
         with draft.open("wb") as file:
             file.writelines(chain(read_chunks(libraries.archive), enrolling, [code]))
+
+
+def _prepare(
+    platform: Platform, backends: Sequence[str], connector: Connector, refresh: bool
+) -> tuple[InstallPlan, archives.Libraries]:
+    """A runtime that nobody asked for must not keep the agent from being installed."""
+    plan, asked = (plan_for(platform, backends, connector.config.backend, unasked=each) for each in (True, False))
+    try:
+        return plan, archives.libraries_for(plan, connector.home, refresh=refresh)
+    except InstallError as error:
+        if plan.standalone == asked.standalone:
+            raise
+        asked = replace(asked, warnings=(*asked.warnings, error.message))
+    return asked, archives.libraries_for(asked, connector.home, refresh=refresh)
 
 
 def _require_room(platform: Platform, needed_bytes: int) -> None:

@@ -13,7 +13,7 @@ from edgehaul.install import installer
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import LOCAL, DeviceConfig, Inventory
 from edgehaul.state.inventory.folder import name_of
-from edgehaul_core.errors import UsageError
+from edgehaul_core.errors import EdgehaulError, UsageError
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,21 @@ def add_device(home: Home, config: DeviceConfig, prompts: Prompts, on_progress: 
     if config.ssh:
         with closing(Connector(config, home, prompts, start=True)) as connector:
             installed = installer.install(connector, on_progress, discover=True)
-        config = replace(config, address=installed.address or config.address)
+        config = replace(
+            config, address=installed.address or config.address, backend=installed.new_backend or config.backend
+        )
     return Added(inventory.add(config), installed)
+
+
+def record_backend(home: Home, name: str, installed: installer.Installed) -> installer.Installed:
+    """Write the install's `new_backend`, if any, to the device's file. A failure only adds a warning."""
+    try:
+        if installed.new_backend:
+            Inventory(home.devices).set_backend(name, installed.new_backend)
+    except (EdgehaulError, OSError) as error:
+        warning = f'add backend = "{installed.new_backend}" to the device\'s file, which was not changed: {error}'
+        return replace(installed, warnings=(*installed.warnings, warning))
+    return installed
 
 
 def remove_device(home: Home, name: str) -> None:

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from edgehaul.install.libraries import LIBRARIES, NUMPY, ONNXRUNTIME
-from edgehaul_core.backend_specs import BACKENDS, BackendSpec, Library
+from edgehaul.state.inventory import DeviceConfig
+from edgehaul_core.backend_specs import ARM32_BACKEND, BACKENDS, BackendSpec, Library
 from edgehaul_core.errors import InstallError
 
 OLDEST_PYTHON = (3, 9)
 WHEEL_MACHINES = ("aarch64", "x86_64")
+# A 32-bit system may run on a 64-bit kernel. The armv6l of a Pi Zero or Pi 1 is too old for any wheel.
+_ARM32_MACHINES = ("armv7l", "armv8l", "aarch64")
 # The manylinux levels that uv can resolve for.
 _GLIBC_MINORS = (17, 28, *range(31, 41))
 
@@ -46,12 +49,23 @@ class Platform:
         minors = [minor for minor in _GLIBC_MINORS if (2, minor) <= _numbers(self.glibc)]
         return f"{self.machine}-manylinux_2_{minors[-1]}" if minors else None
 
+    def arm32_tag(self, library: Library) -> str | None:
+        """pip's name for the platform, if it is 32-bit ARM and `library` has wheels for it."""
+        is_arm32 = self.pointer_bits == 32 and self.machine in _ARM32_MACHINES
+        if is_arm32 and library.arm32_glibc and _numbers(self.glibc or "") >= _numbers(library.arm32_glibc):
+            return f"manylinux_{library.arm32_glibc.replace('.', '_')}_armv7l"
+        return None
+
+    def has_wheel(self, library: Library) -> bool:
+        return library.pure or bool(self.wheel_tag or self.arm32_tag(library))
+
 
 @dataclass(frozen=True)
 class InstallPlan:
     """`reused` maps the distributions that the device has to their versions. `imports` must all work there.
 
-    `backends` are those whose runtimes the next upgrade must provide too.
+    `backends` are those whose runtimes the next upgrade must provide too. The `standalone` libraries are
+    fetched one by one, and are not among the `requirements`. `default_backend` is set if the device's own must change.
     """
 
     platform: Platform
@@ -60,15 +74,21 @@ class InstallPlan:
     imports: tuple[str, ...]
     warnings: tuple[str, ...]
     backends: tuple[str, ...]
+    standalone: tuple[Library, ...] = ()
+    default_backend: str | None = None
 
 
-def plan_for(platform: Platform, backends: Sequence[str] = (), default_backend: str = "cpu") -> InstallPlan:
+def plan_for(
+    platform: Platform, backends: Sequence[str] = (), default_backend: str = "cpu", *, unasked: bool = True
+) -> InstallPlan:
     """Plan the install. Raises InstallError, saying what to install, if the agent or one of `backends` cannot run.
 
     The default back end and those of earlier installs only cause warnings, so that they cannot block an upgrade.
+    With `unasked`, a 32-bit ARM board also gets the one back end that has wheels for it.
     """
     _require_supported(platform)
-    asked = sorted({*backends, default_backend, *platform.installed_backends})
+    is_arm32 = unasked and all(map(platform.arm32_tag, BACKENDS[ARM32_BACKEND].libraries))
+    asked = sorted({*backends, default_backend, *platform.installed_backends, *[ARM32_BACKEND] * is_arm32})
     obstacles = {name: error for name in asked if (error := _obstacle(platform, name))}
     for name in backends:
         if name in obstacles:
@@ -83,23 +103,33 @@ def plan_for(platform: Platform, backends: Sequence[str] = (), default_backend: 
     wanted = [library for library in used if library not in reused]
     warnings = [str(error) for error in obstacles.values()]
     if platform.wheel_tag is None:
-        absent = [library for library in wanted if not library.pure]
+        absent = [library for library in wanted if not platform.has_wheel(library)]
         _require_optional(platform, absent)
+        if is_arm32 and ONNXRUNTIME in absent:
+            absent.remove(ONNXRUNTIME)
         warnings += [f"the device has no {library.distribution}, so {library.lacking}" for library in absent]
-        wanted = [library for library in wanted if library.pure]
+        wanted = [library for library in wanted if platform.has_wheel(library)]
     elif ONNXRUNTIME in wanted and (version := platform.modules.get(ONNXRUNTIME.module)) is not None:
         fault = f"{version} is too old" if version else "does not import"
         warnings.append(f"the device's own onnxruntime {fault}, so the agent brings its own")
     # ONNX Runtime before 1.19 claims to work with NumPy 2, and does not. An old glibc gets no later one.
     old_glibc = platform.glibc is not None and _numbers(platform.glibc) < (2, 28)
     capped = _numbers(reused[ONNXRUNTIME]) < (1, 19) if ONNXRUNTIME in reused else old_glibc
+    standalone = tuple(library for library in wanted if library.standalone or platform.arm32_tag(library))
+    replaces_default = is_arm32 and default_backend == DeviceConfig.backend and ONNXRUNTIME not in reused
     return InstallPlan(
         platform,
-        tuple(library.requirement + ",<2" * (capped and library == NUMPY) for library in wanted),
+        tuple(
+            library.requirement + ",<2" * (capped and library == NUMPY)
+            for library in wanted
+            if library not in standalone
+        ),
         {library.distribution: version for library, version in reused.items()},
         tuple(library.imported_by or library.module for library in used if library in reused or library in wanted),
         tuple(warnings),
         tuple(name for name in asked if (spec := BACKENDS.get(name)) and spec.libraries),
+        standalone,
+        ARM32_BACKEND if replaces_default else None,
     )
 
 
@@ -141,7 +171,7 @@ def _obstacle(platform: Platform, backend: str) -> InstallError | None:
                 f"and the device has {platform.python}",
                 hint=vendor or "Install a later one there, and name it with --python or the `python` key.",
             )
-        if not library.pure and platform.wheel_tag is None and not _own_version(platform, library):
+        if not platform.has_wheel(library) and not _own_version(platform, library):
             return InstallError(
                 f"the {backend} back end needs {library.distribution}, which has no wheels for {platform}",
                 hint="Use a 64-bit system with glibc, or build it for the device's Python.",

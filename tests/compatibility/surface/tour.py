@@ -91,7 +91,7 @@ def _files(tour):
     for path in (tour.old, folder / "net.ort", folder / "net.tflite", om_files.write_om(folder / "net.om")):
         tour.run("inspect", path, case=f"FILE{path.suffix}")
     # The libraries would come from a package index.
-    with mock.patch("edgehaul.install.archives._resolve", side_effect=lambda plan, work: work):
+    with mock.patch("edgehaul.install.archives.fetch_wheels", side_effect=lambda plan, work: work):
         tour.run("agent bundle -o", folder / "agent.tar.gz")
     with mock.patch.dict(TOOLCHAINS, tiny=TINY), mock.patch.dict(os.environ, without_network(folder)):
         for line in ("install tiny", "list", "remove tiny"):

@@ -49,6 +49,8 @@ def show_installed(device: str, installed: Installed) -> None:
     if installed.platform:
         way = f"directly at {installed.address}, under mutual TLS" if installed.address else "through SSH"
         terminal.say(f"  it is reached {way}")
+    if installed.new_backend:
+        terminal.say(f"  its default back end is now {installed.new_backend}, because it has no ONNX Runtime")
     if installed.reused:
         terminal.say(f"  it uses the device's own {', '.join(map(' '.join, installed.reused.items()))}")
 

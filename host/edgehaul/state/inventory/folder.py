@@ -86,6 +86,17 @@ class Inventory:
         vars(self).pop("_configs", None)
         return path
 
+    def set_backend(self, name: str, backend: str) -> None:
+        """Change that one key, and keep the file's comments and layout."""
+        import tomlkit
+
+        path = self.path_of(name).resolve()
+        document = tomlkit.parse(path.read_text(encoding="utf-8-sig"))
+        document["backend"] = backend
+        with replacing(path) as draft:
+            draft.write_text(tomlkit.dumps(document), encoding="utf-8")
+        vars(self).pop("_configs", None)
+
     def remove(self, name: str) -> None:
         self.path_of(name).unlink()
         del self._files[_key(name)]
