@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import edgehaul
 from edgehaul import CompileOptions
@@ -11,7 +12,7 @@ from edgehaul_agent.backends import import_backend
 from edgehaul_agent.sensors import cpu
 from edgehaul_core.errors import CompileError, CorruptModelError, InvalidInputError, UnsupportedModelError
 from edgehaul_core.messages import DeviceSettings
-from support import models
+from support import models, vision
 from support.backends import running
 from support.models import X
 from support.ncnn_files import write_ncnn
@@ -61,6 +62,32 @@ def test_prefer_int8_takes_int8_only_where_ncnn_has_it(board, tmp_path):
         models.layered(tmp_path / "dense.onnx"), backend="ncnn", compile=CompileOptions(prefer_int8=True)
     )
     assert "int8" not in pushed.provider and any("is not used" in warning for warning in pushed.warnings)
+
+
+def test_a_host_that_cannot_get_the_converter_moves_on_too(board, old, home, monkeypatch):
+    (home / "toolchains").unlink()
+    for name, value in {"UV_OFFLINE": "1", "UV_NO_CACHE": "1", "PIP_FIND_LINKS": str(home)}.items():
+        monkeypatch.setenv(name, value)
+    pushed = board.push(old, compile=CompileOptions(targets=("ncnn", "cpu")))
+    assert pushed.backend == "cpu" and "the ncnn toolchain could not be installed" in pushed.warnings[0]
+
+
+def test_a_compiled_file_keeps_its_recipe_and_its_assumed_range(board, tmp_path):
+    source = models.save(tmp_path / "net.onnx", vision.COLOURS, w=np.eye(3, dtype=np.float32))
+    (pictures := tmp_path / "pictures").mkdir()
+    for number, colour in enumerate([(255, 0, 0), (0, 255, 0), (0, 0, 255)]):
+        Image.new("RGB", (8, 8), colour).save(pictures / f"{number}.png")
+    options = CompileOptions(quantize="static", calibration=pictures)
+    edgehaul.compile(source, built := tmp_path / "net.ncnn", options, task="classify")
+    assert board.push(built, source=source, inputs=pictures).check == "passed"
+    assert board.predict("net", (pictures / "2.png").read_bytes())[0].index == 2
+    assert board.history("net").active.manifest.assumed_range.high == 1
+
+
+def test_doctor_computes_without_the_converter(board, home):
+    (home / "toolchains").unlink()
+    (trial,) = (step for step in board.doctor(backend="ncnn").steps if step.step == "inference")
+    assert trial.verdict == "ok" and "correct output on ncnn" in trial.detail
 
 
 def test_requests_that_compute_at_once_get_their_own_answers(board, tmp_path):

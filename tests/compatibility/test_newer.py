@@ -30,6 +30,7 @@ from edgehaul_core.manifest import Manifest
 from edgehaul_core.registry import artifact
 from edgehaul_core.registry.address import OciReference
 from support.board import deploy
+from support.ncnn_files import ncnn_relu
 
 LATER = 987654
 SAYS_SO = f"(?s)(?=.*{LATER})(?=.*[Uu]pgrade)"
@@ -176,3 +177,10 @@ def test_a_newer_key_in_a_device_file_is_named(release):
     (path := release.home / "devices/board.toml").write_text("later = true\n")
     assert "'later' is unknown" in deploy("list", "-d", "board", expect=1).stderr
     assert path.read_text() == "later = true\n"
+
+
+def test_a_converted_model(tmp_path):
+    content = ncnn_relu()
+    (path := tmp_path / "net.ncnn").write_bytes(content[:8] + LATER.to_bytes(4, "little") + content[12:])
+    with pytest.raises(VersionMismatchError, match=SAYS_SO):
+        edgehaul.inspect(path)

@@ -167,6 +167,18 @@ def test_quantized_layers_become_int8_layers(quantizable, tmp_path):
     assert edgehaul.inspect(tmp_path / "int8.ncnn").is_quantized()
 
 
+@pytest.mark.parametrize("rows", [1, 5])
+def test_products_over_a_sequence_become_int8_layers(save, tmp_path, rows):
+    graph = f"""g (float[1, {rows}, 6] x) => (float[1, {rows}, 3] y) {{
+        h = MatMul(x, first)  biased = Add(h, bias)  r = Tanh(biased)  y = MatMul(r, second)
+    }}"""
+    source = save(graph, first=noise(6, 4), bias=noise(4), second=noise(4, 3, seed=1))
+    samples = [{"x": noise(1, rows, 6, seed=seed)} for seed in range(8)]
+    options = CompileOptions(quantize="static", calibration=samples, min_snr_db=15)
+    report = edgehaul.compile(source, tmp_path / "int8.ncnn", options)
+    assert report.comparison[0].snr_db > 15 and edgehaul.inspect(report.output).int8_layers == 2
+
+
 def test_a_layer_that_the_quantizer_kept_in_float_stays_so(save):
     graph = """g (float[1, 2, 4, 4] x) => (float[1, 2, 4, 4] y) {
         same = Sum(x)  a = Conv(same, kept)  q = QuantizeLinear(a, step, zero)  b = DequantizeLinear(q, step, zero)

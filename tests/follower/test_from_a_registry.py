@@ -220,6 +220,16 @@ def test_an_om_is_followed_on_its_own_chip_and_a_tflite_anywhere(home, tag, tmp_
         assert (npu.model().backend, npu.model().check) == ("litert", "passed")
 
 
+def test_a_model_that_was_published_for_ncnn_is_followed_and_rolled_out(board, tag, old, new, tmp_path, toolchains):
+    edgehaul.publish(old, tag, compile=edgehaul.CompileOptions(targets=["ncnn", "cpu"]))
+    assert board.follow(tag, **FAST).state == "current"
+    assert (board.model().backend, board.model().check, board.factor()) == ("ncnn", "passed", 2)
+    edgehaul.compile(new, built := tmp_path / "net.ncnn")
+    edgehaul.publish(built, f"{tag}-built", source=new)
+    (outcome,) = edgehaul.roll_out([board], f"{tag}-built").outcomes
+    assert (outcome.value.backend, outcome.value.check, board.factor()) == ("ncnn", "passed", 3)
+
+
 def test_an_agent_loads_nothing_until_it_follows_and_says_what_it_lacks(board, tag, tmp_path):
     listing = tmp_path / "modules"
     board.inject(

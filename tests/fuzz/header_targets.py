@@ -30,7 +30,7 @@ def read(format, content, folder):
     json.dumps(asdict(header), ensure_ascii=False, allow_nan=False).encode()
     if header.format == "onnx":
         external_paths(path, header)
-        read_picture_range(path, header)
+    read_picture_range(path, header)
 
 
 def _sources(folder):
@@ -53,7 +53,7 @@ def onnx_seeds(folder):
 
 def ncnn_seeds(folder):
     free = {"shape": ("n", 1, None, "w"), "free_sizes": FreeSizes(32, 16), "nodes": {"relu": "Relu#0"}}
-    return [ncnn_relu(), ncnn_relu(**free), BY_FORMAT["ncnn"]()[0]]
+    return [ncnn_relu(assumed_range='{"input": "x", "low": 0, "high": 1}'), ncnn_relu(**free), BY_FORMAT["ncnn"]()[0]]
 
 
 def om_seeds(folder):

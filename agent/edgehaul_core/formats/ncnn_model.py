@@ -70,7 +70,10 @@ class FreeSizes:
 
 @dataclass(frozen=True)
 class NcnnInterface:
-    """`nodes` gives the ONNX node behind each layer that has weights. `from_float16` describes the ONNX model."""
+    """`nodes` gives the ONNX node behind each layer that has weights.
+
+    `from_float16` describes the ONNX model, and `assumed_range` is the text of that entry in its metadata.
+    """
 
     name: str
     converter: str
@@ -79,6 +82,7 @@ class NcnnInterface:
     free_sizes: Optional[FreeSizes] = None
     from_float16: bool = False
     nodes: dict[str, str] = field(default_factory=dict)
+    assumed_range: Optional[str] = None
 
 
 class NcnnContents(NamedTuple):
@@ -154,11 +158,8 @@ def pack_ncnn(interface: NcnnInterface, layers: Sequence[NcnnLayer], weights: by
 
 def _contents(source: BoundedReader) -> NcnnContents:
     _, schema, interface_bytes, graph_bytes, weight_bytes = _START.unpack(source.read(0, _START.size))
-    newer = VersionMismatchError(
-        f"{source.name} is damaged, or a newer Edgehaul wrote it", hint="Upgrade, or compile its ONNX source again."
-    )
     if schema != _SCHEMA:
-        raise newer
+        raise _newer(source, f"its schema is {schema}, not {_SCHEMA}")
     text_end = _START.size + interface_bytes + graph_bytes
     weights_offset = text_end + -text_end % _ALIGNMENT_BYTES
     if (declared := weights_offset + weight_bytes) != source.size_bytes:
@@ -171,10 +172,17 @@ def _contents(source: BoundedReader) -> NcnnContents:
         layers = parse_layers(source.read(_START.size + interface_bytes, graph_bytes).decode("ascii"))
         _require_bound(interface, layers)
     except UnknownKeyError as error:
-        raise newer from error
+        raise _newer(source, str(error)) from error
     except (ValueError, RecursionError) as error:
         raise source.corrupt(f"is damaged: {error!s:.200}") from error
     return NcnnContents(interface, layers, weights_offset)
+
+
+def _newer(source: BoundedReader, sign: str) -> VersionMismatchError:
+    return VersionMismatchError(
+        f"{source.name} is damaged, or a newer Edgehaul wrote it: {sign}",
+        hint="Upgrade, or compile its ONNX source again.",
+    )
 
 
 def _require_bound(interface: NcnnInterface, layers: Sequence[NcnnLayer]) -> None:

@@ -5,6 +5,7 @@ ncnn checks few shapes, and reads past a blob that is too small. So whatever is 
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -159,7 +160,12 @@ def _to_array(blob: Any, tensor: NcnnTensor) -> Array:
     else:
         array = blob.numpy(batch_index=tensor.batch_axis)
     contiguous: Array = np.ascontiguousarray(array, tensor.dtype)
-    return contiguous if tensor.run_shape is None else contiguous.reshape(tensor.run_shape)
+    if tensor.run_shape is None:
+        return contiguous
+    if contiguous.size != math.prod(tensor.run_shape):
+        shapes = f"{format_shape(contiguous.shape)}, not {format_shape(tensor.run_shape)}"
+        raise UnsupportedModelError(f"{RUNTIME} gave {tensor.name!r} as {shapes}", hint="Choose another back end.")
+    return contiguous.reshape(tensor.run_shape)
 
 
 def _shape_of(blob: Any) -> tuple[int, ...]:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from edgehaul.samples import ImageOptions, Samples
 from edgehaul.samples.load import has_pictures
 from edgehaul_core.errors import CorruptModelError, UsageError
-from edgehaul_core.formats import ModelHeader, OnnxHeader, RknnHeader
+from edgehaul_core.formats import ModelHeader, NcnnHeader, OnnxHeader, RknnHeader
+from edgehaul_core.formats.ncnn_model import read_ncnn_contents
 from edgehaul_core.formats.onnx.graph import read_metadata
 from edgehaul_core.manifest import InputRange
 from edgehaul_core.serialization import from_data, to_data
@@ -42,6 +43,8 @@ def read_picture_range(model: Path, header: ModelHeader) -> InputRange | None:
     if isinstance(header, RknnHeader) and header.assumes_unit_range:
         return InputRange(header.assumes_unit_range, 0.0, 1.0)
     text = read_metadata(model, RANGE_KEY) if isinstance(header, OnnxHeader) else None
+    if isinstance(header, NcnnHeader):
+        text = read_ncnn_contents(model).interface.assumed_range
     try:
         return None if text is None else from_data(InputRange, json.loads(text))
     except (ValueError, RecursionError, UsageError) as error:

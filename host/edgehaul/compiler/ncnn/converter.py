@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from edgehaul.check.host_runtime import read_onnx_header
+from edgehaul.check.picture_range import RANGE_KEY
 from edgehaul.compiler.ncnn.gathers import rewrite_gathers
 from edgehaul.compiler.ncnn.lowering import lower
 from edgehaul.compiler.ncnn.programs import OTHER_BACKEND, PNNX, NcnnPrograms, PnnxOutput
@@ -27,7 +28,7 @@ from edgehaul_core.formats.ncnn_model import (
     NcnnTensor,
     pack_ncnn,
 )
-from edgehaul_core.formats.onnx.graph import CONTROL_FLOW
+from edgehaul_core.formats.onnx.graph import CONTROL_FLOW, read_metadata
 from edgehaul_core.tensors import Tensors
 
 
@@ -56,6 +57,7 @@ class NcnnConverter:
             )
         nodes = {name: span.node for name, span in spans.items()}
         interface = replace(interface, free_sizes=free_sizes, from_float16=lowered.from_float16, nodes=nodes)
+        interface = replace(interface, assumed_range=read_metadata(source, RANGE_KEY))
         output.write_bytes(pack_ncnn(interface, *with_int8(graph.layers, graph.weights, spans)))
 
     def answers(self, model: Path, samples: Sequence[Tensors], home: Home) -> list[Tensors]:

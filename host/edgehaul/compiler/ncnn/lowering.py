@@ -10,6 +10,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from edgehaul.compiler.graph.model import MAX_INLINE_BYTES, OnnxModel, size_bytes
+from edgehaul.compiler.graph.names import NameGenerator
 from edgehaul.compiler.graph.traversal import (
     all_tensors,
     allow_free_weights,
@@ -73,7 +74,7 @@ def lower(path: Path) -> LoweredModel:
     labels = {name: node.name or f"{node.op_type}#{index}" for index, node in nodes for name in node.output}
     _gather_weights(lowered)
     _widen(lowered.model.graph)
-    weights = _without_quantization(lowered.model.graph, labels)
+    weights = _without_quantization(lowered.model.graph, labels, NameGenerator(lowered.model))
     opset = standard_opset(lowered.model)
     if opset != (known := min(max(opset, _OLDEST_OPSET), _NEWEST_OPSET)):
         convert_opset(lowered, known)
@@ -109,7 +110,7 @@ def _widen(graph: GraphProto) -> None:
             node.attribute.append(helper.make_attribute("to", TensorProto.FLOAT))
 
 
-def _without_quantization(graph: GraphProto, labels: Mapping[str, str]) -> list[LoweredWeights]:
+def _without_quantization(graph: GraphProto, labels: Mapping[str, str], names: NameGenerator) -> list[LoweredWeights]:
     """Remove each pair of QuantizeLinear and DequantizeLinear, and store quantized weights as the floats they mean."""
     constants = {tensor.name: tensor for tensor in graph.initializer}
     scales: dict[str, Array] = {}
@@ -133,6 +134,11 @@ def _without_quantization(graph: GraphProto, labels: Mapping[str, str]) -> list[
             if node.op_type in ("Conv", "Gemm", "MatMul") and node.input[1] in constants:
                 values = numpy_helper.to_array(constants[node.input[1]])
                 found.append(_layer_weights(node, labels[node.output[0]], values, scales))
+                if node.op_type == "Gemm" and not input_at(node, 2):
+                    # Without a bias, pnnx makes a product of two blobs, which has no int8 form.
+                    zeros = np.zeros(len(found[-1].values), values.dtype)
+                    node.input[2:] = [names.fresh(f"{node.output[0]}_bias")]
+                    graph.initializer.append(numpy_helper.from_array(zeros, node.input[2]))
             rename_reads(node, exact)
     remove_where(graph.node, lambda node: node.op_type in ("QuantizeLinear", "DequantizeLinear") or _hands_on(node))
     for name in sorted(outputs & exact.keys()):

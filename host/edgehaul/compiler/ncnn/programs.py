@@ -16,7 +16,7 @@ from edgehaul.state.home import Home
 from edgehaul.toolchains.environment import ToolchainEnvironment
 from edgehaul.toolchains.process import ToolProcess
 from edgehaul.toolchains.specs import NCNN
-from edgehaul_core.errors import CompileError, TimedOutError, UnsupportedModelError
+from edgehaul_core.errors import BackendError, CompileError, InstallError, TimedOutError, UnsupportedModelError
 from edgehaul_core.formats.model import abridged
 from edgehaul_core.formats.ncnn_graph import NcnnLayer, parse_layers
 from edgehaul_core.tensor_bytes import read_npz, write_npz
@@ -89,8 +89,12 @@ class NcnnPrograms:
 
     def _run(self, *arguments: str | Path) -> ToolProcess:
         overdue = TimedOutError(f"the conversion to ncnn did not finish within {TIMEOUT_S} s", hint=OTHER_BACKEND)
-        with self._toolchain.run("python", "-I", script.__file__, *arguments, folder=self._folder) as process:
-            process.wait(time.monotonic() + TIMEOUT_S, overdue)
+        try:
+            with self._toolchain.run("python", "-I", script.__file__, *arguments, folder=self._folder) as process:
+                process.wait(time.monotonic() + TIMEOUT_S, overdue)
+        except InstallError as error:
+            # A host that is offline can still push to the next target.
+            raise BackendError(error.message, hint=error.hint) from error
         return process
 
 

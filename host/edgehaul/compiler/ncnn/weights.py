@@ -10,7 +10,7 @@ import math
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,6 +43,7 @@ def locate_weights(layers: Sequence[NcnnLayer], data: bytes, known: Sequence[Low
     spans, start = {}, 0
     for layer in layers:
         end = start + _FLOAT_BYTES * _stored_floats(layer)
+        layer = _as_inner_product(layer)
         if layer.type in INT8_TYPES:
             count = layer.integer(2 if layer.type == "InnerProduct" else 6)
             content = memoryview(data)[start + _FLOAT_BYTES :][: _FLOAT_BYTES * count]
@@ -61,10 +62,12 @@ def with_int8(
     for layer in layers:
         span = spans.get(layer.name)
         if span and span.int8:
+            layer = _as_inner_product(layer)
             values = np.frombuffer(data, np.float32, span.count, span.start + _FLOAT_BYTES)
             steps = span.int8.weights
             integers = np.rint(values.reshape(len(steps), -1) / steps[:, None]).clip(-127, 127).astype(np.int8)
-            bias = data[span.start + _FLOAT_BYTES * (1 + span.count) : span.end]
+            has_bias = layer.integer(1 if layer.type == "InnerProduct" else 5)
+            bias = data[span.end - _FLOAT_BYTES * layer.integer(0) * has_bias : span.end]
             following = _next_scale(layer, readers, spans)
             scales = [*steps[:: len(steps) // _scale_count(layer)], span.int8.input, *filter(None, [following])]
             pieces += [data[copied : span.start], _INT8_TAG, integers.tobytes(), bytes(-span.count % 4), bias]
@@ -72,6 +75,20 @@ def with_int8(
             copied, layer = span.end, layer.with_setting(INT8_SETTING, 1 + _REQUANTIZES * (following is not None))
         result.append(layer)
     return result, b"".join([*pieces, data[copied:]])
+
+
+def _as_inner_product(layer: NcnnLayer) -> NcnnLayer:
+    """A Gemm that multiplies rows by weights, as the InnerProduct that does the same. Any other layer as it is.
+
+    Gemm's own int8 has one scale for all its weights, and ignores the calibrated range of its input.
+    """
+    get, numbers = layer.integer, {setting.partition("=")[0] for setting in layer.settings}
+    is_plain = layer.type == "Gemm" and len(layer.inputs) == 1 and numbers <= set(map(str, range(2, 11)))
+    if not (is_plain and (get(2), get(3), get(4), get(5)) == (0, 1, 0, 1) and get(10) in (-1, 4)):
+        return layer
+    return replace(
+        layer, type="InnerProduct", settings=(f"0={get(8)}", f"1={int(get(10) == 4)}", f"2={get(8) * get(9)}")
+    )
 
 
 def _scale_count(layer: NcnnLayer) -> int:
