@@ -12,7 +12,7 @@ suite = OPENBLAS_NUM_THREADS=1 $(1)/bin/pytest -n 4 --maxschedchunk 1 $(TESTS)
 environment = $(BIN)/uv venv -q --clear --python $(2) $(1) && \
 	$(BIN)/uv pip install -q --python $(1) --compile-bytecode $(3) --all-extras -r pyproject.toml --group dev -e .
 
-.PHONY: demo test test-oldest test-newest test-rknn bench chaos fuzz lint private-protos stubs check-stubs check-install pins reference
+.PHONY: demo test test-oldest test-newest test-rknn test-arm bench chaos fuzz lint private-protos stubs check-stubs check-install pins reference
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -32,6 +32,9 @@ test-newest: .venv/ready .venv-protoc/ready
 # This installs Rockchip's toolkit, and so accepts its licence.
 test-rknn: .venv/ready
 	$(BIN)/pytest --rknn -m rknn tests/rockchip
+
+test-arm: .venv/ready
+	$(BIN)/pytest -s tests/remote/ncnn_on_arm.py
 
 bench: .venv/ready
 	PYTHONPATH=benchmarks $(BIN)/python -m peers $(PARTS)

@@ -26,6 +26,6 @@ def test_real_models_serve_checked_in_each_precision(machines, toolchains, data,
         pushes += [(ULTRAFACE, "float16", {"fp16": True}), (VDSR, "float16", {"fp16": True, "inputs": patches})]
     with machine.add(**{"backend": "ncnn"} if is_64_bit else {}) as device:
         for model, precision, options in pushes:
-            pushed = device.push(data / model, threads=1, timeout_s=900, **options)
+            pushed = device.push(data / model, threads=1, run_timeout_s=900, **options)
             print(f"{core}: {model} on {pushed.provider}; check {pushed.check}")
             assert (pushed.backend, pushed.check) == ("ncnn", "passed") and precision in pushed.provider
