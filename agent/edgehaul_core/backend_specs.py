@@ -85,6 +85,8 @@ class BackendSpec:
     """It also gains from integer operators whose ranges are found at run time."""
     fast_math_type: str = "float16"
     """The type whose bounds apply under `--fast-math`. Those of float16 cover TF32."""
+    fp16_type: str = "float16"
+    """The same under `--fp16`. A runtime that also sums in float16 errs about as much as bfloat16 does."""
     symmetric_int8: bool = False
     """Its engine takes only zero points of 0, and only QuantizeLinear and DequantizeLinear."""
     often_faster_at: tuple[str, ...] = ()
@@ -182,6 +184,7 @@ _SPECS = (
         int8=True,
         symmetric_int8=True,
         fast_math_type="bfloat16",
+        fp16_type="bfloat16",
         often_faster_at=("Conv",),
         converter="edgehaul.compiler.ncnn.converter:CONVERTER",
         libraries=(_NCNN,),

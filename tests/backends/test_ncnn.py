@@ -8,9 +8,11 @@ from PIL import Image
 
 import edgehaul
 from edgehaul import CompileOptions
+from edgehaul.check.precision import Precision
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.sensors import cpu
 from edgehaul_core.errors import CompileError, CorruptModelError, InvalidInputError, UnsupportedModelError
+from edgehaul_core.manifest import RunOptions
 from edgehaul_core.messages import DeviceSettings
 from support import models, vision
 from support.backends import running
@@ -114,6 +116,11 @@ def test_a_profile_times_each_layer_under_its_source_node(board, tmp_path):
 def test_narrow_floats_are_offered_only_where_the_processor_computes_in_them(monkeypatch, features, offered):
     monkeypatch.setattr(cpu, "features", lambda: features)
     assert import_backend("ncnn").probe(DeviceSettings()).run_options == ("threads", "concurrency", *offered)
+
+
+def test_sums_in_float16_get_wider_bounds_than_a_gpu_s_float16():
+    floats = [Precision().under(RunOptions(fp16=True), backend).floats for backend in ("ncnn", "tensorrt")]
+    assert floats == ["bfloat16", "float16"]
 
 
 def test_float32_is_kept_unless_fast_math_is_asked_for(tmp_path, monkeypatch):

@@ -58,6 +58,8 @@ class NcnnSession:
         self._net = net = ncnn.Net()
         net.opt.num_threads, net.opt.use_vulkan_compute = threads, False
         net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = storage == "float16"
+        # In float16, Winograd's largest tile triples the error.
+        net.opt.use_winograd63_convolution = storage != "float16"
         net.opt.use_bf16_storage = storage == "bfloat16"
         # ncnn reads weights from a file's first byte. This layer takes all that precedes them as its constant.
         preamble = NcnnLayer("MemoryData", "edgehaul_start", (), ("edgehaul_start",), (f"0={weights_offset // 4}",))

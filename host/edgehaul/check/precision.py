@@ -89,7 +89,7 @@ class Precision:
     def under(self, run: RunOptions, backend: str) -> Precision:
         """Return the precision under these run options."""
         asked = self.at_most(BACKENDS[backend].fast_math_type) if run.fast_math else self
-        return asked.at_most(FLOAT16) if run.fp16 else asked
+        return asked.at_most(BACKENDS[backend].fp16_type) if run.fp16 else asked
 
     def after(self, method: str) -> Precision:
         """Return the precision after the compiler has quantized the model with `method`."""
