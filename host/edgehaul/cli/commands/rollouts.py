@@ -61,9 +61,10 @@ def rollback(
     only: Annotated[bool, typer.Option("--only", help="Leave the models that switched with it.")] = False,
     as_json: opt.Json = False,
 ) -> None:
-    """Serve the release that served before; repeated, go further back. Models that switched together return together.
+    """Serve the release that served before; repeated, go further back.
 
-    Of several devices, one that never got the others' release, or is back from it already, stays as it is.
+    Models that switched together return together. Of several devices, one that never got the others' release, or is
+    back from it already, stays as it is.
     """
     from edgehaul.cli.views.deployments import show_deployment
 
