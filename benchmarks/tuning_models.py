@@ -1,4 +1,4 @@
-"""Fetch the models of benchmarks/tuning.py from Hugging Face, and tokenize its text.
+"""Fetch MiniLM and ResNet-18 from Hugging Face for the benchmarks, and tokenize MiniLM's text.
 
 Usage: python benchmarks/tuning_models.py FOLDER
 Run it in an environment of its own, with torch, safetensors, huggingface_hub, tokenizers<1, onnx and numpy.
