@@ -67,6 +67,7 @@ def serving(instance, statistics, *_):
         max_batch=1,
         open_channel=lambda *_, **__: (1, ()),
         watch=instance.ended.wait,
+        description=instance.description,
         drain=lambda *_: None,
         close=instance.close,
     )

@@ -107,7 +107,7 @@ def test_an_unknown_name_is_refused(build):
 
 
 def test_a_flag_of_the_tuner_needs_tune():
-    with pytest.raises(UsageError, match="--min-cosine, --min-top1, --time-limit and --max-candidates need --tune"):
+    with pytest.raises(UsageError, match="--min-top1, --objective, --time-limit and --max-candidates need --tune"):
         from_flags({"min_top1": 0.9})
 
 

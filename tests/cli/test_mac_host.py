@@ -42,7 +42,7 @@ SOURCES = {
     ".".join(file.relative_to(folder.parent).with_suffix("").parts).removesuffix(".__init__"): file
     for folder in (Path(edgehaul.__file__).parent, Path(edgehaul_core.__file__).parent)
     for file in folder.rglob("*.py")
-    if file.stem != "__main__"
+    if file.stem not in ("__main__", "toolkit_program")  # The latter runs in Rockchip's toolchain, which needs Linux.
 }
 
 

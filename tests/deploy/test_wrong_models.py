@@ -132,7 +132,8 @@ def test_the_quantizer_keeps_in_float_what_the_scores_need(board, loud_feature):
 
 def test_the_tuner_does_not_take_a_good_ratio_for_good_scores(board, loud_feature, tmp_path):
     samples = [{"x": normal(500, 32, seed=seed)} for seed in (3, 4)]
-    tuning = board.tune(loud_feature, tmp_path / "tuned.onnx", TuneOptions(max_candidates=1), inputs=samples)
+    options = TuneOptions(max_candidates=1)
+    tuning = board.tune(loud_feature, tmp_path / "tuned.onnx", options, inputs=samples, backend="cpu")
     candidate = tuning.candidates[1]
     assert (
         candidate.accuracy.snr_db > 40 and candidate.verdict == "over budget" and "columns 4 to 7" in candidate.detail

@@ -75,7 +75,7 @@ def test_the_commands_install_list_and_remove(home):
     def installed():
         return {entry["name"]: entry["installed"] for entry in answer("list")["toolchains"]}
 
-    assert installed() == {"ncnn": False, "paddle": False, "torch": False, "tiny": False}
+    assert installed() == {"ncnn": False, "paddle": False, "rknn": False, "torch": False, "tiny": False}
     status = answer("install", "tiny")
     assert (status["path"], status["licence"]) == (str(home / "toolchains/tiny"), "MIT") and status["size_bytes"]
     assert installed()["tiny"]

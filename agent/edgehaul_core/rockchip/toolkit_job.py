@@ -17,9 +17,7 @@ from edgehaul_core.tensor_bytes import read_npz, write_npz
 from edgehaul_core.tensors import Array, Tensors, TensorSpec
 from edgehaul_core.text import printable
 
-TOOLCHAIN = "rknn"
 PROGRAM = Path(__file__).with_name("toolkit_program.py")
-VARIABLES = {"TQDM_DISABLE": "1", "OMP_WAIT_POLICY": "PASSIVE", "PYTHONWARNINGS": "ignore"}
 CALIBRATION_FILE = "calibration.npz"
 TIMEOUT_S = 3600.0
 

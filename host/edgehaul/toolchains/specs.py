@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from edgehaul_core.errors import NotFoundError
-from edgehaul_core.rockchip import toolkit_job
+from edgehaul_core.rockchip import toolchain
 from edgehaul_core.rockchip.versions import TOOLKIT_VERSION
 from edgehaul_core.suggestions import suggest
 
@@ -97,7 +97,7 @@ NCNN = ToolchainSpec(
 )
 
 RKNN = ToolchainSpec(
-    name=toolkit_job.TOOLCHAIN,
+    name=toolchain.TOOLCHAIN,
     purpose="builds and simulates models for Rockchip's NPUs",
     licence="Rockchip's RKNN SDK License, at https://github.com/airockchip/rknn-toolkit2",
     requirements=(
@@ -119,7 +119,7 @@ RKNN = ToolchainSpec(
     # Its own requirements would bring an old PyTorch with CUDA, and an OpenCV that needs a display's libraries.
     set_apart=(f"rknn-toolkit2=={TOOLKIT_VERSION}",),
     newest_python=(3, 12),
-    variables=toolkit_job.VARIABLES,
+    variables=toolchain.VARIABLES,
     on_request=True,
 )
 

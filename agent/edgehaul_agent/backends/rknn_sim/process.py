@@ -13,7 +13,8 @@ from pathlib import Path
 
 from edgehaul_core.errors import BackendError, EdgehaulError, TimedOutError, UnsupportedModelError
 from edgehaul_core.rockchip import toolkit_job
-from edgehaul_core.rockchip.toolkit_job import PROGRAM, TIMEOUT_S, TOOLCHAIN, VARIABLES, ToolkitJob
+from edgehaul_core.rockchip.toolchain import TOOLCHAIN, VARIABLES
+from edgehaul_core.rockchip.toolkit_job import PROGRAM, TIMEOUT_S, ToolkitJob
 from edgehaul_core.tensors import Array, Tensors, TensorSpec
 
 _EXIT_TIMEOUT_S = 10.0
