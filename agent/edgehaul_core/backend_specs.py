@@ -119,6 +119,14 @@ def _ascend_environment() -> dict[str, str]:
     return toolkit.environment() if toolkit else dict(os.environ)
 
 
+def _ncnn_environment() -> dict[str, str]:
+    """OpenMP's threads spin for milliseconds after each layer, so two busy models can stall each other for seconds.
+
+    These counts last about 10 microseconds. A turn of the loop takes longer on x86, where it has a pause instruction.
+    """
+    return {"GOMP_SPINCOUNT": "500" if os.uname().machine == "x86_64" else "10000", **os.environ}
+
+
 _NVIDIA_BUILD = "NVIDIA's build of ONNX Runtime (onnxruntime-gpu; on a Jetson, the wheel for its JetPack)"
 _AMD_BUILD = "AMD's build of ONNX Runtime (onnxruntime-migraphx, for the device's ROCm)"
 _ATC = "edgehaul.release.vendors.ascend:ATC"
@@ -188,6 +196,7 @@ _SPECS = (
         often_faster_at=("Conv",),
         converter="edgehaul.compiler.ncnn.converter:CONVERTER",
         libraries=(_NCNN,),
+        worker_environment=_ncnn_environment,
     ),
     BackendSpec(
         "ascend",

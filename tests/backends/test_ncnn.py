@@ -29,6 +29,12 @@ def test_real_models_serve_checked(board, data, name):
     assert board.describe("net").inputs == edgehaul.inspect(data / name).inputs
 
 
+def test_idle_threads_do_not_spin_for_long(board, old):
+    board.push(old, backend="ncnn")
+    (worker,) = (child for child in board.agent.children() if child.pid == board.model().worker_pid)
+    assert int(worker.environ()["GOMP_SPINCOUNT"]) <= 10000
+
+
 def test_a_model_that_does_not_convert_moves_on_to_the_next_target(board, save):
     source = save("g (float[2, 3, 3] x) => (float[2] y) { y = Det(x) }")
     with pytest.raises(CompileError, match=r"no layer Det.*--target ncnn,cpu"):
