@@ -61,13 +61,22 @@ class FakeDevice:
 @pytest.fixture
 def search(chain, samples, tmp_path):
     def run(
-        options, *, model=chain, samples=samples, features=(), switches=(), threads=(), backends=("cpu",), **behaviour
+        options,
+        *,
+        model=chain,
+        samples=samples,
+        features=(),
+        switches=(),
+        threads=(),
+        backends=("cpu",),
+        refusal=lambda _: "",
+        **behaviour,
     ):
         reference = make_reference(model, inputs=samples)
         device = FakeDevice(held_to_parts(reference, options.budget), **behaviour)
         goal = CompileConfig(target=replace(TARGETS["cpu"], machine=X86, cpu_features=features))
         variant_builder = VariantBuilder(OnnxModel.read(model, {}), goal, reference, samples.__iter__, tmp_path)
-        board = Scoreboard(device, options, range(len(samples)), (), silent, lambda: device.now_s)
+        board = Scoreboard(device, options, range(len(samples)), (), refusal, silent, lambda: device.now_s)
         offers = [
             BackendOffer(
                 replace(TARGETS[backend], machine=X86, cpu_features=features),
@@ -80,6 +89,15 @@ def search(chain, samples, tmp_path):
         return VariantSearch(board, variant_builder).run(offers).row, board
 
     return run
+
+
+def test_a_variant_that_a_push_would_refuse_does_not_win(search):
+    chosen, board = search(
+        TuneOptions(min_snr_db=28), refusal=lambda trial: "output 'y'" * (trial.variant.kept_in_float == ("c",))
+    )
+    refused = [trial.row for trial in board.tried if trial.row.detail == "a push would refuse its output 'y'"]
+    assert {row.verdict for row in refused} == {report.OVER_BUDGET}
+    assert len(chosen.kept_in_float) > 1 and 1 < chosen.speed.speed_up < 3
 
 
 def test_only_the_sensitive_layer_stays_in_float(search):

@@ -64,7 +64,7 @@ def open_release(
         if options.tune:
             from edgehaul.performance.tuning.tuned_release import TunedRelease
 
-            yield TunedRelease(builder, home)
+            yield TunedRelease(builder)
         else:
             yield builder
 

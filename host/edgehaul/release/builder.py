@@ -14,7 +14,7 @@ from edgehaul.check.picture_range import read_picture_range
 from edgehaul.check.precision import Precision
 from edgehaul.common.paths import StrPath
 from edgehaul.common.progress import OnProgress, Progress
-from edgehaul.compiler import CompileReport
+from edgehaul.compiler import CompileOptions, CompileReport
 from edgehaul.compiler.cache import Cache
 from edgehaul.compiler.compiler import compile_model
 from edgehaul.compiler.config import CompileConfig
@@ -76,6 +76,12 @@ class ReleaseBuilder(ReleaseProvider):
 
     def __exit__(self, *_: object) -> None:
         self.cache.close()
+
+    def of_tuned(self, path: Path) -> ReleaseBuilder:
+        """The builder for a file that tuning made of this model. That is compiled already, and brings its samples."""
+        inputs: dict[str, Any] = dict.fromkeys(["inputs", "expected", "source", "params"])
+        options = replace(self.options, name=self.name, tune=None, compile=CompileOptions(), **inputs)
+        return ReleaseBuilder(path, options, self._home)
 
     def source_file(self) -> File:
         return self.source.file()

@@ -61,7 +61,7 @@ class SearchSpentError(Exception):
 class Scoreboard:
     """`judged` indexes the samples that did not calibrate. `labels` names the outputs that are not floats.
 
-    No candidate starts after `share` of the time limit.
+    `refusal` says why a push would refuse a trial's variant. No candidate starts after `share` of the time limit.
     """
 
     def __init__(
@@ -70,10 +70,11 @@ class Scoreboard:
         options: TuneOptions,
         judged: Sequence[int],
         labels: Collection[str],
+        refusal: Callable[[Trial], str],
         on_progress: OnProgress,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._trials, self._judged, self._labels = trials, judged, labels
+        self._trials, self._judged, self._labels, self._refusal = trials, judged, labels, refusal
         self.options, self.on_progress, self.clock = options, on_progress, clock
         self._start_s, self.share = clock(), 1.0
         self.tried: list[Trial] = []
@@ -111,20 +112,18 @@ class Scoreboard:
         winner = original = self.tried[0]
         hopeful = [trial for trial in self.tried[1:] if trial.holds and trial.merit >= 1]
         hopeful.sort(key=lambda trial: (trial.row.verdict == report.BEATEN, trial.merit), reverse=True)
-        for trial in hopeful[:_FINALISTS]:
+        finalists = 0
+        for trial in hopeful:
             if winner is not original and trial.merit <= winner.merit:
                 break
-            self.on_progress(Progress(f"confirming {trial.variant.name}"))
-            try:
-                speed = self._trials.confirm(trial.variant)
-            except UNSUITED as error:
-                trial.row = replace(trial.row, verdict=report.FAILED, detail=error.message)
+            if finalists == _FINALISTS:
+                if winner is original:
+                    trial.row = replace(trial.row, verdict=report.NOT_CLEARLY_FASTER)
                 continue
-            trial.row = replace(trial.row, speed=speed, verdict=_by_speed(trial.variant, speed))
+            self._confirm(trial)
+            finalists += trial.holds
             if trial.row.verdict == report.BEATEN and (winner is original or trial.merit > winner.merit):
                 winner, original.row = trial, replace(original.row, verdict=report.BEATEN)
-        for trial in hopeful[_FINALISTS:] if winner is original else ():
-            trial.row = replace(trial.row, verdict=report.NOT_CLEARLY_FASTER)
         winner.row = replace(winner.row, verdict=report.CHOSEN)
         for trial in self.tried:
             if trial.holds and trial is not winner:
@@ -145,6 +144,17 @@ class Scoreboard:
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:
             self.warnings.append(warning)
+
+    def _confirm(self, trial: Trial) -> None:
+        self.on_progress(Progress(f"confirming {trial.variant.name}"))
+        try:
+            if refusal := self._refusal(trial):
+                trial.row = replace(trial.row, verdict=report.OVER_BUDGET, detail=f"a push would refuse its {refusal}")
+            else:
+                speed = self._trials.confirm(trial.variant)
+                trial.row = replace(trial.row, speed=speed, verdict=_by_speed(trial.variant, speed))
+        except UNSUITED as error:
+            trial.row = replace(trial.row, verdict=report.FAILED, detail=error.message)
 
     def _measure(self, variant: TuningVariant) -> Trial:
         self.on_progress(Progress(f"measuring {variant.name}"))

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 from edgehaul.common.progress import OnProgress, Progress, silent
-from edgehaul.compiler import CompileOptions
 from edgehaul.compiler.targets import Target
 from edgehaul.performance.tuning.backends import names_a_backend, usable_backends
 from edgehaul.performance.tuning.tuner import require_tunable, tune_for
@@ -14,7 +12,6 @@ from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.bundle import ReleaseBundle
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget
 from edgehaul.release.provider import ReleaseProvider
-from edgehaul.state.home import Home
 from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.manifest import File, Manifest
 from edgehaul_core.preflight import CheckPolicy
@@ -24,10 +21,9 @@ from edgehaul_core.serialization import to_data
 class TunedRelease(ReleaseProvider):
     """A release keeps the identity of the user's model and options, so a repeated push does not tune again."""
 
-    def __init__(self, builder: ReleaseBuilder, home: Home) -> None:
+    def __init__(self, builder: ReleaseBuilder) -> None:
         self.name, self.options, self.uploads = builder.name, builder.options, builder.uploads
         self._builder = builder
-        self._home = home
 
     def source_file(self) -> File:
         return self._builder.source_file()
@@ -70,11 +66,6 @@ class TunedRelease(ReleaseProvider):
             tune_for(context, backends, builder, output, on_progress), output=None, check_file=None, recipe=None
         )
         resolved = next(each for each in backends if each.target.backend == tuning.chosen.backend)
-        # The tuned file is compiled already, and brings its own samples.
-        inputs: dict[str, Any] = dict.fromkeys(["inputs", "expected", "source", "params"])
-        options = replace(self.options, name=self.name, tune=None, compile=CompileOptions(), **inputs)
-        tuned = cache.resources.enter_context(ReleaseBuilder(output, options, self._home)).contents(
-            resolved, on_progress
-        )
+        tuned = cache.resources.enter_context(builder.of_tuned(output)).contents(resolved, on_progress)
         report = {"tuning": to_data(tuning), "warnings": list(tuning.warnings)}
         return builder.bundle(resolved, replace(tuned, report=report))

@@ -5,11 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from edgehaul.check import Reference
 from edgehaul.check.bounds.quantized import without_budget
-from edgehaul.check.picture_range import record_assumption
 from edgehaul.common.progress import OnProgress, Progress, silent
 from edgehaul.compiler.compiler import put_in_place, require_output, staging
 from edgehaul.compiler.config import CompileConfig
@@ -17,20 +17,17 @@ from edgehaul.compiler.graph.model import OnnxModel
 from edgehaul.compiler.job import CompileJob
 from edgehaul.compiler.pipeline.pass_manager import rewrite
 from edgehaul.compiler.quantization.accuracy_search import loosened
-from edgehaul.compiler.report import RECIPE_KEY, TUNING_KEY
 from edgehaul.compiler.targets import Target
 from edgehaul.performance.tuning.accuracy import (
     budget_floor_db,
-    check_snr_db,
-    lowest_snr_db,
-    representative,
     weak_check,
 )
 from edgehaul.performance.tuning.backends import is_tunable, names_a_backend, offers_of, usable_backends
-from edgehaul.performance.tuning.report import ORIGINAL, Tuning
-from edgehaul.performance.tuning.scoreboard import Scoreboard, Trial
+from edgehaul.performance.tuning.report import Tuning
+from edgehaul.performance.tuning.scoreboard import Scoreboard
 from edgehaul.performance.tuning.search import VariantSearch
 from edgehaul.performance.tuning.trials import DeviceTrials
+from edgehaul.performance.tuning.tuned_file import TunedFile
 from edgehaul.performance.tuning.variants import STATIC, TuningVariant, VariantBuilder
 from edgehaul.release import tuning_metadata, vendors
 from edgehaul.release.accuracy_meters import score_on_device
@@ -38,10 +35,8 @@ from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.bundle import write_check
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget
 from edgehaul.release.model_files import ModelFiles
-from edgehaul.release.recipe.stored import recipe_text, worth_keeping
 from edgehaul.release.source import ReleaseSource
 from edgehaul.release.tune_options import Budget, TuneOptions
-from edgehaul.release.tuning_metadata import HardwareKind, TuningMetadata
 from edgehaul.samples import fingerprint
 from edgehaul.samples.labelled.budget import AccuracyJudge
 from edgehaul.state.scratch import scratch_folder
@@ -51,9 +46,7 @@ from edgehaul_core.measurement import MeasuredModel
 from edgehaul_core.tensors import Tensors
 
 MAX_BORROWED_SAMPLES = 32
-CHECKED_SAMPLES = 4
 _FEW_FOR_TOP1 = 50
-_FLOAT32_DB = 100.0
 
 
 @dataclass(frozen=True)
@@ -127,22 +120,16 @@ def tune_for(
             context.client.staged(builder.uploads.stream({**samples, **baseline.files}), sending),
         ):
             trials = DeviceTrials(context, builder.uploads, lease, template, original, to_device, options, judge)
-            board = Scoreboard(trials, options, split.judged, labels, on_progress)
+            file = TunedFile(context, builder, backends, split.judged, budget, folder / output.name)
+            board = Scoreboard(trials, options, split.judged, labels, partial(file.refusal, lease), on_progress)
             winner = VariantSearch(board, variant_builder).run(offers)
-        hardware = context.hardware_kind(context.capabilities(winner.variant.backend))
-        draft, assumption = OnnxModel.from_file(winner.variant.files[-1]), tuple[str, ...]()
-        if winner.variant.method == STATIC:
-            calibration = builder.options.inputs if options.calibration is None else options.calibration
-            assumption = record_assumption(draft.model, job.header, calibration, job.images)
-        if recipe := worth_keeping(builder.source.recipe()):
-            draft.set_metadata(RECIPE_KEY, recipe_text(recipe))
-        mark, files = _write(winner, draft, job.reference, split, hardware, budget, folder / output.name)
-        put_in_place([tuning_metadata.check_path(folder / output.name), *files], output)
+        written = file.write(winner)
+        put_in_place(written.files, output)
     return Tuning(
         output=str(output),
         check_file=str(tuning_metadata.check_path(output)),
         tuned_on=context.name,
-        hardware=str(hardware),
+        hardware=str(written.metadata.hardware),
         objective=options.objective,
         only_backend=original.backend if names_a_backend(builder.options) else None,
         budget=budget,
@@ -152,14 +139,14 @@ def tune_for(
         calibration_samples=split.calibration_count,
         chosen=winner.row,
         candidates=tuple(trial.row for trial in board.tried),
-        check_snr_db=mark.min_snr_db,
+        check_snr_db=written.metadata.min_snr_db,
         elapsed_s=round(time.monotonic() - started_s, 1),
         warnings=(
             *builder.options.left_out(),
             *_caveats(job, split, options),
-            *assumption,
+            *written.warnings,
             *board.warnings,
-            *weak_check(mark.min_snr_db),
+            *weak_check(written.metadata.min_snr_db),
         ),
     )
 
@@ -227,39 +214,6 @@ def _variant_builder(job: CompileJob, resolved: ResolvedTarget, split: _Split, s
     goal = replace(goal, left_out=tuple(step.name for step in rewritten.passes if step.fault))
     reference = job.quantized_reference(STATIC).only(split.judged[:1])
     return VariantBuilder(OnnxModel.from_file(rewritten.files[-1]), goal, reference, split.calibration, scratch)
-
-
-def _write(
-    winner: Trial,
-    draft: OnnxModel,
-    reference: Reference,
-    split: _Split,
-    hardware: HardwareKind,
-    budget: Budget,
-    path: Path,
-) -> tuple[TuningMetadata, list[Path]]:
-    """The check gets the samples that fared worst, but none whose labels differed, as it wants those equal."""
-    results = sorted(zip(split.judged, winner.results, strict=True), key=lambda pair: lowest_snr_db(pair[1]))
-    typical = representative(winner.results)
-    usable = [index for index, result in results if result in typical and all(entry.passed for entry in result.outputs)]
-    checked = [(reference.inputs[index], reference.expected[index]) for index in usable[:CHECKED_SAMPLES]]
-    run, lowest_db = winner.variant.run, min(map(lowest_snr_db, typical))
-    # Another runtime's float32 may hold the budget and still miss the bounds of float32, as with an approximate exp.
-    inexact = winner.variant.lossy or (not winner.variant.name.startswith(ORIGINAL) and lowest_db < _FLOAT32_DB)
-    mark = TuningMetadata(
-        variant=winner.variant.name,
-        hardware=hardware,
-        budget=budget,
-        check_digest=tuning_metadata.write_check_file(path, checked),
-        min_snr_db=check_snr_db(winner.results, budget) if inexact else None,
-        backend=winner.variant.backend,
-        concurrency=run.concurrency,
-        threads=run.threads,
-        fp16=run.fp16,
-        fast_math=run.fast_math,
-    )
-    draft.set_metadata(TUNING_KEY, mark.to_json())
-    return mark, draft.write(path)
 
 
 def _caveats(job: CompileJob, split: _Split, options: TuneOptions) -> Iterator[str]:
