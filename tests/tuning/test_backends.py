@@ -32,6 +32,20 @@ ONE_AT_A_TIME_ON_OPENVINO = """
             return answer(*arguments)
     model.OpenVinoModel.run = serial
 """
+SPINNING_OPENVINO = """
+    import hashlib, threading, psutil
+    from edgehaul_agent.backends import cpu
+    from edgehaul_agent.backends.openvino import device
+    load, run = device.OpenVinoDevice.load, cpu.CpuModel.run
+    def spinning(*arguments):
+        threading.Thread(target=hashlib.pbkdf2_hmac, args=("sha256", b"", b"", 10**9), daemon=True).start()
+        return load(*arguments)
+    def looking(*arguments):
+        if any(each.status() == "stopped" for each in psutil.Process().parent().children()):
+            open({seen!r}, "w").write("stopped")
+        return run(*arguments)
+    device.OpenVinoDevice.load, cpu.CpuModel.run = spinning, looking
+"""
 EXACT = TuneOptions(min_snr_db=90, max_candidates=1)
 
 
@@ -69,6 +83,12 @@ def test_a_candidate_that_crashes_or_hangs_only_loses(board, net, tmp_path, monk
         "openvino",
         "failed",
     ) and cause in broken.detail
+
+
+def test_a_worker_that_spins_is_paused_during_the_turn_of_the_other(board, net, tmp_path):
+    board.inject("worker", SPINNING_OPENVINO.format(seen=str(seen := tmp_path / "states")))
+    board.tune(net, tmp_path / "tuned.onnx", EXACT, inputs={"x": X})
+    assert "stopped" in seen.read_text() and board.models() == []
 
 
 def test_latency_and_throughput_can_have_different_winners(board, net, tmp_path):

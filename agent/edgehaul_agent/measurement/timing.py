@@ -62,6 +62,7 @@ def time_subjects(
             yield Loading(index, instance.description, first_load_ns, warm_load_ns, first_ns)
             runners.append(_Runner(instance, inputs, plan, keep_going, shared=len(subjects) > 1))
         for runner in runners:
+            undo.callback(runner.instance.process.resume)
             runner.warm_up()
         yield from _rounds(parts, runners, plan, keep_going)
 
@@ -125,7 +126,12 @@ class _Runner:
         return batch
 
     def _burst(self, burst: Burst) -> Batch:
-        return self.instance.time(self._inputs, burst, self._keep_going)
+        """A runtime's idle threads spin for a while, and would take a core from the model whose turn comes next."""
+        self.instance.process.resume()
+        batch = self.instance.time(self._inputs, burst, self._keep_going)
+        if self._shared:
+            self.instance.process.pause_if_busy()
+        return batch
 
     def _at_rate(self, runs: int, interval_ns: int) -> Batch:
         due_ns = self._due_ns or time.monotonic_ns() + interval_ns

@@ -138,6 +138,16 @@ class WorkerProcess:
         self.failure = self.failure or self._last_words or self._cause_of_death(when, oom_kills_before)
         return self.failure
 
+    def pause_if_busy(self) -> None:
+        """Stop the worker until `resume`, if any thread besides its main one is running."""
+        with suppress(OSError):
+            others = (task for task in Path(f"/proc/{self.pid}/task").iterdir() if task.name != str(self.pid))
+            if any((task / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R") for task in others):
+                self._process.send_signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._process.send_signal(signal.SIGCONT)
+
     def kill(self) -> None:
         self._process.kill()
 
