@@ -468,8 +468,8 @@ class Client:
 
     _KEPT_BYTES = 256 * 2**20
 
-    def __init__(self, path: str, reconnect_s: float) -> None:
-        self._path = path
+    def __init__(self, path: str, reconnect_s: float, live: bool = True) -> None:
+        self._path, self._live = path, live
         self._reconnect_s = reconnect_s
         self._models: Dict[str, Tuple[ChannelPool, Opener]] = {}
         self._closed = False
@@ -539,7 +539,7 @@ class Client:
 
     def _add(self, model: str) -> Tuple[ChannelPool, Opener]:
         def open_channel(lost: List[int], keep_going: KeepGoing) -> Channel:
-            request = {"call": "open", "model": model, "lost": lost}
+            request = {"call": "open", "model": model, "lost": lost, "live": self._live}
             facts, descriptors = self._ask(request, keep_going, self._reconnect_s)
             if len(descriptors) < 2:
                 for descriptor in descriptors:
@@ -648,15 +648,18 @@ def _local_socket() -> str:
     return running[0]
 
 
-def connect(endpoint: Optional[str] = None, *, reconnect_s: float = 30.0, wait_s: float = 0.0) -> Client:
+def connect(
+    endpoint: Optional[str] = None, *, reconnect_s: float = 30.0, wait_s: float = 0.0, live: bool = True
+) -> Client:
     """Connect to an agent on this machine, or raise UnreachableError after `wait_s`.
 
     `endpoint` is what `deploy status --json` prints, or the path of a `client_socket`. The default is
     EDGEHAUL_ENDPOINT, or else this user's agent. If the agent ends later, calls wait `reconnect_s` for it to return.
+    Pass `live=False` for a probe, whose requests should not count as an application's traffic.
     """
     given = os.fspath(endpoint or os.environ.get("EDGEHAUL_ENDPOINT", "")).strip()
     if given and "/" not in given and ":" in given:
         raise UnreachableError(f"{given} is not a socket on this machine", "Reach another machine by gRPC or HTTP.")
-    client = Client(os.path.abspath(client_socket_of(given)) if given else _local_socket(), reconnect_s)
+    client = Client(os.path.abspath(client_socket_of(given)) if given else _local_socket(), reconnect_s, live)
     client._ask({"call": "hello"}, None, wait_s)
     return client

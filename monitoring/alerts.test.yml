@@ -66,6 +66,18 @@ tests:
           - exp_labels: {severity: warning, device: a, reason: under_voltage}
             exp_annotations: {summary: "a is degraded: under_voltage"}
 
+  - name: a model rejects most of its requests
+    interval: 1m
+    input_series:
+      - {series: 'edgehaul_degraded_reason{device="a",reason="requests_failing"}', values: 1x5}
+      - {series: 'edgehaul_degraded_reason{device="b",reason="input_drift"}', values: 1x5}
+    alert_rule_test:
+      - alertname: EdgehaulBadAnswers
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, device: a, reason: requests_failing}
+            exp_annotations: {summary: "A model on a does not serve its callers: requests_failing"}
+
   - name: a model fails, and another is unloaded
     interval: 1m
     input_series:

@@ -73,6 +73,13 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.model }} fails over 5% of its requests on {{ $labels.device }}"}
 
+      # Even if it is a caller's fault, an application gets no answers, or wrong ones.
+      - alert: EdgehaulBadAnswers
+        expr: max by (device, reason) (edgehaul_degraded_reason{reason=~"requests_failing|nan_answers"})
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "A model on {{ $labels.device }} does not serve its callers: {{ $labels.reason }}"}
+
       - alert: EdgehaulDiskLow
         expr: min by (device) (edgehaul_disk_free_bytes) < 500e6
         for: 10m

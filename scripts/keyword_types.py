@@ -10,6 +10,7 @@ from pathlib import Path
 
 from edgehaul.release import options
 from edgehaul.release.options import AccuracyGate, PredictionOptions, PushOptions, RegistryAccess
+from edgehaul_core.live import SwitchPolicy
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.options import Option, options_of
 
@@ -35,7 +36,7 @@ _SWITCHES = {"compile": "bool | CompileOptions", "tune": "bool | TuneOptions"}
 def keywords() -> Iterator[tuple[Option, str]]:
     """Each keyword's option, and its type as source code."""
     for outer in options_of(PushOptions):
-        if outer.type in (AccuracyGate, PredictionOptions, RunOptions, RegistryAccess):
+        if outer.type in (AccuracyGate, PredictionOptions, RunOptions, RegistryAccess, SwitchPolicy):
             yield from ((each, _annotation(outer.type, each.name)) for each in outer.members)
         elif outer.name != "as_is":
             yield outer, _SWITCHES.get(outer.name) or _annotation(PushOptions, outer.name)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgehaul_agent.follower.lazy import LazyFollowers
+from edgehaul_agent.live.probation import Probations
 from edgehaul_agent.sensors.monitor import Sensors
 from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.manager import ModelManager
@@ -34,6 +35,7 @@ class AgentComponents:
         self.router = ModelRouter(self.catalog, Scrubber(store, self.catalog))
         self.following = LazyFollowers(store, self._followers)
         self.manager = ModelManager(self.catalog, self.blobs, self.launcher, self.router, self.following)
+        self.probations = Probations(self.manager, self.catalog, self.launcher)
 
     def _followers(self) -> Followers:
         from edgehaul_agent.follower.followers import Followers

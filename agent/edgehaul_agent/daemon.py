@@ -65,6 +65,7 @@ def serve(store: Path) -> None:
         trimmed_s = time.monotonic()
         # Another thread may take the signal, and the main one runs its handler only when it wakes.
         while not stopping.wait(0.25):
+            parts.probations.watch(parts.router.all())
             if time.monotonic() - trimmed_s > TRIM_INTERVAL_S:
                 trimmed_s = time.monotonic()
                 for supervisor in parts.router.all():

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from edgehaul_agent.components import AgentComponents
 from edgehaul_agent.sensors import memory
-from edgehaul_agent.serving.supervisor import RECENT_S
+from edgehaul_agent.serving.supervisor import RECENT_S, Supervisor
 from edgehaul_core.files import format_size
 from edgehaul_core.messages import DEGRADED, FAILED, HEALTHY, SERVING, Health
 from edgehaul_core.metrics import reasons as why
@@ -19,22 +19,8 @@ def assess(parts: AgentComponents, port_faults: Iterable[str]) -> Health:
     hardware, telemetry = parts.sensors.latest()
     reasons = [(why.PORT_CLOSED, fault) for fault in port_faults]
     reasons += [(why.STORE_DAMAGED, fault) for fault in router.damage()]
-    for supervisor in router.all():
-        name, failure, losses = supervisor.release.manifest.name, supervisor.last_failure, supervisor.recent_losses()
-        if supervisor.fell_to_the_cpu:
-            reasons.append(
-                (
-                    why.ACCELERATOR_LOST,
-                    f"{name} has lost its accelerator, and runs on {supervisor.description.provider}",
-                )
-            )
-        if failure and supervisor.state == FAILED:
-            reasons.append((why.MODEL_FAILED, f"{name} cannot load: {failure.message}"))
-        elif failure and supervisor.state != SERVING:
-            reasons.append((why.MODEL_RESTARTING, f"{name} is restarting: {failure.message}"))
-        elif failure and losses > 1:
-            text = f"{name} lost {losses} workers within {RECENT_S / 60:g} minutes: {failure.message}"
-            reasons.append((why.WORKERS_LOST, text))
+    of_models = [reason for supervisor in router.all() for reason in _reasons_of(supervisor)]
+    reasons += [(code, text) for code, text, _ in of_models]
     following = parts.following.statuses()
     reasons += [(why.FOLLOWING, fault) for fault in parts.following.faults()]
     disk_free_bytes = parts.blobs.free_bytes()
@@ -44,4 +30,29 @@ def assess(parts: AgentComponents, port_faults: Iterable[str]) -> Health:
     state = DEGRADED if reasons else HEALTHY
     models, memory_bytes = tuple(router.statuses()), memory.available_bytes()
     texts, codes = tuple(text for _, text in reasons), tuple(sorted({code for code, _ in reasons}))
-    return Health(state, texts, models, disk_free_bytes, memory_bytes, hardware, telemetry, following, codes)
+    excused = tuple(text for _, text, is_excused in of_models if is_excused)
+    return Health(state, texts, models, disk_free_bytes, memory_bytes, hardware, telemetry, following, codes, excused)
+
+
+def _reasons_of(supervisor: Supervisor) -> Iterator[tuple[str, str, bool]]:
+    """Each reason's code and text, and whether it is excused: a caller or a camera may be its only cause."""
+    name, failure, losses = supervisor.release.manifest.name, supervisor.last_failure, supervisor.recent_losses()
+    traffic, on_probation = supervisor.traffic, supervisor.traffic.evidence is not None
+    if rollback := supervisor.release.automatic_rollback:
+        yield why.ROLLED_BACK, f"{name}: {rollback}", False
+    if supervisor.fell_to_the_cpu:
+        text = f"{name} has lost its accelerator, and runs on {supervisor.description.provider}"
+        yield why.ACCELERATOR_LOST, text, False
+    if failure and supervisor.state == FAILED:
+        yield why.MODEL_FAILED, f"{name} cannot load: {failure.message}", False
+    elif failure and supervisor.state != SERVING:
+        yield why.MODEL_RESTARTING, f"{name} is restarting: {failure.message}", on_probation
+    elif failure and losses > 1:
+        text = f"{name} lost {losses} workers within {RECENT_S / 60:g} minutes: {failure.message}"
+        yield why.WORKERS_LOST, text, on_probation
+    if supervisor.state != FAILED and (failing := traffic.failing()):
+        yield why.REQUESTS_FAILING, f"{name} {failing}", True
+    if output := traffic.nan_output():
+        yield why.NAN_ANSWERS, f"{name} answers live requests with NaN, in its output {output!r}", on_probation
+    if (drift := traffic.drift()) and drift.text:
+        yield why.INPUT_DRIFT, f"{name} has input drift: {drift.text}", drift.by_the_camera

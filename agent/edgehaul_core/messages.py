@@ -7,6 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Optional, TypeVar
 
 from edgehaul_core.comparison import OutputComparison
+from edgehaul_core.live import (
+    AutomaticRollback,
+    Probation,
+    ProbationStatus,
+    RequestError,
+    SwitchPolicy,
+    TrafficComparison,
+)
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.telemetry import Hardware, Telemetry
 from edgehaul_core.tensors import TensorSpec
@@ -70,6 +78,7 @@ class DeviceSettings:
     soc: Optional[str] = None
     keep_releases: int = DEFAULT_KEEP_RELEASES
     require_check: Optional[bool] = None
+    recent_requests: Optional[int] = None
 
 
 @dataclass(frozen=True)
@@ -163,6 +172,7 @@ class MeasuredAccuracy:
 class PushedModel:
     manifest: Manifest
     accuracy: Optional[MeasuredAccuracy] = None
+    policy: Optional[SwitchPolicy] = None
 
 
 @dataclass(frozen=True)
@@ -198,6 +208,8 @@ class Release:
     rollout: Optional[str] = None
     accuracy: Optional[MeasuredAccuracy] = None
     companions: Optional[tuple[Companion, ...]] = None
+    probation: Optional[Probation] = None
+    automatic_rollback: Optional[AutomaticRollback] = None
 
     @property
     def sample_kind(self) -> Optional[str]:
@@ -212,6 +224,8 @@ class Activation:
     changed: bool
     warnings: tuple[str, ...] = ()
     together: tuple[Activation, ...] = ()
+    rehearsal: Optional[TrafficComparison] = None
+    shadow: Optional[TrafficComparison] = None
 
 
 def as_one(results: Sequence[_Switched]) -> _Switched:
@@ -278,6 +292,11 @@ class ModelStatus:
     check_sample_kind: Optional[str] = None
     concurrency: Optional[int] = None
     max_batch: Optional[int] = None
+    recent_requests: int = 0
+    errors: tuple[RequestError, ...] = ()
+    input_drift: Optional[float] = None
+    probation: Optional[ProbationStatus] = None
+    automatic_rollback: Optional[AutomaticRollback] = None
 
 
 @dataclass(frozen=True)
@@ -309,6 +328,7 @@ class Health:
     telemetry: Optional[Telemetry] = None
     following: tuple[Following, ...] = ()
     reason_codes: tuple[str, ...] = ()
+    excused_reasons: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

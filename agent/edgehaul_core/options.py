@@ -46,6 +46,7 @@ HEADINGS = (
     ATC := Heading("Ascend compiler (atc)"),
     RUNTIME := Heading("Runtime"),
     TUNING := Heading("Tuning"),
+    LIVE_TRAFFIC := Heading("Live traffic"),
     ROLLOUT := Heading("Rollout"),
     REGISTRY := Heading("Registry"),
     GENERAL := Heading("General"),

@@ -22,6 +22,7 @@ PARTS = (
     "scale",
     "serving",
     "throughput",
+    "live",
     "pictures",
     "pytorch",
     "quantizing",

@@ -69,15 +69,21 @@ def _rates(
     device.remove("model")
 
 
-def compared_rates(title: str, calls: dict[str, Callable[[], object]], target: float | None) -> Iterator[Row]:
+def compared_rates(
+    title: str,
+    calls: dict[str, Callable[[], object]],
+    target: float | None,
+    beside: str = "in-process",
+    rounds: int = ROUNDS,
+) -> Iterator[Row]:
     """`calls` has "ours" and "theirs"."""
     for callers, words in ((1, "one caller"), (4, "four callers")):
         with ThreadPoolExecutor(callers) as pool:
             turns = {label: partial(_rate, pool, callers, call) for label, call in calls.items()}
             interleave(turns, 1)
-            rates = interleave(turns, ROUNDS)
+            rates = interleave(turns, rounds)
         yield Row.compared(
-            f"{title}, {words}", "in-process", rates["ours"], rates["theirs"], unit="a second", at_least=target
+            f"{title}, {words}", beside, rates["ours"], rates["theirs"], unit="a second", at_least=target
         )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
@@ -21,7 +21,7 @@ from edgehaul.deploy.deployment import Deployment, to_deployment
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import DeviceConfig, Inventory
-from edgehaul_core.errors import InvalidInputError, UsageError, error_from_data
+from edgehaul_core.errors import EdgehaulError, InvalidInputError, UsageError, error_from_data
 from edgehaul_core.manifest import require_model_name
 from edgehaul_core.messages import Description, Following, History, LogLine, ModelStatus, Release
 from edgehaul_core.vision.recipe import images_under
@@ -134,32 +134,49 @@ class Device:
             return tune(self._context(), builder, Path(output), on_progress)
 
     def run(
-        self, name: str, inputs: Mapping[str, ArrayLike] | StrPath, *, images: ImageOptions = PLAIN_IMAGES
+        self,
+        name: str,
+        inputs: Mapping[str, ArrayLike] | StrPath,
+        *,
+        images: ImageOptions = PLAIN_IMAGES,
+        live: bool = True,
     ) -> Outputs:
-        """Infer on arrays by input name, or on one sample file. Values are cast where no meaning is lost."""
+        """Infer on arrays by input name, or on one sample file. Values are cast where no meaning is lost.
+
+        Pass `live=False` for a trial or a probe, which should not count as an application's traffic.
+        """
         if not isinstance(inputs, Mapping):
             release = self.history(name).active
             described, images = release.description, pictures_for(release, images)
             first, *more = samples.read_samples(inputs, described.inputs, images, described.other_inputs or ())
             if more:
                 raise InvalidInputError(f"{inputs} holds {len(more) + 1} samples", hint="Run them one at a time.")
-            return self._connector.infer(name, first)
+            return self._connector.infer(name, first, live)
 
-        remembered = self._fitters.get(name)
+        remembered, fitted = self._fitters.get(name), None
         try:
-            return self._connector.infer(name, (remembered or self._fitter(name)).fit(inputs))
+            return self._connector.infer(name, fitted := (remembered or self._fitter(name)).fit(inputs), live)
         except InvalidInputError:
             # Another push may have changed the model's inputs since they were last read.
             if not remembered or (fitter := self._fitter(name)).specs == remembered.specs:
+                if live and fitted is None:
+                    self._report_misfit(name, inputs)
                 raise
-        return self._connector.infer(name, fitter.fit(inputs))
+        return self._connector.infer(name, fitter.fit(inputs), live)
 
     def predict(
-        self, name: str, picture: StrPath | bytes | ArrayLike, *, top: int | None = None, bgr: bool = False
+        self,
+        name: str,
+        picture: StrPath | bytes | ArrayLike,
+        *,
+        top: int | None = None,
+        bgr: bool = False,
+        live: bool = True,
     ) -> Predictions:
         """The classes or boxes, best first, for a picture's file, its encoded bytes, or a `uint8` frame.
 
         The device decodes it, as the release's recipe says. `bgr` says that a frame has OpenCV's order of channels.
+        `live` is as for `run`.
         """
         import edgehaul_client
 
@@ -168,7 +185,16 @@ class Device:
             request = edgehaul_client.picture_request(picture, top, bgr)
         except edgehaul_client.Error as error:
             raise error_from_data(vars(error)) from None
-        return edgehaul_client.predictions_in(self._connector.infer(name, request))
+        return edgehaul_client.predictions_in(self._connector.infer(name, request, live))
+
+    def capture(self, name: str, folder: StrPath, *, count: int | None = None, wait_s: float = 30.0) -> list[Path]:
+        """Save distinct live requests in `folder` as samples: those that the device keeps, or `count` of them.
+
+        It waits up to `wait_s` for those that the device lacks, and may then return fewer.
+        """
+        from edgehaul.client.capture import save_captured
+
+        return save_captured(self._client_for(name), name, Path(folder), count, wait_s)
 
     def evaluate(
         self, name: str, data: StrPath, *, compare: bool = True, on_progress: OnProgress = silent
@@ -361,6 +387,13 @@ class Device:
         from edgehaul.install.ports import renew_access
 
         return renew_access(self._connector, take_over=take_over)
+
+    def _report_misfit(self, name: str, inputs: Mapping[str, ArrayLike]) -> None:
+        """Send a request that this host has refused, since the device judges its releases by what they reject."""
+        import numpy as np
+
+        with suppress(EdgehaulError, ValueError, TypeError):
+            self._connector.infer(name, {key: np.asarray(value) for key, value in inputs.items()})
 
     def _fitter(self, name: str) -> InputFitter:
         from edgehaul.samples.coerce import InputFitter

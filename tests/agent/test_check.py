@@ -58,11 +58,12 @@ class Agent:
         return File(file.digest, file.digest, file.size_bytes)
 
 
-def serving(instance, statistics, *_):
+def serving(instance, traffic, *_):
     return SimpleNamespace(
         instance=instance,
         process=instance.process,
-        statistics=statistics,
+        traffic=traffic,
+        report_loss=lambda _: None,
         warnings=(),
         max_batch=1,
         open_channel=lambda *_, **__: (1, ()),

@@ -15,6 +15,7 @@ from edgehaul_core import errors
 from edgehaul_core.errors import CancelledError, DamagedFileError, EdgehaulError, UnsupportedModelError
 from edgehaul_core.fallback import first_that_works
 from edgehaul_core.files import format_size
+from edgehaul_core.live import SwitchPolicy
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.messages import Capabilities, PushedModel
 from edgehaul_core.preflight import require_suited
@@ -47,9 +48,11 @@ class Fetcher:
         self._dependencies = dependencies
         self._subscription = subscription_state.subscription
         self._probed: dict[str, Capabilities] = {}
+        self._policy: Optional[SwitchPolicy] = None
 
     def serve_first_that_works(self, repository: Repository, publication: Publication) -> Manifest:
         """Try the variants in order, as a push tries its targets, and serve the first that works on this device."""
+        self._policy = publication.policy
         variants = variants_for(publication, self._subscription.backend, platform.machine())
         if not variants:
             targets = ", ".join(variant.target for variant in publication.variants)
@@ -98,7 +101,11 @@ class Fetcher:
         self._subscription_state.activity = "loading and checking"
         origin = f"{published_by}, from {self._subscription.address}"
         self._dependencies.manager.activate(
-            [PushedModel(manifest)], self._subscription.settings, origin, self._keep_going, manual=False
+            [PushedModel(manifest, policy=self._policy)],
+            self._subscription.settings,
+            origin,
+            self._keep_going,
+            manual=False,
         )
 
     def _download(self, repository: Repository, draft: IncomingFile, left_bytes: Callable[[], int]) -> None:

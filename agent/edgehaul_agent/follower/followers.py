@@ -168,7 +168,7 @@ class Followers:
         )
 
     def _subscription_state(self, entry: Entry) -> SubscriptionState:
-        return SubscriptionState(entry, self._lock, self._save)
+        return SubscriptionState(entry, self._lock, self._save, self._dependencies.router)
 
     def _replace(self, subscription_states: dict[str, SubscriptionState]) -> None:
         """Replace the subscriptions. If the new ones cannot be saved, raise and keep the old ones."""

@@ -155,7 +155,9 @@ class Poller:
     def _repair(self, repository: Repository) -> None:
         """Restore a damaged or lost release from its stored, already verified manifest, whatever the tag holds now."""
         subscription_state, taken = self._subscription_state, self._subscription_state.progress.taken
-        if taken is None or subscription_state.progress.hold or not self._is_harmed(taken.manifest.name):
+        if taken is None or subscription_state.progress.hold or subscription_state.rollback():
+            return
+        if not self._is_harmed(taken.manifest.name):
             return
         subscription_state.log(logging.WARNING, "the release is damaged or lost, and is fetched again")
         try:

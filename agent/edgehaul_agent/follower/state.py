@@ -11,6 +11,8 @@ from typing import Any, Optional
 
 from edgehaul_agent.follower.manual_overrides import number_at
 from edgehaul_agent.follower.subscription_store import Entry, Hold, PollResult
+from edgehaul_agent.serving.router import ModelRouter
+from edgehaul_core.live import AutomaticRollback
 from edgehaul_core.messages import CURRENT, FAILED, HELD, REFUSED, UNREACHABLE, UPDATING, WAITING, Following
 
 log = logging.getLogger(__name__)
@@ -25,13 +27,13 @@ class SubscriptionState:
     `activity` says what the current poll is doing, and `setback` why the last poll must be repeated.
     """
 
-    def __init__(self, entry: Entry, lock: threading.RLock, save: Callable[[], None]) -> None:
+    def __init__(self, entry: Entry, lock: threading.RLock, save: Callable[[], None], router: ModelRouter) -> None:
         self.subscription, self.progress = entry.subscription, entry.progress
         self.lock = lock
         self.ended = threading.Event()
         self.activity: Optional[str] = None
         self.setback: Optional[PollResult] = None
-        self._save = save
+        self._save, self._router = save, router
         self._polled = False
         self._changed_at_s: dict[str, float] = {}
         self._contact_unix_s: Optional[float] = None
@@ -111,6 +113,13 @@ class SubscriptionState:
             "a new release is published there for this device, or `deploy follow` is run again"
         )
 
+    def rollback(self) -> Optional[AutomaticRollback]:
+        """The device's own return from the release that was taken, while that is why another one serves."""
+        taken = self.progress.taken
+        supervisor = self._router.get(taken.manifest.name) if taken else None
+        rollback = supervisor.release.automatic_rollback if supervisor else None
+        return rollback if taken and rollback and rollback.identity in (taken.manifest.identity, "") else None
+
     def faults(self) -> list[str]:
         """Return the faults for the health report.
 
@@ -137,6 +146,8 @@ class SubscriptionState:
             return PollResult(HELD, hold)
         if progress.verdict:
             return progress.verdict
+        if progress.taken and (rollback := self.rollback()):
+            return PollResult(FAILED, f"edition {progress.taken.publication} failed its probation, and {rollback}")
         if progress.taken and progress.taken.publication == progress.selected:
             return PollResult(CURRENT, f"it runs the release for {progress.taken.manifest.backend}")
         return PollResult(WAITING, "the first poll has not ended")

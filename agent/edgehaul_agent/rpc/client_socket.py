@@ -139,7 +139,7 @@ class ClientSocket:
         self._waiting.release()
 
     def _response(self, connection: socket.socket, message: bytes) -> tuple[dict[str, Any], Sequence[int]]:
-        call, model, lost, version, name = _parse(message)
+        call, model, lost, version, name, live = _parse(message)
         if call == "hello":
             return {"version": __version__}, ()
         if call == "models":
@@ -155,7 +155,7 @@ class ClientSocket:
             with self._attachments.open(model, version, name) as file:
                 return {"name": name}, (os.dup(file.fileno()),)
         pid, _, _ = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
-        channel = self._router.open_channel(model, pid, lost, _KeepAlive(connection))
+        channel = self._router.open_channel(model, pid, lost, _KeepAlive(connection), live=live)
         return channel.facts, channel.descriptors
 
 
@@ -175,7 +175,7 @@ class _KeepAlive:
         return self._present
 
 
-def _parse(message: bytes) -> tuple[str, str, list[int], str, str]:
+def _parse(message: bytes) -> tuple[str, str, list[int], str, str, bool]:
     try:
         request = json.loads(message)
         protocol, call, lost = request["protocol"], request["call"], request.get("lost", [])
@@ -187,7 +187,7 @@ def _parse(message: bytes) -> tuple[str, str, list[int], str, str]:
         raise VersionMismatchError("this agent does not know that call", hint="Upgrade it with `deploy agent install`.")
     if not (numbered and all(isinstance(text, str) for text in texts)):
         raise UsageError("the request's model, version and name must be strings, and its lost channels numbers")
-    return call, model, lost, version, name
+    return call, model, lost, version, name, request.get("live") is not False
 
 
 def _spec(spec: TensorSpec) -> dict[str, Any]:

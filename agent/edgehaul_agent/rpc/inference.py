@@ -22,7 +22,7 @@ from edgehaul_core.wire import inference_pb2 as pb
 from edgehaul_core.wire import raw_fields
 from edgehaul_core.wire.infer_messages import SharedPlace, decode_tensors, encode_response, split_request
 from edgehaul_core.wire.inference import config_type_of, datatype_of, dims_of
-from edgehaul_core.wire.services import FORWARDED
+from edgehaul_core.wire.services import FORWARDED, NOT_LIVE
 
 _EXTENSIONS = ("model_configuration", "statistics", "model_repository", "classification", "binary_tensor_data")
 _STREAMED_RESPONSE = pb.ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER
@@ -75,7 +75,10 @@ class Inference:
         head, raw = split_request(message)
         sources, targets = self._spans(head.shared_inputs, context), self._spans(head.shared_outputs, context)
         inputs = decode_tensors(head.inputs, raw, read_all(sources) if sources else {})
-        result = self._router.infer(InferRequest(head.model, head.version, inputs, head.outputs), context.is_active)
+        live = NOT_LIVE not in context.invocation_metadata()
+        result = self._router.infer(
+            InferRequest(head.model, head.version, inputs, head.outputs, live), context.is_active
+        )
         outputs = {name: raw_view(array) for name, array in result.outputs.items()}
         return encode_response(head, result, write_all(targets, outputs) if targets else [*outputs.values()])
 

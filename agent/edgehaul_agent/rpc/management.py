@@ -14,10 +14,13 @@ from grpc import ServicerContext
 from edgehaul_agent.components import AgentComponents
 from edgehaul_agent.health import assess
 from edgehaul_agent.limits import require_memory_for
+from edgehaul_agent.live.capture import capture
 from edgehaul_agent.store.staging import stage
 from edgehaul_core import __version__
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.messages import DeviceSettings, Network, PushedModel, RestoredModel
+from edgehaul_core.tensor_bytes import to_raw
+from edgehaul_core.tensors import dtype_name
 from edgehaul_core.transfer.messages import Offer
 from edgehaul_core.wire import agent_pb2 as pb
 from edgehaul_core.wire.convert import from_message, to_fields, to_message
@@ -131,6 +134,17 @@ class Management:
     def ReadLog(self, request: pb.LogRequest, context: ServicerContext) -> pb.Log:
         lines = self._parts.journal.tail(request.lines, request.model if request.HasField("model") else None)
         return pb.Log(lines=[to_message(pb.LogLine, line) for line in lines])
+
+    def Capture(self, request: pb.CaptureRequest, context: ServicerContext) -> Iterator[pb.CapturedRequest]:
+        supervisor, count = self._parts.router.require(request.model), request.count or None
+        with closing(capture(supervisor, count, request.wait_s, context.is_active)) as captured:
+            for inputs in captured:
+                yield pb.CapturedRequest(
+                    inputs=[
+                        pb.CapturedTensor(name=name, dtype=dtype_name(array), shape=array.shape, data=to_raw(array))
+                        for name, array in inputs.items()
+                    ]
+                )
 
     def Follow(self, request: pb.Subscription, context: ServicerContext) -> pb.Following:
         from edgehaul_core.registry.subscription import Subscription

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Optional
 
 from edgehaul_agent.serving.switch import PendingRelease
+from edgehaul_core.errors import GateFailedError
+from edgehaul_core.live import DEFAULT_PROBATION_S, Probation, SwitchPolicy
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.messages import PASSED, CheckResult, Description, DeviceSettings, History, PushedModel, Release
 from edgehaul_core.preflight import refuse_skipped_check, require_check_kept
@@ -17,18 +19,25 @@ class PushOrigin:
     settings: DeviceSettings
     pushed_by: str
     rollout: str
+    by_hand: bool
 
 
 def pushed_release(
-    model: PushedModel, origin: PushOrigin, history: Optional[History], next_version: int, *, sound: bool
+    model: PushedModel, origin: PushOrigin, history: Optional[History], next_version: int, *, sound: bool, loads: bool
 ) -> Release | PendingRelease:
-    """The active release, if it is this push and its worker is `sound`, and otherwise the one to load."""
+    """The active release, if it is this push and its worker is `sound`, and otherwise the one to load.
+
+    `loads` says that the active release is fit to return to.
+    """
+    policy = model.policy or SwitchPolicy()
     manifest, settings, active = model.manifest, origin.settings, history.active if history else None
     # A rollout may have to restore the earlier settings, so there new settings make a new version.
     known = _same_release(history, manifest, settings if origin.rollout else None)
     accuracy = model.accuracy or (known.accuracy if known else None)
     if known and known is active and known.settings == settings and sound:
-        return replace(known, accuracy=accuracy)
+        return replace(known, accuracy=accuracy, automatic_rollback=None)
+    if not (origin.by_hand or policy.allow_breaking):
+        _require_not_rolled_back(history, manifest)
 
     def accept(description: Description, check: CheckResult) -> Release:
         if check.status != PASSED and settings.require_check:
@@ -37,16 +46,22 @@ def pushed_release(
             require_check_kept(active, check.reason)
         version, companions = (known.version, known.companions) if known else (next_version, None)
         pushed = (time.time(), origin.pushed_by, origin.rollout or None)
-        return Release(version, manifest, settings, description, check, *pushed, accuracy, companions)
+        probation = None
+        if active and (active.version == version or loads):
+            probation = active.probation if active.version == version else _probation(active, policy)
+        return Release(version, manifest, settings, description, check, *pushed, accuracy, companions, probation)
 
-    return PendingRelease(manifest, settings, accept)
+    return PendingRelease(manifest, settings, accept, policy)
 
 
 def served_again(release: Release) -> PendingRelease:
+    """Live traffic only warns about a return, because that may be the cure for what is wrong with the traffic."""
+
     def accept(description: Description, check: CheckResult) -> Release:
         return replace(release, description=description, check=check)
 
-    return PendingRelease(release.manifest, release.settings, accept, release.check.status == PASSED)
+    policy = SwitchPolicy(allow_breaking=True)
+    return PendingRelease(release.manifest, release.settings, accept, policy, release.check.status == PASSED)
 
 
 def under_present_limit(release: Release, active: Release) -> Release:
@@ -65,6 +80,24 @@ def interface_changes(old: Release, new: Release) -> tuple[str, ...]:
     if lost := ", ".join(name for name in old.manifest.attachments if name not in new.manifest.attachments):
         changes.append(f"version {old.version} had {lost} attached, and this one does not")
     return tuple(changes)
+
+
+def _probation(earlier: Release, policy: SwitchPolicy) -> Optional[Probation]:
+    duration_s = DEFAULT_PROBATION_S if policy.probation_s is None else policy.probation_s
+    terms = Probation(earlier.version, float(duration_s), policy.allow_breaking, policy.soaked)
+    return terms if duration_s or policy.soaked else None
+
+
+def _require_not_rolled_back(history: Optional[History], manifest: Manifest) -> None:
+    """A timer or a registry would otherwise bring a failed release back again and again."""
+    for release in history.releases if history else ():
+        rollback = release.automatic_rollback
+        is_current = history and rollback and (release.version in (rollback.from_version, history.active_version))
+        if rollback and is_current and rollback.identity == manifest.identity:
+            raise GateFailedError(
+                f"this release has failed its probation here before, and {rollback}",
+                hint="To try it again, push it without a rollout, or pass --allow-breaking.",
+            )
 
 
 def _same_release(

@@ -45,6 +45,9 @@ class Claims:
             if self._claims.get(claim.model) is claim:
                 del self._claims[claim.model]
 
+    def __contains__(self, model: str) -> bool:
+        return model in self._claims
+
     def require(self, model: str, rollout: str) -> None:
         """Raise ConflictError unless `rollout` may change the model. `rollout` is empty outside a rollout."""
         claim = self._claims.get(model)

@@ -93,8 +93,8 @@ class Instance:
         answer, _ = self.process.call({"describe": True}, {}, doing="describing the model", timeout_s=PROBE_TIMEOUT_S)
         return from_data(Description, answer)
 
-    def start_serving(self, batch_sizes: Sequence[int], shared: tuple[int, int]) -> None:
-        """From now on the worker takes only channels. `shared` has the descriptors of its statistics and activity."""
+    def start_serving(self, batch_sizes: Sequence[int], shared: Sequence[int]) -> None:
+        """From now on the worker takes only channels. `shared` are descriptors: statistics, activity and tap."""
         self.process.call(
             {"serve": list(batch_sizes)}, {}, doing="starting to serve", timeout_s=PROBE_TIMEOUT_S, descriptors=shared
         )

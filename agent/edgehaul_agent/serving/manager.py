@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import replace
 from typing import Optional, Protocol
 
+from edgehaul_agent.live.shadow import Shadow, shadow_all
 from edgehaul_agent.serving.candidates import (
     PushOrigin,
     interface_changes,
@@ -20,17 +21,18 @@ from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.claims import Claims
 from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.model_locks import ModelLocks
-from edgehaul_agent.serving.rollback import kept, plan_rollback, with_companions
+from edgehaul_agent.serving.rollback import kept, plan_automatic_rollback, plan_rollback, with_companions
 from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_agent.serving.supervisor import Supervisor
-from edgehaul_agent.serving.switch import PendingRelease, PendingSwitch, Switch
+from edgehaul_agent.serving.switch import PendingRelease, PendingSwitch, Served, Switch
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.worker.control import unpack_kernels
-from edgehaul_core.cancellation import KeepGoing
+from edgehaul_core.cancellation import KeepGoing, always
 from edgehaul_core.errors import DamagedFileError, EdgehaulError, UsageError, blamed, blaming
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
 from edgehaul_core.messages import (
+    FAILED,
     MAX_MODELS_TOGETHER,
     Activation,
     Capabilities,
@@ -123,7 +125,8 @@ class ModelManager:
         manual: bool = True,
     ) -> Activation:
         """Serve all of `models`, or none. The result is about the first, and has the others under `together`."""
-        names, origin = [model.manifest.name for model in models], PushOrigin(settings, pushed_by, rollout)
+        names = [model.manifest.name for model in models]
+        origin = PushOrigin(settings, pushed_by, rollout, by_hand=manual and not rollout)
         files = [file for model in models for file in model.manifest.files]
         with self._changing(names, keep_going, rollout) as keep_going, self._blobs.holding(files):
             targets = [self._pushed_release(model, origin) for model in models]
@@ -147,6 +150,39 @@ class ModelManager:
                 served = self._serve_again(plan.releases, still_going, stepping_back=version is None, unloaded=unloaded)
                 result = as_one(list(map(self._held, served)))
                 return replace(result, warnings=result.warnings + plan.warnings)
+
+    def roll_back_by_itself(self, supervisor: Supervisor, reason: str) -> None:
+        """Return from a release that has failed its probation, whoever has claimed its model."""
+        names = [supervisor.release.manifest.name]
+        while True:
+            with self._locks.of(names, always) as keep_going:
+                if supervisor.is_retired:
+                    return None
+                targets, failed = plan_automatic_rollback(self._catalog.history(names[0]), reason, self._catalog.find)
+                if (needed := [release.manifest.name for release in targets]) != names:
+                    names = needed
+                    continue
+                unloaded = [name for name in names if self._router.get(name) is None]
+                targets = list(map(under_present_limit, targets, failed))
+                pending = [each if each.manifest.name in unloaded else served_again(each) for each in targets]
+                self._change(pending, keep_going, manual=False, stepping_back=True, unloaded=unloaded, amended=failed)
+                for each in failed:
+                    log.error("%s", each.automatic_rollback, extra={"model": each.manifest.name})
+                return self._blobs.collect()
+
+    def end_probation(self, supervisor: Supervisor) -> None:
+        name = supervisor.release.manifest.name
+        with self._locks.of([name], lambda: not supervisor.is_retired):
+            if not supervisor.is_retired:
+                supervisor.traffic.set_probation(None)
+                supervisor.release = replace(supervisor.release, probation=None)
+                active = replace(self._catalog.history(name).active, probation=None)
+                self._catalog.end_probation(active, spare=self.is_claimed(name))
+                self._blobs.collect()
+                log.info("the probation of version %d has ended", active.version, extra={"model": name})
+
+    def is_claimed(self, name: str) -> bool:
+        return name in self._claims
 
     def restore(self, models: Sequence[RestoredModel], rollout: str, keep_going: KeepGoing) -> None:
         with self._changing([each.model for each in models], keep_going, rollout) as keep_going:
@@ -204,7 +240,10 @@ class ModelManager:
         with self._locks.whole_device():
             self._launcher.spare.dismiss()
             names = [name for name, loaded in self._catalog.models().items() if loaded]
-            fresh = [Supervisor(self._catalog.history(name).active, self._launcher) for name in names]
+            fresh = [
+                Supervisor(self._catalog.history(name).active, self._launcher, before=self._router.get(name))
+                for name in names
+            ]
             for old in self._router.replace(dict(zip(names, fresh))):
                 old.retire(self._locks.undisturbed)
             log.info("no worker is running; loading %d active releases", len(fresh))
@@ -240,7 +279,9 @@ class ModelManager:
             self._damaged.update([name] if self._router.get(name) else [])
             raise
         sound = self._router.is_serving(name) and name not in self._damaged
-        return pushed_release(model, origin, self._catalog.find(name), self._catalog.next_version(name), sound=sound)
+        loads = (supervisor := self._router.get(name)) is not None and supervisor.state != FAILED
+        history, version = self._catalog.find(name), self._catalog.next_version(name)
+        return pushed_release(model, origin, history, version, sound=sound, loads=loads)
 
     def _held(self, activation: Activation) -> Activation:
         warnings = self._followed.on_manual_change(activation.release.manifest.name)
@@ -264,6 +305,8 @@ class ModelManager:
         for release in releases:
             name, active = release.manifest.name, self._catalog.history(release.manifest.name).active
             is_active, release = release.version == active.version, under_present_limit(release, active)
+            if not is_active:
+                release = replace(release, probation=None, automatic_rollback=None)
             needs_no_worker = name in unloaded or (is_active and self._router.is_serving(name))
             targets.append(release if needs_no_worker else served_again(release))
             # Loading a failed release again is no change that a follower must respect.
@@ -282,6 +325,7 @@ class ModelManager:
         spare: bool = False,
         unloaded: Collection[str] = (),
         removed: Collection[str] = (),
+        amended: Collection[Release] = (),
     ) -> list[Activation]:
         """Make `targets` active in one change. A `Release` among them needs no new worker."""
         names = [target.manifest.name for target in targets]
@@ -300,24 +344,34 @@ class ModelManager:
                     holds.enter_context(self._followed.committing_manual_change(name))
                 if changed or removed:
                     self._catalog.activate(
-                        *changed, stepping_back=stepping_back, spare=spare, unloaded=unloaded, removed=removed
+                        *changed,
+                        stepping_back=stepping_back,
+                        spare=spare,
+                        unloaded=unloaded,
+                        removed=removed,
+                        amended=amended,
                     )
+            for name in names:
+                if name not in switching and (supervisor := self._router.get(name)):
+                    supervisor.release = recorded[name]
             return [recorded[release.manifest.name] for release in accepted]
 
         try:
+            shadows = shadow_all(pending, self._launcher, self._router, keep_going)
             served = self._switch.activate(PendingSwitch(pending, commit, keep_going, (*unloaded, *removed)))
         except EdgehaulError as error:
             for name in names:
                 cause = error.message if blamed(error) in (None, name) else f"{blamed(error)} failed"
                 log.warning("not switching: %s", cause, extra={"model": name})
             raise
-        warnings = {release.manifest.name: given for release, given in served}
-        return [
-            Activation(
-                recorded[name],
-                active.version if active else None,
-                changed=name in switching,
-                warnings=warnings.get(name, ()) + (interface_changes(active, recorded[name]) if active else ()),
+        outcomes = {each.release.manifest.name: each for each in served}
+
+        def activation(name: str, active: Optional[Release]) -> Activation:
+            outcome, shadow = outcomes.get(name) or Served(recorded[name], (), None), shadows.get(name, Shadow())
+            changes = interface_changes(active, recorded[name]) if active else ()
+            previous, warnings = active.version if active else None, (*shadow.warnings, *outcome.warnings, *changes)
+            return Activation(
+                recorded[name], previous, name in switching, warnings, (), outcome.rehearsal, shadow.comparison
             )
-            for name, active in actives.items()
-        ]
+
+        return [activation(name, active) for name, active in actives.items()]

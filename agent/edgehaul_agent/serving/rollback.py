@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Optional
 
 from edgehaul_core.errors import NotFoundError
+from edgehaul_core.live import AutomaticRollback
 from edgehaul_core.messages import Companion, History, Release
 
 
@@ -46,6 +48,27 @@ def plan_rollback(
         else:
             releases.append(_required(other, present.previous_version, target))
     return RollbackPlan(tuple(releases), tuple(warnings))
+
+
+def plan_automatic_rollback(
+    history: History, reason: str, find: Callable[[str], Optional[History]]
+) -> tuple[list[Release], list[Release]]:
+    """The releases to return to, and those that they replace. Both carry the record of the rollback."""
+    try:
+        plan = plan_rollback(history, None, find, only=False)
+    except NotFoundError:  # A model that switched with it has lost its earlier release, which must not stop this one.
+        plan = plan_rollback(history, None, find, only=True)
+    targets, failed, first = [], [], history.active.manifest.name
+    for target in plan.releases:
+        name = target.manifest.name
+        active = (find(name) or history).active
+        why = reason if name == first else f"it had switched together with {first}, which failed its probation"
+        # Only the release that failed is kept from coming back.
+        identity = active.manifest.identity if name == first else ""
+        record = AutomaticRollback(active.version, target.version, identity, why, time.time())
+        targets.append(replace(target, probation=None, automatic_rollback=record))
+        failed.append(replace(active, probation=None, automatic_rollback=record))
+    return targets, failed
 
 
 def with_companions(releases: Sequence[Release], actives: Mapping[str, Optional[Release]]) -> list[Release]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Optional
 
@@ -13,12 +13,13 @@ from edgehaul_agent.serving.serving_worker import OpenChannel
 from edgehaul_agent.serving.supervisor import RetiredError, Supervisor
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.store.scrubber import Scrubber
-from edgehaul_core.bfloat16 import unpack_inputs
+from edgehaul_agent.worker.tap_messages import FAILED, MAX_COPIED_BYTES, LiveRequest, size_of
+from edgehaul_core.bfloat16 import unpack, unpack_inputs
 from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import InvalidInputError, NotFoundError, NotServingError
 from edgehaul_core.inference import InferRequest, InferResult
 from edgehaul_core.messages import SERVING, UNLOADED, ModelStatus
-from edgehaul_core.tensors import Array
+from edgehaul_core.tensors import Tensors
 
 
 class ModelRouter:
@@ -57,15 +58,14 @@ class ModelRouter:
 
     def infer(self, request: InferRequest, keep_going: KeepGoing) -> InferResult:
         """Run a request from one of the agent's ports."""
-        self._limits.add(request.model, size_bytes := sum(map(_size_bytes, request.inputs.values())))
+        self._limits.add(request.model, size_bytes := size_of(request.inputs))
         try:
             while True:
                 supervisor = self.require(request.model, request.version)
                 described = supervisor.release.description
-                if request.outputs and not described.other_inputs:  # Under other names, it gives other outputs.
-                    _require_outputs(supervisor, request.outputs)
+                inputs = _admitted(supervisor, request)
                 try:
-                    outputs = supervisor.infer(unpack_inputs(request.inputs, described.inputs), keep_going)
+                    outputs = supervisor.infer(inputs, keep_going, live=request.live)
                 except RetiredError:
                     continue
                 wanted = requested_outputs(outputs, request.outputs, described.outputs)
@@ -73,12 +73,14 @@ class ModelRouter:
         finally:
             self._limits.remove(request.model, size_bytes)
 
-    def open_channel(self, name: str, owner: int, lost: Sequence[int], keep_going: KeepGoing) -> OpenChannel:
+    def open_channel(
+        self, name: str, owner: int, lost: Sequence[int], keep_going: KeepGoing, *, live: bool
+    ) -> OpenChannel:
         """Open a channel for the process `owner` on this machine, as `Supervisor.open_channel` does."""
         while True:
             supervisor = self.require(name)
             with suppress(RetiredError):
-                return supervisor.open_channel(owner, lost, keep_going)
+                return supervisor.open_channel(owner, lost, keep_going, live=live)
 
     def is_serving(self, name: str, version: str = "") -> bool:
         try:
@@ -97,7 +99,8 @@ class ModelRouter:
         supervisor = self.get(name)
         release = supervisor.release if supervisor else self._catalog.history(name).active
         provider = (supervisor or release).description.provider
-        worker = supervisor.worker if supervisor else None
+        worker, live = (supervisor.worker, supervisor.traffic) if supervisor else (None, None)
+        drift, evidence = (live.drift(), live.evidence) if live else (None, None)
         return ModelStatus(
             name=name,
             version=release.version,
@@ -116,6 +119,11 @@ class ModelRouter:
             max_batch=worker.max_batch if worker else None,
             restarts=supervisor.restarts if supervisor else 0,
             last_failure=str(supervisor.last_failure) if supervisor and supervisor.last_failure else None,
+            recent_requests=len(live.recent.current()) if live else 0,
+            errors=live.errors.latest() if live else (),
+            input_drift=drift.score if drift else None,
+            probation=evidence.status() if evidence else None,
+            automatic_rollback=release.automatic_rollback,
         )
 
     def statuses(self) -> list[ModelStatus]:
@@ -126,13 +134,17 @@ class ModelRouter:
         return found
 
 
-def _require_outputs(supervisor: Supervisor, wanted: Collection[str]) -> None:
+def _admitted(supervisor: Supervisor, request: InferRequest) -> Tensors:
+    """The inputs for the worker. What the agent itself refuses is counted as the worker would count it."""
+    described = supervisor.release.description
     try:
-        require_outputs(wanted, [spec.name for spec in supervisor.release.description.outputs])
-    except InvalidInputError:
-        supervisor.statistics.failed(0, rejected=True)
+        if request.outputs and not described.other_inputs:  # Under other names, it gives other outputs.
+            require_outputs(request.outputs, [spec.name for spec in described.outputs])
+        return unpack_inputs(request.inputs, described.inputs)
+    except InvalidInputError as error:
+        supervisor.statistics.failed(0, rejected=True, live=request.live)
+        if request.live:
+            small = size_of(request.inputs) <= MAX_COPIED_BYTES
+            inputs = {name: unpack(array).copy() for name, array in request.inputs.items()} if small else None
+            supervisor.traffic.failed(LiveRequest(FAILED, inputs, error=error.message, wanted=tuple(request.outputs)))
         raise
-
-
-def _size_bytes(array: Array) -> int:
-    return array.nbytes + (sum(map(len, array.flat)) if array.dtype.kind == "O" else 0)

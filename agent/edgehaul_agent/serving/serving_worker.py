@@ -8,19 +8,19 @@ import socket
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any, Optional
 
+from edgehaul_agent.live.traffic import ReleaseTraffic
 from edgehaul_agent.sensors import memory
 from edgehaul_agent.serving.batch_check import batch_sizes, batching_fault
 from edgehaul_agent.serving.instance import Instance
 from edgehaul_agent.serving.lost_requests import LostRequests
 from edgehaul_agent.worker.activity import HEARTBEAT_S, Activity, Computation
-from edgehaul_agent.worker.control import ChannelGrant
+from edgehaul_agent.worker.control import ChannelGrant, ControlLink
 from edgehaul_agent.worker.process import timed_out
 from edgehaul_agent.worker.shared_memory import shared_memory
-from edgehaul_agent.worker.statistics import Statistics
 from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import BusyError, EdgehaulError, WorkerCrashedError
 from edgehaul_core.manifest import DEFAULT_RUN_TIMEOUT_S
@@ -44,8 +44,8 @@ class OpenChannel:
 class ServingWorker:
     """Takes over a checked instance. Life cycle: construct, `watch` in one thread, `drain`, `close`."""
 
-    def __init__(self, instance: Instance, statistics: Statistics, lost: LostRequests, keep_going: KeepGoing) -> None:
-        self.instance, self.process, self.statistics = instance, instance.process, statistics
+    def __init__(self, instance: Instance, traffic: ReleaseTraffic, lost: LostRequests, keep_going: KeepGoing) -> None:
+        self.instance, self.process, self.traffic = instance, instance.process, traffic
         options = instance.manifest.options
         self.max_batch, warnings = options.max_batch or 1, []
         if self.max_batch > 1 and (fault := batching_fault(instance, self.max_batch, keep_going)):
@@ -63,14 +63,19 @@ class ServingWorker:
         self._activity = Activity()
         self._ended = threading.Event()
         self._oom_kills = memory.oom_kills()
-        shared = (statistics.descriptor, self._activity.descriptor)
-        instance.start_serving(batch_sizes(instance, self.max_batch), shared)
+        self._blamed: list[int] = []
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            shared = (traffic.statistics.descriptor, self._activity.descriptor, traffic.controls.descriptor)
+            instance.start_serving(batch_sizes(instance, self.max_batch), (*shared, theirs.fileno()))
+            self._tap_reader = threading.Thread(target=self._read_tap, args=(ControlLink(ours.detach()),), daemon=True)
+        self._tap_reader.start()
 
     def open_channel(
-        self, owner: Optional[int], keep_going: KeepGoing, *, alone: bool
+        self, owner: Optional[int], keep_going: KeepGoing, *, alone: bool, live: bool
     ) -> Optional[tuple[int, tuple[int, int]]]:
         """Return a new channel's id and the client's descriptors, or None if the worker takes no more."""
-        grant = ChannelGrant(int.from_bytes(os.urandom(7), "big") + 1, owner, alone)
+        grant = ChannelGrant(int.from_bytes(os.urandom(7), "big") + 1, owner, alone, live)
         with ExitStack() as undo:
             try:
                 undo.callback(os.close, memory_fd := shared_memory())
@@ -96,6 +101,11 @@ class ServingWorker:
         if len(computing) == 1 and not killed_by_agent:
             self._blame(computing, cause)
         return cause
+
+    def report_loss(self, cause: EdgehaulError) -> None:
+        """Tell the release's traffic of the worker's end, after the last requests that its tap has sent."""
+        self._tap_reader.join(_SHUTTING_S)
+        self.traffic.worker_lost(cause, self._blamed)
 
     def cause_of_end(self, when: str) -> EdgehaulError:
         return self.process.cause_of_end(when, self._oom_kills)
@@ -123,6 +133,11 @@ class ServingWorker:
 
     def close(self) -> None:
         self.instance.close()
+
+    def _read_tap(self, link: ControlLink) -> None:
+        with closing(link), suppress(EOFError, OSError):
+            while True:
+                self.traffic.take(link.receive()[0]["request"], self.instance)
 
     def _enforce_time_out(self) -> None:
         """Sleep until the earliest moment at which a request, or a frozen worker's heartbeat, can be overdue."""
@@ -152,5 +167,6 @@ class ServingWorker:
     def _blame(self, culprits: Iterable[Computation], cause: EdgehaulError) -> None:
         for computation in culprits:
             if computation.channel:
-                self.statistics.failed(time.monotonic_ns() - computation.began_ns, rejected=False)
+                self.traffic.statistics.failed(time.monotonic_ns() - computation.began_ns, rejected=False)
+                self._blamed.append(computation.channel)
                 self._lost.blame(computation.channel, cause)

@@ -7,19 +7,21 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from typing import Optional
 
 import edgehaul_client
+from edgehaul_agent.live.traffic import ReleaseTraffic
 from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.instance import closed_on_failure
 from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.serving_worker import OpenChannel, ServingWorker
-from edgehaul_agent.worker.statistics import Statistics
 from edgehaul_core.cancellation import KeepGoing, always
 from edgehaul_core.errors import (
     CancelledError,
     EdgehaulError,
     NotServingError,
+    WorkerCrashedError,
     as_expected,
     error_from_data,
     error_to_data,
@@ -52,9 +54,21 @@ class Supervisor:
     Every new worker repeats the release's check, so a damaged file or a changed runtime cannot serve.
     """
 
-    def __init__(self, release: Release, launcher: Launcher, worker: Optional[ServingWorker] = None) -> None:
+    def __init__(
+        self,
+        release: Release,
+        launcher: Launcher,
+        worker: Optional[ServingWorker] = None,
+        before: Optional[Supervisor] = None,
+    ) -> None:
+        """It takes over a checked `worker`, or the recent requests of the supervisor that had this release `before`."""
         self.release = release
-        self.statistics = worker.statistics if worker else Statistics()
+        inherited = before.traffic.recent.current() if before else ()
+        self.traffic: ReleaseTraffic = (
+            worker.traffic if worker else ReleaseTraffic(release.manifest.name, release.settings, inherited)
+        )
+        self.traffic.set_probation(release.probation)
+        self.statistics = self.traffic.statistics
         self.restarts = 0
         self.last_failure: Optional[EdgehaulError] = None
         self._launcher = launcher
@@ -64,13 +78,17 @@ class Supervisor:
         self._cannot_load = False
         self._started = self._retired = False
         self._leaving: Optional[ServingWorker] = None
-        self._channels = edgehaul_client.ChannelPool(_KEPT_BYTES)
+        self._channels = {live: edgehaul_client.ChannelPool(_KEPT_BYTES) for live in (True, False)}
         self._losses: deque[float] = deque(maxlen=100)
         self._thread = threading.Thread(target=self._keep_running, daemon=True)
 
     @property
     def state(self) -> str:
         return SERVING if self.worker else FAILED if self._cannot_load else LOADING
+
+    @property
+    def is_retired(self) -> bool:
+        return self._retired
 
     @property
     def worker(self) -> Optional[ServingWorker]:
@@ -109,14 +127,16 @@ class Supervisor:
             while self.state == LOADING and not self._retired and keep_going():
                 self._changed.wait(_POLL_S)
 
-    def infer(self, inputs: Tensors, keep_going: KeepGoing) -> dict[str, Array]:
+    def infer(self, inputs: Tensors, keep_going: KeepGoing, *, live: bool) -> dict[str, Array]:
         """Run a request from one of the agent's ports, on a channel like any client's."""
         try:
-            return self._channels.run(inputs, self._open_own_channel, keep_going)
+            return self._channels[live].run(inputs, partial(self._open_own_channel, live), keep_going)
         except edgehaul_client.Error as error:
             raise error_from_data(vars(error)) from None
 
-    def open_channel(self, owner: Optional[int], lost: Sequence[int], keep_going: KeepGoing) -> OpenChannel:
+    def open_channel(
+        self, owner: Optional[int], lost: Sequence[int], keep_going: KeepGoing, *, live: bool
+    ) -> OpenChannel:
         """Open a channel for a request, or raise why that request fails. `lost` are the channels that it was lost on.
 
         If a worker is still loading, wait for it. The load's own time-out limits that wait.
@@ -125,14 +145,16 @@ class Supervisor:
         while True:
             with self._changed:
                 worker = self._next_worker(refusing, lost, keep_going, asked_ns)
-            if opened := worker.open_channel(owner, keep_going, alone=bool(lost and self.restarts)):
+            if opened := worker.open_channel(owner, keep_going, alone=bool(lost and self.restarts), live=live):
                 described = self.release.description
                 facts = {"version": self.release.version, "simulated": described.simulated, "note": described.note}
                 return OpenChannel(opened[1], {"id": opened[0], **facts})
             refusing = worker
 
     def trim_memory(self) -> None:
-        self._channels.release_idle_pages(_IDLE_BYTES)
+        for pool in self._channels.values():
+            pool.release_idle_pages(_IDLE_BYTES)
+        self.traffic.recent.current()
 
     def refuse_new_requests(self) -> None:
         """The first half of `retire`. When it returns, no further request reaches this release."""
@@ -142,7 +164,8 @@ class Supervisor:
     def retire(self, keep_draining: KeepGoing) -> None:
         """Stop the worker once the requests in flight have finished, or by force once `keep_draining` is false."""
         worker, self._leaving = self._leave_service(), None
-        self._channels.close()
+        for pool in self._channels.values():
+            pool.close()
         if worker:
             worker.drain(keep_draining, STOP_GRACE_S)
             worker.close()
@@ -156,8 +179,10 @@ class Supervisor:
             self._changed.notify_all()
             return self._leaving
 
-    def _open_own_channel(self, lost: list[int], keep_going: Optional[KeepGoing]) -> edgehaul_client.Channel:
-        opened = self.open_channel(None, lost, keep_going or always)
+    def _open_own_channel(
+        self, live: bool, lost: list[int], keep_going: Optional[KeepGoing]
+    ) -> edgehaul_client.Channel:
+        opened = self.open_channel(None, lost, keep_going or always, live=live)
         return edgehaul_client.Channel(opened.descriptors, opened.facts)
 
     def _next_worker(
@@ -202,7 +227,7 @@ class Supervisor:
             instance = self._launcher.launch(self.release.manifest, self.release.settings, keep_going)
             with closed_on_failure(instance):
                 run_check(instance, keep_going, passed_before=self.release.check.status == PASSED)
-                worker = ServingWorker(instance, self.statistics, self._launcher.lost_requests, keep_going)
+                worker = ServingWorker(instance, self.traffic, self._launcher.lost_requests, keep_going)
                 with self._changed:
                     if self._retired:
                         raise CancelledError("retired while loading")
@@ -213,6 +238,8 @@ class Supervisor:
                 # A copy, because the error's traceback would keep this supervisor and its shared memory alive.
                 self.last_failure, self._cannot_load = error_from_data(error_to_data(as_expected(error))), True
                 self._changed.notify_all()
+            if isinstance(error, WorkerCrashedError):
+                self.traffic.worker_lost(error, ())
             return None
         self._log.info("serving version %d", self.release.version)
         return worker
@@ -227,4 +254,5 @@ class Supervisor:
             self.restarts += 1
             self._losses.append(time.monotonic())
             self._changed.notify_all()
+        worker.report_loss(cause)
         worker.close()

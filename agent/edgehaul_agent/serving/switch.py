@@ -1,4 +1,4 @@
-"""The switch from one set of releases to the next: load and check each, record all, and only then serve."""
+"""The switch from one set of releases to the next: check and rehearse each, record all, and only then serve."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Optional
+from typing import NamedTuple, Optional
 
+from edgehaul_agent.live.rehearsal import Rehearsal, rehearse
+from edgehaul_agent.live.traffic import ReleaseTraffic
 from edgehaul_agent.sensors import memory
 from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.instance import Instance, closed_on_failure
@@ -15,10 +17,10 @@ from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_agent.serving.serving_worker import ServingWorker
 from edgehaul_agent.serving.supervisor import Supervisor
-from edgehaul_agent.worker.statistics import Statistics
 from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import CancelledError, EdgehaulError, OutOfMemoryError, blaming, reworded
 from edgehaul_core.files import format_size
+from edgehaul_core.live import SwitchPolicy, TrafficComparison
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.messages import CheckResult, Description, DeviceSettings, Release
 
@@ -37,6 +39,7 @@ class PendingRelease:
     manifest: Manifest
     settings: DeviceSettings
     accept: Callable[[Description, CheckResult], Release]
+    policy: SwitchPolicy
     passed_before: bool = False
 
 
@@ -53,8 +56,10 @@ class PendingSwitch:
     withdrawn: Collection[str] = ()
 
 
-Served = list[tuple[Release, tuple[str, ...]]]
-"""Each candidate's release, with warnings for the user."""
+class Served(NamedTuple):
+    release: Release
+    warnings: tuple[str, ...]
+    rehearsal: Optional[TrafficComparison]
 
 
 class Switch:
@@ -68,13 +73,13 @@ class Switch:
         self._launcher = launcher
         self._router = router
 
-    def activate(self, switch: PendingSwitch) -> Served:
+    def activate(self, switch: PendingSwitch) -> list[Served]:
         """Serve every candidate, or raise with every old release serving."""
         names = [*(candidate.manifest.name for candidate in switch.candidates), *switch.withdrawn]
         old = [each for name in names if (each := self._router.get(name))]
         if not (old and switch.candidates):
             return self._load_alongside(switch)
-        shortage = _memory_shortage([candidate.manifest for candidate in switch.candidates])
+        shortage = memory_shortage([candidate.manifest for candidate in switch.candidates])
         if shortage is None:
             try:
                 return self._load_alongside(switch)
@@ -91,29 +96,31 @@ class Switch:
         warning = f"{_both(old)} do not fit in memory ({shortage}), so requests waited while {_named(old)} made room"
         for each in old:
             log.warning("%s", warning, extra={"model": each.release.manifest.name})
-        return [(release, (warning, *warnings)) for release, warnings in self._stop_then_load(old, switch)]
+        return [each._replace(warnings=(warning, *each.warnings)) for each in self._stop_then_load(old, switch)]
 
-    def _load_alongside(self, switch: PendingSwitch) -> Served:
-        accepted, workers = [], []
+    def _load_alongside(self, switch: PendingSwitch) -> list[Served]:
+        accepted, workers, rehearsals = [], [], []
         with ExitStack() as on_failure:
             for candidate in switch.candidates:
                 with blaming(candidate.manifest.name):
-                    on_failure.enter_context(closed_on_failure(instance := self._load(candidate, switch.keep_going)))
-                    check = run_check(instance, switch.keep_going, passed_before=candidate.passed_before)
-                    workers.append(
-                        ServingWorker(instance, Statistics(), self._launcher.lost_requests, switch.keep_going)
-                    )
+                    instance, check, rehearsal = self._tried(candidate, switch.keep_going, on_failure)
+                    traffic = ReleaseTraffic(candidate.manifest.name, candidate.settings, rehearsal.answered)
+                    workers.append(ServingWorker(instance, traffic, self._launcher.lost_requests, switch.keep_going))
+                    rehearsals.append(rehearsal)
                     accepted.append(candidate.accept(workers[-1].description, check))
             _require_running(workers[:-1])
             if not switch.keep_going():
                 raise CancelledError("cancelled before the switch")
             releases = switch.commit(accepted)
         self._serve(releases, workers, switch.withdrawn)
-        return [(release, worker.warnings) for release, worker in zip(releases, workers)]
+        return [
+            Served(release, worker.warnings + rehearsal.warnings, rehearsal.comparison)
+            for release, worker, rehearsal in zip(releases, workers, rehearsals)
+        ]
 
-    def _stop_then_load(self, old: Sequence[Supervisor], switch: PendingSwitch) -> Served:
+    def _stop_then_load(self, old: Sequence[Supervisor], switch: PendingSwitch) -> list[Served]:
         # A stand-by supervisor queues requests and has no worker. It is started only if a candidate fails.
-        stand_by = [Supervisor(each.release, self._launcher) for each in old]
+        stand_by = [Supervisor(each.release, self._launcher, before=each) for each in old]
         self._router.replace({each.release.manifest.name: each for each in stand_by})
         try:
             with ExitStack() as undo:
@@ -131,8 +138,21 @@ class Switch:
             raise reworded(error, f"{message}, so {_named(old)} {fate} now {states}", error.hint) from error
         return result
 
-    def _load(self, candidate: PendingRelease, keep_going: KeepGoing) -> Instance:
-        return self._launcher.launch(candidate.manifest, candidate.settings, keep_going)
+    def _tried(
+        self, candidate: PendingRelease, keep_going: KeepGoing, on_failure: ExitStack
+    ) -> tuple[Instance, CheckResult, Rehearsal]:
+        def checked() -> tuple[Instance, CheckResult]:
+            instance = self._launcher.launch(candidate.manifest, candidate.settings, keep_going)
+            on_failure.enter_context(closed_on_failure(instance))
+            return instance, run_check(instance, keep_going, passed_before=candidate.passed_before)
+
+        (instance, check), serving = checked(), self._router.get(candidate.manifest.name)
+        requests = serving.traffic.recent.current() if serving else []
+        rehearsal = rehearse(instance, requests, keep_going, allow_breaking=candidate.policy.allow_breaking)
+        if instance.process.failure:
+            instance.close()
+            instance, check = checked()
+        return instance, check, rehearsal
 
     def _serve(self, releases: Sequence[Release], workers: Sequence[ServingWorker], withdrawn: Collection[str]) -> None:
         new = {r.manifest.name: Supervisor(r, self._launcher, worker) for r, worker in zip(releases, workers)}
@@ -166,7 +186,7 @@ def _named(supervisors: Sequence[Supervisor]) -> str:
     return " and ".join(f"{each.release.manifest.name} version {each.release.version}" for each in supervisors)
 
 
-def _memory_shortage(manifests: Sequence[Manifest]) -> Optional[str]:
+def memory_shortage(manifests: Sequence[Manifest]) -> Optional[str]:
     needed = sum(WORKER_BYTES + LOAD_FACTOR * _loaded_bytes(manifest) for manifest in manifests)
     if (available := memory.available_bytes()) is None or available >= needed:
         return None

@@ -106,12 +106,15 @@ class Catalog:
         spare: bool = False,
         unloaded: Collection[str] = (),
         removed: Collection[str] = (),
+        amended: Collection[Release] = (),
     ) -> None:
         """In one change, record `releases` as active, and forget the least recently served ones and `removed` models.
 
-        With `spare`, one extra release of each model is kept.
+        With `spare`, one extra release of each model is kept. The `amended` releases only get a new record.
         """
         with self._change() as db:
+            for release in amended:
+                _amend(db, release)
             for release in releases:
                 self._mark(release.version)
                 _make_active(db, release, stepping_back, spare, loaded=release.manifest.name not in unloaded)
@@ -120,9 +123,15 @@ class Catalog:
 
     def trim(self, name: str) -> None:
         """Forget the extra release that `activate` kept for `spare`."""
-        keep = self.history(name).active.settings.keep_releases or DEFAULT_KEEP_RELEASES
+        keep = _kept_beside(self.history(name).active, spare=False)
         with self._change() as db:
             db.execute(_FORGET_OLDEST, {"model": name, "keep": keep})
+
+    def end_probation(self, release: Release, *, spare: bool) -> None:
+        """Record `release` without its probation, and forget the release that was kept only for that."""
+        with self._change() as db:
+            _amend(db, release)
+            db.execute(_FORGET_OLDEST, {"model": release.manifest.name, "keep": _kept_beside(release, spare=spare)})
 
     def set_loaded(self, name: str, loaded: bool) -> None:
         with self._change() as db:
@@ -208,15 +217,27 @@ class Catalog:
         )
 
 
+def _kept_beside(active: Release, *, spare: bool) -> int:
+    """How many releases stay, the active one included. Its probation needs the earlier one."""
+    return max((active.settings.keep_releases or DEFAULT_KEEP_RELEASES) + spare, 2 if active.probation else 1)
+
+
+def _record_of(release: Release) -> str:
+    return json.dumps({key: value for key, value in to_data(release).items() if key != "manifest"})
+
+
+def _amend(db: sqlite3.Connection, release: Release) -> None:
+    values = (_record_of(release), release.manifest.name, release.version)
+    db.execute("UPDATE releases SET record = ? WHERE model = ? AND version = ?", values)
+
+
 def _make_active(db: sqlite3.Connection, release: Release, stepping_back: bool, spare: bool, *, loaded: bool) -> None:
-    record = to_data(release)
-    del record["manifest"]
     values = {
         "model": release.manifest.name,
         "version": release.version,
         "manifest": release.manifest.to_json(),
-        "record": json.dumps(record),
-        "keep": (release.settings.keep_releases or DEFAULT_KEEP_RELEASES) + spare,
+        "record": _record_of(release),
+        "keep": _kept_beside(release, spare=spare),
         "loaded": loaded,
     }
     latest = "(SELECT max(turn) FROM releases WHERE model = :model)"

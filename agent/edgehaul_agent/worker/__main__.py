@@ -27,6 +27,8 @@ from edgehaul_agent.worker.lifecycle import Loaded, loaded
 from edgehaul_agent.worker.predictor import Predictor
 from edgehaul_agent.worker.server import REFUSALS, Server
 from edgehaul_agent.worker.statistics import Statistics
+from edgehaul_agent.worker.tap import Tap
+from edgehaul_agent.worker.tap_messages import TapControls
 from edgehaul_agent.worker.timing import time_burst, time_lanes
 from edgehaul_agent.worker.tracing import run_profiled, trace
 from edgehaul_agent.worker.validation import InputRules
@@ -93,8 +95,12 @@ def _work(control: ControlLink, job: WorkerRequest) -> None:
                 control.send(*_answer(ready, rules, predictor, *message))
             except REFUSALS as error:
                 control.send({"error": error_to_data(error), "last": False})
-        batch_sizes, (statistics, activity) = message[0]["serve"], message[0]["descriptors"]
-        server = Server(ready.lanes(predictor.around), rules, batch_sizes, Statistics(statistics), Activity(activity))
+        batch_sizes, (statistics, activity, controls, link) = message[0]["serve"], message[0]["descriptors"]
+        lanes, tap = (
+            ready.lanes(predictor.around),
+            Tap(ControlLink(link), TapControls(controls), predictor.model_inputs),
+        )
+        server = Server(lanes, rules, batch_sizes, Statistics(statistics), Activity(activity), tap)
         control.send({})
         server.serve(control)
 

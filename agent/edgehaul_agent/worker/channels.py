@@ -21,7 +21,7 @@ import edgehaul_client as wire
 from edgehaul_agent.limits import MAX_CHANNELS, MAX_MODEL_REQUESTS, require_memory_for
 from edgehaul_agent.worker.control import ChannelGrant
 from edgehaul_agent.worker.validation import InputRules
-from edgehaul_core.errors import BusyError, EdgehaulError, InvalidInputError, error_to_data
+from edgehaul_core.errors import BusyError, EdgehaulError, InvalidInputError, OutOfMemoryError, error_to_data
 from edgehaul_core.serialization import JSON_COPIES
 from edgehaul_core.tensors import Array, Tensors
 
@@ -37,17 +37,17 @@ class WorkerChannel:
     """Holds one request at a time: `receive`, `inputs`, and then one of `write` and `describe_error`, and `respond`."""
 
     def __init__(self, grant: ChannelGrant, socket_fd: int, memory_fd: int, rules: InputRules) -> None:
-        self.id, self.owner, self.alone = grant.id, grant.owner, grant.alone
+        self.id, self.owner, self.alone, self.live = grant.id, grant.owner, grant.alone, grant.live
         self.socket = socket.socket(fileno=socket_fd)
         self.socket.setblocking(False)
         self.arrived_ns = self._responded_ns = time.monotonic_ns()
         self.abandoned = self.taken = False
         self._block = wire.Block(memory_fd)
         self._rules = rules
-        self._layout = b""
+        self.layout = b""
         self._valid_layout: Optional[bytes] = None
         self._tensors: list[tuple[wire.Slot, Array, bool]] = []
-        self._end = 0
+        self.used_bytes = 0
 
     def receive(self, buffer: memoryview) -> Optional[bool]:
         """Read the next request's message. False if the channel has ended, and None if there is no message yet."""
@@ -61,13 +61,13 @@ class WorkerChannel:
             return False
         # The client's clock is believed only within the time in which it can have sent this.
         self.arrived_ns = min(max(wire.SENT_NS.unpack_from(buffer)[0], self._responded_ns), time.monotonic_ns())
-        self._layout = bytes(buffer[wire.SENT_NS.size : size])
+        self.layout = bytes(buffer[wire.SENT_NS.size : size])
         return True
 
     def inputs(self) -> dict[str, Array]:
         """The request's tensors, which hold until the response. Raises an EdgehaulError that fails it alone."""
         try:
-            if self._layout != self._valid_layout:
+            if self.layout != self._valid_layout:
                 self._map()
             inputs = {slot.name: view if lent else wire.copy_of(slot, view) for slot, view, lent in self._tensors}
         except wire.Error as error:
@@ -79,10 +79,21 @@ class WorkerChannel:
         self._rules.require_values(inputs)
         return inputs
 
+    def copy_of_inputs(self, max_bytes: int) -> Optional[dict[str, Array]]:
+        """The request's tensors, even if the model refused them. None if they are malformed or too large."""
+        size_bytes = sum(
+            slot.size_bytes * (JSON_COPIES if slot.dtype == wire.STRING else 1) for slot, *_ in self._tensors
+        )
+        if self._tensors and size_bytes <= max_bytes:
+            with suppress(ValueError, RecursionError, MemoryError, OutOfMemoryError):
+                require_memory_for(size_bytes)
+                return {slot.name: wire.copy_of(slot, view) for slot, view, _ in self._tensors}
+        return None
+
     def write(self, outputs: Tensors) -> bytes:
         """Copy the outputs in after the inputs, of which they may be views. Returns the response."""
         try:
-            return wire.OK + self._block.write(outputs, self._end)[0]
+            return wire.OK + self._block.write(outputs, self.used_bytes)[0]
         except wire.Error as error:
             raise InvalidInputError(f"the outputs cannot be sent: {error.message}", hint=error.hint) from error
         except (OSError, OverflowError) as error:
@@ -108,12 +119,11 @@ class WorkerChannel:
         self._block.close()
 
     def _map(self) -> None:
-        self._valid_layout = None
-        slots, self._end = wire.place(json.loads(self._layout), 0)
-        require_memory_for(self._end, copies=2)
+        self._valid_layout, self._tensors = None, []
+        slots, self.used_bytes = wire.place(json.loads(self.layout), 0)
+        require_memory_for(self.used_bytes, copies=2)
         require_memory_for(sum(slot.size_bytes for slot in slots if slot.dtype == wire.STRING), JSON_COPIES)
-        self._tensors = []
-        for slot, view in zip(slots, self._block.views(slots, self._end)):
+        for slot, view in zip(slots, self._block.views(slots, self.used_bytes)):
             view.flags.writeable = False
             self._tensors.append((slot, view, slot.size_bytes > _LENT_BYTES and slot.dtype in _LENT_DTYPES))
         # Strings are parsed only for a model that takes them.
@@ -124,7 +134,7 @@ class WorkerChannel:
                 for slot, view, _ in self._tensors
             }
         )
-        self._valid_layout = self._layout
+        self._valid_layout = self.layout
 
 
 class RequestQueue:

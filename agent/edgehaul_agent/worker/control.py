@@ -22,7 +22,7 @@ from edgehaul_core.vision.recipe import Recipe
 
 POLL_S = 0.1
 _LENGTH = struct.Struct("<Q")
-_MAX_DESCRIPTORS = 2
+_MAX_DESCRIPTORS = 4
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,13 @@ class ChannelGrant:
     """What the agent tells a worker of a new channel. `owner` is the client's process, or None for the agent.
 
     With `alone`, the first request was lost in a crash. It runs with no other, so that a second crash has one cause.
+    The requests of a `live` channel come from an application.
     """
 
     id: int
     owner: Optional[int]
     alone: bool
+    live: bool = True
 
 
 def pack_kernels(kernels: KernelList) -> str:

@@ -40,6 +40,10 @@ class Predictor:
         """Return `run` for requests of both kinds."""
         return lambda inputs: self._predict(run, inputs) if PICTURE in inputs else run(inputs)
 
+    def model_inputs(self, request: Tensors) -> Tensors:
+        """What the model got for a request of either kind that it has answered."""
+        return {self._input: self.preprocess(request)[0]} if PICTURE in request else request
+
     def preprocess(self, request: Tensors) -> tuple[Array, PicturePlacement]:
         if (picture := request[PICTURE]).ndim == 1 and picture.dtype == np.uint8:
             return self._preprocessor.from_file(io.BytesIO(picture.data))

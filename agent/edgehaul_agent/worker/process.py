@@ -30,6 +30,7 @@ from edgehaul_core.errors import (
 from edgehaul_core.tensors import Array, Tensors
 
 _EXIT_GRACE_S = 5.0
+_LOWEST_PRIORITY = 19
 _SIGNAL_HINTS = {
     signal.SIGILL: "The runtime uses instructions that this processor lacks; install another build of it.",
 }
@@ -72,6 +73,14 @@ class WorkerProcess:
         """When memory runs out, the highest score is killed first: trials, then serving workers, then the agent."""
         with suppress(OSError):
             Path(f"/proc/{self.pid}/oom_score_adj").write_text(str(score))
+
+    def give_way(self) -> None:
+        """Run at the lowest priority from now on. Without privileges, that cannot be undone."""
+        with suppress(OSError):
+            for thread in Path(f"/proc/{self.pid}/task").iterdir():
+                os.setpriority(os.PRIO_PROCESS, int(thread.name), _LOWEST_PRIORITY)
+        with suppress(OSError):  # Where the kernel groups processes by session, only this counts between workers.
+            Path(f"/proc/{self.pid}/autogroup").write_text(str(_LOWEST_PRIORITY))
 
     def call(
         self,

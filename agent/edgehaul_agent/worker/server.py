@@ -15,6 +15,7 @@ from edgehaul_agent.worker.activity import HEARTBEAT_S, Activity
 from edgehaul_agent.worker.channels import RequestQueue, WorkerChannel
 from edgehaul_agent.worker.control import ChannelGrant, ControlLink
 from edgehaul_agent.worker.statistics import Statistics
+from edgehaul_agent.worker.tap import Tap
 from edgehaul_agent.worker.validation import InputRules
 from edgehaul_client import MAX_MESSAGE_BYTES, SENT_NS
 from edgehaul_core.errors import (
@@ -43,9 +44,10 @@ class Server:
         batch_sizes: Collection[int],
         statistics: Statistics,
         activity: Activity,
+        tap: Tap,
     ) -> None:
         self.batch_sizes, self.statistics, self.activity = frozenset(batch_sizes), statistics, activity
-        self.queue = RequestQueue()
+        self.queue, self.tap = RequestQueue(), tap
         self.locks = [threading.Lock() for _ in runs]
         self._rules = rules
         self._lanes = [_Lane(self, number, run) for number, run in enumerate(runs)]
@@ -108,7 +110,7 @@ class _Lane:
     """Its entry in `Activity` is set while it handles a request, and stays set if that ends the worker."""
 
     def __init__(self, server: Server, number: int, run: Run) -> None:
-        self._number, self._run_model = number, run
+        self._number, self._run_model, self._tap = number, run, server.tap
         self._queue, self._statistics, self._activity = server.queue, server.statistics, server.activity
         self._batch_sizes, self._max_batch, self._locks = server.batch_sizes, max(server.batch_sizes), server.locks
         self._buffer = memoryview(bytearray(MAX_MESSAGE_BYTES))
@@ -180,6 +182,8 @@ class _Lane:
         return parts is not None
 
     def _run_alone(self, channel: WorkerChannel, inputs: Tensors) -> None:
+        if channel.live:
+            self._tap.starting(channel, self._number)
         self._activity.begin(self._number, channel.id, began_ns := time.monotonic_ns())
         try:
             outputs = self._run_model(inputs)
@@ -194,13 +198,17 @@ class _Lane:
             response = channel.write(outputs)
         except InvalidInputError as error:
             return self._refuse(channel, error)
-        arrived_ns = channel.arrived_ns
-        self._statistics.succeeded(time.monotonic_ns() - arrived_ns, began_ns - arrived_ns, compute_ns, executions)
+        arrived_ns, now_ns, live = channel.arrived_ns, time.monotonic_ns(), channel.live
+        self._statistics.succeeded(now_ns - arrived_ns, began_ns - arrived_ns, compute_ns, executions, live)
+        if live:
+            self._tap.answered(channel, outputs, now_ns, compute_ns)
         self._activity.end(self._number)
         return self._queue.finish(channel, response)
 
     def _refuse(self, channel: WorkerChannel, error: EdgehaulError) -> None:
         rejected = not isinstance(error, (BusyError, UnsupportedModelError))
-        self._statistics.failed(time.monotonic_ns() - channel.arrived_ns, rejected=rejected)
+        self._statistics.failed(time.monotonic_ns() - channel.arrived_ns, rejected=rejected, live=channel.live)
+        if channel.live:
+            self._tap.failed(channel, error, by_the_model=isinstance(error, REFUSALS))
         self._activity.end(self._number)
         self._queue.finish(channel, channel.describe_error(error))

@@ -111,6 +111,7 @@ def _models(every: Iterable[ModelStatus]) -> Iterator[MetricSample]:
         yield from _states("model_state", labels, MODEL_STATES, model.state)
         if (traffic := model.traffic) is None:
             continue
+        yield from _known("model_input_drift", labels, model.input_drift)
         yield MetricSample("model_restarts", labels, model.restarts, "_total")
         yield MetricSample("model_requests", labels, traffic.requests, "_total")
         yield MetricSample("model_failures", labels, traffic.failures, "_total")

@@ -60,6 +60,7 @@ FAMILIES = {
     "model_requests": (COUNTER, "Requests, since the release was loaded"),
     "model_failures": (COUNTER, "Requests that failed, since the release was loaded"),
     "model_rejections": (COUNTER, "Requests that failed by their caller's fault, since the release was loaded"),
+    "model_input_drift": (GAUGE, "How far live inputs are from the release's real samples; 1 or more is drift"),
     "model_latency_seconds": (HISTOGRAM, "Time of a good request, queueing included"),
     "following_info": (GAUGE, "A tag that the device follows, and its model"),
     "following_state": (GAUGE, "1 for the follower's state"),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Optional
 
 from edgehaul_core.errors import UsageError
+from edgehaul_core.live import SwitchPolicy
 from edgehaul_core.manifest import File, Manifest
 
 
@@ -27,6 +28,7 @@ class Publication:
     number: int
     published_by: str
     variants: tuple[Variant, ...]
+    policy: Optional[SwitchPolicy] = None
 
 
 @dataclass(frozen=True)

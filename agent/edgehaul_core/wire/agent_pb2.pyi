@@ -38,16 +38,18 @@ class AgentInfo(_message.Message):
     def __init__(self, version: _Optional[str] = ..., protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., pid: _Optional[int] = ..., hostname: _Optional[str] = ..., machine: _Optional[str] = ..., python: _Optional[str] = ..., clock_unix_s: _Optional[float] = ..., device_id: _Optional[str] = ..., certificate_expires_unix_s: _Optional[float] = ...) -> None: ...
 
 class DeviceSettings(_message.Message):
-    __slots__ = ("device_index", "soc", "keep_releases", "require_check")
+    __slots__ = ("device_index", "soc", "keep_releases", "require_check", "recent_requests")
     DEVICE_INDEX_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
     KEEP_RELEASES_FIELD_NUMBER: _ClassVar[int]
     REQUIRE_CHECK_FIELD_NUMBER: _ClassVar[int]
+    RECENT_REQUESTS_FIELD_NUMBER: _ClassVar[int]
     device_index: int
     soc: str
     keep_releases: int
     require_check: bool
-    def __init__(self, device_index: _Optional[int] = ..., soc: _Optional[str] = ..., keep_releases: _Optional[int] = ..., require_check: bool = ...) -> None: ...
+    recent_requests: int
+    def __init__(self, device_index: _Optional[int] = ..., soc: _Optional[str] = ..., keep_releases: _Optional[int] = ..., require_check: bool = ..., recent_requests: _Optional[int] = ...) -> None: ...
 
 class ProbeRequest(_message.Message):
     __slots__ = ("backend", "settings")
@@ -231,26 +233,134 @@ class StageResponse(_message.Message):
     def __init__(self, lack: _Optional[_Union[Lack, _Mapping]] = ..., found: _Optional[_Union[Found, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., complete: _Optional[_Union[Complete, _Mapping]] = ...) -> None: ...
 
 class ActivateRequest(_message.Message):
-    __slots__ = ("manifest", "settings", "pushed_by", "rollout", "accuracy")
+    __slots__ = ("manifest", "settings", "pushed_by", "rollout", "accuracy", "policy")
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     PUSHED_BY_FIELD_NUMBER: _ClassVar[int]
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     ACCURACY_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
     manifest: str
     settings: DeviceSettings
     pushed_by: str
     rollout: str
     accuracy: MeasuredAccuracy
-    def __init__(self, manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ..., accuracy: _Optional[_Union[MeasuredAccuracy, _Mapping]] = ...) -> None: ...
+    policy: SwitchPolicy
+    def __init__(self, manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ..., accuracy: _Optional[_Union[MeasuredAccuracy, _Mapping]] = ..., policy: _Optional[_Union[SwitchPolicy, _Mapping]] = ...) -> None: ...
 
 class PushedModel(_message.Message):
-    __slots__ = ("manifest", "accuracy")
+    __slots__ = ("manifest", "accuracy", "policy")
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     ACCURACY_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
     manifest: str
     accuracy: MeasuredAccuracy
-    def __init__(self, manifest: _Optional[str] = ..., accuracy: _Optional[_Union[MeasuredAccuracy, _Mapping]] = ...) -> None: ...
+    policy: SwitchPolicy
+    def __init__(self, manifest: _Optional[str] = ..., accuracy: _Optional[_Union[MeasuredAccuracy, _Mapping]] = ..., policy: _Optional[_Union[SwitchPolicy, _Mapping]] = ...) -> None: ...
+
+class SwitchPolicy(_message.Message):
+    __slots__ = ("allow_breaking", "shadow_s", "min_agreement", "probation_s", "soaked")
+    ALLOW_BREAKING_FIELD_NUMBER: _ClassVar[int]
+    SHADOW_S_FIELD_NUMBER: _ClassVar[int]
+    MIN_AGREEMENT_FIELD_NUMBER: _ClassVar[int]
+    PROBATION_S_FIELD_NUMBER: _ClassVar[int]
+    SOAKED_FIELD_NUMBER: _ClassVar[int]
+    allow_breaking: bool
+    shadow_s: float
+    min_agreement: float
+    probation_s: float
+    soaked: bool
+    def __init__(self, allow_breaking: bool = ..., shadow_s: _Optional[float] = ..., min_agreement: _Optional[float] = ..., probation_s: _Optional[float] = ..., soaked: bool = ...) -> None: ...
+
+class TrafficComparison(_message.Message):
+    __slots__ = ("requests", "failures", "failure", "agreement", "p50_ms", "previous_p50_ms")
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    AGREEMENT_FIELD_NUMBER: _ClassVar[int]
+    P50_MS_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_P50_MS_FIELD_NUMBER: _ClassVar[int]
+    requests: int
+    failures: int
+    failure: str
+    agreement: float
+    p50_ms: float
+    previous_p50_ms: float
+    def __init__(self, requests: _Optional[int] = ..., failures: _Optional[int] = ..., failure: _Optional[str] = ..., agreement: _Optional[float] = ..., p50_ms: _Optional[float] = ..., previous_p50_ms: _Optional[float] = ...) -> None: ...
+
+class Probation(_message.Message):
+    __slots__ = ("earlier_version", "duration_s", "allow_breaking", "soaked")
+    EARLIER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    DURATION_S_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_BREAKING_FIELD_NUMBER: _ClassVar[int]
+    SOAKED_FIELD_NUMBER: _ClassVar[int]
+    earlier_version: int
+    duration_s: float
+    allow_breaking: bool
+    soaked: bool
+    def __init__(self, earlier_version: _Optional[int] = ..., duration_s: _Optional[float] = ..., allow_breaking: bool = ..., soaked: bool = ...) -> None: ...
+
+class ProbationStatus(_message.Message):
+    __slots__ = ("earlier_version", "left_s", "failures", "unjudged")
+    EARLIER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    LEFT_S_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    UNJUDGED_FIELD_NUMBER: _ClassVar[int]
+    earlier_version: int
+    left_s: float
+    failures: int
+    unjudged: int
+    def __init__(self, earlier_version: _Optional[int] = ..., left_s: _Optional[float] = ..., failures: _Optional[int] = ..., unjudged: _Optional[int] = ...) -> None: ...
+
+class AutomaticRollback(_message.Message):
+    __slots__ = ("from_version", "to_version", "identity", "reason", "unix_s")
+    FROM_VERSION_FIELD_NUMBER: _ClassVar[int]
+    TO_VERSION_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    UNIX_S_FIELD_NUMBER: _ClassVar[int]
+    from_version: int
+    to_version: int
+    identity: str
+    reason: str
+    unix_s: float
+    def __init__(self, from_version: _Optional[int] = ..., to_version: _Optional[int] = ..., identity: _Optional[str] = ..., reason: _Optional[str] = ..., unix_s: _Optional[float] = ...) -> None: ...
+
+class RequestError(_message.Message):
+    __slots__ = ("text", "age_s")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    AGE_S_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    age_s: float
+    def __init__(self, text: _Optional[str] = ..., age_s: _Optional[float] = ...) -> None: ...
+
+class CaptureRequest(_message.Message):
+    __slots__ = ("model", "count", "wait_s")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    WAIT_S_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    count: int
+    wait_s: float
+    def __init__(self, model: _Optional[str] = ..., count: _Optional[int] = ..., wait_s: _Optional[float] = ...) -> None: ...
+
+class CapturedTensor(_message.Message):
+    __slots__ = ("name", "dtype", "shape", "data")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class CapturedRequest(_message.Message):
+    __slots__ = ("inputs",)
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    inputs: _containers.RepeatedCompositeFieldContainer[CapturedTensor]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[CapturedTensor, _Mapping]]] = ...) -> None: ...
 
 class ActivateTogetherRequest(_message.Message):
     __slots__ = ("models", "settings", "pushed_by", "rollout")
@@ -437,7 +547,7 @@ class CheckResult(_message.Message):
     def __init__(self, status: _Optional[str] = ..., reason: _Optional[str] = ..., samples: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[OutputComparison, _Mapping]]] = ...) -> None: ...
 
 class Release(_message.Message):
-    __slots__ = ("version", "manifest", "settings", "description", "check", "pushed_unix_s", "pushed_by", "rollout", "accuracy", "companions")
+    __slots__ = ("version", "manifest", "settings", "description", "check", "pushed_unix_s", "pushed_by", "rollout", "accuracy", "companions", "probation", "automatic_rollback")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
@@ -448,6 +558,8 @@ class Release(_message.Message):
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     ACCURACY_FIELD_NUMBER: _ClassVar[int]
     COMPANIONS_FIELD_NUMBER: _ClassVar[int]
+    PROBATION_FIELD_NUMBER: _ClassVar[int]
+    AUTOMATIC_ROLLBACK_FIELD_NUMBER: _ClassVar[int]
     version: int
     manifest: str
     settings: DeviceSettings
@@ -458,7 +570,9 @@ class Release(_message.Message):
     rollout: str
     accuracy: MeasuredAccuracy
     companions: _containers.RepeatedCompositeFieldContainer[Companion]
-    def __init__(self, version: _Optional[int] = ..., manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ..., check: _Optional[_Union[CheckResult, _Mapping]] = ..., pushed_unix_s: _Optional[float] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ..., accuracy: _Optional[_Union[MeasuredAccuracy, _Mapping]] = ..., companions: _Optional[_Iterable[_Union[Companion, _Mapping]]] = ...) -> None: ...
+    probation: Probation
+    automatic_rollback: AutomaticRollback
+    def __init__(self, version: _Optional[int] = ..., manifest: _Optional[str] = ..., settings: _Optional[_Union[DeviceSettings, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ..., check: _Optional[_Union[CheckResult, _Mapping]] = ..., pushed_unix_s: _Optional[float] = ..., pushed_by: _Optional[str] = ..., rollout: _Optional[str] = ..., accuracy: _Optional[_Union[MeasuredAccuracy, _Mapping]] = ..., companions: _Optional[_Iterable[_Union[Companion, _Mapping]]] = ..., probation: _Optional[_Union[Probation, _Mapping]] = ..., automatic_rollback: _Optional[_Union[AutomaticRollback, _Mapping]] = ...) -> None: ...
 
 class Companion(_message.Message):
     __slots__ = ("model", "version", "identity", "previous_version")
@@ -473,18 +587,22 @@ class Companion(_message.Message):
     def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., identity: _Optional[str] = ..., previous_version: _Optional[int] = ...) -> None: ...
 
 class Activation(_message.Message):
-    __slots__ = ("release", "previous_version", "changed", "warnings", "together")
+    __slots__ = ("release", "previous_version", "changed", "warnings", "together", "rehearsal", "shadow")
     RELEASE_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_VERSION_FIELD_NUMBER: _ClassVar[int]
     CHANGED_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     TOGETHER_FIELD_NUMBER: _ClassVar[int]
+    REHEARSAL_FIELD_NUMBER: _ClassVar[int]
+    SHADOW_FIELD_NUMBER: _ClassVar[int]
     release: Release
     previous_version: int
     changed: bool
     warnings: _containers.RepeatedScalarFieldContainer[str]
     together: _containers.RepeatedCompositeFieldContainer[Activation]
-    def __init__(self, release: _Optional[_Union[Release, _Mapping]] = ..., previous_version: _Optional[int] = ..., changed: bool = ..., warnings: _Optional[_Iterable[str]] = ..., together: _Optional[_Iterable[_Union[Activation, _Mapping]]] = ...) -> None: ...
+    rehearsal: TrafficComparison
+    shadow: TrafficComparison
+    def __init__(self, release: _Optional[_Union[Release, _Mapping]] = ..., previous_version: _Optional[int] = ..., changed: bool = ..., warnings: _Optional[_Iterable[str]] = ..., together: _Optional[_Iterable[_Union[Activation, _Mapping]]] = ..., rehearsal: _Optional[_Union[TrafficComparison, _Mapping]] = ..., shadow: _Optional[_Union[TrafficComparison, _Mapping]] = ...) -> None: ...
 
 class ModelRequest(_message.Message):
     __slots__ = ("model", "rollout")
@@ -515,7 +633,7 @@ class History(_message.Message):
     def __init__(self, releases: _Optional[_Iterable[_Union[Release, _Mapping]]] = ..., active_version: _Optional[int] = ..., earlier_versions: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ModelStatus(_message.Message):
-    __slots__ = ("name", "version", "digest", "state", "backend", "provider", "simulated", "check", "worker_pid", "restarts", "last_failure", "pushed_provider", "traffic", "damaged", "check_sample_kind", "concurrency", "max_batch")
+    __slots__ = ("name", "version", "digest", "state", "backend", "provider", "simulated", "check", "worker_pid", "restarts", "last_failure", "pushed_provider", "traffic", "damaged", "check_sample_kind", "concurrency", "max_batch", "recent_requests", "errors", "input_drift", "probation", "automatic_rollback")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -533,6 +651,11 @@ class ModelStatus(_message.Message):
     CHECK_SAMPLE_KIND_FIELD_NUMBER: _ClassVar[int]
     CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
     MAX_BATCH_FIELD_NUMBER: _ClassVar[int]
+    RECENT_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    ERRORS_FIELD_NUMBER: _ClassVar[int]
+    INPUT_DRIFT_FIELD_NUMBER: _ClassVar[int]
+    PROBATION_FIELD_NUMBER: _ClassVar[int]
+    AUTOMATIC_ROLLBACK_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     digest: str
@@ -550,7 +673,12 @@ class ModelStatus(_message.Message):
     check_sample_kind: str
     concurrency: int
     max_batch: int
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., state: _Optional[str] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., check: _Optional[str] = ..., worker_pid: _Optional[int] = ..., restarts: _Optional[int] = ..., last_failure: _Optional[str] = ..., pushed_provider: _Optional[str] = ..., traffic: _Optional[_Union[Traffic, _Mapping]] = ..., damaged: bool = ..., check_sample_kind: _Optional[str] = ..., concurrency: _Optional[int] = ..., max_batch: _Optional[int] = ...) -> None: ...
+    recent_requests: int
+    errors: _containers.RepeatedCompositeFieldContainer[RequestError]
+    input_drift: float
+    probation: ProbationStatus
+    automatic_rollback: AutomaticRollback
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., state: _Optional[str] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., check: _Optional[str] = ..., worker_pid: _Optional[int] = ..., restarts: _Optional[int] = ..., last_failure: _Optional[str] = ..., pushed_provider: _Optional[str] = ..., traffic: _Optional[_Union[Traffic, _Mapping]] = ..., damaged: bool = ..., check_sample_kind: _Optional[str] = ..., concurrency: _Optional[int] = ..., max_batch: _Optional[int] = ..., recent_requests: _Optional[int] = ..., errors: _Optional[_Iterable[_Union[RequestError, _Mapping]]] = ..., input_drift: _Optional[float] = ..., probation: _Optional[_Union[ProbationStatus, _Mapping]] = ..., automatic_rollback: _Optional[_Union[AutomaticRollback, _Mapping]] = ...) -> None: ...
 
 class Traffic(_message.Message):
     __slots__ = ("requests", "failures", "rejections", "latency_sum_s", "latency_counts", "rate_hz", "recent_failures", "p50_ms", "p99_ms")
@@ -597,7 +725,7 @@ class HealthRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Health(_message.Message):
-    __slots__ = ("state", "reasons", "models", "disk_free_bytes", "memory_available_bytes", "hardware", "telemetry", "following", "reason_codes")
+    __slots__ = ("state", "reasons", "models", "disk_free_bytes", "memory_available_bytes", "hardware", "telemetry", "following", "reason_codes", "excused_reasons")
     STATE_FIELD_NUMBER: _ClassVar[int]
     REASONS_FIELD_NUMBER: _ClassVar[int]
     MODELS_FIELD_NUMBER: _ClassVar[int]
@@ -607,6 +735,7 @@ class Health(_message.Message):
     TELEMETRY_FIELD_NUMBER: _ClassVar[int]
     FOLLOWING_FIELD_NUMBER: _ClassVar[int]
     REASON_CODES_FIELD_NUMBER: _ClassVar[int]
+    EXCUSED_REASONS_FIELD_NUMBER: _ClassVar[int]
     state: str
     reasons: _containers.RepeatedScalarFieldContainer[str]
     models: _containers.RepeatedCompositeFieldContainer[ModelStatus]
@@ -616,7 +745,8 @@ class Health(_message.Message):
     telemetry: Telemetry
     following: _containers.RepeatedCompositeFieldContainer[Following]
     reason_codes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, state: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., models: _Optional[_Iterable[_Union[ModelStatus, _Mapping]]] = ..., disk_free_bytes: _Optional[int] = ..., memory_available_bytes: _Optional[int] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., telemetry: _Optional[_Union[Telemetry, _Mapping]] = ..., following: _Optional[_Iterable[_Union[Following, _Mapping]]] = ..., reason_codes: _Optional[_Iterable[str]] = ...) -> None: ...
+    excused_reasons: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, state: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., models: _Optional[_Iterable[_Union[ModelStatus, _Mapping]]] = ..., disk_free_bytes: _Optional[int] = ..., memory_available_bytes: _Optional[int] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., telemetry: _Optional[_Union[Telemetry, _Mapping]] = ..., following: _Optional[_Iterable[_Union[Following, _Mapping]]] = ..., reason_codes: _Optional[_Iterable[str]] = ..., excused_reasons: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Login(_message.Message):
     __slots__ = ("username", "password", "authority", "plain_http")

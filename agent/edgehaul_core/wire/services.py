@@ -51,6 +51,8 @@ SERVER_OPTIONS = (
 )
 INFERRING = frozenset({"ModelInfer", "ModelStreamInfer"})
 """The methods whose messages the agent handles as bytes, so that protobuf does not copy the tensors."""
+NOT_LIVE = ("edgehaul-live", "0")
+"""The metadata of an inference that no application sent, such as that of `deploy run`."""
 FORWARDED = ("edgehaul-forwarded", "1")
 """The metadata of a call that `deploy forward` relays. Its caller is not the user who owns the connection."""
 

@@ -11,6 +11,7 @@ _EXAMPLES = {
     ],
     "predict": ["detector street.jpg --device board1 -o found.jpg"],
     "evaluate": ["detector --data instances_val.json --device board1"],
+    "capture": ["detector --device board1 -o samples/ --count 32"],
     "rollouts": ["", "last"],
     "apply": ["fleet.toml --dry-run", "fleet.toml --prune --yes"],
     "publish": [f"detector.onnx {_TAG} --percent 10"],

@@ -28,6 +28,7 @@ COMMANDS_BY_TASK = {
         "describe": ("models", "Show a model's inputs and outputs, as the device's runtime reports them."),
         "run": ("models", "Run a model on your samples, or on a generated one."),
         "predict": ("predict", "Show the classes or the boxes that a model finds in pictures."),
+        "capture": ("capture", "Save live requests as samples, fit for --inputs and --calibration."),
         "history": ("models", "List the releases that a device keeps of a model."),
         "load": ("models", "Check and serve a model that is unloaded or has failed."),
         "unload": ("models", "Stop serving a model and free its memory; its releases stay."),

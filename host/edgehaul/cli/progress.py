@@ -53,6 +53,9 @@ class _Lines:
         self._last: dict[str, tuple[str, float, float]] = {}
 
     def update(self, device: str, progress: Progress) -> None:
+        if progress.is_warning:
+            terminal.warn(_words(device, progress))
+            return
         step, when, interval_s = self._last.get(device, ("", 0.0, 0.0))
         if step == progress.step and time.monotonic() - when < interval_s:
             return
@@ -73,6 +76,9 @@ class _Bars:
         self._tasks: dict[str, bars.TaskID] = {}
 
     def update(self, device: str, progress: Progress) -> None:
+        if progress.is_warning:
+            terminal.warn(_words(device, progress))
+            return
         with self._lock:
             if device not in self._tasks:
                 self._tasks[device] = self._live.add_task("", total=None)

@@ -35,7 +35,7 @@ from edgehaul_core.suggestions import suggest
 from edgehaul_core.tensors import MAX_TENSOR_BYTES, Array, Tensors
 from edgehaul_core.wire import agent_pb2 as pb
 from edgehaul_core.wire.convert import from_message, to_fields, to_message
-from edgehaul_core.wire.services import FORWARDED, INFERENCE, MANAGEMENT, PROTOCOL, require_compatible
+from edgehaul_core.wire.services import FORWARDED, INFERENCE, MANAGEMENT, NOT_LIVE, PROTOCOL, require_compatible
 from edgehaul_core.wire.statuses import from_status
 
 if TYPE_CHECKING:
@@ -116,9 +116,9 @@ class AgentClient:
     def activate(
         self, models: Sequence[PushedModel], settings: DeviceSettings, pushed_by: str, rollout: str = ""
     ) -> Activation:
-        """One model goes by the call that every agent has."""
+        """One model goes by the call that every agent has, unless an agent of 0.1.0 would skip its shadow."""
         origin: dict[str, Any] = {"settings": to_fields(settings), "pushed_by": pushed_by, "rollout": rollout}
-        if len(models) == 1:
+        if len(models) == 1 and not (models[0].policy and models[0].policy.shadow_s):
             answer = self._call("Activate", pb.ActivateRequest(**to_fields(models[0]), **origin), WORK_TIMEOUT_S)
         else:
             request = pb.ActivateTogetherRequest(models=map(to_fields, models), **origin)
@@ -179,6 +179,18 @@ class AgentClient:
         answer = self._call("ReadLog", pb.LogRequest(lines=lines, model=model), QUERY_TIMEOUT_S)
         return [from_message(LogLine, line) for line in answer.lines]
 
+    def capture(self, name: str, count: int | None, wait_s: float) -> Iterator[Tensors]:
+        from edgehaul_core.tensor_bytes import from_raw
+
+        with self._translated():
+            request = pb.CaptureRequest(model=name, count=count, wait_s=wait_s)
+            call = self._calls["Capture"](request, timeout=wait_s + WORK_TIMEOUT_S)
+            try:
+                for captured in call:
+                    yield {t.name: from_raw(t.name, t.dtype, t.shape, t.data) for t in captured.inputs}
+            finally:
+                call.cancel()
+
     def follow(self, subscription: Subscription) -> Following:
         request = to_message(pb.Subscription, subscription)
         return from_message(Following, self._call("Follow", request, _FOLLOW_TIMEOUT_S))
@@ -204,8 +216,8 @@ class AgentClient:
     def revoke(self, serials: Sequence[str]) -> None:
         self._call("Revoke", pb.Revocations(serials=serials), QUERY_TIMEOUT_S)
 
-    def infer(self, name: str, inputs: Tensors) -> Outputs:
-        result = self.request_inference(InferRequest(name, "", inputs, {}))
+    def infer(self, name: str, inputs: Tensors, *, live: bool = True) -> Outputs:
+        result = self.request_inference(InferRequest(name, "", inputs, {}, live))
         outputs = Outputs({output: array.copy() for output, array in result.outputs.items()})
         outputs.version, outputs.simulated, outputs.note = result.version, result.simulated, result.note
         return outputs
@@ -216,10 +228,11 @@ class AgentClient:
 
         if sum(array.nbytes for array in request.inputs.values()) > MAX_TENSOR_BYTES:
             raise InvalidInputError("the inputs exceed the limit of 2 GiB per request", hint="Send less at once.")
-        if keep_going is None:
-            return decode_response(self._call("ModelInfer", encode_request(request), WORK_TIMEOUT_S))
+        options = {"timeout": WORK_TIMEOUT_S, "metadata": None if request.live else (NOT_LIVE,)}
         with self._translated():
-            call = self._calls["ModelInfer"].future(encode_request(request), timeout=WORK_TIMEOUT_S)
+            if keep_going is None:
+                return decode_response(self._calls["ModelInfer"](encode_request(request), **options))
+            call = self._calls["ModelInfer"].future(encode_request(request), **options)
             while keep_going():
                 with suppress(grpc.FutureTimeoutError):
                     return decode_response(call.result(_POLL_S))

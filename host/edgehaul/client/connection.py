@@ -90,11 +90,11 @@ class Connector:
                     raise
             return self._link
 
-    def infer(self, name: str, inputs: Tensors) -> Outputs:
+    def infer(self, name: str, inputs: Tensors, live: bool = True) -> Outputs:
         """An agent of this machine is reached through shared memory, and is started again if it has died."""
         link, closings = self.link(), self._closings
-        if link.local is None:
-            return link.client.infer(name, inputs)
+        if link.local is None or not live:
+            return link.client.infer(name, inputs, live=live)
         try:
             return link.local.infer(name, inputs)
         except UnreachableError:

@@ -24,9 +24,11 @@ from edgehaul_core.errors import (
     NotFoundError,
 )
 from edgehaul_core.fallback import UNSUITED
+from edgehaul_core.formats import ModelHeader
 from edgehaul_core.manifest import File, Manifest
-from edgehaul_core.messages import Activation, History, PushedModel, Release
+from edgehaul_core.messages import Activation, Description, History, PushedModel, Release
 from edgehaul_core.preflight import CheckPolicy, require_runnable
+from edgehaul_core.tensors import TensorSpec
 
 Gate = Callable[[Manifest], None]
 """Sees a release whose files are on the device, and raises to keep it from serving."""
@@ -51,17 +53,20 @@ class TargetAttempt:
             context, gate = self._context, self._provider.options.accuracy
             accuracy, warnings = require_accuracy(context, manifest, self._policy.active, gate, self._on_progress)
             before_switch(manifest)
-            activation = activate(PushedModel(manifest, accuracy))
+            policy = replace(self._provider.options.switch, soaked=context.soaked)
+            activation = activate(PushedModel(manifest, accuracy, policy.if_set))
             return replace(activation, warnings=(*warnings, *activation.warnings))
 
-        if same := [release.manifest for release in self._kept if self._can_serve_again(release)]:
+        if same := [release for release in self._kept if self._can_serve_again(release)]:
+            manifest = same[-1].manifest
+            self._warn_of_changes(same[-1].description)
             try:
-                return self._result(serve(same[-1]))
+                return self._result(serve(manifest))
             except DamagedFileError:
                 pass  # The whole push below repairs it.
             except BackendError:
                 # A runtime may stop loading what its vendor's compiler built before an upgrade, so that is built anew.
-                if not (same[-1].compiled and BACKENDS[same[-1].backend].vendor_compiler):
+                if not (manifest.compiled and BACKENDS[manifest.backend].vendor_compiler):
                     raise
         resolved = self._preflight()
         bundle = self._provider.build(self._context, resolved, self._on_progress)
@@ -92,6 +97,18 @@ class TargetAttempt:
             and self._provider.matches(self._context, release.manifest)
         )
 
+    def _warn_of_changes(self, new: Description | ModelHeader) -> None:
+        """The result lists every change. This comes early enough to stop the push."""
+        if (active := self._policy.active) is None or not new.inputs:
+            return
+        old, names = active.description, {spec.name for spec in new.outputs}
+        lost = [f"the output {spec.name!r} is gone" for spec in old.outputs if spec.name not in names]
+        if set(map(_form, old.inputs)) != set(map(_form, new.inputs)):
+            lost.insert(0, f"it takes {'; '.join(map(str, new.inputs))} in place of {'; '.join(map(str, old.inputs))}")
+        if lost:
+            text = f"applications written for version {active.version} may not work with the new release: {lost[0]}"
+            self._on_progress(Progress(text, is_warning=True))
+
     def _preflight(self) -> ResolvedTarget:
         self._on_progress(Progress("preflight"))
         return self._provider.preflight(self._context, self._target, self._policy, self._on_progress)
@@ -107,6 +124,7 @@ class TargetAttempt:
     def _deliver(self, bundle: ReleaseBundle, serve: Callable[[Manifest], Activation]) -> Deployment:
         context, uploads, active = self._context, self._provider.uploads, self._policy.active
         self._require_fit(bundle)
+        self._warn_of_changes(bundle.model.header)
         self._on_progress(Progress("asking what the device lacks"))
         old = delta_bases.find(context.home, active.manifest) if active else None
         change = (WeightIndex.of(bundle.manifest, bundle.files), old) if old else None
@@ -122,6 +140,10 @@ class TargetAttempt:
     def _result(self, activation: Activation, sent_bytes: int = 0, warnings: tuple[str, ...] = ()) -> Deployment:
         result, last = to_deployment(activation, sent_bytes), self._provider.finish(self._context, activation.release)
         return replace(result, warnings=tuple(dict.fromkeys([*warnings, *result.warnings, *last])))
+
+
+def _form(spec: TensorSpec) -> object:
+    return spec.name, spec.dtype, tuple(size if isinstance(size, int) else None for size in spec.shape or ())
 
 
 def check_policy(context: DeviceContext, provider: ReleaseProvider, active: Release | None) -> CheckPolicy:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgehaul_core.comparison import OutputComparison
+from edgehaul_core.live import TrafficComparison
 from edgehaul_core.messages import PASSED, Activation, MeasuredAccuracy, Release, each_of
 from edgehaul_core.vision.recipe import Recipe
 
@@ -19,7 +20,8 @@ class Deployment:
     "generated", or None if no sample ran. `changed` is false when this very release was serving already.
     `note` qualifies a `simulated` result. `targets` is the order of preference that
     was asked for, and `target` the one in use. `compiled` is the compiler's report, as in the manifest.
-    `together` has the other models of the same switch.
+    `rehearsal` and `shadow` say how it answered live requests before the switch, if it got any. For `probation_s` the
+    device rolls it back if it fails. `together` has the other models of the same switch.
     """
 
     model: str
@@ -45,6 +47,9 @@ class Deployment:
     recipe: Recipe | None
     accuracy: MeasuredAccuracy | None
     attachments: tuple[str, ...]
+    rehearsal: TrafficComparison | None
+    shadow: TrafficComparison | None
+    probation_s: float | None
     together: tuple[Deployment, ...]
 
 
@@ -74,6 +79,9 @@ def to_deployment(activation: Activation, sent_bytes: int = 0) -> Deployment:
         recipe=release.manifest.recipe,
         accuracy=release.accuracy,
         attachments=tuple(release.manifest.attachments),
+        rehearsal=activation.rehearsal,
+        shadow=activation.shadow,
+        probation_s=release.probation.duration_s if release.probation else None,
         together=tuple(map(to_deployment, activation.together)),
     )
 

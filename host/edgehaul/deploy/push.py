@@ -26,7 +26,7 @@ from edgehaul_core.manifest import File
 from edgehaul_core.messages import LOADING, SERVING, Activation, PushedModel, Release, as_one, each_of
 from edgehaul_core.preflight import RESERVE_BYTES, require_disk
 
-_CHECKING = Progress("loading and checking on the device")
+_CHECKING = "loading and checking on the device"
 
 
 def push(
@@ -75,7 +75,9 @@ def current_release(context: DeviceContext, provider: ReleaseProvider) -> Releas
     if history is None or not is_same(context, provider, history.active):
         return None
     serves = any(
-        model.name == provider.name and model.state in (SERVING, LOADING) and not model.damaged
+        model.name == provider.name
+        and model.state in (SERVING, LOADING)
+        and not (model.damaged or model.automatic_rollback)
         for model in context.client.health().models
     )
     return history.active if serves else None
@@ -124,7 +126,8 @@ class _Push:
     def _go_on(self, staged: Sequence[PushedModel]) -> None:
         context = self._context
         if len(staged) == len(self._providers):
-            self._on_progress(_CHECKING)
+            shadow_s = max((model.policy.shadow_s or 0 for model in staged if model.policy), default=0)
+            self._on_progress(Progress(_CHECKING + (f", and shadowing for {shadow_s:g} s" if shadow_s else "")))
             first = context.client.activate(staged, context.settings, this_user(), context.rollout)
             self._activations = each_of(first)
             return

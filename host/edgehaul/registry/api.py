@@ -73,7 +73,8 @@ def publish_with(
         tag.upload(paths, lambda file: nullcontext(paths[file]), on_progress)
         held = tag.predecessor(builder.name, percent)
         number, stable = tag.numbers.reserve(held.number if held else 0), stable_after(held, percent)
-        edition = Edition(builder.name, number, Publication(number, this_user(), variants), percent, stable)
+        publication = Publication(number, this_user(), variants, options.switch.if_set)
+        edition = Edition(builder.name, number, publication, percent, stable)
         # A target's second variant is its fallback from int8, whose warning is for the devices that come to need it.
         targets = [variant.target for variant in variants]
         return tag.move_to(edition, (text for name in targets for text in _warnings(bundles[targets.index(name)])))

@@ -52,7 +52,7 @@ class ResolvedTarget:
 class DeviceContext:
     """`backend` is the device's own. `keep_going` turns false when the caller closes the device.
 
-    `rollout` is the one that holds the claim on the model, if any.
+    `rollout` is the one that holds the claim on the model, if any, and `soaked` says that it has a soak.
     """
 
     name: str
@@ -62,6 +62,7 @@ class DeviceContext:
     home: Home
     keep_going: KeepGoing
     rollout: str = ""
+    soaked: bool = False
     _probed: dict[str, Capabilities] = field(default_factory=dict, compare=False)
 
     @classmethod

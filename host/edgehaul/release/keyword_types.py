@@ -25,6 +25,10 @@ class ReleaseKeywords(TypedDict, total=False):
     boxes: str | None
     min_score: float | None
     nms_iou: float | None
+    allow_breaking: bool
+    shadow_s: float | None
+    min_agreement: float | None
+    probation_s: float | None
     check: bool
     require_check: bool
     threads: int | None

@@ -12,6 +12,7 @@ from edgehaul.release.options import AccuracyGate, PredictionOptions, PushOption
 from edgehaul.release.tune_options import TuneOptions
 from edgehaul.samples import ImageOptions
 from edgehaul_core.errors import UsageError
+from edgehaul_core.live import SwitchPolicy
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.options import Option, options_of
 from edgehaul_core.suggestions import suggest
@@ -72,6 +73,7 @@ def _assembled(
     gate, run, registry = _take(AccuracyGate, values), _take(RunOptions, values), _take(RegistryAccess, values)
     compiling, values["inputs"], tune = gate.with_samples(compiling, values.get("inputs"), tune)
     parts |= {"predictions": _take(PredictionOptions, values), "accuracy": gate, "tune": tune}
+    parts["switch"] = _take(SwitchPolicy, values)
     return PushOptions(compile=compiling.validated(), run=run, registry=registry, **parts, **values)
 
 

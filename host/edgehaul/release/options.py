@@ -18,6 +18,7 @@ from edgehaul.samples.labelled.scoring import Scores
 from edgehaul.samples.options import samples_option
 from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import UsageError
+from edgehaul_core.live import SwitchPolicy
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.options import (
     ACCURACY,
@@ -25,6 +26,7 @@ from edgehaul_core.options import (
     COMPILATION,
     DEVICES,
     IMAGES,
+    LIVE_TRAFFIC,
     MODEL,
     PREDICTIONS,
     REGISTRY,
@@ -162,6 +164,9 @@ class PushOptions:
     )
     accuracy: AccuracyGate = ACCURACY.option(
         "What a release must reach on labelled data.", default=AccuracyGate(), in_release=False, push_only=True
+    )
+    switch: SwitchPolicy = LIVE_TRAFFIC.option(
+        "How live traffic judges the release.", default=SwitchPolicy(), in_release=False
     )
     as_is: bool = COMPILATION.switch("Send the file as it is.", key="no-compile")
     check: bool = CHECK.option("Serve the model without checking its outputs.", default=True, identity="always")

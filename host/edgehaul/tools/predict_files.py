@@ -34,7 +34,7 @@ def predict_files(
     files = [file for path in given for file in sample_files(path)]
     for file, drawn in zip(files, _destinations(output, files) if output else [None] * len(files), strict=True):
         try:
-            predictions = device.predict(name, file, top=top)
+            predictions = device.predict(name, file, top=top, live=False)
         except InvalidInputError as error:
             raise InvalidInputError(f"{file}: {error.message}", hint=error.hint) from error
         if drawn:

@@ -22,12 +22,13 @@ def run_samples(device: Device, release: Release, inputs: Samples | None, images
     specs = described.inputs
     if inputs is not None:
         return [
-            device.run(name, sample) for sample in read_samples(inputs, specs, images, described.other_inputs or ())
+            device.run(name, sample, live=False)
+            for sample in read_samples(inputs, specs, images, described.other_inputs or ())
         ]
     reason = "inputs of this type or size are not generated"
     for sample in generated_samples(specs):
         try:
-            return [device.run(name, sample)]
+            return [device.run(name, sample, live=False)]
         except InvalidInputError as error:
             reason = error.message
     raise InvalidInputError(f"no generated sample will do: {reason}", hint=f"Pass --inputs. {takes_hint(specs)}")

@@ -19,6 +19,7 @@ import numpy as np
 from PIL import Image
 from typer.testing import CliRunner
 
+import edgehaul
 from compatibility.surface import documents
 from compatibility.surface.commands import commands
 from edgehaul.cli import app
@@ -107,6 +108,9 @@ def _models(tour):
     named = {"devices": [entry | {"name": ""} for entry in tour.run("device list")["devices"]]}
     tour.facts |= documents.facts("deploy device list", named) - {"deploy device list: devices[].name is string"}
     tour.run("push -d board --threads 1", tour.old)
+    with edgehaul.connect("board") as board:
+        board.run("net", {"x": models.X})
+    tour.run("capture net -d board -o", tour.folder / "captured")
     tour.run("push -d board --canary 1", tour.new, case="--canary")
     tour.run("inspect -d board", tour.old, case="--device")
     tour.run("kernels -d board", tour.old, case="--device")

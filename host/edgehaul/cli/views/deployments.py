@@ -68,5 +68,10 @@ def _show_model(device: str, result: Deployment) -> None:
             terminal.say(f"    it {'agreed on' if result.check_outputs else 'ran'} {samples}")
     if result.accuracy:
         terminal.say(f"  accuracy on the device: {result.accuracy}", "green")
+    for what, comparison in (("rehearsal", result.rehearsal), ("shadow", result.shadow)):
+        if comparison:
+            terminal.say(f"  {what}: {comparison}", "yellow" if comparison.failures else "")
+    if result.probation_s and result.changed:
+        terminal.say(f"  probation: for {result.probation_s:g} s, the device rolls it back if it fails live requests")
     if result.note:
         terminal.say(f"  {'simulated' if result.simulated else 'note'}: {result.note}", "yellow")

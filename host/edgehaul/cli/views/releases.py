@@ -61,6 +61,8 @@ def show_models(results: list[tuple[str, list[ModelStatus]]]) -> None:
             if model.last_failure:
                 restarts = f" (workers lost: {model.restarts})" if model.restarts else ""
                 terminal.say(f"{device}: {model.name}{restarts}: {model.last_failure}", "yellow")
+            if model.automatic_rollback:
+                terminal.say(f"{device}: {model.name}: {model.automatic_rollback}", "yellow")
 
 
 def models_to_json(models: list[ModelStatus]) -> dict[str, Any]:
@@ -86,6 +88,9 @@ def show_histories(results: list[tuple[str, History]]) -> None:
     headings = ("DEVICE", "VERSION", "FILE", "DIGEST", "CHECK", "PUSHED", "BY", "ACCURACY", "WITH")
     used = [any(cell != "" for cell in column) for column in zip(*rows, strict=True)]
     terminal.table(list(compress(headings, used)), [list(compress(row, used)) for row in rows])
+    for device, history in results:
+        for rollback in dict.fromkeys(filter(None, (release.automatic_rollback for release in history.releases))):
+            terminal.say(f"{device}: at {datetime.fromtimestamp(rollback.unix_s):%Y-%m-%d %H:%M} {rollback}", "yellow")
 
 
 def history_to_json(history: History) -> dict[str, Any]:
@@ -106,6 +111,7 @@ def history_to_json(history: History) -> dict[str, Any]:
             "rollout": release.rollout,
             "accuracy": asdict(release.accuracy) if release.accuracy else None,
             "companions": [{"model": each.model, "version": each.version} for each in release.companions or ()],
+            "automatic_rollback": asdict(release.automatic_rollback) if release.automatic_rollback else None,
             "manifest": release.manifest.to_data(),
         }
         for release in history.releases

@@ -150,6 +150,8 @@ def _remarks(status: DeviceStatus, telemetry: Telemetry) -> Iterator[str]:
     for model in status.models:
         if model.pushed_provider:
             yield f"{model.name} was pushed under {model.pushed_provider}, and now runs on {model.provider}"
+        if probation := model.probation:
+            yield f"{model.name} is on probation" + (f" for {format_age(probation.left_s)}" if probation.left_s else "")
     for followed in status.following:
         subject = f"{followed.model} follows" if followed.model else "follows"
         # Those two details say no more than their states.

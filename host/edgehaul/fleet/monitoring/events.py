@@ -51,6 +51,7 @@ class EventState:
 
     def _software_changes(self, status: DeviceStatus) -> Iterator[tuple[str, str | None, str]]:
         before, self.models = self.models, {model.name: _release(model) for model in status.models}
+        causes = {m.name: f", as {m.automatic_rollback}" for m in status.models if m.automatic_rollback}
         if before is not None:
             for name in sorted(before.keys() - self.models.keys()):
                 self.providers.pop(name, None)
@@ -59,7 +60,7 @@ class EventState:
                 if before.get(name) != release:
                     self.providers.pop(name, None)
                     change = f"replaced {before[name]}" if name in before else "was deployed"
-                    yield VERSION, name, f"{name} {release} {change}"
+                    yield VERSION, name, f"{name} {release} {change}" + causes.get(name, "")
         # A model that is not loaded reports the provider of its push, not the one that it would get.
         for model in (model for model in status.models if model.state == SERVING):
             earlier = self.providers.get(model.name) or model.pushed_provider or model.provider

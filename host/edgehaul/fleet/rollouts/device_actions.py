@@ -26,12 +26,14 @@ from edgehaul_core.messages import FAILED, UNLOADED, Activation, Health, Release
 class DeviceMember:
     """It holds the device's claims on its models from its first call until `close`."""
 
-    def __init__(self, device: Device, parts: Sequence[RolloutPart], rollout: str, on_progress: OnProgress) -> None:
+    def __init__(
+        self, device: Device, parts: Sequence[RolloutPart], rollout: str, soaked: bool, on_progress: OnProgress
+    ) -> None:
         self._device = device
         self._providers = [part.provider for part in parts]
         self._max_slowdowns = {part.provider.name: part.options.max_slowdown_percent for part in parts}
         self._bound = {part.provider.name for part in parts if part.bound}
-        self._rollout = rollout
+        self._rollout, self._soaked = rollout, soaked
         self._on_progress = on_progress
         self._connected: DeviceContext | None = None
         self._claims: list[ClaimHandle] = []
@@ -92,7 +94,10 @@ class DeviceMember:
             return client.health()
 
         claims[0].require()
-        return gates.soak(health, self._switched(), seconds, previous_faults, self._on_progress)
+        # The device may have rolled a release back already.
+        returned = [each.name for each in client.models() if each.automatic_rollback]
+        models = [*self._switched(), *(each.name for each in self._providers if each.name in returned)]
+        return gates.soak(health, models, seconds, previous_faults, self._on_progress)
 
     def restore(self, models: Sequence[ModelStep]) -> None:
         switched = self._switched()
@@ -126,7 +131,7 @@ class DeviceMember:
         if not self._connected or self._connected.client.broken or not all(claim.held for claim in self._claims):
             self._connected = None
             self._release()
-            context = replace(DeviceContext.of(connector_for(self._device)), rollout=self._rollout)
+            context = replace(DeviceContext.of(connector_for(self._device)), rollout=self._rollout, soaked=self._soaked)
             for provider in self._providers:
                 self._claims.append(context.client.claim(provider.name, self._rollout, this_user()))
             self._connected = context

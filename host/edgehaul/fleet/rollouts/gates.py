@@ -26,6 +26,8 @@ LIMIT_S = 30.0
 _PLAN = TimingPlan(runs=MAX_SAMPLES, limit_s=LIMIT_S, warm_up_runs=3)
 _INPUTS = "measure/inputs.npz"
 _POLL_S = 1.0
+_JUDGING_S = 15.0
+"""How long a soak waits at its end for the device to try failed requests on the earlier release."""
 
 
 @dataclass(frozen=True)
@@ -107,20 +109,40 @@ def soak(
     previous_faults: Sequence[str],
     on_progress: OnProgress,
 ) -> Soak:
-    """Watch the releases that serve `models` for `seconds`, or until something is wrong."""
+    """Watch the releases that serve `models` for `seconds`, or until something is wrong.
+
+    The device's probation says which failures count against a release. Without an earlier release, all but the
+    rejections do.
+    """
     began, known = time.monotonic(), set(map(_kind_of, previous_faults))
+    seen = Soak(0.0, 0, 0, 0, 0, ())
     while True:
         now, elapsed_s = health(), time.monotonic() - began
         statuses = [status for status in now.models if status.name in models]
+        if rollbacks := tuple(
+            f"{each.name}: {each.automatic_rollback}" for each in statuses if each.automatic_rollback
+        ):
+            return replace(seen, duration_s=elapsed_s, faults=rollbacks)
         traffic = [status.traffic or Traffic() for status in statuses]
-        faults = tuple(fault for fault in now.reasons if _kind_of(fault) not in known)
-        rejections, restarts = sum(each.rejections for each in traffic), sum(each.restarts for each in statuses)
-        errors = sum(each.failures for each in traffic) - rejections
-        seen = Soak(elapsed_s, sum(each.requests for each in traffic), errors, rejections, restarts, faults)
-        if errors or restarts or faults or elapsed_s >= seconds:
-            return seen
+        seen = Soak(
+            elapsed_s,
+            requests=sum(each.requests for each in traffic),
+            failures=sum(
+                status.probation.failures if status.probation else own.failures - own.rejections
+                for status, own in zip(statuses, traffic, strict=True)
+            ),
+            rejections=sum(each.rejections for each in traffic),
+            restarts=sum(status.restarts for status in statuses if not status.probation),
+            faults=tuple(
+                each for each in now.reasons if _kind_of(each) not in known and each not in now.excused_reasons
+            ),
+        )
+        undecided = any(status.probation and status.probation.unjudged for status in statuses)
+        if seen.failures or seen.restarts or seen.faults or elapsed_s >= seconds + undecided * _JUDGING_S:
+            latest = [each.errors[0].text for each in statuses if each.errors and seen.failures]
+            return replace(seen, faults=seen.faults + tuple(latest))
         on_progress(Progress("soaking", detail=str(seen)))
-        time.sleep(min(_POLL_S, seconds - elapsed_s))
+        time.sleep(_POLL_S if elapsed_s >= seconds else min(_POLL_S, seconds - elapsed_s))
 
 
 def _looks(batches: Iterable[Batch]) -> Iterator[list[Batch]]:

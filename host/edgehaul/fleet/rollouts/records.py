@@ -33,7 +33,7 @@ class LatencyComparison:
 
 @dataclass(frozen=True)
 class Soak:
-    """`failures` leaves out the `rejections`, which are the callers' fault. `faults` are new since the switch."""
+    """`failures` and `restarts` count against the release, and `rejections` need not. `faults` are new ones."""
 
     duration_s: float
     requests: int
@@ -45,6 +45,9 @@ class Soak:
     def __str__(self) -> str:
         traffic = f"{self.failures} of {self.requests} requests failed" if self.requests else "no traffic"
         lost = [f"workers lost: {self.restarts}"] if self.restarts else []
+        if self.rejections:
+            traffic = f"{self.rejections} of {self.requests} requests were rejected"
+            traffic += f", and {self.failures} failed by the release's fault," if self.failures else ""
         return "; ".join([f"{traffic} in {self.duration_s:.0f} s", *lost, *self.faults])
 
 

@@ -49,11 +49,12 @@ def roll_out(
     own = {name: [part for part in parts if name in part.devices] for name in names}
     command = "\n".join(json.dumps([p.provider.name, p.provider.identity(), sorted(p.devices)]) for p in parts)
     journal, fresh = RolloutStore(home), _fresh(parts, own)
+    soaked = bool(fresh.options.soak_s)
     with ExitStack() as held:
         rollout = held.enter_context(journal.conducting(hashlib.sha256(command.encode()).hexdigest(), fresh))
         members = {
             device.name: held.enter_context(
-                closing(DeviceMember(device, own[device.name], rollout.id, partial(on_progress, device.name)))
+                closing(DeviceMember(device, own[device.name], rollout.id, soaked, partial(on_progress, device.name)))
             )
             for device in devices
         }

@@ -12,6 +12,7 @@ from edgehaul.common.addresses import DIRECT_PORT, HostPort
 from edgehaul.common.choices import backend_named
 from edgehaul.state.inventory.toml_file import Reader, integer, path_from, read_keys, read_toml, several, text, within
 from edgehaul_core.errors import ConfigError, UsageError
+from edgehaul_core.live import DEFAULT_RECENT_REQUESTS, MAX_RECENT_REQUESTS
 from edgehaul_core.messages import DEFAULT_KEEP_RELEASES, DeviceSettings, Network
 from edgehaul_core.metrics.settings import MAX_INTERVAL_S, MIN_INTERVAL_S, receiver_of
 from edgehaul_core.suggestions import chosen_from
@@ -48,6 +49,7 @@ class DeviceConfig:
     metrics_ca: str | None = None
     http_address: str | None = None
     client_socket: str | None = None
+    recent_requests: int = DEFAULT_RECENT_REQUESTS
 
     @property
     def speaks_of_metrics(self) -> bool:
@@ -68,7 +70,8 @@ class DeviceConfig:
 
     @property
     def settings(self) -> DeviceSettings:
-        return DeviceSettings(self.device_index, self.soc, self.keep_releases, self.require_check or None)
+        recent = None if self.recent_requests == DEFAULT_RECENT_REQUESTS else self.recent_requests
+        return DeviceSettings(self.device_index, self.soc, self.keep_releases, self.require_check or None, recent)
 
     def inference_listeners(self, network: Network) -> Network:
         """Return `network` with the listeners for inference that this file asks for, and no others."""
@@ -153,6 +156,7 @@ _READERS: dict[str, Reader] = {
     "soc": text,
     "keep_releases": integer(1, 1000),
     "require_check": _switch,
+    "recent_requests": integer(0, MAX_RECENT_REQUESTS),
     "groups": several(text),
     "ssh": _address(user=True),
     "address": _address(),

@@ -1,0 +1,1 @@
+"""Judging releases by live traffic: rehearsal, shadow, probation, input drift and capture."""

@@ -1,0 +1,130 @@
+"""Probation after a switch: the device rolls back a release that fails where the earlier one does not."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from functools import partial
+from operator import is_
+from typing import Optional
+from weakref import WeakSet
+
+from edgehaul_agent.live.agreement import with_new_nan
+from edgehaul_agent.live.evidence import Evidence
+from edgehaul_agent.live.replay import answer_of
+from edgehaul_agent.serving.instance import Instance
+from edgehaul_agent.serving.launcher import Launcher
+from edgehaul_agent.serving.manager import ModelManager
+from edgehaul_agent.serving.rollback import kept
+from edgehaul_agent.serving.supervisor import Supervisor
+from edgehaul_agent.serving.switch import memory_shortage
+from edgehaul_agent.store.catalog import Catalog
+from edgehaul_agent.worker.tap_messages import STARTED, LiveRequest
+from edgehaul_client import PICTURE
+from edgehaul_core.cancellation import KeepGoing
+from edgehaul_core.errors import CancelledError, EdgehaulError, InvalidInputError, OutOfMemoryError
+from edgehaul_core.messages import Release
+from edgehaul_core.tensors import require_fit
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.2
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 8.0
+_PAUSE_PER_TRIAL = 3
+"""A caller that keeps sending bad requests keeps the earlier release busy for at most a quarter of the time."""
+
+
+class Probations:
+    def __init__(self, manager: ModelManager, catalog: Catalog, launcher: Launcher) -> None:
+        self._manager, self._catalog, self._launcher = manager, catalog, launcher
+        self._watched: WeakSet[Evidence] = WeakSet()
+
+    def watch(self, supervisors: Iterable[Supervisor]) -> None:
+        """Start a thread for each release that is on probation and has none yet."""
+        for each in supervisors:
+            if (evidence := each.traffic.evidence) and evidence not in self._watched:
+                self._watched.add(evidence)
+                threading.Thread(target=self._run, args=(each, evidence), name="probation", daemon=True).start()
+
+    def _run(self, supervisor: Supervisor, evidence: Evidence) -> None:
+        name = supervisor.release.manifest.name
+        try:
+            earlier = kept(self._catalog.history(name), evidence.terms.earlier_version)
+            if reason := self._verdict(supervisor, evidence, earlier):
+                self._manager.roll_back_by_itself(supervisor, reason)
+        except EdgehaulError as error:
+            if not (supervisor.is_retired or isinstance(error, CancelledError)):
+                log.error("the device cannot roll back by itself: %s", error.message, extra={"model": name})
+        with suppress(EdgehaulError):
+            self._manager.end_probation(supervisor)
+
+    def _verdict(self, supervisor: Supervisor, evidence: Evidence, earlier: Release) -> Optional[str]:
+        """Why the release has failed, or None once its probation is over."""
+        name, pause_s, due_s = earlier.manifest.name, _FIRST_PAUSE_S, 0.0
+        while not supervisor.is_retired:
+            is_over = not evidence.left_s and not (evidence.terms.soaked and self._manager.is_claimed(name))
+            evidence.dismiss(lambda request: not _fits(earlier, request))
+            if evidence.suspects() and (is_over or time.monotonic() >= due_s):
+                began_s = time.monotonic()
+                self._try_suspects(supervisor, evidence, earlier)
+                due_s = time.monotonic() + max(pause_s, _PAUSE_PER_TRIAL * (time.monotonic() - began_s))
+                pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+            if (reason := evidence.verdict()) or is_over:
+                return reason
+            time.sleep(_POLL_S)
+        return None
+
+    def _try_suspects(self, supervisor: Supervisor, evidence: Evidence, earlier: Release) -> None:
+        try:
+            if shortage := memory_shortage([earlier.manifest]):
+                raise OutOfMemoryError(shortage)
+            with (
+                self._manager.aside(lambda: not supervisor.is_retired) as keep_going,
+                closing(self._launcher.launch(earlier.manifest, earlier.settings, keep_going)) as instance,
+            ):
+                for suspect in evidence.suspects():
+                    if instance.process.failure is None:
+                        _try_on(instance, suspect, supervisor, evidence, keep_going)
+                        evidence.dismiss(partial(is_, suspect))
+        except CancelledError:
+            raise
+        except EdgehaulError:
+            # The earlier release cannot load beside this one, so only its descriptors can speak for it.
+            for suspect in evidence.suspects():
+                if suspect.kind == STARTED:
+                    evidence.crashed(suspect.error, blamed=False)
+                elif not _fits(supervisor.release, suspect):
+                    evidence.confirm(suspect)
+            evidence.dismiss(lambda _: True)
+
+
+def _try_on(
+    earlier: Instance, suspect: LiveRequest, supervisor: Supervisor, evidence: Evidence, keep_going: KeepGoing
+) -> None:
+    try:
+        answer = answer_of(earlier, suspect, keep_going)
+    except CancelledError:
+        raise
+    except EdgehaulError:
+        return
+    has_no_nan = not with_new_nan({}, answer.outputs)
+    if with_new_nan(answer.outputs, suspect.outputs) if suspect.nan_outputs else has_no_nan:
+        evidence.confirm(suspect)
+        supervisor.traffic.recent.add(answer)  # Later releases are then rehearsed on it.
+
+
+def _fits(release: Release, request: LiveRequest) -> bool:
+    """False only if the release's descriptors rule the request out."""
+    described, inputs, recipe = release.description, request.inputs or {}, release.manifest.recipe
+    if PICTURE in inputs:
+        return bool(recipe and recipe.predictions)
+    if described.other_inputs:
+        return True
+    try:
+        require_fit(described.inputs, inputs)
+    except InvalidInputError:
+        return False
+    return set(request.wanted) <= {spec.name for spec in described.outputs}
