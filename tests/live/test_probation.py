@@ -75,9 +75,9 @@ def test_nan_where_the_earlier_release_has_none_is_rolled_back(board, old, save)
 
 
 def test_a_request_that_crashes_only_the_new_release_rolls_it_back(board, old, new):
-    board.inject("worker", CRASH_ON_13.format(only=1))
+    board.inject("worker", CRASH_ON_13.format(only=2))
     board.push(old)
-    board.push(new, threads=1)
+    board.push(new, threads=2)
     send(board, POISON, POISON)
     assert "SIGABRT" in rolled_back(board).reason and board.factor() == 2
 

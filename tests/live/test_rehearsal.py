@@ -69,13 +69,13 @@ def test_nan_and_a_lost_output_are_refused(board, old, save, graph, cause):
 
 
 def test_a_crash_is_refused_unless_allowed_and_a_rollback_only_warns(board, old, new):
-    board.inject("worker", CRASH_ON_13.format(only=1))
+    board.inject("worker", CRASH_ON_13.format(only=2))
     board.push(old)
     send(board, POISON)
     keeps(board, 1)
     with pytest.raises(CheckFailedError, match="SIGABRT"):
-        board.push(new, threads=1)
-    assert "SIGABRT" in board.push(new, threads=1, allow_breaking=True).warnings[0] and board.factor() == 3
+        board.push(new, threads=2)
+    assert "SIGABRT" in board.push(new, threads=2, allow_breaking=True).warnings[0] and board.factor() == 3
     board.push(old, probation_s=0)
     send(board, POISON)
     keeps(board, 2)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Optional
 
 from edgehaul_agent.worker.input_summary import InputSummary
 
-_USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0), (-128.0, 128.0))
+_USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (-3.0, 3.0), (0.0, 255.0), (-128.0, 128.0))
 """Samples of dim scenes do not reach the ends of their scale, so they stand for the narrowest of these that fits."""
 _PICTURE_EXCESS, _OTHER_EXCESS = 0.75, 10.0
 """How far values may lie outside the samples' range, in multiples of that range."""
@@ -52,7 +52,8 @@ class _Baseline:
             found.append(Drift(excess / (_PICTURE_EXCESS if self.is_picture else _OTHER_EXCESS), other_range))
         if self._contrast and live.contrast is not None:
             score = self._contrast / _CONTRAST_LOSS / max(live.contrast, self._contrast * 1e-6)
-            if high >= 128 and max(live.high, -live.low) <= 3 and live.contrast > 0.02 and live.is_float:
+            is_scaled_down = live.is_float and live.contrast > 0.02 and (live.high <= 1 or live.low < 0)
+            if high >= 128 and is_scaled_down:
                 found.append(Drift(score, other_range))
             else:
                 found.append(Drift(score, f"input {self._name!r} is blank, as from a black or covered camera", True))
