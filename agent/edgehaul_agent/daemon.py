@@ -68,8 +68,7 @@ def serve(store: Path) -> None:
             parts.probations.watch(parts.router.all())
             if time.monotonic() - trimmed_s > TRIM_INTERVAL_S:
                 trimmed_s = time.monotonic()
-                for supervisor in parts.router.all():
-                    supervisor.trim_memory()
+                parts.router.trim_memory()
                 trim_allocator()
 
 

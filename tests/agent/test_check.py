@@ -49,7 +49,7 @@ class Agent:
         ).release
 
     def answer(self):
-        return self.parts.router.open_channel("net", 1, [], lambda: True).facts["version"]
+        return self.parts.router.open_channel("net", 1, [], lambda: True, live=True).facts["version"]
 
     def _stored(self, value):
         write_npz(draft := self.parts.store / "draft", {"x": np.full(2, float(value))})

@@ -85,8 +85,8 @@ def test_a_quantized_model_that_the_device_computes_wrongly_is_refused_on_any_sa
 def test_a_changed_signature_warns_and_callers_follow_it(board, old, save):
     board.push(old)
     assert board.factor() == 2
-    result = board.push(save("g (int32[2] a) => (int32[2] y) { y = Neg(a) }"), name="net")
-    assert "inputs changed from x: float32 [n, 4] to a: int32 [2]" in result.warnings[0]
+    result = board.push(save("g (int32[2] a) => (int32[2] y) { y = Neg(a) }"), name="net", allow_breaking=True)
+    assert "inputs changed from x: float32 [n, 4] to a: int32 [2]" in result.warnings[-2]
     assert board.run("net", {"a": [1, 2]})["y"].tolist() == [-1, -2]
     with pytest.raises(InvalidInputError, match=r"takes a: int32 \[2\]"):
         board.run("net", {"x": X})

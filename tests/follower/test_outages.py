@@ -14,7 +14,7 @@ def test_downloads_that_always_fail_degrade_although_the_tag_answers(monkeypatch
     entry = SimpleNamespace(
         subscription=Subscription("oci://127.0.0.1/net:v1", ("key",)), progress=SubscriptionProgress()
     )
-    follower = state.SubscriptionState(entry, threading.RLock(), lambda: None)
+    follower = state.SubscriptionState(entry, threading.RLock(), lambda: None, None)
     broken = PollResult("unreachable", "no blob")
 
     def degrades(setback):

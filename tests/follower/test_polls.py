@@ -30,7 +30,7 @@ class Follower:
         self.store, self.repository, self.serving, self.failing = store, repository, None, False
         self.catalog = SimpleNamespace(report=pytest.fail, models=lambda: {"net": True}, digests=set)
         self.router = SimpleNamespace(
-            get=lambda _: SimpleNamespace(release=SimpleNamespace(manifest=self.serving)),
+            get=lambda _: SimpleNamespace(release=SimpleNamespace(manifest=self.serving, automatic_rollback=None)),
             status=lambda _: SimpleNamespace(damaged=False),
             damage=list,
         )

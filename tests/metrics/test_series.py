@@ -30,7 +30,7 @@ def crowded(count):
     health = Health(
         "degraded",
         tuple(f"{name} cannot load: FREE TEXT" for name in names),
-        tuple(model(name, traffic=TRAFFIC, last_failure="FREE TEXT") for name in names),
+        tuple(model(name, traffic=TRAFFIC, input_drift=0.5, last_failure="FREE TEXT") for name in names),
         1,
         1,
         r.Hardware(versions=dict.fromkeys(names, "1")),
@@ -63,6 +63,8 @@ def test_the_agents_own_sentences_have_codes():
     def supervisor(state, losses=0, fell=False):
         found = Mock(state=state, fell_to_the_cpu=fell, provider="CPU", last_failure=UsageError("no"))
         found.release.manifest.name, found.recent_losses.return_value = "net", losses
+        found.release.automatic_rollback = None
+        found.traffic.configure_mock(failing=str, nan_output=str, drift=str)
         return found
 
     parts = Mock()

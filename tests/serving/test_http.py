@@ -89,7 +89,7 @@ def test_tensors_of_every_kind_go_there_and_back_in_both_forms(web, save):
     }
     with triton.InferenceServerClient(web.address) as client:
         for declared, arrays in cases.items():
-            web.push(save(f"g ({declared} x) => ({declared} y) {{ y = Identity(x) }}"))
+            web.push(save(f"g ({declared} x) => ({declared} y) {{ y = Identity(x) }}"), allow_breaking=True)
             for array in arrays:
                 y = client.infer("model", [tensor(array)]).as_numpy("y")
                 np.testing.assert_array_equal(y.reshape(array.shape), array, strict=True)

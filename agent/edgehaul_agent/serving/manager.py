@@ -7,29 +7,28 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
-from typing import Optional, Protocol
+from typing import Optional
 
-from edgehaul_agent.live.shadow import Shadow, shadow_all
 from edgehaul_agent.serving.candidates import (
     PushOrigin,
-    interface_changes,
     pushed_release,
     served_again,
     under_present_limit,
 )
+from edgehaul_agent.serving.change import Changer, Followed
 from edgehaul_agent.serving.check import run_check
 from edgehaul_agent.serving.claims import Claims
 from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.model_locks import ModelLocks
-from edgehaul_agent.serving.rollback import kept, plan_automatic_rollback, plan_rollback, with_companions
+from edgehaul_agent.serving.rollback import kept, plan_automatic_rollback, plan_rollback
 from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_agent.serving.supervisor import Supervisor
-from edgehaul_agent.serving.switch import PendingRelease, PendingSwitch, Served, Switch
+from edgehaul_agent.serving.switch import PendingRelease
 from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.worker.control import unpack_kernels
 from edgehaul_core.cancellation import KeepGoing, always
-from edgehaul_core.errors import DamagedFileError, EdgehaulError, UsageError, blamed, blaming
+from edgehaul_core.errors import DamagedFileError, UsageError, blaming
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
 from edgehaul_core.messages import (
     FAILED,
@@ -49,19 +48,6 @@ from edgehaul_core.messages import (
 log = logging.getLogger(__name__)
 
 
-class Followed(Protocol):
-    """How the manager tells the registry follower about manual changes.
-
-    The manager calls these methods with the model's lock held, so the follower cannot change the model in between.
-    """
-
-    def committing_manual_change(self, name: str) -> AbstractContextManager[None]: ...
-
-    def on_manual_change(self, name: str) -> tuple[str, ...]: ...
-
-    def require_unfollowed(self, name: str) -> None: ...
-
-
 class ModelManager:
     def __init__(
         self, catalog: Catalog, blobs: Blobs, launcher: Launcher, router: ModelRouter, followed: Followed
@@ -73,7 +59,7 @@ class ModelManager:
         self._router = router
         self._locks = ModelLocks()
         self._claims = Claims()
-        self._switch = Switch(launcher, router, self._locks.undisturbed)
+        self._changer = Changer(catalog, launcher, router, followed, self._locks.undisturbed)
         self._damaged: set[str] = set()
         self._kernels: dict[tuple[str, int], str] = {}
 
@@ -130,7 +116,7 @@ class ModelManager:
         files = [file for model in models for file in model.manifest.files]
         with self._changing(names, keep_going, rollout) as keep_going, self._blobs.holding(files):
             targets = [self._pushed_release(model, origin) for model in models]
-            activations = self._change(targets, keep_going, manual=manual, spare=bool(rollout))
+            activations = self._changer.apply(targets, keep_going, manual=manual, spare=bool(rollout))
             # Even a push that sent nothing clears reported damage and discards interrupted transfers.
             self._damaged.difference_update(names)
             self._catalog.clear_faults()
@@ -165,7 +151,9 @@ class ModelManager:
                 unloaded = [name for name in names if self._router.get(name) is None]
                 targets = list(map(under_present_limit, targets, failed))
                 pending = [each if each.manifest.name in unloaded else served_again(each) for each in targets]
-                self._change(pending, keep_going, manual=False, stepping_back=True, unloaded=unloaded, amended=failed)
+                self._changer.apply(
+                    pending, keep_going, manual=False, stepping_back=True, unloaded=unloaded, amended=failed
+                )
                 for each in failed:
                     log.error("%s", each.automatic_rollback, extra={"model": each.manifest.name})
                 return self._blobs.collect()
@@ -311,67 +299,6 @@ class ModelManager:
             targets.append(release if needs_no_worker else served_again(release))
             # Loading a failed release again is no change that a follower must respect.
             manual |= not (is_active and self._router.get(name) and name not in unloaded)
-        return self._change(
+        return self._changer.apply(
             targets, keep_going, manual=manual, stepping_back=stepping_back, unloaded=unloaded, removed=removed
         )
-
-    def _change(
-        self,
-        targets: Sequence[Release | PendingRelease],
-        keep_going: KeepGoing,
-        *,
-        manual: bool,
-        stepping_back: bool = False,
-        spare: bool = False,
-        unloaded: Collection[str] = (),
-        removed: Collection[str] = (),
-        amended: Collection[Release] = (),
-    ) -> list[Activation]:
-        """Make `targets` active in one change. A `Release` among them needs no new worker."""
-        names = [target.manifest.name for target in targets]
-        actives = {name: history.active if (history := self._catalog.find(name)) else None for name in names}
-        pending = [target for target in targets if isinstance(target, PendingRelease)]
-        switching = [*(each.manifest.name for each in pending), *unloaded]
-        recorded = {target.manifest.name: target for target in targets if isinstance(target, Release)}
-
-        def commit(accepted: list[Release]) -> list[Release]:
-            recorded.update({release.manifest.name: release for release in accepted})
-            if not stepping_back:
-                recorded.update(zip(names, with_companions([recorded[name] for name in names], actives)))
-            changed = [recorded[name] for name in names if name in switching or recorded[name] != actives[name]]
-            with ExitStack() as holds:
-                for name in switching if manual else ():
-                    holds.enter_context(self._followed.committing_manual_change(name))
-                if changed or removed:
-                    self._catalog.activate(
-                        *changed,
-                        stepping_back=stepping_back,
-                        spare=spare,
-                        unloaded=unloaded,
-                        removed=removed,
-                        amended=amended,
-                    )
-            for name in names:
-                if name not in switching and (supervisor := self._router.get(name)):
-                    supervisor.release = recorded[name]
-            return [recorded[release.manifest.name] for release in accepted]
-
-        try:
-            shadows = shadow_all(pending, self._launcher, self._router, keep_going)
-            served = self._switch.activate(PendingSwitch(pending, commit, keep_going, (*unloaded, *removed)))
-        except EdgehaulError as error:
-            for name in names:
-                cause = error.message if blamed(error) in (None, name) else f"{blamed(error)} failed"
-                log.warning("not switching: %s", cause, extra={"model": name})
-            raise
-        outcomes = {each.release.manifest.name: each for each in served}
-
-        def activation(name: str, active: Optional[Release]) -> Activation:
-            outcome, shadow = outcomes.get(name) or Served(recorded[name], (), None), shadows.get(name, Shadow())
-            changes = interface_changes(active, recorded[name]) if active else ()
-            previous, warnings = active.version if active else None, (*shadow.warnings, *outcome.warnings, *changes)
-            return Activation(
-                recorded[name], previous, name in switching, warnings, (), outcome.rehearsal, shadow.comparison
-            )
-
-        return [activation(name, active) for name, active in actives.items()]

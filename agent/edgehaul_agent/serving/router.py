@@ -88,6 +88,10 @@ class ModelRouter:
         except (NotFoundError, NotServingError):
             return False
 
+    def trim_memory(self) -> None:
+        for supervisor in self.all():
+            supervisor.trim_memory()
+
     def is_ready(self) -> bool:
         return all(supervisor.state == SERVING for supervisor in self.all())
 

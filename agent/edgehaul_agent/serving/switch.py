@@ -142,8 +142,7 @@ class Switch:
         self, candidate: PendingRelease, keep_going: KeepGoing, on_failure: ExitStack
     ) -> tuple[Instance, CheckResult, Rehearsal]:
         def checked() -> tuple[Instance, CheckResult]:
-            instance = self._launcher.launch(candidate.manifest, candidate.settings, keep_going)
-            on_failure.enter_context(closed_on_failure(instance))
+            instance = on_failure.enter_context(closed_on_failure(self._load(candidate, keep_going)))
             return instance, run_check(instance, keep_going, passed_before=candidate.passed_before)
 
         (instance, check), serving = checked(), self._router.get(candidate.manifest.name)
@@ -153,6 +152,9 @@ class Switch:
             instance.close()
             instance, check = checked()
         return instance, check, rehearsal
+
+    def _load(self, candidate: PendingRelease, keep_going: KeepGoing) -> Instance:
+        return self._launcher.launch(candidate.manifest, candidate.settings, keep_going)
 
     def _serve(self, releases: Sequence[Release], workers: Sequence[ServingWorker], withdrawn: Collection[str]) -> None:
         new = {r.manifest.name: Supervisor(r, self._launcher, worker) for r, worker in zip(releases, workers)}

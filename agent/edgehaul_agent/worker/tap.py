@@ -87,7 +87,7 @@ class Tap:
         nan_outputs = self._with_nan(outputs, now_ns) if now_ns >= self._nan_checks.due_ns else ()
         sampler = self._troubled if nan_outputs else self._eager if self._controls.words[EAGER] else self._usual
         if sampler.takes(channel.layout, channel.used_bytes, now_ns):
-            inputs = channel.copy_of_inputs(MAX_COPIED_BYTES) if size_of(outputs) <= MAX_COPIED_BYTES else None
+            inputs = channel.copy_of_inputs(MAX_COPIED_BYTES - size_of(outputs))
             copies = {} if inputs is None else {name: np.array(array) for name, array in outputs.items()}
             self._enqueue(LiveRequest(ANSWERED, inputs, copies, nan_outputs=nan_outputs, compute_ns=compute_ns))
 

@@ -12,7 +12,7 @@ from edgehaul_core.tensors import Tensors
 
 STARTED, ANSWERED, FAILED = "started", "answered", "failed"
 MAX_COPIED_BYTES = 32 * 2**20
-"""Of one request's inputs, or its outputs. A larger request is reported without its tensors."""
+"""Of one request's inputs and outputs. A larger request is reported without its tensors."""
 EAGER, BEFORE_RUNS = range(2)
 
 

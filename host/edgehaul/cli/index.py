@@ -38,7 +38,7 @@ COMMANDS_BY_TASK = {
         "inspect": ("files", "Show what a model file is; with a device, as its runtime reports it."),
         "compile": ("files", "Optimize a model, and compare the result with its source."),
         "convert": ("files", "Change a model's opset and nothing else, and compare the result with its source."),
-        "toolchain": ("toolchain", "Manage the converters for PyTorch and Paddle models."),
+        "toolchain": ("toolchain", "Manage the converters: for PyTorch and Paddle models, ncnn and Rockchip."),
         "example": ("example", "Build an example network."),
     },
     "Measure and tune": {

@@ -17,7 +17,11 @@ def facts():
         state="degraded",
         reasons=("hot",),
         reason_codes=("hot",),
-        models=(ModelStatus("net", 1, "digest", "serving", "cpu", "provider", False, "passed", traffic=traffic),),
+        models=(
+            ModelStatus(
+                "net", 1, "digest", "serving", "cpu", "provider", False, "passed", traffic=traffic, input_drift=0.1
+            ),
+        ),
         disk_free_bytes=1,
         memory_available_bytes=1,
         hardware=Hardware(versions={"runtime": "1"}),

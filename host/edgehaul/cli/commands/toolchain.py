@@ -16,7 +16,10 @@ from edgehaul.toolchains.specs import TOOLCHAINS
 from edgehaul_core.files import format_size
 
 app = typer.Typer(
-    name="toolchain", no_args_is_help=True, cls=Group, help="Manage the converters for PyTorch and Paddle models."
+    name="toolchain",
+    no_args_is_help=True,
+    cls=Group,
+    help="Manage the converters: for PyTorch and Paddle models, ncnn and Rockchip.",
 )
 
 Name = Annotated[
