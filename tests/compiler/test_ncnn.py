@@ -83,6 +83,19 @@ def test_sizes_that_ncnn_would_get_wrong_are_refused(save):
         assert description.note == "free sizes must be multiples of 4 from 4"
 
 
+@pytest.mark.parametrize(("start", "end"), [(0, 224), (-224, 2**63 - 1)])
+def test_a_slice_that_cuts_only_inputs_larger_than_the_traces_is_refused(save, start, end):
+    graph = "g (float[1, 2, t] x) => (float[1, 2, ?] y) { r = Relu(x)  y = Slice(r, starts, ends, axes) }"
+    with pytest.raises(UnsupportedModelError, match=r"limits a free axis to 224.*--input-shape"):
+        convert(save(graph, starts=np.int64([start]), ends=np.int64([end]), axes=np.int64([-1])))
+
+
+def test_a_slice_that_the_traces_show_converts(save):
+    graph = "g (float[1, 2, t] x) => (float[1, 2, ?] y) { r = Relu(x)  y = Slice(r, starts, ends) }"
+    source = save(graph, starts=np.int64([0, 0, 0]), ends=np.int64([1, 2, 16]))
+    assert_answers_alike(source, {"x": noise(1, 2, 500)})
+
+
 @pytest.mark.parametrize(("axis", "indices"), [(1, [1, 3, 5]), (1, [4, 0, 1]), (3, [-2, -1, 0])])
 def test_a_gather_of_several_indices_is_rewritten_for_pnnx(save, axis, indices):
     graph = f"""g (float[1, 2, 4, 4] x) => (float[?, ?, ?, ?] y) {{

@@ -12,6 +12,7 @@ from edgehaul.check.picture_range import RANGE_KEY
 from edgehaul.compiler.ncnn.gathers import rewrite_gathers
 from edgehaul.compiler.ncnn.lowering import lower
 from edgehaul.compiler.ncnn.programs import OTHER_BACKEND, PNNX, NcnnPrograms, PnnxOutput
+from edgehaul.compiler.ncnn.slices import require_slices_traced
 from edgehaul.compiler.ncnn.trials import ShapeTrials
 from edgehaul.compiler.ncnn.weights import locate_weights, with_int8
 from edgehaul.state.home import Home
@@ -46,6 +47,8 @@ class NcnnConverter:
             programs, plain, draft = NcnnPrograms(home, folder), folder.absolute() / "model.onnx", folder / "trial.ncnn"
             lowered.onnx.write(plain)
             trials = ShapeTrials(plain, [replace(spec, dtype="float32") for spec in header.inputs])
+            if trials.has_free_sizes:
+                require_slices_traced(lowered.onnx, [trace.inputs for trace in trials.traces], folder / "probe.onnx")
             graph = programs.convert(plain, [trace.shapes for trace in trials.traces])
             interface = _interface(header, graph, trials)
             draft.write_bytes(pack_ncnn(interface, graph.layers, graph.weights))
