@@ -96,6 +96,13 @@ def test_a_slice_that_the_traces_show_converts(save):
     assert_answers_alike(source, {"x": noise(1, 2, 500)})
 
 
+def test_a_power_of_zero_or_of_a_negative_base_is_right(save):
+    graph = """g (float[1, 16] x) => (float[1, 16] cube, float[1, 16] gamma) {
+        cube = Pow(x, three)  r = Relu(x)  gamma = Pow(r, exponent)
+    }"""
+    assert_answers_alike(save(graph, three=np.float32(3), exponent=np.float32(2.2)), {"x": noise(1, 16)})
+
+
 @pytest.mark.parametrize(("axis", "indices"), [(1, [1, 3, 5]), (1, [4, 0, 1]), (3, [-2, -1, 0])])
 def test_a_gather_of_several_indices_is_rewritten_for_pnnx(save, axis, indices):
     graph = f"""g (float[1, 2, 4, 4] x) => (float[?, ?, ?, ?] y) {{

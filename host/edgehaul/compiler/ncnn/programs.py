@@ -7,7 +7,7 @@ import signal
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import edgehaul_core
@@ -27,6 +27,7 @@ PNNX = next(requirement.replace("==", " ") for requirement in NCNN.requirements 
 OTHER_BACKEND = "Choose another back end, or name one to fall back to, as in --target ncnn,cpu."
 
 _NO_BATCH_AXIS = 233
+_POW = 6
 _BATCH_AXIS = re.compile(r"\b((?:in|out)\d+)\.numpy\((?:\), )?batch_index=(\d+)")
 _IGNORED = re.compile(r"^ignore (\S+) \S+ param ", re.MULTILINE)
 
@@ -56,7 +57,7 @@ class NcnnPrograms:
         if not (process.succeeded and example.exists()):
             raise CompileError(f"{PNNX} failed to convert the model: {_cause(process)}", hint=OTHER_BACKEND)
         try:
-            layers = parse_layers(graph.read_text(encoding="ascii"))
+            layers = list(map(_with_exact_power, parse_layers(graph.read_text(encoding="ascii"))))
         except ValueError as error:
             raise CompileError(f"{PNNX} wrote a model that ncnn cannot read: {error}", hint=OTHER_BACKEND) from error
         # pnnx succeeds all the same. It leaves such an operator under PyTorch's name, or drops its attributes.
@@ -96,6 +97,14 @@ class NcnnPrograms:
             # A host that is offline can still push to the next target.
             raise BackendError(error.message, hint=error.hint) from error
         return process
+
+
+def _with_exact_power(layer: NcnnLayer) -> NcnnLayer:
+    """BinaryOp computes a power through a logarithm, and so gives 2e38 for a base of 0 or less. Power does not."""
+    if not (layer.type == "BinaryOp" and layer.integer(0) == _POW and len(layer.inputs) == 1):
+        return layer
+    exponent = next((each.removeprefix("2=") for each in layer.settings if each.startswith("2=")), "0.0")
+    return replace(layer, type="Power", settings=(f"0={exponent}",))
 
 
 def _cause(process: ToolProcess) -> str:
