@@ -103,6 +103,18 @@ def test_a_power_of_zero_or_of_a_negative_base_is_right(save):
     assert_answers_alike(save(graph, three=np.float32(3), exponent=np.float32(2.2)), {"x": noise(1, 16)})
 
 
+def test_matrices_that_do_not_fit_together_are_refused(save):
+    graph = """g (float[1, 3, k] a, float[1, ?, 5] b, float[1, 2, ?] c) => (float[1, 3, 5] y, float[1, 3, 2] z) {
+        y = MatMul(a, b)  turned = Transpose<perm = [0, 2, 1]>(c)  z = MatMul(a, turned)
+    }"""
+    source, good = save(graph), {"a": noise(1, 3, 9), "b": noise(1, 9, 5), "c": noise(1, 2, 9)}
+    assert_answers_alike(source, good)
+    with running("ncnn", *convert(source).files.values()) as (model, _):
+        for wrong in ({"b": noise(1, 4, 5)}, {"c": noise(1, 2, 4)}):
+            with pytest.raises(InvalidInputError, match="cannot join"):
+                model.run(good | wrong)
+
+
 @pytest.mark.parametrize(("axis", "indices"), [(1, [1, 3, 5]), (1, [4, 0, 1]), (3, [-2, -1, 0])])
 def test_a_gather_of_several_indices_is_rewritten_for_pnnx(save, axis, indices):
     graph = f"""g (float[1, 2, 4, 4] x) => (float[?, ?, ?, ?] y) {{

@@ -188,8 +188,24 @@ def _concatenates(layer: NcnnLayer, shapes: Sequence[tuple[int, ...]]) -> bool:
     return len({shape[:axis] + shape[axis + 1 :] for shape in shapes}) == 1
 
 
+def _multiplies(layer: NcnnLayer, shapes: Sequence[tuple[int, ...]]) -> bool:
+    """A MatMul, whose one setting transposes the second operand."""
+    left, right = shapes
+    stacks_fit = all(a == b or 1 in (a, b) for a, b in zip(left[-3::-1], right[-3::-1]))
+    return stacks_fit and left[-1] == right[-1 if layer.integer(0) or len(right) == 1 else -2]
+
+
+def _gemm_multiplies(layer: NcnnLayer, shapes: Sequence[tuple[int, ...]]) -> bool:
+    """Settings 2 and 3 transpose the operands. With 4 or 5, one is a constant, and the second blob is the addend."""
+    if layer.integer(4) or layer.integer(5):
+        return True
+    return shapes[0][0 if layer.integer(2) else -1] == shapes[1][-1 if layer.integer(3) else 0]
+
+
 _JOINS: dict[str, Callable[[NcnnLayer, Sequence[tuple[int, ...]]], bool]] = {
     "BinaryOp": _broadcasts,
     "Concat": _concatenates,
     "Eltwise": lambda layer, shapes: len(set(shapes)) == 1,
+    "Gemm": _gemm_multiplies,
+    "MatMul": _multiplies,
 }
