@@ -59,6 +59,14 @@ def test_tensors_keep_their_names_and_types_and_bad_sizes_fail_only_their_reques
         np.testing.assert_array_equal(outputs[name], array, strict=True)
 
 
+def test_an_integer_that_would_wrap_around_is_refused(save):
+    with running(openvino, save("g (int64[N] x) => (int64[N] y) { y = Add(x, one) }", one=np.int64([1]))) as (model, _):
+        assert model.run({"x": np.int64([-(2**31), 2**31 - 2])})["y"].tolist() == [1 - 2**31, 2**31 - 1]
+        for value in (2**31, -(2**40)):
+            with pytest.raises(InvalidInputError, match=f"'x' holds {value}.*32 bits"):
+                model.run({"x": np.int64([1, value])})
+
+
 def test_a_model_that_it_cannot_take_is_refused_with_the_cause(save):
     graph = "g (float[2, 2] x) => (float y) { y = Det(x) }"
     with pytest.raises(UnsupportedModelError, match="lacks the operators Det"), running(openvino, save(graph)):

@@ -7,12 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgehaul_agent.backends.openvino.runtime import RUNTIME, cause_of, is_out_of_memory
 from edgehaul_agent.backends.protocol import Signature
-from edgehaul_core.errors import BackendError, OutOfMemoryError, UnsupportedModelError
+from edgehaul_core.errors import BackendError, InvalidInputError, OutOfMemoryError, UnsupportedModelError
 from edgehaul_core.formats.onnx.graph import read_wiring
 from edgehaul_core.measurement import LayerTrace, TracedLayer
 from edgehaul_core.tensors import Array, Tensors, rejection
+
+_WIDE_INTEGERS = ("int64", "uint64", "uint32")
+_INT32 = np.iinfo(np.int32)
 
 
 class OpenVinoModel:
@@ -25,6 +30,9 @@ class OpenVinoModel:
             raise UnsupportedModelError(f"{RUNTIME} has lost the model's output {lost[0]!r}")
         # OpenVINO drops an input that no node reads.
         self._inputs = [(spec.name, inputs[spec.name]) for spec in signature.inputs if spec.name in inputs]
+        self._narrowed = [
+            spec.name for spec in signature.inputs if spec.name in inputs and spec.dtype in _WIDE_INTEGERS
+        ]
         self._outputs = [(spec.name, outputs[spec.name], spec.dtype) for spec in signature.outputs]
         shaped = (
             replace(spec, shape=tuple(shape.to_shape())) if (shape := port.partial_shape).is_static else spec
@@ -37,6 +45,8 @@ class OpenVinoModel:
         return self._signature
 
     def run(self, inputs: Tensors) -> dict[str, Array]:
+        for name in self._narrowed:
+            _require_int32(name, inputs[name])
         try:
             request = self._idle.pop()
         except IndexError:
@@ -82,6 +92,16 @@ class OpenVinoModel:
             names = facts["originalLayersNames"].astype(str).split(",") if "originalLayersNames" in facts else []
             # A node that OpenVINO splits or rewrites gets suffixes, as in conv1/WithoutBiases.
             yield layer.friendly_name, [form for name in names for form in (name, name.rpartition("/")[0])]
+
+
+def _require_int32(name: str, array: Array) -> None:
+    """OpenVINO computes wider integers in int32, and lets them wrap around."""
+    for value in (int(array.min(initial=0)), int(array.max(initial=0))):
+        if not _INT32.min <= value <= _INT32.max:
+            raise InvalidInputError(
+                f"input {name!r} holds {value}, and {RUNTIME} computes integers in 32 bits",
+                hint="Use the cpu back end for such values.",
+            )
 
 
 def _places(ports: Any) -> dict[str, int]:
