@@ -91,8 +91,8 @@ def test_a_slice_that_cuts_only_inputs_larger_than_the_traces_is_refused(save, s
 
 
 def test_a_slice_that_the_traces_show_converts(save):
-    graph = "g (float[1, 2, t] x) => (float[1, 2, ?] y) { r = Relu(x)  y = Slice(r, starts, ends) }"
-    source = save(graph, starts=np.int64([0, 0, 0]), ends=np.int64([1, 2, 16]))
+    graph = "g (float[1, 2, t] x) => (float[1, 2, ?] y) { r = Relu(x)  y = Slice(r, starts, ends, axes) }"
+    source = save(graph, starts=np.int64([0]), ends=np.int64([16]), axes=np.int64([2]))
     assert_answers_alike(source, {"x": noise(1, 2, 500)})
 
 
