@@ -95,10 +95,15 @@ class NcnnSession:
         self._net.clear()
 
     def _run_once(self, inputs: Tensors, walk: Optional[Walk]) -> dict[str, Array]:
+        is_in_doubt = self.interface.free_sizes and self._shapes(inputs) not in self._sound_shapes
+        if is_in_doubt and walk:
+            # Checking the shapes uses up the blobs from which a walk starts.
+            self._run_once(inputs, None)
+            is_in_doubt = False
         with self._net.create_extractor() as extractor:
             for tensor in self.interface.inputs:
                 extractor.input(tensor.blob, _to_blob(inputs[tensor.name], tensor.batch_axis))
-            if self.interface.free_sizes:
+            if is_in_doubt:
                 self._require_sound(extractor, inputs)
             if walk:
                 walk(extractor)
@@ -107,6 +112,9 @@ class NcnnSession:
                 self._require_success(extractor.extract(tensor.blob, blob := ncnn.Mat()))
                 outputs[tensor.name] = _to_array(blob, tensor)
         return outputs
+
+    def _shapes(self, inputs: Tensors) -> tuple[tuple[int, ...], ...]:
+        return tuple(inputs[tensor.name].shape for tensor in self.interface.inputs)
 
     def _require_success(self, status: int) -> None:
         if status == _ALLOCATION_FAILED:
@@ -118,10 +126,7 @@ class NcnnSession:
 
     def _require_sound(self, extractor: Any, inputs: Tensors) -> None:
         """Check the free sizes, and that the branches of the graph still fit together. Each shape is checked once."""
-        shapes = tuple(inputs[tensor.name].shape for tensor in self.interface.inputs)
-        if shapes in self._sound_shapes:
-            return
-        free = self.interface.free_sizes
+        shapes, free = self._shapes(inputs), self.interface.free_sizes
         assert free is not None
         for tensor, shape in zip(self.interface.inputs, shapes):
             for declared, size in list(zip(tensor.shape or (), shape))[tensor.by_rows :]:
