@@ -116,10 +116,10 @@ def test_a_profile_times_each_layer_under_its_source_node(board, tmp_path):
 
 
 def test_a_profile_has_layers_for_free_sizes_and_branches_that_join(board, save):
-    graph = "g (float[1, 2, h, w] x) => (float[1, 2, h, w] y) { c = Conv(x, k)  y = Add(c, x) }"
+    graph = "g (float[1, 2, h, w] x) => (float[1, 2, h, w] y) { c = Conv(x, k)  t = Tanh(c)  y = Add(t, x) }"
     source = save(graph, k=np.float32([1, 2, 3, 4]).reshape(2, 2, 1, 1))
     session = board.profile(source, edgehaul.ProfileOptions(backend="ncnn", runs=3, warm_up_runs=1, threads=(1,)))
-    assert [layer.op for layer in session.layers] == ["Convolution", "BinaryOp"]
+    assert [layer.op for layer in session.layers] == ["Convolution", "TanH", "BinaryOp"]
 
 
 @pytest.mark.parametrize(
