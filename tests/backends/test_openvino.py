@@ -71,6 +71,9 @@ def test_a_model_that_it_cannot_take_is_refused_with_the_cause(save):
     graph = "g (float[2, 2] x) => (float y) { y = Det(x) }"
     with pytest.raises(UnsupportedModelError, match="lacks the operators Det"), running(openvino, save(graph)):
         pass
+    graph = "g (double[2] x) => (double[2] y) { y = Neg(x) }"
+    with pytest.raises(UnsupportedModelError, match="float64"), running(openvino, save(graph)):
+        pass
     with pytest.raises(BackendError, match=r"no device 9, only 0 \(CPU\)"):
         openvino.probe(DeviceSettings(device_index=9))
 

@@ -96,6 +96,12 @@ def test_a_slice_that_the_traces_show_converts(save):
     assert_answers_alike(source, {"x": noise(1, 2, 500)})
 
 
+def test_a_power_with_a_tensor_as_its_exponent_is_refused(save):
+    source = save("g (float[1, 4] x) => (float[1, 4] y) { b = Exp(x)  y = Pow(b, k) }", k=np.float32([[1, 2, 3, 2]]))
+    with pytest.raises(CompileError, match="exponent is a tensor"):
+        assert_answers_alike(source, {"x": noise(1, 4)})
+
+
 def test_a_power_of_zero_or_of_a_negative_base_is_right(save):
     graph = """g (float[1, 16] x) => (float[1, 16] cube, float[1, 16] gamma) {
         cube = Pow(x, three)  r = Relu(x)  gamma = Pow(r, exponent)

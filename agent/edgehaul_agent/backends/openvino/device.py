@@ -58,7 +58,7 @@ class OpenVinoDevice:
     def load(self, files: LoadInputs, options: RunOptions) -> OpenVinoModel:
         header = files.header
         for spec in (*header.inputs, *header.outputs):
-            if spec.dtype not in NUMERIC_DTYPES:
+            if spec.dtype not in NUMERIC_DTYPES or spec.dtype == "float64":  # It would compute that in float32.
                 message = f"the openvino back end does not carry {spec.name!r}, which is {spec.dtype}"
                 raise UnsupportedModelError(message, hint="Use the cpu back end.")
         config, concurrency, crowd = self._precision(options), options.concurrency or 1, None

@@ -27,7 +27,7 @@ PNNX = next(requirement.replace("==", " ") for requirement in NCNN.requirements 
 OTHER_BACKEND = "Choose another back end, or name one to fall back to, as in --target ncnn,cpu."
 
 _NO_BATCH_AXIS = 233
-_POW = 6
+_POW, _REVERSED_POW = 6, 9
 _BATCH_AXIS = re.compile(r"\b((?:in|out)\d+)\.numpy\((?:\), )?batch_index=(\d+)")
 _IGNORED = re.compile(r"^ignore (\S+) \S+ param ", re.MULTILINE)
 
@@ -101,7 +101,10 @@ class NcnnPrograms:
 
 def _with_exact_power(layer: NcnnLayer) -> NcnnLayer:
     """BinaryOp computes a power through a logarithm, and so gives 2e38 for a base of 0 or less. Power does not."""
-    if not (layer.type == "BinaryOp" and layer.integer(0) == _POW and len(layer.inputs) == 1):
+    if layer.type == "BinaryOp" and layer.integer(0) in (_POW, _REVERSED_POW) and len(layer.inputs) > 1:
+        message = "ncnn computes a Pow whose exponent is a tensor wrongly, for a base of 0 or less"
+        raise CompileError(message, hint=OTHER_BACKEND)
+    if not (layer.type == "BinaryOp" and layer.integer(0) == _POW):
         return layer
     exponent = next((each.removeprefix("2=") for each in layer.settings if each.startswith("2=")), "0.0")
     return replace(layer, type="Power", settings=(f"0={exponent}",))
