@@ -83,6 +83,44 @@ def test_sizes_that_ncnn_would_get_wrong_are_refused(save):
         assert description.note == "free sizes must be multiples of 4 from 4"
 
 
+@pytest.mark.parametrize(("start", "end"), [(0, 224), (-224, 2**63 - 1)])
+def test_a_slice_that_cuts_only_inputs_larger_than_the_traces_is_refused(save, start, end):
+    graph = "g (float[1, 2, t] x) => (float[1, 2, ?] y) { r = Relu(x)  y = Slice(r, starts, ends, axes) }"
+    with pytest.raises(UnsupportedModelError, match=r"limits a free axis to 224.*--input-shape"):
+        convert(save(graph, starts=np.int64([start]), ends=np.int64([end]), axes=np.int64([-1])))
+
+
+def test_a_slice_that_the_traces_show_converts(save):
+    graph = "g (float[1, 2, t] x) => (float[1, 2, ?] y) { r = Relu(x)  y = Slice(r, starts, ends, axes) }"
+    source = save(graph, starts=np.int64([0]), ends=np.int64([16]), axes=np.int64([2]))
+    assert_answers_alike(source, {"x": noise(1, 2, 500)})
+
+
+def test_a_power_with_a_tensor_as_its_exponent_is_refused(save):
+    source = save("g (float[1, 4] x) => (float[1, 4] y) { b = Exp(x)  y = Pow(b, k) }", k=np.float32([[1, 2, 3, 2]]))
+    with pytest.raises(CompileError, match="exponent is a tensor"):
+        assert_answers_alike(source, {"x": noise(1, 4)})
+
+
+def test_a_power_of_zero_or_of_a_negative_base_is_right(save):
+    graph = """g (float[1, 16] x) => (float[1, 16] cube, float[1, 16] gamma) {
+        cube = Pow(x, three)  r = Relu(x)  gamma = Pow(r, exponent)
+    }"""
+    assert_answers_alike(save(graph, three=np.float32(3), exponent=np.float32(2.2)), {"x": noise(1, 16)})
+
+
+def test_matrices_that_do_not_fit_together_are_refused(save):
+    graph = """g (float[1, 3, k] a, float[1, ?, 5] b, float[1, 2, ?] c) => (float[1, 3, 5] y, float[1, 3, 2] z) {
+        y = MatMul(a, b)  turned = Transpose<perm = [0, 2, 1]>(c)  z = MatMul(a, turned)
+    }"""
+    source, good = save(graph), {"a": noise(1, 3, 9), "b": noise(1, 9, 5), "c": noise(1, 2, 9)}
+    assert_answers_alike(source, good)
+    with running("ncnn", *convert(source).files.values()) as (model, _):
+        for wrong in ({"b": noise(1, 4, 5)}, {"c": noise(1, 2, 4)}):
+            with pytest.raises(InvalidInputError, match="cannot join"):
+                model.run(good | wrong)
+
+
 @pytest.mark.parametrize(("axis", "indices"), [(1, [1, 3, 5]), (1, [4, 0, 1]), (3, [-2, -1, 0])])
 def test_a_gather_of_several_indices_is_rewritten_for_pnnx(save, axis, indices):
     graph = f"""g (float[1, 2, 4, 4] x) => (float[?, ?, ?, ?] y) {{

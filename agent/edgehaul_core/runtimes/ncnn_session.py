@@ -95,10 +95,15 @@ class NcnnSession:
         self._net.clear()
 
     def _run_once(self, inputs: Tensors, walk: Optional[Walk]) -> dict[str, Array]:
+        is_in_doubt = self.interface.free_sizes and self._shapes(inputs) not in self._sound_shapes
+        if is_in_doubt and walk:
+            # Checking the shapes uses up the blobs from which a walk starts.
+            self._run_once(inputs, None)
+            is_in_doubt = False
         with self._net.create_extractor() as extractor:
             for tensor in self.interface.inputs:
                 extractor.input(tensor.blob, _to_blob(inputs[tensor.name], tensor.batch_axis))
-            if self.interface.free_sizes:
+            if is_in_doubt:
                 self._require_sound(extractor, inputs)
             if walk:
                 walk(extractor)
@@ -107,6 +112,9 @@ class NcnnSession:
                 self._require_success(extractor.extract(tensor.blob, blob := ncnn.Mat()))
                 outputs[tensor.name] = _to_array(blob, tensor)
         return outputs
+
+    def _shapes(self, inputs: Tensors) -> tuple[tuple[int, ...], ...]:
+        return tuple(inputs[tensor.name].shape for tensor in self.interface.inputs)
 
     def _require_success(self, status: int) -> None:
         if status == _ALLOCATION_FAILED:
@@ -118,10 +126,7 @@ class NcnnSession:
 
     def _require_sound(self, extractor: Any, inputs: Tensors) -> None:
         """Check the free sizes, and that the branches of the graph still fit together. Each shape is checked once."""
-        shapes = tuple(inputs[tensor.name].shape for tensor in self.interface.inputs)
-        if shapes in self._sound_shapes:
-            return
-        free = self.interface.free_sizes
+        shapes, free = self._shapes(inputs), self.interface.free_sizes
         assert free is not None
         for tensor, shape in zip(self.interface.inputs, shapes):
             for declared, size in list(zip(tensor.shape or (), shape))[tensor.by_rows :]:
@@ -188,8 +193,24 @@ def _concatenates(layer: NcnnLayer, shapes: Sequence[tuple[int, ...]]) -> bool:
     return len({shape[:axis] + shape[axis + 1 :] for shape in shapes}) == 1
 
 
+def _multiplies(layer: NcnnLayer, shapes: Sequence[tuple[int, ...]]) -> bool:
+    """A MatMul, whose one setting transposes the second operand."""
+    left, right = shapes
+    stacks_fit = all(a == b or 1 in (a, b) for a, b in zip(left[-3::-1], right[-3::-1]))
+    return stacks_fit and left[-1] == right[-1 if layer.integer(0) or len(right) == 1 else -2]
+
+
+def _gemm_multiplies(layer: NcnnLayer, shapes: Sequence[tuple[int, ...]]) -> bool:
+    """Settings 2 and 3 transpose the operands. With 4 or 5, one is a constant, and the second blob is the addend."""
+    if layer.integer(4) or layer.integer(5):
+        return True
+    return shapes[0][0 if layer.integer(2) else -1] == shapes[1][-1 if layer.integer(3) else 0]
+
+
 _JOINS: dict[str, Callable[[NcnnLayer, Sequence[tuple[int, ...]]], bool]] = {
     "BinaryOp": _broadcasts,
     "Concat": _concatenates,
     "Eltwise": lambda layer, shapes: len(set(shapes)) == 1,
+    "Gemm": _gemm_multiplies,
+    "MatMul": _multiplies,
 }
