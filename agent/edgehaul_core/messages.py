@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Optional, TypeVar
 
@@ -274,6 +275,31 @@ class Traffic:
 
 
 @dataclass(frozen=True)
+class Build:
+    """What tells the releases of one file apart. `settings` are the main options behind `identity`, for people."""
+
+    identity: str
+    file: str
+    settings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Build:
+        run = {name: value for name, value in vars(manifest.options).items() if value}
+        settings = [f"target {manifest.target}"] if manifest.target else []
+        # The agent keeps the compiler's report without validating it.
+        with suppress(KeyError, TypeError):
+            report = manifest.compiled or {}
+            settings += [f"quantize {report['quantization']['method']}"] if report["quantization"] else []
+            settings += ["layout nhwc" for one in report["passes"] if one["name"] == "nhwc-layout" and one["changed"]]
+        if manifest.compiled is None and manifest.source.path.lower().endswith(".onnx"):
+            settings.append("not compiled")
+        for name, value in run.items():
+            words = name.removesuffix("_s").replace("_", " ")
+            settings.append(words if value is True or name == "tuner_file" else f"{words} {value}")
+        return cls(manifest.identity, manifest.source.path, tuple(settings))
+
+
+@dataclass(frozen=True)
 class ModelStatus:
     name: str
     version: int
@@ -297,6 +323,8 @@ class ModelStatus:
     input_drift: Optional[float] = None
     probation: Optional[ProbationStatus] = None
     automatic_rollback: Optional[AutomaticRollback] = None
+    build: Optional[Build] = None
+    pushed_unix_s: Optional[float] = None
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from edgehaul_core.bfloat16 import unpack, unpack_inputs
 from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import InvalidInputError, NotFoundError, NotServingError
 from edgehaul_core.inference import InferRequest, InferResult
-from edgehaul_core.messages import SERVING, UNLOADED, ModelStatus
+from edgehaul_core.messages import SERVING, UNLOADED, Build, ModelStatus
 from edgehaul_core.tensors import Tensors
 
 
@@ -124,6 +124,8 @@ class ModelRouter:
             input_drift=drift.score if drift else None,
             probation=evidence.status() if evidence else None,
             automatic_rollback=release.automatic_rollback,
+            build=Build.of(release.manifest),
+            pushed_unix_s=release.pushed_unix_s,
         )
 
     def statuses(self) -> list[ModelStatus]:

@@ -633,7 +633,7 @@ class History(_message.Message):
     def __init__(self, releases: _Optional[_Iterable[_Union[Release, _Mapping]]] = ..., active_version: _Optional[int] = ..., earlier_versions: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ModelStatus(_message.Message):
-    __slots__ = ("name", "version", "digest", "state", "backend", "provider", "simulated", "check", "worker_pid", "restarts", "last_failure", "pushed_provider", "traffic", "damaged", "check_sample_kind", "concurrency", "max_batch", "recent_requests", "errors", "input_drift", "probation", "automatic_rollback")
+    __slots__ = ("name", "version", "digest", "state", "backend", "provider", "simulated", "check", "worker_pid", "restarts", "last_failure", "pushed_provider", "traffic", "damaged", "check_sample_kind", "concurrency", "max_batch", "recent_requests", "errors", "input_drift", "probation", "automatic_rollback", "build", "pushed_unix_s")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -656,6 +656,8 @@ class ModelStatus(_message.Message):
     INPUT_DRIFT_FIELD_NUMBER: _ClassVar[int]
     PROBATION_FIELD_NUMBER: _ClassVar[int]
     AUTOMATIC_ROLLBACK_FIELD_NUMBER: _ClassVar[int]
+    BUILD_FIELD_NUMBER: _ClassVar[int]
+    PUSHED_UNIX_S_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     digest: str
@@ -678,7 +680,19 @@ class ModelStatus(_message.Message):
     input_drift: float
     probation: ProbationStatus
     automatic_rollback: AutomaticRollback
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., state: _Optional[str] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., check: _Optional[str] = ..., worker_pid: _Optional[int] = ..., restarts: _Optional[int] = ..., last_failure: _Optional[str] = ..., pushed_provider: _Optional[str] = ..., traffic: _Optional[_Union[Traffic, _Mapping]] = ..., damaged: bool = ..., check_sample_kind: _Optional[str] = ..., concurrency: _Optional[int] = ..., max_batch: _Optional[int] = ..., recent_requests: _Optional[int] = ..., errors: _Optional[_Iterable[_Union[RequestError, _Mapping]]] = ..., input_drift: _Optional[float] = ..., probation: _Optional[_Union[ProbationStatus, _Mapping]] = ..., automatic_rollback: _Optional[_Union[AutomaticRollback, _Mapping]] = ...) -> None: ...
+    build: Build
+    pushed_unix_s: float
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., state: _Optional[str] = ..., backend: _Optional[str] = ..., provider: _Optional[str] = ..., simulated: bool = ..., check: _Optional[str] = ..., worker_pid: _Optional[int] = ..., restarts: _Optional[int] = ..., last_failure: _Optional[str] = ..., pushed_provider: _Optional[str] = ..., traffic: _Optional[_Union[Traffic, _Mapping]] = ..., damaged: bool = ..., check_sample_kind: _Optional[str] = ..., concurrency: _Optional[int] = ..., max_batch: _Optional[int] = ..., recent_requests: _Optional[int] = ..., errors: _Optional[_Iterable[_Union[RequestError, _Mapping]]] = ..., input_drift: _Optional[float] = ..., probation: _Optional[_Union[ProbationStatus, _Mapping]] = ..., automatic_rollback: _Optional[_Union[AutomaticRollback, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., pushed_unix_s: _Optional[float] = ...) -> None: ...
+
+class Build(_message.Message):
+    __slots__ = ("identity", "file", "settings")
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    identity: str
+    file: str
+    settings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, identity: _Optional[str] = ..., file: _Optional[str] = ..., settings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Traffic(_message.Message):
     __slots__ = ("requests", "failures", "rejections", "latency_sum_s", "latency_counts", "rate_hz", "recent_failures", "p50_ms", "p99_ms")
