@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from edgehaul.performance.profiling.session import Point, Session
 from edgehaul.performance.profiling.statistics import Ratio, ratio_of
+from edgehaul.performance.profiling.summary import number
 from edgehaul_core.errors import EdgehaulError
 
 SLOWER, FASTER, UNCLEAR = "slower", "faster", "no clear difference"
@@ -24,6 +25,15 @@ class PointChange:
     candidate_p50_ms: float
     ratio: Ratio
     verdict: str
+
+    @property
+    def sentence(self) -> str:
+        times = f"a median of {number(self.candidate_p50_ms)} ms against {number(self.baseline_p50_ms)} ms"
+        subject = f"At {self.label}, the candidate" if self.label else "The candidate"
+        if self.verdict == UNCLEAR:
+            return f"{subject} does not clearly differ from the baseline ({self.ratio.value - 1:+.1%}): {times}."
+        change = f"{abs(self.ratio.value - 1):.1%} {'more' if self.verdict == SLOWER else 'less'} time"
+        return f"{subject} is {self.verdict}, and takes {change} than the baseline: {times}."
 
 
 @dataclass(frozen=True)
@@ -102,6 +112,20 @@ def _differences(baseline: Session, candidate: Session) -> Iterator[str]:
     ):
         if old != new:
             yield f"the {what} differs: {old}, then {new}"
+    yield from _build_differences(baseline, candidate)
+
+
+def _build_differences(baseline: Session, candidate: Session) -> Iterator[str]:
+    """Yield what differs beyond the file and the back end, which have their own caveats."""
+    old, new = baseline.build, candidate.build
+    alike = (baseline.digest, baseline.backend) == (candidate.digest, candidate.backend)
+    if old and new and old.settings != new.settings:
+        before, after = (", ".join(build.settings) or "default settings" for build in (old, new))
+        yield f"the build differs: {before}, then {after}"
+    elif old and new and alike and old.identity != new.identity:
+        yield "the build differs in options that a session does not record, such as samples or input shapes"
+    elif not (old and new) and alike and baseline.version != candidate.version:
+        yield "the builds may differ: these are different releases of one file, and their settings were not recorded"
 
 
 def _doubts(session: Session, point: Point) -> Iterator[str]:

@@ -27,7 +27,7 @@ from edgehaul.samples import generated_samples, stream_samples
 from edgehaul_core import errors, telemetry
 from edgehaul_core.formats import read_header
 from edgehaul_core.measurement import Loading, MeasuredModel
-from edgehaul_core.messages import Capabilities
+from edgehaul_core.messages import Build, Capabilities
 from edgehaul_core.preflight import require_honoured
 from edgehaul_core.tensor_bytes import read_npz
 from edgehaul_core.tensors import Tensors
@@ -133,6 +133,7 @@ class _Work:
             no_layers_reason=traced.reason or None,
             vendor_files=tuple(map(str, vendor_files)),
             omissions=tuple(omissions),
+            build=Build.of(manifest),
             timings=tuple(timings for _, timings, _ in measured),
         )
 

@@ -10,6 +10,7 @@ import numpy.typing as npt
 from edgehaul.performance.profiling.layers import Layer
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.measurement import TimingPlan
+from edgehaul_core.messages import Build
 from edgehaul_core.telemetry import Hardware
 
 SAMPLES_NEEDED = {"p50": 7, "p90": 64, "p99": 662}
@@ -89,7 +90,7 @@ class Point:
 
 @dataclass(frozen=True, kw_only=True)
 class Session:
-    """`version` is unset for a file. `digest` is that of the file that the user named.
+    """`version` is unset for a file. `digest` is that of the file that the user named. Early sessions lack `build`.
 
     `layers` are the first point's, in the order of execution; `layers_mapped_share` is the share of their time that has
     source nodes. `timings` has an entry for each point, except in a listing.
@@ -115,6 +116,7 @@ class Session:
     no_layers_reason: str | None
     vendor_files: tuple[str, ...] = ()
     omissions: tuple[str, ...] = ()
+    build: Build | None = None
     timings: tuple[Timings, ...] = field(default=(), compare=False, repr=False)
 
     @property

@@ -6,7 +6,8 @@ import io
 import json
 import re
 import sqlite3
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from zipfile import BadZipFile
 
@@ -15,7 +16,7 @@ import numpy as np
 from edgehaul.performance.profiling.session import Session, Timings
 from edgehaul.state.database import Database, Schema
 from edgehaul.state.home import Home
-from edgehaul_core.errors import NotFoundError, StorageError, VersionMismatchError
+from edgehaul_core.errors import EdgehaulError, NotFoundError, StorageError, UsageError, VersionMismatchError
 from edgehaul_core.serialization import UnknownKeyError, from_data, to_data
 
 MAX_SESSIONS = 1000
@@ -30,6 +31,8 @@ CREATE TABLE sessions (
 _SCHEMA = Schema(
     1, [_TABLE], "If it is damaged, delete the file, which removes all sessions.", settings=["auto_vacuum = FULL"]
 )
+# Read as text, one record that is not UTF-8 would fail the whole query.
+_RECORD = "CAST(record AS BLOB)"
 _FORGET_OLDEST = """
 DELETE FROM sessions WHERE id IN (
     SELECT id FROM (SELECT id, count(*) OVER newer AS rank, sum(size_bytes) OVER newer AS total FROM sessions
@@ -57,16 +60,34 @@ class SessionStore:
     def get(self, name: str) -> Session:
         with self._database.transaction() as db:
             number = _number(db, name)
-            record, timings = db.execute("SELECT record, timings FROM sessions WHERE id = ?", (number,)).fetchone()
+            query = f"SELECT {_RECORD}, CAST(timings AS BLOB) FROM sessions WHERE id = ?"
+            record, timings = db.execute(query, (number,)).fetchone()
         return _session(number, record, timings)
 
-    def recent(self, limit: int = MAX_SESSIONS, device: str | None = None, model: str | None = None) -> list[Session]:
-        """Newest first, without their timings."""
-        query = """SELECT id, record FROM sessions WHERE device = coalesce(?, device) COLLATE NOCASE
-                   AND model = coalesce(?, model) ORDER BY id DESC LIMIT ?"""
+    def recent(
+        self,
+        limit: int = MAX_SESSIONS,
+        device: str | None = None,
+        model: str | None = None,
+        on_unreadable: Callable[[EdgehaulError], None] | None = None,
+    ) -> list[Session]:
+        """Newest first, without their timings.
+
+        A record that is damaged, or from a newer Edgehaul, raises. With `on_unreadable`, it is reported and left out.
+        """
+        query = f"""SELECT id, {_RECORD} FROM sessions WHERE device = coalesce(?, device) COLLATE NOCASE
+                    AND model = coalesce(?, model) ORDER BY id DESC LIMIT ?"""
         with self._database.transaction() as db:
             rows = db.execute(query, (device, model, min(limit, MAX_SESSIONS))).fetchall()
-        return [_session(number, record, None) for number, record in rows]
+        sessions = []
+        for number, record in rows:
+            try:
+                sessions.append(_session(number, record, None))
+            except EdgehaulError as error:
+                if on_unreadable is None:
+                    raise
+                on_unreadable(error)
+        return sessions
 
     def remove(self, names: Sequence[str] | None) -> list[str]:
         """Remove the named sessions atomically, or every session if `names` is None. Return their numbers."""
@@ -97,9 +118,11 @@ def _packed(timings: Sequence[Timings]) -> bytes:
     return buffer.getvalue()
 
 
-def _session(number: int, record: str, packed: bytes | None) -> Session:
+def _session(number: int, record: bytes, packed: bytes | None) -> Session:
     try:
         session = replace(from_data(Session, json.loads(record)), id=str(number))
+        if not session.points:
+            raise ValueError("it has no measurements")
         if packed is None:
             return session
         with np.load(io.BytesIO(packed)) as arrays:
@@ -107,6 +130,6 @@ def _session(number: int, record: str, packed: bytes | None) -> Session:
         return replace(session, timings=tuple(Timings(steps.cumsum(), latencies) for steps, latencies in pairs))
     except UnknownKeyError as error:
         raise VersionMismatchError(f"session {number} is from a newer Edgehaul: {error}", hint="Upgrade.") from error
-    except (ValueError, KeyError, BadZipFile) as error:
+    except (ValueError, KeyError, EOFError, BadZipFile, zlib.error, UsageError) as error:
         hint = f"`deploy sessions remove {number}` removes it."
         raise StorageError(f"session {number} is damaged: {error}", hint=hint) from error

@@ -40,6 +40,8 @@ def body_of(session: Session) -> Markup:
 
 
 def _provenance(session: Session) -> Iterator[tuple[str, str]]:
+    if build := session.build:
+        yield "build", ", ".join((build.file, *build.settings))
     yield from (("SHA-256", session.digest), ("provider", session.provider), ("agent", session.agent_version))
     if hardware := session.hardware:
         cores = (f"{len(group.cores)} x {group.name}" for group in hardware.cores)

@@ -15,7 +15,7 @@ Points = Sequence[tuple[float, float | None]]
 """A y value of None leaves a gap."""
 
 _LEGEND_HEIGHT, _ABOVE, _BELOW = 18, 20, 4
-_LABEL_CHARACTERS, _CHARACTER_WIDTH = 16, 6.5
+_LABEL_CHARACTERS, _CHARACTER_WIDTH = 24, 6.5
 
 
 @dataclass(frozen=True)
