@@ -11,7 +11,7 @@ from support.tools import ROOT, program
 
 SHIPPED = ROOT / "monitoring"
 # Only a device that follows a tag, or is degraded, or has a thermometer, has these.
-NOT_ON_EVERY_DEVICE = ("following_state", "degraded_reason", "temperature_celsius")
+NOT_ON_EVERY_DEVICE = ("following_state", "degraded_reason", "temperature_celsius", "model_input_drift")
 
 
 def test_the_configuration_is_valid_and_every_alert_is_tested():

@@ -72,7 +72,8 @@ def running(tmp_path_factory):
             write(prometheus, ago_s, DeviceLabels("stopped", ("b",)), health(model(version=version)), ended=ended)
         write(prometheus, 200, DeviceLabels("silent", ("b",)), health(model(), celsius=61.0))
         for ago_s in range(300, 0, -30):
-            write(prometheus, ago_s, DeviceLabels("cam", ("a",), "id", "1.0"), health(model(traffic=busy(400 - ago_s))))
+            net = model(traffic=busy(400 - ago_s), input_drift=0.25)
+            write(prometheus, ago_s, DeviceLabels("cam", ("a",), "id", "1.0"), health(net))
         write(prometheus, 20, DeviceLabels("moved", ("a",)), health(model(version=2), model("gone"), conditions=(HOT,)))
         write(prometheus, 10, DeviceLabels("moved", ("c",)), health(model(version=1, traffic=busy(1))))
         write(prometheus, 1, DeviceLabels(ODD, (ODD,)), health(model(ODD), conditions=(HOT,)))
@@ -95,7 +96,7 @@ def test_a_status_comes_back_as_it_was_sent_with_rates_from_the_counters(running
     assert (status.hardware, status.following, status.disk_free_bytes) == (sent.hardware, sent.following, 20 * 10**9)
     assert set(status.telemetry.readings) == set(sent.telemetry.readings) and status.memory_available_bytes is None
     (net,) = status.models
-    assert replace(net, traffic=None) == model() and net.traffic.requests == 3700
+    assert replace(net, traffic=None) == model(input_drift=0.25) and net.traffic.requests == 3700
     assert net.traffic.rate_hz == pytest.approx(10, rel=0.25) and net.traffic.recent_failures == 1
     assert (net.traffic.p50_ms, net.traffic.p99_ms) == pytest.approx((3.75, 4.975))
     assert 30 <= cam.age_s < 180 and not cam.is_stale(15)
@@ -220,6 +221,8 @@ def test_the_dashboard_shows_the_fleet_and_says_so_when_prometheus_is_gone(runni
         assert odd.ok and all("<img" not in text and "&lt;img" in text for text in (page().text, odd.text))
         assert all(words in page("devices/cam").text for words in ("net latency", "cpu temperature", TAG, "no logs"))
         charts = {(one["kind"], one["source"]): one["values"] for one in page("api/devices/cam").json()["series"]}
+        assert charts["input_drift", "model/net"][-1] == 0.25 and "net input drift" in page("devices/cam").text
+        assert "only the file is compared" in page("models").text
         assert charts["load_percent", "gpu"][-1] == 80 and page("metrics").status_code == 404
 
         running.stop()

@@ -7,6 +7,7 @@ from edgehaul.fleet.monitoring import history as module
 from edgehaul.fleet.monitoring.history import FleetHistory
 from edgehaul.state.home import Home
 from edgehaul_core.errors import StorageError, VersionMismatchError
+from edgehaul_core.live import AutomaticRollback
 from support.snapshots import TRAFFIC, lost, model, seen
 
 START = 7200.0 * 250_000
@@ -41,7 +42,8 @@ def values(history, kind="temperature_c", since=START):
 def test_series_keep_the_worst_of_a_step_and_show_gaps_after_a_restart(opened, clock):
     history = opened()
     busy = seen(models=[model(traffic=TRAFFIC)], temperature=60)
-    for second, snapshot in [(0, seen(temperature=90)), (2, busy), (10, lost()), (20, busy), (30, busy), (500, busy)]:
+    hot = seen(models=[model()], temperature=90)
+    for second, snapshot in [(0, hot), (2, busy), (10, lost()), (20, busy), (30, busy), (500, busy)]:
         clock.now = START + second
         history.record(snapshot)
     history.close()
@@ -55,6 +57,7 @@ def test_series_keep_the_worst_of_a_step_and_show_gaps_after_a_restart(opened, c
 def test_rows_are_bounded_and_a_device_that_left_is_forgotten(opened, clock, monkeypatch):
     monkeypatch.setattr(module, "RINGS", {10: 6, 60: 5})
     monkeypatch.setattr(module, "MAX_EVENTS", 3)
+    monkeypatch.setattr(module, "MAX_ROWS_PER_STEP", 2)
     monkeypatch.setattr(module, "_PRUNE_EVERY_S", 100)
     history = opened()
     history.record(seen("gone"))
@@ -62,10 +65,10 @@ def test_rows_are_bounded_and_a_device_that_left_is_forgotten(opened, clock, mon
         clock.now = START + 10 * step
         history.record(seen(models=[model(version=step)], temperature=step))
     assert values(history, since=clock.now - 30) == (56, 57, 58, 59)
-    assert values(history, since=0) == (35, 41, 47, 53, 59)
+    assert values(history, since=0) == (30, 35, 36, 41, 42, 47, 48, 53, 54, 59)
     assert len(history.events()) == 3
     with closing(sqlite3.connect(history.path)) as db:
-        assert db.execute("SELECT device, count(*) FROM samples GROUP BY device").fetchall() == [("a", 11)]
+        assert db.execute("SELECT device, count(*) FROM samples GROUP BY device").fetchall() == [("a", 16)]
 
 
 def test_a_change_is_stored_once_among_dashboards_and_restarts(opened):
@@ -94,6 +97,17 @@ def test_deployments_are_events_but_an_outage_removes_no_model(opened):
         ("version", "net v2 (abababababab) was removed"),
         ("version", "net v2 (abababababab) replaced v1 (abababababab)"),
     ]
+
+
+def test_an_automatic_rollback_is_one_event_even_if_no_poll_saw_the_failed_release(opened):
+    history = opened()
+    history.record(seen(models=[model()]))
+    for version in (2, 3):
+        back = seen(models=[model(automatic_rollback=AutomaticRollback(version, 1, "id", "it crashed", version / 2))])
+        assert texts(history.record(back)) == [
+            f"net v1 (abababababab) serves again, as the device rolled back from version {version} to 1: it crashed"
+        ]
+        assert opened().record(back) == []
 
 
 @pytest.mark.field_report("dusty-nv/jetson-inference#426")

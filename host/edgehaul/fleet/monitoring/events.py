@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,6 +12,8 @@ from edgehaul_core.messages import HEALTHY, SERVING, ModelStatus
 STATE, VERSION, RUNTIME = "state", "version", "runtime"
 FLAPPING_CHANGES, FLAPPING_S = 4, 600.0
 _MAX_TEXT = 500
+_SWITCH = re.compile(r"v(\d+) \(\w*\) (?:replaced v(\d+)|was deployed)")
+_ROLLBACK = re.compile(r"the device rolled back from version (\d+) to (\d+)")
 
 
 @dataclass(frozen=True)
@@ -24,15 +27,38 @@ class Event:
     text: str
 
 
+@dataclass(frozen=True)
+class VersionChange:
+    """What a `version` event reports. A version is None where there was no such model."""
+
+    version: int | None
+    previous_version: int | None
+    automatic: bool = False
+
+    @classmethod
+    def of(cls, event: Event) -> VersionChange:
+        """Read it back from the event's text, which is all that the history stores."""
+        text = event.text.removeprefix(f"{event.model} ")
+        if found := _ROLLBACK.search(text):
+            return cls(int(found[2]), int(found[1]), automatic=True)
+        if found := _SWITCH.match(text):
+            return cls(int(found[1]), int(found[2]) if found[2] else None)
+        return cls(None, None)
+
+
 @dataclass
 class EventState:
-    """What the events so far have reported about one device. `models` is None until its agent first responds."""
+    """What the events so far have reported about one device. `models` is None until its agent first responds.
+
+    `rollbacks` has the time of each automatic rollback that is still in force.
+    """
 
     state: str = HEALTHY
     changes_unix_s: list[float] = field(default_factory=list)
     models: dict[str, str] | None = None
     providers: dict[str, str] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
+    rollbacks: dict[str, float] | None = None
 
     def catch_up(self, device: str, status: DeviceStatus, unix_s: float) -> list[Event]:
         """Return the events between the recorded state and `status`, and record them as reported."""
@@ -51,7 +77,9 @@ class EventState:
 
     def _software_changes(self, status: DeviceStatus) -> Iterator[tuple[str, str | None, str]]:
         before, self.models = self.models, {model.name: _release(model) for model in status.models}
-        causes = {m.name: f", as {m.automatic_rollback}" for m in status.models if m.automatic_rollback}
+        rollbacks = {model.name: model.automatic_rollback for model in status.models if model.automatic_rollback}
+        told, self.rollbacks = self.rollbacks or {}, {name: one.unix_s for name, one in rollbacks.items()} or None
+        causes = {name: f", as {one}" for name, one in rollbacks.items() if told.get(name) != one.unix_s}
         if before is not None:
             for name in sorted(before.keys() - self.models.keys()):
                 self.providers.pop(name, None)
@@ -60,7 +88,10 @@ class EventState:
                 if before.get(name) != release:
                     self.providers.pop(name, None)
                     change = f"replaced {before[name]}" if name in before else "was deployed"
-                    yield VERSION, name, f"{name} {release} {change}" + causes.get(name, "")
+                    yield VERSION, name, f"{name} {release} {change}" + causes.pop(name, "")
+        # The failed release came and went between two polls, or before the first.
+        for name, cause in causes.items():
+            yield VERSION, name, f"{name} {self.models[name]} serves again{cause}"
         # A model that is not loaded reports the provider of its push, not the one that it would get.
         for model in (model for model in status.models if model.state == SERVING):
             earlier = self.providers.get(model.name) or model.pushed_provider or model.provider

@@ -2,7 +2,7 @@
 
 Each device has three ring buffers of rows, from a short one with fine steps to a long one with coarse steps. A row
 holds the worst value of each figure within its step, so it does not matter how often, or by how many processes, a
-device is polled.
+device is polled. A change of release splits the step, so that a row never mixes the figures before and after it.
 """
 
 from __future__ import annotations
@@ -14,23 +14,25 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import astuple, dataclass
 from itertools import islice, pairwise
 from math import isfinite
 from typing import Self
 
 from edgehaul.client.status import DeviceStatus
-from edgehaul.fleet.monitoring.events import Event, EventState
+from edgehaul.fleet.monitoring.events import VERSION, Event, EventState
 from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
 from edgehaul.state.database import BusyDatabase, Schema
 from edgehaul.state.home import Home
 from edgehaul_core import telemetry
+from edgehaul_core.serialization import to_data
 
-RATE_HZ, P50_MS, P99_MS, FAILURES = "rate_hz", "p50_ms", "p99_ms", "failures"
+RATE_HZ, P50_MS, P99_MS, FAILURES, INPUT_DRIFT = "rate_hz", "p50_ms", "p99_ms", "failures", "input_drift"
 MODEL = "model"
 """The source of a model's series is `model/NAME`."""
 RINGS = {10: 360, 300: 288, 7200: 360}
 """The number of rows kept for each step length in seconds. They cover an hour, a day and 30 days."""
+MAX_ROWS_PER_STEP = 4
 MAX_SERIES, MAX_EVENTS = 128, 500
 """These limits apply to each device."""
 EVENTS_KEPT_S = 90 * 86_400
@@ -98,10 +100,10 @@ class FleetHistory:
             if abs(now - self._pruned_unix_s) > _PRUNE_EVERY_S:
                 _prune(db, now)
                 self._pruned_unix_s = now
+            switched = any(event.kind == VERSION for event in _add_events(db, device, snapshot.status, now))
             # Even an empty row keeps the device from being pruned.
             for step_s in RINGS if with_figures else [max(RINGS)]:
-                _merge(db, device, step_s, now, figures)
-            _add_events(db, device, snapshot.status, now)
+                _merge(db, device, step_s, now, figures, split=switched)
             rows = db.execute(
                 f"SELECT id, {_EVENTS} FROM events WHERE device = ? AND id > ? ORDER BY id",
                 (device, self._returned.get(device, self._newest_at_opening)),
@@ -111,7 +113,7 @@ class FleetHistory:
         return [Event(*row[1:]) for row in rows]
 
     def series(self, device: str, since_unix_s: float) -> list[Series]:
-        """Read from the finest ring that reaches back far enough: at most 360 points, plus one for each gap."""
+        """Read from the finest ring that reaches back far enough: 360 steps at most, and a point for each gap."""
         with self._database.transaction() as db:
             query = "SELECT step_s, min(unix_s) FROM samples WHERE device = ? GROUP BY step_s"
             oldest = dict(db.execute(query, (device,)))
@@ -138,29 +140,38 @@ class FleetHistory:
             return [Event(*row) for row in db.execute(query, (*values, max(limit, 0)))]
 
 
-def _merge(db: sqlite3.Connection, device: str, step_s: int, now: float, figures: _Figures) -> None:
-    key = (device, step_s, int(now // step_s) % RINGS[step_s])
-    query = "SELECT unix_s, figures FROM samples WHERE device = ? AND step_s = ? AND slot = ?"
-    row = db.execute(query, key).fetchone()
-    if row and row[0] // step_s == now // step_s:
-        kept = _unpack(row[1])
-        now, figures = row[0], _worst(kept, figures)
+def _merge(db: sqlite3.Connection, device: str, step_s: int, now: float, figures: _Figures, *, split: bool) -> None:
+    """Merge `figures` into the newest row of this step. With `split`, begin another row, in a slot beyond the ring."""
+    size = RINGS[step_s]
+    slots = range(int(now // step_s) % size, size * MAX_ROWS_PER_STEP, size)
+    where = f"device = ? AND step_s = ? AND slot IN ({', '.join(map(str, slots))})"
+    query = f"SELECT slot, unix_s, figures FROM samples WHERE {where} ORDER BY slot DESC"
+    slot, unix_s, packed = db.execute(query, (device, step_s)).fetchone() or (None, 0.0, b"")
+    if slot is None or unix_s // step_s != now // step_s:
+        db.execute(f"DELETE FROM samples WHERE {where}", (device, step_s))
+        slot = slots[0]
+    elif split and slot != slots[-1]:
+        slot += size
+    else:
+        kept = _unpack(packed)
+        now, figures = now if split else unix_s, _worst(kept, figures)
         if figures == kept:
             return
     packed = zlib.compress(json.dumps(figures, separators=(",", ":")).encode())
-    db.execute("REPLACE INTO samples VALUES (?, ?, ?, ?, ?)", (*key, now, packed))
+    db.execute("REPLACE INTO samples VALUES (?, ?, ?, ?, ?)", (device, step_s, slot, now, packed))
 
 
-def _add_events(db: sqlite3.Connection, device: str, status: DeviceStatus, now: float) -> None:
+def _add_events(db: sqlite3.Connection, device: str, status: DeviceStatus, now: float) -> list[Event]:
     (before,) = db.execute("SELECT facts FROM told WHERE device = ?", (device,)).fetchone() or ("{}",)
     state = EventState(**json.loads(before))
     events = state.catch_up(device, status, now)
-    if (after := json.dumps(asdict(state))) != before:
+    if (after := json.dumps(to_data(state))) != before:
         db.execute("REPLACE INTO told VALUES (?, ?)", (device, after))
     if events:
         db.executemany(f"INSERT INTO events ({_EVENTS}) VALUES (?, ?, ?, ?, ?)", map(astuple, events))
         surplus = "SELECT id FROM events WHERE device = ? ORDER BY id DESC LIMIT -1 OFFSET ?"
         db.execute(f"DELETE FROM events WHERE id IN ({surplus})", (device, MAX_EVENTS))
+    return events
 
 
 def _prune(db: sqlite3.Connection, now: float) -> None:
@@ -170,19 +181,26 @@ def _prune(db: sqlite3.Connection, now: float) -> None:
     db.execute("DELETE FROM told WHERE device NOT IN (SELECT device FROM samples)")
 
 
-def _figures(status: DeviceStatus | None) -> Iterator[tuple[str, float]]:
-    if status is None:
-        return
+def figures_of(status: DeviceStatus) -> dict[tuple[str, str], float]:
+    """Return the figures that have a series, by kind and source. Sensors come first."""
     sensors = status.telemetry.readings if status.telemetry else ()
-    found: list[tuple[str, str, float | None]] = [(r.kind, r.source, r.value) for r in sensors]
+    found: dict[tuple[str, str], float | None] = {(r.kind, r.source): r.value for r in sensors}
     for model in status.models:
+        values = {INPUT_DRIFT: model.input_drift}
         if traffic := model.traffic:
-            values = (traffic.rate_hz, traffic.p50_ms, traffic.p99_ms, traffic.recent_failures)
-            kinds = (RATE_HZ, P50_MS, P99_MS, FAILURES)
-            found += [(kind, f"{MODEL}/{model.name}", value) for kind, value in zip(kinds, values, strict=True)]
-    for kind, source, value in found:
-        if value is not None and isfinite(value) and kind not in _UNCHARTED:
-            yield f"{kind} {source}", float(f"{value:.5g}")
+            values |= {RATE_HZ: traffic.rate_hz, P50_MS: traffic.p50_ms, P99_MS: traffic.p99_ms}
+            values[FAILURES] = traffic.recent_failures
+        found |= {(kind, f"{MODEL}/{model.name}"): value for kind, value in values.items()}
+    return {
+        (kind, source): value
+        for (kind, source), value in found.items()
+        if value is not None and isfinite(value) and kind not in _UNCHARTED
+    }
+
+
+def _figures(status: DeviceStatus | None) -> Iterator[tuple[str, float]]:
+    for (kind, source), value in figures_of(status).items() if status else ():
+        yield f"{kind} {source}", float(f"{value:.5g}")
 
 
 def _worst(kept: _Figures, new: _Figures) -> _Figures:

@@ -86,7 +86,7 @@ class PollingSource:
                 name, self._home, self._interval_s, key in self._start, _CachedPrompts(prompts), self._on_snapshot
             )
             try:
-                poller.config = inventory.get(name)
+                poller.config = poller.last_good_config = inventory.get(name)
             except (EdgehaulError, OSError) as error:
                 poller.config = as_expected(error)
             pollers[key] = poller
@@ -118,6 +118,7 @@ class _Poller(threading.Thread):
     """Polls one device, one poll at a time. `config` is its device file as last read, or the error from reading it."""
 
     config: DeviceConfig | EdgehaulError
+    last_good_config: DeviceConfig | None = None
 
     def __init__(
         self,
@@ -142,8 +143,9 @@ class _Poller(threading.Thread):
             self._stopping.set()
 
     def snapshot(self) -> DeviceSnapshot:
-        (seen, answered), config = self._seen, self.config
-        if isinstance(config, DeviceConfig):
+        (seen, answered), config = self._seen, self.last_good_config
+        seen = replace(seen, file_is_broken=isinstance(self.config, EdgehaulError))
+        if config:
             seen = replace(seen, groups=tuple(config.groups), backend=config.backend)
         return replace(seen, age_s=None if answered is None else time.monotonic() - answered)
 

@@ -22,6 +22,7 @@ class DeviceSnapshot:
 
     `last_good` is the latest status that the agent itself reported, and `age_s` is its age by the host's clock.
     `backend` comes from the device's file. `lag_s` is how old the source's data may be in normal operation.
+    While the file is broken, `groups` and `backend` are those that it last had, if it was ever read.
     """
 
     name: str
@@ -31,6 +32,7 @@ class DeviceSnapshot:
     age_s: float | None = None
     backend: str | None = None
     lag_s: float = 0.0
+    file_is_broken: bool = False
 
     @property
     def state(self) -> str:

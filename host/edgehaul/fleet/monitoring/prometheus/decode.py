@@ -162,6 +162,7 @@ def _model(name: str, info: Labels, points: _Points) -> ModelStatus:
         info.get("check", UNKNOWN),
         restarts=points.integer("model_restarts_total", **release) or 0,
         traffic=_traffic(points, release),
+        input_drift=points.value("model_input_drift", **release),
     )
 
 

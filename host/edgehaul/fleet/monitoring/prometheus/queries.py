@@ -10,7 +10,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 
-from edgehaul.fleet.monitoring.history import FAILURES, P50_MS, P99_MS, RATE_HZ
+from edgehaul.fleet.monitoring.history import FAILURES, INPUT_DRIFT, P50_MS, P99_MS, RATE_HZ
 from edgehaul_core.metrics.families import PREFIX, SENSORS
 
 SERIES = "edgehaul_series"
@@ -29,6 +29,7 @@ _FIGURES = (
     "memory_available_bytes",
     "following_last_contact_timestamp_seconds",
     "model_latency_seconds_sum",
+    "model_input_drift",
     *(f"model_{counted}_total" for counted in ("restarts", "requests", "failures", "rejections")),
 )
 
@@ -73,7 +74,8 @@ def figures(matcher: str) -> str:
 
 def charts(matcher: str, step_s: int) -> str:
     """Return the query for a device's charts. All releases of a model are summed into one line."""
-    return f"{_families(_SENSORS, matcher)} or {_named(_traffic(matcher, max(step_s, RATE_WINDOW_S)))}"
+    drift = {INPUT_DRIFT: f"max by (device, model) ({_series('model_input_drift', matcher)})"}
+    return f"{_families(_SENSORS, matcher)} or {_named(_traffic(matcher, max(step_s, RATE_WINDOW_S)) | drift)}"
 
 
 def _traffic(matcher: str, window_s: int, *apart: str) -> dict[str, str]:
