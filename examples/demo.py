@@ -56,7 +56,7 @@ def show_a_fleet(port: int) -> None:
     step("Build VDSR.", f"{build} -o vdsr.onnx")
     step("Push it to the cameras.", "push vdsr.onnx --device camera-1 --device camera-2 --device camera-3")
     step("Build it in float16.", f"{build} --type f16 -o half.onnx")
-    step("Roll that out to one line only, so that the fleet drifts.", "push half.onnx --name vdsr -g line-a --canary 1")
+    step("Roll that out to one line only, so that the lines differ.", "push half.onnx --name vdsr -g line-a --canary 1")
     for name in ("camera-3", "camera-1"):
         step("Profile it.", f"profile vdsr --device {name} --runs 100")
     print(f"\n# Open the address below. Ctrl-C ends it all.\n$ deploy dashboard --port {port}", flush=True)

@@ -9,10 +9,9 @@ from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from edgehaul_core.endpoint import running_pid
-from support import tools
 from support.board import DEPLOY, Board
 
 TOKEN = "0123456789abcdef"
@@ -20,14 +19,9 @@ NAME = "<script>"
 
 
 @pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=tools.program("chromium"), args=["--disable-gpu", "--disable-quic"]
-        )
-        expect.set_options(timeout=60_000)
-        yield browser.new_page(http_credentials={"username": "anybody", "password": TOKEN})
-        browser.close()
+def page(browser):
+    with browser.new_page(http_credentials={"username": "anybody", "password": TOKEN}) as page:
+        yield page
 
 
 @pytest.fixture

@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 
 from edgehaul.cli import app
 from edgehaul.fleet.dashboard import details
-from edgehaul.fleet.dashboard.plots import DeploymentMarker, deployments_of, plots
+from edgehaul.fleet.dashboard.deployments import DeploymentMarker, deployments_of
+from edgehaul.fleet.dashboard.plots import plots
 from edgehaul.fleet.monitoring.events import Event
 from edgehaul.fleet.monitoring.history import Series
 from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
@@ -22,6 +23,8 @@ from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.fleet.rollouts.records import Rollout, Step
 from edgehaul.performance.profiling.store import SessionStore
+from edgehaul_core.live import AutomaticRollback, RequestError
+from edgehaul_core.messages import Build
 from support.dashboard import model, seen
 from support.sessions import session_of
 
@@ -64,17 +67,19 @@ def test_what_is_stale_simulated_or_on_a_new_runtime_says_so_in_words(fleet):
     assert "waiting" in fleet.page("/devices/new")
 
 
-def test_drift_goes_by_the_file_and_not_by_each_devices_version_number(fleet):
-    def drifted():
+def test_without_builds_devices_are_compared_by_file_and_not_by_their_version_numbers(fleet):
+    def differing():
         return [one["device"] for one in fleet.api("/models/net")["placements"] if one["drifted"]]
 
-    assert drifted() == ["hot"] and "drift on 1" in fleet.page("/models")
+    assert differing() == ["hot"] and "1 device differs" in fleet.page("/models")
     del fleet.fleet[0]
-    assert drifted() == ["cam-2", "hot"] and "none is the most common" in fleet.page("/models/net")
+    assert differing() == ["cam-2", "hot"] and "none is the most common" in fleet.page("/models/net")
 
 
 def test_odd_text_stays_text_on_every_page_and_every_link_leads_somewhere(show):
-    shown = show(seen("cam", model(ODD, last_failure=ODD), groups=(ODD,), reasons=(ODD,), board=ODD, celsius=1.0))
+    live = {"errors": (RequestError(ODD, 1.0),), "automatic_rollback": AutomaticRollback(2, 1, ODD, ODD, time.time())}
+    net = model(ODD, last_failure=ODD, build=Build(ODD, ODD, (ODD,)), **live)
+    shown = show(seen("cam", net, groups=(ODD,), reasons=(ODD,), board=ODD, celsius=1.0))
     shown.history.record(shown.fleet[0])
     for ms in (10, 12):
         SessionStore(shown.home).add(session_of(ms, node=ODD))
@@ -115,7 +120,7 @@ def test_a_session_is_the_same_json_here_and_on_the_command_line(show):
 
 def test_what_only_lays_out_a_page_is_not_in_its_json(fleet):
     for path in ("/", "/devices/hot", "/rollouts"):
-        assert not {"limit", "spans", "usual_digests", "view"} & fleet.api(path).keys()
+        assert not {"limit", "spans", "differing", "view"} & fleet.api(path).keys()
 
 
 def test_an_empty_fleet_says_what_to_do_and_a_wrong_address_says_what_is_wrong(show):
@@ -123,7 +128,7 @@ def test_an_empty_fleet_says_what_to_do_and_a_wrong_address_says_what_is_wrong(s
     assert all("<code>deploy " in shown.page(path) for path in ("/", "/models", "/rollouts", "/sessions"))
     for status, paths in {
         404: ("/nowhere", "/devices/x", "/models/x", "/rollouts/x", "/sessions/1"),
-        400: ("/?sort=x", "/?state=x", "/compare"),
+        400: ("/?sort=x", "/?build=x", "/?state=x", "/compare"),
     }.items():
         for path in paths:
             page, data = shown.ask(path), shown.ask(f"/api{path}")
@@ -132,16 +137,32 @@ def test_an_empty_fleet_says_what_to_do_and_a_wrong_address_says_what_is_wrong(s
 
 def test_a_chart_breaks_at_a_gap_and_marks_pushes_and_rollbacks_once():
     now = time.time()
-    history = SimpleNamespace(releases=[SimpleNamespace(version=2, pushed_unix_s=now - 50)])
-    marks = deployments_of({ODD: history}, [Event(now - ago, "cam", "version", ODD, "") for ago in (10, 48)])
-    assert marks == [DeploymentMarker(now - 50, f"{ODD} v2"), DeploymentMarker(now - 10, f"{ODD} changed")]
+    history = SimpleNamespace(releases=[SimpleNamespace(version=2, pushed_unix_s=now - 50, automatic_rollback=None)])
+    texts = {10: "v1 (a) replaced v2 (b)", 48: "v2 (b) replaced v1 (a)"}
+    events = [Event(now - ago, "cam", "version", ODD, f"{ODD} {text}") for ago, text in texts.items()]
+    marks = deployments_of([], {ODD: history}, events)
+    assert marks == [DeploymentMarker(now - 50, f"{ODD} v2"), DeploymentMarker(now - 10, f"{ODD} back to v1")]
     hot = Series("temperature_c", "cpu/0", (now - 60, now - 40, now - 20), (50.0, None, 40.0))
-    (plot,) = plots([hot, replace(hot, source="cpu/1", values=(45.0, None, 61.0))], marks, now)
+    (plot,) = plots(
+        [hot, replace(hot, source="cpu/1", values=(45.0, None, 61.0))], {("temperature_c", "cpu/1"): 41.0}, marks, now
+    )
     svg = ElementTree.fromstring(plot.svg)
-    assert (plot.title, plot.words) == ("cpu temperature", "last 61.0 °C") and len(list(svg.iter("path"))) == 2
+    assert (plot.title, plot.words) == ("cpu temperature", "last 41.0 °C, highest 61.0 °C")
+    assert len(list(svg.iter("path"))) == 2
     assert {title.text for title in svg.iter("title")} == {mark.label for mark in marks}
     disks = [Series("disk_used_bytes", "disk", (now,), (size_bytes,)) for size_bytes in (4.1e6, 4.1e9)]
-    assert [plot.words for disk in disks for plot in plots([disk], [], now)] == ["last 4.10 MB", "last 4.10 GB"]
+    assert [plot.words for disk in disks for plot in plots([disk], {}, [], now)] == [
+        "highest 4.10 MB",
+        "highest 4.10 GB",
+    ]
+
+
+def test_a_release_is_marked_each_time_it_serves_and_never_after_the_host_saw_it():
+    texts = ("v2 (b) replaced v1 (a)", "v1 (a) replaced v2 (b)", "v2 (b) replaced v1 (a)", "v2 (b) was removed")
+    events = [Event(100.0 * turn, "cam", "version", "net", f"net {text}") for turn, text in enumerate(texts, 1)]
+    clock_ahead = model(version=2, pushed_unix_s=150.0)
+    marks = [(one.unix_s, one.label) for one in deployments_of([clock_ahead], {}, events)]
+    assert marks == [(100, "net v2"), (200, "net back to v1"), (300, "net v2"), (400, "net removed")]
 
 
 def test_a_device_that_hangs_holds_no_page_and_is_asked_once(monkeypatch):

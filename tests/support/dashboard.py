@@ -6,11 +6,12 @@ from http.client import HTTPConnection
 
 from edgehaul.client.status import AgentStatus, DeviceStatus
 from edgehaul.fleet.dashboard.app import app_of
+from edgehaul.fleet.dashboard.last_known import LastKnown
 from edgehaul.fleet.dashboard.server import listen, serving
 from edgehaul.fleet.monitoring.history import FleetHistory
 from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
 from edgehaul_core.errors import NotFoundError, UnreachableError
-from edgehaul_core.messages import ModelStatus
+from edgehaul_core.messages import Build, ModelStatus
 from edgehaul_core.telemetry import Hardware, Reading, Telemetry
 
 
@@ -18,12 +19,17 @@ def model(name="net", digest="a", version=1, simulated=False, **more):
     return ModelStatus(name, version, digest * 64, "serving", "cpu", "CPU 1.2", simulated, "passed", **more)
 
 
+def built(*settings, **more):
+    """A model whose agent reports its build."""
+    return model(build=Build(f"{len(settings)}" * 64, "net.onnx", settings), pushed_unix_s=1.7e9, **more)
+
+
 def seen(name, *models, groups=(), celsius=None, reasons=(), board="Raspberry Pi 5", lost_s=None):
     """With `lost_s`, it has been unreachable for that long."""
     agent = AgentStatus(1, "1.0", None, "ssh", name, name, "aarch64", "3.11")
     telemetry = Telemetry(() if celsius is None else (Reading("temperature_c", "cpu", celsius),))
     state = "degraded" if reasons else "healthy"
-    good = DeviceStatus(state, reasons, agent, models, 20e9, 3e9, Hardware("aarch64", board), telemetry)
+    good = DeviceStatus(state, reasons, agent, models, 20 * 10**9, 3 * 10**9, Hardware("aarch64", board), telemetry)
     status = DeviceStatus("unreachable", ("no route to host",)) if lost_s else good
     return DeviceSnapshot(name, groups, status, good, lost_s or 1.0)
 
@@ -40,7 +46,9 @@ class Shown(ExitStack):
         self.history = self.enter_context(FleetHistory(home))
         listener = self.enter_context(listen("127.0.0.1", 0))
         self.port = listener.getsockname()[1]
-        self.url = self.enter_context(serving(app_of(home, self, self.history, access), listener))
+        self.url = self.enter_context(
+            serving(app_of(home, self, self.history, LastKnown(home, self), access), listener)
+        )
 
     def snapshots(self):
         return self.fleet

@@ -16,6 +16,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from edgehaul.fleet.dashboard.access import Access, Guard
+from edgehaul.fleet.dashboard.last_known import LastKnown
 from edgehaul.fleet.dashboard.pages import Data, Pages, Parameters, document_of
 from edgehaul.fleet.dashboard.rendering import html_of, json_of
 from edgehaul.fleet.monitoring import metrics
@@ -53,8 +54,8 @@ _PAGES = (
 )
 
 
-def app_of(home: Home, monitor: Monitor, history: FleetHistory, access: Access) -> ASGIApp:
-    pages = Pages(home, monitor, history)
+def app_of(home: Home, monitor: Monitor, history: FleetHistory, last_known: LastKnown, access: Access) -> ASGIApp:
+    pages = Pages(home, monitor, history, last_known)
     origin = monitor.source.origin
     refresh_s = min(max(monitor.interval_s, _FASTEST_REFRESH_S), _RARE_REFRESH_S if origin else _SLOWEST_REFRESH_S)
 

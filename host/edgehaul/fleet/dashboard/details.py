@@ -1,4 +1,4 @@
-"""Fetches a device's release histories and log, only while its page is being viewed."""
+"""Fetches a device's release histories and log, which a poll leaves out."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from edgehaul.device import Device
+from edgehaul.fleet.dashboard.device_cache import DeviceCache
 from edgehaul_core.errors import as_expected
 from edgehaul_core.messages import History, LogLine
 
@@ -28,28 +29,41 @@ class Details:
 class DetailReader:
     """A device that hangs blocks one background thread, never a page. The page then gets the earlier details."""
 
-    def __init__(self, device: Callable[[str], Device]) -> None:
-        self._device = device
+    def __init__(self, device: Callable[[str], Device], cache: DeviceCache | None = None) -> None:
+        self._device, self._cache = device, cache
         self._lock = threading.Lock()
         self._readers: dict[str, threading.Thread] = {}
         self._known: dict[str, Details] = {}
 
     def known(self, name: str) -> Details:
-        return self._known.get(name, Details())
+        if name not in self._known:
+            self._known.setdefault(name, (self._cache and self._cache.load(name, "details", Details)) or Details())
+        return self._known[name]
+
+    def is_reading(self, name: str) -> bool:
+        return name in self._readers and self._readers[name].is_alive()
+
+    def start(self, name: str, models: Sequence[str]) -> threading.Thread:
+        """Begin to read the details, unless that is under way, and return the thread that does."""
+        with self._lock:
+            if not self.is_reading(name):
+                self._readers[name] = threading.Thread(target=self._fetch, args=(name, models), daemon=True)
+                self._readers[name].start()
+            return self._readers[name]
 
     def read(self, name: str, models: Sequence[str]) -> Details:
-        with self._lock:
-            reader = self._readers.get(name)
-            if reader is None or not reader.is_alive():
-                reader = self._readers[name] = threading.Thread(target=self._fetch, args=(name, models), daemon=True)
-                reader.start()
-        reader.join(_WAIT_S)
+        self.start(name, models).join(_WAIT_S)
         return self.known(name)
 
     def _fetch(self, name: str, models: Sequence[str]) -> None:
+        before = self.known(name)
         try:
             device = self._device(name)
             histories = {model: device.history(model) for model in models}
-            self._known[name] = Details(histories, tuple(device.logs(lines=LOG_LINES)), time.time())
+            fresh = Details(histories, tuple(device.logs(lines=LOG_LINES)), time.time())
         except Exception as failure:  # noqa: BLE001
-            self._known[name] = replace(self.known(name), error=str(as_expected(failure)))
+            self._known[name] = replace(before, error=str(as_expected(failure)))
+            return
+        if self._cache and (fresh.histories, fresh.logs) != (before.histories, before.logs):
+            self._cache.save(name, "details", fresh)
+        self._known[name] = fresh

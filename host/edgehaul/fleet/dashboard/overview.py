@@ -1,26 +1,29 @@
-"""Summarizes, filters and sorts snapshots for the fleet table and the model pages."""
+"""Summarizes, filters and sorts snapshots for the fleet table."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from edgehaul.client.status import DeviceStatus
 from edgehaul.fleet.monitoring.snapshot import STALE_S, WORST_FIRST, DeviceSnapshot
 from edgehaul_core.errors import UsageError
-from edgehaul_core.messages import ModelStatus
+from edgehaul_core.messages import SERVING, ModelStatus
 from edgehaul_core.suggestions import suggest
 from edgehaul_core.telemetry import GPU, LOAD_PERCENT, NPU, TEMPERATURE_C, Hardware, Telemetry
+
+_DIGEST_CHARACTERS = 8
+"""A word this long is not the start of a digest by chance."""
 
 
 @dataclass(frozen=True)
 class Row:
     """One device in the fleet table. `p99_ms` is that of its slowest model.
 
-    If `stale` is set, the figures and models are the last known ones, from `age_s` ago.
+    If `stale` is set, the figures and models are the last known ones, from `age_s` ago. The models of a device that
+    has never answered are not known, and neither are the groups of one whose file was always broken.
     """
 
     name: str
@@ -39,6 +42,8 @@ class Row:
     p99_ms: float | None
     recent_failures: int | None
     models: tuple[ModelStatus, ...]
+    models_known: bool
+    groups_known: bool
 
 
 def last_known(snapshot: DeviceSnapshot) -> DeviceStatus:
@@ -67,6 +72,8 @@ def row_of(snapshot: DeviceSnapshot, interval_s: float) -> Row:
         p99_ms=max((one.p99_ms for one in traffic if one.p99_ms is not None), default=None),
         recent_failures=sum(one.recent_failures for one in traffic) if traffic else None,
         models=known.models,
+        models_known=snapshot.last_good is not None,
+        groups_known=bool(snapshot.groups) or not snapshot.file_is_broken,
     )
 
 
@@ -77,12 +84,12 @@ def _kind_of(hardware: Hardware | None) -> str:
     return hardware.board or next(iter(names), hardware.machine)
 
 
-def _in_natural_order(name: str) -> list[str | int]:
+def in_natural_order(name: str) -> list[str | int]:
     return [int(part) if place % 2 else part for place, part in enumerate(re.split("([0-9]+)", name.casefold()))]
 
 
 _SORT_KEYS: dict[str, Callable[[Row], Any]] = {
-    "name": lambda row: _in_natural_order(row.name),
+    "name": lambda row: in_natural_order(row.name),
     "state": lambda row: WORST_FIRST.index(row.state),
     "hardware": lambda row: row.hardware.casefold() or None,
     "temperature": lambda row: row.temperature_c,
@@ -107,59 +114,33 @@ def in_order(rows: Iterable[Row], sort: str) -> list[Row]:
 
 
 def matching(rows: Iterable[Row], group: str, text: str) -> list[Row]:
-    """Return the rows that contain every word of `text` and are in `group`, if one is given. Case is ignored."""
+    """Return the rows that show every word of `text` and are in `group`, if one is given. Case is ignored.
+
+    A device whose file is too broken to name its groups may belong to any.
+    """
+    terms = _terms(text)
 
     def matches(row: Row) -> bool:
-        models = (f"{model.name} v{model.version} {model.backend} {model.digest}" for model in row.models)
-        words = " ".join((row.name, *row.groups, row.state, *row.reasons, row.hardware, *models)).casefold()
-        words += " simulated" * (row.simulated or any(model.simulated for model in row.models))
-        in_group = not group or group.casefold() in map(str.casefold, row.groups)
-        return in_group and all(word in words for word in text.casefold().split())
+        shown = [row.name, *row.groups, row.state, *row.reasons, row.hardware]
+        shown += [f"{model.name} v{model.version} {model.state * (model.state != SERVING)}" for model in row.models]
+        shown += ["simulated"] * (row.simulated or any(model.simulated for model in row.models))
+        lines = "\n".join(shown).casefold()
+        in_group = not group or not row.groups_known or group.casefold() in map(str.casefold, row.groups)
+        return in_group and all(pattern.search(lines) or _has_digest(row, word) for word, pattern in terms)
 
     return list(filter(matches, rows))
 
 
-@dataclass(frozen=True)
-class Placement:
-    """One device's release of a model. `drifted` means that its file differs from the one most devices run."""
-
-    device: str
-    groups: tuple[str, ...]
-    device_state: str
-    stale: bool
-    age_s: float | None
-    drifted: bool
-    model: ModelStatus
+def _terms(text: str) -> list[tuple[str, re.Pattern[str]]]:
+    """A number belongs to the word before it, so that "camera 1" finds neither camera-10 nor every camera with a v1."""
+    words, terms = text.casefold().split(), []
+    for before, word in zip(["", *words], words, strict=False):
+        pattern = re.escape(word)
+        if before and word.isdecimal():
+            pattern = rf"{re.escape(before)}.*(?<!\d)0*{pattern}(?!\d)"
+        terms.append((word, re.compile(pattern)))
+    return terms
 
 
-@dataclass(frozen=True)
-class Spread:
-    """The devices that have a model.
-
-    `files` counts devices by digest, most common first. `usual` is the most common digest, or None on a tie. Each
-    device numbers its own versions, so only digests can be compared across devices.
-    """
-
-    name: str
-    usual: str | None
-    files: dict[str, int]
-    placements: tuple[Placement, ...]
-
-
-def spreads_of(rows: Sequence[Row]) -> dict[str, Spread]:
-    """Return each model's spread, by name. Within a spread, drifted devices come first."""
-    found: dict[str, list[tuple[Row, ModelStatus]]] = {}
-    for row in in_order(rows, "name"):
-        for model in row.models:
-            found.setdefault(model.name, []).append((row, model))
-    return {name: _spread(name, found[name]) for name in sorted(found, key=_in_natural_order)}
-
-
-def _spread(name: str, found: Sequence[tuple[Row, ModelStatus]]) -> Spread:
-    (first, most), *others = files = Counter(model.digest for _, model in found).most_common()
-    usual = None if others and others[0][1] == most else first
-    placements = (
-        Placement(row.name, row.groups, row.state, row.stale, row.age_s, model.digest != usual, model)
-        for row, model in found
-    )
-    return Spread(name, usual, dict(files), tuple(sorted(placements, key=lambda one: not one.drifted)))
+def _has_digest(row: Row, word: str) -> bool:
+    return len(word) >= _DIGEST_CHARACTERS and any(model.digest.startswith(word) for model in row.models)

@@ -10,9 +10,10 @@ from dataclasses import fields
 from math import ceil
 from typing import Any, TypeVar
 
-from edgehaul.fleet.dashboard.details import DetailReader
-from edgehaul.fleet.dashboard.overview import Row, in_order, last_known, matching, row_of, spreads_of
-from edgehaul.fleet.dashboard.plots import deployments_of
+from edgehaul.fleet.dashboard.deployments import deployments_of
+from edgehaul.fleet.dashboard.last_known import LastKnown
+from edgehaul.fleet.dashboard.overview import Row, in_order, last_known, matching, row_of
+from edgehaul.fleet.dashboard.spreads import differing_models, spreads_of
 from edgehaul.fleet.monitoring.history import MAX_EVENTS, FleetHistory, Series
 from edgehaul.fleet.monitoring.monitor import Monitor
 from edgehaul.fleet.monitoring.snapshot import WAITING, WORST_FIRST
@@ -32,22 +33,26 @@ Parameters = Mapping[str, str]
 SPANS_S = {"1h": 3600, "6h": 21_600, "1d": 86_400, "7d": 604_800, "30d": 2_592_000}
 ROWS_PER_PAGE = 200
 _EVENTS, _ROLLOUTS, _SESSIONS = 15, 20, 100
-_FOR_TEMPLATES = ("limit", "spans", "usual_digests", "view")
+_FOR_TEMPLATES = ("differing", "limit", "serving", "spans", "spread", "view")
+_DIFFERENT = "different"
 
 
 class Pages:
-    def __init__(self, home: Home, monitor: Monitor, history: FleetHistory) -> None:
+    def __init__(self, home: Home, monitor: Monitor, history: FleetHistory, last_known: LastKnown) -> None:
         self._home, self._monitor, self._history = home, monitor, history
-        self._details = DetailReader(monitor.source.device)
+        self._last_known, self._details = last_known, last_known.details
 
     def fleet(self, parameters: Parameters) -> Data:
-        """`counts` and `events` cover only the devices that pass the group and text filters."""
-        view = {name: parameters.get(name, "") for name in ("q", "group", "state")}
+        """`counts` and `events` cover only the devices that pass the group, build and text filters."""
+        view = {name: parameters.get(name, "") for name in ("q", "group", "state", "build")}
         view["sort"] = parameters.get("sort") or "state"
         if view["state"] not in ("", *WORST_FIRST):
             raise UsageError(f"there is no state {view['state']!r:.60}", hint=suggest(view["state"], WORST_FIRST))
+        if view["build"] not in ("", _DIFFERENT):
+            raise UsageError(f"there is no filter build={view['build']!r:.60}", hint=f"Give build={_DIFFERENT}.")
         rows = self._rows()
-        found = matching(rows, view["group"], view["q"])
+        differing = differing_models(rows)
+        found = [row for row in matching(rows, view["group"], view["q"]) if not view["build"] or row.name in differing]
         counts, names = Counter(row.state for row in found), {row.name for row in found}
         try:
             events, faults = self._history.events(None, MAX_EVENTS), []
@@ -62,14 +67,15 @@ class Pages:
             "counts": {state: counts[state] for state in WORST_FIRST if counts[state] or state != WAITING},
             "groups": sorted({group for row in rows for group in row.groups}),
             "devices": devices,
-            "usual_digests": _usual_digests(rows),
+            "differing": differing,
             "events": [event for event in events if event.device in names][:_EVENTS],
             "faults": faults,
         }
 
     def device(self, parameters: Parameters) -> Data:
         """`status` is the last one that the agent reported; `summary` gives the device's current state."""
-        snapshot, span = self._monitor.snapshot(parameters["name"]), parameters.get("span") or "1h"
+        snapshot = self._last_known.completed(self._monitor.snapshot(parameters["name"]))
+        span = parameters.get("span") or "1h"
         if span not in SPANS_S:
             raise UsageError(f"there is no span {span!r:.60}", hint=f"Choose from {', '.join(SPANS_S)}.")
         name, status, since_unix_s = snapshot.name, last_known(snapshot), time.time() - SPANS_S[span]
@@ -78,37 +84,44 @@ class Pages:
         details = self._details.read(name, models) if reachable else self._details.known(name)
         series, faults = self._series(name, since_unix_s)
         events, summary = self._history.events(name, MAX_EVENTS), row_of(snapshot, self._monitor.interval_s)
+        deployments = deployments_of(status.models, details.histories, events)
         return {
             "summary": summary,
             "status": status,
             "details": details,
-            "usual_digests": _usual_digests(self._rows()),
+            "differing": differing_models(self._rows()).get(name, set()),
             "span": span,
             "spans": list(SPANS_S),
             "series": series,
             "faults": faults,
-            "deployments": [one for one in deployments_of(details.histories, events) if one.unix_s >= since_unix_s],
+            "deployments": [one for one in deployments if one.unix_s >= since_unix_s],
             "events": events[:_EVENTS],
         }
 
     def models(self, parameters: Parameters) -> Data:
-        return {"models": list(spreads_of(self._rows()).values())}
+        rows = self._rows()
+        return {"models": list(spreads_of(rows).values()), "unknown_devices": _unknown_devices(rows)}
 
     def model(self, parameters: Parameters) -> Data:
-        spreads, name = spreads_of(self._rows()), parameters["name"]
+        rows, name = self._rows(), parameters["name"]
+        spreads = spreads_of(rows)
         if name not in spreads:
-            raise NotFoundError(f"no device has a model named {name!r:.200}", hint=suggest(name, spreads))
+            raise NotFoundError(f"no device is known to have a model named {name!r:.200}", hint=suggest(name, spreads))
         placements, paging = _page_of(spreads[name].placements, parameters)
-        return _fields_of(spreads[name]) | {"placements": placements, "paging": paging}
+        page = {"placements": placements, "paging": paging, "spread": spreads[name]}
+        return _fields_of(spreads[name]) | page | {"unknown_devices": _unknown_devices(rows)}
 
     def rollouts(self, parameters: Parameters) -> Data:
         return {"rollouts": RolloutStore(self._home).recent(_ROLLOUTS), "limit": _ROLLOUTS}
 
     def rollout(self, parameters: Parameters) -> Data:
-        return {"rollout": RolloutStore(self._home).get(parameters["id"])}
+        serving = {row.name: row.models for row in self._rows()}
+        return {"rollout": RolloutStore(self._home).get(parameters["id"]), "serving": serving}
 
     def sessions(self, parameters: Parameters) -> Data:
-        return {"sessions": SessionStore(self._home).recent(_SESSIONS), "limit": _SESSIONS}
+        faults: list[EdgehaulError] = []
+        sessions = SessionStore(self._home).recent(_SESSIONS, on_unreadable=faults.append)
+        return {"sessions": sessions, "faults": list(map(str, faults)), "limit": _SESSIONS}
 
     def session(self, parameters: Parameters) -> Data:
         return {"session": SessionStore(self._home).get(parameters["id"])}
@@ -130,14 +143,15 @@ class Pages:
         return self._history.series(name, since_unix_s) if kept is None else kept, []
 
     def _rows(self) -> list[Row]:
-        return [row_of(snapshot, self._monitor.interval_s) for snapshot in self._monitor.snapshots()]
+        snapshots = map(self._last_known.completed, self._monitor.snapshots())
+        return [row_of(snapshot, self._monitor.interval_s) for snapshot in snapshots]
 
 
 def document_of(data: Data) -> Data:
     """Return a page's data as `/api` serves it. Sessions have the same shape as in `deploy sessions --json`."""
     match data:
-        case {"sessions": sessions}:
-            return listing_json(sessions)
+        case {"sessions": sessions, "faults": faults}:
+            return listing_json(sessions) | ({"faults": faults} if faults else {})
         case {"session": session}:
             return session_json(session)
         case {"comparison": comparison}:
@@ -154,8 +168,9 @@ def _page_of(rows: Sequence[T], parameters: Parameters) -> tuple[Sequence[T], di
     return rows[(page - 1) * ROWS_PER_PAGE : page * ROWS_PER_PAGE], {"page": page, "pages": pages, "rows": len(rows)}
 
 
-def _usual_digests(rows: list[Row]) -> dict[str, str | None]:
-    return {name: spread.usual for name, spread in spreads_of(rows).items()}
+def _unknown_devices(rows: Sequence[Row]) -> list[str]:
+    """Return the devices that may have any model, as nothing was ever heard from them."""
+    return [row.name for row in in_order(rows, "name") if not row.models_known]
 
 
 def _fields_of(record: Any) -> Data:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import leather  # type: ignore[import-untyped]
 from markupsafe import Markup
 
-from edgehaul.fleet.monitoring.events import VERSION, Event
-from edgehaul.fleet.monitoring.history import FAILURES, MODEL, P50_MS, P99_MS, RATE_HZ, Series
+from edgehaul.fleet.dashboard.deployments import DeploymentMarker
+from edgehaul.fleet.monitoring.history import FAILURES, INPUT_DRIFT, MODEL, P50_MS, P99_MS, RATE_HZ, Series
 from edgehaul.performance.profiling.export.plotting import Line, Linear, Mark, svg_of
 from edgehaul.performance.profiling.summary import number
 from edgehaul_core import telemetry
-from edgehaul_core.messages import History
 
 _SIZE = 420, 180
 _LEAST_SPAN_S, _DAY_S = 180, 86_400
@@ -25,6 +24,7 @@ _KINDS = {
     P50_MS: ("latency", "ms"),
     RATE_HZ: ("requests", "per s"),
     FAILURES: ("errors", "a minute"),
+    INPUT_DRIFT: ("input drift", ""),
     telemetry.TEMPERATURE_C: ("temperature", "°C"),
     telemetry.LOAD_PERCENT: ("load", "%"),
     telemetry.CLOCK_MHZ: ("clock", "MHz"),
@@ -37,44 +37,28 @@ _Values = Sequence[float | None]
 
 
 @dataclass(frozen=True)
-class DeploymentMarker:
-    unix_s: float
-    label: str
-
-
-@dataclass(frozen=True)
 class Plot:
     title: str
     words: str
     svg: Markup
 
 
-def deployments_of(histories: Mapping[str, History], events: Iterable[Event]) -> list[DeploymentMarker]:
-    """Return the pushes that the device recorded and the changes that only the host saw (rollbacks), oldest first."""
-    pushes = {model: [one.pushed_unix_s for one in history.releases] for model, history in histories.items()}
-    found = [
-        DeploymentMarker(release.pushed_unix_s, f"{model} v{release.version}")
-        for model, history in histories.items()
-        for release in history.releases
-    ]
-    previous: dict[str, float] = {}
-    for event in sorted(events, key=lambda event: event.unix_s):
-        if event.kind == VERSION and event.model:
-            if not any(previous.get(event.model, 0) < at <= event.unix_s for at in pushes.get(event.model, ())):
-                found.append(DeploymentMarker(event.unix_s, f"{event.model} changed"))
-            previous[event.model] = event.unix_s
-    return sorted(found, key=lambda one: one.unix_s)
+def plots(
+    series: Sequence[Series],
+    latest: Mapping[tuple[str, str], float],
+    deployments: Sequence[DeploymentMarker],
+    now_unix_s: float,
+) -> Iterator[Plot]:
+    """Yield a chart for each kind of figure and each model or hardware part, using the part's highest sensor.
 
-
-def plots(series: Sequence[Series], deployments: Sequence[DeploymentMarker], now_unix_s: float) -> Iterator[Plot]:
-    """Yield a chart for each kind of figure and each model or hardware part, using the part's highest sensor."""
+    `latest` has the last readings by kind and source. The last point of a series is only the worst of its step.
+    """
     times = series[0].unix_s if series else ()
     start_s = min([now_unix_s - _LEAST_SPAN_S, *times[:1], *(one.unix_s for one in deployments)])
     axis = _TimeAxis(start_s, max([now_unix_s, *times[-1:]]))
     grouped: dict[str, dict[str, list[_Values]]] = {}
     for one in series:
-        part, _, name = one.source.partition("/")
-        grouped.setdefault(one.kind, {}).setdefault(name if part == MODEL else part, []).append(one.values)
+        grouped.setdefault(one.kind, {}).setdefault(_subject(one.source), []).append(one.values)
     for kind, (noun, recorded_unit) in _KINDS.items():
         for subject, sensors in grouped.get(kind, {}).items():
             unit, divisor = _size_unit(sensors) if recorded_unit == _BYTES else (recorded_unit, 1)
@@ -82,11 +66,35 @@ def plots(series: Sequence[Series], deployments: Sequence[DeploymentMarker], now
             if kind == FAILURES and not any(values):
                 continue
             title = noun if noun.startswith(f"{subject} ") else f"{subject} {noun}"
-            words = f"last {number(next(value for value in reversed(values) if value is not None))} {unit}"
-            lines = [values]
+            last = [value / divisor for key, value in latest.items() if (key[0], _subject(key[1])) == (kind, subject)]
+            lines, words = [values], _words(kind, unit, max(last, default=None), values)
             if kind == P50_MS and (tail := grouped.get(P99_MS, {}).get(subject)):
                 lines, words = [values, _highest(tail, divisor)], f"p50 {words}; p99 dotted"
+            if kind == INPUT_DRIFT:
+                lines, words = [values, [1.0] * len(times)], f"{words}; 1 or more is drift"
             yield Plot(title, words, _svg(f"{title}, {words}", axis, times, lines, deployments))
+
+
+def _subject(source: str) -> str:
+    part, _, name = source.partition("/")
+    return name if part == MODEL else part
+
+
+def _words(kind: str, unit: str, last: float | None, values: _Values) -> str:
+    known = [value for value in values if value is not None] + ([] if last is None else [last])
+    worst = {"lowest": min(known)} if kind == telemetry.CLOCK_MHZ else {"highest": max(known)}
+    figures = {"last": last} | worst
+    return ", ".join(f"{word} {number(value)} {unit}".strip() for word, value in figures.items() if value is not None)
+
+
+def _held(times: Sequence[float], values: _Values) -> list[tuple[float, float | None]]:
+    """Hold each value until the next point. A slope would begin to rise before whatever caused the rise."""
+    points: list[tuple[float, float | None]] = []
+    for unix_s, value in zip(times, values, strict=True):
+        if points and points[-1][1] not in (None, value):
+            points.append((unix_s, points[-1][1]))
+        points.append((unix_s, value))
+    return points
 
 
 def _size_unit(sensors: Sequence[_Values]) -> tuple[str, float]:
@@ -107,7 +115,7 @@ def _svg(
 ) -> Markup:
     known = [value for values in lines for value in values if value is not None]
     marks = [Mark(one.unix_s, one.label) for one in reversed(deployments)]
-    first, *others = (list(zip(times, values, strict=True)) for values in lines)
+    first, *others = (_held(times, values) for values in lines)
     shapes = [Line(first, "time", marks), *(Line(points, "time dotted") for points in others)]
     return svg_of(label, _SIZE, axis, Linear(min(0, *known), max(*known, 0) or 1), shapes)
 

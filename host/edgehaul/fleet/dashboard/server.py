@@ -15,6 +15,7 @@ from starlette.types import ASGIApp
 from edgehaul.common.addresses import HostPort
 from edgehaul.fleet.dashboard.access import Access
 from edgehaul.fleet.dashboard.app import app_of
+from edgehaul.fleet.dashboard.last_known import LastKnown
 from edgehaul.fleet.monitoring.history import FleetHistory
 from edgehaul.fleet.monitoring.monitor import HealthSource, Monitor
 from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
@@ -42,15 +43,16 @@ def dashboard(
     with ExitStack() as undo:
         webhook = undo.enter_context(Webhook(webhook_url)) if webhook_url is not None else None
         listener = undo.enter_context(listen(access.host, port))
-        history = undo.enter_context(FleetHistory(home))
+        history, last_known = undo.enter_context(FleetHistory(home)), LastKnown(home, source)
 
         def record(snapshot: DeviceSnapshot) -> None:
+            last_known.note(snapshot)
             for event in history.record(snapshot, with_figures=source.origin is None):
                 if webhook:
                     webhook.send(event)
 
         monitor = undo.enter_context(Monitor(source, interval_s=interval_s, on_snapshot=record))
-        yield undo.enter_context(serving(app_of(home, monitor, history, access), listener))
+        yield undo.enter_context(serving(app_of(home, monitor, history, last_known, access), listener))
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -5,7 +5,8 @@
 const INTERVAL_MS = 1000 * document.body.dataset.intervalS;
 const TIMEOUT_MS = 10000;
 const lost = document.getElementById("lost");
-let updatedAt = new Date();
+const paused = document.getElementById("paused");
+const main = document.getElementById("main");
 let timer;
 let newest = 0;
 
@@ -16,14 +17,18 @@ function patch(old, fresh) {
     old.nodeValue = fresh.nodeValue;
     return;
   }
-  // Leave the focused input or select alone, and keep open whatever the user has expanded.
-  if (old === document.activeElement && old.matches("input, select")) return;
+  // What the user typed or chose stays, and so does whatever they expanded. A focused list may be open.
+  if (old.matches("input:not([type=hidden]), select:focus")) return;
+  const chosen = old.matches("select") ? old.selectedOptions[0] : null;
+  if (chosen && ![...fresh.options].some((one) => one.value === chosen.value)) fresh.append(chosen.cloneNode(true));
+  const choice = chosen?.value;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     if (name === "open") continue;
     if (!fresh.hasAttribute(name)) old.removeAttribute(name);
     else if (old.getAttribute(name) !== fresh.getAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
   }
   patchChildren(old, fresh);
+  if (chosen) old.value = choice;
 }
 
 // Old and new children are matched by `data-key`, or by position if they have none.
@@ -52,50 +57,66 @@ async function fetchPage() {
   });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!page.querySelector("main#main")) throw new Error(`status ${response.status}`);
+  // A passing fault of the server must not replace the page, and the user's choices with it.
+  if (response.status >= 500) {
+    throw Object.assign(new Error(), { shown: page.querySelector("p.warning")?.textContent });
+  }
   return page;
 }
 
-async function refresh() {
+function isTextSelected() {
+  const selection = getSelection();
+  return !selection.isCollapsed && selection.containsNode(main, true);
+}
+
+// `asked` is set if the user changed the view. Any other update waits while text is selected.
+async function refresh(asked = false) {
   clearTimeout(timer);
   const mine = ++newest;
-  const page = await fetchPage().catch(() => null);
+  const page = await fetchPage().catch((error) => error);
   if (mine !== newest) return;
-  if (page) {
+  const failed = page instanceof Error;
+  const waits = !failed && !asked && isTextSelected();
+  if (!failed) document.title = page.title;
+  if (!failed && !waits) {
     const focused = document.activeElement;
-    patch(document.getElementById("main"), page.getElementById("main"));
+    patch(main, page.getElementById("main"));
     // A row that moves loses the focus.
     if (focused !== document.activeElement && focused.isConnected) focused.focus({ preventScroll: true });
-    document.title = page.title;
-    updatedAt = new Date();
   }
-  showContact(Boolean(page));
+  say(paused, waits ? `Paused at ${main.dataset.asOf}, while text is selected.` : "");
+  showFailure(failed ? (page.shown ?? "The dashboard does not answer.") : null);
   if (!document.hidden) timer = setTimeout(refresh, INTERVAL_MS);
 }
 
-function showContact(inContact) {
-  const since = updatedAt.toLocaleString();
-  const words = inContact ? "" : `✕ The dashboard does not answer. This page is as it was at ${since}.`;
-  if (lost.textContent !== words) lost.textContent = words;
-  document.body.classList.toggle("lost", !inContact);
-  if (!inContact && !document.title.startsWith("Offline")) document.title = `Offline · ${document.title}`;
+function say(element, words) {
+  if (element.textContent !== words) element.textContent = words;
 }
 
-function view(address) {
-  history.replaceState(null, "", address);
-  refresh();
+// The time is the server's, as the browser may be in another zone.
+function showFailure(words) {
+  say(lost, words ? `✕ ${words} This page is as it was at ${main.dataset.asOf}.` : "");
+  document.body.classList.toggle("lost", Boolean(words));
+  if (words && !document.title.startsWith("Offline")) document.title = `Offline · ${document.title}`;
+}
+
+// Changes only the given parameters. The address has the others, even before the page has caught up with it.
+function view(changes) {
+  const query = new URLSearchParams(location.search);
+  query.delete("page");
+  for (const [name, value] of changes) {
+    if (value) query.set(name, value);
+    else query.delete(name);
+  }
+  history.replaceState(null, "", `${location.pathname}?${query}`);
+  refresh(true);
 }
 
 function filter(event) {
   const form = event.target.closest("form.filters");
   if (!form) return;
   event.preventDefault();
-  const query = new URLSearchParams(location.search);
-  query.delete("page");
-  for (const field of form.querySelectorAll("[name]:not([type=hidden])")) {
-    if (field.value) query.set(field.name, field.value);
-    else query.delete(field.name);
-  }
-  view(`${location.pathname}?${query}`);
+  view([...form.querySelectorAll("[name]:not([type=hidden])")].map((field) => [field.name, field.value]));
 }
 
 document.addEventListener("input", filter);
@@ -104,9 +125,13 @@ document.addEventListener("click", (event) => {
   const link = event.target.closest("a[data-view]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
+  // `data-view` names the parameters that the link changes.
   const query = new URL(link.href).searchParams;
-  for (const field of document.querySelectorAll("form.filters [name]")) field.value = query.get(field.name) ?? "";
-  view(link.href);
+  const changes = new Map(link.dataset.view.split(" ").map((name) => [name, query.get(name) ?? ""]));
+  for (const field of document.querySelectorAll("form.filters [name]")) {
+    if (changes.has(field.name)) field.value = changes.get(field.name);
+  }
+  view(changes);
 });
 document.addEventListener("keydown", (event) => {
   const search = document.querySelector("input[type=search]");
