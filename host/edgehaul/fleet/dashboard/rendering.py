@@ -43,8 +43,7 @@ def json_of(data: Mapping[str, Any]) -> str:
 def _plain(value: Any) -> Any:
     """Convert to JSON values. Fields that a dataclass omits from its repr, such as secrets, are omitted here too."""
     if is_dataclass(value):
-        shown = (field for field in fields(value) if field.repr)
-        return {field.metadata.get("json_key", field.name): _plain(getattr(value, field.name)) for field in shown}
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value) if field.repr}
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeVar
 
 from edgehaul.fleet.dashboard.overview import Row, in_natural_order, in_order
@@ -15,15 +15,22 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Placement:
-    """One device's release of a model. It `differs` if its build is not the one that most devices run."""
+    """One device's release of a model. It `differs` if its build is not the one that most devices run.
+
+    `drifted` is the documented JSON key for that, and has nothing to do with input drift.
+    """
 
     device: str
     groups: tuple[str, ...]
     device_state: str
     stale: bool
     age_s: float | None
-    differs: bool = field(metadata={"json_key": "drifted"})
+    drifted: bool
     model: ModelStatus
+
+    @property
+    def differs(self) -> bool:
+        return self.drifted
 
 
 @dataclass(frozen=True)
