@@ -147,7 +147,7 @@ def list_sessions(
     as_json: opt.Json = False,
 ) -> None:
     """List sessions, newest first."""
-    found = _store().recent(limit, device, model)
+    found = _store().recent(limit, device, model, lambda error: terminal.warn(error.message))
     if as_json:
         terminal.print_json(listing_json(found))
     else:
