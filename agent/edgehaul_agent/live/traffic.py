@@ -19,7 +19,7 @@ from edgehaul_agent.live.recent import RecentRequests
 from edgehaul_agent.serving.instance import Instance
 from edgehaul_agent.worker.input_summary import summarize
 from edgehaul_agent.worker.statistics import Statistics
-from edgehaul_agent.worker.tap_messages import ANSWERED, FAILED, STARTED, LiveRequest, TapControls
+from edgehaul_agent.worker.tap_messages import ANSWERED, BEFORE_RUNS, FAILED, STARTED, LiveRequest, TapControls
 from edgehaul_core.errors import EdgehaulError
 from edgehaul_core.live import DEFAULT_RECENT_REQUESTS, MAX_RECENT_REQUESTS, Probation
 from edgehaul_core.messages import TRAFFIC_WINDOW_S, DeviceSettings
@@ -54,7 +54,7 @@ class ReleaseTraffic:
         """Take what the tap of `instance`, the release's worker, has sent."""
         request = replace(request, received_s=time.monotonic())
         if request.kind == STARTED:
-            self._running |= {request.lane: request} if self.evidence else {}
+            self._started(request)
         elif request.kind == FAILED:
             self.failed(request)
         else:
@@ -113,6 +113,12 @@ class ReleaseTraffic:
 
     def drift(self) -> Optional[Drift]:
         return self._drift.now() if self._drift else None
+
+    def _started(self, request: LiveRequest) -> None:
+        """A lane and a channel each hold one request at a time, so their earlier requests have ended."""
+        with self._lock:
+            others = {lane: each for lane, each in self._running.items() if each.channel != request.channel}
+            self._running = {**others, request.lane: request} if self.controls.words[BEFORE_RUNS] else {}
 
     def _answered(self, request: LiveRequest, instance: Instance) -> None:
         assert request.kind == ANSWERED
