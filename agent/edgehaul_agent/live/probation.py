@@ -64,8 +64,10 @@ class Probations:
     def _verdict(self, supervisor: Supervisor, evidence: Evidence, earlier: Release) -> Optional[str]:
         """Why the release has failed, or None once its probation is over."""
         name, pause_s, due_s = earlier.manifest.name, _FIRST_PAUSE_S, 0.0
-        while not supervisor.is_retired:
-            is_over = not evidence.left_s and not (evidence.terms.soaked and self._manager.is_claimed(name))
+        while not supervisor.is_retired and supervisor.traffic.evidence is evidence:
+            is_soaking = evidence.terms.soaked and self._manager.is_claimed(name)
+            is_over = not (evidence.left_s or is_soaking)
+            supervisor.traffic.copy_before_runs(is_soaking or supervisor.last_failure is not None)
             evidence.dismiss(lambda request: not _fits(earlier, request))
             if evidence.suspects() and (is_over or time.monotonic() >= due_s):
                 began_s = time.monotonic()

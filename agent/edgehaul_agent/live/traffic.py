@@ -47,8 +47,14 @@ class ReleaseTraffic:
         self._answered_s = 0.0
 
     def set_probation(self, terms: Optional[Probation]) -> None:
-        self.evidence, self._running = Evidence(terms) if terms else None, {}
-        self.controls.set_before_runs(bool(terms and terms.soaked))
+        self.evidence = Evidence(terms) if terms else None
+        self.copy_before_runs(bool(terms and terms.soaked))
+
+    def copy_before_runs(self, wanted: bool) -> None:
+        """Have the worker copy every request before it runs, so that the one that ends it can be judged."""
+        with self._lock:
+            self.controls.set_before_runs(wanted)
+            self._running = self._running if wanted else {}
 
     def take(self, request: LiveRequest, instance: Instance) -> None:
         """Take what the tap of `instance`, the release's worker, has sent."""
@@ -75,7 +81,7 @@ class ReleaseTraffic:
             evidence.crashed(cause.message, blamed=bool(blamed) and all(each.inputs for each in culprits))
             for culprit in culprits:
                 evidence.suspect(replace(culprit, error=cause.message))
-            self.controls.set_before_runs(True)
+            self.copy_before_runs(True)
 
     @contextmanager
     def feed(self) -> Iterator[queue.Queue[LiveRequest]]:
