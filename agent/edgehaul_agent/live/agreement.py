@@ -15,16 +15,31 @@ _MIN_IOU = 0.5
 _SURE_SCORE = 0.5
 
 
-def with_new_nan(earlier: Tensors, new: Tensors) -> list[str]:
-    """The outputs that hold NaN where the earlier release's do not."""
+def with_nan(tensors: Tensors) -> list[str]:
+    return [name for name, array in tensors.items() if _nan_in(array).any()]
 
-    def is_worse(before: Array, after: Array) -> bool:
-        was, now = (
-            np.isnan(each) if each.dtype.kind == "f" else np.zeros(each.shape, bool) for each in (before, after)
-        )
-        return bool((now & ~was).any() if was.shape == now.shape else now.any() and not was.any())
 
-    return [name for name in new if is_worse(earlier.get(name, np.zeros(())), new[name])]
+def with_new_nan(inputs: Tensors, earlier: Tensors, new: Tensors) -> list[str]:
+    """The outputs that hold NaN where the earlier release's do not. NaN that the caller sent may spread further."""
+
+    def is_worse(name: str) -> bool:
+        was, now = _nan_in(earlier.get(name, np.zeros(()))), _nan_in(new[name])
+        return not was.any() or (was.shape == now.shape and bool((now & ~was).any()) and _are_finite(inputs))
+
+    return list(filter(is_worse, with_nan(new)))
+
+
+def is_usable(inputs: Tensors, outputs: Tensors) -> bool:
+    """Whether an answer's NaN, if it has any, can be padding: it fills no output, and is not from the inputs."""
+    return all(_are_finite(inputs) and not np.isnan(outputs[name]).all() for name in with_nan(outputs))
+
+
+def _nan_in(array: Array) -> Array:
+    return np.asarray(np.isnan(array)) if array.dtype.kind == "f" else np.zeros(array.shape, bool)
+
+
+def _are_finite(tensors: Tensors) -> bool:
+    return all(np.isfinite(array).all() for array in tensors.values() if array.dtype.kind == "f")
 
 
 @np.errstate(all="ignore")

@@ -7,23 +7,26 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from operator import is_
 from typing import Optional
 from weakref import WeakSet
 
-from edgehaul_agent.live.agreement import with_new_nan
+from edgehaul_agent.live.agreement import is_usable, with_new_nan
 from edgehaul_agent.live.evidence import Evidence
 from edgehaul_agent.live.replay import answer_of
 from edgehaul_agent.serving.instance import Instance
 from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.manager import ModelManager
+from edgehaul_agent.serving.outputs import require_outputs
 from edgehaul_agent.serving.rollback import kept
 from edgehaul_agent.serving.supervisor import Supervisor
 from edgehaul_agent.serving.switch import memory_shortage
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.worker.tap_messages import STARTED, LiveRequest
 from edgehaul_client import PICTURE
+from edgehaul_core.bfloat16 import unpack_inputs
 from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import CancelledError, EdgehaulError, InvalidInputError, OutOfMemoryError
 from edgehaul_core.messages import Release
@@ -107,26 +110,33 @@ def _try_on(
     earlier: Instance, suspect: LiveRequest, supervisor: Supervisor, evidence: Evidence, keep_going: KeepGoing
 ) -> None:
     try:
-        answer = answer_of(earlier, suspect, keep_going)
+        inputs = unpack_inputs(suspect.inputs or {}, earlier.description.inputs)
+        answer = answer_of(earlier, replace(suspect, inputs=inputs), keep_going)
+        require_outputs(suspect.wanted, answer.outputs)
+        if suspect.kind == STARTED and earlier.builds_on_first_run:
+            earlier.run(inputs, keep_going)  # The first run had longer than the time-out that a caller gets.
     except CancelledError:
         raise
     except EdgehaulError:
         return
-    has_no_nan = not with_new_nan({}, answer.outputs)
-    if with_new_nan(answer.outputs, suspect.outputs) if suspect.nan_outputs else has_no_nan:
+    if (
+        with_new_nan(inputs, answer.outputs, suspect.outputs)
+        if suspect.nan_outputs
+        else is_usable(inputs, answer.outputs)
+    ):
         evidence.confirm(suspect)
         supervisor.traffic.recent.add(answer)  # Later releases are then rehearsed on it.
 
 
 def _fits(release: Release, request: LiveRequest) -> bool:
     """False only if the release's descriptors rule the request out."""
-    described, inputs, recipe = release.description, request.inputs or {}, release.manifest.recipe
-    if PICTURE in inputs:
-        return bool(recipe and recipe.predictions)
-    if described.other_inputs:
-        return True
+    described, recipe = release.description, release.manifest.recipe
     try:
-        require_fit(described.inputs, inputs)
+        inputs = unpack_inputs(request.inputs or {}, described.inputs)
+        if not described.other_inputs:
+            require_outputs(request.wanted, [spec.name for spec in described.outputs])
+            if PICTURE not in inputs:
+                require_fit(described.inputs, inputs)
     except InvalidInputError:
         return False
-    return set(request.wanted) <= {spec.name for spec in described.outputs}
+    return PICTURE not in inputs or bool(recipe and recipe.predictions)

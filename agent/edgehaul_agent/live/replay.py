@@ -50,7 +50,7 @@ class Replay:
             return None
         if lost := [name for name in request.outputs if name not in answer.outputs]:
             self._fail(f"it has no output {lost[0]!r}, only {', '.join(map(repr, answer.outputs))}")
-        elif names := with_new_nan(request.outputs, answer.outputs):
+        elif names := with_new_nan(request.inputs or {}, request.outputs, answer.outputs):
             self._fail(f"its output {names[0]!r} holds NaN")
         else:
             self._agreeing += agree(request.inputs or {}, request.outputs, answer.outputs, classifies=self._classifies)

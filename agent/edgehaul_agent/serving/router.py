@@ -14,7 +14,7 @@ from edgehaul_agent.serving.supervisor import RetiredError, Supervisor
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.store.scrubber import Scrubber
 from edgehaul_agent.worker.tap_messages import FAILED, MAX_COPIED_BYTES, LiveRequest, size_of
-from edgehaul_core.bfloat16 import unpack, unpack_inputs
+from edgehaul_core.bfloat16 import unpack_inputs
 from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.errors import InvalidInputError, NotFoundError, NotServingError
 from edgehaul_core.inference import InferRequest, InferResult
@@ -149,6 +149,6 @@ def _admitted(supervisor: Supervisor, request: InferRequest) -> Tensors:
         supervisor.statistics.failed(0, rejected=True, live=request.live)
         if request.live:
             small = size_of(request.inputs) <= MAX_COPIED_BYTES
-            inputs = {name: unpack(array).copy() for name, array in request.inputs.items()} if small else None
+            inputs = {name: array.copy() for name, array in request.inputs.items()} if small else None
             supervisor.traffic.failed(LiveRequest(FAILED, inputs, error=error.message, wanted=tuple(request.outputs)))
         raise

@@ -197,7 +197,7 @@ class _Lane:
         try:
             response = channel.write(outputs)
         except InvalidInputError as error:
-            return self._refuse(channel, error)
+            return self._refuse(channel, error, by_the_channel=isinstance(error.__cause__, OSError))
         arrived_ns, now_ns, live = channel.arrived_ns, time.monotonic_ns(), channel.live
         self._statistics.succeeded(now_ns - arrived_ns, began_ns - arrived_ns, compute_ns, executions, live)
         if live:
@@ -205,10 +205,10 @@ class _Lane:
         self._activity.end(self._number)
         return self._queue.finish(channel, response)
 
-    def _refuse(self, channel: WorkerChannel, error: EdgehaulError) -> None:
+    def _refuse(self, channel: WorkerChannel, error: EdgehaulError, *, by_the_channel: bool = False) -> None:
         rejected = not isinstance(error, (BusyError, UnsupportedModelError))
         self._statistics.failed(time.monotonic_ns() - channel.arrived_ns, rejected=rejected, live=channel.live)
         if channel.live:
-            self._tap.failed(channel, error, by_the_model=isinstance(error, REFUSALS))
+            self._tap.failed(channel, error, by_the_model=isinstance(error, REFUSALS) and not by_the_channel)
         self._activity.end(self._number)
         self._queue.finish(channel, channel.describe_error(error))
