@@ -59,8 +59,11 @@ class Replay:
         return None
 
     def comparison(self, *, timed: bool) -> TrafficComparison:
-        """A failed request counts as one on which the two disagree."""
-        agreement = self._agreeing / self._requests if self._requests else None
+        """A failed request counts as one on which the two disagree.
+
+        A model that keeps state has no agreement, because its answers depend on requests that it did not get.
+        """
+        agreement = self._agreeing / self._requests if self._requests and not self._instance.keeps_state else None
         medians_ms = [median(side) / 1e6 for side in zip(*self._times_ns)] if timed else []
         return TrafficComparison(self._requests, self._failures, self._failure, agreement, *medians_ms)
 

@@ -63,6 +63,11 @@ def shadow_all(
 def _shadow(candidate: PendingRelease, traffic: ReleaseTraffic, launcher: Launcher, keep_going: KeepGoing) -> Shadow:
     policy = candidate.policy
     with closing(launcher.launch(candidate.manifest, candidate.settings, keep_going)) as instance:
+        if policy.min_agreement and instance.keeps_state:
+            raise GateFailedError(
+                "--min-agreement cannot be judged, because the model keeps state or draws random numbers",
+                hint="Push it with --shadow alone.",
+            )
         run_check(instance, keep_going)
         if not policy.allow_breaking:
             rehearse(instance, traffic.recent.current(), keep_going, allow_breaking=False)
@@ -82,11 +87,11 @@ def _shadow(candidate: PendingRelease, traffic: ReleaseTraffic, launcher: Launch
 
 def _judged(comparison: TrafficComparison, policy: SwitchPolicy) -> tuple[str, ...]:
     idle = f"no live request came during the shadow of {policy.shadow_s:g} s"
-    if comparison.agreement is None and policy.min_agreement:
+    if not comparison.requests and policy.min_agreement:
         hint = "Shadow for longer, or on a device that has traffic."
         raise GateFailedError(f"{idle}, so --min-agreement cannot be judged", hint=hint)
     if comparison.agreement is None:
-        return (idle,)
+        return () if comparison.requests else (idle,)
     if comparison.agreement < (policy.min_agreement or 0):
         hint = "If the answers are meant to change that much, lower --min-agreement."
         raise GateFailedError(f"the shadow missed --min-agreement {policy.min_agreement:g}: {comparison}", hint=hint)

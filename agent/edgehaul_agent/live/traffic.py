@@ -12,6 +12,7 @@ from typing import Optional
 
 import numpy as np
 
+from edgehaul_agent.live.agreement import with_nan
 from edgehaul_agent.live.drift import Drift, InputDrift
 from edgehaul_agent.live.errors import RecentErrors
 from edgehaul_agent.live.evidence import Evidence
@@ -44,6 +45,7 @@ class ReleaseTraffic:
         self._drift: Optional[InputDrift] = None
         self._usual_nan: set[str] = set()
         self._nan: Optional[tuple[str, float]] = None
+        self._nan_in_state = False
         self._answered_s = 0.0
 
     def set_probation(self, terms: Optional[Probation]) -> None:
@@ -133,7 +135,10 @@ class ReleaseTraffic:
         self._answered_s = request.received_s
         if names := [name for name in request.nan_outputs if name not in self._usual_nan]:
             self._nan = names[0], request.received_s
-            self.failed(replace(request, error=f"its output {names[0]!r} holds NaN"))
+            if not self._nan_in_state:
+                self.failed(replace(request, error=f"its output {names[0]!r} holds NaN"))
+        # NaN may stay in a model's state, so only the request that began it says anything about the release.
+        self._nan_in_state = instance.keeps_state and bool(names or set(with_nan(request.outputs)) - self._usual_nan)
         if request.inputs is not None:
             self.recent.add(request)
             for feed in self._feeds:
