@@ -59,6 +59,8 @@ def _same_output(earlier: Array, new: Array, classifies: bool) -> bool:
         return earlier.shape == new.shape
     if earlier.dtype.kind not in "fiu" or new.dtype.kind not in "fiu":
         return _same_labels(earlier, new)
+    if earlier.ndim == 4 and earlier.shape[2:] == (1, 1):  # Scores that a global pooling left.
+        earlier, new = earlier[..., 0, 0], new[..., 0, 0]
     if earlier.ndim and earlier.shape[-1] > 1 and (classifies or _are_probabilities(earlier)):
         return _same_labels(earlier.argmax(-1), new.argmax(-1))
     if earlier.dtype.kind != "f" and earlier.itemsize > 1:
