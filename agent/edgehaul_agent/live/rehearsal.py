@@ -28,7 +28,7 @@ def rehearse(
     """Raises CheckFailedError if a request fails, unless `allow_breaking`. The worker may then have ended."""
     if not requests:
         return Rehearsal()
-    replay = Replay(instance)
+    replay = Replay(instance, allow_breaking=allow_breaking)
     answers = [replay.run(request, keep_going) for request in requests if not replay.is_over]
     comparison = replay.comparison(timed=False)
     warnings = breakage(comparison, allowed=allow_breaking)

@@ -24,10 +24,14 @@ def answer_of(instance: Instance, request: LiveRequest, keep_going: KeepGoing) -
 
 
 class Replay:
-    """Compares a new release with the one that answered the requests. A crash ends it, and `is_over` then says so."""
+    """Compares a new release with the one that answered the requests. A crash ends it, and `is_over` then says so.
 
-    def __init__(self, instance: Instance) -> None:
+    Running out of memory is raised, since the release may fit once it is alone. With `allow_breaking`, it is a failure.
+    """
+
+    def __init__(self, instance: Instance, *, allow_breaking: bool) -> None:
         self._instance = instance
+        self._raised = (CancelledError,) if allow_breaking else (CancelledError, OutOfMemoryError)
         recipe = instance.manifest.recipe
         self._classifies = bool(recipe and recipe.predictions and recipe.predictions.task == CLASSIFY)
         self._requests = self._failures = self._agreeing = 0
@@ -43,7 +47,7 @@ class Replay:
         self._requests += 1
         try:
             answer = answer_of(self._instance, request, keep_going)
-        except (CancelledError, OutOfMemoryError):
+        except self._raised:
             raise
         except EdgehaulError as error:
             self._fail(error.message)

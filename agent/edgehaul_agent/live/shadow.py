@@ -72,7 +72,8 @@ def _shadow(candidate: PendingRelease, traffic: ReleaseTraffic, launcher: Launch
         if not policy.allow_breaking:
             rehearse(instance, traffic.recent.current(), keep_going, allow_breaking=False)
         instance.process.give_way()
-        replay, deadline = Replay(instance), time.monotonic() + (policy.shadow_s or 0)
+        replay = Replay(instance, allow_breaking=policy.allow_breaking)
+        deadline = time.monotonic() + (policy.shadow_s or 0)
         with traffic.feed() as feed:
             while time.monotonic() < deadline and not replay.is_over:
                 if not keep_going():
