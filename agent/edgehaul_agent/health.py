@@ -37,7 +37,8 @@ def assess(parts: AgentComponents, port_faults: Iterable[str]) -> Health:
 def _reasons_of(supervisor: Supervisor) -> Iterator[tuple[str, str, bool]]:
     """Each reason's code and text, and whether it is excused: a caller or a camera may be its only cause."""
     name, failure, losses = supervisor.release.manifest.name, supervisor.last_failure, supervisor.recent_losses()
-    traffic, on_probation = supervisor.traffic, supervisor.traffic.evidence is not None
+    traffic, evidence = supervisor.traffic, supervisor.traffic.evidence
+    on_probation, is_in_doubt = evidence is not None, bool(evidence and evidence.has_missed_failures)
     if rollback := supervisor.release.automatic_rollback:
         yield why.ROLLED_BACK, f"{name}: {rollback}", False
     if supervisor.fell_to_the_cpu:
@@ -51,8 +52,9 @@ def _reasons_of(supervisor: Supervisor) -> Iterator[tuple[str, str, bool]]:
         text = f"{name} lost {losses} workers within {RECENT_S / 60:g} minutes: {failure.message}"
         yield why.WORKERS_LOST, text, on_probation
     if supervisor.state != FAILED and (failing := traffic.failing()):
-        yield why.REQUESTS_FAILING, f"{name} {failing}", True
+        yield why.REQUESTS_FAILING, f"{name} {failing}", not is_in_doubt
     if output := traffic.nan_output():
-        yield why.NAN_ANSWERS, f"{name} answers live requests with NaN, in its output {output!r}", on_probation
+        is_judged = bool(evidence and not (is_in_doubt or evidence.terms.allow_breaking))
+        yield why.NAN_ANSWERS, f"{name} answers live requests with NaN, in its output {output!r}", is_judged
     if (drift := traffic.drift()) and drift.text:
         yield why.INPUT_DRIFT, f"{name} has input drift: {drift.text}", drift.by_the_camera

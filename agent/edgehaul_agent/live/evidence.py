@@ -11,6 +11,7 @@ from edgehaul_agent.live.errors import kind_of
 from edgehaul_agent.live.recent import MAX_BYTES
 from edgehaul_agent.worker.tap_messages import STARTED, LiveRequest
 from edgehaul_core.live import Probation, ProbationStatus
+from edgehaul_core.messages import TRAFFIC_WINDOW_S
 
 _MAX_SUSPECTS, _OF_ONE_KIND = 16, 4
 _FAILURES, _UNEXPLAINED_CRASHES = 2, 3
@@ -28,15 +29,26 @@ class Evidence:
         self._failures = self._crashes = 0
         self._failure = self._crash = ""
         self._proven_crash = False
+        self._missed_s: Optional[float] = None
 
     @property
     def left_s(self) -> float:
         return max(self._began_s + self.terms.duration_s - time.monotonic(), 0.0)
 
+    @property
+    def has_missed_failures(self) -> bool:
+        """Whether a request has lately failed that could not be tried on the earlier release."""
+        return self._missed_s is not None and time.monotonic() - self._missed_s < TRAFFIC_WINDOW_S
+
+    def miss(self) -> None:
+        self._missed_s = time.monotonic()
+
     def suspect(self, request: LiveRequest) -> None:
         """Each kind of failure has its own room, so that one caller's flood cannot push out another's failure."""
-        if request.inputs is None or (self.terms.allow_breaking and request.kind != STARTED):
-            return
+        if self.terms.allow_breaking and request.kind != STARTED:
+            return None
+        if request.inputs is None:
+            return self.miss() if request.too_large else None
         kind = (kind_of(request.error), request.form)
         with self._lock:
             alike = [each for each in self._suspects if each[0] == kind]
@@ -45,6 +57,7 @@ class Evidence:
             while len(kept) > _MAX_SUSPECTS or sum(each.size_bytes for _, each in kept[1:]) > MAX_BYTES:
                 del kept[0]
             self._suspects = kept
+        return None
 
     def suspects(self) -> list[LiveRequest]:
         return [request for _, request in self._suspects]

@@ -28,7 +28,7 @@ from edgehaul_agent.worker.tap_messages import STARTED, LiveRequest
 from edgehaul_client import PICTURE
 from edgehaul_core.bfloat16 import unpack_inputs
 from edgehaul_core.cancellation import KeepGoing
-from edgehaul_core.errors import CancelledError, EdgehaulError, InvalidInputError, OutOfMemoryError
+from edgehaul_core.errors import CancelledError, EdgehaulError, InvalidInputError, OutOfMemoryError, as_expected
 from edgehaul_core.messages import Release
 from edgehaul_core.tensors import require_fit
 
@@ -96,14 +96,19 @@ class Probations:
                         evidence.dismiss(partial(is_, suspect))
         except CancelledError:
             raise
-        except EdgehaulError:
+        except Exception as error:  # noqa: BLE001  Nothing would restart this thread.
             # The earlier release cannot load beside this one, so only its descriptors can speak for it.
+            if not evidence.has_missed_failures:
+                text, cause = "failed requests could not be tried on version %d: %s", as_expected(error).message
+                log.warning(text, earlier.version, cause, extra={"model": earlier.manifest.name})
             for suspect in evidence.suspects():
                 if suspect.kind == STARTED:
                     evidence.crashed(suspect.error, blamed=False)
                 elif not _fits(supervisor.release, suspect):
                     evidence.confirm(suspect)
-            evidence.dismiss(lambda _: True)
+                else:
+                    evidence.miss()
+                evidence.dismiss(partial(is_, suspect))
 
 
 def _try_on(

@@ -150,5 +150,7 @@ def _admitted(supervisor: Supervisor, request: InferRequest) -> Tensors:
         if request.live:
             small = size_of(request.inputs) <= MAX_COPIED_BYTES
             inputs = {name: array.copy() for name, array in request.inputs.items()} if small else None
-            supervisor.traffic.failed(LiveRequest(FAILED, inputs, error=error.message, wanted=tuple(request.outputs)))
+            supervisor.traffic.failed(
+                LiveRequest(FAILED, inputs, error=error.message, wanted=tuple(request.outputs), too_large=not small)
+            )
         raise

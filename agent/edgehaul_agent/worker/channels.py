@@ -79,12 +79,17 @@ class WorkerChannel:
         self._rules.require_values(inputs)
         return inputs
 
+    @property
+    def is_mapped(self) -> bool:
+        """Whether the request's layout was sound, even if the model refused its tensors."""
+        return bool(self._tensors)
+
     def copy_of_inputs(self, max_bytes: int) -> Optional[dict[str, Array]]:
         """The request's tensors, even if the model refused them. None if they are malformed or too large."""
         size_bytes = sum(
             slot.size_bytes * (JSON_COPIES if slot.dtype == wire.STRING else 1) for slot, *_ in self._tensors
         )
-        if self._tensors and size_bytes <= max_bytes:
+        if self.is_mapped and size_bytes <= max_bytes:
             with suppress(ValueError, RecursionError, MemoryError, OutOfMemoryError):
                 require_memory_for(size_bytes)
                 return {slot.name: wire.copy_of(slot, view) for slot, view, _ in self._tensors}

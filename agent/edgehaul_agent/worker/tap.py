@@ -89,13 +89,18 @@ class Tap:
         if sampler.takes(channel.layout, channel.used_bytes, now_ns):
             inputs = channel.copy_of_inputs(MAX_COPIED_BYTES - size_of(outputs))
             copies = {} if inputs is None else {name: np.array(array) for name, array in outputs.items()}
-            self._enqueue(LiveRequest(ANSWERED, inputs, copies, nan_outputs=nan_outputs, compute_ns=compute_ns))
+            self._enqueue(
+                LiveRequest(
+                    ANSWERED, inputs, copies, nan_outputs=nan_outputs, too_large=inputs is None, compute_ns=compute_ns
+                )
+            )
 
     def failed(self, channel: WorkerChannel, error: EdgehaulError, *, by_the_model: bool) -> None:
         """Only a failure `by_the_model` comes with the inputs, since only that says something about the release."""
         if self._troubled.takes((channel.layout, error.message[:40]), channel.used_bytes, time.monotonic_ns()):
             inputs = channel.copy_of_inputs(MAX_COPIED_BYTES) if by_the_model else None
-            self._enqueue(LiveRequest(FAILED, inputs, error=error.message))
+            too_large = by_the_model and inputs is None and channel.is_mapped
+            self._enqueue(LiveRequest(FAILED, inputs, error=error.message, too_large=too_large))
 
     def _with_nan(self, outputs: Tensors, now_ns: int) -> tuple[str, ...]:
         names = [name for name, each in outputs.items() if each.dtype.kind == "f" and each.size]

@@ -18,7 +18,7 @@ EAGER, BEFORE_RUNS = range(2)
 
 @dataclass(frozen=True, eq=False)
 class LiveRequest:
-    """A copy of a live request. `inputs` is None if they were too large or malformed.
+    """A copy of a live request. `inputs` is None if they were malformed, or `too_large` to copy.
 
     `nan_outputs` names the outputs that held NaN, and `wanted` the outputs that the caller asked for by name.
     """
@@ -29,6 +29,7 @@ class LiveRequest:
     error: str = ""
     nan_outputs: tuple[str, ...] = ()
     wanted: tuple[str, ...] = ()
+    too_large: bool = False
     compute_ns: int = 0
     channel: int = 0
     lane: int = 0
