@@ -51,7 +51,9 @@ def _reasons_of(supervisor: Supervisor) -> Iterator[tuple[str, str, bool]]:
     elif failure and losses > 1:
         text = f"{name} lost {losses} workers within {RECENT_S / 60:g} minutes: {failure.message}"
         yield why.WORKERS_LOST, text, on_probation
-    if supervisor.state != FAILED and (failing := traffic.failing()):
+    if traffic.failed_rollback:
+        yield why.REQUESTS_FAILING, f"{name} {traffic.failed_rollback}", False
+    elif supervisor.state != FAILED and (failing := traffic.failing()):
         yield why.REQUESTS_FAILING, f"{name} {failing}", not is_in_doubt
     if output := traffic.nan_output():
         is_judged = bool(evidence and not (is_in_doubt or evidence.terms.allow_breaking))

@@ -58,9 +58,10 @@ class Probations:
             earlier = kept(self._catalog.history(name), evidence.terms.earlier_version)
             if reason := self._verdict(supervisor, evidence, earlier):
                 self._manager.roll_back_by_itself(supervisor, reason)
-        except EdgehaulError as error:
-            if not (supervisor.is_retired or isinstance(error, CancelledError)):
-                log.error("the device cannot roll back by itself: %s", error.message, extra={"model": name})
+        except CancelledError:
+            return  # The release that is loaded next starts its probation anew.
+        except Exception as error:  # noqa: BLE001  A probation that nothing watches must end.
+            log.error("the device cannot roll back by itself: %s", as_expected(error).message, extra={"model": name})
         with suppress(EdgehaulError):
             self._manager.end_probation(supervisor)
 

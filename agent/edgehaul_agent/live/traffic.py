@@ -32,13 +32,14 @@ _SILENT_S, _RECENT_S = 5.0, 600.0
 
 
 class ReleaseTraffic:
-    """`evidence` is set while the release is on probation."""
+    """`evidence` is set while the release is on probation. `failed_rollback` says why it serves although it failed."""
 
     def __init__(self, model: str, settings: DeviceSettings, inherited: Iterable[LiveRequest] = ()) -> None:
         self.statistics, self.controls, self.errors = Statistics(), TapControls(), RecentErrors(model)
         limit = DEFAULT_RECENT_REQUESTS if settings.recent_requests is None else settings.recent_requests
         self.recent = RecentRequests(min(limit, MAX_RECENT_REQUESTS), inherited)
         self.evidence: Optional[Evidence] = None
+        self.failed_rollback = ""
         self._lock = threading.Lock()
         self._feeds: list[queue.Queue[LiveRequest]] = []
         self._running: dict[int, LiveRequest] = {}

@@ -28,7 +28,7 @@ from edgehaul_agent.store.blobs import Blobs
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.worker.control import unpack_kernels
 from edgehaul_core.cancellation import KeepGoing, always
-from edgehaul_core.errors import DamagedFileError, UsageError, blaming
+from edgehaul_core.errors import DamagedFileError, EdgehaulError, UsageError, blaming
 from edgehaul_core.manifest import DEFAULT_LOAD_TIMEOUT_S, Manifest
 from edgehaul_core.messages import (
     FAILED,
@@ -138,36 +138,33 @@ class ModelManager:
                 return replace(result, warnings=result.warnings + plan.warnings)
 
     def roll_back_by_itself(self, supervisor: Supervisor, reason: str) -> None:
-        """Return from a release that has failed its probation, whoever has claimed its model."""
-        names = [supervisor.release.manifest.name]
+        """Return from a release that has failed its probation, whoever has claimed its model.
+
+        If that fails, the probation ends, because each further attempt may stop the release that serves.
+        """
+        name = supervisor.release.manifest.name
+        names = [name]
         while True:
             with self._locks.of(names, always) as keep_going:
-                if supervisor.is_retired:
+                if supervisor.is_retired or supervisor.traffic.evidence is None:
                     return None
-                targets, failed = plan_automatic_rollback(self._catalog.history(names[0]), reason, self._catalog.find)
-                if (needed := [release.manifest.name for release in targets]) != names:
-                    names = needed
-                    continue
-                unloaded = [name for name in names if self._router.get(name) is None]
-                targets = list(map(under_present_limit, targets, failed))
-                pending = [each if each.manifest.name in unloaded else served_again(each) for each in targets]
-                self._changer.apply(
-                    pending, keep_going, manual=False, stepping_back=True, unloaded=unloaded, amended=failed
-                )
-                for each in failed:
-                    log.error("%s", each.automatic_rollback, extra={"model": each.manifest.name})
-                return self._blobs.collect()
+                try:
+                    targets, failed = plan_automatic_rollback(self._catalog.history(name), reason, self._catalog.find)
+                    if (needed := [release.manifest.name for release in targets]) != names:
+                        names = needed
+                        continue
+                    return self._return_to(targets, failed, keep_going)
+                except EdgehaulError as error:
+                    if keep_going() and (serving := self._router.get(name)) and serving.traffic.evidence:
+                        text = f"failed its probation, as {reason}; the device cannot roll back: {error.message}"
+                        serving.traffic.failed_rollback = text
+                        self._end_probation(serving)
+                    raise
 
     def end_probation(self, supervisor: Supervisor) -> None:
-        name = supervisor.release.manifest.name
-        with self._locks.of([name], lambda: not supervisor.is_retired):
-            if not supervisor.is_retired:
-                supervisor.traffic.set_probation(None)
-                supervisor.release = replace(supervisor.release, probation=None)
-                active = replace(self._catalog.history(name).active, probation=None)
-                self._catalog.end_probation(active, spare=self.is_claimed(name))
-                self._blobs.collect()
-                log.info("the probation of version %d has ended", active.version, extra={"model": name})
+        with self._locks.of([supervisor.release.manifest.name], lambda: not supervisor.is_retired):
+            if supervisor.traffic.evidence and not supervisor.is_retired:
+                self._end_probation(supervisor)
 
     def is_claimed(self, name: str) -> bool:
         return name in self._claims
@@ -270,6 +267,24 @@ class ModelManager:
         loads = (supervisor := self._router.get(name)) is not None and supervisor.state != FAILED
         history, version = self._catalog.find(name), self._catalog.next_version(name)
         return pushed_release(model, origin, history, version, sound=sound, loads=loads)
+
+    def _return_to(self, targets: Sequence[Release], failed: Sequence[Release], keep_going: KeepGoing) -> None:
+        unloaded = [each.manifest.name for each in targets if self._router.get(each.manifest.name) is None]
+        targets = list(map(under_present_limit, targets, failed))
+        pending = [each if each.manifest.name in unloaded else served_again(each) for each in targets]
+        self._changer.apply(pending, keep_going, manual=False, stepping_back=True, unloaded=unloaded, amended=failed)
+        for each in failed:
+            log.error("%s", each.automatic_rollback, extra={"model": each.manifest.name})
+        self._blobs.collect()
+
+    def _end_probation(self, supervisor: Supervisor) -> None:
+        name = supervisor.release.manifest.name
+        supervisor.traffic.set_probation(None)
+        supervisor.release = replace(supervisor.release, probation=None)
+        active = replace(self._catalog.history(name).active, probation=None)
+        self._catalog.end_probation(active, spare=self.is_claimed(name))
+        self._blobs.collect()
+        log.info("the probation of version %d has ended", active.version, extra={"model": name})
 
     def _held(self, activation: Activation) -> Activation:
         warnings = self._followed.on_manual_change(activation.release.manifest.name)
