@@ -49,8 +49,9 @@ class Probations:
         """Start a thread for each release that is on probation and has none yet."""
         for each in supervisors:
             if (evidence := each.traffic.evidence) and evidence not in self._watched:
-                self._watched.add(evidence)
-                threading.Thread(target=self._run, args=(each, evidence), name="probation", daemon=True).start()
+                with suppress(RuntimeError):  # No thread can start now. The next call tries again.
+                    threading.Thread(target=self._run, args=(each, evidence), name="probation", daemon=True).start()
+                    self._watched.add(evidence)
 
     def _run(self, supervisor: Supervisor, evidence: Evidence) -> None:
         name = supervisor.release.manifest.name

@@ -22,7 +22,7 @@ from edgehaul_agent.worker.control import ChannelGrant, ControlLink
 from edgehaul_agent.worker.process import timed_out
 from edgehaul_agent.worker.shared_memory import shared_memory
 from edgehaul_core.cancellation import KeepGoing
-from edgehaul_core.errors import BusyError, EdgehaulError, WorkerCrashedError
+from edgehaul_core.errors import BusyError, EdgehaulError, WorkerCrashedError, as_expected
 from edgehaul_core.manifest import DEFAULT_RUN_TIMEOUT_S
 
 log = logging.getLogger(__name__)
@@ -137,7 +137,12 @@ class ServingWorker:
     def _read_tap(self, link: ControlLink) -> None:
         with closing(link), suppress(EOFError, OSError):
             while True:
-                self.traffic.take(link.receive()[0]["request"], self.instance)
+                request = link.receive()[0]["request"]
+                try:
+                    self.traffic.take(request, self.instance)
+                except Exception as error:  # noqa: BLE001  Nothing would restart this thread.
+                    self.traffic.errors.add(f"its copy could not be examined: {as_expected(error).message}")
+                del request  # It may be large, and the next one may be hours away.
 
     def _enforce_time_out(self) -> None:
         """Sleep until the earliest moment at which a request, or a frozen worker's heartbeat, can be overdue."""

@@ -120,8 +120,8 @@ class Tap:
 
     def _summarized(self, request: LiveRequest) -> LiveRequest:
         if request.kind == ANSWERED and request.inputs:
-            request = replace(request, checksums=tuple(map(checksum_of, request.inputs.values())))
-            with suppress(EdgehaulError, MemoryError):
+            with suppress(Exception):  # Nothing would restart this thread, and the copy is of use without its figures.
+                request = replace(request, checksums=tuple(map(checksum_of, request.inputs.values())))
                 return replace(request, summaries=summarize(self._model_inputs(request.inputs or {})))
         return request
 
