@@ -11,6 +11,8 @@ import numpy as np
 from edgehaul_core.tensors import Array, Tensors
 
 _SMALLEST_SIDE = 8
+_HUGE = 1e15
+"""It stands for infinity, and its square fits a float32."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,16 @@ def checksum_of(array: Array) -> int:
 
 @np.errstate(all="ignore")
 def _summary(array: Array) -> InputSummary:
-    low, high, mean = np.nan_to_num([array.min(), array.max(), array.mean(dtype=np.float64)], posinf=1e30, neginf=-1e30)
+    checksum, mean = checksum_of(array), array.mean(dtype=np.float64)
+    if not np.isfinite(mean):  # One NaN would make a picture seem blank.
+        array = np.nan_to_num(array.astype(np.float64), posinf=_HUGE, neginf=-_HUGE)
+        mean = array.mean()
+    low, high = array.min(), array.max()
     contrast = None
     if (axis := _channel_axis(array)) is not None:
         deviations = [channel.std(dtype=np.float32) for channel in np.moveaxis(array, axis, 0)]
         contrast = float(np.nan_to_num(max(deviations)))
-    return InputSummary(float(low), float(high), float(mean), array.dtype.kind == "f", contrast, checksum_of(array))
+    return InputSummary(float(low), float(high), float(mean), array.dtype.kind == "f", contrast, checksum)
 
 
 def _channel_axis(array: Array) -> Optional[int]:
