@@ -100,6 +100,12 @@ def test_changes_of_scene_are_no_drift_but_a_broken_camera_or_scale_is(data, sca
     assert "holds values from" in drift_of(samples, scaled(photos, "0 to 1" if scale == "0 to 255" else "0 to 255"))
 
 
+def test_a_picture_with_nan_is_not_a_black_camera():
+    pictures = RANDOM.random((6, 1, 3, 8, 8), np.float32)
+    pictures[1:, 0, :, 0, 0] = np.nan
+    assert drift_of(pictures[:1], pictures[1:]) == ""
+
+
 def test_quiet_and_loud_sound_is_no_drift():
     samples, live = ([np.float32(RANDOM.normal(0, gain, (1, 512))) for gain in gains] for gains in ([0.1], [0, 0, 0.5]))
     assert drift_of(samples, live * 3) == drift_of(samples, live[:1] * 30) == ""
