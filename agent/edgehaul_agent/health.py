@@ -38,7 +38,8 @@ def _reasons_of(supervisor: Supervisor) -> Iterator[tuple[str, str, bool]]:
     """Each reason's code and text, and whether it is excused: a caller or a camera may be its only cause."""
     name, failure, losses = supervisor.release.manifest.name, supervisor.last_failure, supervisor.recent_losses()
     traffic, evidence = supervisor.traffic, supervisor.traffic.evidence
-    on_probation, is_in_doubt = evidence is not None, bool(evidence and evidence.has_missed_failures)
+    is_in_doubt = bool(evidence and evidence.has_missed_failures)
+    is_judged = evidence is not None and not is_in_doubt
     if rollback := supervisor.release.automatic_rollback:
         yield why.ROLLED_BACK, f"{name}: {rollback}", False
     if supervisor.fell_to_the_cpu:
@@ -47,16 +48,16 @@ def _reasons_of(supervisor: Supervisor) -> Iterator[tuple[str, str, bool]]:
     if failure and supervisor.state == FAILED:
         yield why.MODEL_FAILED, f"{name} cannot load: {failure.message}", False
     elif failure and supervisor.state != SERVING:
-        yield why.MODEL_RESTARTING, f"{name} is restarting: {failure.message}", on_probation
+        yield why.MODEL_RESTARTING, f"{name} is restarting: {failure.message}", is_judged
     elif failure and losses > 1:
         text = f"{name} lost {losses} workers within {RECENT_S / 60:g} minutes: {failure.message}"
-        yield why.WORKERS_LOST, text, on_probation
+        yield why.WORKERS_LOST, text, is_judged
     if traffic.failed_rollback:
         yield why.REQUESTS_FAILING, f"{name} {traffic.failed_rollback}", False
     elif supervisor.state != FAILED and (failing := traffic.failing()):
         yield why.REQUESTS_FAILING, f"{name} {failing}", not is_in_doubt
     if output := traffic.nan_output():
-        is_judged = bool(evidence and not (is_in_doubt or evidence.terms.allow_breaking))
-        yield why.NAN_ANSWERS, f"{name} answers live requests with NaN, in its output {output!r}", is_judged
+        counts_nan = is_judged and not (evidence and evidence.terms.allow_breaking)
+        yield why.NAN_ANSWERS, f"{name} answers live requests with NaN, in its output {output!r}", counts_nan
     if (drift := traffic.drift()) and drift.text:
         yield why.INPUT_DRIFT, f"{name} has input drift: {drift.text}", drift.by_the_camera

@@ -174,3 +174,12 @@ def test_requests_are_no_longer_copied_before_they_run_once_the_rollout_has_ende
     edgehaul.roll_out([board], new, edgehaul.RolloutOptions(soak_s=0.1))
     wait_until(lambda: board.factor() and flag.read_text() == "0", 10)
     assert board.model().probation
+
+
+def test_a_soak_fails_on_crashes_by_requests_that_the_earlier_release_does_not_take(board, old, renamed):
+    board.inject("worker", CRASH_ON_13.format(only=2).replace('x["x"]', 'x["image"]'))
+    board.push(old)
+    with traffic(board, lambda _: {"image": POISON["x"]}):
+        options = edgehaul.RolloutOptions(soak_s=8)
+        rollout = edgehaul.roll_out([board], renamed, options, threads=2, allow_breaking=True).rollout
+    assert rollout.state == "stopped" and "SIGABRT" in rollout.reason

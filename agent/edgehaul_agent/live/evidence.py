@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Optional
 
 from edgehaul_agent.live.errors import kind_of
@@ -62,9 +62,9 @@ class Evidence:
     def suspects(self) -> list[LiveRequest]:
         return [request for _, request in self._suspects]
 
-    def dismiss(self, is_dismissed: Callable[[LiveRequest], bool]) -> None:
+    def dismiss(self, request: LiveRequest) -> None:
         with self._lock:
-            self._suspects = [each for each in self._suspects if not is_dismissed(each[1])]
+            self._suspects = [each for each in self._suspects if each[1] is not request]
 
     def confirm(self, request: LiveRequest) -> None:
         """The earlier release answers this suspect."""

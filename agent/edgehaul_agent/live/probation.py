@@ -8,8 +8,6 @@ import time
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
-from operator import is_
 from typing import Optional
 from weakref import WeakSet
 
@@ -73,7 +71,10 @@ class Probations:
             is_soaking = evidence.terms.soaked and self._manager.is_claimed(name)
             is_over = not (evidence.left_s or is_soaking)
             supervisor.traffic.copy_before_runs(is_soaking or supervisor.last_failure is not None)
-            evidence.dismiss(lambda request: not _fits(earlier, request))
+            for misfit in (each for each in evidence.suspects() if not _fits(earlier, each)):
+                if misfit.kind == STARTED:  # A rollback would not help its caller, but the crash is not excused.
+                    evidence.miss()
+                evidence.dismiss(misfit)
             if evidence.suspects() and (is_over or time.monotonic() >= due_s):
                 began_s = time.monotonic()
                 self._try_suspects(supervisor, evidence, earlier)
@@ -95,7 +96,7 @@ class Probations:
                 for suspect in evidence.suspects():
                     if instance.process.failure is None:
                         _try_on(instance, suspect, supervisor, evidence, keep_going)
-                        evidence.dismiss(partial(is_, suspect))
+                        evidence.dismiss(suspect)
         except CancelledError:
             raise
         except Exception as error:  # noqa: BLE001  Nothing would restart this thread.
@@ -110,7 +111,7 @@ class Probations:
                     evidence.confirm(suspect)
                 else:
                     evidence.miss()
-                evidence.dismiss(partial(is_, suspect))
+                evidence.dismiss(suspect)
 
 
 def _try_on(
