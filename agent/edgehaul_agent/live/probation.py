@@ -7,25 +7,26 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import closing, suppress
-from functools import partial
-from operator import is_
+from dataclasses import replace
 from typing import Optional
 from weakref import WeakSet
 
-from edgehaul_agent.live.agreement import with_new_nan
+from edgehaul_agent.live.agreement import is_usable, with_new_nan
 from edgehaul_agent.live.evidence import Evidence
 from edgehaul_agent.live.replay import answer_of
 from edgehaul_agent.serving.instance import Instance
 from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.manager import ModelManager
+from edgehaul_agent.serving.outputs import require_outputs
 from edgehaul_agent.serving.rollback import kept
 from edgehaul_agent.serving.supervisor import Supervisor
 from edgehaul_agent.serving.switch import memory_shortage
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.worker.tap_messages import STARTED, LiveRequest
 from edgehaul_client import PICTURE
+from edgehaul_core.bfloat16 import unpack_inputs
 from edgehaul_core.cancellation import KeepGoing
-from edgehaul_core.errors import CancelledError, EdgehaulError, InvalidInputError, OutOfMemoryError
+from edgehaul_core.errors import CancelledError, EdgehaulError, InvalidInputError, OutOfMemoryError, as_expected
 from edgehaul_core.messages import Release
 from edgehaul_core.tensors import require_fit
 
@@ -46,8 +47,9 @@ class Probations:
         """Start a thread for each release that is on probation and has none yet."""
         for each in supervisors:
             if (evidence := each.traffic.evidence) and evidence not in self._watched:
-                self._watched.add(evidence)
-                threading.Thread(target=self._run, args=(each, evidence), name="probation", daemon=True).start()
+                with suppress(RuntimeError):  # No thread can start now. The next call tries again.
+                    threading.Thread(target=self._run, args=(each, evidence), name="probation", daemon=True).start()
+                    self._watched.add(evidence)
 
     def _run(self, supervisor: Supervisor, evidence: Evidence) -> None:
         name = supervisor.release.manifest.name
@@ -55,18 +57,24 @@ class Probations:
             earlier = kept(self._catalog.history(name), evidence.terms.earlier_version)
             if reason := self._verdict(supervisor, evidence, earlier):
                 self._manager.roll_back_by_itself(supervisor, reason)
-        except EdgehaulError as error:
-            if not (supervisor.is_retired or isinstance(error, CancelledError)):
-                log.error("the device cannot roll back by itself: %s", error.message, extra={"model": name})
+        except CancelledError:
+            return  # The release that is loaded next starts its probation anew.
+        except Exception as error:  # noqa: BLE001  A probation that nothing watches must end.
+            log.error("the device cannot roll back by itself: %s", as_expected(error).message, extra={"model": name})
         with suppress(EdgehaulError):
             self._manager.end_probation(supervisor)
 
     def _verdict(self, supervisor: Supervisor, evidence: Evidence, earlier: Release) -> Optional[str]:
         """Why the release has failed, or None once its probation is over."""
         name, pause_s, due_s = earlier.manifest.name, _FIRST_PAUSE_S, 0.0
-        while not supervisor.is_retired:
-            is_over = not evidence.left_s and not (evidence.terms.soaked and self._manager.is_claimed(name))
-            evidence.dismiss(lambda request: not _fits(earlier, request))
+        while not supervisor.is_retired and supervisor.traffic.evidence is evidence:
+            is_soaking = evidence.terms.soaked and self._manager.is_claimed(name)
+            is_over = not (evidence.left_s or is_soaking)
+            supervisor.traffic.copy_before_runs(is_soaking or supervisor.last_failure is not None)
+            for misfit in (each for each in evidence.suspects() if not _fits(earlier, each)):
+                if misfit.kind == STARTED:  # A rollback would not help its caller, but the crash is not excused.
+                    evidence.miss()
+                evidence.dismiss(misfit)
             if evidence.suspects() and (is_over or time.monotonic() >= due_s):
                 began_s = time.monotonic()
                 self._try_suspects(supervisor, evidence, earlier)
@@ -88,43 +96,55 @@ class Probations:
                 for suspect in evidence.suspects():
                     if instance.process.failure is None:
                         _try_on(instance, suspect, supervisor, evidence, keep_going)
-                        evidence.dismiss(partial(is_, suspect))
+                        evidence.dismiss(suspect)
         except CancelledError:
             raise
-        except EdgehaulError:
+        except Exception as error:  # noqa: BLE001  Nothing would restart this thread.
             # The earlier release cannot load beside this one, so only its descriptors can speak for it.
+            if not evidence.has_missed_failures:
+                text, cause = "failed requests could not be tried on version %d: %s", as_expected(error).message
+                log.warning(text, earlier.version, cause, extra={"model": earlier.manifest.name})
             for suspect in evidence.suspects():
                 if suspect.kind == STARTED:
                     evidence.crashed(suspect.error, blamed=False)
                 elif not _fits(supervisor.release, suspect):
                     evidence.confirm(suspect)
-            evidence.dismiss(lambda _: True)
+                else:
+                    evidence.miss()
+                evidence.dismiss(suspect)
 
 
 def _try_on(
     earlier: Instance, suspect: LiveRequest, supervisor: Supervisor, evidence: Evidence, keep_going: KeepGoing
 ) -> None:
     try:
-        answer = answer_of(earlier, suspect, keep_going)
+        inputs = unpack_inputs(suspect.inputs or {}, earlier.description.inputs)
+        answer = answer_of(earlier, replace(suspect, inputs=inputs), keep_going)
+        require_outputs(suspect.wanted, answer.outputs)
+        if suspect.kind == STARTED and earlier.builds_on_first_run:
+            earlier.run(inputs, keep_going)  # The first run had longer than the time-out that a caller gets.
     except CancelledError:
         raise
     except EdgehaulError:
         return
-    has_no_nan = not with_new_nan({}, answer.outputs)
-    if with_new_nan(answer.outputs, suspect.outputs) if suspect.nan_outputs else has_no_nan:
+    if (
+        with_new_nan(inputs, answer.outputs, suspect.outputs)
+        if suspect.nan_outputs
+        else is_usable(inputs, answer.outputs)
+    ):
         evidence.confirm(suspect)
         supervisor.traffic.recent.add(answer)  # Later releases are then rehearsed on it.
 
 
 def _fits(release: Release, request: LiveRequest) -> bool:
     """False only if the release's descriptors rule the request out."""
-    described, inputs, recipe = release.description, request.inputs or {}, release.manifest.recipe
-    if PICTURE in inputs:
-        return bool(recipe and recipe.predictions)
-    if described.other_inputs:
-        return True
+    described, recipe = release.description, release.manifest.recipe
     try:
-        require_fit(described.inputs, inputs)
+        inputs = unpack_inputs(request.inputs or {}, described.inputs)
+        if not described.other_inputs:
+            require_outputs(request.wanted, [spec.name for spec in described.outputs])
+            if PICTURE not in inputs:
+                require_fit(described.inputs, inputs)
     except InvalidInputError:
         return False
-    return set(request.wanted) <= {spec.name for spec in described.outputs}
+    return PICTURE not in inputs or bool(recipe and recipe.predictions)

@@ -24,10 +24,14 @@ def answer_of(instance: Instance, request: LiveRequest, keep_going: KeepGoing) -
 
 
 class Replay:
-    """Compares a new release with the one that answered the requests. A crash ends it, and `is_over` then says so."""
+    """Compares a new release with the one that answered the requests. A crash ends it, and `is_over` then says so.
 
-    def __init__(self, instance: Instance) -> None:
+    Running out of memory is raised, since the release may fit once it is alone. With `allow_breaking`, it is a failure.
+    """
+
+    def __init__(self, instance: Instance, *, allow_breaking: bool) -> None:
         self._instance = instance
+        self._raised = (CancelledError,) if allow_breaking else (CancelledError, OutOfMemoryError)
         recipe = instance.manifest.recipe
         self._classifies = bool(recipe and recipe.predictions and recipe.predictions.task == CLASSIFY)
         self._requests = self._failures = self._agreeing = 0
@@ -43,14 +47,14 @@ class Replay:
         self._requests += 1
         try:
             answer = answer_of(self._instance, request, keep_going)
-        except (CancelledError, OutOfMemoryError):
+        except self._raised:
             raise
         except EdgehaulError as error:
             self._fail(error.message)
             return None
         if lost := [name for name in request.outputs if name not in answer.outputs]:
             self._fail(f"it has no output {lost[0]!r}, only {', '.join(map(repr, answer.outputs))}")
-        elif names := with_new_nan(request.outputs, answer.outputs):
+        elif names := with_new_nan(request.inputs or {}, request.outputs, answer.outputs):
             self._fail(f"its output {names[0]!r} holds NaN")
         else:
             self._agreeing += agree(request.inputs or {}, request.outputs, answer.outputs, classifies=self._classifies)
@@ -59,8 +63,11 @@ class Replay:
         return None
 
     def comparison(self, *, timed: bool) -> TrafficComparison:
-        """A failed request counts as one on which the two disagree."""
-        agreement = self._agreeing / self._requests if self._requests else None
+        """A failed request counts as one on which the two disagree.
+
+        A model that keeps state has no agreement, because its answers depend on requests that it did not get.
+        """
+        agreement = self._agreeing / self._requests if self._requests and not self._instance.keeps_state else None
         medians_ms = [median(side) / 1e6 for side in zip(*self._times_ns)] if timed else []
         return TrafficComparison(self._requests, self._failures, self._failure, agreement, *medians_ms)
 

@@ -12,6 +12,7 @@ from typing import Optional
 
 import numpy as np
 
+from edgehaul_agent.live.agreement import with_nan
 from edgehaul_agent.live.drift import Drift, InputDrift
 from edgehaul_agent.live.errors import RecentErrors
 from edgehaul_agent.live.evidence import Evidence
@@ -19,7 +20,7 @@ from edgehaul_agent.live.recent import RecentRequests
 from edgehaul_agent.serving.instance import Instance
 from edgehaul_agent.worker.input_summary import summarize
 from edgehaul_agent.worker.statistics import Statistics
-from edgehaul_agent.worker.tap_messages import ANSWERED, FAILED, STARTED, LiveRequest, TapControls
+from edgehaul_agent.worker.tap_messages import ANSWERED, BEFORE_RUNS, FAILED, STARTED, LiveRequest, TapControls
 from edgehaul_core.errors import EdgehaulError
 from edgehaul_core.live import DEFAULT_RECENT_REQUESTS, MAX_RECENT_REQUESTS, Probation
 from edgehaul_core.messages import TRAFFIC_WINDOW_S, DeviceSettings
@@ -31,30 +32,38 @@ _SILENT_S, _RECENT_S = 5.0, 600.0
 
 
 class ReleaseTraffic:
-    """`evidence` is set while the release is on probation."""
+    """`evidence` is set while the release is on probation. `failed_rollback` says why it serves although it failed."""
 
     def __init__(self, model: str, settings: DeviceSettings, inherited: Iterable[LiveRequest] = ()) -> None:
         self.statistics, self.controls, self.errors = Statistics(), TapControls(), RecentErrors(model)
         limit = DEFAULT_RECENT_REQUESTS if settings.recent_requests is None else settings.recent_requests
         self.recent = RecentRequests(min(limit, MAX_RECENT_REQUESTS), inherited)
         self.evidence: Optional[Evidence] = None
+        self.failed_rollback = ""
         self._lock = threading.Lock()
         self._feeds: list[queue.Queue[LiveRequest]] = []
         self._running: dict[int, LiveRequest] = {}
         self._drift: Optional[InputDrift] = None
         self._usual_nan: set[str] = set()
         self._nan: Optional[tuple[str, float]] = None
+        self._nan_in_state = False
         self._answered_s = 0.0
 
     def set_probation(self, terms: Optional[Probation]) -> None:
-        self.evidence, self._running = Evidence(terms) if terms else None, {}
-        self.controls.set_before_runs(bool(terms and terms.soaked))
+        self.evidence = Evidence(terms) if terms else None
+        self.copy_before_runs(bool(terms and terms.soaked))
+
+    def copy_before_runs(self, wanted: bool) -> None:
+        """Have the worker copy every request before it runs, so that the one that ends it can be judged."""
+        with self._lock:
+            self.controls.set_before_runs(wanted)
+            self._running = self._running if wanted else {}
 
     def take(self, request: LiveRequest, instance: Instance) -> None:
         """Take what the tap of `instance`, the release's worker, has sent."""
         request = replace(request, received_s=time.monotonic())
         if request.kind == STARTED:
-            self._running |= {request.lane: request} if self.evidence else {}
+            self._started(request)
         elif request.kind == FAILED:
             self.failed(request)
         else:
@@ -75,7 +84,7 @@ class ReleaseTraffic:
             evidence.crashed(cause.message, blamed=bool(blamed) and all(each.inputs for each in culprits))
             for culprit in culprits:
                 evidence.suspect(replace(culprit, error=cause.message))
-            self.controls.set_before_runs(True)
+            self.copy_before_runs(True)
 
     @contextmanager
     def feed(self) -> Iterator[queue.Queue[LiveRequest]]:
@@ -114,6 +123,12 @@ class ReleaseTraffic:
     def drift(self) -> Optional[Drift]:
         return self._drift.now() if self._drift else None
 
+    def _started(self, request: LiveRequest) -> None:
+        """A lane and a channel each hold one request at a time, so their earlier requests have ended."""
+        with self._lock:
+            others = {lane: each for lane, each in self._running.items() if each.channel != request.channel}
+            self._running = {**others, request.lane: request} if self.controls.words[BEFORE_RUNS] else {}
+
     def _answered(self, request: LiveRequest, instance: Instance) -> None:
         assert request.kind == ANSWERED
         self._drift = self._drift or self._read_samples(instance)
@@ -121,7 +136,10 @@ class ReleaseTraffic:
         self._answered_s = request.received_s
         if names := [name for name in request.nan_outputs if name not in self._usual_nan]:
             self._nan = names[0], request.received_s
-            self.failed(replace(request, error=f"its output {names[0]!r} holds NaN"))
+            if not self._nan_in_state:
+                self.failed(replace(request, error=f"its output {names[0]!r} holds NaN"))
+        # NaN may stay in a model's state, so only the request that began it says anything about the release.
+        self._nan_in_state = instance.keeps_state and bool(names or set(with_nan(request.outputs)) - self._usual_nan)
         if request.inputs is not None:
             self.recent.add(request)
             for feed in self._feeds:
