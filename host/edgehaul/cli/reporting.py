@@ -28,7 +28,7 @@ FAILED, WRONG_USAGE, UNREACHABLE = 1, 2, 3
 
 
 class Selection:
-    """The devices that `--device`, `--group` and `--all` name.
+    """The devices that `--device`, `--group` and `--all` name, without those of `--exclude`.
 
     A `survey` covers all devices by default, and with them `local` while its agent runs.
     """
@@ -38,6 +38,7 @@ class Selection:
         devices: list[str] | None,
         groups: list[str] | None,
         everything: bool,
+        excluded: list[str] | None = None,
         *,
         survey: bool = False,
         may_be_empty: bool = False,
@@ -49,11 +50,16 @@ class Selection:
         self._named = self._inventory.select(devices or [], [], False)
         if not (devices or groups or everything or survey or may_be_empty):
             raise UsageError("no device is named", hint="Pass --device D, --group G or --all; `local` is this machine.")
+        self._excluded = self._inventory.spelled(excluded or [])
+        if both := [name for name in self._named if name in self._excluded]:
+            raise UsageError(f"--device and --exclude both name {both[0]!r}", hint="Leave one out.")
         everything = everything or (survey and not (devices or groups))
         self._groups, self._everything, self._survey = groups or [], everything, survey
         self._local: list[str] = []
         self.names = self._select(self._inventory)
         if not (self.names or survey or may_be_empty):
+            if self._excluded:
+                raise NotFoundError("--exclude leaves no device", hint="Exclude fewer, or choose others.")
             raise NotFoundError(f"{self._home.devices} holds no device files", hint="`deploy device add` adds one.")
 
     def each(
@@ -107,7 +113,8 @@ class Selection:
         if self._survey and self._everything:
             # Once seen, `local` stays: its agent's end is news.
             self._local = self._local or local_if_running(self._home)
-        return inventory.select([*self._named, *self._local], self._groups, self._everything)
+        chosen = inventory.select([*self._named, *self._local], self._groups, self._everything)
+        return [name for name in chosen if name not in self._excluded]
 
 
 def report(

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from edgehaul.fleet.rollouts.options import RolloutOptions
 from edgehaul.release.options import PushOptions
 from edgehaul.state.inventory import Inventory
 from edgehaul.state.inventory.toml_file import Reader, read_keys, read_toml, several, text, within
-from edgehaul_core.errors import ConfigError, UsageError
+from edgehaul_core.errors import ConfigError, NotFoundError, UsageError
 from edgehaul_core.manifest import require_model_name
 from edgehaul_core.messages import MAX_MODELS_TOGETHER
 from edgehaul_core.registry.address import is_address
@@ -62,6 +62,14 @@ def read_fleet_file(path: Path, inventory: Inventory) -> list[FleetEntry]:
     return entries
 
 
+def without(entries: Sequence[FleetEntry], excluded: Sequence[str]) -> list[FleetEntry]:
+    """The entries as if the file did not cover the `excluded` devices."""
+    left = [replace(each, devices=tuple(name for name in each.devices if name not in excluded)) for each in entries]
+    if not any(each.devices for each in left):
+        raise NotFoundError("--exclude leaves no device", hint="Exclude fewer.")
+    return [each for each in left if each.devices]
+
+
 def _model_file(folder: Path, value: Any) -> Path:
     if is_address(text(value)):
         raise UsageError(
@@ -77,6 +85,7 @@ def entry_readers(folder: Path, inventory: Inventory) -> dict[str, Reader]:
         "devices": lambda value: [inventory.get(name).name for name in several(text)(value)],
         "groups": lambda value: inventory.select([], several(text)(value), False),
         "all": lambda value: [inventory.get(name).name for name in inventory.select([], [], keys.switch(value))],
+        "exclude": lambda value: inventory.spelled(several(text)(value)),
         **keys.push_readers(folder),
         **keys.rollout_readers(folder),
     }
@@ -94,6 +103,11 @@ def _entry(place: str, values: Mapping[str, Any]) -> FleetEntry:
     devices = tuple(dict.fromkeys(name for key in ("devices", "groups", "all") for name in values.get(key, ())))
     if not devices:
         raise UsageError("it covers no device", hint="Give `groups`, `devices` or all = true; `local` is this machine.")
+    excluded = values.get("exclude", ())
+    if both := [name for name in values.get("devices", ()) if name in excluded]:
+        raise UsageError(f"`devices` and `exclude` both name {both[0]!r}", hint="Leave one out.")
+    if not (devices := tuple(name for name in devices if name not in excluded)):
+        raise UsageError("`exclude` leaves it no device", hint="Exclude fewer, or remove the entry.")
     name = values.get("name", default_name(values["file"]))
     require_model_name(name)
     push = keys.push_options({**values, "name": name})

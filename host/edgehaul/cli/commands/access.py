@@ -126,6 +126,7 @@ def renew(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     take_over: Annotated[bool, typer.Option("--take-over", help="Replace another host's authority.")] = False,
     as_json: opt.Json = False,
 ) -> None:
@@ -135,4 +136,4 @@ def renew(
         return target.renew_access(take_over=take_over) or ""
 
     show = one_by_one(lambda name, at: terminal.say(f"{name}: {f'renewed, at {at}' if at else 'has no direct port'}"))
-    report(Selection(device, group, everything).each(act), as_json, show, lambda at: {"address": at or None})
+    report(Selection(device, group, everything, exclude).each(act), as_json, show, lambda at: {"address": at or None})

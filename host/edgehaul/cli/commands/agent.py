@@ -41,6 +41,7 @@ def install(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     backend: Backends = None,
     refresh: Annotated[bool, typer.Option("--refresh", help="Fetch and send the newest libraries.")] = False,
     accept_host_key: opt.AcceptHostKey = False,
@@ -48,7 +49,7 @@ def install(
 ) -> None:
     """Install or upgrade the agent, and restart it. A failed upgrade is undone."""
     backends = [backend_named(name) for name in backend or ()]
-    selection = Selection(device, group, everything, accept_host_key=accept_host_key)
+    selection = Selection(device, group, everything, exclude, accept_host_key=accept_host_key)
     outcomes = selection.each_with_progress(
         lambda target, on_progress: target.install_agent(backends=backends, refresh=refresh, on_progress=on_progress)
     )
@@ -57,10 +58,14 @@ def install(
 
 @app.command()
 def stop(
-    device: opt.Devices = None, group: opt.Groups = None, everything: opt.All = False, as_json: opt.Json = False
+    device: opt.Devices = None,
+    group: opt.Groups = None,
+    everything: opt.All = False,
+    exclude: opt.Exclude = None,
+    as_json: opt.Json = False,
 ) -> None:
     """End the agent and its workers. It serves the same models when it starts again."""
-    selection = Selection(device, group, everything, survey=everything)
+    selection = Selection(device, group, everything, exclude, survey=everything)
     outcomes = selection.each(lambda target: target.stop_agent() is not None)
     show = one_by_one(lambda name, ran: terminal.say(f"{name}: {'stopped' if ran else 'no agent was running'}"))
     report(outcomes, as_json, show, lambda ran: {"stopped": ran})
@@ -71,11 +76,12 @@ def uninstall(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     yes: opt.Yes = False,
     as_json: opt.Json = False,
 ) -> None:
     """Remove the agent, its service and all its models from the device."""
-    selection = Selection(device, group, everything)
+    selection = Selection(device, group, everything, exclude)
     terminal.confirm(f"Remove the agent and all its models from {', '.join(selection.names)}?", yes)
     show = one_by_one(lambda name, was: terminal.say(f"{name}: {'uninstalled' if was else 'no agent was installed'}"))
     report(selection.each(Device.uninstall_agent), as_json, show, lambda was: {"uninstalled": was})

@@ -12,7 +12,7 @@ from edgehaul.cli.flags.options import with_flags
 from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.reporting import Selection, report
 from edgehaul.cli.views import rollouts
-from edgehaul.fleet.fleet_file import read_fleet_file
+from edgehaul.fleet.fleet_file import read_fleet_file, without
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import Inventory
 
@@ -25,6 +25,7 @@ def apply(
     file: Annotated[Path, typer.Argument(metavar="FLEET.toml", help="Which models run where.", readable=False)],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")] = False,
     prune: Annotated[bool, typer.Option("--prune", help="Remove other models from the file's devices.")] = False,
+    exclude: opt.Exclude = None,
     *,
     limit: release.Bwlimit,
     yes: opt.Yes = False,
@@ -35,7 +36,8 @@ def apply(
     from edgehaul.fleet.apply import planned
 
     home = Home.from_environment()
-    entries = read_fleet_file(file, Inventory(home.devices))
+    inventory = Inventory(home.devices)
+    entries = without(read_fleet_file(file, inventory), inventory.spelled(exclude or []))
     with planned(entries, home, Selection(None, None, False, may_be_empty=True).open, prune, limit) as plan:
         acts = plan.has_work and not dry_run
         if not as_json:

@@ -27,6 +27,7 @@ def capture(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     count: Annotated[
         int | None, typer.Option(metavar="N", help="How many to save; by default those that the device keeps.")
     ] = None,
@@ -36,7 +37,7 @@ def capture(
     as_json: opt.Json = False,
 ) -> None:
     """Save live requests as samples, fit for --inputs and --calibration."""
-    selection = Selection(device, group, everything)
+    selection = Selection(device, group, everything, exclude)
 
     def save(target: Device) -> Captured:
         files = target.capture(name, selection.own_path(output, target.name) or output, count=count, wait_s=wait)

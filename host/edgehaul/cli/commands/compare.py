@@ -32,6 +32,7 @@ def compare(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     layers: Annotated[bool, typer.Option("--layers", help="List every layer, not only those near the fault.")] = False,
     *,
     source: release.Source,
@@ -50,7 +51,7 @@ def compare(
     compiling = compiling.validated()
     if no_compile and compiling.rewrites:
         raise UsageError("--no-compile contradicts the options that change the model", hint="Leave one out.")
-    outcomes = Selection(device, group, everything).each_with_progress(
+    outcomes = Selection(device, group, everything, exclude).each_with_progress(
         lambda target, on_progress: target.compare_layers(
             model,
             source=source,

@@ -21,6 +21,7 @@ def dashboard(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="P", help="0 is any free port.")] = 8470,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")] = "127.0.0.1",
     token: Annotated[
@@ -44,9 +45,12 @@ def dashboard(
     from edgehaul.fleet.dashboard.access import Access
 
     access = Access(host.strip("[]"), token)
-    source = prom.source_of(prometheus, token_file, lost_after_s, device, group, everything)
+    source = prom.source_of(prometheus, token_file, lost_after_s, device, group, everything, exclude)
     interval_s = interval_s or (prom.INTERVAL_S if source else 5.0)
-    source, home = source or Selection(device, group, everything, survey=True).source(), Home.from_environment()
+    source, home = (
+        source or Selection(device, group, everything, exclude, survey=True).source(),
+        Home.from_environment(),
+    )
     with (
         suppress(KeyboardInterrupt),
         server.dashboard(home, source, interval_s, access=access, port=port, webhook_url=webhook) as url,

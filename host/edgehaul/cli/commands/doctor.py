@@ -19,11 +19,12 @@ def doctor(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     backend: opt.Backend = None,
     as_json: opt.Json = False,
 ) -> None:
     """Find the first fault between this host and a device's accelerator, and say how to fix it."""
-    outcomes = Selection(device, group, everything).each(lambda target: target.doctor(backend=backend))
+    outcomes = Selection(device, group, everything, exclude).each(lambda target: target.doctor(backend=backend))
     report(list(map(_failing_if_broken, outcomes)), as_json, one_by_one(show_diagnosis), diagnosis_to_json)
 
 

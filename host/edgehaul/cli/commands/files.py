@@ -26,6 +26,7 @@ def inspect(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     backend: opt.Backend = None,
     *,
     params: release.Params,
@@ -33,7 +34,7 @@ def inspect(
 ) -> None:
     """Show what a model file is; with a device, as its runtime reports it."""
     if device or group or everything or backend:
-        outcomes = Selection(device, group, everything).each(
+        outcomes = Selection(device, group, everything, exclude).each(
             lambda target: target.inspect(file, backend=backend, params=params)
         )
         report(outcomes, as_json, one_by_one(headers.show_description))

@@ -27,6 +27,7 @@ def follow(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     interval: follow_flags.Interval = None,
     key: registry_flags.Keys = None,
     username: follow_flags.Username = None,
@@ -36,7 +37,7 @@ def follow(
     as_json: opt.Json = False,
 ) -> None:
     """Have devices track a registry's tag by themselves; with no address, list what they follow."""
-    selection = Selection(device, group, everything, survey=address is None)
+    selection = Selection(device, group, everything, exclude, survey=address is None)
     options = follow_flags.given(address, interval, key, username, password_stdin, plain_http, registry_ca)
     if address is None:
         report(selection.each(Device.following), as_json, view.show_all, _listed)
@@ -55,10 +56,11 @@ def unfollow(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     as_json: opt.Json = False,
 ) -> None:
     """Stop tracking a tag, or all of them. The models go on serving."""
-    outcomes = Selection(device, group, everything).each(lambda target: target.unfollow(address))
+    outcomes = Selection(device, group, everything, exclude).each(lambda target: target.unfollow(address))
     show = one_by_one(view.show_ended)
     report(outcomes, as_json, show, lambda ended: {"unfollowed": [status.address for status in ended]})
 

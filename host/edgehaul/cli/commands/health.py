@@ -30,6 +30,7 @@ def status(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it live until Ctrl-C.")] = False,
     interval_s: Annotated[
         float | None,
@@ -41,14 +42,14 @@ def status(
     as_json: opt.Json = False,
 ) -> None:
     """Show how devices are, worst first; by default all."""
-    if source := prom.source_of(prometheus, token_file, lost_after_s, device, group, everything):
+    if source := prom.source_of(prometheus, token_file, lost_after_s, device, group, everything, exclude):
         if watch:
             _watch(source, interval_s or prom.INTERVAL_S, as_json)
         else:
             _read_once(source, as_json)
         return
-    selection = Selection(device, group, everything, survey=True)
-    if not selection.names:
+    selection = Selection(device, group, everything, exclude, survey=True)
+    if not (selection.names or exclude):
         terminal.note("There are no devices yet. `deploy device add` adds one, and `local` is this machine.")
     if watch:
         _watch(selection.source(), interval_s or 2.0, as_json)
@@ -71,11 +72,12 @@ def logs(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     lines: Annotated[int, typer.Option("--lines", "-n", min=1, metavar="N", help="How many of the newest.")] = 100,
     as_json: opt.Json = False,
 ) -> None:
     """Show the log of the agent and its workers."""
-    outcomes = Selection(device, group, everything).each(lambda target: target.logs(name, lines=lines))
+    outcomes = Selection(device, group, everything, exclude).each(lambda target: target.logs(name, lines=lines))
     report(outcomes, as_json, devices.show_logs, lambda found: {"lines": list(map(asdict, found))})
 
 
@@ -84,10 +86,11 @@ def reset(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     as_json: opt.Json = False,
 ) -> None:
     """End every worker, reset the device, and load the active releases again."""
-    outcomes = Selection(device, group, everything).each(Device.reset)
+    outcomes = Selection(device, group, everything, exclude).each(Device.reset)
     report(list(map(_failing_if_not_loaded, outcomes)), as_json, releases.show_models, releases.models_to_json)
 
 

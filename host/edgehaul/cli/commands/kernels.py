@@ -25,6 +25,7 @@ def kernels(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     backend: opt.Backend = None,
     as_json: opt.Json = False,
 ) -> None:
@@ -33,7 +34,9 @@ def kernels(
     With no device, the host's runtime.
     """
     if device or group or everything or backend:
-        outcomes = Selection(device, group, everything).each(lambda target: target.kernels(file, backend=backend))
+        outcomes = Selection(device, group, everything, exclude).each(
+            lambda target: target.kernels(file, backend=backend)
+        )
         report([_judged(outcome) for outcome in outcomes], as_json, one_by_one(view.show))
         return
     found = host_kernels(file)

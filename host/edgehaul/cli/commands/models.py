@@ -22,6 +22,7 @@ def run(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     inputs: opt.Inputs = None,
     output: Annotated[
         Path | None,
@@ -36,7 +37,7 @@ def run(
     from edgehaul.samples.load import left_out, sample_files
     from edgehaul.tools.run_samples import answer_files, run_samples, save_answers
 
-    selection = Selection(device, group, everything)
+    selection = Selection(device, group, everything, exclude)
 
     def infer(target: Device) -> outputs.RunResult:
         samples = sample_files(inputs) if inputs else []
@@ -57,10 +58,11 @@ def list_models(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     as_json: opt.Json = False,
 ) -> None:
     """List the models on devices; by default on all."""
-    outcomes = Selection(device, group, everything, survey=True).each(Device.models)
+    outcomes = Selection(device, group, everything, exclude, survey=True).each(Device.models)
     if not outcomes:
         terminal.note("There are no devices yet. `deploy device add` adds one, and `local` is this machine.")
     report(outcomes, as_json, releases.show_models, releases.models_to_json)
@@ -72,12 +74,13 @@ def describe(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     as_json: opt.Json = False,
 ) -> None:
     """Show a model's inputs and outputs, as the device's runtime reports them."""
     from edgehaul.cli.views import headers
 
-    outcomes = Selection(device, group, everything).each(lambda target: target.history(name).active)
+    outcomes = Selection(device, group, everything, exclude).each(lambda target: target.history(name).active)
     report(outcomes, as_json, one_by_one(headers.show_release), headers.release_to_json)
 
 
@@ -87,10 +90,11 @@ def history(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     as_json: opt.Json = False,
 ) -> None:
     """List the releases that a device keeps of a model."""
-    outcomes = Selection(device, group, everything).each(lambda target: target.history(name))
+    outcomes = Selection(device, group, everything, exclude).each(lambda target: target.history(name))
     report(outcomes, as_json, releases.show_histories, releases.history_to_json)
 
 
@@ -100,10 +104,11 @@ def load(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     as_json: opt.Json = False,
 ) -> None:
     """Check and serve a model that is unloaded or has failed."""
-    outcomes = Selection(device, group, everything).each(lambda target: target.load(name))
+    outcomes = Selection(device, group, everything, exclude).each(lambda target: target.load(name))
     report(outcomes, as_json, one_by_one(releases.show_state), releases.state_to_json)
 
 
@@ -113,6 +118,7 @@ def unload(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     as_json: opt.Json = False,
 ) -> None:
     """Stop serving a model and free its memory; its releases stay."""
@@ -121,7 +127,7 @@ def unload(
         status = target.unload(name)
         return releases.Unloaded(status, [each.hold for each in target.following() if each.model == name and each.hold])
 
-    outcomes = Selection(device, group, everything).each(unload_one)
+    outcomes = Selection(device, group, everything, exclude).each(unload_one)
     report(outcomes, as_json, one_by_one(releases.show_unloaded), releases.unloaded_to_json)
 
 
@@ -131,11 +137,12 @@ def remove(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     yes: opt.Yes = False,
     as_json: opt.Json = False,
 ) -> None:
     """Delete a model and all its releases."""
-    selection = Selection(device, group, everything)
+    selection = Selection(device, group, everything, exclude)
     terminal.confirm(f"Delete {name} and all its releases from {', '.join(selection.names)}?", yes)
 
     def delete(target: Device) -> str:

@@ -20,6 +20,7 @@ def predict(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="OUT", help="Draw the predictions, into a picture file or a folder."),
@@ -33,7 +34,7 @@ def predict(
     """Show the classes or the boxes that a model finds in pictures."""
     from edgehaul.tools.predict_files import predict_files
 
-    selection = Selection(device, group, everything)
+    selection = Selection(device, group, everything, exclude)
 
     def predict_on(target: Device) -> predictions.PredictResult:
         found = predict_files(target, name, pictures, selection.own_path(output, target.name), top)
@@ -49,6 +50,7 @@ def evaluate(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     no_compare: Annotated[bool, typer.Option("--no-compare", help="Leave out the release that served before.")] = False,
     as_json: opt.Json = False,
 ) -> None:
@@ -56,7 +58,7 @@ def evaluate(
     from edgehaul.samples.labelled.dataset import LabelledData
 
     labelled = LabelledData(data)
-    outcomes = Selection(device, group, everything).each_with_progress(
+    outcomes = Selection(device, group, everything, exclude).each_with_progress(
         lambda target, on_progress: target.evaluate(name, labelled, compare=not no_compare, on_progress=on_progress)
     )
     report(outcomes, as_json, one_by_one(evaluations.show))

@@ -55,6 +55,7 @@ def profile(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     inputs: opt.Inputs = None,
     runs: Annotated[int | None, typer.Option(metavar="N", help="Time this many inferences.")] = None,
     duration: Annotated[float | None, typer.Option(metavar="SECONDS", help="Keep up the load this long.")] = None,
@@ -80,7 +81,7 @@ def profile(
     as_json: opt.Json = False,
 ) -> None:
     """Time a model and its layers on a device, beside whatever serves there."""
-    selection = Selection(device, group, everything)
+    selection = Selection(device, group, everything, exclude)
     options = ProfileOptions(
         inputs=inputs,
         images=images,

@@ -30,6 +30,7 @@ def push(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     *,
     options: release.Push,
     given: rollouts.GivenFlags,
@@ -40,7 +41,7 @@ def push(
     from edgehaul.deploy.providers import open_releases
     from edgehaul.release.device_context import DeviceContext
 
-    selection = Selection(device, group, everything)
+    selection = Selection(device, group, everything, exclude)
     with open_releases(file, options, Home.from_environment(), for_many=len(selection.names) > 1) as providers:
         if given:
             return rollouts.roll_out_and_report(selection, providers, RolloutOptions(**given), as_json)

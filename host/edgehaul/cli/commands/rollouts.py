@@ -57,6 +57,7 @@ def rollback(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     to: Annotated[int | None, typer.Option(metavar="VERSION", help="A version that `history` lists.")] = None,
     only: Annotated[bool, typer.Option("--only", help="Leave the models that switched with it.")] = False,
     as_json: opt.Json = False,
@@ -68,7 +69,7 @@ def rollback(
     """
     from edgehaul.cli.views.deployments import show_deployment
 
-    selection = Selection(device, group, everything)
+    selection = Selection(device, group, everything, exclude)
     if to is None:
         outcomes = roll_back(selection.names, selection.open, name, only=only)
     else:

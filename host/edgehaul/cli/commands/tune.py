@@ -26,6 +26,7 @@ def tune(
     device: opt.Devices = None,
     group: opt.Groups = None,
     everything: opt.All = False,
+    exclude: opt.Exclude = None,
     backend: opt.Backend = None,
     *,
     shapes: release.InputShapes,
@@ -37,7 +38,7 @@ def tune(
     as_json: opt.Json = False,
 ) -> None:
     """Find the fastest variant of a model that is still right, by measuring on the device."""
-    selection = Selection(device, group, everything)
+    selection = Selection(device, group, everything, exclude)
     if len(selection.names) > 1:
         raise UsageError(
             f"tune writes one file for one device, and {len(selection.names)} are named",

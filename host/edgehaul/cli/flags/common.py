@@ -24,6 +24,10 @@ Groups = Annotated[
     typer.Option("--group", "-g", metavar="G", help="The devices of a group.", autocompletion=candidates.groups),
 ]
 All = Annotated[bool, typer.Option("--all", help="Every device in the inventory.")]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option("--exclude", metavar="D", help="Leave a device out; repeatable.", autocompletion=candidates.devices),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 AcceptHostKey = Annotated[

@@ -8,7 +8,7 @@ from edgehaul_core.options import COMPILATION, DEVICES, GENERAL, HEADINGS, MODEL
 
 # The flags that these commands define themselves. A declared option brings its heading as `rich_help_panel`.
 _OWN_FLAGS = {
-    DEVICES: "--device --group --all",
+    DEVICES: "--device --group --all --exclude",
     MODEL: "--output",
     COMPILATION: "--record-tailoring-info",
     ROLLOUT: "--percent",

@@ -34,6 +34,7 @@ def source_of(
     devices: list[str] | None,
     groups: list[str] | None,
     everything: bool,
+    excluded: list[str] | None,
 ) -> HealthSource | None:
     """None without --prometheus."""
     if url is None:
@@ -45,7 +46,8 @@ def source_of(
 
     token = _token_in(token_file) if token_file else os.environ.get("EDGEHAUL_PROMETHEUS_TOKEN") or None
     chosen = ((), ()) if everything else (devices or (), groups or ())
-    return PrometheusSource(Api(url, token), *chosen, LOST_AFTER_S if lost_after_s is None else lost_after_s)
+    lost_after_s = LOST_AFTER_S if lost_after_s is None else lost_after_s
+    return PrometheusSource(Api(url, token), *chosen, lost_after_s, excluded or ())
 
 
 def _token_in(path: Path) -> str:

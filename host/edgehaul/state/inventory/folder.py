@@ -60,6 +60,10 @@ class Inventory:
         spelling = {_key(name): name for name in (LOCAL, *self.names())}
         return list(dict.fromkeys(spelling.get(_key(name), name) for name in names))
 
+    def spelled(self, names: Sequence[str]) -> list[str]:
+        """Return the names as the inventory spells them, without reading their files. An unknown name is an error."""
+        return [LOCAL if _key(name) == LOCAL else name_of(self.path_of(name)) for name in names]
+
     def with_direct_port(self) -> list[str]:
         """Return the devices that have an address, and those whose file is too broken to tell."""
         found = []

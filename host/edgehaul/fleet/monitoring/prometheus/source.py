@@ -19,6 +19,7 @@ from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
 from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError
 from edgehaul_core.messages import DEGRADED, UNREACHABLE
 from edgehaul_core.metrics.settings import LONGEST_SILENCE_S
+from edgehaul_core.suggestions import suggest
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,12 @@ class PrometheusSource:
     intervals_per_refresh = 1
 
     def __init__(
-        self, api: Api, devices: Sequence[str] = (), groups: Sequence[str] = (), lost_after_s: float = LOST_AFTER_S
+        self,
+        api: Api,
+        devices: Sequence[str] = (),
+        groups: Sequence[str] = (),
+        lost_after_s: float = LOST_AFTER_S,
+        excluded: Sequence[str] = (),
     ) -> None:
         if not 0 < lost_after_s <= queries.LOOKBACK_S:
             hint = f"Give more than 0 seconds, and at most the {queries.LOOKBACK_S} that Prometheus looks back."
@@ -49,6 +55,7 @@ class PrometheusSource:
             raise UsageError("the name of a device or group is empty")
         self.origin: str | None = api.name
         self._api, self._devices, self._groups, self._lost_after_s = api, devices, groups, lost_after_s
+        self._excluded = {name.casefold() for name in excluded}
         self._on_snapshot: Callable[[DeviceSnapshot], None] = lambda _: None
         self._reports: dict[str, tuple[Report, float]] = {}
         self._looked_up: set[str] = set()
@@ -172,13 +179,17 @@ class PrometheusSource:
         def groups_of(seen: DeviceSnapshot) -> set[str]:
             return set(map(str.casefold, seen.groups)) if seen.name in self._reports else groups
 
+        known = {seen.name.casefold() for seen in snapshots}
+        # A device outside the chosen ones was not asked for, so a name can be checked only against the whole fleet.
+        if (unknown := self._excluded - known) and not (devices or groups or self._has_read):
+            raise NotFoundError(f"{self.origin} has no device {min(unknown)!r}", hint=suggest(min(unknown), known))
         if devices or groups:
             snapshots = [seen for seen in snapshots if seen.name.casefold() in devices or groups & groups_of(seen)]
         absent = [f"named {name!r}" for name in sorted(devices - {seen.name.casefold() for seen in snapshots})]
         absent += [f"in the group {name!r}" for name in sorted(groups.difference(*map(groups_of, snapshots)))]
         if absent and not self._has_read:  # On the first read this is probably a typo; later, a group has emptied.
             raise NotFoundError(f"{self.origin} has no device {absent[0]}", hint="Without a name, all are shown.")
-        return snapshots
+        return [seen for seen in snapshots if seen.name.casefold() not in self._excluded]
 
 
 def _with_name_conflict(status: DeviceStatus, device_ids: Sequence[str]) -> DeviceStatus:
