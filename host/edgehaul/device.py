@@ -99,13 +99,14 @@ class Device:
         """Make `model` serve, checked on the device; or raise with the old release still serving.
 
         With `others`, all the models switch together or none does. Their results are under `together`.
+        After a cut, it reconnects for up to `reconnect_s` and resumes.
         """
         from edgehaul.deploy.providers import open_releases
         from edgehaul.deploy.push import push
         from edgehaul.release.keywords import from_keywords
 
         with open_releases([model, *others], from_keywords(keywords), self._connector.home) as providers:
-            return push(self._context(), providers, on_progress)
+            return push(self._connector, providers, on_progress)
 
     def tune(
         self,

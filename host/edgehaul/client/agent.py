@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -66,10 +67,14 @@ class Outputs(dict[str, Array]):
 
 
 class AgentClient:
-    """Checks the agent's version on construction. `broken` is set once the agent has failed to respond."""
+    """Checks the agent's version on construction. `broken` is set once the agent has failed to respond.
+
+    `sent_bytes` counts the uploads of each model, including those that were cut.
+    """
 
     def __init__(self, channel: grpc.Channel, timeout_s: float = HELLO_TIMEOUT_S) -> None:
         self.broken = False
+        self.sent_bytes = Counter[str]()
         self._calls = {**MANAGEMENT.calls(channel), **INFERENCE.calls(channel)}
         self._calls["ModelInfer"] = channel.unary_unary(f"/{INFERENCE.name}/ModelInfer")  # It takes and gives bytes.
         self._channel = channel
@@ -111,7 +116,10 @@ class AgentClient:
         from edgehaul.client.upload import Upload
 
         with self._translated(), Upload(self._calls["Stage"], upload, WORK_TIMEOUT_S) as call:
-            yield call.send(on_progress)
+            try:
+                yield call.send(on_progress)
+            finally:
+                self.sent_bytes[upload.name] += call.sent_bytes
 
     def activate(
         self, models: Sequence[PushedModel], settings: DeviceSettings, pushed_by: str, rollout: str = ""

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -18,6 +21,7 @@ from edgehaul.client.prompts import Prompts
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import DeviceConfig
 from edgehaul.state.inventory.metrics_keys import metrics_for
+from edgehaul_core.cancellation import KeepGoing
 from edgehaul_core.endpoint import is_listening
 from edgehaul_core.errors import AccessDeniedError, ConfigError, EdgehaulError, StorageError, UnreachableError
 from edgehaul_core.tensors import Tensors
@@ -33,6 +37,7 @@ log = logging.getLogger(__name__)
 LOCAL, DIRECT, SSH = "local", "direct", "ssh"
 TRY_DIRECT_S = 2.5
 """The direct port's time-out when SSH is a fallback. With SSH's time-out, a dead device fails in under 10 s."""
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S, _POLL_S = 0.2, 5.0, 0.05
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class Connector:
         self._prompts = prompts
         self._start = start
         self._closings = 0
+        self._reconnecting = False
         self._lock = threading.RLock()
         self._link: AgentConnection | None = None
         self._link_resources = ExitStack()
@@ -63,7 +69,8 @@ class Connector:
 
     def close(self) -> None:
         self._closings += 1
-        self._disconnect()
+        if not self._reconnecting:  # A try holds the lock for seconds, and closes what it has opened.
+            self._disconnect()
 
     def until_closed(self) -> Callable[[], bool]:
         """Return a function that is true until the next `close`.
@@ -89,6 +96,22 @@ class Connector:
                     self._disconnect()
                     raise
             return self._link
+
+    def reconnect(self, limit_s: float, keep_going: KeepGoing) -> AgentConnection:
+        """Try at least once, and start no try after `limit_s`. Raises at once when `keep_going` turns false."""
+        deadline_s, pause_s, was_refused = time.monotonic() + limit_s, _FIRST_PAUSE_S, False
+        while True:
+            attempt = Future[AgentConnection]()
+            threading.Thread(target=self._try_link, args=(attempt, keep_going), daemon=True).start()
+            _wait(attempt, math.inf, keep_going)
+            if (error := attempt.exception()) is None:
+                return attempt.result()
+            # An agent that comes back in the middle of a try can seem to refuse it, so only a second refusal counts.
+            is_refused = not isinstance(error, UnreachableError)
+            if (is_refused and was_refused) or (left_s := deadline_s - time.monotonic()) <= 0:
+                raise error
+            _wait(Future(), min(pause_s, left_s), keep_going)
+            pause_s, was_refused = min(2 * pause_s, _LONGEST_PAUSE_S), is_refused
 
     def infer(self, name: str, inputs: Tensors, live: bool = True) -> Outputs:
         """An agent of this machine is reached through shared memory, and is started again if it has died."""
@@ -148,6 +171,18 @@ class Connector:
                 return
         raise tls.diagnose(config.name, address, held) if explain else UnreachableError(f"{address} does not answer")
 
+    def _try_link(self, attempt: Future[AgentConnection], keep_going: KeepGoing) -> None:
+        with self._lock:
+            is_open, self._reconnecting = self.until_closed(), True
+            try:
+                if keep_going():
+                    attempt.set_result(self.link())
+            except Exception as error:  # noqa: BLE001  The thread that waits raises it.
+                attempt.set_exception(error)
+            self._reconnecting = False
+            if not is_open():
+                self._disconnect()
+
     def _disconnect(self) -> None:
         with self._lock:
             self._ssh = None
@@ -196,6 +231,15 @@ class Connector:
             if not was_listening or is_listening(store):
                 raise
         return attempt()  # The agent was exiting during the first attempt.
+
+
+def _wait(attempt: Future[AgentConnection], limit_s: float, keep_going: KeepGoing) -> None:
+    deadline_s = time.monotonic() + limit_s
+    while keep_going():
+        if attempt.done() or time.monotonic() >= deadline_s:
+            return
+        wait([attempt], _POLL_S)
+    raise UnreachableError("the connection to the agent was closed")
 
 
 def _follow_file(client: AgentClient, config: DeviceConfig) -> None:

@@ -37,6 +37,10 @@ class Upload:
     def __enter__(self) -> Self:
         return self
 
+    @property
+    def sent_bytes(self) -> int:
+        return self._pace.sent_bytes
+
     def send(self, on_progress: Callable[[int, int], None]) -> int:
         """Return the number of bytes sent. Progress counts the bytes of missing files that the device has written."""
         total_bytes = 0

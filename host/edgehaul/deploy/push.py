@@ -8,11 +8,14 @@ from dataclasses import replace
 from functools import partial
 
 from edgehaul.client.agent import AgentClient
+from edgehaul.client.connection import Connector
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler.targets import TARGETS
 from edgehaul.deploy.attempt import Gate, TargetAttempt, check_policy, find_history
 from edgehaul.deploy.deployment import Deployment
-from edgehaul.release.device_context import DeviceContext, this_user
+from edgehaul.deploy.reconnect import Reconnector
+from edgehaul.deploy.tries import EarlierTries
+from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.provider import ReleaseProvider
 from edgehaul_core.errors import (
     CorruptModelError,
@@ -23,30 +26,39 @@ from edgehaul_core.errors import (
 )
 from edgehaul_core.fallback import first_that_works
 from edgehaul_core.manifest import File
-from edgehaul_core.messages import LOADING, SERVING, Activation, PushedModel, Release, as_one, each_of
+from edgehaul_core.messages import LOADING, SERVING, Activation, PushedModel, Release, as_one
 from edgehaul_core.preflight import RESERVE_BYTES, require_disk
 
 _CHECKING = "loading and checking on the device"
 
 
-def push(
-    context: DeviceContext,
-    providers: Sequence[ReleaseProvider],
-    on_progress: OnProgress,
-    before_switch: Gate = lambda _: None,
-) -> Deployment:
+def push(connector: Connector, providers: Sequence[ReleaseProvider], on_progress: OnProgress) -> Deployment:
     """Try each model's targets in order, and switch to all the models or none. A failure's hint says what serves."""
+    return push_through(Reconnector(connector, reconnect_limit_s(providers), on_progress), providers)
+
+
+def push_through(
+    reconnector: Reconnector, providers: Sequence[ReleaseProvider], before_switch: Gate = lambda _: None
+) -> Deployment:
+    """Like `push`, for a rollout, which has its own way to connect and its own gate."""
+    earlier, clients = EarlierTries(), list[AgentClient]()
+
+    def attempt(context: DeviceContext) -> Deployment:
+        clients[:] = [context.client]
+        with earlier.recording(context.client):
+            earlier.require_not_rolled_back(context.client)
+            return _Push(context, providers, reconnector.on_progress, before_switch, earlier).run()
+
     try:
-        return _Push(context, providers, on_progress, before_switch).run()
-    except UnreachableError as error:
-        old, new = ("all the old releases", "all the new ones") if providers[1:] else ("the old release", "the new one")
-        hint = f"The device serves either {old} or {new}, checked; push again to finish."
-        raise UnreachableError(error.message, hint=hint) from error
+        return reconnector.run(attempt)
     except EdgehaulError as error:
-        hint = f"{error.hint} {_still_serving(context.client, [provider.name for provider in providers])}".strip()
-        if isinstance(error, CorruptModelError) and providers[1:] and providers[0].options.attach:
-            hint = f"To attach a file, give --attach before each. {hint}"
-        raise type(error)(_message_of(error, providers), hint=hint) from error
+        if not clients:
+            raise
+        raise _explained(error, clients[0], providers) from error
+
+
+def reconnect_limit_s(providers: Sequence[ReleaseProvider]) -> float:
+    return min(provider.options.reconnect_limit_s for provider in providers)
 
 
 def prepare(context: DeviceContext, providers: Sequence[ReleaseProvider], on_progress: OnProgress) -> None:
@@ -107,8 +119,14 @@ class _Push:
     """
 
     def __init__(
-        self, context: DeviceContext, providers: Sequence[ReleaseProvider], on_progress: OnProgress, gate: Gate
+        self,
+        context: DeviceContext,
+        providers: Sequence[ReleaseProvider],
+        on_progress: OnProgress,
+        gate: Gate,
+        earlier: EarlierTries,
     ) -> None:
+        self._earlier = earlier
         self._context = context
         self._providers = providers
         self._on_progress = on_progress
@@ -128,8 +146,7 @@ class _Push:
         if len(staged) == len(self._providers):
             shadow_s = max((model.policy.shadow_s or 0 for model in staged if model.policy), default=0)
             self._on_progress(Progress(_CHECKING + (f", and shadowing for {shadow_s:g} s" if shadow_s else "")))
-            first = context.client.activate(staged, context.settings, this_user(), context.rollout)
-            self._activations = each_of(first)
+            self._activations = self._earlier.activate(context, staged)
             return
         provider = self._providers[len(staged)]
         progress = _progress_of(provider, self._providers, self._on_progress)
@@ -144,7 +161,8 @@ class _Push:
                 result, skipped = first_that_works(provider.targets_for(context), attempt)
         except _OtherModelFailed as failure:
             raise failure.error from None
-        self._results.insert(0, replace(result, warnings=(*skipped, *result.warnings)))
+        sent_bytes = self._earlier.sent_bytes[provider.name] + result.sent_bytes
+        self._results.insert(0, replace(result, sent_bytes=sent_bytes, warnings=(*skipped, *result.warnings)))
 
     def _activate(self, staged: Sequence[PushedModel], model: PushedModel) -> Activation:
         try:
@@ -154,6 +172,17 @@ class _Push:
                 raise _OtherModelFailed(error) from error
             raise
         return self._activations[len(staged)]
+
+
+def _explained(error: EdgehaulError, client: AgentClient, providers: Sequence[ReleaseProvider]) -> EdgehaulError:
+    if isinstance(error, UnreachableError):
+        old, new = ("all the old releases", "all the new ones") if providers[1:] else ("the old release", "the new one")
+        hint = f"The device serves either {old} or {new}, checked; push again to finish."
+        return UnreachableError(error.message, hint=hint)
+    hint = f"{error.hint} {_still_serving(client, [provider.name for provider in providers])}".strip()
+    if isinstance(error, CorruptModelError) and providers[1:] and providers[0].options.attach:
+        hint = f"To attach a file, give --attach before each. {hint}"
+    return type(error)(_message_of(error, providers), hint=hint)
 
 
 def _progress_of(provider: ReleaseProvider, providers: Sequence[object], on_progress: OnProgress) -> OnProgress:

@@ -16,7 +16,7 @@ from edgehaul.fleet.fleet_file import FleetEntry
 from edgehaul.fleet.plan import FINISH, PENDING, PUSHES, REMOVE, UNCHANGED, Change, DevicePlan, change_to, plan_for
 from edgehaul.fleet.rollouts.journal import MAX_ROLLOUTS, RolloutStore
 from edgehaul.fleet.rollouts.parts import RolloutPart, devices_of, sharing_devices, strictest
-from edgehaul.fleet.rollouts.records import DONE, Rollout, model_steps
+from edgehaul.fleet.rollouts.records import COMPLETED, DONE, RETURNED, STOPPED, WAITING, Rollout, model_steps
 from edgehaul.fleet.rollouts.runner import OnDeviceProgress, roll_out
 from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.provider import ReleaseProvider
@@ -35,15 +35,17 @@ def planned(
     open_device: Callable[[str], Device],
     prune: bool,
     bwlimit_bytes_per_s: float | None = None,
+    reconnect_s: float | None = None,
 ) -> Iterator[ApplyPlan]:
     """Read every model and sample, and then ask the devices. A file that is damaged raises ConfigError.
 
-    `bwlimit_bytes_per_s` overrides that of each entry.
+    `bwlimit_bytes_per_s` and `reconnect_s` override those of each entry.
     """
     with ExitStack() as held:
         pushes = []
         for entry in entries:
             options = replace(entry.push, bwlimit_bytes_per_s=bwlimit_bytes_per_s or entry.push.bwlimit_bytes_per_s)
+            options = options if reconnect_s is None else replace(options, reconnect_s=reconnect_s)
             with within(entry.place, ConfigError):
                 provider = held.enter_context(open_release(entry.file, options, home, for_many=True))
                 provider.identity()  # This reads every file, and raises what is wrong.
@@ -64,6 +66,8 @@ class ApplyPlan:
         self._warnings: dict[str, list[str]] = {name: [] for name in devices}
         self._changes: dict[str, dict[str, Change]] = {}
         self.rollouts: list[Rollout] = []
+        self._gave_up = False
+        self._held_back: set[str] = set()
         self._survey()
         self._mark_unfinished()
 
@@ -76,6 +80,21 @@ class ApplyPlan:
     @property
     def has_work(self) -> bool:
         return any(self._with_action(name, *PUSHES, REMOVE) for name in self._devices)
+
+    @property
+    def state(self) -> str:
+        """What `apply` has achieved, in the words of a rollout's state."""
+        if self._gave_up or self._refusals():
+            return STOPPED
+        return DONE if self.changed_devices() else PENDING if self._errors else UNCHANGED
+
+    def changed_devices(self) -> list[str]:
+        return [name for name, changes in self._changes.items() if any(each.applied for each in changes.values())]
+
+    def pending_devices(self) -> list[str]:
+        return [
+            name for name in self._devices if name in self._errors and name not in self._held_back | {*self._refusals()}
+        ]
 
     def removals(self) -> dict[str, list[str]]:
         """The devices that each model is to be removed from."""
@@ -161,6 +180,7 @@ class ApplyPlan:
                 self._fail(name, error)
             return False
         self.rollouts.append(result.rollout)
+        self._held_back |= {step.device for step in result.rollout.steps if step.state in (WAITING, RETURNED)}
         for outcome in result.outcomes:
             name = outcome.device
             served = {each.model: each for each in each_of(outcome.value)} if outcome.value else {}
@@ -180,7 +200,7 @@ class ApplyPlan:
                 and all(change.version for change in self._changes[name].values() if change.file)
             ):
                 self._errors.pop(name, None)  # It was away at first, and has caught up since.
-        return result.rollout.state == DONE
+        return result.rollout.state in COMPLETED
 
     def _prune(self, name: str) -> None:
         for change in self._with_action(name, REMOVE):
@@ -188,11 +208,13 @@ class ApplyPlan:
             self._note(name, change.name, applied=True)
 
     def _give_up(self, reason: str) -> None:
-        # The kind decides the exit code, which is 3 where nothing but unreachable devices stood in the way.
+        self._gave_up = True
+        # The kind decides the exit code, which is 4 where nothing but unreachable devices stood in the way.
         kind = EdgehaulError if self._refusals() else UnreachableError
         for name in self._devices:
             left = [c.name for c in self._with_action(name, *PUSHES, REMOVE) if not (c.applied or c.version)]
             if left and name not in self._errors:
+                self._held_back.add(name)
                 self._errors[name] = kind(f"nothing was done about {', '.join(left)}, as {reason}")
 
     def _refusals(self) -> list[str]:

@@ -50,6 +50,7 @@ class PushKeywords(ReleaseKeywords, total=False):
     max_accuracy_drop: float | None
     tune: bool | TuneOptions
     bwlimit_bytes_per_s: float | None
+    reconnect_s: float | None
     keys: Sequence[StrPath]
     plain_http: bool
     registry_ca: StrPath | None

@@ -19,7 +19,7 @@ from edgehaul.samples.options import samples_option
 from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import UsageError
 from edgehaul_core.live import SwitchPolicy
-from edgehaul_core.manifest import RunOptions
+from edgehaul_core.manifest import MAX_TIMEOUT_S, RunOptions
 from edgehaul_core.options import (
     ACCURACY,
     CHECK,
@@ -43,6 +43,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 DEFAULT_MAX_ACCURACY_DROP = 0.02
+DEFAULT_RECONNECT_S = 120.0
+"""Long enough for a board to reboot, or a modem to dial again."""
 
 
 def _require_share(flag: str, value: float | None) -> None:
@@ -187,6 +189,12 @@ class PushOptions:
         in_release=False,
         push_only=True,
     )
+    reconnect_s: float | None = DEVICES.option(
+        f"After a cut, try to reconnect for this long; {DEFAULT_RECONNECT_S:g} by default, 0 for never.",
+        "SECONDS",
+        in_release=False,
+        push_only=True,
+    )
     registry: RegistryAccess = REGISTRY.option(
         "How to reach a published release.", default=RegistryAccess(), in_release=False, push_only=True
     )
@@ -202,8 +210,14 @@ class PushOptions:
             raise UsageError("--no-compile contradicts the options that change the model", hint="Leave one out.")
         if self.bwlimit_bytes_per_s is not None:
             require_rate(self.bwlimit_bytes_per_s)
+        if not 0 <= self.reconnect_limit_s <= MAX_TIMEOUT_S:
+            raise UsageError(f"--reconnect must be from 0 to {MAX_TIMEOUT_S:g} s, not {self.reconnect_s:g}")
         if self.tune:
             self._require_tunable()
+
+    @property
+    def reconnect_limit_s(self) -> float:
+        return DEFAULT_RECONNECT_S if self.reconnect_s is None else self.reconnect_s
 
     @property
     def budget_data(self) -> LabelledData | None:

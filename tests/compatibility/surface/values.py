@@ -27,7 +27,7 @@ _VALUES = {
     "a device's state": DEVICE_STATES,
     "a watched device's state": WORST_FIRST,
     "a follower's state": FOLLOWING_STATES,
-    "a rollout's state": (r.RUNNING, r.RETURNING, r.DONE, r.STOPPED, r.INTERRUPTED),
+    "a rollout's state": (r.RUNNING, r.RETURNING, *r.COMPLETED, r.STOPPED, r.INTERRUPTED),
     "a step's stage": (r.PREFLIGHT, r.CANARY),
     "a step's state": (
         *(r.WAITING, r.PUSHING, r.SOAKING, r.DONE, r.UNCHANGED),

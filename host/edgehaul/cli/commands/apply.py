@@ -1,5 +1,6 @@
 """`apply`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -10,9 +11,10 @@ from edgehaul.cli.flags import common as opt
 from edgehaul.cli.flags import release
 from edgehaul.cli.flags.options import with_flags
 from edgehaul.cli.progress import showing_progress
-from edgehaul.cli.reporting import Selection, report
+from edgehaul.cli.reporting import Selection, entry_of, exit_code_of_update, summary_of_update, warn_of
 from edgehaul.cli.views import rollouts
 from edgehaul.fleet.fleet_file import read_fleet_file, without
+from edgehaul.fleet.rollouts.records import DONE
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import Inventory
 
@@ -28,6 +30,7 @@ def apply(
     exclude: opt.Exclude = None,
     *,
     limit: release.Bwlimit,
+    reconnect: release.Reconnect,
     yes: opt.Yes = False,
     as_json: opt.Json = False,
 ) -> None:
@@ -38,7 +41,7 @@ def apply(
     home = Home.from_environment()
     inventory = Inventory(home.devices)
     entries = without(read_fleet_file(file, inventory), inventory.spelled(exclude or []))
-    with planned(entries, home, Selection(None, None, False, may_be_empty=True).open, prune, limit) as plan:
+    with planned(entries, home, Selection(None, None, False, may_be_empty=True).open, prune, limit, reconnect) as plan:
         acts = plan.has_work and not dry_run
         if not as_json:
             plans.show_plan(plan.outcomes())
@@ -50,12 +53,14 @@ def apply(
             with showing_progress() as display:
                 plan.apply(display.update)
         outcomes = plan.outcomes()
-
-    def show(_: object) -> None:
+    if as_json:
+        summary = summary_of_update(None if dry_run else plan.state, plan.changed_devices(), plan.pending_devices())
+        terminal.print_json({"devices": [entry_of(outcome, asdict) for outcome in outcomes], **summary})
+    else:
         for rollout in plan.rollouts:
             rollouts.show_rollout(rollout)
         if acts:
             plans.show_result(outcomes)
         plans.show_errors(outcomes)
-
-    report(outcomes, as_json, show)
+    warn_of({outcome.device: outcome.value.warnings for outcome in outcomes if outcome.value})
+    raise typer.Exit(exit_code_of_update(outcomes, is_done=dry_run or plan.state == DONE))

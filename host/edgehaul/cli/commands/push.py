@@ -39,13 +39,12 @@ def push(
     """Compile a model, send it, check it on the device, and serve it."""
     from edgehaul.deploy import push as pushing
     from edgehaul.deploy.providers import open_releases
-    from edgehaul.release.device_context import DeviceContext
 
     selection = Selection(device, group, everything, exclude)
     with open_releases(file, options, Home.from_environment(), for_many=len(selection.names) > 1) as providers:
         if given:
             return rollouts.roll_out_and_report(selection, providers, RolloutOptions(**given), as_json)
         outcomes = selection.each_with_progress(
-            lambda target, on_progress: pushing.push(DeviceContext.of(connector_for(target)), providers, on_progress)
+            lambda target, on_progress: pushing.push(connector_for(target), providers, on_progress)
         )
     return report(outcomes, as_json, one_by_one(show_deployment), warnings_of=warnings_of)

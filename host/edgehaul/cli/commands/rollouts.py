@@ -10,11 +10,20 @@ from edgehaul.cli import terminal
 from edgehaul.cli.flags import common as opt
 from edgehaul.cli.flags.options import Flags
 from edgehaul.cli.progress import showing_progress
-from edgehaul.cli.reporting import Selection, entry_of, exit_code_for, one_by_one, report, warn_of
+from edgehaul.cli.reporting import (
+    Selection,
+    entry_of,
+    exit_code_of_update,
+    one_by_one,
+    report,
+    summary_of_update,
+    warn_of,
+)
 from edgehaul.cli.views.rollouts import show_remarks, show_rollout, show_rollouts
 from edgehaul.deploy.deployment import warnings_of
 from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.options import RolloutOptions
+from edgehaul.fleet.rollouts.records import DONE, PENDING, has_switched
 from edgehaul.fleet.rollouts.rollback import roll_back
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
@@ -89,7 +98,10 @@ def roll_out_and_report(
         result = roll_out(devices, parts, Home.from_environment(), display.update)
     if as_json:
         entries = [entry_of(outcome, asdict) for outcome in result.outcomes]
-        terminal.print_json({"devices": entries, "rollout": asdict(result.rollout)})
+        changed = [step.device for step in result.rollout.steps if has_switched(step)]
+        pending = [step.device for step in result.rollout.steps if step.state == PENDING]
+        summary = summary_of_update(result.rollout.state, changed, pending)
+        terminal.print_json({"devices": entries, **summary, "rollout": asdict(result.rollout)})
     else:
         show_rollout(result.rollout)
     pairs = list(zip(result.outcomes, result.rollout.steps, strict=True))
@@ -98,4 +110,4 @@ def roll_out_and_report(
         # The devices that were only held back are in the table.
         if outcome.error and step.error:
             terminal.complain(outcome.error, outcome.device)
-    raise typer.Exit(exit_code_for([outcome.error for outcome in result.outcomes if outcome.error]))
+    raise typer.Exit(exit_code_of_update(result.outcomes, is_done=result.rollout.state == DONE))

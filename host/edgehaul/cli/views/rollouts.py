@@ -11,7 +11,9 @@ from edgehaul.cli.views.tables import check_cell
 from edgehaul.fleet.rollouts.records import (
     DONE,
     INTERRUPTED,
+    PENDING,
     RUNNING,
+    UNCHANGED,
     Rollout,
     Step,
     advice_on,
@@ -20,7 +22,7 @@ from edgehaul.fleet.rollouts.records import (
     shown_steps,
 )
 
-_STYLES = {DONE: "bold green", RUNNING: "bold", INTERRUPTED: "bold yellow"}
+_STYLES = {DONE: "bold green", UNCHANGED: "bold", RUNNING: "bold", PENDING: "bold yellow", INTERRUPTED: "bold yellow"}
 
 
 def show_rollouts(rollouts: Sequence[Rollout]) -> None:

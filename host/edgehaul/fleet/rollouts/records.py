@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from edgehaul.fleet.rollouts.options import RolloutOptions
@@ -11,6 +11,8 @@ RUNNING, RETURNING, DONE, STOPPED, INTERRUPTED = "running", "returning", "done",
 """A rollout's states. A step can be RETURNING and DONE too."""
 WAITING, PUSHING, SOAKING, UNCHANGED = "waiting", "pushing", "soaking", "unchanged"
 PENDING, FAILED, RETURNED = "pending", "failed", "returned"
+COMPLETED = (DONE, UNCHANGED, PENDING)
+"""The states of a rollout that no gate stopped. In the last two, it has changed nothing."""
 PREFLIGHT, CANARY = "preflight", "canary"
 
 
@@ -145,12 +147,24 @@ def with_models(rollout: Rollout, step: Step, models: Sequence[ModelStep]) -> St
     return replace(step, **first, models=tuple(models) if rollout.models else None)
 
 
+def final_state(steps: Collection[Step]) -> str:
+    """That of a rollout that no gate stopped."""
+    if any(map(has_switched, steps)):
+        return DONE
+    return PENDING if any(step.state == PENDING for step in steps) else UNCHANGED
+
+
+def has_switched(step: Step) -> bool:
+    """Whether the device is known to have got a release from the rollout, and not to have returned from it."""
+    return step.touched and bool(step.check or any(each.check for each in step.models or ()))
+
+
 def advice_on(rollout: Rollout) -> str | None:
     """Where the rollout has left its devices, and what to type next."""
     if rollout.state == INTERRUPTED:
         return f"The same command finishes it; `deploy rollouts {rollout.id} --abandon` leaves it as it stands."
     if rollout.state == STOPPED and not any(step.touched for step in rollout.steps):
         return "Its devices serve what they did before, so none needs a rollback. Mend the cause and push again."
-    if rollout.state == DONE and any(step.state == PENDING for step in rollout.steps):
+    if rollout.state in COMPLETED and any(step.state == PENDING for step in rollout.steps):
         return "The same command brings the pending devices up to date."
     return None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from edgehaul.common.parallel import Outcome, on_each
 from edgehaul.deploy.deployment import Deployment
@@ -16,9 +16,9 @@ from edgehaul.fleet.rollouts import records as r
 from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.records import ModelStep, Rollout, Soak, Step
 from edgehaul_core.errors import EdgehaulError, GateFailedError, UnreachableError, as_expected
+from edgehaul_core.live import AutomaticRollback
 from edgehaul_core.messages import as_one, each_of
 
-T = TypeVar("T")
 Note = Callable[..., None]
 """Records the fields of a Step that it is given."""
 
@@ -46,7 +46,10 @@ class Canaries:
 
 
 class Member(Protocol):
-    """What a rollout needs of a device. Each call first claims the models there, unless it has the claims."""
+    """What a rollout needs of a device. Each call first claims the models there, unless it has the claims.
+
+    All but `soak`, `rollbacks` and `settle` reconnect after a cut.
+    """
 
     def standing(self) -> DeviceRolloutState: ...
 
@@ -55,6 +58,9 @@ class Member(Protocol):
     def push(self, note: Note) -> Deployment: ...
 
     def soak(self, seconds: float, previous_faults: Sequence[str]) -> Soak: ...
+
+    def rollbacks(self) -> Mapping[str, AutomaticRollback]:
+        """The models that the device has rolled back by itself."""
 
     def restore(self, models: Sequence[ModelStep]) -> None:
         """Return from this rollout's releases to each `previous_version`, or to no model, in one change."""
@@ -86,7 +92,7 @@ class RolloutStateMachine:
             if reason := self._advance():
                 self._record(state=r.RETURNING, reason=reason)
             else:
-                self._record(state=r.DONE, ended_unix_s=time.time())
+                self._record(state=r.final_state(self._steps.values()), ended_unix_s=time.time())
                 changed = [name for name in self._in_state(r.DONE) if self._steps[name].touched]
                 # If this fails, the device's next push drops the spare release.
                 on_each(changed, lambda name: self._members[name].settle())
@@ -101,7 +107,7 @@ class RolloutStateMachine:
         if reason := self._wave(list(self._members), self._preflight):
             return reason
         # Devices that an interrupted run had switched prove themselves before any other changes.
-        if reason := self._wave(self._in_state(r.SOAKING), self._soak):
+        if reason := self._prove():
             return reason
         waiting = self._in_state(r.WAITING)
         number = len({step.stage for step in self._steps.values()} - {r.PREFLIGHT, r.CANARY})
@@ -112,9 +118,13 @@ class RolloutStateMachine:
             waiting = [name for name in waiting if name not in names]
             if reason := self._wave(names, partial(self._push, stage)) or self._lost_in_push(names):
                 return reason
-            if reason := self._wave(self._in_state(r.SOAKING), self._soak):
+            if reason := self._prove():
                 return reason
         return None
+
+    def _prove(self) -> str | None:
+        """Soak the devices that have just switched. Those of earlier waves may have failed their probation since."""
+        return self._wave(self._in_state(r.SOAKING), self._soak) or self._wave(self._in_state(r.DONE), self._confirm)
 
     def _next_canaries(self, waiting: Sequence[str]) -> list[str]:
         """Those of the first model that lacks any. A canary that went away has proved nothing, and is replaced."""
@@ -132,7 +142,7 @@ class RolloutStateMachine:
     def _wave(self, names: Sequence[str], action: Callable[[str], None]) -> str | None:
         def act(name: str) -> None:
             try:
-                _again_if_cut_off(partial(action, name))
+                action(name)
             except Exception as failure:  # noqa: BLE001  Whatever it was, the other devices must be returned.
                 error = self._errors[name] = as_expected(failure)
                 self._note(name, state=r.PENDING if isinstance(error, UnreachableError) else r.FAILED, error=str(error))
@@ -206,6 +216,12 @@ class RolloutStateMachine:
                 raise GateFailedError(f"the soak failed: {soak}", hint="`deploy logs` has the device's account.")
         self._note(name, state=r.DONE)
 
+    def _confirm(self, name: str) -> None:
+        with suppress(UnreachableError):  # It has passed its gates, and its own probation goes on.
+            if rollbacks := self._members[name].rollbacks():
+                account = "; ".join(f"{model}: {rollback}" for model, rollback in rollbacks.items())
+                raise GateFailedError(account, hint="`deploy logs` has the device's account.")
+
     def _return_all(self) -> None:
         def undo(name: str) -> None:
             member, step = self._members[name], self._steps[name]
@@ -218,7 +234,7 @@ class RolloutStateMachine:
 
         def act(name: str) -> None:
             try:
-                _again_if_cut_off(partial(undo, name))
+                undo(name)
             except EdgehaulError as error:
                 message = f"it may still serve the new release, as the return failed: {error.message}"
                 hint = f"The same command finishes the return; `deploy rollouts {self._rollout.id} --abandon` gives up."
@@ -237,7 +253,7 @@ class RolloutStateMachine:
             return Outcome(name, replace(result, warnings=(*result.warnings, *step.notes)))
         if name in self._errors:
             return Outcome(name, error=self._errors[name])
-        # The kind decides the exit code, which is 3 where nothing but unreachable devices stopped the rollout.
+        # The kind decides the exit code, which is 4 where nothing but unreachable devices stopped the rollout.
         cut_off = self._errors and all(isinstance(error, UnreachableError) for error in self._errors.values())
         fate = "was returned to what it served" if step.state == r.RETURNED else "was not changed"
         kind = UnreachableError if cut_off else GateFailedError
@@ -260,13 +276,6 @@ class RolloutStateMachine:
     def _record(self, **changes: Any) -> None:
         self._rollout = replace(self._rollout, **changes)
         self._journal.record(self._rollout)
-
-
-def _again_if_cut_off(action: Callable[[], T]) -> T:
-    """A second try connects anew, and starts an agent that has died."""
-    with suppress(UnreachableError):
-        return action()
-    return action()
 
 
 def _on_all(names: Sequence[str], act: Callable[[str], None]) -> None:
