@@ -56,7 +56,7 @@ def test_an_agent_killed_at_any_step_serves_a_whole_checked_model(board, old, ne
     board.push(old)
     (tmp_path / "armed").touch()
     with pytest.raises(UnreachableError):
-        board.push(new)
+        board.push(new, reconnect_s=0)
     assert (board.factor(), board.model().check) == (factor, "passed")
     assert (board.push(new).version, board.factor()) == (2, 3)
     named = {file.digest for release in board.history("net").releases for file in release.manifest.files}

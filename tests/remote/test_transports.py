@@ -131,7 +131,7 @@ def test_a_frozen_agent_is_noticed_by_pings_in_the_middle_of_a_call(machines, ol
     machine = machines()
     machine.inject("worker", "import os, signal; os.kill(os.getppid(), signal.SIGSTOP)")
     with machine.add(transport=transport) as device, pytest.raises(UnreachableError, match="timeout"):
-        device.push(old)
+        device.push(old, reconnect_s=0)
 
 
 @pytest.fixture
@@ -155,22 +155,20 @@ def cable(machines):
 @pytest.mark.field_report("hub.mender.io/t/8299")
 @pytest.mark.parametrize("transport", ["direct", "ssh"])
 @pytest.mark.waits
-def test_a_link_that_turns_black_mid_push_ends_it_and_the_next_push_succeeds(cable, old, tmp_path, transport):
+def test_a_link_that_turns_black_mid_push_is_noticed_and_the_push_resumes(cable, old, tmp_path, transport):
     machine, near, far, start, finish = cable
     finish(start("device", "add", "pi", "pi", "--ssh-config", machine.ssh_config, "--transport", transport))
     finish(start("push", old, "--device", "pi"))
     tools.run_in(near, "tc qdisc add dev cable root tbf rate 8mbit burst 32kb latency 50ms")
-    push = ("push", models.heavy(tmp_path / "net.onnx", 20_000_000), "--device", "pi")
-    pushing = start(*push)
+    pushing = start("push", models.heavy(tmp_path / "net.onnx", 20_000_000), "--device", "pi")
     wait_until(lambda: any(path.stat().st_size > 500_000 for path in machine.root.glob("store/partial/*")))
     tools.run_in(
         far, "nft add table inet hole { chain inbound { type filter hook input priority 0 ; policy drop ; } ; }"
     )
-    assert "push again" in finish(pushing, expect=3)
+    assert any("reconnecting" in line for line in pushing.stdout)
     tools.run_in(far, "nft delete table inet hole")
     tools.run_in(near, "tc qdisc del dev cable root")
-    assert "version 1 answered" in finish(start("run", "net", "--device", "pi"))
-    assert "version 2 is serving" in finish(start(*push))
+    assert "version 2 is serving" in finish(pushing)
 
 
 @pytest.mark.waits

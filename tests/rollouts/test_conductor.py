@@ -31,7 +31,7 @@ class Fake:
     def __init__(self, version=OLD, errors=0, reasons=(), **faults):
         self.version, self.errors, self.reasons, self.faults = version, errors, reasons, faults
         self.ours = self.away = False
-        self.pushes = 0
+        self.pushes, self.returned = 0, {}
 
     def standing(self):
         self._meet("standing")
@@ -51,6 +51,10 @@ class Fake:
     def soak(self, seconds, previous_faults):
         self._meet("soak")
         return Soak(seconds, self.errors, self.errors, 0, 0, self.reasons)
+
+    def rollbacks(self):
+        self._meet("rollbacks")
+        return self.returned
 
     def restore(self, models):
         self.version, self.ours = models[0].previous_version, False
@@ -115,6 +119,35 @@ def test_canaries_go_first_and_a_current_device_is_none():
     assert [fake.pushes for fake in fakes] == [0, 1, 1, 1, 1, 1]
     assert "no traffic" in outcomes[1].value.warnings[0]
     assert rollout.state == "done" and rollout == RolloutStore(Home.from_environment()).get("last")
+
+
+@pytest.mark.parametrize(
+    ("others", "state"),
+    [((), "unchanged"), (({"standing": AWAY},), "pending"), (({"standing": AWAY}, {}), "done")],
+)
+def test_a_rollout_is_done_only_if_it_changed_a_device(others, state):
+    rollout, _ = run([Fake(NEW), *(Fake(**faults) for faults in others)])
+    assert rollout.state == RolloutStore(Home.from_environment()).get("last").state == state
+    assert (advice_on(rollout) is None) == (state == "unchanged")
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_device_that_rolls_back_during_a_later_wave_stops_the_rollout(count):
+    fakes = [Fake() for _ in range(count)]
+    push = fakes[1].push
+
+    def push_while_the_canary_fails(note):
+        fakes[0].version, fakes[0].ours, fakes[0].returned = OLD, False, {"net": "it rolled back"}
+        return push(note)
+
+    fakes[1].push = push_while_the_canary_fails
+    rollout, outcomes = run(fakes, batch=1)
+    assert (rollout.state, rollout.reason, versions(fakes)) == ("stopped", "a: net: it rolled back", [OLD] * count)
+    assert sum(fake.pushes for fake in fakes) == 2 and all(outcome.error for outcome in outcomes)
+
+
+def test_a_device_that_goes_away_after_passing_its_gates_stays_done():
+    assert states(run([Fake(rollbacks=AWAY), Fake()])[0]) == ["done", "done"]
 
 
 def test_a_refusal_in_preflight_changes_no_device():

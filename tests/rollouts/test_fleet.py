@@ -75,7 +75,7 @@ def test_four_devices_end_consistent_whatever_goes_wrong(home, monkeypatch, tmp_
         result = roll_out(boards, new, on_progress=kill_a_device_once)
         assert killed and (result.rollout.id, result.rollout.state) == (left.id, "done")
         assert factors(boards) == [3] * 4
-        assert [(one.version, one.rollout) for one in boards[0].history("net").releases] == [(2, left.id)]
+        assert [one.rollout for one in boards[0].history("net").releases] == [first.id, left.id]  # On probation.
         assert "4 done" in deploy("rollouts", left.id).stdout
 
         entry = deploy_json(*command)["devices"][0]
@@ -90,7 +90,7 @@ def test_a_lost_worker_fails_the_soak_and_each_device_gets_back_what_it_had(home
         def kill_the_worker(device, progress):
             if (device, progress.step) == ("used", "serving version 2"):
                 os.kill(used.model().worker_pid, signal.SIGKILL)
-                wait_until(lambda: used.model().restarts)
+                wait_until(lambda: used.model().probation.failures)
 
         options = RolloutOptions(canary=2, soak_s=0.1, max_slowdown_percent=1000)
         rollout = roll_out([bare, used], narrow, options, on_progress=kill_the_worker).rollout

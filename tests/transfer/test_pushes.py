@@ -39,7 +39,7 @@ def test_a_push_resumes_where_it_was_cut(board, old, tmp_path, victim):
     with pytest.raises(UnreachableError if victim == "agent" else KeyboardInterrupt):
         board.push(model, bwlimit_bytes_per_s=LINK / 25, on_progress=cut)
     assert board.factor() == 2
-    assert 0 < board.push(model).sent_bytes < model.stat().st_size - 500_000
+    assert 0 < board.push(model, allow_breaking=True).sent_bytes < model.stat().st_size - 500_000
 
 
 def test_a_file_that_shrinks_while_it_is_sent_is_named(board, tmp_path):

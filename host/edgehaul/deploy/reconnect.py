@@ -12,7 +12,7 @@ from edgehaul.client.connection import Connector
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.release.device_context import DeviceContext
 from edgehaul_core.cancellation import KeepGoing, always
-from edgehaul_core.errors import CancelledError, GateFailedError, UnreachableError
+from edgehaul_core.errors import CancelledError, ConflictError, EdgehaulError, GateFailedError, UnreachableError
 
 T = TypeVar("T")
 MAX_CUTS, MAX_RESTARTS = 5, 2
@@ -23,6 +23,7 @@ class Reconnector:
     """Waits up to `limit_s` after each cut. It does not wait for a device that it never reached, or has given up on.
 
     The work must report through `on_progress`, which tells a flaky link from work that never gets anywhere.
+    gRPC hides a cut that falls between two calls, but a rollout's claims end with it, which `lost_claims` says.
     """
 
     def __init__(
@@ -32,12 +33,14 @@ class Reconnector:
         on_progress: OnProgress,
         *,
         connect: Callable[[], DeviceContext] | None = None,
+        lost_claims: Callable[[], bool] = lambda: False,
         keep_going: KeepGoing = always,
     ) -> None:
         self._connector = connector
         self._limit_s = limit_s
         self._report = on_progress
         self._connect = connect or (lambda: DeviceContext.of(connector))
+        self._lost_claims = lost_claims
         self._keep_going = keep_going
         self._client: AgentClient | None = None
         self._fewest_left_bytes: dict[str, float] = {}
@@ -66,21 +69,22 @@ class Reconnector:
             try:
                 client = self._connector.link().client
                 return action(self._connect())
-            except UnreachableError as cut:
-                # If the agent answers, what does not is a registry.
-                if not (self._limit_s and keep_going()) or _answers(client):
+            except (UnreachableError, ConflictError) as cut:
+                if not (self._limit_s and keep_going() and self._is_cut(client, cut)):
                     raise
                 self._client = None
                 client = self._reconnect(client, cut, keep_going)
 
+    def _is_cut(self, client: AgentClient, error: EdgehaulError) -> bool:
+        """If the agent still answers, an UnreachableError is about a registry."""
+        return self._lost_claims() or (isinstance(error, UnreachableError) and _is_silent(client))
+
     def _reach(self, keep_going: KeepGoing) -> AgentClient:
         """A connection that earlier work left open may be dead, and does not show that the device is there."""
         client = self._connector.link().client
-        if _answers(client):
-            return client
-        return self._connector.reconnect(0, keep_going).client
+        return self._connector.reconnect(0, keep_going).client if _is_silent(client) else client
 
-    def _reconnect(self, lost: AgentClient, cut: UnreachableError, keep_going: KeepGoing) -> AgentClient:
+    def _reconnect(self, lost: AgentClient, cut: EdgehaulError, keep_going: KeepGoing) -> AgentClient:
         self._report(Progress(f"the connection was cut; reconnecting for up to {self._limit_s:g} s"))
         try:
             client = self._connector.reconnect(self._limit_s, keep_going).client
@@ -103,7 +107,9 @@ class Reconnector:
         return client
 
 
-def _answers(client: AgentClient) -> bool:
+def _is_silent(client: AgentClient) -> bool:
     with suppress(UnreachableError):
-        return not client.broken and bool(client.hello())
-    return False
+        if not client.broken:
+            client.hello()
+            return False
+    return True

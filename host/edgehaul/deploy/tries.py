@@ -10,7 +10,7 @@ from dataclasses import replace
 from edgehaul.client.agent import AgentClient
 from edgehaul.deploy.attempt import find_history
 from edgehaul.release.device_context import DeviceContext, this_user
-from edgehaul_core.errors import GateFailedError, UnreachableError, blaming
+from edgehaul_core.errors import EdgehaulError, GateFailedError, blaming
 from edgehaul_core.messages import Activation, PushedModel, Release, each_of
 
 _ANSWER_LOST = "the connection was cut during the switch, so the figures of its rehearsal and shadow are lost"
@@ -30,7 +30,7 @@ class EarlierTries:
         already = client.sent_bytes.copy()
         try:
             yield
-        except UnreachableError:
+        except EdgehaulError:
             self.sent_bytes += client.sent_bytes - already
             self._answer_lost = bool(self._before_switch)
             raise

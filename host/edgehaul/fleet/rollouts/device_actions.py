@@ -20,7 +20,7 @@ from edgehaul.fleet.rollouts.records import ModelStep, Soak
 from edgehaul.fleet.rollouts.state_machine import DeviceRolloutState, Note
 from edgehaul.release.device_context import DeviceContext, this_user
 from edgehaul.release.provider import ReleaseProvider
-from edgehaul_core.errors import CancelledError, EdgehaulError, UnreachableError, reworded
+from edgehaul_core.errors import CancelledError, EdgehaulError, reworded
 from edgehaul_core.live import AutomaticRollback
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.messages import FAILED, UNLOADED, Activation, Health, Release, RestoredModel, as_one, each_of
@@ -46,6 +46,7 @@ class DeviceMember:
             reconnect_limit_s(self._providers),
             on_progress,
             connect=self._context,
+            lost_claims=self._lost_claims,
             keep_going=lambda: not self._closed,
         )
 
@@ -68,10 +69,12 @@ class DeviceMember:
         current, verdicts = self._reconnector.run(self._current), dict[str, gates.LatencyVerdict]()
 
         def gate(manifest: Manifest) -> None:
-            context = self._claimed()
+            assert self._connected
             if (percent := self._max_slowdowns[manifest.name]) is None or manifest.name in current:
                 return
-            verdict = verdicts[manifest.name] = gates.judge_latency(context, manifest, percent, self._on_progress)
+            verdict = verdicts[manifest.name] = gates.judge_latency(
+                self._connected, manifest, percent, self._on_progress
+            )
             if verdict != gates.LatencyVerdict():
                 latencies = [each.latency for each in verdicts.values() if each.latency]
                 notes = dict.fromkeys(text for each in verdicts.values() for text in each.notes)
@@ -148,18 +151,13 @@ class DeviceMember:
         histories = {provider.name: find_history(client, provider.name) for provider in self._providers}
         return [name for name, history in histories.items() if history and history.active.rollout == self._rollout]
 
-    def _claimed(self) -> DeviceContext:
-        """gRPC hides a cut that came between two calls, as while the host compiled. The claims have ended with it."""
-        assert self._connected
-        if not all(claim.held for claim in self._claims):
-            self._connected.client.broken = True
-            raise UnreachableError("the connection to the agent was lost")
-        return self._connected
+    def _lost_claims(self) -> bool:
+        return not all(claim.held for claim in self._claims)
 
     def _context(self) -> DeviceContext:
         if self._closed:
             raise CancelledError("the rollout was interrupted")
-        if not self._connected or self._connected.client.broken or not all(claim.held for claim in self._claims):
+        if not self._connected or self._connected.client.broken or self._lost_claims():
             self._connected = None
             self._release()
             context = replace(DeviceContext.of(connector_for(self._device)), rollout=self._rollout, soaked=self._soaked)

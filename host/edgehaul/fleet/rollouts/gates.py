@@ -18,7 +18,7 @@ from edgehaul_core.errors import GateFailedError, InvalidInputError
 from edgehaul_core.fallback import UNSUITED
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.measurement import MAX_SAMPLES, Batch, MeasuredModel, TimingPlan
-from edgehaul_core.messages import FAILED, Health, Traffic
+from edgehaul_core.messages import FAILED, Health, ModelStatus, Traffic
 
 FIRST_LOOK_ROUNDS = 20
 LIMIT_S = 30.0
@@ -124,15 +124,13 @@ def soak(
         ):
             return replace(seen, duration_s=elapsed_s, faults=rollbacks)
         traffic = [status.traffic or Traffic() for status in statuses]
+        counted = list(map(_own_faults, statuses))
         seen = Soak(
             elapsed_s,
             requests=sum(each.requests for each in traffic),
-            failures=sum(
-                status.probation.failures if status.probation else own.failures - own.rejections
-                for status, own in zip(statuses, traffic, strict=True)
-            ),
+            failures=sum(failures for failures, _ in counted),
             rejections=sum(each.rejections for each in traffic),
-            restarts=sum(status.restarts for status in statuses if not status.probation),
+            restarts=sum(restarts for _, restarts in counted),
             faults=tuple(
                 each for each in now.reasons if _kind_of(each) not in known and each not in now.excused_reasons
             ),
@@ -143,6 +141,15 @@ def soak(
             return replace(seen, faults=seen.faults + tuple(latest))
         on_progress(Progress("soaking", detail=str(seen)))
         time.sleep(_POLL_S if elapsed_s >= seconds else min(_POLL_S, seconds - elapsed_s))
+
+
+def _own_faults(status: ModelStatus) -> tuple[int, int]:
+    """The failed requests and the lost workers that count against a release. A probation gives only their sum."""
+    if status.probation is None:
+        traffic = status.traffic or Traffic()
+        return traffic.failures - traffic.rejections, status.restarts
+    restarts = min(status.restarts, status.probation.failures)
+    return status.probation.failures - restarts, restarts
 
 
 def _looks(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
