@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from chaos.hooks import STEPS
 from edgehaul import EdgehaulError
@@ -16,12 +16,17 @@ _BEFORE_RECORD = ("load", "check")
 
 @dataclass
 class Change:
-    """`kind` is push, push together, wrong push, rollback or reset. `model` is what should serve after it."""
+    """`kind` is push, push together, wrong push, rollback or reset. `model` is what should serve after it.
+
+    A push gives up at a cut, unless its `options` say otherwise.
+    """
 
     kind: str
     model: object
     version: int | None = None
     error: object = None
+    options: dict = field(default_factory=dict)
+    result: object = None
 
     @property
     def _files(self):
@@ -35,7 +40,8 @@ class Change:
                 return None
             if self.kind == "rollback":
                 return host.rollback("net", to=self.version).version
-            return host.push(*self._files, **self.model.options).version
+            self.result = host.push(*self._files, **{"reconnect_s": 0, **self.model.options, **self.options})
+            return self.result.version
         except EdgehaulError as error:
             self.error = error
             return None
@@ -53,6 +59,19 @@ class Change:
         return json.loads(done.stdout)["devices"][0].get("version")
 
 
+@dataclass
+class DeviceChange(Change):
+    """One that the device makes by itself. `cause` brings it about, and returns once a host can see it."""
+
+    cause: object = None
+
+    def by_api(self, host):
+        try:
+            self.cause(host)
+        except EdgehaulError as error:
+            self.error = error
+
+
 class Changes:
     def __init__(self, rig, ledger):
         self._rig, self._ledger = rig, ledger
@@ -67,7 +86,9 @@ class Changes:
     def any(self, moment=None):
         """One that passes `moment`."""
         rig, ledger = self._rig, self._ledger
-        earlier = [(model, version) for version, model in ledger.kept.items() if model is not ledger.active]
+        earlier = [
+            (model, version) for version, model in ledger.kept.items() if model not in (ledger.active, rig.fragile)
+        ]
         changes = [self.push()] * 4
         if earlier and moment != "transfer":
             changes += [Change("rollback", *rig.random.choice(earlier))] * 2
@@ -105,6 +126,8 @@ class Changes:
                 time.sleep(share * self.usual_s)
             elif moment == "end":
                 running.result(120)
+            elif isinstance(change, DeviceChange):
+                wait_until(paused.exists)
             else:
                 wait_until(lambda: running.done() or paused.exists() or rig.relay.limit_reached.is_set())
                 # What an interrupted transfer left on the device may make this one too short.

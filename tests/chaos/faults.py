@@ -44,10 +44,16 @@ class Faults:
         def strike():
             with suppress(psutil.NoSuchProcess):
                 for worker in sorted(self._rig.board.agent.children(), key=psutil.Process.create_time)[victims]:
-                    worker.kill()
-                    wait_until(lambda: has_ended(worker.pid))  # noqa: B023
+                    self._kill(worker.pid)
 
         return self._strike(moment or "random", strike, change)
+
+    def restart_agent(self):
+        def strike():
+            self._rig.kill_agent()
+            self._rig.start_agent()
+
+        return self._outlast(self._deal("restart", ("random", "transfer", *STEPS)), strike)
 
     def kill_host_at_step(self):
         return self.kill_host(self._deal("host", STEPS))
@@ -59,7 +65,7 @@ class Faults:
         return self.kill_worker(self._deal("worker", STEPS))
 
     def cut_link(self):
-        return self._strike(self._sometime(), self._rig.relay.cut)
+        return self._outlast(self._sometime(), self._rig.relay.cut)
 
     def stall_link(self):
         """For less than the time after which a link counts as dead, so the change must go through."""
@@ -75,8 +81,10 @@ class Faults:
         return change
 
     def black_hole_link(self):
-        """The host must give up by itself. The agent has not noticed yet when the next push comes."""
-        return self._strike(self._deal("hole", ("transfer", "check")), self._rig.relay.black_hole, self._changes.push())
+        """The host must notice by itself. The agent has not noticed yet when it comes back."""
+        return self._outlast(
+            self._deal("hole", ("transfer", "check")), self._rig.relay.black_hole, self._changes.push()
+        )
 
     def fill_disk(self):
         room_bytes = self._deal("room", (0, 0, 4096, 40_000, 500_000))
@@ -171,12 +179,30 @@ class Faults:
         self._rig.host.remove("mate")
         return change
 
+    def _outlast(self, moment, strike, change=None):
+        """A push must reconnect, and tell the truth about a switch whose answer it may have missed."""
+        change, before = change or self._changes.any(moment), self._rig.board.model().version
+        change.options = {"reconnect_s": None}
+        self._strike(moment, strike, change)
+        # A push that is cut before its first answer has never reached the device.
+        if change.kind == "push" and (change.error is None or moment != "random" or "push again" in str(change.error)):
+            assert change.error is None, f"the push did not resume: {change.error}"
+            assert (change.result.changed, change.result.previous_version) == (True, before), "a switch was misreported"
+        return change
+
+    def _kill(self, pid):
+        self._ledger.worker_harmed()
+        psutil.Process(pid).kill()
+        wait_until(lambda: has_ended(pid))
+
     def _damage_blob(self, how):
         """A file of any kept release. It must be reported, and pushing that model must repair it."""
         rig, ledger = self._rig, self._ledger
-        release = self._random.choice(rig.board.history("net").releases)
+        releases = [each for each in rig.board.history("net").releases if ledger.kept[each.version] is not rig.fragile]
+        release = self._random.choice(releases)
         model = ledger.kept[release.version]
         file = self._random.choice([*release.manifest.files, *release.manifest.model_files * 3])
+        ledger.worker_harmed(crashes=3)  # A runtime may have mapped the file, or may crash on loading it.
         self._harm([rig.store / "blobs" / file.digest], how, self._random.random() < 0.4)
         self._require_report(f"{file.path} of net version {release.version} is damaged")
         self._changes.complete(Change("push", model))

@@ -4,14 +4,15 @@ import time
 from collections import Counter
 
 from chaos.changes import Change, Changes
-from chaos.faults import Faults
 from chaos.invariants import Ledger
+from chaos.probation import ProbationFaults
 
 KINDS = {
     # How often in a round, and whether a caller may be refused meanwhile.
     "kill_host": (3, False),
     "kill_agent": (4, True),
     "kill_worker": (3, True),
+    "restart_agent": (3, True),
     "kill_host_at_step": (3, False),
     "kill_agent_at_step": (3, True),
     "kill_worker_at_step": (3, True),
@@ -27,6 +28,9 @@ KINDS = {
     "lose_database": (1, True),
     "two_hosts": (2, False),
     "switch_together": (6, True),
+    "fail_probation": (5, True),
+    "end_probation": (2, True),
+    "crash_loop": (1, True),
 }
 
 
@@ -38,7 +42,7 @@ class Harness:
         self.ledger = Ledger(rig)
         self.changes = Changes(rig, self.ledger)
         self._notes = []
-        self._faults = Faults(rig, self.ledger, self.changes, self._notes.append)
+        self._faults = ProbationFaults(rig, self.ledger, self.changes, self._notes.append)
         self.changes.complete(self.changes.push())
         rig.start_callers()
         self._check(time.monotonic(), may_refuse=False)

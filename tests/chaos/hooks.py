@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 STEPS = {
-    "load": "serving.switch:Switch:_load",
+    "load": "serving.switch:Switch:_tried",
     "check": "serving.switch:run_check",
     "record": "store.catalog:Catalog:activate",
     "copy": "store.mirrored_file:MirroredFile:_copy",
@@ -35,6 +35,20 @@ def _pausing(function, armed):
         return function(*arguments, **options)
 
     return pausing
+
+
+def hold_probations(folder):
+    """The end of a probation is not recorded while the file `probation lasts` exists."""
+    from edgehaul_agent.store.catalog import Catalog
+
+    end_probation = Catalog.end_probation
+
+    def held(*arguments, **options):
+        while Path(folder, "probation lasts").exists():
+            time.sleep(0.002)
+        return end_probation(*arguments, **options)
+
+    Catalog.end_probation = held
 
 
 def starve(folder):

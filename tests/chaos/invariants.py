@@ -11,8 +11,8 @@ from edgehaul import EdgehaulError
 from support.board import has_ended
 
 _PATIENCE_S = 30
-_MAX_WORKER_MEMORIES = len(PATHS) + 3
-"""A channel for each caller and one for the harness, the statistics and the activity."""
+_MAX_WORKER_MEMORIES = len(PATHS) + 4
+"""A channel for each caller and one for the harness, the statistics, the activity and the tap's controls."""
 _STORE = {
     *("blobs", "cache", "chunks", "partial", "scratch", "agent.lock", "agent.log", "agent.log.1", "agent.out"),
     *(f"{name}{end}" for name in ("catalog.sqlite", "identity.json") for end in ("", ".copy")),
@@ -26,7 +26,7 @@ class Ledger:
 
     def __init__(self, rig):
         self._rig = rig
-        self._by_digest = {model.digest: model for model in (*rig.models, rig.wrong)}
+        self._by_digest = {model.digest: model for model in (*rig.models, rig.wrong, rig.fragile)}
         self.versions = {}
         self.kept = {}
         self.active = None
@@ -34,6 +34,8 @@ class Ledger:
         self.answers = Counter()
         self._acknowledged = set()
         self._workers = set()
+        self._crashes_unix_s = []
+        self._rollback = None
         self._usual = None
 
     def attempted(self, model):
@@ -48,6 +50,9 @@ class Ledger:
             self._number(version, model)
             self._acknowledged.add(version)
         self.possible = {model for model, _ in changes}
+
+    def worker_harmed(self, crashes=1):
+        self._crashes_unix_s += [time.time()] * crashes
 
     def forgotten(self):
         """The device has said that it lost its whole catalog."""
@@ -75,6 +80,8 @@ class Ledger:
         for version, model in kept.items():
             self._number(version, model)
         model = kept[status.version]
+        if status.automatic_rollback not in (None, self._rollback):
+            self._rolled_back(status.automatic_rollback, history)
         assert model in self.possible, f"an acknowledged push is lost: version {status.version} serves"
         assert self._acknowledged <= set(kept), f"an acknowledged push is lost: {self._acknowledged}, {set(kept)}"
         assert model.gave(outputs["y"]), "the release that serves is not whole"
@@ -122,6 +129,17 @@ class Ledger:
         # The machine that runs the harness may be hot or short of memory, and a crash loop is rightly reported.
         faults = [text for text in rig.board.status().reasons if "damaged" in text or "catalog" in text]
         assert not faults, f"a push did not repair the store: {faults}"
+
+    def _rolled_back(self, rollback, history):
+        """The device may undo an acknowledged push only if that release has failed requests or lost its workers.
+
+        It takes three crashes, or two while the same request runs.
+        """
+        failed, self._rollback = self.versions[rollback.from_version], rollback
+        pushed_unix_s = next(each.pushed_unix_s for each in history.releases if each.version == rollback.from_version)
+        crashes = sum(unix_s > pushed_unix_s for unix_s in self._crashes_unix_s)
+        assert failed in self.possible and (failed is self._rig.fragile or crashes > 1), f"with no cause, {rollback}"
+        self.possible = self.possible - {failed} | {self.versions[rollback.to_version]}
 
     def _leaks(self):
         rig, store = self._rig, self._rig.store

@@ -13,9 +13,16 @@ WIDTH = 512
 INPUTS = np.random.default_rng(0).standard_normal((len(PATHS) + 1, 1, WIDTH), np.float32)
 """One for each caller, and last the harness's own."""
 X = INPUTS[-1]
+RARE = np.full((1, WIDTH), 12345, np.float32)
+"""A request that no check or caller sends, and that only the fragile model fails."""
 _GRAPH = f"""g (float[1, {WIDTH}] x) => (float[1, {WIDTH}] y) {{
     a = MatMul(x, first)  b = Tanh(a)  c = MatMul(b, second)  d = Tanh(c)  y = MatMul(d, third)
 }}"""
+_FRAGILE_GRAPH = _GRAPH.replace(
+    "y = MatMul(d, third)",
+    """e = MatMul(d, third)  top = ReduceMax<keepdims = 0>(x)  is_rare = Equal(top, rare)
+    index = Cast<to = 7>(is_rare)  k = Gather(one, index)  y = Mul(e, k)""",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +55,15 @@ class Model:
         return np.allclose(y, self.y[caller], atol=1e-3)
 
 
-def make(folder, number, good=True):
+def make(folder, number, good=True, fragile=False):
     """3 MB of weights: a third is common to all, a third is a fine-tune of a common layer, and a third is new."""
 
     def layer(seed):
         return np.random.default_rng(seed).standard_normal((WIDTH, WIDTH), np.float32) / np.float32(WIDTH**0.5)
 
     first, second, third = layer(1), layer(2) + layer([2, number]) / 100, layer([3, number])
-    path = models.save(folder / str(number) / "net.onnx", _GRAPH, first=first, second=second, third=third)
+    graph, more = (_FRAGILE_GRAPH, {"rare": RARE[0, 0], "one": np.ones(1, np.float32)}) if fragile else (_GRAPH, {})
+    path = models.save(folder / str(number) / "net.onnx", graph, first=first, second=second, third=third, **more)
     path.with_name("mate.onnx").hardlink_to(path)
     y = np.tanh(np.tanh(INPUTS @ first) @ second) @ third
     if not good:

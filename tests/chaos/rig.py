@@ -33,6 +33,7 @@ KEEP_RELEASES = 3
 _DISK_BYTES = 160 * 2**20
 _IN_AGENT = """
 hooks.pause_at_steps({folder!r})
+hooks.hold_probations({folder!r})
 power.watch_syncs({folder!r} + '/synced')
 from edgehaul_agent.worker import standby
 standby.WAIT_S = 1  # The search for leaks waits for it to leave.
@@ -62,6 +63,7 @@ class Rig(ExitStack):
         self.board.inject("worker", importing + _IN_WORKER.format(folder=str(self.folder)))
         self.models = [releases.make(self.folder, number) for number in range(KEEP_RELEASES + 5)]
         self.wrong = releases.make(self.folder, len(self.models), good=False)
+        self.fragile = releases.make(self.folder, len(self.models) + 1, fragile=True)
         self.answers, self.refusals = [[] for _ in callers.PATHS], []
         self._home = home
 
@@ -75,6 +77,7 @@ class Rig(ExitStack):
         self.callback(self.relay.flowing.set)
         self.callback(self.relay.release)
         self.callback((self.folder / "paused").unlink, missing_ok=True)
+        self.callback((self.folder / "probation lasts").unlink, missing_ok=True)
         file = f'address = "127.0.0.1:{self.relay.port}"\nkeep_releases = {KEEP_RELEASES}'
         (self._home / "devices/far.toml").write_text(file)
         self.start_agent()

@@ -19,7 +19,7 @@ RECORD_BEFORE_THE_CHECK = """
     load = switch.Switch._load_alongside
     def beside(self, pending):
         (candidate,) = pending.candidates
-        instance = self._load(candidate, pending.keep_going)
+        instance = self._launcher.launch(candidate.manifest, candidate.settings, pending.keep_going)
         pending.commit([candidate.accept(instance.description, CheckResult("passed"))])
         instance.close()
         return load(self, pending)
@@ -64,6 +64,17 @@ def test_models_that_switch_together_stay_together_under_a_power_cut_at_each_ste
         for moment in (*STEPS, "end"):
             harness.inflict("switch_together", "cut_power", moment)
         assert harness.interrupted["switch_together"] == len(STEPS)
+
+
+@pytest.mark.timeout(300)
+def test_a_probation_outlasts_faults_in_its_rollback_and_at_its_end(home, monkeypatch):
+    with Rig(home, monkeypatch, 3) as rig:
+        harness = Harness(rig, print)
+        for fault, moment in (("kill_agent", "record"), ("cut_power", "switch")):
+            harness.inflict("fail_probation", fault, moment)
+        for moment in ("copy", "end"):
+            harness.inflict("end_probation", "cut_power", moment)
+        assert harness.interrupted["fail_probation"] and harness.interrupted["end_probation"] == 1
 
 
 def test_the_harness_fails_when_models_are_recorded_one_by_one(home, monkeypatch):
