@@ -44,7 +44,7 @@ WRONG = {"inputs": {"x": X}, "expected": {"y": X}, "compile": False}
     ("step", "factor"),
     [
         ("store.blobs:sync", 2),
-        ("serving.switch:Switch:_load", 2),
+        ("serving.switch:Switch:_tried", 2),
         ("serving.switch:run_check", 2),
         ("store.catalog:Catalog:activate", 2),
         ("serving.router:ModelRouter:replace", 3),

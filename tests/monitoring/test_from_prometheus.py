@@ -200,7 +200,7 @@ def test_status_shows_the_fleet_with_no_device_file_and_starts_no_agent(running,
     assert f"net follows {TAG} (current)" in text and "its figures are 2 h old" in text
     (entry,) = deploy_json("status", "--prometheus", running.url, "-d", "stopped", expect=3)["devices"]
     assert (entry["ok"], entry["state"], entry["last_known"]["models"][0]["version"]) == (False, "unreachable", 3)
-    assert deploy_json("status", "--prometheus", running.url, "-g", "c", "--exclude", "Moved")["devices"] == []
+    assert "leaves no" in deploy("status", "--prometheus", running.url, "-g", "c", "--exclude=Moved", expect=1).stderr
     assert "Did you mean 'moved'" in deploy("status", "--prometheus", running.url, "--exclude", "move", expect=1).stderr
     (entry,) = deploy_json("status", "--prometheus", running.url, "-g", "c")["devices"]
     assert (entry["device"], entry["following"][0]["address"]) == ("moved", TAG)

@@ -189,7 +189,10 @@ class PrometheusSource:
         absent += [f"in the group {name!r}" for name in sorted(groups.difference(*map(groups_of, snapshots)))]
         if absent and not self._has_read:  # On the first read this is probably a typo; later, a group has emptied.
             raise NotFoundError(f"{self.origin} has no device {absent[0]}", hint="Without a name, all are shown.")
-        return [seen for seen in snapshots if seen.name.casefold() not in self._excluded]
+        left = [seen for seen in snapshots if seen.name.casefold() not in self._excluded]
+        if snapshots and not (left or self._has_read):
+            raise NotFoundError("--exclude leaves no device", hint="Exclude fewer, or choose others.")
+        return left
 
 
 def _with_name_conflict(status: DeviceStatus, device_ids: Sequence[str]) -> DeviceStatus:
