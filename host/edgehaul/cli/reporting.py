@@ -24,11 +24,11 @@ if TYPE_CHECKING:
     from edgehaul.fleet.monitoring.monitor import HealthSource
 
 T = TypeVar("T")
-FAILED, WRONG_USAGE, UNREACHABLE = 1, 2, 3
+FAILED, WRONG_USAGE, UNREACHABLE, NOT_ROLLED_OUT = 1, 2, 3, 4
 
 
 class Selection:
-    """The devices that `--device`, `--group` and `--all` name.
+    """The devices that `--device`, `--group` and `--all` name, without those of `--exclude`.
 
     A `survey` covers all devices by default, and with them `local` while its agent runs.
     """
@@ -38,6 +38,7 @@ class Selection:
         devices: list[str] | None,
         groups: list[str] | None,
         everything: bool,
+        excluded: list[str] | None = None,
         *,
         survey: bool = False,
         may_be_empty: bool = False,
@@ -49,11 +50,16 @@ class Selection:
         self._named = self._inventory.select(devices or [], [], False)
         if not (devices or groups or everything or survey or may_be_empty):
             raise UsageError("no device is named", hint="Pass --device D, --group G or --all; `local` is this machine.")
+        self._excluded = self._inventory.spelled(excluded or [])
+        if both := [name for name in self._named if name in self._excluded]:
+            raise UsageError(f"--device and --exclude both name {both[0]!r}", hint="Leave one out.")
         everything = everything or (survey and not (devices or groups))
         self._groups, self._everything, self._survey = groups or [], everything, survey
         self._local: list[str] = []
         self.names = self._select(self._inventory)
         if not (self.names or survey or may_be_empty):
+            if self._excluded:
+                raise NotFoundError("--exclude leaves no device", hint="Exclude fewer, or choose others.")
             raise NotFoundError(f"{self._home.devices} holds no device files", hint="`deploy device add` adds one.")
 
     def each(
@@ -107,7 +113,8 @@ class Selection:
         if self._survey and self._everything:
             # Once seen, `local` stays: its agent's end is news.
             self._local = self._local or local_if_running(self._home)
-        return inventory.select([*self._named, *self._local], self._groups, self._everything)
+        chosen = inventory.select([*self._named, *self._local], self._groups, self._everything)
+        return [name for name in chosen if name not in self._excluded]
 
 
 def report(
@@ -153,6 +160,17 @@ def exit_code_for(errors: Sequence[EdgehaulError]) -> int:
     if all(isinstance(error, UnreachableError) for error in errors):
         return UNREACHABLE
     return WRONG_USAGE if all(isinstance(error, UsageError) for error in errors) else FAILED
+
+
+def exit_code_of_update(outcomes: Sequence[Outcome[T]], *, is_done: bool) -> int:
+    """For a rollout or an `apply`. Unreachable devices give 3 if it is done without them, and otherwise 4."""
+    code = exit_code_for([outcome.error for outcome in outcomes if outcome.error])
+    return NOT_ROLLED_OUT if code == UNREACHABLE and not is_done else code
+
+
+def summary_of_update(state: str | None, changed: Sequence[str], pending: Sequence[str]) -> dict[str, Any]:
+    """The keys that a rollout and an `apply` both print."""
+    return {"state": state, "changed_devices": list(changed), "pending_devices": list(pending)}
 
 
 def entry_of(outcome: Outcome[T], to_json: Callable[[T], dict[str, Any]]) -> dict[str, Any]:
