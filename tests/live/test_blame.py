@@ -1,5 +1,8 @@
 """What may count against a release, and what a device does when it cannot tell."""
 
+import os
+import signal
+
 import numpy as np
 import pytest
 
@@ -119,7 +122,18 @@ def test_allowed_breakage_does_not_excuse_nan_in_a_soak(board, old, save):
     assert rollout.state == "stopped" and "NaN" in rollout.reason
 
 
-def test_a_rollback_that_fails_is_not_tried_again(board, old, renamed):
+def test_a_rollback_that_fails_is_tried_again(board, old, new):
+    board.push(old, threads=2)
+    board.push(new)
+    board.inject("worker", CRASH_ON_13.format(only=2).replace('x["x"].flat[0] == 13', "True"))
+    for restarts in range(3):
+        os.kill(wait_until(lambda: (m := board.model()).restarts == restarts and m.worker_pid), signal.SIGKILL)  # noqa: B023
+    wait_until(lambda: any("cannot roll back" in reason for reason in board.status().reasons))
+    board.inject("worker", "")
+    assert wait_until(lambda: board.model().automatic_rollback).to_version == 1 and board.factor() == 2
+
+
+def test_a_rollback_that_fails_and_stops_the_model_is_not_tried_again(board, old, renamed):
     board.inject("agent", NO_ROOM)
     board.push(old, threads=2)
     board.push(renamed)

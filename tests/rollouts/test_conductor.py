@@ -221,6 +221,16 @@ def test_a_return_leaves_what_another_has_pushed_meanwhile():
     assert (run(fakes)[0].state, versions(fakes)) == ("stopped", [7])
 
 
+def test_a_damaged_record_hides_no_other_rollout():
+    journal, faults = RolloutStore(Home.from_environment()), []
+    for id in ("good", "bad"):
+        with journal.conducting(id, Rollout(id, "net", "net.onnx", "digest", "me", 0.0, RolloutOptions())):
+            pass
+    with journal._database.transaction(writes=True) as db:
+        db.execute("UPDATE rollouts SET record = '[' WHERE id = 'bad'")
+    assert [each.id for each in journal.recent(9, faults.append)] == ["good"] and "rollout bad" in faults[0].message
+
+
 def test_the_journal_is_bounded_and_a_running_rollout_is_not_taken_over():
     journal = RolloutStore(Home.from_environment(), max_rollouts=2)
     with journal.conducting("same", fresh()) as first:

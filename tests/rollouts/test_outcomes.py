@@ -11,22 +11,22 @@ def summary(*words, expect):
     return document["state"], document["changed_devices"], document["pending_devices"]
 
 
-def test_exit_codes_and_keys_tell_a_change_from_none(board, home, old, new):
+def test_keys_tell_a_change_from_none(board, home, old, new):
     (home / "devices/away.conf").write_text("Host nowhere\n  ProxyCommand false\n")
     (home / "devices/away.toml").write_text('ssh = "nowhere"\nssh_config = "away.conf"')
     push = ("push", old, "--all", "--no-compile", "--max-unreachable")
-    assert summary(*push, 0, expect=4) == ("stopped", [], ["away"])
+    assert summary(*push, 0, expect=3) == ("stopped", [], ["away"])
     assert summary(*push, 1, expect=3) == ("done", ["board"], ["away"])
-    assert summary(*push, 1, expect=4) == ("pending", [], ["away"])
+    assert summary(*push, 1, expect=3) == ("pending", [], ["away"])
     assert summary(*push, 1, "--exclude", "away", expect=0) == ("unchanged", [], [])
 
     entry = '[[model]]\nfile = "net.onnx"\nall = true\nno-compile = true\nmax-unreachable = '
     (fleet := new.with_name("fleet.toml")).write_text(f"{entry}0")
-    assert summary("apply", fleet, expect=4) == ("stopped", [], ["away"])
+    assert summary("apply", fleet, expect=3) == ("stopped", [], ["away"])
     fleet.write_text(f"{entry}1")
     assert summary("apply", fleet, "--dry-run", expect=3) == (None, [], ["away"])
     assert summary("apply", fleet, expect=3) == ("done", ["board"], ["away"])
-    assert summary("apply", fleet, expect=4) == ("pending", [], ["away"])
+    assert summary("apply", fleet, expect=3) == ("pending", [], ["away"])
     assert summary("apply", fleet, "--exclude", "away", expect=0) == ("unchanged", [], [])
 
 

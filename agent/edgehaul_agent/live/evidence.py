@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import deque
 from collections.abc import Hashable
 from typing import Optional
 
@@ -13,7 +14,7 @@ from edgehaul_agent.worker.tap_messages import STARTED, LiveRequest
 from edgehaul_core.live import Probation, ProbationStatus
 from edgehaul_core.messages import TRAFFIC_WINDOW_S
 
-_MAX_SUSPECTS, _OF_ONE_KIND = 16, 4
+_MAX_SUSPECTS, _OF_ONE_KIND, _MAX_TRIED = 16, 4, 64
 _FAILURES, _UNEXPLAINED_CRASHES = 2, 3
 """How many of each end a probation. One request that crashes the release and not the earlier one does so too."""
 
@@ -26,6 +27,7 @@ class Evidence:
         self._began_s = time.monotonic()
         self._lock = threading.Lock()
         self._suspects: list[tuple[Hashable, LiveRequest]] = []
+        self._tried: deque[Hashable] = deque(maxlen=_MAX_TRIED)
         self._failures = self._crashes = 0
         self._failure = self._crash = ""
         self._proven_crash = False
@@ -64,6 +66,7 @@ class Evidence:
 
     def dismiss(self, request: LiveRequest) -> None:
         with self._lock:
+            self._tried.extend([kind for kind, each in self._suspects if each is request and kind not in self._tried])
             self._suspects = [each for each in self._suspects if each[1] is not request]
 
     def confirm(self, request: LiveRequest) -> None:
@@ -83,4 +86,6 @@ class Evidence:
 
     def status(self) -> ProbationStatus:
         failures = self._failures + self._crashes
-        return ProbationStatus(self.terms.earlier_version, self.left_s, failures, len(self._suspects))
+        with self._lock:
+            unjudged = sum(kind not in self._tried for kind, _ in self._suspects)
+        return ProbationStatus(self.terms.earlier_version, self.left_s, failures, unjudged)

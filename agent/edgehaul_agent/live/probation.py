@@ -19,7 +19,7 @@ from edgehaul_agent.serving.launcher import Launcher
 from edgehaul_agent.serving.manager import ModelManager
 from edgehaul_agent.serving.outputs import require_outputs
 from edgehaul_agent.serving.rollback import kept
-from edgehaul_agent.serving.supervisor import Supervisor
+from edgehaul_agent.serving.supervisor import MAX_BACK_OFF_S, Supervisor
 from edgehaul_agent.serving.switch import memory_shortage
 from edgehaul_agent.store.catalog import Catalog
 from edgehaul_agent.worker.tap_messages import STARTED, LiveRequest
@@ -56,13 +56,26 @@ class Probations:
         try:
             earlier = kept(self._catalog.history(name), evidence.terms.earlier_version)
             if reason := self._verdict(supervisor, evidence, earlier):
-                self._manager.roll_back_by_itself(supervisor, reason)
+                self._roll_back(supervisor, reason)
         except CancelledError:
             return  # The release that is loaded next starts its probation anew.
         except Exception as error:  # noqa: BLE001  A probation that nothing watches must end.
             log.error("the device cannot roll back by itself: %s", as_expected(error).message, extra={"model": name})
         with suppress(EdgehaulError):
             self._manager.end_probation(supervisor)
+
+    def _roll_back(self, supervisor: Supervisor, reason: str) -> None:
+        """A full disk or a brief lack of memory must not leave the failed release serving for good."""
+        name, pause_s = supervisor.release.manifest.name, _FIRST_PAUSE_S
+        while True:
+            try:
+                return self._manager.roll_back_by_itself(supervisor, reason)
+            except EdgehaulError as error:
+                if supervisor.is_retired:
+                    raise
+                log.error("the device cannot roll back yet: %s", error.message, extra={"model": name})
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, MAX_BACK_OFF_S)
 
     def _verdict(self, supervisor: Supervisor, evidence: Evidence, earlier: Release) -> Optional[str]:
         """Why the release has failed, or None once its probation is over."""

@@ -140,7 +140,8 @@ class ModelManager:
     def roll_back_by_itself(self, supervisor: Supervisor, reason: str) -> None:
         """Return from a release that has failed its probation, whoever has claimed its model.
 
-        If that fails, the probation ends, because each further attempt may stop the release that serves.
+        If that fails after it has stopped the serving release to make room, the probation ends, because each further
+        attempt would stop that release again.
         """
         name = supervisor.release.manifest.name
         names = [name]
@@ -158,7 +159,8 @@ class ModelManager:
                     if keep_going() and (serving := self._router.get(name)) and serving.traffic.evidence:
                         text = f"failed its probation, as {reason}; the device cannot roll back: {error.message}"
                         serving.traffic.failed_rollback = text
-                        self._end_probation(serving)
+                        if serving is not supervisor:
+                            self._end_probation(serving)
                     raise
 
     def end_probation(self, supervisor: Supervisor) -> None:

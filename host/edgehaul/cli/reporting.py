@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from edgehaul.fleet.monitoring.monitor import HealthSource
 
 T = TypeVar("T")
-FAILED, WRONG_USAGE, UNREACHABLE, NOT_ROLLED_OUT = 1, 2, 3, 4
+FAILED, WRONG_USAGE, UNREACHABLE = 1, 2, 3
 
 
 class Selection:
@@ -160,12 +160,6 @@ def exit_code_for(errors: Sequence[EdgehaulError]) -> int:
     if all(isinstance(error, UnreachableError) for error in errors):
         return UNREACHABLE
     return WRONG_USAGE if all(isinstance(error, UsageError) for error in errors) else FAILED
-
-
-def exit_code_of_update(outcomes: Sequence[Outcome[T]], *, is_done: bool) -> int:
-    """For a rollout or an `apply`. Unreachable devices give 3 if it is done without them, and otherwise 4."""
-    code = exit_code_for([outcome.error for outcome in outcomes if outcome.error])
-    return NOT_ROLLED_OUT if code == UNREACHABLE and not is_done else code
 
 
 def summary_of_update(state: str | None, changed: Sequence[str], pending: Sequence[str]) -> dict[str, Any]:

@@ -209,7 +209,7 @@ class ApplyPlan:
 
     def _give_up(self, reason: str) -> None:
         self._gave_up = True
-        # The kind decides the exit code, which is 4 where nothing but unreachable devices stood in the way.
+        # The kind decides the exit code, which is 3 where nothing but unreachable devices stood in the way.
         kind = EdgehaulError if self._refusals() else UnreachableError
         for name in self._devices:
             left = [c.name for c in self._with_action(name, *PUSHES, REMOVE) if not (c.applied or c.version)]

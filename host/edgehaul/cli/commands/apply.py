@@ -11,10 +11,9 @@ from edgehaul.cli.flags import common as opt
 from edgehaul.cli.flags import release
 from edgehaul.cli.flags.options import with_flags
 from edgehaul.cli.progress import showing_progress
-from edgehaul.cli.reporting import Selection, entry_of, exit_code_of_update, summary_of_update, warn_of
+from edgehaul.cli.reporting import Selection, entry_of, exit_code_for, summary_of_update, warn_of
 from edgehaul.cli.views import rollouts
 from edgehaul.fleet.fleet_file import read_fleet_file, without
-from edgehaul.fleet.rollouts.records import DONE
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import Inventory
 
@@ -63,4 +62,4 @@ def apply(
             plans.show_result(outcomes)
         plans.show_errors(outcomes)
     warn_of({outcome.device: outcome.value.warnings for outcome in outcomes if outcome.value})
-    raise typer.Exit(exit_code_of_update(outcomes, is_done=dry_run or plan.state == DONE))
+    raise typer.Exit(exit_code_for([outcome.error for outcome in outcomes if outcome.error]))

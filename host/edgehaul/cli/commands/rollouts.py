@@ -13,7 +13,7 @@ from edgehaul.cli.progress import showing_progress
 from edgehaul.cli.reporting import (
     Selection,
     entry_of,
-    exit_code_of_update,
+    exit_code_for,
     one_by_one,
     report,
     summary_of_update,
@@ -23,7 +23,7 @@ from edgehaul.cli.views.rollouts import show_remarks, show_rollout, show_rollout
 from edgehaul.deploy.deployment import warnings_of
 from edgehaul.fleet.rollouts.journal import RolloutStore
 from edgehaul.fleet.rollouts.options import RolloutOptions
-from edgehaul.fleet.rollouts.records import DONE, PENDING, has_switched
+from edgehaul.fleet.rollouts.records import PENDING, has_switched
 from edgehaul.fleet.rollouts.rollback import roll_back
 from edgehaul.state.home import Home
 from edgehaul_core.errors import UsageError
@@ -51,7 +51,7 @@ def rollouts(
     if id is None:
         if abandon:
             raise UsageError("--abandon needs a rollout's id", hint="`deploy rollouts` lists them.")
-        recent = journal.recent(limit)
+        recent = journal.recent(limit, lambda error: terminal.warn(error.message))
         return terminal.print_json({"rollouts": list(map(asdict, recent))}) if as_json else show_rollouts(recent)
     rollout = journal.abandon(id) if abandon else journal.get(id)
     if as_json:
@@ -110,4 +110,4 @@ def roll_out_and_report(
         # The devices that were only held back are in the table.
         if outcome.error and step.error:
             terminal.complain(outcome.error, outcome.device)
-    raise typer.Exit(exit_code_of_update(result.outcomes, is_done=result.rollout.state == DONE))
+    raise typer.Exit(exit_code_for([outcome.error for outcome in result.outcomes if outcome.error]))

@@ -112,7 +112,9 @@ class Pages:
         return _fields_of(spreads[name]) | page | {"unknown_devices": _unknown_devices(rows)}
 
     def rollouts(self, parameters: Parameters) -> Data:
-        return {"rollouts": RolloutStore(self._home).recent(_ROLLOUTS), "limit": _ROLLOUTS}
+        faults: list[EdgehaulError] = []
+        rollouts = RolloutStore(self._home).recent(_ROLLOUTS, faults.append)
+        return {"rollouts": rollouts, "faults": list(map(str, faults)), "limit": _ROLLOUTS}
 
     def rollout(self, parameters: Parameters) -> Data:
         serving = {row.name: row.models for row in self._rows()}

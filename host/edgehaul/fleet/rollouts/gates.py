@@ -26,7 +26,7 @@ LIMIT_S = 30.0
 _PLAN = TimingPlan(runs=MAX_SAMPLES, limit_s=LIMIT_S, warm_up_runs=3)
 _INPUTS = "measure/inputs.npz"
 _POLL_S = 1.0
-_JUDGING_S = 15.0
+_JUDGING_S = 120.0
 """How long a soak waits at its end for the device to try failed requests on the earlier release."""
 
 
@@ -135,9 +135,13 @@ def soak(
                 each for each in now.reasons if _kind_of(each) not in known and each not in now.excused_reasons
             ),
         )
+        excused = sum(each.failures for each in traffic) - seen.rejections - seen.failures - seen.restarts
+        seen = replace(seen, excused=excused if excused > 0 else None)
         undecided = any(status.probation and status.probation.unjudged for status in statuses)
         if seen.failures or seen.restarts or seen.faults or elapsed_s >= seconds + undecided * _JUDGING_S:
             latest = [each.errors[0].text for each in statuses if each.errors and seen.failures]
+            if undecided and not (seen.failures or seen.restarts or seen.faults):
+                latest = ["requests failed, and the device could not try them on the earlier release in time"]
             return replace(seen, faults=seen.faults + tuple(latest))
         on_progress(Progress("soaking", detail=str(seen)))
         time.sleep(_POLL_S if elapsed_s >= seconds else min(_POLL_S, seconds - elapsed_s))

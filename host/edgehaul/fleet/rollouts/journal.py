@@ -6,14 +6,14 @@ import fcntl
 import json
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from edgehaul.fleet.rollouts.records import INTERRUPTED, STOPPED, Rollout, Step, model_steps, names_of
 from edgehaul.state.database import Database, Schema
 from edgehaul.state.home import Home
-from edgehaul_core.errors import ConflictError, NotFoundError
+from edgehaul_core.errors import ConflictError, EdgehaulError, NotFoundError, StorageError
 from edgehaul_core.serialization import from_data, to_data
 
 MAX_ROLLOUTS = 500
@@ -35,10 +35,20 @@ class RolloutStore:
         self._max_rollouts = max_rollouts
         self._database.require_usable()
 
-    def recent(self, limit: int = 20) -> list[Rollout]:
-        """Newest first."""
+    def recent(self, limit: int = 20, on_unreadable: Callable[[EdgehaulError], None] | None = None) -> list[Rollout]:
+        """Newest first. A damaged record raises. With `on_unreadable`, it is reported and left out."""
+        found: list[Rollout] = []
         with self._transaction() as db:
-            return [self._seen(rollout) for rollout in _select(db, "ORDER BY number DESC LIMIT ?", max(limit, 0))]
+            for (id,) in db.execute(
+                "SELECT id FROM rollouts ORDER BY number DESC LIMIT ?", (max(limit, 0),)
+            ).fetchall():
+                try:
+                    found += map(self._seen, _select(db, "WHERE id = ?", id))
+                except (ValueError, TypeError) as error:
+                    if on_unreadable is None:
+                        raise
+                    on_unreadable(StorageError(f"the record of rollout {id} is damaged: {error}"))
+        return found
 
     def get(self, id: str) -> Rollout:
         """By its id, or `last`."""

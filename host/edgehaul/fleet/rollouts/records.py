@@ -35,7 +35,10 @@ class LatencyComparison:
 
 @dataclass(frozen=True)
 class Soak:
-    """`failures` and `restarts` count against the release, and `rejections` need not. `faults` are new ones."""
+    """`failures` and `restarts` count against the release, and `rejections` need not. `faults` are new ones.
+
+    `excused` requests failed otherwise, and on the earlier release too.
+    """
 
     duration_s: float
     requests: int
@@ -43,10 +46,14 @@ class Soak:
     rejections: int
     restarts: int
     faults: tuple[str, ...]
+    excused: int | None = None
 
     def __str__(self) -> str:
         traffic = f"{self.failures} of {self.requests} requests failed" if self.requests else "no traffic"
         lost = [f"workers lost: {self.restarts}"] if self.restarts else []
+        if self.excused:
+            traffic = f"{self.failures} of {self.requests} requests failed by the release's fault"
+            lost.append(f"{self.excused} failed on the earlier release too")
         if self.rejections:
             traffic = f"{self.rejections} of {self.requests} requests were rejected"
             traffic += f", and {self.failures} failed by the release's fault," if self.failures else ""

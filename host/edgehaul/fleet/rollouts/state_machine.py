@@ -253,7 +253,7 @@ class RolloutStateMachine:
             return Outcome(name, replace(result, warnings=(*result.warnings, *step.notes)))
         if name in self._errors:
             return Outcome(name, error=self._errors[name])
-        # The kind decides the exit code, which is 4 where nothing but unreachable devices stopped the rollout.
+        # The kind decides the exit code, which is 3 where nothing but unreachable devices stopped the rollout.
         cut_off = self._errors and all(isinstance(error, UnreachableError) for error in self._errors.values())
         fate = "was returned to what it served" if step.state == r.RETURNED else "was not changed"
         kind = UnreachableError if cut_off else GateFailedError
