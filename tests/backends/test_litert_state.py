@@ -51,7 +51,7 @@ def test_the_first_request_meets_the_initial_state_after_a_push_a_restart_and_a_
     os.kill(pid := board.model().worker_pid, signal.SIGKILL)
     wait_until(lambda: board.model().worker_pid not in (None, pid))
     assert sums() == [1, 2]
-    board.push(write_relu(tmp_path / "other.tflite"), name="net")
+    board.push(write_relu(tmp_path / "other.tflite"), name="net", allow_breaking=True)
     board.rollback("net")
     assert sums() == [1, 2]
 

@@ -64,7 +64,7 @@ def test_the_agents_own_sentences_have_codes():
         found = Mock(state=state, fell_to_the_cpu=fell, provider="CPU", last_failure=UsageError("no"))
         found.release.manifest.name, found.recent_losses.return_value = "net", losses
         found.release.automatic_rollback = None
-        found.traffic.configure_mock(failing=str, nan_output=str, drift=str)
+        found.traffic.configure_mock(failed_rollback="", failing=str, nan_output=str, drift=str)
         return found
 
     parts = Mock()
