@@ -11,13 +11,14 @@ import pytest
 from edgehaul import BackendError, CompileOptions, InvalidInputError, ProfileOptions, UnsupportedModelError
 from edgehaul.install.platforms import Platform, plan_for
 from edgehaul.performance.profiling.advice import other_backends
-from edgehaul_agent.backends import openvino
+from edgehaul_agent.backends import cpu, openvino
 from edgehaul_agent.backends.openvino import device
 from edgehaul_core.messages import DeviceSettings
 from support import models
 from support.backends import running
 
 WEIGHTS = np.random.default_rng(0).standard_normal((256, 256), np.float32)
+PAIRS = "shape = Constant<value = int64[2] {-1, 2}>() pairs = Reshape(x, shape)"
 DENSE = "g (float[N, 256] x) => (float[N, 256] y) { y = MatMul(x, w) }"
 
 
@@ -61,10 +62,46 @@ def test_tensors_keep_their_names_and_types_and_bad_sizes_fail_only_their_reques
 
 def test_an_integer_that_would_wrap_around_is_refused(save):
     with running(openvino, save("g (int64[N] x) => (int64[N] y) { y = Add(x, one) }", one=np.int64([1]))) as (model, _):
-        assert model.run({"x": np.int64([-(2**31), 2**31 - 2])})["y"].tolist() == [1 - 2**31, 2**31 - 1]
+        assert model.run({"x": np.int64([-(2 * 10**9), 2 * 10**9])})["y"].tolist() == [1 - 2 * 10**9, 1 + 2 * 10**9]
         for value in (2**31, -(2**40)):
             with pytest.raises(InvalidInputError, match=f"'x' holds {value}.*32 bits"):
                 model.run({"x": np.int64([1, value])})
+
+
+@pytest.mark.parametrize(
+    ("node", "k", "sound", "faulty", "cause"),
+    [
+        ("y = Add(x, k)", [2 * 10**9], [10**8 + 1, -7], [2 * 10**8], "32 bits"),
+        ("y = Sub(x, k)", [1_700_000_000], [1_800_000_001], [-(10**9)], "32 bits"),
+        ("y = Mul(x, k)", [-31], [2**25 + 1, 0, -5], [2**27], "32 bits"),
+        ("y = Mul(x, x)", 0, [46_001, -46_001], [2**16], "32 bits"),
+        ("y = CumSum(x, k)", 0, [10**9, 10**9 + 1], [10**9] * 5, "32 bits"),
+        ("f = Cast<to = 1>(x) s = Mul(f, f) y = Cast<to = 7>(s)", 0, [4096], [2**16], "32 bits"),
+        ("y = Mod(x, k)", [3], [2**24 - 1, -7], [2**24 + 1], "2\\^24"),
+        ("y = Div(x, k)", [3], [2**24 - 1, 2**24 - 2, -7], [2**30 + 1], "2\\^24"),
+        ("y = Pow(x, k)", [2], [4095], [4097], "2\\^24"),
+        ("y = ReduceSum(x)", 0, [2**23, 3], [2**23, 2**23, 1], "2\\^24"),
+        ("y = Gather(k, x)", [5, 6, 7], [2, -3, 0], [1, 3], "out of range, at Gather"),
+        ("y = Gather(k, x)", [5, 6, 7], [], [-4], "out of range"),
+        (f"{PAIRS} y = GatherND(k, pairs)", [[5, 6, 7], [8, 9, 1]], [1, -3], [0, 3], "out of bounds"),
+    ],
+)
+def test_integers_give_onnx_runtimes_answer_or_are_refused(save, node, k, sound, faulty, cause):
+    path = save(f"g (int64[N] x) => (int64[M] y) {{ {node} }}", k=np.int64(k))
+    with running(cpu, path) as (reference, _), running(openvino, path) as (model, _):
+        with pytest.raises(InvalidInputError, match=cause):
+            model.run({"x": np.int64(faulty)})
+        sample = {"x": np.int64(sound)}
+        np.testing.assert_array_equal(model.run(sample)["y"], reference.run(sample)["y"], strict=True)
+
+
+def test_a_constant_beyond_32_bits_is_refused_in_arithmetic_and_not_as_the_end_of_a_slice(save):
+    graph, weights = "g (int64[N] x) => (int64[M] y) {{ y = {} }}", {"k": np.int64([2**40]), "one": np.int64([1])}
+    with running(openvino, save(graph.format("Slice(x, one, k)"), **weights)) as (model, _):
+        assert model.run({"x": np.int64([1, 2, 3])})["y"].tolist() == [2, 3]
+    path = save(graph.format("Add(x, k)"), **weights)
+    with pytest.raises(UnsupportedModelError, match=r"32 bits.*a constant of Add"), running(openvino, path):
+        pass
 
 
 def test_a_model_that_it_cannot_take_is_refused_with_the_cause(save):

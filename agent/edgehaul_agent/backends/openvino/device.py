@@ -6,6 +6,7 @@ import os
 from functools import cache
 from typing import Any, Optional
 
+from edgehaul_agent.backends.openvino.guards import add_guards
 from edgehaul_agent.backends.openvino.model import OpenVinoModel
 from edgehaul_agent.backends.openvino.runtime import RUNTIME, load_error, ov
 from edgehaul_agent.backends.protocol import LoadInputs, Signature
@@ -73,6 +74,7 @@ class OpenVinoDevice:
             config |= {"CACHE_DIR": str(cache_folder), "PERFORMANCE_HINT": hint}
         try:
             model = _core().read_model(str(files.path))
+            faults = add_guards(model)
         except RuntimeError as error:
             raise load_error(error, reading=True) from error
         try:
@@ -83,7 +85,7 @@ class OpenVinoDevice:
         signature = Signature(
             header.inputs, header.outputs, provider, thread_safe=True, concurrency=concurrency, crowded_at=crowd
         )
-        return OpenVinoModel(compiled, signature, files.path, self._name.partition(".")[0])
+        return OpenVinoModel(compiled, signature, files.path, self._name.partition(".")[0], faults)
 
     def reset(self) -> None:
         """Its contexts end with the compiled model."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,10 @@ _INT32 = np.iinfo(np.int32)
 
 
 class OpenVinoModel:
-    """Threads may share it. `unit` is CPU, GPU or NPU."""
+    """Threads may share it. `unit` is CPU, GPU or NPU. `faults` name the flags of its last output, if it has guards."""
 
-    def __init__(self, compiled: Any, signature: Signature, path: Path, unit: str) -> None:
-        self._compiled, self._path, self._unit = compiled, path, unit
+    def __init__(self, compiled: Any, signature: Signature, path: Path, unit: str, faults: Sequence[str]) -> None:
+        self._compiled, self._path, self._unit, self._faults = compiled, path, unit, faults
         inputs, outputs = _places(compiled.inputs), _places(compiled.outputs)
         if lost := [spec.name for spec in signature.outputs if spec.name not in outputs]:
             raise UnsupportedModelError(f"{RUNTIME} has lost the model's output {lost[0]!r}")
@@ -61,6 +61,11 @@ class OpenVinoModel:
             raise rejection(cause_of(error), self._signature.inputs, inputs) from error
         self._idle.append(request)
         arrays = results.to_tuple()
+        if self._faults and arrays[-1].any():
+            hint = f"Check the request. If it is right, use the cpu back end, since {RUNTIME} cannot compute it."
+            raise InvalidInputError(
+                f"the model cannot run these inputs: {self._faults[arrays[-1].argmax()]}", hint=hint
+            )
         return {name: arrays[place].astype(dtype, copy=False) for name, place, dtype in self._outputs}
 
     def layers(self) -> LayerTrace:
