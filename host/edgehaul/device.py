@@ -347,10 +347,26 @@ class Device:
         """While it is entered, a loopback address at which HTTP inference clients reach this device."""
         return forwarding_http(self._connector, port)
 
-    def doctor(self, *, backend: str | None = None) -> Diagnosis:
-        """Walk the way from this host to the accelerator. What is broken is a finding, not an error."""
+    def doctor(
+        self,
+        *,
+        backend: str | None = None,
+        full: bool = False,
+        model: StrPath | None = None,
+        on_progress: OnProgress = silent,
+    ) -> Diagnosis:
+        """Walk the way from this host to the accelerator. What is broken is a finding, not an error.
+
+        `full` goes on to the back end's whole contract, with a built-in model or `model`, which it removes again.
+        """
         from edgehaul.doctor import diagnose
 
+        if full:
+            from edgehaul.doctor.full import diagnose_fully
+
+            return diagnose_fully(self._connector, self._backend(backend), optional_path(model), on_progress)
+        if model is not None:
+            raise UsageError("--model needs --full", hint="Add it.")
         return diagnose(self._connector, self._backend(backend))
 
     def install_agent(

@@ -1,8 +1,6 @@
 """The contract that every back end keeps: in this process, and on a real device with `-m hardware --device NAME`."""
 
 import platform
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from unittest import mock
 
 import numpy as np
@@ -10,22 +8,18 @@ import pytest
 
 import edgehaul
 from edgehaul.compiler.targets import TARGETS
-from edgehaul.samples import generated_samples
 from edgehaul_agent.backends import import_backend
 from edgehaul_agent.sensors import cpu
 from edgehaul_agent.worker.capabilities import capabilities_of, kernels_of
 from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import BackendError, CorruptModelError
 from edgehaul_core.messages import DeviceSettings
-from support import models
 from support.backends import need_opencl, running
 from support.models import X
 from support.ncnn_files import write_ncnn
 from support.om_files import write_om
 from support.rockchip import install_runtime, install_toolkit
 from support.rockchip.files import write_rknn
-
-NAME = "edgehaul-contract"
 
 
 def write_relu(path):
@@ -122,56 +116,18 @@ def test_a_back_end_reports_the_processor_and_lists_its_kernels_or_says_why_not(
     assert any(kernel.op == "Relu" for kernel in listed.kernels) != ("cannot list" in listed.unlisted_reason)
 
 
-def keeps_the_contract(device, model, backend):
-    """Push, run from several threads, refuse bad input and a wrong release, and serve again after a reset."""
-    try:
-        pushed = device.push(model, name=NAME, backend=backend)
-        print(f"\n{pushed.backend}: {pushed.provider}; check {pushed.check}")
-        assert pushed.check == "passed" or model.suffix in (".om", ".rknn")
-        sample = next(generated_samples(device.describe(NAME).inputs))
-        first = device.run(NAME, sample)
-
-        def assert_answers_alike(_=None):
-            for name, value in device.run(NAME, sample).items():
-                np.testing.assert_allclose(value, first[name], rtol=1e-2, atol=1e-4)
-
-        with ThreadPoolExecutor(4) as threads:
-            list(threads.map(assert_answers_alike, range(12)))
-        with pytest.raises(edgehaul.InvalidInputError):
-            device._client.infer(NAME, {name: array.reshape(-1)[:1] for name, array in sample.items()})
-        wrong = {name: value + 1 + np.abs(value).max() for name, value in first.items()}
-        with pytest.raises(edgehaul.CheckFailedError, match="Version 1 is still serving"):
-            device.push(model, name=NAME, backend=backend, inputs=sample, expected=wrong)
-        (before,) = (status.worker_pid for status in device.models() if status.name == NAME)
-        (after,) = (status for status in device.reset() if status.name == NAME)
-        assert (after.state, after.worker_pid != before) == ("serving", True)
-        assert_answers_alike()
-    finally:
-        with suppress(edgehaul.NotFoundError):
-            device.remove(NAME)
-
-
-def test_an_agent_keeps_the_contract(board, tmp_path):
-    keeps_the_contract(board, models.convolutional(tmp_path / "cnn.onnx"), "cpu")
-    assert board.models() == []
-
-
 @pytest.fixture(scope="session")
 def real_device(request):
-    """Made before any test hides the user's own inventory. Its other models pause during the reset."""
+    """Made before any test hides the user's own inventory."""
     with edgehaul.connect(request.config.getoption("--device")) as device:
         yield device
 
 
 @pytest.mark.hardware
 @pytest.mark.timeout(3600)
-def test_a_real_device_keeps_the_contract(real_device, request, tmp_path):
-    backend = request.config.getoption("--backend") or real_device._config.backend
-    if given := request.config.getoption("--model"):
-        model = request.config.invocation_params.dir / given
-    elif backend == "litert":
-        model = write_relu(tmp_path / "relu.tflite")
-    else:
-        model = models.convolutional(tmp_path / "cnn.onnx")
-    keeps_the_contract(real_device, model, backend)
-    assert real_device.status().state != "unreachable"
+def test_a_real_device_keeps_the_contract(real_device, request):
+    given = request.config.getoption("--model")
+    model = given and request.config.invocation_params.dir / given
+    diagnosis = real_device.doctor(backend=request.config.getoption("--backend"), full=True, model=model)
+    print(f"\n{diagnosis.report}")
+    assert diagnosis.first_broken is None

@@ -47,7 +47,7 @@ _EXAMPLES = {
     "status": ["", "--group line-a --watch"],
     "logs": ["--device board1", "detector --device board1 --lines 20"],
     "reset": ["--device board1"],
-    "doctor": ["--device board1", "--device jetson --backend tensorrt"],
+    "doctor": ["--device board1", "--device jetson --backend tensorrt", "--device board1 --full -o report.md"],
     "kernels": ["", "detector.onnx --device board1"],
     "forward": ["--device board1 --port 8001", "--device board1 --http-port 8000"],
     "access grant": ["ci -o ci.pem --days 90"],

@@ -11,6 +11,10 @@ STEPS = (
     *("ssh", "port", "certificate", "agent", "clock", "versions", "disk"),
     *("driver", "libraries", "permissions", "inference", "health"),
 )
+CONTRACT_STEPS = (
+    *("push", "answers", "callers", "bad input", "wrong release", "rollback", "reload", "profile"),
+    *("float16", "fast math", "int8", "batching", "removal"),
+)
 
 
 class Verdict(StrEnum):
@@ -34,12 +38,16 @@ class Finding:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`steps` are in order from the host to the accelerator. `unreachable` means that nothing responded at all."""
+    """`steps` are in order from the host to the accelerator. `unreachable` means that nothing responded at all.
+
+    `report` is a row for the support table, in Markdown, if the back end's contract was tried.
+    """
 
     device: str
     backend: str
     steps: tuple[Finding, ...]
     unreachable: bool = False
+    report: str | None = None
 
     @property
     def first_broken(self) -> Finding | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,10 +12,45 @@ from edgehaul_core.formats.ncnn_graph import NcnnLayer
 from edgehaul_core.formats.ncnn_model import NcnnInterface, NcnnTensor, pack_ncnn
 from edgehaul_core.tensors import Array
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 # Small integers, which every precision holds exactly.
 INPUT = np.array([[1, -2, 3, -4]], np.float32)
 _WEIGHTS = np.arange(16, dtype=np.float32).reshape(4, 4) % 5 - 2
 _RELU = 19
+PICTURE_SHAPE = (1, 3, 16, 16)
+
+
+def convolutional(seed: int, rows: int | str = 1) -> ModelProto:
+    """A small classifier, with only operators that every runtime and vendor's compiler has."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    random = np.random.default_rng(seed)
+    shapes = {"w1": (16, 3, 3, 3), "w2": (16, 16, 3, 3), "w3": (10, 256)}
+    weights = {name: random.standard_normal(shape) / np.prod(shape[1:]) ** 0.5 for name, shape in shapes.items()}
+    weights["b3"] = random.standard_normal(10) / 10
+    # Filters that sum to zero respond to a picture's detail and not to its mean, so each sample has its own answer.
+    weights["w1"] -= weights["w1"].mean(axis=(1, 2, 3), keepdims=True)
+    window = {"kernel_shape": (3, 3), "pads": (1, 1, 1, 1)}
+    layers: list[tuple[str, list[str], dict[str, Any]]] = [
+        ("Conv", ["w1"], window),
+        ("Relu", [], {}),
+        ("Conv", ["w2"], {**window, "strides": (2, 2)}),
+        ("MaxPool", [], {"kernel_shape": (2, 2), "strides": (2, 2)}),
+        ("Flatten", [], {}),
+        ("Gemm", ["w3", "b3"], {"transB": 1}),
+    ]
+    names = ["x", *(f"layer{number}" for number in range(1, len(layers))), "y"]
+    nodes = [
+        helper.make_node(op, [names[at], *constants], [names[at + 1]], f"{op}_{at}", **attributes)
+        for at, (op, constants, attributes) in enumerate(layers)
+    ]
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, (rows, *PICTURE_SHAPE[1:]))
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, (rows, 10))
+    initializers = [numpy_helper.from_array(array.astype(np.float32), name) for name, array in weights.items()]
+    graph = helper.make_graph(nodes, "trial", [x], [y], initializers)
+    return helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
 
 
 def _onnx() -> tuple[bytes, Array]:

@@ -118,6 +118,7 @@ def _models(tour):
     for line in ("describe net", "history net", "unload net", "rollback net", "load net", "list", "reset", "logs"):
         tour.run(f"{line} -d board")
     tour.run("doctor -d board")
+    tour.run("doctor -d board --full --backend litert", case="--full")
     tour.run("doctor -d away", case="of a broken device", expect=3)
 
 

@@ -15,6 +15,10 @@ def show_diagnosis(device: str, diagnosis: Diagnosis) -> None:
     for finding in diagnosis.steps:
         if finding.verdict is Verdict.WARNING and finding.cure:
             terminal.say(f"{finding.step}: {finding.cure}", "yellow")
+    if diagnosis.report:
+        terminal.say("for the support table:", "bold")
+        for line in diagnosis.report.splitlines():
+            terminal.say(line)
     if broken := diagnosis.first_broken:
         terminal.say(f"cure for {broken.step}: {broken.cure}", "bold red")
     else:
