@@ -251,4 +251,4 @@ def _spoiled(array: Array) -> Array:
     if array.dtype.kind == "f":
         beyond = 1 + np.abs(np.nan_to_num(array)).max(initial=0)
         return np.where(array > 0, -beyond, beyond).astype(array.dtype)
-    return array + "?" if array.dtype.kind == "O" else ~array
+    return np.asarray(array + "?" if array.dtype.kind == "O" else ~array)
