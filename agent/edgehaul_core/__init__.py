@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # ONNX Runtime reads this once, on import, and every Edgehaul process imports this package first.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -156,6 +156,15 @@ def test_a_newer_tuned_model(release):
     assert files_of(path.parent) == before
 
 
+def test_a_newer_kept_recipe_is_not_taken(release):
+    model = onnx.load(path := release / "pictures/colours.onnx")
+    (recipe,) = (entry for entry in model.metadata_props if entry.key == "edgehaul.recipe")
+    recipe.value = later(recipe.value)
+    onnx.save(model, path)
+    (said,) = edgehaul.compile(path, release / "again.onnx").recipe.taken
+    assert "not taken" in said and str(LATER) in said
+
+
 @pytest.mark.parametrize(
     "change", [{"SCHEMA": LATER}, {"EDITION_TYPE": f"application/vnd.edgehaul.edition.v{LATER}+json"}]
 )

@@ -104,6 +104,25 @@ def test_a_store_serves_rolls_back_and_knows_its_pushes(release):
         assert not board.history("net").active.manifest.check.generated
 
 
+@pytest.mark.parametrize("version", versions()[1:])
+def test_a_store_keeps_its_recipes_attachments_and_models_that_switched_together(open_release, version):
+    release = open_release(version)
+    (release / "camera").rename(release.home / "agents/camera")
+    (release.home / "devices/camera.toml").touch()
+    for line, then in release.record["camera"].items():
+        assert cut_to(then, deploy_json(*line.split())) == then, line
+    blue = release / "pictures/data/blue/1.png"
+    with edgehaul.connect("camera") as camera:
+        assert camera.predict("colours", blue)[0].label == "blue"
+        assert camera.attachment("twin", "labels.txt") == b"red\ngreen\nblue\n"
+        assert camera.history("colours").active.accuracy.value == 1
+        camera.rollback("colours")
+        assert [(model.backend, model.check) for model in camera.models()] == [("ncnn", "passed")] * 2
+        assert camera.predict("twin", blue)[0].label == "blue"
+        camera.push(release / "pictures/colours.onnx", name="again")
+        assert camera.predict("again", blue)[0].label == "blue"
+
+
 def test_a_manifest_is_read_and_written_with_nothing_lost(release):
     text = (release / "manifest.json").read_text()
     then, now = json.loads(text), Manifest.from_json(text).to_data()
@@ -185,11 +204,13 @@ def test_device_and_fleet_files_are_read(release):
     remote = inventory.get("remote")
     assert (remote.ssh, remote.groups, remote.keep_releases) == ("pi@192.0.2.7:2222", ("line-a", "line-b"), 3)
     entries = {entry.name: entry for entry in read_fleet_file(release / "written/fleet.toml", inventory)}
-    assert {entry.devices for entry in entries.values()} == {("remote",)}
+    assert {entry.devices for entry in entries.values()} <= {("remote",), ("remote", "spare")}
     calibrated, small, tuned = (entries[name] for name in ("calibrated", "small", "tuned"))
     assert (calibrated.rollout.canary, small.rollout.canary, small.rollout.soak_s) == (1, 2, 60)
     assert (calibrated.push.compile.input_shapes, small.push.compile.weight_bits) == ({"x": (1, 3, 224, 224)}, 4)
     assert (calibrated.push.run.threads, tuned.push.tune.min_top1) == (2, 0.9)
+    if pictures := entries.get("pictures"):
+        assert (remote.recent_requests, pictures.push.switch.shadow_s, pictures.push.run.max_batch) == (4, 30, 4)
 
 
 def test_a_tuned_model_keeps_its_stamp_and_samples(release):
