@@ -20,8 +20,7 @@ from edgehaul.deploy.push import push
 from edgehaul.doctor.findings import Finding, Verdict
 from edgehaul.doctor.subject import Subject
 from edgehaul.performance.profiling.options import ProfileOptions
-from edgehaul.performance.profiling.profiler import profile
-from edgehaul.performance.profiling.store import SessionStore
+from edgehaul.performance.profiling.profiler import measure_session
 from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.keywords import from_keywords
 from edgehaul_core.backend_specs import BACKENDS
@@ -160,8 +159,7 @@ class Contract:
         return "a new worker set the device again, and answers alike"
 
     def _profile(self) -> str:
-        session = profile(DeviceContext.of(self._connector), self._name, ProfileOptions(runs=20), silent)
-        SessionStore(self._connector.home).remove([session.id])
+        session = measure_session(DeviceContext.of(self._connector), self._name, ProfileOptions(runs=20), silent)
         layers = f"{len(session.layers)} layers" if session.layers else f"no layers: {session.no_layers_reason}"
         return f"timed, with {layers}"
 
@@ -250,5 +248,5 @@ def _spoiled(array: Array) -> Array:
     """Values that no tolerance accepts."""
     if array.dtype.kind == "f":
         beyond = 1 + np.abs(np.nan_to_num(array)).max(initial=0)
-        return np.where(array > 0, -beyond, beyond).astype(array.dtype)
+        return np.asarray(np.where(array > 0, -beyond, beyond), array.dtype)
     return np.asarray(array + "?" if array.dtype.kind == "O" else ~array)

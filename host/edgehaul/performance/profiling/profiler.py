@@ -47,7 +47,13 @@ _MODEL_FAILURES = (
 
 def profile(context: DeviceContext, model: StrPath, options: ProfileOptions, on_progress: OnProgress) -> Session:
     """Profile the model, and return the stored session. An interrupted profile stores nothing."""
-    store = SessionStore(context.home)
+    return SessionStore(context.home).add(measure_session(context, model, options, on_progress))
+
+
+def measure_session(
+    context: DeviceContext, model: StrPath, options: ProfileOptions, on_progress: OnProgress
+) -> Session:
+    """The session is not stored, and has no id."""
     with stage_model(context, model, _push_options(model, options), on_progress) as staged_model:
         manifest = staged_model.subject.manifest
         capabilities = context.client.probe(manifest.backend, staged_model.subject.settings)
@@ -57,7 +63,7 @@ def profile(context: DeviceContext, model: StrPath, options: ProfileOptions, on_
         settings = settings_of(options, staged_model.inputs, sample)
         with context.lease(f"profiling {manifest.name}", on_progress) as lease:
             work = _Work(lease, staged_model, capabilities, options, sample, is_on_device, on_progress)
-            return store.add(work.session(settings))
+            return work.session(settings)
 
 
 def _push_options(model: StrPath, options: ProfileOptions) -> PushOptions:
