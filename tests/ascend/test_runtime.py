@@ -12,7 +12,7 @@ from edgehaul_agent.backends.ascend.library import open_runtime
 from edgehaul_core.errors import BackendError, EdgehaulError, OutOfMemoryError
 from edgehaul_core.formats import read_header
 from edgehaul_core.tensors import TensorSpec
-from support.ascend import ROUND_TO_FLOAT16, install_stand_in
+from support.ascend import ROUND_TO_FLOAT16, SPARSE_OUTPUTS, install_stand_in
 from support.backends import running
 from support.om_files import OUTPUT, Graph, container, write_om
 
@@ -87,6 +87,25 @@ def test_inputs_must_agree_on_the_batch(install, tmp_path):
         with pytest.raises(InvalidInputError, match=r"x \[4, 4\], mask \[1\].*batch size \[1\] or \[4\]"):
             model.run({"x": ramp(4, 4), "mask": np.ones(1, np.int64)})
         assert model.run({"x": ramp(4, 4), "mask": np.ones(4, np.int64)})[Y].shape == (4, 4)
+
+
+def test_gears_of_dimensions_cover_only_the_inputs_that_atc_was_told_of(install, tmp_path):
+    options = STYLES["dims"][0]
+    inputs = [*options["inputs"], TensorSpec("scale", "float32", (1, 5))]
+    path = write_om(tmp_path / "net.om", **{**options, "inputs": inputs}, gear_order=["x"])
+    with cleanly(install(), path) as (model, _):
+        assert model.run({"x": ramp(3, 2, 2), "scale": ramp(1, 5)})[Y].shape == (3, 2, 2)
+
+
+@pytest.mark.parametrize("on_chip", [False, True], ids=["card", "board"])
+@pytest.mark.parametrize("style", ["fixed", "batch", "range"])
+def test_an_output_that_is_written_in_part_holds_nothing_of_earlier_requests(install, tmp_path, style, on_chip):
+    options, shapes, _ = STYLES[style]
+    path = write_om(tmp_path / "net.om", **options, weights=SPARSE_OUTPUTS)
+    with cleanly(install(on_chip=on_chip), path) as (model, _):
+        for shape in shapes:
+            assert (model.run({"x": np.full(shape, 7, np.float32)})[Y] == 7).all()
+            assert_relu(model, shape)
 
 
 @pytest.mark.parametrize("style", STYLES)

@@ -122,20 +122,33 @@ def test_ascend_has_no_layers_but_splits_its_time_and_sends_its_vendors_files(ho
     (batch,) = [event for event in events if hasattr(event, "copy_ns")]
     assert batch.copy_ns[0] and batch.compute_ns[0] and batch.copy_ns[0] + batch.compute_ns[0] <= batch.latency_ns[0]
     assert not any(record.violations for record in chip.records())
+    (profiled,) = [record.calls for record in chip.records() if "aclprofInit" in record.calls]
+    order = ["aclInit", "aclprofInit", "aclprofStart", "aclmdlLoadFromFile", "aclprofStop", "aclprofFinalize"]
+    assert [call for call in profiled if call in order] == order
 
 
-@pytest.mark.parametrize("call", ["aclprofInit", "aclprofCreateConfig", "aclprofStart", "aclmdlExecute", "aclprofStop"])
+PROFILER_CALLS = ["aclprofInit", "aclprofCreateConfig", "aclprofStart", "aclprofStop", "aclprofFinalize"]
+
+
+@pytest.mark.parametrize("call", [*PROFILER_CALLS, "aclmdlLoadFromFile", "aclmdlExecute"])
 def test_the_vendors_profiler_is_released_whichever_call_fails(tmp_path, monkeypatch, call):
     chip = install_stand_in(tmp_path / "cann", monkeypatch)
     chip.fail(call)
     with (
-        running("ascend", chip.learn(write_om(tmp_path / "net.om"))) as (model, description),
         pytest.raises(EdgehaulError, match=call),
-        model.profiling(tmp_path),
+        running("ascend", chip.learn(write_om(tmp_path / "net.om")), profile_folder=tmp_path) as (model, description),
     ):
         model.run({description.inputs[0].name: models.X})
+        model.finish_profile()
     (record,) = chip.records()
     assert (record.held, record.violations) == (0, [])
+
+
+def test_a_folder_that_the_vendors_profiler_refuses_is_not_blamed_on_the_model(tmp_path, monkeypatch):
+    model = install_stand_in(tmp_path / "cann", monkeypatch).learn(write_om(tmp_path / "net.om"))
+    (folder := tmp_path / "r&d").mkdir()
+    with pytest.raises(BackendError, match=r"r&d.*refuses a path"), running("ascend", model, profile_folder=folder):
+        pass
 
 
 @pytest.mark.parametrize("name", ["../outside", "{}/outside", "link/outside", "", "a\0b", "mine"])

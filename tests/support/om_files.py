@@ -37,8 +37,10 @@ def om_bytes(
     generation: str = "C",
     compressed: bool | None = None,
     static_aipp: bool = False,
+    dynamic_aipp: Mapping[str, int] | None = None,
     gears: Sequence[Sequence[int]] = (),
     gear_kind: str = "batch",
+    gear_order: Sequence[str] | None = None,
     hiai: bool = False,
     encrypted: bool = False,
     external_weights: bool = False,
@@ -53,14 +55,20 @@ def om_bytes(
     first input, which must be uint8 [N, H, W, 3], take YUV420 bytes. Each gear gives sizes for the None
     dimensions of every input and output, in order. `hiai` implies generation A and no chip. Attributes are
     `compressed` in generation C by default. `attributes` adds to, or replaces, those of the model.
+
+    `dynamic_aipp` has `max_src_image_size` by input. Such an input is given as the source has it, in the layout NCHW
+    unless it names another. `gear_order` lists the inputs of atc's --input_shape, which are all by default.
     """
     if hiai:
         generation, soc = "A", None
     graph = Graph(compressed=generation == "C" if compressed is None else compressed)
     for index, spec in enumerate(inputs):
-        _add_input(graph, index, spec, static_aipp and index == 0, gears)
+        if spec.name in (dynamic_aipp or {}):
+            _add_dynamic_aipp(graph, index, spec, dynamic_aipp, gears)
+        else:
+            _add_input(graph, index, spec, static_aipp and index == 0, gears)
     if gears:
-        _add_gears(graph, inputs, gears, gear_kind)
+        _add_gears(graph, inputs, gears, gear_kind, gear_order)
     if external_weights:
         graph.add("weight", "FileConstant")
     _add_outputs(graph, outputs, gears)
@@ -202,13 +210,34 @@ def _add_input(graph, index, spec, static_aipp, gears) -> None:
     graph.add(spec.name, "Data", inputs=[exact], outputs=[padded], attributes=attributes)
 
 
-def _add_gears(graph, inputs, gears, kind) -> None:
+def _add_dynamic_aipp(graph, index, spec, sizes_bytes, gears) -> None:
+    shapes, most_bytes = [_dimensions(spec, gear) for gear in gears or [()]], sizes_bytes[spec.name]
+    kind = f"{spec.layout or 'NCHW'}:DT_{spec.dtype.upper().removesuffix('32')}:{spec.name}"
+    partner = "ascend_dynamic_aipp_data" + ("" if spec.name == next(iter(sizes_bytes)) else f"_{spec.name}_0_aipp")
+    settings = {"aipp_mode": 2, "input_format": 0, "related_input_rank": index, "max_src_image_size": most_bytes}
+    attributes = {
+        "index": index,
+        "aipp": settings,
+        "_data_related_aipp_mode": "dynamic_aipp",
+        "_data_aipp_data_name_map": partner,
+        "_dynamic_aipp_input_dims": [_dimensions(spec)[0], -1, -1, -1],
+        "_aipp_inputs": [f"{kind}:{_dense_bytes(spec, s)}:{len(s)}:{','.join(map(str, s))}" for s in shapes],
+    }
+    picture = graph.tensor("uint8", [1, most_bytes], "NHWC", most_bytes)
+    graph.add(spec.name, "Data", inputs=[picture], outputs=[picture], attributes=attributes)
+    size_bytes = 64 + 96 * max(shape[0] for shape in shapes)
+    parameters = graph.tensor("uint8", [size_bytes], size_bytes=size_bytes)
+    attributes = {"aipp": settings, "_data_related_aipp_mode": "dynamic_aipp_conf"}
+    graph.add(partner, "AippData", inputs=[parameters], outputs=[parameters], attributes=attributes)
+
+
+def _add_gears(graph, inputs, gears, kind, order) -> None:
     selector = graph.tensor("int32", [len(gears[0])], size_bytes=4 * len(gears[0]))
     graph.add("ascend_mbatch_shape_data", "Data", inputs=[selector], attributes={"index": len(inputs)})
     attributes = {
         "_batch_num": len(gears),
         "mbatch_dynamic_type": _GEAR_KINDS[kind],
-        "user_designate_shape_order": [spec.name for spec in inputs],
+        "user_designate_shape_order": list(order or [spec.name for spec in inputs]),
         **{f"_pred_value_{index}": list(gear) for index, gear in enumerate(gears)},
     }
     graph.add("ascend_mbatch_shape_case", "Case", attributes=attributes)

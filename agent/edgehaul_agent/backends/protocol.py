@@ -11,7 +11,6 @@ at once: on one model if its signature is `thread_safe`, and otherwise each on a
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Optional, Protocol, runtime_checkable
@@ -29,7 +28,8 @@ class LoadInputs:
     """A model on the disk. `stand_in` is the ONNX from which a simulator computes.
 
     `digest` changes with the model's files. `cache` is for `runtime_cache`. `trace_folder` is set when the model is
-    loaded to be traced, and is an empty folder for what the runtime then writes.
+    loaded to be traced, and is an empty folder for what the runtime then writes. `profile_folder` is the same for the
+    vendor's profiler.
     """
 
     path: Path
@@ -39,6 +39,7 @@ class LoadInputs:
     stand_in: Optional[Path] = None
     tuner_file: Optional[Path] = None
     trace_folder: Optional[Path] = None
+    profile_folder: Optional[Path] = None
 
 
 @dataclass(frozen=True)
@@ -130,5 +131,5 @@ class TimesLayers(Protocol):
 
 @runtime_checkable
 class HasProfiler(Protocol):
-    def profiling(self, folder: Path) -> AbstractContextManager[None]:
-        """The vendor's profiler records the runs within the block, and has written to `folder` by its end."""
+    def finish_profile(self) -> None:
+        """Stop the vendor's profiler and complete its files. It records from the load, if given a `profile_folder`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import tempfile
+import uuid
 from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
@@ -34,9 +34,10 @@ def profiler_files(
 
     An empty file yields one empty piece, and symbolic links are skipped. The files are deleted afterwards.
     """
-    with closing(launcher.launch(subject.manifest, subject.settings, keep_going)) as instance:
-        folder = Path(tempfile.mkdtemp(dir=instance.folder))
-        _ask(instance, subject, {"profile": str(folder)}, keep_going)
+    unique = uuid.uuid4().hex  # The release's own files lie beside it.
+    with closing(launcher.launch(subject.manifest, subject.settings, keep_going, profile_name=unique)) as instance:
+        folder = instance.folder / unique
+        _ask(instance, subject, {"profile": True}, keep_going)
         paths = sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
         if not (paths := [path for path in paths if path.is_file() and not path.is_symlink()]):
             raise BackendError("the vendor's profiler wrote no files", hint="See `deploy logs`.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import tempfile
 from contextlib import ExitStack, closing
+from typing import Optional
 
 from edgehaul_agent.serving.instance import PROBE_TIMEOUT_S, Instance
 from edgehaul_agent.serving.lost_requests import LostRequests
@@ -30,15 +31,27 @@ class Launcher:
         self._blobs = blobs
 
     def launch(
-        self, manifest: Manifest, settings: DeviceSettings, keep_going: KeepGoing, *, traced: bool = False
+        self,
+        manifest: Manifest,
+        settings: DeviceSettings,
+        keep_going: KeepGoing,
+        *,
+        traced: bool = False,
+        profile_name: Optional[str] = None,
     ) -> Instance:
-        """Verify the release's files and load it in its own worker. With `traced`, the worker records each layer."""
+        """Verify the release's files and load it in its own worker.
+
+        With `traced`, the worker records each layer. With `profile_name`, the vendor's profiler writes to a new folder
+        of that name in the instance's own.
+        """
         blobs = self._blobs
         with ExitStack() as undo:
             with blobs.holding(manifest.files):
                 blobs.require(manifest.files)
                 folder = undo.enter_context(blobs.checked_out(manifest.files))
             trace_folder = tempfile.mkdtemp(dir=folder) if traced else None
+            if profile_name:
+                (folder / profile_name).mkdir()
             environment = {**environment_for(manifest.backend), **(_BLOCKING_LAUNCHES if traced else {})}
             waiting = None if traced else self.spare.take(manifest.backend)
             process = undo.enter_context(closing(waiting or WorkerProcess(manifest.name, environment)))
@@ -55,6 +68,7 @@ class Launcher:
                 trace_folder,
                 manifest.assumed_range,
                 manifest.recipe,
+                profile_name,
             )
             job = to_data(WorkerRequest(manifest.backend, settings, load))
             timeout_s = manifest.options.load_timeout_s or DEFAULT_LOAD_TIMEOUT_S

@@ -15,7 +15,6 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from edgehaul_agent.backends import import_backend
@@ -125,7 +124,7 @@ def _answer(
     if "trace" in request:
         return to_data(trace(ready, inputs)), {}
     if "profile" in request:
-        run_profiled(ready, inputs, Path(request["profile"]))
+        run_profiled(ready, inputs)
         return {}, {}
     started_ns = time.perf_counter_ns()
     outputs = predictor.around(ready.copies[request.get("copy", 0)].run)(inputs)

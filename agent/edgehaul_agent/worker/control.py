@@ -38,6 +38,7 @@ class Load:
     trace_folder: Optional[str] = None
     assumed_range: Optional[InputRange] = None
     recipe: Optional[Recipe] = None
+    profile_folder: Optional[str] = None
 
 
 @dataclass(frozen=True)

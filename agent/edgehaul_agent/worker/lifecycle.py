@@ -99,8 +99,16 @@ def loaded(backend: Backend, settings: DeviceSettings, load: Load) -> Iterator[L
         header = read_header(path)
         header.require_side_files(path)
         require_runnable(header, capabilities)
-        stand_in, tuner_file = place(load.stand_in), place(load.options.tuner_file)
-        files = LoadInputs(path, header, Path(load.cache), load.digest, stand_in, tuner_file, place(load.trace_folder))
+        files = LoadInputs(
+            path,
+            header,
+            Path(load.cache),
+            load.digest,
+            stand_in=place(load.stand_in),
+            tuner_file=place(load.options.tuner_file),
+            trace_folder=place(load.trace_folder),
+            profile_folder=place(load.profile_folder),
+        )
         unload = undo.enter_context(ExitStack())
 
         def load_model(options: RunOptions = load.options) -> LoadedModel:

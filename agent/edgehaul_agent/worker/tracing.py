@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from edgehaul_agent.backends.protocol import HasProfiler, LoadedModel, TimesLayers
 from edgehaul_agent.worker.control import Burst
 from edgehaul_agent.worker.lifecycle import Loaded
@@ -26,14 +24,14 @@ def trace(ready: Loaded, inputs: Tensors) -> LayerTrace:
     return ready.model.layers()
 
 
-def run_profiled(ready: Loaded, inputs: Tensors, folder: Path) -> None:
+def run_profiled(ready: Loaded, inputs: Tensors) -> None:
     if not isinstance(ready.model, HasProfiler):
         raise UnsupportedModelError(
             f"the {ready.capabilities.backend} back end has no vendor's profiler", hint="Only ascend has one."
         )
     ready.model.run(inputs)
-    with ready.model.profiling(folder):
-        _repeat(ready.model, inputs)
+    _repeat(ready.model, inputs)
+    ready.model.finish_profile()
 
 
 def _repeat(model: LoadedModel, inputs: Tensors) -> None:

@@ -1,4 +1,4 @@
-"""A strict stand-in for AscendCL, written from the published interface. Passing against it proves nothing about a chip.
+"""A strict stand-in for AscendCL, written from Huawei's source. Passing against it proves nothing about a chip.
 
 It refuses calls out of order, without the thread's context, or with a wrong handle, size or kind of copy. As a card
 it gives out addresses that the host cannot read. It allows one aclInit, and nothing after aclFinalize.
@@ -15,10 +15,10 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from support.ascend.tables import ROUND_TO_FLOAT16, write_table
+from support.ascend.tables import ROUND_TO_FLOAT16, SPARSE_OUTPUTS, write_table
 from support.tools import built, program
 
-__all__ = ["ROUND_TO_FLOAT16", "StandIn", "compile_library", "install_stand_in"]
+__all__ = ["ROUND_TO_FLOAT16", "SPARSE_OUTPUTS", "StandIn", "compile_library", "install_stand_in"]
 
 _HERE = Path(__file__).parent
 
@@ -30,6 +30,7 @@ def install_stand_in(folder, monkeypatch, soc="Ascend310B4", *, on_chip=False, d
     (counted round), whose elements repeat or end early to fit; other outputs are zeros. Results are rounded to float16
     for every model with `float16=True`, or for one made by `write_om(..., weights=ROUND_TO_FLOAT16)`. An input with
     one None and a `size_bytes` has the shape range that fills that size; any other None is unbounded.
+    Dynamic AIPP is applied before the Relu. With `weights=SPARSE_OUTPUTS`, only positive results are written.
 
     `on_chip` is the run mode of boards. `layout` is "one" for libascendcl.so, "old" for that without its newer
     functions or a profiler, or "split" for the newest libraries, which need a worker's LD_LIBRARY_PATH.
@@ -98,13 +99,13 @@ def compile_library(path, *arguments, needs=()):
 
 def _build(folder, layout):
     folder.mkdir()
-    runtime, models, profiler = _HERE / "runtime.c", _HERE / "models.c", _HERE / "profiler.c"
+    runtime, models, profiler = _HERE / "runtime.c", [_HERE / "models.c", _HERE / "aipp.c"], _HERE / "profiler.c"
     if layout == "split":
         compile_library(folder / "libgraph.so")
         compile_library(folder / "libacl_rt.so", runtime, needs=["libgraph.so"])
-        compile_library(folder / "libacl_mdl.so", models, needs=["libacl_rt.so"])
+        compile_library(folder / "libacl_mdl.so", *models, needs=["libacl_rt.so"])
         compile_library(folder / "libmsprofiler.so", profiler, needs=["libacl_rt.so"])
     else:
         compile_library(
-            folder / "libascendcl.so", runtime, models, *{"one": [profiler], "old": ["-DOLD_RELEASE"]}[layout]
+            folder / "libascendcl.so", runtime, *models, *{"one": [profiler], "old": ["-DOLD_RELEASE"]}[layout]
         )

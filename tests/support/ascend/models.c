@@ -1,5 +1,6 @@
 /* The stand-in's models. It reads a model's tensors from the table that tables.py writes for it. */
 #include "stand_in.h"
+#include "aipp.h"
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,10 +11,16 @@ typedef struct { char name[128]; size_t count; int64_t sizes[128]; } Dims;
 typedef struct { size_t count; int64_t pairs[128][2]; } Pairs;
 typedef struct { size_t count; uint64_t sizes[128]; } Batches;
 typedef struct { size_t rank; int64_t sizes[MAX_RANK]; } Shape;
-/* `most` is the upper end of a range, or the largest gear. */
-typedef struct { char name[512]; int dtype; size_t item, size; Shape shape, most, geared[MAX_GEARS]; } Tensor;
+/* `most` is the upper end of a range, or the largest gear. With dynamic AIPP, input `parameters` steers this one. */
 typedef struct {
-    int style, float16, external, gear_count, gear;
+    char name[512];
+    int dtype, parameters;
+    size_t item, size;
+    Shape shape, most, geared[MAX_GEARS];
+    AippTarget aipp;
+} Tensor;
+typedef struct {
+    int style, float16, sparse, external, gear_count, gear;
     size_t inputs, outputs;
     Dims gears[MAX_GEARS];
     Tensor in[MAX_TENSORS], out[MAX_TENSORS];
@@ -52,7 +59,8 @@ static void read_shape(FILE *file, Shape *shape) { shape->rank = numbers(file, s
 
 static Model *read_table(FILE *file) {
     Model *model = calloc(1, sizeof *model);
-    model->style = number(file), model->float16 = number(file), model->external = number(file);
+    model->style = number(file), model->float16 = number(file), model->sparse = number(file);
+    model->external = number(file);
     model->gear_count = number(file), model->inputs = number(file), model->outputs = number(file);
     if (model->gear_count > MAX_GEARS || model->inputs > MAX_TENSORS || model->outputs > MAX_TENSORS) abort();
     for (int g = 0; g < model->gear_count; g++) model->gears[g].count = numbers(file, model->gears[g].sizes, 128);
@@ -62,6 +70,10 @@ static Model *read_table(FILE *file) {
         tensor->dtype = number(file), tensor->item = number(file), tensor->size = number(file);
         read_shape(file, &tensor->shape), read_shape(file, &tensor->most);
         for (int g = 0; g < model->gear_count; g++) read_shape(file, &tensor->geared[g]);
+        int64_t aipp[7];
+        if (!numbers(file, aipp, 7)) continue;
+        tensor->parameters = aipp[0];
+        tensor->aipp = (AippTarget){aipp[1], aipp[2], aipp[3], aipp[4], aipp[5], aipp[6]};
     }
     fclose(file);
     return model;
@@ -105,8 +117,9 @@ int aclmdlLoadFromFile(const char *path, uint32_t *id) {
 
 int aclmdlUnload(uint32_t id) {
     Model *model = model_of(id);
+    REQUIRE_AS(NO_MODEL, model);
     RELEASE(IN_CONTEXT, MODEL, model);
-    REQUIRE(model->context == current_context());
+    REQUIRE_AS(OTHER_CONTEXT, model->context == current_context());
     return code;
 }
 
@@ -115,7 +128,8 @@ int aclmdlDestroyDesc(Desc *desc) { RELEASE(INITIALISED, DESC, desc); return cod
 
 int aclmdlGetDesc(Desc *desc, uint32_t id) {
     ENTER(IN_CONTEXT);
-    REQUIRE(holds(DESC, desc) && model_of(id));
+    REQUIRE(holds(DESC, desc));
+    REQUIRE_AS(NO_MODEL, model_of(id));
     desc->model = model_of(id);
     return 0;
 }
@@ -133,7 +147,7 @@ static int give(Dims *dims, Shape shape) {
 
 size_t aclmdlGetNumInputs(Desc *desc) { MODEL_OR(0); return model->inputs; }
 size_t aclmdlGetNumOutputs(Desc *desc) { MODEL_OR(0); return model->outputs; }
-const char *aclmdlGetInputNameByIndex(Desc *desc, size_t i) { INPUT_OR(NULL); return model->in[i].name; }
+const char *aclmdlGetInputNameByIndex(Desc *desc, size_t i) { INPUT_OR(""); return model->in[i].name; }
 size_t aclmdlGetInputSizeByIndex(Desc *desc, size_t i) { INPUT_OR(0); return model->in[i].size; }
 size_t aclmdlGetOutputSizeByIndex(Desc *desc, size_t i) { OUTPUT_OR(0); return model->out[i].size; }
 int aclmdlGetInputDataType(Desc *desc, size_t i) { INPUT_OR(-1); return model->in[i].dtype; }
@@ -163,7 +177,7 @@ int aclmdlGetInputDimsRange(Desc *desc, size_t i, Pairs *range) {
     THE_MODEL;
     REQUIRE(i < model->inputs);
     Tensor *tensor = &model->in[i];
-    range->count = tensor->shape.rank;
+    range->count = model->style == RANGES ? tensor->shape.rank : 0;
     for (size_t axis = 0; axis < range->count; axis++) {
         range->pairs[axis][0] = tensor->shape.sizes[axis] < 0 ? 1 : tensor->shape.sizes[axis];
         range->pairs[axis][1] = tensor->most.sizes[axis];
@@ -204,7 +218,10 @@ int aclmdlGetInputDynamicDims(Desc *desc, size_t index, Dims *gears, size_t coun
 static int choose(uint32_t id, Dataset *inputs, size_t index, int style, const int64_t *sizes, size_t count) {
     Model *model = model_of(id);
     REQUIRE(model && model->style == style && holds(DATASET, inputs));
-    REQUIRE(index == model->inputs - 1 && index < inputs->count);
+    REQUIRE(index < model->inputs && index < inputs->count);
+    REQUIRE(!strcmp(model->in[index].name, "ascend_mbatch_shape_data"));
+    Buffer *buffer = inputs->buffers[index];
+    REQUIRE_AS(145012, behind(buffer->data, model->in[index].size) && buffer->size >= model->in[index].size);
     for (int g = 0; g < model->gear_count; g++)
         if (model->gears[g].count == count && !memcmp(model->gears[g].sizes, sizes, count * sizeof *sizes))
             return model->gear = g, inputs->gear_set = 1, 0;
@@ -224,6 +241,16 @@ int aclmdlSetDynamicHWSize(uint32_t id, Dataset *inputs, size_t index, uint64_t 
 int aclmdlSetInputDynamicDims(uint32_t id, Dataset *inputs, size_t index, const Dims *dims) {
     ENTER(IN_CONTEXT);
     return choose(id, inputs, index, DIMS, dims->sizes, dims->count);
+}
+
+int aclmdlSetAIPPByInputIndex(uint32_t id, Dataset *inputs, size_t index, const Aipp *aipp) {
+    ENTER(IN_CONTEXT);
+    Model *model = model_of(id);
+    REQUIRE_AS(NO_MODEL, model);
+    REQUIRE(holds(DATASET, inputs) && inputs->count == model->inputs && index < inputs->count);
+    REQUIRE_AS(500001, model->in[index].parameters);
+    Buffer *buffer = inputs->buffers[model->in[index].parameters];
+    return store_aipp(aipp, model->in[index].aipp, behind(buffer->data, buffer->size), buffer->size);
 }
 
 Dataset *aclmdlCreateDataset(void) { ENTER_OR(NULL); return hold(DATASET, calloc(1, sizeof(Dataset))); }
@@ -302,10 +329,12 @@ static double value_at(const Tensor *tensor, const void *data, size_t i) {
     }
 }
 
+/* The graph engine does not clear an output, so what a `sparse` kernel skips keeps its earlier bytes. */
 static void compute(Model *model, Tensor *in, const void *from, size_t given, Tensor *out, void *to, size_t count) {
-    memset(to, 0, count * out->item);
+    if (!model->sparse) memset(to, 0, count * out->item);
     for (size_t i = 0; given && i < count; i++) {
         double value = value_at(in, from, i % given);
+        if (model->sparse && value <= 0) continue;
         value = value < 0 ? 0 : model->float16 ? (double)(_Float16)value : value;
         if (out->dtype == 0) ((float *)to)[i] = value;
         if (out->dtype == 1) ((_Float16 *)to)[i] = value;
@@ -316,7 +345,9 @@ int aclmdlExecute(uint32_t id, Dataset *inputs, Dataset *outputs) {
     ENTER(IN_CONTEXT);
     executions++;
     Model *model = model_of(id);
-    REQUIRE(model && model->context == current_context() && holds(DATASET, inputs) && holds(DATASET, outputs));
+    REQUIRE_AS(NO_MODEL, model);
+    REQUIRE_AS(OTHER_CONTEXT, model->context == current_context());
+    REQUIRE(holds(DATASET, inputs) && holds(DATASET, outputs));
     REQUIRE(inputs->count == model->inputs && outputs->count == model->outputs);
     REQUIRE(inputs->gear_set == !!model->gear_count);
     size_t given[MAX_TENSORS], free_count = 0;
@@ -332,7 +363,7 @@ int aclmdlExecute(uint32_t id, Dataset *inputs, Dataset *outputs) {
             REQUIRE(told->dtype == tensor->dtype && told->shape.rank == tensor->shape.rank);
             for (size_t axis = 0; axis < told->shape.rank; axis++) {
                 int64_t size = told->shape.sizes[axis], most = tensor->most.sizes[axis];
-                if (size < 1 || (most >= 0 && size > most)) return refuse(145000, "the shape is out of range");
+                if (size < 1 || (most >= 0 && size > most)) return refuse(INVALID, "the shape is out of range");
                 if (tensor->shape.sizes[axis] < 0) free_sizes[free_count++] = size;
             }
             given[i] = elements(told->shape);
@@ -354,7 +385,19 @@ int aclmdlExecute(uint32_t id, Dataset *inputs, Dataset *outputs) {
         REQUIRE(behind(buffer->data, buffer->size) && buffer->size >= size);
         REQUIRE(model->style == RANGES || buffer->size == tensor->size);
         void *from = behind(inputs->buffers[i]->data, 0);
-        compute(model, &model->in[i], from, given[i], tensor, behind(buffer->data, size), elements(shape));
+        void *to = behind(buffer->data, size);
+        if (!model->in[i].parameters) {
+            compute(model, &model->in[i], from, given[i], tensor, to, elements(shape));
+            continue;
+        }
+        AippTarget target = model->in[i].aipp;
+        int rows = model->style == BATCH ? model->gears[model->gear].sizes[0] : target.batch;
+        size_t count = (size_t)rows * target.channels * target.height * target.width;
+        float *values = malloc(count * sizeof *values);
+        int was_set = apply_aipp(behind(inputs->buffers[model->in[i].parameters]->data, 0), target, from, rows, values);
+        if (was_set) compute(model, &(Tensor){.dtype = 0}, values, count, tensor, to, elements(shape));
+        free(values);
+        REQUIRE_AS(507011, was_set);
     }
     return 0;
 }

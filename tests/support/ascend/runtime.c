@@ -81,6 +81,12 @@ void *hold(enum kind kind, void *handle) {
 
 int holds(enum kind kind, const void *handle) { return find(handle) && find(handle)->kind == kind; }
 
+int count_held(enum kind kind) {
+    int count = 0;
+    for (int i = 0; i < held_count; i++) count += held[i].kind == kind;
+    return count;
+}
+
 /* Handles are never freed, so that a stale one cannot come to name something new. */
 void drop(const void *handle) {
     struct held *entry = find(handle);
@@ -190,12 +196,22 @@ int aclrtFree(void *address) {
     return code;
 }
 
+/* The real one tells the direction from the addresses. This one also wants the kind that Huawei's samples give. */
 int aclrtMemcpy(void *to, size_t room, const void *from, size_t count, int kind) {
     ENTER(IN_CONTEXT);
     int inward = holds(MEMORY, to);
-    REQUIRE(to && from && count > 0 && count <= room && inward != holds(MEMORY, from));
+    REQUIRE(to && from && inward != holds(MEMORY, from));
+    REQUIRE_AS(RUNTIME_INVALID, count > 0 && count <= room);
     REQUIRE(kind == (on_chip ? 3 : inward ? 1 : 2));
     REQUIRE(inward ? behind(to, room) : behind(from, count));
     memcpy(inward ? behind(to, room) : to, inward ? from : behind(from, count), count);
+    return 0;
+}
+
+int aclrtMemset(void *address, size_t room, int32_t value, size_t count) {
+    ENTER(IN_CONTEXT);
+    REQUIRE(behind(address, room));
+    REQUIRE_AS(RUNTIME_INVALID, count > 0 && count <= room);
+    memset(behind(address, room), value, count);
     return 0;
 }

@@ -9,8 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from edgehaul_core.formats import read_header
+from edgehaul_core.formats.binary.source import BoundedReader
+from edgehaul_core.formats.om.graph import ModelDef
 
 ROUND_TO_FLOAT16 = b"stand-in: round to float16"
+SPARSE_OUTPUTS = b"stand-in: write only positive results"
 
 _DTYPES = ["float32", "float16", "int8", "int32", "uint8", "", "int16", "uint16", "uint32", "int64", "uint64"]
 _DTYPES += ["float64", "bool"]
@@ -28,20 +31,58 @@ def write_table(folder, float16, model):
     choices = gears or [limits]
     inputs = [_filled(header.inputs, choice, shared) for choice in choices]
     outputs = [_filled(header.outputs, choice, True) for choice in choices]
-    flags = [_STYLES.index(style), int(float16 or ROUND_TO_FLOAT16 in content), int(header.external_weights)]
-    lines = [_line(*flags, len(gears), len(header.inputs) + bool(gears), len(header.outputs))]
+    flags = [_STYLES.index(style), int(float16 or ROUND_TO_FLOAT16 in content), int(SPARSE_OUTPUTS in content)]
+    pictures, shown = _dynamic_aipp(model, header), len(header.inputs) + bool(gears)
+    lines = [_line(*flags, int(header.external_weights), len(gears), shown + len(pictures), len(header.outputs))]
     for gear, shapes in zip(gears, inputs, strict=False):
-        lines.append(_counted([size for shape in shapes for size in shape] if style == "dims" else gear))
+        # A gear of dimensions covers the inputs that atc was told of, in that order, and no others.
+        by_name = dict(zip((spec.name for spec in header.inputs), shapes, strict=True))
+        sizes = [size for name in header.gears.input_order for size in by_name[name]]
+        lines.append(_counted(sizes if style == "dims" else gear))
     for index, spec in enumerate(header.inputs):
-        lines += _tensor(spec, [shapes[index] for shapes in inputs], bool(gears))
+        if spec.name in pictures:
+            _, stated, target = pictures[spec.name]
+            aipp = [shown + list(pictures).index(spec.name), *target]
+            lines += [spec.name, _line(4, 1, target[-1]), *[_counted(stated)] * (2 + len(gears)), _counted(aipp)]
+        else:
+            lines += _tensor(spec, [shapes[index] for shapes in inputs], bool(gears))
     if gears:
-        count = len(gears[0])
-        lines += ["ascend_mbatch_shape_data", _line(3, 4, 4 * count), *[_counted([count])] * (2 + len(gears))]
+        lines += _vector("ascend_mbatch_shape_data", "int32", len(gears[0]), gears)
+    for name, _, (batch, *_) in pictures.values():
+        lines += _vector(name, "uint8", 64 + 96 * batch, gears)
     for index, spec in enumerate(header.outputs):
         lines += _tensor(spec, [shapes[index] for shapes in outputs], bool(gears))
     draft = folder / f"draft-{os.getpid()}"
     draft.write_text("\n".join(lines) + "\n")
     draft.replace(folder / f"{zlib.adler32(content):08x}")
+
+
+def _dynamic_aipp(model, header):
+    """By input: the name of its parameters' input, the shape that AscendCL reports, and the C code's AippTarget.
+
+    These come from the graph's attributes, as the real loader's do, so that a mistake in the header is not shared.
+    """
+    found = {}
+    with model.open("rb") as file:
+        partition = next(each for each in header.partitions if each.type_name == "MODEL_DEF")
+        definition = ModelDef(BoundedReader(file, model.name), partition)
+        for op in definition.root_ops({"Data"}):
+            if op.attributes.text("_data_related_aipp_mode") == "dynamic_aipp":
+                records = [text.split(":") for text in op.attributes.texts("_aipp_inputs")]
+                layout, *_, sizes = max(records, key=lambda record: int(record[3]))
+                axes = dict(zip(layout, map(int, sizes.split(",")), strict=True))
+                most_bytes = op.attributes.nested("aipp").integer("max_src_image_size")
+                found[op.name] = (
+                    op.attributes.text("_data_aipp_data_name_map"),
+                    op.attributes.dimensions("_dynamic_aipp_input_dims"),
+                    [*map(axes.get, "NCHW"), int(layout == "NCHW"), most_bytes],
+                )
+    return found
+
+
+def _vector(name, dtype, count, gears):
+    item = np.dtype(dtype).itemsize
+    return [name, _line(_DTYPES.index(dtype), item, item * count), *[_counted([count])] * (2 + len(gears)), "0"]
 
 
 def _limits(spec):
@@ -64,7 +105,7 @@ def _tensor(spec, shapes, geared):
     size_bytes = spec.size_bytes if spec.is_packed else 0 if -1 in most else math.prod(most) * item
     stated = [-1 if size is None else size for size in spec.shape]
     described = [stated, most, *(shapes if geared else [])]
-    return [spec.name, _line(_DTYPES.index(spec.dtype), item, size_bytes), *map(_counted, described)]
+    return [spec.name, _line(_DTYPES.index(spec.dtype), item, size_bytes), *map(_counted, described), "0"]
 
 
 def _line(*numbers):

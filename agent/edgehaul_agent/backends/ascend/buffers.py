@@ -58,6 +58,9 @@ class Buffer:
         self._free()
         self._acl.call("aclUpdateDataBuffer", self.handle, None, 0)
 
+    def clear(self) -> None:
+        self._acl.call("aclrtMemset", self._address, self._capacity_bytes, 0, self._capacity_bytes)
+
     def write(self, array: Array) -> None:
         dense, kind = np.ascontiguousarray(array), DEVICE_TO_DEVICE if self._on_chip else HOST_TO_DEVICE
         if dense.nbytes:

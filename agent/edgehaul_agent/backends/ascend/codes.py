@@ -7,6 +7,7 @@ from typing import Optional
 from edgehaul_core.errors import BackendError, EdgehaulError, OutOfMemoryError
 
 ALREADY_INITIALISED = 100002
+INVALID_FILE = 100003
 INVALID_ARGUMENT = frozenset([100000, 145000, 145012, 145013])
 
 PERMISSION_HINT = (
@@ -27,7 +28,7 @@ _BY_HINT = {
         245000: "the graph engine is out of memory",
     },
     _REBUILD_HINT: {
-        100003: "invalid file",
+        INVALID_FILE: "invalid file",
         100012: "the model cannot be deserialised",
         100013: "the model cannot be parsed",
         100014: "the model cannot be read",
@@ -54,15 +55,21 @@ _BY_HINT = {
     "Install CANN's operator package for this chip, or correct ASCEND_OPP_PATH.": {
         148049: "invalid path of the operator package"
     },
+    "Stop any other profiler on the device, such as msprof, and unset PROFILING_MODE for the agent.": {
+        100042: "the profiler is already running",
+        148047: "another of the profiler's interfaces is in use",
+    },
     _FAULT_HINT: {
         100000: "invalid parameter",
         100001: "the runtime is not initialised",
         ALREADY_INITIALISED: "initialised twice",
+        100010: "invalid configuration of the profiler",
         100011: "invalid model id",
         100017: "the inputs do not match the model",
         100018: "the outputs do not match the model",
         100019: "the model is not dynamic",
         100037: "finalised twice",
+        100043: "the profiler is not running",
         107000: "invalid parameter",
         107002: "this thread has no context",
         107003: "the stream is in another context",
@@ -70,16 +77,22 @@ _BY_HINT = {
         145000: "invalid parameter",
         145001: "the executor is not initialised",
         145003: "invalid model id",
+        145011: "invalid address of a dynamic input",
         145012: "invalid length of a dynamic input",
         145013: "invalid batch size",
+        145014: "AIPP's batch is empty",
+        145015: "the input has no AIPP",
+        145016: "invalid AIPP mode",
         148051: "related resources were not released",
         200001: "this call is not supported",
         200006: "this feature is not supported",
+        200007: "the profiler cannot record this",
         207000: "this feature is not supported",
         500000: "internal error",
         500001: "internal failure",
         500002: "the graph engine failed",
         500003: "the runtime failed",
+        500005: "the profiler failed",
         507010: "the device's heartbeat was lost",
         507011: "the model failed to execute",
         507014: "an AI Core timed out",

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from contextlib import AbstractContextManager, ExitStack
-from pathlib import Path
-from typing import cast
+from contextlib import ExitStack
+from typing import Optional, cast
 
 from edgehaul_agent.backends.ascend.buffers import Context, Dataset
 from edgehaul_agent.backends.ascend.codes import INVALID_ARGUMENT
 from edgehaul_agent.backends.ascend.descriptors import is_dynamic, read_descriptors
-from edgehaul_agent.backends.ascend.profiler import profiling
+from edgehaul_agent.backends.ascend.profiler import Profiler
 from edgehaul_agent.backends.ascend.shapes import FixedShapes, GearShapes, Ranges
 from edgehaul_agent.backends.protocol import LoadInputs, Signature
 from edgehaul_agent.backends.split_timer import run_in_steps
@@ -28,9 +27,13 @@ class AscendModel:
         header, acl = cast(OmHeader, files.header), context.acl
         _require_drivable(header, files)
         self._context, self._acl, self._provider = context, acl, provider
-        self._index, self._split_ns = index, (0, 0)
+        self._split_ns = (0, 0)
+        self._profiler: Optional[Profiler] = None
         with ExitStack() as undo:
             acl.call("aclrtSetCurrentContext", context.handle)
+            if files.profile_folder:
+                self._profiler = Profiler(acl, index, files.profile_folder)
+                undo.callback(self._profiler.close)
             # Only from a path does the runtime find the folder weight/ beside the model.
             self._id = acl.fetch("aclmdlLoadFromFile", os.fsencode(files.path)).value
             undo.callback(acl.release, "aclmdlUnload", self._id)
@@ -57,8 +60,9 @@ class AscendModel:
     def last_split_ns(self) -> tuple[int, int]:
         return self._split_ns
 
-    def profiling(self, folder: Path) -> AbstractContextManager[None]:
-        return profiling(self._acl, self._index, folder)
+    def finish_profile(self) -> None:
+        if self._profiler:
+            self._profiler.finish()
 
     def copy_in(self, inputs: Tensors) -> None:
         # The current context belongs to the thread.
@@ -66,6 +70,11 @@ class AscendModel:
         self._shapes.select(inputs)
         for index, spec in self._descriptors.inputs.items():
             self._inputs.buffers[index].write(inputs[spec.name])
+        # Neither aclrtMalloc nor an execution clears an output. What an operator leaves unwritten, such as the rows
+        # past a detector's count, would hold an earlier request's values.
+        for buffer, output in zip(self._outputs.buffers, self._descriptors.outputs):
+            if output.size_bytes:
+                buffer.clear()
 
     def execute(self) -> None:
         """Blocks until the chip is done. May be repeated on the same inputs."""

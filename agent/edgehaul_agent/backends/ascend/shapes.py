@@ -42,7 +42,7 @@ class GearShapes(FixedShapes):
     def __init__(self, *model: Any, order: Sequence[str]) -> None:
         super().__init__(*model)
         names = [spec.name for spec in self._descriptors.inputs.values()]
-        self._order = order if sorted(order) == sorted(names) else names
+        self._order = [name for name in order if name in names] or names
         self._kind, self._gears = self._read_gears()
 
     def select(self, inputs: Tensors) -> None:
@@ -62,7 +62,7 @@ class GearShapes(FixedShapes):
 
     def _gear_of(self, inputs: Tensors) -> Shape:
         if self._kind == _DIMS:
-            # The runtime counts every dimension of every input here, the fixed ones too.
+            # The runtime counts every dimension here, the fixed ones too, but only of the inputs that atc was given.
             asked = {tuple(size for name in self._order for size in inputs[name].shape)}
         else:
             asked = {

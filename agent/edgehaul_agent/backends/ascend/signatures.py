@@ -79,6 +79,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "aclrtMalloc": (_STATUS, POINTER(c_void_p), _SIZE, _ENUM),
     "aclrtFree": (_STATUS, c_void_p),
     "aclrtMemcpy": (_STATUS, c_void_p, _SIZE, c_void_p, _SIZE, _ENUM),
+    "aclrtMemset": (_STATUS, c_void_p, _SIZE, c_int, _SIZE),
     "aclmdlLoadFromFile": (_STATUS, c_char_p, POINTER(_MODEL)),
     "aclmdlUnload": (_STATUS, _MODEL),
     "aclmdlExecute": (_STATUS, _MODEL, _HANDLE, _HANDLE),
