@@ -14,7 +14,7 @@ from edgehaul_core.formats import read_header
 from edgehaul_core.tensors import TensorSpec
 from support.ascend import ROUND_TO_FLOAT16, SPARSE_OUTPUTS, install_stand_in
 from support.backends import running
-from support.om_files import OUTPUT, Graph, container, write_om
+from support.om_files import OUTPUT, write_om
 
 Y = OUTPUT.name
 
@@ -108,9 +108,9 @@ def test_an_output_that_is_written_in_part_holds_nothing_of_earlier_requests(ins
             assert_relu(model, shape)
 
 
-@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("style", [*STYLES, "dynamic_aipp"])
 def test_whichever_call_fails_all_is_released_and_the_device_is_reset_once(install, tmp_path, caplog, style):
-    options, shapes, _ = STYLES[style]
+    options, shapes, _ = STYLES.get(style) or (relu((1, 3, 2, 2), dynamic_aipp={"x": 12}), [], None)
     path = write_om(tmp_path / "net.om", **options)
 
     def life(nth):
@@ -122,6 +122,8 @@ def test_whichever_call_fails_all_is_released_and_the_device_is_reset_once(insta
             with running("ascend", path) as (model, _):
                 for shape in shapes:
                     assert_relu(model, shape)
+                if style == "dynamic_aipp":
+                    assert (model.run({"x": np.full((1, 2, 2, 3), 255, np.uint8)})[Y] == 1).all()
         except EdgehaulError as raised:
             error = raised
         if nth > 1:
@@ -158,18 +160,12 @@ def test_static_aipp_takes_the_images_bytes(install, tmp_path):
         assert model.run({"x": np.arange(6, dtype=np.uint8)})[Y].tolist() == [0, 1, 2, 3, 4, 5]
 
 
-def test_aipp_that_a_request_cannot_drive_is_refused(install, tmp_path):
+def test_static_aipp_for_yuv_with_gears_is_refused(install, tmp_path):
     install()
-    graph = Graph()
-    image = graph.tensor("uint8", [1, 2, 2, 3], size_bytes=12)
-    graph.add("x", "Data", inputs=[image], attributes={"_data_related_aipp_mode": "dynamic_aipp"})
-    graph.add("out", "NetOutput", inputs=[image])
-    (dynamic := tmp_path / "dynamic.om").write_bytes(container([[(0, graph.model_def())]]))
     images = [TensorSpec("x", "uint8", (None, 2, 2, 3))]
     geared = write_om(tmp_path / "geared.om", inputs=images, static_aipp=True, gears=[[1], [2]])
-    for path, reason in ((dynamic, "dynamic AIPP.*aipp_mode: static"), (geared, "YUV420SP_U8.*fixed shape")):
-        with pytest.raises(UnsupportedModelError, match=reason), running("ascend", path):
-            pass
+    with pytest.raises(UnsupportedModelError, match=r"YUV420SP_U8.*fixed shape"), running("ascend", geared):
+        pass
 
 
 def test_external_weights_are_found_beside_the_model(install, tmp_path):

@@ -9,12 +9,13 @@ from __future__ import annotations
 from pathlib import Path
 
 from edgehaul_agent.backends.protocol import LoadInputs, Signature
-from edgehaul_core.ascend.pairing import pair_signatures
+from edgehaul_core.ascend.pairing import pair_with_source
 from edgehaul_core.errors import UnsupportedModelError
 from edgehaul_core.formats import ModelHeader
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.messages import Capabilities, DeviceSettings
 from edgehaul_core.tensors import Array, Tensors
+from edgehaul_core.vision.recipe import Preprocessing
 
 OPENS_NO_DRIVER = True
 _RUNTIME = "the Ascend simulator"
@@ -32,7 +33,7 @@ class SimulatedDevice:
     def load(self, files: LoadInputs, options: RunOptions) -> DescribedModel | ComputedModel:
         if files.stand_in is None:
             return DescribedModel(files.header)
-        return ComputedModel(files.header, files.stand_in)
+        return ComputedModel(files.header, files.stand_in, files.pictures)
 
     def reset(self) -> None:
         """No device was set."""
@@ -57,13 +58,13 @@ class DescribedModel:
 
 
 class ComputedModel:
-    def __init__(self, header: ModelHeader, source: Path) -> None:
+    def __init__(self, header: ModelHeader, source: Path, pictures: Preprocessing | None) -> None:
         # Describing an .om must work on a device that has no ONNX Runtime.
         from edgehaul_core.runtimes.ort_session import OrtSession, session_options
 
         self._header = header
         self._session = OrtSession(source, session_options())
-        self._pairing = pair_signatures(header.inputs, header.outputs, self._session.inputs, self._session.outputs)
+        self._pairing = pair_with_source(header, self._session.inputs, self._session.outputs, pictures)
 
     def describe(self) -> Signature:
         note = "the .om itself was not executed; answers come from its source ONNX, on the CPU"

@@ -21,6 +21,7 @@ from edgehaul_core.measurement import LayerTrace
 from edgehaul_core.messages import Capabilities, DeviceSettings, Kernel
 from edgehaul_core.padding import PaddedList
 from edgehaul_core.tensors import Array, Tensors, TensorSpec
+from edgehaul_core.vision.recipe import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class LoadInputs:
 
     `digest` changes with the model's files. `cache` is for `runtime_cache`. `trace_folder` is set when the model is
     loaded to be traced, and is an empty folder for what the runtime then writes. `profile_folder` is the same for the
-    vendor's profiler.
+    vendor's profiler. `pictures` is from the release's recipe, for a chip that does a part of it.
     """
 
     path: Path
@@ -40,6 +41,7 @@ class LoadInputs:
     tuner_file: Optional[Path] = None
     trace_folder: Optional[Path] = None
     profile_folder: Optional[Path] = None
+    pictures: Optional[Preprocessing] = None
 
 
 @dataclass(frozen=True)

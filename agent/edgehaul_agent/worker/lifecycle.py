@@ -108,6 +108,7 @@ def loaded(backend: Backend, settings: DeviceSettings, load: Load) -> Iterator[L
             tuner_file=place(load.options.tuner_file),
             trace_folder=place(load.trace_folder),
             profile_folder=place(load.profile_folder),
+            pictures=load.recipe.pictures if load.recipe else None,
         )
         unload = undo.enter_context(ExitStack())
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Optional
 
 import numpy as np
 
+from edgehaul_core.ascend.aipp import AippSettings, aipp_settings
 from edgehaul_core.errors import UnsupportedModelError
+from edgehaul_core.formats import ModelHeader
 from edgehaul_core.tensors import BFLOAT16, Array, Dimension, Tensors, TensorSpec, match_outputs
+from edgehaul_core.vision.recipe import ImageOptions
 
 _FLOATS = frozenset(["float16", "float32", "float64"])
 
@@ -20,13 +23,19 @@ Pairs = tuple[tuple[TensorSpec, TensorSpec], ...]
 
 @dataclass(frozen=True)
 class Pairing:
-    """Each pair is the model's tensor and then the source's, in the model's order."""
+    """Each pair is the model's tensor and then the source's, in the model's order.
+
+    An input with dynamic `aipp` is paired as the tensor that the chip makes of it.
+    """
 
     inputs: Pairs
     outputs: Pairs
+    aipp: tuple[AippSettings, ...] = ()
 
     def to_source(self, inputs: Tensors) -> dict[str, Array]:
         """The model's inputs, as the source takes them."""
+        pictures = [(each.picture.name, each) for each in self.aipp if each.picture.name in inputs]
+        inputs = {**inputs, **{name: each.apply(inputs[name]) for name, each in pictures}}
         return {source.name: _converted(inputs[own.name], source) for own, source in self.inputs if own.name in inputs}
 
     def from_source(self, outputs: Tensors) -> dict[str, Array]:
@@ -47,6 +56,20 @@ def pair_signatures(
     Names pair as in `match_outputs`. Types may differ in float width, and shapes by axes of size 1.
     """
     return Pairing(_pair("inputs", model_inputs, source_inputs), _pair("outputs", model_outputs, source_outputs))
+
+
+def pair_with_source(
+    model: ModelHeader,
+    source_inputs: Sequence[TensorSpec],
+    source_outputs: Sequence[TensorSpec],
+    pictures: Optional[ImageOptions],
+) -> Pairing:
+    """As `pair_signatures`, and the source also gets what dynamic AIPP makes of its input under `pictures`."""
+    # How the chip rounds as it converts YUV is not published, so that cannot be repeated.
+    aipp = tuple(each for each in aipp_settings(model, pictures) if not each.picture.is_packed)
+    made = {each.picture.name: each.model_input for each in aipp}
+    inputs = [made.get(spec.name, spec) for spec in model.inputs]
+    return replace(pair_signatures(inputs, model.outputs, source_inputs, source_outputs), aipp=aipp)
 
 
 def _pair(side: str, model: Sequence[TensorSpec], source: Sequence[TensorSpec]) -> Pairs:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from PIL import Image
 from edgehaul_core.errors import InvalidInputError
 from edgehaul_core.tensors import NUMERIC_DTYPES, Array, Dimension, TensorSpec, array_spec
 from edgehaul_core.vision.decode import Size, decode, flattened, from_frame
-from edgehaul_core.vision.recipe import CROP, LETTERBOX, ImageOptions, Preprocessing
+from edgehaul_core.vision.recipe import CROP, LETTERBOX, ImageOptions, Preprocessing, pixel_divisor
 from edgehaul_core.vision.yuv import holds_yuv420, to_yuv420
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -51,7 +51,10 @@ class Preprocessor:
     ) -> None:
         self._spec = spec = array_spec(spec)
         self._require_memory = require_memory
-        self._options = options if isinstance(options, Preprocessing) else Preprocessing().under(options)
+        options = options if isinstance(options, Preprocessing) else Preprocessing().under(options)
+        if options.on_chip and spec.dtype == "uint8":
+            options = replace(options, mean=(), std=(), bgr=False)
+        self._options = options
         self._shape = spec.shape if spec.shape is not None else (None,) * 4
         self._layout = layout = _layout(spec, self._shape, self._options.yuv is not None)
         height, width = self._options.size or (None, None)
@@ -153,8 +156,8 @@ class Preprocessor:
             if len(values) not in (0, 1, len(planes)):
                 channels = f"{self._spec.name!r} has {len(planes)} channel(s)"
                 raise InvalidInputError(f"{flag} has {len(values)} values, but {channels}")
-        if max((*options.mean, *options.std), default=0) <= 1:
-            planes /= np.float32(255)
+        if (divisor := pixel_divisor(options)) != 1:
+            planes /= np.float32(divisor)
         if options.mean:
             planes -= np.array(options.mean, np.float32).reshape(-1, 1, 1)
         if options.std:

@@ -73,6 +73,11 @@ class ImageOptions:
 PLAIN_IMAGES = ImageOptions()
 
 
+def pixel_divisor(options: ImageOptions) -> int:
+    """What pixels from 0 to 255 are divided by, before the mean and the std apply."""
+    return 255 if max((*options.mean, *options.std), default=0) <= 1 else 1
+
+
 @dataclass(frozen=True)
 class Steps:
     """A quantized tensor's integer `q` stands for `scale * (q - zero_point)`."""
@@ -103,6 +108,7 @@ class Preprocessing(ImageOptions):
     `size` is the height and width for an input that leaves them free. With `draft`, a large JPEG is decoded at a half,
     a quarter or an eighth of its size, as long as that leaves twice the pixels that are needed in each direction.
     In place of `size`, `edges` has the length of the shorter side, and a limit for the longer one.
+    With `on_chip`, the input takes plain pixels, and the chip's dynamic AIPP applies `mean`, `std` and `bgr`.
     """
 
     size: Optional[tuple[int, ...]] = None
@@ -110,6 +116,7 @@ class Preprocessing(ImageOptions):
     draft: Optional[bool] = None
     yuv: Optional[Yuv] = None
     edges: Optional[tuple[int, ...]] = None
+    on_chip: Optional[bool] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -120,6 +127,12 @@ class Preprocessing(ImageOptions):
     def under(self, given: ImageOptions) -> Preprocessing:
         """Return these settings, with those that `given` sets in their place. Related settings go together."""
         scaling = given if given.mean or given.std else self
+        differs = (tuple(scaling.mean), tuple(scaling.std)) != (self.mean, self.std) or (given.bgr and not self.bgr)
+        if self.on_chip and differs:
+            raise UsageError(
+                f"--mean, --std and --bgr cannot change how this release's chip prepares pictures ({self})",
+                hint="Leave them out, or push the model again with them.",
+            )
         fraction = self.crop_fraction if given.resize in (None, self.resize) else None
         return Preprocessing(
             tuple(map(float, scaling.mean)),
@@ -133,6 +146,7 @@ class Preprocessing(ImageOptions):
             self.draft,
             self.yuv,
             self.edges,
+            self.on_chip,
         )
 
     def __str__(self) -> str:
@@ -148,6 +162,7 @@ class Preprocessing(ImageOptions):
             ),
             self.bgr and "BGR",
             self.yuv,
+            self.on_chip and ("scaled by AIPP" if self.mean or self.std else "scaled from 0 to 1 by AIPP"),
         ]
         return ", ".join(str(part) for part in parts if part)
 

@@ -23,7 +23,8 @@ from edgehaul.check.reference_model import ReferenceModel, blank_like
 from edgehaul.check.sample_search import SampleSearch
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, generated_samples, read_expected, within_limit
 from edgehaul.samples.load import load_samples
-from edgehaul_core.ascend.pairing import pair_signatures
+from edgehaul_core.ascend.aipp import dynamic_aipp, scaled_on_chip
+from edgehaul_core.ascend.pairing import pair_with_source
 from edgehaul_core.comparison import describe_failures
 from edgehaul_core.errors import CompileError, EdgehaulError, InvalidInputError, UsageError
 from edgehaul_core.formats import ModelHeader, read_header
@@ -55,11 +56,12 @@ def make_reference(
     if expected is not None and inputs is None:
         raise UsageError("--expected needs --inputs", hint="Give the samples that those outputs belong to.")
     header = _as_the_samples_name_it(read_header(model), inputs)
+    images = scaled_on_chip(header, images) if dynamic_aipp(header) else images
     headers, pairing = {model: header}, None
     if source is not None:
         other = headers[source] = read_onnx_header(source, "--source takes the ONNX file behind the model.")
         if source != model:
-            pairing = pair_signatures(header.inputs, header.outputs, other.inputs, other.outputs)
+            pairing = pair_with_source(header, other.inputs, other.outputs, images)
     origin = ReferenceModel(source or model, headers[source or model], header, pairing, interface, exact_integers)
     if source is None:
         origin = replace(origin, framework=framework)

@@ -17,9 +17,9 @@ from edgehaul.check.interface import UNCHANGED, Interface, Run
 from edgehaul.check.traits import Traits, read_traits
 from edgehaul_core.ascend.pairing import Pairing
 from edgehaul_core.errors import EdgehaulError, InvalidInputError, UnsupportedModelError
-from edgehaul_core.formats import ModelHeader, OnnxHeader, TfliteHeader
+from edgehaul_core.formats import ModelHeader, OmHeader, OnnxHeader, TfliteHeader
 from edgehaul_core.padding import cleared
-from edgehaul_core.tensors import BFLOAT16, Tensors, TensorSpec
+from edgehaul_core.tensors import BFLOAT16, Dimension, Tensors, TensorSpec
 
 _GAIN = 2.0
 """Rounding errors are amplified, so that any decision that they could flip does flip."""
@@ -62,8 +62,14 @@ class ReferenceModel:
 
     @property
     def input_specs(self) -> list[TensorSpec]:
-        """The deployed model's inputs, with the sizes that only the source or the compiler fixes."""
-        specs = self.deployed.inputs if self.pairing is None else [_narrowest(*pair) for pair in self.pairing.inputs]
+        """The deployed model's inputs, with the sizes that only the source, the compiler or a gear fixes."""
+        specs = list(self.deployed.inputs)
+        if self.pairing:
+            pictures = {each.picture.name: each.picture for each in self.pairing.aipp}
+            specs = [pictures.get(own.name) or _narrowest(own, source) for own, source in self.pairing.inputs]
+        gears = self.deployed.gears if isinstance(self.deployed, OmHeader) else None
+        if gears and gears.kind == "batch" and gears.values and gears.values[0]:
+            specs = [_with_batch(spec, gears.values[0][0]) for spec in specs]
         return self.interface.specs(self.interface.fixed(specs))
 
     def load(self) -> Run:
@@ -174,4 +180,13 @@ def _narrowest(own: TensorSpec, source: TensorSpec) -> TensorSpec:
             theirs if isinstance(theirs, int) and not isinstance(ours, int) else ours
             for ours, theirs in zip(shape, source.shape, strict=True)
         )
-    return replace(own, shape=shape)
+    return _with_shape(own, shape)
+
+
+def _with_batch(spec: TensorSpec, size: int) -> TensorSpec:
+    return _with_shape(spec, spec.shape and tuple(size if own is None else own for own in spec.shape))
+
+
+def _with_shape(spec: TensorSpec, shape: tuple[Dimension, ...] | None) -> TensorSpec:
+    """A free shape's size is that of the largest gear. Kept, it would make a smaller shape pass for a packed buffer."""
+    return spec if shape == spec.shape else replace(spec, shape=shape, size_bytes=None)

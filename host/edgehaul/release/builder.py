@@ -33,7 +33,7 @@ from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.options import PredictionOptions, PushOptions
 from edgehaul.release.provider import ReleaseProvider
 from edgehaul.release.recipe.check_pictures import write_pictures
-from edgehaul.release.recipe.resolve import for_built_model
+from edgehaul.release.recipe.resolve import for_built_model, with_dynamic_aipp
 from edgehaul.release.source import ReleaseSource
 from edgehaul.release.uploads import Uploads
 from edgehaul.state.home import Home
@@ -209,7 +209,7 @@ class ReleaseBuilder(ReleaseProvider):
         lineage = self._lineage(compiled) if contents.report and not toolchain else {}
         files = {**model.files, **(stand_in.files if stand_in else {}), **lineage, **contents.files}
         files |= self.source.attachments()
-        check, recipe = contents.check, self.source.recipe()
+        check, recipe = contents.check, with_dynamic_aipp(self.source.recipe(), model.header, self.options.images)
         asked = self.options.predictions != PredictionOptions()
         if recipe := recipe and for_built_model(recipe, self.source.model().header, model.header, asked=asked):
             pictures, picture_files = self.cache.once(

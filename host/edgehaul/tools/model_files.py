@@ -29,11 +29,12 @@ from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, left_out
 from edgehaul.samples.labelled.budget import AccuracyJudge
 from edgehaul.state.home import Home
 from edgehaul.tools.converted_file import compile_converted
+from edgehaul_core.ascend.aipp import dynamic_aipp
 from edgehaul_core.errors import UsageError
 from edgehaul_core.fallback import first_that_works
 from edgehaul_core.formats import ModelHeader, read_header
 from edgehaul_core.manifest import RunOptions
-from edgehaul_core.vision.recipe import Recipe
+from edgehaul_core.vision.recipe import Preprocessing, Recipe
 
 
 def inspect(model: StrPath, *, params: StrPath | None = None) -> ModelHeader:
@@ -92,6 +93,9 @@ def compile(
             toolchain = vendor.find_toolchain(options, _build_device(context, vendor, options) if context else None)
             on_progress(Progress(f"compiling with {toolchain}"))
             report, skipped = vendor.compile(source.path, options, samples, toolchain, path, cache), tuple[str, ...]()
+            if recipe is None and options.aipp and dynamic_aipp(read_header(path)):
+                # A model with several inputs has no recipe, but its AIPP still needs --mean and --std.
+                recipe = Recipe(Preprocessing().under(images))
         else:
             target, skipped = _first_target(context, options) if context else (common_to(options.targets), ())
             judge = _judge(gate, recipe, context, target, on_progress)

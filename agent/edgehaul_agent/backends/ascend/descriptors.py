@@ -7,15 +7,16 @@ from typing import Optional
 
 from edgehaul_agent.backends.ascend.library import Acl
 from edgehaul_agent.backends.ascend.signatures import DTYPES
+from edgehaul_core.ascend.aipp import dynamic_aipp
 from edgehaul_core.errors import BackendError, UnsupportedModelError
 from edgehaul_core.formats import OmHeader
-from edgehaul_core.formats.om.descriptors import GEAR_INPUT
+from edgehaul_core.formats.om.descriptors import AIPP_INPUT, GEAR_INPUT, is_hidden
 from edgehaul_core.tensors import TensorSpec
 
 
 @dataclass(frozen=True)
 class Descriptors:
-    """`inputs` is keyed by the runtime's index. It lacks `gear_index`, the input through which a gear is chosen."""
+    """`inputs` is keyed by the runtime's index. It lacks AIPP's parameters, and `gear_index`, which chooses a gear."""
 
     handle: int
     inputs: dict[int, TensorSpec]
@@ -33,10 +34,16 @@ def read_descriptors(acl: Acl, handle: int, header: OmHeader) -> Descriptors:
     count, output_count = acl.raw("aclmdlGetNumInputs", handle), acl.get("aclmdlGetNumOutputs", handle)
     names = [acl.get("aclmdlGetInputNameByIndex", handle, index).decode(errors="replace") for index in range(count)]
     stated = {spec.name: spec for spec in header.inputs}
-    if set(names) - {GEAR_INPUT} != set(stated) or output_count != len(header.outputs):
+    if {name for name in names if not is_hidden(name)} != set(stated) or output_count != len(header.outputs):
         raise BackendError(
             f"AscendCL finds the inputs {names} and {output_count} outputs, "
             f"and the file's header {list(stated)} and {len(header.outputs)}",
+            hint="Build the model with the atc of the device's CANN.",
+        )
+    pictures = {aipp.input for aipp in dynamic_aipp(header)}
+    if sum(name.startswith(AIPP_INPUT) for name in names) != len(pictures):
+        raise UnsupportedModelError(
+            f"the model takes parameters of dynamic AIPP, and does not say for which of {list(stated)}",
             hint="Build the model with the atc of the device's CANN.",
         )
     gear_index = names.index(GEAR_INPUT) if GEAR_INPUT in names else None
@@ -56,10 +63,11 @@ def read_descriptors(acl: Acl, handle: int, header: OmHeader) -> Descriptors:
         shape = spec.shape if dynamic else acl.fetch(f"aclmdlGet{side}Dims", handle, index).shape
         return replace(spec, dtype=DTYPES[number], shape=shape, size_bytes=size_bytes or None)
 
+    # Of an input with dynamic AIPP the runtime knows only the largest size.
     inputs = {
-        index: described("Input", index, stated[name], sizes_bytes[index])
+        index: stated[name] if name in pictures else described("Input", index, stated[name], sizes_bytes[index])
         for index, name in enumerate(names)
-        if index != gear_index
+        if not is_hidden(name)
     }
     outputs = tuple(
         described("Output", index, spec, size_of("aclmdlGetOutputSizeByIndex", handle, index))

@@ -6,6 +6,7 @@ import os
 from contextlib import ExitStack
 from typing import Optional, cast
 
+from edgehaul_agent.backends.ascend.aipp import create_parameters
 from edgehaul_agent.backends.ascend.buffers import Context, Dataset
 from edgehaul_agent.backends.ascend.codes import INVALID_ARGUMENT
 from edgehaul_agent.backends.ascend.descriptors import is_dynamic, read_descriptors
@@ -13,8 +14,10 @@ from edgehaul_agent.backends.ascend.profiler import Profiler
 from edgehaul_agent.backends.ascend.shapes import FixedShapes, GearShapes, Ranges
 from edgehaul_agent.backends.protocol import LoadInputs, Signature
 from edgehaul_agent.backends.split_timer import run_in_steps
+from edgehaul_core.ascend.aipp import aipp_settings
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError
 from edgehaul_core.formats import OmHeader
+from edgehaul_core.formats.om.descriptors import DYNAMIC_AIPP
 from edgehaul_core.tensors import Array, Tensors, takes_hint
 
 _SUBSAMPLED_IMAGES = ("YUV420SP_U8", "YUV422SP_U8", "YUYV_U8")
@@ -25,6 +28,7 @@ class AscendModel:
 
     def __init__(self, context: Context, files: LoadInputs, provider: str, index: int) -> None:
         header, acl = cast(OmHeader, files.header), context.acl
+        pictures = {settings.picture.name: settings for settings in aipp_settings(header, files.pictures)}
         _require_drivable(header, files)
         self._context, self._acl, self._provider = context, acl, provider
         self._split_ns = (0, 0)
@@ -48,6 +52,11 @@ class AscendModel:
             ]
             self._shapes = self._read_shapes(header)
             undo.callback(self._shapes.close)
+            self._aipp = {
+                position: create_parameters(acl, pictures[spec.name], undo)
+                for position, spec in found.inputs.items()
+                if spec.name in pictures
+            }
             self._undo = undo.pop_all()
 
     def describe(self) -> Signature:
@@ -70,6 +79,8 @@ class AscendModel:
         self._shapes.select(inputs)
         for index, spec in self._descriptors.inputs.items():
             self._inputs.buffers[index].write(inputs[spec.name])
+        for index, parameters in self._aipp.items():
+            self._acl.call("aclmdlSetAIPPByInputIndex", self._id, self._inputs.handle, index, parameters)
         # Neither aclrtMalloc nor an execution clears an output. What an operator leaves unwritten, such as the rows
         # past a detector's count, would hold an earlier request's values.
         for buffer, output in zip(self._outputs.buffers, self._descriptors.outputs):
@@ -109,10 +120,10 @@ class AscendModel:
 def _require_drivable(header: OmHeader, files: LoadInputs) -> None:
     varying = {spec.name for spec in header.inputs if spec.shape is None or None in spec.shape}
     for aipp in header.aipp:
-        if aipp.mode != "static_aipp":
+        if aipp.mode not in ("static_aipp", DYNAMIC_AIPP):
             raise UnsupportedModelError(
-                f"input {aipp.input!r} uses dynamic AIPP, whose settings a request has no way to give",
-                hint="Build the model with `aipp_mode: static` in its AIPP file.",
+                f"input {aipp.input!r} has the AIPP mode {aipp.mode}, which a request cannot drive",
+                hint="Build the model with atc and an AIPP file.",
             )
         if aipp.input in varying and aipp.image_format in _SUBSAMPLED_IMAGES:
             raise UnsupportedModelError(

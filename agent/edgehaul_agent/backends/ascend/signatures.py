@@ -2,7 +2,22 @@
 
 from __future__ import annotations
 
-from ctypes import POINTER, Structure, c_char, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import (
+    POINTER,
+    Structure,
+    c_char,
+    c_char_p,
+    c_float,
+    c_int,
+    c_int8,
+    c_int16,
+    c_int64,
+    c_size_t,
+    c_uint8,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
 from typing import Any
 
 MAX_ITEMS = 128
@@ -118,5 +133,15 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "aclmdlGetDatasetTensorDesc": (_HANDLE, _HANDLE, _SIZE),
     "aclGetTensorDescNumDims": (_SIZE, _HANDLE),
     "aclGetTensorDescDimV2": (_STATUS, _HANDLE, _SIZE, POINTER(c_int64)),
+    "aclmdlCreateAIPP": (_HANDLE, c_uint64),
+    "aclmdlDestroyAIPP": (_STATUS, _HANDLE),
+    "aclmdlSetAIPPInputFormat": (_STATUS, _HANDLE, _ENUM),
+    "aclmdlSetAIPPSrcImageSize": (_STATUS, _HANDLE, c_int, c_int),
+    "aclmdlSetAIPPCscParams": (_STATUS, _HANDLE, c_int8, *[c_int16] * 9, *[c_uint8] * 6),
+    "aclmdlSetAIPPRbuvSwapSwitch": (_STATUS, _HANDLE, c_int8),
+    "aclmdlSetAIPPDtcPixelMean": (_STATUS, _HANDLE, *[c_int16] * 4, c_uint64),
+    "aclmdlSetAIPPDtcPixelMin": (_STATUS, _HANDLE, *[c_float] * 4, c_uint64),
+    "aclmdlSetAIPPPixelVarReci": (_STATUS, _HANDLE, *[c_float] * 4, c_uint64),
+    "aclmdlSetAIPPByInputIndex": (_STATUS, _MODEL, _HANDLE, _SIZE, _HANDLE),
     **PROFILER,
 }

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Optional
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Optional, cast
 
 from edgehaul_core.formats.binary.source import BoundedReader
+from edgehaul_core.formats.om.dynamic_aipp import YUV420, picture_input, read_model_input
 from edgehaul_core.formats.om.graph import Descriptor, ModelDef, Op
 from edgehaul_core.tensors import Dimension, TensorSpec
 from edgehaul_core.text import printable
 
 _INPUT_OPS = frozenset(["Data", "AippData", "AnnData"])
 GEAR_INPUT = "ascend_mbatch_shape_data"
+AIPP_INPUT = "ascend_dynamic_aipp_data"
+"""Starts the name of each input that carries dynamic AIPP's parameters."""
+DYNAMIC_AIPP = "dynamic_aipp"
 _GEAR_KINDS = {1: "batch", 2: "image_size", 3: "dims"}
 _GEAR_OUTPUT = re.compile(r"-?[0-9]{1,18}(?:,-?[0-9]{1,18}){1,65}")
 _UNKNOWN_RANK = [-2]
-_AIPP_MODES = {1: "static_aipp", 2: "dynamic_aipp"}
+_AIPP_MODES = {1: "static_aipp", 2: DYNAMIC_AIPP}
 _YUV420SP = 1
 _GREEN_BY_U = {"bt601": -100, "bt601-full": -88, "bt709": -55, "bt709-full": -48}
 """The centre of each standard's matrix, in 256ths. It is in the same place whether the result is RGB or BGR."""
 _IMAGE_FORMATS = {
-    _YUV420SP: "YUV420SP_U8",
+    _YUV420SP: YUV420,
     2: "XRGB8888_U8",
     3: "RGB888_U8",
     4: "YUV400_U8",
@@ -37,9 +41,11 @@ _IMAGE_FORMATS = {
 class Aipp:
     """Image preprocessing that the chip applies to one input.
 
-    `mode` is `static_aipp`, `dynamic_aipp`, or `dynamic_aipp_conf` for the input that carries the parameters.
+    `mode` is `static_aipp` or `dynamic_aipp`.
     `buffer_shape` is the shape of the bytes to send, which for YUV differs from the input's shape. For YUV420SP,
     `yuv_standard` is the one that the chip's matrix converts from, and `swaps_uv` means that it takes NV21, not NV12.
+    Dynamic AIPP leaves the format open, so `image_format` is the one that Edgehaul sends, or None if none fits.
+    `model_input` is then the tensor that the chip makes of the picture.
     """
 
     input: str
@@ -50,6 +56,7 @@ class Aipp:
     buffer_shape: Optional[tuple[Dimension, ...]]
     yuv_standard: Optional[str] = None
     swaps_uv: bool = False
+    model_input: Optional[TensorSpec] = None
 
 
 @dataclass(frozen=True)
@@ -79,14 +86,20 @@ def read_interface(model: ModelDef) -> OmInterface:
     if not sinks and not feeds:
         raise model.source.corrupt("is damaged: its graph has neither inputs nor outputs")
     has_gears = any(op.name == GEAR_INPUT for op in feeds)
-    feeds = [op for op in feeds if op.name != GEAR_INPUT]
+    feeds = [op for op in feeds if not is_hidden(op.name)]
+    described = [_with_aipp(op, _input(model.source, op)) for op in feeds]
     switches = [op for op in ops if op.type == "Case" and "_batch_num" in op.attributes]
     return OmInterface(
-        inputs=tuple(_input(model.source, op) for op in feeds),
+        inputs=tuple(spec for spec, _ in described),
         outputs=_outputs(model, sinks),
-        aipp=tuple(filter(None, map(_aipp, feeds))),
+        aipp=tuple(aipp for _, aipp in described if aipp),
         gears=_gears(model.source, switches[0]) if has_gears and switches else None,
     )
+
+
+def is_hidden(name: str) -> bool:
+    """Whether atc added this input to steer the model, so that a request does not give it."""
+    return name == GEAR_INPUT or name.startswith(AIPP_INPUT)
 
 
 def _in_input_order(ops: list[Op]) -> list[Op]:
@@ -168,6 +181,21 @@ def _gears(source: BoundedReader, switch: Op) -> Gears:
         values.append(tuple(sizes))
     kind = _GEAR_KINDS.get(switch.attributes.integer("mbatch_dynamic_type") or 0, "unknown")
     return Gears(kind, tuple(values), tuple(dict.fromkeys(switch.attributes.texts("user_designate_shape_order"))))
+
+
+def _with_aipp(op: Op, spec: TensorSpec) -> tuple[TensorSpec, Optional[Aipp]]:
+    aipp = _aipp(op)
+    if aipp is None or aipp.mode != DYNAMIC_AIPP:
+        return spec, aipp
+    # atc ignores the static settings that a dynamic AIPP file may hold.
+    aipp = Aipp(op.name, DYNAMIC_AIPP, None, None, None, None, model_input=read_model_input(op))
+    most_bytes = op.attributes.nested("aipp").integer("max_src_image_size") or 0
+    if not (aipp.model_input and (found := picture_input(aipp.model_input, most_bytes))):
+        return spec, aipp
+    image_format, spec = found
+    _, height, width, _ = cast(tuple[int, ...], spec.shape)
+    aipp = replace(aipp, image_format=image_format, width_pixels=width, height_pixels=height)
+    return spec, replace(aipp, buffer_shape=spec.buffer_shape, yuv_standard="bt601" if image_format == YUV420 else None)
 
 
 def _aipp(op: Op) -> Optional[Aipp]:

@@ -117,7 +117,7 @@ class OmHeader(ModelHeader):
         yield "dynamic shapes", "yes" if self.dynamic_shape else None
         for aipp in self.aipp:
             size = f", {aipp.width_pixels}x{aipp.height_pixels}" if aipp.width_pixels else ""
-            yield "AIPP", f"{aipp.input}: {aipp.mode}, {aipp.image_format or 'any format'}{size}"
+            yield "AIPP", f"{aipp.input}: {aipp.mode}, {aipp.image_format or 'format unknown'}{size}"
         if self.gears:
             yield "gears", f"{self.gears.kind}: {' '.join(map(format_shape, self.gears.values))}"
 

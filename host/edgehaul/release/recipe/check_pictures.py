@@ -23,6 +23,8 @@ _SIZES = {"jpg": (1280, 960), "png": (192, 256)}
 
 def write_pictures(recipe: Recipe, header: ModelHeader, folder: Path) -> tuple[tuple[Sample, ...], dict[File, Path]]:
     """Raises UsageError if the recipe does not fit the model of `header`, which is the one that the device loads."""
+    if len(header.inputs) != 1:
+        return (), {}
     samples, files, spec = [], dict[File, Path](), header.inputs[0]
     is_free = not (recipe.pictures.size or all(isinstance(size, int) for size in (spec.shape or (None,))[-3:]))
     try:

@@ -12,8 +12,10 @@ from edgehaul.release.options import PredictionOptions
 from edgehaul.release.recipe import outputs
 from edgehaul.release.recipe.labels import read_labels, without_wordnet_ids
 from edgehaul.release.recipe.stated import Stated, read_stated
+from edgehaul_core.ascend.aipp import aipp_settings, dynamic_aipp, scaled_on_chip
 from edgehaul_core.errors import InvalidInputError, UsageError
 from edgehaul_core.formats import ModelHeader, OmHeader
+from edgehaul_core.formats.om.dynamic_aipp import YUV420
 from edgehaul_core.tensors import TensorSpec, array_spec, match_outputs
 from edgehaul_core.vision.preprocess import Preprocessor
 from edgehaul_core.vision.recipe import (
@@ -40,15 +42,31 @@ def resolve_recipe(
     model: Path, header: ModelHeader, beside: Path, images: ImageOptions, asked: PredictionOptions
 ) -> Recipe | None:
     """None if nobody says anything about pictures. `beside` is the user's own file or folder."""
-    fault = _picture_fault(header)
+    aipp, fault = aipp_settings(header, None), _picture_fault(header)
     if fault and asked != PredictionOptions():
         raise UsageError(f"predictions need a model that takes one picture, and {fault}")
-    if fault:
-        return None
+    if not aipp:
+        return None if fault else _resolved(model, header, beside, images, asked)
+    # What the files state is about the tensor that the chip makes, so their mean and std count.
+    recipe = _resolved(model, replace(header, inputs=(aipp[0].model_input,)), beside, images, asked)
+    return with_dynamic_aipp(replace(recipe, predictions=None) if recipe and fault else recipe, header, images)
+
+
+def with_dynamic_aipp(recipe: Recipe | None, built: ModelHeader, images: ImageOptions) -> Recipe | None:
+    """A model with dynamic AIPP always has a recipe, as that is what steers the chip. Others keep theirs, or none."""
+    if not dynamic_aipp(built):
+        return recipe
+    return replace(recipe or Recipe(), pictures=scaled_on_chip(built, recipe.pictures if recipe else images))
+
+
+def _resolved(
+    model: Path, header: ModelHeader, beside: Path, images: ImageOptions, asked: PredictionOptions
+) -> Recipe | None:
     stated = list(read_stated(model, header, beside))
+    yuv = None if dynamic_aipp(header) else _yuv(header)
     steps = {name: Steps(name, *pair) for name, pair in header.quantization_steps().items()}
     try:
-        pictures, taken = _pictures(header.inputs[0], stated, images, steps.get(header.inputs[0].name), _yuv(header))
+        pictures, taken = _pictures(header.inputs[0], stated, images, steps.get(header.inputs[0].name), yuv)
     except _NotTakenError as error:
         pictures, taken = Preprocessing().under(images), [str(error)]
         if asked == PredictionOptions():
@@ -63,7 +81,7 @@ def resolve_recipe(
         return None
     # A recipe that names its interpolation repeats a training transform, which a reduced decoding would alter.
     draft = True if predictions and not pictures.interpolation else None
-    pictures = replace(pictures, steps=steps.get(header.inputs[0].name), draft=draft, yuv=_yuv(header))
+    pictures = replace(pictures, steps=steps.get(header.inputs[0].name), draft=draft, yuv=yuv)
     if predictions:
         predictions = replace(predictions, steps=tuple(steps[name] for name in predictions.outputs if name in steps))
     return Recipe(pictures, predictions, (*taken, *also_taken))
@@ -74,11 +92,12 @@ def for_built_model(recipe: Recipe, source: ModelHeader, built: ModelHeader, *, 
 
     A recipe that the user has not `asked` for is dropped if the built model cannot take pictures.
     """
-    if not asked and _picture_fault(built):
-        return None
-    if _is_float(source.inputs[0]) and not _is_float(built.inputs[0]):
-        recipe = replace(recipe, pictures=replace(recipe.pictures, mean=(), std=()))
-    recipe = replace(recipe, pictures=replace(recipe.pictures, yuv=_yuv(built)))
+    if not recipe.pictures.on_chip:
+        if not asked and _picture_fault(built):
+            return None
+        if _is_float(source.inputs[0]) and not _is_float(built.inputs[0]):
+            recipe = replace(recipe, pictures=replace(recipe.pictures, mean=(), std=()))
+        recipe = replace(recipe, pictures=replace(recipe.pictures, yuv=_yuv(built)))
     if recipe.predictions is None:
         return recipe
     names = match_outputs([spec.name for spec in built.outputs], [spec.name for spec in source.outputs]) or {}
@@ -97,7 +116,7 @@ def _is_float(spec: TensorSpec) -> bool:
 def _yuv(header: ModelHeader) -> Yuv | None:
     """Where the chip's own preprocessing takes NV12 or NV21. One that states no matrix is given video's BT.601."""
     for aipp in header.aipp if isinstance(header, OmHeader) else ():
-        if (aipp.mode, aipp.image_format) == ("static_aipp", "YUV420SP_U8"):
+        if aipp.image_format == YUV420:
             return Yuv(aipp.yuv_standard or Yuv.standard, aipp.swaps_uv)
     return None
 

@@ -87,7 +87,7 @@ def _json_in(path: Path) -> dict[str, Any]:
 def _stored(origin: str, model: Path, header: ModelHeader) -> Stated:
     if (recipe := read_stored(model, header)) is None:
         return Stated(origin)
-    stated = Stated(origin, replace(recipe.pictures, steps=None, draft=None, yuv=None))
+    stated = Stated(origin, replace(recipe.pictures, steps=None, draft=None, yuv=None, on_chip=None))
     if (kept := recipe.predictions) is None:
         return stated
     PredictionOptions(task=kept.task, boxes=kept.boxes, min_score=kept.min_score, nms_iou=kept.nms_iou)

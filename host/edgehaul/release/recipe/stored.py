@@ -32,7 +32,11 @@ def recipe_text(recipe: Recipe, model_digest: str | None = None) -> str:
 
 def worth_keeping(recipe: Recipe | None) -> Recipe | None:
     """None for a recipe that only says what was not taken. Kept, it would hide those files once they are mended."""
-    is_plain = recipe and not recipe.predictions and replace(recipe.pictures, steps=None, yuv=None) == Preprocessing()
+    is_plain = (
+        recipe
+        and not recipe.predictions
+        and replace(recipe.pictures, steps=None, yuv=None, on_chip=None) == Preprocessing()
+    )
     return None if is_plain else recipe
 
 

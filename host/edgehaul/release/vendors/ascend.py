@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from edgehaul.compiler.cache import Cache
 from edgehaul.compiler.compiler import require_output
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.vendors import BuildDevice, VendorCompiler, VendorModel
+from edgehaul_core.ascend.aipp import aipp_settings
 from edgehaul_core.ascend.atc import CANN_PAGE
 from edgehaul_core.ascend.atc_options import DEFAULT_PRECISION, EXACT_PRECISION, INPUT_FILES, AtcOptions
 from edgehaul_core.ascend.pairing import Pairing, pair_signatures
@@ -60,26 +62,32 @@ class AtcCompiler(VendorCompiler[Chip, Job]):
 
     def prepare(self, model: Path, options: CompileOptions, reference_inputs: dict[str, Any]) -> Job:
         """With AIPP, the user's samples fit only the `.om`, so the passes are compared on generated ones."""
-        if options.aipp and reference_inputs["source"] is not None:
+        if _has_static_aipp(options) and reference_inputs["source"] is not None:
             raise UsageError(f"--source cannot be the reference: {_AIPP_REASON}")
         return OmJob.prepare(model, options, **({} if options.aipp else reference_inputs)), reference_inputs
 
     def skip_reason(self, job: Job) -> str:
         work, reference_inputs = job
         if work.job.options.aipp:
-            return _AIPP_REASON if reference_inputs["expected"] is None else ""
+            return _AIPP_REASON if _has_static_aipp(work.job.options) and reference_inputs["expected"] is None else ""
         return work.job.reference.skip_reason
 
     def build(self, job: Job, toolchain: Chip, folder: Path, cache: Cache | None) -> VendorModel:
         work, reference_inputs = job
         built, hint = build_om(work, toolchain, folder, cache), _precision_hint(work.job.options)
         model = ModelFiles.gather(built.om, "model")
-        if work.job.options.aipp:
+        aipp = aipp_settings(model.header, None)
+        if _has_static_aipp(work.job.options) or any(each.picture.is_packed for each in aipp):
             reference = make_reference(built.om, **reference_inputs)
-            reference = replace(reference, skip_reason=self.skip_reason(job) or reference.skip_reason)
+            if reference_inputs["expected"] is None:
+                reference = replace(reference, skip_reason=_AIPP_REASON)
             return VendorModel(model, None, built.report, reference, hint)
-        stand_in = ModelFiles.gather(built.onnx, "source")
-        return VendorModel(model, stand_in, built.report, _om_reference(work, built, model.header), hint)
+        if aipp:
+            source = reference_inputs["source"] or built.onnx
+            reference = make_reference(built.om, **{**reference_inputs, "source": source})
+        else:
+            reference = _om_reference(work, built, model.header)
+        return VendorModel(model, ModelFiles.gather(built.onnx, "source"), built.report, reference, hint)
 
     def compile(
         self,
@@ -103,6 +111,14 @@ def _precision_hint(options: CompileOptions) -> str:
     if mode in (EXACT_PRECISION, "origin"):
         return f"atc built it with --precision-mode {mode}, so float16 is not the cause."
     return f"atc built it with --precision-mode {mode}, which may lose accuracy; try {EXACT_PRECISION}."
+
+
+def _has_static_aipp(options: CompileOptions) -> bool:
+    """Read from the AIPP file, so that a push that cannot be checked is refused before atc's long work."""
+    if options.aipp is None:
+        return False
+    settings = re.sub(r"#.*", "", Path(options.aipp).read_text(encoding="utf-8", errors="replace"))
+    return set(re.findall(r"\baipp_mode\s*:\s*(\w+)", settings)) != {"dynamic"}
 
 
 def _om_reference(work: OmJob, built: Built, header: ModelHeader) -> Reference:
