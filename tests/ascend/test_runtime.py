@@ -12,9 +12,9 @@ from edgehaul_agent.backends.ascend.library import open_runtime
 from edgehaul_core.errors import BackendError, EdgehaulError, OutOfMemoryError
 from edgehaul_core.formats import read_header
 from edgehaul_core.tensors import TensorSpec
-from support.ascend import ROUND_TO_FLOAT16, install_stand_in
+from support.ascend import ROUND_TO_FLOAT16, SPARSE_OUTPUTS, install_stand_in
 from support.backends import running
-from support.om_files import OUTPUT, Graph, container, write_om
+from support.om_files import OUTPUT, write_om
 
 Y = OUTPUT.name
 
@@ -89,9 +89,28 @@ def test_inputs_must_agree_on_the_batch(install, tmp_path):
         assert model.run({"x": ramp(4, 4), "mask": np.ones(4, np.int64)})[Y].shape == (4, 4)
 
 
-@pytest.mark.parametrize("style", STYLES)
-def test_whichever_call_fails_all_is_released_and_the_device_is_reset_once(install, tmp_path, caplog, style):
+def test_gears_of_dimensions_cover_only_the_inputs_that_atc_was_told_of(install, tmp_path):
+    options = STYLES["dims"][0]
+    inputs = [*options["inputs"], TensorSpec("scale", "float32", (1, 5))]
+    path = write_om(tmp_path / "net.om", **{**options, "inputs": inputs}, gear_order=["x"])
+    with cleanly(install(), path) as (model, _):
+        assert model.run({"x": ramp(3, 2, 2), "scale": ramp(1, 5)})[Y].shape == (3, 2, 2)
+
+
+@pytest.mark.parametrize("on_chip", [False, True], ids=["card", "board"])
+@pytest.mark.parametrize("style", ["fixed", "batch", "range"])
+def test_an_output_that_is_written_in_part_holds_nothing_of_earlier_requests(install, tmp_path, style, on_chip):
     options, shapes, _ = STYLES[style]
+    path = write_om(tmp_path / "net.om", **options, weights=SPARSE_OUTPUTS)
+    with cleanly(install(on_chip=on_chip), path) as (model, _):
+        for shape in shapes:
+            assert (model.run({"x": np.full(shape, 7, np.float32)})[Y] == 7).all()
+            assert_relu(model, shape)
+
+
+@pytest.mark.parametrize("style", [*STYLES, "dynamic_aipp"])
+def test_whichever_call_fails_all_is_released_and_the_device_is_reset_once(install, tmp_path, caplog, style):
+    options, shapes, _ = STYLES.get(style) or (relu((1, 3, 2, 2), dynamic_aipp={"x": 12}), [], None)
     path = write_om(tmp_path / "net.om", **options)
 
     def life(nth):
@@ -103,6 +122,8 @@ def test_whichever_call_fails_all_is_released_and_the_device_is_reset_once(insta
             with running("ascend", path) as (model, _):
                 for shape in shapes:
                     assert_relu(model, shape)
+                if style == "dynamic_aipp":
+                    assert (model.run({"x": np.full((1, 2, 2, 3), 255, np.uint8)})[Y] == 1).all()
         except EdgehaulError as raised:
             error = raised
         if nth > 1:
@@ -139,18 +160,12 @@ def test_static_aipp_takes_the_images_bytes(install, tmp_path):
         assert model.run({"x": np.arange(6, dtype=np.uint8)})[Y].tolist() == [0, 1, 2, 3, 4, 5]
 
 
-def test_aipp_that_a_request_cannot_drive_is_refused(install, tmp_path):
+def test_static_aipp_for_yuv_with_gears_is_refused(install, tmp_path):
     install()
-    graph = Graph()
-    image = graph.tensor("uint8", [1, 2, 2, 3], size_bytes=12)
-    graph.add("x", "Data", inputs=[image], attributes={"_data_related_aipp_mode": "dynamic_aipp"})
-    graph.add("out", "NetOutput", inputs=[image])
-    (dynamic := tmp_path / "dynamic.om").write_bytes(container([[(0, graph.model_def())]]))
     images = [TensorSpec("x", "uint8", (None, 2, 2, 3))]
     geared = write_om(tmp_path / "geared.om", inputs=images, static_aipp=True, gears=[[1], [2]])
-    for path, reason in ((dynamic, "dynamic AIPP.*aipp_mode: static"), (geared, "YUV420SP_U8.*fixed shape")):
-        with pytest.raises(UnsupportedModelError, match=reason), running("ascend", path):
-            pass
+    with pytest.raises(UnsupportedModelError, match=r"YUV420SP_U8.*fixed shape"), running("ascend", geared):
+        pass
 
 
 def test_external_weights_are_found_beside_the_model(install, tmp_path):

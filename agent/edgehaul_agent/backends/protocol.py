@@ -11,7 +11,6 @@ at once: on one model if its signature is `thread_safe`, and otherwise each on a
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Optional, Protocol, runtime_checkable
@@ -22,6 +21,7 @@ from edgehaul_core.measurement import LayerTrace
 from edgehaul_core.messages import Capabilities, DeviceSettings, Kernel
 from edgehaul_core.padding import PaddedList
 from edgehaul_core.tensors import Array, Tensors, TensorSpec
+from edgehaul_core.vision.recipe import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class LoadInputs:
     """A model on the disk. `stand_in` is the ONNX from which a simulator computes.
 
     `digest` changes with the model's files. `cache` is for `runtime_cache`. `trace_folder` is set when the model is
-    loaded to be traced, and is an empty folder for what the runtime then writes.
+    loaded to be traced, and is an empty folder for what the runtime then writes. `profile_folder` is the same for the
+    vendor's profiler. `pictures` is from the release's recipe, for a chip that does a part of it.
     """
 
     path: Path
@@ -39,6 +40,8 @@ class LoadInputs:
     stand_in: Optional[Path] = None
     tuner_file: Optional[Path] = None
     trace_folder: Optional[Path] = None
+    profile_folder: Optional[Path] = None
+    pictures: Optional[Preprocessing] = None
 
 
 @dataclass(frozen=True)
@@ -130,5 +133,5 @@ class TimesLayers(Protocol):
 
 @runtime_checkable
 class HasProfiler(Protocol):
-    def profiling(self, folder: Path) -> AbstractContextManager[None]:
-        """The vendor's profiler records the runs within the block, and has written to `folder` by its end."""
+    def finish_profile(self) -> None:
+        """Stop the vendor's profiler and complete its files. It records from the load, if given a `profile_folder`."""
