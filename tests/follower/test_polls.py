@@ -107,6 +107,15 @@ def test_a_change_in_an_outage_is_dated_whatever_the_devices_clock(follower, tag
     assert follower.poll() == ("current", later.digest)
 
 
+def test_an_upgraded_agent_takes_the_edition_that_it_refused(follower, tag, old, monkeypatch):
+    published = publish(old, tag)
+    with monkeypatch.context() as older:
+        older.setattr("edgehaul_core.registry.artifact.CONFIG_TYPE", "not known yet")
+        assert follower.poll() == ("refused", None)
+    follower.restart()
+    assert follower.poll() == ("current", published.digest)
+
+
 def test_every_edition_raises_the_floor_against_replays(follower, tag, old, new):
     manifests = []
     for model in (old, new, old):

@@ -1,6 +1,7 @@
 import pytest
 
 from support.registry import Registry
+from support.registry_fronts import Proxy
 
 
 @pytest.fixture(scope="session")
@@ -18,3 +19,24 @@ def address(registry, tmp_path):
 @pytest.fixture(autouse=True)
 def own_docker_config(tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
+
+
+@pytest.fixture
+def proxy(registry):
+    with Proxy(registry.host) as running:
+        yield running
+
+
+@pytest.fixture
+def proxied(address, registry, proxy):
+    """The same tag as `address`, reached through `proxy`."""
+    return address.replace(registry.host, proxy.host)
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Returns the size of a chunk. The pauses between attempts are left out."""
+    monkeypatch.setattr("edgehaul_core.registry.upload.CHUNK_BYTES", 100_000)
+    monkeypatch.setattr("edgehaul_core.registry.upload.SMALL_CHUNK_BYTES", 40_000)
+    monkeypatch.setattr("edgehaul_core.registry.upload.PAUSES_S", (0,) * 7)
+    return 100_000

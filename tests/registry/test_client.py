@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 import json
 import ssl
 import threading
@@ -14,6 +15,7 @@ from urllib3 import HTTPResponse
 from edgehaul.registry.download import download
 from edgehaul_core import errors
 from edgehaul_core.manifest import File
+from edgehaul_core.registry import upload
 from edgehaul_core.registry.address import Login, OciReference
 from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.session import RegistrySession
@@ -38,7 +40,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body * (self.command != "HEAD"))
 
-    do_GET = do_HEAD = do_POST = do_PUT = answer
+    do_GET = do_HEAD = do_PATCH = do_POST = do_PUT = answer
 
     def log_message(self, *_):
         pass
@@ -95,16 +97,50 @@ def test_credentials_stay_behind_at_a_redirect(serve, tls, tmp_path, monkeypatch
     assert [request.authorization for request in registry.seen] == [None, BASIC, BASIC, BASIC]
 
 
-def test_an_upload_to_another_host_is_streamed_without_credentials(serve, tmp_path):
+def test_an_upload_to_another_host_is_streamed_without_credentials(serve, monkeypatch):
     storage = serve(lambda request: (201, {}, b""))
     registry = serve(guarded(lambda request: (202, {"Location": f"http://{storage.host}/up?state=1"}, b"")))
-    (tmp_path / "file").write_bytes(DATA * 5)
-    counts = []
+    monkeypatch.setattr(upload, "CHUNK_BYTES", len(DATA) * 3)
+    observer, counts = upload.UploadObserver(), []
+    observer.sent = counts.append
     with client(registry) as repository:
-        repository.put_file(DIGEST, tmp_path / "file", counts.append)
-    (put,) = storage.seen
-    assert (put.authorization, put.body, put.path) == (None, DATA * 5, f"/up?state=1&digest=sha256%3A{DIGEST}")
-    assert len(counts) == 3 and counts[-1] == len(DATA) * 5
+        upload.Uploader(repository).put(DIGEST, io.BytesIO(DATA * 5), observer)
+    assert [(each.command, each.authorization, each.body, each.path) for each in storage.seen] == [
+        ("PATCH", None, DATA * 3, "/up?state=1"),
+        ("PUT", None, DATA * 2, f"/up?state=1&digest=sha256%3A{DIGEST}"),
+    ]
+    assert counts == [len(DATA) * n for n in (2, 3, 5, 5)]
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "body", "shown"),
+    [
+        (
+            400,
+            {},
+            {"errors": [{"code": "A", "message": "b", "detail": {"c": 1}}, {"code": "D"}]},
+            '(A: b: {"c": 1}; D)',
+        ),
+        (403, {}, {"errors": [{"code": "DENIED", "message": "quota\x1b[2J\nfull"}]}, r"(DENIED: quota\x1b[2J full)"),
+        (429, {}, {"errors": [{"code": "TOOMANYREQUESTS"}]}, "429 (TOOMANYREQUESTS)"),
+        (400, {}, {"errors": [{"message": "x" * 9000}]}, f"({'x' * 500}...)"),
+        (400, {}, {"errors": [{"message": f"bad header {BASIC}"}]}, "(bad header Basic ...)"),
+        (400, {"Content-Type": "text/plain"}, b"no such project\n", "400 (no such project)"),
+        (400, {"Content-Type": "text/html"}, b"<html>", "status 400"),
+        (400, {}, {"errors": {"code": 1}}, "status 400"),
+        (400, {}, b"[" * 50_000, "status 400"),
+        (400, {}, b" " * 2**21, "status 400"),
+    ],
+    ids=["all", "control", "outage", "long", "login", "text", "page", "shape", "deep", "huge"],
+)
+def test_a_registrys_reason_is_shown_as_short_inert_text(serve, status, headers, body, shown):
+    answer = status, headers, body if isinstance(body, bytes) else json.dumps(body).encode()
+    with client(serve(guarded(lambda request: answer))) as repository:
+        for ask in (repository.manifest, lambda: repository.put_manifest(b"{}"), repository.tag_digest):
+            with pytest.raises(errors.EdgehaulError) as refusal:
+                ask()
+            is_bare = status == 429 and ask == repository.tag_digest  # An outage is not worth a second request.
+            assert refusal.value.message.endswith("status 429" if is_bare else shown)
 
 
 def test_a_token_is_kept_until_it_expires(serve, capfd):

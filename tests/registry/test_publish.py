@@ -38,7 +38,7 @@ def other_key(tmp_path):
 def test_a_release_is_a_standard_artifact_and_is_uploaded_once(address, old, read):
     first = deploy_json("publish", old, address, "--target", "arm,x86", "--threads", 1)
     manifest = json.loads(skopeo("inspect", "--raw", "--tls-verify=false", address))
-    assert manifest["artifactType"] == manifest["config"]["mediaType"] == EDITION_TYPE
+    assert manifest["config"]["annotations"] == {"vnd.edgehaul.type": EDITION_TYPE}
     assert (first["uploaded_bytes"], first["skipped_bytes"]) == (sum(layer["size"] for layer in manifest["layers"]), 0)
     variants = read(address, deploy("key").stdout).latest.variants
     assert [(v.target, v.machine, v.manifest.options.threads) for v in variants] == [

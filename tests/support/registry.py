@@ -1,7 +1,6 @@
 """A real docker-registry, and skopeo as a client that we did not write."""
 
 import base64
-import hashlib
 import json
 import os
 import subprocess
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from edgehaul_core.registry.address import Login, OciReference
 from edgehaul_core.registry.client import Repository
+from edgehaul_core.registry.upload import Uploader
 from support import tools
 from support.board import wait_until
 from support.machine import free_port
@@ -26,12 +26,13 @@ def self_signed(folder, host="127.0.0.1"):
 class Registry:
     """A context manager. With a `password`, it admits only `username`; with `tls`, `authority` is its PEM file.
 
+    With `tokens`, a TokenService, it admits that service's tokens.
     `namespace` and `host` put it in a network namespace. Its port and contents outlast `stop` and `start`.
     """
 
     username = "tester"
 
-    def __init__(self, folder, *, password=None, tls=False, namespace=None, host="127.0.0.1"):
+    def __init__(self, folder, *, password=None, tls=False, tokens=None, namespace=None, host="127.0.0.1"):
         self.folder, self.password, self.host = Path(folder), password, f"{host}:{free_port()}"
         self.log, self.authority = self.folder / "log", None
         self._entering = [tools.program("ip"), "netns", "exec", namespace] if namespace else []
@@ -44,7 +45,9 @@ class Registry:
         if tls:
             self.authority, key = self_signed(self.folder, host)
             config["http"]["tls"] = {"certificate": str(self.authority), "key": str(key)}
-        if password:
+        if tokens:
+            config["auth"] = {"token": tokens.settings}
+        elif password:
             command = [tools.program("htpasswd"), "-cbBC4", self.folder / "users", self.username, password]
             subprocess.run(command, check=True, capture_output=True)
             config["auth"] = {"htpasswd": {"realm": "tests", "path": str(self.folder / "users")}}
@@ -82,16 +85,12 @@ class Registry:
 
     def log_in(self, folder, monkeypatch):
         """As `docker login` would, with DOCKER_CONFIG at `folder`."""
-        folder.mkdir(exist_ok=True)
-        auth = base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
-        (folder / "config.json").write_text(json.dumps({"auths": {self.host: {"auth": auth}}}))
-        monkeypatch.setenv("DOCKER_CONFIG", str(folder))
+        log_in(folder, monkeypatch, self.host, self.username, self.password)
 
     def put_blob(self, address, data):
         """Returns its digest and size, as a manifest gives them."""
         with self.repository(address) as repository:
-            repository.put_blob(digest := hashlib.sha256(data).hexdigest(), data)
-        return {"digest": f"sha256:{digest}", "size": len(data)}
+            return {"digest": Uploader(repository).put_bytes(data), "size": len(data)}
 
     def copy_to(self, address, other, name="mirror/net:stable"):
         """By a plain `skopeo copy`. Returns the new address."""
@@ -101,6 +100,13 @@ class Registry:
             flags += [f"--{side}-creds={registry.username}:{registry.password}"] * bool(registry.password)
         skopeo("copy", *flags, address, other.address(name))
         return other.address(name)
+
+
+def log_in(folder, monkeypatch, host, username, password):
+    folder.mkdir(exist_ok=True)
+    auth = base64.b64encode(f"{username}:{password}".encode()).decode()
+    (folder / "config.json").write_text(json.dumps({"auths": {host: {"auth": auth}}}))
+    monkeypatch.setenv("DOCKER_CONFIG", str(folder))
 
 
 def skopeo(*arguments):

@@ -60,9 +60,14 @@ def arm_python(architecture="arm64", packages=""):
     return built(f"{architecture}{'-with-packages' * bool(packages)}", build) / "arm-python.root/usr/bin/python3"
 
 
+def conda_programs(name, *packages):
+    """The folder of the programs of these conda-forge packages."""
+    command = [program("micromamba"), "create", "-qy", "-c", "conda-forge", *packages, "-p"]
+    return built(name, lambda folder: subprocess.run([*command, folder], check=True)) / "bin"
+
+
 def conda_python(version):
-    command = [program("micromamba"), "create", "-qy", "-c", "conda-forge", f"python={version}", "-p"]
-    return built(f"python-{version}", lambda folder: subprocess.run([*command, folder], check=True)) / "bin/python3"
+    return conda_programs(f"python-{version}", f"python={version}") / "python3"
 
 
 def python_with(version, requirements):

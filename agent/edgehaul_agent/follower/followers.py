@@ -16,7 +16,7 @@ from edgehaul_agent.follower.schedule import first_delay_s
 from edgehaul_agent.follower.state import SubscriptionState
 from edgehaul_agent.follower.subscription_store import Entry, PollResult, SubscriptionProgress, SubscriptionStore
 from edgehaul_core.errors import ConfigError, ConflictError, StorageError
-from edgehaul_core.messages import FAILED, UNREACHABLE, Following
+from edgehaul_core.messages import FAILED, REFUSED, UNREACHABLE, Following
 from edgehaul_core.registry.subscription import Subscription
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,8 @@ class Followers:
         self._subscriptions = SubscriptionStore(dependencies.store, dependencies.catalog.report)
         self._unsaved: Optional[str] = None
         self._subscription_states = {
-            entry.subscription.address: self._subscription_state(entry) for entry in self._subscriptions.read()
+            entry.subscription.address: self._subscription_state(_resumed(entry))
+            for entry in self._subscriptions.read()
         }
         for subscription_state in self._subscription_states.values():
             self._start(subscription_state, first_delay_s(subscription_state.subscription.interval_s))
@@ -205,6 +206,14 @@ class Followers:
             Poller(subscription_state, self._dependencies, self.pin).run(delay_s)
 
         threading.Thread(target=run, name="follower", daemon=True).start()
+
+
+def _resumed(entry: Entry) -> Entry:
+    """A refused tag is read again after a restart, because an upgraded agent may understand it."""
+    verdict = entry.progress.verdict
+    if verdict and verdict.state == REFUSED:
+        return replace(entry, progress=replace(entry.progress, digest=None))
+    return entry
 
 
 def _require_libraries() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Optional
 from urllib.parse import urljoin, urlsplit
 
@@ -12,11 +13,13 @@ import requests
 from edgehaul_core.errors import AccessDeniedError, UnreachableError, UnsupportedModelError
 from edgehaul_core.http_client import HttpClient, host_of, is_tls_failure, pieces_of
 from edgehaul_core.registry.address import Login, OciReference
+from edgehaul_core.registry.reasons import reason_of
 
 CONNECT_TIMEOUT_S = 10.0
 READ_TIMEOUT_S = 60.0
 _WHOLE_READ_TIMEOUT_S = 600.0
 _MAX_ANSWER_BYTES = 2**20
+_MAX_ERROR_BYTES = 2**16
 _MAX_REDIRECTS = 5
 
 
@@ -36,8 +39,21 @@ def read_bounded(pieces: Iterator[bytes], limit_bytes: int, what: str) -> bytes:
     return bytes(data)
 
 
+def was_answered(error: UnreachableError) -> bool:
+    """Whether the server responded, with a status such as 503, or else the connection failed."""
+    return error.__cause__ is None
+
+
+def _read_error(response: requests.Response) -> None:
+    """The status counts even if the explanation is too long or breaks off."""
+    body = b""
+    with response, suppress(UnsupportedModelError, UnreachableError):
+        body = read_bounded(pieces_of(response), _MAX_ERROR_BYTES, "the error")
+    response._content = body
+
+
 class RegistrySession(HttpClient):
-    """oras fetches its tokens through this too. Outages, 5xx and 429 raise UnreachableError."""
+    """Outages, 5xx and 429 raise UnreachableError. The body of an error is always read, even with `stream`."""
 
     def __init__(self, address: OciReference, login: Login) -> None:
         super().__init__(login.authority, "--registry-ca")
@@ -48,7 +64,7 @@ class RegistrySession(HttpClient):
         headers, streamed = dict(options.get("headers") or {}), options.get("stream")
         params, body = options.get("params"), options.get("data")
         for _ in range(_MAX_REDIRECTS + 1):
-            response = self._once(method, url, headers, params, body, options.get("patience_s", READ_TIMEOUT_S))
+            response = self._once(method, url, headers, params, body, options.get("patience_s") or READ_TIMEOUT_S)
             if not response.is_redirect:
                 break
             response.close()
@@ -58,10 +74,13 @@ class RegistrySession(HttpClient):
             url = following
         else:
             raise UnreachableError(f"{self._address.host} redirects more than {_MAX_REDIRECTS} times")
-        if response.status_code >= 500 or response.status_code in (408, 429):
-            response.close()
-            raise UnreachableError(f"{host_of(url)} answers with status {response.status_code}", hint="Try it later.")
-        if not streamed:
+        if response.status_code >= 400:
+            _read_error(response)
+            # 501 says that a request is not implemented, which waiting does not change.
+            if response.status_code in (408, 429, 500) or response.status_code > 501:
+                message = f"{host_of(url)} answers with status {response.status_code}{reason_of(response)}"
+                raise UnreachableError(message, hint="Try it later.")
+        elif not streamed:
             with response:
                 response._content = read_bounded(pieces_of(response), _MAX_ANSWER_BYTES, f"{host_of(url)}'s answer")
         return response

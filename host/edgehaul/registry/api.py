@@ -67,7 +67,7 @@ def publish_with(
     ):
         builder.source.model()
         tag = Tag(repository, home, signing.signing_key(home, signing_key))
-        tag.predecessor(builder.name, percent)  # What is certain to be refused need not be compiled first.
+        tag.require_writable(builder.name, percent)
         variants, bundles = zip(*build_variants(builder, on_progress), strict=True)
         paths = {file: path for bundle in bundles for file, path in bundle.files.items()}
         tag.upload(paths, lambda file: nullcontext(paths[file]), on_progress)
@@ -141,7 +141,7 @@ def _copy(edition: Edition, source: Repository, tag: Tag, percent: int, on_progr
             download(source, file, path, lambda done: on_progress(Progress("downloading", done, file.size_bytes)))
             yield path
 
-    tag.predecessor(edition.name, percent)
+    tag.require_writable(edition.name, percent)
     tag.upload(replace(edition, stable=None).files, fetched, on_progress)
     held = tag.predecessor(edition.name, percent)
     number = tag.numbers.reserve(max(edition.number, held.number if held else 0))

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.registry.edition_log import EditionLog
+from edgehaul.registry.upload import upload
 from edgehaul.state.home import Home
 from edgehaul_core.errors import (
+    AccessDeniedError,
     ConflictError,
     EdgehaulError,
     NotFoundError,
@@ -21,9 +23,10 @@ from edgehaul_core.errors import (
 )
 from edgehaul_core.manifest import File
 from edgehaul_core.pki import keys
-from edgehaul_core.registry.artifact import UntrustedKeyError, read_edition, write_edition
-from edgehaul_core.registry.client import Repository
+from edgehaul_core.registry.artifact import UntrustedKeyError, read_edition, write_edition, write_probe
+from edgehaul_core.registry.client import Repository, digest_of
 from edgehaul_core.registry.edition import Edition, Publication, Variant
+from edgehaul_core.registry.upload import Uploader
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,7 @@ class Tag:
     ) -> None:
         self.repository = repository
         self.numbers = EditionLog(home, repository.address)
+        self._home = home
         self._private_key = private_key
         self._trusted = [keys.public_key_of(private_key), *other_keys]
         self._warnings: list[str] = []
@@ -103,8 +107,29 @@ class Tag:
     def verified(self) -> Edition:
         return self._fresh(require_edition(self.repository, self._trusted))
 
+    def require_writable(self, name: str, percent: int) -> None:
+        """Raise now what this host or the registry would refuse after the upload. The tag keeps what it holds."""
+        self.repository.ask_to_push()
+        try:
+            held = self._held(name, percent)
+        except AccessDeniedError:
+            # A denial may mean a missing repository, or a login that may not read it. The probe creates a missing
+            # one, so a second denial is final, and no denial is ever taken for an empty tag.
+            write_probe(self.repository)
+            self.repository.ask_to_push()
+            self._held(name, percent)
+            return
+        if held is None:
+            write_probe(self.repository)
+        # Only a write reveals an immutable tag. It is read again first, so as not to undo another host's publish.
+        elif (manifest := self.repository.manifest()) and digest_of(manifest) == held[0]:
+            self.repository.put_manifest(manifest)
+
     def predecessor(self, name: str, percent: int) -> Edition | None:
         """The tag's edition, if it can be believed. Raises if `name` may not go here."""
+        return found[1] if (found := self._held(name, percent)) else None
+
+    def _held(self, name: str, percent: int) -> tuple[str, Edition] | None:
         address = self.repository.address
         try:
             found = read_edition(self.repository, self._trusted)
@@ -118,7 +143,7 @@ class Tag:
                 f"{address} holds the model {held.name!r}, and its followers would not take {name!r}",
                 hint="Publish it with that --name, or use another tag.",
             )
-        return held
+        return found
 
     def _fresh(self, edition: Edition) -> Edition:
         if edition.number < (placed := self.numbers.placed()):
@@ -159,9 +184,10 @@ class Tag:
         def tell(sent_bytes: int) -> None:
             on_progress(Progress("uploading", self._uploaded_bytes + sent_bytes, total_bytes))
 
+        uploader = Uploader(self.repository)
         for file in lacking:
             with at_hand(file) as path:
-                self.repository.put_file(file.digest, path, tell)
+                upload(uploader, self._home, file.digest, path, tell, on_progress)
             self._uploaded_bytes += file.size_bytes
 
     def move_to(self, edition: Edition, warnings: Iterable[str] = ()) -> Published:
