@@ -1,5 +1,6 @@
 """What any release stored opens whole."""
 
+import base64
 import json
 import subprocess
 from dataclasses import replace
@@ -16,14 +17,17 @@ from edgehaul.fleet.fleet_file import read_fleet_file
 from edgehaul.fleet.monitoring.history import FleetHistory
 from edgehaul.fleet.monitoring.snapshot import DeviceSnapshot
 from edgehaul.registry.edition_log import EditionLog
+from edgehaul.registry.signing import signing_key
 from edgehaul.release.tuning_metadata import read_check, read_tuning_metadata
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import Inventory
 from edgehaul_agent import autostart
 from edgehaul_agent.follower.subscription_store import SubscriptionStore
 from edgehaul_agent.store.identity import Identity
+from edgehaul_core.files import sha256_of
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.messages import Network
+from edgehaul_core.pki import keys
 from edgehaul_core.registry.address import OciReference
 from edgehaul_core.registry.subscription import Enrolment
 from support import tools
@@ -171,6 +175,20 @@ def test_an_artifact_is_followed_pushed_and_promoted(release, registry):
         pushed = follower.push(tag, keys=[release / "publisher.pem"])
         assert (pushed.check, factor_of(follower)) == ("passed", 3)
     assert edgehaul.promote(tag, keys=[release / "publisher.pem"]).percent == 100
+
+
+def test_a_stage_on_top_of_an_artifact_keeps_its_stable_release(release, registry):
+    tag = release.upload(registry)
+    # The folder has no private key, so this host signs the same edition in the same manifest.
+    with registry.repository(tag) as repository:
+        manifest = json.loads(repository.manifest())
+        signed = f"edgehaul edition v1\n{manifest['config']['digest']}".encode()
+        signature = keys.sign(signing_key(Home.from_environment()), signed)
+        manifest["annotations"]["vnd.edgehaul.signature"] = base64.b64encode(signature).decode()
+        repository.put_manifest(json.dumps(manifest).encode())
+    staged = edgehaul.publish(release / "sources/fused/net.onnx", tag, percent=10, compile=False, check=False)
+    assert staged.stable_digest == sha256_of(release / "sources/old/net.onnx")
+    assert staged.edition > release.record["edition"]
 
 
 def test_what_an_install_left_is_read(release):
