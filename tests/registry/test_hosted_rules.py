@@ -137,7 +137,8 @@ def test_a_list_of_allowed_media_types_admits_an_edition(proxy, proxied, old, ty
 def test_a_refused_media_type_is_named_before_the_model_is_compiled(proxy, proxied, old, refused):
     proxy.rule = allowing({"application/vnd.oci.image.config.v1+json"})
     assert "(MANIFEST_INVALID: manifest invalid: unknown media type: application/vnd." in refused(old, proxied).message
-    assert "unknown media type" in " ".join(deploy("publish", old, proxied, expect=1).stderr.split())
+    shown = json.loads(deploy("publish", old, proxied, "--json", expect=1).stdout)
+    assert "unknown media type" in shown["error"] and shown["error_kind"] == "EdgehaulError"
     assert max(proxy.uploads()) < 100
 
 
