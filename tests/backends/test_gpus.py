@@ -7,7 +7,7 @@ import pytest
 
 from edgehaul import UnsupportedModelError
 from edgehaul_agent.backends import import_backend
-from edgehaul_agent.backends.ort_gpu import provider
+from edgehaul_agent.backends.ort_gpu import migraphx, provider
 from edgehaul_agent.worker.capabilities import capabilities_of
 from edgehaul_core.errors import BackendError, InvalidInputError
 from edgehaul_core.manifest import RunOptions
@@ -72,7 +72,7 @@ def test_the_share_on_the_cpu_is_reported_and_all_of_it_is_refused(gpus, tmp_pat
         (
             "migraphx",
             {"fp16": True, "tuner": "exhaustive"},
-            {"migraphx_fp16_enable": "1", "migraphx_exhaustive_tune": "1"},
+            {"migraphx_fp16_enable": "True", "migraphx_exhaustive_tune": "True"},
         ),
     ],
 )
@@ -81,6 +81,36 @@ def test_run_options_and_the_index_reach_the_provider(gpus, old, tmp_path, backe
         assert model._session.native.chain[0][1].items() >= {"device_id": "1", **expected}.items()
         assert "Stand-in 1" in description.provider and not model._session.native._enable_fallback
     assert ("NVIDIA_TF32_OVERRIDE" in os.environ) == (backend != "migraphx" and "fast_math" not in options)
+
+
+@pytest.fixture
+def migraphx_settings(gpus, old, tmp_path, monkeypatch):
+    """What MIGraphX really computes with, under that version of ONNX Runtime."""
+
+    def settings(version, index=0, **options):
+        monkeypatch.setattr(gpus, "version", version)
+        monkeypatch.setattr(migraphx, "VERSION", version)
+        with running("migraphx", old, cache=tmp_path / "cache", settings=DeviceSettings(index), **options) as loaded:
+            return loaded[0]._session.native.in_effect
+
+    return settings
+
+
+@pytest.mark.parametrize("minor", [11, 16, 17, 19, 20, 22, 23])
+def test_migraphx_obeys_its_options_on_every_runtime(migraphx_settings, minor):
+    os.environ["ORT_MIGRAPHX_FP16_ENABLE"] = "1"
+    assert migraphx_settings((1, minor)) == {"gpu": 0, "fp16": False, "exhaustive": False}
+    os.environ.pop("ORT_MIGRAPHX_FP16_ENABLE")
+    index, tuner = int(minor >= 17), "exhaustive" if minor >= 20 else "none"
+    found = migraphx_settings((1, minor), index, fp16=True, tuner=tuner)
+    assert found == {"gpu": index, "fp16": True, "exhaustive": minor >= 20}
+
+
+def test_migraphx_refuses_what_an_old_runtime_would_ignore(migraphx_settings):
+    with pytest.raises(UnsupportedModelError, match=r"--tuner exhaustive needs ONNX Runtime 1\.20"):
+        migraphx_settings((1, 19), tuner="exhaustive")
+    with pytest.raises(BackendError, match=r"device_index 1 needs ONNX Runtime 1\.17"):
+        migraphx_settings((1, 16), 1)
 
 
 def test_a_wrong_index_and_a_broken_driver_are_named(gpus):
