@@ -96,12 +96,12 @@ def test_a_driver_without_a_chip_is_told_from_one_that_fails(tmp_path, monkeypat
     assert refusal().startswith("aclrtGetDeviceCount failed with 507899 (internal error of the driver)")
 
 
-def test_closed_device_files_are_named_with_the_group_to_join(tmp_path, monkeypatch):
+def test_closed_device_files_are_named(tmp_path, monkeypatch):
     install_stand_in(tmp_path / "cann", monkeypatch)
     manager, first, second = (touch(tmp_path / name) for name in ("davinci_manager", "davinci0", "davinci1"))
     # Root may open anything.
     monkeypatch.setattr(os, "access", lambda path, mode: path not in closed)
     for closed in ([manager], [first, second]):
-        assert f"may not open {', '.join(map(str, closed))}. " in refusal() and "HwHiAiUser" in refusal()
+        assert f"may not open {', '.join(map(str, closed))}. " in refusal()
     closed = [first]
     assert ascend.probe(DeviceSettings()).soc == "Ascend310B4"

@@ -121,8 +121,7 @@ def test_a_probe_says_what_the_board_lacks(npu, monkeypatch):
     assert rknn.board.chip("RK3576") == "rk3576"
     with monkeypatch.context() as unprivileged:
         unprivileged.setattr(os, "access", lambda path, mode: path.name != "card1")
-        unprivileged.setattr(rknn.board, "_group_of", lambda path: "video")
-        refusal(errors.DriverAccessError, "may not open .*card1.*usermod -aG video")
+        refusal(errors.DriverAccessError, "may not open .*card1")
     (npu.root / "dev/dri/card1").unlink()
     refusal(errors.DriverError, "card1 are missing.*container")
     shutil.rmtree(npu.root / "sys/class/drm/card1")

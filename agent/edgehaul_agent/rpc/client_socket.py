@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from edgehaul_agent.limits import SEND_FEWER
+from edgehaul_agent.permissions import join_group_hint
 from edgehaul_agent.serving.router import ModelRouter
 from edgehaul_agent.store.attachments import Attachments
 from edgehaul_client import PROTOCOL
@@ -63,7 +64,8 @@ class ClientSocket:
         except OSError as error:
             self._listener.close()
             hint = (
-                "Its folder must exist, and the agent's user must be able to write there and be in the folder's group."
+                "Its folder must exist, and the agent's user must be able to write there and be in the folder's group. "
+                + join_group_hint("GROUP")
             )
             raise ConflictError(f"the agent cannot listen at {path}: {error.strerror or error}", hint=hint) from error
         self._inode = path.stat().st_ino

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Optional
 
+from edgehaul_agent.permissions import join_group_hint
 from edgehaul_core.errors import BackendError, EdgehaulError, OutOfMemoryError
 
 ALREADY_INITIALISED = 100002
 INVALID_ARGUMENT = frozenset([100000, 145000, 145012, 145013])
 
-PERMISSION_HINT = (
-    "Add the agent's user to the group that owns /dev/davinci*, usually HwHiAiUser, and restart the agent."
-)
+PERMISSION_HINT = f"The group of /dev/davinci* is usually HwHiAiUser. {join_group_hint('HwHiAiUser')}"
 DRIVER_HINT = (
     "Install the Ascend driver and firmware that match this CANN, and check that `npu-smi info` lists the chip."
 )

@@ -7,7 +7,8 @@ import re
 from pathlib import Path
 from typing import Optional
 
-from edgehaul_agent.backends.ascend.codes import DRIVER_HINT, PERMISSION_HINT
+from edgehaul_agent.backends.ascend.codes import DRIVER_HINT
+from edgehaul_agent.permissions import access_hint
 from edgehaul_core.ascend.toolkit import Toolkit, toolkit_roots
 from edgehaul_core.errors import BackendError, DriverAccessError, DriverError, EdgehaulError
 
@@ -45,7 +46,9 @@ def require_permission() -> None:
     if not any(map(_usable, chips)):
         closed += chips
     if closed:
-        raise DriverAccessError(f"the agent's user may not open {', '.join(map(str, closed))}", hint=PERMISSION_HINT)
+        raise DriverAccessError(
+            f"the agent's user may not open {', '.join(map(str, closed))}", hint=access_hint(closed)
+        )
 
 
 def explain(error: EdgehaulError) -> BackendError:

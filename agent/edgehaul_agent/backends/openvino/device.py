@@ -11,6 +11,7 @@ from edgehaul_agent.backends.openvino.runtime import RUNTIME, load_error, ov
 from edgehaul_agent.backends.protocol import LoadInputs, Signature
 from edgehaul_agent.backends.runtime_cache import runtime_cache
 from edgehaul_agent.backends.threads import claim_cores, crowded_at, default_concurrency
+from edgehaul_agent.permissions import join_group_hint
 from edgehaul_core.errors import BackendError, UnsupportedModelError
 from edgehaul_core.manifest import RunOptions
 from edgehaul_core.messages import Capabilities
@@ -19,7 +20,7 @@ from edgehaul_core.tensors import NUMERIC_DTYPES
 _CPU, _NPU = "CPU", "NPU"
 _DRIVERS = (
     "A GPU needs Intel's OpenCL driver (intel-opencl-icd), and an NPU its own. The agent's user must be able to open "
-    "/dev/dri/renderD* or /dev/accel/accel*, usually through the group `render`."
+    "/dev/dri/renderD* or /dev/accel/accel*, usually through the group `render`. " + join_group_hint("render")
 )
 
 

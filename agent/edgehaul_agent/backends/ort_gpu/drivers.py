@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edgehaul_agent.permissions import access_hint
 from edgehaul_core.errors import DriverAccessError, DriverError
 
 _NAME_BYTES = 256
@@ -62,10 +63,7 @@ class Driver:
             return
         for node in map(Path, self.nodes):
             if node.exists() and not os.access(node, os.R_OK | os.W_OK):
-                raise DriverAccessError(
-                    f"the agent's user has no permission on {node}",
-                    hint=f"Add that user to the group {node.group()}, log in again, and restart the agent.",
-                )
+                raise DriverAccessError(f"the agent's user has no permission on {node}", hint=access_hint([node]))
         meaning, hint = _STATUSES.get(status, ("an error", "See the kernel's log, and reboot the device."))
         raise DriverError(f"the {self.vendor} driver answers {self.prefix}{name} with {meaning} ({status})", hint=hint)
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import grp
 import os
 import re
 from pathlib import Path
 from typing import Optional
 
+from edgehaul_agent.permissions import access_hint
 from edgehaul_agent.sensors.base import label
 from edgehaul_agent.sensors.identity import compatibles
 from edgehaul_core.errors import DriverAccessError, DriverError
@@ -43,11 +43,9 @@ def require_driver() -> None:
             hint="Pass them to the container, with --device.",
         )
     if not any(os.access(path, os.R_OK | os.W_OK) for path in present):
-        groups = ",".join(sorted({_group_of(path) for path in present} - {"root"}))
-        fix = f"Run `sudo usermod -aG {groups} USER`" if groups else "Give them to a group of that user in a udev rule"
         raise DriverAccessError(
             f"the agent's user may not open {', '.join(map(str, present))}",
-            hint=f"{fix} on the device, and reboot it.",
+            hint=access_hint(present),
         )
 
 
@@ -60,11 +58,3 @@ def _device_files() -> list[Path]:
     ]
     own = ROOT / "dev/rknpu"
     return [*drm, own] if own.exists() or (ROOT / "sys/class/misc/rknpu").exists() else drm
-
-
-def _group_of(path: Path) -> str:
-    number = path.stat().st_gid
-    try:
-        return grp.getgrgid(number).gr_name
-    except KeyError:
-        return str(number)

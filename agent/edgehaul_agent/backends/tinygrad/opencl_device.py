@@ -12,11 +12,11 @@ from tinygrad.runtime.autogen import opencl as cl
 from tinygrad.runtime.ops_cl import CLDevice
 
 from edgehaul_agent.backends.tinygrad.device import Accelerator, TinyDevice
+from edgehaul_agent.permissions import access_hint
 from edgehaul_core.errors import BackendError, DriverAccessError, DriverError
 
 DEV = Path("/dev")
 _GPU_NODES = ("mali*", "dri/renderD*", "kfd")
-_ACCESS_HINT = "Add the agent's user to the group that owns it (`video` or `render`), and restart the agent."
 _DRIVER_HINT = (
     "Install the GPU's OpenCL driver (libmali for Mali, or mesa-opencl-icd), which adds a file to "
     "/etc/OpenCL/vendors. pocl-opencl-icd computes on the CPU instead. `clinfo -l` lists what is found."
@@ -26,12 +26,9 @@ _DRIVER_HINT = (
 class OpenClDevice(TinyDevice):
     def __init__(self, handle: Any) -> None:
         self._handle = handle
-        name, denied = _text(handle, cl.CL_DEVICE_NAME), _denied_nodes()
-        on_cpu = _is_cpu(handle)
-        if on_cpu and denied:
-            raise DriverAccessError(
-                f"OpenCL finds only the CPU, and the agent may not open {denied}", hint=_ACCESS_HINT
-            )
+        name, on_cpu = _text(handle, cl.CL_DEVICE_NAME), _is_cpu(handle)
+        if on_cpu:
+            _require_access("only the CPU")
         label = f"{name}, a CPU implementation of OpenCL" if on_cpu else name
         options = ("fp16",) if "cl_khr_fp16" in _text(handle, cl.CL_DEVICE_EXTENSIONS).split() else ()
         driver = f"{_text(handle, cl.CL_DEVICE_VERSION)} {_text(handle, cl.CL_DRIVER_VERSION)}"
@@ -65,8 +62,7 @@ def find(index: int) -> OpenClDevice:
     if handles:
         names = ", ".join(f"{number}: {_text(handle, cl.CL_DEVICE_NAME)}" for number, handle in enumerate(handles))
         raise DriverError(f"there is no OpenCL device {index}", hint=f"Set device_index to one of {names}.")
-    if denied := _denied_nodes():
-        raise DriverAccessError(f"OpenCL finds no device, and the agent may not open {denied}", hint=_ACCESS_HINT)
+    _require_access("no device")
     cause = "the installed OpenCL drivers find no device" if platforms else "no OpenCL driver (ICD) is installed"
     raise DriverError(cause, hint=_DRIVER_HINT)
 
@@ -94,6 +90,9 @@ def _is_cpu(handle: Any) -> bool:
     return bool(kind.value & cl.CL_DEVICE_TYPE_CPU)
 
 
-def _denied_nodes() -> str:
-    nodes = (str(node) for pattern in _GPU_NODES for node in sorted(DEV.glob(pattern)))
-    return ", ".join(node for node in nodes if not os.access(node, os.R_OK | os.W_OK))
+def _require_access(found: str) -> None:
+    nodes = (node for pattern in _GPU_NODES for node in sorted(DEV.glob(pattern)))
+    if denied := [node for node in nodes if not os.access(node, os.R_OK | os.W_OK)]:
+        raise DriverAccessError(
+            f"OpenCL finds {found}, and the agent may not open {', '.join(map(str, denied))}", hint=access_hint(denied)
+        )
