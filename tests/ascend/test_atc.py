@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import edgehaul
@@ -14,7 +15,8 @@ from edgehaul.compiler.ascend.build import OmJob
 from edgehaul.compiler.options import parse_batch_sizes, parse_gears
 from edgehaul_core import errors
 from edgehaul_core.ascend.atc_failures import failure_of
-from edgehaul_core.ascend.atc_options import IMAGE_SIZE, AtcInput, AtcOptions
+from edgehaul_core.ascend.atc_options import IMAGE_SIZE, PRECISION_MODES, AtcInput, AtcOptions, Gear
+from support import atc_program
 from support.atc import StandInAtc
 from support.board import deploy, has_ended, wait_until
 
@@ -59,13 +61,48 @@ def test_a_build_is_cached_by_content_options_chip_and_version(atc, old, new):
     ("options", "shape", "kind"),
     [
         ({"dynamic_batch_size": [1, 4], "input_shapes": {"x": [1, 3, 8, 6]}}, (None, 3, 8, 6), "batch"),
-        ({"dynamic_image_size": [[8, 6], [4, 4]], "layout": "nhwc"}, (1, None, None, 3), "image_size"),
+        ({"dynamic_image_size": [[8, 6], [4, 4]], "layout": "nhwc"}, (1, None, None, 3), "dims"),
+        ({"dynamic_image_size": [[8, 6], [4, 4]]}, (1, 3, None, None), "image_size"),
         ({"dynamic_dims": [[1, 8, 6], [2, 4, 4]]}, (None, 3, None, None), "dims"),
     ],
 )
 def test_gears_reach_atc(atc, save, options, shape, kind):
     header = edgehaul.inspect(built(save(PICTURES), **options).output)
     assert (header.inputs[0].shape, header.gears.kind, len(header.gears.values)) == (shape, kind, 2)
+
+
+def test_channels_last_gears_hold_for_each_input(atc, save):
+    model = save("g (float[1, 3, h, w] x, float[1, 3, h, w] z) => (float[1, 3, h, w] y) { y = Add(x, z) }")
+    report = built(model, dynamic_image_size=[[8, 6], [4, 4]], layout="nhwc")
+    assert {"--dynamic_dims=8,6,8,6;4,4,4,4", "--input_format=ND"} < set(report.atc.arguments)
+
+
+def test_batch_gears_beside_a_scalar_input(atc, save):
+    model = save("g (float[n, 4] x, float gain) => (float[n, 4] y) { y = Mul(x, gain) }")
+    header = edgehaul.inspect(built(model, dynamic_batch_size=[1, 4]).output)
+    assert ([spec.shape for spec in header.inputs], len(header.gears.values)) == ([(None, 4), ()], 2)
+
+
+def test_a_name_that_atc_would_read_as_a_range_is_left_out(atc, save):
+    model = save('g (float[n, 4] "in-1", float[n, 4] z) => (float[n, 4] y) { y = Add("in-1", z) }')
+    report = built(model, input_shapes={"in-1": [2, 4], "z": [2, 4]})
+    assert [spec.shape for spec in edgehaul.inspect(report.output).inputs] == [(2, 4), (2, 4)]
+
+
+def test_an_unused_domain_does_not_reach_atc(atc, old):
+    model = onnx.load(old)
+    model.opset_import.add(domain="ai.onnx.ml", version=2)
+    onnx.save(model, old)
+    assert edgehaul.inspect(built(old).output).soc == SOC
+
+
+@pytest.mark.parametrize("mode", PRECISION_MODES)
+def test_each_precision_mode_goes_to_a_flag_that_takes_it(mode, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("model.onnx").touch()
+    assert (
+        atc_program.mode_of(atc_program.parse(AtcOptions("Ascend950PR_9579", precision_mode=mode).arguments())) == mode
+    )
 
 
 def test_samples_must_be_in_a_gear(save):
@@ -91,6 +128,7 @@ def test_samples_must_be_in_a_gear(save):
         ({"dynamic_batch_size": [1]}, "2 to 100 gears"),
         ({"dynamic_batch_size": [1, 2], "dynamic_dims": [[1], [2]]}, "exclude each other"),
         ({"dynamic_dims": [[1, 8], [2, 4]]}, "of which there are 3"),
+        ({"dynamic_dims": [[1, 8, 6], [2, 4, 4]], "aipp": __file__}, "--dynamic-dims and --aipp exclude"),
         ({"quantize": "dynamic"}, "--precision-mode"),
         ({"aipp": "absent.cfg"}, "no AIPP file"),
         ({"targets": ["cuda"]}, "Ascend alone"),
@@ -113,9 +151,10 @@ def test_options_for_atc_are_not_ignored_for_another_format(old):
         edgehaul.compile(old, old.with_name("out.onnx"), CompileOptions(soc=SOC))
 
 
-def test_an_input_name_cannot_add_to_the_shapes():
+@pytest.mark.parametrize("name", ["a:1;b", "a ", "a~b"])
+def test_an_input_name_that_atc_would_misread_is_refused(name):
     with pytest.raises(errors.UnsupportedModelError, match="Rename"):
-        AtcOptions(SOC, (AtcInput("a:1;b", (1,)),))
+        AtcOptions(SOC, (AtcInput(name, (-1,)),), gear_kind="batch", gears=(Gear((1,)), Gear((2,))))
 
 
 def test_with_no_atc_the_error_says_where_to_get_it(old, monkeypatch):
@@ -128,7 +167,11 @@ def test_with_no_atc_the_error_says_where_to_get_it(old, monkeypatch):
 @pytest.mark.parametrize(
     ("script", "said"),
     [
-        ({"lacks": ["Mul"]}, r"E19010 at Mul_0 \(Mul\), as it has no parser"),
+        ({"lacks": ["Mul"]}, r"E13010 at Mul_0 \(Mul\), as it has no parser"),
+        (
+            {"fail": "E19010: No parser is registered for Op [Mul_0, optype [ai.onnx::15::Mul]]."},
+            r"E19010 at Mul_0 \(Mul\), as it has no parser",
+        ),
         (
             {"fail": "E19999: Inner Error!\nE20001: [PID: 7] 2024-09-01-10:00:00.1 op[/Add_1_batch_3] optype[Add] bad"},
             r"E20001 at /Add_1_batch_3 \(Add\), as an operator did not compile: op\[",

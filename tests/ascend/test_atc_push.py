@@ -70,7 +70,7 @@ def test_the_device_builds_where_the_host_cannot(npu, atc, save, tmp_path, monke
     assert [call["compilers"] for call in atc.calls()] == ["1"]
 
     atc.behave(lacks=["Relu"])
-    with pytest.raises(errors.UnsupportedModelError, match="E19010 at Relu_0"):
+    with pytest.raises(errors.UnsupportedModelError, match="E13010 at Relu_0"):
         npu.push(model)
     with pytest.raises(errors.UsageError, match="takes only"):
         npu._client.builder.build([File.of(model, "other")], AtcOptions("Ascend310P3"), tmp_path / "no.om")

@@ -15,9 +15,14 @@ INPUT_FILES = (MODEL_FILE, f"{MODEL_FILE}.data", AIPP_FILE)
 
 DEFAULT_PRECISION = "force_fp16"
 EXACT_PRECISION = "must_keep_origin_dtype"
-_FIRST_MODES = (DEFAULT_PRECISION, "allow_fp32_to_fp16", "allow_mix_precision", EXACT_PRECISION, "force_fp32")
-_V2_MODES = ("fp16", "origin", "mixed_float16", "mixed_bfloat16", "cube_fp16in_fp32out")
+_FIRST_MODES = (
+    *(DEFAULT_PRECISION, "allow_fp32_to_fp16", "allow_mix_precision", EXACT_PRECISION, "force_fp32"),
+    *("allow_mix_precision_fp16", "allow_mix_precision_bf16", "allow_fp32_to_bf16"),
+)
+_V2_MODES = ("fp16", "origin", "mixed_float16", "mixed_bfloat16", "cube_fp16in_fp32out", "mixed_hif8", "cube_hif8")
 PRECISION_MODES = (*_FIRST_MODES, *_V2_MODES)
+COARSE_MODES = ("allow_mix_precision_bf16", "allow_fp32_to_bf16", "mixed_bfloat16", "mixed_hif8", "cube_hif8")
+"""These keep fewer significant bits than float16 does."""
 
 BATCH, IMAGE_SIZE, DIMS = "batch", "image_size", "dims"
 _GEAR_OPTIONS = {BATCH: "dynamic_batch_size", IMAGE_SIZE: "dynamic_image_size", DIMS: "dynamic_dims"}
@@ -57,7 +62,8 @@ class AtcOptions:
     def __post_init__(self) -> None:
         require_soc(self.soc)
         for given in self.inputs:
-            if not given.name or ";" in given.name or not given.name.isprintable():
+            misread = ";" in given.name or given.name != given.name.strip() or (self.gears and "~" in given.name)
+            if misread or not given.name or not given.name.isprintable():
                 raise UnsupportedModelError(
                     f"atc cannot be told the shape of an input named {given.name!r:.80}", hint="Rename that input."
                 )
@@ -68,6 +74,10 @@ class AtcOptions:
             (all(size > 0 or size == GEARED for size in sizes), "an input with an empty axis"),
             (all(size > 0 for gear in self.gears for size in gear.sizes), "a gear with an empty axis"),
             (bool(self.gears) == (GEARED in sizes), "gears without free sizes, or free sizes without gears"),
+            (
+                not (self.aipp and self._built_gears()[0] == DIMS),
+                "AIPP beside these gears and inputs",
+            ),
             (self.machine in (None, *MACHINES), "that architecture"),
             (0 < self.timeout_s <= MAX_TIMEOUT_S, "that time limit"),
         ]
@@ -77,23 +87,35 @@ class AtcOptions:
 
     def arguments(self) -> list[str]:
         """For an atc that runs in the folder of INPUT_FILES."""
+        kind, gears = self._built_gears()
+        # Without gears, atc takes a "-1" or a "~" anywhere in --input_shape for a range. The model has the sizes too.
+        named = [given for given in self.inputs if kind or not re.search("-1|~", given.name)]
         values = {
             "model": MODEL_FILE,
             "framework": "5",
             "output": OUTPUT_STEM,
             "soc_version": self.soc,
-            "input_shape": ";".join(f"{given.name}:{_joined(given.sizes)}" for given in self.inputs),
+            "input_shape": ";".join(f"{given.name}:{_joined(given.sizes)}" for given in named),
             "precision_mode_v2" if self.precision_mode in _V2_MODES else "precision_mode": self.precision_mode,
             "insert_op_conf": AIPP_FILE if self.aipp else None,
             "host_env_os": "linux" if self.machine else None,
             "host_env_cpu": self.machine,
         }
-        if self.gear_kind:
-            separator = "," if self.gear_kind == BATCH else ";"
-            values[_GEAR_OPTIONS[self.gear_kind]] = separator.join(_joined(gear.sizes) for gear in self.gears)
-            layout = "NHWC" if self.channels_last else "NCHW"
-            values["input_format"] = {DIMS: "ND", IMAGE_SIZE: layout}.get(self.gear_kind)
+        if kind:
+            values[_GEAR_OPTIONS[kind]] = ("," if kind == BATCH else ";").join(map(_joined, gears))
+            values["input_format"] = {DIMS: "ND", IMAGE_SIZE: "NCHW"}.get(kind)
         return [f"--{name}={value}" for name, value in values.items() if value]
+
+    def _built_gears(self) -> tuple[Optional[str], list[tuple[int, ...]]]:
+        """The gears in a kind that atc accepts. Gears for arbitrary dimensions can express the same shapes.
+
+        atc has image sizes only for NCHW if the model is ONNX, and refuses batch sizes beside a scalar input.
+        """
+        has_scalar = any(not given.sizes for given in self.inputs)
+        if (self.gear_kind == IMAGE_SIZE and self.channels_last) or (self.gear_kind == BATCH and has_scalar):
+            geared_inputs = sum(GEARED in given.sizes for given in self.inputs)
+            return DIMS, [gear.sizes * geared_inputs for gear in self.gears]
+        return self.gear_kind, [gear.sizes for gear in self.gears]
 
 
 def require_soc(soc: str) -> None:

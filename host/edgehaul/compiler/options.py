@@ -128,7 +128,7 @@ class CompileOptions:
     @property
     def rewrites(self) -> bool:
         """Whether an option is set that changes the model, so that it has to be compiled."""
-        defaults = CompileOptions(targets=self.targets, min_snr_db=self.min_snr_db)
+        defaults = CompileOptions(targets=self.targets, min_snr_db=self.min_snr_db, atc_timeout_s=self.atc_timeout_s)
         return self.calibration is not None or self != defaults
 
     @property
@@ -177,6 +177,7 @@ class CompileOptions:
             (kind == IMAGE_SIZE and lengths != {2}, f"each gear of {flag} is a height and a width"),
             (len(lengths) > 1, f"the gears of {flag} must be of one length"),
             (kind == DIMS and self.layout == "nhwc", f"{flag} and --layout nhwc exclude each other"),
+            (kind == DIMS and self.aipp is not None, f"{flag} and --aipp exclude each other"),
         ]
 
     def _rules(self) -> list[tuple[bool, str]]:
