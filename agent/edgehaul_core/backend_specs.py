@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Optional
 
+from edgehaul_core.ascend.chips import same_family
 from edgehaul_core.errors import BackendError
 from edgehaul_core.rockchip.chips import runs_on
 from edgehaul_core.rockchip.versions import GET_RUNTIME
@@ -110,6 +111,12 @@ class BackendSpec:
     """Distributions besides `libraries` whose versions a device reports. Only for built-in back ends."""
     worker_environment: Callable[[], dict[str, str]] = _inherited_environment
     """A worker's whole environment. The loader reads its paths at exec, and a service has not read `.bashrc`."""
+    chip_is_related: Optional[Callable[[str, str], bool]] = None
+    """Whether the second chip loads a model for the first, with no promise that it runs right. The check decides."""
+
+    def accepts_chip(self, built_for: str, on_device: str) -> bool:
+        related = self.chip_is_related is not None and self.chip_is_related(built_for, on_device)
+        return related or self.chip_matches(built_for, on_device)
 
 
 def _ascend_environment() -> dict[str, str]:
@@ -203,6 +210,7 @@ _SPECS = (
         "edgehaul_agent.backends.ascend",
         formats=("om",),
         vendor_compiler=_ATC,
+        chip_is_related=same_family,
         install_hint="Install Huawei's CANN toolkit, or its runtime nnrt, on the device.",
         worker_environment=_ascend_environment,
     ),
@@ -211,6 +219,7 @@ _SPECS = (
         "edgehaul_agent.backends.ascend_sim",
         formats=("om",),
         vendor_compiler=_ATC,
+        chip_is_related=same_family,
         simulates="ascend",
     ),
     BackendSpec(

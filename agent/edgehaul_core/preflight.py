@@ -51,13 +51,24 @@ def require_suited(variant: Variant, capabilities: Capabilities) -> None:
     """Raise UnsupportedModelError for a published release that cannot run on the device, before it is downloaded."""
     manifest, soc = variant.manifest, capabilities.soc
     require_honoured(manifest.options, capabilities)
-    if variant.soc and soc and not BACKENDS[manifest.backend].chip_matches(variant.soc, soc):
+    if variant.soc and soc and not BACKENDS[manifest.backend].accepts_chip(variant.soc, soc):
         raise UnsupportedModelError(f"the model was built for {variant.soc}, and the device's chip is {soc}")
     if isinstance(built := (manifest.compiled or {}).get("rknn"), dict):
         require_runtime_for(str(built.get("version")), capabilities.runtime)
     opset, limit = (manifest.compiled or {}).get("opset_after"), capabilities.max_opsets.get("ai.onnx")
     if isinstance(opset, int) and limit is not None and opset > limit:
         raise UnsupportedModelError(f"the model uses opset {opset}, and {capabilities.runtime} accepts at most {limit}")
+
+
+def chip_warning(built_for: Optional[str], capabilities: Capabilities) -> str:
+    """For a model that the device accepts although it was built for another chip. Empty for any other model."""
+    spec, soc = BACKENDS[capabilities.backend], capabilities.soc
+    if not (built_for and soc) or spec.chip_matches(built_for, soc) or not spec.accepts_chip(built_for, soc):
+        return ""
+    return (
+        f"the model was built for {built_for}, and the device's chip is {soc}, of the same family; "
+        f"only a check can show that it runs right, and a build for {soc} may be faster"
+    )
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import platform
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -13,15 +14,15 @@ from edgehaul_agent.follower.subscription_store import Hold
 from edgehaul_agent.store.intake import IncomingFile, Intake
 from edgehaul_core import errors
 from edgehaul_core.errors import CancelledError, DamagedFileError, EdgehaulError, UnsupportedModelError
-from edgehaul_core.fallback import first_that_works
+from edgehaul_core.fallback import UNSUITED, first_that_works
 from edgehaul_core.files import format_size
 from edgehaul_core.live import SwitchPolicy
 from edgehaul_core.manifest import Manifest
 from edgehaul_core.messages import Capabilities, PushedModel
-from edgehaul_core.preflight import require_suited
+from edgehaul_core.preflight import chip_warning, require_suited
 from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.edition import Publication, Variant
-from edgehaul_core.registry.variant_selection import variants_for
+from edgehaul_core.registry.variant_selection import own_chip_first, variants_for
 
 TRANSIENT = (
     errors.UnreachableError,
@@ -64,6 +65,7 @@ class Fetcher:
             self._serve(repository, variant.manifest, publication.published_by)
             return variant.manifest
 
+        variants = own_chip_first(variants, self._chip_of)
         return first_that_works(variants, serve, lambda variant: variant.target, name_last=True)[0]
 
     def repair(self, repository: Repository, manifest: Manifest, published_by: str) -> None:
@@ -76,13 +78,23 @@ class Fetcher:
         """Reject a variant that cannot run here before downloading it. The worker checks the release again later."""
         if {file.digest for file in variant.manifest.files} <= self._dependencies.catalog.digests():
             return
-        backend = variant.manifest.backend
+        capabilities = self._capabilities(variant.manifest.backend)
+        require_suited(variant, capabilities)
+        if warning := chip_warning(variant.soc, capabilities):
+            self._subscription_state.log(logging.WARNING, warning)
+
+    def _chip_of(self, backend: str) -> Optional[str]:
+        with suppress(*UNSUITED):  # The variant's own preflight reports why.
+            return self._capabilities(backend).soc
+        return None
+
+    def _capabilities(self, backend: str) -> Capabilities:
         if backend not in self._probed:
             self._subscription_state.activity = f"probing the {backend} back end"
             self._probed[backend] = self._dependencies.manager.probe(
                 backend, self._subscription.settings, self._keep_going
             )
-        require_suited(variant, self._probed[backend])
+        return self._probed[backend]
 
     def _serve(self, repository: Repository, manifest: Manifest, published_by: str) -> None:
         with Intake(self._dependencies.blobs, manifest.name, manifest.files) as intake:

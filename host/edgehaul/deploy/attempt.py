@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from edgehaul.client.agent import AgentClient
@@ -21,13 +22,14 @@ from edgehaul_core.errors import (
     BackendError,
     CheckFailedError,
     DamagedFileError,
+    EdgehaulError,
     NotFoundError,
 )
 from edgehaul_core.fallback import UNSUITED
 from edgehaul_core.formats import ModelHeader
 from edgehaul_core.manifest import File, Manifest
 from edgehaul_core.messages import Activation, Description, History, PushedModel, Release
-from edgehaul_core.preflight import CheckPolicy, require_runnable
+from edgehaul_core.preflight import CheckPolicy, chip_warning, require_runnable
 from edgehaul_core.tensors import TensorSpec
 
 Gate = Callable[[Manifest], None]
@@ -133,13 +135,24 @@ class TargetAttempt:
             try:
                 activation = serve(bundle.manifest)
             except CheckFailedError as error:
-                raise CheckFailedError(error.message, hint=f"{bundle.check_hint} {error.hint}".strip()) from error
+                other_chip = self._chip_warning(bundle.model.header.chip(), bundle.manifest)
+                hints = (other_chip and f"Note that {other_chip}.", bundle.check_hint, error.hint)
+                raise CheckFailedError(error.message, hint=" ".join(filter(None, hints))) from error
         uploads.keep_as_base(bundle)
         return self._result(activation, sent, bundle.warnings)
 
     def _result(self, activation: Activation, sent_bytes: int = 0, warnings: tuple[str, ...] = ()) -> Deployment:
         result, last = to_deployment(activation, sent_bytes), self._provider.finish(self._context, activation.release)
-        return replace(result, warnings=tuple(dict.fromkeys([*warnings, *result.warnings, *last])))
+        other_chip = self._chip_warning(activation.release.description.soc, activation.release.manifest)
+        every = filter(None, [other_chip, *warnings, *result.warnings, *last])
+        return replace(result, warnings=tuple(dict.fromkeys(every)))
+
+    def _chip_warning(self, built_for: str | None, manifest: Manifest) -> str:
+        """The release may be serving by now, so a probe that fails must not fail the push."""
+        if built_for and BACKENDS[manifest.backend].chip_is_related:
+            with suppress(EdgehaulError):
+                return chip_warning(built_for, self._context.capabilities(manifest.backend))
+        return ""
 
 
 def _form(spec: TensorSpec) -> object:

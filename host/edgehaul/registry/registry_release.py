@@ -31,7 +31,7 @@ from edgehaul_core.preflight import CheckPolicy, require_suited
 from edgehaul_core.registry.address import OciReference
 from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.edition import Variant
-from edgehaul_core.registry.variant_selection import variants_for
+from edgehaul_core.registry.variant_selection import own_chip_first, variants_for
 
 
 class RegistryRelease(ReleaseProvider):
@@ -102,7 +102,8 @@ class RegistryRelease(ReleaseProvider):
 
     def _variants_for(self, target: Target, capabilities: Capabilities) -> list[Variant]:
         """The target's variants from the first that suits the device. With `--prefer-int8`, float follows int8."""
-        variants = [variant for variant in self._variants if variant.target == target.name]
+        offered = [variant for variant in self._variants if variant.target == target.name]
+        variants = own_chip_first(offered, lambda _: capabilities.soc)
 
         def from_variant(variant: Variant) -> list[Variant]:
             require_suited(variant, capabilities)

@@ -71,7 +71,7 @@ class OmHeader(ModelHeader):
     def require_fit(self, capabilities: Capabilities) -> None:
         # Like GraphEngine, accept a model that names no chip.
         soc = capabilities.soc
-        if self.soc and soc and not BACKENDS[capabilities.backend].chip_matches(self.soc, soc):
+        if self.soc and soc and not BACKENDS[capabilities.backend].accepts_chip(self.soc, soc):
             raise UnsupportedModelError(
                 f"the model was built for {self.soc}, and the device's chip is {soc}",
                 hint="Push it to a device with that chip, or build it again with "
