@@ -14,11 +14,12 @@ from edgehaul_core.messages import Capabilities
 from edgehaul_core.preflight import require_runnable
 from edgehaul_core.registry.artifact import read_edition, write_edition
 from edgehaul_core.tensors import TensorSpec
+from support.ascend import install_stand_in
 from support.board import Board, wait_until
 from support.following import FAST
 from support.om_files import write_om
 
-X = {"x": np.ones((1, 4), np.float32)}
+X = {"x": np.array([[1, 2, 3, 4]], np.float32)}
 WARNING = "built for Ascend310B1, and the device's chip is Ascend310B4, of the same family"
 
 
@@ -59,13 +60,15 @@ def test_chips_are_compared_by_their_architecture(tmp_path, built_for, chip, loa
             require_runnable(header, device)
 
 
-def test_a_push_warns_and_the_check_decides(npu, old, tmp_path):
-    sibling, given = om(tmp_path, "Ascend310B1"), {"name": "net", "source": old, "inputs": X}
-    with pytest.raises(errors.CheckFailedError, match=WARNING):
-        npu.push(sibling, expected={"y": X["x"] * 9}, **given)
-    result = npu.push(sibling, expected={"y": X["x"] * 2}, **given)
-    assert result.check == "passed" and any(WARNING in warning for warning in result.warnings)
-    assert not npu.push(om(tmp_path, "Ascend310B4"), expected={"y": X["x"] * 2}, **given).warnings
+def test_a_push_warns_and_the_check_decides(home, tmp_path, monkeypatch):
+    install_stand_in(tmp_path / "cann", monkeypatch, "Ascend310B4")
+    sibling, given = om(tmp_path, "Ascend310B1"), {"name": "net", "inputs": X}
+    with Board(home, "atlas", monkeypatch, 'backend = "ascend"') as atlas:
+        with pytest.raises(errors.CheckFailedError, match=WARNING):
+            atlas.push(sibling, expected={"y": X["x"] * 9}, **given)
+        result = atlas.push(sibling, expected={"y": X["x"]}, **given)
+        assert result.check == "passed" and any(WARNING in warning for warning in result.warnings)
+        assert not atlas.push(om(tmp_path, "Ascend310B4"), expected={"y": X["x"]}, **given).warnings
 
 
 def test_a_published_om_serves_on_its_family_and_the_exact_chip_is_preferred(npu, registry, tag, tmp_path):
