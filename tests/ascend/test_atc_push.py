@@ -7,6 +7,7 @@ import pytest
 
 import edgehaul
 from edgehaul import CompileOptions
+from edgehaul.release.vendors.ascend import ATC
 from edgehaul_core import errors
 from edgehaul_core.ascend.atc_options import AtcOptions
 from edgehaul_core.manifest import File
@@ -97,3 +98,13 @@ def test_the_simulator_takes_onnx_where_the_host_has_atc(home, save, old, tmp_pa
         hide_the_hosts_atc(monkeypatch)
         with pytest.raises(errors.UnsupportedModelError, match=r"runs \.om.*CANN"):
             board.push(old)
+
+
+def test_a_bfloat16_mode_is_checked_with_the_bounds_of_bfloat16(atc, save, tmp_path):
+    def floats(mode):
+        job = ATC.prepare(save(RELU), CompileOptions(precision_mode=mode), {"source": None})
+        (folder := tmp_path / mode).mkdir()
+        chip = ATC.find_toolchain(CompileOptions(soc="Ascend310B4"), None)
+        return ATC.build(job, chip, folder, None).reference.precision.floats
+
+    assert (floats("mixed_float16"), floats("mixed_bfloat16")) == ("float16", "bfloat16")

@@ -41,6 +41,9 @@ class FakeDevice:
     distort: object = lambda variant, output: output
     now_s: float = field(default=0.0, init=False)
 
+    def set_baseline(self, variant):
+        self.baseline = variant
+
     def measure(self, variant):
         self.now_s += 10
         session = load_on_host(variant.files[-1], optimize=True)

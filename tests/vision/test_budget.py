@@ -48,11 +48,8 @@ def int8_is_faster(monkeypatch):
     """Tests measure no time."""
 
     def time(trials, subject, plan):
-        ratio = (
-            2.0
-            if subject.manifest.backend == "cpu" and subject.manifest.model_files != trials.template.model_files
-            else 1.0
-        )
+        own, original = subject.manifest, trials.to_device(trials.baseline).manifest
+        ratio = 2.0 if own.backend == "cpu" and own.model_files != original.model_files else 1.0
         return Speed(1 / ratio, ratio, ratio - 0.1, ratio + 0.1)
 
     monkeypatch.setattr(DeviceTrials, "_time", time)

@@ -42,6 +42,7 @@ from edgehaul_core.fallback import UNSUITED, first_that_works
 from edgehaul_core.manifest import CheckPlan, File, Manifest, RunOptions
 from edgehaul_core.messages import Release
 from edgehaul_core.preflight import CheckPolicy, require_honoured, require_runnable
+from edgehaul_core.vision.recipe import Recipe
 
 _MAX_PARALLEL_COMPILES = 4
 """Each compilation holds several copies of the model in memory."""
@@ -80,7 +81,8 @@ class ReleaseBuilder(ReleaseProvider):
     def of_tuned(self, path: Path) -> ReleaseBuilder:
         """The builder for a file that tuning made of this model. That is compiled already, and brings its samples."""
         inputs: dict[str, Any] = dict.fromkeys(["inputs", "expected", "source", "params"])
-        options = replace(self.options, name=self.name, tune=None, compile=CompileOptions(), **inputs)
+        compiling = CompileOptions(atc_timeout_s=self.options.compile.atc_timeout_s)
+        options = replace(self.options, name=self.name, tune=None, compile=compiling, **inputs)
         return ReleaseBuilder(path, options, self._home)
 
     def source_file(self) -> File:
@@ -110,7 +112,11 @@ class ReleaseBuilder(ReleaseProvider):
         if self.options.check:
             on_progress(Progress("computing reference outputs"))
             vendor = self.vendor_compiler(target.backend)
-            if reason := vendor.skip_reason(self._vendor_job(vendor)) if vendor else self._reference().skip_reason:
+            if (
+                reason := vendor.skip_reason(self._vendor_job(vendor, None))
+                if vendor
+                else self._reference().skip_reason
+            ):
                 policy.require(CheckPlan(skip_reason=reason))
         return resolved
 
@@ -174,9 +180,9 @@ class ReleaseBuilder(ReleaseProvider):
     ) -> ReleaseContents:
         source, backend, capabilities = self.source, str(resolved.target.backend), resolved.capabilities
         model, report, built = source.model(), None, None
-        if (vendor := self.vendor_compiler(backend)) and resolved.toolchain:
+        if resolved.toolchain:
             on_progress(Progress(f"compiling with {resolved.toolchain}"))
-            built = self._build_with(vendor, resolved.toolchain)
+            built = self.vendor_model(resolved)
             model, report = built.model, built.report
         elif source.compiles:
             model, report = self._compile(resolved, int8_fault, judge_on, on_progress)
@@ -184,10 +190,12 @@ class ReleaseBuilder(ReleaseProvider):
         if self.options.check:
             reference = built.reference if built else self._reference()
             precision = self._precision(reference.precision, report).under(run, backend)
-            check, check_files = self.cache.once(
-                ("check", resolved.toolchain, precision),
-                lambda: write_check(reference.at(precision), self.cache.new_folder()),
-            )
+
+            def write() -> tuple[CheckPlan, dict[File, Path]]:
+                held = reference.at(precision)
+                return write_check(built.in_own_names(held) if built else held, self.cache.new_folder())
+
+            check, check_files = self.cache.once(("check", resolved.toolchain, precision), write)
         return ReleaseContents(
             model=model,
             stand_in=(built.stand_in if built else source.reference_model()) if capabilities.simulated else None,
@@ -209,9 +217,8 @@ class ReleaseBuilder(ReleaseProvider):
         lineage = self._lineage(compiled) if contents.report and not toolchain else {}
         files = {**model.files, **(stand_in.files if stand_in else {}), **lineage, **contents.files}
         files |= self.source.attachments()
-        check, recipe = contents.check, self.source.recipe()
-        asked = self.options.predictions != PredictionOptions()
-        if recipe := recipe and for_built_model(recipe, self.source.model().header, model.header, asked=asked):
+        check = contents.check
+        if recipe := self.recipe_for(model):
             pictures, picture_files = self.cache.once(
                 ("pictures", model.main), lambda: write_pictures(recipe, model.header, self.cache.new_folder())
             )
@@ -234,6 +241,17 @@ class ReleaseBuilder(ReleaseProvider):
             recipe=recipe,
         )
         return ReleaseBundle(manifest, files, model, self.source.warnings(contents.check), contents.check_hint)
+
+    def recipe_for(self, model: ModelFiles) -> Recipe | None:
+        """The source's recipe, as it applies to a model that was built from it."""
+        recipe, asked = self.source.recipe(), self.options.predictions != PredictionOptions()
+        return recipe and for_built_model(recipe, self.source.model().header, model.header, asked=asked)
+
+    def vendor_model(self, resolved: ResolvedTarget, precision_mode: str | None = None) -> vendors.VendorModel:
+        """For a target that has a toolchain. `precision_mode` replaces that of the options."""
+        vendor = self.vendor_compiler(resolved.target.backend)
+        assert vendor and resolved.toolchain
+        return self._build_with(vendor, resolved.toolchain, precision_mode)
 
     def compiled_for(self, resolved: ResolvedTarget, on_progress: OnProgress) -> ModelFiles:
         """The ONNX model that a release for that target is made from."""
@@ -294,13 +312,18 @@ class ReleaseBuilder(ReleaseProvider):
         return self.cache.once(("converted", backend, *model.files), convert_once)
 
     @cached
-    def _vendor_job(self, vendor: vendors.AnyCompiler) -> Any:
-        return vendor.prepare(self.source.onnx_path, self.options.compile, self.source.reference_inputs())
+    def _vendor_job(self, vendor: vendors.AnyCompiler, precision_mode: str | None) -> Any:
+        options = self.source.vendor_options()
+        options = replace(options, precision_mode=precision_mode or options.precision_mode)
+        return vendor.prepare(self.source.onnx_path, options, self.source.reference_inputs())
 
     @cached
-    def _build_with(self, vendor: vendors.AnyCompiler, toolchain: Toolchain) -> vendors.VendorModel:
+    def _build_with(
+        self, vendor: vendors.AnyCompiler, toolchain: Toolchain, precision_mode: str | None
+    ) -> vendors.VendorModel:
         with self._compile_slots:
-            return vendor.build(self._vendor_job(vendor), toolchain, self.cache.new_folder(), Cache.of(self._home))
+            job = self._vendor_job(vendor, precision_mode)
+            return vendor.build(job, toolchain, self.cache.new_folder(), Cache.of(self._home))
 
     @cached
     def _lineage(self, compiled: Path) -> dict[File, Path]:

@@ -247,6 +247,7 @@ class PushOptions:
             ("--quantize", compiling.quantize),
             ("--prefer-int8", compiling.prefer_int8),
             ("--train-model", compiling.train_model),
+            ("--aipp", compiling.aipp),
             ("--tuner-file", self.tuner_file),
             ("the compiler's min_snr_db", compiling.min_snr_db is not None),
         ):

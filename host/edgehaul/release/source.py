@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from edgehaul.common.paths import StrPath, optional_path
+from edgehaul.compiler import CompileOptions
 from edgehaul.compiler.formats.source import SourceModel, opened
 from edgehaul.release.attachments import attached_files
 from edgehaul.release.build_cache import BuildCache, cached
@@ -110,6 +111,11 @@ class ReleaseSource:
         run = self._asked_run(offered)
         return replace(run, tuner_file=_TUNER_FILE) if self.tuner_files() else run
 
+    def vendor_options(self) -> CompileOptions:
+        """The options for a vendor's compiler: the user's, and where those are silent, a tuned model's."""
+        metadata = self.tuning_metadata()
+        return metadata.build.under(self.options.compile) if metadata and metadata.build else self.options.compile
+
     def reference_inputs(self) -> dict[str, Any]:
         """The keywords from which the reference is made."""
         given = {name: getattr(self.options, name) for name in ("inputs", "expected", "tolerance")}
@@ -160,9 +166,10 @@ class ReleaseSource:
 
     @cached
     def _stored_samples(self) -> tuple[list[Tensors], list[Tensors]] | None:
-        """The samples beside a tuned model. They apply if the user gives none, and the model stays as it is."""
+        """The samples beside a tuned model. They apply if the user gives none, and its interface stays as it is."""
         options, metadata = self.options, self.tuning_metadata()
-        applies = options.inputs is None and options.expected is None and not options.compile.rewrites
+        rewrites = replace(options.compile, soc=None, precision_mode=None).rewrites
+        applies = options.inputs is None and options.expected is None and not rewrites
         return read_check(self.path, metadata) if metadata and applies else None
 
     def _asked_run(self, offered: Collection[str]) -> RunOptions:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
+from edgehaul.compiler import CompileOptions
 from edgehaul.compiler.report import TUNING_KEY
 from edgehaul.release.tune_options import Budget
 from edgehaul_core.errors import CorruptModelError, UsageError, VersionMismatchError
@@ -46,10 +48,44 @@ class HardwareKind:
 
 
 @dataclass(frozen=True, kw_only=True)
+class VendorBuildOptions:
+    """Those of `CompileOptions` that a vendor's compiler needs again, because the tuned file is its source."""
+
+    precision_mode: str | None = None
+    opset: int | None = None
+    layout: str | None = None
+    input_shapes: dict[str, tuple[int, ...]] | None = None
+    dynamic_batch_size: tuple[int, ...] | None = None
+    dynamic_image_size: tuple[tuple[int, ...], ...] | None = None
+    dynamic_dims: tuple[tuple[int, ...], ...] | None = None
+
+    def __post_init__(self) -> None:
+        self.under(CompileOptions())
+
+    @classmethod
+    def of(cls, options: CompileOptions) -> VendorBuildOptions | None:
+        """None if `options` set none of them."""
+        given = cls._set_in(options)
+        return cls(**given) if given else None
+
+    def under(self, given: CompileOptions) -> CompileOptions:
+        """`given`, with these options where it is silent. Its gears replace these, of whatever kind."""
+        own = {name: value for name, value in vars(self).items() if value is not None}
+        if given.gears[0]:
+            own = {name: value for name, value in own.items() if not name.startswith("dynamic_")}
+        return replace(given, **(own | self._set_in(given))).validated()
+
+    @classmethod
+    def _set_in(cls, options: CompileOptions) -> dict[str, Any]:
+        values = {each.name: getattr(options, each.name) for each in fields(cls)}
+        return {name: value for name, value in values.items() if value != getattr(CompileOptions(), name)}
+
+
+@dataclass(frozen=True, kw_only=True)
 class TuningMetadata:
     """`min_snr_db` is the check's tolerance, for a model that computes less exactly than its source.
 
-    `backend` is the one that a push uses unless it names another.
+    `backend` is the one that a push uses unless it names another, and `build` what its vendor's compiler is told.
     """
 
     variant: str
@@ -62,6 +98,7 @@ class TuningMetadata:
     concurrency: int | None = None
     fp16: bool | None = None
     fast_math: bool | None = None
+    build: VendorBuildOptions | None = None
 
     def __post_init__(self) -> None:
         RunOptions(threads=self.threads, concurrency=self.concurrency)

@@ -6,7 +6,7 @@ from edgehaul.cli import terminal
 from edgehaul.cli.views.compilation import listed
 from edgehaul.cli.views.predictions import show_recipe
 from edgehaul.cli.views.tables import named_table
-from edgehaul.performance.tuning.report import FAILED, ORIGINAL, Accuracy, Candidate, Tuning
+from edgehaul.performance.tuning.report import FAILED, ORIGINAL, OVER_BUDGET, Accuracy, Candidate, Tuning
 from edgehaul.release.tune_options import THROUGHPUT
 from edgehaul_core.comparison import MAX_SNR_DB
 from edgehaul_core.files import format_size
@@ -43,6 +43,13 @@ def show_choice(tuning: Tuning) -> None:
     if len(tuning.candidates) == 1:
         terminal.say("  kept the original: no other candidate was tried", "yellow")
         return
+    baseline = next(each for each in tuning.candidates if each.verdict not in (FAILED, OVER_BUDGET))
+    if baseline.name != ORIGINAL:
+        fault = "failed" if tuning.candidates[0].verdict == FAILED else "misses the budget"
+        terminal.say(f"  the original {fault}, so speed-ups are over {baseline.name}", "yellow")
+        if chosen.name == baseline.name:
+            terminal.say(f"  chose {chosen.name}: nothing else within the budget was clearly faster", "green")
+            return
     if chosen.name == ORIGINAL or chosen.speed is None:
         terminal.say("  kept the original: nothing within the budget was clearly faster", "green")
         return
@@ -57,7 +64,7 @@ def _row(candidate: Candidate, labelled: bool) -> tuple[object, ...]:
     from edgehaul.performance.profiling.summary import number
 
     speed, accuracy = candidate.speed, candidate.accuracy or Accuracy()
-    interval = f" ({speed.low:.2f}-{speed.high:.2f})" if speed and candidate.name != ORIGINAL else ""
+    interval = f" ({speed.low:.2f}-{speed.high:.2f})" if speed and speed.low != speed.high else ""
     return (
         candidate.name,
         speed and f"{number(speed.p50_ms)} ms",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -27,12 +27,20 @@ class BackendOffer:
     """`plain` builds what a plain push to this back end would serve.
 
     `switches` are the run options that trade accuracy for speed, and `threading` the others that are worth trying.
+    `precision_modes` are those of its vendor's compiler.
     """
 
     target: Target
     plain: Callable[[], TuningVariant]
     switches: Sequence[str] = ()
     threading: Sequence[dict[str, Any]] = ()
+    precision_modes: Sequence[str] = ()
+
+    def in_precision_modes(self, plain: TuningVariant) -> list[TuningVariant]:
+        return [
+            replace(plain, name=f"{plain.name}, --precision-mode {mode}", precision_mode=mode)
+            for mode in self.precision_modes
+        ]
 
 
 def names_a_backend(options: PushOptions) -> bool:
@@ -87,6 +95,8 @@ def offers_of(
             ]
             threading = lanes or [{"concurrency": count} for count in (2, 4)]
         switches = [name for name in ("fp16", "fast_math") if name in undecided]
-        return BackendOffer(resolved.target, partial(plain, resolved), switches, threading)
+        vendor = builder.vendor_compiler(resolved.target.backend)
+        modes = vendor.precision_modes(builder.options.compile) if vendor else ()
+        return BackendOffer(resolved.target, partial(plain, resolved), switches, threading, modes)
 
     return list(map(offer, backends))

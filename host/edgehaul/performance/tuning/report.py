@@ -52,13 +52,14 @@ class Candidate:
     concurrency: int | None = None
     fp16: bool = False
     fast_math: bool = False
+    precision_mode: str | None = None
     kept_in_float: tuple[str, ...] = ()
     detail: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
-    """`candidates` has the original first, and `chosen` among them.
+    """`candidates` has the original first, and `chosen` among them. Speed-ups are over the first that met the budget.
 
     `check_file` holds the samples, and the source's answers, by which a push checks `output`. `check_snr_db` is what
     each must then reach; None for a model that computes as its source does. `output` keeps the `recipe`.

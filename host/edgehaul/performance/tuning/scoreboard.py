@@ -13,7 +13,7 @@ from edgehaul.performance.tuning.report import Candidate, Speed
 from edgehaul.performance.tuning.trials import Trials
 from edgehaul.performance.tuning.variants import TuningVariant
 from edgehaul.release.tune_options import TuneOptions
-from edgehaul_core.errors import CheckFailedError
+from edgehaul_core.errors import CheckFailedError, EdgehaulError, TimedOutError
 from edgehaul_core.fallback import UNSUITED
 from edgehaul_core.measurement import SampleResult
 
@@ -78,28 +78,48 @@ class Scoreboard:
         self.options, self.on_progress, self.clock = options, on_progress, clock
         self._start_s, self.share = clock(), 1.0
         self.tried: list[Trial] = []
+        self.rejected: list[Trial] = []
+        """Those that could not be the baseline, which is the first of `tried`."""
         self.warnings: list[str] = []
 
-    def start(self, original: TuningVariant) -> Trial:
-        """Raises CheckFailedError if the original itself misses the budget on the device."""
-        first = self._measure(original)
-        if not first.holds:
-            raise CheckFailedError(
-                f"the original itself misses the budget on the device: {first.row.detail}",
-                hint="Lower the budget, or see where its numbers go wrong with `deploy compare FILE --layers`.",
-            )
-        self.tried.append(first)
-        return first
+    def start(self, original: TuningVariant, substitutes: Sequence[TuningVariant] = ()) -> Trial:
+        """Find the baseline of all timings: the original, or else the first of `substitutes` that meets the budget.
+
+        If there is none, raises the original's own failure, or CheckFailedError. No limit of the search applies.
+        """
+        failure: EdgehaulError | None = None
+        for variant in (original, *substitutes):
+            try:
+                self._trials.set_baseline(variant)
+                trial = self._measure(variant)
+            except UNSUITED as error:
+                if variant is original:
+                    if isinstance(error, TimedOutError):  # Each substitute would take as long to fail.
+                        raise
+                    failure = error
+                trial = _failed(variant, error)
+            if trial.holds:
+                self.tried.append(trial)
+                return trial
+            self.rejected.append(replace(trial, row=replace(trial.row, speed=None)))
+        first, *others = (trial.row for trial in self.rejected)
+        also = "".join(f"; {row.name}: {row.detail}" for row in others if row.detail != first.detail)
+        if failure:
+            raise type(failure)(failure.message + also, hint=failure.hint) from failure
+        raise CheckFailedError(
+            f"the original itself misses the budget on the device: {first.detail}{also}",
+            hint="Lower the budget, or see where its numbers go wrong with `deploy compare FILE --layers`.",
+        )
 
     def attempt(self, variant: TuningVariant, build: Callable[[], TuningVariant] | None = None) -> Trial:
         """Measure `variant` once, or what `build` makes in its place. A failure is only recorded."""
-        if known := next((trial for trial in self.tried if trial.variant == variant), None):
+        if known := next((trial for trial in (*self.rejected, *self.tried) if trial.variant == variant), None):
             return known
         self.require_time()
         try:
             trial = self._measure(variant := build() if build else variant)
         except UNSUITED as error:
-            trial = Trial(variant, replace(_row(variant, report.FAILED), detail=error.message))
+            trial = _failed(variant, error)
         self.tried.append(trial)
         return trial
 
@@ -135,7 +155,7 @@ class Scoreboard:
 
     def require_time(self) -> None:
         limit = self.options.max_candidates
-        if limit is not None and len(self.tried) > limit:
+        if limit is not None and len(self.rejected) + len(self.tried) > limit:
             raise SearchSpentError
         if self.left_s() <= 0:
             self.warn(f"the time limit of {self.options.time_limit_s:g} s cut the search short; see --time-limit")
@@ -172,6 +192,10 @@ class Scoreboard:
         )
 
 
+def _failed(variant: TuningVariant, error: EdgehaulError) -> Trial:
+    return Trial(variant, replace(_row(variant, report.FAILED), detail=error.message))
+
+
 def _least_gain(variant: TuningVariant) -> float:
     return CLEAR_GAIN if variant.lossy else _LOSSLESS_GAIN
 
@@ -199,5 +223,6 @@ def _row(variant: TuningVariant, verdict: str) -> Candidate:
         concurrency=variant.run.concurrency,
         fp16=bool(variant.run.fp16),
         fast_math=bool(variant.run.fast_math),
+        precision_mode=variant.precision_mode,
         kept_in_float=variant.kept_in_float,
     )

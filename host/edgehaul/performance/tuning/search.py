@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -47,14 +47,17 @@ class VariantSearch:
         self._allows_eight_bits = budget_floor_db(board.options.budget) <= _EIGHT_BITS_DB
 
     def run(self, offers: Sequence[BackendOffer]) -> Trial:
-        """The winner. The first offer has the original; raises CheckFailedError if that misses the budget."""
-        board = self._board
-        plain = [(offers[0], board.start(offers[0].plain()))]
+        """The winner. The first offer has the original; raises as `Scoreboard.start` does."""
+        board, original = self._board, offers[0].plain()
+        first_modes = offers[0].in_precision_modes(original)
+        plain = [(offers[0], board.start(original, first_modes))]
         board.share = _VARIANTS_SHARE
         with suppress(SearchSpentError):
             for offer in offers[1:]:
                 name = str(offer.target.backend)
                 plain.append((offer, board.attempt(TuningVariant(name, (), backend=name), offer.plain)))
+            for variant in (*first_modes, *_other_modes(plain)):
+                board.attempt(variant)
             self._precisions(_in_the_running(plain))
         board.share = 1.0
         with suppress(SearchSpentError):
@@ -164,6 +167,14 @@ def _in_the_running(plain: Sequence[tuple[BackendOffer, Trial]]) -> list[tuple[B
     """The back ends that ran the model, the fastest first."""
     held = sorted((pair for pair in plain if pair[1].holds), key=lambda pair: pair[1].speed_up, reverse=True)
     return [pair for pair in held if pair[1].speed_up * _BEST_PRECISION_GAIN >= held[0][1].speed_up]
+
+
+def _other_modes(plain: Sequence[tuple[BackendOffer, Trial]]) -> Iterator[TuningVariant]:
+    """For the back ends after the first. A mode may succeed where the default failed, but is not much faster."""
+    running = _in_the_running(plain)
+    for offer, trial in plain[1:]:
+        if offer.precision_modes and (not trial.holds or (offer, trial) in running):
+            yield from offer.in_precision_modes(offer.plain())
 
 
 def _is_kept(trial: Trial) -> bool:

@@ -3,38 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from statistics import median
 from typing import Protocol
 
 from edgehaul.client.measurement import MeasurementLease
+from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.performance.profiling.statistics import paired_ratio
+from edgehaul.performance.tuning.candidates import DeviceModel
 from edgehaul.performance.tuning.report import Speed
 from edgehaul.performance.tuning.variants import TuningVariant
 from edgehaul.release.device_context import DeviceContext
-from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.tune_options import THROUGHPUT, TuneOptions
 from edgehaul.release.uploads import Uploads
 from edgehaul.samples.labelled.budget import AccuracyJudge, TaskAccuracy
-from edgehaul_core.manifest import MAX_TIMEOUT_S, File, Manifest
+from edgehaul_core.manifest import MAX_TIMEOUT_S, File
 from edgehaul_core.measurement import Batch, MeasuredModel, SampleResult, TimingPlan
 
 _QUICK = TimingPlan(runs=10, duration_s=1.0, limit_s=20.0, warm_up_runs=2)
 _THOROUGH = TimingPlan(runs=50, duration_s=2.0, limit_s=30.0, warm_up_runs=2)
 _HOPELESS = 0.25
 _PATIENCE_S, _PATIENCE_RUNS = 10.0, 50
-"""A candidate's run may take this long, and this many of the original's runs."""
+"""A candidate's run may take this long, and this many of the baseline's runs."""
 _LOAD_PATIENCE_S = 60.0
 
 
 class Trials(Protocol):
     """What the search needs of a device."""
 
-    def measure(self, variant: TuningVariant) -> tuple[list[SampleResult], Speed, TaskAccuracy | None]:
-        """A result for each sample, the speed beside the original's, and the accuracy on any labelled data.
+    def set_baseline(self, variant: TuningVariant) -> None:
+        """Time all later variants beside this one."""
 
-        The original comes first. One that is far slower, and no step towards another, gets no results.
+    def measure(self, variant: TuningVariant) -> tuple[list[SampleResult], Speed, TaskAccuracy | None]:
+        """A result for each sample, the speed beside the baseline's, and the accuracy on any labelled data.
+
+        The baseline comes first. One that is far slower, and no step towards another, gets no results.
         """
 
     def confirm(self, variant: TuningVariant) -> Speed:
@@ -43,58 +48,67 @@ class Trials(Protocol):
 
 @dataclass
 class DeviceTrials:
-    """`template` holds the samples. Its files and the original's must be staged meanwhile.
-
-    `to_device` turns a variant into the files that its back end loads. A candidate that hangs is killed.
-    """
+    """The baseline's files and all samples stay on the device until `held` ends. A candidate that hangs is killed."""
 
     context: DeviceContext
     uploads: Uploads
     lease: MeasurementLease
-    template: Manifest
-    original: TuningVariant
-    to_device: Callable[[TuningVariant], ModelFiles]
+    held: ExitStack
+    to_device: Callable[[TuningVariant], DeviceModel]
     options: TuneOptions
-    judge: AccuracyJudge[MeasuredModel] | None = None
-    _original_s: float = 0.0
+    judge: AccuracyJudge[MeasuredModel] | None
+    on_progress: OnProgress
+    baseline: TuningVariant = field(init=False)
+    _baseline_s: float = 0.0
+    _held_files: set[File] = field(default_factory=set)
+
+    def set_baseline(self, variant: TuningVariant) -> None:
+        self.baseline, built = variant, self.to_device(variant)
+        self._hold({**built.samples, **built.model})
 
     def measure(self, variant: TuningVariant) -> tuple[list[SampleResult], Speed, TaskAccuracy | None]:
         with self._staged(variant) as subject:
             speed = self._time(subject, _QUICK)
-            if variant == self.original:
-                self._original_s = speed.p50_ms / 1000
+            if variant == self.baseline:
+                self._baseline_s = speed.p50_ms / 1000
             elif variant.method is None and speed.high < _HOPELESS:
                 return [], speed, None
-            return self.lease.evaluate(subject), speed, self.judge(subject) if self.judge else None
+            results = list(map(self.to_device(variant).in_source_names, self.lease.evaluate(subject)))
+            return results, speed, self.judge(subject) if self.judge else None
 
     def confirm(self, variant: TuningVariant) -> Speed:
         with self._staged(variant) as subject:
             return self._time(subject, _THOROUGH)
 
+    def _hold(self, files: dict[File, Path]) -> None:
+        def sending(sent_bytes: int, total_bytes: int) -> None:
+            self.on_progress(Progress("sending", sent_bytes, total_bytes))
+
+        if not files.keys() <= self._held_files:
+            self.held.enter_context(self.context.client.staged(self.uploads.stream(files), sending))
+            self._held_files.update(files)
+
     @contextmanager
     def _staged(self, variant: TuningVariant) -> Iterator[MeasuredModel]:
-        model = self.to_device(variant)
-        with self.context.client.staged(self.uploads.stream(model.files)):
-            yield self._subject(variant, model)
+        built = self.to_device(variant)
+        self._hold(built.samples)
+        with self.context.client.staged(self.uploads.stream(built.model)):
+            yield self._subject(variant)
 
-    def _subject(self, variant: TuningVariant, model: ModelFiles) -> MeasuredModel:
-        replaced, run = set(self.template.model_files), variant.run
-        files: list[File] = [*model.files, *(file for file in self.template.files if file not in replaced)]
-        if variant != self.original:
-            run_timeout_s = min(_PATIENCE_S + _PATIENCE_RUNS * self._original_s, MAX_TIMEOUT_S)
+    def _subject(self, variant: TuningVariant) -> MeasuredModel:
+        run = variant.run
+        if variant != self.baseline:
+            run_timeout_s = min(_PATIENCE_S + _PATIENCE_RUNS * self._baseline_s, MAX_TIMEOUT_S)
             load_timeout_s = max(self.options.time_limit_s, _LOAD_PATIENCE_S)
             run = replace(
                 run,
                 run_timeout_s=run.run_timeout_s or run_timeout_s,
                 load_timeout_s=run.load_timeout_s or load_timeout_s,
             )
-        manifest = replace(
-            self.template, backend=variant.backend, model=model.main.path, files=tuple(files), options=run
-        )
-        return MeasuredModel(manifest, self.context.settings)
+        return MeasuredModel(replace(self.to_device(variant).manifest, options=run), self.context.settings)
 
     def _time(self, subject: MeasuredModel, plan: TimingPlan) -> Speed:
-        baseline = self._subject(self.original, self.to_device(self.original))
+        baseline = self._subject(self.baseline)
         subjects = [baseline] if subject == baseline else [baseline, subject]
         plan = replace(plan, saturated=self.options.objective == THROUGHPUT or None)
         batches = [event for event in self.lease.time(subjects, plan) if isinstance(event, Batch)]

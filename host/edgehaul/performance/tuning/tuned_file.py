@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgehaul.check.picture_range import record_assumption
@@ -19,7 +19,7 @@ from edgehaul.release.builder import ReleaseBuilder
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget
 from edgehaul.release.recipe.stored import recipe_text, worth_keeping
 from edgehaul.release.tune_options import Budget
-from edgehaul.release.tuning_metadata import TuningMetadata, check_path, write_check_file
+from edgehaul.release.tuning_metadata import TuningMetadata, VendorBuildOptions, check_path, write_check_file
 from edgehaul_core.comparison import describe_failures
 from edgehaul_core.measurement import MeasuredModel
 
@@ -86,9 +86,11 @@ class TunedFile:
         # Another runtime's float32 may hold the budget and still miss float32's bounds, as with an approximate exp.
         lowest_db = min(map(lowest_snr_db, typical))
         inexact = variant.lossy or (not variant.name.startswith(ORIGINAL) and lowest_db < _FLOAT32_DB)
+        resolved, options = self._backend_of(trial), self.builder.options.compile
+        options = replace(options, precision_mode=variant.precision_mode or options.precision_mode)
         return TuningMetadata(
             variant=variant.name,
-            hardware=self.context.hardware_kind(self._backend_of(trial).capabilities),
+            hardware=self.context.hardware_kind(resolved.capabilities),
             budget=self.budget,
             check_digest=write_check_file(self.path, checked),
             min_snr_db=check_snr_db(trial.results, self.budget) if inexact else None,
@@ -97,4 +99,5 @@ class TunedFile:
             threads=variant.run.threads,
             fp16=variant.run.fp16,
             fast_math=variant.run.fast_math,
+            build=VendorBuildOptions.of(options) if resolved.toolchain else None,
         )

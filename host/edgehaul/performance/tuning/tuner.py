@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from edgehaul.check import Reference
 from edgehaul.check.bounds.quantized import without_budget
-from edgehaul.common.progress import OnProgress, Progress, silent
+from edgehaul.common.progress import OnProgress, Progress
 from edgehaul.compiler.compiler import put_in_place, require_output, staging
 from edgehaul.compiler.config import CompileConfig
 from edgehaul.compiler.graph.model import OnnxModel
@@ -23,18 +24,17 @@ from edgehaul.performance.tuning.accuracy import (
     weak_check,
 )
 from edgehaul.performance.tuning.backends import is_tunable, names_a_backend, offers_of, usable_backends
+from edgehaul.performance.tuning.candidates import DeviceModels
 from edgehaul.performance.tuning.report import Tuning
 from edgehaul.performance.tuning.scoreboard import Scoreboard
 from edgehaul.performance.tuning.search import VariantSearch
 from edgehaul.performance.tuning.trials import DeviceTrials
 from edgehaul.performance.tuning.tuned_file import TunedFile
-from edgehaul.performance.tuning.variants import STATIC, TuningVariant, VariantBuilder
-from edgehaul.release import tuning_metadata, vendors
+from edgehaul.performance.tuning.variants import STATIC, VariantBuilder
+from edgehaul.release import tuning_metadata
 from edgehaul.release.accuracy_meters import score_on_device
 from edgehaul.release.builder import ReleaseBuilder
-from edgehaul.release.bundle import write_check
 from edgehaul.release.device_context import DeviceContext, ResolvedTarget
-from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.source import ReleaseSource
 from edgehaul.release.tune_options import Budget, TuneOptions
 from edgehaul.samples import fingerprint
@@ -42,6 +42,7 @@ from edgehaul.samples.labelled.budget import AccuracyJudge
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.comparison import DEFAULT_MIN_SNR_DB
 from edgehaul_core.errors import InvalidInputError, UnsupportedModelError, UsageError
+from edgehaul_core.fallback import UNSUITED
 from edgehaul_core.measurement import MeasuredModel
 from edgehaul_core.tensors import Tensors
 
@@ -72,8 +73,7 @@ def require_tunable(source: ReleaseSource, target: Target) -> None:
             f"{source.path.name} cannot be tuned", hint="Give an ONNX, PyTorch or Paddle model."
         )
     if not is_tunable(target):
-        vendor = vendors.compiler_of(target.backend)
-        hint = f"`deploy push --help` lists the flags that set {vendor.name}'s precision." if vendor else ""
+        hint = "A simulator's times say nothing about its chip; tune on a real device." * target.simulated
         raise UnsupportedModelError(f"the {target.backend} back end cannot be tuned for", hint=hint)
 
 
@@ -85,7 +85,7 @@ def tune_for(
     on_progress: OnProgress,
 ) -> Tuning:
     """The first of `backends` serves the original."""
-    options, resolved, started_s = builder.options.tune, backends[0], time.monotonic()
+    options, started_s = builder.options.tune, time.monotonic()
     assert options is not None
     judge, job = _judge(context, builder, on_progress), _job(builder, on_progress)
     default_budget, gate = not (options.has_budget or judge), builder.options.accuracy
@@ -93,33 +93,24 @@ def tune_for(
         options = replace(options, min_snr_db=loosened(job.reference).tolerance.min_snr_db)
     budget = replace(options.budget, min_accuracy=gate.min_accuracy, max_accuracy_drop=gate.max_drop)
     _require_measurable(options, job.reference.expected[0])
-    split, bundle = _split(job, options), builder.build_for(resolved, on_progress)
+    split = _split(job, options)
     # The original is what a plain push would serve, so that no lossy variant gets the credit for the compiler's gain.
-    offers, baseline = offers_of(context, builder, backends, on_progress), bundle.model
-    original = offers[0].plain()
+    offers = offers_of(context, builder, backends, on_progress)
+    original, to_device = (
+        offers[0].plain(),
+        DeviceModels(builder, backends, held_to_parts(job.reference, budget), on_progress),
+    )
+    with suppress(*UNSUITED):  # A long build need not hold the lease. The search meets any failure again.
+        to_device(original)
     portable = next((each for each in backends if not each.toolchain), None)
     labels = {name for name, array in job.reference.expected[0].items() if array.dtype.kind != "f"}
 
-    def to_device(variant: TuningVariant) -> ModelFiles:
-        own = next(each for each in backends if each.target.backend == variant.backend)
-        if own.toolchain or variant == original:
-            return builder.build_for(own, silent).model
-        return builder.converted(ModelFiles.gather(variant.files[-1], "model"), variant.backend)
-
-    def sending(sent_bytes: int, total_bytes: int) -> None:
-        on_progress(Progress("sending", sent_bytes, total_bytes))
-
     with staging(builder.source.path, output) as folder, scratch_folder() as scratch:
-        plan, samples = write_check(held_to_parts(job.reference, budget), builder.cache.new_folder())
-        template = replace(bundle.manifest, check=plan, files=(*baseline.files, *samples))
         variant_builder = (
             None if job.header.is_quantized() or not portable else _variant_builder(job, portable, split, scratch)
         )
-        with (
-            context.lease(f"tuning {builder.name}", on_progress) as lease,
-            context.client.staged(builder.uploads.stream({**samples, **baseline.files}), sending),
-        ):
-            trials = DeviceTrials(context, builder.uploads, lease, template, original, to_device, options, judge)
+        with context.lease(f"tuning {builder.name}", on_progress) as lease, ExitStack() as held:
+            trials = DeviceTrials(context, builder.uploads, lease, held, to_device, options, judge, on_progress)
             file = TunedFile(context, builder, backends, split.judged, budget, folder / output.name)
             board = Scoreboard(trials, options, split.judged, labels, partial(file.refusal, lease), on_progress)
             winner = VariantSearch(board, variant_builder).run(offers)
@@ -138,7 +129,7 @@ def tune_for(
         judged_samples=len(split.judged),
         calibration_samples=split.calibration_count,
         chosen=winner.row,
-        candidates=tuple(trial.row for trial in board.tried),
+        candidates=tuple(trial.row for trial in (*board.rejected, *board.tried)),
         check_snr_db=written.metadata.min_snr_db,
         elapsed_s=round(time.monotonic() - started_s, 1),
         warnings=(

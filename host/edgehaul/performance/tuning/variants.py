@@ -29,7 +29,10 @@ _OPERATORS = {"Conv": ("Conv",), "MatMul": ("MatMul", "Gemm")}
 
 @dataclass(frozen=True)
 class TuningVariant:
-    """An ONNX model's files, the model last, and how to run it. A `lossy` one computes less exactly than its source."""
+    """An ONNX model's files, the model last, and how to run it. A `lossy` one computes less exactly than its source.
+
+    `precision_mode` is for the vendor's compiler that builds it.
+    """
 
     name: str
     files: tuple[Path, ...]
@@ -38,6 +41,7 @@ class TuningVariant:
     kept_in_float: tuple[str, ...] = ()
     backend: str = "cpu"
     method: str | None = None
+    precision_mode: str | None = None
 
 
 @dataclass(frozen=True)

@@ -32,10 +32,15 @@ class BuildDevice:
     upload: Callable[[Mapping[File, Path]], UploadStream] = UploadStream
 
 
+def _unchanged(reference: Reference) -> Reference:
+    return reference
+
+
 @dataclass(frozen=True)
 class VendorModel:
-    """`reference` uses the built model's tensor names. A simulator computes from `stand_in`.
+    """`in_own_names` gives `reference`, or another one of the source, the built model's tensor names and types.
 
+    A simulator computes from `stand_in`.
     `check_hint` is what to try if the model fails its check on real hardware.
     """
 
@@ -44,6 +49,7 @@ class VendorModel:
     report: CompileReport
     reference: Reference
     check_hint: str = ""
+    in_own_names: Callable[[Reference], Reference] = _unchanged
 
 
 class VendorCompiler(Protocol[OwnToolchain, Job]):
@@ -53,7 +59,11 @@ class VendorCompiler(Protocol[OwnToolchain, Job]):
     hardware: str
     format: str
     keeps_interface: bool = False
-    """Its models have the names, types and shapes of their source, so that the tuner can judge them."""
+    """Its models take and give their source's tensors, as `in_own_names` maps them, so the tuner can judge them."""
+
+    def precision_modes(self, options: CompileOptions) -> Sequence[str]:
+        """The values of `precision_mode` that a tuner should try beside `options`, the likeliest winner first."""
+        return ()
 
     def given_flags(self, options: CompileOptions) -> list[str]:
         """The flags in `options` that only a vendor's compiler honours, and that this one does."""

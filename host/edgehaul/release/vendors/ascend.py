@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,19 +18,26 @@ from edgehaul.compiler.compiler import require_output
 from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.vendors import BuildDevice, VendorCompiler, VendorModel
 from edgehaul_core.ascend.atc import CANN_PAGE
-from edgehaul_core.ascend.atc_options import DEFAULT_PRECISION, EXACT_PRECISION, INPUT_FILES, AtcOptions
+from edgehaul_core.ascend.atc_options import COARSE_MODES, DEFAULT_PRECISION, EXACT_PRECISION, INPUT_FILES, AtcOptions
 from edgehaul_core.ascend.pairing import Pairing, pair_signatures
 from edgehaul_core.errors import CompileError, UnsupportedModelError, UsageError
 from edgehaul_core.formats import ModelHeader, read_header
 from edgehaul_core.manifest import File
+from edgehaul_core.tensors import BFLOAT16
 
 _AIPP_REASON = "the model preprocesses its input (AIPP), which no source does; use --inputs with --expected"
+_TUNED_MODES = ("allow_mix_precision", "allow_fp32_to_fp16", EXACT_PRECISION, "force_fp32", "mixed_bfloat16")
+"""One name for each behaviour, from fast to exact as Huawei ranks them. Only some chips have the last."""
 Job = tuple[OmJob, dict[str, Any]]
 """The model with its reference, and the keywords from which that was made."""
 
 
 class AtcCompiler(VendorCompiler[Chip, Job]):
     name, hardware, format = "atc", "Ascend", "om"
+    keeps_interface = True
+
+    def precision_modes(self, options: CompileOptions) -> Sequence[str]:
+        return () if options.precision_mode else _TUNED_MODES
 
     def given_flags(self, options: CompileOptions) -> list[str]:
         return [*options.chip_flags, *options.atc_flags]
@@ -79,7 +87,10 @@ class AtcCompiler(VendorCompiler[Chip, Job]):
             reference = replace(reference, skip_reason=self.skip_reason(job) or reference.skip_reason)
             return VendorModel(model, None, built.report, reference, hint)
         stand_in = ModelFiles.gather(built.onnx, "source")
-        return VendorModel(model, stand_in, built.report, _om_reference(work, built, model.header), hint)
+        floats = BFLOAT16 if work.job.options.precision_mode in COARSE_MODES else FLOAT16
+        reference = work.job.reference.at(work.job.reference.precision.at_most(floats))
+        rename = partial(_in_om_names, _pairing(built, model.header))
+        return VendorModel(model, stand_in, built.report, reference, hint, rename)
 
     def compile(
         self,
@@ -105,17 +116,18 @@ def _precision_hint(options: CompileOptions) -> str:
     return f"atc built it with --precision-mode {mode}, which may lose accuracy; try {EXACT_PRECISION}."
 
 
-def _om_reference(work: OmJob, built: Built, header: ModelHeader) -> Reference:
-    """The source's reference, with the `.om`'s names and types, and the bounds of an NPU's float16."""
-    reference, source = work.job.reference, read_header(built.onnx)
-    reference = reference.at(reference.precision.at_most(FLOAT16))
+def _pairing(built: Built, header: ModelHeader) -> Pairing:
+    source = read_header(built.onnx)
     try:
-        pairing = pair_signatures(header.inputs, header.outputs, source.inputs, source.outputs)
+        return pair_signatures(header.inputs, header.outputs, source.inputs, source.outputs)
     except UnsupportedModelError as error:
         raise CompileError(
             f"atc changed the model's interface: {error.message}",
             hint="Build it with `deploy compile`, and push the .om with --inputs and --expected.",
         ) from error
+
+
+def _in_om_names(pairing: Pairing, reference: Reference) -> Reference:
     expected = tuple(map(pairing.from_source, reference.expected))
     bounds = tuple(
         {
