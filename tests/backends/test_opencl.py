@@ -230,12 +230,12 @@ def test_an_unfit_python_or_tinygrad_names_the_command(monkeypatch, name, value,
 
 
 def test_a_gpu_that_may_not_be_opened_is_named(tmp_path, monkeypatch):
-    (tmp_path / "mali0").touch()
+    (tmp_path / "mali0").touch(mode=0o600)
     monkeypatch.setattr("edgehaul_agent.backends.tinygrad.opencl_device.DEV", tmp_path)
     monkeypatch.setattr("tinygrad.runtime.autogen.opencl.clGetDeviceIDs", lambda *_: -1)
     with mock.patch("os.access", return_value=False), pytest.raises(BackendError, match="mali0") as caught:
         opencl.probe(DeviceSettings())
-    assert "video" in caught.value.hint
+    assert "udev rule" in caught.value.hint
 
 
 def test_missing_libraries_and_drivers_come_with_their_cure(tmp_path):

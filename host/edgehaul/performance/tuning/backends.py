@@ -37,8 +37,9 @@ class BackendOffer:
     precision_modes: Sequence[str] = ()
 
     def in_precision_modes(self, plain: TuningVariant) -> list[TuningVariant]:
+        prefix = "" if plain.name == ORIGINAL else f"{plain.name}, "
         return [
-            replace(plain, name=f"{plain.name}, --precision-mode {mode}", precision_mode=mode)
+            replace(plain, name=f"{prefix}--precision-mode {mode}", precision_mode=mode)
             for mode in self.precision_modes
         ]
 
