@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,19 +20,26 @@ from edgehaul.release.model_files import ModelFiles
 from edgehaul.release.vendors import BuildDevice, VendorCompiler, VendorModel
 from edgehaul_core.ascend.aipp import aipp_settings
 from edgehaul_core.ascend.atc import CANN_PAGE
-from edgehaul_core.ascend.atc_options import DEFAULT_PRECISION, EXACT_PRECISION, INPUT_FILES, AtcOptions
+from edgehaul_core.ascend.atc_options import COARSE_MODES, DEFAULT_PRECISION, EXACT_PRECISION, INPUT_FILES, AtcOptions
 from edgehaul_core.ascend.pairing import Pairing, pair_signatures
 from edgehaul_core.errors import CompileError, UnsupportedModelError, UsageError
 from edgehaul_core.formats import ModelHeader, read_header
 from edgehaul_core.manifest import File
+from edgehaul_core.tensors import BFLOAT16
 
 _AIPP_REASON = "the model preprocesses its input (AIPP), which no source does; use --inputs with --expected"
+_TUNED_MODES = ("allow_mix_precision", "allow_fp32_to_fp16", EXACT_PRECISION, "force_fp32", "mixed_bfloat16")
+"""One name for each behaviour, from fast to exact as Huawei ranks them. Only some chips have the last."""
 Job = tuple[OmJob, dict[str, Any]]
 """The model with its reference, and the keywords from which that was made."""
 
 
 class AtcCompiler(VendorCompiler[Chip, Job]):
     name, hardware, format = "atc", "Ascend", "om"
+    keeps_interface = True
+
+    def precision_modes(self, options: CompileOptions) -> Sequence[str]:
+        return () if options.precision_mode else _TUNED_MODES
 
     def given_flags(self, options: CompileOptions) -> list[str]:
         return [*options.chip_flags, *options.atc_flags]
@@ -82,12 +90,15 @@ class AtcCompiler(VendorCompiler[Chip, Job]):
             if reference_inputs["expected"] is None:
                 reference = replace(reference, skip_reason=_AIPP_REASON)
             return VendorModel(model, None, built.report, reference, hint)
+        stand_in = ModelFiles.gather(built.onnx, "source")
+        floats = BFLOAT16 if work.job.options.precision_mode in COARSE_MODES else FLOAT16
         if aipp:
             source = reference_inputs["source"] or built.onnx
             reference = make_reference(built.om, **{**reference_inputs, "source": source})
-        else:
-            reference = _om_reference(work, built, model.header)
-        return VendorModel(model, ModelFiles.gather(built.onnx, "source"), built.report, reference, hint)
+            return VendorModel(model, stand_in, built.report, reference.at(reference.precision.at_most(floats)), hint)
+        reference = work.job.reference.at(work.job.reference.precision.at_most(floats))
+        rename = partial(_in_om_names, _pairing(built, model.header))
+        return VendorModel(model, stand_in, built.report, reference, hint, rename)
 
     def compile(
         self,
@@ -121,17 +132,18 @@ def _has_static_aipp(options: CompileOptions) -> bool:
     return set(re.findall(r"\baipp_mode\s*:\s*(\w+)", settings)) != {"dynamic"}
 
 
-def _om_reference(work: OmJob, built: Built, header: ModelHeader) -> Reference:
-    """The source's reference, with the `.om`'s names and types, and the bounds of an NPU's float16."""
-    reference, source = work.job.reference, read_header(built.onnx)
-    reference = reference.at(reference.precision.at_most(FLOAT16))
+def _pairing(built: Built, header: ModelHeader) -> Pairing:
+    source = read_header(built.onnx)
     try:
-        pairing = pair_signatures(header.inputs, header.outputs, source.inputs, source.outputs)
+        return pair_signatures(header.inputs, header.outputs, source.inputs, source.outputs)
     except UnsupportedModelError as error:
         raise CompileError(
             f"atc changed the model's interface: {error.message}",
             hint="Build it with `deploy compile`, and push the .om with --inputs and --expected.",
         ) from error
+
+
+def _in_om_names(pairing: Pairing, reference: Reference) -> Reference:
     expected = tuple(map(pairing.from_source, reference.expected))
     bounds = tuple(
         {
