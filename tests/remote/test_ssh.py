@@ -8,7 +8,6 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from pathlib import Path
 
 import paramiko
 import pytest
@@ -16,27 +15,17 @@ import pytest
 from edgehaul import AccessDeniedError, Prompts, UnreachableError
 from edgehaul.client.ssh import commands
 from edgehaul.client.ssh.commands import ask, script_command
-from edgehaul.client.ssh.config import resolve
 from edgehaul.client.ssh.connection import connected
 from edgehaul.common.addresses import HostPort
 from edgehaul_core.endpoint import ANSWER_MARK
-from edgehaul_core.errors import ConfigError, InstallError, TimedOutError, UsageError
+from edgehaul_core.errors import InstallError, TimedOutError, UsageError
 from support import tools
 from support.board import DEPLOY, deploy, wait_until
 from support.machine import keygen
+from support.ssh_servers import Typing
 
 ECHO = f"import json, sys; print('\\n{ANSWER_MARK}' + json.dumps({{'arguments': sys.argv[1:]}}))"
 NOBODY = Prompts()
-
-
-class Typing(Prompts):
-    def __init__(self, secret):
-        super().__init__(accept_host_key=True)
-        self.asked, self._secret = [], secret
-
-    def secret(self, question):
-        self.asked.append(question)
-        return self._secret
 
 
 def run(machine, script=ECHO, *arguments, prompts=NOBODY, timeout_s=60):
@@ -46,42 +35,6 @@ def run(machine, script=ECHO, *arguments, prompts=NOBODY, timeout_s=60):
 
 def prepend(machine, text):
     machine.ssh_config.write_text(f"{text}\n{machine.ssh_config.read_text()}")
-
-
-CONFIGS = [
-    "Host box\n HostName 10.0.0.7\n User pi\n Port 2200\n IdentityFile /a\n IdentityFile /b\nHost *\n User other",
-    "Host b* !bad\n  hostname=%h.lan\n  USER pi # the default\nHost box\n Port 23\n Port 24",
-    "Include {folder}/parts/*.conf\nHost box\n User late\n Port 25",
-    "Host other\n Include {folder}/parts/1.conf\nHost box\n User late",
-    "Host box\n Include {folder}/parts/2.conf\n Port 26\n ProxyJump a,me@b:2\n ProxyCommand nc %h %p",
-    "Host box\n ProxyCommand nc -w 1 %h %p\n ProxyJump a\n UserKnownHostsFile /k/1 /k/2",
-    "Host box\n ProxyJump none\nHost *\n ProxyJump a\nMatch host box\n User matched",
-]
-
-
-@pytest.mark.parametrize("text", CONFIGS)
-@pytest.mark.parametrize("target", ["box", "me@box:99"])
-def test_the_configuration_resolves_as_openssh_resolves_it(tmp_path, text, target):
-    (tmp_path / "parts").mkdir()
-    (tmp_path / "parts/1.conf").write_text("Host box\n User included\n")
-    (tmp_path / "parts/2.conf").write_text("HostName inner\nHost unrelated\n Port 1\n")
-    config = tmp_path / "config"
-    config.write_text(text.format(folder=tmp_path))
-    printed = subprocess.check_output([tools.program("ssh"), "-G", "-T", "-F", config, f"ssh://{target}"], text=True)
-    theirs = dict(line.split(" ", 1) for line in reversed(printed.splitlines()))
-    config.write_bytes(b"\xef\xbb\xbf" + config.read_bytes().replace(b"\n", b"\r\n"))
-    ours = resolve(target, config)
-    assert (ours.host, ours.user, str(ours.port)) == (theirs["hostname"], theirs["user"], theirs["port"])
-    assert ",".join(ours.jumps) == theirs.get("proxyjump", "")
-    assert (ours.proxy_command or "") == theirs.get("proxycommand", "").replace("%h %p", f"{ours.host} {ours.port}")
-    assert ours.identity_files[0] == Path(theirs["identityfile"]).expanduser()
-    assert [path.name for path in ours.known_hosts[:2]] == [Path(p).name for p in theirs["userknownhostsfile"].split()]
-
-
-def test_a_configuration_that_includes_itself_is_refused(tmp_path):
-    (tmp_path / "config").write_text(f"Include {tmp_path}/config")
-    with pytest.raises(ConfigError, match="levels deep"):
-        resolve("box", tmp_path / "config")
 
 
 @pytest.mark.parametrize("target", ["a;b", "-oProxyCommand=x", "$(x)@h", "h:0", "h:99999", "a b", ""])
@@ -143,7 +96,7 @@ def test_known_hosts_may_be_hashed_use_patterns_or_revoke(machines):
     assert run(machine)
     machine.known_hosts.write_text(f"# note\n\n[127.0.0.?]:*  {key}")
     assert run(machine)
-    for text, cause in ((f"*,![127.*]:* {key}", "not known"), (f"* {key}@revoked * {key}", "revoked")):
+    for text, cause in ((f"*,!*127.* {key}", "not known"), (f"* {key}@revoked * {key}", "revoked")):
         machine.known_hosts.write_text(text)
         with pytest.raises(AccessDeniedError, match=cause):
             run(machine)
@@ -171,7 +124,7 @@ def test_a_locked_key_asks_for_its_passphrase_unless_the_ssh_agent_holds_it(mach
 
 
 def test_a_terminal_is_asked_about_the_host_key_and_for_a_password_that_is_never_shown(home, tmp_path):
-    """sshd checks passwords against system accounts, so paramiko's server stands in."""
+    """paramiko's server stands in, because it can tell which passwords it was sent."""
     tried = []
 
     class Server(paramiko.ServerInterface):

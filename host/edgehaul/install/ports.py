@@ -62,7 +62,7 @@ def _candidates(config: DeviceConfig, before: Network) -> list[HostPort]:
     if config.address:
         return [config.direct_address]
     destination = resolve(config.ssh, config.ssh_config_path)
-    if config.transport != DIRECT and (destination.jumps or destination.proxy_command):
+    if config.transport != DIRECT and not destination.route.is_direct:
         return []  # Behind a jump host or proxy, that address may belong to another machine as seen from here.
     ports = [HostPort.parse(before.direct_address).port] if before.direct_address else []
     return [HostPort(destination.host, port) for port in (*ports, *range(DIRECT_PORT, DIRECT_PORT + _PORTS_TRIED))]

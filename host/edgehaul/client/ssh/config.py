@@ -2,116 +2,177 @@
 
 from __future__ import annotations
 
-import getpass
-import glob
+import os
+import pwd
 import re
-import shlex
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import paramiko
-
+from edgehaul.client.ssh.expansion import expand, expand_home, split_paths
+from edgehaul.client.ssh.openssh import Settings, Target, ask_ssh, find_ssh
+from edgehaul.client.ssh.without_openssh import default_settings
 from edgehaul.common.addresses import HostPort
 from edgehaul_core.errors import ConfigError
 
-MAX_INCLUDE_DEPTH = 16
-_SYSTEM_FILE = Path("/etc/ssh/ssh_config")
-_DEFAULT_KEYS = ("~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519")
-_SETTING = re.compile(r"\s*(\w+)(?:\s*=\s*|\s+)(.*)")
+# ssh prints the last hop in this form, however the configuration spells it.
+_HOP = re.compile(r"(?:(?P<user>.+)@)?(?:\[(?P<bracketed>[^\]]+)\]|(?P<host>[^:@]+))(?::(?P<port>[0-9]{1,5}))?")
+_FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
+_METHODS = {
+    "publickey": "pubkeyauthentication",
+    "password": "passwordauthentication",
+    "keyboard-interactive": "kbdinteractiveauthentication",
+}
+
+
+@dataclass(frozen=True)
+class Route:
+    """At most one of `jump` and `proxy_command` is set. `timeout_s` is ConnectTimeout."""
+
+    jump: Target | None
+    proxy_command: str | None
+    proxy_passes_socket: bool
+    family: socket.AddressFamily
+    bind_address: str | None
+    bind_interface: str | None
+    timeout_s: int | None
+
+    @property
+    def is_direct(self) -> bool:
+        return self.jump is None and self.proxy_command is None
+
+
+@dataclass(frozen=True)
+class Trust:
+    """`known_as` is the host's name in known_hosts, and `portless_name` a second name under which its key counts.
+
+    New host keys are written to `new_keys`, if it is set. With no `algorithms`, any is allowed.
+    """
+
+    known_as: str
+    portless_name: str | None
+    known_hosts: tuple[Path, ...]
+    known_hosts_command: str | None
+    revocation_files: tuple[Path, ...]
+    new_keys: Path | None
+    hashes_names: bool
+    strictness: str
+    trusts_loopback: bool
+    algorithms: tuple[str, ...]
+    min_rsa_bits: int
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """`methods` are the ways of logging in that may be used, the preferred one first."""
+
+    methods: tuple[str, ...]
+    identity_files: tuple[Path, ...]
+    certificate_files: tuple[Path, ...]
+    identities_only: bool
+    agent_socket: str | None
+    batch_mode: bool
 
 
 @dataclass(frozen=True)
 class Destination:
-    """`known_as` is the host's name in known_hosts. New host keys are written to `new_keys`, if it is set."""
+    """`tokens` holds the values of ssh's `%` tokens."""
 
     host: str
     port: int
     user: str
-    known_as: str
-    known_hosts: tuple[Path, ...]
-    new_keys: Path | None
-    strictness: str
-    identity_files: tuple[Path, ...]
-    identities_only: bool
-    identity_agent: str | None
-    batch_mode: bool
-    jumps: tuple[str, ...]
-    proxy_command: str | None
+    route: Route
+    trust: Trust
+    credentials: Credentials
+    tokens: Mapping[str, str]
 
     def __str__(self) -> str:
         return f"{self.user}@{HostPort(self.host, None if self.port == 22 else self.port)}"
 
 
-def resolve(target: str, config_file: Path | None) -> Destination:
-    """`target` is [user@]host[:port]. Like `ssh -F`, a `config_file` replaces both the user's and the system's."""
-    address = HostPort.parse(target)
-    lines = [f"{key} {value}" for key, value in (("User", address.user), ("Port", address.port)) if value]
-    user_folder = Path("~/.ssh").expanduser()
-    defaults = [(path, path.parent) for path in (user_folder / "config", _SYSTEM_FILE) if path.is_file()]
-    try:
-        for path, folder in [(config_file, user_folder)] if config_file else defaults:
-            lines += _flatten(path, folder, address.host, lines, depth=0)
-        return _destination(_lookup(lines, address.host), address.host)
-    except OSError as error:
-        raise ConfigError(f"the SSH configuration {error.filename} cannot be read: {error.strerror}") from error
-    except (paramiko.SSHException, ValueError, KeyError) as error:
-        raise ConfigError(f"the SSH configuration is not understood: {error}") from error
+def resolve(target: str | Target, config_file: Path | None) -> Destination:
+    """Text is [user@]host[:port]. Like `ssh -F`, a `config_file` replaces both the user's and the system's."""
+    target = Target(HostPort.parse(target)) if isinstance(target, str) else target
+    ssh = find_ssh()
+    settings = ask_ssh(ssh, target, config_file) if ssh else default_settings(target.address, config_file)
+    return destination_from(settings, target.address.host)
 
 
-def _lookup(lines: list[str], host: str) -> paramiko.SSHConfigDict:
-    return paramiko.SSHConfig.from_text("\n".join(lines)).lookup(host)
+def destination_from(settings: Settings, alias: str) -> Destination:
+    host, port, user = settings.text("hostname"), settings.number("port"), settings.text("user")
+    if not (host and port and user):
+        raise ConfigError(f"`ssh -G` gave no host, port and user for {alias}", hint="Check that `ssh` is OpenSSH's.")
+    tokens = {"h": host, "p": str(port), "r": user, "n": alias, "k": settings.text("hostkeyalias", alias)}
+    route = _route(settings, tokens)
+    local_host = socket.gethostname()
+    tokens |= {"l": local_host, "L": local_host.partition(".")[0], "i": str(os.getuid())}
+    tokens |= {"C": settings.text("controlpath"), "j": route.jump.address.host if route.jump else ""}
+    with suppress(KeyError):
+        account = pwd.getpwuid(os.getuid())
+        tokens |= {"d": account.pw_dir, "u": account.pw_name}
+    return Destination(host, port, user, route, _trust(settings, host, port), _credentials(settings, tokens), tokens)
 
 
-def _flatten(path: Path, folder: Path, host: str, before: list[str], depth: int) -> list[str]:
-    """Return the file's lines with the Includes for `host` expanded, because paramiko does not support Include."""
-    if depth > MAX_INCLUDE_DEPTH:
-        raise ValueError(f"{path} is included more than {MAX_INCLUDE_DEPTH} levels deep")
-    lines, block = ["Host *"], "Host *"
-    for line in path.read_text(encoding="utf-8-sig").splitlines():
-        setting = _SETTING.match(line)
-        keyword = setting[1].casefold() if setting else ""
-        if setting and keyword != "proxycommand":
-            line = re.sub(r"\s+#[^\"]*$", "", line)
-        if keyword in ("host", "match"):
-            block = line
-        if setting is None or keyword != "include":
-            lines.append(line)
-        elif "included" in _lookup([*before, *lines, block, "Included yes"], host):
-            for pattern in shlex.split(setting[2], comments=True):
-                for name in sorted(glob.glob(str(folder / Path(pattern).expanduser()))):  # noqa: PTH207
-                    lines += [*_flatten(Path(name), folder, host, [*before, *lines], depth + 1), block]
-    return lines
-
-
-def _destination(options: paramiko.SSHConfigDict, alias: str) -> Destination:
-    def setting(key: str, default: str = "") -> str:
-        return (options.get(key) or default).strip()
-
-    def paths(key: str, default: str) -> list[Path]:
-        names = shlex.split(setting(key, default)) if '"' in setting(key) else setting(key, default).split()
-        return [Path(expanded(name)).expanduser() for name in names if name != "none"]
-
-    def expanded(text: str) -> str:
-        tokens = {"%d": str(Path.home()), "%h": host, "%n": alias, "%p": str(port), "%r": user}
-        return re.sub("%[dhnpr]", lambda token: tokens[token[0]], text)
-
-    host, port, user = options["hostname"], int(setting("port", "22")), setting("user") or getpass.getuser()
-    own_files = paths("userknownhostsfile", "~/.ssh/known_hosts ~/.ssh/known_hosts2")
-    # If both ProxyJump and ProxyCommand are set, the first one applies.
-    proxy = next((key for key in options if key in ("proxyjump", "proxycommand")), "")
-    route = "" if setting(proxy).casefold() == "none" else setting(proxy)
-    return Destination(
-        host=host,
-        port=port,
-        user=user,
-        known_as=setting("hostkeyalias") or (host if port == 22 else f"[{host}]:{port}").casefold(),
-        known_hosts=(*own_files, *paths("globalknownhostsfile", "/etc/ssh/ssh_known_hosts")),
-        new_keys=own_files[0] if own_files else None,
-        strictness=setting("stricthostkeychecking", "ask").casefold(),
-        identity_files=tuple(Path(name).expanduser() for name in options.get("identityfile") or _DEFAULT_KEYS),
-        identities_only=setting("identitiesonly").casefold() == "yes",
-        identity_agent=setting("identityagent") or None,
-        batch_mode=setting("batchmode").casefold() == "yes",
-        jumps=tuple(route.split(",")) if route and proxy == "proxyjump" else (),
-        proxy_command=route.replace("%n", alias) if route and proxy == "proxycommand" else None,
+def _route(settings: Settings, tokens: Mapping[str, str]) -> Route:
+    jumps, command = settings.optional("proxyjump"), settings.optional("proxycommand")
+    if command == "-":
+        raise ConfigError("`ProxyCommand -` is not supported", hint="Name a command, or use ProxyJump.")
+    return Route(
+        jump=_last_hop(expand(jumps, tokens, variables=False)) if jumps else None,
+        proxy_command=expand(command, tokens, variables=False) if command and not jumps else None,
+        proxy_passes_socket=settings.flag("proxyusefdpass"),
+        family=_FAMILIES.get(settings.text("addressfamily"), socket.AF_UNSPEC),
+        bind_address=settings.text("bindaddress") or None,
+        bind_interface=settings.text("bindinterface") or None,
+        timeout_s=settings.number("connecttimeout"),
     )
+
+
+def _last_hop(jumps: str) -> Target:
+    """As in ssh, the earlier hops become the last one's `-J`."""
+    earlier, _, last = jumps.rpartition(",")
+    if not (hop := _HOP.fullmatch(last)):
+        raise ConfigError(f"the jump host {last!r:.200} is not understood", hint="Write [user@]host[:port].")
+    port = int(hop["port"]) if hop["port"] else None
+    return Target(HostPort(hop["bracketed"] or hop["host"], port, hop["user"]), earlier or None)
+
+
+def _trust(settings: Settings, host: str, port: int) -> Trust:
+    alias = settings.text("hostkeyalias")
+    own_files = split_paths(settings.optional("userknownhostsfile"))
+    return Trust(
+        known_as=alias or (host if port == 22 else f"[{host}]:{port}"),
+        portless_name=None if alias or port == 22 else host,
+        known_hosts=(*own_files, *split_paths(settings.optional("globalknownhostsfile"))),
+        known_hosts_command=settings.optional("knownhostscommand"),
+        revocation_files=split_paths(settings.optional("revokedhostkeys")),
+        new_keys=own_files[0] if own_files else None,
+        hashes_names=settings.flag("hashknownhosts"),
+        strictness=settings.text("stricthostkeychecking", "ask"),
+        trusts_loopback=settings.flag("nohostauthenticationforlocalhost") and not alias,
+        algorithms=tuple(filter(None, settings.text("hostkeyalgorithms").split(","))),
+        min_rsa_bits=settings.number("requiredrsasize") or 1024,
+    )
+
+
+def _credentials(settings: Settings, tokens: Mapping[str, str]) -> Credentials:
+    def files(keyword: str) -> tuple[Path, ...]:
+        return tuple(Path(expand(expand_home(name), tokens)) for name in settings.all(keyword) if name != "none")
+
+    preferred = settings.text("preferredauthentications", ",".join(_METHODS)).split(",")
+    return Credentials(
+        methods=tuple(name for name in preferred if name in _METHODS and settings.flag(_METHODS[name], default=True)),
+        identity_files=files("identityfile"),
+        certificate_files=files("certificatefile"),
+        identities_only=settings.flag("identitiesonly"),
+        agent_socket=_agent_socket(settings.text("identityagent", "SSH_AUTH_SOCK")),
+        batch_mode=settings.flag("batchmode"),
+    )
+
+
+def _agent_socket(setting: str) -> str | None:
+    if setting == "SSH_AUTH_SOCK" or setting.startswith("$"):
+        return os.environ.get(setting.removeprefix("$"))
+    return None if setting == "none" else expand_home(setting)

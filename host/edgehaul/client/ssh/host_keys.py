@@ -1,89 +1,89 @@
-"""Verifies host keys against known_hosts."""
+"""Decides whether to trust a host's key."""
 
 from __future__ import annotations
 
+import shlex
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from pathlib import Path
 
 import paramiko
 
 from edgehaul.client.prompts import Prompts
-from edgehaul.client.ssh.config import Destination
-from edgehaul_core.errors import AccessDeniedError
+from edgehaul.client.ssh.config import Destination, Trust
+from edgehaul.client.ssh.known_hosts import Entry, entries_for, entries_in_files, is_revoked_by, remember
+from edgehaul_core.errors import AccessDeniedError, ConfigError
 
 _deciding = threading.Lock()
 
 
-@dataclass(frozen=True)
-class _Entry:
-    file: Path
-    revoked: bool
-    kind: str
-    key: str
-
-
-def preferred_kinds(destination: Destination, offered: tuple[str, ...]) -> list[str]:
-    """Sort `offered` so that the host's known key types come first. Another type would look like a changed key."""
-    known = {entry.kind for entry in _entries(destination) if not entry.revoked}
-    return sorted(offered, key=lambda kind: ("ssh-rsa" if kind.startswith("rsa-") else kind) not in known)
+def preferred_kinds(destination: Destination, supported: tuple[str, ...]) -> list[str]:
+    """Return the allowed algorithms, with the host's known key types first. Another would look like a changed key."""
+    trust = destination.trust
+    if not (allowed := [kind for kind in trust.algorithms or supported if kind in supported]):
+        raise ConfigError(
+            f"HostKeyAlgorithms allows none of the supported algorithms for {destination}",
+            hint=f"Allow one of {', '.join(supported)}.",
+        )
+    entries = entries_for(destination, None) or _without_port(trust)
+    known = {entry.kind for entry in entries if not entry.marker}
+    return sorted(allowed, key=lambda kind: ("ssh-rsa" if kind.startswith("rsa-") else kind) not in known)
 
 
 def verify(destination: Destination, key: paramiko.PKey, prompts: Prompts) -> None:
     """Accept a known key, ask about a new host, and refuse a changed or revoked key."""
-    name, fingerprint = destination.known_as, f"{key.algorithm_name} {key.fingerprint}"
+    trust = destination.trust
+    if isinstance(key, paramiko.RSAKey) and key.get_bits() < trust.min_rsa_bits:
+        raise AccessDeniedError(
+            f"the host key of {trust.known_as} has {key.get_bits()} bits, and RequiredRSASize is {trust.min_rsa_bits}"
+        )
+    if any(is_revoked_by(file, key) for file in trust.revocation_files):
+        raise _revoked(trust, key)
+    if _is_known(trust, key, entries_for(destination, key)):
+        return
     # The lock keeps devices that share a jump host from each prompting for its key.
     with _deciding:
-        entries = list(_entries(destination))
-        matching = [entry for entry in entries if entry.key == key.get_base64()]
-        if any(entry.revoked for entry in matching):
-            raise AccessDeniedError(f"the host key of {name} ({fingerprint}) is marked as revoked")
-        if matching:
-            return
-        for entry in entries:
-            if not entry.revoked:
-                raise AccessDeniedError(
-                    f"the host key of {name} has changed to {fingerprint}, so this may be another machine",
-                    hint=f"If it was reinstalled, run: ssh-keygen -f '{entry.file}' -R '{name}'",
-                )
-        if destination.strictness in ("yes", "true"):
-            raise AccessDeniedError(
-                f"the host key of {name} is not known: {fingerprint}",
-                hint="StrictHostKeyChecking is on, so add the key to known_hosts yourself.",
-            )
-        automatic = destination.strictness in ("accept-new", "no", "off")
-        if not automatic and not prompts.trusts(name, fingerprint):
-            raise AccessDeniedError(
-                f"the host key of {name} is not known: {fingerprint}",
-                hint="If that is its key, pass --accept-host-key to `deploy device add` or `deploy agent install`.",
-            )
-        if (file := destination.new_keys) is None:
-            return
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        unfinished = file.is_file() and file.read_bytes()[-1:] not in (b"", b"\n")
-        with file.open("a") as output:
-            output.write("\n" * unfinished + f"{name} {key.get_name()} {key.get_base64()}\n")
+        if not _is_known(trust, key, entries := entries_for(destination, key)):
+            _require_consent(trust, key, entries, prompts)
+            remember(trust, key)
 
 
-def _entries(destination: Destination) -> Iterator[_Entry]:
-    # paramiko's own reader supports neither patterns nor markers.
-    for file in destination.known_hosts:
-        with suppress(FileNotFoundError):
-            for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines():
-                fields = line.split()
-                marker = fields.pop(0) if line.lstrip().startswith("@") else ""
-                if len(fields) >= 3 and marker in ("", "@revoked") and _names(fields[0], destination.known_as):
-                    yield _Entry(file, bool(marker), fields[1], fields[2])
+def _is_known(trust: Trust, key: paramiko.PKey, entries: list[Entry]) -> bool:
+    """Raise if the key is revoked or has changed."""
+    on_record = [entry for entry in entries if not entry.marker]
+    considered = entries if on_record else [*entries, *_without_port(trust)]
+    markers = {entry.marker for entry in considered if entry.key == key.get_base64()}
+    if "@revoked" in markers:
+        raise _revoked(trust, key)
+    if "" in markers or not on_record:
+        return "" in markers
+    file = on_record[0].file
+    removal = shlex.join(["ssh-keygen", "-f", str(file), "-R", trust.known_as])
+    raise AccessDeniedError(
+        f"the host key of {trust.known_as} has changed to {_fingerprint(key)}, so this may be another machine",
+        hint=f"If it was reinstalled, run: {removal}" if file else "The key on record comes from KnownHostsCommand.",
+    )
 
 
-def _names(patterns: str, host: str) -> bool:
-    if patterns.startswith("|1|"):
-        with suppress(ValueError, AssertionError):
-            return paramiko.HostKeys.hash_host(host, patterns) == patterns
-        return False
-    listed = patterns.casefold().replace("[", "[[]").split(",")
-    matching = [pattern for pattern in listed if fnmatchcase(host.casefold(), pattern.lstrip("!"))]
-    return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
+def _require_consent(trust: Trust, key: paramiko.PKey, entries: list[Entry], prompts: Prompts) -> None:
+    if trust.strictness in ("accept-new", "no", "false"):
+        return
+    if trust.strictness != "ask":
+        hint = "StrictHostKeyChecking is on, so add the key to known_hosts yourself."
+    elif prompts.trusts(trust.known_as, _fingerprint(key)):
+        return
+    else:
+        hint = "If that is its key, pass --accept-host-key to `deploy device add` or `deploy agent install`."
+    if any(entry.marker == "@cert-authority" for entry in entries):
+        hint = f"Host certificates are not supported. {hint}"
+    raise AccessDeniedError(f"the host key of {trust.known_as} is not known: {_fingerprint(key)}", hint=hint)
+
+
+def _without_port(trust: Trust) -> list[Entry]:
+    return list(entries_in_files(trust, trust.portless_name)) if trust.portless_name else []
+
+
+def _revoked(trust: Trust, key: paramiko.PKey) -> AccessDeniedError:
+    return AccessDeniedError(f"the host key of {trust.known_as} ({_fingerprint(key)}) is marked as revoked")
+
+
+def _fingerprint(key: paramiko.PKey) -> str:
+    return f"{key.algorithm_name} {key.fingerprint}"

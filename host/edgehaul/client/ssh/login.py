@@ -1,94 +1,96 @@
-"""Logging in: the SSH agent's keys, then key files, then a password. Secrets stay in memory."""
+"""Logging in with keys, a password, or both if the server asks for both. Secrets stay in memory."""
 
 from __future__ import annotations
 
-import os
-import socket
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import paramiko
-from paramiko.agent import AgentSSH
 
 from edgehaul.client.prompts import Prompts
 from edgehaul.client.ssh.config import Destination
+from edgehaul.client.ssh.identities import identities
 from edgehaul_core.errors import AccessDeniedError
 
-_AGENT_TIMEOUT_S = 60.0
+_BY_PASSWORD = {"password", "keyboard-interactive"}
 
 
 def log_in(transport: paramiko.Transport, destination: Destination, prompts: Prompts) -> None:
-    prompts = Prompts() if destination.batch_mode else prompts
-    methods: list[str] = []
-    try:
-        transport.auth_none(destination.user)
-    except paramiko.BadAuthenticationType as refusal:
-        methods = refusal.allowed_types
-    locked: list[Path] = []
     with ExitStack() as resources:
-        for key in _keys(destination, prompts, resources, locked) if "publickey" in methods else ():
-            with suppress(paramiko.AuthenticationException):
-                transport.auth_publickey(destination.user, key)
-                break
-    by_password = not {"password", "keyboard-interactive"}.isdisjoint(methods)
-    if by_password and not transport.is_authenticated() and (password := prompts.secret(f"{destination}'s password")):
-        with suppress(paramiko.AuthenticationException):
-            transport.auth_password(destination.user, password)
-    if not transport.is_authenticated():
-        hint = f"{locked[0]} needs its passphrase: type it at a terminal, or use ssh-add." if locked else ""
-        raise AccessDeniedError(
-            f"SSH did not let {destination} in; it takes {', '.join(methods)}",
-            hint=hint or "Check the user's name, or put your key there with ssh-copy-id.",
-        )
+        _Login(transport, destination, Prompts() if destination.credentials.batch_mode else prompts, resources).run()
 
 
-def _keys(
-    destination: Destination, prompts: Prompts, resources: ExitStack, locked: list[Path]
-) -> Iterator[paramiko.PKey]:
-    files = [path for path in destination.identity_files if path.is_file()]
-    public = {path: _public_half(path) for path in files}
-    held = _agent_keys(destination, resources)
-    # A server allows few attempts, so the keys that the configuration names come first.
-    named = [key for key in held if key.get_base64() in public.values()]
-    yield from named
-    unheld = [path for path in files if public[path] not in {key.get_base64() for key in named}]
-    for path in unheld:
+class _Login:
+    def __init__(
+        self, transport: paramiko.Transport, destination: Destination, prompts: Prompts, resources: ExitStack
+    ) -> None:
+        self._transport, self._destination, self._prompts = transport, destination, prompts
+        self._locked: list[Path] = []
+        self._keys = identities(destination.credentials, prompts, resources, self._locked)
+        self._untried = list(destination.credentials.methods)
+        self._accepted: list[str] = []
+        self._refusals = 0
+
+    def run(self) -> None:
         try:
-            yield paramiko.PKey.from_path(path)
-        except (TypeError, paramiko.PasswordRequiredException):
-            locked.append(path)
-        except (OSError, ValueError, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
-            continue  # As ssh does, go on without a key that cannot be used.
-    if not destination.identities_only:
-        yield from (key for key in held if key not in named)
-    for path in locked:
-        if passphrase := prompts.secret(f"Passphrase for {path}"):
-            with suppress(ValueError, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
-                yield paramiko.PKey.from_path(path, passphrase.encode())  # type: ignore[arg-type, unused-ignore]
+            self._accepted = self._transport.auth_none(self._destination.user)
+        except paramiko.BadAuthenticationType as refusal:
+            self._accepted = refusal.allowed_types
+        while not self._transport.is_authenticated():
+            method = next((name for name in self._untried if name in self._accepted), None)
+            if method is None:
+                raise self._denial()
+            if method == "publickey":
+                self._try_key()
+            else:
+                self._try_password(method)
 
+    def _try_key(self) -> None:
+        if (key := next(self._keys, None)) is None:
+            self._untried.remove("publickey")
+        else:
+            self._attempt(partial(self._transport.auth_publickey, self._destination.user, key))
 
-def _public_half(path: Path) -> str | None:
-    with suppress(OSError, IndexError):
-        return (path if path.suffix == ".pub" else Path(f"{path}.pub")).read_text().split()[1]
-    return None
+    def _try_password(self, method: str) -> None:
+        # A wrong password is sent only once, because servers lock an account after a few.
+        self._untried = [name for name in self._untried if name not in _BY_PASSWORD]
+        user = self._destination.user
+        if not (password := self._prompts.secret(f"{self._destination}'s password")):
+            return
+        if method == "password":
+            self._attempt(partial(self._transport.auth_password, user, password, fallback=False))
+            return
+        answers = iter([password])
 
+        def answer(_title: str, _instructions: str, questions: list[tuple[str, bool]]) -> list[str]:
+            return [next(answers, "") for _ in questions]
 
-class _Agent(AgentSSH):
-    """paramiko's own class supports only SSH_AUTH_SOCK, and has no time-out."""
+        self._attempt(partial(self._transport.auth_interactive, user, answer))
 
-    def __init__(self, connection: socket.socket) -> None:
-        super().__init__()
-        self._connect(connection)  # type: ignore[attr-defined]
+    def _attempt(self, send: Callable[[], list[str]]) -> None:
+        try:
+            # After a partial success, the server names the methods that may come next.
+            self._accepted = send()
+        except paramiko.BadAuthenticationType as refusal:
+            self._accepted = refusal.allowed_types
+        except (paramiko.SSHException, OSError, EOFError) as error:
+            if isinstance(error, paramiko.AuthenticationException) and self._transport.is_active():
+                self._refusals += 1
+            elif self._refusals:
+                raise AccessDeniedError(
+                    f"SSH did not let {self._destination} in, and hung up after {self._refusals + 1} attempts",
+                    hint="Name the right key with IdentityFile, and set `IdentitiesOnly yes`.",
+                ) from error
+            else:
+                raise
 
-
-def _agent_keys(destination: Destination, resources: ExitStack) -> tuple[paramiko.AgentKey, ...]:
-    path = destination.identity_agent
-    path = os.environ.get("SSH_AUTH_SOCK") if path in (None, "SSH_AUTH_SOCK") else path
-    with suppress(OSError, paramiko.SSHException):
-        if path and path != "none":
-            connection = resources.enter_context(socket.socket(socket.AF_UNIX))
-            connection.settimeout(_AGENT_TIMEOUT_S)
-            connection.connect(str(Path(os.path.expandvars(path)).expanduser()))
-            return _Agent(connection).get_keys()
-    return ()
+    def _denial(self) -> AccessDeniedError:
+        hint = "Check the user's name, or put your key there with ssh-copy-id."
+        if self._locked:
+            hint = f"{self._locked[0]} needs its passphrase: type it at a terminal, or use ssh-add."
+        elif set(self._accepted).isdisjoint(usable := self._destination.credentials.methods):
+            hint = f"Edgehaul and the SSH configuration allow only: {', '.join(usable) or 'none'}."
+        message = f"SSH did not let {self._destination} in; it takes {', '.join(self._accepted)}"
+        return AccessDeniedError(message, hint=hint)
