@@ -23,7 +23,7 @@ def fuzz(name, folder, options):
     """Runs in a process of its own, which libFuzzer ends."""
     import atheris
 
-    with atheris.instrument_imports(include=["edgehaul_core", "edgehaul_agent"]):
+    with atheris.instrument_imports(include=["edgehaul_core", "edgehaul_agent", "edgehaul.client.ssh"]):
         from edgehaul_core.errors import EdgehaulError
         from fuzz.targets import TARGETS
 

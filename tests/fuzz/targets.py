@@ -13,6 +13,7 @@ from fuzz import (
     header_targets,
     http_target,
     manifest_target,
+    ssh_targets,
     transfer_target,
     vision_targets,
 )
@@ -37,6 +38,10 @@ TARGETS = {
     "stored": Target(vision_targets.stored, vision_targets.stored_seeds),
     "coco": Target(vision_targets.coco, vision_targets.coco_seeds),
     "transfer": Target(transfer_target.receive, transfer_target.seeds),
+    "ssh-settings": Target(ssh_targets.settings, ssh_targets.settings_seeds),
+    "ssh-known-hosts": Target(ssh_targets.known_hosts, ssh_targets.known_hosts_seeds),
+    "ssh-key": Target(ssh_targets.key, ssh_targets.key_seeds),
+    "ssh-certificate": Target(ssh_targets.certificate, ssh_targets.certificate_seeds),
     "pt2": Target(converter_targets.archive, converter_targets.archive_seeds),
     "paddle": Target(converter_targets.paddle, converter_targets.paddle_seeds),
     "onnx": Target(partial(header_targets.read, "onnx"), header_targets.onnx_seeds),

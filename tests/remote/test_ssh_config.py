@@ -17,7 +17,7 @@ from edgehaul.client.ssh.config import resolve
 from edgehaul_core.errors import ConfigError
 from support import tools
 from support.machine import keygen
-from support.ssh_servers import Typing, certify, output_of, ssh_server
+from support.ssh_servers import Typing, certify, openssh_output_of, output_of, ssh_server
 
 WHO = 'echo "$USER@$SERVER from ${SSH_CLIENT%% *}"'
 # Each configuration ends with this.
@@ -102,12 +102,6 @@ def configure(lab, tmp_path, monkeypatch):
     return write
 
 
-def by_ssh(target, config):
-    command = [tools.program("ssh"), "-F", config, f"ssh://{target}", WHO]
-    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=60)
-    return done.stdout.strip() if done.returncode == 0 else None
-
-
 def logins(lab):
     """How many logins each server has had, which tells the route."""
     return Counter(
@@ -165,9 +159,9 @@ REACHED = {
 def test_the_same_machine_is_reached_by_the_same_route(lab, configure, name):
     text, login, *gates = REACHED[name]
     config, expected = configure(text), login if " from " in login else f"{login} from 127.0.0.1"
-    for client in (by_ssh, lambda target, config: output_of(WHO, target, config)):
+    for client in (openssh_output_of, output_of):
         before = logins(lab)
-        assert client("board", config) == expected
+        assert client(WHO, "board", config) == expected
         assert set(logins(lab) - before) == {expected.split()[0].partition("@")[2], *gates}
 
 
@@ -175,14 +169,14 @@ def test_proxy_jump_none_leaves_a_later_proxy_command_as_ssh_leaves_it(lab, conf
     """OpenSSH's versions differ on this, so only the agreement is asserted."""
     relay = "ProxyCommand ssh -F {f}/plain -W %h:%p -p {gate} 127.0.0.1"
     config, before = configure(f"Host board\n ProxyJump none\nHost *\n {relay}"), logins(lab)
-    theirs = by_ssh("board", config), logins(lab) - before
+    theirs = openssh_output_of(WHO, "board", config), logins(lab) - before
     before = logins(lab)
     assert (output_of(WHO, "board", config), logins(lab) - before) == theirs
 
 
 def test_the_targets_user_and_port_outrank_the_configuration_and_are_matched_by_it(lab, configure):
     config, target = configure("Match user me\n BindAddress 127.0.0.7"), f"me@board:{lab['b']}"
-    assert output_of(WHO, target, config) == by_ssh(target, config) == "me@b from 127.0.0.7"
+    assert output_of(WHO, target, config) == openssh_output_of(WHO, target, config) == "me@b from 127.0.0.7"
 
 
 REFUSED = {
@@ -200,6 +194,16 @@ REFUSED = {
     ),
     "failing command": ("KnownHostsCommand /bin/false", ConfigError, "failed with status 1"),
     "revoked key": ("RevokedHostKeys {f}/revoked", AccessDeniedError, "revoked"),
+    "revoked on loopback": (
+        "NoHostAuthenticationForLocalhost yes\nRevokedHostKeys {f}/krl",
+        AccessDeniedError,
+        "revoked",
+    ),
+    "loopback behind a jump": (
+        "Host board\n ProxyJump gate\n NoHostAuthenticationForLocalhost yes\n UserKnownHostsFile none",
+        AccessDeniedError,
+        "is not known",
+    ),
     "revocation list": ("RevokedHostKeys {f}/krl", AccessDeniedError, "revoked"),
     "missing revocations": ("RevokedHostKeys {f}/missing", ConfigError, "cannot be read"),
     "other algorithm": ("HostKeyAlgorithms rsa-sha2-512", UnreachableError, "no acceptable host key"),
@@ -211,7 +215,7 @@ REFUSED = {
 def test_what_ssh_refuses_is_refused_with_the_reason(configure, name):
     text, error, reason = REFUSED[name]
     config = configure(text)
-    assert by_ssh("board", config) is None
+    assert openssh_output_of(WHO, "board", config) is None
     with pytest.raises(error, match=reason):
         output_of(WHO, "board", config)
 
@@ -251,7 +255,7 @@ def test_the_connection_hash_and_local_names_expand_as_in_ssh(configure):
 def test_a_new_key_is_recorded_so_that_ssh_finds_it(configure, tmp_path, hashed):
     known = tmp_path / "new folder" / "known"
     config = configure(f'UserKnownHostsFile "{known}"\nHashKnownHosts {hashed}')
-    assert output_of(WHO, "board", config, Typing(None)) == by_ssh("board", config)
+    assert output_of(WHO, "board", config, Typing(None)) == openssh_output_of(WHO, "board", config)
     assert known.read_text().startswith("|1|") == (hashed == "yes")
 
 

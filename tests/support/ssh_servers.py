@@ -61,6 +61,13 @@ def output_of(command, target, config, prompts=None):
         return channel.makefile().read().decode().strip()
 
 
+def openssh_output_of(command, target, config):
+    """Run a command through `ssh`. Returns None if that fails."""
+    arguments = [tools.program("ssh"), "-F", config, f"ssh://{target}", command]
+    done = subprocess.run(arguments, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=60)
+    return done.stdout.strip() if done.returncode == 0 else None
+
+
 @contextmanager
 def ssh_server(kind, settings=""):
     """`settings` are lines of sshd_config, or the method by which Go's server takes a password."""

@@ -20,6 +20,9 @@ from edgehaul_core.errors import ConfigError
 # ssh prints the last hop in this form, however the configuration spells it.
 _HOP = re.compile(r"(?:(?P<user>.+)@)?(?:\[(?P<bracketed>[^\]]+)\]|(?P<host>[^:@]+))(?::(?P<port>[0-9]{1,5}))?")
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
+_AUTHORITY_ALGORITHMS = (
+    "ssh-ed25519,ecdsa-sha2-nistp256,ecdsa-sha2-nistp384,ecdsa-sha2-nistp521,rsa-sha2-512,rsa-sha2-256"
+)
 _METHODS = {
     "publickey": "pubkeyauthentication",
     "password": "passwordauthentication",
@@ -48,11 +51,13 @@ class Route:
 class Trust:
     """`known_as` is the host's name in known_hosts, and `portless_name` a second name under which its key counts.
 
-    New host keys are written to `new_keys`, if it is set. With no `algorithms`, any is allowed.
+    Its certificate must name `principal`. New host keys are written to `new_keys`, if it is set. With no `algorithms`,
+    any is allowed.
     """
 
     known_as: str
     portless_name: str | None
+    principal: str
     known_hosts: tuple[Path, ...]
     known_hosts_command: str | None
     revocation_files: tuple[Path, ...]
@@ -61,6 +66,7 @@ class Trust:
     strictness: str
     trusts_loopback: bool
     algorithms: tuple[str, ...]
+    authority_algorithms: tuple[str, ...]
     min_rsa_bits: int
 
 
@@ -145,6 +151,7 @@ def _trust(settings: Settings, host: str, port: int) -> Trust:
     return Trust(
         known_as=alias or (host if port == 22 else f"[{host}]:{port}"),
         portless_name=None if alias or port == 22 else host,
+        principal=alias or host,
         known_hosts=(*own_files, *split_paths(settings.optional("globalknownhostsfile"))),
         known_hosts_command=settings.optional("knownhostscommand"),
         revocation_files=split_paths(settings.optional("revokedhostkeys")),
@@ -153,6 +160,7 @@ def _trust(settings: Settings, host: str, port: int) -> Trust:
         strictness=settings.text("stricthostkeychecking", "ask"),
         trusts_loopback=settings.flag("nohostauthenticationforlocalhost") and not alias,
         algorithms=tuple(filter(None, settings.text("hostkeyalgorithms").split(","))),
+        authority_algorithms=tuple(settings.text("casignaturealgorithms", _AUTHORITY_ALGORITHMS).split(",")),
         min_rsa_bits=settings.number("requiredrsasize") or 1024,
     )
 

@@ -57,8 +57,8 @@ def _connect(
         security = transport.get_security_options()
         security.key_types = host_keys.preferred_kinds(destination, tuple(security.key_types))
         transport.start_client(timeout=2 * timeout_s)
-        if not (destination.trust.trusts_loopback and route.is_direct and is_loopback(stream.getpeername()[0])):
-            host_keys.verify(destination, transport.get_remote_server_key(), prompts)
+        is_on_loopback = route.is_direct and is_loopback(stream.getpeername()[0])
+        host_keys.verify(destination, transport.get_remote_server_key(), prompts, is_on_loopback=is_on_loopback)
         log_in(transport, destination, prompts)
     except SSH_FAILURES as error:
         proxy_output.seek(0)

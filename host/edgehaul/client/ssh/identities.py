@@ -15,9 +15,9 @@ from paramiko.pkey import PublicBlob, UnknownKeyType
 
 from edgehaul.client.prompts import Prompts
 from edgehaul.client.ssh.config import Credentials
+from edgehaul.client.ssh.host_certificates import CERTIFICATE_SUFFIX
 
 _AGENT_TIMEOUT_S = 60.0
-_CERTIFICATE_SUFFIX = b"-cert-v01@openssh.com"
 _PRIVATE_KEY_MAGIC = b"openssh-key-v1\0"
 _UNUSABLE = (OSError, ValueError, UnsupportedAlgorithm, paramiko.SSHException, UnknownKeyType)
 
@@ -77,12 +77,12 @@ def certifies(certificate: bytes, key: bytes) -> bool:
     """A certificate starts with its type and a nonce, and then repeats the fields of its key."""
     signed, plain = paramiko.Message(certificate), paramiko.Message(key)
     kind, _nonce = signed.get_string(), signed.get_string()
-    same_kind = kind == plain.get_string().removesuffix(b"@openssh.com") + _CERTIFICATE_SUFFIX
+    same_kind = kind == plain.get_string().removesuffix(b"@openssh.com") + CERTIFICATE_SUFFIX.encode()
     return same_kind and signed.get_remainder().startswith(plain.get_remainder())
 
 
 def _is_certificate(blob: bytes) -> bool:
-    return paramiko.Message(blob).get_string().endswith(_CERTIFICATE_SUFFIX)
+    return paramiko.Message(blob).get_string().endswith(CERTIFICATE_SUFFIX.encode())
 
 
 def _public_half(path: Path) -> bytes | None:

@@ -13,6 +13,7 @@ import paramiko
 
 from edgehaul.client.ssh.config import Destination, Trust
 from edgehaul.client.ssh.expansion import expand
+from edgehaul.client.ssh.host_certificates import HostCertificate
 from edgehaul.client.ssh.openssh import run_helper
 from edgehaul_core.errors import ConfigError
 
@@ -60,7 +61,7 @@ def remember(trust: Trust, key: paramiko.PKey) -> None:
         output.write("\n" * unfinished + f"{name} {key.get_name()} {key.get_base64()}\n")
 
 
-def is_revoked_by(file: Path, key: paramiko.PKey) -> bool:
+def is_revoked_by(file: Path, key: paramiko.PKey, certificate: HostCertificate | None) -> bool:
     """The file holds public keys or a key revocation list. As in ssh, one that cannot be read refuses every host."""
     try:
         content = file.read_bytes()
@@ -68,12 +69,13 @@ def is_revoked_by(file: Path, key: paramiko.PKey) -> bool:
         raise ConfigError(f"RevokedHostKeys names {file}, which cannot be read: {error.strerror}") from error
     if content.startswith(_REVOCATION_LIST_MAGIC):
         query = ["ssh-keygen", "-Q", "-f", str(file), "/dev/stdin"]
-        done = run_helper(query, f"{key.get_name()} {key.get_base64()}\n")
+        done = run_helper(query, certificate.line if certificate else f"{key.get_name()} {key.get_base64()}")
         if done.returncode and "REVOKED" not in done.stdout:
             raise ConfigError(f"RevokedHostKeys names {file}, which cannot be read: {done.stderr}")
         return done.returncode != 0
     lines = (line for line in map(bytes.split, content.splitlines()) if line and not line[0].startswith(b"#"))
-    return any(key.get_base64().encode() in line for line in lines)
+    shown = [key.get_base64(), *((certificate.authority, certificate.line.split()[1]) if certificate else ())]
+    return any(each.encode() in line for line in lines for each in shown)
 
 
 def _run_command(command: str, destination: Destination, key: paramiko.PKey | None) -> str:
