@@ -111,7 +111,7 @@ def logins(lab):
 
 # A row gives a configuration, the login that it leads to, and the other servers on the way.
 REACHED = {
-    "fedora": ("Include {f}/ssh_config.d/*.conf", "pi@a"),
+    "fedora": ("IgnoreUnknown RequiredRSASize\nInclude {f}/ssh_config.d/*.conf", "pi@a"),
     "match final": ("Match final host 127.0.0.1\n BindAddress 127.0.0.5", "pi@a from 127.0.0.5"),
     "capitalised criterion": ("Match Host other\n Port {b}", "pi@a"),
     "capitalised criterion that matches": ("Match OriginalHost board\n Port {b}", "pi@b"),
