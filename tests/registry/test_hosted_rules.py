@@ -32,6 +32,10 @@ def writes_manifest(request):
     return request.command == "PUT" and "/manifests/" in request.path
 
 
+def writes_tag(request):
+    return writes_manifest(request) and "/manifests/sha256:" not in request.path
+
+
 def allowing(types):
     def rule(request):
         if not writes_manifest(request):
@@ -143,11 +147,17 @@ def test_a_refused_media_type_is_named_before_the_model_is_compiled(proxy, proxi
 
 
 @pytest.mark.parametrize(("status", "code"), [(412, "PRECONDITION"), (400, "TAG_INVALID")], ids=["harbor", "ecr"])
-def test_an_immutable_tag_is_found_before_the_model_is_compiled(proxy, proxied, old, new, refused, status, code):
+def test_an_immutable_tag_is_named_as_the_cause(proxy, proxied, old, new, status, code):
     edgehaul.publish(old, proxied)
-    proxy.rule = lambda request: writes_manifest(request) and oci_error(status, code, "the tag is immutable")
-    error = refused(new, proxied)
-    assert f"{code}: the tag is immutable" in error.message and "use a new tag" in error.hint
+    proxy.rule = lambda request: writes_tag(request) and oci_error(status, code, "the tag is immutable")
+    with pytest.raises(errors.EdgehaulError, match=f"{code}: the tag is immutable.*use a new tag"):
+        edgehaul.publish(new, proxied)
+
+
+def test_a_publish_writes_its_tag_once_so_that_it_cannot_bring_back_an_older_edition(proxy, proxied, old, new):
+    for model in (old, new):
+        edgehaul.publish(model, proxied)
+    assert sum(map(writes_tag, proxy.seen)) == 2
 
 
 def test_a_registry_that_takes_only_tagged_manifests_is_published_to(proxy, proxied, old):

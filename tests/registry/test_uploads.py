@@ -46,8 +46,20 @@ def test_each_cut_costs_only_its_chunk(proxy, put):
 
 
 def test_an_outage_of_the_registry_keeps_the_session(proxy, put):
-    proxy.rule = lambda request: 4 <= len(proxy.seen) < 14 and oci_error(503, "UNAVAILABLE", "service unavailable")
+    proxy.rule = lambda request: 4 <= len(proxy.seen) < 10 and oci_error(503, "UNAVAILABLE", "service unavailable")
     assert put() == [100_000, *WHOLE]
+
+
+def test_a_rate_limit_keeps_the_session(proxy, put):
+    proxy.rule = at_bodies(proxy, {3, 4, 5}, lambda request: oci_error(429, "TOOMANYREQUESTS", "slow down"))
+    assert put() == [100_000] * 3 + WHOLE
+
+
+def test_a_full_quota_is_reported_without_another_upload(proxy, put):
+    proxy.rule = lambda request: request.command == "PUT" and oci_error(413, "DENIED", "quota exceeded")
+    with pytest.raises(errors.EdgehaulError, match="quota exceeded"):
+        put()
+    assert proxy.uploads() == WHOLE
 
 
 def test_an_upload_continues_from_the_offset_that_the_registry_reports(proxy, put):

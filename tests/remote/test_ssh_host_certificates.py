@@ -44,6 +44,7 @@ def test_a_certified_host_needs_no_key_on_record(tmp_path, kind):
     [
         ((*VALID, "-V", "20200101:20200102"), "its certificate has expired"),
         (("-h", "-n", "other"), "its certificate does not name 127.0.0.1"),
+        (("-h", "-n", "127.0.0.*"), "its certificate does not name 127.0.0.1"),
     ],
 )
 def test_a_faulty_certificate_counts_for_nothing(tmp_path, options, reason):

@@ -96,6 +96,13 @@ def test_an_expired_certificate_does_not_hide_its_key(servers, logs_in, tmp_path
     assert logs_in(server, f"IdentityFile {key}")
 
 
+def test_an_empty_certificate_file_does_not_hide_its_key(servers, logs_in, tmp_path):
+    server = servers("openssh")
+    server.authorize(key := keygen(tmp_path / "key"))
+    Path(f"{key}-cert.pub").touch()
+    assert logs_in(server, f"IdentityFile {key}")
+
+
 def test_the_configuration_picks_one_of_the_agents_many_keys(servers, logs_in, tmp_path, monkeypatch):
     server = servers("openssh")
     keys = [keygen(tmp_path / f"key{number}") for number in range(8)]

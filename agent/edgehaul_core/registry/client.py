@@ -21,7 +21,7 @@ from edgehaul_core.http_client import host_of, pieces_of
 from edgehaul_core.http_common import date_unix_s
 from edgehaul_core.registry.address import Login, OciReference
 from edgehaul_core.registry.reasons import codes_of, reason_of
-from edgehaul_core.registry.session import RegistrySession, origin_of, read_bounded, was_answered
+from edgehaul_core.registry.session import RegistrySession, origin_of, read_bounded
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 MAX_MANIFEST_BYTES = 4 * 2**20
@@ -191,7 +191,7 @@ class Repository:
                 return response
             response.close()
         except UnreachableError as error:
-            if was_answered(error):
+            if error.__cause__ is None:
                 raise
             failure = error
         try:

@@ -39,9 +39,12 @@ def read_bounded(pieces: Iterator[bytes], limit_bytes: int, what: str) -> bytes:
     return bytes(data)
 
 
-def was_answered(error: UnreachableError) -> bool:
-    """Whether the server responded, with a status such as 503, or else the connection failed."""
-    return error.__cause__ is None
+class BusyRegistryError(UnreachableError):
+    """The server responded, with a `status` that may pass."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message, hint="Try it later.")
+        self.status = status
 
 
 def _read_error(response: requests.Response) -> None:
@@ -79,7 +82,7 @@ class RegistrySession(HttpClient):
             # 501 says that a request is not implemented, which waiting does not change.
             if response.status_code in (408, 429, 500) or response.status_code > 501:
                 message = f"{host_of(url)} answers with status {response.status_code}{reason_of(response)}"
-                raise UnreachableError(message, hint="Try it later.")
+                raise BusyRegistryError(message, response.status_code)
         elif not streamed:
             with response:
                 response._content = read_bounded(pieces_of(response), _MAX_ANSWER_BYTES, f"{host_of(url)}'s answer")

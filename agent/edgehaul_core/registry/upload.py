@@ -15,7 +15,7 @@ import requests
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError, UnreachableError
 from edgehaul_core.files import CHUNK_BYTES as _PIECE_BYTES
 from edgehaul_core.registry.client import RefusedError, Repository, digest_of
-from edgehaul_core.registry.session import was_answered
+from edgehaul_core.registry.session import BusyRegistryError
 
 # ECR refuses chunks below 5 MiB and GHCR those above 4 MiB, so no one size suits both.
 CHUNK_BYTES, SMALL_CHUNK_BYTES = 10 * 2**20, 4 * 2**20
@@ -110,7 +110,7 @@ class _Upload:
                 self._attempt()
                 break
             except UnreachableError as error:
-                if self._session and was_answered(error):
+                if self._session and isinstance(error, BusyRegistryError) and error.status == 500:
                     self._suspect_session()
                 self._pause_after(error)
             except RefusedError as error:
@@ -199,7 +199,7 @@ class _Upload:
     def _adapt_to(self, refusal: RefusedError) -> None:
         """Choose how the next session differs from the one that was refused, or raise if nothing is left to try."""
         chunk_bytes = self._uploader.chunk_bytes
-        if refusal.method == "POST":
+        if refusal.method == "POST" or "DENIED" in refusal.codes:
             raise refusal
         if self._resumed:
             return

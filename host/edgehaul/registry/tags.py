@@ -24,7 +24,7 @@ from edgehaul_core.errors import (
 from edgehaul_core.manifest import File
 from edgehaul_core.pki import keys
 from edgehaul_core.registry.artifact import UntrustedKeyError, read_edition, write_edition, write_probe
-from edgehaul_core.registry.client import Repository, digest_of
+from edgehaul_core.registry.client import Repository
 from edgehaul_core.registry.edition import Edition, Publication, Variant
 from edgehaul_core.registry.upload import Uploader
 
@@ -108,28 +108,24 @@ class Tag:
         return self._fresh(require_edition(self.repository, self._trusted))
 
     def require_writable(self, name: str, percent: int) -> None:
-        """Raise now what this host or the registry would refuse after the upload. The tag keeps what it holds."""
+        """Raise now what this host or the registry would refuse after the upload. The tag is not written.
+
+        So an immutable tag shows only at the end. Rewriting its manifest to find out could undo another host's publish.
+        """
         self.repository.ask_to_push()
         try:
-            held = self._held(name, percent)
+            self.predecessor(name, percent)
         except AccessDeniedError:
             # A denial may mean a missing repository, or a login that may not read it. The probe creates a missing
             # one, so a second denial is final, and no denial is ever taken for an empty tag.
             write_probe(self.repository)
             self.repository.ask_to_push()
-            self._held(name, percent)
-            return
-        if held is None:
+            self.predecessor(name, percent)
+        else:
             write_probe(self.repository)
-        # Only a write reveals an immutable tag. It is read again first, so as not to undo another host's publish.
-        elif (manifest := self.repository.manifest()) and digest_of(manifest) == held[0]:
-            self.repository.put_manifest(manifest)
 
     def predecessor(self, name: str, percent: int) -> Edition | None:
         """The tag's edition, if it can be believed. Raises if `name` may not go here."""
-        return found[1] if (found := self._held(name, percent)) else None
-
-    def _held(self, name: str, percent: int) -> tuple[str, Edition] | None:
         address = self.repository.address
         try:
             found = read_edition(self.repository, self._trusted)
@@ -143,7 +139,7 @@ class Tag:
                 f"{address} holds the model {held.name!r}, and its followers would not take {name!r}",
                 hint="Publish it with that --name, or use another tag.",
             )
-        return found
+        return held
 
     def _fresh(self, edition: Edition) -> Edition:
         if edition.number < (placed := self.numbers.placed()):

@@ -6,7 +6,6 @@ import base64
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 import paramiko
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -41,12 +40,12 @@ class HostCertificate:
 
     def fault(self, trust: Trust) -> str | None:
         """Say why it does not vouch for the host. Whether its authority is trusted is for the caller to decide."""
-        names = [name.decode(errors="replace").replace("[", "[[]") for name in self.content.valid_principals]
         if self.content.type != ssh.SSHCertificateType.HOST or self.content.critical_options:
             return "is not a plain host certificate"
         if not self.content.valid_after <= time.time() < self.content.valid_before:
             return "has expired, or is not valid yet"
-        if not any(fnmatchcase(trust.principal, name) for name in names):
+        # Versions of OpenSSH disagree on patterns and on an empty list, so only what all of them accept counts.
+        if trust.principal.encode() not in self.content.valid_principals:
             return f"does not name {trust.principal}"
         if self.algorithm not in trust.authority_algorithms:
             return f"is signed with {self.algorithm}, which CASignatureAlgorithms does not allow"

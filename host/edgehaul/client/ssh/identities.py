@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import socket
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -46,7 +47,7 @@ def identities(
             yield from forms(key)
     for path in (path for path in files if public[path] not in offered):
         try:
-            yield from forms(paramiko.PKey.from_path(path))
+            yield from forms(_private_key(path))
         except (TypeError, paramiko.PasswordRequiredException):
             locked.append(path)
         except _UNUSABLE:
@@ -56,7 +57,7 @@ def identities(
     for path in locked:
         if passphrase := prompts.secret(f"Passphrase for {path}"):
             with suppress(*_UNUSABLE):
-                yield from forms(paramiko.PKey.from_path(path, passphrase.encode()))  # type: ignore[arg-type, unused-ignore]
+                yield from forms(_private_key(path, passphrase.encode()))
 
 
 def public_blob(content: bytes) -> bytes | None:
@@ -79,6 +80,13 @@ def certifies(certificate: bytes, key: bytes) -> bool:
     kind, _nonce = signed.get_string(), signed.get_string()
     same_kind = kind == plain.get_string().removesuffix(b"@openssh.com") + CERTIFICATE_SUFFIX.encode()
     return same_kind and signed.get_remainder().startswith(plain.get_remainder())
+
+
+def _private_key(path: Path, passphrase: bytes | None = None) -> paramiko.PKey:
+    """paramiko fails on a faulty certificate beside the key, so it gets a link that has no neighbours."""
+    with tempfile.TemporaryDirectory() as folder:
+        (link := Path(folder, "key")).symlink_to(str(path.absolute()).removesuffix("-cert.pub"))
+        return paramiko.PKey.from_path(link, passphrase)  # type: ignore[arg-type, unused-ignore]
 
 
 def _is_certificate(blob: bytes) -> bool:

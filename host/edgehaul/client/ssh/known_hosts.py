@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,9 +15,11 @@ import paramiko
 from edgehaul.client.ssh.config import Destination, Trust
 from edgehaul.client.ssh.expansion import expand
 from edgehaul.client.ssh.host_certificates import HostCertificate
+from edgehaul.client.ssh.identities import public_blob
 from edgehaul.client.ssh.openssh import run_helper
 from edgehaul_core.errors import ConfigError
 
+log = logging.getLogger(__name__)
 _REVOCATION_LIST_MAGIC = b"SSHKRL\n\0"
 
 
@@ -39,7 +42,7 @@ def entries_for(destination: Destination, key: paramiko.PKey | None) -> list[Ent
 
 def entries_in_files(trust: Trust, name: str) -> Iterator[Entry]:
     for file in trust.known_hosts:
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with suppress(OSError):  # As ssh does, go on without a file that cannot be read.
             yield from parse_entries(file.read_text(encoding="utf-8-sig", errors="replace"), name, file)
 
 
@@ -55,10 +58,13 @@ def remember(trust: Trust, key: paramiko.PKey) -> None:
     if (file := trust.new_keys) is None:
         return
     name = paramiko.HostKeys.hash_host(trust.known_as) if trust.hashes_names else trust.known_as
-    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    unfinished = file.is_file() and file.read_bytes()[-1:] not in (b"", b"\n")
-    with file.open("a") as output:
-        output.write("\n" * unfinished + f"{name} {key.get_name()} {key.get_base64()}\n")
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        unfinished = file.is_file() and file.read_bytes()[-1:] not in (b"", b"\n")
+        with file.open("a") as output:
+            output.write("\n" * unfinished + f"{name} {key.get_name()} {key.get_base64()}\n")
+    except OSError as error:
+        log.warning("the host key of %s could not be added to %s: %s", trust.known_as, file, error.strerror)
 
 
 def is_revoked_by(file: Path, key: paramiko.PKey, certificate: HostCertificate | None) -> bool:
@@ -73,7 +79,9 @@ def is_revoked_by(file: Path, key: paramiko.PKey, certificate: HostCertificate |
         if done.returncode and "REVOKED" not in done.stdout:
             raise ConfigError(f"RevokedHostKeys names {file}, which cannot be read: {done.stderr}")
         return done.returncode != 0
-    lines = (line for line in map(bytes.split, content.splitlines()) if line and not line[0].startswith(b"#"))
+    lines = [line for line in map(bytes.split, content.splitlines()) if line and not line[0].startswith(b"#")]
+    if not all(public_blob(b" ".join(line)) for line in lines):
+        raise ConfigError(f"RevokedHostKeys names {file}, which cannot be read: a line is not a public key")
     shown = [key.get_base64(), *((certificate.authority, certificate.line.split()[1]) if certificate else ())]
     return any(each.encode() in line for line in lines for each in shown)
 
