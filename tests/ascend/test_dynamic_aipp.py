@@ -209,8 +209,10 @@ def test_the_check_finds_a_chip_that_normalizes_otherwise(npu, chip, save, tmp_p
         npu.push(chip.learn(om(tmp_path / "net.om")), source=save(RELU.format(1), "source.onnx"), images=TORCHVISION)
 
 
-def test_the_simulator_applies_what_the_files_beside_the_model_state(home, monkeypatch, save, photo, tmp_path):
-    model, source = om(tmp_path / "net.om"), save(RELU.format(1), "source.onnx")
+@pytest.mark.parametrize("folder", [".", "apart"], ids=["beside the model", "beside its source"])
+def test_the_simulator_applies_what_the_files_state(home, monkeypatch, save, photo, tmp_path, folder):
+    (tmp_path / folder).mkdir(exist_ok=True)
+    model, source = om(tmp_path / folder / "net.om"), save(RELU.format(1), "source.onnx")
     stated = f'{{"do_normalize": true, "image_mean": {list(TORCHVISION.mean)}, "image_std": {list(TORCHVISION.std)}}}'
     (tmp_path / "preprocessor_config.json").write_text(stated)
     with Board(home, "sim", monkeypatch, 'backend = "ascend-sim"') as simulator:
@@ -230,6 +232,12 @@ def test_generated_samples_for_an_om_with_gears_are_in_a_gear(save, tmp_path, ba
     model = om(tmp_path / "net.om", (None, 3, 4, 6), gears=[[3], [5]], dynamic_aipp=aipp)
     reference = make_reference(model, source=save(RELU.format(batch)))
     assert {sample["x"].shape for sample in reference.inputs} == {(3, 4, 6, 3) if aipp else (3, 3, 4, 6)}
+
+
+@pytest.mark.parametrize("kind", ["image_size", "dims"])
+def test_so_is_the_sample_of_an_om_that_has_no_source(tmp_path, kind):
+    model = om(tmp_path / "net.om", (1, 3, None, None), gears=[[2, 5], [4, 6]], gear_kind=kind, dynamic_aipp={})
+    assert [sample["x"].shape for sample in make_reference(model).inputs] == [(1, 3, 2, 5)]
 
 
 def test_a_compiled_model_with_several_inputs_keeps_the_normalization(building, npu, save, tmp_path):

@@ -19,6 +19,7 @@ from support.backends import running
 
 WEIGHTS = np.random.default_rng(0).standard_normal((256, 256), np.float32)
 PAIRS = "shape = Constant<value = int64[2] {-1, 2}>() pairs = Reshape(x, shape)"
+POSITIONS = "n = Size(x) a = Constant<value_int = 0>() b = Constant<value_int = 1>() positions = Range(a, n, b)"
 DENSE = "g (float[N, 256] x) => (float[N, 256] y) { y = MatMul(x, w) }"
 
 
@@ -82,6 +83,9 @@ def test_an_integer_that_would_wrap_around_is_refused(save):
         ("y = Pow(x, k)", [2], [4095], [4097], "2\\^24"),
         ("y = ReduceSum(x)", 0, [2**23, 3], [2**23, 2**23, 1], "2\\^24"),
         ("y = Gather(k, x)", [5, 6, 7], [2, -3, 0], [1, 3], "out of range, at Gather"),
+        ("y = ReduceMin(x)", 0, [2**31 - 1, 3], [2**24 + 1], "2\\^24"),
+        ("y = Gather(x, k)", [0, 3], [5, 6, 7, 8], [5, 6, 7], "out of range"),
+        (f"{POSITIONS} y = Gather(k, positions)", [5, 6, 7], [0, 0, 0], [0, 0, 0, 0], "out of range"),
         ("y = Gather(k, x)", [5, 6, 7], [], [-4], "out of range"),
         (f"{PAIRS} y = GatherND(k, pairs)", [[5, 6, 7], [8, 9, 1]], [1, -3], [0, 3], "out of bounds"),
     ],

@@ -9,11 +9,14 @@ from edgehaul.doctor.findings import CONTRACT_STEPS, Finding, Verdict
 from edgehaul.doctor.report import support_row
 from edgehaul_core.messages import AgentInfo, Capabilities
 from edgehaul_core.telemetry import Hardware
+from edgehaul_core.tensors import TensorSpec
 from support.ascend import install_stand_in
-from support.board import deploy, deploy_json, wait_until
+from support.atc import StandInAtc
+from support.board import Board, deploy, deploy_json, wait_until
 from support.models import X
 from support.om_files import write_om
 
+PICTURE = TensorSpec("x", "float32", (1, 3, 8, 8), "NCHW")
 LITERT = """
 
 from edgehaul_core.runtimes.litert_session import LiteRtSession
@@ -74,6 +77,39 @@ def test_a_vendors_back_end_is_tried_with_the_owners_model(board, tmp_path, monk
     assert steps(diagnosis, "skipped") == ["push", "float16", "fast math", "int8", "batching"]
     assert diagnosis.first_broken is None
     assert "Ascend310B4" in diagnosis.report and "stand-in" in diagnosis.report
+
+
+@pytest.mark.parametrize(
+    "built",
+    [
+        {
+            "inputs": [TensorSpec("x", "float32", (None, 4))],
+            "outputs": [TensorSpec("y", "float32", (None, 4))],
+            "gears": [[4], [8]],
+        },
+        {"inputs": [PICTURE], "outputs": [replace(PICTURE, name="y")], "dynamic_aipp": {"x": 96}},
+    ],
+    ids=["gears", "NV12"],
+)
+def test_an_owners_model_with_gears_or_packed_pictures_passes(board, tmp_path, monkeypatch, built):
+    npu = install_stand_in(tmp_path / "toolkit", monkeypatch)
+    diagnosis = board.doctor(backend="ascend", full=True, model=npu.learn(write_om(tmp_path / "net.om", **built)))
+    assert diagnosis.first_broken is None and "bad input" in steps(diagnosis, "ok")
+
+
+def test_a_chip_that_always_answers_alike_passes_no_step(board, tmp_path, monkeypatch):
+    npu = install_stand_in(tmp_path / "toolkit", monkeypatch)
+    zeros = npu.learn(write_om(tmp_path / "net.om", outputs=[TensorSpec("y", "int32", (1, 4))]))
+    assert steps(board.doctor(backend="ascend", full=True, model=zeros), "ok") == ["removal"]
+
+
+def test_atc_builds_the_built_in_model_and_a_chip_that_miscomputes_fails(board, home, tmp_path, monkeypatch):
+    install_stand_in(tmp_path / "toolkit", monkeypatch)
+    StandInAtc(tmp_path / "toolkit")
+    broken = board.doctor(backend="ascend", full=True).first_broken
+    assert broken.step == "push" and "the check failed on the device" in broken.detail
+    with Board(home, "sim", monkeypatch, 'backend = "ascend-sim"\nsoc = "Ascend310B4"') as simulator:
+        assert steps(simulator.doctor(full=True), "ok") == [*CONTRACT_STEPS[:8], "removal"]
 
 
 def test_a_broken_device_gets_no_push_and_no_report(board, tmp_path):

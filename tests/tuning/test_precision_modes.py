@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import edgehaul
 from edgehaul import CompileOptions, TuneOptions
 from edgehaul.cli.views.tuning import show_tuning
 from edgehaul.performance.tuning.report import Speed
@@ -77,6 +78,8 @@ def test_the_fastest_mode_within_the_budget_wins_and_a_plain_push_uses_it(npu, a
     pushed = npu.push(tuned)
     assert (pushed.check, pushed.check_sample_kind) == ("passed", "real")
     assert {"--precision_mode=force_fp32", "--input_shape=x:1,4"} < set(pushed.compiled["atc"]["arguments"])
+    compiled = edgehaul.compile(tuned, tmp_path / "tuned.om", CompileOptions(soc="Ascend310P3"))
+    assert "--precision_mode=force_fp32" in compiled.atc.arguments
     with pytest.raises(errors.CheckFailedError, match="force_fp16"):
         npu.push(tuned, compile=CompileOptions(precision_mode="force_fp16"))
 

@@ -72,7 +72,7 @@ def make_reference(
         return _from_answers(origin, samples, given, precision)
     unchecked = Reference(samples, (), precision, generated=inputs is None)
     if obstacle := _obstacle(origin):
-        samples = samples or tuple(islice(generated_samples(header.inputs), 1))
+        samples = samples or tuple(islice(generated_samples(origin.input_specs), 1))
         return replace(unchecked, inputs=samples, skip_reason=obstacle)
     run = origin.load()
     if samples:

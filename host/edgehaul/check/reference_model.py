@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from edgehaul.check.traits import Traits, read_traits
 from edgehaul_core.ascend.pairing import Pairing
 from edgehaul_core.errors import EdgehaulError, InvalidInputError, UnsupportedModelError
 from edgehaul_core.formats import ModelHeader, OmHeader, OnnxHeader, TfliteHeader
+from edgehaul_core.formats.om.descriptors import Gears
 from edgehaul_core.padding import cleared
 from edgehaul_core.tensors import BFLOAT16, Dimension, Tensors, TensorSpec
 
@@ -68,8 +70,8 @@ class ReferenceModel:
             pictures = {each.picture.name: each.picture for each in self.pairing.aipp}
             specs = [pictures.get(own.name) or _narrowest(own, source) for own, source in self.pairing.inputs]
         gears = self.deployed.gears if isinstance(self.deployed, OmHeader) else None
-        if gears and gears.kind == "batch" and gears.values and gears.values[0]:
-            specs = [_with_batch(spec, gears.values[0][0]) for spec in specs]
+        if gears and gears.values and (gears.kind == "batch" or not self.pairing):
+            specs = _in_first_gear(specs, gears)
         return self.interface.specs(self.interface.fixed(specs))
 
     def load(self) -> Run:
@@ -183,8 +185,15 @@ def _narrowest(own: TensorSpec, source: TensorSpec) -> TensorSpec:
     return _with_shape(own, shape)
 
 
-def _with_batch(spec: TensorSpec, size: int) -> TensorSpec:
-    return _with_shape(spec, spec.shape and tuple(size if own is None else own for own in spec.shape))
+def _in_first_gear(specs: list[TensorSpec], gears: Gears) -> list[TensorSpec]:
+    """A gear of dimensions runs through all inputs. Each input repeats one of any other kind."""
+    place = {name: index for index, name in enumerate(gears.input_order)}
+    sizes, filled = iter(gears.values[0]), {}
+    for spec in sorted(specs, key=lambda spec: place.get(spec.name, len(place))):
+        sizes = sizes if gears.kind == "dims" else cycle(gears.values[0])
+        shape = spec.shape and tuple(next(sizes, None) if own is None else own for own in spec.shape)
+        filled[spec.name] = _with_shape(spec, shape)
+    return [filled[spec.name] for spec in specs]
 
 
 def _with_shape(spec: TensorSpec, shape: tuple[Dimension, ...] | None) -> TensorSpec:

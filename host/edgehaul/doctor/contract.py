@@ -23,6 +23,8 @@ from edgehaul.performance.profiling.options import ProfileOptions
 from edgehaul.performance.profiling.profiler import measure_session
 from edgehaul.release.device_context import DeviceContext
 from edgehaul.release.keywords import from_keywords
+from edgehaul.release.options import PushOptions
+from edgehaul.release.staged_model import stage_model
 from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import (
     CheckFailedError,
@@ -31,7 +33,8 @@ from edgehaul_core.errors import (
     NotFoundError,
     UnreachableError,
 )
-from edgehaul_core.messages import PASSED, Capabilities
+from edgehaul_core.messages import PASSED, Capabilities, Description
+from edgehaul_core.tensor_bytes import read_npz
 from edgehaul_core.tensors import Array, Tensors, dtype_name, element_dtype
 
 _CALLERS, _ROUNDS = 4, 8
@@ -81,8 +84,8 @@ class Contract:
             undo.callback(self._remove_if_reachable)
             for step, action in steps.items():
                 on_progress(Progress(f"testing {step}"))
-                yield (finding := _finding(step, action))
-                if finding.verdict is Verdict.BROKEN and not self._answers:
+                yield _finding(step, action)
+                if not self._version or (step == "answers" and not self._answers):
                     break
             yield _finding("removal", self._remove)
 
@@ -101,9 +104,16 @@ class Contract:
         return f"checked on {pushed.provider}"
 
     def _answer(self) -> str:
-        described = self._connector.link().client.history(self._name).active.description
-        self._samples = self._subject.samples_for(described.inputs)
-        answers = [self._run(sample) for sample in self._samples]
+        described = self._description()
+        self._samples = self._subject.samples(described.inputs, self._check_samples())
+        try:
+            answers = [self._run(sample) for sample in self._samples]
+        except InvalidInputError as error:
+            if self._subject.has_reference:
+                raise
+            raise _NotApplicableError(f"the model rejects generated inputs: {error.message}") from error
+        if not self._subject.has_reference and all(_are_equal(answer, answers[0]) for answer in answers):
+            raise _NotApplicableError("no two generated inputs get different answers, so this model shows nothing")
         for spec in described.outputs:
             array = answers[0].get(spec.name)
             if array is None or dtype_name(array) != element_dtype(spec) or not spec.fits_shape(array):
@@ -114,14 +124,22 @@ class Contract:
         self._answers = answers
         return "the outputs are as described" + ", and match this host's reference" * self._subject.has_reference
 
+    def _check_samples(self) -> list[Tensors]:
+        with stage_model(DeviceContext.of(self._connector), self._name, PushOptions(), silent) as staged:
+            copies = (staged.copy_of(sample.inputs) for sample in staged.subject.manifest.check.samples)
+            return [read_npz(copy) for copy in copies if copy]
+
     def _many_callers(self) -> str:
         self._require_first_answers("beside other callers", callers=_CALLERS)
         return f"{_CALLERS} callers at once each got their own answers"
 
     def _bad_input(self) -> str:
         before = self._worker()
+        if all(spec.shape is None for spec in self._description().inputs):
+            raise _NotApplicableError("the model takes any shape")
         try:
-            self._run({name: array.reshape(*array.shape, 1, 1) for name, array in self._samples[0].items()})
+            # Another rank, and for a packed picture another size.
+            self._run({name: np.stack([array, array])[..., None] for name, array in self._samples[0].items()})
         except InvalidInputError:
             self._require_first_answers("after a bad request")
             if self._worker() != before:
@@ -130,9 +148,10 @@ class Contract:
         raise _BrokenError("a request of the wrong shape was answered")
 
     def _wrong_release(self) -> str:
-        wrong = {name: _spoiled(array) for name, array in self._answers[0].items()}
+        index = max(range(len(self._answers)), key=lambda at: sum(array.size for array in self._answers[at].values()))
+        wrong = {name: _spoiled(array) for name, array in self._answers[index].items()}
         try:
-            self._push(**self._subject.first | {"inputs": self._samples[0], "expected": wrong})
+            self._push(**self._subject.first | {"inputs": self._samples[index], "expected": wrong})
         except CheckFailedError:
             self._require_first_answers("after a refused push")
             return "it was refused, and the earlier release went on serving"
@@ -140,7 +159,7 @@ class Contract:
 
     def _update_and_roll_back(self) -> str:
         sample, first = self._samples[0], self._answers[0]
-        version = self._push(**self._subject.second(sample, first)).version
+        version = self._push(**self._subject.second).version
         if (answer := self._run(sample)).version != version or version == first.version:
             raise _BrokenError(f"version {answer.version} answered after the switch to a second release")
         expected = self._subject.reference(sample, second=True)
@@ -205,6 +224,9 @@ class Contract:
     def _run(self, sample: Tensors) -> Outputs:
         return self._connector.infer(self._name, sample, live=False)
 
+    def _description(self) -> Description:
+        return self._connector.link().client.history(self._name).active.description
+
     def _worker(self) -> int | None:
         return next(model.worker_pid for model in self._connector.link().client.models() if model.name == self._name)
 
@@ -242,6 +264,10 @@ def _require_close(answer: Mapping[str, Array], expected: Mapping[str, Array], s
             agrees = np.array_equal(got, wanted)
         if not agrees:
             raise _BrokenError(f"{message}, in the output {name!r}")
+
+
+def _are_equal(one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:
+    return all(np.array_equal(array, other[name], equal_nan=array.dtype.kind == "f") for name, array in one.items())
 
 
 def _spoiled(array: Array) -> Array:

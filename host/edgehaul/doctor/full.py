@@ -12,6 +12,7 @@ from edgehaul.doctor.contract import Contract
 from edgehaul.doctor.findings import CONTRACT_STEPS, Diagnosis, Finding, Verdict
 from edgehaul.doctor.report import support_row
 from edgehaul.doctor.subject import subject_for
+from edgehaul.release.vendors import compiler_for_suffix
 from edgehaul.state.scratch import scratch_folder
 from edgehaul_core.backend_specs import BACKENDS
 from edgehaul_core.errors import NotFoundError, UsageError
@@ -22,6 +23,9 @@ def diagnose_fully(connector: Connector, backend: str, model: Path | None, on_pr
     """A device whose usual diagnosis is broken gets no push and no report. Raises if the connection is lost later."""
     if model is not None and not model.exists():
         raise NotFoundError(f"{model} does not exist", hint="Check --model.")
+    if model is not None and connector.config.require_check and compiler_for_suffix(model.suffix):
+        message = f"the device's file requires a check, and {model.name} has no reference"
+        raise UsageError(message, hint="Leave out --model, or set `require_check = false` for this test.")
     with scratch_folder() as folder:
         if (subject := subject_for(BACKENDS[backend], model, folder)) is None:
             raise UsageError(f"there is no built-in test model for the {backend} back end", hint="Give --model FILE.")
@@ -32,11 +36,11 @@ def diagnose_fully(connector: Connector, backend: str, model: Path | None, on_pr
         client = connector.link().client
         capabilities, hardware = client.probe(backend, connector.config.settings), client.health().hardware
         found = list(Contract(connector, capabilities, subject).findings(on_progress))
-    steps = _completed(found, next((each for each in found if each.verdict is Verdict.BROKEN), found[0]))
+    steps = _completed(found, found[-2])  # Only the removal follows a step that ends the contract early.
     report = support_row(steps, capabilities, client.greeting, hardware or Hardware(), own_model=model is not None)
     return replace(diagnosis, steps=(*diagnosis.steps, *steps), report=report)
 
 
 def _completed(found: list[Finding], obstacle: Finding) -> list[Finding]:
-    by_step, untried = {each.step: each for each in found}, f"not known until the step `{obstacle.step}` is fixed"
+    by_step, untried = {each.step: each for each in found}, f"not known until the step `{obstacle.step}` passes"
     return [by_step.get(step, Finding(step, Verdict.SKIPPED, untried)) for step in CONTRACT_STEPS]

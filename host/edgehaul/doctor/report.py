@@ -28,10 +28,14 @@ def support_row(
     runtimes = {name for spec in BUILT_IN.values() for name in spec.reported_versions}
     runtimes |= {library.distribution for spec in BUILT_IN.values() for library in spec.libraries}
     runtimes -= set(BACKENDS[capabilities.backend].reported_versions)
-    drivers = [f"{name} {version}" for name, version in sorted(hardware.versions.items()) if name not in runtimes]
+    drivers = [
+        f"{name} {version}"
+        for name, version in sorted(hardware.versions.items())
+        if name not in runtimes and version not in capabilities.runtime
+    ]
     system = (hardware.os, hardware.kernel and f"Linux {hardware.kernel}", f"Python {agent.python}")
     how = "simulated" if capabilities.simulated else "under emulation" if capabilities.emulated else "on hardware"
-    model = "the owner's model" if own_model else "the built-in model"
+    model = "the owner's model, whose answers were compared with each other" if own_model else "the built-in model"
     tested = [
         f"{how}, by `deploy doctor --full` with {model}, Edgehaul {_text(agent.version)}, {datetime.now(UTC):%Y-%m-%d}",
         _listed((capabilities.runtime, *drivers, *system)),

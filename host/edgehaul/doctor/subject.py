@@ -11,9 +11,8 @@ import numpy as np
 
 from edgehaul.doctor import test_models
 from edgehaul.samples.generate import Style, generate
-from edgehaul.samples.shapes import FIRST_SIZES, shape_choices
 from edgehaul_core.backend_specs import BackendSpec
-from edgehaul_core.errors import InvalidInputError
+from edgehaul_core.manifest import DEFAULT_RUN_TIMEOUT_S
 from edgehaul_core.tensors import Tensors, TensorSpec
 
 _SAMPLES = 4
@@ -30,14 +29,19 @@ class Subject:
     is_built_in: bool = False
     batched: Keywords = field(default_factory=dict)
 
-    def second(self, sample: Tensors, answer: Tensors) -> Keywords:
-        """Another release, given what the first one answers."""
-        return self.first | {"inputs": sample, "expected": dict(answer)}
+    @property
+    def second(self) -> Keywords:
+        """Another release. Any option makes one."""
+        return self.first | {"run_timeout_s": 2 * DEFAULT_RUN_TIMEOUT_S}
 
-    def samples_for(self, specs: Sequence[TensorSpec]) -> list[Tensors]:
-        for shapes in shape_choices(specs, FIRST_SIZES):
-            return [generate(specs, shapes, Style(seed=seed), {}) for seed in range(_SAMPLES)]
-        raise InvalidInputError("no inputs can be generated for the model", hint="Give another --model.")
+    def samples(self, specs: Sequence[TensorSpec], checked: Sequence[Tensors]) -> list[Tensors]:
+        """`checked` are the samples of the release's check, whose shapes the model accepts."""
+        if len(checked) > 1:
+            return list(checked[:_SAMPLES])
+        if not checked:
+            return []
+        shapes = tuple(checked[0][spec.name].shape for spec in specs)
+        return [generate(specs, shapes, Style(seed=seed), {}) for seed in range(_SAMPLES)]
 
     def reference(self, sample: Tensors, *, second: bool = False) -> Tensors | None:
         return None
@@ -46,7 +50,7 @@ class Subject:
 class _Relu(Subject):
     """For a back end whose format Edgehaul cannot make from ONNX."""
 
-    def samples_for(self, specs: Sequence[TensorSpec]) -> list[Tensors]:
+    def samples(self, specs: Sequence[TensorSpec], checked: Sequence[Tensors]) -> list[Tensors]:
         return [{"x": np.roll(test_models.INPUT, shift) * (shift + 2)} for shift in range(_SAMPLES)]
 
     def reference(self, sample: Tensors, *, second: bool = False) -> Tensors:
@@ -56,7 +60,8 @@ class _Relu(Subject):
 class _Convolutional(Subject):
     """Its second release has other weights, so that a stale compiled copy shows."""
 
-    def second(self, sample: Tensors, answer: Tensors) -> Keywords:
+    @property
+    def second(self) -> Keywords:
         return {"model": self.first["model"].with_stem("second")}
 
     def reference(self, sample: Tensors, *, second: bool = False) -> Tensors:

@@ -96,7 +96,14 @@ class ReleaseSource:
     @cached
     def recipe(self) -> Recipe | None:
         options, beside = self.options, self.path if self._opened().originals else self.onnx_path
-        return resolve_recipe(self.onnx_path, self.model().header, beside, options.images, options.predictions)
+        return resolve_recipe(
+            self.onnx_path,
+            self.model().header,
+            beside,
+            options.images,
+            options.predictions,
+            optional_path(options.source),
+        )
 
     def identity(self, backend: str, soc: str | None = None) -> str:
         """A digest of the source files and the options, and of nothing that the compiler or the check produces.

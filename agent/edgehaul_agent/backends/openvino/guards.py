@@ -21,8 +21,10 @@ _FLOAT32_LIMIT = 2**24
 _SUMS = ("Add", "Subtract", "CumSum")
 _IN_FLOAT32 = (
     *("Divide", "Mod", "FloorMod", "Power", "MatMul", "TopK"),
-    *("ReduceSum", "ReduceProd", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL1", "ReduceL2"),
+    *("ReduceSum", "ReduceProd", "ReduceMean", "ReduceL1", "ReduceL2"),
 )
+_EXTREMES = ("ReduceMax", "ReduceMin")
+"""Rounding keeps the order, so a small result is exact even beside a large mask."""
 _OVERFLOW = f"an integer outgrows the 32 bits in which {RUNTIME} computes"
 _INEXACT = f"an integer reaches 2^24, from where {RUNTIME} rounds it"
 _OUTSIDE = "an index is out of range"
@@ -31,7 +33,7 @@ _OUTSIDE = "an index is out of range"
 def add_guards(model: Any) -> list[str]:
     """Give `model` a last output with one flag for each returned fault, unless there are none.
 
-    Only nodes that depend on a request's values are guarded. Arithmetic on sizes stays small, and costs nothing.
+    Arithmetic on sizes alone is not guarded: it stays small, and OpenVINO folds it away.
     """
     faults, flags = [], []
     for node in list(_dependent_nodes(model)):
@@ -44,12 +46,29 @@ def add_guards(model: Any) -> list[str]:
 
 
 def _dependent_nodes(model: Any) -> Iterator[Any]:
-    dependent = {parameter.name for parameter in model.get_parameters()}
+    """The nodes that depend on a request's values, and each Gather whose indices or range depend on the request."""
+    on_values = {parameter.name for parameter in model.get_parameters()}
+    on_request = set(on_values)
     for node in model.get_ordered_ops():
-        if node.get_type_name() != "ShapeOf" and any(v.get_node().name in dependent for v in node.input_values()):
-            dependent.add(node.name)
-            if node.get_type_name() != "Gather" or node.input_value(1).get_node().name in dependent:
+        kind, sources = node.get_type_name(), [value.get_node().name for value in node.input_values()]
+        is_fixed_shape = kind == "ShapeOf" and node.get_input_partial_shape(0).is_static
+        if is_fixed_shape or on_request.isdisjoint(sources):
+            continue
+        on_request.add(node.name)
+        if kind != "ShapeOf" and not on_values.isdisjoint(sources):
+            on_values.add(node.name)
+        if kind == "Gather":
+            if sources[1] in on_request or _has_free_axis(node):
                 yield node
+        elif node.name in on_values:
+            yield node
+
+
+def _has_free_axis(gather: Any) -> bool:
+    shape, axis = gather.get_input_partial_shape(0), gather.input_value(2).get_node()
+    if shape.rank.is_dynamic or axis.get_type_name() != "Constant":
+        return True
+    return bool(shape[int(axis.data.item()) % len(shape)].is_dynamic)
 
 
 def _guard(node: Any) -> Optional[tuple[str, Any]]:
@@ -61,6 +80,8 @@ def _guard(node: Any) -> Optional[tuple[str, Any]]:
     kind_of_number = result.get_element_type()
     if kind_of_number.is_dynamic() or not kind_of_number.is_integral_number() or kind_of_number.bitwidth < 32:
         return None
+    if kind in _EXTREMES:
+        return _INEXACT, _reaches(result, _FLOAT32_LIMIT)
     # An int32 MatMul is a quantized layer, whose sums are scaled to floats anyway.
     if kind in _IN_FLOAT32 and (kind, kind_of_number) != ("MatMul", ov.Type.i32):
         reached = [ops.reshape(_reaches(each, _FLOAT32_LIMIT), _integers([-1]), False) for each in (*operands, result)]

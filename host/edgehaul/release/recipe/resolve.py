@@ -14,7 +14,7 @@ from edgehaul.release.recipe.labels import read_labels, without_wordnet_ids
 from edgehaul.release.recipe.stated import Stated, read_stated
 from edgehaul_core.ascend.aipp import aipp_settings, dynamic_aipp, scaled_on_chip
 from edgehaul_core.errors import InvalidInputError, UsageError
-from edgehaul_core.formats import ModelHeader, OmHeader
+from edgehaul_core.formats import ModelHeader, OmHeader, read_header
 from edgehaul_core.formats.om.dynamic_aipp import YUV420
 from edgehaul_core.tensors import TensorSpec, array_spec, match_outputs
 from edgehaul_core.vision.preprocess import Preprocessor
@@ -39,16 +39,27 @@ class _NotTakenError(Exception):
 
 
 def resolve_recipe(
-    model: Path, header: ModelHeader, beside: Path, images: ImageOptions, asked: PredictionOptions
+    model: Path,
+    header: ModelHeader,
+    beside: Path,
+    images: ImageOptions,
+    asked: PredictionOptions,
+    source: Path | None = None,
 ) -> Recipe | None:
-    """None if nobody says anything about pictures. `beside` is the user's own file or folder."""
+    """None if nobody says anything about pictures. `beside` is the user's own file or folder.
+
+    With dynamic AIPP an application cannot normalize for itself, so what the files of `source` state counts too.
+    """
     aipp, fault = aipp_settings(header, None), _picture_fault(header)
     if fault and asked != PredictionOptions():
         raise UsageError(f"predictions need a model that takes one picture, and {fault}")
     if not aipp:
-        return None if fault else _resolved(model, header, beside, images, asked)
+        return None if fault else _resolved(model, header, list(read_stated(model, header, beside)), images, asked)
     # What the files state is about the tensor that the chip makes, so their mean and std count.
-    recipe = _resolved(model, replace(header, inputs=(aipp[0].model_input,)), beside, images, asked)
+    stated = list(read_stated(model, header, beside))
+    if source and not any(each.pictures for each in stated):
+        stated += read_stated(source, read_header(source), source)
+    recipe = _resolved(model, replace(header, inputs=(aipp[0].model_input,)), stated, images, asked)
     return with_dynamic_aipp(replace(recipe, predictions=None) if recipe and fault else recipe, header, images)
 
 
@@ -60,9 +71,8 @@ def with_dynamic_aipp(recipe: Recipe | None, built: ModelHeader, images: ImageOp
 
 
 def _resolved(
-    model: Path, header: ModelHeader, beside: Path, images: ImageOptions, asked: PredictionOptions
+    model: Path, header: ModelHeader, stated: list[Stated], images: ImageOptions, asked: PredictionOptions
 ) -> Recipe | None:
-    stated = list(read_stated(model, header, beside))
     yuv = None if dynamic_aipp(header) else _yuv(header)
     steps = {name: Steps(name, *pair) for name, pair in header.quantization_steps().items()}
     try:
