@@ -142,7 +142,7 @@ _TINYGRAD = Library("tinygrad", "tinygrad", "0.14", below="0.15", pure=True, ext
 _OPENVINO = Library(
     "openvino", "openvino", "2025.1", extra="openvino", imported_by="edgehaul_agent.backends.openvino.runtime"
 )
-_LITERT = Library("ai-edge-litert", "ai_edge_litert.interpreter", "1.2", extra="litert", oldest_numpy="1.23.2")
+_LITERT = Library("ai-edge-litert", "ai_edge_litert.interpreter", "1.3", extra="litert", oldest_numpy="1.23.2")
 _NCNN = Library("ncnn", "ncnn", "1.0.20261020", extra="ncnn", standalone=True, arm32_glibc="2.31")
 
 _SPECS = (

@@ -87,7 +87,7 @@ def test_an_integer_that_would_wrap_around_is_refused(save):
         ("y = Gather(x, k)", [0, 3], [5, 6, 7, 8], [5, 6, 7], "out of range"),
         (f"{POSITIONS} y = Gather(k, positions)", [5, 6, 7], [0, 0, 0], [0, 0, 0, 0], "out of range"),
         ("y = Gather(k, x)", [5, 6, 7], [], [-4], "out of range"),
-        (f"{PAIRS} y = GatherND(k, pairs)", [[5, 6, 7], [8, 9, 1]], [1, -3], [0, 3], "out of bounds"),
+        (f"{PAIRS} y = GatherND(k, pairs)", [[5, 6, 7], [8, 9, 1]], [1, -3], [0, 3], "out of (bounds|range)"),
     ],
 )
 def test_integers_give_onnx_runtimes_answer_or_are_refused(save, node, k, sound, faulty, cause):

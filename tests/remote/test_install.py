@@ -27,7 +27,7 @@ from support.om_files import write_om
 from support.prometheus import free_address
 from support.tflite_files import write_relu
 
-EXTRAS = {"litert": "ai-edge-litert>=1.2", "opencl": "tinygrad>=0.14,<0.15"}
+EXTRAS = {"litert": "ai-edge-litert>=1.3", "opencl": "tinygrad>=0.14,<0.15"}
 NEWEST_PYTHON = "3.14"
 """The newest for which ONNX Runtime has wheels."""
 WRECK_THE_STORE = """
@@ -308,7 +308,7 @@ def test_litert_gets_a_numpy_that_suits_it_and_a_32_bit_board_only_pure_python()
 
 
 def test_an_agent_on_the_host_is_told_the_library_behind_the_extra():
-    assert f"{sys.executable} -m pip install 'ai-edge-litert>=1.2'" in install_hint("litert")
+    assert f"{sys.executable} -m pip install 'ai-edge-litert>=1.3'" in install_hint("litert")
 
 
 def test_a_missing_interpreter_and_a_full_disk_are_named(machines):

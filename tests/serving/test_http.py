@@ -91,8 +91,10 @@ def test_tensors_of_every_kind_go_there_and_back_in_both_forms(web, save):
         for declared, arrays in cases.items():
             web.push(save(f"g ({declared} x) => ({declared} y) {{ y = Identity(x) }}"), allow_breaking=True)
             for array in arrays:
-                y = client.infer("model", [tensor(array)]).as_numpy("y")
-                np.testing.assert_array_equal(y.reshape(array.shape), array, strict=True)
+                result = client.infer("model", [tensor(array)])
+                assert result.get_output("y")["datatype"] == np_to_triton_dtype(array.dtype)
+                # Older clients make every empty tensor a float64.
+                np.testing.assert_array_equal(result.as_numpy("y").reshape(array.shape), array, strict=array.size > 0)
                 data = [item.decode() for item in array] if array.dtype == object else array.tolist()
                 given = {"name": "x", "datatype": np_to_triton_dtype(array.dtype), "shape": array.shape, "data": data}
                 (output,) = call(web.address, "/v2/models/model/infer", {"inputs": [given]})[1]["outputs"]

@@ -100,7 +100,10 @@ def test_tritonclient_sends_and_receives_bf16(web, write, old, triton):
     web.push(old, name="float")
     assert web.model().check == "passed"
     x = triton.InferInput("x", [1, 4], "BF16")
-    x.set_data_from_numpy(X.astype(ml_dtypes.bfloat16))
+    try:
+        x.set_data_from_numpy(X.astype(ml_dtypes.bfloat16))
+    except InferenceServerException:  # Older clients take float32, and cut it themselves.
+        x.set_data_from_numpy(X)
     address = web.address if triton is tritonclient.http else web.status().agent.endpoint
     with triton.InferenceServerClient(address) as client:
         result = client.infer("net", [x])

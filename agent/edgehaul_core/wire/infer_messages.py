@@ -62,7 +62,9 @@ def encode_request(request: InferRequest) -> bytes:
     for name, array in request.inputs.items():
         _describe(message.inputs, name, dtype_name(array), array.shape)
     for name, classes in request.outputs.items():
-        message.outputs.add(name=name, parameters={"classification": {"int64_param": classes}} if classes else {})
+        output = message.outputs.add(name=name)
+        if classes:
+            output.parameters["classification"].int64_param = classes
     return raw_fields.append(message.SerializeToString(), _RAW_INPUTS, map(raw_view, request.inputs.values()))
 
 

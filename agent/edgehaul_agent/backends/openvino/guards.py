@@ -77,6 +77,11 @@ def _guard(node: Any) -> Optional[tuple[str, Any]]:
     if kind == "Gather":
         sizes = ops.gather(ops.shape_of(operands[0]), operands[2], _integers(0))
         return _OUTSIDE, _outside_of(operands[1], sizes)
+    if kind == "GatherND":  # Only later versions of OpenVINO check this themselves.
+        first = _integers(node.get_attributes()["batch_dims"])
+        depth = ops.gather(ops.shape_of(operands[1]), _integers(-1), _integers(0))
+        axes = ops.range(first, ops.add(first, depth), _integers(1), "i64")
+        return _OUTSIDE, _outside_of(operands[1], ops.gather(ops.shape_of(operands[0]), axes, _integers(0)))
     kind_of_number = result.get_element_type()
     if kind_of_number.is_dynamic() or not kind_of_number.is_integral_number() or kind_of_number.bitwidth < 32:
         return None

@@ -16,7 +16,7 @@ __all__ = ["RUNTIME", "cause_of", "is_out_of_memory", "load_error", "ov"]
 
 RUNTIME = f"OpenVINO {ov.get_version().partition('-')[0]}"
 _SOURCE_POSITION = re.compile(r"(Exception from|Check '.*' failed at) \S+:\d+:|FrontEnd API failed with \w+:")
-_NO_RULE = re.compile(r"No conversion rule found for operations: (.+)")
+_NO_RULE = re.compile(r"(?:No conversion rule found for|does not support the following ONNX) operations: (.+)")
 _NO_MEMORY = re.compile(r"bad_alloc|Failed to allocate|out of (host )?memory", re.IGNORECASE)
 _MAX_CAUSE = 600
 
