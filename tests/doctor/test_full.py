@@ -129,6 +129,6 @@ def test_the_report_is_one_row_of_text_that_identifies_no_device():
     hardware = Hardware(board="Pi | <b>5</b>\n[x](y)", versions={"driver": "1.2", "onnxruntime": "9"})
     found = Capabilities("rknn", ("rknn",), "RKNN 2", soc="rk3588")
     *_, row = support_row(findings, found, agent, hardware, own_model=False).splitlines()
-    assert row.startswith(r"| `rknn` on rk3588, Pi \| \<b\>5\</b\> \[x\](y), aarch64 | on hardware")
+    assert row.startswith(r"| `rknn` on rk3588, Pi \| \<b\>5\</b\> \[x\](y), aarch64 | by `deploy doctor")
     assert "RKNN 2, driver 1.2, Python 3.11" in row and "secret" not in row and "ada" not in row
     assert "| simulated" in support_row([], replace(found, simulated=True), agent, hardware, own_model=True)

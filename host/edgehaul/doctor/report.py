@@ -34,10 +34,11 @@ def support_row(
         if name not in runtimes and version not in capabilities.runtime
     ]
     system = (hardware.os, hardware.kernel and f"Linux {hardware.kernel}", f"Python {agent.python}")
-    how = "simulated" if capabilities.simulated else "under emulation" if capabilities.emulated else "on hardware"
+    # It does not say "on hardware", because an agent cannot tell whether its whole machine is emulated.
+    how = "simulated, " if capabilities.simulated else "on an emulated accelerator, " if capabilities.emulated else ""
     model = "the owner's model, whose answers were compared with each other" if own_model else "the built-in model"
     tested = [
-        f"{how}, by `deploy doctor --full` with {model}, Edgehaul {_text(agent.version)}, {datetime.now(UTC):%Y-%m-%d}",
+        f"{how}by `deploy doctor --full` with {model}, Edgehaul {_text(agent.version)}, {datetime.now(UTC):%Y-%m-%d}",
         _listed((capabilities.runtime, *drivers, *system)),
         f"Passed: {steps(Verdict.OK) or 'nothing'}",
     ]

@@ -77,11 +77,8 @@ def _guard(node: Any) -> Optional[tuple[str, Any]]:
     if kind == "Gather":
         sizes = ops.gather(ops.shape_of(operands[0]), operands[2], _integers(0))
         return _OUTSIDE, _outside_of(operands[1], sizes)
-    if kind == "GatherND":  # Only later versions of OpenVINO check this themselves.
-        first = _integers(node.get_attributes()["batch_dims"])
-        depth = ops.gather(ops.shape_of(operands[1]), _integers(-1), _integers(0))
-        axes = ops.range(first, ops.add(first, depth), _integers(1), "i64")
-        return _OUTSIDE, _outside_of(operands[1], ops.gather(ops.shape_of(operands[0]), axes, _integers(0)))
+    if kind == "GatherND":
+        return _OUTSIDE, _guard_gather_nd(node)
     kind_of_number = result.get_element_type()
     if kind_of_number.is_dynamic() or not kind_of_number.is_integral_number() or kind_of_number.bitwidth < 32:
         return None
@@ -99,6 +96,17 @@ def _guard(node: Any) -> Optional[tuple[str, Any]]:
         _require_small_constants(node)
         return _OVERFLOW, _sum_overflows(node) if kind in _SUMS else _product_overflows(*map(_signed, operands))
     return None
+
+
+def _guard_gather_nd(node: Any) -> Any:
+    """OpenVINO 2025.1 neither checks its indices nor counts negative ones from the end, so that is added too."""
+    data, indices = node.input_value(0), _signed(node.input_value(1))
+    first = _integers(node.get_attributes()["batch_dims"])
+    depth = ops.gather(ops.shape_of(indices), _integers(-1), _integers(0))
+    sizes = ops.gather(ops.shape_of(data), ops.range(first, ops.add(first, depth), _integers(1), "i64"), _integers(0))
+    from_start = ops.select(ops.less(indices, _integers(0)), ops.add(indices, sizes), indices)
+    node.input(1).replace_source_output(from_start.output(0))
+    return _outside_of(indices, sizes)
 
 
 def _sum_overflows(node: Any) -> Any:
