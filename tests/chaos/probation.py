@@ -69,14 +69,17 @@ class ProbationFaults(Faults):
         return change
 
     def crash_loop(self):
-        """The serving worker is killed until the device gives up on a release that is on probation."""
+        """The serving worker is killed until the device gives up on a release that is on probation.
+
+        The first kill may hit a lone request. It is then blamed on that, which left no copy, and does not count.
+        """
         rig, ledger = self._rig, self._ledger
         earlier = ledger.active
         self._changes.complete(self._changes.push())
         while ledger.check_serving() or ledger.active is not earlier:
             status = rig.board.model()
-            assert status.restarts <= 3, "a release that keeps crashing was not rolled back"
-            if status.restarts == 3:
+            assert status.restarts <= 4, "a release that keeps crashing was not rolled back"
+            if status.restarts == 4:
                 wait_until(lambda: rig.board.model().automatic_rollback)
             elif status.worker_pid and not status.automatic_rollback:
                 self._kill(status.worker_pid)

@@ -71,7 +71,9 @@ def from_frame(frame: Array, bgr: bool) -> Image.Image:
 
 def flattened(picture: Image.Image) -> Image.Image:
     """Flatten onto white, as viewers do, or onto black if the drawing is white. A uniform alpha is ignored."""
-    if picture.mode not in ("RGBA", "LA", "PA") and "transparency" not in picture.info:
+    # Pillow 13.1 keeps a PNG's transparent colours in its palette, and earlier versions in `info`.
+    mode = picture.palette.mode if picture.mode == "P" and picture.palette else picture.mode
+    if mode not in ("RGBA", "LA", "PA") and "transparency" not in picture.info:
         return picture
     picture = picture.convert("RGBA")
     if len(set(picture.getchannel("A").getextrema())) == 1:
