@@ -45,7 +45,7 @@ class Watched:
 
     @property
     def runs(self):
-        return [json.loads(line) for line in self._runs.read_text().splitlines()] if self._runs.exists() else []
+        return [json.loads(line) for line in self._runs.read_text().split("\n")[:-1]] if self._runs.exists() else []
 
     def wait_for_runs(self, count):
         wait_until(lambda: len(self.runs) >= count)
