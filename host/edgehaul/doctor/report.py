@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from edgehaul.doctor.findings import CONTRACT_STEPS, Finding, Verdict
+from edgehaul.doctor.findings import Finding, Verdict
 from edgehaul_core.backend_specs import BACKENDS, BUILT_IN
 from edgehaul_core.messages import AgentInfo, Capabilities
 from edgehaul_core.telemetry import Hardware
@@ -18,10 +18,10 @@ _HEADING = "| Part | How it was tested | Not tested |\n|---|---|---|\n"
 def support_row(
     findings: Sequence[Finding], capabilities: Capabilities, agent: AgentInfo, hardware: Hardware, *, own_model: bool
 ) -> str:
-    """A Markdown table. It leaves out the findings' details, which may hold paths and addresses."""
+    """A Markdown table. It leaves out the details of the contract's `findings`, which may hold paths and addresses."""
 
     def steps(verdict: Verdict) -> str:
-        return ", ".join(each.step for each in findings if each.step in CONTRACT_STEPS and each.verdict is verdict)
+        return ", ".join(each.step for each in findings if each.verdict is verdict)
 
     processors = [group.name for group in hardware.cores]
     device = (capabilities.accelerator, capabilities.soc, hardware.board, hardware.soc, *processors, agent.machine)

@@ -112,11 +112,8 @@ class ReleaseBuilder(ReleaseProvider):
         if self.options.check:
             on_progress(Progress("computing reference outputs"))
             vendor = self.vendor_compiler(target.backend)
-            if (
-                reason := vendor.skip_reason(self._vendor_job(vendor, None))
-                if vendor
-                else self._reference().skip_reason
-            ):
+            reason = vendor.skip_reason(self._vendor_job(vendor, None)) if vendor else self._reference().skip_reason
+            if reason:
                 policy.require(CheckPlan(skip_reason=reason))
         return resolved
 

@@ -72,18 +72,22 @@ def is_revoked_by(file: Path, key: paramiko.PKey, certificate: HostCertificate |
     try:
         content = file.read_bytes()
     except OSError as error:
-        raise ConfigError(f"RevokedHostKeys names {file}, which cannot be read: {error.strerror}") from error
+        raise _unreadable(file, error.strerror) from error
     if content.startswith(_REVOCATION_LIST_MAGIC):
         query = ["ssh-keygen", "-Q", "-f", str(file), "/dev/stdin"]
         done = run_helper(query, certificate.line if certificate else f"{key.get_name()} {key.get_base64()}")
         if done.returncode and "REVOKED" not in done.stdout:
-            raise ConfigError(f"RevokedHostKeys names {file}, which cannot be read: {done.stderr}")
+            raise _unreadable(file, done.stderr)
         return done.returncode != 0
     lines = [line for line in map(bytes.split, content.splitlines()) if line and not line[0].startswith(b"#")]
     if not all(public_blob(b" ".join(line)) for line in lines):
-        raise ConfigError(f"RevokedHostKeys names {file}, which cannot be read: a line is not a public key")
+        raise _unreadable(file, "a line is not a public key")
     shown = [key.get_base64(), *((certificate.authority, certificate.line.split()[1]) if certificate else ())]
     return any(each.encode() in line for line in lines for each in shown)
+
+
+def _unreadable(file: Path, cause: str | None) -> ConfigError:
+    return ConfigError(f"RevokedHostKeys names {file}, which cannot be read: {cause}")
 
 
 def _run_command(command: str, destination: Destination, key: paramiko.PKey | None) -> str:

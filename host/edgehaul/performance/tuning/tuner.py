@@ -96,10 +96,8 @@ def tune_for(
     split = _split(job, options)
     # The original is what a plain push would serve, so that no lossy variant gets the credit for the compiler's gain.
     offers = offers_of(context, builder, backends, on_progress)
-    original, to_device = (
-        offers[0].plain(),
-        DeviceModels(builder, backends, held_to_parts(job.reference, budget), on_progress),
-    )
+    original = offers[0].plain()
+    to_device = DeviceModels(builder, backends, held_to_parts(job.reference, budget), on_progress)
     with suppress(*UNSUITED):  # A long build need not hold the lease. The search meets any failure again.
         to_device(original)
     portable = next((each for each in backends if not each.toolchain), None)

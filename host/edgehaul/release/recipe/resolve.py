@@ -53,10 +53,12 @@ def resolve_recipe(
     aipp, fault = aipp_settings(header, None), _picture_fault(header)
     if fault and asked != PredictionOptions():
         raise UsageError(f"predictions need a model that takes one picture, and {fault}")
-    if not aipp:
-        return None if fault else _resolved(model, header, list(read_stated(model, header, beside)), images, asked)
-    # What the files state is about the tensor that the chip makes, so their mean and std count.
+    if fault and not aipp:
+        return None
     stated = list(read_stated(model, header, beside))
+    if not aipp:
+        return _resolved(model, header, stated, images, asked)
+    # What the files state is about the tensor that the chip makes, so their mean and std count.
     if source and not any(each.pictures for each in stated):
         stated += read_stated(source, read_header(source), source)
     recipe = _resolved(model, replace(header, inputs=(aipp[0].model_input,)), stated, images, asked)
