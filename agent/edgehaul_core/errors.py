@@ -155,9 +155,14 @@ def reworded(error: EdgehaulError, message: str, hint: str) -> EdgehaulError:
     return error_from_data({**error_to_data(error), "message": message, "hint": hint})
 
 
+def kind_of(error: EdgehaulError) -> type[EdgehaulError]:
+    """A module's own subclass is not public, so it goes by its public base."""
+    return next((kind for kind in type(error).__mro__ if kind in KINDS.values()), EdgehaulError)
+
+
 def error_to_data(error: EdgehaulError) -> dict[str, str]:
     """The form in which an error crosses from one process to another."""
-    data = {"kind": type(error).__name__, "message": error.message, "hint": error.hint}
+    data = {"kind": kind_of(error).__name__, "message": error.message, "hint": error.hint}
     return {**data, "model": error._model} if error._model else data
 
 

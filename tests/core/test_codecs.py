@@ -106,3 +106,12 @@ def test_references_match_outputs_by_name_and_then_by_position():
     assert match_outputs(["B:0:b", "A:0:a"], ["a", "b"]) == {"a": "A:0:a", "b": "B:0:b"}
     assert match_outputs(["p", "q"], ["a", "b"]) == {"a": "p", "b": "q"}
     assert match_outputs(["p", "q"], ["a"]) is None
+
+
+def test_a_private_error_crosses_processes_as_its_public_base():
+    class PrivateError(errors.NotServingError):
+        pass
+
+    error = PrivateError("it is gone", hint="Wait.")
+    assert type(errors.error_from_data(errors.error_to_data(error))) is errors.NotServingError
+    assert to_status(error) == to_status(errors.NotServingError("it is gone", hint="Wait."))

@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 
 from edgehaul_core import errors
-from edgehaul_core.errors import EdgehaulError, error_from_data, error_to_data
+from edgehaul_core.errors import EdgehaulError, error_from_data, error_to_data, kind_of
 
 METADATA_KEY = "edgehaul-error-bin"
 # gRPC drops an answer whose metadata passes 8 kB, and escaping can triple the message's bytes.
@@ -55,14 +55,14 @@ def http_status_of(error: EdgehaulError) -> HTTPStatus:
         return HTTPStatus.REQUEST_ENTITY_TOO_LARGE
     if isinstance(error, errors.UnreachableError):
         return HTTPStatus.BAD_GATEWAY
-    return _HTTP_STATUSES.get(_CODES.get(type(error), _Code.INTERNAL), HTTPStatus.INTERNAL_SERVER_ERROR)
+    return _HTTP_STATUSES.get(_CODES.get(kind_of(error), _Code.INTERNAL), HTTPStatus.INTERNAL_SERVER_ERROR)
 
 
 def to_status(error: EdgehaulError) -> tuple[grpc.StatusCode, str, bytes]:
     """The code and text that any client understands, and the metadata from which ours rebuilds the error."""
     short = errors.reworded(error, _cut(error.message), _cut(error.hint))
     metadata = json.dumps(error_to_data(short), ensure_ascii=False).encode()
-    return _CODES.get(type(error), _Code.INTERNAL), _cut(str(short)), metadata
+    return _CODES.get(kind_of(error), _Code.INTERNAL), _cut(str(short)), metadata
 
 
 def from_status(call: Any) -> EdgehaulError:

@@ -18,7 +18,7 @@ from edgehaul.common.progress import OnProgress
 from edgehaul.device import Device
 from edgehaul.state.home import Home
 from edgehaul.state.inventory import Inventory
-from edgehaul_core.errors import KINDS, EdgehaulError, NotFoundError, UnreachableError, UsageError
+from edgehaul_core.errors import EdgehaulError, NotFoundError, UnreachableError, UsageError, kind_of
 
 if TYPE_CHECKING:
     from edgehaul.fleet.monitoring.monitor import HealthSource
@@ -175,6 +175,4 @@ def entry_of(outcome: Outcome[T], to_json: Callable[[T], dict[str, Any]]) -> dic
 def verdict_of(error: EdgehaulError | None) -> dict[str, Any]:
     if error is None:
         return {"ok": True}
-    # A module's own subclass is not public, so it goes by the name of its public base.
-    kind = next((kind for kind in type(error).__mro__ if kind in KINDS.values()), EdgehaulError)
-    return {"ok": False, "error": str(error), "error_kind": kind.__name__}
+    return {"ok": False, "error": str(error), "error_kind": kind_of(error).__name__}
