@@ -35,6 +35,7 @@ from edgehaul.release.provider import ReleaseProvider
 from edgehaul.release.recipe.check_pictures import write_pictures
 from edgehaul.release.recipe.resolve import for_built_model, with_dynamic_aipp
 from edgehaul.release.source import ReleaseSource
+from edgehaul.release.tuning_metadata import as_tuned
 from edgehaul.release.uploads import Uploads
 from edgehaul.state.home import Home
 from edgehaul_core.errors import EdgehaulError
@@ -311,7 +312,7 @@ class ReleaseBuilder(ReleaseProvider):
 
     @cached
     def _vendor_job(self, vendor: vendors.AnyCompiler, precision_mode: str | None) -> Any:
-        options = self.source.vendor_options()
+        options = as_tuned(self.options.compile, self.source.tuning_metadata())
         options = replace(options, precision_mode=precision_mode or options.precision_mode)
         return vendor.prepare(self.source.onnx_path, options, self.source.reference_inputs())
 

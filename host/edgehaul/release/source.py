@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from edgehaul.common.paths import StrPath, optional_path
-from edgehaul.compiler import CompileOptions
 from edgehaul.compiler.formats.source import SourceModel, opened
 from edgehaul.release.attachments import attached_files
 from edgehaul.release.build_cache import BuildCache, cached
@@ -117,11 +116,6 @@ class ReleaseSource:
         """The user's run options, and those of a tuned model that the device has `offered`."""
         run = self._asked_run(offered)
         return replace(run, tuner_file=_TUNER_FILE) if self.tuner_files() else run
-
-    def vendor_options(self) -> CompileOptions:
-        """The options for a vendor's compiler: the user's, and where those are silent, a tuned model's."""
-        metadata = self.tuning_metadata()
-        return metadata.build.under(self.options.compile) if metadata and metadata.build else self.options.compile
 
     def reference_inputs(self) -> dict[str, Any]:
         """The keywords from which the reference is made."""

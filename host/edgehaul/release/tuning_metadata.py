@@ -179,3 +179,8 @@ def read_check(model: Path, stamp: TuningMetadata) -> tuple[list[Tensors], list[
     except (KeyError, ValueError) as error:
         raise CorruptModelError(f"{path.name} holds no check samples", hint="Tune the source again.") from error
     return (list(sides["inputs"].values()), list(sides["expected"].values())) if sides["inputs"] else None
+
+
+def as_tuned(options: CompileOptions, metadata: TuningMetadata | None) -> CompileOptions:
+    """The options for a vendor's compiler: the user's, and where those are silent, a tuned model's."""
+    return metadata.build.under(options) if metadata and metadata.build else options

@@ -25,7 +25,7 @@ from edgehaul.release.keywords import task_options
 from edgehaul.release.options import AccuracyGate, PredictionOptions
 from edgehaul.release.recipe.resolve import resolve_recipe
 from edgehaul.release.recipe.stored import recipe_text, worth_keeping, write_beside
-from edgehaul.release.tuning_metadata import read_tuning_metadata
+from edgehaul.release.tuning_metadata import as_tuned, read_tuning_metadata
 from edgehaul.samples import PLAIN_IMAGES, ImageOptions, Samples, left_out
 from edgehaul.samples.labelled.budget import AccuracyJudge
 from edgehaul.state.home import Home
@@ -91,7 +91,8 @@ def compile(
             "framework": source.framework,
         }
         if vendor:
-            options = _as_tuned(options, source.path, vendor)
+            if read_header(source.path).format == "onnx":
+                options = as_tuned(options, read_tuning_metadata(source.path))
             toolchain = vendor.find_toolchain(options, _build_device(context, vendor, options) if context else None)
             on_progress(Progress(f"compiling with {toolchain}"))
             report, skipped = vendor.compile(source.path, options, samples, toolchain, path, cache), tuple[str, ...]()
@@ -110,14 +111,6 @@ def compile(
                 report = compile_model(job, config, path, cache, on_progress, tailoring=record_tailoring_info)
     warnings = (*skipped, *source.warnings, *left_out(inputs, options.calibration), *report.warnings)
     return replace(report, recipe=recipe, recipe_file=write_beside(path, recipe), warnings=warnings)
-
-
-def _as_tuned(options: CompileOptions, model: Path, vendor: vendors.AnyCompiler) -> CompileOptions:
-    """A model that was tuned with this compiler is built as the winner was, where `options` are silent."""
-    tuned = read_tuning_metadata(model) if read_header(model).format == "onnx" else None
-    if tuned and tuned.build and vendors.compiler_of(tuned.hardware.backend) is vendor:
-        return tuned.build.under(options)
-    return options
 
 
 def convert(
