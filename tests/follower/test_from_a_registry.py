@@ -239,8 +239,8 @@ def test_an_agent_loads_nothing_until_it_follows_and_says_what_it_lacks(board, t
         signal.signal(signal.SIGUSR1, lambda *_: pathlib.Path({str(listing)!r}).write_text(" ".join(sys.modules)))
         class Absent:
             def find_spec(self, name, *_):
-                if name == "oras":
-                    raise ModuleNotFoundError("No module named 'oras'")
+                if name == "requests":
+                    raise ModuleNotFoundError("No module named 'requests'")
         sys.meta_path.insert(0, Absent())
         """,
     )
@@ -251,7 +251,7 @@ def test_an_agent_loads_nothing_until_it_follows_and_says_what_it_lacks(board, t
     modules = wait_until(lambda: listing.exists() and listing.read_text().split())
     ours = ("edgehaul_agent.follower.", "edgehaul_core.registry", "requests", "urllib3", "cryptography")
     assert [name for name in modules if name.startswith(ours)] == ["edgehaul_agent.follower.lazy"]
-    with pytest.raises(ConfigError, match=r"needs the oras .*deploy agent install"):
+    with pytest.raises(ConfigError, match=r"needs the requests .*deploy agent install"):
         board.follow(tag)
     for bad in ({"interval_s": 0.05}, {"interval_s": float("nan")}, {"username": "me"}):
         with pytest.raises(UsageError):

@@ -169,6 +169,23 @@ def test_a_token_is_kept_until_it_expires(serve, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        'Bearer realm="{}",service="s",scope="repository:net:pull,push"',
+        'bearer Scope="repository:net:pull,push", error="", Realm="{}", service=s',
+        'Bearer realm="{}",service="s",scope="repository:net:pull,push", Basic realm="other"',
+    ],
+)
+def test_every_form_of_a_challenge_asks_for_the_same_token(serve, form):
+    issuer = serve(guarded(lambda request: (200, {}, b'{"token": "t"}')))
+    challenge = {"WWW-Authenticate": form.format(f"http://{issuer.host}/token")}
+    registry = serve(lambda r: (200, {}, DATA) if r.authorization == "Bearer t" else (401, challenge, b""))
+    with client(registry) as repository:
+        assert fetch(repository) == DATA
+    assert [request.path for request in issuer.seen] == ["/token?service=s&scope=repository%3Anet%3Apull%2Cpush"]
+
+
 def test_a_registry_with_tls_cannot_have_the_password_sent_without(serve):
     issuer = serve(lambda request: (200, {}, b'{"token": "t"}'))
     registry = serve(lambda request: (401, {"WWW-Authenticate": f'Bearer realm="http://{issuer.host}/"'}, b""), True)

@@ -185,7 +185,7 @@ def test_a_32_bit_board_is_told_what_to_install_and_then_works(machines, tmp_pat
     assert list(machine.home.iterdir()) == []
     arm_boards.give_packages(machine, refusal.value.hint.partition("apt install ")[2])
     with machine.add(transport="direct") as device:
-        assert "the device has no oras, so it cannot follow a registry" in machine.added.warnings
+        assert any("has no requests, so it cannot follow a registry" in each for each in machine.added.warnings)
         assert 'backend = "ncnn"' in machine.added.file.read_text()
         sent = {path.name for path in (machine.root / "current/libraries").iterdir()}
         assert "ncnn" in sent and sent.isdisjoint(["tqdm", "portalocker", "requests"])
@@ -243,7 +243,6 @@ def test_the_plan_follows_the_interpreter_and_reuses_what_is_there():
     assert [requirement.split(">")[0] for requirement in plan.requirements] == [
         "grpcio",
         "protobuf",
-        "oras",
         "requests",
         "prometheus-client",
         "cramjam",

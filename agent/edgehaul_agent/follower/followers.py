@@ -222,7 +222,7 @@ def _require_libraries() -> None:
             import_module(module)
     except ImportError as error:
         raise ConfigError(
-            f"following a registry needs the oras and cryptography packages on the device: {error}",
+            f"following a registry needs the requests and cryptography packages on the device: {error}",
             hint="Run `deploy agent install`. Where that has no wheels to bring, install python3-cryptography, "
-            "and oras with pip, for the agent's Python.",
+            "and requests with pip, for the agent's Python.",
         ) from error

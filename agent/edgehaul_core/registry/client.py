@@ -1,7 +1,7 @@
 """A client for one tag of a repository, using the OCI distribution protocol.
 
-oras is used only for challenges and basic logins. Its own requests have no deadline, retry for minutes, hold whole
-files in memory, and send credentials to any host that a registry points to.
+The library oras does not serve here. Its requests have no deadline, retry for minutes, hold whole files in memory,
+and send credentials to any host that a registry points to.
 """
 
 from __future__ import annotations
@@ -9,12 +9,13 @@ from __future__ import annotations
 import hashlib
 import re
 import time
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Optional
 
 import requests
-from oras.auth.utils import get_basic_auth, parse_auth_header
+from requests.utils import parse_dict_header
 
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError, NotFoundError, UnreachableError
 from edgehaul_core.http_client import host_of, pieces_of
@@ -215,13 +216,14 @@ class Repository:
         return self._authorization is not None
 
     def _token(self, url: str, challenge: str) -> str:
-        asked, login, headers = parse_auth_header(challenge), self._login, {"Accept": "application/json"}
-        realm = self._session.resolve(url, asked.realm or "")
+        asked = {key.lower(): value for key, value in parse_dict_header(challenge[len("bearer") :]).items()}
+        login, headers = self._login, {"Accept": "application/json"}
+        realm = self._session.resolve(url, asked.get("realm") or "")
         if login.username is not None:
             if self._scheme == "https" and origin_of(realm)[0] != "https":
                 raise AccessDeniedError(f"{self.address.host} wants the password sent without TLS")
             headers["Authorization"] = self._basic()
-        params = {"service": asked.service, "scope": self._scopes(asked.scope or "")}
+        params = {"service": asked.get("service"), "scope": self._scopes(asked.get("scope") or "")}
         response = self._session.request("GET", realm, headers=headers, params=params)
         if response.status_code != 200:
             raise self._denied(response)
@@ -246,7 +248,8 @@ class Repository:
         return scopes or [f"repository:{self._name}:pull,push"]
 
     def _basic(self) -> str:
-        return f"Basic {get_basic_auth(self._login.username, self._login.password or '')}"
+        pair = f"{self._login.username}:{self._login.password or ''}"
+        return f"Basic {b64encode(pair.encode()).decode()}"
 
     def _denied(self, response: requests.Response) -> AccessDeniedError:
         who = "without a login" if self._login.username is None else f"to {self._login.username!r}"

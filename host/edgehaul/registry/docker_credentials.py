@@ -1,6 +1,7 @@
 """The user's Docker credentials.
 
-oras reads these too, but it ignores DOCKER_CONFIG and Docker Hub's aliases, prints, and waits on a helper for ever.
+The library oras reads these too, but it ignores DOCKER_CONFIG and Docker Hub's aliases, prints, and waits on a
+helper for ever.
 """
 
 from __future__ import annotations
