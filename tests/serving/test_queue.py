@@ -1,13 +1,19 @@
 """One queue for each model: its order, `--concurrency`, and which request a failure costs."""
 
 import os
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import edgehaul
 import edgehaul_client
+from edgehaul_agent.worker.channels import RequestQueue, WorkerChannel
+from edgehaul_agent.worker.control import ChannelGrant
+from edgehaul_agent.worker.shared_memory import shared_memory
 from edgehaul_core.errors import UnsupportedModelError, UsageError
 from support import models
 from support.board import wait_until
@@ -145,3 +151,24 @@ def test_queued_requests_finish_before_a_model_is_unloaded(board, old, tmp_path)
         watched.release()
         assert [outputs()["y"][0, 0] for outputs in waiting] == [2 * HOLD, 8]
         assert unloading.result().state == "unloaded"
+
+
+def test_a_hang_up_is_not_taken_for_that_of_a_later_channel_with_the_same_descriptor():
+    queue, buffer = RequestQueue(), memoryview(bytearray(100))
+
+    def open_channel():
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        queue.add(channel := WorkerChannel(ChannelGrant(1, None, False), theirs.detach(), shared_memory(), None))
+        ours.send(edgehaul_client.SENT_NS.pack(0))
+        return ours, channel
+
+    leaving, first = open_channel()
+    descriptor = first.socket.fileno()
+    leaving.close()
+    # A lane has its event, and the channel is replaced before that lane runs again.
+    stale = queue._epoll.poll(0)
+    assert queue.drop_abandoned(buffer)
+    staying, second = open_channel()
+    with staying, closing(second), mock.patch.object(queue, "_epoll", **{"poll.return_value": stale}):
+        assert second.socket.fileno() == descriptor
+        assert queue.take(buffer) is second and not second.abandoned

@@ -64,6 +64,11 @@ class WorkerChannel:
         self.layout = bytes(buffer[wire.SENT_NS.size : size])
         return True
 
+    def has_hung_up(self) -> bool:
+        poller = select.poll()
+        poller.register(self.socket, select.POLLHUP)
+        return bool(poller.poll(0))
+
     def inputs(self) -> dict[str, Array]:
         """The request's tensors, which hold until the response. Raises an EdgehaulError that fails it alone."""
         try:
@@ -189,7 +194,8 @@ class RequestQueue:
                 with suppress(BlockingIOError):
                     os.read(descriptor, 1)
             elif channel := self._own(descriptor, buffer):
-                channel.abandoned = bool(flags & select.EPOLLHUP)
+                # The event may be that of a dropped channel which had the same descriptor.
+                channel.abandoned = bool(flags & select.EPOLLHUP) and channel.has_hung_up()
                 return channel
 
     def put_back(self, channel: WorkerChannel) -> None:
