@@ -34,7 +34,7 @@ test-rknn: .venv/ready
 	$(BIN)/pytest --rknn -m rknn tests/rockchip
 
 test-arm: .venv/ready
-	$(BIN)/pytest -s tests/remote/ncnn_on_arm.py
+	$(BIN)/pytest -s --arm -m arm tests/remote
 
 bench: .venv/ready
 	PYTHONPATH=benchmarks $(BIN)/python -m peers $(PARTS)

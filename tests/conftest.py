@@ -23,6 +23,7 @@ def pytest_addoption(parser):
     parser.addoption("--device", help="the device of your inventory that `-m hardware` tests")
     parser.addoption("--backend", help="with --device: the back end, if not the device's own")
     parser.addoption("--model", help="with --device: a model for its back end; an Ascend device with no atc needs one")
+    parser.addoption("--arm", action="store_true", help="run the long tests on emulated boards too")
     parser.addoption("--rknn", action="store_true", help="install and use Rockchip's toolkit, accepting its licence")
 
 
@@ -40,7 +41,7 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in waiting]
     for number, item in enumerate(waiting, 1):
         items.insert(number * len(items) // (len(waiting) + 1), item)
-    for marker, option in (("hardware", "--device"), ("rknn", "--rknn")):
+    for marker, option in (("hardware", "--device"), ("rknn", "--rknn"), ("arm", "--arm")):
         if not config.getoption(option):
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
             items[:] = [item for item in items if not item.get_closest_marker(marker)]

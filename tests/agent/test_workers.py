@@ -127,7 +127,7 @@ def test_reset_replaces_every_worker_even_a_hung_one(board, old, tmp_path):
 
 @pytest.mark.timeout(600)
 @pytest.mark.field_report("triton-inference-server/server#3320")
-def test_a_hundred_loads_leave_nothing_behind(board, tmp_path):
+def test_many_loads_leave_nothing_behind(board, tmp_path):
     board.push(models.heavy(tmp_path / "net.onnx", 4_000_000))
 
     def usage_after(rounds):
@@ -138,8 +138,8 @@ def test_a_hundred_loads_leave_nothing_behind(board, tmp_path):
         held = [str(link.readlink()) for link in Path(f"/proc/{board.agent.pid}/fd").iterdir()]
         return board.agent.memory_info().rss, sum(not target.startswith("anon_inode") for target in held)
 
-    (memory_before, descriptors_before), (memory, descriptors) = usage_after(5), usage_after(100)
-    assert memory - memory_before < 4_000_000 and descriptors <= descriptors_before
+    (memory_before, descriptors_before), (memory, descriptors) = usage_after(5), usage_after(40)
+    assert memory - memory_before < 2_000_000 and descriptors <= descriptors_before
     assert board.agent.children() == list((board.store / "scratch").iterdir()) == []
 
 

@@ -56,6 +56,7 @@ except BackendError as error:
     return subprocess.check_output([sys.executable, "-c", code], env={**os.environ, **environment}, text=True)
 
 
+@pytest.mark.timeout(600)
 def test_real_models_pass_their_check_and_leave_the_home_folder_alone(home, data, tmp_path, monkeypatch):
     (tmp_path / "user").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
@@ -63,9 +64,11 @@ def test_real_models_pass_their_check_and_leave_the_home_folder_alone(home, data
     # Kernels that tinygrad has not unrolled build in half the time. The other tests run unrolled ones.
     monkeypatch.setenv("NOOPT", "1")
     paths = ["onnx/mnist_cntk.onnx", "onnx/mnist_external/mnist.onnx", "vdsr/vdsr.onnx", "onnx/ultraface_rfb320.onnx"]
+    # VDSR's generated samples come in several sizes, and PoCL takes a minute to build and run them all.
+    patch = {"x": np.random.default_rng(0).random((1, 1, 9, 14), np.float32)}
     with Board(home, "board", monkeypatch) as board:
         for path in paths:
-            board.push(data / path, backend="opencl")
+            board.push(data / path, backend="opencl", inputs=patch if "vdsr" in path else None)
         served = board.models()
     assert [model.check for model in served] == ["passed"] * len(paths)
     assert all("a CPU implementation of OpenCL through tinygrad" in model.provider for model in served)

@@ -36,15 +36,13 @@ class Model:
 
     @property
     def options(self):
-        """The compiler would find the mistake on the host, so it is left out."""
+        """A second thread would spin between requests. The compiler would find a mistake on the host."""
         samples = {"inputs": self.path.with_name("x.npy"), "expected": self.path.with_name("y.npy")}
-        return {} if self.good else {**samples, "compile": False}
+        return {"threads": 1} if self.good else {"threads": 1, **samples, "compile": False}
 
     @property
     def flags(self):
-        return (
-            [] if self.good else [*(f"--{key}={self.options[key]}" for key in ("inputs", "expected")), "--no-compile"]
-        )
+        return [f"--no-{key}" if value is False else f"--{key}={value}" for key, value in self.options.items()]
 
     @property
     def mate(self):

@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 import tarfile
@@ -57,23 +58,19 @@ def next_release(tmp_path, monkeypatch):
 
 
 @pytest.mark.timeout(840)
-@pytest.mark.field_report("microsoft/onnxruntime#26174")
-def test_a_bare_arm_board_is_installed_upgraded_saved_from_a_broken_upgrade_and_left_clean(
-    machines, tmp_path, next_release
+@pytest.mark.parametrize("kind", [os.uname().machine, pytest.param("emulated", marks=pytest.mark.arm)])
+def test_a_bare_board_is_installed_upgraded_saved_from_a_broken_upgrade_and_left_clean(
+    machines, tmp_path, next_release, kind
 ):
-    machine = machines(python=tools.arm_python(), bare=True)
+    python, kind = (tools.arm_python(), "aarch64") if kind == "emulated" else (tools.conda_python("3.9"), kind)
+    machine = machines(python=python, bare=True)
     added = deploy("device", "add", "pi", "pi", "--ssh-config", machine.ssh_config, "--transport", "ssh").stdout
-    assert "aarch64 (64-bit)" in added and "device's own" not in added
+    assert f"{kind} (64-bit)" in added and "device's own" not in added
     (pushed,) = deploy_json("push", models.convolutional(tmp_path / "cnn.onnx"), "--device", "pi")["devices"]
     assert pushed["check"] == "passed"
     image = {"x": np.ones((1, 3, 16, 16))}
     with edgehaul.connect("pi") as device:
         answer = device.run("cnn", image)["y"].tolist()
-
-        for_arm = edgehaul.CompileOptions(targets=["arm"])
-        edgehaul.compile(tmp_path / "cnn.onnx", tmp_path / "flat.ort", for_arm, device=device)
-        assert device.push(tmp_path / "flat.ort", source=tmp_path / "cnn.onnx").check == "passed"
-        device.remove("flat")
 
         session = device.profile("cnn", edgehaul.ProfileOptions(runs=5, warm_up_runs=1))
         assert session.points[0].runs == 5 and session.layers_mapped_share > 0.95
@@ -84,7 +81,7 @@ def test_a_bare_arm_board_is_installed_upgraded_saved_from_a_broken_upgrade_and_
 
         next_release("edgehaul_core/__init__.py", '__version__ = "99.0"\n')
         assert device.install_agent().sent_bytes < 1_000_000
-        assert (device.status().agent.version, device.status().agent.machine) == ("99.0", "aarch64")
+        assert (device.status().agent.version, device.status().agent.machine) == ("99.0", kind)
 
         next_release("edgehaul_agent/daemon.py", WRECK_THE_STORE)
         with pytest.raises(InstallError, match=r"earlier one and its store are back.*migration failed"):
@@ -116,14 +113,18 @@ def predicts(device, folder):
 
 
 @pytest.mark.timeout(600)
-def test_an_arm_board_serves_its_own_applications_and_http(machines, old, toolchains, data):
+@pytest.mark.field_report("microsoft/onnxruntime#26174")
+def test_an_arm_board_serves_its_own_applications_and_http(machines, old, toolchains, data, tmp_path):
     machine, address = machines(python=tools.arm_python()), free_address()
     with machine.add(http_address=address, backend="ncnn") as device:
         device.push(old, backend="cpu")
         assert device.status().agent.machine == "aarch64"
         serves_applications(machine, address)
         arm_boards.serves_small_models_on_ncnn(device, data)
-        predicts(device, old.parent)
+        predicts(device, tmp_path)
+        source, flat = models.convolutional(tmp_path / "cnn.onnx"), tmp_path / "flat.ort"
+        edgehaul.compile(source, flat, edgehaul.CompileOptions(targets=["arm"]), device=device)
+        assert device.push(flat, source=source, backend="cpu").check == "passed"
 
 
 @pytest.mark.timeout(600)

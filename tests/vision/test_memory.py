@@ -46,7 +46,7 @@ def peaks(board, *arguments):
 
 @pytest.mark.parametrize(("task", "count"), [("classify", 10_000), ("detect", 2_000)])
 def test_memory_does_not_grow_from_500_pictures_on(board, colours, save, labels, tmp_path, task, count):
-    board.push(model := colours if task == "classify" else finder(save, "yolov8"), labels=labels)
+    board.push(model := colours if task == "classify" else finder(save, "yolov8"), labels=labels, threads=1)
     command = ["evaluate", "net"] if task == "classify" else ["push", model, "--labels", labels, "--min-accuracy", "0"]
     few, many = (peaks(board, *command, "--data", labelled(tmp_path / str(n), n, task)) for n in (500, count))
     growth = {role: many[role] - few[role] for role in few}

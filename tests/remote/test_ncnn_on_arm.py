@@ -1,4 +1,4 @@
-"""`make test-arm`: ncnn on emulated boards, with whole checks and in each precision. It takes several minutes."""
+"""ncnn on emulated boards, with whole checks and in each precision."""
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ PACKAGES = "python3-grpcio python3-protobuf python3-numpy python3-cryptography p
 VDSR, ULTRAFACE = "vdsr/vdsr.onnx", "onnx/ultraface_rfb320.onnx"
 
 
+@pytest.mark.arm
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("core", ["cortex-a7", "cortex-a76"])
 def test_real_models_serve_checked_in_each_precision(machines, toolchains, data, core):
