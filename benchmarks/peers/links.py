@@ -97,12 +97,12 @@ class Bench:
 
 
 @contextmanager
-def lease(link: Link) -> Iterator[Bench]:
+def bench(link: Link) -> Iterator[Bench]:
     """The agent runs, and a tiny push by each transport has made the host's process import what it needs."""
     if os.getuid():
         raise SystemExit("Only root can make the network namespaces that this part needs.")
     with ExitStack() as undo:
-        folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="edgehaul-lease-")))
+        folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="edgehaul-bench-")))
         near, far = undo.enter_context(tools.linked_namespaces())
         interface, address = ("cable", "10.77.0.2") if link.rate else ("lo", "127.0.0.1")
         if link.round_trip_s:
