@@ -36,13 +36,15 @@ class Model:
 
     @property
     def options(self):
-        """A second thread would spin between requests. The compiler would find a mistake on the host."""
+        """The compiler would find the mistake on the host, so it is left out."""
         samples = {"inputs": self.path.with_name("x.npy"), "expected": self.path.with_name("y.npy")}
-        return {"threads": 1} if self.good else {"threads": 1, **samples, "compile": False}
+        return {} if self.good else {**samples, "compile": False}
 
     @property
     def flags(self):
-        return [f"--no-{key}" if value is False else f"--{key}={value}" for key, value in self.options.items()]
+        return (
+            [] if self.good else [*(f"--{key}={self.options[key]}" for key in ("inputs", "expected")), "--no-compile"]
+        )
 
     @property
     def mate(self):
