@@ -175,6 +175,7 @@ def test_a_token_is_kept_until_it_expires(serve, capfd):
         'Bearer realm="{}",service="s",scope="repository:net:pull,push"',
         'bearer Scope="repository:net:pull,push", error="", Realm="{}", service=s',
         'Bearer realm="{}",service="s",scope="repository:net:pull,push", Basic realm="other"',
+        'Bearer realm = "{}" service="s"; scope="repository:net:pull,push", Bearer realm="other",service="z"',
     ],
 )
 def test_every_form_of_a_challenge_asks_for_the_same_token(serve, form):

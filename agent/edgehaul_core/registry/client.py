@@ -15,7 +15,6 @@ from contextlib import contextmanager, suppress
 from typing import Any, Optional
 
 import requests
-from requests.utils import parse_dict_header
 
 from edgehaul_core.errors import AccessDeniedError, EdgehaulError, NotFoundError, UnreachableError
 from edgehaul_core.http_client import host_of, pieces_of
@@ -32,6 +31,7 @@ _ACCEPTED = {
     "Accept": f"{MANIFEST_TYPE}, application/vnd.oci.image.index.v1+json, "
     "application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json"
 }
+_PARAMETER = re.compile(r'\b(\w+)\s*=\s*(?:"([^"]*)"|([^\s,;]*))')
 
 
 def digest_of(data: bytes) -> str:
@@ -216,7 +216,8 @@ class Repository:
         return self._authorization is not None
 
     def _token(self, url: str, challenge: str) -> str:
-        asked = {key.lower(): value for key, value in parse_dict_header(challenge[len("bearer") :]).items()}
+        # The header may list several challenges, and the first is the one that is answered.
+        asked = {key.lower(): quoted or bare for key, quoted, bare in reversed(_PARAMETER.findall(challenge))}
         login, headers = self._login, {"Accept": "application/json"}
         realm = self._session.resolve(url, asked.get("realm") or "")
         if login.username is not None:
