@@ -3,11 +3,15 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import psutil
 import pytest
 
 import edgehaul
 from edgehaul import CompileOptions
+from edgehaul.compiler.report import TUNING_KEY
+from edgehaul.release.tune_options import Budget
+from edgehaul.release.tuning_metadata import HardwareKind, TuningMetadata, VendorBuildOptions
 from edgehaul_core import errors
 from edgehaul_core.rockchip.toolkit_job import cause_in
 from support.board import Board, deploy, has_ended, wait_until
@@ -47,6 +51,18 @@ def test_compile_compares_in_the_simulator_and_caches(toolkit, save, monkeypatch
     assert report.cached and [output.passed for output in report.comparison] == [True]
     assert Path(report.output).read_bytes() == Path("first.rknn").read_bytes()
     assert not build(model, "rk3566").cached and edgehaul.inspect(report.output).soc == "rk3566"
+
+
+def test_compile_takes_the_shapes_of_a_model_tuned_for_another_vendor_as_a_push_does(toolkit, sim, save):
+    hardware = HardwareKind("ascend", "AscendCL", "aarch64", "", 4, ())
+    options = VendorBuildOptions(precision_mode="force_fp32", input_shapes={"x": (3, 4)})
+    tuning = TuningMetadata(
+        variant="v", hardware=hardware, budget=Budget(40), check_digest="", backend="ascend", build=options
+    )
+    onnx.helper.set_model_props(model := onnx.load(path := save(RELU)), {TUNING_KEY: tuning.to_json()})
+    onnx.save(model, path)
+    sim.push(path, name="net", backend="rknn-sim")
+    assert edgehaul.inspect(build(path).output).inputs[0].shape == sim.describe("net").inputs[0].shape == (3, 4)
 
 
 def test_a_model_keeps_its_names_shapes_layout_and_types(toolkit, sim, save):
