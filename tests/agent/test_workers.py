@@ -139,7 +139,7 @@ def test_many_loads_leave_nothing_behind(board, tmp_path):
         return board.agent.memory_info().rss, sum(not target.startswith("anon_inode") for target in held)
 
     (memory_before, descriptors_before), (memory, descriptors) = usage_after(5), usage_after(40)
-    assert memory - memory_before < 2_000_000 and descriptors <= descriptors_before
+    assert memory - memory_before < 1_600_000 and descriptors <= descriptors_before
     assert board.agent.children() == list((board.store / "scratch").iterdir()) == []
 
 
