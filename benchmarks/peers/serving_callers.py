@@ -11,7 +11,6 @@ from contextlib import closing, contextmanager
 import numpy as np
 import tritonclient.grpc
 import tritonclient.http
-from tritonclient.utils import shared_memory
 
 import edgehaul_client
 from peers.serving_peers import Model, Server
@@ -101,6 +100,9 @@ def _post(connection: http.client.HTTPConnection, model: Model, request: dict, x
 @contextmanager
 def _regions(client, model: Model):
     """Yields the name and size of the input's and the output's region, and a maker of calls that go through them."""
+    # In the old tritonclient that `make test-oldest` gets, this module needs pkg_resources.
+    from tritonclient.utils import shared_memory
+
     shapes = model.input_shape, model.output_shape
     places = [(f"edgehaul-bench-{secrets.token_hex(6)}", 4 * int(np.prod(shape))) for shape in shapes]
     handles = [shared_memory.create_shared_memory_region(name, f"/{name}", size) for name, size in places]
