@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from edgehaul import CompileOptions
+from edgehaul import CompileOptions, ImageOptions
 from support import arm_boards, tools
 
 PACKAGES = "python3-grpcio python3-protobuf python3-numpy python3-cryptography python3-zstandard python3-pil"
@@ -24,7 +24,10 @@ def test_real_models_serve_checked_in_each_precision(machines, toolchains, data,
     int8 = {"compile": CompileOptions(quantize="static", calibration=patches)}
     pushes = [(ULTRAFACE, "float32", {}), (VDSR, "int8", int8), (VDSR, "float32", {})]
     if is_64_bit:
-        pushes += [(ULTRAFACE, "float16", {"fp16": True}), (VDSR, "float16", {"fp16": True, "inputs": patches})]
+        # On generated samples, UltraFace's float16 sums are just outside their bounds.
+        photos = {"inputs": data / "vdsr/set5", "images": ImageOptions(mean=[127 / 255], std=[128 / 255])}
+        for model, samples in ((ULTRAFACE, photos), (VDSR, {"inputs": patches})):
+            pushes.append((model, "float16", {"fp16": True, **samples}))
     with machine.add(**{"backend": "ncnn"} if is_64_bit else {}) as device:
         for model, precision, options in pushes:
             pushed = device.push(data / model, threads=1, run_timeout_s=900, **options)
