@@ -186,7 +186,8 @@ def test_a_32_bit_board_is_told_what_to_install_and_then_works(machines, tmp_pat
     assert list(machine.home.iterdir()) == []
     arm_boards.give_packages(machine, refusal.value.hint.partition("apt install ")[2])
     with machine.add(transport="direct") as device:
-        assert any("has no requests, so it cannot follow a registry" in each for each in machine.added.warnings)
+        warning = "the device has no requests, so it cannot follow a registry or use remote write"
+        assert warning in machine.added.warnings
         assert 'backend = "ncnn"' in machine.added.file.read_text()
         sent = {path.name for path in (machine.root / "current/libraries").iterdir()}
         assert "ncnn" in sent and sent.isdisjoint(["tqdm", "portalocker", "requests"])
