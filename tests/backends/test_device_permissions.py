@@ -15,6 +15,7 @@ from edgehaul_agent.backends.ort_gpu import drivers
 from edgehaul_agent.backends.rknn import board as rockchip
 from edgehaul_core.errors import BackendError, DriverAccessError
 from edgehaul_core.messages import DeviceSettings
+from support.backends import need_opencl
 
 USER = pwd.getpwuid(os.getuid()).pw_name
 RENEWAL = f"sudo systemctl restart user@{os.getuid()}.service"
@@ -46,6 +47,7 @@ def gpu(closed, monkeypatch, mode=0o660):
 
 
 def opencl(closed, monkeypatch):
+    need_opencl()  # It imports tinygrad without the variables, such as PYTHON, that tinygrad would misread.
     from edgehaul_agent.backends.tinygrad import opencl_device
 
     monkeypatch.setattr(opencl_device, "DEV", closed("mali0").parent)
